@@ -1,0 +1,1 @@
+"""kernelface: self-hosted face recognition with kernel methods."""

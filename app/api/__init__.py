@@ -1,0 +1,1 @@
+"""HTTP only: routes, schemas, problem details and access control."""

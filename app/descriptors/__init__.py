@@ -1,0 +1,1 @@
+"""Turn a framed face or ear into a vector."""

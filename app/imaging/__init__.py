@@ -1,0 +1,1 @@
+"""Decode uploads, find faces and frame them."""

@@ -1,0 +1,1 @@
+"""Recipes, training, matching and rejection: arrays and labels in, decisions out."""

@@ -1,0 +1,1 @@
+"""Use cases. They own the transactions: one write path and one read path."""

@@ -1,0 +1,1 @@
+"""SQL only, in rows and bytes. Every difference between SQLite and PostgreSQL lives here."""
