@@ -1,0 +1,1 @@
+"""Data sets, protocols, metrics and reports. Trains with the same code as the server."""
