@@ -1,0 +1,59 @@
+"""Find faces and their five landmarks with YuNet (Wu, Peng and Yu), through OpenCV."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..arrays import Pixels
+from .finder import Detection
+from .geometry import Box, size_of
+from .pool import Pool
+
+if TYPE_CHECKING:
+    from cv2 import FaceDetectorYN
+
+# The cost follows the area, so the larger search runs only when the smaller finds nobody.
+_SEARCH_SIDES = (320, 640)
+_MIN_SCORE = 0.8
+_MIN_SCORE_WHEN_EXPECTED = 0.5
+
+
+class YuNetFinder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._detectors = Pool(self._load)
+
+    def find(self, pixels: Pixels) -> list[Detection]:
+        for side in _SEARCH_SIDES:
+            zoom = min(side / max(size_of(pixels)), 1)
+            if (detections := self._search(pixels, zoom, _MIN_SCORE)) or zoom == 1:
+                break
+        return detections
+
+    def find_expected(self, pixels: Pixels, box: Box) -> Detection | None:
+        """Detect the face that is known to be at about `box`."""
+        detections = self._search(pixels, min(96 / max(box.width, box.height), 1), _MIN_SCORE_WHEN_EXPECTED)
+        near = [found for found in detections if found.box.overlap(box) > 0.5]
+        return max(near, key=lambda found: found.box.overlap(box) * found.box.area, default=None)
+
+    def _search(self, pixels: Pixels, zoom: float, min_score: float) -> list[Detection]:
+        from .opencv import cv2
+
+        width, height = size_of(pixels)
+        size = max(round(width * zoom), 1), max(round(height * zoom), 1)
+        small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+        small = cv2.cvtColor(small, cv2.COLOR_GRAY2BGR if pixels.ndim == 2 else cv2.COLOR_RGB2BGR)
+        with self._detectors.borrow() as detector:
+            detector.setInputSize(size)
+            detector.setScoreThreshold(min_score)
+            _, rows = detector.detect(small)
+        if rows is None:
+            return []
+        found = np.asarray(rows[:, :14], float).reshape(-1, 7, 2) * (width / size[0], height / size[1])
+        return [Detection(Box.within((width, height), *face[:2].ravel()), face[2:]) for face in found]
+
+    def _load(self) -> "FaceDetectorYN":
+        from .opencv import cv2
+
+        return cv2.FaceDetectorYN.create(str(self._path), "", (320, 320))
