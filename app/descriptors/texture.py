@@ -21,7 +21,7 @@ _ORIENTATIONS = 8
 _GABOR_SHARE = 0.7
 # A turn of the head mostly changes the left-right asymmetric part of the vector. Shrinking that part
 # does what enrolling mirror images would, without doubling the gallery or losing real asymmetry.
-_ASYMMETRY_WEIGHT = 0.45
+_ASYMMETRY_WEIGHT = 0.25
 _TINY = np.float32(1e-6)
 _CHUNK = 8  # keeps the intermediate arrays in cache
 
@@ -42,9 +42,7 @@ def describe_texture(crops: Pixels, *, symmetric: bool = True) -> Floats:
         )
         if symmetric:
             cells += _MIRROR_GAIN * cells.take(_MIRRORED, axis=1)
-        np.divide(
-            cells, np.sqrt(np.vecdot(cells, cells))[:, None] + _TINY, out=vectors[start : start + _CHUNK]
-        )
+        np.divide(cells, np.sqrt(np.vecdot(cells, cells))[:, None] + _TINY, out=vectors[start : start + _CHUNK])
     return vectors
 
 

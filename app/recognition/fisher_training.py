@@ -1,0 +1,119 @@
+"""Train the exact model of the `kfda` and `neural` recipes.
+
+Fisher outputs say which of the enrolled people a face is most like, but with few people every face is like
+one of them. So the model's space also keeps the descriptor itself, with a share that falls as people are
+added. That part also tells a person's images apart, which the Fisher axes collapse to one point.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..subspace.axes import Axes, unit_rows
+from ..subspace.kfda import BLOCK, FisherFit, training_outputs
+from ..subspace.scatter import groups_by_size, person_means
+from .held_out import HeldOut, Trials
+from .matcher import Matcher
+from .recipes import FisherRecipe
+from .samples import number_people
+from .support import Support
+from .threshold import calibrate
+
+_LARGEST_SHARE = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    """What lets the next fit add images in O(N^2). It stays in memory, and is never stored."""
+
+    support: Support
+    fit: FisherFit
+    person_gaps: Floats  # (N, C): from each image to each person's nearest other image
+
+
+def train_fisher(
+    recipe: FisherRecipe, support: Support, rows: Ints, labels: Ints, earlier: Solver | None
+) -> tuple[Matcher, Solver]:
+    """`earlier` must have been fitted on the first of these same images and labels."""
+    solver = _solve(support, number_people(labels), _ridge(recipe, support), earlier)
+    fit = solver.fit
+    people = fit.coefficients.shape[1]
+    share = _LARGEST_SHARE * (people - 1) / (people + 1)
+    coefficients = fit.coefficients.astype(np.float32)
+    points = fisher_points(coefficients, labels, fit.ridge)
+    held_out = _hold_out(solver, points, share, rows, labels)
+    prior = ((1 - share) * support.stranger_radius**2 + share * _stranger_radius(people) ** 2) ** 0.5
+    matcher = Matcher(
+        mode="exact",
+        answering="kernel Fisher discriminant" if people > 1 else "nearest descriptor, as there is one person",
+        rows=rows,
+        labels=labels,
+        support=support,
+        axes=Axes(coefficients, np.zeros(people, np.float32)),
+        points=points,
+        spherical=True,
+        share=share,
+        held_out=held_out,
+        threshold=calibrate(held_out, recipe.false_accept_rate, len(rows), prior),
+        ridge=fit.ridge,
+    )
+    return matcher, solver
+
+
+def fisher_points(coefficients: Floats, labels: Ints, ridge: float) -> Floats:
+    return unit_rows(training_outputs(coefficients, number_people(labels), ridge))
+
+
+def _stranger_radius(people: int) -> float:
+    """How near 1 stranger in 100 comes to a person's axis. It depends on the geometry more than the data."""
+    return 0.7 * max(0.0, 1 - 1.7 / people) ** 1.3
+
+
+def _ridge(recipe: FisherRecipe, support: Support) -> float:
+    if recipe.kernel != "sigmoid":
+        return recipe.regularisation
+    # The sigmoid kernel has negative eigenvalues, which the ridge must outweigh.
+    gram, _ = support.compare(support.own())
+    return recipe.regularisation - min(0.0, float(np.linalg.eigvalsh(gram)[0]))
+
+
+def _solve(support: Support, labels: Ints, ridge: float, earlier: Solver | None) -> Solver:
+    person_gaps = np.full((len(labels), labels.max() + 1), np.inf, np.float32)
+    fit = FisherFit(ridge)
+    if earlier and earlier.fit.ridge == ridge and earlier.support.kernels == support.kernels:
+        fit = earlier.fit
+        person_gaps[: len(fit.labels), : earlier.person_gaps.shape[1]] = earlier.person_gaps
+    for start in range(len(fit.labels), len(labels), BLOCK):
+        stop = min(start + BLOCK, len(labels))
+        kernel_rows, gaps = support.compare(support.own(slice(start, stop)), stop)
+        fit = fit.extended(kernel_rows, labels[start:stop])
+
+        np.fill_diagonal(gaps[:, start:], np.inf)
+        for people, members in groups_by_size(labels[:stop]):
+            person_gaps[start:stop, people] = gaps.T[members].min(axis=1).T
+        for people, members in groups_by_size(labels[start:stop]):
+            nearest = gaps[members, :start].min(axis=1).T
+            person_gaps[:start, people] = np.minimum(person_gaps[:start, people], nearest)
+    return Solver(support, fit, person_gaps)
+
+
+def _hold_out(solver: Solver, points: Floats, share: float, rows: Ints, labels: Ints) -> HeldOut:
+    own = solver.fit.labels
+    counts = np.bincount(own)
+    label_of = np.empty(len(counts), np.intp)
+    label_of[own] = labels
+    # A person's points all but coincide, so their mean stands in for the nearest of them.
+    centres = unit_rows(person_means(points, own)) * np.float32(-2 * share)
+    fixed = solver.person_gaps * np.float32(1 - share) + np.float32(2 * share)
+    without_image, without_person = solver.fit.held_out_outputs()
+
+    has_others = counts[own] > 1
+    squared = unit_rows(without_image[has_others]) @ centres.T + fixed[has_others]
+    members = Trials.of(rows[has_others], squared, label_of)
+    if len(counts) == 1:
+        return HeldOut(members, Trials.joined([]), 0, len(rows))
+
+    squared = unit_rows(without_person) @ centres.T + fixed
+    squared[np.arange(len(own)), own] = np.inf
+    return HeldOut(members, Trials.of(rows, squared, label_of), len(counts), len(rows) - counts[own].mean())

@@ -1,0 +1,40 @@
+"""The full-space kernel Fisher discriminant: both the null space and the range of the within-class scatter.
+
+Yuan Li et al., "Multimodal biometric recognition based on face and ear", vol. 29, suppl. 2, p. 191.
+
+Sw is `within` (r, r) and Sb is `between`'`between`, where r is the rank of the total scatter.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from .axes import Axes
+from .kpca import fit_kpca
+from .scatter import leading_between, scatter
+
+Space = Literal["full", "null", "range"]
+
+
+def fit_full_space(gram: Floats, labels: Ints, components: int | None, space: Space) -> Axes:
+    """At most `components` axes from each space, the null space's first."""
+    # 1. The non-null space of the total scatter.
+    principal = fit_kpca(gram)
+
+    # 2. Split it by Sw.
+    within, between = scatter(principal.project(gram), labels)
+    values, vectors = np.linalg.eigh(within)
+    null = values < 1e-13 * abs(np.trace(gram))
+
+    # 3. Where Sw vanishes the Fisher criterion is infinite, so Sb alone ranks the directions.
+    irregular = leading_between(between, vectors[:, null], components)
+
+    # 4. Elsewhere, the generalised eigenvectors of Sb and Sw. The paper gives no relative scale for the
+    # two sets; both get unit length in feature space.
+    regular = leading_between(between, vectors[:, ~null] / np.sqrt(values[~null]), components)
+    regular = regular / np.linalg.norm(regular, axis=0)
+
+    # 5. Concatenate.
+    chosen = {"full": [irregular, regular], "null": [irregular], "range": [regular]}[space]
+    return principal.then(np.hstack(chosen))

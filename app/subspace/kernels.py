@@ -1,0 +1,59 @@
+"""The five kernels of Yang (2008), as functions of dot products."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ..arrays import Floats
+
+KernelName = Literal["linear", "quadratic", "polynomial", "sigmoid", "gaussian"]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel with its constants fixed.
+
+        linear      x.y / scale
+        quadratic   ((x.y + 1) / scale)^2
+        polynomial  ((x.y + offset) / scale)^degree
+        sigmoid     tanh(x.y / scale + offset)
+        gaussian    exp(-|x - y|^2 / scale)
+
+    In the first three, `scale` only multiplies the whole feature space. Without it a degree-7 kernel on raw
+    pixels is near 1e57, and one regularisation constant could not serve every kernel.
+    """
+
+    name: KernelName
+    scale: float
+    degree: int = 1
+    offset: float = 0.0
+
+    def __call__(self, dots: Floats, row_squares: Floats, column_squares: Floats) -> Floats:
+        """Float64 kernel values from (p, n) dot products and the squared lengths of both sides."""
+        values = dots.astype(np.float64)
+        if self.name == "gaussian":
+            values -= 0.5 * column_squares
+            values -= 0.5 * row_squares[:, None]
+            values *= 2 / self.scale
+            return np.exp(values, out=values)
+        if self.name == "sigmoid":
+            return np.tanh(values / self.scale + self.offset)
+        return ((values + self.offset) / self.scale) ** self.degree
+
+
+def scaled_kernel(
+    name: KernelName, *, degree: int, offset: float, width: float, square: float, spread: float
+) -> Kernel:
+    """Scale a kernel to data whose typical squared length is `square` and squared distance `spread`."""
+    match name:
+        case "linear":
+            return Kernel(name, square)
+        case "quadratic":
+            return Kernel(name, square + 1, 2, 1.0)
+        case "polynomial":
+            return Kernel(name, square + offset, degree, offset)
+        case "sigmoid":
+            return Kernel(name, width * square, offset=offset)
+        case "gaussian":
+            return Kernel(name, width * spread)

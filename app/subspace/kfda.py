@@ -1,0 +1,94 @@
+"""Regularised kernel Fisher analysis in its regression form: A = (K + ridge I)^-1 Y, with one-hot Y.
+
+Its outputs span the same space as the Fisher discriminants, one triangular factorisation replaces the
+eigenproblems, and it is defined for one person and for one image each.
+
+G = (K + ridge I)^-1 is held as U U', with U the upper-triangular inverse of the Cholesky factor. New images
+only add columns to U, so a full fit is the same bordered update repeated from an empty gallery.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from .scatter import groups_by_size
+
+BLOCK = 128  # images per update: enough for BLAS to run at full speed
+
+
+@dataclass(frozen=True, eq=False)
+class FisherFit:
+    """`FisherFit(ridge)` is the fit of no images. Labels are numbered in order of first appearance."""
+
+    ridge: float
+    labels: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
+    coefficients: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # A (N, C)
+    panels: tuple[Floats, ...] = ()  # blocks of U's columns, each without the zeros below the diagonal
+    person_blocks: tuple[Floats, ...] = ()  # G[g, g] for the images g of each person
+
+    def extended(self, kernel_rows: Floats, new_labels: Ints) -> "FisherFit":
+        """Add b images in O(N^2 b), given their (b, N + b) kernel values with the old images and themselves."""
+        old = len(self.labels)
+        labels = np.concatenate([self.labels, new_labels])
+        panel = self._next_panel(kernel_rows)
+
+        counts = np.bincount(labels)
+        sums = np.empty((len(counts), len(new_labels)))
+        blocks = [*self.person_blocks, *[np.zeros((0, 0))] * (len(counts) - len(self.person_blocks))]
+        for people, rows in groups_by_size(labels):
+            parts = panel[rows]
+            sums[people] = parts.sum(axis=1)
+            for person, block in zip(people.tolist(), parts @ parts.mT, strict=True):
+                known = len(blocks[person])
+                block[:known, :known] += blocks[person]
+                blocks[person] = block
+
+        coefficients = panel @ sums.T
+        coefficients[:old, : self.coefficients.shape[1]] += self.coefficients
+        return FisherFit(self.ridge, labels, coefficients, _appended(self.panels, panel), tuple(blocks))
+
+    def _next_panel(self, kernel_rows: Floats) -> Floats:
+        old = len(self.labels)
+        cross = kernel_rows[:, :old]
+        solved = np.zeros(cross.shape)  # (G k)'
+        schur = kernel_rows[:, old:] + self.ridge * np.eye(len(kernel_rows))
+        for panel in self.panels:
+            half = cross[:, : len(panel)] @ panel
+            solved[:, : len(panel)] += half @ panel.T
+            schur -= half @ half.T
+        corner = np.linalg.inv(np.linalg.cholesky(schur)).T
+        return np.vstack([solved.T @ -corner, corner])
+
+    def held_out_outputs(self) -> tuple[Floats, Floats]:
+        """Each image's (N, C) outputs from a fit without that image, and from a fit without its person.
+
+        No refit is needed: for a held-out group g they are Y[g] - G[g, g]^-1 A[g].
+        """
+        coefficients = self.coefficients.astype(np.float32)
+        without_person = np.empty_like(coefficients)
+        diagonal = np.empty(len(self.labels), np.float32)
+        for people, rows in groups_by_size(self.labels):
+            blocks = np.array([self.person_blocks[person] for person in people.tolist()])
+            diagonal[rows] = blocks.diagonal(axis1=1, axis2=2)
+            without_person[rows] = np.linalg.inv(-blocks).astype(np.float32) @ coefficients[rows]
+        without_image = coefficients / -diagonal[:, None]
+        own = np.arange(len(self.labels)), self.labels
+        without_image[own] += 1
+        without_person[own] = 0
+        return without_image, without_person
+
+
+def training_outputs(coefficients: Floats, labels: Ints, ridge: float) -> Floats:
+    """K A, which equals Y - ridge A."""
+    outputs = coefficients * -ridge
+    outputs[np.arange(len(labels)), labels] += 1
+    return outputs
+
+
+def _appended(panels: tuple[Floats, ...], panel: Floats) -> tuple[Floats, ...]:
+    """Join narrow panels, so that enrolling one image at a time does not leave one panel for each."""
+    if not panels or panels[-1].shape[1] + panel.shape[1] > BLOCK:
+        return (*panels, panel)
+    padded = np.pad(panels[-1], ((0, panel.shape[1]), (0, 0)))
+    return (*panels[:-1], np.hstack([padded, panel]))

@@ -1,0 +1,24 @@
+"""Fisherfaces: PCA until the within-class scatter is regular, then Fisher's discriminant.
+
+Belhumeur, Hespanha and Kriegman, "Eigenfaces vs. Fisherfaces", IEEE PAMI 19(7), 1997.
+"""
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from .axes import Axes
+from .kpca import fit_kpca
+from .scatter import leading_between, scatter
+
+
+def fit_lda(gram: Floats, labels: Ints, components: int | None, pca_components: int | None) -> Axes:
+    """Has no axes for one person, or when nobody has two different images."""
+    most = len(labels) - int(labels.max()) - 1
+    principal = fit_kpca(gram, min(most, pca_components or most))
+    within, between = scatter(principal.project(gram), labels)
+    values, vectors = np.linalg.eigh(within)
+    # Duplicates leave Sw singular even after N - C components.
+    regular = values > 1e-12 * abs(np.trace(gram))
+    directions = leading_between(between, vectors[:, regular] / np.sqrt(values[regular]), components)
+    # Unit directions, as in the paper: whitened ones would let the near-singular ones decide every distance.
+    return principal.then(directions / np.linalg.norm(directions, axis=0))
