@@ -11,6 +11,7 @@ from .encode import decode_png, encode_jpeg, encode_png
 from .finder import Detection, Finder
 from .framing import CROP_LANDMARKS, CROP_SIZE, REGION_SIDE, cut_region, fit_crop, frame, shrink
 from .geometry import Box, similarity, size_of, zoom_of
+from .landmarks import refine
 from .modes import to_grey
 from .quality import is_blurred, is_featureless
 
@@ -66,7 +67,7 @@ def find_faces(data: bytes, finder: Finder, *, cropped: bool) -> list[Face]:
         return [Face(crop, None, is_featureless(crop), None if crop is picture.pixels else picture.pixels)]
     faces = []
     for box, landmarks in _detect(picture, finder)[:MAX_FACES]:
-        crop = frame(picture.pixels, landmarks)
+        crop = frame(picture.pixels, refine(picture.pixels, landmarks))
         full_size_box = box.rescaled(size_of(picture.pixels), (picture.width, picture.height))
         faces.append(Face(crop, full_size_box, is_featureless(crop), picture.pixels, landmarks))
     return faces
@@ -83,9 +84,10 @@ def take_portrait(data: bytes, finder: Finder, *, cropped: bool) -> Portrait:
         _refuse_small(min(picture.width, picture.height * CROP_SIZE[0] / CROP_SIZE[1]))
     else:
         face = _dominant(_detect(picture, finder))
-        crop = frame(pixels, face.landmarks)
+        landmarks = refine(pixels, face.landmarks)
+        crop = frame(pixels, landmarks)
         region, box = cut_region(pixels, face.box)
-        _refuse_small(CROP_SIZE[0] * zoom_of(similarity(CROP_LANDMARKS, face.landmarks)))
+        _refuse_small(CROP_SIZE[0] * zoom_of(similarity(CROP_LANDMARKS, landmarks)))
         _refuse_blank(crop)
     _refuse_blurred(crop)
     digest = hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()

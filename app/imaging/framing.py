@@ -10,6 +10,8 @@ from .modes import to_grey
 CROP_SIZE = (92, 112)
 # Where YuNet puts the landmarks, on average, in ORL's files 1-5 and their mirror images.
 CROP_LANDMARKS = np.array([[29.2, 52.1], [61.8, 52.1], [45.5, 70.2], [31.6, 84.0], [59.4, 84.0]])
+# A photo is framed a little tighter than that mean, since its background is not ORL's plain one.
+_PHOTO_LANDMARKS = (CROP_LANDMARKS - (45.5, 38)) * 1.05 + (45.5, 38)
 
 REGION_SIDE = 320
 # On each side of the box, as a share of its longer side.
@@ -18,7 +20,7 @@ _REGION_MARGIN = 0.5
 
 def frame(pixels: Pixels, landmarks: Floats) -> Pixels:
     """The grey crop that has the face upright, at ORL's size and place."""
-    return to_grey(warp(pixels, similarity(landmarks, CROP_LANDMARKS), CROP_SIZE))
+    return to_grey(warp(pixels, similarity(landmarks, _PHOTO_LANDMARKS), CROP_SIZE))
 
 
 def fit_crop(pixels: Pixels) -> Pixels:

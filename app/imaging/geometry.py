@@ -6,6 +6,8 @@ import numpy as np
 
 from ..arrays import Floats, Pixels
 
+_MAX_FINENESS = 6
+
 
 class Box(NamedTuple):
     x: int
@@ -68,7 +70,7 @@ def warp(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> Pixels:
 
     zoom = zoom_of(transform)
     # Interpolation alone skips pixels when it shrinks, so sample finely and then average.
-    fineness = max(round(1 / zoom), 1)
+    fineness = min(max(round(1 / zoom), 1), _MAX_FINENESS)
     fine = transform * fineness
     fine[:, 2] += (fineness - 1) / 2
     sampled = cv2.warpAffine(

@@ -21,12 +21,15 @@ def _band(lowest: float, highest: float) -> Floats:
 
 _DOWN = _cosines(CROP_SIZE[1])
 _ACROSS = np.ascontiguousarray(_cosines(CROP_SIZE[0]).T)
-# Octaves. White noise has four times more energy in each than in the one before.
 _BANDS = np.stack([_band(2, 8), _band(8, 16), _band(16, 32)])
 
 _MIN_CONTRAST = 0.25
-_MAX_NOISE = 2.5
-_MIN_SHARPNESS = 0.05
+# Fine over coarse is near 0.5 for faces, and 4 for white noise.
+_NOISE_RATIO = 1.3
+# Middle over coarse is near 0.65 for faces, and far lower for a clipped or round gradient.
+_GRADIENT_RATIO = 0.18
+# Fine over middle is near 0.75 for sharp faces. Gaussian blur reaches this at about 2.5 pixels.
+_BLUR_RATIO = 0.33
 
 
 def _contrasts(crop: Pixels) -> list[float]:
@@ -38,9 +41,9 @@ def _contrasts(crop: Pixels) -> list[float]:
 def is_featureless(crop: Pixels) -> bool:
     """Whether the crop is blank, a smooth gradient or noise."""
     coarse, middle, fine = _contrasts(crop)
-    return middle < _MIN_CONTRAST or fine > _MAX_NOISE * coarse
+    return middle < _MIN_CONTRAST or fine > _NOISE_RATIO * coarse or middle < _GRADIENT_RATIO * coarse
 
 
 def is_blurred(crop: Pixels) -> bool:
-    coarse, middle, fine = _contrasts(crop)
-    return fine < _MIN_SHARPNESS * coarse
+    _, middle, fine = _contrasts(crop)
+    return fine < _BLUR_RATIO * middle
