@@ -1,0 +1,62 @@
+"""Settings of one server or command, from KERNELFACE_* variables. A gallery's recipe is stored with it."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+def _split(keys: SecretStr | None) -> list[str]:
+    return [key.strip() for key in keys.get_secret_value().split(",") if key.strip()] if keys else []
+
+
+def _usable(keys: SecretStr) -> SecretStr:
+    if not _split(keys) or not all(key.isascii() and key.isprintable() for key in _split(keys)):
+        raise ValueError("a key must be printable ASCII; `openssl rand -hex 24` makes a good one")
+    return keys
+
+
+# Several keys, separated by commas, let a key be rotated with no downtime.
+Keys = Annotated[SecretStr, AfterValidator(_usable)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="KERNELFACE_", env_ignore_empty=True, hide_input_in_errors=True)
+
+    store: Path = Path("models_store")
+    database_url: SecretStr | None = None
+    weights: Path | None = None
+    embedding_model: Path | None = None
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65_535)
+    workers: int = Field(1, ge=1)
+    api_key: Keys | None = None
+    identify_key: Keys | None = None
+    url: str | None = None  # of the server that commands talk to, in place of the store
+
+    max_pending_reads: int = Field(128, ge=1)
+    max_pending_writes: int = Field(32, ge=1)
+    lock_timeout: float = Field(120, gt=0)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @model_validator(mode="after")
+    def _identify_key_needs_api_key(self) -> Self:
+        if self.identify_key and not self.api_key:
+            raise ValueError("KERNELFACE_IDENTIFY_KEY restricts nothing unless KERNELFACE_API_KEY is set too")
+        if set(self.api_keys) & set(self.identify_keys):
+            raise ValueError("KERNELFACE_IDENTIFY_KEY must differ from KERNELFACE_API_KEY")
+        return self
+
+    @property
+    def api_keys(self) -> list[str]:
+        return _split(self.api_key)
+
+    @property
+    def identify_keys(self) -> list[str]:
+        return _split(self.identify_key)
+
+    @property
+    def weights_folder(self) -> Path:
+        return self.weights or self.store / "weights"
