@@ -13,15 +13,15 @@ from ..arrays import Floats, Ints, Pixels
 VERSION = 1
 
 _HEIGHT, _WIDTH = 56, 46  # the crop, halved
-_GRID = (10, 8)
+_GRID = (14, 6)  # wide cells: a turning head moves features sideways
 _CELLS = _GRID[0] * _GRID[1]
 _SAMPLES = (14, 12)
 _WAVELENGTHS = (3.5, 5.5, 8.5)
 _ORIENTATIONS = 8
-_GABOR_SHARE = 0.7
+_GABOR_SHARE = 0.75
 # A turn of the head mostly changes the left-right asymmetric part of the vector. Shrinking that part
 # does what enrolling mirror images would, without doubling the gallery or losing real asymmetry.
-_ASYMMETRY_WEIGHT = 0.25
+_ASYMMETRY_WEIGHT = 0.35
 _TINY = np.float32(1e-6)
 _CHUNK = 8  # keeps the intermediate arrays in cache
 
@@ -32,11 +32,11 @@ def describe_texture(crops: Pixels, *, symmetric: bool = True) -> Floats:
     """Map (n, 112, 92) grey crops to (n, DIMENSION) unit rows. Ears are not `symmetric`."""
     vectors = np.empty((len(crops), DIMENSION), np.float32)
     for start in range(0, len(crops), _CHUNK):
-        images = _normalise_lighting(crops[start : start + _CHUNK])
+        detail, shading = _split_lighting(crops[start : start + _CHUNK])
         cells = np.concatenate(
             [
-                _normalise_cells(_gabor_cells(images), _GABOR_SHARE),
-                _normalise_cells(_gradient_cells(images), 1 - _GABOR_SHARE),
+                _normalise_cells(_gabor_cells(detail), _GABOR_SHARE),
+                _normalise_cells(_gradient_cells(shading), 1 - _GABOR_SHARE),
             ],
             axis=1,
         )
@@ -46,19 +46,21 @@ def describe_texture(crops: Pixels, *, symmetric: bool = True) -> Floats:
     return vectors
 
 
-def _normalise_lighting(crops: Pixels) -> Floats:
+def _split_lighting(crops: Pixels) -> tuple[Floats, Floats]:
     """Gamma, difference of Gaussians and contrast equalisation, after Tan and Triggs (2010).
 
     The contrast is equalised locally, so that the shadowed half of a face counts as much as the lit one.
+    Returns that detail, and the smooth shading that was taken out, whose slopes follow the shape of the head.
     """
     row_pairs = np.add(crops[:, 0::2], crops[:, 1::2], dtype=np.uint16)
     images = _GAMMA.take(row_pairs[:, :, 0::2] + row_pairs[:, :, 1::2])
     detail = _FINE[0] @ images @ _FINE[1]
-    detail -= _COARSE[0] @ images @ _COARSE[1]
+    shading = _COARSE[0] @ images @ _COARSE[1]
+    detail -= shading
     contrast = _LOCAL[0] @ np.abs(detail) @ _LOCAL[1]
     contrast += contrast.sum(axis=(1, 2), keepdims=True) * np.float32(0.2 / (_HEIGHT * _WIDTH)) + 1e-4
     detail /= contrast
-    return detail
+    return detail, shading
 
 
 def _gabor_cells(images: Floats) -> Floats:
@@ -77,7 +79,7 @@ def _gradient_cells(images: Floats) -> Floats:
     np.matmul(_SLOPE[0], images, out=gradients[:, 1])
     flat = gradients.reshape(count, 2, -1)
     squares = flat * flat
-    length = np.sqrt(squares[:, 0] + squares[:, 1] + _TINY)
+    length = np.sqrt(squares[:, 0] + squares[:, 1] + _TINY**2)
     flat /= np.sqrt(np.sqrt(length * length * length))[:, None]
     votes = _DIRECTIONS @ flat
     votes += np.abs(votes)
