@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
 from ..imaging.faces import Face
-from ..imaging.framing import CROP_LANDMARKS
+from ..imaging.framing import CROP_LANDMARKS, CROP_SIZE
 from ..imaging.geometry import Box, similarity, size_of, warp
 from ..imaging.pool import Pool
 from ..imaging.weights import SFACE, YUNET, sha256_of
@@ -73,9 +73,21 @@ class Embedder:
     def _align(self, face: Face) -> Pixels:
         pixels, landmarks = face.surroundings, face.landmarks
         if landmarks is None:
-            found = self.finder.find_expected(pixels, face.box or Box(0, 0, *size_of(pixels)))
-            pixels, landmarks = (pixels, found.landmarks) if found else (face.crop, CROP_LANDMARKS)
+            landmarks = self.finder.relocate(pixels, _guess_landmarks(face))
+        if landmarks is None:
+            return warp(face.crop, similarity(CROP_LANDMARKS, ARCFACE_LANDMARKS), INPUT_SIZE)
+        # A second look from the first answer, so that the alignment hardly depends on where it started.
+        if (better := self.finder.relocate(pixels, landmarks)) is not None:
+            landmarks = better
         return warp(pixels, similarity(landmarks, ARCFACE_LANDMARKS), INPUT_SIZE)
+
+
+def _guess_landmarks(face: Face) -> Floats:
+    """Where the landmarks would be if the face's box, or else its whole picture, were a crop."""
+    box = face.box or Box(0, 0, *size_of(face.surroundings))
+    zoom = (box.area / (CROP_SIZE[0] * CROP_SIZE[1])) ** 0.5
+    centre = np.array([box.x + box.width / 2, box.y + box.height / 2])
+    return (CROP_LANDMARKS - np.divide(CROP_SIZE, 2)) * zoom + centre
 
 
 def _embed(network: "Net", aligned: Pixels) -> Floats:

@@ -80,7 +80,7 @@ def _propose(cascade: "CascadeClassifier", grey: Pixels, search: _Search) -> Ite
     small = cv2.resize(grey, size, interpolation=cv2.INTER_AREA)
     small = cv2.copyMakeBorder(small, _BORDER, _BORDER, _BORDER, _BORDER, cv2.BORDER_REPLICATE)
     for degrees in search.degrees:
-        turn = cv2.getRotationMatrix2D((small.shape[1] / 2, small.shape[0] / 2), degrees, 1)
+        turn = cv2.getRotationMatrix2D((small.shape[1] / 2, small.shape[0] / 2), degrees, 1).astype(float)
         turned = cv2.warpAffine(small, turn, small.shape[1::-1], borderMode=cv2.BORDER_REPLICATE)
         windows = cascade.detectMultiScale(
             turned, _SCALE_STEP, 0, minSize=(search.smallest,) * 2, maxSize=(search.largest,) * 2

@@ -13,7 +13,9 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
 from . import netpbm
+from .geometry import size_of
 from .modes import flatten
+from .plain_png import read_plain_crop
 
 MAX_IMAGE_BYTES = 64 * 2**20
 # A baseline JPEG is scaled down while it is read. Everything else is first held at full size.
@@ -24,12 +26,17 @@ MAX_SIDE = 65_535
 # Larger pictures are halved until their long side is below this.
 WORKING_SIDE = 2560
 
+# Each scan of a progressive JPEG is a pass over the whole image. Encoders write about ten.
+_MAX_SCANS = 500
+_START_OF_SCAN = b"\xff\xda"
+
 _LARGE_PIXELS = 16_000_000
 _one_large_image = threading.Lock()
 
 # Pillow's own guard would refuse a 200 MP photo; `_check_size` is the stricter one for the rest.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Its warnings are about the upload, not the server, and would let any client fill the log.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 _SIGNATURES = {
     "JPEG": (b"\xff\xd8",),
@@ -49,6 +56,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = {_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)}
 
 
 class Picture(NamedTuple):
@@ -68,6 +76,8 @@ def decode(data: bytes) -> Picture:
         )
     if data.startswith(netpbm.SIGNATURES):
         return _decode_netpbm(data)
+    if (crop := read_plain_crop(data)) is not None:
+        return Picture(crop, *size_of(crop))
     kind = _format_of(data)
     try:
         return _decode_with_pillow(data, kind)
@@ -100,16 +110,20 @@ def _decode_with_pillow(data: bytes, kind: str) -> Picture:
     width, height = image.size
     streamed = kind == "JPEG" and _is_single_scan(image, data, stream.tell())
     _check_size(width, height, MAX_PIXELS if streamed else MAX_BUFFERED_PIXELS)
+    if kind == "JPEG" and not streamed and data.count(_START_OF_SCAN) > _MAX_SCANS:
+        raise ValueError(f"it has over {_MAX_SCANS} scans")
     # On HEIC, `draft` would choose the thumbnail.
     if kind == "JPEG" and (reduction := _reduction(width, height)) > 1:
         image.draft(None, (max(width // reduction, 1), max(height // reduction, 1)))
     with _one_large_image if width * height > _LARGE_PIXELS and not streamed else nullcontext():
         image.load()
+        if kind != "JPEG":  # Loading may have turned it.
+            width, height = image.size
         turn = _turn_upright(image)
         image = flatten(image, _reduction(*image.size))
     if turn is not None:
         image = image.transpose(turn)
-    if (image.width > image.height) != (width > height):
+    if turn in _SIDEWAYS:
         width, height = height, width
     return Picture(np.asarray(image), width, height)
 
@@ -148,7 +162,7 @@ def _enable_heif() -> None:
 def _is_single_scan(image: Image.Image, data: bytes, scan_start: int) -> bool:
     """Whether a JPEG's first scan holds everything. Otherwise libjpeg buffers all its coefficients."""
     full_scan_header = 8 + 2 * len(image.getbands())
-    return "progressive" not in image.info and data.startswith(b"\xff\xda", scan_start - full_scan_header)
+    return "progressive" not in image.info and data.startswith(_START_OF_SCAN, scan_start - full_scan_header)
 
 
 def _check_size(width: int, height: int, limit: int) -> None:

@@ -1,15 +1,17 @@
 """The stored forms of pixels. They are made from arrays, so they carry no metadata."""
 
 import io
+import zlib
 
-import numpy as np
 from PIL import Image
 
 from ..arrays import Pixels
+from .decode import decode
 
 
 def encode_png(pixels: Pixels) -> bytes:
-    return _encode(pixels, "PNG", compress_level=1)
+    # On photographs, run lengths are both quicker and smaller than a search for matches.
+    return _encode(pixels, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
 
 
 def encode_jpeg(pixels: Pixels) -> bytes:
@@ -17,8 +19,7 @@ def encode_jpeg(pixels: Pixels) -> bytes:
 
 
 def decode_png(data: bytes) -> Pixels:
-    """Read what `encode_png` wrote. Uploads go through `decode.decode`."""
-    return np.asarray(Image.open(io.BytesIO(data), formats=["PNG"]))
+    return decode(data).pixels
 
 
 def _encode(pixels: Pixels, kind: str, **options: int) -> bytes:

@@ -73,7 +73,5 @@ def warp(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> Pixels:
     fineness = min(max(round(1 / zoom), 1), _MAX_FINENESS)
     fine = transform * fineness
     fine[:, 2] += (fineness - 1) / 2
-    sampled = cv2.warpAffine(
-        pixels, fine, (size[0] * fineness, size[1] * fineness), borderMode=cv2.BORDER_REPLICATE
-    )
+    sampled = cv2.warpAffine(pixels, fine, (size[0] * fineness, size[1] * fineness), borderMode=cv2.BORDER_REPLICATE)
     return np.asarray(cv2.resize(sampled, size, interpolation=cv2.INTER_AREA), np.uint8)

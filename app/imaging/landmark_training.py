@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Floats, Pixels
 from .decode import decode
 from .framing import CROP_LANDMARKS
-from .geometry import Box, move, move_back, similarity, warp
+from .geometry import move, similarity
 from .landmarks import MOTIONS, PATCH_LANDMARKS, describe_patch
 from .opencv import cv2
 from .yunet import YuNetFinder
@@ -36,15 +36,10 @@ def fit_stages(crops: list[Pixels], finder: YuNetFinder) -> Floats:
 
 def _label(crop: Pixels, finder: YuNetFinder, random: np.random.Generator) -> Floats:
     # YuNet's landmarks vary with the framing, so take their median over several.
-    views = []
-    for _ in range(9):
-        to_canvas = similarity(CROP_LANDMARKS, _stray(CROP_LANDMARKS + _MARGIN, 0.3, random))
-        if found := finder.find_expected(warp(crop, to_canvas, _CANVAS), Box(_MARGIN, _MARGIN, 92, 96)):
-            views.append(move_back(found.landmarks, to_canvas))
-    seen = np.median(views, axis=0)
+    views = [finder.relocate(crop, _stray(CROP_LANDMARKS, 0.3, random)) for _ in range(9)]
+    seen = np.median([view for view in views if view is not None], axis=0)
     by_eyes, by_eyes_and_mouth = (
-        move(CROP_LANDMARKS, similarity(CROP_LANDMARKS[points], seen[points]))
-        for points in ([0, 1], [0, 1, 3, 4])
+        move(CROP_LANDMARKS, similarity(CROP_LANDMARKS[points], seen[points])) for points in ([0, 1], [0, 1, 3, 4])
     )
     # Photos match each other best when framed by their features. They match crops best when framed by the
     # whole head, as the crop itself is. The nose is left out because it swings when the head turns.
@@ -73,7 +68,8 @@ def _restage(crop: Pixels, random: np.random.Generator) -> Pixels:
     """ORL has one backdrop, one light and one camera. Vary all three, so that none is learnt."""
 
     def clouds(cells: int) -> Floats:
-        return cv2.resize(random.random((cells, cells), np.float32), _CANVAS, interpolation=cv2.INTER_CUBIC)
+        knots = random.random((cells, cells), np.float32)
+        return np.asarray(cv2.resize(knots, _CANVAS, interpolation=cv2.INTER_CUBIC), np.float32)
 
     face = np.pad(crop, _MARGIN, "edge").astype(np.float32) / 255
     down, across = np.ogrid[: _CANVAS[1], : _CANVAS[0]]

@@ -25,7 +25,7 @@ _BANDS = np.stack([_band(2, 8), _band(8, 16), _band(16, 32)])
 
 _MIN_CONTRAST = 0.25
 # Fine over coarse is near 0.5 for faces, and 4 for white noise.
-_NOISE_RATIO = 1.3
+_NOISE_RATIO = 1.6
 # Middle over coarse is near 0.65 for faces, and far lower for a clipped or round gradient.
 _GRADIENT_RATIO = 0.18
 # Fine over middle is near 0.75 for sharp faces. Gaussian blur reaches this at about 2.5 pixels.

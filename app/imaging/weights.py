@@ -33,9 +33,7 @@ SFACE = Weights(
 Progress = Callable[[str, int, int | None], None]
 
 
-def pull(
-    folder: Path, progress: Progress | None = None, files: Sequence[Weights] = (YUNET, SFACE)
-) -> list[Path]:
+def pull(folder: Path, progress: Progress | None = None, files: Sequence[Weights] = (YUNET, SFACE)) -> list[Path]:
     """Fetch the files that `folder` lacks or holds damaged, and return the paths of those."""
     import httpx
 

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..arrays import Pixels
+from ..arrays import Floats, Pixels
 from .finder import Detection
-from .geometry import Box, size_of
+from .framing import CROP_LANDMARKS
+from .geometry import Box, move_back, similarity, size_of, warp
 from .pool import Pool
 
 if TYPE_CHECKING:
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
 _SEARCH_SIDES = (320, 640)
 _MIN_SCORE = 0.8
 _MIN_SCORE_WHEN_EXPECTED = 0.5
+
+_PATCH_SIZE = (128, 128)
+_PATCH_LANDMARKS = (CROP_LANDMARKS - (45.5, 60)) * 1.08 + 64
+# In patch pixels, about one eye distance. A face further off is a neighbour.
+_MAX_DRIFT = 36
 
 
 class YuNetFinder:
@@ -31,11 +37,17 @@ class YuNetFinder:
                 break
         return detections
 
-    def find_expected(self, pixels: Pixels, box: Box) -> Detection | None:
-        """Detect the face that is known to be at about `box`."""
-        detections = self._search(pixels, min(96 / max(box.width, box.height), 1), _MIN_SCORE_WHEN_EXPECTED)
-        near = [found for found in detections if found.box.overlap(box) > 0.5]
-        return max(near, key=lambda found: found.box.overlap(box) * found.box.area, default=None)
+    def relocate(self, pixels: Pixels, rough: Floats) -> Floats | None:
+        """The landmarks of the face expected at about `rough`, or None if there is none.
+
+        YuNet underestimates tilt, so it is shown the face levelled, padded and at one size.
+        """
+        to_patch = similarity(rough, _PATCH_LANDMARKS)
+        found = self._search(warp(pixels, to_patch, _PATCH_SIZE), 1, _MIN_SCORE_WHEN_EXPECTED)
+        distances = [np.linalg.norm(face.landmarks - _PATCH_LANDMARKS, axis=1).mean() for face in found]
+        if min(distances, default=np.inf) > _MAX_DRIFT:
+            return None
+        return move_back(found[np.argmin(distances)].landmarks, to_patch)
 
     def _search(self, pixels: Pixels, zoom: float, min_score: float) -> list[Detection]:
         from .opencv import cv2

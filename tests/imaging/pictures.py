@@ -1,0 +1,26 @@
+"""Test pictures, made from arrays."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+
+def encoded(image, kind="PNG", **options):
+    stream = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(stream, kind, **options)
+    return stream.getvalue()
+
+
+def scene(*placed, size=(640, 480), degrees=0):
+    """A grey wall with crops on it, each given as (crop, x, y, zoom)."""
+    wall = Image.new("L", size, 90)
+    for crop, x, y, zoom in placed:
+        face = Image.fromarray(crop).resize((round(92 * zoom), round(112 * zoom)), Image.Resampling.BICUBIC)
+        wall.paste(face.rotate(degrees, Image.Resampling.BICUBIC, fillcolor=90), (x, y))
+    return np.asarray(wall)
+
+
+def likeness(first, second):
+    """The correlation of two crops, from the brows to the mouth."""
+    return np.corrcoef(first[40:95, 20:72].ravel(), second[40:95, 20:72].ravel())[0, 1]

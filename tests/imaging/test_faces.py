@@ -1,0 +1,200 @@
+import io
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+from app.errors import Code, KernelfaceError
+from app.imaging.cascade import CascadeFinder
+from app.imaging.faces import find_faces, restore_face, take_portrait
+from app.imaging.framing import REGION_SIDE
+from app.imaging.geometry import Box
+from app.imaging.weights import YUNET
+from app.imaging.yunet import YuNetFinder
+from tests.imaging.pictures import encoded, likeness, scene
+
+CASCADE = CascadeFinder()
+
+
+@pytest.fixture(scope="module", params=["cascade", "yunet"])
+def finder(request):
+    if request.param == "cascade":
+        return CASCADE
+    return YuNetFinder(request.getfixturevalue("shared") / "weights" / YUNET.filename)
+
+
+@pytest.fixture(scope="module")
+def face(orl):
+    return orl["s1"][0]
+
+
+def faces_in(pixels, finder):
+    return find_faces(encoded(pixels, "BMP"), finder, cropped=False)
+
+
+def refusal(pixels, finder=CASCADE, cropped=False):
+    with pytest.raises(KernelfaceError) as caught:
+        take_portrait(encoded(pixels), finder, cropped=cropped)
+    return caught.value
+
+
+def test_a_crop_is_used_as_it_is(face):
+    (found,) = faces_in(face, CASCADE)
+    assert np.array_equal(found.crop, face)
+    assert found.box is None
+
+
+def test_crops_never_load_opencv(face):
+    script = (
+        "import sys; from app.imaging import cascade, faces; import app.descriptors.neural;"
+        "faces.take_portrait(sys.stdin.buffer.read(), cascade.CascadeFinder(), cropped=True);"
+        "print('cv2' in sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], input=encoded(face), capture_output=True)
+    assert result.stdout.strip() == b"False"
+
+
+def test_a_declared_crop_is_fitted_without_stretching(face):
+    wide = scene((face, 58, 0, 2), size=(300, 224))
+    (found,) = find_faces(encoded(wide), CASCADE, cropped=True)
+    assert np.abs(found.crop - face.astype(int)).mean() < 3
+
+
+@pytest.mark.parametrize(("x", "y"), [(200, 100), (0, 0), (-15, 270), (470, -30)])
+def test_a_face_is_found_anywhere_and_boxed_inside_the_image(face, finder, x, y):
+    (found,) = faces_in(scene((face, x, y, 2)), finder)
+    assert found.box.overlap(Box(x, y, 184, 224)) > 0.8
+    assert found.box.overlap(Box(0, 0, 640, 480)) == 1
+    assert all(type(number) is int for number in found.box)
+
+
+@pytest.mark.parametrize("degrees", [-15, 15])
+def test_framing_does_not_depend_on_tilt_size_or_finder(orl, finder, degrees):
+    scores = []
+    for person in ("s1", "s5", "s12", "s22", "s30"):
+        upright = faces_in(scene((orl[person][0], 50, 50, 3)), CASCADE)[0]
+        tilted = faces_in(scene((orl[person][0], 300, 120, 1.7), degrees=degrees), finder)[0]
+        scores.append(likeness(upright.crop, tilted.crop))
+    assert np.mean(scores) > 0.9
+
+
+def test_a_distant_face_is_found(face, finder):
+    (found,) = faces_in(scene((face, 300, 200, 0.45)), finder)
+    assert found.box.overlap(Box(300, 200, 41, 50)) > 0.7
+
+
+def test_the_box_is_in_the_upright_full_size_image(face, finder):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo = encoded(np.rot90(scene((face, 1000, 1800, 8), size=(2000, 3000))), "JPEG", exif=exif)
+    (found,) = find_faces(photo, finder, cropped=False)
+    assert found.box.overlap(Box(1000, 1800, 736, 896)) > 0.8
+    assert found.box.width > 450
+
+
+def test_faces_come_largest_first(orl, finder):
+    found = faces_in(scene((orl["s5"][0], 20, 50, 1.2), (orl["s1"][0], 300, 100, 2.6)), finder)
+    assert [face.box.x > 250 for face in found] == [True, False]
+
+
+@pytest.mark.parametrize("size", [(640, 480), (1, 1), (3000, 2), (7, 900)])
+def test_no_face_names_both_sizes_and_the_option(finder, size):
+    error = refusal(np.random.default_rng(0).integers(0, 256, size[::-1], np.uint8), finder)
+    assert error.code == Code.NO_FACE
+    assert all(part in error.detail for part in ("{}x{}".format(*size), "92x112", "cropped=true"))
+
+
+def test_threads_get_the_answers_of_one(orl, finder):
+    scenes = [scene((orl[f"s{n}"][0], 10 * n, 30, 1.5), size=(300 + 10 * n, 240)) for n in range(1, 9)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda pixels: faces_in(pixels, finder)[0].box, scenes))
+    assert together == [faces_in(pixels, finder)[0].box for pixels in scenes]
+
+
+def test_enrolment_takes_a_dominant_face_and_never_guesses(orl, finder):
+    main = (orl["s1"][0], 300, 100, 2.6)
+    portrait = take_portrait(encoded(scene(main, (orl["s5"][0], 20, 50, 1.2))), finder, cropped=False)
+    assert likeness(restore_face(portrait).crop, faces_in(scene(main), finder)[0].crop) > 0.95
+    assert refusal(scene(main, (orl["s5"][0], 20, 50, 2.3)), finder).code == Code.SEVERAL_FACES
+
+
+def test_small_faces_are_not_enrolled(face, finder):
+    assert refusal(scene((face, 80, 60, 0.4), size=(240, 180)), finder).code == Code.FACE_TOO_SMALL
+    assert refusal(face[::4, ::4], cropped=True).code == Code.FACE_TOO_SMALL
+
+
+def test_blurred_faces_are_not_enrolled(face, finder):
+    assert refusal(gaussian_filter(scene((face, 80, 60, 2)), 7), finder).code == Code.FACE_TOO_BLURRED
+    assert refusal(gaussian_filter(face, 3.5)).code == Code.FACE_TOO_BLURRED
+
+
+def featureless_crops():
+    random = np.random.default_rng(0)
+    down, across = np.mgrid[:112, :92]
+    noise = random.normal(size=(112, 92))
+    return {
+        "black": 0 * down,
+        "white": 0 * down + 255,
+        "ramp": down + across,
+        "clipped ramp": 3 * down + 2 * across - 130,
+        "vignette": 255 - 3 * np.hypot(down - 56, across - 46),
+        "stripes": 255 * (across // 8 % 2),
+        "noise": random.integers(0, 256, (112, 92)),
+        "dark noise": 5 + 2 * noise,
+        "soft noise": 128 + 100 * gaussian_filter(noise, 1),
+        "noisy ramp": down + across + 10 * noise,
+    }
+
+
+@pytest.mark.parametrize("name", featureless_crops())
+def test_featureless_images_are_flagged_and_not_enrolled(name):
+    pixels = featureless_crops()[name].clip(0, 255).astype(np.uint8)
+    assert faces_in(pixels, CASCADE)[0].featureless
+    assert refusal(pixels).code == Code.BLANK_IMAGE
+
+
+@pytest.mark.parametrize("dimming", [1, 12])
+def test_every_orl_face_can_be_enrolled_even_in_the_dark(orl, dimming):
+    crops = [crop // dimming for person in orl.values() for crop in person]
+    assert len({take_portrait(encoded(crop, "PPM"), CASCADE, cropped=False).digest for crop in crops}) == 400
+
+
+def test_only_black_yale_faces_are_featureless(shared):
+    faces = [find_faces(path.read_bytes(), CASCADE, cropped=False)[0] for path in shared.glob("faces/yaleb/*/*/*.png")]
+    assert len(faces) == 2414
+    assert all(face.crop.max() < 10 for face in faces if face.featureless)
+
+
+def test_the_digest_depends_on_the_pixels_alone(face, finder):
+    photo = Image.fromarray(scene((face, 200, 100, 2)))
+    portraits = [
+        take_portrait(encoded(photo), CASCADE, cropped=False),
+        take_portrait(encoded(photo.convert("RGBA"), "TIFF"), finder, cropped=False),
+        take_portrait(encoded(photo, "PPM"), finder, cropped=True),
+    ]
+    assert len({portrait.digest for portrait in portraits}) == 1
+
+
+def test_a_grey_crop_needs_no_region(face):
+    portrait = take_portrait(encoded(np.dstack([face] * 3)), CASCADE, cropped=False)
+    assert (portrait.region, portrait.box) == (None, None)
+    assert np.array_equal(restore_face(portrait).crop, face)
+
+
+def test_the_region_is_bounded_in_colour_and_free_of_metadata(face, finder):
+    grey = scene((face, 400, 200, 5), size=(1400, 1000))
+    exif = Image.Exif()
+    exif[0x010E] = "private"
+    photo = encoded((grey[..., None] * (1, 0.8, 0.7)).astype(np.uint8), "JPEG", exif=exif, comment="private")
+    portrait = take_portrait(photo, finder, cropped=False)
+    region = Image.open(io.BytesIO(portrait.region))
+    assert max(region.size) == REGION_SIDE
+    assert b"private" not in portrait.region + portrait.crop
+    restored = restore_face(portrait)
+    assert restored.surroundings[..., 0].mean() > 1.3 * restored.surroundings[..., 2].mean()
+    assert finder.find(restored.surroundings)[0].box.overlap(portrait.box) > 0.8
+    assert np.array_equal(restored.crop, find_faces(photo, finder, cropped=False)[0].crop)

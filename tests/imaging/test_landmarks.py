@@ -1,0 +1,25 @@
+import numpy as np
+
+from app.imaging import landmark_training, landmarks
+from app.imaging.framing import CROP_LANDMARKS
+from app.imaging.weights import YUNET
+from app.imaging.yunet import YuNetFinder
+
+
+def disagreement(crops):
+    """How far apart two starts end up, in pixels. They begin 12 apart."""
+    starts = CROP_LANDMARKS + np.array([5, -3]), CROP_LANDMARKS - np.array([5, -3])
+    ends = np.array([[landmarks.refine(crop, start) for start in starts] for crop in crops])
+    return np.linalg.norm(ends[:, 0] - ends[:, 1], axis=-1).mean()
+
+
+def test_different_starts_settle_in_one_place(orl):
+    assert disagreement([person[7] for person in orl.values()]) < 1
+
+
+def test_training_gives_stages_that_settle_other_people(orl, shared, monkeypatch):
+    crops = [person[0] for person in orl.values()]
+    stages = landmark_training.fit_stages(crops[:6], YuNetFinder(shared / "weights" / YUNET.filename))
+    assert stages.shape == landmarks._stages().shape
+    monkeypatch.setattr(landmarks, "_stages", lambda: stages)
+    assert disagreement(crops[6:]) < 3
