@@ -1,0 +1,100 @@
+"""`kernelface evaluate`: how well recipes work on the user's own people."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import Code, KernelfaceError
+from ..evaluation.protocol_name import ProtocolName
+
+
+def evaluate(
+    folder: Annotated[
+        Path,
+        typer.Argument(
+            exists=True,
+            file_okay=False,
+            help="A folder per person, or enrol/ and probe/ that each hold one. Either may have strangers/.",
+        ),
+    ],
+    recipe: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--recipe",
+            "-r",
+            metavar="NAME",
+            help="Recipes to compare, repeated or with commas: kfda,pca or kpca:degree=3,components=64 or all.",
+            show_default="kfda",
+        ),
+    ] = None,
+    protocol: Annotated[
+        ProtocolName | None,
+        typer.Option(
+            help="How to divide the images.",
+            show_default="given with enrol/ and probe/, random with strangers/, otherwise open-set",
+        ),
+    ] = None,
+    enrol: Annotated[
+        int | None,
+        typer.Option("--enrol", "-k", min=1, help="Images of each person to enrol.", show_default="half, up to 5"),
+    ] = None,
+    splits: Annotated[int, typer.Option(min=1, max=1000, help="Repeats of the random and open-set protocols.")] = 10,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same splits.")] = 0,
+    stranger_percent: Annotated[
+        int, typer.Option(min=1, max=99, help="The share of people whom open-set keeps out as strangers.")
+    ] = 25,
+    cropped: Annotated[bool, typer.Option("--cropped", help="The images are face crops, whatever their size.")] = False,
+    ears: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            file_okay=False,
+            help="Ears laid out like the faces and paired by order. Reports face, ear and fused.",
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
+    report: Annotated[
+        Path | None, typer.Option(dir_okay=False, writable=True, help="Also write one self-contained HTML page.")
+    ] = None,
+) -> None:
+    """Measure recipes on your own people, with the server's training code. No gallery is touched."""
+    if report and not report.parent.is_dir():
+        raise typer.BadParameter(f"The folder {report.parent} does not exist.", param_hint="--report")
+
+    from ..descriptors.describer import Describers
+    from ..evaluation.comparison import compare
+    from ..evaluation.dataset import read_dataset
+    from ..evaluation.document import as_document
+    from ..evaluation.protocols import make_plan
+    from ..evaluation.recipe_list import parse_recipes
+    from ..recognition.recipes import DEFAULT_RECIPE
+    from ..settings import Settings
+    from .evaluation_progress import track
+    from .evaluation_tables import print_comparison
+
+    recipes = parse_recipes(recipe or [DEFAULT_RECIPE.recipe])
+    settings = Settings()
+    describers = Describers(settings.weights_folder, settings.embedding_model)
+    dataset = read_dataset(folder, ears, track)
+    plan = make_plan(dataset, protocol, enrol=enrol, splits=splits, seed=seed, stranger_share=stranger_percent / 100)
+    comparison = compare(dataset, plan, recipes, describers, cropped=cropped, track=track)
+
+    if as_json:
+        typer.echo(json.dumps(as_document(comparison), indent=2, allow_nan=False))
+    else:
+        print_comparison(comparison)
+    if report:
+        from ..evaluation.report import render_report
+
+        _save(report, render_report(comparison, describers, cropped=cropped))
+        typer.echo(f"Wrote {report}", err=True)
+
+
+def _save(path: Path, page: str) -> None:
+    try:
+        path.touch(mode=0o600)  # it holds faces and names
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise KernelfaceError(Code.INVALID_REQUEST, f"Cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,150 @@
+"""A user's labelled images: a folder per person, or enrol/ and probe/. Either may have strangers/."""
+
+import hashlib
+import os
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from ..errors import Code, KernelfaceError
+from ..imaging.decode import decode
+from ..imaging.folders import is_clutter, natural_key, people_in
+from .progress import Track, untracked
+
+Side = Literal["either", "enrol", "probe", "stranger"]
+NoteKind = Literal[
+    "unreadable", "no_person", "unpaired", "never_enrolled", "never_probed", "not_enrolled", "no_face", "identical"
+]
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something about a file or a person that bears on the figures."""
+
+    kind: NoteKind
+    subject: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Image:
+    path: Path
+    name: str  # the path below the data set's folder
+    person: str  # empty for a stranger with no folder of their own
+    side: Side
+    digest: str = ""  # of the decoded pixels
+    ear: Path | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    images: list[Image]
+    notes: list[Note]
+
+    def rows_on(self, *sides: Side) -> list[int]:
+        return [row for row, image in enumerate(self.images) if image.side in sides]
+
+    def rows_by_person(self) -> dict[str, list[int]]:
+        """Everyone but the strangers."""
+        people = defaultdict(list)
+        for row in self.rows_on("either", "enrol", "probe"):
+            people[self.images[row].person].append(row)
+        return dict(people)
+
+    @property
+    def has_ears(self) -> bool:
+        return self.images[0].ear is not None
+
+
+def read_dataset(folder: Path, ears: Path | None = None, track: Track = untracked) -> Dataset:
+    """Files that are not images are dropped here, so that they take nobody's place in a split."""
+    notes: list[Note] = []
+    images = _readable(_listed(folder, notes), notes, track, "Reading images")
+    if ears:
+        images = _paired(images, _readable(_listed(ears, notes), notes, track, "Reading ears"), notes)
+    if any(image.side in ("enrol", "probe") for image in images):
+        enrolled = {image.person for image in images if image.side == "enrol"}
+        absent = dict.fromkeys(i.person for i in images if i.side == "probe" and i.person not in enrolled)
+        notes += [Note("never_enrolled", person) for person in absent]
+        images = [replace(image, side="stranger") if image.person in absent else image for image in images]
+    if all(image.side == "stranger" for image in images):
+        raise KernelfaceError(
+            Code.INVALID_DATASET,
+            f"{folder} has no images of people to enrol. Give it one folder of images for each person, or put such "
+            "folders under enrol/ and probe/.",
+        )
+    return Dataset(_printable(folder.resolve().name), images, notes)
+
+
+def _listed(folder: Path, notes: list[Note]) -> list[Image]:
+    try:
+        places = _places(folder)
+        images = []
+        for side, place in places.items():
+            people = {name: files for name, files in people_in(place).items() if place / name not in places.values()}
+            for person, files in (people | {"": _loose_files(place)}).items():
+                for path in files:
+                    name = _printable(path.relative_to(folder).as_posix())
+                    if person or side == "stranger":
+                        images.append(Image(path, name, _printable(person), side))
+                    else:
+                        notes.append(Note("no_person", name))
+    except OSError as error:
+        raise KernelfaceError(Code.INVALID_DATASET, f"Cannot read {error.filename}: {error.strerror}.") from error
+    return images
+
+
+def _places(folder: Path) -> dict[Side, Path]:
+    inside = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
+    enrol, probe = inside.get("enrol") or inside.get("enroll"), inside.get("probe")
+    if bool(enrol) != bool(probe):
+        raise KernelfaceError(
+            Code.INVALID_DATASET,
+            f"{folder} has only one of enrol/ and probe/. Add the other, or name the folder that holds the people.",
+        )
+    places: dict[Side, Path] = {"enrol": enrol, "probe": probe} if enrol and probe else {"either": folder}
+    if "strangers" in inside:
+        places["stranger"] = inside["strangers"]
+    return places
+
+
+def _loose_files(folder: Path) -> list[Path]:
+    files = [path for path in folder.iterdir() if path.is_file() and not is_clutter([path.name])]
+    return sorted(files, key=lambda path: natural_key(path.name))
+
+
+def _readable(images: list[Image], notes: list[Note], track: Track, description: str) -> list[Image]:
+    readable = []
+    for image in track(images, description):
+        try:
+            pixels = decode(image.path.read_bytes()).pixels
+        except (KernelfaceError, OSError) as error:
+            notes.append(Note("unreadable", image.name, str(error)))
+        else:
+            readable.append(replace(image, digest=hashlib.sha256(pixels.tobytes()).hexdigest()))
+    return readable
+
+
+def _paired(faces: list[Image], ears: list[Image], notes: list[Note]) -> list[Image]:
+    """A face without an ear is dropped, so that face, ear and fused are all judged on the same trials."""
+    waiting = defaultdict(list)
+    for ear in ears:
+        waiting[ear.side, ear.person].append(ear.path)
+    pairs = []
+    for face in faces:
+        if own := waiting[face.side, face.person]:
+            pairs.append(replace(face, ear=own.pop(0)))
+        else:
+            notes.append(Note("unpaired", face.name))
+    if faces and not pairs:
+        raise KernelfaceError(
+            Code.UNPAIRED_EARS, "No ear pairs with a face. Lay the ears out like the faces, with the same names."
+        )
+    return pairs
+
+
+def _printable(name: str) -> str:
+    """A file name may hold bytes that are not UTF-8, which neither a terminal nor a page would take."""
+    return os.fsencode(name).decode(errors="backslashreplace")

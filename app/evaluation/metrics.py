@@ -1,0 +1,85 @@
+"""From the answers of some runs to rates, curves and lists of mistakes."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats
+from .dataset import Dataset
+from .runs import DEEPEST_RANK, Answer, Run
+
+_MOST_PAIRS = 10
+
+
+@dataclass(frozen=True)
+class Rate:
+    """`spread` is the standard deviation between splits. For one split it is the standard error, with people as
+    the unit, because one person's images succeed or fail together. One person in one split gives neither.
+    """
+
+    count: int
+    total: int
+    rate: float
+    spread: float | None
+
+
+@dataclass(frozen=True)
+class Confusion:
+    people: tuple[str, str]
+    count: int
+
+
+def rate_of(splits: Sequence[Sequence[Answer]], counts: Callable[[Answer], bool], dataset: Dataset) -> Rate | None:
+    """The share of all answers that count, or None if there are no answers."""
+    filled = [answers for answers in splits if answers]
+    if not filled:
+        return None
+    groups = filled if len(filled) > 1 else _by_person(filled[0], dataset)
+    hits = np.array([sum(map(counts, group)) for group in groups])
+    sizes = np.array([len(group) for group in groups])
+    rate = float(hits.sum() / sizes.sum())
+    spread = None
+    if len(groups) > 1:
+        squares = np.square(hits - rate * sizes) * len(groups) / (len(groups) - 1)
+        variance = (squares / sizes).sum() / sizes.sum() if len(filled) > 1 else squares.sum() / sizes.sum() ** 2
+        spread = float(np.sqrt(variance))
+    return Rate(int(hits.sum()), int(sizes.sum()), rate, spread)
+
+
+def _by_person(answers: Sequence[Answer], dataset: Dataset) -> list[Sequence[Answer]]:
+    groups: dict[str, list[Answer]] = {}
+    for answer in answers:
+        image = dataset.images[answer.row]
+        groups.setdefault(image.person or image.name, []).append(answer)
+    return list(groups.values())
+
+
+def cumulative_match(runs: Sequence[Run]) -> list[float]:
+    """The CMC curve: the share of members whose own person is among the nearest 1, 2, 3... people."""
+    ranks = np.array([answer.rank or np.inf for run in runs for answer in run.members])
+    deepest = min(DEEPEST_RANK, max(run.people for run in runs))
+    return [float(np.mean(ranks <= rank)) for rank in range(1, deepest + 1)]
+
+
+def open_set_curve(runs: Sequence[Run]) -> tuple[Floats, Floats]:
+    """As the threshold rises: the share of strangers admitted, and the most members named without admitting more."""
+    members = [answer for run in runs for answer in run.members]
+    strangers = [answer for run in runs for answer in run.strangers]
+    right = np.sort([answer.distance for answer in members if answer.rank == 1 and not answer.barred])
+    steps = np.append(np.sort([answer.distance for answer in strangers if not answer.barred]), np.inf)
+    return np.arange(len(steps)) / len(strangers), np.searchsorted(right, steps) / len(members)
+
+
+def confusions(runs: Sequence[Run], dataset: Dataset) -> list[Confusion]:
+    """The pairs in which a probe of one was most often nearest to the other, or as a stranger got their name."""
+    pairs: Counter[tuple[str, str]] = Counter()
+    for run in runs:
+        wrong = [answer for answer in run.members if answer.rank != 1] + [a for a in run.strangers if a.named]
+        for answer in wrong:
+            if answer.nearest is not None:
+                probe, taken_for = dataset.images[answer.row], dataset.images[answer.nearest]
+                first, second = sorted([probe.person or probe.name, taken_for.person])
+                pairs[first, second] += 1
+    return [Confusion(people, count) for people, count in pairs.most_common(_MOST_PAIRS)]

@@ -1,0 +1,57 @@
+"""A comparison as one HTML page that needs no other file and no network."""
+
+from base64 import b64encode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..descriptors.describer import Describers
+from ..imaging.ears import read_ear
+from ..imaging.encode import decode_png, encode_png
+from ..imaging.faces import find_faces, take_portrait
+from . import summary
+from .charts import cmc_chart, distance_chart, open_set_chart
+from .comparison import Comparison, Result
+from .mistakes import Mistake, MistakeKind
+
+_MISTAKES: dict[MistakeKind, str] = {
+    "wrong_name": "Given the wrong name",
+    "stranger_named": "Stranger given a name",
+    "wrong_nearest": "Nearest to someone else, not named",
+    "not_named": "Right person, not named",
+}
+
+
+def render_report(comparison: Comparison, describers: Describers, *, cropped: bool) -> str:
+    def pictures(result: Result, mistake: Mistake) -> list[str]:
+        """The probe and its nearest image as the model saw them, which also shows up bad framing."""
+        if result.view == "ear":
+            crops = [read_ear(image.ear.read_bytes()) for image in (mistake.probe, mistake.nearest) if image.ear]
+        else:
+            finder = describers[result.recipe.descriptor].finder
+            crops = [
+                find_faces(mistake.probe.path.read_bytes(), finder, cropped=cropped)[0].crop,
+                decode_png(take_portrait(mistake.nearest.path.read_bytes(), finder, cropped=cropped).crop),
+            ]
+        return [_data_url(encode_png(crop), "image/png") for crop in crops]
+
+    environment = Environment(
+        loader=PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["svg"] = lambda chart: _data_url(chart, "image/svg+xml")
+    return environment.get_template("report.html").render(
+        comparison=comparison,
+        summary=summary,
+        cmc_chart=cmc_chart(comparison.results),
+        open_set_chart=open_set_chart(comparison.results),
+        distance_chart=distance_chart,
+        pictures=pictures,
+        mistake_titles=_MISTAKES,
+    )
+
+
+def _data_url(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{b64encode(data).decode()}"

@@ -1,0 +1,73 @@
+"""A comparison in words and formatted figures, which the terminal and the report share."""
+
+from typing import NamedTuple
+
+from .comparison import Comparison, Result
+from .dataset import Note, NoteKind
+from .metrics import Rate
+
+AT_THRESHOLD = ("Members named", "Wrong name", "Strangers admitted")
+HEADINGS = ("Rank-1", "Rank-5", *AT_THRESHOLD, "Fit", "Probe")
+_NOT_MEASURED = "-"
+_NOTE_HEADINGS: dict[NoteKind, str] = {
+    "identical": "Probes identical to an enrolled image, which distort the figures",
+    "no_face": "Probes with no face found, counted as wrong for members and left out for strangers",
+    "not_enrolled": "Images that enrolment skips",
+    "unreadable": "Files that could not be read as images, left out",
+    "no_person": "Files outside any person's folder, left out",
+    "unpaired": "Faces with no ear to pair with, left out",
+    "never_enrolled": "People in probe/ but not in enrol/, counted as strangers",
+    "never_probed": "People enrolled but never probed, for want of images",
+}
+
+
+class NoteGroup(NamedTuple):
+    heading: str
+    notes: list[Note]
+
+
+def overview(comparison: Comparison) -> str:
+    dataset, plan = comparison.dataset, comparison.plan
+    people, strangers = len(dataset.rows_by_person()), len(dataset.rows_on("stranger"))
+    size = f"{len(dataset.images) - strangers:,} images of {people:,} {'person' if people == 1 else 'people'}"
+    others = f", and {strangers:,} of strangers" if strangers else ""
+    return f"{size}{others}. Protocol {plan.protocol}: {plan.description}."
+
+
+def cells(result: Result) -> list[str]:
+    """One for each of HEADINGS."""
+    rates = result.rank1, result.rank5, result.members_named, result.members_misnamed, result.strangers_admitted
+    return [*map(percentage, rates), _duration(result.fit_seconds), _duration(result.probe_seconds)]
+
+
+def footnotes(comparison: Comparison) -> list[str]:
+    spread = "standard deviation between splits" if len(comparison.plan.splits) > 1 else "standard error over people"
+    lines = [f"Per cent ± the {spread}. Names are given at each model's own calibrated threshold."]
+    if not any(result.strangers_admitted for result in comparison.results):
+        lines.append("No strangers were tried. Add a strangers/ folder, or use --protocol open-set.")
+    for result in comparison.results:
+        stand_ins = {run.answering for run in result.runs if run.answering.startswith("nearest descriptor")}
+        lines += [f"{result.title} answered by {answering}." for answering in sorted(stand_ins)]
+    return lines
+
+
+def note_groups(comparison: Comparison) -> list[NoteGroup]:
+    groups = [
+        NoteGroup(heading, [note for note in comparison.notes if note.kind == kind])
+        for kind, heading in _NOTE_HEADINGS.items()
+    ]
+    return [group for group in groups if group.notes]
+
+
+def percentage(rate: Rate | None) -> str:
+    if rate is None:
+        return _NOT_MEASURED
+    return f"{100 * rate.rate:.1f}" + ("" if rate.spread is None else f" ±{100 * rate.spread:.1f}")
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return _NOT_MEASURED
+    if seconds >= 1:
+        return f"{seconds:.1f} s"
+    return f"{1000 * seconds:.{1 if seconds < 0.01 else 0}f} ms"
