@@ -36,7 +36,7 @@ def fit_stages(crops: list[Pixels], finder: YuNetFinder) -> Floats:
 
 def _label(crop: Pixels, finder: YuNetFinder, random: np.random.Generator) -> Floats:
     # YuNet's landmarks vary with the framing, so take their median over several.
-    views = [finder.relocate(crop, _stray(CROP_LANDMARKS, 0.3, random)) for _ in range(9)]
+    views = [finder.relocate(crop, _stray(CROP_LANDMARKS, 0.3, random)) for _ in range(5)]
     seen = np.median([view for view in views if view is not None], axis=0)
     by_eyes, by_eyes_and_mouth = (
         move(CROP_LANDMARKS, similarity(CROP_LANDMARKS[points], seen[points])) for points in ([0, 1], [0, 1, 3, 4])

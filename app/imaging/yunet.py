@@ -19,10 +19,10 @@ _SEARCH_SIDES = (320, 640)
 _MIN_SCORE = 0.8
 _MIN_SCORE_WHEN_EXPECTED = 0.5
 
-_PATCH_SIZE = (128, 128)
-_PATCH_LANDMARKS = (CROP_LANDMARKS - (45.5, 60)) * 1.08 + 64
-# In patch pixels, about one eye distance. A face further off is a neighbour.
-_MAX_DRIFT = 36
+# These two are in shares of the patch's side. A face more than an eye distance off is a neighbour.
+_PATCH_LANDMARKS = (CROP_LANDMARKS - (45.5, 60)) / 116 + 0.5
+_MAX_DRIFT = 0.28
+_MIRRORED_ORDER = [1, 0, 2, 4, 3]
 
 
 class YuNetFinder:
@@ -40,14 +40,25 @@ class YuNetFinder:
     def relocate(self, pixels: Pixels, rough: Floats) -> Floats | None:
         """The landmarks of the face expected at about `rough`, or None if there is none.
 
-        YuNet underestimates tilt, so it is shown the face levelled, padded and at one size.
+        YuNet underestimates tilt, so it is shown the face levelled and padded. Its errors change with size
+        and with mirroring, so two unlike views are averaged.
         """
-        to_patch = similarity(rough, _PATCH_LANDMARKS)
-        found = self._search(warp(pixels, to_patch, _PATCH_SIZE), 1, _MIN_SCORE_WHEN_EXPECTED)
-        distances = [np.linalg.norm(face.landmarks - _PATCH_LANDMARKS, axis=1).mean() for face in found]
-        if min(distances, default=np.inf) > _MAX_DRIFT:
+        views = self._look(pixels, rough, 128, mirrored=False), self._look(pixels, rough, 192, mirrored=True)
+        seen = [view for view in views if view is not None]
+        return np.mean(seen, axis=0) if seen else None
+
+    def _look(self, pixels: Pixels, rough: Floats, side: int, *, mirrored: bool) -> Floats | None:
+        expected = _PATCH_LANDMARKS * side
+        to_patch = similarity(rough, expected)
+        patch = warp(pixels, to_patch, (side, side))
+        detections = self._search(patch[:, ::-1] if mirrored else patch, 1, _MIN_SCORE_WHEN_EXPECTED)
+        found = [face.landmarks for face in detections]
+        if mirrored:
+            found = [np.column_stack([side - 1 - face[:, 0], face[:, 1]])[_MIRRORED_ORDER] for face in found]
+        drifts = [np.linalg.norm(face - expected, axis=1).mean() / side for face in found]
+        if min(drifts, default=np.inf) > _MAX_DRIFT:
             return None
-        return move_back(found[np.argmin(distances)].landmarks, to_patch)
+        return move_back(found[np.argmin(drifts)], to_patch)
 
     def _search(self, pixels: Pixels, zoom: float, min_score: float) -> list[Detection]:
         from .opencv import cv2
