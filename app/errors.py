@@ -6,7 +6,7 @@ from enum import StrEnum
 class Code(StrEnum):
     status: int
 
-    def __new__(cls, value: str, status: int) -> "Code":
+    def __new__(cls, value: str, status: int = 0) -> "Code":
         member = str.__new__(cls, value)
         member._value_ = value
         member.status = status
@@ -21,6 +21,7 @@ class Code(StrEnum):
     IDENTITY_NOT_FOUND = "identity_not_found", 404
     IMAGE_NOT_FOUND = "image_not_found", 404
     METHOD_NOT_ALLOWED = "method_not_allowed", 405
+    REQUEST_TIMEOUT = "request_timeout", 408
 
     EMPTY_GALLERY = "empty_gallery", 409
     GALLERY_EXISTS = "gallery_exists", 409

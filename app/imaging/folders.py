@@ -9,6 +9,8 @@ _CLUTTER = re.compile(
 )
 _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir"}
 
+MISPLACED = "The file is not directly in a person's folder. Use one folder for each person, with no subfolders."
+
 
 def is_clutter(parts: Sequence[str]) -> bool:
     """Whether a relative path was left by a system or is a note, and so was never meant as a picture."""
@@ -21,12 +23,32 @@ def natural_key(name: str) -> tuple[str | int, ...]:
     return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d{1,18})", name)))
 
 
+def files_in(folder: Path) -> list[Path]:
+    """The files at any depth, without clutter, in natural order. A person's folder may be a link."""
+    found = [path for entry in folder.iterdir() for path in (entry.rglob("*") if entry.is_dir() else [entry])]
+    kept = [path for path in found if path.is_file() and not is_clutter(path.parts[len(folder.parts) :])]
+    return sorted(kept, key=lambda path: natural_key(path.as_posix()))
+
+
 def people_in(folder: Path) -> dict[str, list[Path]]:
-    """Each subfolder's name, with the files at any depth below it. Both are in natural order."""
-    people = {}
-    for person in sorted(folder.iterdir(), key=lambda path: natural_key(path.name)):
-        if person.is_dir():
-            files = [p for p in person.rglob("*") if p.is_file() and not is_clutter(p.relative_to(folder).parts)]
-            if files:
-                people[person.name] = sorted(files, key=lambda path: natural_key(path.as_posix()))
+    """Each subfolder's name, with the files at any depth below it."""
+    people: dict[str, list[Path]] = {}
+    for path in files_in(folder):
+        if path.parent != folder:
+            people.setdefault(path.parts[len(folder.parts)], []).append(path)
     return people
+
+
+def owners(paths: Sequence[Sequence[str]]) -> list[str | None]:
+    """The person folder that each path lies directly in, after any folders that only wrap all the others.
+
+    None for a file beside the person folders or below them: in `staff/Ann/1.jpg` and `Ann/2024/1.jpg`
+    either folder could be the person, and a guess could enrol many people as one.
+    """
+    depth, inside = 0, [parts for parts in paths if len(parts) > 1]
+    while len({parts[depth] for parts in inside}) == 1:
+        deeper = [parts for parts in inside if len(parts) > depth + 2]
+        if 2 * len(deeper) <= len(inside):
+            break
+        depth, inside = depth + 1, deeper
+    return [parts[depth] if len(parts) == depth + 2 else None for parts in paths]

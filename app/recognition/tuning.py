@@ -12,7 +12,7 @@ from .bounded_training import spread_sample
 from .fisher_training import train_fisher
 from .paper_training import member_trials
 from .recipes import FisherRecipe, KpcaRecipe, PcaRecipe, Recipe
-from .samples import EAR, Samples, Vectors, number_people
+from .samples import FACE, FUSED, Samples, Vectors
 from .support import Support
 
 _FISHER_SAMPLE, _PAPER_SAMPLE = 1_000, 300
@@ -36,19 +36,26 @@ class Tuning:
     winner: Recipe | None  # None unless it beats the current recipe by more than noise
 
 
-def tune(recipe: Recipe, samples: Samples) -> Tuning:
-    view = [view for view in samples.views(recipe) if view != EAR][-1]
+def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
+    """The part of a gallery that tuning uses, in memory: with ears if everyone has them."""
+    view = FUSED if FUSED in samples.views(recipe) else FACE
     rows = samples.rows_of(view)
     size = _FISHER_SAMPLE if isinstance(recipe, FisherRecipe) else _PAPER_SAMPLE
     rows = rows[spread_sample(samples.labels[rows], size, 5)]
-    labels = number_people(samples.labels[rows])
+    vectors = samples.vectors(view, rows)
+    return Samples.of(samples.labels[rows].tolist(), samples.kind, vectors["face"], vectors.get("ear"))
+
+
+def tune(recipe: Recipe, samples: Samples) -> Tuning:
+    samples = tuning_sample(recipe, samples)
+    labels, rows = samples.labels, np.arange(len(samples.labels))
     counts = np.bincount(labels)
     images = int(counts[counts > 1].sum())
     if len(counts) < 2 or not images:
         raise KernelfaceError(
             Code.TOO_FEW_IMAGES, "Tuning holds images out. Enrol at least two people, one with two images."
         )
-    vectors = samples.vectors(view, rows)
+    vectors = samples.vectors(samples.views(recipe)[-1], rows)
 
     grid = _grid(recipe, len(rows), len(counts))
     current = {name: getattr(recipe, name) for name in grid}

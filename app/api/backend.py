@@ -1,0 +1,54 @@
+"""What routes call: the store, run in threads so that the event loop only moves bytes."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+from typing import Annotated, Concatenate, ParamSpec, TypeVar
+
+from fastapi import Query, Request
+
+from ..service.names import GALLERY_PATTERN
+from ..service.store import Store
+from .metrics import Metrics
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Gallery = Annotated[str, Query(pattern=GALLERY_PATTERN, description="Galleries are independent of each other.")]
+Cropped = Annotated[
+    bool, Query(description="The image is already a face crop: fit it to 92x112, and do not search it for a face.")
+]
+
+_READ_THREADS = 4
+_WRITE_THREADS = 2
+
+
+class Backend:
+    """Writers have their own threads, so a queue of them never holds up a probe."""
+
+    def __init__(self, store: Store, metrics: Metrics) -> None:
+        self.store, self.metrics = store, metrics
+        self._readers = ThreadPoolExecutor(_READ_THREADS, "read")
+        self._writers = ThreadPoolExecutor(_WRITE_THREADS, "write")
+
+    @staticmethod
+    def of(request: Request) -> "Backend":
+        """A plain attribute: FastAPI's dependency machinery would cost a tenth of an identification."""
+        return request.app.state.backend
+
+    async def read(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await _run(self._readers, partial(use_case, self.store, *args, **kwargs))
+
+    async def write(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await _run(self._writers, partial(use_case, self.store, *args, **kwargs))
+
+    def close(self) -> None:
+        self._readers.shutdown()
+        self._writers.shutdown()
+        self.store.close()
+
+
+async def _run(threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(threads, copy_context().run, work)

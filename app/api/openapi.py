@@ -1,0 +1,27 @@
+"""The parts of the OpenAPI document that FastAPI cannot see, because middleware provides them."""
+
+from typing import Any
+
+from fastapi import FastAPI
+
+from .access import OPEN_PATHS
+from .problems import Problem
+
+
+def complete_openapi(app: FastAPI) -> None:
+    generate = app.openapi
+
+    def document() -> dict[str, Any]:
+        if app.openapi_schema:
+            return app.openapi_schema
+        schema = generate()
+        problem = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
+        schemas = schema["components"]["schemas"]
+        schemas |= problem.pop("$defs") | {"Problem": problem}
+        schema["components"]["securitySchemes"] = {"ApiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"}}
+        schema["security"] = [{"ApiKey": []}, {}]  # a server on loopback may have no key
+        for path in OPEN_PATHS & schema["paths"].keys():
+            schema["paths"][path]["get"]["security"] = []
+        return schema
+
+    app.openapi = document  # type: ignore[method-assign]

@@ -1,0 +1,119 @@
+"""Every error as an RFC 9457 problem document, on the wire and in OpenAPI."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.routing import Match
+
+from ..errors import Code, KernelfaceError
+
+MEDIA_TYPE = "application/problem+json"
+_RETRY_AFTER_SECONDS = 1
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+
+# What any route that describes faces or fits a model can answer.
+MODEL_CODES = (Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.EMBEDDING_MISMATCH, Code.FIT_FAILED)
+
+
+class SkippedFile(BaseModel):
+    filename: str
+    code: Code
+    detail: str
+
+
+class FieldError(BaseModel):
+    type: str
+    location: str
+    message: str
+
+
+class Problem(BaseModel):
+    type: str = Field(examples=["about:blank"])
+    title: str = Field(examples=["Conflict"])
+    status: int = Field(examples=[409])
+    code: Code = Field(description="Stable: branch on this.", examples=[Code.EMPTY_GALLERY])
+    detail: str = Field(description="The cause, and what to do.", examples=["Nobody is enrolled. POST /enrol first."])
+    skipped: list[SkippedFile] | None = Field(None, description="With `no_usable_image`: each file's reason.")
+    errors: list[FieldError] | None = Field(None, description="With `invalid_request`: each field at fault.")
+
+
+def problem_response(error: KernelfaceError) -> Response:
+    status = error.code.status
+    problem = Problem.model_validate(
+        {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "code": error.code}
+        | {"detail": error.detail.encode(errors="replace").decode()}
+        | error.extra
+    )
+    headers = {401: {"WWW-Authenticate": "ApiKey"}, 503: {"Retry-After": str(_RETRY_AFTER_SECONDS)}}.get(status)
+    return Response(problem.model_dump_json(exclude_none=True), status, headers, MEDIA_TYPE)
+
+
+def documented(*codes: Code) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`: its own codes, and those that any route can give."""
+    common = (
+        Code.MALFORMED_REQUEST,
+        Code.UNAUTHORISED,
+        Code.KEY_NOT_ALLOWED,
+        Code.FOREIGN_ORIGIN,
+        Code.REQUEST_TIMEOUT,
+        Code.TOO_LARGE,
+        Code.INVALID_REQUEST,
+        Code.INTERNAL_ERROR,
+        Code.OVERLOADED,
+        Code.DATABASE_UNAVAILABLE,
+        Code.STORE_TOO_NEW,
+        Code.STORAGE_FULL,
+    )
+    every = dict.fromkeys((*codes, *common))
+    return {
+        status: {
+            "description": ", ".join(f"`{code}`" for code in every if code.status == status),
+            "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+        }
+        for status in sorted({code.status for code in every})
+    }
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(KernelfaceError)
+    async def known(_: Request, error: KernelfaceError) -> Response:
+        return problem_response(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        # The input itself is left out: it may be binary, or someone's name.
+        errors = [
+            {
+                "type": fault["type"],
+                "location": _printable(".".join(map(str, fault["loc"]))),
+                "message": _printable(fault["msg"]),
+            }
+            for fault in error.errors()[:20]
+        ]
+        detail = "Correct the request. " + "; ".join(f"{fault['location']}: {fault['message']}" for fault in errors)
+        return problem_response(KernelfaceError(Code.INVALID_REQUEST, detail, errors=errors))
+
+    @app.exception_handler(HTTPException)
+    async def from_framework(request: Request, error: HTTPException) -> Response:
+        if isinstance(error.__cause__, KernelfaceError):  # FastAPI wraps whatever stops it from reading a body
+            return problem_response(error.__cause__)
+        code, detail = {
+            404: (Code.NOT_FOUND, "There is nothing at this path. /docs lists the routes."),
+            405: (Code.METHOD_NOT_ALLOWED, f"This path does not take {request.method}. /docs lists the routes."),
+        }.get(error.status_code, (Code.MALFORMED_REQUEST, "The request cannot be read. Send JSON in UTF-8."))
+        response = problem_response(KernelfaceError(code, detail))
+        if code is Code.METHOD_NOT_ALLOWED:
+            response.headers["Allow"] = ", ".join(method for method in _METHODS if _serves(request, method)) or "GET"
+        return response
+
+
+def _serves(request: Request, method: str) -> bool:
+    return any(route.matches({**request.scope, "method": method})[0] is Match.FULL for route in request.app.routes)
+
+
+def _printable(text: str) -> str:
+    return text[:300].encode(errors="replace").decode()

@@ -1,0 +1,37 @@
+"""List and erase galleries, and read what happened to them."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request
+
+from ...errors import Code
+from ...service import galleries
+from ...service.names import DEFAULT_GALLERY, GALLERY_PATTERN
+from ..backend import Backend, Gallery
+from ..cursors import Cursor, Limit, number_of, to_cursor
+from ..problems import documented
+from ..schemas.galleries import AuditEvent, AuditPage, GalleryItem, GalleryList
+
+router = APIRouter(tags=["galleries"])
+
+
+@router.get("/galleries", responses=documented())
+async def list_galleries(request: Request) -> GalleryList:
+    """List the galleries. The first enrolment or PUT /model creates one."""
+    summaries = await Backend.of(request).read(galleries.list_galleries)
+    return GalleryList(items=[GalleryItem(**summary._asdict()) for summary in summaries])
+
+
+@router.delete("/galleries/{name}", status_code=204, responses=documented(Code.GALLERY_NOT_FOUND, Code.NOT_FOUND))
+async def delete_gallery(request: Request, name: Annotated[str, Path(pattern=GALLERY_PATTERN)]) -> None:
+    """Erase a gallery and everyone in it. Its audit trail stays."""
+    await Backend.of(request).write(galleries.delete_gallery, name)
+
+
+@router.get("/audit", responses=documented())
+async def list_audit_events(
+    request: Request, gallery: Gallery = DEFAULT_GALLERY, limit: Limit = 100, cursor: Cursor = None
+) -> AuditPage:
+    """Enrolments, edits, deletions, exports, imports and recipe changes, the newest first."""
+    events, last = await Backend.of(request).read(galleries.audit_trail, gallery, number_of(cursor), limit)
+    return AuditPage(items=[AuditEvent(**event._asdict()) for event in events], next_cursor=to_cursor(last))

@@ -1,0 +1,55 @@
+"""Inspect, change and tune a gallery's model."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Request
+
+from ...errors import Code
+from ...service import galleries
+from ...service.names import DEFAULT_GALLERY
+from ..backend import Backend, Gallery
+from ..problems import MODEL_CODES, documented
+from ..schemas.model import ModelChange, ModelInfo, TuneRequest, TuneResult, TuneTrial, model_info
+
+router = APIRouter(tags=["model"])
+
+_EXAMPLES = [
+    {"recipe": "kfda"},
+    {"recipe": "kpca", "kernel": "polynomial", "degree": 2, "components": 32},
+    {"false_accept_rate": 0.001},
+]
+
+
+@router.get("/model", responses=documented(*MODEL_CODES))
+async def get_model(request: Request, gallery: Gallery = DEFAULT_GALLERY) -> ModelInfo:
+    """The recipe, the threshold and what it rests on, a held-out estimate, and images worth a second look."""
+    return await Backend.of(request).read(lambda store: model_info(store.fitted(gallery)))
+
+
+@router.put("/model", responses=documented(Code.GALLERY_FULL, *MODEL_CODES))
+async def set_model(
+    request: Request, body: Annotated[ModelChange, Body(examples=_EXAMPLES)], gallery: Gallery = DEFAULT_GALLERY
+) -> ModelInfo:
+    """Refit from the stored images. Parameters left out take the recipe's defaults.
+
+    `false_accept_rate`, `modalities` and `ear_weight` belong to the gallery: they keep their values unless
+    sent, and can be sent without a recipe.
+    """
+    return model_info(await Backend.of(request).write(galleries.set_recipe, gallery, body))
+
+
+@router.post("/model/tune", responses=documented(Code.EMPTY_GALLERY, Code.TOO_FEW_IMAGES, *MODEL_CODES))
+async def tune_model(
+    request: Request, body: TuneRequest | None = None, gallery: Gallery = DEFAULT_GALLERY
+) -> TuneResult:
+    """Cross-validate the recipe's kernel width, regularisation and dimension on the gallery alone."""
+    apply = body is None or body.apply
+    tuning, applied, snapshot = await Backend.of(request).write(galleries.tune_recipe, gallery, apply=apply)
+    return TuneResult(
+        recipe=snapshot.recipe.recipe,
+        trials=[TuneTrial(current=trial.parameters == tuning.current, **trial._asdict()) for trial in tuning.trials],
+        held_out_images=tuning.images,
+        improved=tuning.winner is not None,
+        applied=applied,
+        model_revision=snapshot.gallery.revision,
+    )

@@ -1,0 +1,194 @@
+"""A gallery's model: what is answering, how well, and what its owner should look at."""
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, Discriminator, Field, Tag
+
+from ...recognition import recipes
+from ...recognition.insights import MOST_LISTED, inspect
+from ...recognition.matcher import Matcher
+from ...recognition.recipes import Modality, Recipe, image_limit
+from ...recognition.samples import FACE
+from ...service.roster import Roster
+from ...service.snapshot import Snapshot
+from .enrolment import IdentityRef
+
+_NAMES = [get_args(recipe.model_fields["recipe"].annotation)[0] for recipe in get_args(Recipe)]
+
+
+def _recipe_name(body: Any) -> str:
+    return str(body.get("recipe", "settings")) if isinstance(body, dict) else "settings"
+
+
+ModelChange = Annotated[
+    Annotated[recipes.KfdaRecipe, Tag("kfda")]
+    | Annotated[recipes.NeuralRecipe, Tag("neural")]
+    | Annotated[recipes.KpcaRecipe, Tag("kpca")]
+    | Annotated[recipes.PcaRecipe, Tag("pca")]
+    | Annotated[recipes.LdaRecipe, Tag("lda")]
+    | Annotated[recipes.KldaRecipe, Tag("klda")]
+    | Annotated[recipes.IndividualKldaRecipe, Tag("individual-klda")]
+    | Annotated[recipes.FullSpaceKfdaRecipe, Tag("full-space-kfda")]
+    | Annotated[recipes.GallerySettings, Tag("settings")],
+    Discriminator(
+        _recipe_name,
+        custom_error_type="unknown_recipe",
+        custom_error_message=f"recipe must be one of {', '.join(_NAMES)}",
+    ),
+]
+
+
+class ViewThreshold(BaseModel):
+    modalities: list[Modality]
+    threshold: float
+    threshold_basis: str
+    image_count: int
+
+
+class Histogram(BaseModel):
+    """Nearest-neighbour distances of held-out images. There is one more edge than counts."""
+
+    edges: list[float]
+    members: list[int]
+    strangers: list[int]
+
+
+class HeldOutEstimate(BaseModel):
+    """From gallery images that the model was refitted without. New pictures often differ more than these."""
+
+    member_trials: int
+    stranger_trials: int
+    rank1: float | None = Field(description="The share whose nearest person is right. Null if nobody has two images.")
+    members_named: float | None = Field(description="The share that is also within the threshold.")
+    strangers_named: float | None = Field(description="The share named when their whole person is left out.")
+    histogram: Histogram
+
+
+class MislabelledImage(BaseModel):
+    image_id: str
+    identity: IdentityRef
+    looks_like: IdentityRef
+    distance: float
+
+
+class LookAlikePair(BaseModel):
+    first: IdentityRef
+    second: IdentityRef
+    distance: float
+
+
+class PhotoNeeded(BaseModel):
+    identity: IdentityRef
+    reason: Literal["one_image", "often_unknown"]
+
+
+class ModelInfo(BaseModel):
+    """The fields about the fit are null while the gallery is empty."""
+
+    gallery: str = Field(examples=["default"])
+    recipe: str = Field(examples=["kfda"])
+    parameters: dict[str, Any] = Field(description="With `recipe`, a body that PUT /model accepts.")
+    descriptor_kind: str = Field(description="For a network, this holds the SHA-256 of its file.")
+    revision: int
+    identity_count: int
+    image_count: int
+    image_limit: int
+    false_accept_rate: float
+    modalities: list[Modality]
+    mode: Literal["exact", "bounded"] | None = None
+    answering: str | None = Field(None, description="The method in use: another, where the recipe's is undefined.")
+    dimension: int | None = None
+    threshold: float | None = None
+    threshold_basis: str | None = Field(None, description="What the threshold rests on.")
+    fit_seconds: float | None = None
+    held_out: HeldOutEstimate | None = None
+    views: list[ViewThreshold] = Field(description="The threshold for a face, for an ear and for both.")
+    mislabelled: list[MislabelledImage] = Field(description=f"At most {MOST_LISTED}, as are the lists that follow.")
+    look_alikes: list[LookAlikePair]
+    needs_photo: list[PhotoNeeded]
+
+
+class TuneRequest(BaseModel, extra="forbid"):
+    apply: bool = Field(True, description="Apply the winner, if it beats the current recipe by more than noise.")
+
+
+class TuneTrial(BaseModel):
+    parameters: dict[str, float | int | None]
+    rank1: float
+    gain: float = Field(description="Over the current parameters.")
+    noise: float = Field(description="The gain that chance could explain: two standard errors.")
+    current: bool
+
+
+class TuneResult(BaseModel):
+    recipe: str
+    trials: list[TuneTrial] = Field(description="The best first.")
+    held_out_images: int
+    improved: bool = Field(description="Whether the best trial beats the current parameters by more than noise.")
+    applied: bool
+    model_revision: int
+
+
+def model_info(snapshot: Snapshot) -> ModelInfo:
+    recipe, roster, model = snapshot.recipe, snapshot.roster, snapshot.model
+    info = ModelInfo(
+        gallery=snapshot.gallery.name,
+        recipe=recipe.recipe,
+        parameters=recipe.model_dump(exclude={"recipe"}),
+        descriptor_kind=snapshot.gallery.kind,
+        revision=snapshot.gallery.revision,
+        identity_count=len(roster.identity_ids),
+        image_count=len(roster.image_ids),
+        image_limit=image_limit(recipe),
+        false_accept_rate=recipe.false_accept_rate,
+        modalities=recipe.modalities,
+        views=[],
+        mislabelled=[],
+        look_alikes=[],
+        needs_photo=[],
+    )
+    if model:
+        face = model.matchers[FACE]
+        info.mode, info.answering, info.dimension = face.mode, face.answering, face.axes.dimension
+        info.threshold, info.threshold_basis = face.threshold.distance, face.threshold.rests_on
+        info.fit_seconds = model.fit_seconds
+        info.views = [
+            ViewThreshold(
+                modalities=list(view),
+                threshold=matcher.threshold.distance,
+                threshold_basis=matcher.threshold.rests_on,
+                image_count=len(matcher.rows),
+            )
+            for view, matcher in model.matchers.items()
+        ]
+        _add_insights(info, face, roster)
+    return info
+
+
+def _add_insights(info: ModelInfo, matcher: Matcher, roster: Roster) -> None:
+    def person(label: int) -> IdentityRef:
+        return IdentityRef(id=roster.identity_ids[label], name=roster.names[label])
+
+    found = inspect(matcher, roster.labels)
+    info.held_out = HeldOutEstimate(
+        member_trials=found.member_trials,
+        stranger_trials=found.stranger_trials,
+        rank1=found.rank1,
+        members_named=found.members_named,
+        strangers_named=found.strangers_named,
+        histogram=Histogram(edges=found.bin_edges, members=found.member_counts, strangers=found.stranger_counts),
+    )
+    info.mislabelled = [
+        MislabelledImage(
+            image_id=roster.image_ids[row],
+            identity=person(roster.labels[row]),
+            looks_like=person(other),
+            distance=distance,
+        )
+        for row, other, distance in found.mislabelled
+    ]
+    info.look_alikes = [
+        LookAlikePair(first=person(first), second=person(second), distance=distance)
+        for first, second, distance in found.look_alikes
+    ]
+    info.needs_photo = [PhotoNeeded(identity=person(label), reason=reason) for label, reason in found.needs_photo]

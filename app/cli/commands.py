@@ -1,0 +1,58 @@
+"""The list of commands, and how a failure ends one. Commands import what is heavy only when they run."""
+
+import os
+import sys
+
+import typer
+from pydantic import ValidationError
+
+from ..errors import KernelfaceError
+from .demo import demo
+from .enrol import enrol
+from .evaluate import evaluate
+from .identify import identify
+from .openapi import openapi
+from .people import people
+from .reproduce import reproduce
+from .serve import serve
+from .terminal import plain, stderr
+from .transfer import export, import_
+from .tune import tune
+from .weights import weights
+
+cli = typer.Typer(
+    help="Self-hosted face recognition with kernel methods.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables: names and keys
+)
+for command in (serve, demo, enrol, identify, tune, evaluate, reproduce, export, openapi):
+    cli.command()(command)
+cli.command("import")(import_)
+cli.add_typer(people, name="people")
+cli.add_typer(weights, name="weights")
+
+
+def main() -> None:
+    # Set before NumPy loads, so that neither we nor our workers start BLAS threads that would only sit idle.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        cli()
+    except KernelfaceError as error:
+        _fail(error.detail)
+    except ValidationError as error:
+        if error.title != "Settings":
+            raise
+        _fail("; ".join(_setting_fault(fault["loc"], fault["msg"]) for fault in error.errors()))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _setting_fault(location: tuple[int | str, ...], message: str) -> str:
+    message = message.removeprefix("Value error, ")
+    return f"KERNELFACE_{str(location[0]).upper()}: {message}" if location else message
+
+
+def _fail(message: str) -> None:
+    stderr.print(plain(f"Error: {message}"), soft_wrap=True)
+    sys.exit(1)

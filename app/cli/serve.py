@@ -1,0 +1,58 @@
+"""`kernelface serve`."""
+
+import os
+from contextlib import ExitStack, closing
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from ..errors import Code, KernelfaceError
+from ..settings import Settings
+
+_SHUTDOWN_SECONDS = 25
+
+
+def serve(
+    host: Annotated[str | None, typer.Option(help="The address to bind.", show_default="127.0.0.1")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65_535, help="The port.", show_default="8000")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Worker processes.", show_default="1")] = None,
+) -> None:
+    """Run the service."""
+    given = {"host": host, "port": port, "workers": workers}
+    run_server(Settings().model_copy(update={name: value for name, value in given.items() if value is not None}))
+
+
+def run_server(settings: Settings) -> None:
+    """Workers read their own settings from the environment."""
+    import uvicorn
+
+    from ..api.access import is_loopback
+    from ..api.logs import logging_config
+    from ..service.store import Store
+
+    if not settings.api_keys and not is_loopback(settings.host):
+        raise KernelfaceError(
+            Code.UNAUTHORISED,
+            f"Faces are biometric data, so kernelface will not listen on {settings.host or 'every address'} without "
+            "a key. Set KERNELFACE_API_KEY, for example to the output of `openssl rand -hex 24`.",
+        )
+    with closing(Store(settings)) as store:  # a store that cannot be used is reported here, in plain words
+        store.open()
+    with ExitStack() as stack:
+        if settings.workers > 1:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(TemporaryDirectory(prefix="kernelface-"))
+        uvicorn.run(
+            f"{__name__.partition('.')[0]}.main:create_app",
+            factory=True,
+            host=settings.host,
+            port=settings.port,
+            workers=settings.workers,
+            log_config=logging_config(settings.log_level),
+            access_log=False,  # it would log query strings, which can hold names
+            proxy_headers=False,
+            server_header=False,
+            ws="none",
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            timeout_worker_healthcheck=60,
+        )

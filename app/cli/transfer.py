@@ -1,0 +1,74 @@
+"""`kernelface export` and `kernelface import`. Both work on the store itself, and a server can keep running."""
+
+from contextlib import closing
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import Code, KernelfaceError
+from ..settings import Settings
+from .client import GalleryOption, describe_store
+from .terminal import progress_bar, say
+
+if TYPE_CHECKING:
+    from ..service.store import Store
+
+
+def export(
+    file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to write.")],
+    gallery: GalleryOption = "default",
+    person: Annotated[str | None, typer.Option(help="Export only the person with this name or id.")] = None,
+) -> None:
+    """Write a gallery, or one person's data, as a zip."""
+    from ..service.transfer import export_gallery
+
+    if not file.parent.is_dir():
+        raise typer.BadParameter(f"there is no folder {file.parent}")
+    # Written beside its place and then renamed: it is private, and a failure leaves an older export whole.
+    with closing(_local_store()) as store, NamedTemporaryFile(dir=file.parent, suffix=".part", delete=False) as partial:
+        try:
+            with partial, progress_bar() as bar:
+                task = bar.add_task("Exporting", total=None)
+                manifest = export_gallery(
+                    store, gallery, partial, person, lambda done, total: bar.update(task, completed=done, total=total)
+                )
+            Path(partial.name).replace(file)
+        finally:
+            Path(partial.name).unlink(missing_ok=True)
+    say(f"Exported {len(manifest.images)} images of {len(manifest.identities)} people to {file}.")
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A zip that `export` wrote.")],
+    gallery: Annotated[str | None, typer.Option(help="An empty gallery.", show_default="the one exported")] = None,
+) -> None:
+    """Restore an export, on either database."""
+    from ..service.transfer import import_gallery
+
+    with closing(_local_store()) as store, file.open("rb") as archive, progress_bar() as bar:
+        task = bar.add_task("Importing", total=None)
+        name, manifest = import_gallery(
+            store, gallery, archive, lambda done, total: bar.update(task, completed=done, total=total)
+        )
+        kind = store.reader.current(name).gallery.kind
+    say(
+        f"Imported {len(manifest.images)} images of {len(manifest.identities)} people into the gallery "
+        f'"{name}" of {describe_store(Settings())}.'
+    )
+    if kind != manifest.descriptor_kind:
+        say("It was exported under another embedding, and was described again with this one, so distances will differ.")
+
+
+def _local_store() -> "Store":
+    from ..service.store import Store
+
+    settings = Settings()
+    if settings.url:
+        raise KernelfaceError(
+            Code.INVALID_REQUEST,
+            "This command works on the store itself, not through KERNELFACE_URL. Unset that, and run it where the "
+            "store is, or with KERNELFACE_DATABASE_URL.",
+        )
+    return Store(settings)

@@ -1,0 +1,66 @@
+"""The one place that wires the server."""
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+from starlette.middleware import Middleware
+from threadpoolctl import threadpool_limits
+
+from .api.access import AccessControl
+from .api.admission import Admission
+from .api.backend import Backend
+from .api.console import serve_console
+from .api.envelope import Envelope
+from .api.metrics import Metrics
+from .api.openapi import complete_openapi
+from .api.problems import handle_errors
+from .api.routes import enrolment, galleries, identification, model, operations, people
+from .service.store import Store
+from .settings import Settings
+
+_DESCRIPTION = """Enrol people who have agreed to it, then ask whose face a picture shows. There is no liveness check.
+
+Every error is an RFC 9457 problem document with a stable `code`."""
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    """The store is opened when the app starts, not here."""
+    config = settings or Settings()
+    metrics = Metrics()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        # These matrices are small, and BLAS threads that fight requests for the cores are many times slower.
+        threadpool_limits(1)
+        # A probe gives up the GIL at each NumPy call. Beside a busy writer, it would wait 5 ms to get it back.
+        sys.setswitchinterval(1e-4)
+        app.state.backend = Backend(Store(config, metrics.count_fit), metrics)
+        try:
+            app.state.backend.store.open()
+            yield
+        finally:
+            app.state.backend.close()
+
+    app = FastAPIOffline(
+        title="kernelface",
+        version=version("kernelface"),
+        description=_DESCRIPTION,
+        lifespan=lifespan,
+        middleware=[Middleware(Envelope, metrics), Middleware(AccessControl, config), Middleware(Admission, config)],
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        redirect_slashes=False,
+        redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    for group in (identification, enrolment, people, model, galleries, operations):
+        app.include_router(group.router)
+    serve_console(app)
+    handle_errors(app)
+    complete_openapi(app)
+    return app

@@ -1,0 +1,106 @@
+"""The write path: lock the gallery, change it, fit, and commit the change and its model together."""
+
+import logging
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection
+
+from ..descriptors.describer import Describers
+from ..errors import Code, KernelfaceError
+from ..recognition.model_format import dump_model
+from ..recognition.recipes import Recipe
+from ..recognition.training import extend, train
+from ..storage import audit, galleries
+from ..storage.galleries import ModelHeader
+from ..storage.rows import new_id
+from .reading import without_model
+from .snapshot import Snapshot
+from .vectors import samples_of
+
+_log = logging.getLogger("kernelface")
+
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+
+
+class Change:
+    """One locked transaction. A use case edits rows, then calls one of the methods that settle `after`."""
+
+    def __init__(
+        self, connection: Connection, before: Snapshot, describers: Describers, on_fit: Callable[[float], None]
+    ) -> None:
+        self.connection = connection
+        self.before = self.after = before
+        self._gallery = before.gallery
+        self._describers, self._on_fit = describers, on_fit
+
+    def gallery_id(self) -> str:
+        """Creates the gallery if it is new."""
+        if not self._gallery.id:
+            self._gallery = replace(self._gallery, id=new_id(), epoch=new_id())
+            galleries.add(self.connection, self._gallery)
+        return self._gallery.id
+
+    def set_recipe(self, recipe: Recipe, kind: str) -> None:
+        self._gallery = replace(self._gallery, recipe=recipe.model_dump(), kind=kind)
+
+    def audit(self, action: str, **subjects: Any) -> None:
+        audit.record(self.connection, self._gallery.name, action, request_id.get(), subjects)
+
+    def images_added(self) -> None:
+        """Nothing else changed, so the model can grow from where it is."""
+        self._advance(revisions=1, new_epoch=False)
+        self._fit(grown=True)
+
+    def refit(self, *, revisions: int = 1) -> None:
+        self._advance(revisions=revisions, new_epoch=True)
+        self._fit(grown=False)
+
+    def erased(self) -> None:
+        """A failed fit must not block a deletion. The old model goes either way, and a later request refits."""
+        self._advance(revisions=1, new_epoch=True)
+        galleries.delete_model(self.connection, self._gallery.id)
+        try:
+            self._fit(grown=False)
+        except KernelfaceError as error:
+            _log.warning("the fit after a deletion failed", extra={"fields": {"code": error.code}})
+
+    def renamed(self) -> None:
+        self._advance(revisions=0, new_epoch=True)
+        self.after = replace(self.after, model=self.before.model, header=self.before.header)
+
+    def _advance(self, *, revisions: int, new_epoch: bool) -> None:
+        self.gallery_id()
+        self._gallery = replace(
+            self._gallery,
+            revision=self._gallery.revision + revisions,
+            token=new_id(),
+            epoch=new_id() if new_epoch else self._gallery.epoch,
+        )
+        galleries.update(self.connection, self._gallery)
+        self.after = without_model(self.connection, self._gallery, self.before)
+
+    def _fit(self, *, grown: bool) -> None:
+        count = len(self.after.roster.image_ids)
+        if not count:
+            return
+        samples = samples_of(self.connection, self._describers, self.after, self.before)
+        earlier = self.before.model if grown else None
+        if earlier and (extended := extend(earlier, samples)):
+            self.after = replace(self.after, model=extended, header=self.before.header)
+            return
+        try:
+            model = train(self.after.recipe, samples, earlier.solvers if earlier else None)
+        except (np.linalg.LinAlgError, ArithmeticError, ValueError, MemoryError) as error:
+            raise KernelfaceError(
+                Code.FIT_FAILED,
+                f"The model could not be fitted ({type(error).__name__}). PUT /model with more regularisation, "
+                "or with another recipe.",
+            ) from error
+        self._on_fit(model.fit_seconds)
+        header = ModelHeader(new_id(), count, self.after.roster.fingerprint(count))
+        galleries.replace_model(self.connection, self._gallery.id, header, dump_model(model))
+        self.after = replace(self.after, model=model, header=header)

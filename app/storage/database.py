@@ -1,0 +1,118 @@
+"""Transactions: snapshot reads, locked writes, and the one-row lookup that every request makes."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from ..errors import Code, KernelfaceError
+from ..settings import Settings
+from .dialect import Dialect
+from .postgres import Postgres
+from .sqlite import Sqlite
+from .versions import migrate, needs_migration
+
+_log = logging.getLogger("kernelface")
+_MIGRATION_LOCK = "/migration"  # no gallery can have this name
+_ADVICE = {
+    Code.STORAGE_FULL: "The database's disk is full, and nothing was changed. Free some space, then try again.",
+    Code.OVERLOADED: "Other writes held the gallery for too long, and nothing was changed. Try again.",
+    Code.DATABASE_UNAVAILABLE: "The database cannot be used just now. Try again; repeating a write is harmless.",
+}
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self._dialect: Dialect = (
+            Postgres(settings.database_url.get_secret_value(), settings.lock_timeout)
+            if settings.database_url
+            else Sqlite(settings.store, settings.lock_timeout)
+        )
+        self._migrated = False
+        self._migrating = threading.Lock()
+        self._token_connections: dict[int, Any] = {}
+
+    def prepare(self) -> None:
+        """Migrate the store if need be. Every transaction does this, so a database may come up after us."""
+        if self._migrated:
+            return
+        with self._migrating:
+            with self._transaction(None) as connection:
+                outdated = needs_migration(connection)
+            if outdated:
+                with self._transaction(_MIGRATION_LOCK) as connection:
+                    migrate(connection)
+            self._migrated = True
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        self.prepare()
+        with self._transaction(None) as connection:
+            yield connection
+
+    @contextmanager
+    def write(self, gallery: str) -> Iterator[Connection]:
+        """Hold the gallery's write lock, and commit on leaving. Readers go on meanwhile."""
+        self.prepare()
+        with self._transaction(gallery) as connection:
+            yield connection
+
+    def token(self, gallery: str) -> str | None:
+        """The gallery's committed token. SQLAlchemy would cost several times the query, so this goes around it."""
+        self.prepare()
+        try:
+            return self._read_token(gallery)
+        except Exception:
+            # The connection may only have outlived a restart of the database.
+            with self._translated():
+                return self._read_token(gallery)
+
+    def close(self) -> None:
+        while self._token_connections:
+            self._token_connections.popitem()[1].close()
+        self._dialect.engine.dispose()
+
+    def _read_token(self, gallery: str) -> str | None:
+        thread = threading.get_ident()
+        connection = self._token_connections.pop(thread, None) or self._bare_connection()
+        try:
+            rows = connection.execute(self._dialect.token_query, (gallery,)).fetchall()
+        except Exception:
+            connection.close()
+            raise
+        self._token_connections[thread] = connection
+        return rows[0][0] if rows else None
+
+    def _bare_connection(self) -> Any:
+        pooled = self._dialect.engine.raw_connection()
+        connection = pooled.dbapi_connection
+        pooled.detach()
+        self._dialect.engine.dialect.set_isolation_level(connection, "AUTOCOMMIT")  # type: ignore[arg-type]
+        return connection
+
+    @contextmanager
+    def _transaction(self, lock: str | None) -> Iterator[Connection]:
+        with self._translated(), self._dialect.engine.connect() as connection:
+            if lock is None:
+                self._dialect.begin_read(connection)
+            else:
+                self._dialect.begin_write(connection, lock)
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
+            code = self._dialect.classify(cause)
+            if code is None:
+                raise
+            # These errors are about connections, locks and disks; their first line quotes no row.
+            _log.warning("database error", extra={"fields": {"code": code, "cause": str(cause).partition("\n")[0]}})
+            raise KernelfaceError(code, _ADVICE[code]) from cause

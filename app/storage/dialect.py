@@ -1,0 +1,21 @@
+"""What the rest of storage needs from a kind of database."""
+
+from typing import Protocol
+
+from sqlalchemy import Connection, Engine
+
+from ..errors import Code
+
+
+class Dialect(Protocol):
+    engine: Engine
+    token_query: str  # for a bare driver connection, with the gallery's name as its one parameter
+
+    def begin_read(self, connection: Connection) -> None:
+        """Start a transaction that sees one snapshot."""
+
+    def begin_write(self, connection: Connection, lock: str) -> None:
+        """Start a transaction that excludes every other writer with the same `lock`."""
+
+    def classify(self, error: BaseException) -> Code | None:
+        """What a driver's error means to a user. None if it is our own mistake."""

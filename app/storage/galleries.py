@@ -1,0 +1,78 @@
+"""Galleries and their fitted models."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, func, select
+
+from .tables import galleries, identities, images, models
+
+
+@dataclass(frozen=True)
+class GalleryRow:
+    id: str
+    name: str
+    recipe: dict[str, Any]
+    kind: str
+    revision: int
+    token: str
+    epoch: str
+
+
+class GallerySummary(NamedTuple):
+    name: str
+    recipe: str
+    revision: int
+    identity_count: int
+    image_count: int
+
+
+class ModelHeader(NamedTuple):
+    fit_id: str
+    image_count: int
+    fingerprint: str
+
+
+def find(connection: Connection, name: str) -> GalleryRow | None:
+    row = connection.execute(select(galleries).where(galleries.c.name == name)).first()
+    return GalleryRow(*row) if row else None
+
+
+def add(connection: Connection, gallery: GalleryRow) -> None:
+    connection.execute(galleries.insert(), asdict(gallery))
+
+
+def update(connection: Connection, gallery: GalleryRow) -> None:
+    connection.execute(galleries.update().where(galleries.c.id == gallery.id), asdict(gallery))
+
+
+def delete(connection: Connection, gallery_id: str) -> None:
+    connection.execute(galleries.delete().where(galleries.c.id == gallery_id))
+
+
+def summaries(connection: Connection) -> list[GallerySummary]:
+    counts = (
+        select(func.count()).where(t.c.gallery_id == galleries.c.id).scalar_subquery() for t in (identities, images)
+    )
+    rows = connection.execute(select(galleries.c.name, galleries.c.recipe, galleries.c.revision, *counts))
+    return sorted(GallerySummary(name, recipe["recipe"], *numbers) for name, recipe, *numbers in rows)
+
+
+def model_header(connection: Connection, gallery_id: str) -> ModelHeader | None:
+    columns = models.c.fit_id, models.c.image_count, models.c.fingerprint
+    row = connection.execute(select(*columns).where(models.c.gallery_id == gallery_id)).first()
+    return ModelHeader(*row) if row else None
+
+
+def model_data(connection: Connection, gallery_id: str) -> bytes:
+    return connection.execute(select(models.c.data).where(models.c.gallery_id == gallery_id)).scalar_one()
+
+
+def delete_model(connection: Connection, gallery_id: str) -> None:
+    connection.execute(models.delete().where(models.c.gallery_id == gallery_id))
+
+
+def replace_model(connection: Connection, gallery_id: str, header: ModelHeader, data: bytes) -> None:
+    """A kernel model contains its training faces, so no earlier one is kept."""
+    delete_model(connection, gallery_id)
+    connection.execute(models.insert(), {"gallery_id": gallery_id, "data": data} | header._asdict())

@@ -1,0 +1,76 @@
+"""SQLite: one file in the store's folder, readable by its owner alone."""
+
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, create_engine, event
+
+from ..errors import Code, KernelfaceError
+
+FILENAME = "kernelface.db"
+_OWN_FILES = {FILENAME, f"{FILENAME}-journal", "weights", ".gitkeep"}
+
+# The rollback journal stays: unlike a write-ahead log, it keeps no deleted bytes after a commit.
+_PRAGMAS = """
+PRAGMA page_size = 4096;  -- the padding in the migrations relies on this
+PRAGMA foreign_keys = ON;
+PRAGMA secure_delete = ON;
+PRAGMA synchronous = EXTRA;  -- FULL does not sync the journal's removal, which is the commit
+PRAGMA temp_store = MEMORY;
+PRAGMA cache_spill = 180000;  -- spilling locks readers out until the commit, so hold 700 MB of changes first
+"""
+
+
+class Sqlite:
+    token_query = "SELECT token FROM galleries WHERE name = ?"
+
+    def __init__(self, folder: Path, lock_timeout: float) -> None:
+        self.engine = create_engine(
+            URL.create("sqlite", database=str(_private_file(folder))),
+            # The driver's own transactions start too late to hold a lock or a snapshot, so we issue BEGIN.
+            connect_args={"isolation_level": None, "timeout": lock_timeout},
+            max_overflow=-1,
+            hide_parameters=True,
+        )
+        event.listen(self.engine, "connect", lambda connection, _: connection.executescript(_PRAGMAS))
+
+    def begin_read(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN")
+
+    def begin_write(self, connection: Connection, lock: str) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def classify(self, error: BaseException) -> Code | None:
+        code = getattr(error, "sqlite_errorcode", 0)
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):  # a quota shows as a failed write
+            return Code.STORAGE_FULL
+        if code & 0xFF == sqlite3.SQLITE_BUSY:
+            return Code.OVERLOADED
+        broken = (
+            sqlite3.SQLITE_IOERR,
+            sqlite3.SQLITE_CANTOPEN,
+            sqlite3.SQLITE_READONLY,
+            sqlite3.SQLITE_CORRUPT,
+            sqlite3.SQLITE_NOTADB,
+        )
+        return Code.DATABASE_UNAVAILABLE if code & 0xFF in broken else None
+
+
+def _private_file(folder: Path) -> Path:
+    path = folder.absolute() / FILENAME
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Opening and closing an existing file would drop every lock that this process holds on it.
+        with suppress(FileExistsError):
+            path.touch(mode=0o600, exist_ok=False)
+        with suppress(PermissionError):  # a mounted volume may belong to someone else
+            path.chmod(0o600)
+            if {entry.name for entry in folder.iterdir()} <= _OWN_FILES:  # never lock up /tmp or a home folder
+                folder.chmod(0o700)
+    except OSError as error:
+        raise KernelfaceError(
+            Code.DATABASE_UNAVAILABLE,
+            f"Cannot use {folder} as the store: {error.strerror}. Set KERNELFACE_STORE to a writable folder.",
+        ) from error
+    return path

@@ -1,0 +1,80 @@
+"""The tables as queries see them. Keys, indexes and SQLite's padding are in the migrations."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text
+
+schema = MetaData()
+
+galleries = Table(
+    "galleries",
+    schema,
+    Column("id", Text, primary_key=True),
+    Column("name", Text),
+    Column("recipe", JSON),
+    Column("kind", Text),  # of the stored face descriptors
+    Column("revision", BigInteger),  # counts changes to what the model answers for
+    Column("token", Text),  # random, and new with every write
+    Column("epoch", Text),  # random, and new with every write that does more than add images
+)
+
+models = Table(
+    "models",
+    schema,
+    Column("gallery_id", Text, primary_key=True),
+    Column("fit_id", Text),
+    Column("image_count", Integer),
+    Column("fingerprint", Text),  # of the first `image_count` images, on which it was fitted
+    Column("data", LargeBinary),
+)
+
+identities = Table(
+    "identities",
+    schema,
+    Column("id", Text, primary_key=True),
+    Column("gallery_id", Text),
+    Column("created_at", Text),
+    Column("name", Text),
+    Column("metadata", JSON),
+)
+
+images = Table(
+    "images",
+    schema,
+    Column("id", Text, primary_key=True),
+    Column("gallery_id", Text),
+    Column("identity_id", Text),
+    Column("position", BigInteger),  # enrolment order
+    Column("digest", Text),
+    Column("has_ear", Boolean),
+    Column("created_at", Text),
+)
+
+pictures = Table(
+    "pictures",
+    schema,
+    Column("image_id", Text, primary_key=True),
+    Column("filename", Text),
+    Column("box", JSON(none_as_null=True)),
+    Column("crop", LargeBinary),
+    Column("region", LargeBinary),
+    Column("ear", LargeBinary),
+)
+
+descriptors = Table(
+    "descriptors",
+    schema,
+    Column("image_id", Text, primary_key=True),
+    Column("modality", Text, primary_key=True),
+    Column("checksum", BigInteger),
+    Column("vector", LargeBinary),
+)
+
+audit = Table(
+    "audit",
+    schema,
+    Column("id", BigInteger, primary_key=True),
+    Column("at", Text),
+    Column("gallery", Text),
+    Column("action", Text),
+    Column("request_id", Text),
+    Column("subjects", JSON),
+)
