@@ -28,10 +28,15 @@ class _Search(NamedTuple):
     degrees: tuple[int, ...] = (0,)
     smallest: int = 24
     largest: int = 0
+    equalised: bool = False
 
 
-# Each runs only if those before it found nobody: upright faces, tilted ones, then distant ones.
-_SEARCHES = (_Search(320 * 240), _Search(240 * 180, (-20, 20), 20), _Search(640 * 480, (0,), 28, 52))
+# Each runs only if those before it found nobody: plain faces, dim or tilted ones, then distant ones.
+_SEARCHES = (
+    _Search(320 * 240),
+    _Search(240 * 180, degrees=(0, -20, 20), smallest=20, equalised=True),
+    _Search(640 * 480, smallest=28, largest=52),
+)
 # Large photos are searched at more than that area: they often hold groups.
 _MIN_ZOOM = 0.22
 _SCALE_STEP = 1.2
@@ -44,8 +49,11 @@ _BOX_LANDMARKS = (CROP_LANDMARKS - (1.3, 17)) / 88.4
 # OpenCV tries every position, not every other one, only for windows of twice the cascade's 20 pixels or more.
 _CHECK_SIDE, _CHECK_FACE, _CHECK_WINDOWS = 76, 60, (48, 72)
 _CHECK_LANDMARKS = _BOX_LANDMARKS * _CHECK_FACE + (_CHECK_SIDE - _CHECK_FACE) / 2
-# A clear face gets about 35 votes. A false second face could displace the true one, so it needs more.
-_MIN_VOTES, _MIN_VOTES_AFTER_FIRST = 7, 12
+# A fainter face is raised to this standard deviation, in grey levels.
+_CHECK_CONTRAST = 18
+# A clear face gets about 70 votes, counting its mirror image's.
+# A false second face could displace the true one, so it needs more.
+_MIN_VOTES, _MIN_VOTES_AFTER_FIRST = 14, 24
 
 
 class CascadeFinder:
@@ -78,6 +86,9 @@ def _propose(cascade: "CascadeClassifier", grey: Pixels, search: _Search) -> Ite
     zoom = min(max((search.area / grey.size) ** 0.5, _MIN_ZOOM), 1)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
     small = cv2.resize(grey, size, interpolation=cv2.INTER_AREA)
+    # The cascade skips windows of low contrast, such as a face in a dim room or against the light.
+    if search.equalised:
+        small = cv2.createCLAHE(clipLimit=4, tileGridSize=(4, 4)).apply(small)
     small = cv2.copyMakeBorder(small, _BORDER, _BORDER, _BORDER, _BORDER, cv2.BORDER_REPLICATE)
     for degrees in search.degrees:
         turn = cv2.getRotationMatrix2D((small.shape[1] / 2, small.shape[0] / 2), degrees, 1).astype(float)
@@ -108,8 +119,15 @@ def _confirm(cascade: "CascadeClassifier", grey: Pixels, proposals: list[Floats]
 
 def _votes(cascade: "CascadeClassifier", grey: Pixels, landmarks: Floats) -> int:
     patch = warp(grey, similarity(landmarks, _CHECK_LANDMARKS), (_CHECK_SIDE, _CHECK_SIDE))
+    middle = patch[_CHECK_SIDE // 4 : -_CHECK_SIDE // 4, _CHECK_SIDE // 4 : -_CHECK_SIDE // 4]
+    if (contrast := float(middle.std())) < _CHECK_CONTRAST:
+        stretched = (patch - middle.mean()) * _CHECK_CONTRAST / max(contrast, 2) + 128
+        patch = stretched.clip(0, 255).astype(np.uint8)
     smallest, largest = _CHECK_WINDOWS
-    return len(cascade.detectMultiScale(patch, 1.1, 0, minSize=(smallest,) * 2, maxSize=(largest,) * 2))
+    return sum(
+        len(cascade.detectMultiScale(view, 1.1, 0, minSize=(smallest,) * 2, maxSize=(largest,) * 2))
+        for view in (patch, patch[:, ::-1])
+    )
 
 
 def _box(grey: Pixels, landmarks: Floats) -> Box:

@@ -82,6 +82,11 @@ def test_framing_does_not_depend_on_tilt_size_or_finder(orl, finder, degrees):
     assert np.mean(scores) > 0.9
 
 
+def test_a_dark_face_against_the_light_is_found(face, finder):
+    (found,) = faces_in(scene((face // 7, 200, 100, 2)), finder)
+    assert found.box.overlap(Box(200, 100, 184, 224)) > 0.8
+
+
 def test_a_distant_face_is_found(face, finder):
     (found,) = faces_in(scene((face, 300, 200, 0.45)), finder)
     assert found.box.overlap(Box(300, 200, 41, 50)) > 0.7
