@@ -30,6 +30,8 @@ def scatter(points: Floats, labels: Ints) -> tuple[Floats, Floats]:
     means = person_means(points, labels)
     residuals = points - means[labels]
     between = (means - points.mean(axis=0)) * np.sqrt(np.bincount(labels))[:, None]
+    if np.linalg.norm(between) < 1e-7 * np.linalg.norm(residuals):  # equal means, whose rounding is no direction
+        between[:] = 0
     return residuals.T @ residuals, between
 
 
