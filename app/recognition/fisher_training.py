@@ -21,6 +21,9 @@ from .support import Support
 from .threshold import calibrate
 
 _LARGEST_SHARE = 0.9
+# The Fisher axes bring all of a look-alike's images close to one person, so the nearest strangers are nearer
+# than the calibration's tail predicts. Aiming at this share of the rate leaves room for them.
+_AIM = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ def train_fisher(
         spherical=True,
         share=share,
         held_out=held_out,
-        threshold=calibrate(held_out, recipe.false_accept_rate, len(rows), prior),
+        threshold=calibrate(held_out, _AIM * recipe.false_accept_rate, len(rows), prior),
         ridge=fit.ridge,
     )
     return matcher, solver
