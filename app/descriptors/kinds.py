@@ -20,7 +20,7 @@ class Kind:
 
 
 PIXELS = Kind("pixels", "u1", unit_length=False, stranger_radius=0.45)
-TEXTURE = Kind(f"texture-{texture.VERSION}", "<f4", unit_length=True, stranger_radius=0.63)
+TEXTURE = Kind(f"texture-{texture.VERSION}", "<f4", unit_length=True, stranger_radius=0.66)
 _NEURAL = "neural-"
 
 

@@ -22,6 +22,7 @@ _GABOR_SHARE = 0.75
 # A turn of the head mostly changes the left-right asymmetric part of the vector. Shrinking that part
 # does what enrolling mirror images would, without doubling the gallery or losing real asymmetry.
 _ASYMMETRY_WEIGHT = 0.35
+_EDGE_FADE = 0.4  # the outer cells hold hair and background
 _TINY = np.float32(1e-6)
 _CHUNK = 8  # keeps the intermediate arrays in cache
 
@@ -95,6 +96,7 @@ def _normalise_cells(cells: Floats, share: float) -> Floats:
     cells /= cells.sum(axis=1, keepdims=True)
     np.sqrt(cells, out=cells)
     cells -= cells.sum(axis=1, keepdims=True) / np.float32(cells.shape[1])
+    cells *= _CELL_WEIGHTS
     flat = cells.reshape(len(cells), -1)
     flat *= np.sqrt(share / (np.vecdot(flat, flat) + _TINY))[:, None]
     return flat
@@ -150,6 +152,11 @@ def _gabor_bank() -> tuple[Floats, np.ndarray, Ints]:
     return interleaved, np.array(down, np.complex64), np.array(order)
 
 
+def _cell_weights() -> Floats:
+    down, across = ((_centres(2, cells) - 0.5) ** 2 for cells in _GRID)
+    return np.exp(-_EDGE_FADE * (down[:, None] + across)).astype(np.float32).ravel()
+
+
 def _mirror_permutation() -> Ints:
     """Where each number of a vector goes when the image is flipped left to right."""
     index = np.arange(DIMENSION).reshape(-1, _ORIENTATIONS, *_GRID)[..., ::-1]
@@ -170,5 +177,6 @@ _SLOPE = (
 )
 _ANGLES = np.arange(_ORIENTATIONS) * 2 * np.pi / _ORIENTATIONS
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.float32)
+_CELL_WEIGHTS = _cell_weights()
 _MIRRORED = _mirror_permutation()
 _MIRROR_GAIN = np.float32((1 - _ASYMMETRY_WEIGHT) / (1 + _ASYMMETRY_WEIGHT))
