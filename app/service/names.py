@@ -5,6 +5,8 @@ import re
 import unicodedata
 from typing import Any
 
+from pydantic_core import to_json
+
 from ..errors import Code, KernelfaceError
 
 MAX_NAME_LENGTH = 200
@@ -47,10 +49,12 @@ def clean_filename(filename: str) -> str:
 
 def check_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     try:
-        size = len(json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode())
+        json.dumps(metadata, allow_nan=False)
+        size = len(to_json(metadata))
+        to_json([[metadata]])  # an answer nests it deeper, and what is stored must be fetchable
     except ValueError as error:
         raise KernelfaceError(
-            Code.INVALID_REQUEST, "Metadata must be plain JSON, with no NaN or broken text."
+            Code.INVALID_REQUEST, "Metadata must be plain JSON, with no NaN, broken text or deep nesting."
         ) from error
     if size > MAX_METADATA_BYTES:
         raise KernelfaceError(

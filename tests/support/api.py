@@ -5,6 +5,7 @@ from io import BytesIO
 from zipfile import ZipFile
 
 from fastapi.testclient import TestClient
+from PIL import Image
 
 from app.main import create_app
 from app.settings import Settings
@@ -19,6 +20,17 @@ def running_app(**settings):
 
 def pgm(pixels):
     return b"P5\n%d %d\n255\n" % pixels.shape[::-1] + pixels.tobytes()
+
+
+def photo(*faces):
+    """A JPEG of (face, zoom) pairs, side by side in a frame."""
+    frame, left = Image.new("L", (800, 480), 60), 40
+    for face, zoom in faces:
+        frame.paste(Image.fromarray(face).resize((round(92 * zoom), round(112 * zoom)), Image.BICUBIC), (left, 80))
+        left += round(92 * zoom) + 80
+    buffer = BytesIO()
+    frame.convert("RGB").save(buffer, "JPEG", quality=92)
+    return buffer.getvalue()
 
 
 def upload(image):

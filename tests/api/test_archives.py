@@ -1,0 +1,116 @@
+import struct
+import zlib
+from io import BytesIO
+from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZipFile, ZipInfo
+
+import pytest
+
+from app.service import archives
+from tests.support.api import pgm, problem, zipped
+
+
+def send(api, archive, **params):
+    return api.post("/enrol/archive", files={"archive": ("faces.zip", archive)}, params=params)
+
+
+def names(response):
+    return [person["name"] for person in response.json()["identities"]]
+
+
+def with_raw_name(raw, image, extra=b""):
+    """A zip whose one name is these bytes, with no UTF-8 flag, as Windows and macOS write it."""
+    buffer, placeholder = BytesIO(), "#" * len(raw)
+    with ZipFile(buffer, "w") as archive:
+        member = ZipInfo(placeholder)
+        member.extra = extra
+        archive.writestr(member, pgm(image))
+    return buffer.getvalue().replace(placeholder.encode(), raw)
+
+
+def test_wrapping_folders_and_clutter_are_seen_through_in_one_fit(api, orl):
+    files = {
+        "Photos/club/s1/1.pgm": orl["s1"][0],
+        "Photos/club/s1/2.pgm": orl["s1"][1],
+        "Photos/club/s1/Thumbs.db": b"x",
+        "Photos/club/张伟/1.pgm": orl["s2"][0],
+        "Photos/club/张伟/broken.jpg": b"x",
+        "Photos/club/empty/": b"",
+        "Photos/club/README.txt": b"x",
+        "Photos/club/.DS_Store": b"x",
+        "Photos/club/cover.pgm": orl["s3"][0],
+        "__MACOSX/Photos/club/s1/._1.pgm": b"x",
+    }
+    response = send(api, zipped(files))
+    assert names(response) == ["s1", "张伟"]
+    assert {file["filename"]: file["code"] for file in response.json()["skipped"]} == {
+        "Photos/club/cover.pgm": "no_person_folder",
+        "Photos/club/张伟/broken.jpg": "unsupported_image",
+    }
+    assert response.json()["model_revision"] == 1
+
+
+def test_one_person_is_not_taken_for_a_wrapping_folder(api, orl):
+    assert names(send(api, zipped({"s1/1.pgm": orl["s1"][0]}))) == ["s1"]
+    assert names(send(api, zipped({"all\\s2\\1.pgm": orl["s2"][0]}))) == ["s2"]
+
+
+def test_groups_of_people_are_not_enrolled_as_one_person(api, orl):
+    response = send(api, zipped({"staff/s1/1.pgm": orl["s1"][0], "guests/s2/1.pgm": orl["s2"][0]}))
+    assert problem(response) == (422, "no_usable_image")
+    assert {file["code"] for file in response.json()["skipped"]} == {"no_person_folder"}
+
+
+@pytest.mark.parametrize(
+    ("raw", "params", "expected"),
+    [
+        ("Zoe\u0308".encode(), {}, "Zo\u00eb"),
+        ("José Müller".encode("cp850"), {}, "José Müller"),
+        ("张伟".encode("cp936"), {"name_encoding": "cp936"}, "张伟"),
+        ("表".encode("cp932"), {"name_encoding": "cp932"}, "表"),  # its second byte is a backslash
+    ],
+)
+def test_names_as_macos_and_windows_encode_them(api, orl, raw, params, expected):
+    assert names(send(api, with_raw_name(raw + b"/photo.pgm", orl["s1"][0]), **params)) == [expected]
+
+
+def test_the_unicode_path_field_wins_over_the_code_page(api, orl):
+    raw, text = "张伟/1.pgm".encode("cp936"), "张伟/1.pgm".encode()
+    extra = struct.pack("<HHBI", 0x7075, 5 + len(text), 1, zlib.crc32(raw)) + text
+    assert names(send(api, with_raw_name(raw, orl["s1"][0], extra))) == ["张伟"]
+
+
+def test_an_unknown_code_page_is_not_guessed(api, orl):
+    response = send(api, with_raw_name("张伟/1.pgm".encode("cp936"), orl["s1"][0]))
+    assert problem(response) == (422, "no_usable_image")
+    assert "name_encoding" in response.json()["detail"]
+
+
+def test_conflicts_within_a_zip_are_reported_for_each_file(api, orl):
+    response = send(api, zipped({"A/1.pgm": orl["s1"][0], "a/1.pgm": orl["s2"][0], "b/1.pgm": orl["s1"][0]}))
+    assert names(response) == ["A"]
+    assert [file["code"] for file in response.json()["skipped"]] == ["name_conflict", "enrolled_as_other"]
+
+
+def test_what_is_not_a_whole_zip_is_refused(api, orl):
+    for data in (b"", b"text", zipped({"s1/1.pgm": orl["s1"][0]})[:-30]):
+        assert problem(send(api, data)) == (422, "invalid_archive")
+
+
+def test_limits_refuse_before_anything_is_unpacked(api, orl, monkeypatch):
+    buffer = BytesIO()
+    with ZipFile(buffer, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("s1/bomb.pgm", bytes(65 * 2**20))
+        archive.writestr("s1/odd.pgm", pgm(orl["s1"][1]), ZIP_BZIP2)
+        archive.writestr("s1/ok.pgm", pgm(orl["s1"][0]))
+    assert [file["code"] for file in send(api, buffer.getvalue()).json()["skipped"]] == ["too_large", "invalid_archive"]
+    monkeypatch.setattr(archives, "MAX_UNZIPPED_BYTES", 2**20)
+    assert problem(send(api, buffer.getvalue())) == (413, "too_large")
+    monkeypatch.setattr(archives, "MAX_ARCHIVE_FILES", 2)
+    assert problem(send(api, buffer.getvalue())) == (413, "too_many_files")
+
+
+def test_a_huge_directory_is_refused_unread(api):
+    assert problem(send(api, zipped({f"{number}{'x' * 60_000}": b"" for number in range(150)}))) == (
+        413,
+        "too_many_files",
+    )

@@ -1,0 +1,141 @@
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+
+from app.cli import enrol as enrol_command
+from app.cli.commands import main
+from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app, zipped
+from tests.support.server import COMMAND, Server, environment
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    def invoke(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["kernelface", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        output = capsys.readouterr()
+        assert ending.value.code == status, output
+        return output.err + output.out if status else output.out
+
+    return invoke
+
+
+@pytest.fixture
+def folder(tmp_path, orl):
+    for name, faces in {"s1": orl["s1"], "[bold]x": orl["s2"], "张伟": orl["s3"]}.items():
+        (tmp_path / "faces" / name).mkdir(parents=True)
+        for number, face in enumerate(faces[:3], 1):
+            (tmp_path / "faces" / name / f"{number}.pgm").write_bytes(pgm(face))
+    (tmp_path / "faces" / "s1" / "Thumbs.db").write_bytes(b"x")
+    (tmp_path / "faces" / "s1" / "broken.jpg").write_bytes(b"x")
+    return tmp_path / "faces"
+
+
+def test_enrol_identify_list_and_delete(settings_env, run, folder, monkeypatch):
+    monkeypatch.setattr(enrol_command, "_FILES_PER_REQUEST", 1)
+    output = run("enrol", folder)
+    assert "Skipped s1/broken.jpg" in output
+    assert "Enrolled 9 images of 3 people" in output
+    assert "9 already there" in run("enrol", folder)
+
+    probes = folder / "张伟" / "1.pgm", folder / "s1" / "broken.jpg"
+    assert json.loads(run("identify", probes[0], "--json"))[0]["identity"] == "张伟"
+    assert "not" in run("identify", *probes, status=1).splitlines()[-1]
+    assert "[bold]x" in run("people", "list")
+    run("people", "delete", "[bold]x", "--yes")
+    assert [person["name"] for person in json.loads(run("people", "list", "--json"))] == ["s1", "张伟"]
+    assert "people list" in run("people", "delete", "nobody", "--yes", status=1)
+    assert "current" in run("tune")
+
+
+def test_commands_reach_a_server_with_its_key(tmp_path, run, folder, monkeypatch):
+    with Server({"KERNELFACE_STORE": str(tmp_path / "store"), "KERNELFACE_API_KEY": "key"}) as server:
+        assert "X-API-Key" in run("enrol", folder, "--url", server.url, status=1)
+        monkeypatch.setenv("KERNELFACE_API_KEY", "key")
+        run("enrol", folder, "--url", server.url, "--gallery", "club")
+        with server.client(headers={"X-API-Key": "key"}) as client:
+            assert client.get("/model", params={"gallery": "club"}).json()["image_count"] == 9
+    assert "Cannot reach" in run("people", "list", "--url", server.url, status=1)
+
+
+def test_serve_refuses_another_address_without_a_key_and_names_a_bad_setting(run, monkeypatch):
+    assert "KERNELFACE_API_KEY" in run("serve", "--host", "0.0.0.0", status=1)
+    monkeypatch.setenv("KERNELFACE_PORT", "eighty")
+    assert "KERNELFACE_PORT" in run("serve", status=1)
+
+
+def test_an_export_restores_on_any_database_with_the_same_answers(settings_env, run, orl, tmp_path, monkeypatch):
+    def state(api):
+        people = [api.get(f"/identities/{entry['id']}").json() for entry in api.get("/identities").json()["items"]]
+        images = [api.get(f"/identities/{person['id']}/images").json() for person in people]
+        probes = [(orl["s1"][7], None), (orl["s30"][0], None), (None, orl["s21"][0])]
+        return people, images, [identify(api, *probe).json() for probe in probes]
+
+    with monkeypatch.context() as source:
+        source.delenv("KERNELFACE_DATABASE_URL", raising=False)
+        source.setenv("KERNELFACE_STORE", str(tmp_path / "source"))
+        with running_app() as api:
+            ids = enrol_people(api, first(orl, 3, 3))
+            api.put("/model", json={"recipe": "klda", "width": 3, "modalities": ["face", "ear"]})
+            enrol(api, "../a/b", [photo((orl["s7"][0], 2))], [orl["s21"][0]])
+            api.patch(f"/identities/{ids['s2']}", json={"metadata": {"badge": 7}})
+            expected = state(api)
+            run("export", tmp_path / "all.zip")
+            run("export", tmp_path / "one.zip", "--person", "s2")
+            assert api.get("/audit").json()["items"][0]["action"] == "export"
+    assert (tmp_path / "all.zip").stat().st_mode & 0o077 == 0
+    assert not any(".." in name for name in ZipFile(tmp_path / "all.zip").namelist())
+    assert len(ZipFile(tmp_path / "one.zip").namelist()) == 4
+
+    run("import", tmp_path / "all.zip")
+    assert "--gallery" in run("import", tmp_path / "all.zip", status=1)
+    run("import", tmp_path / "one.zip", "--gallery", "copy")
+    with running_app() as api:
+        assert state(api) == expected
+        assert identify(api, orl["s2"][0], gallery="copy").json()["identity"] == "s2"
+
+
+def test_a_faulty_export_is_refused_whole(settings_env, run, orl, tmp_path):
+    with running_app() as api:
+        enrol_people(api, first(orl, 2, 2))
+        run("export", tmp_path / "good.zip")
+        with ZipFile(tmp_path / "good.zip") as archive:
+            files = {name: archive.read(name) for name in archive.namelist()}
+        manifest = json.loads(files["manifest.json"])
+        for change, message in (
+            ({manifest["images"][-1]["crop"]: b"junk"}, manifest["images"][-1]["id"]),
+            ({"manifest.json": json.dumps(manifest | {"version": 2}).encode()}, "newer"),
+            ({"manifest.json": json.dumps(manifest | {"identities": []}).encode()}, "no person"),
+            ({"manifest.json": b"{"}, "JSON"),
+        ):
+            (tmp_path / "bad.zip").write_bytes(zipped(files | change))
+            assert message in run("import", tmp_path / "bad.zip", "--gallery", "new", status=1)
+        assert [gallery["name"] for gallery in api.get("/galleries").json()["items"]] == ["default"]
+
+
+def test_the_demos_own_lines_work_and_it_leaves_nothing(tmp_path):
+    server = Server({})
+    variables = environment({"KERNELFACE_STORE": str(tmp_path / "real"), "PYTHONUNBUFFERED": "1"})
+    command = [*COMMAND, "demo", "--port", str(server.port)]
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True, start_new_session=True) as demo:
+        server.process = demo
+        try:
+            printed = ""
+            while (line := demo.stdout.readline()) and "Ctrl+C" not in line:
+                printed += line
+            server.wait_until_ready()
+            probes = [Path(shlex.split(line)[2].partition("@")[2]) for line in re.findall(r"curl .*/identify", printed)]
+            with server.client() as client:
+                assert [identify(client, probe.read_bytes()).json()["identity"] for probe in probes] == ["s1", None]
+            assert f"Console: {server.url}/" in printed
+        finally:
+            demo.terminate()
+    assert not probes[0].exists()
+    assert not (tmp_path / "real").exists()
