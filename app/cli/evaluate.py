@@ -1,13 +1,13 @@
 """`kernelface evaluate`: how well recipes work on the user's own people."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..errors import Code, KernelfaceError
 from ..evaluation.protocol_name import ProtocolName
+from .evaluation_progress import track
+from .terminal import print_json
 
 
 def evaluate(
@@ -25,20 +25,21 @@ def evaluate(
             "--recipe",
             "-r",
             metavar="NAME",
-            help="Recipes to compare, repeated or with commas: kfda,pca or kpca:degree=3,components=64 or all.",
-            show_default="kfda",
+            help="Recipes to compare, repeated or with commas: kfda,pca or kpca:degree=3,components=64 or all. "
+            "Without it, kfda.",
         ),
     ] = None,
     protocol: Annotated[
         ProtocolName | None,
         typer.Option(
-            help="How to divide the images.",
-            show_default="given with enrol/ and probe/, random with strangers/, otherwise open-set",
+            metavar="NAME",
+            help="How to divide the images: given, first, random, leave-one-out or open-set. Without it: given "
+            "where there are enrol/ and probe/, random where there is strangers/, and otherwise open-set.",
         ),
     ] = None,
     enrol: Annotated[
         int | None,
-        typer.Option("--enrol", "-k", min=1, help="Images of each person to enrol.", show_default="half, up to 5"),
+        typer.Option("--enrol", "-k", min=1, help="Images of each person to enrol. Without it, half and at most 5."),
     ] = None,
     splits: Annotated[int, typer.Option(min=1, max=1000, help="Repeats of the random and open-set protocols.")] = 10,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same splits.")] = 0,
@@ -71,7 +72,6 @@ def evaluate(
     from ..evaluation.recipe_list import parse_recipes
     from ..recognition.recipes import DEFAULT_RECIPE
     from ..settings import Settings
-    from .evaluation_progress import track
     from .evaluation_tables import print_comparison
 
     recipes = parse_recipes(recipe or [DEFAULT_RECIPE.recipe])
@@ -81,20 +81,15 @@ def evaluate(
     plan = make_plan(dataset, protocol, enrol=enrol, splits=splits, seed=seed, stranger_share=stranger_percent / 100)
     comparison = compare(dataset, plan, recipes, describers, cropped=cropped, track=track)
 
-    if as_json:
-        typer.echo(json.dumps(as_document(comparison), indent=2, allow_nan=False))
-    else:
-        print_comparison(comparison)
+    # The report comes first, so that a closed pipe cannot lose it.
     if report:
         from ..evaluation.report import render_report
 
-        _save(report, render_report(comparison, describers, cropped=cropped))
+        page = render_report(comparison, describers, cropped=cropped)
+        report.touch(mode=0o600)  # it holds faces and names
+        report.write_text(page, encoding="utf-8")
         typer.echo(f"Wrote {report}", err=True)
-
-
-def _save(path: Path, page: str) -> None:
-    try:
-        path.touch(mode=0o600)  # it holds faces and names
-        path.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise KernelfaceError(Code.INVALID_REQUEST, f"Cannot write {path}: {error.strerror}.") from error
+    if as_json:
+        print_json(as_document(comparison))
+    else:
+        print_comparison(comparison)

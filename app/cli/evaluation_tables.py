@@ -8,15 +8,15 @@ from rich.table import Column, Table
 
 from ..evaluation import summary
 from ..evaluation.comparison import Comparison
+from .terminal import plain, say, stdout
 
 _PAIRS_SHOWN, _NOTES_SHOWN = 3, 3
 _PIPED_WIDTH = 160
 
 
-def plain_console() -> Console:
-    """Names such as `[test]` and `:smile:` stay as they are, and a pipe gets unwrapped tables."""
-    width = None if Console().is_terminal else _PIPED_WIDTH
-    return Console(markup=False, highlight=False, emoji=False, width=width)
+def table_console() -> Console:
+    """A pipe has no width to fit."""
+    return stdout if stdout.is_terminal else Console(highlight=False, width=_PIPED_WIDTH)
 
 
 def figures_table(first_heading: str, *headings: str) -> Table:
@@ -26,8 +26,8 @@ def figures_table(first_heading: str, *headings: str) -> Table:
 
 
 def print_comparison(comparison: Comparison) -> None:
-    console = plain_console()
-    console.print(f"{comparison.dataset.name}: {summary.overview(comparison)}")
+    console = table_console()
+    console.print(plain(f"{comparison.dataset.name}: {summary.overview(comparison)}"))
     whole = _results_table(comparison, summary.HEADINGS)
     if console.measure(whole, options=console.options.update_width(_PIPED_WIDTH)).maximum <= console.width:
         console.print(whole)
@@ -35,18 +35,18 @@ def print_comparison(comparison: Comparison) -> None:
         others = [heading for heading in summary.HEADINGS if heading not in summary.AT_THRESHOLD]
         console.print(_results_table(comparison, others), _results_table(comparison, summary.AT_THRESHOLD))
     for line in summary.footnotes(comparison):
-        console.print(line, style="dim")
+        console.print(plain(line), style="dim")
 
     if confused := [result for result in comparison.results if result.confusions]:
         console.print("\nMost confused pairs", style="bold")
         for result in confused:
             pairs = [f"{' and '.join(pair.people)} ({pair.count})" for pair in result.confusions[:_PAIRS_SHOWN]]
-            console.print(f"  {result.title}: {', '.join(pairs)}")
+            say(f"  {result.title}: {', '.join(pairs)}")
 
     for heading, notes in summary.note_groups(comparison):
         console.print(f"\n{heading}: {len(notes):,}", style="yellow")
         for note in notes[:_NOTES_SHOWN]:
-            console.print(f"  {note.subject}  {note.detail}".rstrip())
+            say(f"  {note.subject}  {note.detail}".rstrip())
         if len(notes) > _NOTES_SHOWN:
             console.print(f"  and {len(notes) - _NOTES_SHOWN:,} more, which --json and --report list", style="dim")
 
@@ -55,5 +55,5 @@ def _results_table(comparison: Comparison, headings: Sequence[str]) -> Table:
     table = figures_table("Recipe", *(heading.replace(" ", "\n") for heading in headings))
     for result in comparison.results:
         cells = dict(zip(summary.HEADINGS, summary.cells(result), strict=True))
-        table.add_row(result.title, *(cells[heading] for heading in headings))
+        table.add_row(plain(result.title), *(cells[heading] for heading in headings))
     return table

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..errors import Code, KernelfaceError
+from .evaluation_progress import track
 
 if TYPE_CHECKING:
     from ..arrays import Floats
@@ -23,7 +23,7 @@ def reproduce(
     ],
     output: Annotated[
         Path | None,
-        typer.Option(file_okay=False, help="The folder for figures 3 and 4.", show_default=str(_USUAL_OUTPUT)),
+        typer.Option(file_okay=False, help=f"The folder for figures 3 and 4. Without it, {_USUAL_OUTPUT}/."),
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print only Table 1, as JSON. Figures are drawn only with --output.")
@@ -32,7 +32,6 @@ def reproduce(
     """Recompute Table 1 and figures 3 and 4 of Yang (2008), and compare all the methods."""
     from ..evaluation.dataset import read_dataset
     from ..evaluation.reproduction import orl_vectors, table_one
-    from .evaluation_progress import track
 
     dataset = read_dataset(orl_folder, track=track)
     vectors = orl_vectors(dataset)
@@ -49,26 +48,22 @@ def reproduce(
 def _draw_figures(vectors: "Floats", folder: Path) -> None:
     from ..evaluation.paper_figures import paper_figures
     from ..evaluation.reproduction import sweep_components
-    from .evaluation_progress import track
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, image in paper_figures(sweep_components(vectors, track)).items():
-            (folder / name).write_bytes(image)
-            typer.echo(f"Wrote {folder / name}", err=True)
-    except OSError as error:
-        raise KernelfaceError(Code.INVALID_REQUEST, f"Cannot write to {folder}: {error.strerror}.") from error
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, image in paper_figures(sweep_components(vectors, track)).items():
+        (folder / name).write_bytes(image)
+        typer.echo(f"Wrote {folder / name}", err=True)
 
 
 def _print_table_one(table: "TableOne") -> None:
     from ..evaluation.reproduction import CHOICES, COMPONENTS, DEGREES, PUBLISHED
-    from .evaluation_tables import figures_table, plain_console
+    from .evaluation_tables import figures_table, table_console
 
     rows = figures_table("Degree", *map(str, DEGREES))
     rows.add_row("Published", *map(str, PUBLISHED))
     rows.add_row(f"Mean of all {len(CHOICES)} splits", *(f"{mean:.1f}" for mean in table.mean_of_splits))
     rows.add_row("Files 1-5 enrolled", *map(str, table.first_five))
-    plain_console().print(f"Table 1: correct of 200, with a polynomial kernel and {COMPONENTS} components", rows)
+    table_console().print(f"Table 1: correct of 200, with a polynomial kernel and {COMPONENTS} components", rows)
 
 
 def _print_methods(dataset: "Dataset") -> None:
@@ -77,11 +72,10 @@ def _print_methods(dataset: "Dataset") -> None:
     from ..evaluation.orl import CREDIT
     from ..evaluation.summary import percentage
     from ..settings import Settings
-    from .evaluation_progress import track
-    from .evaluation_tables import figures_table, plain_console
+    from .evaluation_tables import figures_table, table_console
 
     settings = Settings()
     rows = figures_table("Recipe", "Files 1-5", f"{RANDOM_SPLITS} random splits")
     for row in compare_methods(dataset, Describers(settings.weights_folder, settings.embedding_model), track):
         rows.add_row(row.recipe, f"{100 * row.first_five.rate:.1f}", percentage(row.random_splits))
-    plain_console().print("All methods: rank-1 in per cent, with five images enrolled", rows, CREDIT)
+    table_console().print("All methods: rank-1 in per cent, with five images enrolled", rows, CREDIT)

@@ -63,7 +63,7 @@ def distance_chart(result: Result) -> bytes:
                 shares = 100 * np.histogram(distances, edges)[0] / len(distances)
                 axes.stairs(shares, edges, fill=True, alpha=0.6, color=colour, label=side)
         axes.axvline(1, color=GREY, linestyle="--", linewidth=1, label="Threshold")
-        axes.legend()
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
 
     return draw(paint, "Distance to the nearest person, as a multiple of the threshold", "Probes (%)", 2.6)
 

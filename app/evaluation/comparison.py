@@ -13,11 +13,12 @@ from .dataset import Dataset, Note
 from .metrics import Confusion, Rate, confusions, cumulative_match, rate_of
 from .mistakes import Mistake, worst_mistakes
 from .progress import Track, untracked
-from .protocols import Plan
+from .protocols import Plan, Split
 from .readings import take_readings
 from .runs import Run, admit, run_split
 
 _VIEW_NAMES = {FACE: "face", EAR: "ear", FUSED: "fused"}
+_WARM_UP_IMAGES = 12
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,10 @@ def compare(
 
     notes = [*_identical(dataset, plan), *dataset.notes, *_never_probed(dataset, plan)]
     results = {}
+    refusals: dict[str, list[Note]] = {}
     for descriptor, describer in needed.items():
         readings = take_readings(dataset, plan, describer, cropped=cropped, track=track)
-        notes += readings.notes
+        refusals[descriptor] = readings.notes
         splits = []
         for split in plan.splits:
             gallery, repeats = admit(dataset, split, readings)
@@ -79,10 +81,13 @@ def compare(
         for label, recipe in recipes.items():
             if recipe.descriptor == descriptor:
                 served = recipe.model_copy(update={"modalities": list(FUSED if dataset.has_ears else FACE)})
+                # A first fit also loads libraries, which is no part of its time.
+                run_split(served, dataset, Split(splits[0].gallery[:_WARM_UP_IMAGES], [], []), readings)
                 by_split = [run_split(served, dataset, split, readings) for split in track(splits, f"Testing {label}")]
                 results[label] = [
                     _result(label, served, view, [runs[view] for runs in by_split], dataset) for view in by_split[0]
                 ]
+    notes += _attributed(refusals)
     ordered = [result for label in recipes for result in results[label]]
     return Comparison(dataset, plan, ordered, list({(note.kind, note.subject): note for note in notes}.values()))
 
@@ -106,6 +111,20 @@ def _result(label: str, recipe: Recipe, view: View, runs: list[Run], dataset: Da
         fit_seconds=median(run.fit_seconds for run in runs),
         probe_seconds=median(timed) if timed else None,
     )
+
+
+def _attributed(refusals: Mapping[str, list[Note]]) -> list[Note]:
+    """Descriptors do not all use one face detector, so one may refuse an image that another takes."""
+    refusers = defaultdict(list)
+    for descriptor, notes in refusals.items():
+        for note in notes:
+            refusers[note].append(descriptor)
+    return [
+        note
+        if len(names) == len(refusals)
+        else replace(note, detail=f"{note.detail} (Descriptor: {', '.join(names)}.)")
+        for note, names in refusers.items()
+    ]
 
 
 def _identical(dataset: Dataset, plan: Plan) -> list[Note]:

@@ -21,7 +21,7 @@ class Mistake:
 
 
 def worst_mistakes(runs: Sequence[Run], dataset: Dataset) -> list[Mistake]:
-    """The gravest kind first. Each probe appears once, however many splits it failed in."""
+    """The gravest kind first. Two people appear once for each kind, so that one bad pair cannot fill the list."""
     members = sorted((answer for run in runs for answer in run.members), key=lambda answer: answer.distance)
     strangers = sorted((answer for run in runs for answer in run.strangers), key=lambda answer: answer.distance)
     kinds: dict[MistakeKind, list[Answer]] = {
@@ -30,11 +30,12 @@ def worst_mistakes(runs: Sequence[Run], dataset: Dataset) -> list[Mistake]:
         "wrong_nearest": [answer for answer in members if not answer.named and answer.rank != 1],
         "not_named": [answer for answer in reversed(members) if not answer.named and answer.rank == 1],
     }
-    mistakes: dict[int, Mistake] = {}
+    mistakes: dict[tuple[MistakeKind, str, str], Mistake] = {}
     for kind, answers in kinds.items():
         room = len(mistakes) + _MOST_OF_A_KIND
         for answer in answers:
-            if answer.nearest is not None and answer.row not in mistakes and len(mistakes) < room:
+            if answer.nearest is not None and len(mistakes) < room:
                 probe, nearest = dataset.images[answer.row], dataset.images[answer.nearest]
-                mistakes[answer.row] = Mistake(kind, probe, nearest, answer.distance)
+                who = kind, probe.person or probe.name, nearest.person
+                mistakes.setdefault(who, Mistake(kind, probe, nearest, answer.distance))
     return list(mistakes.values())

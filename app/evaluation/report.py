@@ -16,7 +16,7 @@ from .mistakes import Mistake, MistakeKind
 _MISTAKES: dict[MistakeKind, str] = {
     "wrong_name": "Given the wrong name",
     "stranger_named": "Stranger given a name",
-    "wrong_nearest": "Nearest to someone else, not named",
+    "wrong_nearest": "Wrong person, not named",
     "not_named": "Right person, not named",
 }
 
