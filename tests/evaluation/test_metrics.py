@@ -1,0 +1,71 @@
+from pathlib import Path
+from statistics import stdev
+
+import pytest
+
+from app.evaluation.dataset import Dataset, Image
+from app.evaluation.metrics import Confusion, confusions, cumulative_match, open_set_curve, rate_of
+from app.evaluation.mistakes import worst_mistakes
+from app.evaluation.runs import Answer, Run
+
+# Rows 0-2 are enrolled, 3-8 are members' probes, and 9-11 are strangers'.
+DATASET = Dataset("", [Image(Path(), str(row), person, "either") for row, person in enumerate("abcaabbccxxy")], [])
+RUN = Run(
+    members=[
+        Answer(3, 1, 0, 0.4, False),
+        Answer(4, 2, 1, 0.9, False),
+        Answer(5, 1, 1, 1.2, False),
+        Answer(6, 3, 0, 1.5, False),
+        Answer(7, 1, 2, 0.1, True),
+        Answer(8),
+    ],
+    strangers=[Answer(9, None, 2, 0.8, False), Answer(10, None, 2, 1.3, False), Answer(11, None, 0, 0.2, True)],
+    answering="",
+    people=3,
+    images=3,
+    threshold=1,
+    fit_seconds=0,
+    probe_seconds=0,
+)
+
+
+def is_first(answer):
+    return answer.rank == 1
+
+
+def test_the_spread_of_several_splits_is_their_standard_deviation():
+    right, wrong = Answer(3, 1), Answer(3, 2)
+    rate = rate_of([[right] * 4, [right, wrong] * 2, [], [right] + [wrong] * 3], is_first, DATASET)
+    assert (rate.count, rate.total) == (7, 12)
+    assert rate.spread == pytest.approx(stdev([1, 0.5, 0.25]))
+
+
+def test_the_spread_of_one_split_is_the_standard_error_over_people():
+    answers = [Answer(row, rank) for row, rank in zip(range(3, 9), [1, 1, 1, 2, 2, 2], strict=True)]
+    assert rate_of([answers], is_first, DATASET).spread == pytest.approx(stdev([1, 0.5, 0]) / 3**0.5)
+    assert rate_of([answers[:2]], is_first, DATASET).spread is None
+    assert rate_of([[]], is_first, DATASET) is None
+
+
+def test_a_probe_with_no_face_is_wrong_at_every_rank():
+    assert cumulative_match([RUN]) == [3 / 6, 4 / 6, 5 / 6]
+
+
+def test_barred_probes_are_named_at_no_threshold():
+    admitted, named = open_set_curve([RUN])
+    assert admitted.tolist() == [0, 1 / 3, 2 / 3]
+    assert named.tolist() == [1 / 6, 2 / 6, 2 / 6]
+
+
+def test_confusions_count_both_directions_and_named_strangers():
+    assert confusions([RUN], DATASET) == [Confusion(("a", "b"), 2), Confusion(("c", "x"), 1)]
+
+
+def test_mistakes_come_gravest_first_and_once():
+    assert [(mistake.kind, mistake.probe.name) for mistake in worst_mistakes([RUN, RUN], DATASET)] == [
+        ("wrong_name", "4"),
+        ("stranger_named", "9"),
+        ("wrong_nearest", "6"),
+        ("not_named", "5"),
+        ("not_named", "7"),
+    ]

@@ -1,0 +1,39 @@
+import numpy as np
+from sklearn.decomposition import KernelPCA
+from sklearn.neighbors import KNeighborsClassifier
+
+from app.evaluation import reproduction
+from app.evaluation.dataset import read_dataset
+from tests.recognition.galleries import rows, vectors
+
+
+def scikit_learn_correct(pixels, choice, degree):
+    gallery, probes = rows(range(40), choice), rows(range(40), sorted(set(range(10)) - set(choice)))
+    scale = 1 / np.square(pixels).sum(axis=1).mean()
+    kpca = KernelPCA(32, kernel="poly", degree=degree, gamma=scale, coef0=scale)
+    neighbour = KNeighborsClassifier(1).fit(kpca.fit_transform(pixels[gallery]), gallery // 10)
+    return int((neighbour.predict(kpca.transform(pixels[probes])) == probes // 10).sum())
+
+
+def test_table_one_agrees_with_scikit_learn(monkeypatch):
+    pixels = vectors("pixels").astype(np.float64)
+    choices = [reproduction.CHOICES[0], reproduction.CHOICES[100]]
+    monkeypatch.setattr(reproduction, "CHOICES", choices)
+    table = reproduction.table_one(pixels)
+    for degree in (1, 2, 7):
+        expected = [scikit_learn_correct(pixels, choice, degree) for choice in choices]
+        assert table.first_five[degree - 1] == expected[0]
+        assert table.mean_of_splits[degree - 1] == np.mean(expected)
+
+
+def test_figure_three_passes_through_table_one(monkeypatch):
+    pixels = vectors("pixels").astype(np.float64)
+    monkeypatch.setattr(reproduction, "_COMPONENT_COUNTS", (32,))
+    correct = [round(200 * sweep.rank1[0]) for sweep in reproduction.sweep_components(pixels)]
+    assert correct == [scikit_learn_correct(pixels, range(5), degree) for degree in (1, 2)]
+
+
+def test_the_exact_faces_give_the_reference_row(shared, monkeypatch):
+    monkeypatch.setattr(reproduction, "CHOICES", reproduction.CHOICES[:1])
+    table = reproduction.table_one(reproduction.orl_vectors(read_dataset(shared / "faces" / "orl")))
+    assert table.first_five == [177, 174, 170, 168, 166, 163, 161]

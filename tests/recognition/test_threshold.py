@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from app.recognition.samples import FACE
+from tests.recognition.galleries import RECIPES, accepted, fit, match, nearest, recipe, rows
+
+
+def open_set_rates(chosen, people, each, galleries=80):
+    """The shares of members named and of strangers admitted, over random galleries."""
+    random = np.random.default_rng(0)
+    named, admitted = [], []
+    for _ in range(galleries):
+        order, images = random.permutation(40), random.permutation(10)
+        model = fit(chosen, rows(order[:people], images[:each]))
+        members = match(model, rows(order[:people], images[each:]))
+        named.append(np.mean(accepted(members) & (nearest(members) == np.repeat(np.arange(people), 10 - each))))
+        admitted.append(accepted(match(model, rows(order[people:], range(10)))).mean())
+    return np.mean(named), np.mean(admitted)
+
+
+@pytest.mark.parametrize("each", [1, 5])
+@pytest.mark.parametrize("people", [1, 2, 5, 20])
+def test_the_default_names_members_and_few_strangers(people, each):
+    named, admitted = open_set_rates(recipe(), people, each)
+    assert admitted <= 0.02
+    assert named >= {(20, 5): 0.88, (1, 5): 0.6}.get((people, each), 0.2)
+
+
+@pytest.mark.parametrize("people", [3, 12])
+@pytest.mark.parametrize("name", RECIPES[1:])
+def test_paper_recipes_admit_few_strangers(name, people):
+    named, admitted = open_set_rates(recipe(name), people, 4, galleries=4)
+    assert admitted <= 0.03
+    assert named > 0.1
+
+
+@pytest.mark.parametrize(("name", "people"), [("kfda", 1), ("kfda", 3), ("kfda", 20), ("klda", 3), ("klda", 12)])
+def test_a_higher_rate_never_turns_anyone_away(name, people):
+    gallery = rows(range(people), range(4))
+    models = [fit(recipe(name, false_accept_rate=rate), gallery) for rate in (1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5)]
+    named = np.array([accepted(match(model, np.arange(400))) for model in models])
+    assert (named[1:] >= named[:-1]).all()
+    assert named[-1].sum() > named[0].sum()
+
+
+def test_one_person_under_two_names_barely_moves_the_threshold():
+    gallery, again = rows(range(30), range(5)), rows([0], range(5, 10))
+    clean = fit(recipe(), gallery).matchers[FACE].threshold.distance
+    doubled = fit(recipe(), [*gallery, *again], [*gallery // 10, *[99] * 5]).matchers[FACE].threshold.distance
+    assert doubled == pytest.approx(clean, rel=0.15)
+
+
+def test_the_threshold_says_what_it_rests_on():
+    assert "prior" in fit(recipe(), rows([0], range(5))).matchers[FACE].threshold.rests_on
+    assert "60 held-out images of 20" in fit(recipe(), rows(range(20), range(3))).matchers[FACE].threshold.rests_on
+
+
+def test_held_out_strangers_are_where_a_refit_puts_them():
+    gallery = rows(range(15), range(4))
+    strangers = fit(recipe(), gallery).matchers[FACE].held_out.strangers
+    refitted = match(fit(recipe(), gallery[:-4]), gallery[-4:])
+    assert strangers.nearest[-4:].tolist() == nearest(refitted).tolist()
+    np.testing.assert_allclose(strangers.distances[-4:], [each.candidates[0].distance for each in refitted], rtol=0.03)
