@@ -1,0 +1,1 @@
+"""Measure kernelface and its peers. `python -m benchmarks` writes docs/performance.md."""

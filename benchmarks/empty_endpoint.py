@@ -1,0 +1,19 @@
+"""The yardstick for /identify: FastAPI endpoints that read a multipart upload and do nothing."""
+
+from fastapi import FastAPI, Request, UploadFile
+
+from app.api.forms import Field, Form
+
+app = FastAPI()
+_FORM = Form("EmptyForm", may_use_disk=False, image=Field("Ignored."))
+
+
+@app.post("/stock")
+async def stock(image: UploadFile) -> dict[str, int]:
+    return {"size": len(await image.read())}
+
+
+@app.post("/ours")
+async def ours(request: Request) -> dict[str, int]:
+    async with _FORM.read(request) as form:
+        return {"size": len(form["image"][0].read())}

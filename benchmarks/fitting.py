@@ -1,0 +1,71 @@
+"""The cost of a fit, against scikit-learn's, and of adding one image, against a full fit."""
+
+import numpy as np
+from sklearn.decomposition import KernelPCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.pipeline import make_pipeline
+
+from app.descriptors.kinds import TEXTURE
+from app.descriptors.texture import describe_texture
+from app.recognition.recipes import DEFAULT_RECIPE
+from app.recognition.samples import FACE, Samples
+from app.recognition.training import train
+from tests.support.api import enrol, enrol_people
+
+from . import faces
+from .page import Run, duration, median_time, table
+from .recognisers import decoded
+from .service import serving
+
+
+def measure(run: Run) -> str:
+    rows = [_compare(run, people, each) for people, each in run.size(((200, 10), (400, 5)), ((10, 5),))]
+    headings = [
+        "people x images",
+        "scikit-learn KernelPCA + LDA",
+        "our fit with calibration",
+        "adding one image",
+        "`PUT /model`",
+        "`POST /enrol` of one image",
+        "largest change in a distance",
+    ]
+    return f"""## Fitting
+
+2,000 synthetic images. The first three columns are in process, on the same descriptors; the next two are whole
+requests, with the commit. The last compares the grown model with a full fit, over one unseen image of each person.
+
+{table(headings, rows)}
+"""
+
+
+def _compare(run: Run, people: int, each: int) -> list[str]:
+    gallery, spare = faces.split(dict(faces.synthetic(people, each + 1)), each)
+    names, images = zip(*faces.labelled(gallery), *faces.labelled(spare), strict=True)
+    vectors, count = describe_texture(np.array([decoded(image) for image in images])), people * each
+    samples, grown = (Samples.of(names[:size], TEXTURE, vectors[:size]) for size in (count, count + 1))
+    repeats = range(run.size(7, 1))
+
+    peer = make_pipeline(KernelPCA(kernel="rbf", gamma=0.5), LinearDiscriminantAnalysis())
+    peer_seconds = median_time(lambda _: peer.fit(vectors[:count], names[:count]), repeats[:3])
+    fit_seconds = median_time(lambda _: train(DEFAULT_RECIPE, samples), repeats)
+    solvers = train(DEFAULT_RECIPE, samples).solvers
+    grow_seconds = median_time(lambda _: train(DEFAULT_RECIPE, grown, solvers), repeats)
+    matches = (
+        train(DEFAULT_RECIPE, grown, start).matchers[FACE].match({"face": vectors[count + 1 :]})
+        for start in (solvers, None)
+    )
+    change = max(abs(a.candidates[0].distance - b.candidates[0].distance) for a, b in zip(*matches, strict=True))
+
+    with serving() as (_, client):
+        enrol_people(client, gallery)
+        put_seconds = median_time(lambda _: client.put("/model", json={"recipe": "kfda"}).raise_for_status(), repeats)
+        post_seconds = median_time(lambda person: enrol(client, *person).raise_for_status(), list(spare.items())[:15])
+    return [
+        f"{people} x {each}",
+        duration(peer_seconds),
+        f"{duration(fit_seconds)} ({peer_seconds / fit_seconds:.1f}x faster)",
+        f"{duration(grow_seconds)} ({fit_seconds / grow_seconds:.1f}x cheaper)",
+        duration(put_seconds),
+        f"{duration(post_seconds)} ({put_seconds / post_seconds:.1f}x cheaper)",
+        f"{change:.0e}",
+    ]
