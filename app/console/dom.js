@@ -1,0 +1,23 @@
+// Elements are built from nodes and text alone, so no name or file name can become markup.
+
+const present = (child) => child !== null && child !== undefined && child !== false;
+
+/** `element("p.hint", {role: "status", onclick}, "text", node)`. The attributes may be left out. */
+export function element(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const node = document.createElement(tag);
+  if (classes.length) node.classList.add(...classes);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (name === "style")
+      Object.assign(node.style, value); // the policy forbids the attribute
+    else if (present(value)) node.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(node, ...children);
+}
+
+export function fill(node, ...children) {
+  node.replaceChildren(...children.flat(Infinity).filter(present));
+  return node;
+}

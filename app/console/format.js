@@ -1,0 +1,17 @@
+// Numbers as people read them.
+
+export const number = (value) => value.toLocaleString("en");
+export const count = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
+export const percent = (share) => (share === null ? "–" : `${(100 * share).toFixed(1)}%`);
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
+export const fieldName = (name) => sentence(name.replaceAll("_", " ").replace(/\bpca\b/, "PCA"));
+export const cssPercent = (share) => `${100 * share}%`;
+
+/** Distances span many orders of magnitude between recipes. */
+export function distance(value) {
+  if (value < 10) return value.toFixed(3);
+  return value < 1e6 ? value.toLocaleString("en", { maximumSignificantDigits: 4 }) : value.toExponential(2);
+}
+
+export const census = (gallery) =>
+  `${count(gallery.identity_count, "person", "people")} · ${count(gallery.image_count, "image")}`;

@@ -1,0 +1,65 @@
+// What the server said of one face.
+
+import { element } from "../dom.js";
+import { cssPercent, distance } from "../format.js";
+import { thumbnail } from "../thumbnails.js";
+import { personName } from "../widgets.js";
+
+// A threshold of 0 is the API's way to say so.
+export const resemblesNoFace = (face) => face.threshold === 0;
+
+export function verdict(face, index, total) {
+  const named = face.identity !== null;
+  const state = named ? "Identified" : "No match";
+  return [
+    element(
+      named ? "p.badge.named" : "p.badge.unknown",
+      total > 1 ? `${state} · face ${index + 1} of ${total}` : state,
+    ),
+    element("h2", named ? personName(face.identity) : "Unknown"),
+    element("p.muted", reason(face, named)),
+  ];
+}
+
+function reason(face, named) {
+  if (resemblesNoFace(face)) return "This image does not resemble any face in the gallery, so no distance counts.";
+  const [measured, threshold] = [distance(face.distance), distance(face.threshold)];
+  return named
+    ? `The distance is ${measured}, within the threshold of ${threshold}.`
+    : `The nearest person is at ${measured}, beyond the threshold of ${threshold}.`;
+}
+
+export function candidates({ api, canManage }, face) {
+  const scale = 1.08 * Math.max(face.threshold, ...face.candidates.map((candidate) => candidate.distance)) || 1;
+  const hasThreshold = !resemblesNoFace(face);
+  const row = (candidate) => {
+    const within = hasThreshold && candidate.distance <= face.threshold;
+    return element(
+      within ? "li.within" : "li",
+      canManage && thumbnail(api, candidate.image_id, `Closest image of ${candidate.identity}`),
+      element(
+        "div",
+        element(
+          "div.row.spread",
+          element("strong.clipped", personName(candidate.identity)),
+          element("span.figure", distance(candidate.distance)),
+        ),
+        element(
+          "div.meter",
+          { role: "img", "aria-label": `${within ? "within" : "beyond"} the threshold` },
+          element("span.bar", { style: { width: cssPercent(candidate.distance / scale) } }),
+          hasThreshold && element("span.tick", { style: { left: cssPercent(face.threshold / scale) } }),
+        ),
+      ),
+    );
+  };
+  return element(
+    "section.stack.divided",
+    element(
+      "div.row.spread",
+      element("h3", "Nearest people"),
+      hasThreshold && element("span.hint.tick-key", "Threshold"),
+    ),
+    element("ol.candidates", face.candidates.map(row)),
+  );
+}

@@ -1,0 +1,35 @@
+// The webcam.
+
+import { element } from "../dom.js";
+import { toFile } from "./pixels.js";
+
+const REASONS = {
+  NotAllowedError: "The browser was not allowed to use the camera. Allow it in this site's settings.",
+  NotFoundError: "No camera was found.",
+  NotReadableError: "The camera could not be started. Another program may be using it.",
+};
+
+/** Resolves when the first frame shows. The camera runs until `signal` aborts. */
+export async function startCamera(signal) {
+  if (!navigator.mediaDevices) throw new Error("Browsers allow the camera only over HTTPS or at localhost.");
+  const stream = await navigator.mediaDevices
+    .getUserMedia({ video: { facingMode: "user", width: { ideal: 1280 } } })
+    .catch((error) => {
+      throw new Error(REASONS[error.name] ?? `The camera could not be started: ${error.message}`);
+    });
+  const stop = () => stream.getTracks().forEach((track) => track.stop());
+  if (signal.aborted) stop(); // the user moved on while the browser was asking
+  signal.throwIfAborted();
+  signal.addEventListener("abort", stop);
+
+  const video = element("video", { playsinline: true, "aria-label": "Camera preview" });
+  Object.assign(video, { muted: true, srcObject: stream });
+  await video.play();
+  return video;
+}
+
+export function takePicture(video) {
+  const canvas = element("canvas", { width: video.videoWidth, height: video.videoHeight });
+  canvas.getContext("2d").drawImage(video, 0, 0);
+  return toFile(canvas, "camera.jpg", "image/jpeg");
+}

@@ -1,0 +1,17 @@
+// What shows in place of any view while the server wants a key.
+
+import { element } from "./dom.js";
+import { field, form, pageTitle, submitButton } from "./widgets.js";
+
+export function keyPrompt(onKey) {
+  const input = element("input", { type: "password", required: true, autocomplete: "current-password" });
+  return element(
+    "section.card.key-prompt",
+    pageTitle("This server needs a key"),
+    form(
+      () => onKey(input.value.trim()),
+      field("API key", input, "The value of KERNELFACE_API_KEY, or an identify key. It is kept until this tab closes."),
+      submitButton("Continue"),
+    ),
+  );
+}

@@ -1,0 +1,23 @@
+// The API key. It lasts as long as the tab, and travels only in a header.
+
+const ITEM = "kernelface-key";
+
+function stored(use) {
+  try {
+    return use(sessionStorage);
+  } catch {
+    return null; // storage is blocked, so the key lasts until a reload
+  }
+}
+
+let key = stored((storage) => storage.getItem(ITEM)) ?? "";
+
+export const hasKey = () => key !== "";
+
+/** A header holds bytes, and the server compares UTF-8. */
+export const keyHeader = () => String.fromCharCode(...new TextEncoder().encode(key));
+
+export function setKey(value) {
+  key = value;
+  stored((storage) => (key ? storage.setItem(ITEM, key) : storage.removeItem(ITEM)));
+}

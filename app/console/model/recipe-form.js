@@ -1,0 +1,93 @@
+// The recipe form. Its fields, limits and help come from the server's OpenAPI document.
+
+import { element, fill } from "../dom.js";
+import { fieldName } from "../format.js";
+import { field, form, submitButton } from "../widgets.js";
+
+// The schema cannot say which kernels use a parameter.
+const KERNELS_USING = { width: ["gaussian", "sigmoid"], degree: ["polynomial"], offset: ["polynomial", "sigmoid"] };
+const LONG_HINT = 120;
+
+function applies(name, values) {
+  if (name === "ear_weight") return values.modalities.includes("ear");
+  return KERNELS_USING[name]?.includes(values.kernel) ?? true;
+}
+
+export function recipeForm(openapi, model, onApply) {
+  const bodies = openapi.paths["/model"].put.requestBody.content["application/json"].schema.oneOf.map(
+    ({ $ref }) => openapi.components.schemas[$ref.split("/").at(-1)],
+  );
+  const recipes = new Map(
+    bodies.filter((body) => body.properties.recipe).map((body) => [body.properties.recipe.const, body]),
+  );
+  const settingSchemas = bodies.find((body) => !body.properties.recipe).properties;
+
+  const menu = selectOf([...recipes.keys()], model.recipe);
+  const menuField = field("Recipe", menu, " ");
+  const parameterArea = element("div.fields");
+  const settings = Object.entries(settingSchemas).map(([name, schema]) => entry(name, schema, model.parameters[name]));
+  let parameters;
+
+  const entries = () => [...parameters, ...settings];
+  const values = (chosen) => Object.fromEntries(chosen.map(({ name, read }) => [name, read()]));
+
+  function showRecipe() {
+    const { properties, description } = recipes.get(menu.value);
+    const valueOf = (name) => (menu.value === model.recipe ? model.parameters[name] : properties[name].default);
+    parameters = Object.entries(properties)
+      .filter(([name, schema]) => !(name in settingSchemas) && !("const" in schema))
+      .map(([name, schema]) => entry(name, schema, valueOf(name)));
+    fill(menuField.querySelector(".hint"), description);
+    fill(
+      parameterArea,
+      parameters.map(({ node }) => node),
+    );
+  }
+
+  function hideUnused() {
+    const current = values(entries());
+    for (const { name, node, control } of entries()) node.hidden = control.disabled = !applies(name, current);
+  }
+
+  const node = form(
+    () => onApply({ recipe: menu.value, ...values(entries().filter(({ control }) => !control.disabled)) }),
+    menuField,
+    parameterArea,
+    element(
+      "div.fields.divided",
+      settings.map((setting) => setting.node),
+    ),
+    element("div.row", submitButton("Apply and refit")),
+  );
+  menu.addEventListener("change", showRecipe);
+  node.addEventListener("change", hideUnused);
+  showRecipe();
+  hideUnused();
+  return node;
+}
+
+function entry(name, schema, value) {
+  if (name === "modalities") {
+    const control = element("input", { type: "checkbox", checked: value.includes("ear") });
+    const node = field("Use ears too", control, "Ear crops are sent through the API.");
+    return { name, control, node, read: () => (control.checked ? ["face", "ear"] : ["face"]) };
+  }
+  const control = schema.enum ? selectOf(schema.enum, value) : numberInput(schema, value);
+  const read = () => (schema.enum ? control.value : control.value === "" ? null : control.valueAsNumber);
+  const hint = schema.description?.replace(/\bnull keeps/, "empty keeps");
+  const node = field(fieldName(name), control, hint);
+  node.classList.toggle("wide", hint?.length > LONG_HINT);
+  return { name, control, read, node };
+}
+
+const selectOf = (options, value) =>
+  element(
+    "select",
+    options.map((option) => element("option", { selected: option === value }, option)),
+  );
+
+function numberInput(schema, value) {
+  const { type, minimum, maximum } = schema.anyOf?.find((option) => option.type !== "null") ?? schema;
+  const step = type === "integer" ? 1 : "any";
+  return element("input", { type: "number", min: minimum, max: maximum, step, value, required: !schema.anyOf });
+}

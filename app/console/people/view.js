@@ -1,0 +1,105 @@
+// People: a searchable grid, a page at a time.
+
+import { element, fill } from "../dom.js";
+import { acceptDrops } from "../drops.js";
+import { openEnrolment } from "../enrol/dialog.js";
+import { firstSteps } from "../enrol/first-steps.js";
+import { census, count, number } from "../format.js";
+import { thumbnail } from "../thumbnails.js";
+import { alertLine, button, pageTitle, personName, recoverFocus, showError } from "../widgets.js";
+import { openPerson } from "./person.js";
+
+const PEOPLE_PER_PAGE = 24;
+
+export async function peopleView(context) {
+  const title = pageTitle("People");
+  if (context.isEmpty) return [title, firstSteps(context)];
+  const { api } = context;
+  const totals = element("p.muted");
+  const alert = alertLine();
+  const grid = element("ul.people", { "aria-label": "People" });
+  const position = element("p.muted", { role: "status" });
+  const search = element("input", {
+    type: "search",
+    placeholder: "Search by name",
+    "aria-label": "Search by name",
+    maxlength: 200,
+    oninput: () => showPage([null]),
+  });
+  let trail = [null]; // the cursor of each page up to this one
+  let nextCursor = null;
+  let latestRequest = 0;
+  const previous = button("Previous", () => showPage(trail.slice(0, -1)));
+  const next = button("Next", () => showPage([...trail, nextCursor]));
+  const pager = element("div.row", previous, next);
+
+  async function showPage(cursors) {
+    const request = ++latestRequest;
+    const name = search.value.trim();
+    try {
+      const page = await api.get("identities", { name, limit: PEOPLE_PER_PAGE, cursor: cursors.at(-1) });
+      if (request !== latestRequest) return;
+      if (!page.items.length && cursors.length > 1) return await showPage(cursors.slice(0, -1));
+      [trail, nextCursor] = [cursors, page.next_cursor];
+      const skipped = PEOPLE_PER_PAGE * (trail.length - 1);
+      const range = `Showing ${number(skipped + 1)} to ${number(skipped + page.items.length)}`;
+      const wasPaging = pager.contains(document.activeElement);
+      fill(alert);
+      fill(grid, page.items.map(tile));
+      fill(position, page.items.length ? range : "Nobody has such a name.");
+      previous.disabled = trail.length === 1;
+      next.disabled = !nextCursor;
+      pager.hidden = previous.disabled && next.disabled;
+      if (wasPaging) grid.querySelector("button")?.focus();
+    } catch (error) {
+      if (request === latestRequest) showError(alert, error);
+    }
+  }
+
+  async function refresh() {
+    try {
+      const gallery = (await api.get("galleries")).items.find(({ name }) => name === api.gallery);
+      if (!gallery?.image_count) return context.reload();
+      fill(totals, census(gallery));
+      await showPage(trail);
+    } catch (error) {
+      showError(alert, error);
+    }
+  }
+
+  function tile(person) {
+    const open = async () => {
+      if (!(await openPerson(api, person))) return;
+      await refresh();
+      recoverFocus(grid.querySelector(`[data-id="${person.id}"]`) ?? title);
+    };
+    return element(
+      "li",
+      element(
+        "button.person",
+        { type: "button", title: person.name, "data-id": person.id, onclick: open },
+        thumbnail(api, person.cover_image_id),
+        element("strong.clipped", personName(person.name)),
+        element("span.hint", count(person.image_count, "image")),
+      ),
+    );
+  }
+
+  const enrol = async (dropped) => (await openEnrolment(api, { dropped })) && refresh();
+  acceptDrops(grid, enrol);
+  await refresh();
+  return [
+    element(
+      "div.page-head",
+      element("div", title, totals),
+      element(
+        "div.row",
+        search,
+        button("Enrol people", () => enrol(), "primary"),
+      ),
+    ),
+    alert,
+    grid,
+    element("div.row.spread", position, pager),
+  ];
+}
