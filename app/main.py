@@ -54,6 +54,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,
+        # A trace would carry query strings, which can hold names.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         redoc_url=None,
         static_url="/docs/static",
         swagger_ui_parameters={"validatorUrl": None},

@@ -5,21 +5,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
-from typing import Annotated, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
-from fastapi import Query, Request
+from fastapi import Request
 
-from ..service.names import GALLERY_PATTERN
 from ..service.store import Store
 from .metrics import Metrics
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-Gallery = Annotated[str, Query(pattern=GALLERY_PATTERN, description="Galleries are independent of each other.")]
-Cropped = Annotated[
-    bool, Query(description="The image is already a face crop: fit it to 92x112, and do not search it for a face.")
-]
 
 _READ_THREADS = 4
 _WRITE_THREADS = 2

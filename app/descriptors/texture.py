@@ -34,13 +34,7 @@ def describe_texture(crops: Pixels, *, symmetric: bool = True) -> Floats:
     vectors = np.empty((len(crops), DIMENSION), np.float32)
     for start in range(0, len(crops), _CHUNK):
         detail, shading = _split_lighting(crops[start : start + _CHUNK])
-        cells = np.concatenate(
-            [
-                _normalise_cells(_gabor_cells(detail), _GABOR_SHARE),
-                _normalise_cells(_gradient_cells(shading), 1 - _GABOR_SHARE),
-            ],
-            axis=1,
-        )
+        cells = _normalise_cells(np.concatenate([_gabor_cells(detail), _gradient_cells(shading)], axis=1))
         if symmetric:
             cells += _MIRROR_GAIN * cells.take(_MIRRORED, axis=1)
         np.divide(cells, np.sqrt(np.vecdot(cells, cells))[:, None] + _TINY, out=vectors[start : start + _CHUNK])
@@ -90,16 +84,14 @@ def _gradient_cells(images: Floats) -> Floats:
     return (_PIXEL_POOL[0] @ columns.reshape(count, -1, _HEIGHT, _GRID[1])).reshape(count, -1, _CELLS)
 
 
-def _normalise_cells(cells: Floats, share: float) -> Floats:
-    """Square-root each cell's histogram and remove what all cells have in common, its mean."""
+def _normalise_cells(cells: Floats) -> Floats:
+    """Square-root each cell's two histograms, remove their means, and give each kind its share of the length."""
     cells += _TINY
-    cells /= cells.sum(axis=1, keepdims=True)
-    np.sqrt(cells, out=cells)
-    cells -= cells.sum(axis=1, keepdims=True) / np.float32(cells.shape[1])
+    cells /= _SAME_KIND @ cells
+    cells = _CENTRING @ np.sqrt(cells, out=cells)
     cells *= _CELL_WEIGHTS
-    flat = cells.reshape(len(cells), -1)
-    flat *= np.sqrt(share / (np.vecdot(flat, flat) + _TINY))[:, None]
-    return flat
+    cells *= np.sqrt(_SHARES / (np.vecdot(cells, cells) @ _SAME_KIND + _TINY))[:, :, None]
+    return cells.reshape(len(cells), -1)
 
 
 def _centres(size: int, count: int) -> Floats:
@@ -177,6 +169,10 @@ _SLOPE = (
 )
 _ANGLES = np.arange(_ORIENTATIONS) * 2 * np.pi / _ORIENTATIONS
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.float32)
+_IS_GABOR = np.arange(DIMENSION // _CELLS) < len(_WAVELENGTHS) * _ORIENTATIONS
+_SAME_KIND = np.equal.outer(_IS_GABOR, _IS_GABOR).astype(np.float32)
+_CENTRING = np.eye(len(_SAME_KIND), dtype=np.float32) - _SAME_KIND / _SAME_KIND.sum(axis=0)
+_SHARES = np.where(_IS_GABOR, _GABOR_SHARE, 1 - _GABOR_SHARE).astype(np.float32)
 _CELL_WEIGHTS = _cell_weights()
 _MIRRORED = _mirror_permutation()
 _MIRROR_GAIN = np.float32((1 - _ASYMMETRY_WEIGHT) / (1 + _ASYMMETRY_WEIGHT))

@@ -95,6 +95,19 @@ def decode(data: bytes) -> Picture:
         ) from error
 
 
+def stated_size(data: bytes) -> tuple[int, int] | None:
+    """The size in the header of a PGM, PNG or JPEG, without decoding it. None for anything else."""
+    try:
+        if data.startswith(netpbm.SIGNATURES):
+            header = netpbm.read_header(data)
+            return header.width, header.height
+        if data.startswith(_SIGNATURES["PNG"]) and data[12:16] == b"IHDR":
+            return int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
+        return Image.open(io.BytesIO(data), formats=["JPEG"]).size
+    except Exception:  # `decode` names the cause
+        return None
+
+
 def _decode_netpbm(data: bytes) -> Picture:
     header = netpbm.read_header(data)
     _check_size(header.width, header.height, MAX_BUFFERED_PIXELS)

@@ -59,6 +59,12 @@ class Matcher:
     def _squares(self) -> Floats:
         return np.vecdot(self.points, self.points)
 
+    @cached_property
+    def bytes_per_match(self) -> int:
+        """What a probe has to read, which is what sets its time."""
+        vectors = sum(channel.vectors.nbytes for channel in self.support.channels)
+        return vectors + self.axes.coefficients.nbytes + self.points.nbytes
+
     def place(self, kernel_rows: Floats) -> Floats:
         points = self.axes.project(kernel_rows)
         return unit_rows(points) if self.spherical else points

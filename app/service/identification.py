@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
+from ..imaging.decode import stated_size
 from ..imaging.ears import read_ear
 from ..imaging.faces import Face, find_faces
+from ..imaging.framing import CROP_SIZE
 from ..imaging.geometry import Box
 from ..recognition.decisions import decide
 from ..recognition.matcher import Match
@@ -16,6 +18,8 @@ from .snapshot import Snapshot
 from .store import Store
 
 _PHOTOS_AT_A_TIME = 8
+_QUICK_BYTES = 32_000
+_QUICK_MODEL_BYTES = 48_000_000
 
 
 class Sighting(NamedTuple):
@@ -32,6 +36,18 @@ def identify(
     """The faces come largest first."""
     snapshot = store.fitted(gallery)
     return snapshot, _sight(store, snapshot, image, ear, cropped, top_k, None)
+
+
+def identify_at_once(store: Store, gallery: str, image: bytes, top_k: int) -> tuple[Snapshot, list[Sighting]] | None:
+    """The same answer, if it takes about a millisecond and no waiting: less than handing it to a thread."""
+    if len(image) > _QUICK_BYTES or stated_size(image) != CROP_SIZE:
+        return None
+    snapshot = store.reader.at_once(gallery)
+    if not snapshot or not snapshot.model or snapshot.recipe.descriptor == "neural":
+        return None
+    if snapshot.model.matchers[FACE].bytes_per_match > _QUICK_MODEL_BYTES:
+        return None
+    return snapshot, _sight(store, snapshot, image, None, True, top_k, None)
 
 
 def verify(

@@ -41,6 +41,11 @@ class Reader:
         with loading, self._database.read() as connection:
             return self.within(connection, name)
 
+    def at_once(self, name: str) -> Snapshot | None:
+        """The current snapshot, if it is in memory and that can be confirmed without waiting."""
+        cached = self._cache.get(name)
+        return cached if cached and cached.gallery.token == self._database.token_at_once(name) else None
+
     def within(self, connection: Connection, name: str) -> Snapshot:
         """The gallery as a transaction that has changed nothing yet sees it."""
         gallery = galleries.find(connection, name)

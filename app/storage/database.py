@@ -71,10 +71,14 @@ class Database:
             with self._translated():
                 return self._read_token(gallery)
 
+    def token_at_once(self, gallery: str) -> str | None:
+        """The same, or None if that would mean waiting. Only the event loop calls this."""
+        return self._dialect.token_at_once(gallery)
+
     def close(self) -> None:
         while self._token_connections:
             self._token_connections.popitem()[1].close()
-        self._dialect.engine.dispose()
+        self._dialect.close()
 
     def _read_token(self, gallery: str) -> str | None:
         thread = threading.get_ident()

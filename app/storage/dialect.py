@@ -17,5 +17,10 @@ class Dialect(Protocol):
     def begin_write(self, connection: Connection, lock: str) -> None:
         """Start a transaction that excludes every other writer with the same `lock`."""
 
+    def token_at_once(self, gallery: str) -> str | None:
+        """The gallery's token if it can be read without waiting for a lock or a network. For one thread."""
+
+    def close(self) -> None: ...
+
     def classify(self, error: BaseException) -> Code | None:
         """What a driver's error means to a user. None if it is our own mistake."""

@@ -26,8 +26,10 @@ class Sqlite:
     token_query = "SELECT token FROM galleries WHERE name = ?"
 
     def __init__(self, folder: Path, lock_timeout: float) -> None:
+        path = _private_file(folder)
+        self._impatient = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
         self.engine = create_engine(
-            URL.create("sqlite", database=str(_private_file(folder))),
+            URL.create("sqlite", database=str(path)),
             # The driver's own transactions start too late to hold a lock or a snapshot, so we issue BEGIN.
             connect_args={"isolation_level": None, "timeout": lock_timeout},
             max_overflow=-1,
@@ -40,6 +42,17 @@ class Sqlite:
 
     def begin_write(self, connection: Connection, lock: str) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def token_at_once(self, gallery: str) -> str | None:
+        try:
+            rows = self._impatient.execute(self.token_query, (gallery,)).fetchall()
+        except sqlite3.Error:  # most often a commit in progress; the patient path waits, or reports it
+            return None
+        return rows[0][0] if rows else None
+
+    def close(self) -> None:
+        self._impatient.close()
+        self.engine.dispose()
 
     def classify(self, error: BaseException) -> Code | None:
         code = getattr(error, "sqlite_errorcode", 0)

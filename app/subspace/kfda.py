@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from .scatter import groups_by_size
 
-BLOCK = 128  # images per update: enough for BLAS to run at full speed
+BLOCK = 192  # images per update: enough for BLAS to run at full speed
 
 
 @dataclass(frozen=True, eq=False)

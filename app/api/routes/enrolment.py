@@ -9,8 +9,9 @@ from ...service import archives
 from ...service.archives import NameEncoding
 from ...service.enrolment import Upload, enrol_person
 from ...service.names import DEFAULT_GALLERY
-from ..backend import Backend, Cropped, Gallery
+from ..backend import Backend
 from ..forms import Field, Form
+from ..options import Cropped, Gallery
 from ..problems import MODEL_CODES, documented
 from ..schemas.enrolment import ArchiveEnrolment, Enrolment, archive_enrolment, enrolment
 

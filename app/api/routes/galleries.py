@@ -7,8 +7,9 @@ from fastapi import APIRouter, Path, Request
 from ...errors import Code
 from ...service import galleries
 from ...service.names import DEFAULT_GALLERY, GALLERY_PATTERN
-from ..backend import Backend, Gallery
+from ..backend import Backend
 from ..cursors import Cursor, Limit, number_of, to_cursor
+from ..options import Gallery
 from ..problems import documented
 from ..schemas.galleries import AuditEvent, AuditPage, GalleryItem, GalleryList
 

@@ -1,8 +1,9 @@
 """Say whose face it is."""
 
-from typing import Annotated, Any
+import asyncio
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic_core import to_json
 
 from ...errors import Code, KernelfaceError
@@ -10,15 +11,13 @@ from ...service import identification as use_cases
 from ...service.identification import Sighting
 from ...service.names import DEFAULT_GALLERY
 from ...service.snapshot import Snapshot
-from ..backend import Backend, Cropped, Gallery
+from ..backend import Backend
 from ..forms import Field, Form, Part
+from ..options import Cropped, Gallery, ProbeOptions, probe_options
 from ..problems import MODEL_CODES, documented
 from ..schemas.identification import BatchIdentification, Box, Identification, Verification, identification
 
 router = APIRouter(tags=["identification"])
-
-TopK = Annotated[int, Query(ge=1, le=100, description="How many of the nearest people to list.")]
-RejectUnknown = Annotated[bool, Query(description="False gives the plain nearest neighbour, however far.")]
 
 _CODES = (
     Code.EMPTY_GALLERY,
@@ -39,46 +38,56 @@ _VERIFY = Form("VerifyForm", may_use_disk=False, identity=Field("The name claime
 _BATCH = Form("BatchForm", may_use_disk=False, images=Field("Photos or face crops.", repeated=True))
 
 
-@router.post("/identify", response_model=Identification, openapi_extra=_IDENTIFY.openapi, responses=documented(*_CODES))
-async def identify(
-    request: Request,
-    gallery: Gallery = DEFAULT_GALLERY,
-    top_k: TopK = 3,
-    reject_unknown: RejectUnknown = True,
-    cropped: Cropped = False,
-) -> Response:
+@router.post(
+    "/identify",
+    response_model=Identification,
+    openapi_extra=_IDENTIFY.openapi | ProbeOptions.openapi(),
+    responses=documented(*_CODES),
+)
+async def identify(request: Request) -> Response:
     """Name the nearest enrolled person, or answer null for a stranger. The probe is not stored."""
-    backend = Backend.of(request)
+    backend, options = Backend.of(request), probe_options(request)
     async with _IDENTIFY.read(request) as form:
         image, ear = _optional(form["image"]), _optional(form["ear"])
-    snapshot, sightings = await backend.read(use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k)
-    return _json(_answer(backend, snapshot, sightings, reject_unknown))
+    # Let the requests that have arrived be counted, so that an overload is refused and not queued unseen.
+    await asyncio.sleep(0)
+    found = (
+        use_cases.identify_at_once(backend.store, options.gallery, image, options.top_k)
+        if image and ear is None
+        else None
+    )
+    snapshot, sightings = found or await backend.read(
+        use_cases.identify, options.gallery, image, ear, cropped=options.cropped, top_k=options.top_k
+    )
+    return _json(_answer(backend, snapshot, sightings, options.reject_unknown))
 
 
 @router.post(
     "/identify/batch",
     response_model=BatchIdentification,
-    openapi_extra=_BATCH.openapi,
+    openapi_extra=_BATCH.openapi | ProbeOptions.openapi(),
     responses=documented(Code.EMPTY_GALLERY, Code.TOO_MANY_FILES, *MODEL_CODES),
 )
-async def identify_batch(
-    request: Request,
-    gallery: Gallery = DEFAULT_GALLERY,
-    top_k: TopK = 3,
-    reject_unknown: RejectUnknown = True,
-    cropped: Cropped = False,
-) -> Response:
+async def identify_batch(request: Request) -> Response:
     """Identify many images against one revision of the model. A bad file gets its error, and the rest go on."""
-    backend = Backend.of(request)
+    backend, options = Backend.of(request), probe_options(request)
     async with _BATCH.read(request) as form:
         parts = form["images"]
         snapshot, results = await backend.read(
-            use_cases.identify_batch, gallery, [part.read for part in parts], cropped=cropped, top_k=top_k
+            use_cases.identify_batch,
+            options.gallery,
+            [part.read for part in parts],
+            cropped=options.cropped,
+            top_k=options.top_k,
         )
     items = [
         {"filename": part.filename, "result": None, "error": {"code": result.code, "detail": result.detail}}
         if isinstance(result, KernelfaceError)
-        else {"filename": part.filename, "result": _answer(backend, snapshot, result, reject_unknown), "error": None}
+        else {
+            "filename": part.filename,
+            "result": _answer(backend, snapshot, result, options.reject_unknown),
+            "error": None,
+        }
         for part, result in zip(parts, results, strict=True)
     ]
     return _json({"items": items, "model_revision": snapshot.gallery.revision})

@@ -7,7 +7,8 @@ from fastapi import APIRouter, Body, Request
 from ...errors import Code
 from ...service import galleries
 from ...service.names import DEFAULT_GALLERY
-from ..backend import Backend, Gallery
+from ..backend import Backend
+from ..options import Gallery
 from ..problems import MODEL_CODES, documented
 from ..schemas.model import ModelChange, ModelInfo, TuneRequest, TuneResult, TuneTrial, model_info
 

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from ...service.galleries import list_galleries
 from ...service.names import DEFAULT_GALLERY
-from ..backend import Backend, Gallery
+from ..backend import Backend
+from ..options import Gallery
 from ..problems import documented
 
 router = APIRouter(tags=["operations"], responses=documented())

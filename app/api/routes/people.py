@@ -7,8 +7,9 @@ from fastapi import APIRouter, Query, Request, Response
 from ...errors import Code, KernelfaceError
 from ...service import people
 from ...service.names import DEFAULT_GALLERY, MAX_NAME_LENGTH
-from ..backend import Backend, Gallery
+from ..backend import Backend
 from ..cursors import Cursor, Limit, number_of, text_of, to_cursor
+from ..options import Gallery
 from ..problems import MODEL_CODES, documented
 from ..schemas.people import (
     Identity,
