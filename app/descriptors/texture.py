@@ -90,7 +90,7 @@ def _normalise_cells(cells: Floats) -> Floats:
     cells /= _SAME_KIND @ cells
     cells = _CENTRING @ np.sqrt(cells, out=cells)
     cells *= _CELL_WEIGHTS
-    cells *= np.sqrt(_SHARES / (np.vecdot(cells, cells) @ _SAME_KIND + _TINY))[:, :, None]
+    cells *= np.sqrt(_SHARES / (_SAME_KIND @ np.vecdot(cells, cells)[:, :, None] + _TINY))
     return cells.reshape(len(cells), -1)
 
 
@@ -172,7 +172,7 @@ _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.floa
 _IS_GABOR = np.arange(DIMENSION // _CELLS) < len(_WAVELENGTHS) * _ORIENTATIONS
 _SAME_KIND = np.equal.outer(_IS_GABOR, _IS_GABOR).astype(np.float32)
 _CENTRING = np.eye(len(_SAME_KIND), dtype=np.float32) - _SAME_KIND / _SAME_KIND.sum(axis=0)
-_SHARES = np.where(_IS_GABOR, _GABOR_SHARE, 1 - _GABOR_SHARE).astype(np.float32)
+_SHARES = np.where(_IS_GABOR, _GABOR_SHARE, 1 - _GABOR_SHARE).astype(np.float32)[:, None]
 _CELL_WEIGHTS = _cell_weights()
 _MIRRORED = _mirror_permutation()
 _MIRROR_GAIN = np.float32((1 - _ASYMMETRY_WEIGHT) / (1 + _ASYMMETRY_WEIGHT))

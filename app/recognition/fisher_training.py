@@ -104,19 +104,40 @@ def _solve(support: Support, labels: Ints, ridge: float, earlier: Solver | None)
 def _hold_out(solver: Solver, points: Floats, share: float, rows: Ints, labels: Ints) -> HeldOut:
     own = solver.fit.labels
     counts = np.bincount(own)
+    images_of = np.split(np.argsort(own, kind="stable"), np.cumsum(counts)[:-1])
     label_of = np.empty(len(counts), np.intp)
     label_of[own] = labels
-    # A person's points all but coincide, so their mean stands in for the nearest of them.
-    centres = unit_rows(person_means(points, own)) * np.float32(-2 * share)
-    fixed = solver.person_gaps * np.float32(1 - share) + np.float32(2 * share)
-    without_image, without_person = solver.fit.held_out_outputs()
+    centres = unit_rows(person_means(points, own))
+    gaps = solver.person_gaps * np.float32(1 - share)
 
-    has_others = counts[own] > 1
-    squared = unit_rows(without_image[has_others]) @ centres.T + fixed[has_others]
-    members = Trials.of(rows[has_others], squared, label_of)
+    def trials(tried: Ints, outputs: Floats, *, as_strangers: bool) -> Trials:
+        """Pick the nearest person by the centre of their points, then measure to the nearest of those points."""
+        lengths = np.linalg.norm(outputs, axis=1)
+        outputs = unit_rows(outputs)
+        rough = gaps[tried] - np.float32(2 * share) * (outputs @ centres.T)
+        if as_strangers:
+            rough[np.arange(len(tried)), own[tried]] = np.inf
+        nearest = rough.argmin(axis=1)
+        cosines = np.empty(len(tried))
+        for person in np.unique(nearest):
+            probes, theirs = np.flatnonzero(nearest == person), points[images_of[person]]
+            dots = outputs[probes] @ theirs.T
+            if as_strangers:
+                # Without the stranger's axis, what a point had on it moves to where the stranger's images land.
+                # That is exact for a person with one image, and matters when the ridge is large.
+                lost = theirs[:, own[tried[probes]]].T
+                moved = lost * lengths[probes, None]
+                dots = (dots + moved) / np.sqrt(np.maximum(1 - lost**2 + moved * (2 * dots + moved), 1e-6))
+            else:
+                dots[tried[probes, None] == images_of[person]] = -1
+            cosines[probes] = dots.max(axis=1)
+        squared = gaps[tried, nearest] + 2 * share * np.maximum(1 - cosines, 0)
+        return Trials(rows[tried], label_of[nearest], np.sqrt(np.maximum(squared, 0)))
+
+    without_image, without_person = solver.fit.held_out_outputs()
+    has_others = np.flatnonzero(counts[own] > 1)
+    members = trials(has_others, without_image[has_others], as_strangers=False)
     if len(counts) == 1:
         return HeldOut(members, Trials.joined([]), 0, len(rows))
-
-    squared = unit_rows(without_person) @ centres.T + fixed
-    squared[np.arange(len(own)), own] = np.inf
-    return HeldOut(members, Trials.of(rows, squared, label_of), len(counts), len(rows) - counts[own].mean())
+    strangers = trials(np.arange(len(own)), without_person, as_strangers=True)
+    return HeldOut(members, strangers, len(counts), len(rows) - counts[own].mean())
