@@ -14,7 +14,7 @@ let key = stored((storage) => storage.getItem(ITEM)) ?? "";
 
 export const hasKey = () => key !== "";
 
-/** A header holds bytes, and the server compares UTF-8. */
+/** As bytes: a mistyped key outside Latin-1 must reach the server and be refused, and not throw here. */
 export const keyHeader = () => String.fromCharCode(...new TextEncoder().encode(key));
 
 export function setKey(value) {

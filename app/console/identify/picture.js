@@ -6,6 +6,7 @@ import { personName } from "../widgets.js";
 import { draw } from "./pixels.js";
 
 const MAX_ZOOM = 3;
+const LOWEST_OUTSIDE_LABEL = 0.92; // below this share of the height, the edge would cut the label off
 
 export function pictureOf({ file, bitmap }) {
   if (!bitmap) {
@@ -35,7 +36,9 @@ export function markFaces(picture, bitmap, faces, onSelect) {
       height: cssPercent(height / bitmap.height),
     };
     const kind = face.identity === null ? "unknown" : "named";
-    return element(`button.box.${kind}`, { ...attributes, style }, element("span.clipped", personName(name)));
+    const label = element("span.clipped", personName(name));
+    label.classList.toggle("inside", y + height > LOWEST_OUTSIDE_LABEL * bitmap.height);
+    return element(`button.box.${kind}`, { ...attributes, style }, label);
   });
   if (bitmap) picture.append(...buttons);
   else if (faces.length > 1) picture.append(element("div.row", buttons));

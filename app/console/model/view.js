@@ -56,7 +56,7 @@ function accuracy({ held_out: heldOut, threshold, false_accept_rate: rate }) {
       "dl.statistics",
       statistic("Nearest is right", heldOut.rank1, `of ${count(heldOut.member_trials, "trial")}`),
       statistic("Members named", heldOut.members_named, "right, and within the threshold"),
-      statistic("Strangers named", heldOut.strangers_named, `of ${strangerTrials}; the aim is ${aim} or less`),
+      statistic("Strangers named", heldOut.strangers_named, `of ${strangerTrials}; at most ${aim} wanted`),
     ),
     heldOut.member_trials + heldOut.stranger_trials > 0 && histogram(heldOut, threshold),
     element(
