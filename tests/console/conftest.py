@@ -1,0 +1,78 @@
+"""Real Chromium against a real server. Each test has a gallery and a browser context of its own."""
+
+import shutil
+from io import BytesIO
+from uuid import uuid4
+
+import pytest
+from PIL import Image
+
+from tests.console.driver import Console
+from tests.support.api import enrol_people, first, photo
+from tests.support.optional import require, require_module
+from tests.support.server import Server
+
+PATIENCE_MILLISECONDS = 30_000
+
+
+@pytest.fixture(scope="session")
+def camera_feed(orl, tmp_path_factory):
+    """One frame of s1, in the format that Chromium's fake camera plays."""
+    frame = Image.open(BytesIO(photo((orl["s1"][2], 2.5)))).convert("L")
+    no_colour = bytes([128]) * (frame.width * frame.height // 2)
+    path = tmp_path_factory.mktemp("camera") / "s1.y4m"
+    path.write_bytes(b"YUV4MPEG2 W%d H%d F10:1 Ip A1:1 C420jpeg\nFRAME\n" % frame.size + frame.tobytes() + no_colour)
+    return path
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    require_module("playwright")
+    return require(shutil.which("chromium") or shutil.which("chromium-browser"), "chromium on the PATH")
+
+
+# Not for the session: Playwright holds an event loop in this thread, which would break later tests' own.
+@pytest.fixture(scope="module")
+def browser(chromium, camera_feed):
+    from playwright.sync_api import sync_playwright
+
+    arguments = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--no-proxy-server",
+        "--use-fake-device-for-media-stream",
+        f"--use-file-for-fake-video-capture={camera_feed}",
+    ]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=arguments) as it:
+        yield it
+
+
+@pytest.fixture
+def expect(browser):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=PATIENCE_MILLISECONDS)
+    return expect
+
+
+@pytest.fixture(scope="session")
+def server(chromium, tmp_path_factory):
+    with Server({"KERNELFACE_STORE": str(tmp_path_factory.mktemp("store"))}) as running:
+        yield running
+
+
+@pytest.fixture
+def console(browser, server):
+    """A test fails if the page threw, broke its content security policy, or asked another origin for anything."""
+    headers = {"X-API-Key": server.variables.get("KERNELFACE_API_KEY", "")}
+    with browser.new_context() as context, server.client(headers=headers) as client:
+        context.set_default_timeout(PATIENCE_MILLISECONDS)
+        driver = Console(context.new_page(), server.url, client, uuid4().hex)
+        yield driver
+        assert driver.faults() == []
+
+
+@pytest.fixture
+def people(console, orl):
+    """Enrols s1 to s8, and gives their ids."""
+    return enrol_people(console.client, first(orl, 8), gallery=console.gallery)
