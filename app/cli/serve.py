@@ -1,6 +1,8 @@
 """`kernelface serve`."""
 
 import os
+import signal
+import sys
 from contextlib import ExitStack, closing
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -25,6 +27,8 @@ def serve(
 
 def run_server(settings: Settings) -> None:
     """Workers read their own settings from the environment."""
+    # As PID 1 the default is to ignore SIGTERM while starting. Elsewhere it makes a clean stop look like a crash.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     import uvicorn
 
     from ..api.access import is_loopback
