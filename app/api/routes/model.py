@@ -19,6 +19,8 @@ _EXAMPLES = [
     {"recipe": "kpca", "kernel": "polynomial", "degree": 2, "components": 32},
     {"false_accept_rate": 0.001},
 ]
+# A default, not None: a generated client cannot leave out a body that may be null.
+_TUNE_AND_APPLY = TuneRequest(apply=True)
 
 
 @router.get("/model", responses=documented(*MODEL_CODES))
@@ -41,11 +43,10 @@ async def set_model(
 
 @router.post("/model/tune", responses=documented(Code.EMPTY_GALLERY, Code.TOO_FEW_IMAGES, *MODEL_CODES))
 async def tune_model(
-    request: Request, body: TuneRequest | None = None, gallery: Gallery = DEFAULT_GALLERY
+    request: Request, body: TuneRequest = _TUNE_AND_APPLY, gallery: Gallery = DEFAULT_GALLERY
 ) -> TuneResult:
     """Cross-validate the recipe's kernel width, regularisation and dimension on the gallery alone."""
-    apply = body is None or body.apply
-    tuning, applied, snapshot = await Backend.of(request).write(galleries.tune_recipe, gallery, apply=apply)
+    tuning, applied, snapshot = await Backend.of(request).write(galleries.tune_recipe, gallery, apply=body.apply)
     return TuneResult(
         recipe=snapshot.recipe.recipe,
         trials=[TuneTrial(current=trial.parameters == tuning.current, **trial._asdict()) for trial in tuning.trials],

@@ -113,7 +113,7 @@ class TuneRequest(BaseModel, extra="forbid"):
 
 
 class TuneTrial(BaseModel):
-    parameters: dict[str, float | int | None]
+    parameters: dict[str, float | int | None] = Field(title="Trial Parameters")  # a client names a class after it
     rank1: float
     gain: float = Field(description="Over the current parameters.")
     noise: float = Field(description="The gain that chance could explain: two standard errors.")
