@@ -40,12 +40,12 @@ class Server:
         )
         return self
 
-    def wait_until_ready(self, seconds=60):
+    def wait_until_ready(self, seconds=60, path="/readyz"):
         deadline = time.monotonic() + seconds
         with self.client() as client:
             while time.monotonic() < deadline and self.process.poll() is None:
                 with suppress(httpx.TransportError):
-                    if client.get("/readyz").status_code == 200:
+                    if client.get(path).status_code == 200:
                         return self
                 time.sleep(0.02)
         self.kill()
