@@ -1,0 +1,75 @@
+"""Record a small store of the current format, from generated images, for test_formats.py:
+
+    scripts/with-postgres.sh uv run --extra postgres python -m tests.storage.make_store
+
+Run it once for each new format. The stores of released formats stand for users' own, and are never made again.
+"""
+
+import json
+import os
+import subprocess
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+from PIL import Image
+
+from app.service.transfer import export_gallery
+from app.storage.sqlite import FILENAME
+from app.storage.versions import FORMAT_VERSION
+from tests.storage.recorded import GALLERIES, answers, recording_path
+from tests.support.api import enrol, enrol_people, pgm, running_app
+from tests.support.databases import new_postgres_database
+from tests.support.patterns import pattern, patterned_people
+
+PROBES = [pgm(pattern(person, 9)) for person in (1, 2, 99)]
+
+
+def populate(client):
+    """Something in every table and column."""
+    ids = enrol_people(client, patterned_people(6, shots=2))
+    colour = BytesIO()
+    Image.fromarray(np.dstack([pattern(1, shot) for shot in (3, 4, 5)])).save(colour, "PNG")
+    responses = [
+        enrol(client, "s1", [colour.getvalue()], cropped=True),
+        client.patch(f"/identities/{ids['s2']}", json={"name": "s2 \u00e9\u4e8c", "metadata": {"badge": [17, None]}}),
+        client.delete(f"/identities/{ids['s6']}"),
+        client.put("/model", params={"gallery": "ears"}, json={"recipe": "kpca", "modalities": ["face", "ear"]}),
+        *(enrol(client, f"s{n}", [pattern(n)], [pattern(100 + n)], gallery="ears") for n in (1, 2, 3)),
+    ]
+    for response in responses:
+        response.raise_for_status()
+
+
+def record(archive, database, **settings):
+    with running_app(**settings) as client:
+        populate(client)
+        if database == "sqlite":
+            for gallery in GALLERIES:
+                with archive.open(f"{gallery}.export.zip", "w") as file:
+                    export_gallery(client.app.state.backend.store, gallery, file, None, lambda *_: None)
+        archive.writestr(f"{database}.json", json.dumps(answers(client, PROBES), indent=1))
+
+
+def main():
+    recording = BytesIO()
+    with (
+        TemporaryDirectory() as folder,
+        new_postgres_database(os.environ["KERNELFACE_TEST_POSTGRES"]) as url,
+        ZipFile(recording, "w", ZIP_DEFLATED) as archive,
+    ):
+        for number, probe in enumerate(PROBES):
+            archive.writestr(f"probes/{number}.pgm", probe)
+        record(archive, "sqlite", store=folder, database_url=None)
+        archive.write(Path(folder) / FILENAME, FILENAME)
+        record(archive, "postgres", store=folder, database_url=url)
+        dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", url], encoding="utf-8")
+        statements = (line for line in dump.splitlines() if not line.startswith(("--", "\\")))  # psql's own
+        archive.writestr("postgres.sql", "\n".join(statements))
+    recording_path(FORMAT_VERSION).write_bytes(recording.getvalue())
+
+
+if __name__ == "__main__":
+    main()

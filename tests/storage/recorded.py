@@ -1,0 +1,40 @@
+"""What is recorded of a store: everything that the API says about it."""
+
+from hashlib import sha256
+from pathlib import Path
+
+from tests.support.api import identify
+
+GALLERIES = ("default", "ears")
+
+
+def recording_path(version):
+    return Path(__file__).parent / "stores" / f"format_{version}.zip"
+
+
+def answers(client, probes):
+    return {gallery: _of_gallery(client, gallery, probes) for gallery in GALLERIES}
+
+
+def _of_gallery(client, gallery, probes):
+    def get(path, **params):
+        return client.get(path, params={"gallery": gallery} | params).raise_for_status()
+
+    people = [get(f"/identities/{person['id']}").json() for person in get("/identities").json()["items"]]
+    images = [image for person in people for image in get(f"/identities/{person['id']}/images").json()["items"]]
+    model = get("/model").json()
+    return {
+        "people": people,
+        "images": images,
+        "pictures": [
+            sha256(get(f"/images/{image['id']}", part=part).content).hexdigest()
+            for image in images
+            for part in ("crop", "region", "ear")
+            if image.get(f"has_{part}", True)
+        ],
+        "model": {name: model[name] for name in ("recipe", "parameters", "revision", "threshold", "dimension")},
+        "identifications": [identify(client, probe, gallery=gallery).raise_for_status().json() for probe in probes],
+        # These two differ after an import, and the first also after any refit.
+        "fit_seconds": model["fit_seconds"],
+        "audit": get("/audit").json()["items"],
+    }

@@ -1,0 +1,84 @@
+"""Models and descriptors are derived data: damaged ones are noticed, and made again from the images."""
+
+import numpy as np
+import pytest
+from sqlalchemy import select
+
+from app.service import writing
+from app.storage.tables import descriptors, models
+from tests.support.api import enrol, enrol_people, identify, problem, running_app
+from tests.support.patterns import pattern, patterned_people
+from tests.support.stores import locked, opened_store
+
+
+def answers(client):
+    return [identify(client, pattern(person, 9), top_k=10).json() for person in (1, 2, 99)]
+
+
+def stored_model(variables):
+    with opened_store(variables) as store:
+        return store.reader.current("default").model
+
+
+def flip_a_bit(connection):
+    data = bytearray(connection.scalar(select(models.c.data)))
+    data[len(data) // 2] ^= 1
+    connection.execute(models.update().values(data=bytes(data)))
+
+
+def cut_short(connection):
+    connection.execute(models.update().values(data=connection.scalar(select(models.c.data))[:100]))
+
+
+def remove(connection):
+    connection.execute(models.delete())
+
+
+def claim_other_images(connection):
+    connection.execute(models.update().values(fingerprint="0" * 64))
+
+
+@pytest.mark.parametrize("damage", [flip_a_bit, cut_short, remove, claim_other_images])
+def test_a_damaged_model_is_refitted_and_stored(settings_env, damage):
+    with running_app() as client:
+        enrol_people(client, patterned_people(6))
+        before = answers(client)
+    with locked(settings_env) as connection:
+        damage(connection)
+    assert stored_model(settings_env) is None
+
+    with running_app() as client:
+        assert answers(client) == before
+    assert stored_model(settings_env) is not None
+
+
+def test_damaged_and_missing_descriptors_are_made_again(settings_env):
+    with running_app() as client:
+        enrol_people(client, patterned_people(6))
+        before = answers(client)
+    with locked(settings_env) as connection:
+        damaged, missing = connection.execute(select(descriptors).limit(2)).all()
+        wrong = damaged.vector[::-1]
+        connection.execute(descriptors.update().where(descriptors.c.image_id == damaged.image_id).values(vector=wrong))
+        connection.execute(descriptors.delete().where(descriptors.c.image_id == missing.image_id))
+
+    with running_app() as client:
+        assert answers(client) == before
+
+
+def test_a_failed_fit_undoes_an_enrolment_but_never_blocks_a_deletion(api, settings_env, monkeypatch):
+    def fail(*_):
+        raise np.linalg.LinAlgError
+
+    ids = enrol_people(api, patterned_people(4))
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "train", fail)
+        assert problem(enrol(api, "s5", [pattern(5)])) == (422, "fit_failed")
+        assert api.delete(f"/identities/{ids['s1']}").status_code == 204
+        assert problem(identify(api, pattern(1))) == (422, "fit_failed"), "the old model must not answer"
+        assert api.delete(f"/identities/{ids['s2']}").status_code == 204
+        with locked(settings_env) as connection:
+            assert connection.execute(select(models)).all() == []
+
+    candidates = identify(api, pattern(1), top_k=10).json()["candidates"]
+    assert {candidate["identity"] for candidate in candidates} == {"s3", "s4"}

@@ -1,0 +1,72 @@
+"""On SQLite, what is deleted is in no file of the store."""
+
+import random
+import re
+from itertools import count, islice
+from uuid import UUID
+
+from sqlalchemy import select
+
+from app.storage import identities
+from app.storage.identities import IdentityRow
+from app.storage.tables import descriptors, models, pictures
+from tests.support.api import enrol_people, running_app
+from tests.support.patterns import patterned_people
+from tests.support.stores import locked, opened_store
+
+
+def bytes_on_disk(folder):
+    return b"".join(path.read_bytes() for path in folder.iterdir())
+
+
+def test_a_deleted_person_leaves_no_name_picture_descriptor_or_model(tmp_path):
+    def stored_values():
+        with locked({"KERNELFACE_STORE": tmp_path}) as connection:
+            columns = pictures.c.crop, descriptors.c.vector, models.c.data
+            return {value for column in columns for value in connection.scalars(select(column))}
+
+    with running_app(store=tmp_path) as client:
+        ids = enrol_people(client, {f"{name}-marked": images for name, images in patterned_people(6).items()})
+        values, before = stored_values(), bytes_on_disk(tmp_path)
+        assert client.delete(f"/identities/{ids['s3-marked']}").status_code == 204
+        kept, after = stored_values(), bytes_on_disk(tmp_path)
+
+    assert len(values - kept) == 3 + 3 + 1
+    still_stored = b"".join(kept)
+    for value in [b"s3-marked", *(values - kept)]:
+        # Pages cut a value up, so look for pieces. Those that are mostly one byte could be anything.
+        pieces = [value[start : start + 48] for start in range(0, len(value), 1_000)]
+        own = [piece for piece in pieces if len(set(piece)) > 8 and piece not in still_stored]
+        assert any(piece in before for piece in own)
+        assert not any(piece in after for piece in own)
+
+
+def names_left_by_churn(folder, *, padded):
+    """Add 13,500 people and delete 9,000, and return the deleted names that the file still holds."""
+    chance, living, numbers = random.Random(0), {}, count()
+    with opened_store({"KERNELFACE_STORE": folder}) as store:
+        with store.changing("default") as change:
+            gallery_id = change.gallery_id()
+            if not padded:
+                change.connection.exec_driver_sql("ALTER TABLE identities DROP COLUMN padding")
+        for _ in range(45):
+            people = [
+                IdentityRow(str(UUID(int=chance.getrandbits(128))), f"s{n:06}", {"a": "x" * chance.randrange(1000)}, "")
+                for n in islice(numbers, 300)
+            ]
+            living |= {person.id: person.name for person in people}
+            with store.database.write("default") as connection:
+                identities.add(connection, gallery_id, people)
+                for identity_id in chance.sample(list(living), 200):
+                    identities.delete(connection, identity_id)
+                    del living[identity_id]
+    found = {name.decode() for name in re.findall(rb"(s\d{6})\{", bytes_on_disk(folder))}
+    assert len(found & set(living.values())) > 0.9 * len(living), "the search finds the names that are there"
+    return found - set(living.values())
+
+
+def test_padding_erases_the_names_that_secure_delete_alone_leaves(tmp_path):
+    assert names_left_by_churn(tmp_path / "padded", padded=True) == set()
+    left = names_left_by_churn(tmp_path / "unpadded", padded=False)
+    print(f"without the padding, {len(left)} deleted names are left")
+    assert left, "this churn is too gentle to need the padding"

@@ -1,0 +1,65 @@
+"""A store and an export of every format, as make_store.py recorded them, give their recorded answers."""
+
+import json
+from io import BytesIO
+from zipfile import ZipFile
+
+import pytest
+
+from app.service.transfer import import_gallery
+from app.storage.sqlite import FILENAME
+from app.storage.versions import FORMAT_VERSION
+from tests.storage.recorded import GALLERIES, answers, recording_path
+from tests.support.api import enrol, identify, running_app
+from tests.support.patterns import pattern
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def recording(request):
+    with ZipFile(recording_path(request.param)) as archive:
+        yield archive
+
+
+def probes(recording):
+    return [recording.read(name) for name in recording.namelist() if name.startswith("probes/")]
+
+
+def assert_holds(actual, recorded, path=""):
+    """An answer may gain fields, and another processor rounds differently."""
+    if isinstance(recorded, dict):
+        for key, value in recorded.items():
+            assert_holds(actual[key], value, f"{path}/{key}")
+    elif isinstance(recorded, list):
+        for number, pair in enumerate(zip(actual, recorded, strict=True)):
+            assert_holds(*pair, f"{path}/{number}")
+    elif path.endswith(("distance", "threshold")):
+        assert actual == pytest.approx(recorded, rel=1e-3), path
+    else:
+        assert actual == recorded, path
+
+
+def test_a_store_opens_whole_and_takes_writes(recording, settings_env):
+    if url := settings_env.get("KERNELFACE_DATABASE_URL"):
+        import psycopg
+
+        with psycopg.connect(url) as connection:
+            connection.execute(recording.read("postgres.sql"))
+    else:
+        recording.extract(FILENAME, settings_env["KERNELFACE_STORE"])
+    recorded = json.loads(recording.read("postgres.json" if url else "sqlite.json"))
+
+    with running_app() as client:
+        assert_holds(answers(client, probes(recording)), recorded)
+        assert client.delete(f"/identities/{recorded['default']['people'][0]['id']}").status_code == 204
+        assert enrol(client, "s50", [pattern(50)]).status_code == 201
+        assert identify(client, pattern(50)).json()["identity"] == "s50"
+
+
+def test_an_export_is_restored_whole(recording, api):
+    recorded = json.loads(recording.read("sqlite.json"))
+    for gallery in GALLERIES:
+        import_gallery(
+            api.app.state.backend.store, None, BytesIO(recording.read(f"{gallery}.export.zip")), lambda *_: None
+        )
+        del recorded[gallery]["fit_seconds"], recorded[gallery]["audit"]
+    assert_holds(answers(api, probes(recording)), recorded)
