@@ -1,0 +1,60 @@
+# PostgreSQL, and two replicas behind nginx. docs/operations.md has the commands.
+name: kernelface
+
+x-locked-down: &locked-down
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  restart: unless-stopped
+
+x-replica: &replica
+  <<: *locked-down
+  build: .
+  environment:
+    KERNELFACE_API_KEY: ${KERNELFACE_API_KEY:?set it to the output of openssl rand -hex 24}
+    KERNELFACE_IDENTIFY_KEY: ${KERNELFACE_IDENTIFY_KEY:-}
+    KERNELFACE_DATABASE_URL: postgresql://kernelface@database/kernelface
+    PGPASSWORD: &password ${POSTGRES_PASSWORD:?set it to the output of openssl rand -hex 24}
+  volumes:
+    - weights:/data/models_store  # only the neural recipe's downloads; galleries are in the database
+  stop_grace_period: 30s  # requests get 25 s to finish
+  depends_on:
+    database: {condition: service_healthy}
+
+services:
+  database:
+    image: postgres:15
+    restart: unless-stopped
+    # By default, an error's log entry quotes its statement and the values at fault.
+    command: [postgres, -c, log_error_verbosity=terse, -c, log_min_error_statement=panic]
+    environment:
+      POSTGRES_USER: kernelface
+      POSTGRES_PASSWORD: *password
+    volumes:
+      - database:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP, because the server that initialises a new volume answers on the socket.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, kernelface]
+      interval: 2s
+      retries: 30
+
+  replica-1: *replica
+  replica-2: *replica
+
+  proxy:
+    <<: *locked-down
+    image: nginx:stable-alpine
+    user: nginx
+    tmpfs: [/tmp]
+    volumes:
+      - ./deploy/nginx.conf:/etc/nginx/nginx.conf:ro
+    ports:
+      - 127.0.0.1:8000:8080  # add TLS before publishing it further
+    # nginx looks the replicas up once, so it restarts when compose replaces one.
+    depends_on:
+      replica-1: {condition: service_healthy, restart: true}
+      replica-2: {condition: service_healthy, restart: true}
+
+volumes:
+  database:
+  weights:

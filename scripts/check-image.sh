@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Build the Dockerfile and use the image, with no container engine and no image registry. For root on Debian.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if ! command -v buildah >/dev/null || ! command -v debootstrap >/dev/null; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends buildah debootstrap
+fi
+work=$(mktemp -d)
+trap 'rm -rf --one-file-system "$work"' EXIT
+buildah() { command buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs "$@"; }
+
+echo "== A stand-in for the base image: Debian with Python, from this machine's own mirror"
+suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
+mirrors() { apt-get indextargets --format '$(REPO_URI)' "Codename: $suite" "Created-By: Packages"; }
+[[ -n $(mirrors) ]] || apt-get update -qq
+debootstrap --variant=minbase --include=python3-venv "$suite" "$work/base" "$(mirrors | sed -n 1p)" >/dev/null
+rm -rf "$work"/base/var/cache/apt/* "$work"/base/var/lib/apt/lists/* "$work"/base/usr/share/{doc,locale,man}
+# The build installs from wheels that the host downloads, so it needs no network of its own.
+printf '[global]\nno-index = true\nfind-links = /wheels\n' >"$work/base/etc/pip.conf"
+python3 -m pip download --quiet --only-binary :all: --dest "$work/wheels" --requirement constraints.txt hatchling \
+    --python-version "$(chroot "$work/base" /usr/bin/python3 -c 'import platform; print(platform.python_version())')"
+base=$(buildah from scratch)
+buildah add --quiet "$base" "$work/base" / >/dev/null
+buildah config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin "$base"
+buildah commit --quiet --rm "$base" kernelface-base >/dev/null
+
+echo "== Build"
+buildah build --quiet --format docker --isolation chroot --pull-never --volume "$work/wheels:/wheels:ro" \
+    --build-arg BASE=kernelface-base --tag kernelface .
+buildah images --format '{{.Name}} {{.Size}}'
+
+echo "== Run"
+container=$(buildah from --pull-never kernelface)
+buildah run --isolation chroot "$container" -- kernelface --help >/dev/null
+buildah inspect --type image kernelface >"$work/image.json"
+KERNELFACE_TEST_IMAGE=$(buildah mount "$container") KERNELFACE_TEST_IMAGE_JSON=$work/image.json \
+    ${PYTEST:-uv run pytest} -v tests/proof/check_image.py
