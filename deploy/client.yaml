@@ -1,0 +1,8 @@
+# Settings of openapi-python-client, for scripts/generate-client.sh.
+project_name_override: kernelface-client
+package_name_override: kernelface_client
+use_path_prefixes_for_title_model_names: false
+# Without these, the generator leaves out the pictures that get_image returns.
+content_type_overrides:
+  image/png: application/octet-stream
+  image/jpeg: application/octet-stream

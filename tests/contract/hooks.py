@@ -1,0 +1,50 @@
+"""schemathesis hooks. Random ids and bytes only ever meet errors, so every other case gets real ones."""
+
+import os
+from collections import Counter
+from itertools import count
+
+import httpx
+import schemathesis
+
+from tests.support.api import enrol, pgm, zipped
+from tests.support.patterns import pattern
+
+_client = httpx.Client(base_url=os.environ["FUZZED_URL"], headers={"X-API-Key": "key"}, trust_env=False, timeout=60)
+_numbers = count(1_000)
+_calls = Counter()
+
+
+def _newcomer(gallery="default"):
+    number = next(_numbers)
+    return enrol(_client, f"s{number}", [pattern(number)], gallery=gallery).raise_for_status().json()["enrolled"][0]
+
+
+def _make_real(case):
+    if "gallery" in (case.query or {}):
+        case.query["gallery"] = "default"
+    for name in case.path_parameters or {}:
+        if name == "name":
+            _newcomer("spare")
+        case.path_parameters[name] = "spare" if name == "name" else _newcomer()[name]
+    if isinstance(case.body, dict):
+        image = pgm(pattern(next(_numbers)))
+        real = {"image": image, "images": [image], "archive": zipped({"s1/1.pgm": image}), "identity": "s1"}
+        if "source_id" in case.body:
+            real["source_id"] = _newcomer()["identity_id"]
+        if case.path in ("/identify", "/verify"):
+            case.body = case.body | {"image": image}
+        case.body = {name: real.get(name, value) for name, value in case.body.items() if name != "ear"}
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    _calls[case.operation.label] += 1
+    if _calls[case.operation.label] % 2:
+        _make_real(case)
+
+
+@schemathesis.hook
+def after_call(context, case, response):
+    with open(os.environ["FUZZED_ANSWERS"], "a") as answers:  # noqa: PTH123
+        print(case.operation.label, response.status_code, file=answers)
