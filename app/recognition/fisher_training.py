@@ -8,6 +8,7 @@ added. That part also tells a person's images apart, which the Fisher axes colla
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..arrays import Floats, Ints
 from ..subspace.axes import Axes, unit_rows
@@ -24,6 +25,7 @@ _LARGEST_SHARE = 0.9
 # The Fisher axes bring all of a look-alike's images close to one person, so the nearest strangers are nearer
 # than the calibration's tail predicts. Aiming at this share of the rate leaves room for them.
 _AIM = 0.5
+_TRIALS_AT_A_TIME = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +41,11 @@ def train_fisher(
     recipe: FisherRecipe, support: Support, rows: Ints, labels: Ints, earlier: Solver | None
 ) -> tuple[Matcher, Solver]:
     """`earlier` must have been fitted on the first of these same images and labels."""
-    solver = _solve(support, number_people(labels), _ridge(recipe, support), earlier)
+    solver = _solve(support, number_people(labels), _ridge(recipe, support), _precision(recipe, support), earlier)
     fit = solver.fit
     people = fit.coefficients.shape[1]
     share = _LARGEST_SHARE * (people - 1) / (people + 1)
-    coefficients = fit.coefficients.astype(np.float32)
+    coefficients = fit.coefficients.astype(np.float32, copy=False)
     points = fisher_points(coefficients, labels, fit.ridge)
     held_out = _hold_out(solver, points, share, rows, labels)
     prior = ((1 - share) * support.stranger_radius**2 + share * _stranger_radius(people) ** 2) ** 0.5
@@ -81,7 +83,13 @@ def _ridge(recipe: FisherRecipe, support: Support) -> float:
     return recipe.regularisation - min(0.0, float(np.linalg.eigvalsh(gram)[0]))
 
 
-def _solve(support: Support, labels: Ints, ridge: float, earlier: Solver | None) -> Solver:
+def _precision(recipe: FisherRecipe, support: Support) -> DTypeLike:
+    """Float32 is twice as fast, and within these bounds moves a point by about 1e-4 at most."""
+    well_conditioned = recipe.kernel == "gaussian" and recipe.width <= 4 and recipe.regularisation >= 1e-3
+    return np.result_type(*support.own().values()) if well_conditioned else np.float64
+
+
+def _solve(support: Support, labels: Ints, ridge: float, precision: DTypeLike, earlier: Solver | None) -> Solver:
     person_gaps = np.full((len(labels), labels.max() + 1), np.inf, np.float32)
     fit = FisherFit(ridge)
     if earlier and earlier.fit.ridge == ridge and earlier.support.kernels == support.kernels:
@@ -90,7 +98,7 @@ def _solve(support: Support, labels: Ints, ridge: float, earlier: Solver | None)
     for start in range(len(fit.labels), len(labels), BLOCK):
         stop = min(start + BLOCK, len(labels))
         kernel_rows, gaps = support.compare(support.own(slice(start, stop)), stop)
-        fit = fit.extended(kernel_rows, labels[start:stop])
+        fit = fit.extended(kernel_rows.astype(precision, copy=False), labels[start:stop])
 
         np.fill_diagonal(gaps[:, start:], np.inf)
         for people, members in groups_by_size(labels[:stop]):
@@ -104,7 +112,6 @@ def _solve(support: Support, labels: Ints, ridge: float, earlier: Solver | None)
 def _hold_out(solver: Solver, points: Floats, share: float, rows: Ints, labels: Ints) -> HeldOut:
     own = solver.fit.labels
     counts = np.bincount(own)
-    images_of = np.split(np.argsort(own, kind="stable"), np.cumsum(counts)[:-1])
     label_of = np.empty(len(counts), np.intp)
     label_of[own] = labels
     centres = unit_rows(person_means(points, own))
@@ -119,8 +126,11 @@ def _hold_out(solver: Solver, points: Floats, share: float, rows: Ints, labels: 
             rough[np.arange(len(tried)), own[tried]] = np.inf
         nearest = rough.argmin(axis=1)
         cosines = np.empty(len(tried))
-        for person in np.unique(nearest):
-            probes, theirs = np.flatnonzero(nearest == person), points[images_of[person]]
+        order = nearest.argsort(kind="stable")  # so that each batch needs only a few people's points
+        for start in range(0, len(order), _TRIALS_AT_A_TIME):
+            probes = order[start : start + _TRIALS_AT_A_TIME]
+            columns = np.flatnonzero((nearest[probes[0]] <= own) & (own <= nearest[probes[-1]]))
+            theirs = points[columns]
             dots = outputs[probes] @ theirs.T
             if as_strangers:
                 # Without the stranger's axis, what a point had on it moves to where the stranger's images land.
@@ -128,9 +138,8 @@ def _hold_out(solver: Solver, points: Floats, share: float, rows: Ints, labels: 
                 lost = theirs[:, own[tried[probes]]].T
                 moved = lost * lengths[probes, None]
                 dots = (dots + moved) / np.sqrt(np.maximum(1 - lost**2 + moved * (2 * dots + moved), 1e-6))
-            else:
-                dots[tried[probes, None] == images_of[person]] = -1
-            cosines[probes] = dots.max(axis=1)
+            counted = (own[columns] == nearest[probes, None]) & (columns != tried[probes, None])
+            cosines[probes] = np.where(counted, dots, -1).max(axis=1)
         squared = gaps[tried, nearest] + 2 * share * np.maximum(1 - cosines, 0)
         return Trials(rows[tried], label_of[nearest], np.sqrt(np.maximum(squared, 0)))
 

@@ -43,7 +43,9 @@ class Store:
         with self.database.write(gallery) as connection:
             change = Change(connection, self.reader.within(connection, gallery), self.describers, self._on_fit)
             yield change
-        self.reader.publish(change.after)
+            connection.commit()
+            # Before the turn to write ends, so that no probe sees the new token first and loads the model again.
+            self.reader.publish(change.after)
 
     def close(self) -> None:
         self.database.close()

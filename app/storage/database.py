@@ -58,12 +58,14 @@ class Database:
     def write(self, gallery: str) -> Iterator[Connection]:
         """Hold the gallery's write lock, and commit on leaving. Readers go on meanwhile."""
         self.prepare()
-        with self._transaction(gallery) as connection:
+        with self._translated(), self._dialect.turn_to_write(), self._transaction(gallery) as connection:
             yield connection
 
     def token(self, gallery: str) -> str | None:
         """The gallery's committed token. SQLAlchemy would cost several times the query, so this goes around it."""
         self.prepare()
+        if (held := self._dialect.held_tokens) is not None:
+            return held.get(gallery)
         try:
             return self._read_token(gallery)
         except Exception:
@@ -73,7 +75,8 @@ class Database:
 
     def token_at_once(self, gallery: str) -> str | None:
         """The same, or None if that would mean waiting. Only the event loop calls this."""
-        return self._dialect.token_at_once(gallery)
+        held = self._dialect.held_tokens
+        return self._dialect.token_at_once(gallery) if held is None else held.get(gallery)
 
     def close(self) -> None:
         while self._token_connections:

@@ -1,5 +1,7 @@
 """What the rest of storage needs from a kind of database."""
 
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from sqlalchemy import Connection, Engine
@@ -10,6 +12,11 @@ from ..errors import Code
 class Dialect(Protocol):
     engine: Engine
     token_query: str  # for a bare driver connection, with the gallery's name as its one parameter
+    # Every gallery's token, while that is known without asking the database.
+    held_tokens: Mapping[str, str] | None
+
+    def turn_to_write(self) -> AbstractContextManager[None]:
+        """Held around a write's whole transaction."""
 
     def begin_read(self, connection: Connection) -> None:
         """Start a transaction that sees one snapshot."""

@@ -1,5 +1,7 @@
 """PostgreSQL, through psycopg 3: the database that replicas share."""
 
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from zlib import crc32
 
@@ -17,6 +19,7 @@ _TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "30000", "keepalives_id
 
 class Postgres:
     token_query = "SELECT token FROM galleries WHERE name = %s"
+    held_tokens: Mapping[str, str] | None = None
 
     def __init__(self, address: str, lock_timeout: float) -> None:
         try:
@@ -42,6 +45,9 @@ class Postgres:
             max_overflow=-1,  # the request threads are the bound
             hide_parameters=True,
         )
+
+    def turn_to_write(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")

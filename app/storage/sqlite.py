@@ -1,7 +1,8 @@
 """SQLite: one file in the store's folder, readable by its owner alone."""
 
 import sqlite3
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, create_engine, event
@@ -9,7 +10,8 @@ from sqlalchemy import URL, Connection, create_engine, event
 from ..errors import Code, KernelfaceError
 
 FILENAME = "kernelface.db"
-_OWN_FILES = {FILENAME, f"{FILENAME}-journal", "weights", ".gitkeep"}
+_TURN_FILENAME = "writer.lock"  # always empty: SQLite is only asked to lock it
+_OWN_FILES = {FILENAME, f"{FILENAME}-journal", _TURN_FILENAME, "weights", ".gitkeep"}
 
 # The rollback journal stays: unlike a write-ahead log, it keeps no deleted bytes after a commit.
 _PRAGMAS = """
@@ -24,9 +26,11 @@ PRAGMA cache_spill = 180000;  -- spilling locks readers out until the commit, so
 
 class Sqlite:
     token_query = "SELECT token FROM galleries WHERE name = ?"
+    held_tokens: Mapping[str, str] | None = None
 
     def __init__(self, folder: Path, lock_timeout: float) -> None:
-        path = _private_file(folder)
+        path = _private_file(folder, FILENAME)
+        self._turn_path, self._lock_timeout = _private_file(folder, _TURN_FILENAME), lock_timeout
         self._impatient = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
         self.engine = create_engine(
             URL.create("sqlite", database=str(path)),
@@ -36,6 +40,22 @@ class Sqlite:
             hide_parameters=True,
         )
         event.listen(self.engine, "connect", lambda connection, _: connection.executescript(_PRAGMAS))
+
+    @contextmanager
+    def turn_to_write(self) -> Iterator[None]:
+        """A commit locks readers out for as long as the disk takes, so this process's readers go around it.
+
+        The turn outlasts the commit, and no write is answered while it is held. Until then, the tokens at its
+        start are as new as any reader needs.
+        """
+        with closing(sqlite3.connect(self._turn_path, timeout=self._lock_timeout, isolation_level=None)) as turn:
+            turn.executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
+            with self.engine.connect() as connection:
+                self.held_tokens = dict(connection.exec_driver_sql("SELECT name, token FROM galleries").all())
+            try:
+                yield
+            finally:
+                self.held_tokens = None
 
     def begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")
@@ -70,8 +90,8 @@ class Sqlite:
         return Code.DATABASE_UNAVAILABLE if code & 0xFF in broken else None
 
 
-def _private_file(folder: Path) -> Path:
-    path = folder.absolute() / FILENAME
+def _private_file(folder: Path, name: str) -> Path:
+    path = folder.absolute() / name
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Opening and closing an existing file would drop every lock that this process holds on it.

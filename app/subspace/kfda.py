@@ -28,13 +28,16 @@ class FisherFit:
     person_blocks: tuple[Floats, ...] = ()  # G[g, g] for the images g of each person
 
     def extended(self, kernel_rows: Floats, new_labels: Ints) -> "FisherFit":
-        """Add b images in O(N^2 b), given their (b, N + b) kernel values with the old images and themselves."""
+        """Add b images in O(N^2 b), given their (b, N + b) kernel values with the old images and themselves.
+
+        The work is done in the precision of those values.
+        """
         old = len(self.labels)
         labels = np.concatenate([self.labels, new_labels])
         panel = self._next_panel(kernel_rows)
 
         counts = np.bincount(labels)
-        sums = np.empty((len(counts), len(new_labels)))
+        sums = np.empty((len(counts), len(new_labels)), panel.dtype)
         blocks = [*self.person_blocks, *[np.zeros((0, 0))] * (len(counts) - len(self.person_blocks))]
         for people, rows in groups_by_size(labels):
             parts = panel[rows]
@@ -51,13 +54,13 @@ class FisherFit:
     def _next_panel(self, kernel_rows: Floats) -> Floats:
         old = len(self.labels)
         cross = kernel_rows[:, :old]
-        solved = np.zeros(cross.shape)  # (G k)'
+        solved = np.zeros_like(cross)  # (G k)'
         schur = kernel_rows[:, old:] + self.ridge * np.eye(len(kernel_rows))
         for panel in self.panels:
             half = cross[:, : len(panel)] @ panel
             solved[:, : len(panel)] += half @ panel.T
             schur -= half @ half.T
-        corner = np.linalg.inv(np.linalg.cholesky(schur)).T
+        corner = np.linalg.inv(np.linalg.cholesky(schur)).T.astype(cross.dtype)
         return np.vstack([solved.T @ -corner, corner])
 
     def held_out_outputs(self) -> tuple[Floats, Floats]:
@@ -65,11 +68,11 @@ class FisherFit:
 
         No refit is needed: for a held-out group g they are Y[g] - G[g, g]^-1 A[g].
         """
-        coefficients = self.coefficients.astype(np.float32)
+        coefficients = self.coefficients.astype(np.float32, copy=False)
         without_person = np.empty_like(coefficients)
         diagonal = np.empty(len(self.labels), np.float32)
         for people, rows in groups_by_size(self.labels):
-            blocks = np.array([self.person_blocks[person] for person in people.tolist()])
+            blocks = np.array([self.person_blocks[person] for person in people.tolist()], np.float64)
             diagonal[rows] = blocks.diagonal(axis1=1, axis2=2)
             without_person[rows] = np.linalg.inv(-blocks).astype(np.float32) @ coefficients[rows]
         without_image = coefficients / -diagonal[:, None]

@@ -16,10 +16,14 @@ def open_umask():
     os.umask(earlier)
 
 
+PRIVATE_FILES = dict.fromkeys(["kernelface.db", "kernelface.db-journal", "writer.lock"], 0o600)
+
+
 def modes_during_a_write(folder):
     with locked({"KERNELFACE_STORE": folder}) as connection:
         audit.record(connection, "default", "enrol", None, {})
-        return {path.name: stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.glob("kernelface*"))}
+        paths = [folder, *(path for path in folder.iterdir() if path.name != "notes.txt")]
+        return {path.name: stat.S_IMODE(path.stat().st_mode) for path in paths}
 
 
 @pytest.mark.parametrize("restored", [False, True], ids=["new", "copied in with open modes"])
@@ -28,11 +32,11 @@ def test_only_the_owner_can_read_the_store_and_its_journal(tmp_path, restored):
     if restored:
         folder.mkdir()
         (folder / "kernelface.db").touch()
-    assert modes_during_a_write(folder) == {"store": 0o700, "kernelface.db": 0o600, "kernelface.db-journal": 0o600}
+    assert modes_during_a_write(folder) == {"store": 0o700} | PRIVATE_FILES
 
 
 def test_a_folder_with_other_files_keeps_its_mode(tmp_path):
     folder = tmp_path / "home"
     folder.mkdir(0o755)
     (folder / "notes.txt").touch()
-    assert modes_during_a_write(folder) == {"home": 0o755, "kernelface.db": 0o600, "kernelface.db-journal": 0o600}
+    assert modes_during_a_write(folder) == {"home": 0o755} | PRIVATE_FILES

@@ -35,8 +35,8 @@ def test_any_batches_give_ridge_regression_in_the_feature_space(problem, cuts):
 
 
 def test_single_enrolments_past_a_block_stay_exact_and_compact():
-    problem = naive.make_problem(counts=[7] * 20)
-    fit = fitted(problem, range(BLOCK - 10, 140))
+    problem = naive.make_problem(counts=[(BLOCK + 20) // 10] * 10)
+    fit = fitted(problem, range(BLOCK - 10, len(problem.labels)))
     expected = problem.probe_features @ ridge_regression(problem)
     np.testing.assert_allclose(problem.kernel_rows @ fit.coefficients, expected, atol=1e-6)
     assert len(fit.panels) == 2
