@@ -1,8 +1,8 @@
 """Around every request: its id, safe response headers, a problem document for any failure, a log line, metrics."""
 
 import logging
+import random
 import re
-import secrets
 import time
 from http import HTTPMethod
 
@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..errors import Code, KernelfaceError
 from ..service.writing import request_id
+from .logs import log_request
 from .metrics import Metrics
 from .problems import problem_response
 
@@ -29,7 +30,7 @@ class Envelope:
             return
         started, status = time.perf_counter(), 0
         sent = dict(scope["headers"]).get(b"x-request-id", b"")
-        identifier = sent.decode() if _REQUEST_ID.fullmatch(sent) else secrets.token_hex(8)
+        identifier = sent.decode() if _REQUEST_ID.fullmatch(sent) else random.randbytes(8).hex()
         request_id.set(identifier)
 
         async def send_with_headers(message: Message) -> None:
@@ -54,5 +55,4 @@ class Envelope:
         route = getattr(scope.get("route"), "path", "other")
         method = scope["method"] if scope["method"] in _METHODS else "OTHER"
         self._metrics.count_request(method, route, status, seconds)
-        fields = {"method": method, "route": route, "status": status, "ms": round(1000 * seconds, 2)}
-        _log.info("request", extra={"fields": fields})
+        log_request(method, route, status, seconds)

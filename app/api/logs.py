@@ -1,25 +1,38 @@
 """One JSON object a line. Names and images never reach it: no paths, queries, bodies or error messages."""
 
-import json
 import logging
+import sys
 import traceback
+from contextlib import suppress
 from datetime import UTC, datetime
 
+from pydantic_core import to_json
+
 from ..service.writing import request_id
+
+_log = logging.getLogger("kernelface")
 
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "message": record.getMessage(),
-            "request_id": request_id.get(),
-        } | getattr(record, "fields", {})
+        fields = getattr(record, "fields", {})
         if record.exc_info and record.exc_info[0]:
             # An exception's own message may quote a name.
-            line |= {"error": record.exc_info[0].__name__, "trace": traceback.format_tb(record.exc_info[2])}
-        return json.dumps(line)
+            fields = fields | {"error": record.exc_info[0].__name__, "trace": traceback.format_tb(record.exc_info[2])}
+        return _line(record.levelname.lower(), record.getMessage(), fields)
+
+
+def log_request(method: str, route: str, status: int, seconds: float) -> None:
+    """Written directly, because a log record would cost a tenth of an identification."""
+    if _log.isEnabledFor(logging.INFO):
+        fields = {"method": method, "route": route, "status": status, "ms": round(1000 * seconds, 2)}
+        with suppress(OSError):  # a full disk must not fail a probe
+            sys.stderr.write(_line("info", "request", fields) + "\n")
+
+
+def _line(level: str, message: str, fields: dict[str, object]) -> str:
+    line = {"time": datetime.now(UTC), "level": level, "message": message, "request_id": request_id.get()}
+    return to_json(line | fields).decode()
 
 
 def logging_config(level: str) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """Requests generated from the OpenAPI document, valid and not, get no 500 and no undocumented answer."""
 
+import json
 import os
 import subprocess
 import sys
@@ -33,7 +34,7 @@ def test_no_server_error_and_no_undocumented_answer(store_env, tmp_path):
         command += ["--header", "X-API-Key: key", "--checks", CHECKS, "--phases", "examples,coverage,fuzzing"]
         command += ["--max-examples", str(examples), "--seed", os.environ.get("KERNELFACE_TEST_SEED", "0")]
         result = subprocess.run(command, env=environment(variables), cwd=tmp_path, timeout=3_000)
-        errors = [line for line in server.log().splitlines() if '"level": "error"' in line]
+        errors = [line for line in server.log().splitlines() if json.loads(line)["level"] == "error"]
 
     assert (result.returncode, errors) == (0, [])
     answered = [line.rsplit(" ", 1) for line in answers.read_text().splitlines()]
