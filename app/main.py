@@ -19,6 +19,7 @@ from .api.metrics import Metrics
 from .api.openapi import complete_openapi
 from .api.problems import handle_errors
 from .api.routes import enrolment, galleries, identification, model, operations, people
+from .api.shortcut import Shortcut
 from .service.store import Store
 from .settings import Settings
 
@@ -50,7 +51,12 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         version=version("kernelface"),
         description=_DESCRIPTION,
         lifespan=lifespan,
-        middleware=[Middleware(Envelope, metrics), Middleware(AccessControl, config), Middleware(Admission, config)],
+        middleware=[
+            Middleware(Envelope, metrics),
+            Middleware(AccessControl, config),
+            Middleware(Admission, config),
+            Middleware(Shortcut, identification.router, "/identify"),
+        ],
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,

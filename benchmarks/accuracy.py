@@ -16,7 +16,7 @@ def measure(run: Run) -> str:
     with serving() as (_, client):
         return f"""## Accuracy
 
-All through HTTP, in per cent, with the default recipe and settings.
+All through HTTP, in per cent, with the default recipe and settings unless a row says otherwise.
 
 ### Strangers
 
@@ -65,9 +65,10 @@ def _fusion(run: Run, client: httpx.Client) -> str:
     for name in orl:
         enrol(client, name, orl[name][:2], ears[name][:2], gallery="ears").raise_for_status()
     probes = [(name, face, ear) for name in orl for face, ear in zip(orl[name][2:], ears[name][2:], strict=False)]
-    for recipe in ("kfda", "full-space-kfda"):
-        client.put("/model", json={"recipe": recipe}, params={"gallery": "ears"}).raise_for_status()
-        row = [f"`{recipe}`"]
+    for recipe, descriptor in (("kfda", "texture"), ("full-space-kfda", "texture"), ("full-space-kfda", "pixels")):
+        body = {"recipe": recipe, "descriptor": descriptor}
+        client.put("/model", json=body, params={"gallery": "ears"}).raise_for_status()
+        row = [f"`{recipe}` on {descriptor}"]
         for with_face, with_ear in ((True, False), (False, True), (True, True)):
             found = (
                 identify(

@@ -20,13 +20,13 @@ from .page import Run, duration, median_time, table, timed
 from .service import answers, serving
 
 _CONNECTIONS = 8
+_TURNS = 20
 
 
 def measure(run: Run) -> str:
     orl = faces.orl(run)
     gallery, probes = faces.split(orl, 5)
     probe, requests = probes["s1"][0], run.size(100_000, 200)
-    empty = _empty_rates(probe, requests // 5)
     with serving() as (server, client):
         enrol_people(client, gallery)
         server.kill()
@@ -34,7 +34,7 @@ def measure(run: Run) -> str:
         start_seconds, _ = timed(lambda: repeat(server.start().wait_until_ready().port, request, 1))
         alone = statistics.median(repeat(server.port, request, requests // 50))
         memory_before = memory_mb(server.process.pid)
-        rate = _rate(server.port, request, requests)
+        rates = _rates_in_turn(server.port, probe, requests)
         memory_after = memory_mb(server.process.pid)
         batch = [image for _, image in faces.labelled(probes)]
         batch_seconds = median_time(lambda _: answers(client, batch), range(run.size(15, 1))) / len(batch)
@@ -45,11 +45,11 @@ def measure(run: Run) -> str:
         contention = _beside_a_writer(run, client, server.port, probe)
     rows = [
         ["`/identify`, one client, median", duration(alone)],
-        [f"`/identify`, {_CONNECTIONS} connections", f"{rate:,.0f} requests/s"],
+        [f"`/identify`, {_CONNECTIONS} connections", f"{rates['/identify']:,.0f} requests/s"],
         *(
             [
                 f"an empty endpoint with {parser}",
-                f"{empty[path]:,.0f} requests/s; we reach {rate / empty[path]:.0%} of it",
+                f"{rates[path]:,.0f} requests/s; we reach {rates['/identify'] / rates[path]:.0%} of it",
             ]
             for path, parser in (("/stock", "FastAPI's multipart parser"), ("/ours", "our multipart parser"))
         ),
@@ -80,17 +80,23 @@ def _rate(port: int, request: bytes, count: int) -> float:
     return len(latencies) / seconds
 
 
-def _empty_rates(probe: bytes, count: int) -> dict[str, float]:
-    port = free_port()
-    command = ["-m", "uvicorn", f"{__package__}.empty_endpoint:app", "--port", str(port), "--log-level", "warning"]
+def _rates_in_turn(port: int, probe: bytes, count: int) -> dict[str, float]:
+    """Each path's median rate. Short turns expose all of them to the same drift in the machine's speed."""
+    empty = free_port()
+    command = ["-m", "uvicorn", f"{__package__}.empty_endpoint:app", "--port", str(empty), "--log-level", "warning"]
     with subprocess.Popen([sys.executable, *command, "--no-proxy-headers", "--no-server-header"]) as process:
         try:
             for _ in range(600):
                 with suppress(ConnectionRefusedError):
-                    repeat(port, upload_request(port, "/ours", probe), 100)
+                    repeat(empty, upload_request(empty, "/ours", probe), 100)
                     break
                 time.sleep(0.1)
-            return {path: _rate(port, upload_request(port, path, probe), count) for path in ("/stock", "/ours")}
+            ports = {"/identify": port, "/stock": empty, "/ours": empty}
+            turns = [
+                [_rate(port, upload_request(port, path, probe), count // _TURNS) for path, port in ports.items()]
+                for _ in range(_TURNS)
+            ]
+            return dict(zip(ports, np.median(turns, axis=0), strict=True))
         finally:
             process.terminate()
 

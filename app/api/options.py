@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
 from fastapi import Query, Request
-from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 
 from ..service.names import DEFAULT_GALLERY, GALLERY_PATTERN
+from .problems import invalid_request
 
 Gallery = Annotated[str, Query(pattern=GALLERY_PATTERN, description="Galleries are independent of each other.")]
 Cropped = Annotated[
@@ -43,4 +43,4 @@ def _parse(query: bytes) -> ProbeOptions:
     try:
         return ProbeOptions.model_validate(dict(parse_qsl(query.decode("latin-1"), keep_blank_values=True)))
     except ValidationError as error:
-        raise RequestValidationError([{**fault, "loc": ("query", *fault["loc"])} for fault in error.errors()]) from None
+        raise invalid_request([{**fault, "loc": ("query", *fault["loc"])} for fault in error.errors()]) from None

@@ -1,5 +1,6 @@
 """Every error as an RFC 9457 problem document, on the wire and in OpenAPI."""
 
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -52,6 +53,20 @@ def problem_response(error: KernelfaceError) -> Response:
     return Response(problem.model_dump_json(exclude_none=True), status, headers, MEDIA_TYPE)
 
 
+def invalid_request(faults: Sequence[Mapping[str, Any]]) -> KernelfaceError:
+    """From pydantic's errors. The input itself is left out: it may be binary, or someone's name."""
+    errors = [
+        {
+            "type": fault["type"],
+            "location": _printable(".".join(map(str, fault["loc"]))),
+            "message": _printable(fault["msg"]),
+        }
+        for fault in faults[:20]
+    ]
+    detail = "Correct the request. " + "; ".join(f"{fault['location']}: {fault['message']}" for fault in errors)
+    return KernelfaceError(Code.INVALID_REQUEST, detail, errors=errors)
+
+
 def documented(*codes: Code) -> dict[int | str, dict[str, Any]]:
     """A route's `responses`: its own codes, and those that any route can give."""
     common = (
@@ -85,17 +100,7 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
-        # The input itself is left out: it may be binary, or someone's name.
-        errors = [
-            {
-                "type": fault["type"],
-                "location": _printable(".".join(map(str, fault["loc"]))),
-                "message": _printable(fault["msg"]),
-            }
-            for fault in error.errors()[:20]
-        ]
-        detail = "Correct the request. " + "; ".join(f"{fault['location']}: {fault['message']}" for fault in errors)
-        return problem_response(KernelfaceError(Code.INVALID_REQUEST, detail, errors=errors))
+        return problem_response(invalid_request(error.errors()))
 
     @app.exception_handler(HTTPException)
     async def from_framework(request: Request, error: HTTPException) -> Response:
