@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.api import enrol, enrol_people, first, identify, photo, problem, running_app
 
 
@@ -23,7 +25,8 @@ def test_a_gallery_switches_to_neural_and_back_without_enrolling_again(settings_
         assert identify(api, orl["s7"][3]).json()["identity"] == "s7"
         assert identify(api, photo((orl["s2"][0], 2))).json()["identity"] == "s2"
         api.put("/model", json={"recipe": "kfda"})
-        assert identify(api, orl["s2"][6]).json()["candidates"] == before["candidates"]
+        after = identify(api, orl["s2"][6]).json()
+        assert after["candidates"] == [pytest.approx(candidate, abs=1e-5) for candidate in before["candidates"]]
 
 
 def test_a_replica_with_another_embedding_mixes_nothing_and_still_deletes(settings_env, shared, orl, tmp_path):

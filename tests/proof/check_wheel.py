@@ -32,7 +32,7 @@ def test_it_migrates_and_serves_faces_the_console_and_the_docs(tmp_path, orl):
         assert (tmp_path / "models_store" / "kernelface.db").exists()
 
         assert client.get("/").content == (CONSOLE / "index.html").read_bytes()
-        for file in filter(Path.is_file, CONSOLE.rglob("*")):
+        for file in set(CONSOLE.rglob("*.*")) - {CONSOLE / "index.html"}:  # that one redirects to the root
             assert client.get(f"/console/{file.relative_to(CONSOLE)}").content == file.read_bytes()
         assets = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
         assert assets
