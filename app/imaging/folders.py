@@ -8,8 +8,12 @@ _CLUTTER = re.compile(
     r"thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|(readme|licen[cs]e)(\.\w+)?|.*\.(txt|md|aae|xmp)", re.IGNORECASE
 )
 _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir"}
+_PICTURE = re.compile(r"\.(jpe?g|jfif|png|p[bgnp]m|bmp|tiff?|gif|webp|avif|hei[cf])$", re.IGNORECASE)
 
-MISPLACED = "The file is not directly in a person's folder. Use one folder for each person, with no subfolders."
+MISPLACED = (
+    "The file is beside the person folders, or below them. Keep one folder for each person, side by side, with no "
+    "subfolders and no other folder of pictures."
+)
 
 
 def is_clutter(parts: Sequence[str]) -> bool:
@@ -45,10 +49,15 @@ def owners(paths: Sequence[Sequence[str]]) -> list[str | None]:
     None for a file beside the person folders or below them: in `staff/Ann/1.jpg` and `Ann/2024/1.jpg`
     either folder could be the person, and a guess could enrol many people as one.
     """
-    depth, inside = 0, [parts for parts in paths if len(parts) > 1]
-    while len({parts[depth] for parts in inside}) == 1:
-        deeper = [parts for parts in inside if len(parts) > depth + 2]
-        if 2 * len(deeper) <= len(inside):
+    # A consent form or a list of members says nothing about the layout.
+    pictures = [parts for parts in paths if _PICTURE.search(parts[-1])] or paths
+    wrappers: list[str] = []
+    inside = [parts for parts in pictures if len(parts) > 1]
+    while len({parts[0] for parts in inside}) == 1:
+        deeper = [parts[1:] for parts in inside if len(parts) > 2]
+        # A wrapper may hold a stray picture, but pictures beside a single subfolder are one person's.
+        holds_people = len({parts[0] for parts in deeper}) > 1 and 2 * len(deeper) > len(inside)
+        if len(deeper) < len(inside) and not holds_people:
             break
-        depth, inside = depth + 1, deeper
-    return [parts[depth] if len(parts) == depth + 2 else None for parts in paths]
+        wrappers, inside = [*wrappers, inside[0][0]], deeper
+    return [parts[-2] if len(parts) > 1 and list(parts[:-2]) == wrappers else None for parts in paths]
