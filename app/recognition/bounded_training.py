@@ -93,7 +93,7 @@ def train_bounded(recipe: KfdaRecipe | NeuralRecipe, samples: Samples, view: Vie
         spherical=True,
         share=1.0,
         held_out=held_out,
-        threshold=calibrate(held_out, recipe.false_accept_rate, len(rows), None),
+        threshold=calibrate(held_out, recipe.false_accept_rate, rows, samples.labels[rows], None),
         fitted_rows=len(rows),
     )
     sampled = np.isin(rows, sample)
@@ -120,7 +120,7 @@ def extend_bounded(recipe: FisherRecipe, matcher: Matcher, samples: Samples, vie
         rows=rows,
         labels=samples.labels[rows],
         points=np.concatenate([matcher.points, _project(matcher, samples, view, rows[len(matcher.rows) :])]),
-        threshold=calibrate(matcher.held_out, recipe.false_accept_rate, len(rows), None),
+        threshold=calibrate(matcher.held_out, recipe.false_accept_rate, rows, samples.labels[rows], None),
     )
 
 

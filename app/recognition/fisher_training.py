@@ -60,7 +60,7 @@ def train_fisher(
         spherical=True,
         share=share,
         held_out=held_out,
-        threshold=calibrate(held_out, _AIM * recipe.false_accept_rate, len(rows), prior),
+        threshold=calibrate(held_out, _AIM * recipe.false_accept_rate, rows, labels, prior),
         ridge=fit.ridge,
     )
     return matcher, solver

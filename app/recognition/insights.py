@@ -58,9 +58,10 @@ def inspect(matcher: Matcher, labels: Ints) -> Insights:
     wrong = wrong[members.distances[wrong].argsort()][:MOST_LISTED]
     mislabelled = [Suspect(members.rows.item(i), members.nearest.item(i), members.distances.item(i)) for i in wrong]
 
-    # Two people look alike if one would pass for the other.
+    # Two people look alike if one would pass for the other, or is as near as members usually are to themselves.
+    usual = float(np.median(members.distances[correct])) if correct.any() else 0.0
     pairs: dict[frozenset[int], Pair] = {}
-    close = np.flatnonzero(strangers.distances <= threshold)
+    close = np.flatnonzero(strangers.distances <= max(threshold, usual))
     for i in close[strangers.distances[close].argsort()]:
         pair = Pair(labels.item(strangers.rows[i]), strangers.nearest.item(i), strangers.distances.item(i))
         pairs.setdefault(frozenset(pair[:2]), pair)
@@ -78,7 +79,7 @@ def inspect(matcher: Matcher, labels: Ints) -> Insights:
         stranger_trials=len(strangers.rows),
         rank1=float(correct.mean()) if len(correct) else None,
         members_named=float((correct & within).mean()) if len(correct) else None,
-        strangers_named=len(close) / len(strangers.rows) if len(strangers.rows) else None,
+        strangers_named=float(np.mean(strangers.distances <= threshold)) if len(strangers.rows) else None,
         bin_edges=edges.tolist(),
         member_counts=np.histogram(members.distances, edges)[0].tolist(),
         stranger_counts=np.histogram(strangers.distances, edges)[0].tolist(),

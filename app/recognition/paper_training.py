@@ -41,7 +41,7 @@ def train_paper(recipe: PaperRecipe, support: Support, rows: Ints, labels: Ints)
     gram, gaps = support.compare(support.own())
     axes = fit_axes(recipe, gram, labels)
     by_descriptor = _hold_out_descriptors(gaps, rows, labels)
-    radius = calibrate(by_descriptor, recipe.false_accept_rate, len(rows), support.stranger_radius)
+    radius = calibrate(by_descriptor, recipe.false_accept_rate, rows, labels, support.stranger_radius)
     matcher = Matcher(
         mode="exact",
         answering=f"nearest descriptor, as {_METHODS[recipe.recipe]} is undefined for this gallery",
@@ -66,14 +66,14 @@ def train_paper(recipe: PaperRecipe, support: Support, rows: Ints, labels: Ints)
             gram, _ = matcher.support.compare(support.own())
             axes = fit_axes(recipe, gram, labels)
             matcher = replace(matcher, axes=axes, points=axes.project(gram))
-    if held_out.people >= ENOUGH_PEOPLE:
+    if min(held_out.people, axes.dimension + 1) >= ENOUGH_PEOPLE:
         # Held-out people vouch only for probes like the gallery's. One that is farther from it than nearly
         # all of them, as under very different light, can land anywhere on the axes.
         screen = max(float(np.quantile(by_descriptor.strangers.distances, 0.99)), radius.distance)
-        threshold = calibrate(held_out, recipe.false_accept_rate, len(rows), None)
+        threshold = calibrate(held_out, recipe.false_accept_rate, rows, labels, None)
         return replace(matcher, threshold=threshold, screen=screen)
 
-    # A few people span so few axes that strangers land on top of them. The descriptor has to reject.
+    # On so few axes, as a few people span, strangers land on top of members. The descriptor has to reject.
     span = float(np.sqrt(squared_distances(matcher.points, matcher.points).max()))
     rests_on = f"a screen on the descriptors, as the axes are too few to reject by; it rests on {radius.rests_on}"
     return replace(matcher, threshold=Threshold(span, rests_on), screen=radius.distance)

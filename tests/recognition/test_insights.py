@@ -30,6 +30,13 @@ def test_one_person_under_two_names_is_the_closest_pair():
     assert {pair.first, pair.second} == {6, 20}
 
 
+@pytest.mark.parametrize("people", [1, 3, 10])
+def test_a_second_name_is_found_in_a_small_gallery(people):
+    gallery = rows(range(1, people + 1), range(5))
+    pair = insights([*gallery, *rows([1], range(5, 10))], [*gallery // 10, *[99] * 5]).look_alikes[0]
+    assert {pair.first, pair.second} == {0, people}
+
+
 def test_it_says_who_needs_another_photo():
     needs = insights([*GALLERY, 200, 210, 220], [*GALLERY // 10, 20, 21, 21]).needs_photo
     assert needs == [(20, "one_image"), (21, "often_unknown")]

@@ -43,11 +43,19 @@ def test_a_higher_rate_never_turns_anyone_away(name, people):
     assert named[-1].sum() > named[0].sum()
 
 
-def test_one_person_under_two_names_barely_moves_the_threshold():
-    gallery, again = rows(range(30), range(5)), rows([0], range(5, 10))
-    clean = fit(recipe(), gallery).matchers[FACE].threshold.distance
-    doubled = fit(recipe(), [*gallery, *again], [*gallery // 10, *[99] * 5]).matchers[FACE].threshold.distance
-    assert doubled == pytest.approx(clean, rel=0.15)
+@pytest.mark.parametrize("people", [3, 5, 10, 30])
+@pytest.mark.parametrize(("name", "images"), [(99, 5), (99, 1), (2, 1)], ids=["second name", "one image", "misfiled"])
+def test_a_mix_up_does_not_lock_the_others_out(people, name, images):
+    gallery, again = rows(range(1, people + 1), range(5)), rows([1], range(5, 5 + images))
+    others, strangers = rows(range(3, people + 1), range(5, 10)), rows(range(31, 40), range(10))
+    clean, mixed = fit(recipe(), gallery), fit(recipe(), [*gallery, *again], [*gallery // 10, *[name] * images])
+    assert accepted(match(mixed, others)).mean() >= 0.85 * accepted(match(clean, others)).mean() > 0
+    assert accepted(match(mixed, strangers)).mean() <= 0.05
+
+
+def test_fisherfaces_with_few_axes_admit_few_strangers():
+    model = fit(recipe("lda"), [*rows([0], range(5)), *rows(range(1, 9), [0])])
+    assert accepted(match(model, rows(range(20, 40), range(10)))).mean() <= 0.02
 
 
 def test_the_threshold_says_what_it_rests_on():
