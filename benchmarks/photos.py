@@ -66,23 +66,26 @@ def _frames(run: Run, client: httpx.Client, pid: int) -> str:
     gallery, probes = faces.split(faces.orl(run), 5)
     enrol_people(client, gallery)
     chance, rows = np.random.default_rng(0), []
-    for title, size, tilt, at_edge, step in (
-        ("640x480", (640, 480), 0, False, 1),
-        ("640x480, tilted by 15 degrees", (640, 480), 15, False, 1),
-        ("640x480, at the edge", (640, 480), 0, True, 1),
-        ("12 MP", (4000, 3000), 0, False, 5),
+    other = np.random.default_rng(1)
+    framed = {name: [pasted(image, other, (640, 480), 0, False) for image in gallery[name]] for name in gallery}
+    enrol_people(client, framed, gallery="frames")
+    for title, name, size, tilt, at_edge, step in (
+        ("640x480", "default", (640, 480), 0, False, 1),
+        ("640x480, tilted by 15 degrees", "default", (640, 480), 15, False, 1),
+        ("640x480, at the edge", "default", (640, 480), 0, True, 1),
+        ("12 MP", "default", (4000, 3000), 0, False, 5),
+        ("640x480, enrolled from such frames too", "frames", (640, 480), 0, False, 1),
     ):
         chosen = labelled(probes)[:: run.size(step, 25)]
-        photos = [(name, pasted(image, chance, size, tilt, at_edge)) for name, image in chosen]
+        photos = [(person, pasted(image, chance, size, tilt, at_edge)) for person, image in chosen]
         identify(client, pasted(chosen[0][1], chance, (640, 480), 0, False))  # loads the detector
         reset_peak(pid)
         before = memory_mb(pid)
-        seconds = median_time(lambda probe: identify(client, probe[1]), photos[:40])
+        seconds = median_time(lambda probe, name=name: identify(client, probe[1], gallery=name), photos[:40])
         extra = memory_mb(pid, peak=True) - before
-        rows.append(
-            [title, len(photos), percent(nearest_is_right(client, photos)), duration(seconds), f"{extra:.0f} MB"]
-        )
-    return table(["frame", "probes", "rank-1 %", "time", "extra memory"], rows)
+        shares = (percent(outcomes(client, photos, gallery=name)) for outcomes in (nearest_is_right, named_rightly))
+        rows.append([title, len(photos), *shares, duration(seconds), f"{extra:.0f} MB"])
+    return table(["frame", "probes", "rank-1 %", "members named %", "time", "extra memory"], rows)
 
 
 def _news(run: Run, client: httpx.Client, embedding: Path | None) -> str:

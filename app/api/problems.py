@@ -100,6 +100,9 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
+        if isinstance(error.body, bytes):  # FastAPI parses only what is declared as JSON
+            detail = "Send the body as JSON, with the header Content-Type: application/json."
+            return problem_response(KernelfaceError(Code.INVALID_REQUEST, detail))
         return problem_response(invalid_request(error.errors()))
 
     @app.exception_handler(HTTPException)

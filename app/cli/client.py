@@ -60,6 +60,8 @@ def connect(gallery: str, url: str | None, settings: Settings | None = None) -> 
 
     settings = settings or Settings()
     url = url or settings.url
+    if url and not url.lower().startswith(("http://", "https://")):
+        raise KernelfaceError(Code.INVALID_REQUEST, "The server's address must start with http:// or https://.")
     keys = settings.api_keys
     options: dict[str, Any] = {"params": {"gallery": gallery}, "headers": {"X-API-Key": keys[0]} if keys else {}}
     with asyncio.Runner() as runner:

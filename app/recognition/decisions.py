@@ -9,7 +9,7 @@ from ..imaging.faces import Face
 from ..imaging.quality import is_featureless
 from .matcher import Match
 from .recipes import Modality
-from .samples import EAR, FACE, FUSED, View
+from .samples import EAR, FACE, FUSED, Vectors, View
 from .training import Model
 
 
@@ -36,6 +36,8 @@ def decide(
         else:
             vectors[modality] = describer.ears(ears)
             featureless = [known or is_featureless(ear) for known, ear in zip(featureless, ears, strict=True)]
+    if view == FUSED and _points_to_someone_without_ears(model, vectors, only):
+        view = FACE
     matches = model.matchers[view].match(vectors, top_k, only)
     return view, [
         Match(match.candidates, 0.0) if nothing else match for match, nothing in zip(matches, featureless, strict=True)
@@ -48,6 +50,14 @@ def require_ears(modalities: Sequence[str]) -> None:
             Code.EARS_NOT_ENABLED,
             'This gallery uses faces only. Leave the ear out, or PUT /model with "modalities": ["face", "ear"].',
         )
+
+
+def _points_to_someone_without_ears(model: Model, vectors: Vectors, only: int | None) -> bool:
+    """The fused model cannot know such a person, so their face has to answer alone."""
+    by_face, with_ears = model.matchers[FACE], model.matchers[FUSED].labels
+    if len(with_ears) == len(by_face.labels):
+        return False
+    return any(match.candidates[0].label not in with_ears for match in by_face.match(vectors, 1, only))
 
 
 def _view(model: Model, has_face: bool, has_ear: bool, only: int | None) -> View:

@@ -47,11 +47,10 @@ class Samples:
         return {modality: self.fetch(modality, rows) for modality in view}
 
     def views(self, recipe: Recipe) -> list[View]:
-        """What a probe can be matched on. A fused match would overlook anyone with no ear enrolled."""
+        """What a probe can be matched on. The views with an ear know only the images that have one."""
         if "ear" not in recipe.modalities or not self.has_ear.any():
             return [FACE]
-        everyone = len(np.unique(self.labels[self.has_ear])) == self.labels.max() + 1
-        return [FACE, EAR, FUSED] if everyone else [FACE, EAR]
+        return [FACE, EAR, FUSED]
 
 
 def number_people(people: Sequence[Hashable] | Ints) -> Ints:

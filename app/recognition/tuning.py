@@ -38,7 +38,8 @@ class Tuning:
 
 def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
     """The part of a gallery that tuning uses, in memory: with ears if everyone has them."""
-    view = FUSED if FUSED in samples.views(recipe) else FACE
+    everyone_has_ears = len(np.unique(samples.labels[samples.has_ear])) == len(np.unique(samples.labels))
+    view = FUSED if FUSED in samples.views(recipe) and everyone_has_ears else FACE
     rows = samples.rows_of(view)
     size = _FISHER_SAMPLE if isinstance(recipe, FisherRecipe) else _PAPER_SAMPLE
     rows = rows[spread_sample(samples.labels[rows], size, 5)]

@@ -62,6 +62,12 @@ def test_the_model_points_at_what_needs_attention(api, orl):
     assert sum(model["held_out"]["histogram"]["members"]) == model["held_out"]["member_trials"] == 61
 
 
+def test_a_body_that_lacks_its_type_or_its_recipe_is_told_so(api):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert "Content-Type" in api.put("/model", content='{"recipe": "kpca"}', headers=form).json()["detail"]
+    assert "`recipe` must" in api.put("/model", json={"degree": 3}).json()["detail"]
+
+
 def test_tuning_applies_only_a_clear_winner(api, orl):
     assert problem(api.post("/model/tune")) == (409, "empty_gallery")
     enrol_people(api, first(orl, 15, 3))
@@ -88,6 +94,8 @@ def test_face_and_ear(api, orl, recipe):
 
     without_ear = identify(api, orl["s4"][0], ears["s4"][0]).json()
     assert (without_ear["identity"], without_ear["modalities"]) == ("s4", ["face"])
+    with_ear = identify(api, orl["s2"][0], ears["s2"][0]).json()
+    assert (with_ear["identity"], with_ear["modalities"]) == ("s2", ["face", "ear"])
     enrol(api, "s4", orl["s4"][:3], ears["s4"][:3])
 
     thresholds = {tuple(view["modalities"]): view["threshold"] for view in api.get("/model").json()["views"]}

@@ -17,7 +17,9 @@ _NAMES = [get_args(recipe.model_fields["recipe"].annotation)[0] for recipe in ge
 
 
 def _recipe_name(body: Any) -> str:
-    return str(body.get("recipe", "settings")) if isinstance(body, dict) else "settings"
+    if not isinstance(body, dict) or body.keys() <= recipes.GallerySettings.model_fields.keys():
+        return "settings"
+    return str(body.get("recipe"))
 
 
 ModelChange = Annotated[
@@ -33,7 +35,7 @@ ModelChange = Annotated[
     Discriminator(
         _recipe_name,
         custom_error_type="unknown_recipe",
-        custom_error_message=f"recipe must be one of {', '.join(_NAMES)}",
+        custom_error_message=f"`recipe` must be one of {', '.join(_NAMES)}, and must come with any parameter",
     ),
 ]
 
