@@ -3,6 +3,7 @@ from pathlib import PurePosixPath
 from app.imaging.folders import is_clutter, owners
 from tests.console.driver import MARKUP, undetectable_crop
 from tests.support.api import enrol_people, first, upload, zipped
+from tests.support.layouts import LAYOUTS
 
 
 def start_enrolment(console, button, files):
@@ -79,7 +80,7 @@ def test_the_browser_reads_folders_by_the_servers_rules(console):
         ["s1/1.pgm", "s1/2024/1.pgm"],
         ["1.pgm", "s1/.DS_Store", "__MACOSX/s1/1.pgm", "s2/notes.TXT", "s2/licence.pdf", "s2/readme-1.png"],
     ]
-    layouts = [[list(PurePosixPath(path).parts) for path in paths] for paths in layouts]
+    layouts = [[list(PurePosixPath(path).parts) for path in paths] for paths in [*layouts, *LAYOUTS]]
     console.open("people")
     read = """async (layouts) => {
         const { isClutter, owners } = await import("./console/enrol/folders.js");

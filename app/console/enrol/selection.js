@@ -6,7 +6,9 @@ import { isClutter, owners } from "./folders.js";
 const MAX_IMAGE_MIB = 64;
 const MISPLACED = {
   code: "no_person_folder",
-  detail: "The file is not directly in a person's folder. Use one folder for each person, with no subfolders.",
+  detail:
+    "The file is beside the person folders, or below them. Keep one folder for each person, side by side, with no " +
+    "subfolders and no other folder of pictures.",
 };
 const TOO_LARGE = { code: "too_large", detail: `The file is over ${MAX_IMAGE_MIB} MiB. Use a smaller one.` };
 
