@@ -51,6 +51,7 @@ def test_views_follow_the_ears_that_are_enrolled(paired):
     assert views(recipe(descriptor="pixels"), paired.has_ear) == [FACE]
     assert views(both(), ~paired.has_ear) == [FACE]
     assert views(both(), paired.labels > 0) == [FACE, EAR, FUSED]
+    assert views(both(), GALLERY % 10 == 1) == [FACE, EAR, FUSED]
 
 
 @pytest.mark.parametrize("name", ["kfda", "individual-klda"])

@@ -43,6 +43,13 @@ def test_a_higher_rate_never_turns_anyone_away(name, people):
     assert named[-1].sum() > named[0].sum()
 
 
+def test_one_person_under_two_names_barely_moves_the_threshold():
+    gallery, again = rows(range(30), range(5)), rows([0], range(5, 10))
+    clean = fit(recipe(), gallery).matchers[FACE].threshold.distance
+    doubled = fit(recipe(), [*gallery, *again], [*gallery // 10, *[99] * 5]).matchers[FACE].threshold.distance
+    assert doubled == pytest.approx(clean, rel=0.15)
+
+
 @pytest.mark.parametrize("people", [3, 5, 10, 30])
 @pytest.mark.parametrize(("name", "images"), [(99, 5), (99, 1), (2, 1)], ids=["second name", "one image", "misfiled"])
 def test_a_mix_up_does_not_lock_the_others_out(people, name, images):
