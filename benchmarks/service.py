@@ -26,7 +26,7 @@ def answers(client: httpx.Client, images: list[bytes], **params: Any) -> list[di
     for start in range(0, len(images), 500):
         files = [("images", ("probe", image)) for image in images[start : start + 500]]
         items = client.post("/identify/batch", files=files, params=params).raise_for_status().json()["items"]
-        results += [item["result"] or {"identity": None, "candidates": [{"identity": None}]} for item in items]
+        results += [item["result"] or {"identity": None} for item in items]
     return results
 
 

@@ -1,9 +1,8 @@
 """Short ways to work the console as its user does."""
 
-from io import BytesIO
-
 from PIL import Image
 
+from tests.imaging.pictures import encoded
 from tests.support.api import upload
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -80,12 +79,6 @@ class Console:
     def enrolled(self):
         """What the server holds: each name's number of images."""
         return {person["name"]: person["image_count"] for person in self.get("/identities")["items"]}
-
-
-def encoded(image, kind, **options):
-    buffer = BytesIO()
-    image.save(buffer, kind, **options)
-    return buffer.getvalue()
 
 
 def undetectable_crop(face):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.console.driver import MARKUP, encoded, undetectable_crop
+from tests.console.driver import MARKUP, undetectable_crop
+from tests.imaging.pictures import encoded
 from tests.support.api import enrol, identify, photo
 
 pytestmark = pytest.mark.usefixtures("people")

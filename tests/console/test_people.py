@@ -2,7 +2,8 @@ from pathlib import PurePosixPath
 
 from app.imaging.folders import is_clutter, owners
 from tests.console.driver import MARKUP, undetectable_crop
-from tests.support.api import enrol_people, first, upload, zipped
+from tests.evaluation.folders import write
+from tests.support.api import enrol_people, first, zipped
 from tests.support.layouts import LAYOUTS
 
 
@@ -10,13 +11,6 @@ def start_enrolment(console, button, files):
     console.open("people")
     console.press("Enrol people")
     console.choose(button, files)
-
-
-def written(folder, files):
-    for name, image in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(upload(image))
-    return folder
 
 
 def test_the_first_photos_create_the_gallery_and_each_skipped_file_has_its_reason(console, orl, expect):
@@ -51,7 +45,7 @@ def test_a_dropped_folder_goes_in_bounded_requests(console, orl, expect, tmp_pat
     files = {f"{name}/{number}.pgm": face for name, faces in wanted.items() for number, face in enumerate(faces)}
     files |= {"loose.pgm": orl["s12"][0], "s1/Thumbs.db": b"clutter", "s2/empty.png": b""}
     console.open("people")
-    console.drop_folder(".empty", written(tmp_path / "faces", files))
+    console.drop_folder(".empty", write(tmp_path / "faces", files))
     console.press("Enrol")
 
     expect(console.dialog.get_by_role("status")).to_have_text("Enrolled 110 images of 11 people. 2 skipped.")
@@ -64,7 +58,7 @@ def test_a_chosen_folder_stops_after_the_batch_under_way(console, orl, expect, t
     files = {f"s1/{number}.pgm": orl["s1"][0] for number in range(103)}
     held = []
     console.page.route("**/enrol/archive?*", lambda route: held.append(route), times=1)
-    start_enrolment(console, "Choose folder", written(tmp_path / "faces", files))
+    start_enrolment(console, "Choose folder", write(tmp_path / "faces", files))
     with console.page.expect_request("**/enrol/archive?*"):
         console.press("Enrol")
     expect(console.dialog.get_by_role("progressbar")).to_be_visible()
