@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from app.evaluation.orl import packaged_orl
-from app.imaging.folders import people_in
+from kernelface.evaluation.orl import packaged_orl
+from kernelface.imaging.folders import people_in
 from tests.support.api import pgm
 
 from .page import Run

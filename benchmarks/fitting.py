@@ -5,11 +5,11 @@ from sklearn.decomposition import KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import make_pipeline
 
-from app.descriptors.kinds import TEXTURE
-from app.descriptors.texture import describe_texture
-from app.recognition.recipes import DEFAULT_RECIPE
-from app.recognition.samples import FACE, Samples
-from app.recognition.training import train
+from kernelface.descriptors.kinds import TEXTURE
+from kernelface.descriptors.texture import describe_texture
+from kernelface.recognition.recipes import DEFAULT_RECIPE
+from kernelface.recognition.samples import FACE, Samples
+from kernelface.recognition.training import train
 from tests.support.api import enrol, enrol_people
 
 from . import faces

@@ -7,10 +7,10 @@ import httpx
 import numpy as np
 from PIL import Image
 
-from app.descriptors.describer import Describers
-from app.errors import KernelfaceError
-from app.imaging.faces import find_faces, restore_face, take_portrait
-from app.imaging.weights import SFACE
+from kernelface.descriptors.describer import Describers
+from kernelface.errors import KernelfaceError
+from kernelface.imaging.faces import find_faces, restore_face, take_portrait
+from kernelface.imaging.weights import SFACE
 from tests.support.api import enrol_people, identify
 
 from . import faces

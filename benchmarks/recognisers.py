@@ -25,10 +25,10 @@ def decoded(data: bytes) -> np.ndarray:
 
 
 def kernelface(scratch: Path) -> Recogniser:
-    from app.service.enrolment import Submission, Upload, enrol
-    from app.service.identification import identify
-    from app.service.store import Store
-    from app.settings import Settings
+    from kernelface.service.enrolment import Submission, Upload, enrol
+    from kernelface.service.identification import identify
+    from kernelface.service.store import Store
+    from kernelface.settings import Settings
 
     store = Store(Settings(store=scratch))
     store.open()

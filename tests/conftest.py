@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from app.evaluation.orl import packaged_orl
+from kernelface.evaluation.orl import packaged_orl
 from tests.support.api import running_app
 from tests.support.databases import new_postgres_database
 

@@ -29,7 +29,7 @@ class _Console(StaticFiles):
 
 
 def serve_console(app: FastAPI) -> None:
-    console = _Console(directory=str(files(__name__.partition(".")[0]) / "console"))
+    console = _Console(directory=str(files("kernelface") / "console"))
 
     # The page's links are relative to the root, so it works nowhere else.
     @app.get("/console/", include_in_schema=False)

@@ -47,7 +47,7 @@ def run_server(settings: Settings) -> None:
         if settings.workers > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(TemporaryDirectory(prefix="kernelface-"))
         uvicorn.run(
-            f"{__name__.partition('.')[0]}.main:create_app",
+            "kernelface.main:create_app",
             factory=True,
             host=settings.host,
             port=settings.port,

@@ -1,6 +1,6 @@
 """Fit the stages that `landmarks` ships with, on ORL's files 1-5 as labelled by YuNet.
 
-python -m app.imaging.landmark_training ORL_FOLDER YUNET_FILE app/imaging/landmark_stages.npy
+python -m kernelface.imaging.landmark_training ORL_FOLDER YUNET_FILE app/imaging/landmark_stages.npy
 """
 
 import sys

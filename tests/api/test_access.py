@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from app.settings import Settings
+from kernelface.settings import Settings
 from tests.support.api import enrol, identify, pgm, problem, running_app
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from app.recognition import recipes
+from kernelface.recognition import recipes
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem
 
 BLANK = np.full((112, 92), 128, np.uint8)

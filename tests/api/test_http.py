@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from app.api import admission, forms
-from app.service import identification
+from kernelface.api import admission, forms
+from kernelface.service import identification
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
 
 MULTIPART = {"content-type": "multipart/form-data; boundary=edge"}

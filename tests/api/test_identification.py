@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from app.api.schemas.identification import BatchIdentification, Identification
+from kernelface.api.schemas.identification import BatchIdentification, Identification
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, problem, running_app
 
 

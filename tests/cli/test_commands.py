@@ -8,8 +8,8 @@ from zipfile import ZipFile
 
 import pytest
 
-from app.cli import enrol as enrol_command
-from app.cli.commands import main
+from kernelface.cli import enrol as enrol_command
+from kernelface.cli.commands import main
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app, zipped
 from tests.support.server import COMMAND, Server, environment
 

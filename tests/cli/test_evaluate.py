@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from app.cli.commands import cli
-from app.errors import Code
+from kernelface.cli.commands import cli
+from kernelface.errors import Code
 from tests.evaluation.folders import faces, write
 
 NAMES = ["[test]", "<b>$x_$", "张伟 :smile:"]
@@ -100,5 +100,5 @@ def test_what_would_fail_late_fails_before_any_fit(folder, tmp_path, monkeypatch
 
 
 def test_the_commands_load_no_numerical_library_until_they_run():
-    script = "import sys, app.cli.evaluate, app.cli.reproduce; sys.exit(bool({'numpy', 'matplotlib'} & {*sys.modules}))"
+    script = "import sys, kernelface.cli.commands; sys.exit(bool({'numpy', 'matplotlib'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
-from app.cli.commands import cli
-from app.errors import Code
-from app.evaluation import method_table, reproduction
+from kernelface.cli.commands import cli
+from kernelface.errors import Code
+from kernelface.evaluation import method_table, reproduction
 from tests.evaluation.folders import faces, write
 
 

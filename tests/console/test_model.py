@@ -2,7 +2,7 @@ from typing import get_args
 
 import pytest
 
-from app.recognition.recipes import Recipe, parse_recipe
+from kernelface.recognition.recipes import Recipe, parse_recipe
 from tests.support.api import enrol
 
 

@@ -1,6 +1,6 @@
 from pathlib import PurePosixPath
 
-from app.imaging.folders import is_clutter, owners
+from kernelface.imaging.folders import is_clutter, owners
 from tests.console.driver import MARKUP, undetectable_crop
 from tests.evaluation.folders import write
 from tests.support.api import enrol_people, first, zipped

@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from app.main import create_app
+from kernelface.main import create_app
 
 
 def test_the_committed_document_is_the_servers():

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from matplotlib.cbook import get_sample_data
 
-from app.descriptors.neural import Embedder
-from app.errors import Code, KernelfaceError
-from app.imaging.cascade import CascadeFinder
-from app.imaging.faces import Face, find_faces, restore_face, take_portrait
-from app.imaging.opencv import cv2
-from app.imaging.weights import SFACE, YUNET
+from kernelface.descriptors.neural import Embedder
+from kernelface.errors import Code, KernelfaceError
+from kernelface.imaging.cascade import CascadeFinder
+from kernelface.imaging.faces import Face, find_faces, restore_face, take_portrait
+from kernelface.imaging.opencv import cv2
+from kernelface.imaging.weights import SFACE, YUNET
 from tests.imaging.pictures import encoded, scene
 
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from app.descriptors import describer
-from app.descriptors.describer import Describers
-from app.evaluation.comparison import compare
-from app.evaluation.dataset import read_dataset
-from app.evaluation.protocol_name import ProtocolName
-from app.evaluation.protocols import make_plan
-from app.evaluation.recipe_list import parse_recipes
+from kernelface.descriptors import describer
+from kernelface.descriptors.describer import Describers
+from kernelface.evaluation.comparison import compare
+from kernelface.evaluation.dataset import read_dataset
+from kernelface.evaluation.protocol_name import ProtocolName
+from kernelface.evaluation.protocols import make_plan
+from kernelface.evaluation.recipe_list import parse_recipes
 from tests.evaluation.folders import faces, write
 from tests.recognition.galleries import accepted, fit, match, nearest, recipe, rows
 

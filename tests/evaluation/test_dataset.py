@@ -1,7 +1,7 @@
 import pytest
 
-from app.errors import Code, KernelfaceError
-from app.evaluation.dataset import read_dataset
+from kernelface.errors import Code, KernelfaceError
+from kernelface.evaluation.dataset import read_dataset
 from tests.evaluation.folders import faces, write
 
 

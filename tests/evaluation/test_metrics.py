@@ -3,10 +3,10 @@ from statistics import stdev
 
 import pytest
 
-from app.evaluation.dataset import Dataset, Image
-from app.evaluation.metrics import Confusion, confusions, cumulative_match, open_set_curve, rate_of
-from app.evaluation.mistakes import worst_mistakes
-from app.evaluation.runs import Answer, Run
+from kernelface.evaluation.dataset import Dataset, Image
+from kernelface.evaluation.metrics import Confusion, confusions, cumulative_match, open_set_curve, rate_of
+from kernelface.evaluation.mistakes import worst_mistakes
+from kernelface.evaluation.runs import Answer, Run
 
 # Rows 0-2 are enrolled, 3-8 are members' probes, and 9-11 are strangers'.
 DATASET = Dataset("", [Image(Path(), str(row), person, "either") for row, person in enumerate("abcaabbccxxy")], [])

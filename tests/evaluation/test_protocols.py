@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.errors import KernelfaceError
-from app.evaluation.dataset import Dataset, Image
-from app.evaluation.protocol_name import ProtocolName
-from app.evaluation.protocols import Split, make_plan
+from kernelface.errors import KernelfaceError
+from kernelface.evaluation.dataset import Dataset, Image
+from kernelface.evaluation.protocol_name import ProtocolName
+from kernelface.evaluation.protocols import Split, make_plan
 
 image_counts = st.lists(st.integers(1, 6), max_size=6).map(lambda counts: [4, 5, *counts])
 

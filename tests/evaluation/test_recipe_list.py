@@ -1,7 +1,7 @@
 import pytest
 
-from app.errors import KernelfaceError
-from app.evaluation.recipe_list import parse_recipes
+from kernelface.errors import KernelfaceError
+from kernelface.evaluation.recipe_list import parse_recipes
 
 
 def test_commas_separate_both_recipes_and_parameters():

@@ -2,8 +2,8 @@ import numpy as np
 from sklearn.decomposition import KernelPCA
 from sklearn.neighbors import KNeighborsClassifier
 
-from app.evaluation import reproduction
-from app.evaluation.dataset import read_dataset
+from kernelface.evaluation import reproduction
+from kernelface.evaluation.dataset import read_dataset
 from tests.recognition.galleries import rows, vectors
 
 

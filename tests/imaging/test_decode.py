@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from app.errors import Code, KernelfaceError
-from app.imaging import decode as decoder
-from app.imaging.decode import MAX_IMAGE_BYTES, WORKING_SIDE, decode
-from app.imaging.ears import read_ear
-from app.imaging.encode import decode_png, encode_png
-from app.imaging.modes import to_grey
-from app.imaging.plain_png import read_plain_crop
+from kernelface.errors import Code, KernelfaceError
+from kernelface.imaging import decode as decoder
+from kernelface.imaging.decode import MAX_IMAGE_BYTES, WORKING_SIDE, decode
+from kernelface.imaging.ears import read_ear
+from kernelface.imaging.encode import decode_png, encode_png
+from kernelface.imaging.modes import to_grey
+from kernelface.imaging.plain_png import read_plain_crop
 from tests.imaging.pictures import encoded
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL.*")

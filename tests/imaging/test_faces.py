@@ -8,13 +8,13 @@ import pytest
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from app.errors import Code, KernelfaceError
-from app.imaging.cascade import CascadeFinder
-from app.imaging.faces import find_faces, restore_face, take_portrait
-from app.imaging.framing import REGION_SIDE
-from app.imaging.geometry import Box
-from app.imaging.weights import YUNET
-from app.imaging.yunet import YuNetFinder
+from kernelface.errors import Code, KernelfaceError
+from kernelface.imaging.cascade import CascadeFinder
+from kernelface.imaging.faces import find_faces, restore_face, take_portrait
+from kernelface.imaging.framing import REGION_SIDE
+from kernelface.imaging.geometry import Box
+from kernelface.imaging.weights import YUNET
+from kernelface.imaging.yunet import YuNetFinder
 from tests.imaging.pictures import encoded, likeness, scene
 
 CASCADE = CascadeFinder()
@@ -50,7 +50,7 @@ def test_a_crop_is_used_as_it_is(face):
 
 def test_crops_never_load_opencv(face):
     script = (
-        "import sys; from app.imaging import cascade, faces; import app.descriptors.neural;"
+        "import sys; from kernelface.imaging import cascade, faces; import app.descriptors.neural;"
         "faces.take_portrait(sys.stdin.buffer.read(), cascade.CascadeFinder(), cropped=True);"
         "print('cv2' in sys.modules)"
     )

@@ -1,6 +1,6 @@
 import pytest
 
-from app.imaging.folders import owners
+from kernelface.imaging.folders import owners
 from tests.support.layouts import LAYOUTS
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 
-from app.imaging import landmark_training, landmarks
-from app.imaging.framing import CROP_LANDMARKS
-from app.imaging.weights import YUNET
-from app.imaging.yunet import YuNetFinder
+from kernelface.imaging import landmark_training, landmarks
+from kernelface.imaging.framing import CROP_LANDMARKS
+from kernelface.imaging.weights import YUNET
+from kernelface.imaging.yunet import YuNetFinder
 
 
 def disagreement(crops):

@@ -5,8 +5,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from app.errors import Code, KernelfaceError
-from app.imaging.weights import YUNET, Weights, pull, sha256_of
+from kernelface.errors import Code, KernelfaceError
+from kernelface.imaging.weights import YUNET, Weights, pull, sha256_of
 
 CONTENT = b"network" * 1000
 NETWORK = Weights("maker/model", "model.onnx", hashlib.sha256(CONTENT).hexdigest())

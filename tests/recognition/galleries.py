@@ -4,12 +4,12 @@ from functools import cache
 
 import numpy as np
 
-from app.descriptors.kinds import PIXELS, TEXTURE
-from app.descriptors.texture import describe_texture
-from app.evaluation.orl import packaged_orl
-from app.recognition.recipes import parse_recipe
-from app.recognition.samples import FACE, Samples
-from app.recognition.training import train
+from kernelface.descriptors.kinds import PIXELS, TEXTURE
+from kernelface.descriptors.texture import describe_texture
+from kernelface.evaluation.orl import packaged_orl
+from kernelface.recognition.recipes import parse_recipe
+from kernelface.recognition.samples import FACE, Samples
+from kernelface.recognition.training import train
 
 RECIPES = ["kfda", "pca", "kpca", "lda", "klda", "individual-klda", "full-space-kfda"]
 KINDS = {"pixels": PIXELS, "texture": TEXTURE}

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from app.recognition.samples import FACE
-from app.recognition.training import extend
+from kernelface.recognition.samples import FACE
+from kernelface.recognition.training import extend
 from tests.recognition.galleries import accepted, distances, fit, match, nearest, recipe, rows, samples
 
 BOUNDED = recipe(exact_limit=100)

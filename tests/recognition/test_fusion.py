@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from app.recognition.model_format import dump_model, load_model
-from app.recognition.samples import EAR, FACE, FUSED, Samples
-from app.recognition.training import train
+from kernelface.recognition.model_format import dump_model, load_model
+from kernelface.recognition.samples import EAR, FACE, FUSED, Samples
+from kernelface.recognition.training import train
 from tests.recognition.galleries import KINDS, distances, fit, match, nearest, recipe, rows, vectors
 
 GALLERY, PROBES = rows(range(20), range(2)), rows(range(20), range(2, 10))

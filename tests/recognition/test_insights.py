@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from app.recognition.insights import inspect
-from app.recognition.samples import FACE
+from kernelface.recognition.insights import inspect
+from kernelface.recognition.samples import FACE
 from tests.recognition.galleries import fit, match, nearest, recipe, rows
 
 GALLERY = rows(range(20), range(5))

@@ -1,7 +1,7 @@
 import pytest
 
-from app.recognition.model_format import DamagedModelError, dump_model, load_model
-from app.recognition.samples import FACE
+from kernelface.recognition.model_format import DamagedModelError, dump_model, load_model
+from kernelface.recognition.samples import FACE
 from tests.recognition.galleries import RECIPES, fit, match, recipe, rows, samples
 
 GALLERY = rows(range(12), range(5))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from app.recognition.samples import FACE
+from kernelface.recognition.samples import FACE
 from tests.recognition.galleries import RECIPES, accepted, fit, match, nearest, recipe, rows
 
 

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from scipy.linalg import orth
 from scipy.spatial.distance import cdist
 
-from app.descriptors.kinds import PIXELS
-from app.errors import Code, KernelfaceError
-from app.recognition.insights import inspect
-from app.recognition.recipes import PAPER_IMAGE_LIMIT
-from app.recognition.samples import FACE, Samples
-from app.recognition.training import train
+from kernelface.descriptors.kinds import PIXELS
+from kernelface.errors import Code, KernelfaceError
+from kernelface.recognition.insights import inspect
+from kernelface.recognition.recipes import PAPER_IMAGE_LIMIT
+from kernelface.recognition.samples import FACE, Samples
+from kernelface.recognition.training import train
 from tests.recognition.galleries import RECIPES, accepted, distances, fit, match, nearest, recipe, rows, samples
 from tests.subspace import naive
 

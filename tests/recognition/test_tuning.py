@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from app.errors import Code, KernelfaceError
-from app.recognition.tuning import tune
+from kernelface.errors import Code, KernelfaceError
+from kernelface.recognition.tuning import tune
 from tests.recognition.galleries import fit, match, nearest, recipe, rows, samples
 
 GALLERY, PROBES = rows(range(15), range(4)), rows(range(15), range(4, 10))

@@ -16,9 +16,9 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 from PIL import Image
 
-from app.service.transfer import export_gallery
-from app.storage.sqlite import FILENAME
-from app.storage.versions import FORMAT_VERSION
+from kernelface.service.transfer import export_gallery
+from kernelface.storage.sqlite import FILENAME
+from kernelface.storage.versions import FORMAT_VERSION
 from tests.storage.recorded import GALLERIES, answers, recording_path
 from tests.support.api import enrol, enrol_people, pgm, running_app
 from tests.support.databases import new_postgres_database

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from app.service import writing
-from app.storage.tables import descriptors, models
+from kernelface.service import writing
+from kernelface.storage.tables import descriptors, models
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.patterns import pattern, patterned_people
 from tests.support.stores import locked, opened_store

@@ -7,9 +7,9 @@ from uuid import UUID
 
 from sqlalchemy import select
 
-from app.storage import identities
-from app.storage.identities import IdentityRow
-from app.storage.tables import descriptors, models, pictures
+from kernelface.storage import identities
+from kernelface.storage.identities import IdentityRow
+from kernelface.storage.tables import descriptors, models, pictures
 from tests.support.api import enrol_people, running_app
 from tests.support.patterns import patterned_people
 from tests.support.stores import locked, opened_store

@@ -6,9 +6,9 @@ from zipfile import ZipFile
 
 import pytest
 
-from app.service.transfer import import_gallery
-from app.storage.sqlite import FILENAME
-from app.storage.versions import FORMAT_VERSION
+from kernelface.service.transfer import import_gallery
+from kernelface.storage.sqlite import FILENAME
+from kernelface.storage.versions import FORMAT_VERSION
 from tests.storage.recorded import GALLERIES, answers, recording_path
 from tests.support.api import enrol, identify, running_app
 from tests.support.patterns import pattern

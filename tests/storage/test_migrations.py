@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from sqlalchemy import inspect, text
 
-from app.errors import Code, KernelfaceError
-from app.settings import Settings
-from app.storage import database, versions
-from app.storage.database import Database
-from app.storage.sqlite import FILENAME
-from app.storage.tables import schema
-from app.storage.versions import FORMAT_VERSION
+from kernelface.errors import Code, KernelfaceError
+from kernelface.settings import Settings
+from kernelface.storage import database, versions
+from kernelface.storage.database import Database
+from kernelface.storage.sqlite import FILENAME
+from kernelface.storage.tables import schema
+from kernelface.storage.versions import FORMAT_VERSION
 from tests.support.api import enrol_people, running_app
 from tests.support.patterns import patterned_people
 from tests.support.server import COMMAND, environment

@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from app.storage import audit
+from kernelface.storage import audit
 from tests.support.stores import locked
 
 

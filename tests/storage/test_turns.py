@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from app.errors import Code, KernelfaceError
-from app.storage.tables import galleries
+from kernelface.errors import Code, KernelfaceError
+from kernelface.storage.tables import galleries
 from tests.support.api import enrol_people, running_app
 from tests.support.patterns import patterned_people
 from tests.support.stores import locked, opened_store

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.linalg import qr
 
-from app.subspace.individual import individual_basis
+from kernelface.subspace.individual import individual_basis
 from tests.subspace import naive
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import subspace_angles
 
-from app.subspace.kfda import BLOCK, FisherFit, training_outputs
+from kernelface.subspace.kfda import BLOCK, FisherFit, training_outputs
 from tests.subspace import naive
 
 RIDGE = 0.05

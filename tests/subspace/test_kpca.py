@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from sklearn.decomposition import KernelPCA
 
-from app.subspace.kernels import scaled_kernel
-from app.subspace.kpca import fit_kpca
+from kernelface.subspace.kernels import scaled_kernel
+from kernelface.subspace.kpca import fit_kpca
 from tests.subspace import naive
 
 SQUARE, SPREAD, WIDTH, OFFSET = 9.0, 14.0, 2.0, 0.5

@@ -7,8 +7,8 @@ from zipfile import ZipFile
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from app.main import create_app
-from app.settings import Settings
+from kernelface.main import create_app
+from kernelface.settings import Settings
 
 
 @contextmanager

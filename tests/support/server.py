@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 
 import httpx
 
-COMMAND = [sys.executable, "-c", "from app.cli.commands import main; main()"]
+COMMAND = [sys.executable, "-c", "from kernelface.cli.commands import main; main()"]
 
 
 def free_port():

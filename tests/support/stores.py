@@ -2,8 +2,8 @@
 
 from contextlib import closing, contextmanager
 
-from app.service.store import Store
-from app.settings import Settings
+from kernelface.service.store import Store
+from kernelface.settings import Settings
 
 
 def opened_store(variables):
