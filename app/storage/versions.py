@@ -4,7 +4,7 @@ from sqlalchemy import Connection, inspect, text
 
 from ..errors import Code, KernelfaceError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def needs_migration(connection: Connection) -> bool:

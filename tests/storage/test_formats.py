@@ -14,7 +14,7 @@ from tests.support.api import enrol, identify, running_app
 from tests.support.patterns import pattern
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=range(1, FORMAT_VERSION))
 def recording(request):
     with ZipFile(recording_path(request.param)) as archive:
         yield archive
