@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+from platformdirs import user_cache_path
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -56,6 +57,13 @@ class Settings(BaseSettings):
     @property
     def identify_keys(self) -> list[str]:
         return _split(self.identify_key)
+
+    @property
+    def weights_folders(self) -> list[Path]:
+        """Where the networks are looked for. Downloads go to the first that can be written."""
+        if self.weights:
+            return [self.weights]
+        return [user_cache_path("kernelface", appauthor=False) / "weights", self.store / "weights"]
 
     @property
     def weights_folder(self) -> Path:

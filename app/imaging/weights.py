@@ -23,7 +23,14 @@ YUNET = Weights(
     "face_detection_yunet_2023mar.onnx",
     "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
 )
+# Block-quantised: a quarter of the float file's size, and as accurate.
 SFACE = Weights(
+    "opencv/face_recognition_sface",
+    "face_recognition_sface_2021dec_int8bq.onnx",
+    "fb143eea07838aa532d1c95df5f69899974ea0140e1fba05e94204be13ed74ee",
+)
+# Never fetched, but used by the galleries that were described with it.
+SFACE_FLOAT = Weights(
     "opencv/face_recognition_sface",
     "face_recognition_sface_2021dec.onnx",
     "0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
@@ -31,6 +38,12 @@ SFACE = Weights(
 
 # Called with the file's name, the bytes received, and the bytes expected if the server says.
 Progress = Callable[[str, int, int | None], None]
+
+
+def locate(weights: Weights, folders: Sequence[Path]) -> Path | None:
+    """The file in the first folder that has it. A folder that this user may not read has nothing."""
+    paths = (folder / weights.filename for folder in folders)
+    return next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 (Path.is_file would raise)
 
 
 def pull(folder: Path, progress: Progress | None = None, files: Sequence[Weights] = (YUNET, SFACE)) -> list[Path]:

@@ -16,6 +16,7 @@ from kernelface.imaging.encode import decode_png, encode_png
 from kernelface.imaging.modes import to_grey
 from kernelface.imaging.plain_png import read_plain_crop
 from tests.imaging.pictures import encoded
+from tests.support.optional import require_module
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL.*")
 
@@ -180,7 +181,8 @@ def test_corruption_gives_pixels_or_a_client_error(face, name, edits):
 
 
 def test_heic_decodes_with_the_extra(face):
-    pytest.importorskip("pillow_heif").register_heif_opener()
+    require_module("pillow_heif")
+    __import__("pillow_heif").register_heif_opener()
     exif = Image.Exif()
     exif[0x0112] = 6
     picture = decode(encoded(in_mode(np.rot90(face), "RGB"), "HEIF", quality=95, exif=exif.tobytes()))

@@ -6,7 +6,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.imaging.weights import YUNET, Weights, pull, sha256_of
+from kernelface.imaging.weights import SFACE, YUNET, Weights, locate, pull, sha256_of
 
 CONTENT = b"network" * 1000
 NETWORK = Weights("maker/model", "model.onnx", hashlib.sha256(CONTENT).hexdigest())
@@ -56,5 +56,15 @@ def test_a_failed_download_leaves_nothing(blob, tmp_path, spoil, cause):
     assert list((tmp_path / "weights").iterdir()) == []
 
 
-def test_the_detector_hash_is_that_of_the_published_file(shared):
-    assert sha256_of(shared / "weights" / YUNET.filename) == YUNET.sha256
+@pytest.mark.parametrize("weights", [YUNET, SFACE])
+def test_the_hashes_are_those_of_the_published_files(weights_folder, weights):
+    assert sha256_of(weights_folder / weights.filename) == weights.sha256
+
+
+def test_the_first_folder_that_has_a_file_supplies_it(tmp_path):
+    folders = [tmp_path / name for name in "abc"]
+    assert locate(NETWORK, folders) is None
+    for folder in folders[1:]:
+        folder.mkdir()
+        (folder / NETWORK.filename).touch()
+    assert locate(NETWORK, folders) == folders[1] / NETWORK.filename

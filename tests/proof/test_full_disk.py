@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.api import enrol, enrol_people, identify, problem
+from tests.support.optional import require
 from tests.support.patterns import pattern, patterned_people
 from tests.support.server import Server
 
@@ -17,8 +18,8 @@ NEWCOMER = [pattern(9, shot) for shot in range(20)]
 @contextmanager
 def small_disk(folder):
     folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m,mode=700", "tmpfs", folder]).returncode:
-        pytest.skip("this user cannot mount a tmpfs")
+    mount = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m,mode=700", "tmpfs", folder])
+    require(mount.returncode == 0, "the right to mount a tmpfs", "tmpfs")
     try:
         yield folder
     finally:

@@ -1,4 +1,7 @@
-"""Tools that a test can do without: it is skipped, or fails where KERNELFACE_TEST_REQUIRE_ALL is set, as in CI."""
+"""What a test can do without. It is skipped, or fails where KERNELFACE_TEST_REQUIRE_ALL is set, as in CI.
+
+What no package can supply has a short name, and a machine that lacks it says so in KERNELFACE_TEST_WITHOUT.
+"""
 
 import os
 from importlib.util import find_spec
@@ -6,9 +9,11 @@ from importlib.util import find_spec
 import pytest
 
 
-def require(found, what):
+def require(found, what, name=None):
     if not found:
-        (pytest.fail if os.environ.get("KERNELFACE_TEST_REQUIRE_ALL") else pytest.skip)(f"this test needs {what}")
+        excused = name in os.environ.get("KERNELFACE_TEST_WITHOUT", "").split()
+        required = os.environ.get("KERNELFACE_TEST_REQUIRE_ALL") and not excused
+        (pytest.fail if required else pytest.skip)(f"this test needs {what}")
     return found
 
 

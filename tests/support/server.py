@@ -7,11 +7,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from tempfile import TemporaryFile
 
 import httpx
 
 COMMAND = [sys.executable, "-c", "from kernelface.cli.commands import main; main()"]
+NO_WEIGHTS = str(Path(__file__) / "no-weights")  # below a file, so it can never come to exist
+ISOLATED = {"KERNELFACE_WEIGHTS": NO_WEIGHTS, "HF_HUB_OFFLINE": "1"}
 
 
 def free_port():
@@ -21,7 +24,9 @@ def free_port():
 
 
 def environment(variables):
-    return {name: value for name, value in os.environ.items() if not name.startswith("KERNELFACE_")} | variables
+    """For a child process: none of this one's settings but its networks, and no downloads."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("KERNELFACE_")}
+    return inherited | ISOLATED | {"KERNELFACE_WEIGHTS": os.environ.get("KERNELFACE_WEIGHTS", NO_WEIGHTS)} | variables
 
 
 class Server:
