@@ -29,19 +29,22 @@ ARCFACE_LANDMARKS = np.array(
 
 
 class Embedder:
-    """A detector and an embedding network, safe to share between threads. Make one with `load`."""
+    """An embedding network, safe to share between threads. It is tried at once, so that a bad file shows now."""
 
-    def __init__(self, finder: YuNetFinder, networks: "Pool[Net]", sha256: str, dimension: int) -> None:
+    def __init__(self, path: Path, finder: YuNetFinder) -> None:
+        from ..imaging.opencv import cv2
+
         self.finder = finder
-        self.sha256 = sha256
-        self.dimension = dimension
-        self._networks = networks
+        self._networks = Pool(lambda: cv2.dnn.readNetFromONNX(str(path)))
+        with _blaming(path, "an ONNX embedding of 1x3x112x112 faces"), self._networks.borrow() as network:
+            output = _embed(network, np.full((*INPUT_SIZE, 3), 128, np.uint8))
+            if output.shape != (1, output.size) or output.size < 2 or not np.isfinite(output).all():
+                raise ValueError("the output is not one vector")
+        self.sha256 = sha256_of(path)
+        self.dimension = output.size
 
     @classmethod
     def load(cls, folder: Path, embedding_model: Path | None) -> "Embedder":
-        """Read and try both networks, so that a bad file shows now and not during a request."""
-        from ..imaging.opencv import cv2
-
         detector, embedding = folder / YUNET.filename, embedding_model or folder / SFACE.filename
         for path in (detector, embedding):
             if not path.is_file():
@@ -51,23 +54,20 @@ class Embedder:
                     "correct KERNELFACE_WEIGHTS or KERNELFACE_EMBEDDING_MODEL.",
                 )
         finder = YuNetFinder(detector)
-        networks = Pool(lambda: cv2.dnn.readNetFromONNX(str(embedding)))
-        trial = np.full((*INPUT_SIZE, 3), 128, np.uint8)
-        with _blaming(detector, "the YuNet face detector"):
-            finder.find(trial)
-        with _blaming(embedding, "an ONNX embedding of 1x3x112x112 faces"), networks.borrow() as network:
-            output = _embed(network, trial)
-            if output.shape != (1, output.size) or output.size < 2 or not np.isfinite(output).all():
-                raise ValueError("the output is not one vector")
-        return cls(finder, networks, sha256_of(embedding), output.size)
+        finder.find(np.zeros(INPUT_SIZE, np.uint8))
+        return cls(embedding, finder)
 
-    def describe(self, faces: Sequence[Face]) -> Floats:
-        """Return float32 (n, dimension) unit rows."""
+    def embed(self, faces: Sequence[Face]) -> Floats:
+        """Return float32 (n, dimension) rows as the network gives them: SFace's are longer for clearer faces."""
         rows = np.empty((len(faces), self.dimension), np.float32)
         for row, face in zip(rows, faces, strict=True):
             aligned = self._align(face)
             with self._networks.borrow() as network:
                 row[:] = _embed(network, aligned)[0]
+        return rows
+
+    def describe(self, faces: Sequence[Face]) -> Floats:
+        rows = self.embed(faces)
         return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
 
     def _align(self, face: Face) -> Pixels:
@@ -92,7 +92,7 @@ def _guess_landmarks(face: Face) -> Floats:
 
 def _embed(network: "Net", aligned: Pixels) -> Floats:
     planes = np.broadcast_to(np.atleast_3d(aligned), (*INPUT_SIZE, 3)).transpose(2, 0, 1)
-    network.setInput(np.ascontiguousarray(planes[None], np.float32))
+    network.setInput(np.ascontiguousarray(planes[None], np.float32), "data")
     return np.array(network.forward(), np.float32)
 
 

@@ -108,7 +108,8 @@ def _confirm(cascade: "CascadeClassifier", grey: Pixels, proposals: list[Floats]
     scored = []
     for rough in proposals:
         landmarks = refine(grey, rough)
-        scored.append((_votes(cascade, grey, landmarks), Detection(_box(grey, landmarks), landmarks)))
+        votes = _votes(cascade, grey, landmarks)
+        scored.append((votes, Detection(_box(grey, landmarks), landmarks, min(votes / 70, 1))))
     detections: list[Detection] = []
     for votes, found in sorted(scored, key=lambda pair: -pair[0]):
         needed = _MIN_VOTES_AFTER_FIRST if detections else _MIN_VOTES

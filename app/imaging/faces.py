@@ -15,7 +15,6 @@ from .landmarks import refine
 from .modes import to_grey
 from .quality import is_blurred, is_featureless
 
-MAX_FACES = 20
 # An enrolled face must have this many times the area of any other in its photo.
 DOMINANCE = 2.0
 # The least width, in pixels, of what is enlarged to an enrolled crop.
@@ -31,11 +30,22 @@ class Face:
     For a restored face the source is the stored region, and `box` lies in that.
     """
 
-    crop: Pixels
+    given_crop: Pixels | None
     box: Box | None = None
-    featureless: bool = False
+    score: float | None = None
     source: Pixels | bytes | None = None
     landmarks: Floats | None = None
+
+    @cached_property
+    def crop(self) -> Pixels:
+        if self.given_crop is not None:
+            return self.given_crop
+        assert self.landmarks is not None
+        return frame(self.surroundings, refine(self.surroundings, self.landmarks))
+
+    @cached_property
+    def featureless(self) -> bool:
+        return is_featureless(self.crop)
 
     @cached_property
     def surroundings(self) -> Pixels:
@@ -64,12 +74,11 @@ def find_faces(data: bytes, finder: Finder, *, cropped: bool) -> list[Face]:
     picture = decode(data)
     if _is_crop(picture, cropped):
         crop = fit_crop(picture.pixels)
-        return [Face(crop, None, is_featureless(crop), None if crop is picture.pixels else picture.pixels)]
+        return [Face(crop, None, None, None if crop is picture.pixels else picture.pixels)]
     faces = []
-    for box, landmarks in _detect(picture, finder)[:MAX_FACES]:
-        crop = frame(picture.pixels, refine(picture.pixels, landmarks))
+    for box, landmarks, score in _detect(picture, finder):
         full_size_box = box.rescaled(size_of(picture.pixels), (picture.width, picture.height))
-        faces.append(Face(crop, full_size_box, is_featureless(crop), picture.pixels, landmarks))
+        faces.append(Face(None, full_size_box, score, picture.pixels, landmarks))
     return faces
 
 

@@ -11,6 +11,7 @@ class Detection(NamedTuple):
 
     box: Box
     landmarks: Floats
+    score: float
 
 
 class Finder(Protocol):

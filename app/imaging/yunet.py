@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..arrays import Floats, Pixels
+from ..errors import Code, KernelfaceError
 from .finder import Detection
 from .framing import CROP_LANDMARKS
 from .geometry import Box, move_back, similarity, size_of, warp
@@ -74,9 +75,21 @@ class YuNetFinder:
         if rows is None:
             return []
         found = np.asarray(rows[:, :14], float).reshape(-1, 7, 2) * (width / size[0], height / size[1])
-        return [Detection(Box.within((width, height), *face[:2].ravel()), face[2:]) for face in found]
+        return [
+            Detection(Box.within((width, height), *face[:2].ravel()), face[2:], float(score))
+            for face, score in zip(found, rows[:, 14], strict=True)
+        ]
 
     def _load(self) -> "FaceDetectorYN":
         from .opencv import cv2
 
-        return cv2.FaceDetectorYN.create(str(self._path), "", (320, 320))
+        try:
+            detector = cv2.FaceDetectorYN.create(str(self._path), "", (32, 32))
+            detector.detect(np.zeros((32, 32, 3), np.uint8))
+        except cv2.error as error:
+            raise KernelfaceError(
+                Code.WEIGHTS_INVALID,
+                f"{self._path} cannot be read as the YuNet face detector. "
+                "Replace it, or run `kernelface weights pull`.",
+            ) from error
+        return detector
