@@ -8,6 +8,8 @@ import pytest
 from kernelface.service import archives
 from tests.support.api import pgm, problem, zipped
 
+WINDOWS, UNIX = 0, 3
+
 
 def send(api, archive, **params):
     return api.post("/enrol/archive", files={"archive": ("faces.zip", archive)}, params=params)
@@ -17,12 +19,12 @@ def names(response):
     return [person["name"] for person in response.json()["identities"]]
 
 
-def with_raw_name(raw, image, extra=b""):
+def with_raw_name(raw, image, extra=b"", system=WINDOWS):
     """A zip whose one name is these bytes, with no UTF-8 flag, as Windows and macOS write it."""
     buffer, placeholder = BytesIO(), "#" * len(raw)
     with ZipFile(buffer, "w") as archive:
         member = ZipInfo(placeholder)
-        member.extra = extra
+        member.extra, member.create_system = extra, system
         archive.writestr(member, pgm(image))
     return buffer.getvalue().replace(placeholder.encode(), raw)
 
@@ -60,29 +62,41 @@ def test_groups_of_people_are_not_enrolled_as_one_person(api, orl):
     assert {file["code"] for file in response.json()["skipped"]} == {"no_person_folder"}
 
 
+@pytest.mark.parametrize(("name", "expected"), [("Zoe\u0308", "Zo\u00eb"), ("Юя Łę", "Юя Łę"), ("谢伟", "谢伟")])
+def test_macos_writes_utf8_without_saying_so(api, orl, name, expected):
+    assert names(send(api, with_raw_name(f"{name}/1.pgm".encode(), orl["s1"][0], system=UNIX))) == [expected]
+
+
 @pytest.mark.parametrize(
-    ("raw", "params", "expected"),
+    ("name", "encoding", "system", "separator"),
     [
-        ("Zoe\u0308".encode(), {}, "Zo\u00eb"),
-        ("José Müller".encode("cp850"), {}, "José Müller"),
-        ("张伟".encode("cp936"), {"name_encoding": "cp936"}, "张伟"),
-        ("表".encode("cp932"), {"name_encoding": "cp932"}, "表"),  # its second byte is a backslash
+        ("José Müller", "cp850", WINDOWS, "/"),
+        ("José", "cp850", WINDOWS, "\\"),
+        ("Paweł", "cp852", WINDOWS, "/"),
+        ("Zoë", "utf-8", WINDOWS, "/"),
+        ("谢伟", "cp936", WINDOWS, "/"),  # valid UTF-8 too
+        ("谢伟", "cp936", UNIX, "/"),
+        ("表a", "cp932", WINDOWS, "/"),  # its second byte is a backslash
+        ("表a", "cp932", WINDOWS, "\\"),
     ],
 )
-def test_names_as_macos_and_windows_encode_them(api, orl, raw, params, expected):
-    assert names(send(api, with_raw_name(raw + b"/photo.pgm", orl["s1"][0]), **params)) == [expected]
+def test_an_unstated_encoding_is_shown_and_not_guessed(api, orl, name, encoding, system, separator):
+    archive = with_raw_name(f"{name}{separator}1.pgm".encode(encoding), orl["s1"][0], system=system)
+    (skipped,) = send(api, archive).json()["skipped"]
+    assert skipped["code"] == "invalid_name"
+    assert f'"{name}" in {encoding}' in skipped["detail"]
+    assert names(send(api, archive, name_encoding=encoding)) == [name]
 
 
-def test_the_unicode_path_field_wins_over_the_code_page(api, orl):
+def test_only_the_name_of_the_person_must_be_readable(api, orl):
+    assert names(send(api, with_raw_name("照片/s1/正面.pgm".encode("cp936"), orl["s1"][0]))) == ["s1"]
+
+
+def test_the_unicode_path_field_counts_only_for_the_name_it_was_made_for(api, orl):
     raw, text = "张伟/1.pgm".encode("cp936"), "张伟/1.pgm".encode()
     extra = struct.pack("<HHBI", 0x7075, 5 + len(text), 1, zlib.crc32(raw)) + text
     assert names(send(api, with_raw_name(raw, orl["s1"][0], extra))) == ["张伟"]
-
-
-def test_an_unknown_code_page_is_not_guessed(api, orl):
-    response = send(api, with_raw_name("张伟/1.pgm".encode("cp936"), orl["s1"][0]))
-    assert problem(response) == (422, "no_usable_image")
-    assert "name_encoding" in response.json()["detail"]
+    assert names(send(api, with_raw_name(b"s2/1.pgm", orl["s2"][0], extra))) == ["s2"]
 
 
 def test_conflicts_within_a_zip_are_reported_for_each_file(api, orl):

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query, Request
 
 from ...errors import Code
 from ...service import archives
-from ...service.archives import NameEncoding
 from ...service.enrolment import Upload, enrol_person
 from ...service.names import DEFAULT_GALLERY
+from ...service.zip_names import NameEncoding
 from ..backend import Backend
 from ..forms import Field, Form
 from ..options import Cropped, Gallery
@@ -59,7 +59,7 @@ async def enrol_archive(
     cropped: Cropped = False,
     name_encoding: Annotated[
         NameEncoding, Query(description="The code page of folder names, for a zip that does not state it.")
-    ] = "utf-8",
+    ] = "auto",
 ) -> ArchiveEnrolment:
     """Enrol a zip with one folder for each person, in one fit, and report on each file."""
     async with _ARCHIVE.read(request) as form:
