@@ -6,20 +6,18 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from fastapi_offline import FastAPIOffline
 from starlette.middleware import Middleware
 from threadpoolctl import threadpool_limits
 
+from .api import console, docs
 from .api.access import AccessControl
 from .api.admission import Admission
 from .api.backend import Backend
-from .api.console import serve_console
 from .api.envelope import Envelope
 from .api.metrics import Metrics
 from .api.openapi import complete_openapi
 from .api.problems import handle_errors
 from .api.routes import enrolment, galleries, identification, model, operations, people
-from .api.shortcut import Shortcut
 from .service.store import Store
 from .settings import Settings
 
@@ -46,29 +44,22 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         finally:
             app.state.backend.close()
 
-    app = FastAPIOffline(
+    app = FastAPI(
         title="kernelface",
         version=version("kernelface"),
         description=_DESCRIPTION,
         lifespan=lifespan,
-        middleware=[
-            Middleware(Envelope, metrics),
-            Middleware(AccessControl, config),
-            Middleware(Admission, config),
-            Middleware(Shortcut, identification.router, "/identify"),
-        ],
+        middleware=[Middleware(Envelope, metrics)],
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,
         # A trace would carry query strings, which can hold names.
         telemetry={"tracing": False, "metrics": False, "logs": False},
-        redoc_url=None,
-        static_url="/docs/static",
-        swagger_ui_parameters={"validatorUrl": None},
+        openapi_url=None,  # `docs` serves it
     )
-    for group in (identification, enrolment, people, model, galleries, operations):
+    app.state.access, app.state.admission = AccessControl(config), Admission(config)
+    for group in (identification, enrolment, people, model, galleries, operations, docs, console):
         app.include_router(group.router)
-    serve_console(app)
     handle_errors(app)
     complete_openapi(app)
     return app

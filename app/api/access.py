@@ -1,17 +1,14 @@
-"""Who may call what. This is middleware, not a dependency, so that a refusal reads none of the body."""
+"""Who may call what."""
 
 import hmac
 from functools import lru_cache
 from ipaddress import ip_address
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Scope
 
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
-
-PROBE_PATHS = frozenset({"/identify", "/identify/batch", "/verify"})
-OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
-_OPEN_FOLDERS = ("/console/", "/docs/")
+from .policy import Role
 
 
 @lru_cache(maxsize=16)
@@ -23,28 +20,23 @@ def is_loopback(host: str) -> bool:
 
 
 class AccessControl:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
+    def __init__(self, settings: Settings) -> None:
         self._api_keys = [key.encode() for key in settings.api_keys]
         self._identify_keys = [key.encode() for key in settings.identify_keys]
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            headers = dict(scope["headers"])
-            is_open = scope["path"] in OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDERS)
-            if not self._api_keys:
-                _require_local(scope, headers, is_open)
-            elif not is_open:
-                self._require_key(scope["path"], headers.get(b"x-api-key", b""))
-        await self._app(scope, receive, send)
-
-    def _require_key(self, path: str, sent: bytes) -> None:
-        if any(hmac.compare_digest(sent, key) for key in self._api_keys):
-            return
-        if not any(hmac.compare_digest(sent, key) for key in self._identify_keys):
-            raise KernelfaceError(Code.UNAUTHORISED, "Send a valid API key in the X-API-Key header.")
-        if path not in PROBE_PATHS:
+    def require(self, role: Role, scope: Scope) -> None:
+        headers = dict(scope["headers"])
+        if not self._api_keys:
+            _require_local(scope, headers, role is Role.ANYONE)
+        elif role is not Role.ANYONE and self._role_of(headers.get(b"x-api-key", b"")) < role:
             raise KernelfaceError(Code.KEY_NOT_ALLOWED, "This key may only identify and verify. Use the main key.")
+
+    def _role_of(self, sent: bytes) -> Role:
+        if any(hmac.compare_digest(sent, key) for key in self._api_keys):
+            return Role.MAIN
+        if any(hmac.compare_digest(sent, key) for key in self._identify_keys):
+            return Role.IDENTIFY
+        raise KernelfaceError(Code.UNAUTHORISED, "Send a valid API key in the X-API-Key header.")
 
 
 def _require_local(scope: Scope, headers: dict[bytes, bytes], is_open: bool) -> None:

@@ -1,45 +1,45 @@
 """Bound what requests can hold: how many wait, how large their bodies are, and how slowly they arrive."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Scope
 
 from ..errors import Code, KernelfaceError
-from ..imaging.decode import MAX_IMAGE_BYTES
 from ..settings import Settings
-from .access import PROBE_PATHS
+from .policy import MIB, Queue
 
-_MIB = 2**20
-_BODY_LIMITS = {
-    "/identify": MAX_IMAGE_BYTES + _MIB,
-    "/verify": MAX_IMAGE_BYTES + _MIB,
-    "/identify/batch": 256 * _MIB,
-    "/enrol": 1024 * _MIB,
-    "/enrol/archive": 2048 * _MIB,
-}
-_JSON_LIMIT = _MIB
-_PROBE_BYTES_IN_MEMORY = 512 * _MIB  # probes never go to disk, so all that wait share this
+_PROBE_BYTES_IN_MEMORY = 512 * MIB  # probes never go to disk, so all that wait share this
 _SILENCE_SECONDS = 30
 
 
 class Admission:
     """Reads and writes queue apart, so that waiting writers never keep a probe out."""
 
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
-        self._free = {"read": settings.max_pending_reads, "write": settings.max_pending_writes}
+    def __init__(self, settings: Settings) -> None:
+        self._free = {Queue.READ: settings.max_pending_reads, Queue.WRITE: settings.max_pending_writes}
         self._probe_bytes = 0
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] == "/healthz":
-            return await self._app(scope, receive, send)
-        is_probe = scope["path"] in PROBE_PATHS
-        queue = "read" if is_probe or scope["method"] in ("GET", "HEAD") else "write"
-        limit = _BODY_LIMITS.get(scope["path"], _JSON_LIMIT)
-        if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
-            raise _too_large(limit)
+    @contextmanager
+    def place_in(self, queue: Queue) -> Iterator[None]:
+        if queue is Queue.NONE:
+            yield
+            return
         if not self._free[queue]:
             raise _overloaded()
+        self._free[queue] -= 1
+        try:
+            yield
+        finally:
+            self._free[queue] += 1
+
+    @contextmanager
+    def admit(self, queue: Queue, limit: int, scope: Scope, receive: Receive) -> Iterator[Receive]:
+        """Hold a place for the request, and give what reads its body."""
+        if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
+            raise _too_large(limit)
+        is_probe = queue is Queue.PROBE
         received = 0
 
         async def receive_within_limits() -> Message:
@@ -58,18 +58,15 @@ class Admission:
                 raise _overloaded()
             return message
 
-        self._free[queue] -= 1
         try:
-            return await self._app(scope, receive if scope["method"] == "GET" else receive_within_limits, send)
+            with self.place_in(Queue.READ if is_probe else queue):
+                yield receive if scope["method"] == "GET" else receive_within_limits
         finally:
-            self._free[queue] += 1
             self._probe_bytes -= received * is_probe
 
 
 def _too_large(limit: int) -> KernelfaceError:
-    return KernelfaceError(
-        Code.TOO_LARGE, f"This route takes at most {limit // _MIB} MiB. Send fewer or smaller files."
-    )
+    return KernelfaceError(Code.TOO_LARGE, f"This route takes at most {limit // MIB} MiB. Send fewer or smaller files.")
 
 
 def _overloaded() -> KernelfaceError:

@@ -1,13 +1,15 @@
 """Serve the web console's static files under a strict content security policy."""
 
-from importlib.resources import files
-from pathlib import PurePath
-
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, Request, Response
 from starlette.responses import RedirectResponse
-from starlette.staticfiles import StaticFiles
-from starlette.types import Scope
 
+from .guard import Guarded
+from .policy import Policy, Role
+from .static import PackageFiles
+
+router = APIRouter(include_in_schema=False, route_class=Guarded)
+
+_FILES = PackageFiles("kernelface", "console")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -15,30 +17,25 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Permissions-Policy": "camera=(self), microphone=()",
 }
-# The system's table may call a script text/plain, as Windows often does, and browsers then refuse it.
-_MEDIA_TYPES = {".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8", ".svg": "image/svg+xml"}
 
 
-class _Console(StaticFiles):
-    async def get_response(self, path: str, scope: Scope) -> Response:
-        response = await super().get_response(path, scope)
-        response.headers.update(_HEADERS)
-        if media_type := _MEDIA_TYPES.get(PurePath(path).suffix):
-            response.headers["Content-Type"] = media_type
-        return response
+@router.get("/")
+@Policy(Role.ANYONE)
+async def get_console(request: Request) -> Response:
+    return await get_console_file(request, "index.html")
 
 
-def serve_console(app: FastAPI) -> None:
-    console = _Console(directory=str(files("kernelface") / "console"))
+@router.get("/console/")
+@router.get("/console/index.html")
+@Policy(Role.ANYONE)
+async def redirect_to_console() -> Response:
+    """The page's links are relative to the root, so it works nowhere else."""
+    return RedirectResponse("../")
 
-    # The page's links are relative to the root, so it works nowhere else.
-    @app.get("/console/", include_in_schema=False)
-    @app.get("/console/index.html", include_in_schema=False)
-    async def to_root() -> Response:
-        return RedirectResponse("../")
 
-    app.mount("/console", console)
-
-    @app.get("/", include_in_schema=False)
-    async def index(request: Request) -> Response:
-        return await console.get_response("index.html", request.scope)
+@router.get("/console/{path:path}")
+@Policy(Role.ANYONE)
+async def get_console_file(request: Request, path: str) -> Response:
+    response = await _FILES.response(request, path)
+    response.headers.update(_HEADERS)
+    return response

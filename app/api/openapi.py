@@ -1,15 +1,16 @@
-"""The parts of the OpenAPI document that FastAPI cannot see, because middleware provides them."""
+"""The parts of the OpenAPI document that FastAPI cannot see, because the guard provides them."""
 
 from typing import Any
 
 from fastapi import FastAPI
 
-from .access import OPEN_PATHS
+from .guard import guarded_routes
+from .policy import Role
 from .problems import Problem
 
 
 def complete_openapi(app: FastAPI) -> None:
-    generate = app.openapi
+    generate, routes = app.openapi, guarded_routes(app)
 
     def document() -> dict[str, Any]:
         if app.openapi_schema:
@@ -20,8 +21,9 @@ def complete_openapi(app: FastAPI) -> None:
         schemas |= problem.pop("$defs") | {"Problem": problem}
         schema["components"]["securitySchemes"] = {"ApiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"}}
         schema["security"] = [{"ApiKey": []}, {}]  # a server on loopback may have no key
-        for path in OPEN_PATHS & schema["paths"].keys():
-            schema["paths"][path]["get"]["security"] = []
+        for route in routes:
+            if route.include_in_schema and route.role is Role.ANYONE:
+                schema["paths"][route.path]["get"]["security"] = []
         return schema
 
     app.openapi = document  # type: ignore[method-assign]

@@ -115,7 +115,7 @@ def handle_errors(app: FastAPI) -> None:
         }.get(error.status_code, (Code.MALFORMED_REQUEST, "The request cannot be read. Send JSON in UTF-8."))
         response = problem_response(KernelfaceError(code, detail))
         if code is Code.METHOD_NOT_ALLOWED:
-            response.headers["Allow"] = ", ".join(method for method in _METHODS if _serves(request, method)) or "GET"
+            response.headers["Allow"] = ", ".join(method for method in _METHODS if _serves(request, method))
         return response
 
 

@@ -1,6 +1,9 @@
 import pytest
+from fastapi import APIRouter
 from pydantic import ValidationError
 
+from kernelface.api.guard import guarded_routes
+from kernelface.main import create_app
 from kernelface.settings import Settings
 from tests.support.api import enrol, identify, pgm, problem, running_app
 
@@ -51,3 +54,22 @@ def test_every_route_but_health_needs_a_key_and_the_second_key_only_identifies(t
 def test_keys_that_would_protect_nothing_are_refused(keys):
     with pytest.raises(ValidationError):
         Settings(**keys)
+
+
+def test_a_route_cannot_be_left_unguarded():
+    app, router = create_app(), APIRouter()
+    router.get("/forgotten")(lambda: None)
+    app.include_router(router)
+    with pytest.raises(TypeError, match="/forgotten"):
+        guarded_routes(app)
+
+
+@pytest.mark.parametrize(("key", "size", "status"), [("wrong", 10, 401), ("door", 10, 403), ("main", 2**21, 413)])
+def test_a_refusal_reads_none_of_the_body(tmp_path, key, size, status):
+    def unread():
+        pytest.fail("the body was read")
+        yield b""
+
+    with running_app(store=tmp_path, api_key="main", identify_key="door") as api:
+        headers = {"X-API-Key": key, "Content-Length": str(size), "Content-Type": "application/json"}
+        assert api.put("/model", content=unread(), headers=headers).status_code == status

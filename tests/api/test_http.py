@@ -1,8 +1,12 @@
+import mimetypes
 import re
+from urllib.parse import urljoin
 
 import pytest
+from fastapi.testclient import TestClient
 
-from kernelface.api import admission, forms
+from kernelface.api import forms
+from kernelface.api.guard import guarded_routes
 from kernelface.service import identification
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
 
@@ -48,7 +52,9 @@ def test_wrong_forms_are_told_what_to_send(api, orl):
 
 
 def test_limits_hold_with_and_without_a_content_length(api, orl, monkeypatch):
-    monkeypatch.setitem(admission._BODY_LIMITS, "/identify", 5_000)
+    monkeypatch.setattr(
+        next(route for route in guarded_routes(api.app) if route.path == "/identify"), "max_body", 5_000
+    )
     content = body((b'name="image"', pgm(orl["s1"][0])))
     for sent in (content, iter([content])):
         assert problem(api.post("/identify", content=sent, headers=MULTIPART)) == (413, "too_large")
@@ -80,10 +86,33 @@ def test_a_bug_is_a_problem_document_that_leaks_nothing(api, orl, monkeypatch):
     assert "Secret" not in response.text
 
 
-def test_the_docs_page_loads_only_its_own_files(api):
+def test_the_docs_page_loads_only_its_own_files_whatever_the_system_calls_a_script(api, monkeypatch):
+    mimetypes.init()
+    monkeypatch.setitem(mimetypes.types_map, ".js", "text/plain")
     links = re.findall(r'(?:src|href)="([^"]+)"', api.get("/docs").text)
-    assert links
-    assert all(link.startswith("/docs/") and api.get(link).status_code == 200 for link in links)
+    assert all(link.startswith("docs/") for link in links)
+    types = {api.get(link).headers["content-type"].partition(";")[0] for link in links}
+    assert types == {"text/javascript", "text/css", "image/png"}
+
+
+@pytest.mark.parametrize("path", ["%2e%2e/settings.py", "/etc/passwd", "%00", "styles", "x" * 300])
+def test_only_a_folders_own_files_are_served(api, path):
+    for folder in ("/console/", "/docs/static/"):
+        assert problem(api.get(folder + path)) == (404, "not_found")
+
+
+@pytest.mark.parametrize("seen_as", ["/faces", ""])  # a proxy may pass the prefix on, or strip it
+def test_everything_works_under_a_path_prefix(tmp_path, orl, seen_as):
+    with running_app(store=tmp_path, api_key="main") as plain:
+        api = TestClient(plain.app, base_url=f"http://localhost{seen_as}", root_path="/faces")
+        for path in ("/healthz", "/", "/console/main.js", "/docs", "/docs/static/swagger-ui.css"):
+            assert api.get(path).status_code == 200
+        assert api.get("/openapi.json").json()["servers"] == [{"url": "/faces"}]
+        server = api.get("/docs/openapi.json").json()["servers"][0]["url"]
+        assert urljoin("http://localhost/faces/docs/openapi.json", server) == "http://localhost/faces/"
+        assert api.get("/identities").status_code == 401
+        api.headers["X-API-Key"] = "main"
+        assert enrol(api, "s1", [pgm(orl["s1"][0]) + bytes(2**21)]).status_code == 201
 
 
 def test_metrics_count_routes_outcomes_fits_and_sizes(api, orl):

@@ -11,11 +11,13 @@ from ...service.names import DEFAULT_GALLERY
 from ...service.zip_names import NameEncoding
 from ..backend import Backend
 from ..forms import Field, Form
+from ..guard import Guarded
 from ..options import Cropped, Gallery
+from ..policy import MIB, Policy
 from ..problems import MODEL_CODES, documented
 from ..schemas.enrolment import ArchiveEnrolment, Enrolment, archive_enrolment, enrolment
 
-router = APIRouter(tags=["enrolment"])
+router = APIRouter(tags=["enrolment"], route_class=Guarded)
 
 _CODES = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
 _IMAGES = Form(
@@ -36,6 +38,7 @@ _ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=Field("A zip with one 
     openapi_extra=_IMAGES.openapi,
     responses=documented(Code.INVALID_NAME, Code.NAME_CONFLICT, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, *_CODES),
 )
+@Policy(max_body=1024 * MIB)
 async def enrol(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Enrolment:
     """Store a person's images, retrain, persist, and only then answer.
 
@@ -53,6 +56,7 @@ async def enrol(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: C
     openapi_extra=_ARCHIVE.openapi,
     responses=documented(Code.INVALID_ARCHIVE, *_CODES),
 )
+@Policy(max_body=2048 * MIB)
 async def enrol_archive(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,

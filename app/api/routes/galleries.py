@@ -9,11 +9,12 @@ from ...service import galleries
 from ...service.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ..backend import Backend
 from ..cursors import Cursor, Limit, number_of, to_cursor
+from ..guard import Guarded
 from ..options import Gallery
 from ..problems import documented
 from ..schemas.galleries import AuditEvent, AuditPage, GalleryItem, GalleryList
 
-router = APIRouter(tags=["galleries"])
+router = APIRouter(tags=["galleries"], route_class=Guarded)
 
 
 @router.get("/galleries", responses=documented())

@@ -1,23 +1,25 @@
 """Say whose face it is."""
 
-import asyncio
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic_core import to_json
 
 from ...errors import Code, KernelfaceError
+from ...imaging.decode import MAX_IMAGE_BYTES
 from ...service import identification as use_cases
 from ...service.identification import Sighting
 from ...service.names import DEFAULT_GALLERY
 from ...service.snapshot import Snapshot
 from ..backend import Backend
 from ..forms import Field, Form, Part
-from ..options import Cropped, Gallery, ProbeOptions, probe_options
+from ..guard import Guarded
+from ..options import Cropped, Gallery, RejectUnknown, TopK
+from ..policy import MIB, Policy, Queue, Role
 from ..problems import MODEL_CODES, documented
 from ..schemas.identification import BatchIdentification, Box, Identification, Verification, identification
 
-router = APIRouter(tags=["identification"])
+router = APIRouter(tags=["identification"], route_class=Guarded)
 
 _CODES = (
     Code.EMPTY_GALLERY,
@@ -29,6 +31,7 @@ _CODES = (
     Code.NO_FACE,
     *MODEL_CODES,
 )
+_ONE_PICTURE = Policy(Role.IDENTIFY, Queue.PROBE, max_body=MAX_IMAGE_BYTES + MIB)
 _PROBE = {
     "image": Field("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False),
     "ear": Field("In a face + ear gallery: an ear crop of any size.", required=False),
@@ -41,51 +44,56 @@ _BATCH = Form("BatchForm", may_use_disk=False, images=Field("Photos or face crop
 @router.post(
     "/identify",
     response_model=Identification,
-    openapi_extra=_IDENTIFY.openapi | ProbeOptions.openapi(),
+    openapi_extra=_IDENTIFY.openapi,
     responses=documented(*_CODES),
 )
-async def identify(request: Request) -> Response:
+@_ONE_PICTURE
+async def identify(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    top_k: TopK = 3,
+    reject_unknown: RejectUnknown = True,
+    cropped: Cropped = False,
+) -> Response:
     """Name the nearest enrolled person, or answer null for a stranger. The probe is not stored."""
-    backend, options = Backend.of(request), probe_options(request)
+    backend = Backend.of(request)
     async with _IDENTIFY.read(request) as form:
         image, ear = _optional(form["image"]), _optional(form["ear"])
-    # Let the requests that have arrived be counted, so that an overload is refused and not queued unseen.
-    await asyncio.sleep(0)
-    found = (
-        use_cases.identify_at_once(backend.store, options.gallery, image, options.top_k)
-        if image and ear is None
-        else None
-    )
-    snapshot, sightings = found or await backend.read(
-        use_cases.identify, options.gallery, image, ear, cropped=options.cropped, top_k=options.top_k
-    )
-    return _json(_answer(backend, snapshot, sightings, options.reject_unknown))
+    snapshot, sightings = await backend.read(use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k)
+    return _json(_answer(backend, snapshot, sightings, reject_unknown))
 
 
 @router.post(
     "/identify/batch",
     response_model=BatchIdentification,
-    openapi_extra=_BATCH.openapi | ProbeOptions.openapi(),
+    openapi_extra=_BATCH.openapi,
     responses=documented(Code.EMPTY_GALLERY, Code.TOO_MANY_FILES, *MODEL_CODES),
 )
-async def identify_batch(request: Request) -> Response:
+@Policy(Role.IDENTIFY, Queue.PROBE, max_body=256 * MIB)
+async def identify_batch(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    top_k: TopK = 3,
+    reject_unknown: RejectUnknown = True,
+    cropped: Cropped = False,
+) -> Response:
     """Identify many images against one revision of the model. A bad file gets its error, and the rest go on."""
-    backend, options = Backend.of(request), probe_options(request)
+    backend = Backend.of(request)
     async with _BATCH.read(request) as form:
         parts = form["images"]
         snapshot, results = await backend.read(
             use_cases.identify_batch,
-            options.gallery,
+            gallery,
             [part.read for part in parts],
-            cropped=options.cropped,
-            top_k=options.top_k,
+            cropped=cropped,
+            top_k=top_k,
         )
     items = [
         {"filename": part.filename, "result": None, "error": {"code": result.code, "detail": result.detail}}
         if isinstance(result, KernelfaceError)
         else {
             "filename": part.filename,
-            "result": _answer(backend, snapshot, result, options.reject_unknown),
+            "result": _answer(backend, snapshot, result, reject_unknown),
             "error": None,
         }
         for part, result in zip(parts, results, strict=True)
@@ -98,6 +106,7 @@ async def identify_batch(request: Request) -> Response:
     openapi_extra=_VERIFY.openapi,
     responses=documented(Code.IDENTITY_NOT_FOUND, Code.INVALID_NAME, Code.NAME_CONFLICT, *_CODES),
 )
+@_ONE_PICTURE
 async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Verification:
     """Say whether the largest face is the named person's."""
     async with _VERIFY.read(request) as form:

@@ -8,11 +8,12 @@ from ...errors import Code
 from ...service import galleries
 from ...service.names import DEFAULT_GALLERY
 from ..backend import Backend
+from ..guard import Guarded
 from ..options import Gallery
 from ..problems import MODEL_CODES, documented
 from ..schemas.model import ModelChange, ModelInfo, TuneRequest, TuneResult, TuneTrial, model_info
 
-router = APIRouter(tags=["model"])
+router = APIRouter(tags=["model"], route_class=Guarded)
 
 _EXAMPLES = [
     {"recipe": "kfda"},

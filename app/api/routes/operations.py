@@ -10,10 +10,12 @@ from pydantic import BaseModel
 from ...service.galleries import list_galleries
 from ...service.names import DEFAULT_GALLERY
 from ..backend import Backend
+from ..guard import Guarded
 from ..options import Gallery
+from ..policy import Policy, Queue, Role
 from ..problems import documented
 
-router = APIRouter(tags=["operations"], responses=documented())
+router = APIRouter(tags=["operations"], responses=documented(), route_class=Guarded)
 
 
 class Health(BaseModel):
@@ -21,12 +23,14 @@ class Health(BaseModel):
 
 
 @router.get("/healthz")
+@Policy(Role.ANYONE, Queue.NONE)
 async def check_health() -> Health:
     """The process is alive. Needs no key."""
     return Health(status="ok")
 
 
 @router.get("/readyz")
+@Policy(Role.ANYONE)
 async def check_readiness(request: Request, gallery: Gallery = DEFAULT_GALLERY) -> Health:
     """The database answers, and the gallery is in memory. Needs no key."""
     await Backend.of(request).read(lambda store: store.reader.current(gallery))

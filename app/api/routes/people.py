@@ -9,6 +9,7 @@ from ...service import people
 from ...service.names import DEFAULT_GALLERY, MAX_NAME_LENGTH
 from ..backend import Backend
 from ..cursors import Cursor, Limit, number_of, text_of, to_cursor
+from ..guard import Guarded
 from ..options import Gallery
 from ..problems import MODEL_CODES, documented
 from ..schemas.people import (
@@ -22,7 +23,7 @@ from ..schemas.people import (
     identity,
 )
 
-router = APIRouter(tags=["people"])
+router = APIRouter(tags=["people"], route_class=Guarded)
 
 _NO_PERSON = (Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
 _NO_IMAGE = (Code.IMAGE_NOT_FOUND, Code.NOT_FOUND)

@@ -1,0 +1,38 @@
+"""Apply a route's policy. This is a route class, not a dependency, so that a refusal reads none of the body."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.routing import APIRoute, iter_route_contexts
+from starlette.types import Receive, Scope, Send
+
+from .policy import Policy, Queue, Role
+
+
+class Guarded(APIRoute):
+    """Unless it says otherwise, a route needs the manage role if it takes a gallery, and the main key if not."""
+
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, endpoint, **options)
+        policy: Policy = getattr(endpoint, "policy", Policy())
+        self.parameters = {parameter.alias for parameter in self.dependant.query_params}
+        self.role = policy.role or (Role.MANAGE if "gallery" in self.parameters else Role.MAIN)
+        self.queue = policy.queue or (Queue.READ if self.methods == {"GET"} else Queue.WRITE)
+        self.max_body = policy.max_body
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        state = scope["app"].state
+        state.access.require(self.role, scope)
+        with state.admission.admit(self.queue, self.max_body, scope, receive) as receive_within_limits:
+            await super().handle(scope, receive_within_limits, send)
+
+
+def guarded_routes(app: FastAPI) -> list[Guarded]:
+    """All of the app's routes. Raises if one is of another class, and so open to anyone."""
+    routes = []
+    for context in iter_route_contexts(app.routes):
+        if not isinstance(context.original_route, Guarded):
+            raise TypeError(f"The router of {context.path} needs route_class=Guarded.")
+        routes.append(context.original_route)
+    return routes
