@@ -20,7 +20,7 @@ def individual_basis(dots: Floats) -> Floats:
 
     The coordinates Qr'x of any image are then its dot products with the training images, times W.
     """
-    from scipy.linalg.lapack import dpstrf  # SciPy takes a while to import, and only this method needs it
+    from scipy.linalg.lapack import dpstrf, dtrtri  # SciPy takes a while to import, and only this method needs it
 
     means = dots.mean(axis=0)
     centred = dots - means - means[:, None] + means.mean()
@@ -29,5 +29,5 @@ def individual_basis(dots: Floats) -> Floats:
         return np.zeros((len(dots), 0))
     factor, pivots, rank, _ = dpstrf(centred, tol=tolerance)
     basis = np.zeros((len(dots), rank))
-    basis[pivots[:rank] - 1] = np.linalg.inv(np.triu(factor[:rank, :rank]))
+    basis[pivots[:rank] - 1], _ = dtrtri(np.triu(factor[:rank, :rank]))
     return basis - basis.mean(axis=0)

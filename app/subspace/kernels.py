@@ -9,6 +9,16 @@ from ..arrays import Floats
 
 KernelName = Literal["linear", "quadratic", "polynomial", "sigmoid", "gaussian"]
 
+# The constants that a kernel's values depend on.
+KERNEL_PARAMETERS: dict[KernelName, tuple[str, ...]] = {
+    "linear": (),
+    "quadratic": (),
+    "polynomial": ("degree", "offset"),
+    "sigmoid": ("width", "offset"),
+    "gaussian": ("width",),
+}
+_SCALE_SAMPLE = 600
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -57,3 +67,14 @@ def scaled_kernel(
             return Kernel(name, width * square, offset=offset)
         case "gaussian":
             return Kernel(name, width * spread)
+
+
+def typical_scales(vectors: Floats) -> tuple[float, float]:
+    """The mean squared length, and the median squared distance between different vectors."""
+    sample = vectors[:: 1 + len(vectors) // _SCALE_SAMPLE].astype(np.float64)
+    dots = sample @ sample.T
+    squares = dots.diagonal()
+    square = float(squares.mean()) or 1.0
+    distances = squares + squares[:, None] - 2 * dots
+    distances = distances[distances > 1e-9 * square]
+    return square, float(np.median(distances)) if len(distances) else square
