@@ -7,7 +7,7 @@ WORKDIR /source
 # Dependencies first, so that a change to the code reuses their layer.
 COPY constraints.txt ./
 RUN python3 -m venv /opt/kernelface && pip install --only-binary :all: --no-deps --requirement constraints.txt
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md LICENSE ./
 COPY app app
 # With every version already in place, this fails if constraints.txt contradicts pyproject.toml.
 RUN pip install --constraint constraints.txt ".[postgres]" \
