@@ -27,6 +27,10 @@ class Code(StrEnum):
     GALLERY_EXISTS = "gallery_exists", 409
     GALLERY_FULL = "gallery_full", 409
     NAME_CONFLICT = "name_conflict", 409
+    AMBIGUOUS_NAME = "ambiguous_name", 409
+    EXTERNAL_ID_CONFLICT = "external_id_conflict", 409
+    MERGE_CONFLICT = "merge_conflict", 409
+    LAST_IMAGE = "last_image", 409
     ENROLLED_AS_OTHER = "enrolled_as_other", 409
     EARS_NOT_ENABLED = "ears_not_enabled", 409
     WEIGHTS_MISSING = "weights_missing", 409

@@ -18,6 +18,7 @@ from .api.metrics import Metrics
 from .api.openapi import complete_openapi
 from .api.problems import handle_errors
 from .api.routes import enrolment, galleries, identification, model, operations, people
+from .service.retention import sweeping
 from .service.store import Store
 from .settings import Settings
 
@@ -40,7 +41,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         app.state.backend = Backend(Store(config, metrics.count_fit), metrics)
         try:
             app.state.backend.store.open()
-            yield
+            with sweeping(app.state.backend.store):
+                yield
         finally:
             app.state.backend.close()
 

@@ -39,6 +39,7 @@ class Problem(BaseModel):
     code: Code = Field(description="Stable: branch on this.", examples=[Code.EMPTY_GALLERY])
     detail: str = Field(description="The cause, and what to do.", examples=["Nobody is enrolled. POST /enrol first."])
     skipped: list[SkippedFile] | None = Field(None, description="With `no_usable_image`: each file's reason.")
+    identity_ids: list[str] | None = Field(None, description="With a conflict of names or ids: the people concerned.")
     errors: list[FieldError] | None = Field(None, description="With `invalid_request`: each field at fault.")
 
 

@@ -1,8 +1,9 @@
 """`kernelface enrol`."""
 
+from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from zipfile import ZipFile
 
 import typer
@@ -10,64 +11,99 @@ import typer
 from ..errors import Code, KernelfaceError
 from .batches import file_batches, read_upload
 from .client import Client, CroppedOption, GalleryOption, JsonOption, UrlOption, connect
-from .terminal import print_json, progress_bar, say
+from .terminal import print_json, progress_bar, say, stderr
 
+_FIRST_STEP = 24  # files: a second or two of photos
 _FILES_PER_REQUEST = 2_000
 
 
 def enrol(
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="Holds one folder for each person.")],
     gallery: GalleryOption = "default",
+    name_from: Annotated[
+        Literal["folder", "file"] | None,
+        typer.Option(help="`file` takes each file's name as its person, as for badge photos.", show_default=False),
+    ] = None,
     cropped: CroppedOption = False,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Enrol a folder of people. Running it again adds only what is new."""
     with connect(gallery, url) as client:
-        report = enrol_folder(client, folder, cropped=cropped, quiet=as_json)
+        report = enrol_folder(client, folder, name_from, quiet=as_json, cropped=cropped)
     if as_json:
         print_json(report)
     if not report["enrolled"]:
         raise typer.Exit(1)
 
 
-def enrol_folder(client: Client, folder: Path, *, cropped: bool, quiet: bool = False) -> dict[str, list[Any]]:
-    from ..imaging.folders import MISPLACED, files_in, owners
+def enrol_folder(
+    client: Client,
+    folder: Path,
+    name_from: Literal["folder", "file"] | None = None,
+    *,
+    quiet: bool = False,
+    **options: bool,
+) -> dict[str, list[Any]]:
+    """`options` go to POST /enrol/archive."""
+    from ..imaging.folders import read_folder
 
-    files = files_in(folder)
-    owner_of = dict(zip(files, owners([path.relative_to(folder).parts for path in files]), strict=True))
-    placed = [path for path in files if owner_of[path]]
-    if not placed:
+    people, misplaced, reason = read_folder(folder, name_from)
+    if not people:
         raise KernelfaceError(
             Code.NO_PERSON_FOLDER,
-            f"{folder} has no images in person folders. Lay it out as {folder / 'NAME' / 'photo.jpg'}.",
+            f"Nothing in {folder} was enrolled. {reason}"
+            if misplaced
+            else f"{folder} has no images. Lay it out as {folder / 'NAME' / 'photo.jpg'}.",
         )
-    report: dict[str, list[Any]] = {"enrolled": [], "warnings": []}
+    sent_as = {
+        path: f"{person}/{path.name}".replace("\\", "_").encode(errors="replace").decode()
+        for person, paths in people.items()
+        for path in paths
+    }
+    report: dict[str, list[Any]] = {"identities": [], "enrolled": [], "warnings": []}
     report["skipped"] = [
-        {"filename": path.relative_to(folder).as_posix(), "code": Code.NO_PERSON_FOLDER, "detail": MISPLACED}
-        for path in files
-        if not owner_of[path]
+        {"filename": path.relative_to(folder).as_posix(), "code": Code.NO_PERSON_FOLDER, "detail": reason}
+        for path in misplaced
     ]
     with progress_bar() as progress:
-        task = progress.add_task("Enrolling", total=len(placed))
-        for batch in file_batches(placed, _FILES_PER_REQUEST):
-            for key, entries in _send(client, batch, cropped).items():
-                if key in report:
-                    report[key] += entries
-            progress.advance(task, len(batch))
+        task, done = progress.add_task("Enrolling", total=len(sent_as)), 0
+        for batch in _batches(people):
+            answer = _send(client, {sent_as[path]: path for path in batch}, options)
+            for key, entries in report.items():
+                entries += answer.get(key, [])
+            progress.update(task, completed=(done := done + len(batch)))
+            if not stderr.is_terminal and done < len(sent_as):  # a log gets no moving bar
+                stderr.print(f"Enrolling {done}/{len(sent_as)}")
+    # Someone whose files took two requests is as the first found them.
+    first_seen: dict[str, Any] = {}
+    report["identities"] = [p for p in report["identities"] if first_seen.setdefault(p["id"], p) is p]
     if not quiet:
         _summarise(report, client.place)
     return report
 
 
-def _send(client: Client, paths: list[Path], cropped: bool) -> dict[str, Any]:
+def _batches(people: dict[str, list[Path]]) -> Iterator[list[Path]]:
+    """Whole people, in steps that grow with what is done. Each step costs a fit, so there are only log(n) of them."""
+    step: list[Path] = []
+    done = 0
+    for paths in people.values():
+        step += paths
+        if len(step) >= max(_FIRST_STEP, done // 3):
+            yield from file_batches(step, _FILES_PER_REQUEST)
+            step, done = [], done + len(step)
+    yield from file_batches(step, _FILES_PER_REQUEST)
+
+
+def _send(client: Client, files: dict[str, Path], options: dict[str, bool]) -> dict[str, Any]:
     buffer = BytesIO()
     with ZipFile(buffer, "w") as archive:
-        for path in paths:
-            name = f"{path.parent.name}/{path.name}".replace("\\", "_").encode(errors="replace").decode()
+        for name, path in files.items():
             archive.writestr(name, read_upload(path))
     try:
-        return client.call("POST", "/enrol/archive", params={"cropped": cropped}, files={"archive": buffer})
+        return client.call(
+            "POST", "/enrol/archive", params=options | {"name_from": "folder"}, files={"archive": buffer}
+        )
     except KernelfaceError as error:
         if error.code is not Code.NO_USABLE_IMAGE:
             raise
@@ -80,8 +116,7 @@ def _summarise(report: dict[str, list[Any]], place: str) -> None:
             say(f"{heading} {file['filename']}: {file['detail']}")
     enrolled = report["enrolled"]
     repeats = sum(image["already_enrolled"] for image in enrolled)
-    people = len({image["identity_id"] for image in enrolled})
     say(
-        f"Enrolled {len(enrolled)} images of {people} people in {place} "
+        f"Enrolled {len(enrolled)} images of {len(report['identities'])} people in {place} "
         f"({repeats} already there, {len(report['skipped'])} skipped)."
     )

@@ -10,10 +10,12 @@ from .terminal import plain, print_json, print_table, say
 
 people = typer.Typer(help="List and delete people.", no_args_is_help=True)
 
+_COLUMNS = {"name": "name", "external id": "external_id", "expires": "expires_at", "images": "image_count", "id": "id"}
+
 
 @people.command("list")
 def list_people(
-    name: Annotated[str, typer.Option(help="Only names that hold this, in any case.")] = "",
+    name: Annotated[str, typer.Option(help="Only names that hold this, whatever their accents and case.")] = "",
     gallery: GalleryOption = "default",
     url: UrlOption = None,
     as_json: JsonOption = False,
@@ -24,34 +26,50 @@ def list_people(
     if as_json:
         print_json(found)
     elif found:
-        print_table(
-            ["name", "images", "id"], [[person["name"], person["image_count"], person["id"]] for person in found]
-        )
+        used = {heading: field for heading, field in _COLUMNS.items() if any(person[field] for person in found)}
+        print_table(list(used), [[person[field] or "" for field in used.values()] for person in found])
     else:
         say(f'Nobody found in the gallery "{gallery}" of {client.place}.')
 
 
 @people.command()
 def delete(
-    person: Annotated[str, typer.Argument(help="Their exact name, or their id.")],
+    wanted: Annotated[list[str], typer.Argument(metavar="PERSON...", help="Each one's exact name, external id or id.")],
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     gallery: GalleryOption = "default",
     url: UrlOption = None,
 ) -> None:
-    """Erase a person: their name, their images and their part in the model."""
-    from ..service.names import clean_name
-
-    wanted = clean_name(person)
+    """Erase people: their details, images and check-ins, and their part in the model."""
     with connect(gallery, url) as client:
-        found = next((entry for entry in _everyone(client, "") if wanted in (entry["name"], entry["id"])), None)
-        if found is None:
-            raise KernelfaceError(
-                Code.IDENTITY_NOT_FOUND, f'"{wanted}" is not in {client.place}. `kernelface people list` shows who is.'
-            )
+        found = _one_each(client, wanted)
+        names = ", ".join(f'"{person["name"]}"' for person in found.values())
         if not yes:
-            typer.confirm(plain(f'Erase "{found["name"]}" and their {found["image_count"]} images?').plain, abort=True)
-        client.call("DELETE", f"/identities/{found['id']}")
-    say(f'Erased "{found["name"]}".')
+            images = sum(person["image_count"] for person in found.values())
+            typer.confirm(plain(f"Erase {names} and their {images} images?").plain, abort=True)
+        client.call("POST", "/identities/delete", json={"identity_ids": list(found)})
+    say(f"Erased {names}.")
+
+
+def _one_each(client: Client, wanted: list[str]) -> dict[str, dict[str, Any]]:
+    """By id. Raises unless each text fits exactly one person."""
+    from ..service.names import tidy
+
+    known_as: dict[str, list[dict[str, Any]]] = {}
+    for person in _everyone(client, ""):
+        for text in {tidy(person["name"]), person["external_id"], person["id"]}:
+            known_as.setdefault(text, []).append(person)
+    found = {}
+    for text in map(tidy, wanted):
+        match known_as.get(text, []):
+            case [person]:
+                found[person["id"]] = person
+            case []:
+                detail = f'"{text}" is not in {client.place}. `kernelface people list` shows who is.'
+                raise KernelfaceError(Code.IDENTITY_NOT_FOUND, detail)
+            case several:
+                detail = f'"{text}" fits {len(several)} people. Give the id that `kernelface people list` shows.'
+                raise KernelfaceError(Code.AMBIGUOUS_NAME, detail)
+    return found
 
 
 def _everyone(client: Client, name: str) -> list[dict[str, Any]]:

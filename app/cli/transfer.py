@@ -20,8 +20,10 @@ def export(
     file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to write.")],
     gallery: GalleryOption = "default",
     person: Annotated[str | None, typer.Option(help="Export only the person with this name or id.")] = None,
+    external_id: Annotated[str | None, typer.Option(help="Export only the person with this external id.")] = None,
 ) -> None:
     """Write a gallery, or one person's data, as a zip."""
+    from ..service.names import Who
     from ..service.transfer import export_gallery
 
     if not file.parent.is_dir():
@@ -29,10 +31,15 @@ def export(
     # Written beside its place and then renamed: it is private, and a failure leaves an older export whole.
     with closing(_local_store()) as store, NamedTemporaryFile(dir=file.parent, suffix=".part", delete=False) as partial:
         try:
+            who = None
+            if person in store.reader.current(gallery).roster.identity_ids:
+                who = Who.of(None, external_id, person)
+            elif person is not None or external_id is not None:
+                who = Who.of(person, external_id)
             with partial, progress_bar() as bar:
                 task = bar.add_task("Exporting", total=None)
                 manifest = export_gallery(
-                    store, gallery, partial, person, lambda done, total: bar.update(task, completed=done, total=total)
+                    store, gallery, partial, who, lambda done, total: bar.update(task, completed=done, total=total)
                 )
             Path(partial.name).replace(file)
         finally:

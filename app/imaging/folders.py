@@ -1,22 +1,47 @@
-"""The layout "one folder per person", on disk or in a zip, with the clutter that real folders hold."""
+"""Whose picture each file is, in a folder or a zip. Enrolment, evaluation and the console share this one rule."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
+
+NameFrom = Literal["folder", "file"]
+Parts = Sequence[str]  # of a relative path
 
 _CLUTTER = re.compile(
     r"thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|(readme|licen[cs]e)(\.\w+)?|.*\.(txt|md|aae|xmp)", re.IGNORECASE
 )
 _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir"}
 _PICTURE = re.compile(r"\.(jpe?g|jfif|png|p[bgnp]m|bmp|tiff?|gif|webp|avif|hei[cf])$", re.IGNORECASE)
+# How people number or tag the shots of one person: 1, 007, a year or a time stamp, or a plain word such as "front".
+_SHOT = re.compile(r"0*\d{1,2}|(19|20)\d\d|.*\d{4}[-_.]?\d\d[-_.]?\d\d.*|[a-z]+")
 
-MISPLACED = (
+_MISPLACED = (
     "The file is beside the person folders, or below them. Keep one folder for each person, side by side, with no "
     "subfolders and no other folder of pictures."
 )
+_FLAT = (
+    "The pictures are not in a folder for each person. If each file is named after its person, say so with "
+    "name_from=file (`--name-from file`). If they all show one person, put them in a folder with that name, and "
+    "say name_from=folder."
+)
+_REPEATED = "A file in another folder has the same name, and the two may show different people. Rename one."
 
 
-def is_clutter(parts: Sequence[str]) -> bool:
+class Layout(NamedTuple):
+    people: list[str | None]  # for each path, and None where its person would be a guess
+    reason: str  # for those
+    flat: bool = False  # the pictures lie together, and only the user can say whose they are
+
+
+class Folder(NamedTuple):
+    people: dict[str, list[Path]]
+    skipped: list[Path]
+    reason: str
+
+
+def is_clutter(parts: Parts) -> bool:
     """Whether a relative path was left by a system or is a note, and so was never meant as a picture."""
     hidden = any(part.startswith(".") or part in _CLUTTER_FOLDERS for part in parts)
     return hidden or bool(_CLUTTER.fullmatch(parts[-1]))
@@ -43,21 +68,68 @@ def people_in(folder: Path) -> dict[str, list[Path]]:
     return people
 
 
-def owners(paths: Sequence[Sequence[str]]) -> list[str | None]:
-    """The person folder that each path lies directly in, after any folders that only wrap all the others.
+def read_folder(folder: Path, name_from: NameFrom | None = None, files: Sequence[Path] | None = None) -> Folder:
+    """The layout of all the files in a folder, or of the given `files` alone."""
+    files = files_in(folder) if files is None else files
+    layout = read_layout([path.relative_to(folder).parts for path in files], name_from)
+    found = Folder({}, [], layout.reason)
+    for path, person in zip(files, layout.people, strict=True):
+        (found.skipped if person is None else found.people.setdefault(person, [])).append(path)
+    return found
 
-    None for a file beside the person folders or below them: in `staff/Ann/1.jpg` and `Ann/2024/1.jpg`
-    either folder could be the person, and a guess could enrol many people as one.
+
+def read_layout(paths: Sequence[Parts], name_from: NameFrom | None = None) -> Layout:
+    """A file belongs to the folder that it lies directly in, after any folders that only wrap all the others.
+
+    A file beside the person folders or below them has no person: in `staff/Ann/1.jpg` and `Ann/2024/1.jpg`
+    either folder could be the one, and a guess could enrol many people as one. For the same reason a lone
+    folder whose files are named like people is taken for a person only with `name_from="folder"`.
     """
     # A consent form or a list of members says nothing about the layout.
     pictures = [parts for parts in paths if _PICTURE.search(parts[-1])] or paths
+    if name_from == "file":
+        folders_with = Counter(stem for _, stem in {(tuple(parts[:-1]), _stem(parts)) for parts in pictures})
+        return Layout([None if folders_with[_stem(parts)] > 1 else _stem(parts) for parts in paths], _REPEATED)
+    wrappers = _wrappers(pictures)
+    placed = [parts for parts in pictures if _folder_of(parts, wrappers)]
+    folders = {parts[-2] for parts in placed}
+    all_loose = {len(parts) for parts in pictures} == {1}
+    if all_loose or (name_from is None and len(folders) == 1 and _named_like_people([*map(_stem, placed)], *folders)):
+        return Layout([None] * len(paths), _FLAT, flat=True)
+    return Layout([_folder_of(parts, wrappers) for parts in paths], _MISPLACED)
+
+
+def _wrappers(pictures: Sequence[Parts]) -> list[str]:
     wrappers: list[str] = []
     inside = [parts for parts in pictures if len(parts) > 1]
-    while len({parts[0] for parts in inside}) == 1:
-        deeper = [parts[1:] for parts in inside if len(parts) > 2]
-        # A wrapper may hold a stray picture, but pictures beside a single subfolder are one person's.
-        holds_people = len({parts[0] for parts in deeper}) > 1 and 2 * len(deeper) > len(inside)
-        if len(deeper) < len(inside) and not holds_people:
+    while len({parts[len(wrappers)] for parts in inside}) == 1:
+        depth = len(wrappers)
+        deeper = [parts for parts in inside if len(parts) > depth + 2]
+        subfolders, loose = {parts[depth + 1] for parts in deeper}, len(inside) - len(deeper)
+        # A wrapper may hold stray pictures. Beside a single subfolder such as "old", they are one person's.
+        holds_people = len(subfolders) > 1 and len(deeper) > loose
+        holds_a_person = loose == 1 and any(not _SHOT.fullmatch(name) for name in subfolders)
+        if loose and not holds_people and not holds_a_person:
             break
-        wrappers, inside = [*wrappers, inside[0][0]], deeper
-    return [parts[-2] if len(parts) > 1 and list(parts[:-2]) == wrappers else None for parts in paths]
+        wrappers.append(inside[0][depth])
+        inside = deeper
+    return wrappers
+
+
+def _folder_of(parts: Parts, wrappers: list[str]) -> str | None:
+    return parts[-2] if len(parts) > 1 and list(parts[:-2]) == wrappers else None
+
+
+def _stem(parts: Parts) -> str:
+    return PurePosixPath(parts[-1]).stem
+
+
+def _named_like_people(stems: Sequence[str], folder: str) -> bool:
+    """Whether most are names or member numbers. Shots of one person repeat the folder's name, or a word like IMG."""
+    words = [re.sub(r"[\W\d_]", "", stem) for stem in stems]
+    repeats = Counter(word for word in words if len(word) > 2)
+    labels = sum(
+        not _SHOT.fullmatch(stem) and repeats[word] < 2 and folder.casefold() not in stem.casefold()
+        for stem, word in zip(stems, words, strict=True)
+    )
+    return labels > max(1, len(stems) / 2)

@@ -1,11 +1,11 @@
-"""Enrol a zip with one folder per person."""
+"""Enrol a zip of many people."""
 
 from functools import partial
 from typing import IO
 
 from ..errors import Code, KernelfaceError
 from ..imaging.decode import MAX_IMAGE_BYTES
-from ..imaging.folders import MISPLACED, is_clutter, natural_key, owners
+from ..imaging.folders import NameFrom, is_clutter, natural_key, read_layout
 from .enrolment import Report, Skipped, Submission, Upload, enrol
 from .names import clean_filename
 from .store import Store
@@ -17,7 +17,15 @@ MAX_UNZIPPED_BYTES = 4 * 2**30
 _MAX_DIRECTORY_BYTES = 8 * 2**20
 
 
-def enrol_archive(store: Store, gallery: str, file: IO[bytes], *, cropped: bool, name_encoding: NameEncoding) -> Report:
+def enrol_archive(
+    store: Store,
+    gallery: str,
+    file: IO[bytes],
+    *,
+    cropped: bool,
+    name_encoding: NameEncoding,
+    name_from: NameFrom | None,
+) -> Report:
     with open_zip(file, _MAX_DIRECTORY_BYTES) as archive:
         listed = zip(paths_of(archive.infolist(), name_encoding), archive.infolist(), strict=True)
         files = [(parts, member) for parts, member in listed if parts and not is_clutter(parts)]
@@ -33,11 +41,12 @@ def enrol_archive(store: Store, gallery: str, file: IO[bytes], *, cropped: bool,
             )
         files.sort(key=lambda entry: natural_key("/".join(entry[0])))
 
+        layout = read_layout([parts for parts, _ in files], name_from)
         submissions, skipped = [], []
-        for (parts, member), owner in zip(files, owners([parts for parts, _ in files]), strict=True):
+        for (parts, member), owner in zip(files, layout.people, strict=True):
             path = clean_filename("/".join(parts))
             if owner is None:
-                skipped.append(Skipped(path, Code.NO_PERSON_FOLDER, MISPLACED))
+                skipped.append(Skipped(path, Code.NO_PERSON_FOLDER, layout.reason))
             elif detail := why_unreadable(owner):
                 skipped.append(Skipped(path, Code.INVALID_NAME, detail))
             else:

@@ -1,10 +1,9 @@
-"""Whole galleries: list and erase them, change or tune their recipe, and read their audit trail."""
+"""Whole galleries: list and erase them, and change or tune their recipe."""
 
 from ..recognition.recipes import GallerySettings, updated
 from ..recognition.training import check_size
 from ..recognition.tuning import Tuning, tune, tuning_sample
-from ..storage import audit, galleries, images
-from ..storage.audit import Event
+from ..storage import galleries, images
 from ..storage.galleries import GallerySummary
 from ..storage.rows import batches
 from .snapshot import Snapshot
@@ -48,12 +47,6 @@ def tune_recipe(store: Store, gallery: str, *, apply: bool) -> tuple[Tuning, boo
             change.before.describer(store.describers)
             _apply(store, change, type(tuning.winner)(**tuning.winner.model_dump()))
     return tuning, unchanged, change.after
-
-
-def audit_trail(store: Store, gallery: str, before: int | None, limit: int) -> tuple[list[Event], int | None]:
-    with store.database.read() as connection:
-        events = audit.latest(connection, gallery, before, limit + 1)
-    return events[:limit], events[limit - 1].id if len(events) > limit else None
 
 
 def _apply(store: Store, change: Change, wanted: GallerySettings) -> None:

@@ -1,7 +1,7 @@
-"""List, rename, merge and erase people and their images."""
+"""List, edit, merge and erase people and their images."""
 
 from bisect import bisect_right
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,82 +10,139 @@ from ..errors import Code, KernelfaceError
 from ..storage import identities, images
 from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
-from .names import caseless, check_metadata, clean_name, name_conflict
-from .roster import Roster, no_such_identity, no_such_image
+from .details import Details, check_metadata, checked
+from .names import Who, caseless, searchable, tidy
+from .roster import Roster, no_such_identity, no_such_image, place
 from .store import Store
+from .writing import Change
 
 
-class Listed(NamedTuple):
-    id: str
-    name: str
+class Person(NamedTuple):
+    row: IdentityRow
     image_count: int
     cover_image_id: str
 
 
-class Person(NamedTuple):
-    listed: Listed
-    row: IdentityRow
+class Page(NamedTuple):
+    people: list[Person]
+    total: int  # on all pages
+    last: str | None  # the next page's `after`
 
 
-def list_people(store: Store, gallery: str, containing: str, after: str, limit: int) -> tuple[list[Listed], str | None]:
-    """A page in caseless name order, and the `after` of the next page if there is one."""
-    roster = store.reader.current(gallery).roster
-    wanted = caseless(containing.strip())
-    rest = roster.alphabetical[bisect_right(roster.alphabetical, after, key=lambda entry: entry[0]) :]
-    page = list(islice((entry for entry in rest if wanted in entry[0]), limit + 1))
-    return [_listed(roster, label) for _, label in page[:limit]], page[limit - 1][0] if len(page) > limit else None
+def list_people(store: Store, gallery: str, containing: str, external_id: str | None, after: str, limit: int) -> Page:
+    roster, wanted = store.reader.current(gallery).roster, searchable(containing)
+    labels = [label for label, name in roster.alphabetical if wanted in name]
+    if external_id is not None:
+        holder = roster.labels_by_external_id.get(tidy(external_id))
+        labels = [label for label in labels if label == holder]
+    last_id, _, last_name = after.partition(" ")
+    start = bisect_right(
+        labels, place(last_name, last_id), key=lambda label: place(roster.names[label], roster.identity_ids[label])
+    )
+    page = labels[start : start + limit]
+    ids = [roster.identity_ids[label] for label in page]
+    with store.database.read() as connection:
+        rows = identities.fetch(connection, ids)
+    last = f"{ids[-1]} {roster.names[page[-1]]}" if start + limit < len(labels) else None
+    return Page([_person(roster, rows[key]) for key in ids if key in rows], len(labels), last)
 
 
 def get_person(store: Store, gallery: str, identity_id: str) -> Person:
     roster = store.reader.current(gallery).roster
-    label = roster.label_of(identity_id)
+    roster.label_of(identity_id)
     with store.database.read() as connection:
         row = identities.fetch(connection, [identity_id]).get(identity_id)
     if row is None:
         raise no_such_identity()
-    return Person(_listed(roster, label), row)
+    return _person(roster, row)
 
 
-def update_person(
-    store: Store, gallery: str, identity_id: str, name: str | None, metadata: dict[str, Any] | None
-) -> Person:
+def update_person(store: Store, gallery: str, identity_id: str, details: Details) -> Person:
+    with store.changing(gallery) as change:
+        change.before.roster.label_of(identity_id)
+        row = edit_person(change, identity_id, checked(details))
+    return _person(change.after.roster, row)
+
+
+def edit_person(change: Change, identity_id: str, details: Details) -> IdentityRow:
+    """The audit trail gets the names of the fields that changed, and never their values."""
+    old = identities.fetch(change.connection, [identity_id])[identity_id]
+    row = old._replace(**details)
+    if (caseless(row.name), row.external_id) != (caseless(old.name), old.external_id):
+        roster = change.before.roster
+        roster.require_free(row.name, row.external_id, but=roster.label_of(identity_id))
+    # By their text, because True == 1.
+    if fields := [field for field in details if repr(getattr(row, field)) != repr(getattr(old, field))]:
+        identities.update(change.connection, row)
+        change.audit("update_identity", identity_ids=[identity_id], fields=fields)
+    if set(fields) & set(identities.Heading._fields):
+        change.renamed()
+    return row
+
+
+def merge_people(store: Store, gallery: str, target_id: str, source_id: str) -> tuple[Person, dict[str, Any]]:
+    """The target gains the source's images, and whatever details it lacks. Also returns those that gave way."""
     with store.changing(gallery) as change:
         roster = change.before.roster
-        label = roster.label_of(identity_id)
-        row = identities.fetch(change.connection, [identity_id])[identity_id]
-        if metadata is not None:
-            row = row._replace(metadata=check_metadata(metadata))
-        if name is not None:
-            row = row._replace(name=clean_name(name))
-        if caseless(row.name) != caseless(roster.names[label]) and roster.label_named(row.name) is not None:
-            raise name_conflict(row.name)
-        identities.update(change.connection, row)
-        change.audit("update_identity", identity_ids=[identity_id])
-        if row.name != roster.names[label]:
-            change.renamed()
-    return Person(_listed(change.after.roster, label), row)
-
-
-def merge_people(store: Store, gallery: str, target_id: str, source_id: str) -> Person:
-    """The target keeps its name and metadata, and gains the source's images and other metadata keys."""
-    with store.changing(gallery) as change:
-        if change.before.roster.label_of(target_id) == change.before.roster.label_of(source_id):
+        labels = {roster.label_of(target_id), roster.label_of(source_id)}
+        if len(labels) == 1:
             raise KernelfaceError(Code.INVALID_REQUEST, "A person cannot be merged with themselves. Name another.")
+        if labels & roster.expired():
+            raise KernelfaceError(
+                Code.MERGE_CONFLICT, "One of the two has expired, and the merged person would be erased at once."
+            )
         rows = identities.fetch(change.connection, [target_id, source_id])
-        row = rows[target_id]._replace(metadata=check_metadata(rows[source_id].metadata | rows[target_id].metadata))
+        row, dropped = _merged(rows[target_id], rows[source_id])
         identities.update(change.connection, row)
         images.reassign(change.connection, source_id, target_id)
         identities.delete(change.connection, source_id)
         change.audit("merge_identities", identity_ids=[target_id, source_id])
         change.refit()
-    return Person(_listed(change.after.roster, change.after.roster.label_of(target_id)), row)
+    return _person(change.after.roster, row), dropped
+
+
+def _merged(target: IdentityRow, source: IdentityRow) -> tuple[IdentityRow, dict[str, Any]]:
+    fields = {
+        field: value for field in ("external_id", "consented_at", "expires_at") if (value := getattr(source, field))
+    }
+    dropped = {field: value for field, value in fields.items() if getattr(target, field) not in (None, value)}
+    for field in ("external_id", "expires_at"):  # other systems and erasure hang on these, so the caller must choose
+        if field in dropped:
+            raise KernelfaceError(
+                Code.MERGE_CONFLICT,
+                f"The two differ in `{field}`. If they are one person, clear one value and merge again.",
+            )
+    gained = {field: value for field, value in fields.items() if field not in dropped}
+    if overridden := {key: value for key, value in source.metadata.items() if target.metadata.get(key, value) != value}:
+        dropped["metadata"] = overridden
+    return target._replace(metadata=check_metadata(source.metadata | target.metadata), **gained), dropped
 
 
 def delete_person(store: Store, gallery: str, identity_id: str) -> None:
     with store.changing(gallery) as change:
         change.before.roster.label_of(identity_id)
-        identities.delete(change.connection, identity_id)
-        change.audit("delete_identity", identity_ids=[identity_id])
+        erase(change, [identity_id], "delete_identity")
+
+
+def delete_people(
+    store: Store, gallery: str, identity_ids: Sequence[str], external_ids: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """In one refit. Returns the ids of those erased, and what was asked for and fitted nobody."""
+    with store.changing(gallery) as change:
+        roster = change.before.roster
+        enrolled, holders = set(roster.identity_ids), roster.labels_by_external_id
+        found = [key for key in identity_ids if key in enrolled]
+        found += [roster.identity_ids[holders[key]] for key in map(tidy, external_ids) if key in holders]
+        deleted = list(dict.fromkeys(found))
+        erase(change, deleted, "delete_identity")
+    unknown = [key for key in identity_ids if key not in enrolled]
+    return deleted, unknown + [key for key in external_ids if tidy(key) not in holders]
+
+
+def erase(change: Change, identity_ids: list[str], action: str) -> None:
+    if identity_ids:
+        identities.delete(change.connection, *identity_ids)
+        change.audit(action, identity_ids=identity_ids)
         change.erased()
 
 
@@ -108,20 +165,48 @@ def get_image(store: Store, gallery: str, image_id: str) -> ImageRow:
     return found[0]
 
 
-def delete_image(store: Store, gallery: str, image_id: str) -> None:
+def delete_image(store: Store, gallery: str, image_id: str, *, keep_person: bool = False) -> None:
     """A person goes with their last image."""
     with store.changing(gallery) as change:
-        roster = change.before.roster
-        label = roster.labels[roster.row_of(image_id)]
-        identity_id = roster.identity_ids[label]
+        owner_id, is_last = _owner(change.before.roster, image_id, keep_person)
         images.delete(change.connection, image_id)
-        change.audit("delete_image", identity_ids=[identity_id], image_ids=[image_id])
-        if roster.image_counts[label] == 1:
-            identities.delete(change.connection, identity_id)
-            change.audit("delete_identity", identity_ids=[identity_id])
-        change.erased()
+        change.audit("delete_image", identity_ids=[owner_id], image_ids=[image_id])
+        if is_last:
+            erase(change, [owner_id], "delete_identity")
+        else:
+            change.erased()
 
 
-def _listed(roster: Roster, label: int) -> Listed:
-    cover = roster.image_ids[roster.first_rows[label]]
-    return Listed(roster.identity_ids[label], roster.names[label], int(roster.image_counts[label]), cover)
+def move_image(
+    store: Store, gallery: str, image_id: str, target_id: str, *, keep_person: bool
+) -> tuple[ImageRow, bool]:
+    """Returns the image, and whether it was its person's last, so that they went."""
+    with store.changing(gallery) as change:
+        roster = change.before.roster
+        target = roster.find(Who(identity_id=target_id))
+        is_last = False
+        if roster.labels[roster.row_of(image_id)] != target:
+            owner_id, is_last = _owner(roster, image_id, keep_person)
+            images.move(change.connection, image_id, target_id)
+            change.audit("move_image", identity_ids=[target_id, owner_id], image_ids=[image_id])
+            if is_last:
+                erase(change, [owner_id], "delete_identity")
+            else:
+                change.refit()
+        return images.fetch(change.connection, [image_id])[0], is_last
+
+
+def _owner(roster: Roster, image_id: str, keep_person: bool) -> tuple[str, bool]:
+    """Whose an image is, and whether it is their last."""
+    label = roster.labels[roster.row_of(image_id)]
+    is_last = bool(roster.image_counts[label] == 1)
+    if is_last and keep_person:
+        raise KernelfaceError(
+            Code.LAST_IMAGE, "This is their last image, and they would be erased with it. Enrol another first."
+        )
+    return roster.identity_ids[label], is_last
+
+
+def _person(roster: Roster, row: IdentityRow) -> Person:
+    label = roster.label_of(row.id)
+    return Person(row, int(roster.image_counts[label]), roster.image_ids[roster.first_rows[label]])

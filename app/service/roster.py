@@ -1,6 +1,7 @@
 """Who and what is in a gallery, in memory: the link between ids and a model's rows and labels."""
 
 import hashlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +13,9 @@ from sqlalchemy import Connection
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
 from ..storage import identities, images
-from .names import caseless, name_conflict
+from ..storage.identities import Heading
+from .names import Who, caseless, name_conflict, searchable, sort_key, tidy
+from .times import seconds_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +27,7 @@ class Roster:
     has_ear: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
     positions: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     identity_ids: Sequence[str] = ()
-    names: Sequence[str] = ()
+    headings: Sequence[Heading] = ()
 
     def caught_up(self, connection: Connection, gallery_id: str) -> "Roster":
         """This roster and the images enrolled after it."""
@@ -34,14 +37,14 @@ class Roster:
         numbers = dict(self._label_of_id)
         labels = [numbers.setdefault(entry.identity_id, len(numbers)) for entry in entries]
         newcomers = list(numbers)[len(self.identity_ids) :]
-        names = identities.names(connection, newcomers)
+        headings = identities.headings(connection, newcomers)
         return Roster(
             [*self.image_ids, *(entry.id for entry in entries)],
             np.append(self.labels, labels),
             np.append(self.has_ear, [entry.has_ear for entry in entries]),
             np.append(self.positions, [entry.position for entry in entries]),
             list(numbers),
-            [*self.names, *(names[identity_id] for identity_id in newcomers)],
+            [*self.headings, *(headings[identity_id] for identity_id in newcomers)],
         )
 
     def fingerprint(self, count: int) -> str:
@@ -56,12 +59,67 @@ class Roster:
             raise no_such_identity()
         return self._label_of_id[identity_id]
 
+    def expired(self) -> frozenset[int]:
+        """Those who may no longer be named. They stay in the roster until they are erased."""
+        now = time.time()
+        if now < self._first_expiry:
+            return frozenset()
+        return frozenset(np.flatnonzero(self._expiries <= now).tolist())
+
     def label_named(self, name: str) -> int | None:
-        """Raises if the name differs from someone's only in letter case."""
-        label = self._label_of_key.get(caseless(name))
-        if label is not None and self.names[label] != name:
-            raise name_conflict(self.names[label])
+        return self.look_up(Who(name))
+
+    def find(self, who: Who) -> int:
+        label = self.look_up(who)
+        if label is None:
+            raise no_such_identity()
         return label
+
+    def look_up(self, who: Who) -> int | None:
+        """None if nobody fits, or they have expired. Raises if `who` fits several people, or one only in part."""
+        expired = self.expired()
+        if who.identity_id is not None:
+            label = self._label_of_id.get(who.identity_id)
+        elif who.external_id is not None:
+            label = self.labels_by_external_id.get(who.external_id)
+        else:
+            return self._named(who.name or "", expired)
+        if label is None or label in expired:
+            return None
+        name, external_id, _ = self.headings[label]
+        if who.external_id not in (None, external_id):
+            detail = "That `identity_id` is someone's who does not have this external id. Check both, or edit them."
+            raise self._conflict(Code.EXTERNAL_ID_CONFLICT, detail, [label])
+        if who.name is not None and caseless(who.name) != caseless(name):
+            code = Code.NAME_CONFLICT if who.identity_id else Code.EXTERNAL_ID_CONFLICT
+            detail = f'That id belongs to "{name}". Check it, or rename them first if this is the same person.'
+            raise self._conflict(code, detail, [label])
+        return label
+
+    def require_free(self, name: str, external_id: str | None, but: int | None = None) -> None:
+        """An external id is one person's, and a name is shared only by people who each have one."""
+        if external_id is not None and (holder := self.labels_by_external_id.get(external_id, but)) != but:
+            detail = "Someone else has this external id. Use another, or merge the two if they are one person."
+            raise self._conflict(Code.EXTERNAL_ID_CONFLICT, detail, [holder] if holder is not None else [])
+        namesakes = [label for label in self._labels_of_key.get(caseless(name), ()) if label != but]
+        if alike := [label for label in namesakes if external_id is None or self.external_ids[label] is None]:
+            detail = (
+                f'"{self.names[alike[0]]}" is already enrolled. Two people can share a name only if each has an '
+                "external id. If this is the same person, go by their `identity_id`."
+            )
+            raise self._conflict(Code.NAME_CONFLICT, detail, alike)
+
+    def _named(self, name: str, expired: frozenset[int]) -> int | None:
+        labels = [label for label in self._labels_of_key.get(caseless(name), ()) if label not in expired]
+        if len(labels) > 1:
+            detail = f'{len(labels)} people are called "{name}". Say which with `external_id` or `identity_id`.'
+            raise self._conflict(Code.AMBIGUOUS_NAME, detail, labels)
+        if labels and tidy(self.names[labels[0]]) != name:
+            raise name_conflict(self.names[labels[0]], identity_ids=[self.identity_ids[labels[0]]])
+        return labels[0] if labels else None
+
+    def _conflict(self, code: Code, detail: str, labels: Sequence[int]) -> KernelfaceError:
+        return KernelfaceError(code, detail, identity_ids=[self.identity_ids[label] for label in labels])
 
     def row_of(self, image_id: str) -> int:
         if image_id not in self.rows_by_id:
@@ -81,17 +139,46 @@ class Roster:
         return np.unique(self.labels, return_index=True)[1]
 
     @cached_property
-    def alphabetical(self) -> list[tuple[str, int]]:
-        """Each caseless name with its label."""
-        return sorted(self._label_of_key.items())
+    def names(self) -> Sequence[str]:
+        return [heading.name for heading in self.headings]
+
+    @cached_property
+    def external_ids(self) -> Sequence[str | None]:
+        return [heading.external_id for heading in self.headings]
+
+    @cached_property
+    def labels_by_external_id(self) -> dict[str, int]:
+        return {external_id: label for label, external_id in enumerate(self.external_ids) if external_id is not None}
+
+    @cached_property
+    def alphabetical(self) -> list[tuple[int, str]]:
+        """Each label with its searchable name, in the order of `place`."""
+        order = sorted(range(len(self.names)), key=lambda label: place(self.names[label], self.identity_ids[label]))
+        return [(label, searchable(self.names[label])) for label in order]
+
+    @cached_property
+    def _expiries(self) -> NDArray[np.float64]:
+        return np.array([seconds_of(heading.expires_at) for heading in self.headings])
+
+    @cached_property
+    def _first_expiry(self) -> float:
+        return float(self._expiries.min(initial=np.inf))
 
     @cached_property
     def _label_of_id(self) -> dict[str, int]:
         return {identity_id: label for label, identity_id in enumerate(self.identity_ids)}
 
     @cached_property
-    def _label_of_key(self) -> dict[str, int]:
-        return {caseless(name): label for label, name in enumerate(self.names)}
+    def _labels_of_key(self) -> dict[str, list[int]]:
+        labels: dict[str, list[int]] = {}
+        for label, name in enumerate(self.names):
+            labels.setdefault(caseless(name), []).append(label)
+        return labels
+
+
+def place(name: str, identity_id: str) -> tuple[tuple[str | int, ...], str, str]:
+    """Where a person stands in a list."""
+    return sort_key(name), name, identity_id
 
 
 def no_such_identity() -> KernelfaceError:

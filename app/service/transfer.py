@@ -1,83 +1,60 @@
-"""Export a gallery as one zip, and restore it. docs/operations.md describes the format."""
+"""Export a gallery or one person as a zip, and restore it. docs/operations.md describes the format."""
 
+import json
 import re
-from collections.abc import Callable
-from typing import IO, Annotated, Any, Literal
-from uuid import UUID
+from collections.abc import Callable, Sequence
+from typing import IO, get_args
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from sqlalchemy import Connection
 
 from ..errors import Code, KernelfaceError
 from ..imaging.decode import MAX_IMAGE_BYTES, decode
 from ..imaging.framing import CROP_SIZE
-from ..recognition.recipes import Recipe
+from ..recognition.recipes import Modality
 from ..recognition.training import check_size
 from ..storage import identities, images
 from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
 from ..storage.rows import batches, new_id
-from .names import caseless, check_gallery_name, check_metadata, clean_filename, clean_name
-from .roster import no_such_identity
+from .audit_trail import history_of
+from .details import checked
+from .manifest import (
+    MANIFEST,
+    VERSION,
+    ExportedIdentity,
+    ExportedImage,
+    Manifest,
+    dump_manifest,
+    invalid_export,
+    parse_manifest,
+)
+from .names import Who, check_gallery_name, clean_filename
+from .retention import erase_expired
 from .store import Store
 from .vectors import describe_rows, store_vectors
 from .zips import open_zip, read_member
 
-MANIFEST = "manifest.json"
 _MAX_MANIFEST_BYTES = _MAX_DIRECTORY_BYTES = 256 * 2**20
 
 Progress = Callable[[int, int], None]  # images done, and in all
 
 
-class ExportedIdentity(BaseModel):
-    id: UUID
-    name: str
-    metadata: dict[str, Any]
-    created_at: AwareDatetime
-
-
-class ExportedImage(BaseModel):
-    id: UUID
-    identity_id: UUID
-    filename: str
-    created_at: AwareDatetime
-    digest: str = Field(pattern="^[0-9a-f]{64}$")
-    box: tuple[int, int, int, int] | None
-    crop: str
-    region: str | None
-    ear: str | None
-
-
-class Manifest(BaseModel):
-    format: Literal["kernelface-export"]
-    version: int
-    gallery: str
-    revision: int = Field(ge=1, lt=2**62)
-    recipe: Annotated[Recipe, Field(discriminator="recipe")]
-    descriptor_kind: str
-    identities: list[ExportedIdentity]
-    images: list[ExportedImage]  # in enrolment order
-
-
-VERSION = 1
-
-
-def export_gallery(store: Store, gallery: str, file: IO[bytes], person: str | None, progress: Progress) -> Manifest:
-    """Everyone, or the one `person` with this name or id.
+def export_gallery(store: Store, gallery: str, file: IO[bytes], person: Who | None, progress: Progress) -> Manifest:
+    """Everyone, or one `person` with all else that is held on them.
 
     It holds the write lock, which lets identification go on. A long read would not: on SQLite, a writer that
     waits for it keeps new readers out.
     """
+    erase_expired(store, gallery)  # or they would live on in the copy
     with store.changing(gallery) as change, ZipFile(file, "w") as archive:
         snapshot, roster = change.before, change.before.roster
-        snapshot.require_existing()
         people, image_ids = roster.identity_ids, roster.image_ids
         if person is not None:
-            label = roster.label_of(person) if person in people else roster.label_named(clean_name(person))
-            if label is None:
-                raise no_such_identity()
+            label = roster.find(person)
             people = [people[label]]
             image_ids = [image_ids[row] for row in (roster.labels == label).nonzero()[0]]
+        snapshot.require_existing()
         rows = identities.fetch(change.connection, people)
 
         exported: list[ExportedImage] = []
@@ -95,7 +72,9 @@ def export_gallery(store: Store, gallery: str, file: IO[bytes], person: str | No
             identities=[ExportedIdentity(**rows[identity_id]._asdict()) for identity_id in people],
             images=exported,
         )
-        archive.writestr(MANIFEST, manifest.model_dump_json(indent=1), ZIP_DEFLATED)
+        archive.writestr(MANIFEST, dump_manifest(manifest), ZIP_DEFLATED)
+        if person is not None:
+            _write_derived(archive, change.connection, gallery, rows[people[0]], image_ids)
         change.audit("export", identity_ids=list(people))
     return manifest
 
@@ -103,7 +82,7 @@ def export_gallery(store: Store, gallery: str, file: IO[bytes], person: str | No
 def import_gallery(store: Store, gallery: str | None, file: IO[bytes], progress: Progress) -> tuple[str, Manifest]:
     """Restore into an empty gallery, by default the one it came from. It arrives whole or not at all."""
     with open_zip(file, _MAX_DIRECTORY_BYTES) as archive:
-        manifest = _read_manifest(archive)
+        manifest = parse_manifest(_member(archive, MANIFEST, _MAX_MANIFEST_BYTES))
         gallery = check_gallery_name(gallery or manifest.gallery)
         check_size(manifest.recipe, len(manifest.images))
         describer = store.describers[manifest.recipe.descriptor]
@@ -117,12 +96,9 @@ def import_gallery(store: Store, gallery: str | None, file: IO[bytes], progress:
             connection, gallery_id = change.connection, change.gallery_id()
             person_ids, image_ids = [str(p.id) for p in manifest.identities], [str(i.id) for i in manifest.images]
             # Ids are kept, unless this is a copy beside its original.
-            taken = identities.names(connection, person_ids) or images.any_exist(connection, image_ids)
+            taken = identities.headings(connection, person_ids) or images.any_exist(connection, image_ids)
             ids = {old: new_id() if taken else old for old in (*person_ids, *image_ids)}
-            people = [
-                IdentityRow(ids[str(p.id)], clean_name(p.name), check_metadata(p.metadata), p.created_at.isoformat())
-                for p in manifest.identities
-            ]
+            people = [_read_person(person, ids) for person in manifest.identities]
             identities.add(connection, gallery_id, people)
             done = 0
             for batch in batches(manifest.images):
@@ -152,29 +128,22 @@ def _write_image(archive: ZipFile, folder: str, image: ImageRow) -> ExportedImag
     return ExportedImage.model_validate(image._asdict() | paths)
 
 
-def _read_manifest(archive: ZipFile) -> Manifest:
-    class Versioned(BaseModel):
-        version: int
+def _write_derived(
+    archive: ZipFile, connection: Connection, gallery: str, person: IdentityRow, image_ids: Sequence[str]
+) -> None:
+    """What a person may ask to see, though an import has no use for it."""
+    for modality in get_args(Modality):
+        for ids in batches(image_ids):
+            for image_id, vector in images.vectors(connection, modality, ids).items():
+                archive.writestr(f"{_folder(person)}/{image_id}.{modality}.descriptor", vector)
+    events = [event._asdict() for event in history_of(connection, gallery, person.id)]
+    archive.writestr("audit.json", json.dumps(events, indent=1), ZIP_DEFLATED)
 
-    data = _member(archive, MANIFEST, _MAX_MANIFEST_BYTES)
-    try:
-        if (version := Versioned.model_validate_json(data).version) > VERSION:
-            raise _invalid(f"it has format {version}, from a newer kernelface. Upgrade to read it")
-        manifest = Manifest.model_validate_json(data)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise _invalid(f"{MANIFEST} {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
-    people, pictures = manifest.identities, manifest.images
-    for values in (
-        [person.id for person in people] + [image.id for image in pictures],
-        [caseless(clean_name(person.name)) for person in people],
-        [image.digest for image in pictures],
-    ):
-        if len(set(values)) < len(values):
-            raise _invalid(f"{MANIFEST} lists an id, a name or an image twice")
-    if {person.id for person in people} != {image.identity_id for image in pictures}:
-        raise _invalid(f"{MANIFEST} has a person with no image, or an image with no person")
-    return manifest
+
+def _read_person(person: ExportedIdentity, ids: dict[str, str]) -> IdentityRow:
+    details = checked({field: value for field, value in person if field not in ("id", "created_at")})
+    details["name"] = person.name.strip()  # a name from format 1 keeps its odd spaces, as it does in a store
+    return IdentityRow(ids[str(person.id)], created_at=person.created_at.isoformat(), **details)
 
 
 def _read_image(archive: ZipFile, image: ExportedImage, ids: dict[str, str]) -> ImageRow:
@@ -183,9 +152,9 @@ def _read_image(archive: ZipFile, image: ExportedImage, ids: dict[str, str]) -> 
         try:
             pixels = decode(data).pixels
         except KernelfaceError as error:
-            raise _invalid(f"{path}: {error.detail}") from error
+            raise invalid_export(f"{path}: {error.detail}") from error
         if shape and (pixels.shape != shape or not data.startswith(b"\x89PNG")):
-            raise _invalid(f"{path} is not a 92x112 grey PNG")
+            raise invalid_export(f"{path} is not a 92x112 grey PNG")
         return data
 
     return ImageRow(
@@ -205,9 +174,5 @@ def _member(archive: ZipFile, path: str, limit: int) -> bytes:
     try:
         member = archive.getinfo(path)
     except KeyError:
-        raise _invalid(f"it lacks {path}") from None
+        raise invalid_export(f"it lacks {path}") from None
     return read_member(archive, member, limit)
-
-
-def _invalid(reason: str) -> KernelfaceError:
-    return KernelfaceError(Code.INVALID_ARCHIVE, f"This is not an export that can be restored: {reason}.")

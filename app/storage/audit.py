@@ -1,8 +1,9 @@
 """The audit trail. It holds ids, never names or faces, so it can outlive the people in it."""
 
+import json
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Text, cast, select
 
 from .rows import now
 from .tables import audit
@@ -17,11 +18,28 @@ class Event(NamedTuple):
     subjects: dict[str, Any]
 
 
+class Filter(NamedTuple):
+    identity_id: str | None = None
+    since: str | None = None  # in the form of `now()`
+    until: str | None = None
+
+
 def record(connection: Connection, gallery: str, action: str, request_id: str | None, subjects: dict[str, Any]) -> None:
     values = {"at": now(), "gallery": gallery, "action": action, "request_id": request_id, "subjects": subjects}
     connection.execute(audit.insert(), values)
 
 
-def latest(connection: Connection, gallery: str, before: int | None, limit: int) -> list[Event]:
+def latest(
+    connection: Connection, gallery: str, wanted: Filter, before: int | None = None, limit: int | None = None
+) -> list[Event]:
     query = select(audit).where(audit.c.gallery == gallery).order_by(audit.c.id.desc()).limit(limit)
-    return [Event(*row) for row in connection.execute(query if before is None else query.where(audit.c.id < before))]
+    if before is not None:
+        query = query.where(audit.c.id < before)
+    if wanted.identity_id is not None:
+        # Ids are random, so finding one in the JSON's text is exact, and the same on both databases.
+        query = query.where(cast(audit.c.subjects, Text).contains(json.dumps(wanted.identity_id), autoescape=True))
+    if wanted.since is not None:
+        query = query.where(audit.c.at >= wanted.since)
+    if wanted.until is not None:
+        query = query.where(audit.c.at < wanted.until)
+    return [Event(*row) for row in connection.execute(query)]

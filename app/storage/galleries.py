@@ -1,6 +1,6 @@
 """Galleries and their fitted models."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
@@ -36,6 +36,10 @@ class ModelHeader(NamedTuple):
 def find(connection: Connection, name: str) -> GalleryRow | None:
     row = connection.execute(select(galleries).where(galleries.c.name == name)).first()
     return GalleryRow(*row) if row else None
+
+
+def every(connection: Connection) -> list[GalleryRow]:
+    return [GalleryRow(*row) for row in connection.execute(select(*(galleries.c[f.name] for f in fields(GalleryRow))))]
 
 
 def add(connection: Connection, gallery: GalleryRow) -> None:

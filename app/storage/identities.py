@@ -1,4 +1,4 @@
-"""People: their names and metadata."""
+"""People: their names, the caller's own ids and metadata, and the dates of their consent."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +14,17 @@ class IdentityRow(NamedTuple):
     name: str
     metadata: dict[str, Any]
     created_at: str
+    external_id: str | None = None
+    consented_at: str | None = None
+    expires_at: str | None = None
+
+
+class Heading(NamedTuple):
+    """What is kept in memory of each person."""
+
+    name: str
+    external_id: str | None
+    expires_at: str | None
 
 
 def add(connection: Connection, gallery_id: str, people: Sequence[IdentityRow]) -> None:
@@ -30,21 +41,26 @@ def fetch(connection: Connection, ids: Sequence[str]) -> dict[str, IdentityRow]:
     }
 
 
-def names(connection: Connection, ids: Sequence[str]) -> dict[str, str]:
-    query = select(identities.c.id, identities.c.name)
+def headings(connection: Connection, ids: Sequence[str]) -> dict[str, Heading]:
+    query = select(identities.c.id, *(identities.c[name] for name in Heading._fields))
     return {
-        row.id: row.name
+        row.id: Heading(*row[1:])
         for batch in batches(ids)
         for row in connection.execute(query.where(identities.c.id.in_(batch)))
     }
 
 
+def expiries(connection: Connection, gallery_id: str) -> Sequence[str]:
+    query = select(identities.c.expires_at).where(identities.c.gallery_id == gallery_id)
+    return connection.scalars(query.where(identities.c.expires_at.is_not(None)).distinct()).all()
+
+
 def update(connection: Connection, person: IdentityRow) -> None:
-    connection.execute(
-        identities.update().where(identities.c.id == person.id).values(name=person.name, metadata=person.metadata)
-    )
+    values = {name: value for name, value in person._asdict().items() if name != "id"}
+    connection.execute(identities.update().where(identities.c.id == person.id).values(values))
 
 
-def delete(connection: Connection, identity_id: str) -> None:
+def delete(connection: Connection, *ids: str) -> None:
     """Their images, pictures and descriptors go with them."""
-    connection.execute(identities.delete().where(identities.c.id == identity_id))
+    for batch in batches(ids):
+        connection.execute(identities.delete().where(identities.c.id.in_(batch)))

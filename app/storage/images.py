@@ -90,6 +90,10 @@ def reassign(connection: Connection, source_id: str, target_id: str) -> None:
     connection.execute(images.update().where(images.c.identity_id == source_id).values(identity_id=target_id))
 
 
+def move(connection: Connection, image_id: str, target_id: str) -> None:
+    connection.execute(images.update().where(images.c.id == image_id).values(identity_id=target_id))
+
+
 def delete(connection: Connection, image_id: str) -> None:
     connection.execute(images.delete().where(images.c.id == image_id))
 

@@ -34,6 +34,9 @@ identities = Table(
     Column("created_at", Text),
     Column("name", Text),
     Column("metadata", JSON),
+    Column("external_id", Text),
+    Column("consented_at", Text),
+    Column("expires_at", Text),
 )
 
 images = Table(

@@ -92,7 +92,7 @@ def test_an_export_restores_on_any_database_with_the_same_answers(settings_env, 
             assert api.get("/audit").json()["items"][0]["action"] == "export"
     assert (tmp_path / "all.zip").stat().st_mode & 0o077 == 0
     assert not any(".." in name for name in ZipFile(tmp_path / "all.zip").namelist())
-    assert len(ZipFile(tmp_path / "one.zip").namelist()) == 4
+    assert len(ZipFile(tmp_path / "one.zip").namelist()) == 3 + 3 + 2  # crops, descriptors, manifest and audit
 
     run("import", tmp_path / "all.zip")
     assert "--gallery" in run("import", tmp_path / "all.zip", status=1)
@@ -111,7 +111,7 @@ def test_a_faulty_export_is_refused_whole(settings_env, run, orl, tmp_path):
         manifest = json.loads(files["manifest.json"])
         for change, message in (
             ({manifest["images"][-1]["crop"]: b"junk"}, manifest["images"][-1]["id"]),
-            ({"manifest.json": json.dumps(manifest | {"version": 2}).encode()}, "newer"),
+            ({"manifest.json": json.dumps(manifest | {"version": 99}).encode()}, "newer"),
             ({"manifest.json": json.dumps(manifest | {"identities": []}).encode()}, "no person"),
             ({"manifest.json": b"{"}, "JSON"),
         ):

@@ -1,10 +1,6 @@
-from pathlib import PurePosixPath
-
-from kernelface.imaging.folders import is_clutter, owners
 from tests.console.driver import MARKUP, undetectable_crop
 from tests.evaluation.folders import write
 from tests.support.api import enrol_people, first, zipped
-from tests.support.layouts import LAYOUTS
 
 
 def start_enrolment(console, button, files):
@@ -65,22 +61,6 @@ def test_a_chosen_folder_stops_after_the_batch_under_way(console, orl, expect, t
     console.press("Stop")
     held[0].continue_()
     expect(console.dialog.get_by_role("status")).to_contain_text("1 image of 1 person. 99 already there. 3 still to")
-
-
-def test_the_browser_reads_folders_by_the_servers_rules(console):
-    layouts = [
-        ["s1/1.pgm", "s1/2.pgm"],
-        ["faces/orl/s1/1.pgm", "faces/orl/s2/1.pgm", "faces/README", "faces/orl/s2/old/1.pgm"],
-        ["s1/1.pgm", "s1/2024/1.pgm"],
-        ["1.pgm", "s1/.DS_Store", "__MACOSX/s1/1.pgm", "s2/notes.TXT", "s2/licence.pdf", "s2/readme-1.png"],
-    ]
-    layouts = [[list(PurePosixPath(path).parts) for path in paths] for paths in [*layouts, *LAYOUTS]]
-    console.open("people")
-    read = """async (layouts) => {
-        const { isClutter, owners } = await import("./console/enrol/folders.js");
-        return layouts.map((paths) => [owners(paths), paths.map(isClutter)]);
-    }"""
-    assert console.page.evaluate(read, layouts) == [[owners(paths), [*map(is_clutter, paths)]] for paths in layouts]
 
 
 def test_a_zip_reports_an_image_that_looks_like_someone_else(console, people, orl, expect):

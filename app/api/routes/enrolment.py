@@ -1,10 +1,12 @@
 """Add people and images to a gallery."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
 from ...errors import Code
+from ...imaging.folders import NameFrom
 from ...service import archives
 from ...service.enrolment import Upload, enrol_person
 from ...service.names import DEFAULT_GALLERY
@@ -13,9 +15,10 @@ from ..backend import Backend
 from ..forms import Field, Form
 from ..guard import Guarded
 from ..options import Cropped, Gallery
-from ..policy import MIB, Policy
+from ..policy import MIB, Policy, Queue, Role
 from ..problems import MODEL_CODES, documented
 from ..schemas.enrolment import ArchiveEnrolment, Enrolment, archive_enrolment, enrolment
+from ..schemas.layout import NAME_FROM, FolderLayout, Paths, folder_layout
 
 router = APIRouter(tags=["enrolment"], route_class=Guarded)
 
@@ -29,7 +32,7 @@ _IMAGES = Form(
         "In a face + ear gallery: one ear crop for each image, in the same order.", required=False, repeated=True
     ),
 )
-_ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=Field("A zip with one folder for each person."))
+_ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=Field("A zip with a folder, or a file, for each person."))
 
 
 @router.post(
@@ -64,11 +67,19 @@ async def enrol_archive(
     name_encoding: Annotated[
         NameEncoding, Query(description="The code page of folder names, for a zip that does not state it.")
     ] = "auto",
+    name_from: Annotated[NameFrom | None, Query(description=NAME_FROM)] = None,
 ) -> ArchiveEnrolment:
-    """Enrol a zip with one folder for each person, in one fit, and report on each file."""
+    """Enrol a zip of many people, in one fit, and report on each file."""
     async with _ARCHIVE.read(request) as form:
         file = form["archive"][0].buffer  # the form has no other part
         report = await Backend.of(request).write(
-            archives.enrol_archive, gallery, file, cropped=cropped, name_encoding=name_encoding
+            archives.enrol_archive, gallery, file, cropped=cropped, name_encoding=name_encoding, name_from=name_from
         )
     return archive_enrolment(report)
+
+
+@router.post("/enrol/layout", responses=documented())
+@Policy(Role.MANAGE, Queue.READ, max_body=16 * MIB)
+async def preview_layout(body: Paths) -> FolderLayout:
+    """Say whose picture each relative path is, by the rule that zips are read by. Nothing is stored."""
+    return await asyncio.to_thread(folder_layout, body.paths, body.name_from)

@@ -2,17 +2,19 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Request
+from fastapi import APIRouter, Path, Query, Request
 
 from ...errors import Code
-from ...service import galleries
+from ...service import audit_trail, galleries
 from ...service.names import DEFAULT_GALLERY, GALLERY_PATTERN
+from ...storage.audit import Filter
 from ..backend import Backend
 from ..cursors import Cursor, Limit, number_of, to_cursor
 from ..guard import Guarded
 from ..options import Gallery
 from ..problems import documented
 from ..schemas.galleries import AuditEvent, AuditPage, GalleryItem, GalleryList
+from ..times import Since, Until
 
 router = APIRouter(tags=["galleries"], route_class=Guarded)
 
@@ -32,8 +34,17 @@ async def delete_gallery(request: Request, name: Annotated[str, Path(pattern=GAL
 
 @router.get("/audit", responses=documented())
 async def list_audit_events(
-    request: Request, gallery: Gallery = DEFAULT_GALLERY, limit: Limit = 100, cursor: Cursor = None
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    identity_id: Annotated[
+        str | None, Query(max_length=64, description="Only the events of this person, who may be erased by now.")
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
 ) -> AuditPage:
     """Enrolments, edits, deletions, exports, imports and recipe changes, the newest first."""
-    events, last = await Backend.of(request).read(galleries.audit_trail, gallery, number_of(cursor), limit)
+    wanted = Filter(identity_id, since, until)
+    events, last = await Backend.of(request).read(audit_trail.list_events, gallery, wanted, number_of(cursor), limit)
     return AuditPage(items=[AuditEvent(**event._asdict()) for event in events], next_cursor=to_cursor(last))

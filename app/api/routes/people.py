@@ -1,18 +1,23 @@
 """Manage people and their images."""
 
+from io import BytesIO
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
 from ...errors import Code, KernelfaceError
 from ...service import people
-from ...service.names import DEFAULT_GALLERY, MAX_NAME_LENGTH
+from ...service.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, Who
+from ...service.transfer import export_gallery
 from ..backend import Backend
 from ..cursors import Cursor, Limit, number_of, text_of, to_cursor
 from ..guard import Guarded
 from ..options import Gallery
+from ..policy import Policy, Queue
 from ..problems import MODEL_CODES, documented
 from ..schemas.people import (
+    Deleted,
+    Deletion,
     Identity,
     IdentityPage,
     IdentitySummary,
@@ -20,14 +25,22 @@ from ..schemas.people import (
     ImagePage,
     ImageSummary,
     Merge,
-    identity,
+    MergedIdentity,
+    Move,
+    MovedImage,
+    image_fields,
+    person_fields,
 )
 
 router = APIRouter(tags=["people"], route_class=Guarded)
 
 _NO_PERSON = (Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
 _NO_IMAGE = (Code.IMAGE_NOT_FOUND, Code.NOT_FOUND)
-_PICTURE = {"schema": {"type": "string", "format": "binary"}}
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+
+KeepPerson = Annotated[
+    bool, Query(description="Refuse with `last_image` where the person would be erased with their last image.")
+]
 
 
 @router.get("/identities", responses=documented())
@@ -35,44 +48,83 @@ async def list_identities(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
     name: Annotated[
-        str, Query(max_length=2 * MAX_NAME_LENGTH, description="Only names that hold this, in any case.")
+        str,
+        Query(
+            max_length=2 * MAX_NAME_LENGTH,
+            description="Only names that hold this, whatever their accents, case, underscores and apostrophes.",
+        ),
     ] = "",
+    external_id: Annotated[
+        str | None, Query(max_length=2 * MAX_NAME_LENGTH, description="Only the person with exactly this one.")
+    ] = None,
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> IdentityPage:
-    """List people by name."""
-    page, last = await Backend.of(request).read(people.list_people, gallery, name, text_of(cursor), limit)
-    return IdentityPage(items=[IdentitySummary(**person._asdict()) for person in page], next_cursor=to_cursor(last))
+    """List people by name, with s2 before s10."""
+    page = await Backend.of(request).read(people.list_people, gallery, name, external_id, text_of(cursor), limit)
+    items = [IdentitySummary(**person_fields(person)) for person in page.people]
+    return IdentityPage(items=items, total=page.total, next_cursor=to_cursor(page.last))
+
+
+@router.post("/identities/delete", responses=documented())
+async def delete_identities(request: Request, body: Deletion, gallery: Gallery = DEFAULT_GALLERY) -> Deleted:
+    """Erase many people, with one refit. Repeating a call is harmless."""
+    deleted, not_found = await Backend.of(request).write(
+        people.delete_people, gallery, body.identity_ids, body.external_ids
+    )
+    return Deleted(deleted=deleted, not_found=not_found)
 
 
 @router.get("/identities/{identity_id}", responses=documented(*_NO_PERSON))
 async def get_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
     """Fetch a person, with their metadata."""
-    return identity(await Backend.of(request).read(people.get_person, gallery, identity_id))
+    return Identity(**person_fields(await Backend.of(request).read(people.get_person, gallery, identity_id)))
 
 
-@router.patch("/identities/{identity_id}", responses=documented(*_NO_PERSON, Code.NAME_CONFLICT, Code.INVALID_NAME))
+@router.patch(
+    "/identities/{identity_id}",
+    responses=documented(*_NO_PERSON, Code.NAME_CONFLICT, Code.EXTERNAL_ID_CONFLICT, Code.INVALID_NAME),
+)
 async def update_identity(
     request: Request, identity_id: str, body: IdentityUpdate, gallery: Gallery = DEFAULT_GALLERY
 ) -> Identity:
-    """Rename a person, or replace their metadata."""
-    return identity(
-        await Backend.of(request).write(people.update_person, gallery, identity_id, body.name, body.metadata)
-    )
+    """Change a person's name, external id, metadata, or the times of their consent and expiry."""
+    person = await Backend.of(request).write(people.update_person, gallery, identity_id, body.details())
+    return Identity(**person_fields(person))
 
 
 @router.delete("/identities/{identity_id}", status_code=204, responses=documented(*_NO_PERSON))
 async def delete_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> None:
-    """Erase a person: their name, images and descriptors, and their part in the model."""
+    """Erase a person: their details, images, descriptors and check-ins, and their part in the model."""
     await Backend.of(request).write(people.delete_person, gallery, identity_id)
 
 
-@router.post("/identities/{identity_id}/merge", responses=documented(*_NO_PERSON, *MODEL_CODES))
+@router.post("/identities/{identity_id}/merge", responses=documented(*_NO_PERSON, Code.MERGE_CONFLICT, *MODEL_CODES))
 async def merge_identities(
     request: Request, identity_id: str, body: Merge, gallery: Gallery = DEFAULT_GALLERY
-) -> Identity:
-    """Move another identity's images to this one, and remove the other. This one's name and metadata win."""
-    return identity(await Backend.of(request).write(people.merge_people, gallery, identity_id, body.source_id))
+) -> MergedIdentity:
+    """Move another identity's images and check-ins to this one, and remove the other.
+
+    This one keeps its name, and gains the details that it lacks. Two external ids or two expiries are refused.
+    """
+    person, dropped = await Backend.of(request).write(people.merge_people, gallery, identity_id, body.source_id)
+    return MergedIdentity(**person_fields(person), dropped=dropped)
+
+
+@router.get(
+    "/identities/{identity_id}/export",
+    response_class=Response,
+    responses={200: {"content": {"application/zip": _BINARY}}} | documented(*_NO_PERSON),
+)
+@Policy(queue=Queue.WRITE)
+async def export_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Response:
+    """Fetch everything that is held on a person, as a zip that `kernelface import` also reads."""
+    file = BytesIO()
+    manifest = await Backend.of(request).write(
+        export_gallery, gallery, file, Who(identity_id=identity_id), lambda *_: None
+    )
+    download = {"Content-Disposition": f'attachment; filename="{manifest.identities[0].id}.zip"'}
+    return Response(file.getbuffer(), headers=download, media_type="application/zip")
 
 
 @router.get("/identities/{identity_id}/images", responses=documented(*_NO_PERSON))
@@ -81,17 +133,13 @@ async def list_images(
 ) -> ImagePage:
     """List a person's images in enrolment order."""
     rows, last = await Backend.of(request).read(people.list_images, gallery, identity_id, number_of(cursor) or 0, limit)
-    items = [
-        ImageSummary.model_validate(row._asdict() | {"has_region": bool(row.region), "has_ear": bool(row.ear)})
-        for row in rows
-    ]
-    return ImagePage(items=items, next_cursor=to_cursor(last))
+    return ImagePage(items=[ImageSummary(**image_fields(row)) for row in rows], next_cursor=to_cursor(last))
 
 
 @router.get(
     "/images/{image_id}",
     response_class=Response,
-    responses={200: {"content": {"image/png": _PICTURE, "image/jpeg": _PICTURE}}} | documented(*_NO_IMAGE),
+    responses={200: {"content": {"image/png": _BINARY, "image/jpeg": _BINARY}}} | documented(*_NO_IMAGE),
 )
 async def get_image(
     request: Request,
@@ -109,7 +157,22 @@ async def get_image(
     return Response(data, media_type="image/jpeg" if part == "region" else "image/png")
 
 
-@router.delete("/images/{image_id}", status_code=204, responses=documented(*_NO_IMAGE))
-async def delete_image(request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY) -> None:
+@router.patch(
+    "/images/{image_id}", responses=documented(*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, Code.LAST_IMAGE, *MODEL_CODES)
+)
+async def move_image(
+    request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY, keep_person: KeepPerson = False
+) -> MovedImage:
+    """Move an image to another person. A person who is left with no image is erased."""
+    row, source_deleted = await Backend.of(request).write(
+        people.move_image, gallery, image_id, body.identity_id, keep_person=keep_person
+    )
+    return MovedImage(**image_fields(row), source_deleted=source_deleted)
+
+
+@router.delete("/images/{image_id}", status_code=204, responses=documented(*_NO_IMAGE, Code.LAST_IMAGE))
+async def delete_image(
+    request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY, keep_person: KeepPerson = False
+) -> None:
     """Erase an image. A person's last image takes the person with it."""
-    await Backend.of(request).write(people.delete_image, gallery, image_id)
+    await Backend.of(request).write(people.delete_image, gallery, image_id, keep_person=keep_person)

@@ -1,22 +1,38 @@
 """People and their images."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
-from ...service.names import MAX_METADATA_BYTES
+from ...service.details import MAX_METADATA_BYTES, Details
 from ...service.people import Person
-from .enrolment import IdentityRef
+from ...storage.images import ImageRow
+
+MAX_DELETIONS = 10_000
+CONSENTED_AT = "When they agreed to be enrolled."
+EXPIRES_AT = "From then on they are never named, and within a minute they are erased."
+
+# Pydantic would read the number 2031 as a time in 1970, and so erase someone.
+_Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
+
+
+class IdentityRef(BaseModel):
+    id: str = Field(examples=["0b0e3f0c-6a4e-4c57-9d56-3c1a7d1f2e90"])
+    name: str = Field(examples=["s1"])
+    external_id: str | None = Field(description="Your own id for them, unique in the gallery.", examples=["1011"])
 
 
 class IdentitySummary(IdentityRef):
+    consented_at: datetime | None = Field(description=CONSENTED_AT)
+    expires_at: datetime | None = Field(description=EXPIRES_AT)
     image_count: int = Field(examples=[5])
     cover_image_id: str = Field(description="Their first image.")
 
 
 class IdentityPage(BaseModel):
     items: list[IdentitySummary]
+    total: int = Field(description="How many people pass the filters, on all pages.")
     next_cursor: str | None
 
 
@@ -26,20 +42,45 @@ class Identity(IdentitySummary):
 
 
 class IdentityUpdate(BaseModel):
-    """What is left out stays as it is."""
+    """What is left out stays as it is. Null clears an external id or a time."""
 
     model_config = ConfigDict(extra="forbid")
 
     name: str | None = Field(None, examples=["s1"])
+    external_id: str | None = Field(None, examples=["1011"])
     metadata: dict[str, Any] | None = Field(
         None, description=f"Replaces the old. At most {MAX_METADATA_BYTES} bytes.", examples=[{"badge": 17}]
     )
+    consented_at: _Time | None = Field(None, description=CONSENTED_AT)
+    expires_at: _Time | None = Field(None, description=EXPIRES_AT)
+
+    def details(self) -> Details:
+        sent = {field: value for field, value in self if field in self.model_fields_set}
+        return {field: value for field, value in sent.items() if value is not None or field not in ("name", "metadata")}
 
 
 class Merge(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     source_id: str = Field(description="The identity that gives up its images and is removed.")
+
+
+class MergedIdentity(Identity):
+    dropped: dict[str, Any] = Field(
+        description="The source's `consented_at` and `metadata` entries that gave way to this person's own."
+    )
+
+
+class Deletion(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    identity_ids: list[str] = Field([], max_length=MAX_DELETIONS)
+    external_ids: list[str] = Field([], max_length=MAX_DELETIONS, examples=[["1011", "1012"]])
+
+
+class Deleted(BaseModel):
+    deleted: list[str] = Field(description="The identity ids of those who were erased.")
+    not_found: list[str] = Field(description="The ids, as sent, that are nobody's in this gallery.")
 
 
 class ImageSummary(BaseModel):
@@ -56,5 +97,19 @@ class ImagePage(BaseModel):
     next_cursor: str | None
 
 
-def identity(person: Person) -> Identity:
-    return Identity.model_validate(person.listed._asdict() | person.row._asdict())
+class Move(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    identity_id: str = Field(description="The person whom the image really shows.")
+
+
+class MovedImage(ImageSummary):
+    source_deleted: bool = Field(description="It was its former person's last image, and they were erased.")
+
+
+def person_fields(person: Person) -> dict[str, Any]:
+    return person._asdict() | person.row._asdict()
+
+
+def image_fields(row: ImageRow) -> dict[str, Any]:
+    return row._asdict() | {"has_region": bool(row.region), "has_ear": bool(row.ear)}

@@ -1,0 +1,56 @@
+"""What a caller may set on a person, checked alike for enrolment, editing and import."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from pydantic_core import to_json
+
+from ..errors import Code, KernelfaceError
+from .names import clean_external_id, clean_name
+from .times import parse_time
+
+MAX_METADATA_BYTES = 4_096
+
+Details = Mapping[str, Any]  # fields of an IdentityRow. One that is left out stays as it is, and None clears it
+
+
+def check_metadata(metadata: object) -> dict[str, Any]:
+    if not isinstance(metadata, dict):
+        raise KernelfaceError(Code.INVALID_REQUEST, 'Metadata must be a JSON object, such as {"plan": "gold"}.')
+    try:
+        json.dumps(metadata, allow_nan=False)
+        size = len(to_json(metadata))
+        to_json([[metadata]])  # an answer nests it deeper, and what is stored must be fetchable
+    except (ValueError, RecursionError) as error:
+        raise KernelfaceError(
+            Code.INVALID_REQUEST, "Metadata must be plain JSON, with no NaN, broken text or deep nesting."
+        ) from error
+    if size > MAX_METADATA_BYTES:
+        raise KernelfaceError(
+            Code.INVALID_REQUEST,
+            f"Metadata can take at most {MAX_METADATA_BYTES} bytes as JSON. Keep the rest elsewhere.",
+        )
+    return metadata
+
+
+def parse_metadata(text: str) -> dict[str, Any]:
+    try:
+        return check_metadata(json.loads(text))
+    except (ValueError, RecursionError):
+        return check_metadata(text)
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "name": clean_name,
+    "external_id": clean_external_id,
+    "metadata": check_metadata,
+    "consented_at": partial(parse_time, field="consented_at"),
+    "expires_at": partial(parse_time, field="expires_at"),
+}
+
+
+def checked(details: Details) -> dict[str, Any]:
+    """In the form in which they are stored."""
+    return {field: None if value is None else _CHECKS[field](value) for field, value in details.items()}
