@@ -5,9 +5,11 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.routing import APIRoute, iter_route_contexts
+from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope, Send
 
 from .policy import Policy, Queue, Role
+from .problems import invalid_request
 
 
 class Guarded(APIRoute):
@@ -24,8 +26,26 @@ class Guarded(APIRoute):
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         state = scope["app"].state
         state.access.require(self.role, scope)
+        self._check_query(scope)
         with state.admission.admit(self.queue, self.max_body, scope, receive) as receive_within_limits:
             await super().handle(scope, receive_within_limits, send)
+
+    def _check_query(self, scope: Scope) -> None:
+        """A misspelt option must not pass for its default. Clients may send `gallery` with every request."""
+        if self.role is Role.ANYONE:
+            return
+        known = sorted(self.parameters)
+        advice = f"Unknown parameter. This route takes {', '.join(known) or 'none'}."
+        query = QueryParams(scope["query_string"])
+        faults = [
+            {"type": "extra_forbidden", "loc": ("query", name), "msg": advice}
+            for name in query
+            if name not in self.parameters and name != "gallery"
+        ]
+        if len(set(query.getlist("gallery"))) > 1:
+            faults.append({"type": "value_error", "loc": ("query", "gallery"), "msg": "Name one gallery, not two."})
+        if faults:
+            raise invalid_request(faults)
 
 
 def guarded_routes(app: FastAPI) -> list[Guarded]:

@@ -1,3 +1,4 @@
+import base64
 import mimetypes
 import re
 from urllib.parse import urljoin
@@ -28,6 +29,59 @@ def body(*parts):
 def test_a_part_needs_no_file_name_and_an_unset_input_is_absent(api, orl):
     content = body((b'name="image"', pgm(orl["s1"][0])), (b'name="ear"; filename=""', b""))
     assert api.post("/identify", content=content, headers=MULTIPART).json()["identity"] == "s1"
+
+
+@pytest.mark.parametrize("media_type", ["image/jpeg", "image/x-portable-graymap", "application/octet-stream"])
+def test_identify_takes_the_image_as_the_whole_body(api, orl, media_type):
+    response = api.post("/identify", content=pgm(orl["s2"][0]), headers={"content-type": media_type})
+    assert response.json() == identify(api, orl["s2"][0]).json()
+    assert problem(api.post("/identify", headers={"content-type": media_type})) == (422, "empty_file")
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        base64.b64encode,
+        base64.encodebytes,
+        lambda data: base64.urlsafe_b64encode(data).rstrip(b"="),
+        lambda data: b"data:image/png;base64," + base64.b64encode(data) + b"\r\n",
+    ],
+)
+def test_base64_in_a_file_field_is_read(api, orl, encode):
+    face = pgm(orl["s2"][0])
+    assert identify(api, encode(face)).json() == identify(api, face).json()
+    assert enrol(api, "s2", [encode(face)]).json()["enrolled"][0]["already_enrolled"]
+
+
+def test_text_that_only_looks_like_base64_is_left_alone(api, orl):
+    plain = b"P2\n92\n112\n255\n" + b"\n".join(b"%d" % value for value in orl["s2"][0].ravel())
+    assert identify(api, plain).json()["identity"] == "s2"
+    assert enrol(api, "s" * 40, orl["s9"][:1]).json()["identity"]["name"] == "s" * 40
+
+
+@pytest.mark.parametrize(
+    ("sent", "stored"),
+    [
+        ('"café.jpg"'.encode("latin-1"), "café.jpg"),
+        ('"Å 谢 à"'.encode(), "Å 谢 à"),
+        (b"\"=?utf-8?B?Y2Fmw6kuanBn?=\"; filename*=utf-8''caf%C3%A9.jpg", "café.jpg"),
+        (b'"=?nothing?B?Y2Fm?="', "=?nothing?B?Y2Fm?="),
+        (b'"=?utf-8?B?Y?="', "=?utf-8?B?Y?="),
+    ],
+)
+def test_a_file_name_is_read_as_its_client_meant_it(api, orl, sent, stored):
+    content = body((b"name=identity", b"s9"), (b"name=images; filename=" + sent, pgm(orl["s9"][0])))
+    assert api.post("/enrol", content=content, headers=MULTIPART).json()["enrolled"][0]["filename"] == stored
+
+
+def test_a_misspelt_option_is_refused_and_stores_nothing(api, orl):
+    response = enrol(api, "s9", orl["s9"][:1], galery="gym")
+    assert problem(response) == (422, "invalid_request")
+    assert response.json()["errors"][0]["location"] == "query.galery"
+    assert "gallery" in response.json()["detail"]
+    assert problem(enrol(api, "s9", orl["s9"][:1], gallery=["gym", "default"])) == (422, "invalid_request")
+    assert [item["image_count"] for item in api.get("/galleries?gallery=default").json()["items"]] == [6]
+    assert api.get("/healthz?nocache=1").status_code == api.get("/?from=mail").status_code == 200
 
 
 def test_a_body_cut_off_in_its_second_file_stores_nothing(api, orl):

@@ -36,7 +36,7 @@ _PROBE = {
     "image": Field("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False),
     "ear": Field("In a face + ear gallery: an ear crop of any size.", required=False),
 }
-_IDENTIFY = Form("IdentifyForm", may_use_disk=False, **_PROBE)
+_IDENTIFY = Form("IdentifyForm", may_use_disk=False, bare="image", **_PROBE)
 _VERIFY = Form("VerifyForm", may_use_disk=False, identity=Field("The name claimed.", text_example="s1"), **_PROBE)
 _BATCH = Form("BatchForm", may_use_disk=False, images=Field("Photos or face crops.", repeated=True))
 
