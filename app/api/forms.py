@@ -109,6 +109,7 @@ class Form:
                 raise KernelfaceError(
                     Code.STORAGE_FULL, "The temporary folder cannot hold the upload. Free some space, or send less."
                 ) from error
+            self._drop_blanks(parts)
             for name, field in self._fields.items():
                 if field.required and not parts[name]:
                     raise self._invalid(f"`{name}` is missing")
@@ -138,6 +139,13 @@ class Form:
                         self._add(parts[name], name, part)
         buffer.flush()
         return parts
+
+    def _drop_blanks(self, parts: dict[str, list[Part]]) -> None:
+        """A page also sends the text inputs left empty. Where all are, they stay, to be refused as empty."""
+        texts = [parts[name] for name, field in self._fields.items() if field.text_example and parts[name]]
+        if any(sent[0].size for sent in texts):
+            for sent in texts:
+                sent[:] = [part for part in sent if part.size]
 
     def _add(self, parts: list[Part], name: str, part: Part) -> None:
         if parts and not self._fields[name].repeated:
