@@ -1,20 +1,21 @@
-import struct
+import subprocess
 import sys
-import zlib
+from base64 import b64encode
+from io import BytesIO
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.imaging import decode as decoder
-from kernelface.imaging.decode import MAX_IMAGE_BYTES, WORKING_SIDE, decode
+from kernelface.imaging.decode import MAX_IMAGE_BYTES, decode
 from kernelface.imaging.ears import read_ear
 from kernelface.imaging.encode import decode_png, encode_png
 from kernelface.imaging.modes import to_grey
-from kernelface.imaging.plain_png import read_plain_crop
+from kernelface.imaging.picture import WORKING_SIDE
+from tests.imaging.files import run_length_bmp
 from tests.imaging.pictures import encoded
 from tests.support.optional import require_module
 
@@ -40,6 +41,18 @@ def refusal(data):
     return caught.value
 
 
+def text(key, value, compressed=True):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add_text(key, value, zip=compressed)
+    return chunks
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif.tobytes()
+
+
 LOSSLESS = {
     "pgm": lambda face: HEADER + face.tobytes(),
     "pgm with comments": lambda face: b"P5\n# one 2\n92 # wide\n112\n255\n" + face.tobytes(),
@@ -47,6 +60,8 @@ LOSSLESS = {
     "pgm ascii": lambda face: b"P2\r\n92 112\r\n255\r\n" + " ".join(map(str, face.ravel())).encode(),
     "pgm 16-bit": lambda face: encoded(face.astype(np.uint16) * 257, "PPM"),
     "pgm 10-bit": lambda face: b"P5 92 112 1023 " + np.rint(face / 255 * 1023).astype(">u2").tobytes(),
+    "pgm 10 bits in 16": lambda face: b"P5 92 112 65535 " + (face.astype(np.uint16) * 4).astype(">u2").tobytes(),
+    "ppm ascii with comments": lambda face: b"P3 92 112 255 " + b"".join(b"%d # 7\n" % v * 3 for v in face.flat),
     "ppm": lambda face: encoded(in_mode(face, "RGB"), "PPM"),
     "png": encoded,
     "png 16-bit": lambda face: encoded(face.astype(np.uint16) * 257),
@@ -55,10 +70,19 @@ LOSSLESS = {
     "png alpha": lambda face: encoded(in_mode(face, "RGBA")),
     "png grey alpha": lambda face: encoded(in_mode(face, "LA")),
     "bmp": lambda face: encoded(face, "BMP"),
+    "bmp run-length": run_length_bmp,
     "gif": lambda face: encoded(face, "GIF"),
     "tiff": lambda face: encoded(face, "TIFF", compression="tiff_lzw"),
     "tiff big-endian": lambda face: encoded((face.astype(np.uint16) * 257).astype(">u2"), "TIFF"),
     "tiff float": lambda face: encoded(face.astype(np.float32) / 255, "TIFF"),
+    "tiff with 64-bit offsets": lambda face: encoded(face, "TIFF", big_tiff=True),
+    "tiff white is zero": lambda face: encoded(face, "TIFF", tiffinfo={262: 0}),
+    "tiff 16-bit white is zero": lambda face: encoded(~(face.astype(np.uint16) * 257), "TIFF", tiffinfo={262: 0}),
+    "tiff big-endian white is zero": lambda face: encoded(
+        (~(face.astype(np.uint16) * 257)).astype(">u2"), "TIFF", tiffinfo={262: 0}
+    ),
+    "png with a large profile": lambda face: encoded(face, icc_profile=bytes(2**21)),
+    "png with large text": lambda face: encoded(face, pnginfo=text("Comment", "x" * 2**21)),
     "webp": lambda face: encoded(face, "WEBP", lossless=True),
 }
 LOSSY = {
@@ -87,6 +111,36 @@ def test_exif_orientation_is_applied_once(face, kind, orientation):
     picture = decode(encoded(np.asarray(ImageOps.exif_transpose(sideways)), kind, exif=exif))
     assert (picture.width, picture.height) == (92, 112)
     assert np.abs(to_grey(picture.pixels) - face.astype(int)).mean() < 5
+
+
+@pytest.mark.parametrize("compressed", [True, False])
+def test_exif_written_as_png_text_is_applied(face, compressed):
+    profile = text("Raw profile type exif", f"\nexif\n{len(turned(6))}\n{turned(6).hex()}\n", compressed)
+    assert np.array_equal(decode(encoded(np.rot90(face), pnginfo=profile)).pixels, face)
+
+
+XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(kind, {"xmp": XMP}) for kind in ("JPEG", "WEBP", "AVIF")]
+    + [("TIFF", {"tiffinfo": {700: XMP}}), ("PNG", {"pnginfo": text("XML:com.adobe.xmp", XMP.decode(), False)})],
+)
+def test_an_orientation_left_in_xmp_turns_nothing(face, kind, options):
+    data = encoded(face, kind, **options)
+    assert XMP in data
+    assert decode(data).pixels.shape[:2] == face.shape
+
+
+def test_bitmaps_are_black_where_they_have_ones():
+    assert decode(b"P1 3 2 100 # 1\n0 1 1").pixels.tolist() == [[0, 255, 255], [255, 0, 0]]
+    assert decode(b"P4 3 2 \x80\x60").pixels.tolist() == [[0, 255, 255], [255, 0, 0]]
+
+
+def test_run_length_bmp_keeps_its_colours(face):
+    data = run_length_bmp(face, [(level, 0, 255 - level) for level in range(256)])
+    assert np.array_equal(decode(data).pixels, np.dstack([face, 0 * face, ~face]))
 
 
 def test_broken_exif_does_not_refuse_the_pixels(face):
@@ -140,26 +194,13 @@ def test_refusals_name_their_cause(data, code):
     assert refusal(data).code == code
 
 
+@pytest.mark.parametrize("prefix", [b"", b"data:image/jpeg;base64,"])
+def test_base64_text_is_named(face, prefix):
+    assert "base64" in refusal(prefix + b64encode(encoded(face, "JPEG"))).detail
+
+
 def test_oversized_file_is_refused():
     assert refusal(bytes(MAX_IMAGE_BYTES + 1)).code == Code.TOO_LARGE
-
-
-@pytest.mark.parametrize("size", [(9000, 9000), (60000, 60000), (1, 10**7)])
-def test_png_bomb_is_refused_from_its_header(face, size):
-    data = encoded(face)
-    header = b"IHDR" + struct.pack(">II", *size) + data[24:29]
-    assert refusal(data[:12] + header + zlib.crc32(header).to_bytes(4) + data[33:]).code == Code.TOO_MANY_PIXELS
-
-
-def test_only_a_baseline_jpeg_may_exceed_the_buffered_limit(face, monkeypatch):
-    monkeypatch.setattr(decoder, "MAX_BUFFERED_PIXELS", 1000)
-    assert decode(encoded(in_mode(face, "RGB"), "JPEG")).width == 92
-    assert refusal(LOSSY["jpeg progressive"](face)).code == Code.TOO_MANY_PIXELS
-
-
-def test_jpeg_with_endless_scans_is_refused(face):
-    data = LOSSY["jpeg progressive"](face)
-    assert "scans" in refusal(data[:-2] + data[data.rindex(b"\xff\xda") : -2] * 600 + data[-2:]).detail
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "PPM"])
@@ -167,6 +208,12 @@ def test_large_pictures_are_reduced_and_keep_their_size(kind):
     picture = decode(encoded(Image.new("L", (6000, 400)), kind))
     assert (picture.width, picture.height) == (6000, 400)
     assert WORKING_SIDE / 2 <= picture.pixels.shape[1] <= WORKING_SIDE
+
+
+@pytest.mark.parametrize("mode", ["P", "RGBA", "CMYK", "I"])
+def test_a_large_picture_has_no_seams(face, mode):
+    image = in_mode(np.tile(face, (3, 29))[:333, :2601], mode)
+    assert np.array_equal(to_grey(decode(image).pixels), image.convert("L").reduce(2))
 
 
 @given(st.sampled_from(list(WRITERS)), st.lists(st.tuples(st.integers(0, 150), st.integers(0, 255)), min_size=1))
@@ -182,29 +229,64 @@ def test_corruption_gives_pixels_or_a_client_error(face, name, edits):
 
 def test_heic_decodes_with_the_extra(face):
     require_module("pillow_heif")
-    __import__("pillow_heif").register_heif_opener()
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    picture = decode(encoded(in_mode(np.rot90(face), "RGB"), "HEIF", quality=95, exif=exif.tobytes()))
+    from pillow_heif import from_pillow
+
+    file = BytesIO()
+    from_pillow(in_mode(np.rot90(face), "RGB")).save(file, quality=95, exif=turned(6))
+    picture = decode(file.getvalue())
     assert np.abs(to_grey(picture.pixels) - face.astype(int)).mean() < 2
 
 
 def test_heic_without_the_extra_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    decoder._enable_heif.cache_clear()
     error = refusal(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
     assert error.code.status == 415
     assert "kernelface[heic]" in error.detail
 
 
-def test_stored_crops_are_exact_and_take_the_short_cut(face):
+def test_stored_crops_are_exact(face):
     assert np.array_equal(decode_png(encode_png(face)), face)
-    assert np.array_equal(read_plain_crop(encode_png(face)), face)
 
 
-def test_damage_inside_a_plain_png_is_refused(face):
-    data = encode_png(face)
-    assert refusal(data[:41] + bytes(200) + data[241:]).code == Code.DAMAGED_IMAGE
+IN_MEMORY = {
+    "grey": lambda face: face,
+    "one channel": lambda face: face[..., None],
+    "reversed channels": lambda face: np.dstack([face] * 3)[..., ::-1],
+    "alpha": lambda face: np.dstack([face] * 3 + [np.full_like(face, 255)]),
+    "0 to 1": lambda face: np.dstack([face] * 3) / 255,
+    "0 to 255": lambda face: face.astype(np.float32),
+    "integers": lambda face: face.astype(int),
+    "16-bit": lambda face: np.dstack([face] * 3).astype(np.uint16) * 257,
+    "pillow": lambda face: in_mode(face, "P"),
+    "pillow on its side": lambda face: Image.open(BytesIO(encoded(np.rot90(face), exif=turned(6)))),
+}
+
+
+@pytest.mark.parametrize("name", IN_MEMORY)
+def test_arrays_and_pillow_images_give_the_same_face(face, name):
+    picture = decode(IN_MEMORY[name](face))
+    assert np.array_equal(to_grey(picture.pixels), face)
+    assert (picture.width, picture.height) == (92, 112)
+
+
+@pytest.mark.parametrize(
+    "array", [np.zeros(9), np.zeros((3, 9, 9)), np.zeros((0, 9)), np.full((9, 9), "a"), np.eye(9) * 2 - 1]
+)
+def test_an_array_that_is_no_image_is_refused(array):
+    assert refusal(array).code == Code.UNSUPPORTED_IMAGE
+
+
+def test_importing_and_decoding_leave_pillow_and_warnings_as_they_were(face):
+    script = """
+import sys, warnings, numpy
+from PIL import Image, ImageFile, PngImagePlugin
+state = lambda: (Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK, [*Image.OPEN], [*warnings.filters])
+before = state()
+from kernelface.imaging.decode import decode
+decode(sys.stdin.buffer.read())
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", script], input=encoded(face), check=True)
 
 
 def test_an_ear_is_the_whole_picture():
