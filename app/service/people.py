@@ -66,11 +66,12 @@ def update_person(store: Store, gallery: str, identity_id: str, details: Details
 
 def edit_person(change: Change, identity_id: str, details: Details) -> IdentityRow:
     """The audit trail gets the names of the fields that changed, and never their values."""
-    old = identities.fetch(change.connection, [identity_id])[identity_id]
+    roster, old = change.before.roster, identities.fetch(change.connection, [identity_id])[identity_id]
     row = old._replace(**details)
-    if (caseless(row.name), row.external_id) != (caseless(old.name), old.external_id):
-        roster = change.before.roster
-        roster.require_free(row.name, row.external_id, but=roster.label_of(identity_id))
+    if row.external_id and row.external_id != old.external_id:
+        roster.require_free_external_id(row.external_id)
+    if caseless(row.name) != caseless(old.name) or (old.external_id and not row.external_id):
+        roster.require_free_name(row.name, row.external_id, but=roster.label_of(identity_id))
     # By their text, because True == 1.
     if fields := [field for field in details if repr(getattr(row, field)) != repr(getattr(old, field))]:
         identities.update(change.connection, row)

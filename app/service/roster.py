@@ -96,11 +96,13 @@ class Roster:
             raise self._conflict(code, detail, [label])
         return label
 
-    def require_free(self, name: str, external_id: str | None, but: int | None = None) -> None:
-        """An external id is one person's, and a name is shared only by people who each have one."""
-        if external_id is not None and (holder := self.labels_by_external_id.get(external_id, but)) != but:
+    def require_free_external_id(self, external_id: str) -> None:
+        if external_id in self.labels_by_external_id:
             detail = "Someone else has this external id. Use another, or merge the two if they are one person."
-            raise self._conflict(Code.EXTERNAL_ID_CONFLICT, detail, [holder] if holder is not None else [])
+            raise self._conflict(Code.EXTERNAL_ID_CONFLICT, detail, [self.labels_by_external_id[external_id]])
+
+    def require_free_name(self, name: str, external_id: str | None, but: int | None = None) -> None:
+        """A name is shared only by people who each have an external id."""
         namesakes = [label for label in self._labels_of_key.get(caseless(name), ()) if label != but]
         if alike := [label for label in namesakes if external_id is None or self.external_ids[label] is None]:
             detail = (

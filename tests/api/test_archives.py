@@ -128,3 +128,23 @@ def test_a_huge_directory_is_refused_unread(api):
         413,
         "too_many_files",
     )
+
+
+@pytest.mark.parametrize("folder", ["", "badges/"])
+def test_badge_photos_are_enrolled_by_their_file_names_only_when_asked(api, orl, folder):
+    archive = zipped({f"{folder}1011.pgm": orl["s1"][0], f"{folder}Member Two.pgm": orl["s2"][0]})
+    unasked = send(api, archive)
+    assert problem(unasked) == (422, "no_usable_image")
+    assert "name_from=file" in unasked.json()["detail"]
+    assert names(send(api, archive, name_from="file")) == ["1011", "Member Two"]
+
+
+def test_a_layout_is_previewed_by_the_same_rule(api):
+    def preview(*paths, **options):
+        answer = api.post("/enrol/layout", json={"paths": paths} | options).json()
+        return [item["identity"] or item["code"] or item["ignored"] for item in answer["items"]], answer["flat"]
+
+    assert preview("s1/1.jpg", "loose.jpg", "s1/.DS_Store", "") == (["s1", "no_person_folder", True, True], False)
+    assert preview("s1.jpg", "s2.jpg") == (["no_person_folder"] * 2, True)
+    assert preview("s1.jpg", "s2.jpg", name_from="file") == (["s1", "s2"], False)
+    assert preview() == ([], False)

@@ -5,13 +5,15 @@ import re
 from itertools import count, islice
 from uuid import UUID
 
+import pytest
 from sqlalchemy import select
 
+from kernelface.service.retention import Sweeper
 from kernelface.storage import identities
 from kernelface.storage.identities import IdentityRow
 from kernelface.storage.tables import descriptors, models, pictures
-from tests.support.api import enrol_people, running_app
-from tests.support.patterns import patterned_people
+from tests.support.api import enrol_people, running_app, zipped
+from tests.support.patterns import pattern, patterned_people
 from tests.support.stores import locked, opened_store
 
 
@@ -41,8 +43,55 @@ def test_a_deleted_person_leaves_no_name_picture_descriptor_or_model(tmp_path):
         assert not any(piece in after for piece in own)
 
 
+def delete(client, person):
+    client.delete(f"/identities/{person['id']}")
+
+
+def delete_among_many(client, person):
+    client.post("/identities/delete", json={"external_ids": [person["external_id"]]})
+
+
+def delete_last_image(client, person):
+    client.delete(f"/images/{person['cover_image_id']}")
+
+
+def expire(client, person):
+    client.patch(f"/identities/{person['id']}", json={"expires_at": "2003-04-05T06:07:08Z"})
+    Sweeper(client.app.state.backend.store).sweep()
+
+
+@pytest.mark.parametrize("erase", [delete, delete_among_many, delete_last_image, expire])
+def test_every_way_of_erasing_leaves_no_detail_past_or_present(tmp_path, erase):
+    def details(era):
+        return {
+            "name": f"name-{era}",
+            "external_id": f"external-{era}",
+            "metadata": {"note": f"note-{era}"},
+            "consented_at": f"200{era}-02-03T04:05:06+00:00",
+            "expires_at": f"210{era}-02-03T04:05:06+00:00",
+        }
+
+    def traces(era):
+        return [str(value["note"] if field == "metadata" else value).encode() for field, value in details(era).items()]
+
+    with running_app(store=tmp_path) as client:
+        enrol_people(client, patterned_people(3))
+        enrolled = client.post("/enrol/archive", files={"archive": zipped({"s9/upload-name.pgm": pattern(9)})}).json()
+        path = f"/identities/{enrolled['identities'][0]['id']}"
+        for era in (1, 2):
+            person = client.patch(path, json=details(era)).json()
+        client.get(f"{path}/export").raise_for_status()
+        before = bytes_on_disk(tmp_path)
+        erase(client, person)
+        assert client.get(path).status_code == 404
+        after = bytes_on_disk(tmp_path)
+
+    assert all(trace in before for trace in [b"upload-name", *traces(2)])
+    assert not any(trace in after for trace in [b"upload-name", b"2003-04-05", *traces(1), *traces(2)])
+
+
 def names_left_by_churn(folder, *, padded):
-    """Add 13,500 people and delete 9,000, and return the deleted names that the file still holds."""
+    """Add 13,500 people and delete 9,000, and return the deleted names that the file still holds in any field."""
     chance, living, numbers = random.Random(0), {}, count()
     with opened_store({"KERNELFACE_STORE": folder}) as store:
         with store.changing("default") as change:
@@ -51,7 +100,13 @@ def names_left_by_churn(folder, *, padded):
                 change.connection.exec_driver_sql("ALTER TABLE identities DROP COLUMN padding")
         for _ in range(45):
             people = [
-                IdentityRow(str(UUID(int=chance.getrandbits(128))), f"s{n:06}", {"a": "x" * chance.randrange(1000)}, "")
+                IdentityRow(
+                    str(UUID(int=chance.getrandbits(128))),
+                    f"s{n:06}",
+                    {"a": "x" * chance.randrange(1000)},
+                    "",
+                    *(f"s{n:06}{{{field}" for field in ("external_id", "consented_at", "expires_at")),
+                )
                 for n in islice(numbers, 300)
             ]
             living |= {person.id: person.name for person in people}

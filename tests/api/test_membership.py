@@ -1,0 +1,163 @@
+"""External ids, names that are alike, lists, merges and moves."""
+
+import pytest
+
+from kernelface.storage import identities
+from tests.support.api import enrol, enrol_people, first, identify, problem, running_app
+from tests.support.patterns import pattern
+from tests.support.stores import opened_store
+
+SOON, LATER = "2100-01-01T00:00:00Z", "2101-01-01T00:00:00Z"
+
+
+def enrol_names(api, names):
+    return enrol_people(api, {name: [pattern(number)] for number, name in enumerate(names)})
+
+
+def edit(api, identity_id, **details):
+    return api.patch(f"/identities/{identity_id}", json=details)
+
+
+def listed(api, **params):
+    return [person["name"] for person in api.get("/identities", params=params).json()["items"]]
+
+
+def test_an_external_id_is_unique_and_lets_two_people_share_a_name(api):
+    a, b = enrol_names(api, ["s1", "s2"]).values()
+    assert edit(api, a, external_id=" 1011\u00a0").json()["external_id"] == "1011"
+    assert problem(edit(api, b, external_id="1011")) == (409, "external_id_conflict")
+    assert problem(edit(api, b, name="s1")) == (409, "name_conflict")
+    assert edit(api, b, name="s1", external_id="101").status_code == 200
+    assert problem(edit(api, b, external_id=None)) == (409, "name_conflict")
+    assert problem(edit(api, b, external_id="")) == (422, "invalid_name")
+
+    page = api.get("/identities", params={"external_id": "101"}).json()
+    assert ([person["id"] for person in page["items"]], page["total"]) == ([b], 1)
+    assert listed(api, external_id="10") == listed(api, external_id="") == []
+    refusal = enrol(api, "s1", [pattern(0, 1)])
+    assert problem(refusal) == (409, "ambiguous_name")
+    assert refusal.json()["identity_ids"] == [a, b]
+
+
+def test_times_need_a_zone_and_are_kept_cleared_and_audited_without_their_values(api):
+    person = enrol_names(api, ["s1"])["s1"]
+    for unclear in ("2100-01-01", "2100-01-01T00:00:00", "2100", 2100, "01/02/2100", "", "9999-12-31T23:59:59-05:00"):
+        assert problem(edit(api, person, expires_at=unclear)) == (422, "invalid_request")
+    edit(api, person, consented_at="2026-01-01T02:00:00.25+02:00", expires_at=SOON)
+    kept = edit(api, person, name=None, metadata=None).json()
+    assert (kept["name"], kept["consented_at"], kept["expires_at"]) == ("s1", "2026-01-01T00:00:00.250000Z", SOON)
+    assert edit(api, person, expires_at=None).json() == kept | {"expires_at": None}
+    assert api.get("/audit").json()["items"][0]["subjects"] == {"identity_ids": [person], "fields": ["expires_at"]}
+
+
+def test_the_list_sorts_naturally_and_pages_through_namesakes(api):
+    order = ["Ea", "Éb", "ec", "f", "Øa", "p", "s2", "s10", "twin", "twin", "twin", "张"]
+    ids = enrol_names(api, [f"x{number}" for number in range(len(order))])
+    for number, (identity_id, name) in enumerate(zip(ids.values(), reversed(order), strict=True)):
+        edit(api, identity_id, name=name, external_id=str(number)).raise_for_status()
+    seen, cursor = [], ""
+    while cursor is not None:
+        page = api.get("/identities", params={"limit": 3, "cursor": cursor}).json()
+        assert page["total"] == len(order)
+        seen, cursor = seen + page["items"], page["next_cursor"]
+    assert [person["name"] for person in seen] == order
+    assert {person["id"] for person in seen} == set(ids.values())
+
+
+def test_search_ignores_accents_case_underscores_and_the_kind_of_apostrophe(api):
+    found_by = {"José": "JOSE", "O\u2019x": "o'x", "D'y": "d\u00b4y", "s1_b": "s1 b", "s2 c": "S2_C", "Łß": "lss"}
+    enrol_names(api, found_by)
+    for name, typed in found_by.items():
+        assert listed(api, name=typed) == [name]
+    assert api.get("/identities", params={"name": "'", "limit": 1}).json()["total"] == 2
+
+
+def test_unseen_spaces_make_no_other_person(api):
+    spellings = ["s1\u00a0a", "s1  a", "s1 \u200ba", "s\u200b1 a", "s1\u202fa", "s1 a"]
+    people = {enrol(api, name, [pattern(1, shot)]).json()["identity"]["id"] for shot, name in enumerate(spellings)}
+    assert (len(people), listed(api)) == (1, ["s1 a"])
+
+
+def test_two_names_from_format_1_that_now_count_as_one_stay_two_people(api, settings_env):
+    ids = list(enrol_names(api, ["s1 a", "s2"]).values())
+    with opened_store(settings_env) as store, store.changing("default") as change:
+        identities.update(change.connection, identities.fetch(change.connection, ids)[ids[1]]._replace(name="s1  a"))
+        change.renamed()
+    assert listed(api) == ["s1  a", "s1 a"]
+    assert [identify(api, pattern(number)).json()["identity_id"] for number in (0, 1)] == ids
+    assert problem(enrol(api, "s1 a", [pattern(0, 1)])) == (409, "ambiguous_name")
+    assert edit(api, ids[1], metadata={"a": 1}).json()["name"] == "s1  a"
+    # Both can be given an external id, though the first to get one still shares a name with someone who has none.
+    assert [edit(api, key, external_id=key[:8]).status_code for key in ids] == [200, 200]
+
+
+def test_a_merge_keeps_what_only_one_has_and_says_what_gave_way(api):
+    target, source = enrol_names(api, ["s1", "s2"]).values()
+    edit(api, target, consented_at="2026-01-01T00:00:00Z", metadata={"a": 1, "b": 1})
+    edit(api, source, external_id="7", expires_at=SOON, consented_at="2025-01-01T00:00:00Z", metadata={"a": 2, "b": 1})
+    merged = api.post(f"/identities/{target}/merge", json={"source_id": source}).json()
+    assert merged.pop("dropped") == {"consented_at": "2025-01-01T00:00:00+00:00", "metadata": {"a": 2}}
+    assert (merged["external_id"], merged["expires_at"], merged["consented_at"][:4]) == ("7", SOON, "2026")
+    assert api.get(f"/identities/{target}").json() == merged
+    assert listed(api, external_id="7") == ["s1"]
+
+
+@pytest.mark.parametrize(("field", "values"), [("external_id", ["1", "2"]), ("expires_at", [SOON, LATER])])
+def test_a_merge_does_not_choose_between_external_ids_or_expiries(api, field, values):
+    target, source = ids = enrol_names(api, ["s1", "s2"]).values()
+    for identity_id, value in zip(ids, values, strict=True):
+        edit(api, identity_id, **{field: value})
+    refusal = api.post(f"/identities/{target}/merge", json={"source_id": source})
+    assert problem(refusal) == (409, "merge_conflict")
+    assert field in refusal.json()["detail"]
+    assert listed(api) == ["s1", "s2"]
+
+
+def test_a_moved_image_names_its_new_person_on_every_worker(api, orl):
+    ids = enrol_people(api, first(orl, 4, 2) | {"s5": [orl["s5"][0], orl["s1"][5]]})
+    own, misfiled = (image["id"] for image in api.get(f"/identities/{ids['s5']}/images").json()["items"])
+    with running_app() as other:
+        assert identify(other, orl["s1"][5]).json()["identity"] == "s5"
+        for _ in range(2):
+            moved = api.patch(f"/images/{misfiled}", json={"identity_id": ids["s1"]}).json()
+            assert (moved["identity_id"], moved["source_deleted"]) == (ids["s1"], False)
+        answer = identify(other, orl["s1"][5]).json()
+    assert (answer["identity"], answer["model_revision"]) == ("s1", 2)
+
+    elsewhere = enrol(api, "s9", orl["s9"][:1], gallery="other").json()["identity"]["id"]
+    assert problem(api.patch(f"/images/{own}", json={"identity_id": elsewhere})) == (404, "identity_not_found")
+    assert problem(api.delete(f"/images/{own}?keep_person=true")) == (409, "last_image")
+    assert problem(api.patch(f"/images/{own}?keep_person=true", json={"identity_id": ids["s2"]})) == (409, "last_image")
+    assert api.patch(f"/images/{own}", json={"identity_id": ids["s2"]}).json()["source_deleted"]
+    assert (listed(api), api.get("/model").json()["image_count"]) == (["s1", "s2", "s3", "s4"], 10)
+
+
+def test_many_people_are_deleted_in_one_refit(api):
+    ids = enrol_names(api, ["s1", "s2", "s3", "s4"])
+    elsewhere = enrol(api, "s9", [pattern(9)], gallery="other").json()["identity"]["id"]
+    for name in ("s2", "s3"):
+        edit(api, ids[name], external_id=name[1])
+    wanted = {"identity_ids": [ids["s1"], ids["s2"], elsewhere], "external_ids": ["2", "3", "9"]}
+    assert api.post("/identities/delete", json=wanted).json() == {
+        "deleted": [ids["s1"], ids["s2"], ids["s3"]],
+        "not_found": [elsewhere, "9"],
+    }
+    assert api.post("/identities/delete", json=wanted).json()["deleted"] == []
+    assert api.post("/identities/delete", json={}).json()["deleted"] == []
+    assert (listed(api), listed(api, gallery="other"), api.get("/model").json()["revision"]) == (["s4"], ["s9"], 2)
+
+
+def test_the_audit_trail_filters_by_person_and_time(api):
+    ids = enrol_names(api, ["s1", "s2"])
+    edit(api, ids["s1"], name="s3")
+    api.delete(f"/identities/{ids['s2']}")
+
+    def actions(query):
+        return [event["action"] for event in api.get(f"/audit?{query}").raise_for_status().json()["items"]]
+
+    assert actions(f"identity_id={ids['s2']}") == ["delete_identity", "enrol"]
+    assert actions(f"identity_id={ids['s2'][:8]}") == actions("identity_id=%25") == actions("identity_id=%00") == []
+    start = api.get("/audit").json()["items"][-1]["at"]
+    assert len(actions(f"since={start}")) == len(actions("since=2020-01-01T00:00:00+02:00&until=2100-01-01")) == 3
+    assert actions(f"until={start}") == actions("since=2100-01-01") == []
+    assert problem(api.get("/audit?since=yesterday")) == (422, "invalid_request")

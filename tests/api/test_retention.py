@@ -1,0 +1,108 @@
+"""People are never named from their expiry on, and are then erased with no call."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+
+from kernelface.service import retention
+from kernelface.service.retention import Sweeper
+from tests.support.api import enrol_people, running_app
+from tests.support.patterns import patterned_people
+from tests.support.stores import locked, opened_store
+
+PAST, FUTURE = "2020-01-01T00:00:00Z", "2100-01-01T00:00:00Z"
+
+
+@pytest.fixture
+def unswept(settings_env, monkeypatch):
+    """A server whose sweeper has not yet come round."""
+    with monkeypatch.context() as patch:
+        patch.setattr(Sweeper, "sweep", lambda self: None)
+        with running_app() as client:
+            yield client
+
+
+def expire(client, *ids, at=PAST, **params):
+    for identity_id in ids:
+        client.patch(f"/identities/{identity_id}", json={"expires_at": at}, params=params).raise_for_status()
+
+
+def names(client, **params):
+    return [person["name"] for person in client.get("/identities", params=params).json()["items"]]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_running_server_erases_the_expired_in_every_gallery(settings_env, monkeypatch):
+    monkeypatch.setattr(retention, "SWEEP_SECONDS", 0.02)
+    with running_app() as client:
+        ids = enrol_people(client, patterned_people(3))
+        alone = enrol_people(client, patterned_people(1), gallery="other")
+        expire(client, ids["s1"])
+        expire(client, ids["s2"], at=FUTURE)
+        expire(client, alone["s1"], gallery="other")
+        wait_for(lambda: (names(client), names(client, gallery="other")) == (["s2", "s3"], []))
+
+
+def test_a_server_that_was_down_erases_them_as_it_starts(settings_env, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Sweeper, "sweep", lambda self: None)
+        with running_app() as client:
+            expire(client, enrol_people(client, patterned_people(2))["s1"])
+    with running_app() as client:
+        wait_for(lambda: names(client) == ["s2"])
+
+
+def test_two_replicas_that_both_find_people_due_erase_them_once_in_one_refit(unswept, settings_env):
+    ids = enrol_people(unswept, patterned_people(5))
+    expire(unswept, ids["s1"], ids["s2"], ids["s3"])
+    both_have_looked = Barrier(2, timeout=30)
+
+    def replica(_):
+        with opened_store(settings_env) as store:
+            changing = store.changing
+            store.changing = lambda gallery: (both_have_looked.wait(), changing(gallery))[1]
+            retention.erase_expired(store, "default")
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(replica, range(2)))
+    events = [event for event in unswept.get("/audit").json()["items"] if event["action"] == "expire_identity"]
+    assert [event["subjects"] for event in events] == [{"identity_ids": [ids["s1"], ids["s2"], ids["s3"]]}]
+    assert (names(unswept), unswept.get("/model").json()["revision"]) == (["s4", "s5"], 2)
+
+
+def test_someone_renewed_while_the_sweeper_waits_for_the_lock_is_kept(unswept, settings_env):
+    person = enrol_people(unswept, patterned_people(2))["s1"]
+    expire(unswept, person)
+    with opened_store(settings_env) as store:
+        changing = store.changing
+        store.changing = lambda gallery: (expire(unswept, person, at=FUTURE), changing(gallery))[1]
+        retention.erase_expired(store, "default")
+    assert names(unswept) == ["s1", "s2"]
+
+
+def test_a_sweep_with_nothing_due_needs_no_lock(api, settings_env, caplog):
+    expire(api, enrol_people(api, patterned_people(2))["s1"], at=FUTURE)
+    with opened_store(settings_env | {"KERNELFACE_LOCK_TIMEOUT": 0.05}) as store, locked(settings_env):
+        Sweeper(store).sweep()
+    assert "failed" not in caplog.text
+
+
+def test_a_sweep_that_fails_is_logged_and_tried_again(api, settings_env, caplog):
+    person = enrol_people(api, patterned_people(2))["s1"]
+    with opened_store(settings_env | {"KERNELFACE_LOCK_TIMEOUT": 0.05}) as store:
+        sweeper = Sweeper(store)
+        sweeper.sweep()
+        expire(api, person)
+        with locked(settings_env):
+            sweeper.sweep()
+        assert "a sweep for expired data failed" in caplog.text
+        sweeper.sweep()
+    assert names(api) == ["s2"]
