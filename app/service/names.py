@@ -1,11 +1,10 @@
-"""What a person or a gallery may be called, when two names are the same, and how names sort."""
+"""What a person or a gallery may be called, and when two names are the same."""
 
 import re
 import unicodedata
 from dataclasses import dataclass
 
 from ..errors import Code, KernelfaceError
-from ..imaging.folders import natural_key
 
 MAX_NAME_LENGTH = 200
 DEFAULT_GALLERY = "default"
@@ -67,7 +66,9 @@ def _cleaned(text: str, what: str) -> str:
 
 def tidy(name: str) -> str:
     """Without the differences that nobody can see."""
-    return unicodedata.normalize("NFC", _SPACES.sub(" ", name.translate(_ZERO_WIDTH)).strip())
+    if "  " in name or not name.isprintable():  # rare, and most of the cost of indexing a large gallery
+        name = _SPACES.sub(" ", name.translate(_ZERO_WIDTH))
+    return unicodedata.normalize("NFC", name.strip())
 
 
 def caseless(name: str) -> str:
@@ -90,11 +91,6 @@ def searchable(name: str) -> str:
     if not letters.isascii():
         letters = "".join(letter for letter in letters if not unicodedata.combining(letter)).translate(_PLAIN)
     return tidy(letters)
-
-
-def sort_key(name: str) -> tuple[str | int, ...]:
-    """Puts s2 before s10, and an accented letter among its plain ones."""
-    return natural_key(searchable(name))
 
 
 def clean_filename(filename: str) -> str:

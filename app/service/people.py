@@ -12,7 +12,7 @@ from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
 from .details import Details, check_metadata, checked
 from .names import Who, caseless, searchable, tidy
-from .roster import Roster, no_such_identity, no_such_image, place
+from .roster import Place, Roster, no_such_identity, no_such_image
 from .store import Store
 from .writing import Change
 
@@ -31,20 +31,18 @@ class Page(NamedTuple):
 
 def list_people(store: Store, gallery: str, containing: str, external_id: str | None, after: str, limit: int) -> Page:
     roster, wanted = store.reader.current(gallery).roster, searchable(containing)
-    labels = [label for label, name in roster.alphabetical if wanted in name]
+    places = [place for place in roster.alphabetical if wanted in place.searchable]
     if external_id is not None:
         holder = roster.labels_by_external_id.get(tidy(external_id))
-        labels = [label for label in labels if label == holder]
+        places = [place for place in places if roster.label_of(place.identity_id) == holder]
     last_id, _, last_name = after.partition(" ")
-    start = bisect_right(
-        labels, place(last_name, last_id), key=lambda label: place(roster.names[label], roster.identity_ids[label])
-    )
-    page = labels[start : start + limit]
-    ids = [roster.identity_ids[label] for label in page]
+    start = bisect_right(places, Place.of(last_name, last_id))
+    page = places[start : start + limit]
     with store.database.read() as connection:
-        rows = identities.fetch(connection, ids)
-    last = f"{ids[-1]} {roster.names[page[-1]]}" if start + limit < len(labels) else None
-    return Page([_person(roster, rows[key]) for key in ids if key in rows], len(labels), last)
+        rows = identities.fetch(connection, [place.identity_id for place in page])
+    people = [_person(roster, rows[place.identity_id]) for place in page if place.identity_id in rows]
+    more = start + limit < len(places)
+    return Page(people, len(places), f"{page[-1].identity_id} {page[-1].name}" if more else None)
 
 
 def get_person(store: Store, gallery: str, identity_id: str) -> Person:

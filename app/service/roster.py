@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,25 @@ from sqlalchemy import Connection
 
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
+from ..imaging.folders import natural_key
 from ..storage import identities, images
 from ..storage.identities import Heading
-from .names import Who, caseless, name_conflict, searchable, sort_key, tidy
+from .names import Who, caseless, name_conflict, searchable, tidy
 from .times import seconds_of
+
+
+class Place(NamedTuple):
+    """Where a person stands in a list: s2 before s10, and an accented letter among its plain ones."""
+
+    pieces: tuple[str | int, ...]
+    searchable: str
+    name: str
+    identity_id: str
+
+    @classmethod
+    def of(cls, name: str, identity_id: str) -> "Place":
+        plain = searchable(name)
+        return cls(natural_key(plain), plain, name, identity_id)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,10 +169,8 @@ class Roster:
         return {external_id: label for label, external_id in enumerate(self.external_ids) if external_id is not None}
 
     @cached_property
-    def alphabetical(self) -> list[tuple[int, str]]:
-        """Each label with its searchable name, in the order of `place`."""
-        order = sorted(range(len(self.names)), key=lambda label: place(self.names[label], self.identity_ids[label]))
-        return [(label, searchable(self.names[label])) for label in order]
+    def alphabetical(self) -> list[Place]:
+        return sorted(map(Place.of, self.names, self.identity_ids))
 
     @cached_property
     def _expiries(self) -> NDArray[np.float64]:
@@ -176,11 +190,6 @@ class Roster:
         for label, name in enumerate(self.names):
             labels.setdefault(caseless(name), []).append(label)
         return labels
-
-
-def place(name: str, identity_id: str) -> tuple[tuple[str | int, ...], str, str]:
-    """Where a person stands in a list."""
-    return sort_key(name), name, identity_id
 
 
 def no_such_identity() -> KernelfaceError:
