@@ -20,6 +20,7 @@ class Code(StrEnum):
     GALLERY_NOT_FOUND = "gallery_not_found", 404
     IDENTITY_NOT_FOUND = "identity_not_found", 404
     IMAGE_NOT_FOUND = "image_not_found", 404
+    KEY_NOT_FOUND = "key_not_found", 404
     METHOD_NOT_ALLOWED = "method_not_allowed", 405
     REQUEST_TIMEOUT = "request_timeout", 408
 

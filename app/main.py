@@ -10,14 +10,14 @@ from starlette.middleware import Middleware
 from threadpoolctl import threadpool_limits
 
 from .api import console, docs
-from .api.access import AccessControl
+from .api.access import AccessControl, cross_origin
 from .api.admission import Admission
 from .api.backend import Backend
 from .api.envelope import Envelope
 from .api.metrics import Metrics
 from .api.openapi import complete_openapi
 from .api.problems import handle_errors
-from .api.routes import enrolment, galleries, identification, model, operations, people
+from .api.routes import checkins, enrolment, galleries, identification, keys, model, operations, people
 from .service.retention import sweeping
 from .service.store import Store
 from .settings import Settings
@@ -51,7 +51,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         version=version("kernelface"),
         description=_DESCRIPTION,
         lifespan=lifespan,
-        middleware=[Middleware(Envelope, metrics)],
+        root_path=config.root_path,
+        middleware=[*cross_origin(config), Middleware(Envelope, metrics)],
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,
@@ -59,8 +60,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
         openapi_url=None,  # `docs` serves it
     )
-    app.state.access, app.state.admission = AccessControl(config), Admission(config)
-    for group in (identification, enrolment, people, model, galleries, operations, docs, console):
+    app.state.admission = Admission(config)
+    app.state.access = AccessControl(config, app.state.admission)
+    for group in (identification, enrolment, people, checkins, model, galleries, keys, operations, docs, console):
         app.include_router(group.router)
     handle_errors(app)
     complete_openapi(app)

@@ -1,5 +1,6 @@
 """Settings of one server or command, from KERNELFACE_* variables. A gallery's recipe is stored with it."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -22,6 +23,18 @@ def _usable(keys: SecretStr) -> SecretStr:
 Keys = Annotated[SecretStr, AfterValidator(_usable)]
 
 
+def _origins(text: str) -> str:
+    """As browsers send them: in lower case, with no path and no default port."""
+    origins = [origin.strip().lower().rstrip("/") for origin in text.split(",") if origin.strip()]
+    if not all(re.fullmatch(r"[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin) for origin in origins):
+        raise ValueError("list whole origins with commas between, such as https://desk.example,http://localhost:3000")
+    return ",".join(re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin) for origin in origins)
+
+
+def _prefix(text: str) -> str:
+    return f"/{text.strip('/')}".rstrip("/")
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="KERNELFACE_", env_ignore_empty=True, hide_input_in_errors=True)
 
@@ -35,6 +48,8 @@ class Settings(BaseSettings):
     workers: int = Field(1, ge=1)
     api_key: Keys | None = None
     identify_key: Keys | None = None
+    cors_origins: Annotated[str, AfterValidator(_origins)] = ""
+    root_path: Annotated[str, AfterValidator(_prefix)] = ""  # the path prefix under which a proxy serves us
     url: str | None = None  # of the server that commands talk to, in place of the store
 
     max_pending_reads: int = Field(128, ge=1)
@@ -57,6 +72,10 @@ class Settings(BaseSettings):
     @property
     def identify_keys(self) -> list[str]:
         return _split(self.identify_key)
+
+    @property
+    def allowed_origins(self) -> list[str]:
+        return self.cors_origins.split(",") if self.cors_origins else []
 
     @property
     def weights_folders(self) -> list[Path]:

@@ -18,7 +18,11 @@ class Admission:
     """Reads and writes queue apart, so that waiting writers never keep a probe out."""
 
     def __init__(self, settings: Settings) -> None:
-        self._free = {Queue.READ: settings.max_pending_reads, Queue.WRITE: settings.max_pending_writes}
+        self._free = {
+            Queue.READ: settings.max_pending_reads,
+            Queue.WRITE: settings.max_pending_writes,
+            Queue.CHECKIN: settings.max_pending_reads,
+        }
         self._probe_bytes = 0
 
     @contextmanager
@@ -26,13 +30,23 @@ class Admission:
         if queue is Queue.NONE:
             yield
             return
-        if not self._free[queue]:
+        if self._free[queue] <= 0:
             raise _overloaded()
         self._free[queue] -= 1
         try:
             yield
         finally:
             self._free[queue] += 1
+
+    @contextmanager
+    def stepping_aside(self) -> Iterator[None]:
+        """A probe gives up its place while it waits to record a check-in, so that it keeps no other out."""
+        with self.place_in(Queue.CHECKIN):
+            self._free[Queue.READ] += 1
+            try:
+                yield
+            finally:
+                self._free[Queue.READ] -= 1
 
     @contextmanager
     def admit(self, queue: Queue, limit: int, scope: Scope, receive: Receive) -> Iterator[Receive]:

@@ -1,7 +1,7 @@
 """Paging cursors. Each names the last item seen, so deleting while paging skips nobody."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from typing import Annotated
+from typing import Annotated, overload
 
 from fastapi import Query
 
@@ -11,6 +11,10 @@ Cursor = Annotated[str | None, Query(max_length=4_000, description="The `next_cu
 Limit = Annotated[int, Query(ge=1, le=1_000, description="The most items on a page.")]
 
 
+@overload
+def to_cursor(last: str | int) -> str: ...
+@overload
+def to_cursor(last: None) -> None: ...
 def to_cursor(last: str | int | None) -> str | None:
     return None if last is None else urlsafe_b64encode(str(last).encode()).decode().rstrip("=")
 

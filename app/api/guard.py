@@ -8,6 +8,7 @@ from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope, Send
 
+from .caller import Caller
 from .policy import Policy, Queue, Role
 from .problems import invalid_request
 
@@ -25,27 +26,26 @@ class Guarded(APIRoute):
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         state = scope["app"].state
-        state.access.require(self.role, scope)
-        self._check_query(scope)
+        caller = scope["caller"] = await state.access.caller(scope, is_open=self.role is Role.ANYONE)
+        caller.require_role(self.role)
+        if self.role is not Role.ANYONE:
+            self.prepare_query(scope, caller)
         with state.admission.admit(self.queue, self.max_body, scope, receive) as receive_within_limits:
             await super().handle(scope, receive_within_limits, send)
 
-    def _check_query(self, scope: Scope) -> None:
-        """A misspelt option must not pass for its default. Clients may send `gallery` with every request."""
-        if self.role is Role.ANYONE:
-            return
-        known = sorted(self.parameters)
-        advice = f"Unknown parameter. This route takes {', '.join(known) or 'none'}."
+    def prepare_query(self, scope: Scope, caller: Caller) -> None:
+        """Refuse a misspelt option, which would pass for its default, and keep a key to its gallery."""
         query = QueryParams(scope["query_string"])
-        faults = [
-            {"type": "extra_forbidden", "loc": ("query", name), "msg": advice}
-            for name in query
-            if name not in self.parameters and name != "gallery"
-        ]
+        # Clients may send `gallery` with every request.
+        if unknown := [name for name in query if name not in self.parameters and name != "gallery"]:
+            advice = f"Unknown parameter. This route takes {', '.join(sorted(self.parameters)) or 'none'}."
+            raise invalid_request([_fault("extra_forbidden", name, advice) for name in unknown])
         if len(set(query.getlist("gallery"))) > 1:
-            faults.append({"type": "value_error", "loc": ("query", "gallery"), "msg": "Name one gallery, not two."})
-        if faults:
-            raise invalid_request(faults)
+            raise invalid_request([_fault("value_error", "gallery", "Name one gallery, not two.")])
+        if "gallery" in query:
+            caller.require_gallery(query["gallery"])
+        elif caller.gallery:
+            scope["query_string"] += b"&gallery=" + caller.gallery.encode()
 
 
 def guarded_routes(app: FastAPI) -> list[Guarded]:
@@ -56,3 +56,7 @@ def guarded_routes(app: FastAPI) -> list[Guarded]:
             raise TypeError(f"The router of {context.path} needs route_class=Guarded.")
         routes.append(context.original_route)
     return routes
+
+
+def _fault(kind: str, parameter: str, message: str) -> dict[str, Any]:
+    return {"type": kind, "loc": ("query", parameter), "msg": message}

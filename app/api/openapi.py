@@ -24,6 +24,11 @@ def complete_openapi(app: FastAPI) -> None:
         for route in routes:
             if route.include_in_schema and route.role is Role.ANYONE:
                 schema["paths"][route.path]["get"]["security"] = []
+        # A generated client would send the default, which a gallery's key does not open.
+        for operation in (operation for methods in schema["paths"].values() for operation in methods.values()):
+            for parameter in operation.get("parameters", ()):
+                if parameter["name"] == "gallery":
+                    parameter["schema"].pop("default", None)
         return schema
 
     app.openapi = document  # type: ignore[method-assign]

@@ -6,7 +6,13 @@ from fastapi import Query
 
 from ..service.names import GALLERY_PATTERN
 
-Gallery = Annotated[str, Query(pattern=GALLERY_PATTERN, description="Galleries are independent of each other.")]
+Gallery = Annotated[
+    str,
+    Query(
+        pattern=GALLERY_PATTERN,
+        description="Galleries are independent of each other. Left out, it is the key's own, or else `default`.",
+    ),
+]
 Cropped = Annotated[
     bool, Query(description="The image is already a face crop: fit it to 92x112, and do not search it for a face.")
 ]

@@ -24,6 +24,7 @@ class Queue(Enum):
     READ = auto()
     PROBE = auto()  # waits among the reads, with its body in memory
     WRITE = auto()
+    CHECKIN = auto()  # a probe that has its answer, and waits to record it
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ class Client:
 
 
 @contextmanager
-def connect(gallery: str, url: str | None, settings: Settings | None = None) -> Iterator[Client]:
+def connect(gallery: str | None, url: str | None, settings: Settings | None = None) -> Iterator[Client]:
     import httpx
 
     settings = settings or Settings()
@@ -63,7 +63,10 @@ def connect(gallery: str, url: str | None, settings: Settings | None = None) -> 
     if url and not url.lower().startswith(("http://", "https://")):
         raise KernelfaceError(Code.INVALID_REQUEST, "The server's address must start with http:// or https://.")
     keys = settings.api_keys
-    options: dict[str, Any] = {"params": {"gallery": gallery}, "headers": {"X-API-Key": keys[0]} if keys else {}}
+    options: dict[str, Any] = {
+        "params": {"gallery": gallery} if gallery else {},
+        "headers": {"X-API-Key": keys[0]} if keys else {},
+    }
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
         try:

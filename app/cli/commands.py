@@ -11,6 +11,7 @@ from .demo import demo
 from .enrol import enrol
 from .evaluate import evaluate
 from .identify import identify
+from .keys import keys
 from .openapi import openapi
 from .people import people
 from .reproduce import reproduce
@@ -30,6 +31,7 @@ for command in (serve, demo, enrol, identify, tune, evaluate, reproduce, export,
     cli.command()(command)
 cli.command("import")(import_)
 cli.add_typer(people, name="people")
+cli.add_typer(keys, name="keys")
 cli.add_typer(weights, name="weights")
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import Code, KernelfaceError
-from ..storage import identities, images
+from ..storage import checkins, identities, images
 from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
 from .details import Details, check_metadata, checked
@@ -94,6 +94,7 @@ def merge_people(store: Store, gallery: str, target_id: str, source_id: str) -> 
         row, dropped = _merged(rows[target_id], rows[source_id])
         identities.update(change.connection, row)
         images.reassign(change.connection, source_id, target_id)
+        checkins.reassign(change.connection, source_id, target_id)
         identities.delete(change.connection, source_id)
         change.audit("merge_identities", identity_ids=[target_id, source_id])
         change.refit()

@@ -8,6 +8,7 @@ from threading import Event, Thread
 
 from ..errors import KernelfaceError
 from ..storage import galleries, identities
+from .checkins import prune
 from .people import erase
 from .store import Store
 from .times import seconds_of
@@ -26,7 +27,7 @@ def erase_expired(store: Store, gallery: str) -> None:
 
 
 class Sweeper:
-    """A sweep that finds nothing due reads one small table, takes no lock, and loads no model."""
+    """A sweep that finds nothing due reads a few rows, takes no lock, and loads no model."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -36,6 +37,7 @@ class Sweeper:
         for gallery in self._due():
             with _logged(gallery):
                 erase_expired(self._store, gallery)
+        prune(self._store)
 
     def _due(self) -> list[str]:
         with self._store.database.read() as connection:

@@ -81,3 +81,30 @@ audit = Table(
     Column("request_id", Text),
     Column("subjects", JSON),
 )
+
+gallery_keys = Table(
+    "gallery_keys",
+    schema,
+    Column("id", Text, primary_key=True),
+    Column("gallery_id", Text),
+    Column("digest", Text),
+    Column("role", Text),
+    Column("created_at", Text),
+    Column("label", Text),
+)
+
+checkin_logs = Table(
+    "checkin_logs",
+    schema,
+    Column("gallery_id", Text, primary_key=True),
+    Column("keep_days", Integer),
+)
+
+checkins = Table(
+    "checkins",
+    schema,
+    Column("id", BigInteger, primary_key=True),  # rises in the order of commits, and is never given twice
+    Column("gallery_id", Text),
+    Column("identity_id", Text),
+    Column("at", Text),
+)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from fastapi import APIRouter
 from pydantic import ValidationError
@@ -32,7 +34,7 @@ def test_every_route_but_health_needs_a_key_and_the_second_key_only_identifies(t
     with running_app(store=tmp_path, api_key="old, new", identify_key="door") as api:
         for path, operations in api.get("/openapi.json").json()["paths"].items():
             for method in operations:
-                url = path.format(identity_id="x", image_id="x", name="x")
+                url = re.sub(r"\{\w+\}", "x", path)
                 without, wrong, door = (
                     api.request(method, url, headers=headers).status_code
                     for headers in ({}, {"X-API-Key": "old, new"}, {"X-API-Key": "door"})
@@ -41,7 +43,9 @@ def test_every_route_but_health_needs_a_key_and_the_second_key_only_identifies(t
                     assert without == 200
                 else:
                     assert (without, wrong) == (401, 401)
-                    assert door == (422 if path in ("/identify", "/identify/batch", "/verify") else 403)
+                    assert door == {"/identify": 422, "/identify/batch": 422, "/verify": 422, "/key": 200}.get(
+                        path, 403
+                    )
 
         for key, face in zip(("old", "new"), orl["s1"], strict=False):
             api.headers.update({"X-API-Key": key, "Host": "faces.example"})

@@ -1,34 +1,54 @@
-"""List and erase galleries, and read what happened to them."""
+"""List, set and erase galleries, and read what happened to them."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request
 
-from ...errors import Code
-from ...service import audit_trail, galleries
+from ...errors import Code, KernelfaceError
+from ...service import audit_trail, checkins, galleries
 from ...service.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ...storage.audit import Filter
 from ..backend import Backend
+from ..caller import Caller
 from ..cursors import Cursor, Limit, number_of, to_cursor
 from ..guard import Guarded
 from ..options import Gallery
+from ..policy import Policy, Role
 from ..problems import documented
-from ..schemas.galleries import AuditEvent, AuditPage, GalleryItem, GalleryList
+from ..schemas.galleries import AuditEvent, AuditPage, GalleryItem, GalleryList, GalleryUpdate
 from ..times import Since, Until
 
 router = APIRouter(tags=["galleries"], route_class=Guarded)
 
+Name = Annotated[str, Path(pattern=GALLERY_PATTERN)]
+_NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
+
 
 @router.get("/galleries", responses=documented())
+@Policy(Role.MANAGE)
 async def list_galleries(request: Request) -> GalleryList:
-    """List the galleries. The first enrolment or PUT /model creates one."""
-    summaries = await Backend.of(request).read(galleries.list_galleries)
-    return GalleryList(items=[GalleryItem(**summary._asdict()) for summary in summaries])
+    """List the galleries that the key opens. The first enrolment, PUT /model or POST /keys creates one."""
+    return GalleryList(items=await _opened_by_caller(request))
 
 
-@router.delete("/galleries/{name}", status_code=204, responses=documented(Code.GALLERY_NOT_FOUND, Code.NOT_FOUND))
-async def delete_gallery(request: Request, name: Annotated[str, Path(pattern=GALLERY_PATTERN)]) -> None:
-    """Erase a gallery and everyone in it. Its audit trail stays."""
+@router.patch("/galleries/{name}", responses=documented(*_NO_GALLERY))
+@Policy(Role.MANAGE)
+async def update_gallery(request: Request, name: Name, body: GalleryUpdate) -> GalleryItem:
+    """Turn the check-in log on or off, or change how long it keeps its rows."""
+    Caller.of(request).require_gallery(name)
+    if "keep_checkins_days" in body.model_fields_set:
+        await Backend.of(request).write(checkins.keep_checkins, name, body.keep_checkins_days)
+    for item in await _opened_by_caller(request):
+        if item.name == name:
+            return item
+    raise KernelfaceError(Code.GALLERY_NOT_FOUND, f'There is no gallery "{name}". GET /galleries lists them.')
+
+
+@router.delete("/galleries/{name}", status_code=204, responses=documented(*_NO_GALLERY))
+@Policy(Role.MANAGE)
+async def delete_gallery(request: Request, name: Name) -> None:
+    """Erase a gallery, everyone in it, its check-ins and its keys. Its audit trail stays."""
+    Caller.of(request).require_gallery(name)
     await Backend.of(request).write(galleries.delete_gallery, name)
 
 
@@ -48,3 +68,13 @@ async def list_audit_events(
     wanted = Filter(identity_id, since, until)
     events, last = await Backend.of(request).read(audit_trail.list_events, gallery, wanted, number_of(cursor), limit)
     return AuditPage(items=[AuditEvent(**event._asdict()) for event in events], next_cursor=to_cursor(last))
+
+
+async def _opened_by_caller(request: Request) -> list[GalleryItem]:
+    backend = Backend.of(request)
+    days = await backend.read(checkins.days_kept)
+    return [
+        GalleryItem(**summary._asdict(), keep_checkins_days=days.get(summary.name))
+        for summary in await backend.read(galleries.list_galleries)
+        if Caller.of(request).opens(summary.name)
+    ]

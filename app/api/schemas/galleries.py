@@ -3,7 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
+
+from ...service.checkins import MAX_KEEP_DAYS
 
 
 class GalleryItem(BaseModel):
@@ -12,6 +14,22 @@ class GalleryItem(BaseModel):
     revision: int
     identity_count: int
     image_count: int
+    keep_checkins_days: int | None = Field(description="Null while the check-in log is off.")
+
+
+class GalleryUpdate(BaseModel):
+    """What is left out stays as it is."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    keep_checkins_days: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_KEEP_DAYS,
+        strict=True,
+        description="Turns the check-in log on, and erases older rows. Null turns it off, and erases them all.",
+        examples=[90],
+    )
 
 
 class GalleryList(BaseModel):

@@ -1,0 +1,51 @@
+"""Issue, list and revoke keys."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from ...errors import Code
+from ...service import keys
+from ...service.names import GALLERY_PATTERN
+from ..backend import Backend
+from ..caller import Caller
+from ..guard import Guarded
+from ..policy import Policy, Role
+from ..problems import documented
+from ..schemas.keys import KeyItem, KeyList, KeyRequest, NewKey, OwnKey
+
+router = APIRouter(tags=["keys"], route_class=Guarded)
+
+
+@router.post("/keys", status_code=201, responses=documented())
+@Policy(Role.MAIN)
+async def create_key(request: Request, body: KeyRequest) -> NewKey:
+    """Make a key that opens one gallery, which is then also its default. It ends when the gallery is erased."""
+    record, key = await Backend.of(request).write(keys.create_key, body.gallery, body.role, body.label)
+    return NewKey.model_validate(record._asdict() | {"key": key})
+
+
+@router.get("/keys", responses=documented())
+@Policy(Role.MAIN)
+async def list_keys(
+    request: Request,
+    gallery: Annotated[str | None, Query(pattern=GALLERY_PATTERN, description="Only this gallery's keys.")] = None,
+) -> KeyList:
+    """List the keys made with POST /keys. Those in the environment are not among them."""
+    records = await Backend.of(request).read(keys.list_keys)
+    return KeyList(items=[KeyItem(**record._asdict()) for record in records if gallery in (None, record.gallery)])
+
+
+@router.delete("/keys/{key_id}", status_code=204, responses=documented(Code.KEY_NOT_FOUND, Code.NOT_FOUND))
+@Policy(Role.MAIN)
+async def revoke_key(request: Request, key_id: str) -> None:
+    """Revoke a key. From this answer on, no worker or replica accepts it."""
+    await Backend.of(request).write(keys.revoke_key, key_id)
+
+
+@router.get("/key", responses=documented())
+@Policy(Role.IDENTIFY)
+async def get_own_key(request: Request) -> OwnKey:
+    """Say what the key that was sent may do."""
+    caller = Caller.of(request)
+    return OwnKey.model_validate({"role": caller.role.name.lower(), "gallery": caller.gallery})

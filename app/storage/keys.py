@@ -1,0 +1,47 @@
+"""The keys that each open one gallery. Only a key's hash is stored."""
+
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection, select
+
+from .tables import audit, galleries, gallery_keys
+
+KeyRole = Literal["identify", "manage"]
+ISSUED = "create_key"  # the audit trail's action
+
+
+class KeyRow(NamedTuple):
+    id: str
+    gallery: str
+    role: KeyRole
+    label: str
+    created_at: str
+
+
+_keys = gallery_keys.c
+_ROWS = select(_keys.id, galleries.c.name, _keys.role, _keys.label, _keys.created_at).where(
+    galleries.c.id == _keys.gallery_id
+)
+
+
+def add(connection: Connection, gallery_id: str, key: KeyRow, digest: str) -> None:
+    values = {"id": key.id, "role": key.role, "label": key.label, "created_at": key.created_at}
+    connection.execute(gallery_keys.insert(), values | {"gallery_id": gallery_id, "digest": digest})
+
+
+def find(connection: Connection, digest: str) -> tuple[KeyRow, str] | None:
+    """The key, and its gallery's token."""
+    row = connection.execute(_ROWS.add_columns(galleries.c.token).where(_keys.digest == digest)).first()
+    return (KeyRow(*row[:-1]), row[-1]) if row else None
+
+
+def every(connection: Connection) -> list[KeyRow]:
+    return [KeyRow(*row) for row in connection.execute(_ROWS.order_by(galleries.c.name, _keys.created_at, _keys.id))]
+
+
+def delete(connection: Connection, key_id: str) -> bool:
+    return bool(connection.execute(gallery_keys.delete().where(_keys.id == key_id)).rowcount)
+
+
+def ever_issued(connection: Connection) -> bool:
+    return connection.scalar(select(audit.c.id).where(audit.c.action == ISSUED).limit(1)) is not None
