@@ -23,8 +23,8 @@ from tests.imaging.pictures import encoded
 
 from .memory import memory_mb
 
-# Address space, on top of what the interpreter and the file take.
-_MEMORY_CAP = 700 * 2**20
+# Address space, on top of what the interpreter and the file take. Threads and libraries reserve more than they use.
+_MEMORY_CAP = 2**30
 
 
 def _size(limit: Limit) -> tuple[int, int]:
@@ -70,7 +70,7 @@ def _many_scans() -> bytes:
 
 
 def _text_pgm() -> bytes:
-    return b"P2 4000 4000 9 " + b"1 " * 16_000_000
+    return b"P2 6000 5500 9 " + b"1 " * 33_000_000
 
 
 _FILES: dict[str, Callable[[], bytes]] = {
@@ -82,7 +82,7 @@ _FILES: dict[str, Callable[[], bytes]] = {
     "PGM": _saved(netpbm.LIMIT._replace(megapixels=67), "L", "PPM"),
     "PGM, ASCII": _text_pgm,
     "BMP, run-length": lambda: files.bmp_of_runs(
-        (7140, 7140), (b"\xff\1" * 28 + b"\0\0") * 7140 + b"\0\1", [(9, 0, 0)] * 256
+        (8160, 8570), (b"\xff\1" * 32 + b"\0\0") * 8570 + b"\0\1", [(9, 0, 0)] * 256
     ),
     "GIF": _saved(others.GIF, "L", "GIF"),
     "TIFF": _saved(tiff.LIMIT, "RGBA", "TIFF", compression="tiff_lzw"),

@@ -96,14 +96,15 @@ def _naming_failures(kind: str) -> Iterator[None]:
         yield
     except KernelfaceError:
         raise
-    except MemoryError as error:
-        raise KernelfaceError(
-            Code.OVERLOADED, "There is not enough free memory to read this image. Send a smaller one, or try again."
-        ) from error
     except Image.DecompressionBombError as error:
         raise KernelfaceError(Code.TOO_MANY_PIXELS, "The image has too many pixels. Send a smaller one.") from error
     except Exception as error:  # Pillow's readers raise a dozen unrelated types on bad data.
-        cause = str(error)[:100].strip() if isinstance(error, OSError | ValueError) else "its header is unreadable"
+        if isinstance(error, MemoryError) or "memory" in str(error).lower():
+            raise KernelfaceError(
+                Code.OVERLOADED, "There is not enough free memory to read this image. Send a smaller one, or try again."
+            ) from error
+        told = isinstance(error, OSError | ValueError | RuntimeError)
+        cause = str(error)[:100].strip() if told else "its header is unreadable"
         raise KernelfaceError(
             Code.DAMAGED_IMAGE, f"The {kind} image is truncated or damaged ({cause}). Send the original file again."
         ) from error

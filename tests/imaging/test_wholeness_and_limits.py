@@ -87,7 +87,7 @@ TOO_MANY_PIXELS = {
     "webp": lambda: webp_of(8000, 8000),
     "bmp": lambda: bmp_of_runs((9000, 9000), b"\0\1"),
     "tiff": lambda: tiff_with_entry(256, 4, 1, 10**7),
-    "ascii pgm": lambda: b"P2 5000 5000 255 0",
+    "ascii pgm": lambda: b"P2 9000 9000 255 0",
 }
 TOO_INTRICATE = {
     "scans": lambda: jpeg_resized(jpeg_with_more_scans(small("JPEG", progressive=True), 485), 4000, 3000),
@@ -95,7 +95,7 @@ TOO_INTRICATE = {
     "png chunks": lambda: png((1, 1), b"\0\0", extra=png_chunk(b"IDAT") * 10**5),
     "gif padding": lambda: b"GIF89a\1\0\1\0\0\0\0" + bytes(10**6),
     "tiff values": lambda: tiff_with_entry(273, 4, 10**7, 8),
-    "webp bytes": lambda: small("WEBP") + bytes(21 * 2**20),
+    "webp bytes": lambda: small("WEBP") + bytes(33 * 2**20),
 }
 
 

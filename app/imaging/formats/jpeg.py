@@ -12,7 +12,7 @@ from .limits import Limit, too_intricate
 
 # A single scan is scaled down while it is read. With more, libjpeg first holds every coefficient.
 BASELINE = Limit("JPEG", 210)
-PROGRESSIVE = Limit("progressive JPEG", 70, 32)
+PROGRESSIVE = Limit("progressive JPEG", 70, 48)
 UNUSUAL = Limit("arithmetic or lossless JPEG", 13, 8)
 
 _MAX_SEGMENTS = 5_000

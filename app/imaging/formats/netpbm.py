@@ -14,7 +14,6 @@ from ..picture import Picture, picture_of, reduction_for
 from .limits import Limit
 
 LIMIT = Limit("PGM or PPM", 70)
-TEXT_LIMIT = Limit("ASCII PGM or PPM", 17, 32)
 
 _NUMBER = rb"(?:\s++|#[^\r\n]*+)++(\d{1,10})"
 _HEADER = re.compile(rb"P[2356]" + 3 * _NUMBER + rb"\s")
@@ -33,9 +32,7 @@ def read(data: bytes) -> Picture:
         raise ValueError("its header is unreadable")
     shape = (height, width, 3) if kind in b"36" else (height, width)
     count, start = width * height * (3 if kind in b"36" else 1), header.end()
-    limit = TEXT_LIMIT if kind in b"123" else LIMIT
-    limit.check_bytes(data)
-    with limit.room_for(width, height):
+    with LIMIT.room_for(width, height):
         if kind in b"123":
             samples = _read_text(data[start:], count, spaced=kind != b"1")
         elif kind == b"4":

@@ -7,12 +7,12 @@ from ...errors import Code, KernelfaceError
 from ..picture import Picture, orientation_in, picture_of
 from .limits import Limit, MeteredStream
 
-BMP = Limit("BMP", 51)
-GIF = Limit("GIF", 51)
+BMP = Limit("BMP", 70)
+GIF = Limit("GIF", 70)
 # These codecs hold several copies of the picture, and are slow for each byte.
-WEBP = Limit("WebP", 25, 20)
-AVIF = Limit("AVIF", 25, 8)
-HEIC = Limit("HEIC", 51, 12)
+WEBP = Limit("WebP", 27, 32)
+AVIF = Limit("AVIF", 27, 16)
+HEIC = Limit("HEIC", 51, 16)
 
 
 def read_bmp(data: bytes) -> Picture:

@@ -9,8 +9,8 @@ import numpy as np
 from ..picture import MAX_EXIF_BYTES, Picture, orientation_in, picture_of
 from .limits import Limit, MeteredStream, too_intricate
 
-LIMIT = Limit("PNG", 51)
-DEEP_LIMIT = Limit("16-bit colour PNG", 25)
+LIMIT = Limit("PNG", 70)
+DEEP_LIMIT = Limit("16-bit colour PNG", 35)
 
 _MAX_CHUNKS = 100_000
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
