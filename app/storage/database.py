@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
-from .dialect import Dialect
+from .dialect import Dialect, UnusableDatabaseError
 from .postgres import Postgres
 from .sqlite import Sqlite
 from .versions import migrate, needs_migration
@@ -21,6 +21,7 @@ _MIGRATION_LOCK = "/migration"  # no gallery can have this name
 _ADVICE = {
     Code.STORAGE_FULL: "The database's disk is full, and nothing was changed. Free some space, then try again.",
     Code.OVERLOADED: "Other writes held the gallery for too long, and nothing was changed. Try again.",
+    Code.INVALID_REQUEST: "The database's encoding cannot hold this text. Export the gallery to a UTF8 database.",
     Code.DATABASE_UNAVAILABLE: "The database cannot be used just now. Try again; repeating a write is harmless.",
 }
 
@@ -36,6 +37,14 @@ class Database:
         self._migrating = threading.Lock()
         self._token_connections: dict[int, Any] = {}
 
+    def open(self) -> None:
+        """Migrate, or refuse a store that waiting will not mend. A database server that is down can come up later."""
+        try:
+            self.prepare()
+        except KernelfaceError as error:
+            if isinstance(error, UnusableDatabaseError) or isinstance(self._dialect, Sqlite):
+                raise
+
     def prepare(self) -> None:
         """Migrate the store if need be. Every transaction does this, so a database may come up after us."""
         if self._migrated:
@@ -44,7 +53,7 @@ class Database:
             with self._transaction(None) as connection:
                 outdated = needs_migration(connection)
             if outdated:
-                with self._transaction(_MIGRATION_LOCK) as connection:
+                with self._transaction(_MIGRATION_LOCK) as connection, self._dialect.migrating(connection):
                     migrate(connection)
             self._migrated = True
 
@@ -121,5 +130,7 @@ class Database:
             if code is None:
                 raise
             # These errors are about connections, locks and disks; their first line quotes no row.
-            _log.warning("database error", extra={"fields": {"code": code, "cause": str(cause).partition("\n")[0]}})
+            if code is not Code.INVALID_REQUEST:
+                fields = {"code": code, "cause": str(cause).partition("\n")[0]}
+                _log.warning("database error", extra={"fields": fields})
             raise KernelfaceError(code, _ADVICE[code]) from cause

@@ -6,7 +6,11 @@ from typing import Protocol
 
 from sqlalchemy import Connection, Engine
 
-from ..errors import Code
+from ..errors import Code, KernelfaceError
+
+
+class UnusableDatabaseError(KernelfaceError):
+    """The database answers, but cannot serve as the store until someone acts."""
 
 
 class Dialect(Protocol):
@@ -17,6 +21,9 @@ class Dialect(Protocol):
 
     def turn_to_write(self) -> AbstractContextManager[None]:
         """Held around a write's whole transaction."""
+
+    def migrating(self, connection: Connection) -> AbstractContextManager[None]:
+        """Held around the migrations, to explain why this database cannot take them."""
 
     def begin_read(self, connection: Connection) -> None:
         """Start a transaction that sees one snapshot."""

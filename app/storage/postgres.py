@@ -1,20 +1,23 @@
 """PostgreSQL, through psycopg 3: the database that replicas share."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
 from zlib import crc32
 
-from sqlalchemy import Connection, create_engine, make_url, text
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy import URL, Connection, create_engine, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from ..errors import Code, KernelfaceError
+from .dialect import UnusableDatabaseError
 
 _LOCK_SPACE = 0x6B66  # keeps our advisory locks apart from other programs'
 # A fit runs between two statements. This only ends a writer that has hung with the lock.
 _IDLE_LIMIT = "30min"
 # Without these, a database that vanishes holds requests for as long as TCP keeps trying.
 _TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "30000", "keepalives_idle": "15", "keepalives_interval": "5"}
+_SEVERAL_HOSTS = re.compile(r"(?P<before>[\w+]+://(?:[^?]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<after>[/?][^@]*)?")
 
 
 class Postgres:
@@ -22,23 +25,15 @@ class Postgres:
     held_tokens: Mapping[str, str] | None = None
 
     def __init__(self, address: str, lock_timeout: float) -> None:
-        try:
-            url = make_url(address)
-        except (ArgumentError, ValueError):
-            url = None
-        if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
-            raise KernelfaceError(
-                Code.DATABASE_UNAVAILABLE,
-                "KERNELFACE_DATABASE_URL must look like postgresql://user:password@host/database. "
-                "For SQLite, unset it and set KERNELFACE_STORE.",
-            )
         if not find_spec("psycopg"):
             raise KernelfaceError(
                 Code.DATABASE_UNAVAILABLE, "PostgreSQL needs its driver. Install kernelface with the `postgres` extra."
             )
         self._lock_timeout = f"{max(1, round(lock_timeout * 1000))}ms"
         self.engine = create_engine(
-            url.set(drivername="postgresql+psycopg", query=_TIMEOUTS | dict(url.query)),
+            _engine_url(address),
+            # A prepared statement belongs to a session, which PgBouncer swaps between transactions.
+            connect_args={"prepare_threshold": None, "client_encoding": "UTF8"},
             isolation_level="READ COMMITTED",  # a writer must see what was committed while it waited for the lock
             pool_pre_ping=True,
             pool_size=4,
@@ -48,6 +43,31 @@ class Postgres:
 
     def turn_to_write(self) -> AbstractContextManager[None]:
         return nullcontext()
+
+    @contextmanager
+    def migrating(self, connection: Connection) -> Iterator[None]:
+        import psycopg
+
+        encoding, in_use = connection.execute(
+            text("SELECT current_setting('server_encoding'), to_regclass('galleries') IS NOT NULL")
+        ).one()
+        # One that already holds a store has to open, if only to be exported.
+        if encoding != "UTF8" and not in_use:
+            raise UnusableDatabaseError(
+                Code.DATABASE_UNAVAILABLE,
+                f"The database's encoding is {encoding}, which does not suit every name, so make one with "
+                "`createdb --encoding UTF8 --template template0 --locale C`.",
+            )
+        try:
+            yield
+        except DBAPIError as error:
+            if not isinstance(error.orig, psycopg.errors.InsufficientPrivilege | psycopg.errors.InvalidSchemaName):
+                raise
+            raise UnusableDatabaseError(
+                Code.DATABASE_UNAVAILABLE,
+                f"This role cannot create or alter kernelface's tables ({error.orig.diag.message_primary}), so make it "
+                "the owner of the database, or run `GRANT USAGE, CREATE ON SCHEMA public TO` the role.",
+            ) from error
 
     def begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
@@ -79,6 +99,8 @@ class Postgres:
             return Code.STORAGE_FULL
         if isinstance(error, psycopg.errors.LockNotAvailable):
             return Code.OVERLOADED
+        if isinstance(error, psycopg.errors.UntranslatableCharacter):
+            return Code.INVALID_REQUEST
         lost = (
             psycopg.OperationalError,
             psycopg.InterfaceError,
@@ -86,3 +108,27 @@ class Postgres:
             psycopg.errors.IdleInTransactionSessionTimeout,
         )
         return Code.DATABASE_UNAVAILABLE if isinstance(error, lost) else None
+
+
+def _engine_url(address: str) -> URL:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+    options = dict(_TIMEOUTS)
+    try:
+        # SQLAlchemy takes libpq's list of hosts only as options. Of several, we need the primary.
+        if several := _SEVERAL_HOSTS.fullmatch(address):
+            hosts = conninfo_to_dict(f"postgresql://{several['hosts']}")
+            options |= {name: str(value) for name, value in hosts.items()} | {"target_session_attrs": "read-write"}
+            address = several["before"] + (several["after"] or "")
+        url = make_url(address)
+        if url.get_backend_name() not in ("postgresql", "postgres"):
+            raise ValueError
+        make_conninfo("", **dict.fromkeys(url.query, ""))  # refuses an option that libpq does not know
+    except (ArgumentError, ValueError, psycopg.ProgrammingError):
+        raise KernelfaceError(
+            Code.DATABASE_UNAVAILABLE,
+            "KERNELFACE_DATABASE_URL must look like postgresql://user:password@host/database, with only libpq's "
+            "options after a ?. For SQLite, unset it and set KERNELFACE_STORE.",
+        ) from None
+    return url.set(drivername="postgresql+psycopg", query=options | dict(url.query))

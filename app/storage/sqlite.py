@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, create_engine, event
@@ -56,6 +56,9 @@ class Sqlite:
                 yield
             finally:
                 self.held_tokens = None
+
+    def migrating(self, connection: Connection) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")

@@ -2,18 +2,27 @@
 
 from sqlalchemy import Connection, inspect, text
 
-from ..errors import Code, KernelfaceError
+from ..errors import Code
+from .dialect import UnusableDatabaseError
+from .tables import schema
 
 FORMAT_VERSION = 2
 
 
 def needs_migration(connection: Connection) -> bool:
-    """Raises for a store from a newer release, which this one must not touch."""
-    if not inspect(connection).has_table("alembic_version"):
+    """Raises for a store from a newer release, or another program's tables, which this one must not touch."""
+    tables = set(inspect(connection).get_table_names())
+    if not {"alembic_version", "galleries", "identities"} <= tables:
+        if taken := tables & {"alembic_version", *schema.tables}:
+            raise UnusableDatabaseError(
+                Code.DATABASE_UNAVAILABLE,
+                f"Another program's tables ({', '.join(sorted(taken))}) are in this database, so give kernelface a "
+                "database of its own, or a schema with ?options=-csearch_path%3DNAME in KERNELFACE_DATABASE_URL.",
+            )
         return True
     stored = connection.scalar(text("SELECT version_num FROM alembic_version"))
     if stored not in map(str, range(1, FORMAT_VERSION + 1)):
-        raise KernelfaceError(
+        raise UnusableDatabaseError(
             Code.STORE_TOO_NEW,
             f"The store has format {stored}, from a newer kernelface; this one reads up to {FORMAT_VERSION}. "
             "Nothing was changed. Upgrade kernelface.",
