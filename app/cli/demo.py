@@ -15,6 +15,7 @@ from .client import connect
 from .enrol import enrol_folder
 from .serve import run_server
 from .terminal import say
+from .weights import fetch_at_start
 
 _STRANGERS = 5
 _ENROLLED_EACH = 5
@@ -28,13 +29,11 @@ def demo(port: Annotated[int, typer.Option(min=1, max=65_535, help="The port.")]
     with TemporaryDirectory(prefix="kernelface-demo-") as name:
         folder = Path(name)
         # Keep the demo away from any real store, key or server that the environment names.
-        weights = Settings().weights_folder.absolute()
         for variable in [key for key in os.environ if key.startswith("KERNELFACE_")]:
-            if variable != "KERNELFACE_EMBEDDING_MODEL":
+            if variable not in ("KERNELFACE_WEIGHTS", "KERNELFACE_EMBEDDING_MODEL"):
                 del os.environ[variable]
-        os.environ.update(
-            KERNELFACE_STORE=str(folder / "store"), KERNELFACE_WEIGHTS=str(weights), KERNELFACE_LOG_LEVEL="warning"
-        )
+        os.environ.update(KERNELFACE_STORE=str(folder / "store"), KERNELFACE_LOG_LEVEL="warning")
+        fetch_at_start(Settings())
         _write_faces(folder)
         with connect("default", None) as client:
             enrol_folder(client, folder / "enrol", cropped=False)

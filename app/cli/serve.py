@@ -5,12 +5,13 @@ import signal
 import sys
 from contextlib import ExitStack, closing
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
+from .weights import fetch_at_start
 
 _SHUTDOWN_SECONDS = 25
 
@@ -21,19 +22,21 @@ def serve(
     workers: Annotated[int | None, typer.Option(min=1, help="Worker processes.", show_default="1")] = None,
 ) -> None:
     """Run the service."""
-    given = {"host": host, "port": port, "workers": workers}
-    run_server(Settings().model_copy(update={name: value for name, value in given.items() if value is not None}))
-
-
-def run_server(settings: Settings) -> None:
-    """Workers read their own settings from the environment."""
+    options: dict[str, Any] = {"host": host, "port": port, "workers": workers}
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = Settings(**given)
     # As PID 1 the default is to ignore SIGTERM while starting. Elsewhere it makes a clean stop look like a crash.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    import uvicorn
+    _check(settings)
+    fetch_at_start(settings)
+    os.environ.update({f"KERNELFACE_{name.upper()}": str(value) for name, value in given.items()})
+    run_server(settings)
 
+
+def _check(settings: Settings) -> None:
+    """What would stop the service is reported here, in plain words, before any download or worker starts."""
     from ..api.access import is_loopback
-    from ..api.logs import logging_config
-    from ..service.store import Store
+    from ..storage.database import Database
 
     if not settings.api_keys and not is_loopback(settings.host):
         raise KernelfaceError(
@@ -41,8 +44,16 @@ def run_server(settings: Settings) -> None:
             f"Faces are biometric data, so kernelface will not listen on {settings.host or 'every address'} without "
             "a key. Set KERNELFACE_API_KEY, for example to the output of `openssl rand -hex 24`.",
         )
-    with closing(Store(settings)) as store:  # a store that cannot be used is reported here, in plain words
-        store.open()
+    with closing(Database(settings)) as database:
+        database.open()
+
+
+def run_server(settings: Settings) -> None:
+    """Workers read their own settings from the environment."""
+    import uvicorn
+
+    from ..api.logs import logging_config
+
     with ExitStack() as stack:
         if settings.workers > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(TemporaryDirectory(prefix="kernelface-"))
@@ -56,6 +67,7 @@ def run_server(settings: Settings) -> None:
             access_log=False,  # it would log query strings, which can hold names
             proxy_headers=False,
             server_header=False,
+            http="kernelface.api.connection:Connection",
             ws="none",
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             timeout_worker_healthcheck=60,

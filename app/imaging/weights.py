@@ -1,15 +1,19 @@
-"""The neural recipe's two published networks, and their download."""
+"""The two published networks: where they are, and their download."""
 
 import hashlib
 import os
+import queue
 import tempfile
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
 
-_MAX_BYTES = 256 * 2**20
+_MAX_BYTES = 64 * 2**20
+# A download is moving for as long as it brings this much within its patience.
+_PIECE_BYTES = 4096
 
 
 class Weights(NamedTuple):
@@ -46,26 +50,42 @@ def locate(weights: Weights, folders: Sequence[Path]) -> Path | None:
     return next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 (Path.is_file would raise)
 
 
-def pull(folder: Path, progress: Progress | None = None, files: Sequence[Weights] = (YUNET, SFACE)) -> list[Path]:
-    """Fetch the files that `folder` lacks or holds damaged, and return the paths of those."""
-    import httpx
+def lacking(files: Sequence[Weights], folders: Sequence[Path]) -> list[Weights]:
+    """Those that are missing or damaged."""
+    return [weights for weights in files if not (path := locate(weights, folders)) or sha256_of(path) != weights.sha256]
 
-    endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-    fetched = []
-    for weights in files:
-        path = folder / weights.filename
-        url = f"{endpoint}/{weights.repository}/resolve/main/{weights.filename}"
+
+def writable(folders: Sequence[Path]) -> Path:
+    """The first folder that takes a file. A container's or a service's home often does not."""
+    for folder in folders:
         try:
-            if not path.is_file() or sha256_of(path) != weights.sha256:
-                _download(url, path, weights.sha256, progress)
-                fetched.append(path)
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-            raise KernelfaceError(
-                Code.DOWNLOAD_FAILED,
-                f"Could not download {weights.filename}: {error}. Try again, set HF_ENDPOINT to a mirror, or "
-                f"copy the file from the Hugging Face repository {weights.repository} into {folder}.",
-            ) from error
-    return fetched
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            cause = f"{folder}: {error.strerror}"
+        else:
+            return folder
+    raise KernelfaceError(Code.DOWNLOAD_FAILED, f"There is nowhere to keep the networks ({cause}).")
+
+
+def pull(weights: Weights, folder: Path, patience: float, progress: Progress) -> None:
+    """Download a file, and put it in place whole if its hash is right. `patience` is the seconds that it may stall."""
+    hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+    content = bytearray()
+    try:
+        for piece, expected in _pieces(f"{hub}/{weights.repository}/resolve/main/{weights.filename}", patience):
+            content += piece
+            progress(weights.filename, len(content), expected)
+        if hashlib.sha256(content).hexdigest() != weights.sha256:
+            raise ValueError("its SHA-256 is not the published one")
+        # Beside the target, so that the rename is atomic.
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".download-") as scratch:
+            partial = Path(scratch) / weights.filename
+            partial.write_bytes(content)
+            partial.replace(folder / weights.filename)
+    except Exception as error:  # of the network, a proxy's settings or the disk: none may stop a server from starting
+        cause = str(error).rstrip(".") or type(error).__name__
+        raise KernelfaceError(Code.DOWNLOAD_FAILED, f"Could not download {weights.filename}: {cause}.") from error
 
 
 def sha256_of(path: Path) -> str:
@@ -73,23 +93,31 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _download(url: str, path: Path, sha256: str, progress: Progress | None) -> None:
+def _pieces(url: str, patience: float) -> Iterator[tuple[bytes, int | None]]:
+    """A thread does the waiting, because no socket timeout covers a name lookup or a reply that only drips."""
     import httpx
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the target, so that the rename is atomic.
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".download-") as scratch:
-        partial = Path(scratch) / path.name
-        with httpx.stream("GET", url, follow_redirects=True, timeout=30) as reply, partial.open("wb") as file:
-            if not reply.is_success:
-                raise ValueError(f"the server answered {reply.status_code} {reply.reason_phrase}")
-            expected = int(reply.headers.get("content-length", 0)) or None
-            for chunk in reply.iter_bytes():
-                file.write(chunk)
-                if file.tell() > _MAX_BYTES:
-                    raise ValueError("it is far larger than the published file")
-                if progress:
-                    progress(path.name, file.tell(), expected)
-        if sha256_of(partial) != sha256:
-            raise ValueError("its SHA-256 is not the published one")
-        partial.replace(path)
+    arrivals: queue.SimpleQueue[tuple[bytes, int | None] | Exception | None] = queue.SimpleQueue()
+
+    def receive() -> None:
+        try:
+            with httpx.stream("GET", url, follow_redirects=True, timeout=2 * patience) as reply:
+                if not reply.is_success:
+                    raise ValueError(f"the server answered {reply.status_code} {reply.reason_phrase}")
+                expected = int(reply.headers.get("content-length", 0)) or None
+                for number, piece in enumerate(reply.iter_bytes(_PIECE_BYTES)):
+                    if number * _PIECE_BYTES > _MAX_BYTES:
+                        raise ValueError("it is far larger than the published file")
+                    arrivals.put((piece, expected))
+            arrivals.put(None)
+        except Exception as error:
+            arrivals.put(error)
+
+    threading.Thread(target=receive, daemon=True).start()
+    try:
+        while arrival := arrivals.get(timeout=patience):
+            if isinstance(arrival, Exception):
+                raise arrival
+            yield arrival
+    except queue.Empty:
+        raise TimeoutError(f"it stalled for {patience:g} s") from None

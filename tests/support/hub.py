@@ -1,0 +1,45 @@
+"""A stand-in for Hugging Face on a loopback port."""
+
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, name = self.server, self.path.rpartition("/")[2]
+        if "/resolve/main/" in self.path:
+            hub.asked.append(name)
+            self.send_response(302)
+            self.send_header("Location", f"/blobs/{name}")
+            self.end_headers()
+        elif name not in hub.files:
+            self.send_error(404)
+        else:
+            content = hub.files[name]
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            with suppress(ConnectionError):
+                for start in range(0, len(content), hub.piece):
+                    time.sleep(hub.pause)
+                    self.wfile.write(content[start : start + hub.piece])
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving(files):
+    """`asked` lists the files requested. It sends `piece` bytes after each `pause`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as hub:
+        hub.files, hub.asked, hub.piece, hub.pause = files, [], 2**20, 0
+        hub.variables = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}/",
+            "HF_HUB_OFFLINE": "0",
+            "no_proxy": "127.0.0.1",
+        }
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        yield hub
+        hub.shutdown()
