@@ -1,6 +1,7 @@
 """The one place that wires the server."""
 
 import sys
+import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -38,6 +39,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         threadpool_limits(1)
         # A probe gives up the GIL at each NumPy call. Beside a busy writer, it would wait 5 ms to get it back.
         sys.setswitchinterval(1e-4)
+        # Pillow's warnings are about the upload, not the server, and would let any client fill the log.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
         app.state.backend = Backend(Store(config, metrics.count_fit), metrics)
         try:
             app.state.backend.store.open()

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from platformdirs import user_cache_path
-from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
@@ -57,6 +57,12 @@ class Settings(BaseSettings):
     lock_timeout: float = Field(120, gt=0)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, port: object) -> object:
+        """Kubernetes gives pods KERNELFACE_PORT=tcp://... when there is a Service named kernelface."""
+        return cls.model_fields["port"].default if str(port).startswith("tcp://") else port
+
     @model_validator(mode="after")
     def _identify_key_needs_api_key(self) -> Self:
         if self.identify_key and not self.api_key:
@@ -82,7 +88,10 @@ class Settings(BaseSettings):
         """Where the networks are looked for. Downloads go to the first that can be written."""
         if self.weights:
             return [self.weights]
-        return [user_cache_path("kernelface", appauthor=False) / "weights", self.store / "weights"]
+        try:
+            return [user_cache_path("kernelface", appauthor=False) / "weights", self.store / "weights"]
+        except RuntimeError:  # this user has no home
+            return [self.store / "weights"]
 
     @property
     def weights_folder(self) -> Path:

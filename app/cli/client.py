@@ -3,17 +3,22 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
+from .terminal import plain, stderr
 
 if TYPE_CHECKING:
     import httpx
 
-GalleryOption = Annotated[str, typer.Option("--gallery", help="The gallery to use.")]
+GalleryOption = Annotated[
+    str | None, typer.Option("--gallery", help="The gallery to use.", show_default="the key's own, or `default`")
+]
 UrlOption = Annotated[
     str | None,
     typer.Option(
@@ -30,6 +35,11 @@ class Client:
     def __init__(self, runner: asyncio.Runner, http: "httpx.AsyncClient", place: str) -> None:
         self._runner, self._http = runner, http
         self.place = place
+
+    @property
+    def gallery_place(self) -> str:
+        gallery = self._http.params.get("gallery")
+        return f'the gallery "{gallery}" of {self.place}' if gallery else self.place
 
     def call(self, method: str, path: str, **request: Any) -> Any:
         """The JSON answer. A problem document is raised as the error that it describes."""
@@ -55,14 +65,13 @@ class Client:
 
 
 @contextmanager
-def connect(gallery: str | None, url: str | None, settings: Settings | None = None) -> Iterator[Client]:
+def connect(gallery: str | None, url: str | None, *, adds: bool = True) -> Iterator[Client]:
+    """A command that `adds` nothing makes no store. Where there is none, it is answered by an empty one."""
     import httpx
 
-    settings = settings or Settings()
-    url = url or settings.url
-    if url and not url.lower().startswith(("http://", "https://")):
-        raise KernelfaceError(Code.INVALID_REQUEST, "The server's address must start with http:// or https://.")
-    keys = settings.api_keys
+    settings = Settings()
+    url, keys = url or settings.url, settings.api_keys
+    place = url or describe_store(settings)
     options: dict[str, Any] = {
         "params": {"gallery": gallery} if gallery else {},
         "headers": {"X-API-Key": keys[0]} if keys else {},
@@ -71,17 +80,50 @@ def connect(gallery: str | None, url: str | None, settings: Settings | None = No
         stack = AsyncExitStack()
         try:
             if url:
-                http = httpx.AsyncClient(base_url=url, timeout=httpx.Timeout(None, connect=10), **options)
+                http = _remote(url, options)
             else:
                 from ..main import create_app
 
+                if not adds and (absence := missing_store(settings)):
+                    stderr.print(plain(absence), soft_wrap=True)
+                    settings.store = Path(stack.enter_context(TemporaryDirectory(prefix="kernelface-")))
                 app = create_app(settings)
                 runner.run(stack.enter_async_context(app.router.lifespan_context(app)))
                 http = httpx.AsyncClient(base_url="http://localhost", transport=httpx.ASGITransport(app), **options)
             stack.push_async_callback(http.aclose)
-            yield Client(runner, http, url or describe_store(settings))
+            yield Client(runner, http, place)
         finally:
             runner.run(stack.aclose())
+
+
+def _remote(url: str, options: dict[str, Any]) -> "httpx.AsyncClient":
+    import httpx
+
+    from ..api.access import is_loopback
+
+    if not url.lower().startswith(("http://", "https://")):
+        raise KernelfaceError(Code.INVALID_REQUEST, "The server's address must start with http:// or https://.")
+    try:
+        host = httpx.URL(url).host
+        # Given a transport, httpx ignores the environment's proxies, which would see the key and the faces.
+        direct = httpx.AsyncHTTPTransport() if is_loopback(host) or host in ("0.0.0.0", "::") else None
+        return httpx.AsyncClient(base_url=url, transport=direct, timeout=httpx.Timeout(None, connect=10), **options)
+    except (httpx.InvalidURL, ValueError) as error:
+        raise KernelfaceError(
+            Code.INVALID_REQUEST, f"Check the server's address, and http_proxy, https_proxy and all_proxy: {error}"
+        ) from error
+
+
+def missing_store(settings: Settings) -> str | None:
+    """What to say if no store has been made here, which most often means the wrong folder."""
+    from ..storage.sqlite import FILENAME
+
+    if settings.database_url or (settings.store / FILENAME).exists():
+        return None
+    return (
+        f"There is no store in {describe_store(settings)}. Run this in the server's folder, or set KERNELFACE_STORE "
+        "or KERNELFACE_URL."
+    )
 
 
 def describe_store(settings: Settings) -> str:

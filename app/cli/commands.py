@@ -2,6 +2,8 @@
 
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 from pydantic import ValidationError
@@ -16,7 +18,7 @@ from .openapi import openapi
 from .people import people
 from .reproduce import reproduce
 from .serve import serve
-from .terminal import plain, stderr
+from .terminal import plain, say, stderr
 from .transfer import export, import_
 from .tune import tune
 from .weights import weights
@@ -33,6 +35,19 @@ cli.command("import")(import_)
 cli.add_typer(people, name="people")
 cli.add_typer(keys, name="keys")
 cli.add_typer(weights, name="weights")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"kernelface {version('kernelface')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ _FILES_PER_REQUEST = 2_000
 
 def enrol(
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="Holds one folder for each person.")],
-    gallery: GalleryOption = "default",
+    gallery: GalleryOption = None,
     name_from: Annotated[
         Literal["folder", "file"] | None,
         typer.Option(help="`file` takes each file's name as its person, as for badge photos.", show_default=False),

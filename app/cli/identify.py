@@ -14,7 +14,7 @@ _FILES_PER_REQUEST = 500
 
 def identify(
     images: Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Photos or face crops.")],
-    gallery: GalleryOption = "default",
+    gallery: GalleryOption = None,
     cropped: CroppedOption = False,
     reject_unknown: Annotated[bool, typer.Option(help="Answer unknown for a stranger.")] = True,
     top_k: Annotated[int, typer.Option(min=1, max=100, help="How many candidates --json lists.")] = 3,
@@ -24,7 +24,7 @@ def identify(
     """Say whose faces are in the images. Exits with 1 if an image cannot be used."""
     options = {"cropped": cropped, "reject_unknown": reject_unknown, "top_k": top_k}
     items = []
-    with connect(gallery, url) as client:
+    with connect(gallery, url, adds=False) as client:
         for batch in file_batches(images, _FILES_PER_REQUEST):
             files = [("images", ("image", read_upload(path))) for path in batch]
             items += client.call("POST", "/identify/batch", params=options, files=files)["items"]

@@ -44,7 +44,7 @@ def list_keys(
     as_json: JsonOption = False,
 ) -> None:
     """List the keys by their ids."""
-    with connect(gallery, url) as client:
+    with connect(gallery, url, adds=False) as client:
         found = client.call("GET", "/keys")["items"]
     if as_json:
         print_json(found)
@@ -61,6 +61,6 @@ def revoke(
     url: UrlOption = None,
 ) -> None:
     """Revoke a key. Running servers refuse it at once."""
-    with connect(None, url) as client:
+    with connect(None, url, adds=False) as client:
         client.call("DELETE", f"/keys/{quote(key_id, safe='')}")
     say("Revoked.")

@@ -16,12 +16,12 @@ _COLUMNS = {"name": "name", "external id": "external_id", "expires": "expires_at
 @people.command("list")
 def list_people(
     name: Annotated[str, typer.Option(help="Only names that hold this, whatever their accents and case.")] = "",
-    gallery: GalleryOption = "default",
+    gallery: GalleryOption = None,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List who is enrolled."""
-    with connect(gallery, url) as client:
+    with connect(gallery, url, adds=False) as client:
         found = _everyone(client, name)
     if as_json:
         print_json(found)
@@ -29,18 +29,18 @@ def list_people(
         used = {heading: field for heading, field in _COLUMNS.items() if any(person[field] for person in found)}
         print_table(list(used), [[person[field] or "" for field in used.values()] for person in found])
     else:
-        say(f'Nobody found in the gallery "{gallery}" of {client.place}.')
+        say(f"Nobody found in {client.gallery_place}.")
 
 
 @people.command()
 def delete(
     wanted: Annotated[list[str], typer.Argument(metavar="PERSON...", help="Each one's exact name, external id or id.")],
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    gallery: GalleryOption = "default",
+    gallery: GalleryOption = None,
     url: UrlOption = None,
 ) -> None:
     """Erase people: their details, images and check-ins, and their part in the model."""
-    with connect(gallery, url) as client:
+    with connect(gallery, url, adds=False) as client:
         found = _one_each(client, wanted)
         names = ", ".join(f'"{person["name"]}"' for person in found.values())
         if not yes:

@@ -10,12 +10,12 @@ from .terminal import print_json, print_table, say, stderr
 
 def tune(
     apply: Annotated[bool, typer.Option(help="Apply the winner, if it is better by more than noise.")] = True,
-    gallery: GalleryOption = "default",
+    gallery: GalleryOption = None,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Choose the recipe's parameters by cross-validation on the gallery."""
-    with connect(gallery, url) as client, stderr.status("Cross-validating"):
+    with connect(gallery, url, adds=False) as client, stderr.status("Cross-validating"):
         result = client.call("POST", "/model/tune", json={"apply": apply})
     if as_json:
         print_json(result)

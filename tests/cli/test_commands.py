@@ -3,6 +3,7 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -10,8 +11,10 @@ import pytest
 
 from kernelface.cli import enrol as enrol_command
 from kernelface.cli.commands import main
+from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app, zipped
-from tests.support.server import COMMAND, Server, environment
+from tests.support.hub import serving
+from tests.support.server import COMMAND, Server, environment, free_port
 
 
 @pytest.fixture
@@ -69,6 +72,44 @@ def test_serve_refuses_another_address_without_a_key_and_names_a_bad_setting(run
     assert "KERNELFACE_API_KEY" in run("serve", "--host", "0.0.0.0", status=1)
     monkeypatch.setenv("KERNELFACE_PORT", "eighty")
     assert "KERNELFACE_PORT" in run("serve", status=1)
+
+
+def test_a_kubernetes_service_named_kernelface_is_not_taken_for_the_port(monkeypatch):
+    monkeypatch.setenv("KERNELFACE_PORT", "tcp://10.0.0.7:80")
+    assert Settings().port == 8000
+
+
+def test_version(run):
+    assert run("--version") == f"kernelface {version('kernelface')}\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [("people list", 0), ("people delete s1 --yes", 1), ("keys list", 0), ("identify 1.pgm", 1), ("tune", 1)],
+)
+def test_a_command_that_adds_nothing_makes_no_store(run, folder, monkeypatch, arguments, status):
+    monkeypatch.chdir(folder / "s1")
+    run(*arguments.split(), status=status)
+    assert not Path("models_store").exists()
+
+
+@pytest.mark.parametrize(
+    ("variable", "scheme"), [("http_proxy", "http"), ("all_proxy", "socks5"), ("all_proxy", "socks")]
+)
+def test_a_proxy_is_not_used_for_this_machine(run, monkeypatch, variable, scheme):
+    monkeypatch.setenv("no_proxy", "")
+    with serving({}) as proxy, serving({}) as server:
+        monkeypatch.setenv(variable, f"{scheme}://127.0.0.1:{proxy.server_port}")
+        run("people", "list", "--url", f"http://127.0.0.1:{server.server_port}/resolve/main", status=1)
+    assert (len(server.asked), proxy.asked) == (1, [])
+
+
+@pytest.mark.parametrize(("scheme", "said"), [("socks5", "Cannot reach"), ("socks", "all_proxy")])
+def test_a_proxy_that_cannot_be_used_is_no_traceback(run, monkeypatch, scheme, said):
+    for variable in ("all_proxy", "http_proxy"):
+        monkeypatch.setenv(variable, f"{scheme}://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    assert said in run("people", "list", "--url", "http://faces.invalid", status=1)
 
 
 def test_an_export_restores_on_any_database_with_the_same_answers(settings_env, run, orl, tmp_path, monkeypatch):
