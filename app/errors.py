@@ -26,6 +26,8 @@ class Code(StrEnum):
 
     EMPTY_GALLERY = "empty_gallery", 409
     GALLERY_EXISTS = "gallery_exists", 409
+    STALE_REVISION = "stale_revision", 409
+    NOT_SAME_PERSON = "not_same_person", 409
     GALLERY_FULL = "gallery_full", 409
     NAME_CONFLICT = "name_conflict", 409
     AMBIGUOUS_NAME = "ambiguous_name", 409

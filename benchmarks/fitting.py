@@ -5,17 +5,19 @@ from sklearn.decomposition import KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import make_pipeline
 
-from kernelface.descriptors.kinds import TEXTURE
+from kernelface.descriptors.kinds import Channel, kind_of
 from kernelface.descriptors.texture import describe_texture
-from kernelface.recognition.recipes import DEFAULT_RECIPE
+from kernelface.recognition.model import train
+from kernelface.recognition.recipes import parse_recipe
 from kernelface.recognition.samples import FACE, Samples
-from kernelface.recognition.training import train
 from tests.support.api import enrol, enrol_people
 
 from . import faces
 from .page import Run, duration, median_time, table
 from .recognisers import decoded
 from .service import serving
+
+KFDA, TEXTURE = parse_recipe({"recipe": "kfda"}), Channel("face", "texture")
 
 
 def measure(run: Run) -> str:
@@ -42,17 +44,18 @@ def _compare(run: Run, people: int, each: int) -> list[str]:
     gallery, spare = faces.split(dict(faces.synthetic(people, each + 1)), each)
     names, images = zip(*faces.labelled(gallery), *faces.labelled(spare), strict=True)
     vectors, count = describe_texture(np.array([decoded(image) for image in images])), people * each
-    samples, grown = (Samples.of(names[:size], TEXTURE, vectors[:size]) for size in (count, count + 1))
+    samples, grown = (
+        Samples.of(names[:size], {TEXTURE: kind_of(TEXTURE)}, {TEXTURE: vectors[:size]}) for size in (count, count + 1)
+    )
     repeats = range(run.size(7, 1))
 
     peer = make_pipeline(KernelPCA(kernel="rbf", gamma=0.5), LinearDiscriminantAnalysis())
     peer_seconds = median_time(lambda _: peer.fit(vectors[:count], names[:count]), repeats[:3])
-    fit_seconds = median_time(lambda _: train(DEFAULT_RECIPE, samples), repeats)
-    solvers = train(DEFAULT_RECIPE, samples).solvers
-    grow_seconds = median_time(lambda _: train(DEFAULT_RECIPE, grown, solvers), repeats)
+    fit_seconds = median_time(lambda _: train(KFDA, samples), repeats)
+    earlier = train(KFDA, samples)
+    grow_seconds = median_time(lambda _: train(KFDA, grown, earlier), repeats)
     matches = (
-        train(DEFAULT_RECIPE, grown, start).matchers[FACE].match({"face": vectors[count + 1 :]})
-        for start in (solvers, None)
+        train(KFDA, grown, start).matchers[FACE].match({TEXTURE: vectors[count + 1 :]}) for start in (earlier, None)
     )
     change = max(abs(a.candidates[0].distance - b.candidates[0].distance) for a, b in zip(*matches, strict=True))
 

@@ -40,8 +40,8 @@ def kernelface(scratch: Path) -> Recogniser:
         enrol(store, gallery, files, cropped=False, skipped=[])
 
         def predict(image: bytes) -> str:
-            snapshot, sightings = identify(store, gallery, image, None, cropped=False, top_k=3)
-            return snapshot.roster.names[sightings[0].match.candidates[0].label]
+            snapshot, scene = identify(store, gallery, image, None, cropped=False, top_k=3)
+            return snapshot.roster.names[scene.sightings[0].match.candidates[0].label]
 
         return predict
 

@@ -9,6 +9,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from fastapi import Request
 
+from ..service.repairs import RepairPendingError
 from ..service.store import Store
 from .metrics import Metrics
 
@@ -45,4 +46,8 @@ class Backend:
 
 
 async def _run(threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
-    return await asyncio.get_running_loop().run_in_executor(threads, copy_context().run, work)
+    while True:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(threads, copy_context().run, work)
+        except RepairPendingError as pending:
+            await asyncio.shield(asyncio.wrap_future(pending.done))  # others wait for it too

@@ -64,28 +64,27 @@ def evaluate(
     if report and not report.parent.is_dir():
         raise typer.BadParameter(f"The folder {report.parent} does not exist.", param_hint="--report")
 
-    from ..descriptors.describer import Describers
+    from ..descriptors.describer import Describer
     from ..evaluation.comparison import compare
     from ..evaluation.dataset import read_dataset
     from ..evaluation.document import as_document
     from ..evaluation.protocols import make_plan
     from ..evaluation.recipe_list import parse_recipes
-    from ..recognition.recipes import DEFAULT_RECIPE
+    from ..recognition.recipes import default_recipe
     from ..settings import Settings
     from .evaluation_tables import print_comparison
 
-    recipes = parse_recipes(recipe or [DEFAULT_RECIPE.recipe])
-    settings = Settings()
-    describers = Describers(settings.weights_folder, settings.embedding_model)
+    describer = Describer(Settings())
+    recipes = parse_recipes(recipe or [default_recipe(has_networks=describer.has_networks).recipe])
     dataset = read_dataset(folder, ears, track)
     plan = make_plan(dataset, protocol, enrol=enrol, splits=splits, seed=seed, stranger_share=stranger_percent / 100)
-    comparison = compare(dataset, plan, recipes, describers, cropped=cropped, track=track)
+    comparison = compare(dataset, plan, recipes, describer, cropped=cropped, track=track)
 
     # The report comes first, so that a closed pipe cannot lose it.
     if report:
         from ..evaluation.report import render_report
 
-        page = render_report(comparison, describers, cropped=cropped)
+        page = render_report(comparison, describer, cropped=cropped)
         report.touch(mode=0o600)  # it holds faces and names
         report.write_text(page, encoding="utf-8")
         typer.echo(f"Wrote {report}", err=True)

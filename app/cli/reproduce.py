@@ -67,15 +67,14 @@ def _print_table_one(table: "TableOne") -> None:
 
 
 def _print_methods(dataset: "Dataset") -> None:
-    from ..descriptors.describer import Describers
+    from ..descriptors.describer import Describer
     from ..evaluation.method_table import RANDOM_SPLITS, compare_methods
     from ..evaluation.orl import CREDIT
     from ..evaluation.summary import percentage
     from ..settings import Settings
     from .evaluation_tables import figures_table, table_console
 
-    settings = Settings()
     rows = figures_table("Recipe", "Files 1-5", f"{RANDOM_SPLITS} random splits")
-    for row in compare_methods(dataset, Describers(settings.weights_folder, settings.embedding_model), track):
+    for row in compare_methods(dataset, Describer(Settings()), track):
         rows.add_row(row.recipe, f"{100 * row.first_five.rate:.1f}", percentage(row.random_splits))
     table_console().print("All methods: rank-1 in per cent, with five images enrolled", rows, CREDIT)

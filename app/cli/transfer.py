@@ -59,13 +59,13 @@ def import_(
         name, manifest = import_gallery(
             store, gallery, archive, lambda done, total: bar.update(task, completed=done, total=total)
         )
-        kind = store.reader.current(name).gallery.kind
+        kind = store.reader.current(name).recogniser.descriptor_kind
     say(
         f"Imported {len(manifest.images)} images of {len(manifest.identities)} people into the gallery "
         f'"{name}" of {describe_store(Settings())}.'
     )
     if kind != manifest.descriptor_kind:
-        say("It was exported under another embedding, and was described again with this one, so distances will differ.")
+        say("It was exported under other descriptors, and was described again with these, so distances will differ.")
 
 
 def _local_store() -> "Store":

@@ -1,59 +1,103 @@
-"""Pair each descriptor with the face finder that suits it."""
+"""Compute descriptors with what this machine has: always pixels and texture, and the networks if they are there."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from threading import Lock
-from typing import Literal
+from typing import cast
 
 import numpy as np
 
-from ..arrays import Floats, Pixels
+from ..arrays import Floats
+from ..errors import Code, KernelfaceError
 from ..imaging.cascade import CascadeFinder
+from ..imaging.ears import Ear
 from ..imaging.faces import Face
 from ..imaging.finder import Finder
-from .kinds import PIXELS, TEXTURE, Kind, ear_kind, neural_kind
+from ..imaging.weights import SFACE, SFACE_FLOAT, YUNET, locate, sha256_of
+from ..imaging.yunet import YuNetFinder
+from ..settings import Settings
+from .kinds import Channel
 from .neural import Embedder
 from .texture import describe_texture
 
-DescriptorName = Literal["pixels", "texture", "neural"]
 
-
-@dataclass(frozen=True)
 class Describer:
-    kind: Kind
-    finder: Finder
-    faces: Callable[[Sequence[Face]], Floats]
+    """A network is known by its file's SHA-256. It loads on first need, and is looked for until it is there."""
 
-    def ears(self, crops: Sequence[Pixels]) -> Floats:
-        if ear_kind(self.kind) == PIXELS:
-            return _flatten(crops)
-        return describe_texture(np.array(crops), symmetric=False)
-
-
-class Describers:
-    """One describer for each name. The networks load on first need, and are retried until they are there."""
-
-    def __init__(self, weights: Path, embedding_model: Path | None) -> None:
-        self._weights, self._embedding_model = weights, embedding_model
+    def __init__(self, settings: Settings) -> None:
+        self._folders, self._own_network = settings.weights_folders, settings.embedding_model
+        self._cascade = CascadeFinder()
+        self._yunet: YuNetFinder | None = None
+        self._embedders: dict[str, Embedder] = {}
+        self._hashes: dict[tuple[Path, int], str] = {}
         self._loading = Lock()
-        cascade = CascadeFinder()
-        self._ready: dict[DescriptorName, Describer] = {
-            "pixels": Describer(PIXELS, cascade, lambda faces: _flatten([face.crop for face in faces])),
-            "texture": Describer(
-                TEXTURE, cascade, lambda faces: describe_texture(np.array([face.crop for face in faces]))
-            ),
-        }
 
-    def __getitem__(self, name: DescriptorName) -> Describer:
-        if name not in self._ready:
+    @property
+    def finder(self) -> Finder:
+        """The best detector there is, whatever the descriptor."""
+        return self._find_yunet() or self._cascade
+
+    @property
+    def has_networks(self) -> bool:
+        return bool(self._find_yunet() and self._embedding_files())
+
+    def preferred_network(self) -> str:
+        """The one that a gallery takes when it is given a recipe."""
+        self._require_networks()
+        return self._hash(self._embedding_files()[0])
+
+    def describe(self, channel: Channel, network: str, subjects: Sequence[Face | Ear]) -> Floats:
+        if channel.descriptor == "neural":
+            return self.embedder(network).embed(cast(Sequence[Face], subjects))
+        crops = np.array([subject.crop for subject in subjects])
+        if channel.descriptor == "texture":
+            return describe_texture(crops, symmetric=channel.source == "face")
+        return crops.reshape(len(crops), -1).astype(np.float32)
+
+    def embedder(self, network: str) -> Embedder:
+        if network not in self._embedders:
             with self._loading:
-                if name not in self._ready:
-                    embedder = Embedder.load(self._weights, self._embedding_model)
-                    kind = neural_kind(embedder.sha256)
-                    self._ready[name] = Describer(kind, embedder.finder, embedder.describe)
-        return self._ready[name]
+                if network not in self._embedders:
+                    self._embedders[network] = self._load(network)
+        return self._embedders[network]
 
+    def _load(self, network: str) -> Embedder:
+        yunet = self._require_networks()
+        for path in self._embedding_files():
+            if self._hash(path) == network:
+                return Embedder(path, yunet)
+        raise KernelfaceError(
+            Code.EMBEDDING_MISMATCH,
+            f"The gallery was described with the network {network[:12]}, and this server has only "
+            f"{self.preferred_network()[:12]}. Give it that file, or describe the gallery again with this one: PUT "
+            "/model with the recipe's name, or `kernelface model set`.",
+        )
 
-def _flatten(crops: Sequence[Pixels]) -> Floats:
-    return np.array(crops, np.float32).reshape(len(crops), -1)
+    def _require_networks(self) -> YuNetFinder:
+        yunet = self._find_yunet()
+        if yunet and self._embedding_files():
+            return yunet
+        missing = self._own_network or self._folders[0] / SFACE.filename if yunet else self._folders[0] / YUNET.filename
+        raise KernelfaceError(
+            Code.WEIGHTS_MISSING,
+            f"The recipe needs {missing}, which is missing. Run `kernelface weights pull`, or correct "
+            "KERNELFACE_WEIGHTS or KERNELFACE_EMBEDDING_MODEL.",
+        )
+
+    def _find_yunet(self) -> YuNetFinder | None:
+        if self._yunet is None and (path := locate(YUNET, self._folders)):
+            self._yunet = YuNetFinder(path)
+        return self._yunet
+
+    def _embedding_files(self) -> list[Path]:
+        """The preferred one first. A user's own that is missing is an error, not a reason to use SFace."""
+        if self._own_network and not self._own_network.is_file():
+            return []
+        found = [self._own_network, *(locate(weights, self._folders) for weights in (SFACE, SFACE_FLOAT))]
+        return [path for path in found if path]
+
+    def _hash(self, path: Path) -> str:
+        version = path, path.stat().st_mtime_ns
+        if version not in self._hashes:
+            self._hashes[version] = sha256_of(path)
+        return self._hashes[version]

@@ -1,42 +1,77 @@
-"""What training needs to know about a descriptor, without being able to compute it.
-
-A kind's name is stored beside its vectors, so that vectors of two kinds are never compared.
-"""
+"""What training needs to know about a descriptor, without being able to compute it."""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from ..imaging.weights import SFACE
+import numpy as np
+
+from ..arrays import Floats
+from ..imaging.weights import SFACE, SFACE_FLOAT
 from . import texture
+
+Source = Literal["face", "ear"]
+DescriptorName = Literal["pixels", "texture", "neural"]
+
+# Raise it with anything that changes what a network is shown, such as the alignment.
+_NEURAL_VERSION = 2
+# Clear faces give SFace embeddings of length 10 to 14. Dark faces, profiles and failed alignments give 4 to 9.
+_SFACE_LENGTHS = (6.0, 10.0)
+
+
+class Channel(NamedTuple):
+    """One thing that a recipe looks at, and how that becomes a vector."""
+
+    source: Source
+    descriptor: DescriptorName
 
 
 @dataclass(frozen=True)
 class Kind:
+    """A channel's vectors as this release computes them.
+
+    They are stored under `name`, so that two kinds are never compared. Images that lack it are described again.
+    """
+
+    channel: Channel
     name: str
-    stored_as: str  # NumPy's name for the type of the stored numbers
-    unit_length: bool
     # A cautious prior for galleries too small to calibrate on: about 1 stranger in 100 comes this near to
     # a person. It is sqrt(2 - 2r), for the correlation r between two vectors.
     stranger_radius: float
+    # The lengths of a worthless and of a clear face's vector, if the length says that.
+    lengths: tuple[float, float] | None = None
+
+    @property
+    def stored_as(self) -> str:
+        """NumPy's name for the type of the stored numbers."""
+        return "<f4" if self.unit_length else "u1"
+
+    @property
+    def unit_length(self) -> bool:
+        """Whether vectors are compared by direction alone."""
+        return self.channel.descriptor != "pixels"
+
+    def comparable(self, vectors: Floats) -> Floats:
+        """An embedding is stored with its length, and compared without it."""
+        if self.channel.descriptor != "neural":
+            return vectors
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+    def quality(self, vectors: Floats) -> Floats:
+        """From 0 to 1 for each row. A descriptor that cannot tell takes every face for a clear one."""
+        if self.lengths is None:
+            return np.ones(len(vectors), np.float32)
+        return np.interp(np.linalg.norm(vectors, axis=1), self.lengths, (0, 1)).astype(np.float32)
 
 
-PIXELS = Kind("pixels", "u1", unit_length=False, stranger_radius=0.45)
-TEXTURE = Kind(f"texture-{texture.VERSION}", "<f4", unit_length=True, stranger_radius=0.66)
-_NEURAL = "neural-"
-
-
-def neural_kind(sha256: str) -> Kind:
-    # OpenCV publishes a cosine threshold of 0.363 for one SFace pair; 1.05 is a cosine of 0.45. Any other
-    # network gets a radius that is safe even if, like dlib's, it packs all faces into a narrow cone.
-    radius = 1.05 if sha256 == SFACE.sha256 else 0.32
-    return Kind(_NEURAL + sha256, "<f4", unit_length=True, stranger_radius=radius)
-
-
-def kind_named(name: str) -> Kind:
-    if name.startswith(_NEURAL):
-        return neural_kind(name.removeprefix(_NEURAL))
-    return {PIXELS.name: PIXELS, TEXTURE.name: TEXTURE}[name]
-
-
-def ear_kind(face: Kind) -> Kind:
-    """A face network cannot describe an ear."""
-    return PIXELS if face == PIXELS else TEXTURE
+def kind_of(channel: Channel, network: str = "") -> Kind:
+    """`network` is the SHA-256 of the embedding's file."""
+    prefix = "" if channel.source == "face" else f"{channel.source}-"
+    if channel.descriptor == "pixels":
+        return Kind(channel, f"{prefix}pixels", 0.45)
+    if channel.descriptor == "texture":
+        return Kind(channel, f"{prefix}texture-{texture.VERSION}", 0.66)
+    name = f"neural-{_NEURAL_VERSION}-{network}"
+    if network in (SFACE.sha256, SFACE_FLOAT.sha256):
+        return Kind(channel, name, 1.05, _SFACE_LENGTHS)
+    # This radius is safe even for a network that, like dlib's, packs all faces into a narrow cone.
+    return Kind(channel, name, 0.32)

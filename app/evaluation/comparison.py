@@ -5,19 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import median
 
-from ..descriptors.describer import Describers
-from ..recognition.recipes import Recipe
-from ..recognition.samples import EAR, FACE, FUSED, View
-from ..recognition.training import check_size
+from ..descriptors.describer import Describer
+from ..recognition.recipe import Recipe
+from ..recognition.recogniser import Recogniser
+from ..recognition.samples import View
 from .dataset import Dataset, Note
 from .metrics import Confusion, Rate, confusions, cumulative_match, rate_of
 from .mistakes import Mistake, worst_mistakes
 from .progress import Track, untracked
 from .protocols import Plan, Split
 from .readings import take_readings
-from .runs import Run, admit, run_split
+from .runs import Run, admitted, run_split
 
-_VIEW_NAMES = {FACE: "face", EAR: "ear", FUSED: "fused"}
 _WARM_UP_IMAGES = 12
 
 
@@ -57,36 +56,38 @@ def compare(
     dataset: Dataset,
     plan: Plan,
     recipes: Mapping[str, Recipe],
-    describers: Describers,
+    describer: Describer,
     *,
     cropped: bool = False,
     track: Track = untracked,
 ) -> Comparison:
     # Whatever can refuse does so before the slow part.
-    for recipe in recipes.values():
-        check_size(recipe, max(len(split.gallery) for split in plan.splits))
-    needed = {recipe.descriptor: describers[recipe.descriptor] for recipe in recipes.values()}
+    sources = ["face", "ear"] if dataset.has_ears else ["face"]
+    by_descriptor: dict[str, dict[str, Recogniser]] = defaultdict(dict)
+    for label, recipe in recipes.items():
+        recipe.check_size(max(len(split.gallery) for split in plan.splits))
+        recogniser = Recogniser.new(describer, recipe.model_copy(update={"modalities": sources}))
+        by_descriptor["+".join(recipe.face_descriptors)][label] = recogniser
 
     notes = [*_identical(dataset, plan), *dataset.notes, *_never_probed(dataset, plan)]
     results = {}
     refusals: dict[str, list[Note]] = {}
-    for descriptor, describer in needed.items():
-        readings = take_readings(dataset, plan, describer, cropped=cropped, track=track)
-        refusals[descriptor] = readings.notes
+    for descriptor, recognisers in by_descriptor.items():
+        readings = take_readings(dataset, plan, next(iter(recognisers.values())), cropped=cropped, track=track)
+        refusals[descriptor] = list(readings.notes)
         splits = []
         for split in plan.splits:
-            gallery, repeats = admit(dataset, split, readings)
+            gallery, refused = admitted(dataset, split, readings)
             splits.append(replace(split, gallery=gallery))
-            notes += repeats
-        for label, recipe in recipes.items():
-            if recipe.descriptor == descriptor:
-                served = recipe.model_copy(update={"modalities": list(FUSED if dataset.has_ears else FACE)})
-                # A first fit also loads libraries, which is no part of its time.
-                run_split(served, dataset, Split(splits[0].gallery[:_WARM_UP_IMAGES], [], []), readings)
-                by_split = [run_split(served, dataset, split, readings) for split in track(splits, f"Testing {label}")]
-                results[label] = [
-                    _result(label, served, view, [runs[view] for runs in by_split], dataset) for view in by_split[0]
-                ]
+            refusals[descriptor] += [note for note in refused if note not in refusals[descriptor]]
+        for label, recogniser in recognisers.items():
+            # A first fit also loads libraries, which is no part of its time.
+            run_split(recogniser, dataset, Split(splits[0].gallery[:_WARM_UP_IMAGES], [], []), readings)
+            by_split = [run_split(recogniser, dataset, split, readings) for split in track(splits, f"Testing {label}")]
+            results[label] = [
+                _result(label, recogniser.recipe, view, [runs[view] for runs in by_split], dataset)
+                for view in by_split[0]
+            ]
     notes += _attributed(refusals)
     ordered = [result for label in recipes for result in results[label]]
     return Comparison(dataset, plan, ordered, list({(note.kind, note.subject): note for note in notes}.values()))
@@ -98,7 +99,7 @@ def _result(label: str, recipe: Recipe, view: View, runs: list[Run], dataset: Da
     return Result(
         label=label,
         recipe=recipe,
-        view=_VIEW_NAMES[view],
+        view=view[0] if len(view) == 1 else "fused",
         runs=runs,
         rank1=rate_of(members, lambda answer: answer.rank == 1, dataset),
         rank5=rate_of(members, lambda answer: answer.rank is not None and answer.rank <= 5, dataset),
@@ -114,7 +115,7 @@ def _result(label: str, recipe: Recipe, view: View, runs: list[Run], dataset: Da
 
 
 def _attributed(refusals: Mapping[str, list[Note]]) -> list[Note]:
-    """Descriptors do not all use one face detector, so one may refuse an image that another takes."""
+    """One descriptor may refuse an image that another takes."""
     refusers = defaultdict(list)
     for descriptor, notes in refusals.items():
         for note in notes:

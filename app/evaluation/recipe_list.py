@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 
 from ..errors import Code, KernelfaceError
-from ..recognition.recipes import Recipe, parse_recipe
+from ..recognition.recipe import Recipe
+from ..recognition.recipes import RECIPES, parse_recipe
 
-_CLASSES = {get_args(recipe.model_fields["recipe"].annotation)[0]: recipe for recipe in get_args(Recipe)}
-# The neural recipe needs weights, which not everyone has.
-_ALL = [name for name in _CLASSES if name != "neural"]
+# Not everyone has the networks.
+_ALL = [name for name in RECIPES if not parse_recipe({"recipe": name}).needs_networks]
 
 
 def parse_recipes(options: Sequence[str]) -> dict[str, Recipe]:
@@ -26,7 +26,7 @@ def parse_recipes(options: Sequence[str]) -> dict[str, Recipe]:
         else:
             raise KernelfaceError(Code.INVALID_REQUEST, f"Put a recipe before its parameters, as in kpca:{word}.")
     if not named:
-        raise KernelfaceError(Code.INVALID_REQUEST, f"Name a recipe: {', '.join(_CLASSES)} or all.")
+        raise KernelfaceError(Code.INVALID_REQUEST, f"Name a recipe: {', '.join(RECIPES)} or all.")
     return {
         _label(name, parameters): _recipe(name, parameters)
         for word, parameters in named
@@ -40,11 +40,11 @@ def _label(name: str, parameters: dict[str, str]) -> str:
 
 
 def _recipe(name: str, parameters: dict[str, str]) -> Recipe:
-    if name not in _CLASSES:
+    if name not in RECIPES:
         raise KernelfaceError(
-            Code.INVALID_REQUEST, f"There is no recipe {name}. Choose from {', '.join(_CLASSES)} or all."
+            Code.INVALID_REQUEST, f"There is no recipe {name}. Choose from {', '.join(RECIPES)} or all."
         )
-    known = sorted(_CLASSES[name].model_fields.keys() - {"recipe", "modalities"})
+    known = sorted(RECIPES[name].model_fields.keys() - {"recipe", "modalities"})
     if unknown := [key for key in parameters if key not in known]:
         raise KernelfaceError(
             Code.INVALID_REQUEST, f"The recipe {name} has no parameter {unknown[0]}. It has {', '.join(known)}."

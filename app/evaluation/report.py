@@ -4,7 +4,7 @@ from base64 import b64encode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..descriptors.describer import Describers
+from ..descriptors.describer import Describer
 from ..imaging.ears import read_ear
 from ..imaging.encode import decode_png, encode_png
 from ..imaging.faces import find_faces, take_portrait
@@ -21,13 +21,13 @@ _MISTAKES: dict[MistakeKind, str] = {
 }
 
 
-def render_report(comparison: Comparison, describers: Describers, *, cropped: bool) -> str:
+def render_report(comparison: Comparison, describer: Describer, *, cropped: bool) -> str:
     def pictures(result: Result, mistake: Mistake) -> list[str]:
         """The probe and its nearest image as the model saw them, which also shows up bad framing."""
         if result.view == "ear":
-            crops = [read_ear(image.ear.read_bytes()) for image in (mistake.probe, mistake.nearest) if image.ear]
+            crops = [read_ear(image.ear.read_bytes()).crop for image in (mistake.probe, mistake.nearest) if image.ear]
         else:
-            finder = describers[result.recipe.descriptor].finder
+            finder = describer.finder
             crops = [
                 find_faces(mistake.probe.path.read_bytes(), finder, cropped=cropped)[0].crop,
                 decode_png(take_portrait(mistake.nearest.path.read_bytes(), finder, cropped=cropped).crop),

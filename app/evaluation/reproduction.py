@@ -11,7 +11,7 @@ from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
 from ..imaging.decode import decode
 from ..imaging.modes import to_grey
-from ..recognition.matcher import squared_distances
+from ..recognition.spaces import squared_distances
 from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel, scaled_kernel
 from ..subspace.kpca import fit_kpca

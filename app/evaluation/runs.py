@@ -8,10 +8,11 @@ from statistics import median
 import numpy as np
 
 from ..errors import Code, KernelfaceError
-from ..recognition.matcher import Match, Matcher
-from ..recognition.recipes import Recipe
-from ..recognition.samples import Samples, Vectors, View
-from ..recognition.training import train
+from ..recognition.admission import Verdict, admit
+from ..recognition.matcher import Match
+from ..recognition.probes import Probe
+from ..recognition.recogniser import Recogniser
+from ..recognition.samples import View
 from .dataset import Dataset, Note
 from .protocols import Split
 from .readings import Readings
@@ -40,6 +41,7 @@ class Run:
     members: list[Answer]
     strangers: list[Answer]
     answering: str
+    stood_in: bool  # whether the descriptors answered, as the method is undefined for this gallery
     people: int
     images: int
     threshold: float
@@ -47,56 +49,56 @@ class Run:
     probe_seconds: float | None
 
 
-def admit(dataset: Dataset, split: Split, readings: Readings) -> tuple[list[int], list[Note]]:
-    """The rows that the server would enrol. It takes an image once, for whoever brings it first."""
-    first: dict[str, int] = {}
-    notes = []
-    for row in split.gallery:
-        image = dataset.images[row]
-        if row in readings.enrolled and (original := first.setdefault(image.digest, row)) != row:
-            notes.append(Note("not_enrolled", image.name, f"It is the same image as {dataset.images[original].name}."))
-    if not first:
-        reasons = Counter(note.detail for note in readings.notes if note.kind == "not_enrolled")
+def admitted(dataset: Dataset, split: Split, readings: Readings) -> tuple[list[int], list[Note]]:
+    """The rows that the server would enrol, were they sent in one call."""
+    usable = [row for row in split.gallery if row in readings.entries]
+    verdicts = admit([(dataset.images[row].person, readings.entries[row]) for row in usable], {})
+    rows, notes, first = [], [], dict[str, str]()
+    for row, verdict in zip(usable, verdicts, strict=True):
+        name = dataset.images[row].name
+        original = first.setdefault(readings.entries[row].portrait.digest, name)
+        if verdict is Verdict.NEW:
+            rows.append(row)
+        else:
+            notes.append(Note("not_enrolled", name, f"It is the same image as {original}."))
+    if not rows:
+        reasons = Counter(note.detail for note in readings.notes + notes if note.kind == "not_enrolled")
         raise KernelfaceError(Code.NO_USABLE_IMAGE, f"No image could be enrolled. {reasons.most_common(1)[0][0]}")
-    return list(first.values()), notes
+    return rows, notes
 
 
-def run_split(recipe: Recipe, dataset: Dataset, split: Split, readings: Readings) -> dict[View, Run]:
+def run_split(recogniser: Recogniser, dataset: Dataset, split: Split, readings: Readings) -> dict[View, Run]:
     """`split.gallery` must hold admitted rows only."""
     people = [dataset.images[row].person for row in split.gallery]
-    faces = np.array([readings.enrolled[row] for row in split.gallery])
-    ears = _vectors(readings, ("ear",), split.gallery)["ear"] if dataset.has_ears else None
-    model = train(recipe, Samples.of(people, readings.kind, faces, ears))
-
+    recogniser = recogniser.trained_on(people, [readings.entries[row] for row in split.gallery])
+    assert recogniser.model
+    rows = [row for row in split.members + split.strangers if row in readings.probes]
     runs = {}
-    for view, matcher in model.matchers.items():
-        rows = [row for row in split.members + split.strangers if all(row in readings.probes[part] for part in view)]
+    for view, matcher in recogniser.model.matchers.items():
+        probes = [readings.probes[row].showing(view) for row in rows]
         answers = {}
-        for row, match in zip(rows, matcher.match(_vectors(readings, view, rows), DEEPEST_RANK), strict=True):
-            nearest = match.candidates[0]
+        for row, sighting in zip(rows, recogniser.decide(probes, top_k=DEEPEST_RANK), strict=True):
+            nearest = sighting.match.candidates[0]
             answers[row] = Answer(
                 row,
-                _rank(match, people, dataset.images[row].person),
+                _rank(sighting.match, people, dataset.images[row].person),
                 split.gallery[nearest.row],
                 nearest.distance / matcher.threshold.distance,
-                barred=not match.threshold or any(readings.probes[part][row].featureless for part in view),
+                barred=not sighting.match.threshold,
             )
         runs[view] = Run(
             members=[answers.get(row, Answer(row)) for row in split.members],
             # A stranger with no face is no test of the threshold, and would only flatter it.
             strangers=[answers[row] for row in split.strangers if row in answers],
             answering=matcher.answering,
+            stood_in=not matcher.space.dimension,
             people=len(set(people)),
             images=len(people),
             threshold=matcher.threshold.distance,
-            fit_seconds=model.fit_seconds,
-            probe_seconds=_probe_seconds(matcher, readings, view, rows),
+            fit_seconds=recogniser.model.fit_seconds,
+            probe_seconds=median(readings.seconds) + _matching_seconds(recogniser, probes) if probes else None,
         )
     return runs
-
-
-def _vectors(readings: Readings, view: View, rows: list[int]) -> Vectors:
-    return {modality: np.array([readings.probes[modality][row].vector for row in rows]) for modality in view}
 
 
 def _rank(match: Match, people: list[str], person: str) -> int | None:
@@ -104,14 +106,11 @@ def _rank(match: Match, people: list[str], person: str) -> int | None:
     return ranked.index(person) + 1 if person in ranked else None
 
 
-def _probe_seconds(matcher: Matcher, readings: Readings, view: View, rows: list[int]) -> float | None:
-    """From bytes to an answer. Probes are timed singly, as a server meets them: a batch is much cheaper."""
-    if not rows:
-        return None
-    matching = []
-    for row in rows[:_TIMED_PROBES]:
-        vectors = _vectors(readings, view, [row])
+def _matching_seconds(recogniser: Recogniser, probes: list[Probe]) -> float:
+    """Probes are timed singly, as a server meets them: a batch is much cheaper."""
+    seconds = []
+    for probe in probes[:_TIMED_PROBES]:
         started = time.perf_counter()
-        matcher.match(vectors)
-        matching.append(time.perf_counter() - started)
-    return median(matching) + median(sum(readings.probes[part][row].seconds for part in view) for row in rows)
+        recogniser.decide([probe])
+        seconds.append(time.perf_counter() - started)
+    return median(seconds)

@@ -46,7 +46,7 @@ def footnotes(comparison: Comparison) -> list[str]:
     if not any(result.strangers_admitted for result in comparison.results):
         lines.append("No strangers were tried. Add a strangers/ folder, or use --protocol open-set.")
     for result in comparison.results:
-        stand_ins = {run.answering for run in result.runs if run.answering.startswith("nearest descriptor")}
+        stand_ins = {run.answering for run in result.runs if run.stood_in}
         lines += [f"{result.title} answered by {answering}." for answering in sorted(stand_ins)]
     return lines
 

@@ -1,14 +1,24 @@
 """Ear pictures, which are taken whole: there is no ear detector."""
 
+from typing import NamedTuple
+
 import numpy as np
 from PIL import Image
 
 from ..arrays import Pixels
 from .decode import decode
 from .framing import CROP_SIZE
+from .quality import is_featureless
 
 
-def read_ear(data: bytes) -> Pixels:
-    """Return the whole picture as (112, 92) grey."""
+class Ear(NamedTuple):
+    crop: Pixels  # (112, 92) grey
+
+    @property
+    def featureless(self) -> bool:
+        return is_featureless(self.crop)
+
+
+def read_ear(data: bytes) -> Ear:
     image = Image.fromarray(decode(data).pixels).convert("L")
-    return np.asarray(image.resize(CROP_SIZE, Image.Resampling.LANCZOS))
+    return Ear(np.asarray(image.resize(CROP_SIZE, Image.Resampling.LANCZOS)))

@@ -4,21 +4,26 @@ The axes are fitted on a sample of the gallery and built from a fixed number of 
 then projected on them, so the cost is linear in the gallery, and only the projections stay in memory.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints
+from ..descriptors.kinds import Channel
 from ..subspace.axes import Axes, unit_rows
 from ..subspace.landmark_fisher import fit_landmark_fisher
 from ..subspace.scatter import person_means
 from .held_out import HeldOut, Trials
-from .matcher import Matcher, squared_distances
-from .recipes import FisherRecipe, KfdaRecipe, NeuralRecipe
-from .samples import Samples, View, number_people, rank_within_person
-from .support import Support
+from .matcher import Matcher
+from .samples import Samples, Vectors, number_people, rank_within_person, spread_sample
+from .spaces import AxesSpace, Measures, squared_distances
+from .support import LANDMARK_ROWS, Support
 from .threshold import calibrate
+
+if TYPE_CHECKING:
+    from .methods.kfda import FisherRecipe
 
 LANDMARKS = 1_500
 SAMPLE = 16_000
@@ -31,20 +36,30 @@ _CHUNK = 2_000
 _REFIT_GROWTH = 1.25
 
 
-def train_bounded(recipe: KfdaRecipe | NeuralRecipe, samples: Samples, view: View) -> Matcher:
-    rows = samples.rows_of(view)
+@dataclass(frozen=True, eq=False)
+class LandmarkSpace(AxesSpace):
+    """Points are scaled to unit length."""
+
+    fitted_rows: int  # later ones were projected without a refit
+
+    def measure(self, probes: Vectors) -> Measures:
+        squared = squared_distances(_place(self.support, self.axes, probes), self.points, self.squares)
+        return Measures(squared, squared)
+
+
+def train_bounded(recipe: "FisherRecipe", samples: Samples, channels: list[Channel], rows: Ints) -> Matcher:
     sample = rows[spread_sample(samples.labels[rows], SAMPLE, _SAMPLE_PER_PERSON)]
     labels = samples.labels[sample]
-    vectors = samples.vectors(view, sample)
+    vectors = samples.vectors(channels, sample)
 
     groups = _landmark_groups(number_people(labels), min(LANDMARKS, recipe.exact_limit))
     used = groups >= 0
-    landmarks = {modality: person_means(part[used], groups[used]) for modality, part in vectors.items()}
-    support = Support.of(recipe, samples, landmarks)
+    landmarks = {channel: person_means(part[used], groups[used]) for channel, part in vectors.items()}
+    support = recipe.support(samples.kinds, landmarks, LANDMARK_ROWS)
     landmark_gram, _ = support.compare(support.own())
     kernel_rows = np.empty((len(sample), len(landmark_gram)), np.float32)
     for start in range(0, len(sample), _CHUNK):
-        chunk = {modality: part[start : start + _CHUNK] for modality, part in vectors.items()}
+        chunk = {channel: part[start : start + _CHUNK] for channel, part in vectors.items()}
         kernel_rows[start : start + _CHUNK], _ = support.compare(chunk)
     del vectors
 
@@ -82,57 +97,39 @@ def train_bounded(recipe: KfdaRecipe | NeuralRecipe, samples: Samples, view: Vie
     held_out = HeldOut(Trials.joined(members), Trials.joined(strangers), tried_people, float(kept.sum()))
 
     axes, sample_points = fit(np.ones(len(sample), bool))
-    matcher = Matcher(
-        mode="bounded",
-        answering=f"kernel Fisher discriminant on {len(landmark_gram)} landmarks, fitted on {len(sample)} images",
-        rows=rows,
-        labels=samples.labels[rows],
-        support=support,
-        axes=axes,
-        points=np.empty((len(rows), axes.dimension), np.float32),
-        spherical=True,
-        share=1.0,
-        held_out=held_out,
-        threshold=calibrate(held_out, recipe.false_accept_rate, rows, samples.labels[rows], None),
-        fitted_rows=len(rows),
-    )
+    points = np.empty((len(rows), axes.dimension), np.float32)
     sampled = np.isin(rows, sample)
-    matcher.points[sampled] = sample_points
-    matcher.points[~sampled] = _project(matcher, samples, view, rows[~sampled])
-    return matcher
+    points[sampled] = sample_points
+    points[~sampled] = _project(support, axes, samples, rows[~sampled])
+    return Matcher(
+        "bounded",
+        f"kernel Fisher discriminant on {len(landmark_gram)} landmarks, fitted on {len(sample)} images",
+        rows,
+        samples.labels[rows],
+        LandmarkSpace(support, axes, points, len(rows)),
+        held_out,
+        calibrate(held_out, recipe.false_accept_rate, rows, samples.labels[rows], None),
+    )
 
 
-def can_extend(recipe: FisherRecipe, matcher: Matcher, labels: Ints) -> bool:
-    """Whether the axes still suit a gallery that has grown to these labels."""
-    if matcher.fitted_rows is None:
-        return False
-    before, now = len(np.unique(labels[: matcher.fitted_rows])), len(np.unique(labels))
+def extend_bounded(recipe: "FisherRecipe", matcher: Matcher, samples: Samples, rows: Ints) -> Matcher | None:
+    """Project the images enrolled since, and tighten the threshold. None once the axes no longer suit the gallery."""
+    space, labels = matcher.space, samples.labels[rows]
+    if not isinstance(space, LandmarkSpace):
+        return None
+    before, now = len(np.unique(labels[: space.fitted_rows])), len(np.unique(labels))
     # While there is room for an axis for each person, a newcomer gets one.
     allowed_people = before if before <= recipe.dimension else _REFIT_GROWTH * before
-    return now <= allowed_people and len(labels) <= _REFIT_GROWTH * matcher.fitted_rows
-
-
-def extend_bounded(recipe: FisherRecipe, matcher: Matcher, samples: Samples, view: View) -> Matcher:
-    """Project the images enrolled since, and tighten the threshold for the larger gallery."""
-    rows = samples.rows_of(view)
+    if now > allowed_people or len(rows) > _REFIT_GROWTH * space.fitted_rows:
+        return None
+    added = _project(space.support, space.axes, samples, rows[len(matcher.rows) :])
     return replace(
         matcher,
         rows=rows,
-        labels=samples.labels[rows],
-        points=np.concatenate([matcher.points, _project(matcher, samples, view, rows[len(matcher.rows) :])]),
-        threshold=calibrate(matcher.held_out, recipe.false_accept_rate, rows, samples.labels[rows], None),
+        labels=labels,
+        space=replace(space, points=np.concatenate([space.points, added])),
+        threshold=calibrate(matcher.held_out, recipe.false_accept_rate, rows, labels, None),
     )
-
-
-def spread_sample(labels: Ints, size: int, per_person: int) -> Ints:
-    """At most `size` positions, in order: people picked at random, and each one's images picked at random."""
-    random = np.random.default_rng(0)
-    people = number_people(labels)
-    shuffled = random.permutation(len(people))
-    ranks = np.empty(len(people), np.intp)
-    ranks[shuffled] = rank_within_person(people[shuffled])
-    turn = random.permutation(people.max() + 1)[people]
-    return np.sort(np.lexsort((ranks, turn, np.maximum(ranks, per_person - 1)))[:size])
 
 
 def _is_spare(people: Ints) -> NDArray[np.bool_]:
@@ -153,9 +150,13 @@ def _landmark_groups(people: Ints, count: int) -> Ints:
     return np.where(eligible & (groups < count), groups, -1)
 
 
-def _project(matcher: Matcher, samples: Samples, view: View, rows: Ints) -> Floats:
-    points = np.empty((len(rows), matcher.axes.dimension), np.float32)
+def _project(support: Support, axes: Axes, samples: Samples, rows: Ints) -> Floats:
+    points = np.empty((len(rows), axes.dimension), np.float32)
     for start in range(0, len(rows), _CHUNK):
-        kernel_rows, _ = matcher.support.compare(samples.vectors(view, rows[start : start + _CHUNK]))
-        points[start : start + _CHUNK] = matcher.place(kernel_rows)
+        vectors = samples.vectors(support.channels, rows[start : start + _CHUNK])
+        points[start : start + _CHUNK] = _place(support, axes, vectors)
     return points
+
+
+def _place(support: Support, axes: Axes, vectors: Vectors) -> Floats:
+    return unit_rows(axes.project(support.compare(vectors)[0]))

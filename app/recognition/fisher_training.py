@@ -5,19 +5,20 @@ one of them. So the model's space also keeps the descriptor itself, with a share
 added. That part also tells a person's images apart, which the Fisher axes collapse to one point.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arrays import Floats, Ints
-from ..subspace.axes import Axes, unit_rows
+from ..subspace.axes import unit_rows
 from ..subspace.kfda import BLOCK, FisherFit, training_outputs
 from ..subspace.scatter import groups_by_size, person_means
 from .held_out import HeldOut, Trials
 from .matcher import Matcher
-from .recipes import FisherRecipe
-from .samples import number_people
+from .samples import Vectors, number_people
+from .spaces import Measures, Space
 from .support import Support
 from .threshold import calibrate
 
@@ -37,37 +38,48 @@ class Solver:
     person_gaps: Floats  # (N, C): from each image to each person's nearest other image
 
 
-def train_fisher(
-    recipe: FisherRecipe, support: Support, rows: Ints, labels: Ints, earlier: Solver | None
-) -> tuple[Matcher, Solver]:
+@dataclass(frozen=True, eq=False)
+class FisherSpace(Space):
+    """A squared distance is `share` times that between unit Fisher outputs, plus the rest times the descriptor gap."""
+
+    coefficients: Floats  # (N, C)
+    people: Ints  # (N,) each image's column of them
+    ridge: float
+    solver: Solver | None = field(default=None, metadata={"stored": False})
+
+    @cached_property
+    def points(self) -> Floats:
+        return unit_rows(training_outputs(self.coefficients, self.people, self.ridge))
+
+    @property
+    def share(self) -> float:
+        people = self.coefficients.shape[1]
+        return _LARGEST_SHARE * (people - 1) / (people + 1)
+
+    @property
+    def dimension(self) -> int:
+        return self.coefficients.shape[1]
+
+    def measure(self, probes: Vectors) -> Measures:
+        kernel_rows, gaps = self.support.compare(probes)
+        outputs = unit_rows(kernel_rows.astype(np.float32) @ self.coefficients)
+        return Measures(self.share * (2 - 2 * outputs @ self.points.T) + (1 - self.share) * gaps, gaps)
+
+
+def train_fisher(support: Support, labels: Ints, regularisation: float, rate: float, earlier: Space | None) -> Matcher:
     """`earlier` must have been fitted on the first of these same images and labels."""
-    solver = _solve(support, number_people(labels), _ridge(recipe, support), _precision(recipe, support), earlier)
+    rows, ridge = support.terms[0].rows, _ridge(regularisation, support)
+    known = earlier.solver if isinstance(earlier, FisherSpace) else None
+    solver = _solve(support, number_people(labels), ridge, _precision(ridge, support), known)
     fit = solver.fit
-    people = fit.coefficients.shape[1]
-    share = _LARGEST_SHARE * (people - 1) / (people + 1)
-    coefficients = fit.coefficients.astype(np.float32, copy=False)
-    points = fisher_points(coefficients, labels, fit.ridge)
-    held_out = _hold_out(solver, points, share, rows, labels)
+    space = FisherSpace(support, fit.coefficients.astype(np.float32, copy=False), fit.labels, ridge, solver)
+    people, share = space.dimension, space.share
+    held_out = _hold_out(solver, space.points, share, rows, labels)
     prior = ((1 - share) * support.stranger_radius**2 + share * _stranger_radius(people) ** 2) ** 0.5
-    matcher = Matcher(
-        mode="exact",
-        answering="kernel Fisher discriminant" if people > 1 else "nearest descriptor, as there is one person",
-        rows=rows,
-        labels=labels,
-        support=support,
-        axes=Axes(coefficients, np.zeros(people, np.float32)),
-        points=points,
-        spherical=True,
-        share=share,
-        held_out=held_out,
-        threshold=calibrate(held_out, _AIM * recipe.false_accept_rate, rows, labels, prior),
-        ridge=fit.ridge,
+    answering = "kernel Fisher discriminant" if people > 1 else "nearest descriptor, as there is one person"
+    return Matcher(
+        "exact", answering, rows, labels, space, held_out, calibrate(held_out, _AIM * rate, rows, labels, prior)
     )
-    return matcher, solver
-
-
-def fisher_points(coefficients: Floats, labels: Ints, ridge: float) -> Floats:
-    return unit_rows(training_outputs(coefficients, number_people(labels), ridge))
 
 
 def _stranger_radius(people: int) -> float:
@@ -75,17 +87,17 @@ def _stranger_radius(people: int) -> float:
     return 0.7 * max(0.0, 1 - 1.7 / people) ** 1.3
 
 
-def _ridge(recipe: FisherRecipe, support: Support) -> float:
-    if recipe.kernel != "sigmoid":
-        return recipe.regularisation
+def _ridge(regularisation: float, support: Support) -> float:
+    if support.kernels[0].name != "sigmoid":
+        return regularisation
     # The sigmoid kernel has negative eigenvalues, which the ridge must outweigh.
     gram, _ = support.compare(support.own())
-    return recipe.regularisation - min(0.0, float(np.linalg.eigvalsh(gram)[0]))
+    return regularisation - min(0.0, float(np.linalg.eigvalsh(gram)[0]))
 
 
-def _precision(recipe: FisherRecipe, support: Support) -> DTypeLike:
+def _precision(ridge: float, support: Support) -> DTypeLike:
     """Float32 is twice as fast, and within these bounds moves a point by about 1e-4 at most."""
-    well_conditioned = recipe.kernel == "gaussian" and recipe.width <= 4 and recipe.regularisation >= 1e-3
+    well_conditioned = ridge >= 1e-3 and all(k.name == "gaussian" and k.scale <= 4 for k in support.kernels)
     return np.result_type(*support.own().values()) if well_conditioned else np.float64
 
 

@@ -1,19 +1,16 @@
-"""A fitted model for one view of a gallery (face, ear or both), and the decisions that it makes."""
+"""A fitted model for one view of a gallery, and the decisions that it makes."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..subspace.axes import Axes, unit_rows
 from .held_out import HeldOut
 from .samples import Vectors
-from .support import Support
+from .spaces import Space
 from .threshold import Threshold
-
-_MAX_DISTANCES = 8_000_000  # at a time, for a batch of probes
 
 
 class Candidate(NamedTuple):
@@ -35,63 +32,34 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Matcher:
-    """The model's space has two parts: a squared distance is `share` times that along the axes, plus
-    1 - `share` times the descriptor gap. The papers' methods and the bounded model use the axes alone.
-    """
-
     mode: Literal["exact", "bounded"]
     answering: str  # the method in words; not the recipe's own where that is undefined
     rows: Ints  # the n gallery rows that it matches against
     labels: Ints  # (n,)
-    support: Support
-    axes: Axes
-    points: Floats  # (n, d)
-    spherical: bool  # whether points are scaled to unit length
-    share: float
+    space: Space
     held_out: HeldOut
     threshold: Threshold
-    # A probe farther than this from the nearest person in descriptor space gets a threshold of zero.
-    screen: float | None = None
-    ridge: float | None = None  # of the exact Fisher solver, whose points follow from its coefficients
-    fitted_rows: int | None = None  # of a bounded model: later rows were projected without a refit
 
-    @cached_property
-    def _squares(self) -> Floats:
-        return np.vecdot(self.points, self.points)
+    def knows_any_but(self, hidden: Collection[int]) -> bool:
+        return not hidden or not np.isin(self.labels, list(hidden)).all()
 
-    @cached_property
-    def bytes_per_match(self) -> int:
-        """What a probe has to read, which is what sets its time."""
-        vectors = sum(channel.vectors.nbytes for channel in self.support.channels)
-        return vectors + self.axes.coefficients.nbytes + self.points.nbytes
-
-    def place(self, kernel_rows: Floats) -> Floats:
-        points = self.axes.project(kernel_rows)
-        return unit_rows(points) if self.spherical else points
-
-    def match(self, probes: Vectors, top_k: int = 1, only: int | None = None) -> list[Match]:
-        """Match each probe with everyone, or with the label `only`, which must be among `labels`."""
-        count = len(next(iter(probes.values())))
-        step = max(1, _MAX_DISTANCES // len(self.rows))
+    def match(
+        self, probes: Vectors, top_k: int = 1, only: int | None = None, hidden: Collection[int] = ()
+    ) -> list[Match]:
+        """Match each probe with everyone but the `hidden` labels, or with `only`, which must be among `labels`."""
+        squared, gaps = self.space.measure(probes)
+        if hidden:
+            squared = np.where(np.isin(self.labels, list(hidden)), np.inf, squared)
         columns = None if only is None else np.flatnonzero(self.labels == only)
-        matches = []
-        for start in range(0, count, step):
-            part = {modality: vectors[start : start + step] for modality, vectors in probes.items()}
-            kernel_rows, gaps = self.support.compare(part)
-            squared = squared_distances(self.place(kernel_rows), self.points, self._squares)
-            if self.share < 1:
-                squared = self.share * squared + (1 - self.share) * gaps
-            for probe, row in enumerate(squared):
-                nearest = self._nearest_people(row, top_k) if columns is None else [columns[row[columns].argmin()]]
-                screened_out = (
-                    self.screen is not None
-                    and gaps[probe, self.labels == self.labels[nearest[0]]].min() > self.screen**2
-                )
-                candidates = [
-                    Candidate(self.labels.item(column), self.rows.item(column), max(row.item(column), 0) ** 0.5)
-                    for column in nearest
-                ]
-                matches.append(Match(candidates, 0.0 if screened_out else self.threshold.distance))
+        screen, matches = self.threshold.screen, []
+        for probe, row in enumerate(squared):
+            nearest = self._nearest_people(row, top_k) if columns is None else [columns[row[columns].argmin()]]
+            screened_out = screen < np.inf and gaps[probe, self.labels == self.labels[nearest[0]]].min() > screen**2
+            candidates = [
+                Candidate(self.labels.item(column), self.rows.item(column), max(row.item(column), 0) ** 0.5)
+                for column in nearest
+            ]
+            matches.append(Match(candidates, 0.0 if screened_out else self.threshold.distance))
         return matches
 
     def _nearest_people(self, squared: Floats, top_k: int) -> list[int]:
@@ -111,13 +79,5 @@ class Matcher:
                 if len(closest) == top_k:
                     break
             if len(closest) == top_k or reach >= len(squared):
-                return list(closest.values())
+                return [column for column in closest.values() if squared[column] < np.inf]
             reach *= 8
-
-
-def squared_distances(probes: Floats, points: Floats, squares: Floats | None = None) -> Floats:
-    """(p, n) squared Euclidean distances. Rounding can leave them slightly negative."""
-    distances = (-2 * probes) @ points.T
-    distances += np.vecdot(points, points) if squares is None else squares
-    distances += np.vecdot(probes, probes)[:, None]
-    return distances

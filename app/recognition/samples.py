@@ -1,21 +1,18 @@
 """The input to training: who each image shows, and a way to fetch its descriptors."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints
-from ..descriptors.kinds import Kind, ear_kind
-from .recipes import Modality, Recipe
+from ..descriptors.kinds import Channel, Kind, Source
 
-View = tuple[Modality, ...]
-Vectors = Mapping[Modality, Floats]
+View = tuple[Source, ...]  # what a probe shows
+Vectors = Mapping[Channel, Floats]
 
 FACE: View = ("face",)
-EAR: View = ("ear",)
-FUSED: View = ("face", "ear")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,34 +20,34 @@ class Samples:
     """N images in enrolment order. A large gallery's descriptors are fetched in parts, never all at once."""
 
     labels: Ints  # people, numbered from 0 in order of first appearance
-    has_ear: NDArray[np.bool_]
-    kind: Kind  # of the face descriptors
-    fetch: Callable[[Modality, Ints], Floats]  # the float32 descriptors of some rows
+    kinds: Mapping[Channel, Kind]
+    shown: Mapping[Source, NDArray[np.bool_]]  # which images have each source; all have one that is not listed
+    fetch: Callable[[Channel, Ints], Floats]  # the float32 descriptors of some rows
 
     @classmethod
-    def of(cls, people: Sequence[Hashable], kind: Kind, faces: Floats, ears: Floats | None = None) -> "Samples":
+    def of(cls, people: Sequence[Hashable] | Ints, kinds: Mapping[Channel, Kind], vectors: Vectors) -> "Samples":
         """Samples from arrays in memory. Label i is the i-th distinct entry of `people`."""
-        return cls(
-            number_people(people),
-            np.full(len(faces), ears is not None),
-            kind,
-            lambda modality, rows: (ears if modality == "ear" and ears is not None else faces)[rows],
-        )
-
-    def kind_of(self, modality: Modality) -> Kind:
-        return self.kind if modality == "face" else ear_kind(self.kind)
+        present = {channel: kinds[channel] for channel in vectors}
+        return cls(number_people(people), present, {}, lambda channel, rows: vectors[channel][rows])
 
     def rows_of(self, view: View) -> Ints:
-        return np.flatnonzero(self.has_ear) if "ear" in view else np.arange(len(self.labels))
+        rows = np.ones(len(self.labels), bool)
+        for source in view:
+            rows &= self.shown.get(source, True)
+        return np.flatnonzero(rows)
 
-    def vectors(self, view: View, rows: Ints) -> Vectors:
-        return {modality: self.fetch(modality, rows) for modality in view}
+    def channels_of(self, view: View) -> list[Channel]:
+        return [channel for channel in self.kinds if channel.source in view]
 
-    def views(self, recipe: Recipe) -> list[View]:
-        """What a probe can be matched on. The views with an ear know only the images that have one."""
-        if "ear" not in recipe.modalities or not self.has_ear.any():
-            return [FACE]
-        return [FACE, EAR, FUSED]
+    def vectors(self, channels: Iterable[Channel], rows: Ints) -> Vectors:
+        return {channel: self.fetch(channel, rows) for channel in channels}
+
+    @property
+    def views(self) -> list[View]:
+        """What a probe can be matched on: each source alone, then all together."""
+        sources = dict.fromkeys(channel.source for channel in self.kinds)
+        views = dict.fromkeys([*((source,) for source in sources), tuple(sources)])
+        return [view for view in views if len(self.rows_of(view))]
 
 
 def number_people(people: Sequence[Hashable] | Ints) -> Ints:
@@ -66,3 +63,14 @@ def rank_within_person(labels: Ints) -> Ints:
     ranks = np.empty(len(labels), np.intp)
     ranks[np.argsort(labels, kind="stable")] = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
     return ranks
+
+
+def spread_sample(labels: Ints, size: int, per_person: int) -> Ints:
+    """At most `size` positions, in order: people picked at random, and each one's images picked at random."""
+    random = np.random.default_rng(0)
+    people = number_people(labels)
+    shuffled = random.permutation(len(people))
+    ranks = np.empty(len(people), np.intp)
+    ranks[shuffled] = rank_within_person(people[shuffled])
+    turn = random.permutation(people.max() + 1)[people]
+    return np.sort(np.lexsort((ranks, turn, np.maximum(ranks, per_person - 1)))[:size])

@@ -42,6 +42,7 @@ _MOST_MIX_UPS = 3  # more would cut real look-alikes out of a large gallery's ta
 class Threshold:
     distance: float
     rests_on: str
+    screen: float = inf  # a probe whose descriptor is farther than this from the nearest person's gets no name
 
 
 def calibrate(held_out: HeldOut, rate: float, rows: Ints, labels: Ints, prior: float | None) -> Threshold:

@@ -8,14 +8,9 @@ import numpy as np
 
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
-from .bounded_training import spread_sample
-from .fisher_training import train_fisher
-from .paper_training import member_trials
-from .recipes import FisherRecipe, KpcaRecipe, PcaRecipe, Recipe
-from .samples import FACE, FUSED, Samples, Vectors
-from .support import Support
+from .recipe import Recipe
+from .samples import FACE, Samples, spread_sample
 
-_FISHER_SAMPLE, _PAPER_SAMPLE = 1_000, 300
 _STANDARD_ERRORS = 2.0
 
 Parameters = dict[str, float | int | None]
@@ -37,35 +32,32 @@ class Tuning:
 
 
 def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
-    """The part of a gallery that tuning uses, in memory: with ears if everyone has them."""
-    everyone_has_ears = len(np.unique(samples.labels[samples.has_ear])) == len(np.unique(samples.labels))
-    view = FUSED if FUSED in samples.views(recipe) and everyone_has_ears else FACE
+    """The part of a gallery that tuning uses, in memory: with all its sources if everyone has them."""
+    view = samples.views[-1]
+    if len(np.unique(samples.labels[samples.rows_of(view)])) < len(np.unique(samples.labels)):
+        view = FACE
     rows = samples.rows_of(view)
-    size = _FISHER_SAMPLE if isinstance(recipe, FisherRecipe) else _PAPER_SAMPLE
-    rows = rows[spread_sample(samples.labels[rows], size, 5)]
-    vectors = samples.vectors(view, rows)
-    return Samples.of(samples.labels[rows].tolist(), samples.kind, vectors["face"], vectors.get("ear"))
+    rows = rows[spread_sample(samples.labels[rows], recipe.tuning_limit, 5)]
+    return Samples.of(samples.labels[rows], samples.kinds, samples.vectors(samples.channels_of(view), rows))
 
 
 def tune(recipe: Recipe, samples: Samples) -> Tuning:
     samples = tuning_sample(recipe, samples)
-    labels, rows = samples.labels, np.arange(len(samples.labels))
-    counts = np.bincount(labels)
+    counts = np.bincount(samples.labels)
     images = int(counts[counts > 1].sum())
     if len(counts) < 2 or not images:
         raise KernelfaceError(
             Code.TOO_FEW_IMAGES, "Tuning holds images out. Enrol at least two people, one with two images."
         )
-    vectors = samples.vectors(samples.views(recipe)[-1], rows)
 
-    grid = _grid(recipe, len(rows), len(counts))
+    grid = recipe.grid(len(samples.labels), len(counts))
     current = {name: getattr(recipe, name) for name in grid}
     others = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-    baseline = _correct_by_person(recipe, samples, vectors, labels)
+    baseline = _correct_by_person(recipe, samples)
     trials = [Trial(current, float(baseline.sum() / images), 0.0, 0.0)]
     for parameters in others:
         if parameters != current:
-            correct = _correct_by_person(recipe.model_copy(update=parameters), samples, vectors, labels)
+            correct = _correct_by_person(recipe.model_copy(update=parameters), samples)
             # A paired test. One person's images succeed or fail together, so people are its unit.
             change = (correct - baseline) / images
             noise = _STANDARD_ERRORS * float(np.linalg.norm(change))
@@ -76,28 +68,7 @@ def tune(recipe: Recipe, samples: Samples) -> Tuning:
     return Tuning(trials, current, images, winner)
 
 
-def _grid(recipe: Recipe, images: int, people: int) -> dict[str, list[float | int | None]]:
-    grid: dict[str, list[float | int | None]] = {}
-    if recipe.kernel in ("gaussian", "sigmoid"):
-        grid["width"] = [0.5, 2.0, 4.0, 16.0]
-    elif recipe.kernel == "polynomial":
-        grid["degree"] = [1, 2, 3, 5]
-    if hasattr(recipe, "regularisation"):
-        grid["regularisation"] = [0.001, 0.005, 0.05, 0.5]
-    if isinstance(recipe, KpcaRecipe | PcaRecipe):
-        grid["components"] = [*(count for count in (16, 32, 64, 128) if count < images), None]
-    elif not isinstance(recipe, FisherRecipe):
-        grid["components"] = [*(count for count in (16, 32) if count < people - 1), None]
-    if hasattr(recipe, "pca_components"):
-        grid["pca_components"] = [*(count for count in (32, 64, 128) if count < images - people), None]
-    return grid
-
-
-def _correct_by_person(recipe: Recipe, samples: Samples, vectors: Vectors, labels: Ints) -> Ints:
-    support, rows = Support.of(recipe, samples, vectors), np.arange(len(labels))
-    if isinstance(recipe, FisherRecipe):
-        trials = train_fisher(recipe, support, rows, labels, None)[0].held_out.members
-    else:
-        trials = member_trials(recipe, support, support.compare(support.own())[0], rows, labels)
-    truth = labels[trials.rows]
-    return np.bincount(truth[trials.nearest == truth], minlength=labels.max() + 1)
+def _correct_by_person(recipe: Recipe, samples: Samples) -> Ints:
+    trials = recipe.member_trials(samples, samples.views[-1])
+    truth = samples.labels[trials.rows]
+    return np.bincount(truth[trials.nearest == truth], minlength=samples.labels.max() + 1)

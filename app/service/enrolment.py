@@ -2,26 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from ..descriptors.describer import Describer
 from ..errors import Code, KernelfaceError
-from ..imaging.ears import read_ear
-from ..imaging.encode import encode_png
-from ..imaging.faces import take_portrait
-from ..imaging.quality import is_featureless
-from ..recognition.decisions import require_ears
+from ..recognition.admission import Entry, Verdict, admit
+from ..recognition.parallel import in_parallel
+from ..recognition.recogniser import Recogniser
 from ..recognition.samples import FACE
-from ..recognition.training import check_size
 from ..storage import identities, images
 from ..storage.identities import IdentityRow
-from ..storage.images import Entry, ImageRow
-from ..storage.rows import batches, new_id, now
+from ..storage.images import ImageRow
+from ..storage.rows import new_id, now
 from .names import caseless, clean_filename, clean_name, name_conflict
 from .store import Store
-from .vectors import Described, describe_rows, store_vectors
+from .vectors import describe_rows, store_vectors
 from .writing import Change
 
 
@@ -61,6 +56,12 @@ class Resemblance(NamedTuple):
     identity: str
 
 
+class _Offer(NamedTuple):
+    name: str
+    row: ImageRow
+    entry: Entry
+
+
 @dataclass
 class Report:
     enrolled: list[Enrolled] = field(default_factory=list)
@@ -76,7 +77,7 @@ def enrol_person(
     snapshot = store.reader.current(gallery)
     snapshot.roster.label_named(name)
     if ears:
-        require_ears(snapshot.recipe.modalities)
+        snapshot.recogniser.require_ears()
         if len(ears) != len(faces):
             raise KernelfaceError(
                 Code.UNPAIRED_EARS,
@@ -92,123 +93,116 @@ def enrol(
 ) -> Report:
     """One fit for all. `skipped` holds the files that the caller has already refused."""
     report = Report(skipped=skipped)
-    describer = store.reader.current(gallery).describer(store.describers)
-    usable = []
-    for submission in submissions:
-        try:
-            usable.append((clean_name(submission.name), _read(submission, describer, cropped)))
-        except KernelfaceError as error:
-            report.skipped.append(Skipped(clean_filename(submission.face.filename), error.code, error.detail))
-    if not usable:
+    recogniser = store.reader.current(gallery).recogniser
+    recogniser.require_networks()
+    offers = []
+    for outcome in in_parallel(_studying(recogniser, submission, cropped) for submission in submissions):
+        if isinstance(outcome, Skipped):
+            report.skipped.append(outcome)
+        else:
+            offers.append(outcome)
+    if not offers:
         raise _nothing_usable(report)
-    described = describe_rows(describer, [row for _, row in usable])
 
     with store.changing(gallery) as change:
-        if (latest := change.before.describer(store.describers)) is not describer:  # the recipe changed meanwhile
-            describer, described = latest, describe_rows(latest, [row for _, row in usable])
-        _store(change, describer, usable, described, report)
+        if (latest := change.before.recogniser).kinds != recogniser.kinds:  # the recipe changed meanwhile
+            described = describe_rows(latest, [offer.row for offer in offers])
+            offers = [offer._replace(entry=offer.entry._replace(vectors=described[offer.row.id])) for offer in offers]
+        _store(change, offers, report)
         if not report.enrolled:
             raise _nothing_usable(report)
     report.revision = change.after.gallery.revision
     return report
 
 
-def _read(submission: Submission, describer: Describer, cropped: bool) -> ImageRow:
-    portrait = take_portrait(submission.face.read(), describer.finder, cropped=cropped)
-    return ImageRow(
-        id=new_id(),
-        identity_id="",
-        digest=portrait.digest,
-        created_at=now(),
-        filename=clean_filename(submission.face.filename),
-        box=list(portrait.box) if portrait.box else None,
-        crop=portrait.crop,
-        region=portrait.region,
-        ear=_read_ear(submission.ear) if submission.ear else None,
-    )
+def _studying(recogniser: Recogniser, submission: Submission, cropped: bool) -> Callable[[], _Offer | Skipped]:
+    """Read the files now, as they share one stream, and return the rest of the work for any thread."""
+    filename = clean_filename(submission.face.filename)
 
+    def study(name: str, face: bytes, ear: bytes | None) -> _Offer | Skipped:
+        try:
+            entry = recogniser.study(face, ear, cropped=cropped)
+        except KernelfaceError as error:
+            return Skipped(filename, error.code, error.detail)
+        kept = entry.portrait
+        box = list(kept.box) if kept.box else None
+        row = ImageRow(new_id(), "", kept.digest, now(), filename, box, kept.crop, kept.region, entry.ear)
+        return _Offer(name, row, entry)
 
-def _read_ear(upload: Upload) -> bytes:
     try:
-        ear = read_ear(upload.read())
-        if is_featureless(ear):
-            raise KernelfaceError(Code.BLANK_IMAGE, "The image is blank or only noise. Send an ear.")
+        ear = submission.ear.read() if submission.ear else None
+        return partial(study, clean_name(submission.name), submission.face.read(), ear)
     except KernelfaceError as error:
-        raise KernelfaceError(error.code, f"Its ear, {clean_filename(upload.filename)}: {error.detail}") from error
-    return encode_png(ear)
+        return partial(Skipped, filename, error.code, error.detail)
 
 
-def _store(
-    change: Change, describer: Describer, usable: list[tuple[str, ImageRow]], described: Described, report: Report
-) -> None:
+def _store(change: Change, offers: list[_Offer], report: Report) -> None:
     roster, connection = change.before.roster, change.connection
     names = dict(zip(roster.identity_ids, roster.names, strict=True))
-    known = images.by_digest(connection, change.gallery_id(), [row.digest for _, row in usable])
     newcomers: dict[str, IdentityRow] = {}
-    added: list[ImageRow] = []
-    new_ears: dict[str, ImageRow] = {}  # for images that were enrolled without one
-
-    for name, row in usable:
+    owned = []
+    for offer in offers:
         try:
-            label = roster.label_named(name)
-            newcomer = newcomers.get(caseless(name)) or IdentityRow(new_id(), name, {}, now())
-            if newcomer.name != name:
-                raise name_conflict(newcomer.name)
-            identity_id = newcomer.id if label is None else roster.identity_ids[label]
-            twin = known.get(row.digest)
-            if twin and twin.identity_id != identity_id:
-                raise KernelfaceError(
-                    Code.ENROLLED_AS_OTHER,
-                    f'This image is already enrolled as "{names[twin.identity_id]}". Delete it there first, or merge '
-                    "the two if they are one person.",
-                )
+            if (label := roster.label_named(offer.name)) is not None:
+                identity_id = roster.identity_ids[label]
+            else:
+                newcomer = newcomers.setdefault(caseless(offer.name), IdentityRow(new_id(), offer.name, {}, now()))
+                if newcomer.name != offer.name:
+                    raise name_conflict(newcomer.name)
+                identity_id, names[newcomer.id] = newcomer.id, newcomer.name
+            owned.append(offer._replace(row=offer.row._replace(identity_id=identity_id)))
         except KernelfaceError as error:
-            report.skipped.append(Skipped(row.filename, error.code, error.detail))
+            report.skipped.append(Skipped(offer.row.filename, error.code, error.detail))
+
+    known = images.by_digest(connection, change.gallery_id(), [offer.row.digest for offer in owned])
+    owners = {digest: twin.identity_id for digest, twin in known.items()}
+    verdicts = admit([(offer.row.identity_id, offer.entry) for offer in owned], owners)
+    added: dict[str, _Offer] = {}
+    new_ears: dict[str, _Offer] = {}  # for images that were enrolled without one
+    for offer, verdict in zip(owned, verdicts, strict=True):
+        row = offer.row
+        twin = known.setdefault(row.digest, images.Entry(row.id, row.identity_id, 0, row.ear is not None))
+        if verdict is Verdict.TAKEN:
+            detail = (
+                f'This image is already enrolled as "{names[twin.identity_id]}". Delete it there first, or merge '
+                "the two if they are one person."
+            )
+            report.skipped.append(Skipped(row.filename, Code.ENROLLED_AS_OTHER, detail))
             continue
-        if twin is None:
-            if label is None:
-                newcomers[caseless(name)], names[identity_id] = newcomer, name
-            added.append(row._replace(identity_id=identity_id))
-            known[row.digest] = Entry(row.id, identity_id, 0, row.ear is not None)
+        if verdict is Verdict.NEW:
+            added[row.id] = offer
         elif row.ear and not twin.has_ear:
-            new_ears[twin.id] = row
-        report.enrolled.append(Enrolled(known[row.digest].id, row.filename, identity_id, name, twin is not None))
+            new_ears[twin.id] = offer
+        report.enrolled.append(Enrolled(twin.id, row.filename, row.identity_id, offer.name, verdict is Verdict.REPEAT))
     if not added and not new_ears:
         return
 
-    check_size(change.before.recipe, len(roster.image_ids) + len(added))
-    report.resemblances = _resemblances(change, added, described)
-    identities.add(connection, change.gallery_id(), list(newcomers.values()))
-    images.add(connection, change.gallery_id(), added)
-    for image_id, row in new_ears.items():
-        images.attach_ear(connection, image_id, row.ear or b"")
-    faces = {row.id: described["face"][row.id] for row in added}
-    ears = {
-        key: described["ear"][row.id] for key, row in [*((row.id, row) for row in added), *new_ears.items()] if row.ear
-    }
-    store_vectors(connection, describer, {"face": faces, "ear": ears})
-    change.audit(
-        "enrol",
-        identity_ids=sorted({image.identity_id for image in report.enrolled}),
-        image_ids=[*faces, *new_ears],
-    )
+    change.before.recipe.check_size(len(roster.image_ids) + len(added))
+    report.resemblances = _resemblances(change, list(added.values()))
+    enrolled_ids = {image.identity_id for image in report.enrolled}
+    identities.add(connection, change.gallery_id(), [row for row in newcomers.values() if row.id in enrolled_ids])
+    images.add(connection, change.gallery_id(), [offer.row for offer in added.values()])
+    for image_id, offer in new_ears.items():
+        images.attach_ear(connection, image_id, offer.row.ear or b"")
+    described = {image_id: offer.entry.vectors for image_id, offer in (added | new_ears).items()}
+    store_vectors(connection, change.before.recogniser, described)
+    change.audit("enrol", identity_ids=sorted(enrolled_ids), image_ids=list(described))
     if new_ears:
         change.refit()
     else:
         change.images_added()
 
 
-def _resemblances(change: Change, added: list[ImageRow], described: Described) -> list[Resemblance]:
-    model, roster = change.before.model, change.before.roster
-    if model is None:
+def _resemblances(change: Change, added: list[_Offer]) -> list[Resemblance]:
+    recogniser, roster = change.before.recogniser, change.before.roster
+    if recogniser.model is None or len(roster.expired()) == len(roster.identity_ids):
         return []
+    sightings = recogniser.decide([offer.entry.probe.showing(FACE) for offer in added], hidden=roster.expired())
     found = []
-    for batch in batches(added):
-        matches = model.matchers[FACE].match({"face": np.array([described["face"][row.id] for row in batch])})
-        for row, match in zip(batch, matches, strict=True):
-            label = match.candidates[0].label
-            if match.accepted and roster.identity_ids[label] != row.identity_id:
-                found.append(Resemblance(row.id, row.filename, roster.identity_ids[label], roster.names[label]))
+    for (_, row, _), sighting in zip(added, sightings, strict=True):
+        label = sighting.match.candidates[0].label
+        if sighting.match.accepted and roster.identity_ids[label] != row.identity_id:
+            found.append(Resemblance(row.id, row.filename, roster.identity_ids[label], roster.names[label]))
     return found
 
 

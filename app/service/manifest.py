@@ -1,13 +1,13 @@
 """The manifest of an export. docs/operations.md describes the format."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 from uuid import UUID
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from ..errors import Code, KernelfaceError
-from ..recognition.recipes import Recipe
+from ..recognition.recipes import AnyRecipe
 from .names import clean_external_id
 
 MANIFEST = "manifest.json"
@@ -41,7 +41,7 @@ class Manifest(BaseModel):
     version: int
     gallery: str
     revision: int = Field(ge=1, lt=2**62)
-    recipe: Annotated[Recipe, Field(discriminator="recipe")]
+    recipe: AnyRecipe
     descriptor_kind: str
     identities: list[ExportedIdentity]
     images: list[ExportedImage]  # in enrolment order

@@ -1,17 +1,17 @@
 """The read path: look up the gallery's token, and load what changed if it is new."""
 
 import logging
-from dataclasses import replace
 from threading import Lock
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
-from ..descriptors.describer import Describers
+from ..descriptors.describer import Describer
 from ..errors import KernelfaceError
+from ..recognition.model import Model, extend
 from ..recognition.model_format import DamagedModelError, load_model
 from ..recognition.recipes import parse_recipe
-from ..recognition.training import Model, extend
+from ..recognition.recogniser import Recogniser
 from ..storage import galleries
 from ..storage.database import Database
 from ..storage.galleries import GalleryRow, ModelHeader
@@ -24,8 +24,8 @@ _GALLERIES_IN_MEMORY = 64
 
 
 class Reader:
-    def __init__(self, database: Database, describers: Describers) -> None:
-        self._database, self._describers = database, describers
+    def __init__(self, database: Database, describer: Describer) -> None:
+        self._database, self._describer = database, describer
         self._cache: dict[str, Snapshot] = {}
         self._loading: WeakValueDictionary[str, Lock] = WeakValueDictionary()
         self._guard = Lock()
@@ -41,18 +41,13 @@ class Reader:
         with loading, self._database.read() as connection:
             return self.within(connection, name)
 
-    def at_once(self, name: str) -> Snapshot | None:
-        """The current snapshot, if it is in memory and that can be confirmed without waiting."""
-        cached = self._cache.get(name)
-        return cached if cached and cached.gallery.token == self._database.token_at_once(name) else None
-
     def within(self, connection: Connection, name: str) -> Snapshot:
         """The gallery as a transaction that has changed nothing yet sees it."""
         gallery = galleries.find(connection, name)
-        earlier = self._cache.get(name) or Snapshot.absent(name)
+        earlier = self._cache.get(name) or Snapshot.absent(name, self._describer)
         if gallery and gallery.token == earlier.gallery.token:
             return earlier
-        snapshot = self._load(connection, gallery, earlier) if gallery else Snapshot.absent(name)
+        snapshot = self._load(connection, gallery, earlier) if gallery else Snapshot.absent(name, self._describer)
         self.publish(snapshot)
         return snapshot
 
@@ -77,20 +72,20 @@ class Reader:
         except (DamagedModelError, KernelfaceError):
             _log.warning("the stored model cannot be used", extra={"fields": {"gallery": gallery.name}})
             return snapshot
-        return replace(snapshot, model=model, header=header)
+        return snapshot.with_model(model, header)
 
     def _load_model(self, connection: Connection, snapshot: Snapshot, header: ModelHeader, earlier: Snapshot) -> Model:
-        samples = samples_of(connection, self._describers, snapshot, earlier)
+        samples = samples_of(connection, snapshot, earlier)
         if earlier.model and earlier.header == header and earlier.gallery.revision <= snapshot.gallery.revision:
             model = earlier.model
         elif snapshot.roster.fingerprint(header.image_count) == header.fingerprint:
-            model = load_model(galleries.model_data(connection, snapshot.gallery.id), snapshot.recipe, samples)
+            model = load_model(galleries.model_data(connection, snapshot.gallery.id), samples)
         else:
             raise DamagedModelError
         if header.image_count == len(samples.labels):
             return model
         # A bounded model is not stored again for each new image: every worker projects those itself.
-        extended = extend(model, samples)
+        extended = extend(snapshot.recipe, model, samples)
         if extended is None:
             raise DamagedModelError
         return extended
@@ -100,4 +95,6 @@ def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot
     """Within one epoch images are only added, so only the new ones are read."""
     only_added = earlier.gallery.epoch == gallery.epoch and earlier.gallery.revision <= gallery.revision
     roster = (earlier.roster if only_added else Roster()).caught_up(connection, gallery.id)
-    return Snapshot(gallery, parse_recipe(gallery.recipe), roster)
+    return Snapshot(
+        gallery, Recogniser(parse_recipe(gallery.recipe), earlier.recogniser.describer, gallery.network), roster
+    )

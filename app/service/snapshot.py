@@ -1,12 +1,12 @@
 """One committed state of a gallery. It never changes, so any thread can answer from it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ..descriptors.describer import Describer, Describers
-from ..descriptors.kinds import TEXTURE
+from ..descriptors.describer import Describer
 from ..errors import Code, KernelfaceError
-from ..recognition.recipes import DEFAULT_RECIPE, Recipe
-from ..recognition.training import Model
+from ..recognition.model import Model
+from ..recognition.recipe import Recipe
+from ..recognition.recogniser import Recogniser
 from ..storage.galleries import GalleryRow, ModelHeader
 from .roster import Roster
 
@@ -14,16 +14,24 @@ from .roster import Roster
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     gallery: GalleryRow
-    recipe: Recipe
+    # It has no model while the gallery is empty, and when the stored one is damaged or its fit failed.
+    recogniser: Recogniser
     roster: Roster = field(default_factory=Roster)
-    # None while the gallery is empty, and when the stored model is damaged or its fit failed.
-    model: Model | None = None
     header: ModelHeader | None = None
 
     @classmethod
-    def absent(cls, name: str) -> "Snapshot":
+    def absent(cls, name: str, describer: Describer) -> "Snapshot":
         """A gallery that does not exist reads as an empty one."""
-        return cls(GalleryRow("", name, DEFAULT_RECIPE.model_dump(), TEXTURE.name, 0, "", ""), DEFAULT_RECIPE)
+        recogniser = Recogniser.new(describer)
+        return cls(GalleryRow("", name, recogniser.recipe.model_dump(), recogniser.network, 0, "", ""), recogniser)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.recogniser.recipe
+
+    @property
+    def model(self) -> Model | None:
+        return self.recogniser.model
 
     @property
     def exists(self) -> bool:
@@ -33,16 +41,8 @@ class Snapshot:
     def needs_repair(self) -> bool:
         return self.model is None and bool(self.roster.image_ids)
 
-    def describer(self, describers: Describers) -> Describer:
-        describer = describers[self.recipe.descriptor]
-        if describer.kind.name != self.gallery.kind:
-            raise KernelfaceError(
-                Code.EMBEDDING_MISMATCH,
-                f"The gallery's descriptors are {self.gallery.kind[:19]}, and this server makes "
-                f"{describer.kind.name[:19]}. Give every replica the same embedding file, or PUT /model to describe "
-                "the gallery again with this one.",
-            )
-        return describer
+    def with_model(self, model: Model | None, header: ModelHeader | None) -> "Snapshot":
+        return replace(self, recogniser=replace(self.recogniser, model=model), header=header)
 
     def require_existing(self) -> None:
         if not self.exists:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from typing import IO, get_args
+from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from sqlalchemy import Connection
@@ -11,9 +11,8 @@ from sqlalchemy import Connection
 from ..errors import Code, KernelfaceError
 from ..imaging.decode import MAX_IMAGE_BYTES, decode
 from ..imaging.framing import CROP_SIZE
-from ..recognition.recipes import Modality
-from ..recognition.training import check_size
-from ..storage import identities, images
+from ..recognition.recogniser import Recogniser
+from ..storage import identities, images, vectors
 from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
 from ..storage.rows import batches, new_id
@@ -31,6 +30,7 @@ from .manifest import (
 )
 from .names import Who, check_gallery_name, clean_filename
 from .retention import erase_expired
+from .snapshot import Snapshot
 from .store import Store
 from .vectors import describe_rows, store_vectors
 from .zips import open_zip, read_member
@@ -68,13 +68,13 @@ def export_gallery(store: Store, gallery: str, file: IO[bytes], person: Who | No
             gallery=gallery,
             revision=snapshot.gallery.revision,
             recipe=snapshot.recipe,
-            descriptor_kind=snapshot.gallery.kind,
+            descriptor_kind=snapshot.recogniser.descriptor_kind,
             identities=[ExportedIdentity(**rows[identity_id]._asdict()) for identity_id in people],
             images=exported,
         )
         archive.writestr(MANIFEST, dump_manifest(manifest), ZIP_DEFLATED)
         if person is not None:
-            _write_derived(archive, change.connection, gallery, rows[people[0]], image_ids)
+            _write_derived(archive, change.connection, snapshot, rows[people[0]], image_ids)
         change.audit("export", identity_ids=list(people))
     return manifest
 
@@ -84,8 +84,8 @@ def import_gallery(store: Store, gallery: str | None, file: IO[bytes], progress:
     with open_zip(file, _MAX_DIRECTORY_BYTES) as archive:
         manifest = parse_manifest(_member(archive, MANIFEST, _MAX_MANIFEST_BYTES))
         gallery = check_gallery_name(gallery or manifest.gallery)
-        check_size(manifest.recipe, len(manifest.images))
-        describer = store.describers[manifest.recipe.descriptor]
+        manifest.recipe.check_size(len(manifest.images))
+        recogniser = Recogniser.new(store.describer, manifest.recipe)
         with store.changing(gallery) as change:
             if change.before.roster.image_ids:
                 raise KernelfaceError(
@@ -104,11 +104,10 @@ def import_gallery(store: Store, gallery: str | None, file: IO[bytes], progress:
             for batch in batches(manifest.images):
                 rows = [_read_image(archive, image, ids) for image in batch]
                 images.add(connection, gallery_id, rows)
-                store_vectors(connection, describer, describe_rows(describer, rows))
+                store_vectors(connection, recogniser, describe_rows(recogniser, rows))
                 progress(done := done + len(rows), len(manifest.images))
-            change.set_recipe(manifest.recipe, describer.kind.name)
             change.audit("import", identity_ids=[person.id for person in people])
-            change.refit(revisions=max(1, manifest.revision - change.before.gallery.revision))
+            change.use(recogniser, revisions=max(1, manifest.revision - change.before.gallery.revision))
     return gallery, manifest
 
 
@@ -129,14 +128,16 @@ def _write_image(archive: ZipFile, folder: str, image: ImageRow) -> ExportedImag
 
 
 def _write_derived(
-    archive: ZipFile, connection: Connection, gallery: str, person: IdentityRow, image_ids: Sequence[str]
+    archive: ZipFile, connection: Connection, snapshot: Snapshot, person: IdentityRow, image_ids: Sequence[str]
 ) -> None:
     """What a person may ask to see, though an import has no use for it."""
-    for modality in get_args(Modality):
+    for channel, kind in snapshot.recogniser.kinds.items():
         for ids in batches(image_ids):
-            for image_id, vector in images.vectors(connection, modality, ids).items():
-                archive.writestr(f"{_folder(person)}/{image_id}.{modality}.descriptor", vector)
-    events = [event._asdict() for event in history_of(connection, gallery, person.id)]
+            for image_id, vector in vectors.fetch(connection, kind.name, ids).items():
+                archive.writestr(
+                    f"{_folder(person)}/{image_id}.{channel.source}-{channel.descriptor}.descriptor", vector
+                )
+    events = [event._asdict() for event in history_of(connection, snapshot.gallery.name, person.id)]
     archive.writestr("audit.json", json.dumps(events, indent=1), ZIP_DEFLATED)
 
 

@@ -1,69 +1,86 @@
 """Stored images to descriptors, and stored descriptors to training samples."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from sqlalchemy import Connection
 
 from ..arrays import Floats, Ints
-from ..descriptors.describer import Describer, Describers
-from ..descriptors.kinds import kind_named
-from ..imaging.encode import decode_png
-from ..imaging.faces import Portrait, restore_face
+from ..descriptors.kinds import Channel, Source
+from ..imaging.faces import Portrait
 from ..imaging.geometry import Box
-from ..recognition.recipes import Modality
-from ..recognition.samples import Samples
-from ..storage import images
+from ..recognition.parallel import in_parallel
+from ..recognition.recogniser import Recogniser
+from ..recognition.samples import Samples, Vectors
+from ..storage import images, vectors
 from ..storage.images import ImageRow
 from ..storage.rows import batches
 from .snapshot import Snapshot
 
-Described = dict[Modality, dict[str, Floats]]  # by image id
+Described = Mapping[str, Vectors]  # by image id
 
 
-def describe_rows(describer: Describer, rows: Sequence[ImageRow]) -> Described:
-    """Always from the stored pixels, so that a later refit finds the very same descriptors."""
-    described: Described = {"face": {}, "ear": {}}
-    for batch in batches(rows, 64):
-        portraits = [Portrait(row.digest, row.crop, row.region, Box(*row.box) if row.box else None) for row in batch]
-        faces = describer.faces([restore_face(portrait) for portrait in portraits])
-        described["face"].update(zip((row.id for row in batch), faces, strict=True))
-        if ears := {row.id: decode_png(row.ear) for row in batch if row.ear}:
-            described["ear"].update(zip(ears, describer.ears(list(ears.values())), strict=True))
-    return described
+def describe_rows(
+    recogniser: Recogniser, rows: Sequence[ImageRow], channels: Collection[Channel] | None = None
+) -> Described:
+    """By default in all of the recipe's channels."""
+
+    def describe(row: ImageRow) -> Vectors:
+        portrait = Portrait(row.digest, row.crop, row.region, Box(*row.box) if row.box else None)
+        return recogniser.describe_stored(portrait, row.ear, channels or recogniser.kinds)
+
+    return dict(zip((row.id for row in rows), in_parallel(partial(describe, row) for row in rows), strict=True))
 
 
-def store_vectors(connection: Connection, describer: Describer, described: Described) -> None:
-    for modality, vectors in described.items():
-        for batch in batches(list(vectors)):
-            stored = {key: vectors[key].astype(describer.kind.stored_as).tobytes() for key in batch}
-            images.put_vectors(connection, modality, stored)
+def store_vectors(connection: Connection, recogniser: Recogniser, described: Described) -> None:
+    for channel, kind in recogniser.kinds.items():
+        for batch in batches([key for key, own in described.items() if channel in own]):
+            stored = {key: described[key][channel].astype(kind.stored_as).tobytes() for key in batch}
+            vectors.put(connection, kind.name, stored)
 
 
-def samples_of(connection: Connection, describers: Describers, snapshot: Snapshot, earlier: Snapshot) -> Samples:
-    """Descriptors that the `earlier` snapshot has in memory are not read again."""
-    roster, kind = snapshot.roster, kind_named(snapshot.gallery.kind)
+def undescribed(connection: Connection, recogniser: Recogniser, snapshot: Snapshot) -> tuple[list[str], set[Channel]]:
+    """The images that lack a descriptor which the recogniser needs, and the channels concerned."""
+    roster, ids, channels = snapshot.roster, set(), set()
+    for channel, kind in recogniser.kinds.items():
+        shown = np.compress(_shown(snapshot)[channel.source], roster.image_ids).tolist()
+        if lacking := vectors.lacking(connection, snapshot.gallery.id, kind.name).intersection(shown):
+            ids |= lacking
+            channels.add(channel)
+    return [key for key in roster.image_ids if key in ids], channels
 
-    def read(modality: Modality, ids: Sequence[str]) -> list[Floats]:
-        stored = images.vectors(connection, modality, ids)
-        found = {key: np.frombuffer(vector, kind.stored_as) for key, vector in stored.items()}
+
+def samples_of(connection: Connection, snapshot: Snapshot, earlier: Snapshot) -> Samples:
+    """Descriptors that the `earlier` snapshot has in memory are not read again. Damaged ones are computed."""
+    roster, recogniser = snapshot.roster, snapshot.recogniser
+
+    def read(channel: Channel, ids: Sequence[str]) -> list[Floats]:
+        kind = recogniser.kinds[channel]
+        found = {key: np.frombuffer(v, kind.stored_as) for key, v in vectors.fetch(connection, kind.name, ids).items()}
         if damaged := [key for key in ids if key not in found]:
-            found |= describe_rows(snapshot.describer(describers), images.fetch(connection, damaged))[modality]
+            described = describe_rows(recogniser, images.fetch(connection, damaged), [channel])
+            found |= {key: own[channel] for key, own in described.items()}
         return [found[key] for key in ids]
 
-    def fetch(modality: Modality, rows: Ints) -> Floats:
+    def fetch(channel: Channel, rows: Ints) -> Floats:
         ids = [roster.image_ids[row] for row in rows.tolist()]
-        known = _in_memory(earlier, modality) if earlier.gallery.kind == kind.name else {}
+        known = _in_memory(earlier, recogniser.kinds[channel].name) if len(ids) > 1 else {}
         for batch in batches([key for key in ids if key not in known]):
-            known.update(zip(batch, read(modality, batch), strict=True))
+            known.update(zip(batch, read(channel, batch), strict=True))
         return np.array([known[key] for key in ids], np.float32)
 
-    return Samples(roster.labels, roster.has_ear, kind, fetch)
+    return Samples(roster.labels, recogniser.kinds, _shown(snapshot), fetch)
 
 
-def _in_memory(snapshot: Snapshot, modality: Modality) -> dict[str, Floats]:
-    matcher = snapshot.model.matchers.get((modality,)) if snapshot.model else None
-    if matcher is None or matcher.fitted_rows is not None:
-        return {}
-    ids = (snapshot.roster.image_ids[row] for row in matcher.rows.tolist())
-    return dict(zip(ids, matcher.support.own()[modality], strict=True))
+def _shown(snapshot: Snapshot) -> dict[Source, np.ndarray]:
+    return {"face": np.ones(len(snapshot.roster.labels), bool), "ear": snapshot.roster.has_ear}
+
+
+def _in_memory(snapshot: Snapshot, kind: str) -> dict[str, Floats]:
+    for matcher in snapshot.model.matchers.values() if snapshot.model else ():
+        for term in matcher.space.terms:
+            if term.kind.name == kind and len(term.rows):
+                ids = (snapshot.roster.image_ids[row] for row in term.rows.tolist())
+                return dict(zip(ids, term.vectors, strict=True))
+    return {}

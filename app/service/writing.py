@@ -6,20 +6,18 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from sqlalchemy import Connection
 
-from ..descriptors.describer import Describers
-from ..errors import Code, KernelfaceError
+from ..errors import KernelfaceError
+from ..recognition.model import extend, train
 from ..recognition.model_format import dump_model
-from ..recognition.recipes import Recipe
-from ..recognition.training import extend, train
-from ..storage import audit, galleries
+from ..recognition.recogniser import Recogniser
+from ..storage import audit, galleries, images, vectors
 from ..storage.galleries import ModelHeader
-from ..storage.rows import new_id
+from ..storage.rows import batches, new_id
 from .reading import without_model
 from .snapshot import Snapshot
-from .vectors import samples_of
+from .vectors import describe_rows, samples_of, store_vectors, undescribed
 
 _log = logging.getLogger("kernelface")
 
@@ -29,13 +27,11 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 class Change:
     """One locked transaction. A use case edits rows, then calls one of the methods that settle `after`."""
 
-    def __init__(
-        self, connection: Connection, before: Snapshot, describers: Describers, on_fit: Callable[[float], None]
-    ) -> None:
+    def __init__(self, connection: Connection, before: Snapshot, on_fit: Callable[[float], None]) -> None:
         self.connection = connection
         self.before = self.after = before
         self._gallery = before.gallery
-        self._describers, self._on_fit = describers, on_fit
+        self._on_fit = on_fit
 
     def gallery_id(self) -> str:
         """Creates the gallery if it is new."""
@@ -43,9 +39,6 @@ class Change:
             self._gallery = replace(self._gallery, id=new_id(), epoch=new_id())
             galleries.add(self.connection, self._gallery)
         return self._gallery.id
-
-    def set_recipe(self, recipe: Recipe, kind: str) -> None:
-        self._gallery = replace(self._gallery, recipe=recipe.model_dump(), kind=kind)
 
     def audit(self, action: str, **subjects: Any) -> None:
         audit.record(self.connection, self._gallery.name, action, request_id.get(), subjects)
@@ -55,14 +48,27 @@ class Change:
         self._advance(revisions=1, new_epoch=False)
         self._fit(grown=True)
 
-    def refit(self, *, revisions: int = 1) -> None:
+    def use(self, recogniser: Recogniser, *, revisions: int = 1) -> None:
+        """Refit under this recipe and network, and keep exactly the descriptors that they need."""
+        self._gallery = replace(self._gallery, recipe=recogniser.recipe.model_dump(), network=recogniser.network)
         self._advance(revisions=revisions, new_epoch=True)
+        ids, channels = undescribed(self.connection, recogniser, self.after)
+        for batch in batches(ids):
+            described = describe_rows(recogniser, images.fetch(self.connection, batch), channels)
+            store_vectors(self.connection, recogniser, described)
+        vectors.keep_only(self.connection, self._gallery.id, [kind.name for kind in recogniser.kinds.values()])
+        self._fit(grown=False)
+
+    def refit(self) -> None:
+        self._advance(revisions=1, new_epoch=True)
         self._fit(grown=False)
 
     def erased(self) -> None:
         """A failed fit must not block a deletion. The old model goes either way, and a later request refits."""
         self._advance(revisions=1, new_epoch=True)
         galleries.delete_model(self.connection, self._gallery.id)
+        if self.before.needs_repair:  # that may mean describing every image, which a deletion does not wait for
+            return
         try:
             self._fit(grown=False)
         except KernelfaceError as error:
@@ -70,7 +76,7 @@ class Change:
 
     def renamed(self) -> None:
         self._advance(revisions=0, new_epoch=True)
-        self.after = replace(self.after, model=self.before.model, header=self.before.header)
+        self.after = self.after.with_model(self.before.model, self.before.header)
 
     def _advance(self, *, revisions: int, new_epoch: bool) -> None:
         self.gallery_id()
@@ -87,20 +93,13 @@ class Change:
         count = len(self.after.roster.image_ids)
         if not count:
             return
-        samples = samples_of(self.connection, self._describers, self.after, self.before)
+        samples = samples_of(self.connection, self.after, self.before)
         earlier = self.before.model if grown else None
-        if earlier and (extended := extend(earlier, samples)):
-            self.after = replace(self.after, model=extended, header=self.before.header)
+        if earlier and (extended := extend(self.after.recipe, earlier, samples)):
+            self.after = self.after.with_model(extended, self.before.header)
             return
-        try:
-            model = train(self.after.recipe, samples, earlier.solvers if earlier else None)
-        except (np.linalg.LinAlgError, ArithmeticError, ValueError, MemoryError) as error:
-            raise KernelfaceError(
-                Code.FIT_FAILED,
-                f"The model could not be fitted ({type(error).__name__}). PUT /model with more regularisation, "
-                "or with another recipe.",
-            ) from error
+        model = train(self.after.recipe, samples, earlier)
         self._on_fit(model.fit_seconds)
         header = ModelHeader(new_id(), count, self.after.roster.fingerprint(count))
         galleries.replace_model(self.connection, self._gallery.id, header, dump_model(model))
-        self.after = replace(self.after, model=model, header=header)
+        self.after = self.after.with_model(model, header)

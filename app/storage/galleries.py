@@ -13,7 +13,7 @@ class GalleryRow:
     id: str
     name: str
     recipe: dict[str, Any]
-    kind: str
+    network: str
     revision: int
     token: str
     epoch: str

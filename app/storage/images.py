@@ -1,13 +1,12 @@
 """Enrolled images: who they show, their stored pixels, and their descriptors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
-from zlib import crc32
 
 from sqlalchemy import Connection, func, select
 
 from .rows import batches
-from .tables import descriptors, images, pictures
+from .tables import images, pictures
 
 
 class Entry(NamedTuple):
@@ -96,26 +95,3 @@ def move(connection: Connection, image_id: str, target_id: str) -> None:
 
 def delete(connection: Connection, image_id: str) -> None:
     connection.execute(images.delete().where(images.c.id == image_id))
-
-
-def put_vectors(connection: Connection, modality: str, vectors: Mapping[str, bytes]) -> None:
-    """Set the descriptors of some images, replacing any that they had."""
-    for batch in batches(list(vectors)):
-        connection.execute(
-            descriptors.delete().where(descriptors.c.modality == modality, descriptors.c.image_id.in_(batch))
-        )
-        connection.execute(
-            descriptors.insert(),
-            [
-                {"image_id": key, "modality": modality, "checksum": crc32(vectors[key]), "vector": vectors[key]}
-                for key in batch
-            ],
-        )
-
-
-def vectors(connection: Connection, modality: str, ids: Sequence[str]) -> dict[str, bytes]:
-    """The descriptors of one batch of `ids`, less any that fail their checksum."""
-    query = select(descriptors.c.image_id, descriptors.c.checksum, descriptors.c.vector).where(
-        descriptors.c.modality == modality, descriptors.c.image_id.in_(ids)
-    )
-    return {key: vector for key, checksum, vector in connection.execute(query) if crc32(vector) == checksum}

@@ -10,7 +10,7 @@ galleries = Table(
     Column("id", Text, primary_key=True),
     Column("name", Text),
     Column("recipe", JSON),
-    Column("kind", Text),  # of the stored face descriptors
+    Column("network", Text),  # the SHA-256 of the embedding that describes it; empty if its recipe needs none
     Column("revision", BigInteger),  # counts changes to what the model answers for
     Column("token", Text),  # random, and new with every write
     Column("epoch", Text),  # random, and new with every write that does more than add images
@@ -66,7 +66,7 @@ descriptors = Table(
     "descriptors",
     schema,
     Column("image_id", Text, primary_key=True),
-    Column("modality", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
     Column("checksum", BigInteger),
     Column("vector", LargeBinary),
 )

@@ -1,8 +1,6 @@
-from typing import get_args
-
 import pytest
 
-from kernelface.recognition.recipes import Recipe, parse_recipe
+from kernelface.recognition.recipes import RECIPES, parse_recipe
 from tests.support.api import enrol
 
 
@@ -51,7 +49,7 @@ def test_the_form_shows_the_kernels_own_fields_and_applies_them(console, people,
 
 def test_every_recipes_untouched_form_gives_its_defaults(console, expect):
     console.open("model")
-    names = [get_args(recipe.model_fields["recipe"].annotation)[0] for recipe in get_args(Recipe)]
+    names = list(RECIPES)
     for name in names:
         console.page.get_by_label("Recipe", exact=True).select_option(name)
         with console.page.expect_request(lambda request: request.method == "PUT") as sent:

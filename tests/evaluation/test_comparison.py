@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 from kernelface.descriptors import describer
-from kernelface.descriptors.describer import Describers
+from kernelface.descriptors.describer import Describer
 from kernelface.evaluation.comparison import compare
 from kernelface.evaluation.dataset import read_dataset
 from kernelface.evaluation.protocol_name import ProtocolName
 from kernelface.evaluation.protocols import make_plan
 from kernelface.evaluation.recipe_list import parse_recipes
+from kernelface.settings import Settings
 from tests.evaluation.folders import faces, write
 from tests.recognition.galleries import accepted, fit, match, nearest, recipe, rows
 
@@ -16,7 +17,7 @@ BLANK = np.full((112, 92), 128, np.uint8)
 
 def compared(folder, recipes="kfda", protocol=None, ears=None, **options):
     dataset = read_dataset(folder, ears)
-    return compare(dataset, make_plan(dataset, protocol, **options), parse_recipes([recipes]), Describers(folder, None))
+    return compare(dataset, make_plan(dataset, protocol, **options), parse_recipes([recipes]), Describer(Settings()))
 
 
 def noted(comparison, kind):
@@ -63,7 +64,7 @@ def test_identical_images_are_noticed_in_any_format(tmp_path, orl):
 
 def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl, monkeypatch):
     described, describe = [], describer.describe_texture
-    monkeypatch.setattr(describer, "describe_texture", lambda crops: described.extend(crops) or describe(crops))
+    monkeypatch.setattr(describer, "describe_texture", lambda crops, **_: described.extend(crops) or describe(crops))
     compared(write(tmp_path, faces(orl, range(1, 5), range(1, 5))), "kfda,klda:descriptor=texture", splits=8)
     assert 16 <= len(described) <= 2 * 16
 

@@ -11,6 +11,7 @@ from kernelface.evaluation.runs import Answer, Run
 # Rows 0-2 are enrolled, 3-8 are members' probes, and 9-11 are strangers'.
 DATASET = Dataset("", [Image(Path(), str(row), person, "either") for row, person in enumerate("abcaabbccxxy")], [])
 RUN = Run(
+    stood_in=False,
     members=[
         Answer(3, 1, 0, 0.4, False),
         Answer(4, 2, 1, 0.9, False),

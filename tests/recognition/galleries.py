@@ -4,15 +4,15 @@ from functools import cache
 
 import numpy as np
 
-from kernelface.descriptors.kinds import PIXELS, TEXTURE
+from kernelface.descriptors.kinds import Channel, kind_of
 from kernelface.descriptors.texture import describe_texture
 from kernelface.evaluation.orl import packaged_orl
+from kernelface.recognition.model import train
 from kernelface.recognition.recipes import parse_recipe
 from kernelface.recognition.samples import FACE, Samples
-from kernelface.recognition.training import train
 
 RECIPES = ["kfda", "pca", "kpca", "lda", "klda", "individual-klda", "full-space-kfda"]
-KINDS = {"pixels": PIXELS, "texture": TEXTURE}
+PIXELS, TEXTURE = Channel("face", "pixels"), Channel("face", "texture")
 
 
 @cache
@@ -30,18 +30,26 @@ def recipe(name="kfda", **parameters):
     return parse_recipe({"recipe": name, **parameters})
 
 
+def samples_of(people, described):
+    return Samples.of(people, {channel: kind_of(channel) for channel in described}, described)
+
+
 def samples(chosen, gallery, people=None):
     """`people` replaces the true ones."""
     people = np.asarray(gallery) // 10 if people is None else people
-    return Samples.of(list(people), KINDS[chosen.descriptor], vectors(chosen.descriptor)[gallery])
+    return samples_of(list(people), {Channel("face", chosen.descriptor): vectors(chosen.descriptor)[gallery]})
 
 
 def fit(chosen, gallery, people=None):
     return train(chosen, samples(chosen, gallery, people))
 
 
+def described(probes):
+    return {channel: vectors(channel.descriptor)[probes] for channel in (PIXELS, TEXTURE)}
+
+
 def match(model, probes, top_k=1):
-    return model.matchers[FACE].match({"face": vectors(model.recipe.descriptor)[probes]}, top_k)
+    return model.matchers[FACE].match(described(probes), top_k)
 
 
 def nearest(matches):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from kernelface.recognition.model import extend
 from kernelface.recognition.samples import FACE
-from kernelface.recognition.training import extend
 from tests.recognition.galleries import accepted, distances, fit, match, nearest, recipe, rows, samples
 
 BOUNDED = recipe(exact_limit=100)
@@ -19,7 +19,7 @@ def test_the_bounded_model_starts_past_the_exact_limit():
 
 
 def test_it_keeps_only_landmarks_and_still_recognises(model):
-    assert len(model.matchers[FACE].support.own()["face"]) <= 100
+    assert len(model.matchers[FACE].space.terms[0].vectors) <= 100
     probes = rows(range(30), range(6, 10))
     members = match(model, probes)
     assert np.mean(nearest(members) == probes // 10) >= 0.97
@@ -28,26 +28,26 @@ def test_it_keeps_only_landmarks_and_still_recognises(model):
 
 
 def test_dimension_caps_the_axes():
-    assert fit(recipe(exact_limit=100, dimension=8), GALLERY).matchers[FACE].axes.dimension == 8
+    assert fit(recipe(exact_limit=100, dimension=8), GALLERY).matchers[FACE].space.dimension == 8
 
 
 def test_extending_adds_the_new_images_and_moves_no_old_one(model):
     added = rows(range(10), [6])
-    grown = extend(model, samples(BOUNDED, [*GALLERY, *added]))
+    grown = extend(BOUNDED, model, samples(BOUNDED, [*GALLERY, *added]))
     found = match(grown, added)
     assert [each.candidates[0].row for each in found] == list(range(180, 190))
     assert distances(found).max() < 0.01 < distances(match(model, added)).min()
-    np.testing.assert_array_equal(grown.matchers[FACE].points[:180], model.matchers[FACE].points)
+    np.testing.assert_array_equal(grown.matchers[FACE].space.points[:180], model.matchers[FACE].space.points)
     assert grown.matchers[FACE].threshold.distance < model.matchers[FACE].threshold.distance
 
 
 @pytest.mark.parametrize("added", [rows([35], [0]), rows(range(30), [6, 7])], ids=["a newcomer", "a third more"])
 def test_a_large_change_takes_a_new_fit(model, added):
-    assert extend(model, samples(BOUNDED, [*GALLERY, *added])) is None
+    assert extend(BOUNDED, model, samples(BOUNDED, [*GALLERY, *added])) is None
 
 
 def test_an_exact_model_is_never_extended():
-    assert extend(fit(recipe(), GALLERY[:20]), samples(recipe(), GALLERY[:21])) is None
+    assert extend(recipe(), fit(recipe(), GALLERY[:20]), samples(recipe(), GALLERY[:21])) is None
 
 
 def test_a_few_people_with_many_images_are_sampled():

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from kernelface.recognition.model import train
 from kernelface.recognition.model_format import dump_model, load_model
-from kernelface.recognition.samples import EAR, FACE, FUSED, Samples
-from kernelface.recognition.training import train
-from tests.recognition.galleries import KINDS, distances, fit, match, nearest, recipe, rows, vectors
+from kernelface.recognition.samples import FACE
+from tests.recognition.galleries import PIXELS, distances, fit, match, nearest, recipe, rows, samples_of, vectors
 
+EAR, FUSED = ("ear",), ("face", "ear")
 GALLERY, PROBES = rows(range(20), range(2)), rows(range(20), range(2, 10))
 
 
@@ -18,12 +19,12 @@ def both(name="kfda", **parameters):
 
 
 def pairs(chosen_rows):
-    return {"face": vectors("pixels")[chosen_rows], "ear": vectors("pixels")[chosen_rows + 200]}
+    return {PIXELS: vectors("pixels")[chosen_rows], PIXELS._replace(source="ear"): vectors("pixels")[chosen_rows + 200]}
 
 
 @pytest.fixture(scope="module")
 def paired():
-    return Samples.of((GALLERY // 10).tolist(), KINDS["pixels"], *pairs(GALLERY).values())
+    return samples_of(GALLERY // 10, pairs(GALLERY))
 
 
 @pytest.mark.parametrize("name", ["kfda", "full-space-kfda"])
@@ -36,7 +37,7 @@ def test_fusion_beats_either_alone(paired, name):
 
 def test_the_fused_kernel_is_the_weighted_sum(paired):
     matchers = train(both(ear_weight=0.3), paired).matchers
-    face, ear, fused = (matchers[view].support.compare(pairs(PROBES))[0] for view in (FACE, EAR, FUSED))
+    face, ear, fused = (matchers[view].space.support.compare(pairs(PROBES))[0] for view in (FACE, EAR, FUSED))
     np.testing.assert_allclose(fused, 0.7 * face + 0.3 * ear)
 
 
@@ -46,18 +47,17 @@ def test_ears_do_not_change_the_answer_to_a_face(paired):
 
 def test_views_follow_the_ears_that_are_enrolled(paired):
     def views(chosen, has_ear):
-        return list(train(chosen, replace(paired, has_ear=has_ear)).matchers)
+        return list(train(chosen, replace(paired, shown={"ear": has_ear})).matchers)
 
-    assert views(recipe(descriptor="pixels"), paired.has_ear) == [FACE]
-    assert views(both(), ~paired.has_ear) == [FACE]
+    assert views(both(), paired.labels < 0) == [FACE]
     assert views(both(), paired.labels > 0) == [FACE, EAR, FUSED]
     assert views(both(), GALLERY % 10 == 1) == [FACE, EAR, FUSED]
 
 
 @pytest.mark.parametrize("name", ["kfda", "individual-klda"])
 def test_an_ear_names_the_right_person_when_some_have_none(paired, name):
-    some = replace(paired, has_ear=paired.labels % 2 == 1)
-    loaded = load_model(dump_model(train(both(name), some)), both(name), some)
-    found = loaded.matchers[EAR].match(pairs(GALLERY[some.has_ear]))
-    assert nearest(found).tolist() == paired.labels[some.has_ear].tolist()
+    some = replace(paired, shown={"ear": paired.labels % 2 == 1})
+    loaded = load_model(dump_model(train(both(name), some)), some)
+    found = loaded.matchers[EAR].match(pairs(GALLERY[some.rows_of(EAR)]))
+    assert nearest(found).tolist() == paired.labels[some.rows_of(EAR)].tolist()
     assert distances(found).max() < 0.01

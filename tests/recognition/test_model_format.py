@@ -2,7 +2,7 @@ import pytest
 
 from kernelface.recognition.model_format import DamagedModelError, dump_model, load_model
 from kernelface.recognition.samples import FACE
-from tests.recognition.galleries import RECIPES, fit, match, recipe, rows, samples
+from tests.recognition.galleries import RECIPES, TEXTURE, fit, match, recipe, rows, samples
 
 GALLERY = rows(range(12), range(5))
 
@@ -13,7 +13,7 @@ GALLERY = rows(range(12), range(5))
 )
 def test_a_loaded_model_gives_the_very_same_answers(chosen, gallery):
     model = fit(chosen, gallery)
-    loaded = load_model(dump_model(model), chosen, samples(chosen, gallery))
+    loaded = load_model(dump_model(model), samples(chosen, gallery))
     probes = rows(range(20), [9])
     assert match(loaded, probes, 3) == match(model, probes, 3)
     assert loaded.matchers[FACE].answering == model.matchers[FACE].answering
@@ -31,13 +31,13 @@ def test_damage_is_detected():
     flips = [flipped(data, position) for position in (0, 4, 8, 12, len(data) // 2, -1)]
     for damaged in [b"", data[:7], data[:-1], data + b"\0", *flips]:
         with pytest.raises(DamagedModelError):
-            load_model(damaged, recipe(), samples(recipe(), GALLERY))
+            load_model(damaged, samples(recipe(), GALLERY))
 
 
 def test_a_model_of_images_that_are_gone_is_refused():
     with pytest.raises(DamagedModelError):
-        load_model(dump_model(fit(recipe(), GALLERY)), recipe(), samples(recipe(), GALLERY[:-1]))
+        load_model(dump_model(fit(recipe(), GALLERY)), samples(recipe(), GALLERY[:-1]))
 
 
 def test_an_exact_model_does_not_copy_its_descriptors():
-    assert len(dump_model(fit(recipe(), GALLERY))) < samples(recipe(), GALLERY).fetch("face", slice(None)).nbytes / 10
+    assert len(dump_model(fit(recipe(), GALLERY))) < samples(recipe(), GALLERY).fetch(TEXTURE, slice(None)).nbytes / 10

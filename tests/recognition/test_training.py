@@ -5,13 +5,25 @@ from hypothesis import strategies as st
 from scipy.linalg import orth
 from scipy.spatial.distance import cdist
 
-from kernelface.descriptors.kinds import PIXELS
 from kernelface.errors import Code, KernelfaceError
 from kernelface.recognition.insights import inspect
-from kernelface.recognition.recipes import PAPER_IMAGE_LIMIT
-from kernelface.recognition.samples import FACE, Samples
-from kernelface.recognition.training import train
-from tests.recognition.galleries import RECIPES, accepted, distances, fit, match, nearest, recipe, rows, samples
+from kernelface.recognition.model import train
+from kernelface.recognition.recipe import EIGEN_IMAGE_LIMIT
+from kernelface.recognition.samples import FACE
+from tests.recognition.galleries import (
+    PIXELS,
+    RECIPES,
+    accepted,
+    described,
+    distances,
+    fit,
+    match,
+    nearest,
+    recipe,
+    rows,
+    samples,
+    samples_of,
+)
 from tests.subspace import naive
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -92,8 +104,8 @@ def without_common_face(problem):
 )
 def test_a_recipe_serves_its_method_in_the_polynomial_feature_space(name, method):
     problem = naive.make_problem(dimension=17)
-    model = train(recipe(name, kernel="quadratic"), Samples.of(problem.labels.tolist(), PIXELS, problem.gallery))
-    found = model.matchers[FACE].match({"face": problem.probes})
+    model = train(recipe(name, kernel="quadratic"), samples_of(problem.labels, {PIXELS: problem.gallery}))
+    found = model.matchers[FACE].match({PIXELS: problem.probes})
 
     scale = (problem.gallery**2).sum(axis=1).mean() + 1
     if name == "individual-klda":
@@ -106,9 +118,10 @@ def test_a_recipe_serves_its_method_in_the_polynomial_feature_space(name, method
 
 def test_removing_the_common_face_scales_a_gaussian_kernel_row_by_one_factor():
     gallery = rows(range(6), range(3))
-    probes = samples(recipe("klda"), rows(range(8), [7])).vectors(FACE, np.arange(8))
+    probes = described(rows(range(8), [7]))
     plain, individual = (
-        fit(recipe(name), gallery).matchers[FACE].support.compare(probes)[0] for name in ("klda", "individual-klda")
+        fit(recipe(name), gallery).matchers[FACE].space.support.compare(probes)[0]
+        for name in ("klda", "individual-klda")
     )
     factors = individual / plain
     assert (factors > 1.01).all()
@@ -121,7 +134,7 @@ def test_adding_images_to_a_solver_equals_a_full_fit(parameters):
     gallery, probes = np.random.default_rng(0).permutation(rows(range(30), range(5))), rows(range(40), [8])
     grown = None
     for size in (1, 2, 40, 41, 149, 150):
-        grown = train(chosen, samples(chosen, gallery[:size]), grown.solvers if grown else None)
+        grown = train(chosen, samples(chosen, gallery[:size]), grown)
     whole = fit(chosen, gallery)
     assert (nearest(match(grown, probes)) == nearest(match(whole, probes))).all()
     np.testing.assert_allclose(distances(match(grown, probes)), distances(match(whole, probes)), atol=1e-3)
@@ -138,14 +151,14 @@ def test_the_order_of_enrolment_changes_no_distance(name, gallery):
 def test_verifying_gives_the_distance_of_that_persons_candidate():
     chosen = recipe()
     matcher = fit(chosen, rows(range(40), range(4))).matchers[FACE]
-    probe = samples(chosen, [77]).vectors(FACE, np.arange(1))
+    probe = described([77])
     everyone = matcher.match(probe, top_k=40)[0].candidates
     assert matcher.match(probe, top_k=2)[0].candidates == everyone[:2]
     assert [matcher.match(probe, only=candidate.label)[0].candidates[0] for candidate in everyone] == everyone
 
 
 def test_a_paper_recipe_refuses_a_gallery_that_is_too_large():
-    images = PAPER_IMAGE_LIMIT + 1
+    images = EIGEN_IMAGE_LIMIT + 1
     with pytest.raises(KernelfaceError) as refusal:
-        train(recipe("klda"), Samples.of(range(images), PIXELS, np.ones((images, 2), np.float32)))
+        train(recipe("klda"), samples_of(range(images), {PIXELS: np.ones((images, 2), np.float32)}))
     assert refusal.value.code == Code.GALLERY_FULL

@@ -1,10 +1,13 @@
 """Models and descriptors are derived data: damaged ones are noticed, and made again from the images."""
 
+import threading
+
 import numpy as np
 import pytest
 from sqlalchemy import select
 
-from kernelface.service import writing
+from kernelface.descriptors import texture
+from kernelface.recognition.methods.kfda import FisherRecipe
 from kernelface.storage.tables import descriptors, models
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.patterns import pattern, patterned_people
@@ -67,18 +70,34 @@ def test_damaged_and_missing_descriptors_are_made_again(settings_env):
 
 
 def test_a_failed_fit_undoes_an_enrolment_but_never_blocks_a_deletion(api, settings_env, monkeypatch):
+    fits = []
+
     def fail(*_):
+        fits.append(threading.current_thread().name)
         raise np.linalg.LinAlgError
 
     ids = enrol_people(api, patterned_people(4))
     with monkeypatch.context() as patch:
-        patch.setattr(writing, "train", fail)
+        patch.setattr(FisherRecipe, "fit", fail)
         assert problem(enrol(api, "s5", [pattern(5)])) == (422, "fit_failed")
         assert api.delete(f"/identities/{ids['s1']}").status_code == 204
         assert problem(identify(api, pattern(1))) == (422, "fit_failed"), "the old model must not answer"
+        assert problem(identify(api, pattern(1))) == (422, "fit_failed")
+        assert [name.partition("_")[0] for name in fits] == ["write", "write", "repair"], "the failure is remembered"
         assert api.delete(f"/identities/{ids['s2']}").status_code == 204
         with locked(settings_env) as connection:
             assert connection.execute(select(models)).all() == []
 
     candidates = identify(api, pattern(1), top_k=10).json()["candidates"]
     assert {candidate["identity"] for candidate in candidates} == {"s3", "s4"}
+
+
+def test_a_new_version_of_a_descriptor_describes_the_gallery_again(settings_env, monkeypatch):
+    with running_app() as client:
+        ids = enrol_people(client, patterned_people(4))
+    monkeypatch.setattr(texture, "VERSION", texture.VERSION + 1)
+    with running_app() as client:
+        assert client.delete(f"/identities/{ids['s4']}").status_code == 204
+        assert identify(client, pattern(2, 9)).json()["identity"] == "s2"
+    with locked(settings_env) as connection:
+        assert connection.scalars(select(descriptors.c.kind)).all() == 9 * [f"texture-{texture.VERSION}"]

@@ -26,6 +26,8 @@ def probes(recording):
 
 def assert_holds(actual, recorded, path=""):
     """An answer may gain fields, and another processor rounds differently."""
+    if path.endswith("fit_seconds"):  # an upgrade fits the model again
+        return
     if isinstance(recorded, dict):
         for key, value in recorded.items():
             assert_holds(actual[key], value, f"{path}/{key}")

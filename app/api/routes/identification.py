@@ -7,8 +7,8 @@ from pydantic_core import to_json
 
 from ...errors import Code, KernelfaceError
 from ...imaging.decode import MAX_IMAGE_BYTES
+from ...recognition.recogniser import Scene
 from ...service import identification as use_cases
-from ...service.identification import Sighting
 from ...service.names import DEFAULT_GALLERY
 from ...service.snapshot import Snapshot
 from ..backend import Backend
@@ -59,8 +59,8 @@ async def identify(
     backend = Backend.of(request)
     async with _IDENTIFY.read(request) as form:
         image, ear = _optional(form["image"]), _optional(form["ear"])
-    snapshot, sightings = await backend.read(use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k)
-    return _json(_answer(backend, snapshot, sightings, reject_unknown))
+    snapshot, scene = await backend.read(use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k)
+    return _json(_answer(backend, snapshot, scene, reject_unknown))
 
 
 @router.post(
@@ -111,7 +111,7 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
     """Say whether the largest face is the named person's."""
     async with _VERIFY.read(request) as form:
         name, image, ear = form["identity"][0].text(), _optional(form["image"]), _optional(form["ear"])
-    snapshot, (box, view, match) = await Backend.of(request).read(
+    snapshot, (box, _, _, view, match) = await Backend.of(request).read(
         use_cases.verify, gallery, name, image, ear, cropped=cropped
     )
     return Verification(
@@ -128,8 +128,8 @@ def _optional(parts: list[Part]) -> bytes | None:
     return parts[0].read() if parts else None
 
 
-def _answer(backend: Backend, snapshot: Snapshot, sightings: list[Sighting], reject_unknown: bool) -> dict[str, Any]:
-    answer = identification(snapshot.roster, snapshot.gallery.revision, sightings, reject_unknown)
+def _answer(backend: Backend, snapshot: Snapshot, scene: Scene, reject_unknown: bool) -> dict[str, Any]:
+    answer = identification(snapshot.roster, snapshot.gallery.revision, scene, reject_unknown)
     for face in answer["faces"]:
         backend.metrics.count_identification(named=face["identity"] is not None)
     return answer

@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Request
+from fastapi import APIRouter, Body, Query, Request
 
 from ...errors import Code
-from ...service import galleries
+from ...service import models
 from ...service.names import DEFAULT_GALLERY
 from ..backend import Backend
 from ..guard import Guarded
@@ -24,22 +24,28 @@ _EXAMPLES = [
 _TUNE_AND_APPLY = TuneRequest(apply=True)
 
 
-@router.get("/model", responses=documented(*MODEL_CODES))
+@router.get("/model", responses=documented())
 async def get_model(request: Request, gallery: Gallery = DEFAULT_GALLERY) -> ModelInfo:
     """The recipe, the threshold and what it rests on, a held-out estimate, and images worth a second look."""
-    return await Backend.of(request).read(lambda store: model_info(store.fitted(gallery)))
+    return await Backend.of(request).read(lambda store: model_info(models.report_model(store, gallery)))
 
 
-@router.put("/model", responses=documented(Code.GALLERY_FULL, *MODEL_CODES))
+@router.put("/model", responses=documented(Code.GALLERY_FULL, Code.STALE_REVISION, *MODEL_CODES))
 async def set_model(
-    request: Request, body: Annotated[ModelChange, Body(examples=_EXAMPLES)], gallery: Gallery = DEFAULT_GALLERY
+    request: Request,
+    body: Annotated[ModelChange, Body(examples=_EXAMPLES)],
+    gallery: Gallery = DEFAULT_GALLERY,
+    dry_run: Annotated[bool, Query(description="Answer with the model that would result, and keep the old.")] = False,
+    if_revision: Annotated[int | None, Query(description="Refuse unless the gallery is still at this one.")] = None,
 ) -> ModelInfo:
     """Refit from the stored images. Parameters left out take the recipe's defaults.
 
     `false_accept_rate`, `modalities` and `ear_weight` belong to the gallery: they keep their values unless
     sent, and can be sent without a recipe.
     """
-    return model_info(await Backend.of(request).write(galleries.set_recipe, gallery, body))
+    return model_info(
+        await Backend.of(request).write(models.set_recipe, gallery, body, if_revision=if_revision, dry_run=dry_run)
+    )
 
 
 @router.post("/model/tune", responses=documented(Code.EMPTY_GALLERY, Code.TOO_FEW_IMAGES, *MODEL_CODES))
@@ -47,7 +53,7 @@ async def tune_model(
     request: Request, body: TuneRequest = _TUNE_AND_APPLY, gallery: Gallery = DEFAULT_GALLERY
 ) -> TuneResult:
     """Cross-validate the recipe's kernel width, regularisation and dimension on the gallery alone."""
-    tuning, applied, snapshot = await Backend.of(request).write(galleries.tune_recipe, gallery, apply=body.apply)
+    tuning, applied, snapshot = await Backend.of(request).write(models.tune_recipe, gallery, apply=body.apply)
     return TuneResult(
         recipe=snapshot.recipe.recipe,
         trials=[TuneTrial(current=trial.parameters == tuning.current, **trial._asdict()) for trial in tuning.trials],

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from ...descriptors.kinds import Source
 from ...errors import Code
-from ...recognition.recipes import Modality
-from ...service.identification import Sighting
+from ...recognition.recogniser import MAX_FACES, Scene
 from ...service.roster import Roster
 
 _THRESHOLD = "The largest distance that gets a name. It is 0 for an image that resembles no face of the gallery."
@@ -35,13 +35,19 @@ class FaceAnswer(BaseModel):
     threshold: float = Field(description=_THRESHOLD, examples=[0.72])
     candidates: list[Candidate] = Field(description="The nearest distinct people, whether or not one is named.")
     box: Box | None = Field(description="Where the face is. Null for a crop.")
+    score: float | None = Field(description="The detector's, from 0 to 1. Null for a crop that was not searched.")
+    quality: float | None = Field(
+        description="From 0 to 1. Under 0.5 the face is dark, turned or covered: ask for another picture. Null "
+        "unless the recipe uses SFace."
+    )
 
 
 class Identification(FaceAnswer):
     """The answer for the largest face."""
 
-    faces: list[FaceAnswer] = Field(description="Every face found, largest first.")
-    modalities: list[Modality] = Field(description="What the answer rests on.")
+    faces: list[FaceAnswer] = Field(description=f"Up to {MAX_FACES} faces, largest first.")
+    faces_omitted: int = Field(description="How many more were found.")
+    modalities: list[Source] = Field(description="What the answer rests on.")
     model_revision: int = Field(examples=[7])
 
 
@@ -66,14 +72,14 @@ class Verification(BaseModel):
     distance: float = Field(description="To the claimed person's nearest image.", examples=[0.31])
     threshold: float = Field(description=_THRESHOLD, examples=[0.72])
     box: Box | None
-    modalities: list[Modality]
+    modalities: list[Source]
     model_revision: int
 
 
-def identification(roster: Roster, revision: int, sightings: list[Sighting], reject_unknown: bool) -> dict[str, Any]:
+def identification(roster: Roster, revision: int, scene: Scene, reject_unknown: bool) -> dict[str, Any]:
     """An `Identification` as plain data: building and validating the models would cost more than the match."""
     faces = []
-    for box, _, match in sightings:
+    for box, score, quality, _, match in scene.sightings:
         candidates = [
             {
                 "identity": roster.names[label],
@@ -92,6 +98,13 @@ def identification(roster: Roster, revision: int, sightings: list[Sighting], rej
                 "threshold": match.threshold,
                 "candidates": candidates,
                 "box": box._asdict() if box else None,
+                "score": score,
+                "quality": quality,
             }
         )
-    return faces[0] | {"faces": faces, "modalities": sightings[0].view, "model_revision": revision}
+    return faces[0] | {
+        "faces": faces,
+        "faces_omitted": scene.omitted,
+        "modalities": scene.sightings[0].view,
+        "model_revision": revision,
+    }

@@ -1,47 +1,42 @@
 """A gallery's model: what is answering, how well, and what its owner should look at."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from pydantic import BaseModel, Discriminator, Field, Tag
 
-from ...recognition import recipes
+from ...descriptors.kinds import Source
 from ...recognition.insights import MOST_LISTED, inspect
 from ...recognition.matcher import Matcher
-from ...recognition.recipes import Modality, Recipe, image_limit
+from ...recognition.recipe import GallerySettings
+from ...recognition.recipes import RECIPES
 from ...recognition.samples import FACE
+from ...service.models import ModelReport
 from ...service.roster import Roster
-from ...service.snapshot import Snapshot
 from .enrolment import IdentityRef
-
-_NAMES = [get_args(recipe.model_fields["recipe"].annotation)[0] for recipe in get_args(Recipe)]
 
 
 def _recipe_name(body: Any) -> str:
-    if not isinstance(body, dict) or body.keys() <= recipes.GallerySettings.model_fields.keys():
+    if not isinstance(body, dict) or body.keys() <= GallerySettings.model_fields.keys():
         return "settings"
     return str(body.get("recipe"))
 
 
-ModelChange = Annotated[
-    Annotated[recipes.KfdaRecipe, Tag("kfda")]
-    | Annotated[recipes.NeuralRecipe, Tag("neural")]
-    | Annotated[recipes.KpcaRecipe, Tag("kpca")]
-    | Annotated[recipes.PcaRecipe, Tag("pca")]
-    | Annotated[recipes.LdaRecipe, Tag("lda")]
-    | Annotated[recipes.KldaRecipe, Tag("klda")]
-    | Annotated[recipes.IndividualKldaRecipe, Tag("individual-klda")]
-    | Annotated[recipes.FullSpaceKfdaRecipe, Tag("full-space-kfda")]
-    | Annotated[recipes.GallerySettings, Tag("settings")],
-    Discriminator(
-        _recipe_name,
-        custom_error_type="unknown_recipe",
-        custom_error_message=f"`recipe` must be one of {', '.join(_NAMES)}, and must come with any parameter",
-    ),
-]
+_BODIES = RECIPES | {"settings": GallerySettings}
+if TYPE_CHECKING:
+    ModelChange = GallerySettings
+else:
+    ModelChange = Annotated[
+        Union[*(Annotated[body, Tag(name)] for name, body in _BODIES.items())],
+        Discriminator(
+            _recipe_name,
+            custom_error_type="unknown_recipe",
+            custom_error_message=f"`recipe` must be one of {', '.join(RECIPES)}, and must come with any parameter",
+        ),
+    ]
 
 
 class ViewThreshold(BaseModel):
-    modalities: list[Modality]
+    modalities: list[Source]
     threshold: float
     threshold_basis: str
     image_count: int
@@ -96,7 +91,7 @@ class ModelInfo(BaseModel):
     image_count: int
     image_limit: int
     false_accept_rate: float
-    modalities: list[Modality]
+    modalities: list[Source]
     mode: Literal["exact", "bounded"] | None = None
     answering: str | None = Field(None, description="The method in use: another, where the recipe's is undefined.")
     dimension: int | None = None
@@ -131,17 +126,18 @@ class TuneResult(BaseModel):
     model_revision: int
 
 
-def model_info(snapshot: Snapshot) -> ModelInfo:
+def model_info(report: ModelReport) -> ModelInfo:
+    snapshot = report.snapshot
     recipe, roster, model = snapshot.recipe, snapshot.roster, snapshot.model
     info = ModelInfo(
         gallery=snapshot.gallery.name,
         recipe=recipe.recipe,
         parameters=recipe.model_dump(exclude={"recipe"}),
-        descriptor_kind=snapshot.gallery.kind,
+        descriptor_kind=snapshot.recogniser.descriptor_kind,
         revision=snapshot.gallery.revision,
         identity_count=len(roster.identity_ids),
         image_count=len(roster.image_ids),
-        image_limit=image_limit(recipe),
+        image_limit=recipe.image_limit,
         false_accept_rate=recipe.false_accept_rate,
         modalities=recipe.modalities,
         views=[],
@@ -151,7 +147,7 @@ def model_info(snapshot: Snapshot) -> ModelInfo:
     )
     if model:
         face = model.matchers[FACE]
-        info.mode, info.answering, info.dimension = face.mode, face.answering, face.axes.dimension
+        info.mode, info.answering, info.dimension = face.mode, face.answering, face.space.dimension
         info.threshold, info.threshold_basis = face.threshold.distance, face.threshold.rests_on
         info.fit_seconds = model.fit_seconds
         info.views = [

@@ -13,6 +13,7 @@ def upgrade() -> None:
     _add_membership()
     _add_keys()
     _add_checkins()
+    _key_descriptors_by_kind()
 
 
 def _add_membership() -> None:
@@ -53,6 +54,26 @@ def _add_checkins() -> None:
         sa.Index("ix_checkins_identity", "identity_id", "id"),
         sqlite_autoincrement=True,  # or the id of an erased row would come again, behind a reader's cursor
     )
+
+
+def _key_descriptors_by_kind() -> None:
+    """An image can now have several for one face. A gallery's kinds follow from its recipe and its network."""
+    op.execute("ALTER TABLE descriptors RENAME COLUMN modality TO kind")
+    op.execute(
+        """UPDATE descriptors SET kind = (
+            SELECT CASE
+                WHEN descriptors.kind = 'face' THEN galleries.kind
+                WHEN galleries.kind = 'pixels' THEN 'ear-pixels'
+                ELSE 'ear-texture-1'
+            END
+            FROM images JOIN galleries ON galleries.id = images.gallery_id WHERE images.id = descriptors.image_id
+        )"""
+    )
+    op.execute("ALTER TABLE galleries RENAME COLUMN kind TO network")
+    op.execute(
+        "UPDATE galleries SET network = CASE WHEN substr(network, 1, 7) = 'neural-' THEN substr(network, 8) ELSE '' END"
+    )
+    op.execute("DELETE FROM models")  # each is fitted again on first use
 
 
 def _owner(name: str, target: str, **options: Any) -> sa.Column[Any]:
