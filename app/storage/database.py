@@ -82,11 +82,6 @@ class Database:
             with self._translated():
                 return self._read_token(gallery)
 
-    def token_at_once(self, gallery: str) -> str | None:
-        """The same, or None if that would mean waiting. Only the event loop calls this."""
-        held = self._dialect.held_tokens
-        return self._dialect.token_at_once(gallery) if held is None else held.get(gallery)
-
     def close(self) -> None:
         while self._token_connections:
             self._token_connections.popitem()[1].close()

@@ -31,9 +31,6 @@ class Dialect(Protocol):
     def begin_write(self, connection: Connection, lock: str) -> None:
         """Start a transaction that excludes every other writer with the same `lock`."""
 
-    def token_at_once(self, gallery: str) -> str | None:
-        """The gallery's token if it can be read without waiting for a lock or a network. For one thread."""
-
     def close(self) -> None: ...
 
     def classify(self, error: BaseException) -> Code | None:

@@ -86,9 +86,6 @@ class Postgres:
             {"space": _LOCK_SPACE, "key": crc32(lock.encode()) >> 1},
         )
 
-    def token_at_once(self, gallery: str) -> str | None:
-        return None
-
     def close(self) -> None:
         self.engine.dispose()
 

@@ -31,7 +31,6 @@ class Sqlite:
     def __init__(self, folder: Path, lock_timeout: float) -> None:
         path = _private_file(folder, FILENAME)
         self._turn_path, self._lock_timeout = _private_file(folder, _TURN_FILENAME), lock_timeout
-        self._impatient = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
         self.engine = create_engine(
             URL.create("sqlite", database=str(path)),
             # The driver's own transactions start too late to hold a lock or a snapshot, so we issue BEGIN.
@@ -66,15 +65,7 @@ class Sqlite:
     def begin_write(self, connection: Connection, lock: str) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
-    def token_at_once(self, gallery: str) -> str | None:
-        try:
-            rows = self._impatient.execute(self.token_query, (gallery,)).fetchall()
-        except sqlite3.Error:  # most often a commit in progress; the patient path waits, or reports it
-            return None
-        return rows[0][0] if rows else None
-
     def close(self) -> None:
-        self._impatient.close()
         self.engine.dispose()
 
     def classify(self, error: BaseException) -> Code | None:

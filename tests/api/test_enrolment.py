@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernelface.recognition import recipes
+from kernelface.recognition import eigen_training
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem
 
 BLANK = np.full((112, 92), 128, np.uint8)
@@ -109,7 +109,7 @@ def test_galleries_are_independent(api, orl):
 
 
 def test_a_full_gallery_refuses_and_loses_nothing(api, orl, monkeypatch):
-    monkeypatch.setattr(recipes, "PAPER_IMAGE_LIMIT", 3)
+    monkeypatch.setattr(eigen_training.EigenRecipe, "image_limit", 3)
     api.put("/model", json={"recipe": "kpca"})
     enrol(api, "s1", orl["s1"][:3])
     assert problem(enrol(api, "s2", orl["s2"][:1])) == (409, "gallery_full")

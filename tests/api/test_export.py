@@ -53,7 +53,7 @@ def test_a_persons_export_holds_all_of_theirs_and_nothing_of_anyone_elses(api):
     manifest = json.loads(files["manifest.json"])
     for image in manifest["images"]:
         assert files[image["crop"]] == api.get(f"/images/{image['id']}").content
-        assert files[image["crop"].replace(".png", ".face.descriptor")]
+        assert files[image["crop"].replace(".png", ".face-texture.descriptor")]
     assert [image["filename"] for image in manifest["images"]] == ["s1/1.pgm", "s1/2.pgm", "s2/1.pgm", "s2/2.pgm"]
     actions = [event["action"] for event in json.loads(files["audit.json"])]
     assert actions == ["enrol", "update_identity", "merge_identities"]

@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 
 from kernelface.api import forms
 from kernelface.api.guard import guarded_routes
-from kernelface.service import identification
+from kernelface.recognition import recogniser
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
 
 MULTIPART = {"content-type": "multipart/form-data; boundary=edge"}
@@ -133,7 +133,7 @@ def test_a_bug_is_a_problem_document_that_leaks_nothing(api, orl, monkeypatch):
     def broken(*_, **__):
         raise RuntimeError("Secret Name")
 
-    monkeypatch.setattr(identification, "find_faces", broken)
+    monkeypatch.setattr(recogniser, "find_faces", broken)
     response = identify(api, orl["s1"][0])
     assert problem(response) == (500, "internal_error")
     assert response.headers["x-request-id"] in response.text

@@ -26,8 +26,9 @@ def test_a_reader_is_not_locked_out_by_its_own_process(variables, tmp_path):
         with store.database.write("default") as connection:
             connection.commit()
             committer.execute("BEGIN EXCLUSIVE")  # the lock that a commit holds
-            assert store.reader.at_once("default") is store.reader.current("default") is snapshot
-        assert store.reader.at_once("default") is None
+            assert store.reader.current("default") is snapshot
+        with pytest.raises(KernelfaceError):
+            store.reader.current("default")
 
 
 def test_no_other_write_starts_until_the_turn_ends(variables):
@@ -39,4 +40,4 @@ def test_no_other_write_starts_until_the_turn_ends(variables):
             assert refusal.value.code is Code.OVERLOADED
         with locked(variables) as connection:
             connection.execute(galleries.update().values(token="newer"))
-        assert store.database.token("default") == store.database.token_at_once("default") == "newer"
+        assert store.database.token("default") == "newer"
