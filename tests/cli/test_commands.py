@@ -180,3 +180,16 @@ def test_the_demos_own_lines_work_and_it_leaves_nothing(tmp_path):
             demo.terminate()
     assert not probes[0].exists()
     assert not (tmp_path / "real").exists()
+
+
+def test_keys_made_on_the_store_are_honoured_and_revoked_by_a_running_server(settings_env, run):
+    key = run("keys", "create", "--gallery", "gym", "--label", "[bold]desk").strip()
+    with running_app(api_key="main") as api:
+        assert api.get("/key", headers={"X-API-Key": key}).json() == {"role": "identify", "gallery": "gym"}
+        listing = run("keys", "list")
+        assert "[bold]desk" in listing
+        assert key not in listing
+        assert json.loads(run("keys", "list", "--gallery", "default", "--json")) == []
+        run("keys", "revoke", json.loads(run("keys", "list", "--json"))[0]["id"])
+        assert api.get("/key", headers={"X-API-Key": key}).status_code == 401
+    assert "no key with this id" in run("keys", "revoke", key, status=1)

@@ -20,13 +20,20 @@ def _newcomer(gallery="default"):
     return enrol(_client, f"s{number}", [pattern(number)], gallery=gallery).raise_for_status().json()["enrolled"][0]
 
 
+def _real_path_parameter(name):
+    if name == "name":
+        _newcomer("spare")
+        return "spare"
+    if name == "key_id":
+        return _client.post("/keys", json={"gallery": "default", "role": "identify"}).json()["id"]
+    return _newcomer()[name]
+
+
 def _make_real(case):
     if "gallery" in (case.query or {}):
         case.query["gallery"] = "default"
     for name in case.path_parameters or {}:
-        if name == "name":
-            _newcomer("spare")
-        case.path_parameters[name] = "spare" if name == "name" else _newcomer()[name]
+        case.path_parameters[name] = _real_path_parameter(name)
     if isinstance(case.body, dict):
         image = pgm(pattern(next(_numbers)))
         real = {"image": image, "images": [image], "archive": zipped({"s1/1.pgm": image}), "identity": "s1"}
