@@ -21,12 +21,13 @@ _WRITE_THREADS = 2
 
 
 class Backend:
-    """Writers have their own threads, so a queue of them never holds up a probe."""
+    """Writes and check-ins have their own threads, so a queue of one kind holds up no other, and no probe."""
 
     def __init__(self, store: Store, metrics: Metrics) -> None:
         self.store, self.metrics = store, metrics
         self._readers = ThreadPoolExecutor(_READ_THREADS, "read")
         self._writers = ThreadPoolExecutor(_WRITE_THREADS, "write")
+        self._recorder = ThreadPoolExecutor(1, "checkin")
 
     @staticmethod
     def of(request: Request) -> "Backend":
@@ -39,9 +40,13 @@ class Backend:
     async def write(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await _run(self._writers, partial(use_case, self.store, *args, **kwargs))
 
+    async def record(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await _run(self._recorder, partial(use_case, self.store, *args, **kwargs))
+
     def close(self) -> None:
         self._readers.shutdown()
         self._writers.shutdown()
+        self._recorder.shutdown()
         self.store.close()
 
 

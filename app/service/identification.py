@@ -1,16 +1,25 @@
 """Identify and verify. A probe is matched in memory, and is never stored."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
+from ..imaging.geometry import Box
+from ..recognition.matcher import Match
 from ..recognition.probes import Probe
-from ..recognition.recogniser import Scene, Sighting
-from .names import clean_name
-from .roster import no_such_identity
+from ..recognition.recogniser import Scene
+from ..recognition.samples import View
+from .names import Who
 from .snapshot import Snapshot
 from .store import Store
 
 _PICTURES_AT_A_TIME = 8  # a face holds on to its whole photo until it is matched
+
+
+class Verdict(NamedTuple):
+    box: Box | None
+    view: View
+    match: Match | None  # None where a mismatch is withheld
 
 
 def identify(
@@ -24,15 +33,35 @@ def identify(
 
 
 def verify(
-    store: Store, gallery: str, name: str, image: bytes | None, ear: bytes | None, *, cropped: bool
-) -> tuple[Snapshot, Sighting]:
+    store: Store, gallery: str, who: Who, image: bytes | None, ear: bytes | None, *, cropped: bool, discreet: bool
+) -> tuple[Snapshot, Verdict]:
     """Only the largest face counts, so that someone in the background cannot vouch for the claim."""
     _require_probe(image, ear)
     snapshot = _answering(store, gallery)
-    label = snapshot.roster.label_named(clean_name(name))
-    if label is None:
-        raise no_such_identity()
-    return snapshot, snapshot.recogniser.identify(image, ear, cropped=cropped, only=label).sightings[0]
+    try:
+        label = snapshot.roster.find(who)
+    except KernelfaceError:
+        if not discreet:
+            raise
+        label = None
+    probes, _ = snapshot.recogniser.look(image, ear, cropped=cropped, most=1)
+    return snapshot, verify_probes(snapshot, probes, label, discreet=discreet)[0]
+
+
+def verify_probes(snapshot: Snapshot, probes: list[Probe], label: int | None, *, discreet: bool) -> list[Verdict]:
+    """If `discreet`, nothing tells a mismatch from a claim that fits nobody, whose `label` is None."""
+    withheld = [Verdict(probe.box, probe.view, None) for probe in probes]
+    try:
+        # A claim that fits nobody is matched all the same, so that it takes as long.
+        sightings = snapshot.recogniser.decide(probes, only=label or 0)
+    except KernelfaceError as error:
+        if discreet and error.code is Code.EMPTY_GALLERY:  # the person has no ear enrolled
+            return withheld
+        raise
+    return [
+        Verdict(seen.box, seen.view, seen.match) if label is not None and (seen.match.accepted or not discreet) else blank
+        for seen, blank in zip(sightings, withheld, strict=True)
+    ]
 
 
 def identify_batch(

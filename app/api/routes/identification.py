@@ -1,23 +1,34 @@
 """Say whose face it is."""
 
-from typing import Any
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
-from pydantic_core import to_json
+from fastapi import APIRouter, Query, Request
 
 from ...errors import Code, KernelfaceError
 from ...imaging.decode import MAX_IMAGE_BYTES
 from ...recognition.recogniser import Scene
+from ...service import checkins
 from ...service import identification as use_cases
-from ...service.names import DEFAULT_GALLERY
+from ...service.names import DEFAULT_GALLERY, Who
 from ...service.snapshot import Snapshot
+from ...storage.rows import now
 from ..backend import Backend
+from ..caller import Caller
 from ..forms import Field, Form, Part
 from ..guard import Guarded
 from ..options import Cropped, Gallery, RejectUnknown, TopK
 from ..policy import MIB, Policy, Queue, Role
 from ..problems import MODEL_CODES, documented
-from ..schemas.identification import BatchIdentification, Box, Identification, Verification, identification
+from ..schemas.checkins import CheckinOutcome
+from ..schemas.identification import (
+    BatchError,
+    BatchIdentification,
+    BatchItem,
+    Box,
+    Identification,
+    Verification,
+    identification,
+)
 
 router = APIRouter(tags=["identification"], route_class=Guarded)
 
@@ -32,18 +43,23 @@ _CODES = (
     *MODEL_CODES,
 )
 _ONE_PICTURE = Policy(Role.IDENTIFY, Queue.PROBE, max_body=MAX_IMAGE_BYTES + MIB)
-_PROBE = {
-    "image": Field("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False),
-    "ear": Field("In a face + ear gallery: an ear crop of any size.", required=False),
-}
-_IDENTIFY = Form("IdentifyForm", may_use_disk=False, bare="image", **_PROBE)
-_VERIFY = Form("VerifyForm", may_use_disk=False, identity=Field("The name claimed.", text_example="s1"), **_PROBE)
+_IMAGE = Field("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False)
+_EAR = Field("In a face + ear gallery: an ear crop of any size.", required=False)
+_IDENTIFY = Form("IdentifyForm", may_use_disk=False, bare="image", image=_IMAGE, ear=_EAR)
+_VERIFY = Form(
+    "VerifyForm",
+    may_use_disk=False,
+    identity=Field("The name claimed. Send at least one of this and the two ids.", required=False, text_example="s1"),
+    external_id=Field("Your own id of the person claimed.", required=False, text_example="1011"),
+    identity_id=Field("Our id of the person claimed.", required=False, text_example="id"),
+    image=_IMAGE,
+    ear=_EAR,
+)
 _BATCH = Form("BatchForm", may_use_disk=False, images=Field("Photos or face crops.", repeated=True))
 
 
 @router.post(
     "/identify",
-    response_model=Identification,
     openapi_extra=_IDENTIFY.openapi,
     responses=documented(*_CODES),
 )
@@ -54,18 +70,25 @@ async def identify(
     top_k: TopK = 3,
     reject_unknown: RejectUnknown = True,
     cropped: Cropped = False,
-) -> Response:
+    checkin: Annotated[
+        bool, Query(description="Record the largest face's person, if the gallery's log is on.")
+    ] = False,
+) -> Identification:
     """Name the nearest enrolled person, or answer null for a stranger. The probe is not stored."""
     backend = Backend.of(request)
+    _check_options(request, reject_unknown)
     async with _IDENTIFY.read(request) as form:
         image, ear = _optional(form["image"]), _optional(form["ear"])
     snapshot, scene = await backend.read(use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k)
-    return _json(_answer(backend, snapshot, scene, reject_unknown))
+    answer = _answer(request, snapshot, scene, reject_unknown)
+    if checkin:
+        recognised = scene.sightings[0].match.accepted
+        answer.checkin = await _check_in(request, snapshot, answer.identity_id if recognised else None)
+    return answer
 
 
 @router.post(
     "/identify/batch",
-    response_model=BatchIdentification,
     openapi_extra=_BATCH.openapi,
     responses=documented(Code.EMPTY_GALLERY, Code.TOO_MANY_FILES, *MODEL_CODES),
 )
@@ -76,9 +99,10 @@ async def identify_batch(
     top_k: TopK = 3,
     reject_unknown: RejectUnknown = True,
     cropped: Cropped = False,
-) -> Response:
+) -> BatchIdentification:
     """Identify many images against one revision of the model. A bad file gets its error, and the rest go on."""
     backend = Backend.of(request)
+    _check_options(request, reject_unknown)
     async with _BATCH.read(request) as form:
         parts = form["images"]
         snapshot, results = await backend.read(
@@ -89,35 +113,35 @@ async def identify_batch(
             top_k=top_k,
         )
     items = [
-        {"filename": part.filename, "result": None, "error": {"code": result.code, "detail": result.detail}}
+        BatchItem(filename=part.filename, result=None, error=BatchError(code=result.code, detail=result.detail))
         if isinstance(result, KernelfaceError)
-        else {
-            "filename": part.filename,
-            "result": _answer(backend, snapshot, result, reject_unknown),
-            "error": None,
-        }
+        else BatchItem(filename=part.filename, result=_answer(request, snapshot, result, reject_unknown), error=None)
         for part, result in zip(parts, results, strict=True)
     ]
-    return _json({"items": items, "model_revision": snapshot.gallery.revision})
+    return BatchIdentification(items=items, model_revision=snapshot.gallery.revision)
 
 
 @router.post(
     "/verify",
     openapi_extra=_VERIFY.openapi,
-    responses=documented(Code.IDENTITY_NOT_FOUND, Code.INVALID_NAME, Code.NAME_CONFLICT, *_CODES),
+    responses=documented(Code.IDENTITY_NOT_FOUND, Code.INVALID_NAME, Code.NAME_CONFLICT, Code.AMBIGUOUS_NAME, Code.EXTERNAL_ID_CONFLICT, *_CODES),
 )
 @_ONE_PICTURE
 async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Verification:
-    """Say whether the largest face is the named person's."""
+    """Say whether the largest face is the claimed person's.
+
+    An identify key is never told whether that person exists: an absent one is a mismatch.
+    """
     async with _VERIFY.read(request) as form:
-        name, image, ear = form["identity"][0].text(), _optional(form["image"]), _optional(form["ear"])
-    snapshot, (box, _, _, view, match) = await Backend.of(request).read(
-        use_cases.verify, gallery, name, image, ear, cropped=cropped
+        claim = (form[field][0].text() if form[field] else None for field in ("identity", "external_id", "identity_id"))
+        who, image, ear = Who.of(*claim), _optional(form["image"]), _optional(form["ear"])
+    snapshot, (box, view, match) = await Backend.of(request).read(
+        use_cases.verify, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
     )
     return Verification(
-        match=match.accepted,
-        distance=match.candidates[0].distance,
-        threshold=match.threshold,
+        match=match is not None and match.accepted,
+        distance=match.candidates[0].distance if match else None,
+        threshold=match.threshold if match else None,
         box=Box(**box._asdict()) if box else None,
         modalities=list(view),
         model_revision=snapshot.gallery.revision,
@@ -128,12 +152,27 @@ def _optional(parts: list[Part]) -> bytes | None:
     return parts[0].read() if parts else None
 
 
-def _answer(backend: Backend, snapshot: Snapshot, scene: Scene, reject_unknown: bool) -> dict[str, Any]:
-    answer = identification(snapshot.roster, snapshot.gallery.revision, scene, reject_unknown)
-    for face in answer["faces"]:
-        backend.metrics.count_identification(named=face["identity"] is not None)
+def _check_options(request: Request, reject_unknown: bool) -> None:
+    if not reject_unknown and not Caller.of(request).sees_everyone:
+        raise KernelfaceError(
+            Code.KEY_NOT_ALLOWED, "An identify key learns only who was recognised. Leave out `reject_unknown=false`."
+        )
+
+
+def _answer(request: Request, snapshot: Snapshot, scene: Scene, reject_unknown: bool) -> Identification:
+    answer = identification(
+        snapshot, scene, reject_unknown=reject_unknown, sees_everyone=Caller.of(request).sees_everyone
+    )
+    for face in answer.faces:
+        Backend.of(request).metrics.count_identification(named=face.identity is not None)
     return answer
 
 
-def _json(document: dict[str, Any]) -> Response:
-    return Response(to_json(document), media_type="application/json")
+async def _check_in(request: Request, snapshot: Snapshot, identity_id: str | None) -> CheckinOutcome:
+    backend, at = Backend.of(request), now()
+    outcome = await backend.read(checkins.outcome_without_writing, snapshot.gallery, identity_id, at)
+    if outcome is None:
+        assert identity_id is not None
+        with request.app.state.admission.stepping_aside():
+            outcome = await backend.record(checkins.record, snapshot.gallery, identity_id, at)
+    return CheckinOutcome(**outcome._asdict())

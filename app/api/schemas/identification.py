@@ -1,13 +1,13 @@
 """The answers to a probe."""
 
-from typing import Any
-
 from pydantic import BaseModel, Field
 
 from ...descriptors.kinds import Source
 from ...errors import Code
-from ...recognition.recogniser import MAX_FACES, Scene
+from ...recognition.recogniser import MAX_FACES, Scene, Sighting
 from ...service.roster import Roster
+from ...service.snapshot import Snapshot
+from .checkins import CheckinOutcome
 
 _THRESHOLD = "The largest distance that gets a name. It is 0 for an image that resembles no face of the gallery."
 
@@ -24,6 +24,7 @@ class Box(BaseModel):
 class Candidate(BaseModel):
     identity: str = Field(examples=["s1"])
     identity_id: str
+    external_id: str | None = Field(examples=["1011"])
     distance: float = Field(examples=[0.31])
     image_id: str = Field(description="This person's closest image.")
 
@@ -31,9 +32,15 @@ class Candidate(BaseModel):
 class FaceAnswer(BaseModel):
     identity: str | None = Field(description="The nearest person's name, or null for a stranger.", examples=["s1"])
     identity_id: str | None
-    distance: float = Field(description="To the nearest neighbour in the model's space.", examples=[0.31])
+    external_id: str | None = Field(examples=["1011"])
+    distance: float | None = Field(
+        description="To the nearest neighbour in the model's space. An identify key gets null for a stranger.",
+        examples=[0.31],
+    )
     threshold: float = Field(description=_THRESHOLD, examples=[0.72])
-    candidates: list[Candidate] = Field(description="The nearest distinct people, whether or not one is named.")
+    candidates: list[Candidate] = Field(
+        description="The nearest distinct people, whether or not one is named. An identify key gets only one who is."
+    )
     box: Box | None = Field(description="Where the face is. Null for a crop.")
     score: float | None = Field(description="The detector's, from 0 to 1. Null for a crop that was not searched.")
     quality: float | None = Field(
@@ -49,6 +56,7 @@ class Identification(FaceAnswer):
     faces_omitted: int = Field(description="How many more were found.")
     modalities: list[Source] = Field(description="What the answer rests on.")
     model_revision: int = Field(examples=[7])
+    checkin: CheckinOutcome | None = Field(None, description="With `checkin=true`: what became of it.")
 
 
 class BatchError(BaseModel):
@@ -68,43 +76,54 @@ class BatchIdentification(BaseModel):
 
 
 class Verification(BaseModel):
+    """Without a match, an identify key gets null for `distance` and `threshold`."""
+
     match: bool
-    distance: float = Field(description="To the claimed person's nearest image.", examples=[0.31])
-    threshold: float = Field(description=_THRESHOLD, examples=[0.72])
+    distance: float | None = Field(description="To the claimed person's nearest image.", examples=[0.31])
+    threshold: float | None = Field(description=_THRESHOLD, examples=[0.72])
     box: Box | None
     modalities: list[Source]
     model_revision: int
 
 
-def identification(roster: Roster, revision: int, scene: Scene, reject_unknown: bool) -> dict[str, Any]:
-    """An `Identification` as plain data: building and validating the models would cost more than the match."""
-    faces = []
-    for box, score, quality, _, match in scene.sightings:
-        candidates = [
-            {
-                "identity": roster.names[label],
-                "identity_id": roster.identity_ids[label],
-                "distance": distance,
-                "image_id": roster.image_ids[row],
-            }
-            for label, row, distance in match.candidates
-        ]
-        nearest, named = candidates[0], match.accepted or not reject_unknown
-        faces.append(
-            {
-                "identity": nearest["identity"] if named else None,
-                "identity_id": nearest["identity_id"] if named else None,
-                "distance": nearest["distance"],
-                "threshold": match.threshold,
-                "candidates": candidates,
-                "box": box._asdict() if box else None,
-                "score": score,
-                "quality": quality,
-            }
+def identification(
+    snapshot: Snapshot, scene: Scene, *, reject_unknown: bool, sees_everyone: bool
+) -> Identification:
+    faces = [_face(snapshot.roster, sighting, reject_unknown, sees_everyone) for sighting in scene.sightings]
+    return Identification(
+        **vars(faces[0]),
+        faces=faces,
+        faces_omitted=scene.omitted,
+        modalities=list(scene.sightings[0].view),
+        model_revision=snapshot.gallery.revision,
+        checkin=None,
+    )
+
+
+def _face(roster: Roster, sighting: Sighting, reject_unknown: bool, sees_everyone: bool) -> FaceAnswer:
+    """A stranger's distance is withheld with the candidates: it would guide a search for a picture that passes."""
+    match = sighting.match
+    shown = match.candidates if sees_everyone else match.candidates[: 1 if match.accepted else 0]
+    candidates = [
+        Candidate(
+            identity=roster.names[candidate.label],
+            identity_id=roster.identity_ids[candidate.label],
+            external_id=roster.external_ids[candidate.label],
+            distance=candidate.distance,
+            image_id=roster.image_ids[candidate.row],
         )
-    return faces[0] | {
-        "faces": faces,
-        "faces_omitted": scene.omitted,
-        "modalities": scene.sightings[0].view,
-        "model_revision": revision,
-    }
+        for candidate in shown
+    ]
+    nearest = candidates[0] if candidates else None
+    named = nearest if match.accepted or not reject_unknown else None
+    return FaceAnswer(
+        identity=named.identity if named else None,
+        identity_id=named.identity_id if named else None,
+        external_id=named.external_id if named else None,
+        distance=nearest.distance if nearest else None,
+        threshold=match.threshold,
+        candidates=candidates,
+        box=Box(**sighting.box._asdict()) if sighting.box else None,
+        score=sighting.score,
+        quality=sighting.quality,
+    )

@@ -1,0 +1,209 @@
+"""Keys that open one gallery, and what a key left in a tablet can learn."""
+
+import re
+from uuid import UUID, uuid4
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from kernelface.settings import Settings
+from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
+
+
+@pytest.fixture
+def main(settings_env, orl):
+    with running_app(api_key="main", identify_key="door") as client:
+        client.headers["X-API-Key"] = "main"
+        enrol_people(client, first(orl, 6), gallery="gym")
+        enrol_people(client, {"s20": orl["s20"][:2], "s21": orl["s21"][:2]})
+        yield client
+
+
+def issue(client, role="identify", gallery="gym"):
+    response = client.post("/keys", json={"gallery": gallery, "role": role, "label": "desk"})
+    assert response.status_code == 201, response.text
+    return response.json()
+
+
+def use(client, key):
+    client.headers["X-API-Key"] = key["key"] if isinstance(key, dict) else key
+    return client
+
+
+def operations(client):
+    for path, methods in client.get("/openapi.json").json()["paths"].items():
+        if path not in ("/healthz", "/readyz"):
+            yield from ((method.upper(), path) for method in methods)
+
+
+def test_a_key_is_shown_once_and_stored_only_as_a_hash(tmp_path):
+    with running_app(store=tmp_path, api_key="main") as api:
+        key = issue(use(api, "main"))
+        secret = key.pop("key")
+        assert api.get("/keys").json()["items"] == [key]
+        assert api.get("/keys?gallery=default").json()["items"] == []
+        assert secret not in api.get("/audit?gallery=gym").text
+        assert problem(use(api, key["id"]).get("/key")) == (401, "unauthorised")
+        assert use(api, secret.upper()).get("/key").json() == {"role": "identify", "gallery": "gym"}
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert secret.encode() not in stored
+    assert UUID(secret).bytes not in stored
+
+
+def test_a_keys_gallery_is_its_default(main, orl):
+    use(main, issue(main, "manage"))
+    assert identify(main, orl["s1"][0]).json()["identity"] == "s1"
+    assert enrol(main, "s7", orl["s7"][:1]).status_code == 201
+    assert [(item["name"], item["identity_count"]) for item in main.get("/galleries").json()["items"]] == [("gym", 7)]
+    assert use(main, "main").get("/identities").json()["total"] == 2
+
+
+@pytest.mark.parametrize("role", ["identify", "manage"])
+def test_no_route_opens_another_gallery_or_says_whether_it_exists(main, role):
+    use(main, issue(main, role))
+    for method, path in operations(main):
+        answers = [
+            main.request(method, re.sub(r"\{\w+\}", "x", path), params={"gallery": other})
+            for other in ("default", "absent", "GYM")
+        ]
+        assert problem(answers[0]) == (403, "key_not_allowed"), path
+        assert len({answer.text for answer in answers}) == 1
+    assert problem(main.delete("/galleries/default")) == (403, "key_not_allowed")
+    assert problem(main.patch("/galleries/default", json={"keep_checkins_days": 1})) == (403, "key_not_allowed")
+    assert main.get("/identities?gallery=default&gallery=gym").status_code in (403, 422)
+
+
+def test_each_role_reaches_its_routes_and_no_others(main):
+    def reached(key):
+        use(main, key)
+        return {
+            path
+            for method, path in operations(main)
+            if main.request(method, re.sub(r"\{\w+\}", "x", path)).status_code != 403
+        }
+
+    tablet, manager, everything = issue(main), issue(main, "manage"), {path for _, path in operations(main)}
+    assert reached(tablet) == reached("door") == {"/identify", "/identify/batch", "/verify", "/key"}
+    assert everything - reached(manager) == {"/keys", "/keys/{key_id}", "/metrics"}
+
+
+def test_a_manage_key_cannot_reach_another_gallerys_people_by_id(main):
+    person = main.get("/identities").json()["items"][0]
+    use(main, issue(main, "manage"))
+    for path in ("/identities/{id}", "/identities/{id}/images", "/identities/{id}/export", "/images/{cover_image_id}"):
+        assert main.get(path.format(**person)).status_code == 404
+    assert main.get("/audit", params={"identity_id": person["id"]}).json()["items"] == []
+
+
+def test_a_revoked_key_stops_at_once_in_every_worker(main, orl):
+    key, kept = issue(main), issue(main)
+    with running_app(api_key="main") as other:
+        assert identify(use(other, key), orl["s1"][0]).json()["identity"] == "s1"
+        assert main.delete(f"/keys/{key['id']}").status_code == 204
+        assert problem(identify(other, orl["s1"][0])) == (401, "unauthorised")
+        assert identify(use(other, kept), orl["s1"][0]).json()["identity"] == "s1"
+    assert problem(main.delete(f"/keys/{key['id']}")) == (404, "key_not_found")
+    assert main.get("/audit?gallery=gym").json()["items"][0]["subjects"] == {"key_id": key["id"]}
+
+
+def test_a_key_does_not_open_a_new_gallery_of_the_same_name(main, orl):
+    key = issue(main)
+    assert identify(use(main, key), orl["s1"][0]).status_code == 200
+    use(main, "main").delete("/galleries/gym")
+    enrol(main, "s1", orl["s1"][:1], gallery="gym")
+    assert main.get("/keys").json()["items"] == []
+    assert problem(identify(use(main, key), orl["s1"][0])) == (401, "unauthorised")
+
+
+@pytest.mark.parametrize("kind", ["stored", "environment"])
+def test_an_identify_key_learns_only_who_was_named(main, orl, kind):
+    use(main, issue(main) if kind == "stored" else "door")
+    member = identify(main, orl["s1"][0], gallery="gym", top_k=100)
+    assert [candidate["identity"] for candidate in member.json()["candidates"]] == ["s1"]
+    assert set(re.findall(r'"(s\d+)"', member.text)) == {"s1"}
+    for stranger in (orl["s30"][0], np.zeros((112, 92), np.uint8)):
+        alone = identify(main, stranger, gallery="gym", top_k=100).json()
+        batch = main.post("/identify/batch?gallery=gym&top_k=100", files={"images": pgm(stranger)}).json()
+        for answer in (alone, alone["faces"][0], batch["items"][0]["result"]):
+            told = {field for field, value in answer.items() if value not in (None, [])}
+            assert told <= {"threshold", "faces", "modalities", "model_revision", "quality", "faces_omitted"}
+    for path, field in (("/identify", "image"), ("/identify/batch", "images")):
+        response = main.post(f"{path}?gallery=gym&reject_unknown=false", files={field: pgm(orl["s30"][0])})
+        assert problem(response) == (403, "key_not_allowed")
+
+
+def verify(client, face, **claim):
+    return client.post("/verify?gallery=gym", data=claim, files={"image": face if isinstance(face, bytes) else pgm(face)})
+
+
+@pytest.fixture
+def members(main):
+    """s2 and s3 share a name, and s4 has expired."""
+    ids = {person["name"]: person["id"] for person in main.get("/identities?gallery=gym").json()["items"]}
+    for name, details in {
+        "s1": {"external_id": "1"},
+        "s2": {"external_id": "2"},
+        "s3": {"external_id": "3", "name": "s2"},
+        "s4": {"expires_at": "2020-01-01T00:00:00Z"},
+    }.items():
+        assert main.patch(f"/identities/{ids[name]}?gallery=gym", json=details).status_code == 200
+    return ids
+
+
+def test_verify_and_identify_go_by_either_id(main, members, orl):
+    for claim in ({"external_id": "3"}, {"identity_id": members["s3"]}, {"identity": "s2", "external_id": "3"}):
+        assert [verify(main, orl[name][0], **claim).json()["match"] for name in ("s3", "s2")] == [True, False]
+    assert problem(verify(main, orl["s3"][0], identity="s2")) == (409, "ambiguous_name")
+    assert problem(verify(main, orl["s3"][0], external_id="9")) == (404, "identity_not_found")
+    assert problem(verify(main, orl["s3"][0])) == (422, "invalid_request")
+    answer = identify(main, orl["s3"][0], gallery="gym").json()
+    assert answer["external_id"] == answer["candidates"][0]["external_id"] == "3"
+
+
+def test_verify_does_not_tell_an_identify_key_who_is_a_member(main, members, orl):
+    use(main, issue(main))
+    assert verify(main, orl["s1"][0], external_id="1").json()["match"]
+    claims = [
+        *({"identity": name} for name in ("s5", "S5", "s2", "s4", "absent")),
+        *({"external_id": number} for number in ("2", "9")),
+        *({"identity_id": identity_id} for identity_id in (members["s5"], "absent")),
+        {"identity": "s5", "external_id": "2"},
+    ]
+    for picture in (orl["s1"][0], orl["s4"][0], b"no image"):
+        answers = [verify(main, picture, **claim) for claim in claims]
+        assert len({(answer.status_code, answer.text) for answer in answers}) == 1
+        assert not answers[0].json().get("match")
+
+
+def test_without_a_main_key_any_key_will_do_until_one_is_issued(tmp_path):
+    with running_app(store=tmp_path) as api:
+        assert use(api, str(uuid4())).get("/key").json() == {"role": "main", "gallery": None}
+        key = issue(api)
+        assert problem(api.get("/key")) == (401, "unauthorised")
+        assert use(api, key).get("/key").json() == {"role": "identify", "gallery": "gym"}
+        assert use(api, "").delete(f"/keys/{key['id']}").status_code == 204
+        assert problem(use(api, key).get("/key")) == (401, "unauthorised")
+
+
+@pytest.mark.parametrize("api_key", ["main", None])
+def test_only_the_listed_origins_pages_may_call(tmp_path, api_key):
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "x-api-key, content-type"}
+    listed, other = {"Origin": "https://desk.example", "Sec-Fetch-Site": "cross-site"}, {"Origin": "https://a.example"}
+    with running_app(store=tmp_path, api_key=api_key, cors_origins="http://b:3000, https://Desk.example:443/") as api:
+        assert api.options("/identify", headers=listed | asking).status_code == 200
+        assert api.options("/identify", headers=other | asking).status_code == 400
+        answer = api.get("/key", headers=listed)
+        assert answer.status_code == (401 if api_key else 200)
+        assert answer.headers["access-control-allow-origin"] == "https://desk.example"
+        refusal = api.get("/key", headers=other)
+        assert refusal.status_code == (401 if api_key else 403)
+        assert "access-control-allow-origin" not in refusal.headers
+    with running_app(store=tmp_path, api_key=api_key) as api:
+        assert "access-control-allow-origin" not in api.options("/identify", headers=listed | asking).headers
+
+
+@pytest.mark.parametrize("origins", ["*", "null", "desk.example", "https://desk.example/page"])
+def test_what_is_not_an_origin_is_refused(origins):
+    with pytest.raises(ValidationError):
+        Settings(cors_origins=origins)
