@@ -59,7 +59,9 @@ def verify_probes(snapshot: Snapshot, probes: list[Probe], label: int | None, *,
             return withheld
         raise
     return [
-        Verdict(seen.box, seen.view, seen.match) if label is not None and (seen.match.accepted or not discreet) else blank
+        Verdict(seen.box, seen.view, seen.match)
+        if label is not None and (seen.match.accepted or not discreet)
+        else blank
         for seen, blank in zip(sightings, withheld, strict=True)
     ]
 

@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from ..errors import Code, KernelfaceError
 from ..recognition.recipes import AnyRecipe
+from .checkins import MAX_KEEP_DAYS
 from .names import clean_external_id
 
 MANIFEST = "manifest.json"
@@ -36,6 +37,11 @@ class ExportedImage(BaseModel):
     ear: str | None
 
 
+class ExportedCheckin(BaseModel):
+    identity_id: UUID
+    at: AwareDatetime
+
+
 class Manifest(BaseModel):
     format: Literal["kernelface-export"]
     version: int
@@ -45,6 +51,8 @@ class Manifest(BaseModel):
     descriptor_kind: str
     identities: list[ExportedIdentity]
     images: list[ExportedImage]  # in enrolment order
+    keep_checkins_days: int | None = Field(None, ge=1, le=MAX_KEEP_DAYS)
+    checkins: list[ExportedCheckin] = []
 
 
 def dump_manifest(manifest: Manifest) -> str:
@@ -80,6 +88,9 @@ def parse_manifest(data: bytes) -> Manifest:
             raise invalid_export(f"{MANIFEST} lists an id, an external id or an image twice")
     if {person.id for person in people} != {image.identity_id for image in pictures}:
         raise invalid_export(f"{MANIFEST} has a person with no image, or an image with no person")
+    visitors = {checkin.identity_id for checkin in manifest.checkins}
+    if visitors - {person.id for person in people} or (visitors and not manifest.keep_checkins_days):
+        raise invalid_export(f"{MANIFEST} has a check-in with no person, or check-ins with no `keep_checkins_days`")
     return manifest
 
 

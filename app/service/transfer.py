@@ -12,15 +12,17 @@ from ..errors import Code, KernelfaceError
 from ..imaging.decode import MAX_IMAGE_BYTES, decode
 from ..imaging.framing import CROP_SIZE
 from ..recognition.recogniser import Recogniser
-from ..storage import identities, images, vectors
+from ..storage import checkins, identities, images, vectors
 from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
 from ..storage.rows import batches, new_id
 from .audit_trail import history_of
+from .checkins import prune, restore
 from .details import checked
 from .manifest import (
     MANIFEST,
     VERSION,
+    ExportedCheckin,
     ExportedIdentity,
     ExportedImage,
     Manifest,
@@ -47,6 +49,7 @@ def export_gallery(store: Store, gallery: str, file: IO[bytes], person: Who | No
     waits for it keeps new readers out.
     """
     erase_expired(store, gallery)  # or they would live on in the copy
+    prune(store, gallery)
     with store.changing(gallery) as change, ZipFile(file, "w") as archive:
         snapshot, roster = change.before, change.before.roster
         people, image_ids = roster.identity_ids, roster.image_ids
@@ -71,6 +74,8 @@ def export_gallery(store: Store, gallery: str, file: IO[bytes], person: Who | No
             descriptor_kind=snapshot.recogniser.descriptor_kind,
             identities=[ExportedIdentity(**rows[identity_id]._asdict()) for identity_id in people],
             images=exported,
+            keep_checkins_days=checkins.keep_days(change.connection, snapshot.gallery.id),
+            checkins=[ExportedCheckin(**row._asdict()) for row in checkins.of_people(change.connection, people)],
         )
         archive.writestr(MANIFEST, dump_manifest(manifest), ZIP_DEFLATED)
         if person is not None:
@@ -100,6 +105,9 @@ def import_gallery(store: Store, gallery: str | None, file: IO[bytes], progress:
             ids = {old: new_id() if taken else old for old in (*person_ids, *image_ids)}
             people = [_read_person(person, ids) for person in manifest.identities]
             identities.add(connection, gallery_id, people)
+            if manifest.keep_checkins_days:
+                visits = [(ids[str(checkin.identity_id)], checkin.at) for checkin in manifest.checkins]
+                restore(connection, gallery_id, manifest.keep_checkins_days, visits)
             done = 0
             for batch in batches(manifest.images):
                 rows = [_read_image(archive, image, ids) for image in batch]

@@ -134,7 +134,9 @@ def test_an_identify_key_learns_only_who_was_named(main, orl, kind):
 
 
 def verify(client, face, **claim):
-    return client.post("/verify?gallery=gym", data=claim, files={"image": face if isinstance(face, bytes) else pgm(face)})
+    return client.post(
+        "/verify?gallery=gym", data=claim, files={"image": face if isinstance(face, bytes) else pgm(face)}
+    )
 
 
 @pytest.fixture

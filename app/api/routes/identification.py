@@ -124,7 +124,14 @@ async def identify_batch(
 @router.post(
     "/verify",
     openapi_extra=_VERIFY.openapi,
-    responses=documented(Code.IDENTITY_NOT_FOUND, Code.INVALID_NAME, Code.NAME_CONFLICT, Code.AMBIGUOUS_NAME, Code.EXTERNAL_ID_CONFLICT, *_CODES),
+    responses=documented(
+        Code.IDENTITY_NOT_FOUND,
+        Code.INVALID_NAME,
+        Code.NAME_CONFLICT,
+        Code.AMBIGUOUS_NAME,
+        Code.EXTERNAL_ID_CONFLICT,
+        *_CODES,
+    ),
 )
 @_ONE_PICTURE
 async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Verification:

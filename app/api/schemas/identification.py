@@ -86,9 +86,7 @@ class Verification(BaseModel):
     model_revision: int
 
 
-def identification(
-    snapshot: Snapshot, scene: Scene, *, reject_unknown: bool, sees_everyone: bool
-) -> Identification:
+def identification(snapshot: Snapshot, scene: Scene, *, reject_unknown: bool, sees_everyone: bool) -> Identification:
     faces = [_face(snapshot.roster, sighting, reject_unknown, sees_everyone) for sighting in scene.sightings]
     return Identification(
         **vars(faces[0]),
