@@ -58,7 +58,7 @@ class Part:
 
     def read(self) -> bytes:
         """The file, whether it was sent as it is, in base64 or as a data URL."""
-        data = self._bytes()
+        data = self.as_sent()
         if start := _BASE64_START.match(data):
             with suppress(binascii.Error):
                 return b64decode(data[start.end() :] + b"==", altchars=b"-_")
@@ -66,11 +66,11 @@ class Part:
 
     def text(self) -> str:
         try:
-            return self._bytes().decode()
+            return self.as_sent().decode()
         except UnicodeDecodeError:
             raise KernelfaceError(Code.INVALID_NAME, "A text field is not UTF-8. Send it as UTF-8.") from None
 
-    def _bytes(self) -> bytes:
+    def as_sent(self) -> bytes:
         if self.size > MAX_IMAGE_BYTES:
             raise KernelfaceError(
                 Code.TOO_LARGE, f"The file is over {MAX_IMAGE_BYTES // 2**20} MiB. Send a smaller one."
@@ -80,9 +80,12 @@ class Part:
 
 
 class Form:
-    def __init__(self, title: str, *, may_use_disk: bool, bare: str | None = None, **fields: Field) -> None:
+    def __init__(
+        self, title: str, *, may_use_disk: bool, bare: str | None = None, ignores_others: bool = False, **fields: Field
+    ) -> None:
         """`bare` names the field that may come alone, as the whole body."""
         self._fields, self._may_use_disk, self._bare = fields, may_use_disk, bare
+        self._ignores_others = ignores_others
         schema = {
             "title": title,
             "type": "object",
@@ -130,12 +133,12 @@ class Form:
                 for event in parser.parse(chunk):
                     if isinstance(event, MultipartSegment):
                         name, part = event.name or "", Part(_label(event.filename or ""), buffer, buffer.tell())
-                        if name not in parts:
+                        if name not in parts and not self._ignores_others:
                             raise self._invalid(f"`{name[:40]}` is not a field of this route")
                     elif event:
                         part.size += buffer.write(event)
                     # Browsers and /docs send an empty, nameless part for a file input that was left unset.
-                    elif part.size or part.filename or self._fields[name].text_example:
+                    elif name in parts and (part.size or part.filename or self._fields[name].text_example):
                         self._add(parts[name], name, part)
         buffer.flush()
         return parts

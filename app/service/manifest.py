@@ -53,6 +53,7 @@ class Manifest(BaseModel):
     images: list[ExportedImage]  # in enrolment order
     keep_checkins_days: int | None = Field(None, ge=1, le=MAX_KEEP_DAYS)
     checkins: list[ExportedCheckin] = []
+    reserved_names: list[str] = []
 
 
 def dump_manifest(manifest: Manifest) -> str:

@@ -80,25 +80,30 @@ def edit_person(change: Change, identity_id: str, details: Details) -> IdentityR
 
 
 def merge_people(store: Store, gallery: str, target_id: str, source_id: str) -> tuple[Person, dict[str, Any]]:
-    """The target gains the source's images, and whatever details it lacks. Also returns those that gave way."""
     with store.changing(gallery) as change:
-        roster = change.before.roster
-        labels = {roster.label_of(target_id), roster.label_of(source_id)}
-        if len(labels) == 1:
-            raise KernelfaceError(Code.INVALID_REQUEST, "A person cannot be merged with themselves. Name another.")
-        if labels & roster.expired():
-            raise KernelfaceError(
-                Code.MERGE_CONFLICT, "One of the two has expired, and the merged person would be erased at once."
-            )
-        rows = identities.fetch(change.connection, [target_id, source_id])
-        row, dropped = _merged(rows[target_id], rows[source_id])
-        identities.update(change.connection, row)
-        images.reassign(change.connection, source_id, target_id)
-        checkins.reassign(change.connection, source_id, target_id)
-        identities.delete(change.connection, source_id)
-        change.audit("merge_identities", identity_ids=[target_id, source_id])
-        change.refit()
+        row, dropped = merge(change, target_id, source_id)
     return _person(change.after.roster, row), dropped
+
+
+def merge(change: Change, target_id: str, source_id: str) -> tuple[IdentityRow, dict[str, Any]]:
+    """The target gains the source's images, and whatever details it lacks. Also returns those that gave way."""
+    roster = change.before.roster
+    labels = {roster.label_of(target_id), roster.label_of(source_id)}
+    if len(labels) == 1:
+        raise KernelfaceError(Code.INVALID_REQUEST, "A person cannot be merged with themselves. Name another.")
+    if labels & roster.expired():
+        raise KernelfaceError(
+            Code.MERGE_CONFLICT, "One of the two has expired, and the merged person would be erased at once."
+        )
+    rows = identities.fetch(change.connection, [target_id, source_id])
+    row, dropped = _merged(rows[target_id], rows[source_id])
+    identities.update(change.connection, row)
+    images.reassign(change.connection, source_id, target_id)
+    checkins.reassign(change.connection, source_id, target_id)
+    identities.delete(change.connection, source_id)
+    change.audit("merge_identities", identity_ids=[target_id, source_id])
+    change.refit()
+    return row, dropped
 
 
 def _merged(target: IdentityRow, source: IdentityRow) -> tuple[IdentityRow, dict[str, Any]]:

@@ -93,14 +93,13 @@ class Roster:
 
     def look_up(self, who: Who) -> int | None:
         """None if nobody fits, or they have expired. Raises if `who` fits several people, or one only in part."""
-        expired = self.expired()
         if who.identity_id is not None:
             label = self._label_of_id.get(who.identity_id)
         elif who.external_id is not None:
             label = self.labels_by_external_id.get(who.external_id)
         else:
-            return self._named(who.name or "", expired)
-        if label is None or label in expired:
+            return self._named(who.name or "")
+        if label is None or label in self.expired():
             return None
         name, external_id, _ = self.headings[label]
         if who.external_id not in (None, external_id):
@@ -127,8 +126,12 @@ class Roster:
             )
             raise self._conflict(Code.NAME_CONFLICT, detail, alike)
 
-    def _named(self, name: str, expired: frozenset[int]) -> int | None:
-        labels = [label for label in self._labels_of_key.get(caseless(name), ()) if label not in expired]
+    def namesakes(self, name: str) -> list[int]:
+        """Those who have this name in any letter case, and have not expired."""
+        return [label for label in self._labels_of_key.get(caseless(name), ()) if label not in self.expired()]
+
+    def _named(self, name: str) -> int | None:
+        labels = self.namesakes(name)
         if len(labels) > 1:
             detail = f'{len(labels)} people are called "{name}". Say which with `external_id` or `identity_id`.'
             raise self._conflict(Code.AMBIGUOUS_NAME, detail, labels)

@@ -12,7 +12,7 @@ from ..errors import Code, KernelfaceError
 from ..imaging.decode import MAX_IMAGE_BYTES, decode
 from ..imaging.framing import CROP_SIZE
 from ..recognition.recogniser import Recogniser
-from ..storage import checkins, identities, images, vectors
+from ..storage import checkins, identities, images, reserved_names, vectors
 from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
 from ..storage.rows import batches, new_id
@@ -30,7 +30,7 @@ from .manifest import (
     invalid_export,
     parse_manifest,
 )
-from .names import Who, check_gallery_name, clean_filename
+from .names import Who, check_gallery_name, clean_filename, clean_name
 from .retention import erase_expired
 from .snapshot import Snapshot
 from .store import Store
@@ -74,6 +74,9 @@ def export_gallery(store: Store, gallery: str, file: IO[bytes], person: Who | No
             descriptor_kind=snapshot.recogniser.descriptor_kind,
             identities=[ExportedIdentity(**rows[identity_id]._asdict()) for identity_id in people],
             images=exported,
+            reserved_names=[]
+            if person
+            else sorted(reserved_names.every(change.connection, snapshot.gallery.id).values()),
             keep_checkins_days=checkins.keep_days(change.connection, snapshot.gallery.id),
             checkins=[ExportedCheckin(**row._asdict()) for row in checkins.of_people(change.connection, people)],
         )
@@ -105,6 +108,8 @@ def import_gallery(store: Store, gallery: str | None, file: IO[bytes], progress:
             ids = {old: new_id() if taken else old for old in (*person_ids, *image_ids)}
             people = [_read_person(person, ids) for person in manifest.identities]
             identities.add(connection, gallery_id, people)
+            already = reserved_names.every(connection, gallery_id).values()
+            reserved_names.add(connection, gallery_id, set(map(clean_name, manifest.reserved_names)) - set(already))
             if manifest.keep_checkins_days:
                 visits = [(ids[str(checkin.identity_id)], checkin.at) for checkin in manifest.checkins]
                 restore(connection, gallery_id, manifest.keep_checkins_days, visits)

@@ -12,7 +12,7 @@ from ..errors import KernelfaceError
 from ..recognition.model import extend, train
 from ..recognition.model_format import dump_model
 from ..recognition.recogniser import Recogniser
-from ..storage import audit, galleries, images, vectors
+from ..storage import audit, galleries, images, reserved_names, vectors
 from ..storage.galleries import ModelHeader
 from ..storage.rows import batches, new_id
 from .reading import without_model
@@ -88,6 +88,9 @@ class Change:
         )
         galleries.update(self.connection, self._gallery)
         self.after = without_model(self.connection, self._gallery, self.before)
+        # Once someone has a reserved name it is only theirs, and so is erased with them.
+        reserved = reserved_names.every(self.connection, self._gallery.id)
+        reserved_names.delete(self.connection, (key for key in reserved if self.after.roster.namesakes(reserved[key])))
 
     def _fit(self, *, grown: bool) -> None:
         count = len(self.after.roster.image_ids)

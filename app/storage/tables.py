@@ -108,3 +108,11 @@ checkins = Table(
     Column("identity_id", Text),
     Column("at", Text),
 )
+
+reserved_names = Table(
+    "reserved_names",
+    schema,
+    Column("id", Text, primary_key=True),
+    Column("gallery_id", Text),
+    Column("name", Text),
+)

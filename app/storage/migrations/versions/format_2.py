@@ -13,6 +13,7 @@ def upgrade() -> None:
     _add_membership()
     _add_keys()
     _add_checkins()
+    _add_reserved_names()
     _key_descriptors_by_kind()
 
 
@@ -74,6 +75,16 @@ def _key_descriptors_by_kind() -> None:
         "UPDATE galleries SET network = CASE WHEN substr(network, 1, 7) = 'neural-' THEN substr(network, 8) ELSE '' END"
     )
     op.execute("DELETE FROM models")  # each is fitted again on first use
+
+
+def _add_reserved_names() -> None:
+    op.create_table(
+        "reserved_names",
+        sa.Column("id", sa.Text, primary_key=True),
+        _owner("gallery_id", "galleries.id", index=True),
+        *_padding(),
+        sa.Column("name", sa.Text, nullable=False),
+    )
 
 
 def _owner(name: str, target: str, **options: Any) -> sa.Column[Any]:
