@@ -42,7 +42,7 @@ def execute(url, statement):
     import psycopg
 
     with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute(statement)
+        return connection.execute(statement).rowcount
 
 
 def refusal(url):
@@ -84,6 +84,8 @@ def test_it_works_behind_pgbouncer_in_transaction_mode(pooled_url):
 
     with running_app(database_url=pooled_url) as api, ThreadPoolExecutor(4) as threads:
         assert list(threads.map(visit, range(28))) == [(201, 200)] * 28
+    # A clash takes luck, but its cause shows in the pool's sessions, which answer in turn.
+    assert [execute(pooled_url, "SELECT * FROM pg_prepared_statements") for _ in range(3)] == [0, 0, 0]
 
 
 def test_a_role_that_cannot_create_tables_is_told_what_to_grant(url):
