@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelface.evaluation.orl import packaged_orl
-from kernelface.imaging.folders import people_in
+from kernelface.imaging.folders import read_folder
 from tests.support.api import pgm
 
 from .page import Run
@@ -25,7 +25,8 @@ def folder(run: Run, path: str) -> People:
     if run.tiny or run.data is None:
         people = orl(run)
         return split(people, 5)["probe" in path]
-    return {name: list(map(Path.read_bytes, files)) for name, files in people_in(run.data / "faces" / path).items()}
+    found = read_folder(run.data / "faces" / path)
+    return {name: list(map(Path.read_bytes, files)) for name, files in found.people.items()}
 
 
 def split(people: People, enrolled: int) -> tuple[People, People]:

@@ -1,11 +1,12 @@
 """`kernelface evaluate`: how well recipes work on the user's own people."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from ..evaluation.protocol_name import ProtocolName
+from .evaluation_files import check_outputs, write_outputs
 from .evaluation_progress import track
 from .terminal import print_json
 
@@ -26,7 +27,15 @@ def evaluate(
             "-r",
             metavar="NAME",
             help="Recipes to compare, repeated or with commas: kfda,pca or kpca:degree=3,components=64 or all. "
-            "Without it, kfda.",
+            "Several values make a sweep: kpca:degree=1..7 or pca:components=10,20,40. Without it, what a new "
+            "gallery gets.",
+        ),
+    ] = None,
+    descriptor: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Compare like with like: give the recipes pixels, texture or neural, or each of several in turn.",
         ),
     ] = None,
     protocol: Annotated[
@@ -46,6 +55,10 @@ def evaluate(
     stranger_percent: Annotated[
         int, typer.Option(min=1, max=99, help="The share of people whom open-set keeps out as strangers.")
     ] = 25,
+    name_from: Annotated[
+        Literal["folder", "file"] | None,
+        typer.Option(help="`file` takes each file's name as its person, as `enrol` does.", show_default=False),
+    ] = None,
     cropped: Annotated[bool, typer.Option("--cropped", help="The images are face crops, whatever their size.")] = False,
     ears: Annotated[
         Path | None,
@@ -57,13 +70,20 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
     report: Annotated[
-        Path | None, typer.Option(dir_okay=False, writable=True, help="Also write one self-contained HTML page.")
+        list[Path] | None,
+        typer.Option(
+            dir_okay=False,
+            writable=True,
+            help="Also write a file, by its ending: .html (everything), .csv (the table), .json, or the charts as "
+            ".pdf, .svg or .png. May be repeated.",
+        ),
+    ] = None,
+    plots: Annotated[
+        Path | None,
+        typer.Option(file_okay=False, writable=True, help="Also write each chart into this folder, as SVG and PDF."),
     ] = None,
 ) -> None:
     """Measure recipes on your own people, with the server's training code. No gallery is touched."""
-    if report and not report.parent.is_dir():
-        raise typer.BadParameter(f"The folder {report.parent} does not exist.", param_hint="--report")
-
     from ..descriptors.describer import Describer
     from ..evaluation.comparison import compare
     from ..evaluation.dataset import read_dataset
@@ -75,19 +95,20 @@ def evaluate(
     from .evaluation_tables import print_comparison
 
     describer = Describer(Settings())
-    recipes = parse_recipes(recipe or [default_recipe(has_networks=describer.has_networks).recipe])
-    dataset = read_dataset(folder, ears, track)
+    if not (recipe or descriptor or describer.has_networks):
+        typer.echo("The networks are not here, so this measures kfda. `kernelface weights pull` gets them.", err=True)
+    # With the networks, the usual recipe has no choice of descriptor.
+    usual = default_recipe(has_networks=describer.has_networks and not descriptor).recipe
+    recipes, sweeps = parse_recipes(
+        recipe or [usual], descriptors=descriptor or [], has_networks=describer.has_networks
+    )
+    check_outputs(report or [], plots)
+    dataset = read_dataset(folder, ears, track, name_from)
     plan = make_plan(dataset, protocol, enrol=enrol, splits=splits, seed=seed, stranger_share=stranger_percent / 100)
-    comparison = compare(dataset, plan, recipes, describer, cropped=cropped, track=track)
+    comparison = compare(dataset, plan, recipes, describer, sweeps=sweeps, cropped=cropped, track=track)
 
-    # The report comes first, so that a closed pipe cannot lose it.
-    if report:
-        from ..evaluation.report import render_report
-
-        page = render_report(comparison, describer, cropped=cropped)
-        report.touch(mode=0o600)  # it holds faces and names
-        report.write_text(page, encoding="utf-8")
-        typer.echo(f"Wrote {report}", err=True)
+    # The files come first, so that a closed pipe cannot lose them.
+    write_outputs(comparison, report or [], plots, describer, cropped=cropped)
     if as_json:
         print_json(as_document(comparison))
     else:

@@ -1,6 +1,6 @@
 """What `kernelface evaluate` prints for a person to read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
@@ -19,10 +19,10 @@ def table_console() -> Console:
     return stdout if stdout.is_terminal else Console(highlight=False, width=_PIPED_WIDTH)
 
 
-def figures_table(first_heading: str, *headings: str) -> Table:
-    figures = [Column(heading, justify="right", overflow="fold") for heading in headings]
-    first = Column(first_heading, overflow="fold")
-    return Table(first, *figures, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+def figures_table(word_headings: Iterable[str], figure_headings: Iterable[str]) -> Table:
+    words = [Column(heading, overflow="fold") for heading in word_headings]
+    figures = [Column(heading, justify="right", overflow="fold") for heading in figure_headings]
+    return Table(*words, *figures, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -37,11 +37,11 @@ def print_comparison(comparison: Comparison) -> None:
     for line in summary.footnotes(comparison):
         console.print(plain(line), style="dim")
 
-    if confused := [result for result in comparison.results if result.confusions]:
+    if confused := [result for result in summary.featured(comparison) if result.confusions]:
         console.print("\nMost confused pairs", style="bold")
         for result in confused:
             pairs = [f"{' and '.join(pair.people)} ({pair.count})" for pair in result.confusions[:_PAIRS_SHOWN]]
-            say(f"  {result.title}: {', '.join(pairs)}")
+            say(f"  {summary.caption(result)}: {', '.join(pairs)}")
 
     for heading, notes in summary.note_groups(comparison):
         console.print(f"\n{heading}: {len(notes):,}", style="yellow")
@@ -52,8 +52,8 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def _results_table(comparison: Comparison, headings: Sequence[str]) -> Table:
-    table = figures_table("Recipe", *(heading.replace(" ", "\n") for heading in headings))
+    table = figures_table(["Recipe", "Descriptor"], [heading.replace(" ", "\n") for heading in headings])
     for result in comparison.results:
         cells = dict(zip(summary.HEADINGS, summary.cells(result), strict=True))
-        table.add_row(plain(result.title), *(cells[heading] for heading in headings))
+        table.add_row(plain(result.title), result.descriptor, *(cells[heading] for heading in headings))
     return table

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from .evaluation_files import has_plots, require_plots
 from .evaluation_progress import track
 
 if TYPE_CHECKING:
@@ -33,10 +34,14 @@ def reproduce(
     from ..evaluation.dataset import read_dataset
     from ..evaluation.reproduction import orl_vectors, table_one
 
+    if output:
+        require_plots()
     dataset = read_dataset(orl_folder, track=track)
     vectors = orl_vectors(dataset)
-    if output or not as_json:
+    if output or (has_plots() and not as_json):
         _draw_figures(vectors, output or _USUAL_OUTPUT)
+    elif not as_json:
+        typer.echo("Figures 3 and 4 are left out: they need the extra `plots`.", err=True)
     table = table_one(vectors, track)
     if as_json:
         typer.echo(json.dumps(asdict(table)))
@@ -46,20 +51,20 @@ def reproduce(
 
 
 def _draw_figures(vectors: "Floats", folder: Path) -> None:
+    from ..evaluation.figures import write_charts
     from ..evaluation.paper_figures import paper_figures
     from ..evaluation.reproduction import sweep_components
 
     folder.mkdir(parents=True, exist_ok=True)
-    for name, image in paper_figures(sweep_components(vectors, track)).items():
-        (folder / name).write_bytes(image)
-        typer.echo(f"Wrote {folder / name}", err=True)
+    write_charts(paper_figures(sweep_components(vectors, track)), folder)
+    typer.echo(f"Wrote figures 3 and 4 in {folder}", err=True)
 
 
 def _print_table_one(table: "TableOne") -> None:
     from ..evaluation.reproduction import CHOICES, COMPONENTS, DEGREES, PUBLISHED
     from .evaluation_tables import figures_table, table_console
 
-    rows = figures_table("Degree", *map(str, DEGREES))
+    rows = figures_table(["Degree"], map(str, DEGREES))
     rows.add_row("Published", *map(str, PUBLISHED))
     rows.add_row(f"Mean of all {len(CHOICES)} splits", *(f"{mean:.1f}" for mean in table.mean_of_splits))
     rows.add_row("Files 1-5 enrolled", *map(str, table.first_five))
@@ -74,7 +79,7 @@ def _print_methods(dataset: "Dataset") -> None:
     from ..settings import Settings
     from .evaluation_tables import figures_table, table_console
 
-    rows = figures_table("Recipe", "Files 1-5", f"{RANDOM_SPLITS} random splits")
+    rows = figures_table(["Recipe", "Descriptor"], ["Files 1-5", f"{RANDOM_SPLITS} random splits"])
     for row in compare_methods(dataset, Describer(Settings()), track):
-        rows.add_row(row.recipe, f"{100 * row.first_five.rate:.1f}", percentage(row.random_splits))
+        rows.add_row(row.recipe, row.descriptor, f"{100 * row.first_five.rate:.1f}", percentage(row.random_splits))
     table_console().print("All methods: rank-1 in per cent, with five images enrolled", rows, CREDIT)

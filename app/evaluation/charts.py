@@ -1,31 +1,32 @@
-"""The charts of an evaluation report."""
+"""The charts of an evaluation."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import NullLocator, StrMethodFormatter
 
-from .canvas import COLOURS, GREY, draw, line_style
+from .canvas import COLOURS, GREY, Chart, line_style
 from .comparison import Result
 from .metrics import open_set_curve
+from .summary import caption
 
 _BINS = 40
 
 
-def cmc_chart(results: Sequence[Result]) -> bytes:
+def cmc_chart(results: Sequence[Result]) -> Chart:
     def paint(axes: Axes) -> None:
         for number, result in enumerate(results):
-            colour, dashes = line_style(number)
             ranks, found = np.arange(len(result.cmc)) + 1, 100 * np.array(result.cmc)
-            axes.plot(ranks, found, color=colour, linestyle=dashes, marker="o", markersize=2.5, label=result.title)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5], min_n_ticks=1))
-        _finish_percentages(axes)
+            axes.plot(ranks, found, markersize=2.5, label=caption(result), **line_style(number))
+        deepest = max(len(result.cmc) for result in results)
+        axes.set_xticks([rank for rank in range(1, deepest + 1) if deepest <= 10 or rank == 1 or rank % 5 == 0])
+        limit_to_percentages(axes)
 
-    return draw(paint, "Rank", "Members found (%)")
+    return Chart("cmc", paint, "Rank", "Members found (%)", legend_lines=len(results))
 
 
-def open_set_chart(results: Sequence[Result]) -> bytes | None:
+def open_set_chart(results: Sequence[Result]) -> Chart | None:
     """None when no strangers were tried."""
     totals = [result.strangers_admitted.total for result in results if result.strangers_admitted]
     if not totals:
@@ -36,21 +37,20 @@ def open_set_chart(results: Sequence[Result]) -> bytes | None:
     def paint(axes: Axes) -> None:
         for number, result in enumerate(results):
             if result.strangers_admitted and result.members_named:
-                colour, dashes = line_style(number)
-                admitted, named = open_set_curve(result.runs)
-                across, up = np.maximum(100 * admitted, edge), 100 * named
-                axes.step(across, up, where="post", color=colour, linestyle=dashes, label=result.title)
+                style, curve = line_style(number), open_set_curve(result.runs)
+                across, up = np.maximum(100 * curve.strangers_admitted, edge), 100 * curve.members_named
+                axes.step(across, up, where="post", markevery=[], label=caption(result), **style)
                 served = max(100 * result.strangers_admitted.rate, edge), 100 * result.members_named.rate
-                axes.plot(*served, "o", color=colour, markeredgecolor="white", markersize=7, clip_on=False, zorder=3)
+                axes.plot(*served, markeredgecolor="white", markersize=7, clip_on=False, zorder=3, **style)
         axes.set(xscale="log", xlim=(edge, 100))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.xaxis.set_minor_locator(NullLocator())
-        _finish_percentages(axes)
+        limit_to_percentages(axes)
 
-    return draw(paint, "Strangers admitted (%)", "Members named (%)")
+    return Chart("open-set", paint, "Strangers admitted (%)", "Members named (%)", legend_lines=len(results))
 
 
-def distance_chart(result: Result) -> bytes:
+def distance_chart(result: Result) -> Chart:
     sides = {
         "Members": [answer.distance for run in result.runs for answer in run.members if answer.nearest is not None],
         "Strangers": [answer.distance for run in result.runs for answer in run.strangers],
@@ -63,12 +63,13 @@ def distance_chart(result: Result) -> bytes:
                 shares = 100 * np.histogram(distances, edges)[0] / len(distances)
                 axes.stairs(shares, edges, fill=True, alpha=0.6, color=colour, label=side)
         axes.axvline(1, color=GREY, linestyle="--", linewidth=1, label="Threshold")
-        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+        axes.legend(title=caption(result), loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
 
-    return draw(paint, "Distance to the nearest person, as a multiple of the threshold", "Probes (%)", 2.6)
+    x_label = "Distance to the nearest person, as a multiple of the threshold"
+    return Chart(f"distances-{result.title}", paint, x_label, "Probes (%)", 2.8)
 
 
-def _finish_percentages(axes: Axes) -> None:
-    bottom = min(axes.get_ylim()[0], 98)
-    axes.set_ylim(max(bottom, -1), 100 + (100 - bottom) / 40)
-    axes.legend(loc="lower right")
+def limit_to_percentages(axes: Axes) -> None:
+    bottom, top = axes.get_ylim()
+    bottom = max(min(bottom, 98), -1)
+    axes.set_ylim(bottom, min(top, 100 + (100 - bottom) / 40))

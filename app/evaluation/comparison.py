@@ -1,7 +1,7 @@
 """Compare recipes on the same splits of a data set."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -10,12 +10,13 @@ from ..recognition.recipe import Recipe
 from ..recognition.recogniser import Recogniser
 from ..recognition.samples import View
 from .dataset import Dataset, Note
-from .metrics import Confusion, Rate, confusions, cumulative_match, rate_of
+from .metrics import Confusion, Rate, confusions, cumulative_match, rates_of
 from .mistakes import Mistake, worst_mistakes
 from .progress import Track, untracked
 from .protocols import Plan, Split
 from .readings import take_readings
 from .runs import Run, admitted, run_split
+from .sweeps import Sweep
 
 _WARM_UP_IMAGES = 12
 
@@ -26,6 +27,7 @@ class Result:
 
     label: str
     recipe: Recipe
+    descriptor: str
     view: str
     runs: list[Run]
     rank1: Rate | None
@@ -50,6 +52,7 @@ class Comparison:
     plan: Plan
     results: list[Result]
     notes: list[Note]
+    sweeps: Sequence[Sweep]
 
 
 def compare(
@@ -58,6 +61,7 @@ def compare(
     recipes: Mapping[str, Recipe],
     describer: Describer,
     *,
+    sweeps: Sequence[Sweep] = (),
     cropped: bool = False,
     track: Track = untracked,
 ) -> Comparison:
@@ -79,7 +83,7 @@ def compare(
         for split in plan.splits:
             gallery, refused = admitted(dataset, split, readings)
             splits.append(replace(split, gallery=gallery))
-            refusals[descriptor] += [note for note in refused if note not in refusals[descriptor]]
+            refusals[descriptor] += refused
         for label, recogniser in recognisers.items():
             # A first fit also loads libraries, which is no part of its time.
             run_split(recogniser, dataset, Split(splits[0].gallery[:_WARM_UP_IMAGES], [], []), readings)
@@ -90,22 +94,20 @@ def compare(
             ]
     notes += _attributed(refusals)
     ordered = [result for label in recipes for result in results[label]]
-    return Comparison(dataset, plan, ordered, list({(note.kind, note.subject): note for note in notes}.values()))
+    distinct = {(note.kind, note.subject): note for note in notes}
+    return Comparison(dataset, plan, ordered, list(distinct.values()), sweeps)
 
 
 def _result(label: str, recipe: Recipe, view: View, runs: list[Run], dataset: Dataset) -> Result:
-    members, strangers = [run.members for run in runs], [run.strangers for run in runs]
+    descriptors = dict.fromkeys(channel.descriptor for channel in recipe.channels if channel.source in view)
     timed = [run.probe_seconds for run in runs if run.probe_seconds is not None]
     return Result(
         label=label,
         recipe=recipe,
+        descriptor="+".join(descriptors),
         view=view[0] if len(view) == 1 else "fused",
         runs=runs,
-        rank1=rate_of(members, lambda answer: answer.rank == 1, dataset),
-        rank5=rate_of(members, lambda answer: answer.rank is not None and answer.rank <= 5, dataset),
-        members_named=rate_of(members, lambda answer: answer.named and answer.rank == 1, dataset),
-        members_misnamed=rate_of(members, lambda answer: answer.named and answer.rank != 1, dataset),
-        strangers_admitted=rate_of(strangers, lambda answer: answer.named, dataset),
+        **rates_of(runs, dataset),
         cmc=cumulative_match(runs),
         confusions=confusions(runs, dataset),
         mistakes=worst_mistakes(runs, dataset),
@@ -118,7 +120,7 @@ def _attributed(refusals: Mapping[str, list[Note]]) -> list[Note]:
     """One descriptor may refuse an image that another takes."""
     refusers = defaultdict(list)
     for descriptor, notes in refusals.items():
-        for note in notes:
+        for note in dict.fromkeys(notes):
             refusers[note].append(descriptor)
     return [
         note

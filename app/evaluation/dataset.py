@@ -9,13 +9,15 @@ from typing import Literal
 
 from ..errors import Code, KernelfaceError
 from ..imaging.decode import decode
-from ..imaging.folders import is_clutter, natural_key, people_in
+from ..imaging.folders import NameFrom, files_in, read_folder
 from .progress import Track, untracked
 
 Side = Literal["either", "enrol", "probe", "stranger"]
 NoteKind = Literal[
     "unreadable", "no_person", "unpaired", "never_enrolled", "never_probed", "not_enrolled", "no_face", "identical"
 ]
+
+_SIDE_NAMES = {"enrol", "enroll", "probe", "strangers"}
 
 
 @dataclass(frozen=True)
@@ -58,61 +60,73 @@ class Dataset:
         return self.images[0].ear is not None
 
 
-def read_dataset(folder: Path, ears: Path | None = None, track: Track = untracked) -> Dataset:
+def read_dataset(
+    folder: Path, ears: Path | None = None, track: Track = untracked, name_from: NameFrom | None = None
+) -> Dataset:
     """Files that are not images are dropped here, so that they take nobody's place in a split."""
     notes: list[Note] = []
-    images = _readable(_listed(folder, notes), notes, track, "Reading images")
+    images = _readable(_listed(folder, name_from, notes), notes, track, "Reading images")
     if ears:
-        images = _paired(images, _readable(_listed(ears, notes), notes, track, "Reading ears"), notes)
+        images = _paired(
+            images, _readable(_listed(ears, name_from or "folder", notes), notes, track, "Reading ears"), notes
+        )
     if any(image.side in ("enrol", "probe") for image in images):
         enrolled = {image.person for image in images if image.side == "enrol"}
         absent = dict.fromkeys(i.person for i in images if i.side == "probe" and i.person not in enrolled)
         notes += [Note("never_enrolled", person) for person in absent]
         images = [replace(image, side="stranger") if image.person in absent else image for image in images]
     if all(image.side == "stranger" for image in images):
-        raise KernelfaceError(
-            Code.INVALID_DATASET,
-            f"{folder} has no images of people to enrol. Give it one folder of images for each person, or put such "
-            "folders under enrol/ and probe/.",
+        advice = next(
+            (note.detail for note in notes if note.kind == "no_person"),
+            "Give it one folder of images for each person, or put such folders under enrol/ and probe/.",
         )
+        raise KernelfaceError(Code.INVALID_DATASET, f"{folder} has no images of people to enrol. {advice}")
     return Dataset(_printable(folder.resolve().name), images, notes)
 
 
-def _listed(folder: Path, notes: list[Note]) -> list[Image]:
+def _listed(folder: Path, name_from: NameFrom | None, notes: list[Note]) -> list[Image]:
+    """Within each side, a file's person is the one that `kernelface enrol` would find."""
     try:
-        places = _places(folder)
-        images = []
-        for side, place in places.items():
-            people = {name: files for name, files in people_in(place).items() if place / name not in places.values()}
-            for person, files in (people | {"": _loose_files(place)}).items():
-                for path in files:
-                    name = _printable(path.relative_to(folder).as_posix())
-                    if person or side == "stranger":
-                        images.append(Image(path, name, _printable(person), side))
-                    else:
-                        notes.append(Note("no_person", name))
+        files = files_in(folder)
     except OSError as error:
         raise KernelfaceError(Code.INVALID_DATASET, f"Cannot read {error.filename}: {error.strerror}.") from error
+
+    def name_of(path: Path) -> str:
+        return _printable(path.relative_to(folder).as_posix())
+
+    places, images = _places(folder, files), []
+    for side, place in places.items():
+        apart = [other for other in places.values() if other != place and other.is_relative_to(place)]
+        own = [path for path in files if path.is_relative_to(place) and not any(map(path.is_relative_to, apart))]
+        people, skipped, reason = read_folder(place, name_from, own)
+        if side == "stranger":  # they need no names
+            people[""], skipped = skipped, []
+        for person, paths in people.items():
+            images += [Image(path, name_of(path), _printable(person), side) for path in paths]
+        notes += [Note("no_person", name_of(path), reason) for path in skipped]
     return images
 
 
-def _places(folder: Path) -> dict[Side, Path]:
-    inside = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
+def _places(folder: Path, files: list[Path]) -> dict[Side, Path]:
+    """The folders of the sides may lie inside folders that only wrap them."""
+    parents = {parent for path in files for parent in path.parents if parent.is_relative_to(folder)}
+    base = folder
+    while True:
+        inside = {path.name.lower(): path for path in parents if path.parent == base != path}
+        if len(inside) != 1 or inside.keys() & _SIDE_NAMES:
+            break
+        (base,) = inside.values()
     enrol, probe = inside.get("enrol") or inside.get("enroll"), inside.get("probe")
     if bool(enrol) != bool(probe):
         raise KernelfaceError(
             Code.INVALID_DATASET,
-            f"{folder} has only one of enrol/ and probe/. Add the other, or name the folder that holds the people.",
+            f"{base} has images in only one of enrol/ and probe/. Add the other, or name the folder that holds the "
+            "people.",
         )
     places: dict[Side, Path] = {"enrol": enrol, "probe": probe} if enrol and probe else {"either": folder}
     if "strangers" in inside:
         places["stranger"] = inside["strangers"]
     return places
-
-
-def _loose_files(folder: Path) -> list[Path]:
-    files = [path for path in folder.iterdir() if path.is_file() and not is_clutter([path.name])]
-    return sorted(files, key=lambda path: natural_key(path.name))
 
 
 def _readable(images: list[Image], notes: list[Note], track: Track, description: str) -> list[Image]:

@@ -31,6 +31,7 @@ RECIPES = [
 
 class MethodRow(NamedTuple):
     recipe: str
+    descriptor: str
     first_five: Rate
     random_splits: Rate
 
@@ -40,8 +41,8 @@ def compare_methods(dataset: Dataset, describer: Describer, track: Track) -> lis
     random = make_plan(dataset, ProtocolName.RANDOM, enrol=ENROLLED, splits=RANDOM_SPLITS)
     both = replace(random, splits=first.splits + random.splits)
     rows = []
-    for result in compare(dataset, both, parse_recipes(RECIPES), describer, track=track).results:
+    for result in compare(dataset, both, parse_recipes(RECIPES).recipes, describer, track=track).results:
         members = [run.members for run in result.runs]
         rates = [rate_of(part, lambda answer: answer.rank == 1, dataset) for part in (members[:1], members[1:])]
-        rows.append(MethodRow(result.label, *filter(None, rates)))
+        rows.append(MethodRow(result.label, result.descriptor, *filter(None, rates)))
     return rows

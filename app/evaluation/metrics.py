@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from .dataset import Dataset
 from .runs import DEEPEST_RANK, Answer, Run
 
 _MOST_PAIRS = 10
+_OF_MEMBERS: dict[str, Callable[[Answer], bool]] = {
+    "rank1": lambda answer: answer.rank == 1,
+    "rank5": lambda answer: answer.rank is not None and answer.rank <= 5,
+    "members_named": lambda answer: answer.named and answer.rank == 1,
+    "members_misnamed": lambda answer: answer.named and answer.rank != 1,
+}
+RATES = (*_OF_MEMBERS, "strangers_admitted")
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,21 @@ class Rate:
 class Confusion:
     people: tuple[str, str]
     count: int
+
+
+class OpenSetCurve(NamedTuple):
+    """As the threshold rises: the share of strangers admitted, and the most members named without admitting more."""
+
+    strangers_admitted: Floats
+    members_named: Floats
+    below: Floats  # the distance, as a multiple of the calibrated threshold, that admits the next stranger
+
+
+def rates_of(runs: Sequence[Run], dataset: Dataset) -> dict[str, Rate | None]:
+    """Each of RATES."""
+    members, strangers = [run.members for run in runs], [run.strangers for run in runs]
+    rates = {name: rate_of(members, counts, dataset) for name, counts in _OF_MEMBERS.items()}
+    return rates | {"strangers_admitted": rate_of(strangers, lambda answer: answer.named, dataset)}
 
 
 def rate_of(splits: Sequence[Sequence[Answer]], counts: Callable[[Answer], bool], dataset: Dataset) -> Rate | None:
@@ -63,13 +86,12 @@ def cumulative_match(runs: Sequence[Run]) -> list[float]:
     return [float(np.mean(ranks <= rank)) for rank in range(1, deepest + 1)]
 
 
-def open_set_curve(runs: Sequence[Run]) -> tuple[Floats, Floats]:
-    """As the threshold rises: the share of strangers admitted, and the most members named without admitting more."""
+def open_set_curve(runs: Sequence[Run]) -> OpenSetCurve:
     members = [answer for run in runs for answer in run.members]
     strangers = [answer for run in runs for answer in run.strangers]
     right = np.sort([answer.distance for answer in members if answer.rank == 1 and not answer.barred])
     steps = np.append(np.sort([answer.distance for answer in strangers if not answer.barred]), np.inf)
-    return np.arange(len(steps)) / len(strangers), np.searchsorted(right, steps) / len(members)
+    return OpenSetCurve(np.arange(len(steps)) / len(strangers), np.searchsorted(right, steps) / len(members), steps)
 
 
 def confusions(runs: Sequence[Run], dataset: Dataset) -> list[Confusion]:

@@ -1,59 +1,136 @@
-"""Recipes as they are written on a command line: `kfda,pca`, or `kpca:degree=3,components=64`."""
+"""Recipes as they are written on a command line: `kfda,pca`, `kpca:degree=3,components=64` or `kpca:degree=1..7`."""
 
+import math
 import re
 from collections.abc import Sequence
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
 from ..errors import Code, KernelfaceError
 from ..recognition.recipe import Recipe
 from ..recognition.recipes import RECIPES, parse_recipe
+from ..subspace.kernels import KERNEL_PARAMETERS, ignored_by
+from .sweeps import Sweep, Written, check_count, label_of, sweeps_of, values_in
 
-# Not everyone has the networks.
-_ALL = [name for name in RECIPES if not parse_recipe({"recipe": name}).needs_networks]
+_Values = dict[str, list[str]]  # each parameter's
 
 
-def parse_recipes(options: Sequence[str]) -> dict[str, Recipe]:
-    """Each recipe under its label. A word with `=` is a parameter of the name before it."""
-    named: list[tuple[str, dict[str, str]]] = []
-    for word in re.findall(r"[^,:\s]+", ",".join(options)):
-        key, equals, value = word.partition("=")
-        if not equals:
-            named.append((word, {}))
-        elif named:
-            named[-1][1][key.replace("-", "_")] = value
+class RecipeList(NamedTuple):
+    recipes: dict[str, Recipe]  # by label
+    sweeps: list[Sweep]
+
+
+def parse_recipes(options: Sequence[str], *, descriptors: Sequence[str] = (), has_networks: bool = False) -> RecipeList:
+    """Every combination of the values given. `descriptors` go to each recipe that has the choice and names none."""
+    descriptors = list(dict.fromkeys(_words(descriptors)))
+    listed = RecipeList({}, [])
+    for word, values in _requests(options):
+        same_descriptor = bool(descriptors) or "descriptor" in values
+        names = _all(has_networks=has_networks, same_descriptor=same_descriptor) if word == "all" else [word]
+        used: set[str] = set()
+        for name in names:
+            shared: dict[str, str] = {}
+            own = {key: values[key] for key in values if key in _parameters_of(name) or word != "all"}
+            if descriptors and "descriptor" not in own and _has_choice_of_descriptor(name):
+                if len(descriptors) == 1:  # the same for all, so no part of a label
+                    shared["descriptor"] = descriptors[0]
+                else:
+                    own["descriptor"] = descriptors
+            variants = _variants(name, own)
+            listed.recipes.update({label_of(name, each): _recipe(name, shared | each) for each in variants})
+            listed.sweeps.extend(sweeps_of(name, own, variants))
+            check_count(len(listed.recipes))
+            used.update(*variants)
+        if unused := [key for key in values if key not in used]:
+            raise _unused(word, unused[0], values)
+    return listed
+
+
+def _words(options: Sequence[str]) -> list[str]:
+    return re.findall(r"[^,:\s]+", ",".join(options))
+
+
+def _requests(options: Sequence[str]) -> list[tuple[str, _Values]]:
+    """A word with `=` is a parameter of the recipe before it. One that names no recipe is one more value of that."""
+    requests: list[tuple[str, _Values]] = []
+    key = ""
+    for word in _words(options):
+        if word in RECIPES or word == "all":
+            requests.append((word, {}))
+            key = ""
+        elif "=" in word:
+            if not requests:
+                raise _invalid(f"Put a recipe before its parameters, as in kpca:{word}.")
+            key, _, value = word.partition("=")
+            key = key.replace("-", "_")
+            requests[-1][1].setdefault(key, []).extend(values_in(value))
+        elif key and (not word[0].isalpha() or word == "null" or word in _choices(key)):
+            requests[-1][1][key] += values_in(word)
         else:
-            raise KernelfaceError(Code.INVALID_REQUEST, f"Put a recipe before its parameters, as in kpca:{word}.")
-    if not named:
-        raise KernelfaceError(Code.INVALID_REQUEST, f"Name a recipe: {', '.join(RECIPES)} or all.")
-    return {
-        _label(name, parameters): _recipe(name, parameters)
-        for word, parameters in named
-        for name in (_ALL if word == "all" else [word])
-    }
+            other = f" Nor is it a value of {key}, which takes {', '.join(_choices(key))}." if _choices(key) else ""
+            raise _invalid(f"There is no recipe {word}. Choose from {', '.join(RECIPES)} or all.{other}")
+    if not requests:
+        raise _invalid(f"Name a recipe: {', '.join(RECIPES)} or all.")
+    return requests
 
 
-def _label(name: str, parameters: dict[str, str]) -> str:
-    written = ",".join(f"{key}={value}" for key, value in parameters.items())
-    return f"{name}:{written}" if written else name
+def _all(*, has_networks: bool, same_descriptor: bool) -> list[str]:
+    runnable = [name for name in RECIPES if has_networks or not _recipe(name, {}).needs_networks]
+    return [name for name in runnable if not same_descriptor or _has_choice_of_descriptor(name)]
 
 
-def _recipe(name: str, parameters: dict[str, str]) -> Recipe:
-    if name not in RECIPES:
-        raise KernelfaceError(
-            Code.INVALID_REQUEST, f"There is no recipe {name}. Choose from {', '.join(RECIPES)} or all."
-        )
-    known = sorted(RECIPES[name].model_fields.keys() - {"recipe", "modalities"})
+def _variants(name: str, values: _Values) -> list[dict[str, str]]:
+    """Each without the parameters that its kernel ignores, so that no two are one model under two labels."""
+    check_count(math.prod(map(len, values.values())))
+    variants = {}
+    for chosen in product(*values.values()):
+        written = dict(zip(values, chosen, strict=True))
+        ignored = ignored_by(_recipe(name, written).kernel)
+        variant = {key: value for key, value in written.items() if key not in ignored}
+        variants[label_of(name, variant)] = variant
+    return list(variants.values())
+
+
+def _recipe(name: str, parameters: Written) -> Recipe:
+    known = _parameters_of(name)
     if unknown := [key for key in parameters if key not in known]:
-        raise KernelfaceError(
-            Code.INVALID_REQUEST, f"The recipe {name} has no parameter {unknown[0]}. It has {', '.join(known)}."
-        )
-    fields: dict[str, Any] = dict(parameters)
+        raise _invalid(f"The recipe {name} has no parameter {unknown[0]}. It has {', '.join(known)}.")
     # "null" is also the name of a space.
-    fields |= {key: None for key, value in parameters.items() if value == "null" and key != "space"}
+    fields: dict[str, Any] = {
+        key: None if value == "null" and value not in _choices(key) else value for key, value in parameters.items()
+    }
     try:
         return parse_recipe(fields | {"recipe": name})
     except ValidationError as error:
         problems = "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
-        raise KernelfaceError(Code.INVALID_REQUEST, f"In the recipe {name}, {problems}.") from error
+        raise _invalid(f"In the recipe {label_of(name, parameters)}, {problems}.") from error
+
+
+def _parameters_of(name: str) -> list[str]:
+    return sorted(RECIPES[name].model_fields.keys() - {"recipe", "modalities"})
+
+
+def _choices(key: str) -> list[str]:
+    """The words that a parameter takes, in any recipe."""
+    fields = [recipe.model_fields[key] for recipe in RECIPES.values() if key in recipe.model_fields]
+    return list({word: None for field in fields for word in get_args(field.annotation) if isinstance(word, str)})
+
+
+def _has_choice_of_descriptor(name: str) -> bool:
+    return len(get_args(RECIPES[name].model_fields["descriptor"].annotation)) > 1
+
+
+def _unused(word: str, key: str, values: _Values) -> KernelfaceError:
+    users = [kernel for kernel, parameters in KERNEL_PARAMETERS.items() if key in parameters]
+    if word == "all":
+        return _invalid(f"No recipe uses {key} with its kernel." if users else f"No recipe has a parameter {key}.")
+    kernels = " or ".join(values.get("kernel") or [_recipe(word, {}).kernel])
+    return _invalid(
+        f"In the recipe {word}, the {kernels} kernel ignores {key}. Leave it out, or use kernel={' or '.join(users)}."
+    )
+
+
+def _invalid(detail: str) -> KernelfaceError:
+    return KernelfaceError(Code.INVALID_REQUEST, detail)

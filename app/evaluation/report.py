@@ -9,9 +9,11 @@ from ..imaging.ears import read_ear
 from ..imaging.encode import decode_png, encode_png
 from ..imaging.faces import find_faces, take_portrait
 from . import summary
+from .canvas import draw
 from .charts import cmc_chart, distance_chart, open_set_chart
 from .comparison import Comparison, Result
 from .mistakes import Mistake, MistakeKind
+from .sweep_charts import sweep_charts
 
 _MISTAKES: dict[MistakeKind, str] = {
     "wrong_name": "Given the wrong name",
@@ -41,12 +43,15 @@ def render_report(comparison: Comparison, describer: Describer, *, cropped: bool
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["svg"] = lambda chart: _data_url(chart, "image/svg+xml")
+    environment.filters["svg"] = lambda chart: _data_url(draw([chart]), "image/svg+xml")
+    featured = summary.featured(comparison)
     return environment.get_template("report.html").render(
         comparison=comparison,
         summary=summary,
-        cmc_chart=cmc_chart(comparison.results),
-        open_set_chart=open_set_chart(comparison.results),
+        featured=featured,
+        sweep_charts=sweep_charts(comparison),
+        cmc_chart=cmc_chart(featured),
+        open_set_chart=open_set_chart(featured),
         distance_chart=distance_chart,
         pictures=pictures,
         mistake_titles=_MISTAKES,

@@ -1,5 +1,7 @@
 """A comparison in words and formatted figures, which the terminal and the report share."""
 
+from collections import defaultdict
+from itertools import product
 from typing import NamedTuple
 
 from .comparison import Comparison, Result
@@ -14,7 +16,7 @@ _NOTE_HEADINGS: dict[NoteKind, str] = {
     "no_face": "Probes with no face found, counted as wrong for members and left out for strangers",
     "not_enrolled": "Images that enrolment skips",
     "unreadable": "Files that could not be read as images, left out",
-    "no_person": "Files outside any person's folder, left out",
+    "no_person": "Files that belong to nobody, left out",
     "unpaired": "Faces with no ear to pair with, left out",
     "never_enrolled": "People in probe/ but not in enrol/, counted as strangers",
     "never_probed": "People enrolled but never probed, for want of images",
@@ -24,6 +26,44 @@ _NOTE_HEADINGS: dict[NoteKind, str] = {
 class NoteGroup(NamedTuple):
     heading: str
     notes: list[Note]
+
+
+class Line(NamedTuple):
+    """A sweep's results on one view."""
+
+    parameter: str
+    caption: str
+    results: dict[str, Result]  # by the parameter's value
+
+
+def caption(result: Result) -> str:
+    """For a legend or a heading, where no column shows the descriptor."""
+    return f"{result.title} ({result.descriptor})"
+
+
+def sweep_lines(comparison: Comparison) -> list[Line]:
+    results = {(result.label, result.view): result for result in comparison.results}
+    views = dict.fromkeys(view for _, view in results)
+    lines = []
+    for sweep, view in product(comparison.sweeps, views):
+        own = {value: results[label, view] for value, label in sweep.labels.items()}
+        title = f"{sweep.title}, {view}" if len(views) > 1 else sweep.title
+        descriptor = "" if sweep.parameter == "descriptor" else f" ({next(iter(own.values())).descriptor})"
+        lines.append(Line(sweep.parameter, title + descriptor, own))
+    return lines
+
+
+def featured(comparison: Comparison) -> list[Result]:
+    """The results to show in detail. Of a sweep that is only the best, or its curves would bury the others."""
+    passed_over = set()
+    for line in sweep_lines(comparison):
+        ranked = sorted(line.results.values(), key=_merit, reverse=True)
+        passed_over |= {result.title for result in ranked[1:]}
+    return [result for result in comparison.results if result.title not in passed_over]
+
+
+def _merit(result: Result) -> list[int]:
+    return [rate.count for rate in (result.rank1, result.members_named) if rate]
 
 
 def overview(comparison: Comparison) -> str:
@@ -45,10 +85,23 @@ def footnotes(comparison: Comparison) -> list[str]:
     lines = [f"Per cent ± the {spread}. Names are given at each model's own calibrated threshold."]
     if not any(result.strangers_admitted for result in comparison.results):
         lines.append("No strangers were tried. Add a strangers/ folder, or use --protocol open-set.")
+    if all(run.people == 1 for result in comparison.results for run in result.runs):
+        lines.append("Only one person is enrolled, so rank-1 and rank-5 say nothing.")
+    if _mixes_descriptors(comparison):
+        lines.append("These methods have different descriptors. --descriptor gives one to all that can take it.")
+    if comparison.sweeps:
+        lines.append("A sweep's best value was picked on these same probes, which flatters it.")
     for result in comparison.results:
         stand_ins = {run.answering for run in result.runs if run.stood_in}
         lines += [f"{result.title} answered by {answering}." for answering in sorted(stand_ins)]
     return lines
+
+
+def _mixes_descriptors(comparison: Comparison) -> bool:
+    tried = defaultdict(set)
+    for result in comparison.results:
+        tried[result.recipe.recipe].add(result.descriptor)
+    return len({frozenset(descriptors) for descriptors in tried.values()}) > 1
 
 
 def note_groups(comparison: Comparison) -> list[NoteGroup]:

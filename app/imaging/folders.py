@@ -59,15 +59,6 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(kept, key=lambda path: natural_key(path.as_posix()))
 
 
-def people_in(folder: Path) -> dict[str, list[Path]]:
-    """Each subfolder's name, with the files at any depth below it."""
-    people: dict[str, list[Path]] = {}
-    for path in files_in(folder):
-        if path.parent != folder:
-            people.setdefault(path.parts[len(folder.parts)], []).append(path)
-    return people
-
-
 def read_folder(folder: Path, name_from: NameFrom | None = None, files: Sequence[Path] | None = None) -> Folder:
     """The layout of all the files in a folder, or of the given `files` alone."""
     files = files_in(folder) if files is None else files

@@ -52,6 +52,10 @@ class Kernel:
         return ((values + self.offset) / self.scale) ** self.degree
 
 
+def ignored_by(name: KernelName) -> set[str]:
+    return {key for keys in KERNEL_PARAMETERS.values() for key in keys} - set(KERNEL_PARAMETERS[name])
+
+
 def scaled_kernel(
     name: KernelName, *, degree: int, offset: float, width: float, square: float, spread: float
 ) -> Kernel:

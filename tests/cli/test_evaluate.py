@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import re
@@ -50,8 +51,64 @@ def test_json_is_alone_on_stdout(folder):
 def test_the_table_shows_names_as_they_are(confused):
     output = run(confused, "-r", "kfda,lda").stdout
     assert all(name in output for name in NAMES)
-    assert re.search(r"kfda +0\.0 ±0\.0 +100\.0 ±0\.0", output)
+    assert re.search(r"kfda +texture +0\.0 ±0\.0 +100\.0 ±0\.0", output)
     assert "Fisherfaces is undefined" in output
+    assert "different descriptors" in output
+
+
+def test_one_option_compares_like_with_like(folder):
+    output = run(folder, "-r", "kfda,pca", "--descriptor", "pixels", "--splits", 1).stdout
+    assert re.findall(r"^ (kfda|pca) +(\w+)", output, re.M) == [("kfda", "pixels"), ("pca", "pixels")]
+    assert "different descriptors" not in output
+
+
+def test_without_a_recipe_it_measures_what_a_new_gallery_gets(confused, networks, api):
+    (result,) = json.loads(run(confused, "--json").stdout)["results"]
+    assert result["recipe"] == api.get("/model").json()["recipe"]["recipe"]
+
+
+def test_json_has_each_split_and_each_probe_and_the_curve(folder):
+    output = run(folder, "--json", "-r", "kfda:descriptor=pixels", "-k", 1, "--splits", 3).stdout
+    document = json.loads(output, parse_constant=pytest.fail)
+    (result,) = document["results"]
+    for name in ("rank1", "members_named", "strangers_admitted"):
+        assert sum(split[name]["count"] for split in result["splits"]) == result[name]["count"]
+    assert np.std([split["rank1"]["rate"] for split in result["splits"]], ddof=1) == pytest.approx(
+        result["rank1"]["spread"]
+    )
+    members = []
+    for files, scores in zip(document["splits"], result["splits"], strict=True):
+        assert not {*files["gallery"]} & {*files["members"], *files["strangers"]}
+        assert len(files["strangers"]) == len(scores["strangers"]["named"]) == 12
+        probes = zip(files["members"], *scores["members"].values(), strict=True)
+        members += [(rank, distance, named) for _, rank, distance, named in probes]
+    assert sum(rank == 1 and named for rank, _, named in members) == result["members_named"]["count"]
+    admitted, named, below = result["open_set"].values()
+    assert admitted == sorted(admitted) and named == sorted(named) and below[-1] is None
+    assert admitted[0] == 0 and named[0] == np.mean([rank == 1 and each < below[0] for rank, each, _ in members])
+
+
+def test_a_sweep_is_written_as_a_table_and_as_charts(folder, tmp_path):
+    out = tmp_path / "out"
+    reports = [f"--report={out}/all.{ending}" for ending in ("csv", "json", "PDF")]
+    assert run(folder, "-r", "kpca:degree=1..3", "--splits", 2, "--plots", out, *reports).exit_code == 0
+    rows = list(csv.DictReader((out / "all.csv").read_text().splitlines()))
+    results = json.loads((out / "all.json").read_text())["results"]
+    assert [(row["degree"], row["descriptor"]) for row in rows] == [("1", "pixels"), ("2", "pixels"), ("3", "pixels")]
+    assert [float(row["rank1"]) for row in rows] == [result["rank1"]["rate"] for result in results]
+    assert "width" not in rows[0]
+    assert {"sweep-degree", "sweep-degree-named", "cmc", "open-set"} < {path.stem for path in out.glob("*.pdf")}
+    assert "<!-- kpca (pixels) -->" in (out / "sweep-degree.svg").read_text()
+    book = (out / "all.PDF").read_bytes()
+    assert book.startswith(b"%PDF") and b"/Type3" not in book
+    assert len(re.findall(rb"/Type /Page\b", book)) == len(list(out.glob("*.svg"))) == 5
+
+
+def test_without_the_extra_only_charts_are_refused(confused, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    refusal = run(confused, "--report", tmp_path / "r.html")
+    assert "the extra `plots`" in refusal.exception.detail and "Reading" not in refusal.stderr
+    assert run(confused, "--report", tmp_path / "r.csv").exit_code == 0
 
 
 def test_the_report_is_one_page_with_names_escaped(confused, tmp_path):
@@ -95,7 +152,7 @@ def test_what_would_fail_late_fails_before_any_fit(folder, tmp_path, monkeypatch
     monkeypatch.setenv("KERNELFACE_WEIGHTS", str(tmp_path))
     no_weights, nowhere = run(folder, "-r", "kfda,neural"), run(folder, "--report", tmp_path / "absent" / "r.html")
     assert no_weights.exception.code == Code.WEIGHTS_MISSING
-    assert nowhere.exit_code == 2
+    assert nowhere.exit_code == run(folder, "--report", tmp_path / "r.docx").exit_code == 2
     assert "Testing" not in no_weights.stderr + nowhere.stderr
 
 

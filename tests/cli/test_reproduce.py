@@ -39,7 +39,7 @@ def test_json_has_the_two_rows_and_writes_nothing(folder, tmp_path):
 def test_it_prints_both_tables_and_draws_both_figures(folder, tmp_path):
     output = run(folder, "--output", tmp_path / "new" / "plots").stdout
     assert re.search(r"Published +185 +185 +184", output)
-    first_five = {name: float(rank1) for name, rank1 in re.findall(r"^ (\S+) +([\d.]+) +[\d.]+ ±", output, re.M)}
+    first_five = {name: float(rank1) for name, rank1 in re.findall(r"^ (\S+) +\w+ +([\d.]+) +[\d.]+ ±", output, re.M)}
     assert list(first_five) == method_table.RECIPES
     references = {
         "kpca:kernel=gaussian,components=null": 90.0,

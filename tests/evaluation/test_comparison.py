@@ -17,7 +17,9 @@ BLANK = np.full((112, 92), 128, np.uint8)
 
 def compared(folder, recipes="kfda", protocol=None, ears=None, **options):
     dataset = read_dataset(folder, ears)
-    return compare(dataset, make_plan(dataset, protocol, **options), parse_recipes([recipes]), Describer(Settings()))
+    return compare(
+        dataset, make_plan(dataset, protocol, **options), parse_recipes([recipes]).recipes, Describer(Settings())
+    )
 
 
 def noted(comparison, kind):

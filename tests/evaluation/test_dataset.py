@@ -2,6 +2,7 @@ import pytest
 
 from kernelface.errors import Code, KernelfaceError
 from kernelface.evaluation.dataset import read_dataset
+from kernelface.imaging.folders import read_folder
 from tests.evaluation.folders import faces, write
 
 
@@ -38,6 +39,39 @@ def test_a_probed_person_who_is_not_enrolled_is_a_stranger(tmp_path, orl):
     dataset = read_dataset(write(tmp_path, faces(orl, [1], [1], "enrol/") | faces(orl, [1, 2], [2], "probe/")))
     assert [image.side for image in dataset.images] == ["enrol", "probe", "stranger"]
     assert noted(dataset) == {("never_enrolled", "s2")}
+
+
+@pytest.mark.parametrize("under", ["", "staff/", "2026/staff/"])
+def test_it_finds_the_people_that_enrol_finds(tmp_path, orl, under):
+    write(tmp_path, faces(orl, range(1, 7), [1, 2], under) | {f"{under}s1/old/3.pgm": orl["s1"][2]})
+    dataset, enrolled = read_dataset(tmp_path), read_folder(tmp_path)
+    found = {name: [dataset.images[row].path for row in rows] for name, rows in dataset.rows_by_person().items()}
+    assert list(found) == ["s1", "s2", "s3", "s4", "s5", "s6"]
+    assert found == enrolled.people
+    assert noted(dataset) == {("no_person", f"{under}s1/old/3.pgm")}
+
+
+@pytest.mark.parametrize(
+    "under",
+    [
+        ("set/enrol/", "set/probe/", "set/strangers/"),
+        ("enrol/staff/", "probe/staff/", "strangers/a/b/"),
+        ("staff/", "staff/", "staff/strangers/"),
+        ("staff/", "staff/", "strangers/"),
+    ],
+)
+def test_wrapping_folders_hide_neither_people_nor_sides(tmp_path, orl, under):
+    images = faces(orl, [1, 2], [1], under[0]) | faces(orl, [1, 2], [2], under[1]) | faces(orl, [3], [1], under[2])
+    dataset = read_dataset(write(tmp_path, images))
+    assert {name: len(rows) for name, rows in dataset.rows_by_person().items()} == {"s1": 2, "s2": 2}
+    assert len(dataset.rows_on("stranger")) == 1
+
+
+def test_files_named_after_people_need_saying_so(tmp_path, orl):
+    write(tmp_path, {f"{side}/s{n}.png": orl[f"s{n}"][i] for i, side in enumerate(["enrol", "probe"]) for n in (1, 2)})
+    with pytest.raises(KernelfaceError, match="--name-from file"):
+        read_dataset(tmp_path)
+    assert read_dataset(tmp_path, name_from="file").rows_by_person() == {"s1": [0, 2], "s2": [1, 3]}
 
 
 def test_ears_pair_by_order(tmp_path, orl):

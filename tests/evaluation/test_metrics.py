@@ -53,7 +53,7 @@ def test_a_probe_with_no_face_is_wrong_at_every_rank():
 
 
 def test_barred_probes_are_named_at_no_threshold():
-    admitted, named = open_set_curve([RUN])
+    admitted, named, _ = open_set_curve([RUN])
     assert admitted.tolist() == [0, 1 / 3, 2 / 3]
     assert named.tolist() == [1 / 6, 2 / 6, 2 / 6]
 
