@@ -10,9 +10,13 @@ RUN python3 -m venv /opt/kernelface && pip install --only-binary :all: --no-deps
 COPY pyproject.toml README.md LICENSE ./
 COPY app app
 # With every version already in place, this fails if constraints.txt contradicts pyproject.toml.
-RUN pip install --constraint constraints.txt ".[postgres]" \
+RUN pip install --constraint constraints.txt ".[postgres,heic]" \
     && pip uninstall --yes pip setuptools \
     && find /opt/kernelface -type d -name tests -prune -exec rm -r {} +
+# A mirror of Hugging Face, if the build needs one.
+ARG HF_ENDPOINT
+RUN XDG_CACHE_HOME=/opt/kernelface/cache kernelface weights pull \
+    || echo "This image has no networks. It will try to fetch them into its store when it starts."
 
 FROM ${BASE}
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp kernelface \
@@ -20,6 +24,7 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp kernelface
 COPY --from=build /opt/kernelface /opt/kernelface
 ENV PATH=/opt/kernelface/bin:$PATH \
     HOME=/tmp \
+    XDG_CACHE_HOME=/opt/kernelface/cache \
     KERNELFACE_STORE=/data/models_store \
     KERNELFACE_HOST=0.0.0.0 \
     KERNELFACE_PORT=8000

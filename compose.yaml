@@ -16,7 +16,7 @@ x-replica: &replica
     KERNELFACE_DATABASE_URL: postgresql://kernelface@database/kernelface
     PGPASSWORD: &password ${POSTGRES_PASSWORD:?set it to the output of openssl rand -hex 24}
   volumes:
-    - weights:/data/models_store  # only the neural recipe's downloads; galleries are in the database
+    - weights:/data/models_store  # the networks, if the build could not fetch them; galleries are in the database
   stop_grace_period: 30s  # requests get 25 s to finish
   depends_on:
     database: {condition: service_healthy}

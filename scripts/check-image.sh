@@ -9,7 +9,8 @@ if ! command -v buildah >/dev/null || ! command -v debootstrap >/dev/null; then
 fi
 work=$(mktemp -d)
 trap 'rm -rf --one-file-system "$work"' EXIT
-buildah() { command buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs "$@"; }
+buildah=(buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs)
+buildah() { command "${buildah[@]}" "$@"; }
 
 echo "== A stand-in for the base image: Debian with Python, from this machine's own mirror"
 suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
@@ -19,7 +20,7 @@ debootstrap --variant=minbase --include=python3-venv "$suite" "$work/base" "$(mi
 rm -rf "$work"/base/var/cache/apt/* "$work"/base/var/lib/apt/lists/* "$work"/base/usr/share/{doc,locale,man}
 # The build installs from wheels that the host downloads, so it needs no network of its own.
 printf '[global]\nno-index = true\nfind-links = /wheels\n' >"$work/base/etc/pip.conf"
-python3 -m pip download --quiet --only-binary :all: --dest "$work/wheels" --requirement constraints.txt hatchling \
+python3 -m pip download --quiet --only-binary :all: --dest "$work/wheels" --requirement constraints.txt setuptools \
     --python-version "$(chroot "$work/base" /usr/bin/python3 -c 'import platform; print(platform.python_version())')"
 base=$(buildah from scratch)
 buildah add --quiet "$base" "$work/base" / >/dev/null
@@ -27,8 +28,12 @@ buildah config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin "$base"
 buildah commit --quiet --rm "$base" kernelface-base >/dev/null
 
 echo "== Build"
-buildah build --quiet --format docker --isolation chroot --pull-never --volume "$work/wheels:/wheels:ro" \
-    --build-arg BASE=kernelface-base --tag kernelface .
+# With the networks at hand, the build fetches them from a mirror on this machine.
+weights=${KERNELFACE_TEST_WEIGHTS:-${KERNELFACE_TEST_DATA:+$KERNELFACE_TEST_DATA/weights}}
+mirror=()
+[[ -z $weights ]] || mirror=(python3 -m tests.support.hub "$weights")
+"${mirror[@]}" "${buildah[@]}" build --quiet --format docker --isolation chroot --pull-never \
+    --volume "$work/wheels:/wheels:ro" --build-arg BASE=kernelface-base --build-arg HF_ENDPOINT --tag kernelface .
 buildah images --format '{{.Name}} {{.Size}}'
 
 echo "== Run"

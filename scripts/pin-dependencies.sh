@@ -3,5 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-pins=$(uv export --quiet --no-default-groups --extra postgres --no-emit-project --no-hashes --no-annotate --no-header "$@")
+pins=$(uv export --quiet --no-default-groups --extra postgres --extra heic --no-emit-project --no-hashes --no-annotate --no-header "$@")
 printf '# Written by scripts/pin-dependencies.sh.\n%s\n' "$pins" >constraints.txt

@@ -120,10 +120,7 @@ def missing_store(settings: Settings) -> str | None:
 
     if settings.database_url or (settings.store / FILENAME).exists():
         return None
-    return (
-        f"There is no store in {describe_store(settings)}. Run this in the server's folder, or set KERNELFACE_STORE "
-        "or KERNELFACE_URL."
-    )
+    return f"There is no store in {describe_store(settings)}. Run this in the server's folder, or set KERNELFACE_STORE."
 
 
 def describe_store(settings: Settings) -> str:

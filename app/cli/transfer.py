@@ -9,7 +9,7 @@ import typer
 
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
-from .client import GalleryOption, describe_store
+from .client import describe_store, missing_store
 from .terminal import progress_bar, say
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def export(
     file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to write.")],
-    gallery: GalleryOption = "default",
+    gallery: Annotated[str, typer.Option(help="The gallery to export.")] = "default",
     person: Annotated[str | None, typer.Option(help="Export only the person with this name or id.")] = None,
     external_id: Annotated[str | None, typer.Option(help="Export only the person with this external id.")] = None,
 ) -> None:
@@ -29,7 +29,10 @@ def export(
     if not file.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {file.parent}")
     # Written beside its place and then renamed: it is private, and a failure leaves an older export whole.
-    with closing(_local_store()) as store, NamedTemporaryFile(dir=file.parent, suffix=".part", delete=False) as partial:
+    with (
+        closing(_local_store(existing=True)) as store,
+        NamedTemporaryFile(dir=file.parent, suffix=".part", delete=False) as partial,
+    ):
         try:
             who = None
             if person in store.reader.current(gallery).roster.identity_ids:
@@ -68,7 +71,7 @@ def import_(
         say("It was exported under other descriptors, and was described again with these, so distances will differ.")
 
 
-def _local_store() -> "Store":
+def _local_store(*, existing: bool = False) -> "Store":
     from ..service.store import Store
 
     settings = Settings()
@@ -78,4 +81,6 @@ def _local_store() -> "Store":
             "This command works on the store itself, not through KERNELFACE_URL. Unset that, and run it where the "
             "store is, or with KERNELFACE_DATABASE_URL.",
         )
+    if existing and (absence := missing_store(settings)):
+        raise KernelfaceError(Code.GALLERY_NOT_FOUND, absence)
     return Store(settings)

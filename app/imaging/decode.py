@@ -65,10 +65,6 @@ def decode(image: Decodable) -> Picture:
     )
 
 
-def stated_size(data: bytes) -> tuple[int, int]:
-    return decode(data)[1:]
-
-
 def _from_array(array: NDArray[Any]) -> Image.Image:
     samples = array[..., 0] if array.shape[2:] == (1,) else array
     shaped = samples.ndim >= 2 and samples.shape[2:] in ((), (3,), (4,)) and samples.size

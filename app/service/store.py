@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..descriptors.describer import Describer
-from ..errors import Code, KernelfaceError
 from ..recognition.recogniser import Recogniser
 from ..settings import Settings
 from ..storage import images
@@ -28,15 +27,9 @@ class Store:
         self.refits: dict[str, tuple[int, int]] = {}
         self._repairs = Repairs(self._repair)
         self._on_fit = on_fit
-        self._has_server = settings.database_url is not None
 
     def open(self) -> None:
-        """Migrate, or refuse a store from a newer release. A database server that is down can come up later."""
-        try:
-            self.database.prepare()
-        except KernelfaceError as error:
-            if error.code is Code.STORE_TOO_NEW or not self._has_server:
-                raise
+        self.database.open()
 
     def fitted(self, gallery: str) -> Snapshot:
         """The current snapshot. While its model has to be fitted again, this raises `RepairPendingError`."""

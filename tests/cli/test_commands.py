@@ -85,7 +85,7 @@ def test_version(run):
 
 @pytest.mark.parametrize(
     ("arguments", "status"),
-    [("people list", 0), ("people delete s1 --yes", 1), ("keys list", 0), ("identify 1.pgm", 1), ("tune", 1)],
+    [("people list", 0), ("people delete s1 --yes", 1), ("keys list", 0), ("identify 1.pgm", 1), ("export a.zip", 1)],
 )
 def test_a_command_that_adds_nothing_makes_no_store(run, folder, monkeypatch, arguments, status):
     monkeypatch.chdir(folder / "s1")

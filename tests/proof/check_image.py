@@ -6,10 +6,13 @@ import os
 import signal
 import subprocess
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 
 import psutil
 import pytest
+from PIL import Image
+from pillow_heif import from_pillow
 
 from tests.support.api import enrol, identify, photo, problem
 from tests.support.server import Server
@@ -30,7 +33,7 @@ exec chroot --userspec "$user" "$root" "$@"
 
 class Container(Server):
     def __init__(self, volumes, variables):
-        super().__init__(variables)
+        super().__init__({"HF_HUB_OFFLINE": "1"} | variables)
         self.volumes = volumes
         self.config = json.loads(Path(os.environ["KERNELFACE_TEST_IMAGE_JSON"]).read_text())["Docker"]["config"]
 
@@ -92,3 +95,12 @@ def test_it_enrols_and_identifies_and_keeps_the_gallery(tmp_path, store_env, orl
         assert 'kernelface_gallery_images{gallery="default"} 16.0' in client.get("/metrics").text
     with serving(tmp_path, variables) as client:
         assert identify(client, orl["s2"][5]).json() == answer
+
+
+def test_it_carries_the_networks_and_reads_an_iphones_photo(tmp_path, weights_folder, orl):
+    heic = BytesIO()
+    from_pillow(Image.open(BytesIO(photo((orl["s1"][0], 2))))).save(heic, quality=90)
+    with serving(tmp_path, {}) as client:
+        assert enrol(client, "s1", [heic.getvalue()]).status_code == 201
+        assert client.get("/model").json()["recipe"] == "hybrid"
+        assert identify(client, photo((orl["s1"][2], 2.5))).json()["identity"] == "s1"

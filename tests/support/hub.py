@@ -1,9 +1,16 @@
-"""A stand-in for Hugging Face on a loopback port."""
+"""A stand-in for Hugging Face on a loopback port.
 
+`python -m tests.support.hub FOLDER COMMAND...` runs a command beside one.
+"""
+
+import os
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -43,3 +50,8 @@ def serving(files):
         threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
         yield hub
         hub.shutdown()
+
+
+if __name__ == "__main__":
+    with serving({path.name: path.read_bytes() for path in Path(sys.argv[1]).glob("*.onnx")}) as mirror:
+        sys.exit(subprocess.call(sys.argv[2:], env=os.environ | mirror.variables))
