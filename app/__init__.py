@@ -1,1 +1,24 @@
-"""kernelface: self-hosted face recognition with kernel methods."""
+"""kernelface: self-hosted face recognition with kernel methods. docs/library.md shows all that is public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .errors import KernelfaceError
+
+if TYPE_CHECKING:
+    from .recognition.outcomes import Answer, Enrolment
+    from .recognition.recogniser import Recogniser
+else:
+    _MODULES = {"Answer": "outcomes", "Enrolment": "outcomes", "Recogniser": "recogniser"}
+
+    def __getattr__(name):
+        """Loaded on first use, because every command imports this package, and most need no NumPy."""
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f".recognition.{_MODULES[name]}", __name__), name)
+
+    def __dir__():
+        return __all__
+
+
+__all__ = ["Answer", "Enrolment", "KernelfaceError", "Recogniser"]

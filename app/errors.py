@@ -78,3 +78,7 @@ class KernelfaceError(Exception):
         self.code = code
         self.detail = detail
         self.extra = extra
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come back from a worker process."""
+        return type(self), (self.code, self.detail), vars(self)

@@ -19,6 +19,7 @@ from .api.metrics import Metrics
 from .api.openapi import complete_openapi
 from .api.problems import handle_errors
 from .api.routes import checkins, enrolment, galleries, identification, keys, model, operations, people
+from .process import keep_libraries_quiet
 from .service.retention import sweeping
 from .service.store import Store
 from .settings import Settings
@@ -37,6 +38,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         # These matrices are small, and BLAS threads that fight requests for the cores are many times slower.
         threadpool_limits(1)
+        keep_libraries_quiet()
         # A probe gives up the GIL at each NumPy call. Beside a busy writer, it would wait 5 ms to get it back.
         sys.setswitchinterval(1e-4)
         # Pillow's warnings are about the upload, not the server, and would let any client fill the log.

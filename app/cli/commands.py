@@ -1,6 +1,5 @@
 """The list of commands, and how a failure ends one. Commands import what is heavy only when they run."""
 
-import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -9,6 +8,7 @@ import typer
 from pydantic import ValidationError
 
 from ..errors import KernelfaceError
+from ..process import keep_libraries_quiet
 from .demo import demo
 from .enrol import enrol
 from .evaluate import evaluate
@@ -51,8 +51,7 @@ def _options(
 
 
 def main() -> None:
-    # Set before NumPy loads, so that neither we nor our workers start BLAS threads that would only sit idle.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    keep_libraries_quiet()
     try:
         cli()
     except KernelfaceError as error:

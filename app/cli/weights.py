@@ -12,9 +12,7 @@ from .terminal import say, stdout
 
 weights = typer.Typer(help="The networks that find and describe faces in photos.", no_args_is_help=True)
 
-# Seconds that a download may stall. A start that gives up is still ready within ten.
-_PATIENCE_AT_START = 5
-_PATIENCE = 30
+_PATIENCE = 30  # seconds that a download may stall
 
 
 @weights.command()
@@ -25,7 +23,7 @@ def pull() -> None:
         _fetch(settings, _PATIENCE)
     except KernelfaceError as error:
         raise KernelfaceError(error.code, f"{error.detail} {_other_ways(settings)}") from error
-    for network in _needed(settings):
+    for network in files.needed(settings):
         say(f"Ready: {files.locate(network, settings.weights_folders)}")
     say("New galleries use them. To switch an existing one, run `kernelface model set hybrid`.")
 
@@ -33,10 +31,10 @@ def pull() -> None:
 def fetch_at_start(settings: Settings) -> None:
     """Get the networks if they are lacking. Without them the service still starts, and this says what is lost."""
     try:
-        if os.environ.get("HF_HUB_OFFLINE", "").lower() not in ("1", "true", "yes", "on"):
-            _fetch(settings, _PATIENCE_AT_START)
+        if files.may_download():
+            _fetch(settings, files.PATIENCE_AT_START)
             return
-        if not files.lacking(_needed(settings), settings.weights_folders):
+        if not files.lacking(files.needed(settings), settings.weights_folders):
             return
         cause = "The networks are missing, and HF_HUB_OFFLINE forbids fetching them."
     except KernelfaceError as error:
@@ -51,12 +49,8 @@ def fetch_at_start(settings: Settings) -> None:
     )
 
 
-def _needed(settings: Settings) -> list[files.Weights]:
-    return [files.YUNET] if settings.embedding_model else [files.YUNET, files.SFACE]
-
-
 def _fetch(settings: Settings, patience: float) -> None:
-    if not (lacking := files.lacking(_needed(settings), settings.weights_folders)):
+    if not (lacking := files.lacking(files.needed(settings), settings.weights_folders)):
         return
     folder = files.writable(settings.weights_folders)
     source = "the mirror in HF_ENDPOINT" if os.environ.get("HF_ENDPOINT") else "Hugging Face"
@@ -76,7 +70,7 @@ def _fetch(settings: Settings, patience: float) -> None:
 
 
 def _other_ways(settings: Settings) -> str:
-    names = " and ".join(f"{network.filename} (from {network.repository})" for network in _needed(settings))
+    names = " and ".join(f"{network.filename} (from {network.repository})" for network in files.needed(settings))
     return (
         f"If Hugging Face is out of reach, set HF_ENDPOINT to a mirror, or copy {names} into "
         f"{settings.weights_folders[0].absolute()} or a folder that KERNELFACE_WEIGHTS names."

@@ -10,6 +10,7 @@ from typing import Literal
 from ..errors import Code, KernelfaceError
 from ..imaging.decode import decode
 from ..imaging.folders import NameFrom, files_in, read_folder
+from ..recognition.names import tidy
 from .progress import Track, untracked
 
 Side = Literal["either", "enrol", "probe", "stranger"]
@@ -102,7 +103,7 @@ def _listed(folder: Path, name_from: NameFrom | None, notes: list[Note]) -> list
         if side == "stranger":  # they need no names
             people[""], skipped = skipped, []
         for person, paths in people.items():
-            images += [Image(path, name_of(path), _printable(person), side) for path in paths]
+            images += [Image(path, name_of(path), tidy(_printable(person)), side) for path in paths]
         notes += [Note("no_person", name_of(path), reason) for path in skipped]
     return images
 

@@ -4,13 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, NamedTuple, get_args
-
-from pydantic import ValidationError
+from typing import NamedTuple, get_args
 
 from ..errors import Code, KernelfaceError
+from ..recognition.choosing import recipe_named
 from ..recognition.recipe import Recipe
-from ..recognition.recipes import RECIPES, parse_recipe
+from ..recognition.recipes import RECIPES
 from ..subspace.kernels import KERNEL_PARAMETERS, ignored_by
 from .sweeps import Sweep, Written, check_count, label_of, sweeps_of, values_in
 
@@ -32,7 +31,7 @@ def parse_recipes(options: Sequence[str], *, descriptors: Sequence[str] = (), ha
         used: set[str] = set()
         for name in names:
             shared: dict[str, str] = {}
-            own = {key: values[key] for key in values if key in _parameters_of(name) or word != "all"}
+            own = {key: values[key] for key in values if key in RECIPES[name].model_fields or word != "all"}
             if descriptors and "descriptor" not in own and _has_choice_of_descriptor(name):
                 if len(descriptors) == 1:  # the same for all, so no part of a label
                     shared["descriptor"] = descriptors[0]
@@ -94,22 +93,11 @@ def _variants(name: str, values: _Values) -> list[dict[str, str]]:
 
 
 def _recipe(name: str, parameters: Written) -> Recipe:
-    known = _parameters_of(name)
-    if unknown := [key for key in parameters if key not in known]:
-        raise _invalid(f"The recipe {name} has no parameter {unknown[0]}. It has {', '.join(known)}.")
+    if "modalities" in parameters:
+        raise _invalid("The modalities follow the data. For faces and ears, use --ears.")
     # "null" is also the name of a space.
-    fields: dict[str, Any] = {
-        key: None if value == "null" and value not in _choices(key) else value for key, value in parameters.items()
-    }
-    try:
-        return parse_recipe(fields | {"recipe": name})
-    except ValidationError as error:
-        problems = "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
-        raise _invalid(f"In the recipe {label_of(name, parameters)}, {problems}.") from error
-
-
-def _parameters_of(name: str) -> list[str]:
-    return sorted(RECIPES[name].model_fields.keys() - {"recipe", "modalities"})
+    nulls = [key for key, value in parameters.items() if value == "null" and value not in _choices(key)]
+    return recipe_named(name, {**parameters, **dict.fromkeys(nulls)})
 
 
 def _choices(key: str) -> list[str]:

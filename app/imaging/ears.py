@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from ..arrays import Pixels
-from .decode import decode
+from .decode import Decodable, decode
 from .framing import CROP_SIZE
 from .quality import is_featureless
 
@@ -19,6 +19,6 @@ class Ear(NamedTuple):
         return is_featureless(self.crop)
 
 
-def read_ear(data: bytes) -> Ear:
+def read_ear(data: Decodable) -> Ear:
     image = Image.fromarray(decode(data).pixels).convert("L")
     return Ear(np.asarray(image.resize(CROP_SIZE, Image.Resampling.LANCZOS)))

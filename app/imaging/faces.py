@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
-from .decode import Picture, decode
+from .decode import Decodable, Picture, decode
 from .encode import decode_png, encode_jpeg, encode_png
 from .finder import Detection, Finder
 from .framing import CROP_LANDMARKS, CROP_SIZE, REGION_SIDE, cut_region, fit_crop, frame, shrink
@@ -69,7 +69,7 @@ class Portrait:
     box: Box | None
 
 
-def find_faces(data: bytes, finder: Finder, *, cropped: bool) -> list[Face]:
+def find_faces(data: Decodable, finder: Finder, *, cropped: bool) -> list[Face]:
     """The faces of a probe, largest first. There is at least one."""
     picture = decode(data)
     if _is_crop(picture, cropped):
@@ -82,7 +82,7 @@ def find_faces(data: bytes, finder: Finder, *, cropped: bool) -> list[Face]:
     return faces
 
 
-def take_portrait(data: bytes, finder: Finder, *, cropped: bool) -> Portrait:
+def take_portrait(data: Decodable, finder: Finder, *, cropped: bool) -> Portrait:
     """The one face that an image enrols. Where that would be a guess or unsafe, the error says why."""
     picture = decode(data)
     pixels = _without_false_colour(picture.pixels)

@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
+from ..settings import Settings
 
+# Seconds that a download may stall. A start that gives up is still ready within ten.
+PATIENCE_AT_START = 5
 _MAX_BYTES = 64 * 2**20
 # A download is moving for as long as it brings this much within its patience.
 _PIECE_BYTES = 4096
@@ -42,6 +45,15 @@ SFACE_FLOAT = Weights(
 
 # Called with the file's name, the bytes received, and the bytes expected if the server says.
 Progress = Callable[[str, int, int | None], None]
+
+
+def needed(settings: Settings) -> list[Weights]:
+    return [YUNET] if settings.embedding_model else [YUNET, SFACE]
+
+
+def may_download() -> bool:
+    """Without being asked to."""
+    return os.environ.get("HF_HUB_OFFLINE", "").lower() not in ("1", "true", "yes", "on")
 
 
 def locate(weights: Weights, folders: Sequence[Path]) -> Path | None:

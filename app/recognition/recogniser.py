@@ -1,9 +1,12 @@
-"""Images in, decisions out. The server and `kernelface evaluate` both come through here."""
+"""Images in, decisions out. The server, `kernelface evaluate` and Python programs all come through here."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,17 +14,29 @@ from ..arrays import Floats
 from ..descriptors.describer import Describer
 from ..descriptors.kinds import Channel, Kind, Source, kind_of
 from ..errors import Code, KernelfaceError
+from ..imaging.decode import Decodable
 from ..imaging.ears import Ear, read_ear
 from ..imaging.encode import decode_png, encode_png
 from ..imaging.faces import Face, Portrait, find_faces, restore_face, take_portrait
+from ..imaging.folders import NameFrom
 from ..imaging.geometry import Box
+from ..settings import Settings
 from .admission import Entry
+from .album import Album, samples_in
+from .choosing import choose, fetch_networks
 from .matcher import Match, Matcher
-from .model import Model, train
+from .model import Model, extend, train
+from .model_format import DamagedModelError, dump_model, load_model
+from .names import clean_name
+from .outcomes import Answer, Candidate, Enrolment, Skipped
+from .parallel import in_parallel
+from .pictures import AnyImage, listed, opened
 from .probes import Probe, ProbeVectors
 from .recipe import Recipe
 from .recipes import default_recipe
-from .samples import FACE, Samples, Vectors, View, number_people
+from .samples import FACE, Vectors, View
+from .saved import Saved, read_saved, write_saved
+from .submissions import Submission, reported, studied, submissions_in, submissions_of
 
 MAX_FACES = 100
 _PROBES_AT_A_TIME = 32  # their distances to the largest gallery take 32 MB
@@ -42,19 +57,123 @@ class Scene(NamedTuple):
     omitted: int  # faces beyond MAX_FACES
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(init=False, repr=False, eq=False)
 class Recogniser:
-    """A recipe, the means to describe images for it, and its model of a gallery. It never changes."""
+    """Enrols people under a recipe, and names them in other pictures.
+
+        recogniser = Recogniser()  # or Recogniser("kpca", degree=3)
+        recogniser.enrol("s1", ["s1/1.jpg", "s1/2.jpg"])
+        recogniser.identify("who.jpg").identity
+
+    An image is a path, bytes, a binary file, a Pillow image, or an array that is grey or RGB.
+    `weights` is the folder of the networks, if not the usual one. docs/library.md has all that is public.
+    """
 
     recipe: Recipe
     describer: Describer
     network: str  # the SHA-256 of the embedding that the gallery is described with; empty if it needs none
-    model: Model | None = None
+    model: Model | None
+
+    def __init__(
+        self,
+        recipe: str | Recipe | None = None,
+        describer: Describer | None = None,
+        network: str | None = None,
+        model: Model | None = None,
+        *,
+        weights: str | PathLike[str] | None = None,
+        **parameters: Any,
+    ) -> None:
+        if not (isinstance(recipe, Recipe) and describer):
+            recipe, describer = choose(cast(str | None, recipe), parameters, _settings(weights))
+        if network is None:
+            network = describer.preferred_network() if recipe.needs_networks else ""
+        self.recipe, self.describer, self.network, self.model = recipe, describer, network, model
+        self._album = self._fitted_album = Album()
+
+    def __repr__(self) -> str:
+        return f"<Recogniser {self.recipe.recipe}: {len(self._album.entries)} images of {len(self.names)} people>"
+
+    @property
+    def names(self) -> list[str]:
+        """Who is enrolled."""
+        return list(self._album.names)
+
+    def enrol(
+        self,
+        name: str | Iterable[str],
+        images: AnyImage | Iterable[AnyImage],
+        *,
+        ears: AnyImage | Iterable[AnyImage] | None = None,
+        cropped: bool = False,
+    ) -> Enrolment:
+        """Add one person's images, or give a name for each image. The model is fitted when it is next needed.
+
+        An unusable image is skipped with a warning, and it is an error if none is usable.
+        """
+        if ears is not None:
+            self.require_ears()
+        return self._enrol(submissions_of(name, images, ears), [], cropped)
+
+    def enrol_folder(
+        self, folder: str | PathLike[str], *, name_from: NameFrom | None = None, cropped: bool = False
+    ) -> Enrolment:
+        """Add a folder that holds one folder for each person, as `kernelface enrol` does."""
+        return self._enrol(*submissions_in(Path(folder).expanduser(), name_from), cropped)
+
+    def delete(self, name: str) -> None:
+        """Forget a person, with their images and the model that they were part of."""
+        self._album, self._fitted_album, self.model = self._album.without(clean_name(name)), Album(), None
+
+    def identify(
+        self, image: AnyImage | None = None, *, ear: AnyImage | None = None, cropped: bool = False, top_k: int = 3
+    ) -> Answer:
+        """Whose the largest face is. `cropped` says that the image is a face already, whatever its size."""
+        if image is None and ear is None:
+            raise TypeError("identify needs an image, an ear or both.")
+        face, side = (None if given is None else opened(given) for given in (image, ear))
+        return self._answers(self.look(face, side, cropped=cropped, most=1)[0], top_k)[0]
+
+    def identify_all(self, image: AnyImage, *, top_k: int = 3) -> list[Answer]:
+        """An answer for every face of a photo, largest first."""
+        return self._answers(self.look(opened(image))[0], top_k)
+
+    def describe(self, images: AnyImage | Iterable[AnyImage], *, cropped: bool = False) -> Floats:
+        """A row for each image: its largest face under the recipe's descriptor, for use with other methods."""
+        channel = Channel("face", self.recipe.descriptor)
+
+        def row(image: AnyImage) -> Floats:
+            probes, _ = self.look(opened(image), cropped=cropped, most=1)
+            return self.kinds[channel].comparable(self._vectors(probes)[channel])[0]
+
+        return np.array(list(in_parallel(partial(row, image) for image in listed(images))))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file, with the faces, the names and the fitted model."""
+        self._fit()
+        model = dump_model(self.model) if self.model else b""
+        write_saved(Path(path).expanduser(), Saved(self.recipe, self.network, self._album, model))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], *, weights: str | PathLike[str] | None = None) -> "Recogniser":
+        """Read a file that `save` wrote. Nothing in it is executed."""
+        saved, settings = read_saved(Path(path).expanduser()), _settings(weights)
+        if saved.network:
+            fetch_networks(settings)
+        loaded = cls(saved.recipe, Describer(settings), saved.network)
+        loaded.require_networks()
+        entries = list(in_parallel(partial(loaded._completed, entry) for entry in saved.album.entries))
+        loaded._album = album = Album(saved.album.people, entries)
+        with suppress(DamagedModelError):  # another release's: it is fitted again
+            loaded.model = load_model(saved.model, samples_in(album.people, entries, loaded.kinds))
+            loaded._fitted_album = album
+        return loaded
+
+    # The steps of the methods above. The server takes them one by one, as its galleries are in a database.
 
     @classmethod
     def new(cls, describer: Describer, recipe: Recipe | None = None) -> "Recogniser":
-        recipe = recipe or default_recipe(has_networks=describer.has_networks)
-        return cls(recipe, describer, describer.preferred_network() if recipe.needs_networks else "")
+        return cls(recipe or default_recipe(has_networks=describer.has_networks), describer)
 
     @cached_property
     def kinds(self) -> dict[Channel, Kind]:
@@ -73,14 +192,14 @@ class Recogniser:
         if "ear" not in self.recipe.modalities:
             raise KernelfaceError(
                 Code.EARS_NOT_ENABLED,
-                'This gallery uses faces only. Leave the ear out, or PUT /model with "modalities": ["face", "ear"].',
+                'This gallery uses faces only. Leave the ear out, or give its model "modalities": ["face", "ear"].',
             )
 
-    def study(self, image: bytes, ear: bytes | None = None, *, cropped: bool = False) -> Entry:
+    def study(self, image: Decodable, ear: Decodable | None = None, *, cropped: bool = False) -> Entry:
         """Prepare an image for enrolment, or say why it is unusable."""
         portrait = take_portrait(image, self.describer.finder, cropped=cropped)
-        ear = None if ear is None else _usable_ear(ear)
-        return Entry(portrait, ear, self.describe_stored(portrait, ear, self.kinds))
+        kept_ear = None if ear is None else _usable_ear(ear)
+        return Entry(portrait, kept_ear, self.describe_stored(portrait, kept_ear, self.kinds))
 
     def describe_stored(self, portrait: Portrait, ear: bytes | None, channels: Collection[Channel]) -> Vectors:
         """Always from the stored pixels, so that a later refit finds the very same descriptors."""
@@ -95,33 +214,10 @@ class Recogniser:
 
     def trained_on(self, people: Sequence[Hashable], entries: Sequence[Entry]) -> "Recogniser":
         """A model of images that are all in memory. Label i is the i-th distinct entry of `people`."""
-        shown = {
-            source: np.array([source in entry.probe.view for entry in entries]) for source in self.recipe.modalities
-        }
-        samples = Samples(
-            number_people(people),
-            self.kinds,
-            shown,
-            lambda channel, rows: np.array([entries[row].vectors[channel] for row in rows.tolist()]),
-        )
-        return replace(self, model=train(self.recipe, samples))
-
-    def identify(
-        self,
-        image: bytes | None,
-        ear: bytes | None = None,
-        *,
-        cropped: bool = False,
-        top_k: int = 1,
-        only: int | None = None,
-        hidden: Collection[int] = (),
-    ) -> Scene:
-        """Match every face of a picture. With an ear, or a label to verify against, only the largest counts."""
-        probes, omitted = self.look(image, ear, cropped=cropped, most=MAX_FACES if only is None else 1)
-        return Scene(self.decide(probes, top_k=top_k, only=only, hidden=hidden), omitted)
+        return replace(self, model=train(self.recipe, samples_in(people, entries, self.kinds)))
 
     def look(
-        self, image: bytes | None, ear: bytes | None = None, *, cropped: bool = False, most: int = MAX_FACES
+        self, image: Decodable | None, ear: Decodable | None = None, *, cropped: bool = False, most: int = MAX_FACES
     ) -> tuple[list[Probe], int]:
         """A picture's largest faces, and how many more it has."""
         self.require_networks()
@@ -152,6 +248,37 @@ class Recogniser:
                         match = match._replace(threshold=0.0)
                     sightings[index] = Sighting(probe.box, probe.score, self._quality(probe), view, match)
         return [sightings[index] for index in range(len(probes))]
+
+    def _enrol(self, submissions: Sequence[Submission], skipped: list[Skipped], cropped: bool) -> Enrolment:
+        offers, unusable = studied(submissions, partial(self.study, cropped=cropped))
+        album, enrolment = self._album.adding(offers)
+        self.recipe.check_size(len(album.entries))
+        enrolment = reported(replace(enrolment, skipped=skipped + unusable + enrolment.skipped))
+        self._album = album
+        return enrolment
+
+    def _completed(self, entry: Entry) -> Entry:
+        """With the descriptors that it was saved without, because its release computed them in another way."""
+        lacking = [channel for channel in self.kinds if channel not in entry.vectors]
+        return entry._replace(vectors={**entry.vectors, **self.describe_stored(entry.portrait, entry.ear, lacking)})
+
+    def _fit(self) -> None:
+        if (album := self._album) is not self._fitted_album and album.entries:
+            samples = samples_in(album.people, album.entries, self.kinds)
+            earlier = self.model if album.grew_from(self._fitted_album) else None
+            self.model = (earlier and extend(self.recipe, earlier, samples)) or train(self.recipe, samples, earlier)
+            self._fitted_album = album
+
+    def _answers(self, probes: Sequence[Probe], top_k: int) -> list[Answer]:
+        if top_k < 1:
+            raise ValueError(f"top_k must be at least 1, not {top_k}.")
+        self._fit()
+        answers = []
+        for box, score, quality, _, match in self.decide(probes, top_k=top_k):
+            candidates = [Candidate(self._album.names[each.label], each.distance) for each in match.candidates]
+            identity = candidates[0].identity if match.accepted else None
+            answers.append(Answer(identity, candidates[0].distance, match.threshold, candidates, box, score, quality))
+        return answers
 
     @property
     def _matchers(self) -> dict[View, Matcher]:
@@ -185,7 +312,11 @@ class Recogniser:
         return self.describer.describe(channel, self.network, subjects)
 
 
-def _usable_ear(data: bytes) -> bytes:
+def _settings(weights: str | PathLike[str] | None) -> Settings:
+    return Settings() if weights is None else Settings(weights=Path(weights).expanduser())
+
+
+def _usable_ear(data: Decodable) -> bytes:
     try:
         ear = read_ear(data)
     except KernelfaceError as error:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
 from ..recognition.admission import Entry, Verdict, admit
+from ..recognition.names import caseless, clean_name, name_conflict
 from ..recognition.parallel import in_parallel
 from ..recognition.recogniser import Recogniser
 from ..recognition.samples import FACE
@@ -14,7 +15,7 @@ from ..storage import identities, images
 from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
 from ..storage.rows import new_id, now
-from .names import caseless, clean_filename, clean_name, name_conflict
+from .names import clean_filename
 from .store import Store
 from .vectors import describe_rows, store_vectors
 from .writing import Change

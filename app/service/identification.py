@@ -27,9 +27,8 @@ def identify(
 ) -> tuple[Snapshot, Scene]:
     _require_probe(image, ear)
     snapshot = _answering(store, gallery)
-    return snapshot, snapshot.recogniser.identify(
-        image, ear, cropped=cropped, top_k=top_k, hidden=snapshot.roster.expired()
-    )
+    probes, omitted = snapshot.recogniser.look(image, ear, cropped=cropped)
+    return snapshot, Scene(snapshot.recogniser.decide(probes, top_k=top_k, hidden=snapshot.roster.expired()), omitted)
 
 
 def verify(

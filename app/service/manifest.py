@@ -7,9 +7,9 @@ from uuid import UUID
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from ..errors import Code, KernelfaceError
+from ..recognition.names import clean_external_id
 from ..recognition.recipes import AnyRecipe
 from .checkins import MAX_KEEP_DAYS
-from .names import clean_external_id
 
 MANIFEST = "manifest.json"
 VERSION = 2

@@ -14,9 +14,10 @@ from sqlalchemy import Connection
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
 from ..imaging.folders import natural_key
+from ..recognition.names import caseless, name_conflict, tidy
 from ..storage import identities, images
 from ..storage.identities import Heading
-from .names import Who, caseless, name_conflict, searchable, tidy
+from .names import Who, searchable
 from .times import seconds_of
 
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import Code, KernelfaceError
+from ..recognition.names import caseless, clean_name
 from ..storage import images, reserved_names
 from . import people
 from .enrolment import Submission, Upload, enrol
-from .names import caseless, clean_name
 from .roster import Place, Roster
 from .store import Store
 from .writing import Change

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from ..errors import Code, KernelfaceError
 from ..imaging.decode import MAX_IMAGE_BYTES, decode
 from ..imaging.framing import CROP_SIZE
+from ..recognition.names import clean_name
 from ..recognition.recogniser import Recogniser
 from ..storage import checkins, identities, images, reserved_names, vectors
 from ..storage.identities import IdentityRow
@@ -30,7 +31,7 @@ from .manifest import (
     invalid_export,
     parse_manifest,
 )
-from .names import Who, check_gallery_name, clean_filename, clean_name
+from .names import Who, check_gallery_name, clean_filename
 from .retention import erase_expired
 from .snapshot import Snapshot
 from .store import Store

@@ -64,7 +64,7 @@ def test_one_option_compares_like_with_like(folder):
 
 def test_without_a_recipe_it_measures_what_a_new_gallery_gets(confused, networks, api):
     (result,) = json.loads(run(confused, "--json").stdout)["results"]
-    assert result["recipe"] == api.get("/model").json()["recipe"]["recipe"]
+    assert result["recipe"] == api.get("/model").json()["recipe"]
 
 
 def test_json_has_each_split_and_each_probe_and_the_curve(folder):

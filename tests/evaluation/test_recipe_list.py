@@ -65,7 +65,7 @@ def test_a_parameter_goes_only_to_the_kernels_that_use_it():
         ("", "Name a recipe"),
         ("degree=3", "recipe before"),
         ("pca:regularisation=1", "no parameter regularisation. It has components"),
-        ("kpca:degree=99", "degree: .* 10"),
+        ("kpca:degree=99", "degree=99: .* 10"),
         ("klda:width=nan", "width"),
         ("pca:degree=5", "the linear kernel ignores degree.*kernel=polynomial"),
         ("kpca:kernel=quadratic,offset=2", "the quadratic kernel ignores offset"),

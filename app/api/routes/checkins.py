@@ -7,9 +7,10 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from ...errors import Code
+from ...recognition.names import clean_external_id
 from ...service import checkins
 from ...service.checkins import Checkin, Selection
-from ...service.names import DEFAULT_GALLERY, clean_external_id
+from ...service.names import DEFAULT_GALLERY
 from ..backend import Backend
 from ..cursors import Cursor, Limit, number_of, to_cursor
 from ..guard import Guarded

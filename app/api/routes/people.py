@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from ...errors import Code, KernelfaceError
+from ...recognition.names import MAX_NAME_LENGTH
 from ...service import people
-from ...service.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, Who
+from ...service.names import DEFAULT_GALLERY, Who
 from ...service.transfer import export_gallery
 from ..backend import Backend
 from ..cursors import Cursor, Limit, number_of, text_of, to_cursor

@@ -1,0 +1,10 @@
+"""What the server and the commands set for their whole process. As a library, kernelface sets none of it."""
+
+import os
+
+
+def keep_libraries_quiet() -> None:
+    """For those that are not loaded yet. Requests are the unit of parallelism, and inner threads only compete."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")

@@ -1,0 +1,168 @@
+import pickle
+from dataclasses import asdict
+from io import BytesIO
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from kernelface import KernelfaceError, Recogniser
+from kernelface.recognition import recogniser as module
+from kernelface.recognition.recipes import RECIPES, parse_recipe
+from tests.evaluation.folders import faces, write
+from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, upload
+
+BLANK = np.full((112, 92), 128, np.uint8)
+
+
+def enrolled(people, *arguments, **parameters):
+    recogniser = Recogniser(*arguments, **parameters)
+    for name, images in people.items():
+        recogniser.enrol(name, images)
+    return recogniser
+
+
+def assert_same(answer, served):
+    for name in ("distance", "threshold", "score", "quality"):
+        assert getattr(answer, name) == (served[name] and pytest.approx(served[name], rel=1e-4)), name
+    assert answer.identity == served["identity"]
+    assert [each.identity for each in answer.candidates] == [each["identity"] for each in served["candidates"]]
+    assert (answer.box and answer.box._asdict()) == served["box"]
+
+
+def compare_with_server(api, orl, name):
+    assert api.put("/model", json={"recipe": name}).status_code == 200
+    people = first(orl, 7, 3) | {"s8": [photo((face, 2)) for face in orl["s8"][:2]]}
+    enrol_people(api, people)
+    recogniser = enrolled(people, name)
+    assert type(api.app.state.backend.store.reader.current("default").recogniser) is Recogniser
+    for probe in (orl["s2"][6], orl["s34"][0], BLANK):
+        assert_same(recogniser.identify(probe), identify(api, probe).json())
+    group = photo((orl["s8"][5], 2), (orl["s6"][5], 3))
+    for answer, served in zip(recogniser.identify_all(group), identify(api, group).json()["faces"], strict=True):
+        assert_same(answer, served)
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if not parse_recipe({"recipe": name}).needs_networks])
+def test_it_answers_as_the_server_does(api, orl, name):
+    compare_with_server(api, orl, name)
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if parse_recipe({"recipe": name}).needs_networks])
+def test_it_answers_as_the_server_does_with_the_networks(networks, api, orl, name):
+    compare_with_server(api, orl, name)
+
+
+def test_it_takes_the_recipe_of_a_new_gallery(networks, api):
+    assert Recogniser().recipe.recipe == api.get("/model").json()["recipe"]
+
+
+def test_it_refuses_the_images_that_the_server_refuses(api, orl):
+    blurred = np.asarray(Image.fromarray(orl["s2"][2]).resize((8, 10)).resize((92, 112), Image.BICUBIC))
+    crowd = photo((orl["s2"][3], 2), (orl["s3"][0], 2))
+    images = [orl["s2"][0], orl["s2"][0], orl["s1"][0], BLANK, blurred, crowd, photo(), b"text", b""]
+    enrol(api, "s1", orl["s1"][:2])
+    served = enrol(api, "s2", images).json()
+    recogniser = enrolled(first(orl, 1, 2), "kfda")
+    with pytest.warns(UserWarning, match="Skipped 7 of 9") as caught:
+        enrolment = recogniser.enrol("s2", [upload(image) for image in images])
+    assert caught[0].filename == __file__
+    assert (enrolment.added, enrolment.already_enrolled) == (1, 1)
+    codes = {f"{int(each.image.split()[1]) + 1}.pgm": each.code for each in enrolment.skipped}
+    assert codes == {each["filename"]: each["code"] for each in served["skipped"]}
+
+
+def test_faces_and_ears_are_fused_as_on_the_server(api, orl):
+    api.put("/model", json={"modalities": ["face", "ear"]})
+    recogniser = Recogniser("kfda", modalities=["face", "ear"])
+    for number in range(1, 5):
+        name, own, ears = f"s{number}", orl[f"s{number}"][:2], orl[f"s{number + 20}"][:2]
+        enrol(api, name, own), recogniser.enrol(name, own)
+        recogniser.identify(own[0])
+        enrol(api, name, own, ears), recogniser.enrol(name, own, ears=ears)
+    for face, ear in ((orl["s2"][6], orl["s22"][6]), (None, orl["s23"][6])):
+        assert_same(recogniser.identify(face, ear=ear), identify(api, face, ear).json())
+
+
+def test_every_form_of_an_image_is_the_same_image(tmp_path, orl):
+    face, path = orl["s1"][0], tmp_path / "1.pgm"
+    path.write_bytes(pgm(face))
+    recogniser = enrolled(first(orl, 3, 2), "kfda")
+    forms = [path, str(path), pgm(face), bytearray(pgm(face)), Image.fromarray(face), face / 255, np.dstack([face] * 3)]
+    for form in forms:
+        assert recogniser.identify(form) == recogniser.identify(face)
+        assert asdict(recogniser.enrol("s1", form)) == {"added": 0, "already_enrolled": 1, "skipped": []}
+    assert recogniser.enrol("s1", BytesIO(pgm(face))).already_enrolled == 1
+    assert recogniser.enrol("s1", (form for form in forms)).already_enrolled == len(forms)
+    assert recogniser.enrol(np.array(["s1", "s4"]), np.array([face, orl["s4"][0]])).added == 1
+    assert repr(recogniser.names) == "['s1', 's2', 's3', 's4']"
+
+
+def test_a_folder_is_read_by_the_one_rule(tmp_path, orl):
+    write(tmp_path, faces(orl, [1, 2], [1, 2], "staff/") | {"staff/loose.png": orl["s3"][0], "Thumbs.db": b"x"})
+    recogniser = Recogniser("kfda")
+    with pytest.warns(UserWarning, match="loose.png"):
+        assert recogniser.enrol_folder(tmp_path).added == 4
+    assert recogniser.names == ["s1", "s2"]
+
+
+def test_a_loop_of_enrolments_costs_one_fit_and_later_ones_are_seen(orl, monkeypatch):
+    fits, train = [], module.train
+    monkeypatch.setattr(module, "train", lambda *arguments: fits.append(1) or train(*arguments))
+    recogniser = enrolled(first(orl, 5), "kfda")
+    assert [recogniser.identify(orl[name][6]).identity for name in ("s2", "s6")] == ["s2", None]
+    assert len(fits) == 1
+    recogniser.enrol("s6", orl["s6"][:5])
+    assert recogniser.identify(orl["s6"][6]).identity == "s6"
+
+
+def test_a_deleted_person_is_as_if_never_enrolled(orl):
+    people = first(orl, 4)
+    recogniser = enrolled(people, "kfda")
+    recogniser.identify(orl["s1"][6])
+    recogniser.delete("s1")
+    del people["s1"]
+    assert recogniser.identify(orl["s1"][6]) == enrolled(people, "kfda").identify(orl["s1"][6])
+    for name in people:
+        recogniser.delete(name)
+    with pytest.raises(KernelfaceError, match="Nobody is enrolled"):
+        recogniser.identify(orl["s2"][6])
+
+
+def test_descriptors_are_a_row_for_each_image(orl):
+    assert np.array_equal(Recogniser("pca").describe(orl["s1"][:2]), np.reshape(orl["s1"][:2], (2, -1)))
+    assert np.linalg.norm(Recogniser("kfda").describe(orl["s1"][0]), axis=1) == pytest.approx([1], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "message"),
+    [
+        (lambda r, face: r.enrol("S1", face), KernelfaceError, '"s1" is already enrolled'),
+        (lambda r, face: r.enrol(" ", face), KernelfaceError, "name is empty"),
+        (lambda r, face: r.enrol(7, face), TypeError, "text, not int"),
+        (lambda r, face: r.enrol([face], ["s2"]), TypeError, "name comes first"),
+        (lambda r, face: r.enrol(["s2"], [face, face]), KernelfaceError, "2 images and 1 names"),
+        (lambda r, face: r.enrol("s2", [face, "absent.jpg"]), FileNotFoundError, "absent.jpg"),
+        (lambda r, face: r.enrol("s2", []), KernelfaceError, "no images"),
+        (lambda r, face: r.enrol("s2", face, ears=face), KernelfaceError, "faces only"),
+        (lambda r, face: r.identify([face]), TypeError, "not list"),
+        (lambda r, face: r.identify(face, top_k=0), ValueError, "top_k"),
+        (lambda r, face: r.delete("s2"), KernelfaceError, "Nobody is enrolled as"),
+        (lambda r, face: Recogniser("fisher"), KernelfaceError, "Choose from .*kfda"),
+        (lambda r, face: Recogniser("kpca", n_components=3), KernelfaceError, "It has components"),
+        (lambda r, face: Recogniser("neural"), KernelfaceError, "weights pull"),
+    ],
+)
+def test_a_mistake_is_explained_and_changes_nothing(orl, call, kind, message):
+    recogniser = enrolled(first(orl, 1, 1), "kfda")
+    with pytest.raises(kind, match=message) as refusal:
+        call(recogniser, orl["s2"][0])
+    assert repr(recogniser) == "<Recogniser kfda: 1 images of 1 people>"
+    assert str(pickle.loads(pickle.dumps(refusal.value))) == str(refusal.value)  # as from a worker of joblib
+
+
+def test_without_the_networks_it_warns_and_takes_kfda():
+    with pytest.warns(UserWarning, match="recipe is kfda") as caught:
+        recipe = Recogniser(false_accept_rate=0.001).recipe
+    assert (recipe.recipe, recipe.false_accept_rate) == ("kfda", 0.001)
+    assert caught[0].filename == __file__
