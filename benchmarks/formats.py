@@ -87,7 +87,7 @@ _FILES: dict[str, Callable[[], bytes]] = {
     "GIF": _saved(others.GIF, "L", "GIF"),
     "TIFF": _saved(tiff.LIMIT, "RGBA", "TIFF", compression="tiff_lzw"),
     "TIFF, float in one strip": _saved(tiff.LIMIT, "F", "TIFF", compression="tiff_deflate", strip_size=2**30),
-    "WebP": _saved(others.WEBP, "RGB", "WEBP", quality=100, method=0),
+    "WebP": _saved(others.WEBP, "RGB", "WEBP", quality=100, method=3),
     "WebP, lossless": _saved(others.WEBP, "RGBA", "WEBP", lossless=True, quality=0, method=0),
     "AVIF": _saved(others.AVIF, "RGB", "AVIF", quality=80, speed=10, subsampling="4:4:4"),
     "HEIC": partial(_filled, others.HEIC, "RGB", _heic),
