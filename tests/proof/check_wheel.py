@@ -36,4 +36,13 @@ def test_it_migrates_and_serves_faces_the_console_and_the_docs(tmp_path, orl):
             assert client.get(f"/console/{file.relative_to(CONSOLE)}").content == file.read_bytes()
         assets = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
         assert assets
-        assert all(asset.startswith("/") and client.get(asset).status_code == 200 for asset in assets)
+        assert all("//" not in asset and client.get(asset).status_code == 200 for asset in assets)
+
+
+def test_it_has_every_file_of_the_source():
+    def files(package):
+        found = (file.relative_to(package) for file in package.rglob("*.*"))
+        return {file for file in found if file.suffix != ".pyc" and not file.name.startswith(".")}
+
+    (installed,) = Path(os.environ["KERNELFACE_TEST_INSTALLED"]).parents[1].glob("lib/*/site-packages/kernelface")
+    assert files(installed) == files(CONSOLE.parent)
