@@ -15,6 +15,7 @@ from .terminal import print_json, progress_bar, say, stderr
 
 _FIRST_STEP = 24  # files: a second or two of photos
 _FILES_PER_REQUEST = 2_000
+_NAMES_SHOWN = 20
 
 
 def enrol(
@@ -114,6 +115,9 @@ def _summarise(report: dict[str, list[Any]], place: str) -> None:
     for heading, key in (("Skipped", "skipped"), ("Warning", "warnings")):
         for file in report[key]:
             say(f"{heading} {file['filename']}: {file['detail']}")
+    if new := [person["name"] for person in report["identities"] if person["created"]]:
+        more = f", and {len(new) - _NAMES_SHOWN} more (--json lists all)" if len(new) > _NAMES_SHOWN else ""
+        say(f"New: {', '.join(new[:_NAMES_SHOWN])}{more}.")
     enrolled = report["enrolled"]
     repeats = sum(image["already_enrolled"] for image in enrolled)
     say(

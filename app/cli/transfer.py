@@ -35,7 +35,7 @@ def export(
     ):
         try:
             who = None
-            if person in store.reader.current(gallery).roster.identity_ids:
+            if person and store.reader.current(gallery).roster.has(person):
                 who = Who.of(None, external_id, person)
             elif person is not None or external_id is not None:
                 who = Who.of(person, external_id)

@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
 from ..recognition.admission import Entry, Verdict, admit
-from ..recognition.names import caseless, clean_name, name_conflict
+from ..recognition.names import clean_name
 from ..recognition.parallel import in_parallel
 from ..recognition.recogniser import Recogniser
 from ..recognition.samples import FACE
-from ..storage import identities, images
-from ..storage.identities import IdentityRow
+from ..storage import images
 from ..storage.images import ImageRow
 from ..storage.rows import new_id, now
-from .names import clean_filename
+from .intake import Applicant, Enrollee, Intake
+from .names import Who, clean_filename
+from .retention import erase_expired
 from .store import Store
 from .vectors import describe_rows, store_vectors
 from .writing import Change
@@ -65,6 +66,7 @@ class _Offer(NamedTuple):
 
 @dataclass
 class Report:
+    people: list[Enrollee] = field(default_factory=list)
     enrolled: list[Enrolled] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     resemblances: list[Resemblance] = field(default_factory=list)
@@ -72,11 +74,11 @@ class Report:
 
 
 def enrol_person(
-    store: Store, gallery: str, name: str, faces: list[Upload], ears: list[Upload], *, cropped: bool
+    store: Store, gallery: str, applicant: Applicant, faces: list[Upload], ears: list[Upload], *, cropped: bool
 ) -> Report:
-    name = clean_name(name)
+    erase_expired(store, gallery)
     snapshot = store.reader.current(gallery)
-    snapshot.roster.label_named(name)
+    name = Intake(snapshot.roster).person(applicant).name  # a refusal need not wait for the images to be read
     if ears:
         snapshot.recogniser.require_ears()
         if len(ears) != len(faces):
@@ -86,13 +88,22 @@ def enrol_person(
                 "Send one ear for each image.",
             )
     submissions = [Submission(name, face, ears[index] if ears else None) for index, face in enumerate(faces)]
-    return enrol(store, gallery, submissions, cropped=cropped, skipped=[])
+    return enrol(store, gallery, submissions, cropped=cropped, skipped=[], applicant=applicant)
 
 
 def enrol(
-    store: Store, gallery: str, submissions: Iterable[Submission], *, cropped: bool, skipped: list[Skipped]
+    store: Store,
+    gallery: str,
+    submissions: Iterable[Submission],
+    *,
+    cropped: bool,
+    skipped: list[Skipped],
+    applicant: Applicant | None = None,
 ) -> Report:
-    """One fit for all. `skipped` holds the files that the caller has already refused."""
+    """One fit for all. `skipped` holds the files that the caller has already refused.
+
+    The images are all the `applicant`'s if there is one, and otherwise go by their names.
+    """
     report = Report(skipped=skipped)
     recogniser = store.reader.current(gallery).recogniser
     recogniser.require_networks()
@@ -105,11 +116,12 @@ def enrol(
     if not offers:
         raise _nothing_usable(report)
 
+    erase_expired(store, gallery)  # their names, external ids and images are free again
     with store.changing(gallery) as change:
         if (latest := change.before.recogniser).kinds != recogniser.kinds:  # the recipe changed meanwhile
             described = describe_rows(latest, [offer.row for offer in offers])
             offers = [offer._replace(entry=offer.entry._replace(vectors=described[offer.row.id])) for offer in offers]
-        _store(change, offers, report)
+        _store(change, offers, applicant, report)
         if not report.enrolled:
             raise _nothing_usable(report)
     report.revision = change.after.gallery.revision
@@ -137,21 +149,15 @@ def _studying(recogniser: Recogniser, submission: Submission, cropped: bool) -> 
         return partial(Skipped, filename, error.code, error.detail)
 
 
-def _store(change: Change, offers: list[_Offer], report: Report) -> None:
+def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, report: Report) -> None:
     roster, connection = change.before.roster, change.connection
-    names = dict(zip(roster.identity_ids, roster.names, strict=True))
-    newcomers: dict[str, IdentityRow] = {}
-    owned = []
+    intake, people, owned = Intake(roster), {}, []
+    sole = intake.person(applicant) if applicant else None
     for offer in offers:
         try:
-            if (label := roster.label_named(offer.name)) is not None:
-                identity_id = roster.identity_ids[label]
-            else:
-                newcomer = newcomers.setdefault(caseless(offer.name), IdentityRow(new_id(), offer.name, {}, now()))
-                if newcomer.name != offer.name:
-                    raise name_conflict(newcomer.name)
-                identity_id, names[newcomer.id] = newcomer.id, newcomer.name
-            owned.append(offer._replace(row=offer.row._replace(identity_id=identity_id)))
+            person = sole or intake.person(Applicant(Who(offer.name)))
+            people[person.id] = person
+            owned.append(offer._replace(name=person.name, row=offer.row._replace(identity_id=person.id)))
         except KernelfaceError as error:
             report.skipped.append(Skipped(offer.row.filename, error.code, error.detail))
 
@@ -164,8 +170,9 @@ def _store(change: Change, offers: list[_Offer], report: Report) -> None:
         row = offer.row
         twin = known.setdefault(row.digest, images.Entry(row.id, row.identity_id, 0, row.ear is not None))
         if verdict is Verdict.TAKEN:
+            owner = people.get(twin.identity_id) or roster.headings[roster.label_of(twin.identity_id)]
             detail = (
-                f'This image is already enrolled as "{names[twin.identity_id]}". Delete it there first, or merge '
+                f'This image is already enrolled as "{owner.name}". Delete it there first, or merge '
                 "the two if they are one person."
             )
             report.skipped.append(Skipped(row.filename, Code.ENROLLED_AS_OTHER, detail))
@@ -175,13 +182,14 @@ def _store(change: Change, offers: list[_Offer], report: Report) -> None:
         elif row.ear and not twin.has_ear:
             new_ears[twin.id] = offer
         report.enrolled.append(Enrolled(twin.id, row.filename, row.identity_id, offer.name, verdict is Verdict.REPEAT))
+    enrolled_ids = dict.fromkeys(image.identity_id for image in report.enrolled)
+    report.people = [people[identity_id] for identity_id in enrolled_ids]
+    intake.keep(change, enrolled_ids)
     if not added and not new_ears:
         return
 
     change.before.recipe.check_size(len(roster.image_ids) + len(added))
     report.resemblances = _resemblances(change, list(added.values()))
-    enrolled_ids = {image.identity_id for image in report.enrolled}
-    identities.add(connection, change.gallery_id(), [row for row in newcomers.values() if row.id in enrolled_ids])
     images.add(connection, change.gallery_id(), [offer.row for offer in added.values()])
     for image_id, offer in new_ears.items():
         images.attach_ear(connection, image_id, offer.row.ear or b"")

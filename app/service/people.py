@@ -136,12 +136,12 @@ def delete_people(
     """In one refit. Returns the ids of those erased, and what was asked for and fitted nobody."""
     with store.changing(gallery) as change:
         roster = change.before.roster
-        enrolled, holders = set(roster.identity_ids), roster.labels_by_external_id
-        found = [key for key in identity_ids if key in enrolled]
+        holders = roster.labels_by_external_id
+        found = [key for key in identity_ids if roster.has(key)]
         found += [roster.identity_ids[holders[key]] for key in map(tidy, external_ids) if key in holders]
         deleted = list(dict.fromkeys(found))
         erase(change, deleted, "delete_identity")
-    unknown = [key for key in identity_ids if key not in enrolled]
+    unknown = [key for key in identity_ids if not roster.has(key)]
     return deleted, unknown + [key for key in external_ids if tidy(key) not in holders]
 
 

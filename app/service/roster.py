@@ -71,6 +71,9 @@ class Roster:
             ids + self.labels[:count].astype("<i4").tobytes() + self.has_ear[:count].tobytes()
         ).hexdigest()
 
+    def has(self, identity_id: str) -> bool:
+        return identity_id in self._label_of_id
+
     def label_of(self, identity_id: str) -> int:
         if identity_id not in self._label_of_id:
             raise no_such_identity()
@@ -82,9 +85,6 @@ class Roster:
         if now < self._first_expiry:
             return frozenset()
         return frozenset(np.flatnonzero(self._expiries <= now).tolist())
-
-    def label_named(self, name: str) -> int | None:
-        return self.look_up(Who(name))
 
     def find(self, who: Who) -> int:
         label = self.look_up(who)

@@ -15,7 +15,7 @@ def test_enrolment_answers_with_the_person_their_images_and_a_new_revision(api, 
     assert [image["filename"] for image in body["enrolled"]] == ["1.pgm", "2.pgm"]
     assert (body["skipped"], body["warnings"], body["model_revision"]) == ([], [], 1)
     more = enrol(api, "s1", orl["s1"][2:3]).json()
-    assert (more["identity"], more["model_revision"]) == (body["identity"], 2)
+    assert (more["identity"], more["model_revision"]) == (body["identity"] | {"created": False}, 2)
 
 
 def test_repeating_a_call_succeeds_and_changes_nothing(api, orl):
@@ -87,7 +87,7 @@ def test_any_accepted_name_can_be_found_renamed_and_deleted(api, orl, name):
 
 def test_spaces_and_composition_make_no_difference_and_case_is_a_conflict(api, orl):
     person = enrol(api, "Zo\u00eb", orl["s1"][:1]).json()["identity"]
-    assert enrol(api, "\u00a0 Zoe\u0308\t", orl["s1"][1:2]).json()["identity"] == person
+    assert enrol(api, "\u00a0 Zoe\u0308\t", orl["s1"][1:2]).json()["identity"]["id"] == person["id"]
     response = enrol(api, "ZOE\u0308", orl["s1"][2:3])
     assert problem(response) == (409, "name_conflict")
     assert "Zo\u00eb" in response.json()["detail"]

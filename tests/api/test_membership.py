@@ -1,9 +1,11 @@
 """External ids, names that are alike, lists, merges and moves."""
 
+from uuid import uuid4
+
 import pytest
 
 from kernelface.storage import identities
-from tests.support.api import enrol, enrol_people, first, identify, problem, running_app
+from tests.support.api import enrol, enrol_people, first, identify, problem, running_app, upload, zipped
 from tests.support.patterns import pattern
 from tests.support.stores import opened_store
 
@@ -161,3 +163,75 @@ def test_the_audit_trail_filters_by_person_and_time(api):
     assert len(actions(f"since={start}")) == len(actions("since=2020-01-01T00:00:00+02:00&until=2100-01-01")) == 3
     assert actions(f"until={start}") == actions("since=2100-01-01") == []
     assert problem(api.get("/audit?since=yesterday")) == (422, "invalid_request")
+
+
+def join(api, image, query="", **fields):
+    return api.post(f"/enrol{query}", data=fields, files={"images": ("1.pgm", upload(image))})
+
+
+def test_enrolment_stores_the_details_with_the_images_or_not_at_all(api):
+    details = {"external_id": "1011", "consented_at": "2026-01-01T00:00:00Z", "expires_at": SOON}
+    assert problem(join(api, b"junk", identity="s1", **details)) == (422, "no_usable_image")
+    for fault in ({"metadata": "[1]"}, {"metadata": "{"}, {"expires_at": "2100"}, {"expires_at": "2020-01-01T00:00Z"}):
+        assert problem(join(api, pattern(1), identity="s1", **fault)) == (422, "invalid_request")
+    assert listed(api) == []
+
+    person = join(api, pattern(1), identity="s1", metadata='{"plan": "é"}', **details).json()["identity"]
+    assert person == {"id": person["id"], "name": "s1", "external_id": "1011", "created": True}
+    assert api.get(f"/identities/{person['id']}").json().items() >= (details | {"metadata": {"plan": "é"}}).items()
+
+    assert problem(join(api, b"junk", external_id="1011", metadata="{}")) == (422, "no_usable_image")
+    with running_app() as other:
+        assert listed(other) == ["s1"]
+        # With an image that is already there, and with a new one.
+        for image, expires_at in ((pattern(1), LATER), (pattern(1, 1), SOON)):
+            again = join(api, image, external_id="1011", expires_at=expires_at).json()
+            assert again["identity"] == person | {"created": False}
+            stored = other.get(f"/identities/{person['id']}").json()
+            assert (stored["expires_at"], stored["metadata"]) == (expires_at, {"plan": "é"})
+            assert (
+                other.app.state.backend.store.reader.current("default").roster.headings[0].expires_at[:4]
+                == expires_at[:4]
+            )
+        assert identify(other, pattern(1, 1)).json()["external_id"] == "1011"
+
+
+def test_namesakes_are_enrolled_and_verified_apart(api):
+    ids = [join(api, pattern(n), identity="s1", external_id=str(n)).json()["identity"]["id"] for n in (1, 2)]
+    assert [identify(api, pattern(n)).json()["identity_id"] for n in (1, 2)] == ids
+    assert join(api, pattern(2, 1), identity_id=ids[1]).json()["identity"]["external_id"] == "2"
+    assert problem(join(api, pattern(3), identity="s1")) == (409, "ambiguous_name")
+
+    def verify(**who):
+        return api.post("/verify", data=who, files={"image": upload(pattern(1))})
+
+    assert [verify(external_id=number).json()["match"] for number in "12"] == [True, False]
+    assert [verify(identity_id=key).json()["match"] for key in ids] == [True, False]
+    assert problem(verify(identity="s1")) == (409, "ambiguous_name")
+
+
+def test_ids_that_fit_nobody_or_disagree_create_and_change_nobody(api):
+    person = join(api, pattern(1), identity="s1", external_id="1").json()["identity"]["id"]
+    enrol(api, "s2", [pattern(2)])
+    for who, refusal in (
+        ({}, (422, "invalid_request")),
+        ({"identity": person}, (422, "invalid_name")),
+        ({"identity_id": str(uuid4())}, (404, "identity_not_found")),
+        ({"identity_id": str(uuid4()), "identity": "s3"}, (404, "identity_not_found")),
+        ({"external_id": "3"}, (404, "identity_not_found")),
+        ({"external_id": "1", "identity": "s3"}, (409, "external_id_conflict")),
+        ({"identity_id": person, "external_id": "3"}, (409, "external_id_conflict")),
+        ({"identity_id": person, "identity": "s2"}, (409, "name_conflict")),
+        ({"identity": "s2", "external_id": "2"}, (409, "name_conflict")),
+    ):
+        assert problem(join(api, pattern(1, 1), **who)) == refusal, who
+    taken = join(api, pattern(1, 1), "?only_new=true", identity="s1")
+    assert (problem(taken), taken.json()["identity_ids"]) == ((409, "name_conflict"), [person])
+    assert api.get("/model").json()["image_count"] == 2
+    assert join(api, pattern(3), "?only_new=true", identity="s3").json()["identity"]["created"]
+
+
+def test_a_zip_says_who_is_new(api):
+    enrol(api, "s1", [pattern(1)])
+    answer = api.post("/enrol/archive", files={"archive": zipped({"s1/1": pattern(1), "s2/1": pattern(2)})}).json()
+    assert [(person["name"], person["created"]) for person in answer["identities"]] == [("s1", False), ("s2", True)]

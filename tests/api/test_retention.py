@@ -2,14 +2,16 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from threading import Barrier
+from types import SimpleNamespace
 
 import pytest
 
-from kernelface.service import retention
+from kernelface.service import retention, roster
 from kernelface.service.retention import Sweeper
-from tests.support.api import enrol_people, running_app
-from tests.support.patterns import patterned_people
+from tests.support.api import enrol, enrol_people, first, identify, problem, running_app, upload
+from tests.support.patterns import pattern, patterned_people
 from tests.support.stores import locked, opened_store
 
 PAST, FUTURE = "2020-01-01T00:00:00Z", "2100-01-01T00:00:00Z"
@@ -106,3 +108,46 @@ def test_a_sweep_that_fails_is_logged_and_tried_again(api, settings_env, caplog)
         assert "a sweep for expired data failed" in caplog.text
         sweeper.sweep()
     assert names(api) == ["s2"]
+
+
+def test_from_the_very_second_a_person_is_never_named(unswept, orl, monkeypatch):
+    ids = enrol_people(unswept, first(orl, 8, 3))
+    expire(unswept, ids["s1"], at=FUTURE)
+    probe = upload(orl["s1"][0])
+
+    def answers(seconds_later):
+        now = datetime.fromisoformat(FUTURE).timestamp() + seconds_later
+        monkeypatch.setattr(roster, "time", SimpleNamespace(time=lambda: now))
+        everyone = {"top_k": 100, "reject_unknown": False}
+        verified = unswept.post("/verify", data={"identity_id": ids["s1"]}, files={"image": probe}).json()
+        return [
+            ids["s1"] in identify(unswept, probe).raise_for_status().text,
+            ids["s1"] in identify(unswept, probe, **everyone).raise_for_status().text,
+            ids["s1"]
+            in unswept.post("/identify/batch", files={"images": probe}, params=everyone).raise_for_status().text,
+            verified.get("match", False),
+        ]
+
+    assert all(answers(-0.001))
+    assert not any(answers(0))
+    assert identify(unswept, probe).json()["identity"] is None
+    assert "s1" in names(unswept), "and they are not yet erased"
+    newcomer = enrol(unswept, "newcomer", [orl["s1"][0], orl["s1"][4]])
+    assert (len(newcomer.json()["enrolled"]), ids["s1"] in newcomer.text) == (2, False)
+
+
+def test_a_gallery_in_which_all_have_expired_is_empty(unswept):
+    expire(unswept, *enrol_people(unswept, patterned_people(2)).values())
+    assert problem(identify(unswept, pattern(1))) == (409, "empty_gallery")
+
+
+def test_the_expired_are_not_merged_exported_or_given_more_images(unswept):
+    ids = enrol_people(unswept, patterned_people(4))
+    expire(unswept, ids["s1"])
+    merge = unswept.post(f"/identities/{ids['s2']}/merge", json={"source_id": ids["s1"]})
+    assert problem(merge) == (409, "merge_conflict")
+    assert problem(unswept.get(f"/identities/{ids['s1']}/export")) == (404, "identity_not_found")
+    expire(unswept, ids["s3"])
+    rejoined = enrol(unswept, "s3", [pattern(3)]).json()["identity"]
+    assert rejoined["created"]
+    assert unswept.get(f"/identities/{rejoined['id']}").json()["image_count"] == 1

@@ -8,29 +8,49 @@ from fastapi import APIRouter, Query, Request
 from ...errors import Code
 from ...imaging.folders import NameFrom
 from ...service import archives
+from ...service.details import parse_metadata
 from ...service.enrolment import Upload, enrol_person
-from ...service.names import DEFAULT_GALLERY
+from ...service.intake import Applicant
+from ...service.names import DEFAULT_GALLERY, Who
 from ...service.zip_names import NameEncoding
 from ..backend import Backend
-from ..forms import Field, Form
+from ..forms import Field, Form, Part
 from ..guard import Guarded
 from ..options import Cropped, Gallery
 from ..policy import MIB, Policy, Queue, Role
 from ..problems import MODEL_CODES, documented
 from ..schemas.enrolment import ArchiveEnrolment, Enrolment, archive_enrolment, enrolment
 from ..schemas.layout import NAME_FROM, FolderLayout, Paths, folder_layout
+from ..schemas.people import CONSENTED_AT, EXPIRES_AT
 
 router = APIRouter(tags=["enrolment"], route_class=Guarded)
 
 _CODES = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
+_WHO_CODES = (
+    Code.IDENTITY_NOT_FOUND,
+    Code.INVALID_NAME,
+    Code.NAME_CONFLICT,
+    Code.AMBIGUOUS_NAME,
+    Code.EXTERNAL_ID_CONFLICT,
+)
+_TIME = "In ISO 8601, with its zone."
 _IMAGES = Form(
     "EnrolForm",
     may_use_disk=True,
-    identity=Field("The person's name. A new name creates the person.", text_example="s1"),
+    identity=Field("The person's name. A new name creates the person.", required=False, text_example="s1"),
     images=Field("Photos of that person, or 92x112 face crops.", repeated=True),
     ear=Field(
         "In a face + ear gallery: one ear crop for each image, in the same order.", required=False, repeated=True
     ),
+    external_id=Field(
+        "Your own id for them, such as a member number. Alone, it finds someone. With a name, it can create them.",
+        required=False,
+        text_example="1011",
+    ),
+    identity_id=Field("The id of someone who is enrolled. It never creates anyone.", required=False, text_example="id"),
+    metadata=Field("A JSON object, which replaces their old one.", required=False, text_example='{"badge": 17}'),
+    consented_at=Field(f"{CONSENTED_AT} {_TIME}", required=False, text_example="2026-03-01T09:30:00Z"),
+    expires_at=Field(f"{EXPIRES_AT} {_TIME}", required=False, text_example="2036-03-01T00:00:00Z"),
 )
 _ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=Field("A zip with a folder, or a file, for each person."))
 
@@ -39,18 +59,34 @@ _ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=Field("A zip with a fo
     "/enrol",
     status_code=201,
     openapi_extra=_IMAGES.openapi,
-    responses=documented(Code.INVALID_NAME, Code.NAME_CONFLICT, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, *_CODES),
+    responses=documented(*_WHO_CODES, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, *_CODES),
 )
 @Policy(max_body=1024 * MIB)
-async def enrol(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Enrolment:
-    """Store a person's images, retrain, persist, and only then answer.
+async def enrol(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    cropped: Cropped = False,
+    only_new: Annotated[
+        bool, Query(description="Refuse with `name_conflict` if the person is already enrolled.")
+    ] = False,
+) -> Enrolment:
+    """Store a person's images and details, retrain, persist, and only then answer.
 
     A bad file is skipped with its reason. Repeating a call is harmless.
     """
     async with _IMAGES.read(request) as form:
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
-        name = form["identity"][0].text()
-        return enrolment(await Backend.of(request).write(enrol_person, gallery, name, faces, ears, cropped=cropped))
+        applicant = _applicant(form, only_new)
+        report = await Backend.of(request).write(enrol_person, gallery, applicant, faces, ears, cropped=cropped)
+    return enrolment(report)
+
+
+def _applicant(form: dict[str, list[Part]], only_new: bool) -> Applicant:
+    who = Who.of(*(form[name][0].text() if form[name] else None for name in ("identity", "external_id", "identity_id")))
+    details: dict[str, object] = {name: part.text() for name in ("consented_at", "expires_at") for part in form[name]}
+    for part in form["metadata"]:
+        details["metadata"] = parse_metadata(part.text())
+    return Applicant.of(who, details, only_new=only_new)
 
 
 @router.post(

@@ -6,11 +6,11 @@ from pydantic import BaseModel, Field
 
 from ...service.enrolment import Report
 from ..problems import SkippedFile
+from .people import IdentityRef
 
 
-class IdentityRef(BaseModel):
-    id: str = Field(examples=["0b0e3f0c-6a4e-4c57-9d56-3c1a7d1f2e90"])
-    name: str = Field(examples=["s1"])
+class EnrolledIdentity(IdentityRef):
+    created: bool = Field(description="This call created them.")
 
 
 class EnrolledImage(BaseModel):
@@ -40,17 +40,16 @@ class _Files(BaseModel):
 
 
 class Enrolment(_Files):
-    identity: IdentityRef
+    identity: EnrolledIdentity
 
 
 class ArchiveEnrolment(_Files):
-    identities: list[IdentityRef]
+    identities: list[EnrolledIdentity]
 
 
 def archive_enrolment(report: Report) -> ArchiveEnrolment:
-    people = {image.identity_id: image.identity for image in report.enrolled}
     return ArchiveEnrolment(
-        identities=[IdentityRef(id=identity_id, name=name) for identity_id, name in people.items()],
+        identities=[EnrolledIdentity(**person._asdict()) for person in report.people],
         enrolled=[EnrolledImage(**image._asdict()) for image in report.enrolled],
         skipped=[SkippedFile(**file._asdict()) for file in report.skipped],
         warnings=[

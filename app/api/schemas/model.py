@@ -12,7 +12,7 @@ from ...recognition.recipes import RECIPES
 from ...recognition.samples import FACE
 from ...service.models import ModelReport
 from ...service.roster import Roster
-from .enrolment import IdentityRef
+from .people import IdentityRef
 
 
 def _recipe_name(body: Any) -> str:
@@ -165,7 +165,9 @@ def model_info(report: ModelReport) -> ModelInfo:
 
 def _add_insights(info: ModelInfo, matcher: Matcher, roster: Roster) -> None:
     def person(label: int) -> IdentityRef:
-        return IdentityRef(id=roster.identity_ids[label], name=roster.names[label])
+        return IdentityRef(
+            id=roster.identity_ids[label], name=roster.names[label], external_id=roster.external_ids[label]
+        )
 
     found = inspect(matcher, roster.labels)
     info.held_out = HeldOutEstimate(
