@@ -16,6 +16,8 @@ MEDIA_TYPE = "application/problem+json"
 _RETRY_AFTER_SECONDS = 1
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
+# What any route that looks for a face in one picture can answer.
+IMAGE_CODES = (Code.EMPTY_FILE, Code.DAMAGED_IMAGE, Code.UNSUPPORTED_IMAGE, Code.TOO_MANY_PIXELS, Code.NO_FACE)
 # What any route that describes faces or fits a model can answer.
 MODEL_CODES = (Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.EMBEDDING_MISMATCH, Code.FIT_FAILED)
 

@@ -18,30 +18,21 @@ from ..forms import Field, Form, Part
 from ..guard import Guarded
 from ..options import Cropped, Gallery, RejectUnknown, TopK
 from ..policy import MIB, Policy, Queue, Role
-from ..problems import MODEL_CODES, documented
+from ..problems import IMAGE_CODES, MODEL_CODES, documented
 from ..schemas.checkins import CheckinOutcome
 from ..schemas.identification import (
     BatchError,
     BatchIdentification,
     BatchItem,
-    Box,
     Identification,
     Verification,
+    box_of,
     identification,
 )
 
 router = APIRouter(tags=["identification"], route_class=Guarded)
 
-_CODES = (
-    Code.EMPTY_GALLERY,
-    Code.EARS_NOT_ENABLED,
-    Code.EMPTY_FILE,
-    Code.DAMAGED_IMAGE,
-    Code.UNSUPPORTED_IMAGE,
-    Code.TOO_MANY_PIXELS,
-    Code.NO_FACE,
-    *MODEL_CODES,
-)
+_CODES = (Code.EMPTY_GALLERY, Code.EARS_NOT_ENABLED, *IMAGE_CODES, *MODEL_CODES)
 _ONE_PICTURE = Policy(Role.IDENTIFY, Queue.PROBE, max_body=MAX_IMAGE_BYTES + MIB)
 _IMAGE = Field("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False)
 _EAR = Field("In a face + ear gallery: an ear crop of any size.", required=False)
@@ -149,7 +140,7 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
         match=match is not None and match.accepted,
         distance=match.candidates[0].distance if match else None,
         threshold=match.threshold if match else None,
-        box=Box(**box._asdict()) if box else None,
+        box=box_of(box),
         modalities=list(view),
         model_revision=snapshot.gallery.revision,
     )

@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 
 from ...descriptors.kinds import Source
 from ...errors import Code
+from ...imaging import geometry
 from ...recognition.recogniser import MAX_FACES, Scene, Sighting
 from ...service.roster import Roster
 from ...service.snapshot import Snapshot
@@ -86,6 +87,19 @@ class Verification(BaseModel):
     model_revision: int
 
 
+class Comparison(BaseModel):
+    match: bool
+    distance: float = Field(examples=[0.31])
+    threshold: float = Field(description="The largest distance that matches. It is 0 for a blank.", examples=[0.72])
+    false_match_rate: float = Field(description="The rate that the threshold was set for.", examples=[0.001])
+    first_box: Box | None = Field(description="The face that was compared. Null for a crop.")
+    second_box: Box | None
+
+
+def box_of(box: geometry.Box | None) -> Box | None:
+    return Box(**box._asdict()) if box else None
+
+
 def identification(snapshot: Snapshot, scene: Scene, *, reject_unknown: bool, sees_everyone: bool) -> Identification:
     faces = [_face(snapshot.roster, sighting, reject_unknown, sees_everyone) for sighting in scene.sightings]
     return Identification(
@@ -121,7 +135,7 @@ def _face(roster: Roster, sighting: Sighting, reject_unknown: bool, sees_everyon
         distance=nearest.distance if nearest else None,
         threshold=match.threshold,
         candidates=candidates,
-        box=Box(**sighting.box._asdict()) if sighting.box else None,
+        box=box_of(sighting.box),
         score=sighting.score,
         quality=sighting.quality,
     )
