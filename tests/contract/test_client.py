@@ -82,3 +82,29 @@ def test_other_kinds_of_body_and_answer(generated, server, orl, monkeypatch):
         refusal = enrol.sync(client=client, body=models.EnrolForm(identity="s9", images=[upload(b"text")]))
         assert isinstance(refusal, models.Problem)
         assert (refusal.code, refusal.skipped[0].code) == ("no_usable_image", "unsupported_image")
+
+
+def test_a_gallerys_key_checks_in_without_naming_its_gallery(generated, server, orl, monkeypatch):
+    monkeypatch.syspath_prepend(generated)
+    from kernelface_client import AuthenticatedClient, models
+    from kernelface_client.api.checkins import list_checkins
+    from kernelface_client.api.enrolment import enrol
+    from kernelface_client.api.galleries import update_gallery
+    from kernelface_client.api.identification import identify
+    from kernelface_client.api.keys import create_key
+    from kernelface_client.types import File
+
+    def connect(key):
+        return AuthenticatedClient(server.url, token=key, auth_header_name="X-API-Key", prefix="")
+
+    def face():
+        return File(BytesIO(pgm(orl["s1"][0])), "file")
+
+    with connect("key") as client:
+        key = create_key.sync(client=client, body=models.KeyRequest.from_dict({"gallery": "desk", "role": "manage"}))
+    with connect(key.key) as client:
+        enrol.sync(client=client, body=models.EnrolForm(identity="s1", external_id="1011", images=[face()]))
+        update_gallery.sync("desk", client=client, body=models.GalleryUpdate(keep_checkins_days=30))
+        answer = identify.sync(client=client, body=face(), checkin=True)
+        (checkin,) = list_checkins.sync(client=client, external_id="1011").items
+    assert (answer.external_id, answer.checkin.status, answer.checkin.at) == ("1011", "recorded", checkin.at)
