@@ -193,3 +193,19 @@ def test_keys_made_on_the_store_are_honoured_and_revoked_by_a_running_server(set
         run("keys", "revoke", json.loads(run("keys", "list", "--json"))[0]["id"])
         assert api.get("/key", headers={"X-API-Key": key}).status_code == 401
     assert "no key with this id" in run("keys", "revoke", key, status=1)
+
+
+def test_badge_photos_are_enrolled_when_asked_and_namesakes_are_not_guessed_at(settings_env, run, orl, tmp_path):
+    (badges := tmp_path / "badges").mkdir()
+    for number in range(1, 31):
+        (badges / f"{1000 + number}.pgm").write_bytes(pgm(orl[f"s{number}"][0]))
+    assert "--name-from file" in run("enrol", badges, status=1)
+    assert "New: 1001, 1002" in run("enrol", badges, "--name-from", "file")
+    with running_app() as api:
+        assert api.get("/model").json()["revision"] == 2, "in two steps, so that there is progress to show"
+        for number, person in enumerate(api.get("/identities").json()["items"][:2]):
+            api.patch(f"/identities/{person['id']}", json={"name": "s1", "external_id": f"m{number}"})
+    assert "fits 2 people" in run("people", "delete", "1003", "s1", "--yes", status=1)
+    run("export", tmp_path / "one.zip", "--external-id", "m1")
+    run("people", "delete", "1003", "m1", "--yes")
+    assert "New: 1002, 1003." in run("enrol", badges, "--name-from", "file")

@@ -35,6 +35,10 @@ def populate(client):
     responses = [
         enrol(client, "s1", [colour.getvalue()], cropped=True),
         client.patch(f"/identities/{ids['s2']}", json={"name": "s2 \u00e9\u4e8c", "metadata": {"badge": [17, None]}}),
+        client.patch(
+            f"/identities/{ids['s3']}",
+            json={"external_id": "1011", "consented_at": "2026-01-01T00:00:00Z", "expires_at": "2999-01-01T00:00:00Z"},
+        ),
         client.delete(f"/identities/{ids['s6']}"),
         client.put("/model", params={"gallery": "ears"}, json={"recipe": "kpca", "modalities": ["face", "ear"]}),
         *(enrol(client, f"s{n}", [pattern(n)], [pattern(100 + n)], gallery="ears") for n in (1, 2, 3)),

@@ -66,6 +66,7 @@ class Merge(BaseModel):
 
 
 class MergedIdentity(Identity):
+    metadata: dict[str, Any] = Field(title="Merged metadata")  # a generated client names a class after each title
     dropped: dict[str, Any] = Field(
         description="The source's `consented_at` and `metadata` entries that gave way to this person's own."
     )
