@@ -16,6 +16,10 @@ class Run:
     tiny: bool
     figures: Path
 
+    @property
+    def weights(self) -> Path | None:
+        return self.data / "weights" if self.data else None
+
     def size(self, full: T, tiny: T) -> T:
         return tiny if self.tiny else full
 

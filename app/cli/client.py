@@ -1,8 +1,8 @@
 """How commands reach a gallery: through the HTTP API, of a server or of the store in this process."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -62,6 +62,23 @@ class Client:
                 Code.MALFORMED_REQUEST, f"{self.place} answered {response.status_code}, and not as kernelface does."
             )
         return response.json()
+
+    @contextmanager
+    def watching(self, path: str, seen: Callable[[Any], None]) -> Iterator[None]:
+        """Fetch a document twice a second, while other calls are waiting for their answers."""
+        import httpx
+
+        async def watch() -> None:
+            while True:
+                await asyncio.sleep(0.5)
+                with suppress(httpx.HTTPError, ValueError):
+                    seen((await self._http.get(path)).json())
+
+        task = self._runner.get_loop().create_task(watch())
+        try:
+            yield
+        finally:
+            task.cancel()
 
 
 @contextmanager

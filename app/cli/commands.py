@@ -14,6 +14,7 @@ from .enrol import enrol
 from .evaluate import evaluate
 from .identify import identify
 from .keys import keys
+from .model import model
 from .openapi import openapi
 from .people import people
 from .reproduce import reproduce
@@ -32,6 +33,7 @@ cli = typer.Typer(
 for command in (serve, demo, enrol, identify, tune, evaluate, reproduce, export, openapi):
     cli.command()(command)
 cli.command("import")(import_)
+cli.add_typer(model, name="model")
 cli.add_typer(people, name="people")
 cli.add_typer(keys, name="keys")
 cli.add_typer(weights, name="weights")

@@ -26,12 +26,13 @@ def enrol(
         typer.Option(help="`file` takes each file's name as its person, as for badge photos.", show_default=False),
     ] = None,
     cropped: CroppedOption = False,
+    force: Annotated[bool, typer.Option("--force", help="Enrol pictures that clearly show someone else.")] = False,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Enrol a folder of people. Running it again adds only what is new."""
     with connect(gallery, url) as client:
-        report = enrol_folder(client, folder, name_from, quiet=as_json, cropped=cropped)
+        report = enrol_folder(client, folder, name_from, quiet=as_json, cropped=cropped, force=force)
     if as_json:
         print_json(report)
     if not report["enrolled"]:

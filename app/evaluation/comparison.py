@@ -77,11 +77,12 @@ def compare(
     results = {}
     refusals: dict[str, list[Note]] = {}
     for descriptor, recognisers in by_descriptor.items():
-        readings = take_readings(dataset, plan, next(iter(recognisers.values())), cropped=cropped, track=track)
+        reader = next(iter(recognisers.values()))
+        readings = take_readings(dataset, plan, reader, cropped=cropped, track=track)
         refusals[descriptor] = list(readings.notes)
         splits = []
         for split in plan.splits:
-            gallery, refused = admitted(dataset, split, readings)
+            gallery, refused = admitted(reader, dataset, split, readings)
             splits.append(replace(split, gallery=gallery))
             refusals[descriptor] += refused
         for label, recogniser in recognisers.items():

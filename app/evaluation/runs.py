@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 
 from ..errors import Code, KernelfaceError
-from ..recognition.admission import Verdict, admit
+from ..recognition.admission import NOT_SAME_PERSON, Verdict, admit
 from ..recognition.matcher import Match
 from ..recognition.probes import Probe
 from ..recognition.recogniser import Recogniser
@@ -49,15 +49,22 @@ class Run:
     probe_seconds: float | None
 
 
-def admitted(dataset: Dataset, split: Split, readings: Readings) -> tuple[list[int], list[Note]]:
+def admitted(
+    recogniser: Recogniser, dataset: Dataset, split: Split, readings: Readings
+) -> tuple[list[int], list[Note]]:
     """The rows that the server would enrol, were they sent in one call."""
     usable = [row for row in split.gallery if row in readings.entries]
-    verdicts = admit([(dataset.images[row].person, readings.entries[row]) for row in usable], {})
+    verdicts = admit(
+        [(dataset.images[row].person, readings.entries[row]) for row in usable], {}, recogniser.main_kind, {}
+    )
     rows, notes, first = [], [], dict[str, str]()
     for row, verdict in zip(usable, verdicts, strict=True):
         name = dataset.images[row].name
+        if verdict is Verdict.STRANGER:
+            notes.append(Note("not_enrolled", name, NOT_SAME_PERSON))
+            continue
         original = first.setdefault(readings.entries[row].portrait.digest, name)
-        if verdict is Verdict.NEW:
+        if verdict.joins:
             rows.append(row)
         else:
             notes.append(Note("not_enrolled", name, f"It is the same image as {original}."))

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Floats
 from ..descriptors.kinds import Channel, Kind
 from ..errors import Code, KernelfaceError
-from .admission import Entry, Verdict, admit
+from .admission import NOT_SAME_PERSON, Entry, Verdict, admit
 from .names import caseless, name_conflict
 from .outcomes import Enrolment, Skipped
-from .samples import Samples, number_people
+from .samples import RECENT, Samples, kinds_for, number_people
 
 
 class Offer(NamedTuple):
@@ -33,7 +34,7 @@ class Album:
         """By label."""
         return list(dict.fromkeys(self.people))
 
-    def adding(self, offers: Sequence[Offer]) -> tuple["Album", Enrolment]:
+    def adding(self, offers: Sequence[Offer], kind: Kind, *, force: bool) -> tuple["Album", Enrolment]:
         spellings = {caseless(name): name for name in self.names}
         owned, skipped = [], []
         for offer in offers:
@@ -44,10 +45,24 @@ class Album:
 
         people, entries, repeats = list(self.people), list(self.entries), 0
         rows = {entry.portrait.digest: row for row, entry in enumerate(entries)}
-        verdicts = admit([offer[1:] for offer in owned], {digest: people[row] for digest, row in rows.items()})
+        enrolled: dict[Hashable, list[Floats]] = {offer.name: [] for offer in owned}
+        for name, entry in zip(people, entries, strict=True):
+            enrolled.get(name, []).append(entry.vectors[kind.channel])
+        verdicts = admit(
+            [offer[1:] for offer in owned],
+            {digest: people[row] for digest, row in rows.items()},
+            kind,
+            {name: np.array(vectors) for name, vectors in enrolled.items() if vectors},
+            force=force,
+        )
         for (title, name, entry), verdict in zip(owned, verdicts, strict=True):
+            if verdict is Verdict.STRANGER:
+                skipped.append(
+                    Skipped(title, Code.NOT_SAME_PERSON, f"{NOT_SAME_PERSON} `force=True` enrols it anyway.")
+                )
+                continue
             row = rows.setdefault(entry.portrait.digest, len(entries))
-            if verdict is Verdict.NEW:
+            if verdict.joins:
                 people.append(name)
                 entries.append(entry)
             elif verdict is Verdict.TAKEN:
@@ -76,7 +91,7 @@ def samples_in(people: Sequence[Hashable], entries: Sequence[Entry], kinds: Mapp
     shown = {channel.source: np.array([channel in entry.vectors for entry in entries], bool) for channel in kinds}
     return Samples(
         number_people(people),
-        kinds,
+        kinds_for(kinds, [entry.portrait.box is not None for entry in entries[-RECENT:]]),
         shown,
         lambda channel, rows: np.array([entries[row].vectors[channel] for row in rows.tolist()]),
     )

@@ -1,4 +1,4 @@
-"""Train the bounded model, which the `kfda` and `neural` recipes use past their exact limit.
+"""Train the bounded model, which the Fisher recipes use past their exact limit.
 
 The axes are fitted on a sample of the gallery and built from a fixed number of landmarks. Every image is
 then projected on them, so the cost is linear in the gallery, and only the projections stay in memory.
@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints
 from ..descriptors.kinds import Channel
+from ..descriptors.priors import Prior, chances_of
 from ..subspace.axes import Axes, unit_rows
 from ..subspace.landmark_fisher import fit_landmark_fisher
 from ..subspace.scatter import person_means
+from .doubts import Neighbours, examine
 from .held_out import HeldOut, Trials
-from .matcher import Matcher
 from .samples import Samples, Vectors, number_people, rank_within_person, spread_sample
-from .spaces import AxesSpace, Measures, squared_distances
+from .spaces import AxesSpace, Measures, ScoringSpace, Space, squared_distances
 from .support import LANDMARK_ROWS, Support
-from .threshold import calibrate
 
 if TYPE_CHECKING:
     from .methods.kfda import FisherRecipe
@@ -34,10 +34,12 @@ _TRIALS_PER_FOLD = 2_000
 _CHUNK = 2_000
 # The axes are refitted once the gallery has grown by this factor, which keeps the total cost linear.
 _REFIT_GROWTH = 1.25
+# The axes have no prior. Strangers hardly ever come within this share of their own median distance.
+_SAME_OF_MEDIAN = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class LandmarkSpace(AxesSpace):
+class LandmarkSpace(AxesSpace, ScoringSpace):
     """Points are scaled to unit length."""
 
     fitted_rows: int  # later ones were projected without a refit
@@ -46,90 +48,91 @@ class LandmarkSpace(AxesSpace):
         squared = squared_distances(_place(self.support, self.axes, probes), self.points, self.squares)
         return Measures(squared, squared)
 
+    def scores(self, probes: Vectors) -> Floats:
+        return _place(self.support, self.axes, probes) @ self.points.T
 
-def train_bounded(recipe: "FisherRecipe", samples: Samples, channels: list[Channel], rows: Ints) -> Matcher:
-    sample = rows[spread_sample(samples.labels[rows], SAMPLE, _SAMPLE_PER_PERSON)]
-    labels = samples.labels[sample]
-    vectors = samples.vectors(channels, sample)
 
-    groups = _landmark_groups(number_people(labels), min(LANDMARKS, recipe.exact_limit))
-    used = groups >= 0
-    landmarks = {channel: person_means(part[used], groups[used]) for channel, part in vectors.items()}
-    support = recipe.support(samples.kinds, landmarks, LANDMARK_ROWS)
-    landmark_gram, _ = support.compare(support.own())
-    kernel_rows = np.empty((len(sample), len(landmark_gram)), np.float32)
-    for start in range(0, len(sample), _CHUNK):
-        chunk = {channel: part[start : start + _CHUNK] for channel, part in vectors.items()}
-        kernel_rows[start : start + _CHUNK], _ = support.compare(chunk)
-    del vectors
+class LandmarkFit:
+    """The kernel values of a sample of the gallery's rows, from which axes are fitted for any part of it."""
 
-    def fit(kept: NDArray[np.bool_]) -> tuple[Axes, Floats]:
+    def __init__(self, recipe: "FisherRecipe", samples: Samples, channels: list[Channel], rows: Ints) -> None:
+        self._recipe, self._samples, self._rows = recipe, samples, rows
+        self._sample = rows[spread_sample(samples.labels[rows], SAMPLE, _SAMPLE_PER_PERSON)]
+        self._labels = samples.labels[self._sample]
+        vectors = samples.vectors(channels, self._sample)
+
+        self._groups = groups = _landmark_groups(number_people(self._labels), min(LANDMARKS, recipe.exact_limit))
+        used = groups >= 0
+        landmarks = {channel: person_means(part[used], groups[used]) for channel, part in vectors.items()}
+        self._support = support = recipe.support(samples.kinds, landmarks, LANDMARK_ROWS)
+        self._gram, _ = support.compare(support.own())
+        self._kernel_rows = np.empty((len(self._sample), len(self._gram)), np.float32)
+        for start in range(0, len(self._sample), _CHUNK):
+            chunk = {channel: part[start : start + _CHUNK] for channel, part in vectors.items()}
+            self._kernel_rows[start : start + _CHUNK], _ = support.compare(chunk)
+
+    def space(self) -> LandmarkSpace:
+        axes, sample_points = self._fit(np.ones(len(self._sample), bool))
+        points = np.empty((len(self._rows), axes.dimension), np.float32)
+        sampled = np.isin(self._rows, self._sample)
+        points[sampled] = sample_points
+        points[~sampled] = _project(self._support, axes, self._samples, self._rows[~sampled])
+        return LandmarkSpace(self._support, axes, points, len(points))
+
+    def held_out(self) -> HeldOut:
+        labels, people = self._labels, number_people(self._labels)
+        members: list[Trials] = []
+        strangers: list[Trials] = []
+        neighbours = []
+        for fold in range(_FOLDS):
+            absent = people % _FOLDS == fold
+            spare = _is_spare(people) & (people % _FOLDS == (fold + 1) % _FOLDS)
+            kept = ~absent & ~spare
+            _, points = self._fit(kept)
+            for held, trials in ((spare, members), (absent, strangers)):
+                tried = np.flatnonzero(held)
+                if len(tried := tried[:: 1 + len(tried) // _TRIALS_PER_FOLD]):
+                    seen = (
+                        self._sample[tried],
+                        labels[tried],
+                        squared_distances(points[tried], points[kept]),
+                        labels[kept],
+                    )
+                    trials.append(Trials.of(*seen))
+                    neighbours.append(Neighbours.of(*seen))
+            if len(np.unique(labels[people % _FOLDS <= fold])) >= _ENOUGH_STRANGERS:
+                break
+        tried_strangers = Trials.joined(strangers)
+        same_face = Prior(max(_SAME_OF_MEDIAN * float(np.median(tried_strangers.distances)), 1e-6), 0.0, np.inf)
+        doubts = examine(Neighbours.joined(neighbours), same_face, np.bincount(labels))
+        return HeldOut(Trials.joined(members), tried_strangers, chances_of(np.bincount(labels[kept])), doubts)
+
+    def _fit(self, kept: NDArray[np.bool_]) -> tuple[Axes, Floats]:
         """Axes that owe nothing to the images left out, and the whole sample's points on them."""
-        columns = np.setdiff1d(np.arange(len(landmark_gram)), groups[~kept])
-        features = kernel_rows[:, columns]
-        ridge = recipe.regularisation * kept.sum() / len(columns)
+        columns = np.setdiff1d(np.arange(len(self._gram)), self._groups[~kept])
+        features = self._kernel_rows[:, columns]
         axes = fit_landmark_fisher(
             features[kept],
-            number_people(labels[kept]),
-            landmark_gram[np.ix_(columns, columns)],
-            ridge,
-            recipe.dimension,
+            number_people(self._labels[kept]),
+            self._gram[np.ix_(columns, columns)],
+            self._recipe.regularisation * kept.sum() / len(columns),
+            self._recipe.dimension,
         )
         return axes, unit_rows(axes.project(features))
 
-    def trials(held: NDArray[np.bool_], kept: NDArray[np.bool_], points: Floats) -> Trials:
-        tried = np.flatnonzero(held)
-        tried = tried[:: 1 + len(tried) // _TRIALS_PER_FOLD]
-        return Trials.of(sample[tried], squared_distances(points[tried], points[kept]), labels[kept])
 
-    people = number_people(labels)
-    members, strangers, tried_people = [], [], 0
-    for fold in range(_FOLDS):
-        absent = people % _FOLDS == fold
-        spare = _is_spare(people) & (people % _FOLDS == (fold + 1) % _FOLDS)
-        kept = ~absent & ~spare
-        _, points = fit(kept)
-        members.append(trials(spare, kept, points))
-        strangers.append(trials(absent, kept, points))
-        tried_people += len(np.unique(people[absent]))
-        if tried_people >= _ENOUGH_STRANGERS:
-            break
-    held_out = HeldOut(Trials.joined(members), Trials.joined(strangers), tried_people, float(kept.sum()))
-
-    axes, sample_points = fit(np.ones(len(sample), bool))
-    points = np.empty((len(rows), axes.dimension), np.float32)
-    sampled = np.isin(rows, sample)
-    points[sampled] = sample_points
-    points[~sampled] = _project(support, axes, samples, rows[~sampled])
-    return Matcher(
-        "bounded",
-        f"kernel Fisher discriminant on {len(landmark_gram)} landmarks, fitted on {len(sample)} images",
-        rows,
-        samples.labels[rows],
-        LandmarkSpace(support, axes, points, len(rows)),
-        held_out,
-        calibrate(held_out, recipe.false_accept_rate, rows, samples.labels[rows], None),
-    )
-
-
-def extend_bounded(recipe: "FisherRecipe", matcher: Matcher, samples: Samples, rows: Ints) -> Matcher | None:
-    """Project the images enrolled since, and tighten the threshold. None once the axes no longer suit the gallery."""
-    space, labels = matcher.space, samples.labels[rows]
+def extended_space(space: Space, samples: Samples, rows: Ints, dimension: int) -> LandmarkSpace | None:
+    """Project the last of `rows`, which were enrolled since. None for an exact model, or if the axes no longer suit."""
     if not isinstance(space, LandmarkSpace):
         return None
+    labels = samples.labels[rows]
     before, now = len(np.unique(labels[: space.fitted_rows])), len(np.unique(labels))
     # While there is room for an axis for each person, a newcomer gets one.
-    allowed_people = before if before <= recipe.dimension else _REFIT_GROWTH * before
+    allowed_people = before if before <= dimension else _REFIT_GROWTH * before
     if now > allowed_people or len(rows) > _REFIT_GROWTH * space.fitted_rows:
         return None
-    added = _project(space.support, space.axes, samples, rows[len(matcher.rows) :])
-    return replace(
-        matcher,
-        rows=rows,
-        labels=labels,
-        space=replace(space, points=np.concatenate([space.points, added])),
-        threshold=calibrate(matcher.held_out, recipe.false_accept_rate, rows, labels, None),
-    )
+    added = _project(space.support, space.axes, samples, rows[len(space.points) :])
+    return replace(space, points=np.concatenate([space.points, added]))
 
 
 def _is_spare(people: Ints) -> NDArray[np.bool_]:

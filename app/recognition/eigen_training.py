@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints
+from ..descriptors.priors import chances_of
 from ..subspace.axes import Axes
-from .held_out import HeldOut, Trials
+from .doubts import Neighbours, examine
+from .held_out import Doubts, HeldOut, Trials
 from .matcher import Matcher
 from .recipe import EIGEN_IMAGE_LIMIT, Components, Grid, Recipe
 from .samples import Samples, View, number_people, rank_within_person
-from .spaces import AxesSpace, DescriptorSpace, squared_distances
+from .spaces import AxesSpace, DescriptorSpace, Space, squared_distances
 from .support import Support
-from .threshold import ENOUGH_PEOPLE, Threshold, calibrate
+from .threshold import ENOUGH_PEOPLE, calibrate
 
 _MEMBER_FOLDS = 5
 
@@ -45,24 +47,27 @@ class EigenRecipe(Recipe):
         folds = _Folds(self, samples, view)
         support, rows, labels = folds.support, folds.rows, folds.labels
         axes = self.axes(folds.gram, number_people(labels))
-        by_descriptor = _hold_out_descriptors(folds.gaps, rows, labels)
-        radius = calibrate(by_descriptor, self.false_accept_rate, rows, labels, folds.plain.stranger_radius)
+        chances, by_descriptor = chances_of(np.bincount(labels)), folds.by_descriptor()
+        radius = calibrate(by_descriptor, self.false_accept_rate, chances, support.prior.among(chances))
         if not axes.dimension:
             answering = f"nearest descriptor, as {self.title} is undefined for this gallery"
-            return Matcher("exact", answering, rows, labels, DescriptorSpace(folds.plain), by_descriptor, radius)
+            space: Space = DescriptorSpace(folds.plain)
+            return Matcher("exact", answering, rows, labels, len(rows), space, by_descriptor, radius)
 
-        space, held_out = AxesSpace(support, axes, axes.project(folds.gram)), folds.held_out()
-        if min(held_out.people, axes.dimension + 1) >= ENOUGH_PEOPLE:
+        points, held_out = axes.project(folds.gram), folds.held_out(by_descriptor.doubts)
+        if min(len(np.unique(held_out.true_strangers.labels)), axes.dimension + 1) >= ENOUGH_PEOPLE:
             # Held-out people vouch only for probes like the gallery's. One that is farther from it than nearly
             # all of them, as under very different light, can land anywhere on the axes.
             screen = max(float(np.quantile(by_descriptor.strangers.distances, 0.99)), radius.distance)
-            threshold = replace(calibrate(held_out, self.false_accept_rate, rows, labels, None), screen=screen)
+            threshold = replace(calibrate(held_out, self.false_accept_rate, chances, None), screen=screen)
         else:
             # On so few axes, as a few people span, strangers land on top of members. The descriptor has to reject.
-            span = float(np.sqrt(squared_distances(space.points, space.points).max()))
+            span = float(np.sqrt(squared_distances(points, points).max()))
             basis = f"a screen on the descriptors, as the axes are too few to reject by; it rests on {radius.rests_on}"
-            threshold = Threshold(span, basis, radius.distance)
-        return Matcher("exact", self.title, rows, labels, space, held_out, threshold)
+            threshold = replace(radius, distance=span, rests_on=basis, screen=radius.distance)
+        return Matcher(
+            "exact", self.title, rows, labels, len(rows), AxesSpace(support, axes, points), held_out, threshold
+        )
 
     def member_trials(self, samples: Samples, view: View) -> Trials:
         return _Folds(self, samples, view).members()
@@ -86,13 +91,23 @@ class _Folds:
         fold_of[np.bincount(people)[people] == 1] = -1
         return Trials.joined([self._refitted(fold_of == fold) for fold in range(_MEMBER_FOLDS)])
 
-    def held_out(self) -> HeldOut:
-        rows, labels = self.rows, self.labels
-        folds = 10 if len(rows) <= 300 else 4
-        fold_of = number_people(labels) % folds
-        strangers = Trials.joined([self._refitted(fold_of == fold) for fold in range(folds)])
-        tried = len(np.unique(labels[np.isin(rows, strangers.rows)]))
-        return HeldOut(self.members(), strangers, tried, len(rows) * (1 - 1 / min(folds, max(tried, 2))))
+    def held_out(self, doubts: Doubts) -> HeldOut:
+        people = number_people(self.labels)
+        folds = 10 if len(people) <= 300 else 4
+        strangers = Trials.joined([self._refitted(people % folds == fold) for fold in range(folds)])
+        chances = chances_of(np.bincount(people)) * (1 - 1 / min(folds, people.max() + 1))
+        return HeldOut(self.members(), strangers, chances, doubts)
+
+    def by_descriptor(self) -> HeldOut:
+        rows, labels, counts = self.rows, self.labels, np.bincount(self.labels)
+        gaps = np.where(np.eye(len(rows), dtype=bool), np.inf, self.gaps)
+        neighbours = Neighbours.of(rows, labels, gaps, labels)
+        return HeldOut(
+            Trials.of(rows, labels, gaps, labels)[counts[labels] > 1],
+            neighbours.others[neighbours.others.distances < np.inf],
+            chances_of(counts) * (1 - 1 / np.count_nonzero(counts)),
+            examine(neighbours, self.support.prior, counts),
+        )
 
     def _refitted(self, held: NDArray[np.bool_]) -> Trials:
         """Match the `held` images with a fit of the others. There are no trials where that is undefined."""
@@ -104,15 +119,7 @@ class _Folds:
         if not axes.dimension:
             return Trials.joined([])
         points = axes.project(kernel_rows)
-        return Trials.of(self.rows[held], squared_distances(points[held], points[kept]), self.labels[kept])
-
-
-def _hold_out_descriptors(gaps: Floats, rows: Ints, labels: Ints) -> HeldOut:
-    same = labels[:, None] == labels
-    counts = same.sum(axis=1)
-    others = np.where(np.eye(len(rows), dtype=bool), np.inf, gaps)
-    members = Trials.of(rows[counts > 1], others[counts > 1], labels)
-    if same.all():
-        return HeldOut(members, Trials.joined([]), 0, len(rows))
-    strangers = Trials.of(rows, np.where(same, np.inf, gaps), labels)
-    return HeldOut(members, strangers, len(np.unique(labels)), len(rows) - counts.mean())
+        labels = self.labels[kept]
+        trials = Trials.of(self.rows[held], self.labels[held], squared_distances(points[held], points[kept]), labels)
+        gaps = self.gaps[np.ix_(held, kept)].min(axis=1, where=trials.nearest[:, None] == labels, initial=np.inf)
+        return replace(trials, gaps=np.sqrt(np.maximum(gaps, 0)))

@@ -1,31 +1,31 @@
-"""Train the exact model of the `kfda` and `neural` recipes.
+"""Train the exact model of the Fisher recipes.
 
 Fisher outputs say which of the enrolled people a face is most like, but with few people every face is like
 one of them. So the model's space also keeps the descriptor itself, with a share that falls as people are
 added. That part also tells a person's images apart, which the Fisher axes collapse to one point.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arrays import Floats, Ints
+from ..descriptors.priors import Prior, chances_of
 from ..subspace.axes import unit_rows
 from ..subspace.kfda import BLOCK, FisherFit, training_outputs
 from ..subspace.scatter import groups_by_size, person_means
-from .held_out import HeldOut, Trials
-from .matcher import Matcher
+from .doubts import Neighbours, examine, trusted
+from .held_out import Doubts, HeldOut, Trials
 from .samples import Vectors, number_people
-from .spaces import Measures, Space
+from .spaces import Measures, ScoringSpace, Space
 from .support import Support
-from .threshold import calibrate
 
 _LARGEST_SHARE = 0.9
-# The Fisher axes bring all of a look-alike's images close to one person, so the nearest strangers are nearer
-# than the calibration's tail predicts. Aiming at this share of the rate leaves room for them.
-_AIM = 0.5
+# The prior of the Fisher outputs depends more on geometry than on the data. `python -m benchmarks.priors` fits it.
+AXIS_RADIUS, AXIS_TAIL = 0.49, 0.116
 _TRIALS_AT_A_TIME = 64
 
 
@@ -39,13 +39,14 @@ class Solver:
 
 
 @dataclass(frozen=True, eq=False)
-class FisherSpace(Space):
+class FisherSpace(ScoringSpace):
     """A squared distance is `share` times that between unit Fisher outputs, plus the rest times the descriptor gap."""
 
     coefficients: Floats  # (N, C)
     people: Ints  # (N,) each image's column of them
     ridge: float
-    solver: Solver | None = field(default=None, metadata={"stored": False})
+    # Its own is the last. One before it has the misfiled images too, for the next fit to find them again.
+    solvers: tuple[Solver, ...] = field(default=(), metadata={"stored": False})
 
     @cached_property
     def points(self) -> Floats:
@@ -62,29 +63,53 @@ class FisherSpace(Space):
 
     def measure(self, probes: Vectors) -> Measures:
         kernel_rows, gaps = self.support.compare(probes)
-        outputs = unit_rows(kernel_rows.astype(np.float32) @ self.coefficients)
-        return Measures(self.share * (2 - 2 * outputs @ self.points.T) + (1 - self.share) * gaps, gaps)
+        return Measures(
+            self.share * (2 - 2 * self._outputs(kernel_rows) @ self.points.T) + (1 - self.share) * gaps, gaps
+        )
+
+    def scores(self, probes: Vectors) -> Floats:
+        return self._outputs(self.support.compare(probes)[0])[:, self.people]
+
+    def prior(self) -> Prior:
+        descriptors = self.support.prior.among(chances_of(np.bincount(self.people)))
+        return descriptors._replace(
+            radius=((1 - self.share) * descriptors.radius**2 + self.share * AXIS_RADIUS**2) ** 0.5,
+            tail=(1 - self.share) * descriptors.tail + self.share * AXIS_TAIL,
+        )
+
+    def _outputs(self, kernel_rows: Floats) -> Floats:
+        return unit_rows(kernel_rows.astype(np.float32) @ self.coefficients)
 
 
-def train_fisher(support: Support, labels: Ints, regularisation: float, rate: float, earlier: Space | None) -> Matcher:
-    """`earlier` must have been fitted on the first of these same images and labels."""
-    rows, ridge = support.terms[0].rows, _ridge(regularisation, support)
-    known = earlier.solver if isinstance(earlier, FisherSpace) else None
+def fit_fisher(support: Support, labels: Ints, regularisation: float, earlier: Sequence[Space]) -> FisherSpace:
+    """`earlier` only saves time. They are fits of the same recipe, from before the last images were enrolled."""
+    ridge = _ridge(regularisation, support)
+    solvers = [solver for space in earlier if isinstance(space, FisherSpace) for solver in space.solvers]
+    usable = [solver for solver in solvers if solver.fit.ridge == ridge and solver.support.starts(support)]
+    known = max(usable, key=lambda solver: len(solver.fit.labels), default=None)
     solver = _solve(support, number_people(labels), ridge, _precision(ridge, support), known)
-    fit = solver.fit
-    space = FisherSpace(support, fit.coefficients.astype(np.float32, copy=False), fit.labels, ridge, solver)
-    people, share = space.dimension, space.share
-    held_out = _hold_out(solver, space.points, share, rows, labels)
-    prior = ((1 - share) * support.stranger_radius**2 + share * _stranger_radius(people) ** 2) ** 0.5
-    answering = "kernel Fisher discriminant" if people > 1 else "nearest descriptor, as there is one person"
-    return Matcher(
-        "exact", answering, rows, labels, space, held_out, calibrate(held_out, _AIM * rate, rows, labels, prior)
-    )
+    coefficients = solver.fit.coefficients.astype(np.float32, copy=False)
+    return FisherSpace(support, coefficients, solver.fit.labels, ridge, (solver,))
 
 
-def _stranger_radius(people: int) -> float:
-    """How near 1 stranger in 100 comes to a person's axis. It depends on the geometry more than the data."""
-    return 0.7 * max(0.0, 1 - 1.7 / people) ** 1.3
+def train_fisher(
+    support: Support, labels: Ints, regularisation: float, earlier: Sequence[Space]
+) -> tuple[FisherSpace, HeldOut]:
+    """Fit, and fit again without any picture that shows another member."""
+    space = fit_fisher(support, labels, regularisation, earlier)
+    doubts = _doubts(space, labels)
+    if not (kept := trusted(support.rows, labels, doubts)).all():
+        labels = labels[kept]
+        cleaned = fit_fisher(support.part(np.flatnonzero(kept)), labels, regularisation, earlier)
+        space = replace(cleaned, solvers=space.solvers + cleaned.solvers)
+        doubts = replace(_doubts(space, labels), odd=doubts.odd)
+    return space, _hold_out(space, labels, doubts)
+
+
+def _doubts(space: FisherSpace, labels: Ints) -> Doubts:
+    label_of = labels[np.unique(space.people, return_index=True)[1]]
+    neighbours = Neighbours.of(space.support.rows, labels, space.solvers[-1].person_gaps, label_of)
+    return examine(neighbours, space.support.prior, np.bincount(labels))
 
 
 def _ridge(regularisation: float, support: Support) -> float:
@@ -104,7 +129,7 @@ def _precision(ridge: float, support: Support) -> DTypeLike:
 def _solve(support: Support, labels: Ints, ridge: float, precision: DTypeLike, earlier: Solver | None) -> Solver:
     person_gaps = np.full((len(labels), labels.max() + 1), np.inf, np.float32)
     fit = FisherFit(ridge)
-    if earlier and earlier.fit.ridge == ridge and earlier.support.kernels == support.kernels:
+    if earlier:
         fit = earlier.fit
         person_gaps[: len(fit.labels), : earlier.person_gaps.shape[1]] = earlier.person_gaps
     for start in range(len(fit.labels), len(labels), BLOCK):
@@ -121,7 +146,8 @@ def _solve(support: Support, labels: Ints, ridge: float, precision: DTypeLike, e
     return Solver(support, fit, person_gaps)
 
 
-def _hold_out(solver: Solver, points: Floats, share: float, rows: Ints, labels: Ints) -> HeldOut:
+def _hold_out(space: FisherSpace, labels: Ints, doubts: Doubts) -> HeldOut:
+    solver, points, share, rows = space.solvers[-1], space.points, space.share, space.support.rows
     own = solver.fit.labels
     counts = np.bincount(own)
     label_of = np.empty(len(counts), np.intp)
@@ -153,12 +179,11 @@ def _hold_out(solver: Solver, points: Floats, share: float, rows: Ints, labels: 
             counted = (own[columns] == nearest[probes, None]) & (columns != tried[probes, None])
             cosines[probes] = np.where(counted, dots, -1).max(axis=1)
         squared = gaps[tried, nearest] + 2 * share * np.maximum(1 - cosines, 0)
-        return Trials(rows[tried], label_of[nearest], np.sqrt(np.maximum(squared, 0)))
+        distances = np.sqrt(np.maximum(squared, 0))
+        return Trials(rows[tried], labels[tried], label_of[nearest], distances, distances)
 
     without_image, without_person = solver.fit.held_out_outputs()
     has_others = np.flatnonzero(counts[own] > 1)
     members = trials(has_others, without_image[has_others], as_strangers=False)
-    if len(counts) == 1:
-        return HeldOut(members, Trials.joined([]), 0, len(rows))
-    strangers = trials(np.arange(len(own)), without_person, as_strangers=True)
-    return HeldOut(members, strangers, len(counts), len(rows) - counts[own].mean())
+    strangers = trials(np.arange(len(own)), without_person, as_strangers=True) if len(counts) > 1 else Trials.joined([])
+    return HeldOut(members, strangers, chances_of(counts) * (1 - 1 / len(counts)), doubts)

@@ -6,15 +6,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..arrays import Ints
+from ..descriptors.kinds import CLEAR
+from .held_out import NOBODY, Trials
 from .matcher import Matcher
 
-MOST_LISTED = 50
+Reason = Literal["one_image", "poor_images", "often_unknown"]
+
 _BINS = 30
 
 
 class Suspect(NamedTuple):
     row: int
-    looks_like: int
+    looks_like: int | None
     distance: float
 
 
@@ -26,12 +29,12 @@ class Pair(NamedTuple):
 
 class Need(NamedTuple):
     label: int
-    reason: Literal["one_image", "often_unknown"]
+    reason: Reason
 
 
 @dataclass(frozen=True)
 class Insights:
-    """Shares are None when no image could be held out. Each list has the worst first."""
+    """Shares count each person once, and are None when no image could be held out. Each list has the worst first."""
 
     member_trials: int
     stranger_trials: int
@@ -46,44 +49,62 @@ class Insights:
     needs_photo: list[Need]
 
 
-def inspect(matcher: Matcher, labels: Ints) -> Insights:
-    """`labels` are those of the whole gallery."""
-    members, strangers = matcher.held_out.members, matcher.held_out.strangers
-    threshold = matcher.threshold.distance
-    correct = members.nearest == labels[members.rows]
-    within = members.distances <= threshold
-
-    # Held out, a mislabelled image is confidently someone else's.
-    wrong = np.flatnonzero(~correct & within)
-    wrong = wrong[members.distances[wrong].argsort()][:MOST_LISTED]
-    mislabelled = [Suspect(members.rows.item(i), members.nearest.item(i), members.distances.item(i)) for i in wrong]
-
-    # Two people look alike if one would pass for the other, or is as near as members usually are to themselves.
-    usual = float(np.median(members.distances[correct])) if correct.any() else 0.0
-    pairs: dict[frozenset[int], Pair] = {}
-    close = np.flatnonzero(strangers.distances <= max(threshold, usual))
-    for i in close[strangers.distances[close].argsort()]:
-        pair = Pair(labels.item(strangers.rows[i]), strangers.nearest.item(i), strangers.distances.item(i))
-        pairs.setdefault(frozenset(pair[:2]), pair)
-
-    counts = np.bincount(labels)
-    tried = np.bincount(labels[members.rows], minlength=len(counts))
-    named = np.bincount(labels[members.rows[correct & within]], minlength=len(counts))
-    needs = [Need(label, "one_image") for label in np.flatnonzero(counts == 1).tolist()]
-    needs += [Need(label, "often_unknown") for label in np.flatnonzero(2 * named < tried).tolist()]
-
-    farthest = max(members.distances.max(initial=0), strangers.distances.max(initial=0), threshold, 1e-6)
+def inspect(matcher: Matcher) -> Insights:
+    held_out, threshold = matcher.held_out, matcher.threshold
+    members, strangers, odd = held_out.members, held_out.true_strangers, held_out.doubts.odd
+    correct = members.nearest == members.labels
+    named = correct & threshold.admits(members)
+    farthest = max(members.distances.max(initial=0), strangers.distances.max(initial=0), threshold.distance, 1e-6)
     edges = np.linspace(0, 1.02 * farthest, _BINS + 1)
     return Insights(
-        member_trials=len(members.rows),
-        stranger_trials=len(strangers.rows),
-        rank1=float(correct.mean()) if len(correct) else None,
-        members_named=float((correct & within).mean()) if len(correct) else None,
-        strangers_named=float(np.mean(strangers.distances <= threshold)) if len(strangers.rows) else None,
+        member_trials=len(members),
+        stranger_trials=len(strangers),
+        rank1=_share(members, correct),
+        members_named=_share(members, named),
+        strangers_named=_share(strangers, threshold.admits(strangers)),
         bin_edges=edges.tolist(),
         member_counts=np.histogram(members.distances, edges)[0].tolist(),
         stranger_counts=np.histogram(strangers.distances, edges)[0].tolist(),
-        mislabelled=mislabelled,
-        look_alikes=list(pairs.values())[:MOST_LISTED],
-        needs_photo=needs[:MOST_LISTED],
+        mislabelled=[
+            Suspect(odd.rows.item(i), None if odd.nearest[i] == NOBODY else odd.nearest.item(i), odd.distances.item(i))
+            for i in np.lexsort((np.where(odd.nearest == NOBODY, -1, 1) * odd.distances, odd.nearest == NOBODY))
+        ],
+        look_alikes=_look_alikes(matcher),
+        needs_photo=_needs(matcher, named),
     )
+
+
+def look_alike_trials(matcher: Matcher) -> Trials:
+    """The images that show another member's face or would pass for them, the nearest first."""
+    held_out = matcher.held_out
+    close = Trials.joined([held_out.doubts.twins, held_out.strangers[matcher.threshold.admits(held_out.strangers)]])
+    return close[close.distances.argsort(kind="stable")]
+
+
+def _share(trials: Trials, counted: np.ndarray) -> float | None:
+    return float(np.average(counted, weights=trials.person_weights)) if len(trials) else None
+
+
+def _look_alikes(matcher: Matcher) -> list[Pair]:
+    """Less those who only share a misfiled picture: merging them would be the wrong cure."""
+    close, odd = look_alike_trials(matcher), matcher.held_out.doubts.odd
+    close = close[~np.isin(close.pairs, odd[np.isin(odd.rows, matcher.rows)].pairs)]
+    firsts = np.sort(np.unique(close.pairs, return_index=True)[1])
+    return [Pair(close.labels.item(i), close.nearest.item(i), close.distances.item(i)) for i in firsts]
+
+
+def _needs(matcher: Matcher, named: np.ndarray) -> list[Need]:
+    """Those whom another picture would help, and not a better recipe, a merge or a correction."""
+    members, doubts, term = matcher.held_out.members, matcher.held_out.doubts, matcher.space.terms[0]
+    counts = np.bincount(matcher.labels)
+    needs: dict[Reason, Ints] = {}
+    if term.kind.channel.descriptor != "neural":  # a network names a person from one clear picture
+        needs["one_image"] = np.flatnonzero(counts == 1)
+    elif len(term.rows):
+        clear = np.bincount(matcher.labels, term.kind.quality(term.vectors) >= CLEAR)
+        needs["poor_images"] = np.flatnonzero((counts > 0) & (clear == 0))
+    if (_share(members, named) or 0) >= 0.5:
+        failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0
+        explained = [doubts.odd.labels, doubts.twins.labels, doubts.twins.nearest, *needs.values()]
+        needs["often_unknown"] = np.setdiff1d(np.flatnonzero(failing), np.concatenate(explained))
+    return [Need(label, reason) for reason, labels in reversed(needs.items()) for label in labels.tolist()]

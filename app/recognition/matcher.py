@@ -12,6 +12,9 @@ from .samples import Vectors
 from .spaces import Space
 from .threshold import Threshold
 
+# With SFace, strangers are e^3 times rarer where the odds of a similarity are e times higher.
+_STEEPNESS = 14
+
 
 class Candidate(NamedTuple):
     label: int
@@ -29,6 +32,10 @@ class Match(NamedTuple):
     def accepted(self) -> bool:
         return 0 < self.threshold >= self.candidates[0].distance
 
+    def similarity(self, candidate: Candidate) -> float:
+        """From 0 to 1, and a half at the threshold."""
+        return 1 / (1 + (candidate.distance / self.threshold) ** _STEEPNESS) if self.threshold else 0.0
+
 
 @dataclass(frozen=True, eq=False)
 class Matcher:
@@ -36,6 +43,7 @@ class Matcher:
     answering: str  # the method in words; not the recipe's own where that is undefined
     rows: Ints  # the n gallery rows that it matches against
     labels: Ints  # (n,)
+    seen: int  # the view's images when it was made, with any that it left out
     space: Space
     held_out: HeldOut
     threshold: Threshold

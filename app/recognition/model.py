@@ -39,7 +39,7 @@ def extend(recipe: Recipe, model: Model, samples: Samples) -> Model | None:
         return None
     matchers = {}
     for view, matcher in model.matchers.items():
-        unchanged = len(samples.rows_of(view)) == len(matcher.rows)
+        unchanged = len(samples.rows_of(view)) == matcher.seen
         if (extended := matcher if unchanged else recipe.extend(matcher, samples, view)) is None:
             return None
         matchers[view] = extended

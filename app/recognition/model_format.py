@@ -17,8 +17,9 @@ import numpy as np
 from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel
 from .bounded_training import LandmarkSpace
+from .embedding_training import EmbeddingSpace
 from .fisher_training import FisherSpace
-from .held_out import HeldOut, Trials
+from .held_out import Doubts, HeldOut, Trials
 from .matcher import Matcher
 from .model import Model
 from .samples import Samples
@@ -29,8 +30,9 @@ from .threshold import Threshold
 VERSION = 2
 _HEADER = struct.Struct("<4sII")
 _MAGIC = b"KFMD"
-_SPACES = (AxesSpace, DescriptorSpace, FisherSpace, LandmarkSpace)
-_TYPES = {part.__name__: part for part in (*_SPACES, Axes, HeldOut, Kernel, Matcher, Support, Term, Threshold, Trials)}
+_SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, LandmarkSpace)
+_PARTS = (Axes, Doubts, HeldOut, Kernel, Matcher, Support, Term, Threshold, Trials)
+_TYPES = {part.__name__: part for part in (*_SPACES, *_PARTS)}
 
 
 class DamagedModelError(Exception):

@@ -5,14 +5,16 @@ from typing import Annotated, Any, get_args
 from pydantic import Field, TypeAdapter
 
 from .methods.full_space import FullSpaceKfdaRecipe
-from .methods.kfda import KfdaRecipe, NeuralRecipe
+from .methods.hybrid import HybridRecipe, NeuralRecipe
+from .methods.kfda import KfdaRecipe
 from .methods.klda import IndividualKldaRecipe, KldaRecipe
 from .methods.kpca import KpcaRecipe, PcaRecipe
 from .methods.lda import LdaRecipe
 from .recipe import Recipe
 
 _Listed = (
-    KfdaRecipe
+    HybridRecipe
+    | KfdaRecipe
     | NeuralRecipe
     | KpcaRecipe
     | PcaRecipe
@@ -35,4 +37,4 @@ def parse_recipe(fields: dict[str, Any]) -> Recipe:
 
 def default_recipe(*, has_networks: bool) -> Recipe:
     """What a new gallery gets."""
-    return KfdaRecipe(recipe="kfda")
+    return HybridRecipe(recipe="hybrid") if has_networks else KfdaRecipe(recipe="kfda")

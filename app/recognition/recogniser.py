@@ -34,7 +34,7 @@ from .pictures import AnyImage, listed, opened
 from .probes import Probe, ProbeVectors
 from .recipe import Recipe
 from .recipes import default_recipe
-from .samples import FACE, Vectors, View
+from .samples import FACE, Samples, Vectors, View, kinds_for
 from .saved import Saved, read_saved, write_saved
 from .submissions import Submission, reported, studied, submissions_in, submissions_of
 
@@ -106,20 +106,27 @@ class Recogniser:
         *,
         ears: AnyImage | Iterable[AnyImage] | None = None,
         cropped: bool = False,
+        force: bool = False,
     ) -> Enrolment:
         """Add one person's images, or give a name for each image. The model is fitted when it is next needed.
 
-        An unusable image is skipped with a warning, and it is an error if none is usable.
+        An unusable image is skipped with a warning, and it is an error if none is usable. So is one that
+        clearly shows someone else, unless `force` is set.
         """
         if ears is not None:
             self.require_ears()
-        return self._enrol(submissions_of(name, images, ears), [], cropped)
+        return self._enrol(submissions_of(name, images, ears), [], cropped, force)
 
     def enrol_folder(
-        self, folder: str | PathLike[str], *, name_from: NameFrom | None = None, cropped: bool = False
+        self,
+        folder: str | PathLike[str],
+        *,
+        name_from: NameFrom | None = None,
+        cropped: bool = False,
+        force: bool = False,
     ) -> Enrolment:
         """Add a folder that holds one folder for each person, as `kernelface enrol` does."""
-        return self._enrol(*submissions_in(Path(folder).expanduser(), name_from), cropped)
+        return self._enrol(*submissions_in(Path(folder).expanduser(), name_from), cropped, force)
 
     def delete(self, name: str) -> None:
         """Forget a person, with their images and the model that they were part of."""
@@ -140,11 +147,11 @@ class Recogniser:
 
     def describe(self, images: AnyImage | Iterable[AnyImage], *, cropped: bool = False) -> Floats:
         """A row for each image: its largest face under the recipe's descriptor, for use with other methods."""
-        channel = Channel("face", self.recipe.descriptor)
+        kind = self.main_kind
 
         def row(image: AnyImage) -> Floats:
             probes, _ = self.look(opened(image), cropped=cropped, most=1)
-            return self.kinds[channel].comparable(self._vectors(probes)[channel])[0]
+            return kind.comparable(self._vectors(probes)[kind.channel])[0]
 
         return np.array(list(in_parallel(partial(row, image) for image in listed(images))))
 
@@ -178,6 +185,11 @@ class Recogniser:
     @cached_property
     def kinds(self) -> dict[Channel, Kind]:
         return {channel: kind_of(channel, self.network) for channel in self.recipe.channels}
+
+    @property
+    def main_kind(self) -> Kind:
+        """The one that says whether two faces are one person's."""
+        return self.kinds[Channel("face", self.recipe.descriptor)]
 
     @property
     def descriptor_kind(self) -> str:
@@ -249,9 +261,19 @@ class Recogniser:
                     sightings[index] = Sighting(probe.box, probe.score, self._quality(probe), view, match)
         return [sightings[index] for index in range(len(probes))]
 
-    def _enrol(self, submissions: Sequence[Submission], skipped: list[Skipped], cropped: bool) -> Enrolment:
+    def compare(self, reference: Probe, probes: Sequence[Probe]) -> list[Sighting]:
+        """Match probes with one face, as a gallery of that alone would. The descriptor's prior is the threshold."""
+        reference = self.described(reference.showing(FACE))
+        samples = Samples.of([0], kinds_for(self.kinds, [reference.box is not None]), self._vectors([reference]))
+        if reference.featureless["face"]:
+            probes = [replace(probe, featureless={"face": True}) for probe in probes]
+        return replace(self, model=train(self.recipe, samples)).decide(probes)
+
+    def _enrol(
+        self, submissions: Sequence[Submission], skipped: list[Skipped], cropped: bool, force: bool
+    ) -> Enrolment:
         offers, unusable = studied(submissions, partial(self.study, cropped=cropped))
-        album, enrolment = self._album.adding(offers)
+        album, enrolment = self._album.adding(offers, self.main_kind, force=force)
         self.recipe.check_size(len(album.entries))
         enrolment = reported(replace(enrolment, skipped=skipped + unusable + enrolment.skipped))
         self._album = album
@@ -288,7 +310,7 @@ class Recogniser:
         """What the probe shows, unless its face points to someone whom that view does not know."""
         matcher, by_face = self._matchers.get(probe.view), self._matchers.get(FACE)
         if matcher and matcher.knows_any_but(hidden) and (only is None or only in matcher.labels):
-            if probe.view == FACE or "face" not in probe.view or not by_face or len(by_face.rows) == len(matcher.rows):
+            if probe.view == FACE or "face" not in probe.view or not by_face or by_face.seen == matcher.seen:
                 return probe.view
             if by_face.match(self._vectors([probe]), 1, only, hidden)[0].candidates[0].label in matcher.labels:
                 return probe.view

@@ -13,6 +13,7 @@ View = tuple[Source, ...]  # what a probe shows
 Vectors = Mapping[Channel, Floats]
 
 FACE: View = ("face",)
+RECENT = 20  # images, which say what a gallery is made of
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,15 @@ class Samples:
         sources = dict.fromkeys(channel.source for channel in self.kinds)
         views = dict.fromkeys([*((source,) for source in sources), tuple(sources)])
         return [view for view in views if len(self.rows_of(view))]
+
+
+def mostly_photos(detected: Sequence[bool]) -> bool:
+    """Given, for each of the recent images, whether its face had to be found."""
+    return 2 * sum(detected) >= len(detected) > 0
+
+
+def kinds_for(kinds: Mapping[Channel, Kind], detected: Sequence[bool]) -> Mapping[Channel, Kind]:
+    return {channel: kind.of_photos() for channel, kind in kinds.items()} if mostly_photos(detected) else kinds
 
 
 def number_people(people: Sequence[Hashable] | Ints) -> Ints:

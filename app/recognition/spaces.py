@@ -39,6 +39,12 @@ class Space(ABC):
         return self.support.terms
 
 
+class ScoringSpace(Space):
+    @abstractmethod
+    def scores(self, probes: Vectors) -> Floats:
+        """(p, n) cosines along the fitted axes alone."""
+
+
 class DescriptorSpace(Space):
     def measure(self, probes: Vectors) -> Measures:
         _, gaps = self.support.compare(probes)

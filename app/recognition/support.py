@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..descriptors.kinds import Channel, Kind
+from ..descriptors.priors import Prior
 from ..subspace.individual import individual_basis
 from ..subspace.kernels import Kernel
 from .samples import Vectors
@@ -44,19 +45,26 @@ class Term:
     def _moments(self) -> tuple[Floats, Floats]:
         return _sums_and_spreads(self.vectors)
 
-    def compare(self, probes: Floats, count: int | None) -> tuple[Floats, Floats]:
+    def gaps(self, probes: Floats) -> Floats:
+        return self._dots_and_gaps(probes, None)[2]
+
+    def _dots_and_gaps(self, probes: Floats, count: int | None) -> tuple[Floats, Floats, Floats]:
         probes = self.kind.comparable(probes.astype(self.vectors.dtype, copy=False))
         likeness = dots = probes @ self._comparable[:count].T
         if not self.kind.unit_length:
             (sums, spreads), (own_sums, own_spreads) = _sums_and_spreads(probes), self._moments
             likeness = (dots - np.outer(sums, own_sums[:count])) / np.outer(spreads, own_spreads[:count])
+        return probes, dots, (1 - likeness) * (2 * self.weight)
+
+    def compare(self, probes: Floats, count: int | None) -> tuple[Floats, Floats]:
+        probes, dots, gaps = self._dots_and_gaps(probes, count)
         if self.basis is not None and self.coordinates is not None:
             probes = dots @ self.basis
             dots = probes @ self.coordinates.T
         values = self.kernel(dots, np.vecdot(probes, probes), self._squares[:count])
         if self.weight != 1:
             values *= self.weight
-        return values, (1 - likeness) * (2 * self.weight)
+        return values, gaps
 
     def without_common_face(self) -> "Term":
         dots = self._comparable @ self._comparable.T
@@ -89,6 +97,15 @@ class Support:
             tuple(Term(t.kind, t.weight, t.kernel, t.vectors[positions], t.rows[positions]) for t in self.terms)
         )
 
+    def starts(self, other: "Support") -> bool:
+        """Whether the other is the same kernel over these rows and perhaps more."""
+        alike = [(term.kind, term.kernel) for term in self.terms] == [(term.kind, term.kernel) for term in other.terms]
+        return alike and np.array_equal(self.rows, other.rows[: len(self.rows)])
+
+    @property
+    def rows(self) -> Ints:
+        return self.terms[0].rows
+
     @property
     def channels(self) -> list[Channel]:
         return [term.kind.channel for term in self.terms]
@@ -98,8 +115,11 @@ class Support:
         return [term.kernel for term in self.terms]
 
     @property
-    def stranger_radius(self) -> float:
-        return sum(term.weight * term.kind.stranger_radius**2 for term in self.terms) ** 0.5
+    def prior(self) -> Prior:
+        """Of the gap."""
+        first = self.terms[0].kind.prior
+        radius = sum(term.weight * term.kind.prior.radius**2 for term in self.terms) ** 0.5
+        return first._replace(radius=radius, apart=first.apart * radius / first.radius)
 
 
 def _sums_and_spreads(vectors: Floats) -> tuple[Floats, Floats]:

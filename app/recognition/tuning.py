@@ -70,5 +70,4 @@ def tune(recipe: Recipe, samples: Samples) -> Tuning:
 
 def _correct_by_person(recipe: Recipe, samples: Samples) -> Ints:
     trials = recipe.member_trials(samples, samples.views[-1])
-    truth = samples.labels[trials.rows]
-    return np.bincount(truth[trials.nearest == truth], minlength=samples.labels.max() + 1)
+    return np.bincount(trials.labels[trials.nearest == trials.labels], minlength=samples.labels.max() + 1)

@@ -23,6 +23,7 @@ def enrol_archive(
     file: IO[bytes],
     *,
     cropped: bool,
+    force: bool,
     name_encoding: NameEncoding,
     name_from: NameFrom | None,
 ) -> Report:
@@ -53,4 +54,4 @@ def enrol_archive(
                 submissions.append(
                     Submission(owner, Upload(path, partial(read_member, archive, member, MAX_IMAGE_BYTES)))
                 )
-        return enrol(store, gallery, submissions, cropped=cropped, skipped=skipped)
+        return enrol(store, gallery, submissions, cropped=cropped, skipped=skipped, force=force)

@@ -6,19 +6,19 @@ from functools import partial
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
-from ..recognition.admission import Entry, Verdict, admit
+from ..recognition.admission import NOT_SAME_PERSON, Entry, Verdict, admit
 from ..recognition.names import clean_name
 from ..recognition.parallel import in_parallel
 from ..recognition.recogniser import Recogniser
-from ..recognition.samples import FACE
 from ..storage import images
 from ..storage.images import ImageRow
 from ..storage.rows import new_id, now
+from .cautions import Caution, resemblances
 from .intake import Applicant, Enrollee, Intake
 from .names import Who, clean_filename
 from .retention import erase_expired
 from .store import Store
-from .vectors import describe_rows, store_vectors
+from .vectors import describe_rows, store_vectors, vectors_of_people
 from .writing import Change
 
 
@@ -49,15 +49,6 @@ class Skipped(NamedTuple):
     detail: str
 
 
-class Resemblance(NamedTuple):
-    """An enrolled image that the model took for another person."""
-
-    image_id: str
-    filename: str
-    identity_id: str
-    identity: str
-
-
 class _Offer(NamedTuple):
     name: str
     row: ImageRow
@@ -69,12 +60,19 @@ class Report:
     people: list[Enrollee] = field(default_factory=list)
     enrolled: list[Enrolled] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
-    resemblances: list[Resemblance] = field(default_factory=list)
+    cautions: list[Caution] = field(default_factory=list)
     revision: int = 0
 
 
 def enrol_person(
-    store: Store, gallery: str, applicant: Applicant, faces: list[Upload], ears: list[Upload], *, cropped: bool
+    store: Store,
+    gallery: str,
+    applicant: Applicant,
+    faces: list[Upload],
+    ears: list[Upload],
+    *,
+    cropped: bool,
+    force: bool,
 ) -> Report:
     erase_expired(store, gallery)
     snapshot = store.reader.current(gallery)
@@ -88,7 +86,7 @@ def enrol_person(
                 "Send one ear for each image.",
             )
     submissions = [Submission(name, face, ears[index] if ears else None) for index, face in enumerate(faces)]
-    return enrol(store, gallery, submissions, cropped=cropped, skipped=[], applicant=applicant)
+    return enrol(store, gallery, submissions, cropped=cropped, skipped=[], applicant=applicant, force=force)
 
 
 def enrol(
@@ -99,6 +97,7 @@ def enrol(
     cropped: bool,
     skipped: list[Skipped],
     applicant: Applicant | None = None,
+    force: bool = False,
 ) -> Report:
     """One fit for all. `skipped` holds the files that the caller has already refused.
 
@@ -121,7 +120,7 @@ def enrol(
         if (latest := change.before.recogniser).kinds != recogniser.kinds:  # the recipe changed meanwhile
             described = describe_rows(latest, [offer.row for offer in offers])
             offers = [offer._replace(entry=offer.entry._replace(vectors=described[offer.row.id])) for offer in offers]
-        _store(change, offers, applicant, report)
+        _store(change, offers, applicant, force, report)
         if not report.enrolled:
             raise _nothing_usable(report)
     report.revision = change.after.gallery.revision
@@ -149,7 +148,7 @@ def _studying(recogniser: Recogniser, submission: Submission, cropped: bool) -> 
         return partial(Skipped, filename, error.code, error.detail)
 
 
-def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, report: Report) -> None:
+def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, force: bool, report: Report) -> None:
     roster, connection = change.before.roster, change.connection
     intake, people, owned = Intake(roster), {}, []
     sole = intake.person(applicant) if applicant else None
@@ -163,11 +162,17 @@ def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, re
 
     known = images.by_digest(connection, change.gallery_id(), [offer.row.digest for offer in owned])
     owners = {digest: twin.identity_id for digest, twin in known.items()}
-    verdicts = admit([(offer.row.identity_id, offer.entry) for offer in owned], owners)
+    kind = change.before.recogniser.main_kind
+    enrolled = vectors_of_people(connection, change.before, kind, [key for key in people if not people[key].created])
+    verdicts = admit([(offer.row.identity_id, offer.entry) for offer in owned], owners, kind, enrolled, force=force)
     added: dict[str, _Offer] = {}
     new_ears: dict[str, _Offer] = {}  # for images that were enrolled without one
     for offer, verdict in zip(owned, verdicts, strict=True):
         row = offer.row
+        if verdict is Verdict.STRANGER:
+            detail = f'Filed under "{offer.name}": {NOT_SAME_PERSON} Use another name, or `force` to enrol it anyway.'
+            report.skipped.append(Skipped(row.filename, Code.NOT_SAME_PERSON, detail))
+            continue
         twin = known.setdefault(row.digest, images.Entry(row.id, row.identity_id, 0, row.ear is not None))
         if verdict is Verdict.TAKEN:
             owner = people.get(twin.identity_id) or roster.headings[roster.label_of(twin.identity_id)]
@@ -177,7 +182,9 @@ def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, re
             )
             report.skipped.append(Skipped(row.filename, Code.ENROLLED_AS_OTHER, detail))
             continue
-        if verdict is Verdict.NEW:
+        if verdict is Verdict.DOUBTFUL:
+            report.cautions.append(Caution(row.id, row.filename, "not_same_person", row.identity_id, offer.name))
+        if verdict.joins:
             added[row.id] = offer
         elif row.ear and not twin.has_ear:
             new_ears[twin.id] = offer
@@ -189,7 +196,6 @@ def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, re
         return
 
     change.before.recipe.check_size(len(roster.image_ids) + len(added))
-    report.resemblances = _resemblances(change, list(added.values()))
     images.add(connection, change.gallery_id(), [offer.row for offer in added.values()])
     for image_id, offer in new_ears.items():
         images.attach_ear(connection, image_id, offer.row.ear or b"")
@@ -200,19 +206,12 @@ def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, re
         change.refit()
     else:
         change.images_added()
-
-
-def _resemblances(change: Change, added: list[_Offer]) -> list[Resemblance]:
-    recogniser, roster = change.before.recogniser, change.before.roster
-    if recogniser.model is None or len(roster.expired()) == len(roster.identity_ids):
-        return []
-    sightings = recogniser.decide([offer.entry.probe.showing(FACE) for offer in added], hidden=roster.expired())
-    found = []
-    for (_, row, _), sighting in zip(added, sightings, strict=True):
-        label = sighting.match.candidates[0].label
-        if sighting.match.accepted and roster.identity_ids[label] != row.identity_id:
-            found.append(Resemblance(row.id, row.filename, roster.identity_ids[label], roster.names[label]))
-    return found
+    roster = change.after.roster
+    alike = resemblances(change.before, change.after, {key: offer.entry for key, offer in added.items()})
+    report.cautions[:0] = [
+        Caution(key, added[key].row.filename, "looks_like_other", roster.identity_ids[label], roster.names[label])
+        for key, label in alike.items()
+    ]
 
 
 def _nothing_usable(report: Report) -> KernelfaceError:

@@ -1,31 +1,67 @@
 """A gallery's model: report on it, and change or tune its recipe."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, cast, get_args
 
 from ..errors import Code, KernelfaceError
 from ..recognition.recipe import GallerySettings
 from ..recognition.recogniser import Recogniser
+from ..recognition.samples import FACE, mostly_photos
 from ..recognition.tuning import Tuning, tune, tuning_sample
 from .snapshot import Snapshot
 from .store import Store
-from .vectors import samples_of
+from .vectors import recently_detected, samples_of
+
+NoticeCode = Literal[
+    "weights_missing",
+    "weights_invalid",
+    "embedding_mismatch",
+    "fit_failed",
+    "hybrid_would_do_better",
+    "networks_missing",
+    "rate_beyond_evidence",
+]
 
 
 class ModelReport(NamedTuple):
     snapshot: Snapshot
-    fault: KernelfaceError | None = None  # why the gallery cannot answer
+    ready: bool  # whether the gallery can answer, or will once someone is enrolled
+    notices: dict[NoticeCode, str]
     refit: tuple[int, int] | None = None
 
 
 def report_model(store: Store, gallery: str) -> ModelReport:
     try:
-        snapshot, fault = store.fitted(gallery), None
+        snapshot = store.fitted(gallery)
         snapshot.recogniser.require_networks()
     except KernelfaceError as error:
-        if error.code.status >= 500:
+        if error.code not in get_args(NoticeCode):
             raise
-        snapshot, fault = store.reader.current(gallery), error
-    return ModelReport(snapshot, fault, store.refits.get(gallery))
+        return ModelReport(store.reader.current(gallery), False, {cast(NoticeCode, error.code.value): error.detail})
+    return ModelReport(snapshot, True, _advice(store, snapshot), store.refits.get(gallery))
+
+
+def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
+    notices: dict[NoticeCode, str] = {}
+    if snapshot.recipe.recipe == "kfda":
+        with store.database.read() as connection:
+            photos = mostly_photos(recently_detected(connection, snapshot))
+        if photos:
+            notices["hybrid_would_do_better"] = (
+                "This gallery holds photos, and kfda often calls a member unknown in a new one. The recipe hybrid "
+                "names people from one photo: switch with `kernelface model set hybrid`, or PUT /model."
+            )
+        if not store.describer.has_networks:
+            notices["networks_missing"] = (
+                "The face networks are missing, so the recipe hybrid cannot be used and fewer faces are found. Run "
+                "`kernelface weights pull` on the server."
+            )
+    rate = snapshot.recipe.false_accept_rate
+    if snapshot.model and rate < (lowest := snapshot.model.matchers[FACE].threshold.lowest_rate):
+        notices["rate_beyond_evidence"] = (
+            f"The evidence supports a rate of strangers named down to {100 * lowest:.2g}%. The threshold for "
+            f"{100 * rate:.2g}% is extrapolated, and may name more than that."
+        )
+    return notices
 
 
 def set_recipe(
@@ -56,7 +92,7 @@ def set_recipe(
     ):
         change.use(planned(change.before))
         change.audit("set_recipe", recipe=change.after.recipe.model_dump())
-    return ModelReport(change.after)
+    return ModelReport(change.after, True, _advice(store, change.after))
 
 
 def tune_recipe(store: Store, gallery: str, *, apply: bool) -> tuple[Tuning, bool, Snapshot]:

@@ -1,24 +1,26 @@
 """Stored images to descriptors, and stored descriptors to training samples."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from sqlalchemy import Connection
 
 from ..arrays import Floats, Ints
-from ..descriptors.kinds import Channel, Source
+from ..descriptors.kinds import Channel, Kind, Source
 from ..imaging.faces import Portrait
 from ..imaging.geometry import Box
 from ..recognition.parallel import in_parallel
 from ..recognition.recogniser import Recogniser
-from ..recognition.samples import Samples, Vectors
+from ..recognition.samples import RECENT, Samples, Vectors, kinds_for
 from ..storage import images, vectors
 from ..storage.images import ImageRow
 from ..storage.rows import batches
 from .snapshot import Snapshot
 
 Described = Mapping[str, Vectors]  # by image id
+
+_MOST_OF_A_PERSON = 1_000
 
 
 def describe_rows(
@@ -65,12 +67,31 @@ def samples_of(connection: Connection, snapshot: Snapshot, earlier: Snapshot) ->
 
     def fetch(channel: Channel, rows: Ints) -> Floats:
         ids = [roster.image_ids[row] for row in rows.tolist()]
-        known = _in_memory(earlier, recogniser.kinds[channel].name) if len(ids) > 1 else {}
+        known = _in_memory(earlier, recogniser.kinds[channel].name) if 8 * len(ids) > len(roster.labels) else {}
         for batch in batches([key for key in ids if key not in known]):
             known.update(zip(batch, read(channel, batch), strict=True))
         return np.array([known[key] for key in ids], np.float32)
 
-    return Samples(roster.labels, recogniser.kinds, _shown(snapshot), fetch)
+    return Samples(
+        roster.labels, kinds_for(recogniser.kinds, recently_detected(connection, snapshot)), _shown(snapshot), fetch
+    )
+
+
+def vectors_of_people(
+    connection: Connection, snapshot: Snapshot, kind: Kind, identity_ids: Sequence[str]
+) -> dict[Hashable, Floats]:
+    """Of each one's most recent images."""
+    roster, rows = snapshot.roster, []
+    for identity_id in identity_ids:
+        rows.append(np.flatnonzero(roster.labels == roster.label_of(identity_id))[-_MOST_OF_A_PERSON:])
+    if not rows:
+        return {}
+    found = samples_of(connection, snapshot, snapshot).fetch(kind.channel, np.concatenate(rows))
+    return dict(zip(identity_ids, np.split(found, np.cumsum([len(own) for own in rows])[:-1]), strict=True))
+
+
+def recently_detected(connection: Connection, snapshot: Snapshot) -> list[bool]:
+    return [image.box is not None for image in images.fetch(connection, snapshot.roster.image_ids[-RECENT:])]
 
 
 def _shown(snapshot: Snapshot) -> dict[Source, np.ndarray]:

@@ -57,9 +57,10 @@ def test_the_model_points_at_what_needs_attention(api, orl):
     misfiled = enrol(api, "s1", orl["s2"][6:7]).json()["enrolled"][0]["image_id"]
     model = api.get("/model").json()
     assert (model["mislabelled"][0]["image_id"], model["mislabelled"][0]["looks_like"]["name"]) == (misfiled, "s2")
-    assert {model["look_alikes"][0][side]["name"] for side in ("first", "second")} == {"s1", "s2"}
+    assert model["mislabelled_total"] == 1
+    assert {"s1", "s2"} not in [{pair["first"]["name"], pair["second"]["name"]} for pair in model["look_alikes"]]
     assert (model["needs_photo"][0]["identity"]["name"], model["needs_photo"][0]["reason"]) == ("single", "one_image")
-    assert sum(model["held_out"]["histogram"]["members"]) == model["held_out"]["member_trials"] == 61
+    assert sum(model["held_out"]["histogram"]["members"]) == model["held_out"]["member_trials"] == 60
 
 
 def test_a_body_that_lacks_its_type_or_its_recipe_is_told_so(api):

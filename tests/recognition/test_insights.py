@@ -10,7 +10,7 @@ GALLERY = rows(range(20), range(5))
 
 def insights(gallery, people=None):
     matcher = fit(recipe(), gallery, people).matchers[FACE]
-    return inspect(matcher, matcher.labels)
+    return inspect(matcher)
 
 
 def test_a_clean_gallery_raises_no_alarm():
@@ -39,7 +39,7 @@ def test_a_second_name_is_found_in_a_small_gallery(people):
 
 def test_it_says_who_needs_another_photo():
     needs = insights([*GALLERY, 200, 210, 220], [*GALLERY // 10, 20, 21, 21]).needs_photo
-    assert needs == [(20, "one_image"), (21, "often_unknown")]
+    assert needs == [(21, "often_unknown"), (20, "one_image")]
 
 
 def test_the_estimate_is_near_the_accuracy_on_new_images():
@@ -47,7 +47,7 @@ def test_the_estimate_is_near_the_accuracy_on_new_images():
     matcher = fit(chosen, rows(range(40), [0, 3, 6, 1])).matchers[FACE]
     # A held-out image is matched with three of its person's images.
     actual = np.mean(nearest(match(fit(chosen, rows(range(40), [0, 3, 6])), probes)) == probes // 10)
-    estimate = inspect(matcher, matcher.labels).rank1
+    estimate = inspect(matcher).rank1
     assert estimate < 1
     assert estimate == pytest.approx(actual, abs=0.06)
 

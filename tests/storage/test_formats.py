@@ -20,20 +20,24 @@ def recording(request):
         yield archive
 
 
+def is_old(recording):
+    return recording.filename != str(recording_path(FORMAT_VERSION))
+
+
 def probes(recording):
     return [recording.read(name) for name in recording.namelist() if name.startswith("probes/")]
 
 
-def assert_holds(actual, recorded, path=""):
+def assert_holds(actual, recorded, upgraded, path=""):
     """An answer may gain fields, and another processor rounds differently."""
-    if path.endswith("fit_seconds"):  # an upgrade fits the model again
+    if upgraded and path.endswith(("fit_seconds", "threshold")):  # the model is fitted and calibrated again
         return
     if isinstance(recorded, dict):
         for key, value in recorded.items():
-            assert_holds(actual[key], value, f"{path}/{key}")
+            assert_holds(actual[key], value, upgraded, f"{path}/{key}")
     elif isinstance(recorded, list):
         for number, pair in enumerate(zip(actual, recorded, strict=True)):
-            assert_holds(*pair, f"{path}/{number}")
+            assert_holds(*pair, upgraded, f"{path}/{number}")
     elif path.endswith(("distance", "threshold")):
         assert actual == pytest.approx(recorded, rel=1e-3), path
     else:
@@ -51,7 +55,7 @@ def test_a_store_opens_whole_and_takes_writes(recording, settings_env):
     recorded = json.loads(recording.read("postgres.json" if url else "sqlite.json"))
 
     with running_app() as client:
-        assert_holds(answers(client, probes(recording)), recorded)
+        assert_holds(answers(client, probes(recording)), recorded, is_old(recording))
         assert client.delete(f"/identities/{recorded['default']['people'][0]['id']}").status_code == 204
         assert enrol(client, "s50", [pattern(50)]).status_code == 201
         assert identify(client, pattern(50)).json()["identity"] == "s50"
@@ -64,4 +68,4 @@ def test_an_export_is_restored_whole(recording, api):
             api.app.state.backend.store, None, BytesIO(recording.read(f"{gallery}.export.zip")), lambda *_: None
         )
         del recorded[gallery]["fit_seconds"], recorded[gallery]["audit"]
-    assert_holds(answers(api, probes(recording)), recorded)
+    assert_holds(answers(api, probes(recording)), recorded, is_old(recording))

@@ -33,6 +33,7 @@ _WHO_CODES = (
     Code.AMBIGUOUS_NAME,
     Code.EXTERNAL_ID_CONFLICT,
 )
+Force = Annotated[bool, Query(description="Enrol a picture even if it clearly shows someone else.")]
 _TIME = "In ISO 8601, with its zone."
 _IMAGES = Form(
     "EnrolForm",
@@ -66,6 +67,7 @@ async def enrol(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
     cropped: Cropped = False,
+    force: Force = False,
     only_new: Annotated[
         bool, Query(description="Refuse with `name_conflict` if the person is already enrolled.")
     ] = False,
@@ -77,7 +79,9 @@ async def enrol(
     async with _IMAGES.read(request) as form:
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
         applicant = _applicant(form, only_new)
-        report = await Backend.of(request).write(enrol_person, gallery, applicant, faces, ears, cropped=cropped)
+        report = await Backend.of(request).write(
+            enrol_person, gallery, applicant, faces, ears, cropped=cropped, force=force
+        )
     return enrolment(report)
 
 
@@ -100,6 +104,7 @@ async def enrol_archive(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
     cropped: Cropped = False,
+    force: Force = False,
     name_encoding: Annotated[
         NameEncoding, Query(description="The code page of folder names, for a zip that does not state it.")
     ] = "auto",
@@ -109,7 +114,13 @@ async def enrol_archive(
     async with _ARCHIVE.read(request) as form:
         file = form["archive"][0].buffer  # the form has no other part
         report = await Backend.of(request).write(
-            archives.enrol_archive, gallery, file, cropped=cropped, name_encoding=name_encoding, name_from=name_from
+            archives.enrol_archive,
+            gallery,
+            file,
+            cropped=cropped,
+            force=force,
+            name_encoding=name_encoding,
+            name_from=name_from,
         )
     return archive_enrolment(report)
 

@@ -8,6 +8,11 @@ from ...service.enrolment import Report
 from ..problems import SkippedFile
 from .people import IdentityRef
 
+_WARNINGS = {
+    "looks_like_other": 'This image looks like "{}". Move it if it is misfiled, or merge the two.',
+    "not_same_person": 'This image is unlike the other pictures of "{}". Delete it if it shows someone else.',
+}
+
 
 class EnrolledIdentity(IdentityRef):
     created: bool = Field(description="This call created them.")
@@ -22,11 +27,11 @@ class EnrolledImage(BaseModel):
 
 
 class EnrolmentWarning(BaseModel):
-    """The image was enrolled, but the model took it for the person named here."""
+    """The image was enrolled, but it looks like the other person named here, or unlike its own."""
 
     image_id: str
     filename: str
-    code: Literal["looks_like_other"]
+    code: Literal["looks_like_other", "not_same_person"]
     detail: str
     identity: str
     identity_id: str
@@ -53,12 +58,8 @@ def archive_enrolment(report: Report) -> ArchiveEnrolment:
         enrolled=[EnrolledImage(**image._asdict()) for image in report.enrolled],
         skipped=[SkippedFile(**file._asdict()) for file in report.skipped],
         warnings=[
-            EnrolmentWarning(
-                code="looks_like_other",
-                detail=f'This image looks like "{other.identity}". Delete it if it is misfiled, or merge the two.',
-                **other._asdict(),
-            )
-            for other in report.resemblances
+            EnrolmentWarning(detail=_WARNINGS[caution.code].format(caution.identity), **caution._asdict())
+            for caution in report.cautions
         ],
         model_revision=report.revision,
     )

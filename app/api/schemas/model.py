@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 from pydantic import BaseModel, Discriminator, Field, Tag
 
 from ...descriptors.kinds import Source
-from ...recognition.insights import MOST_LISTED, inspect
+from ...recognition.insights import Reason, inspect
 from ...recognition.matcher import Matcher
 from ...recognition.recipe import GallerySettings
 from ...recognition.recipes import RECIPES
 from ...recognition.samples import FACE
-from ...service.models import ModelReport
+from ...service.models import ModelReport, NoticeCode
 from ...service.roster import Roster
 from .people import IdentityRef
+
+MOST_LISTED = 50
 
 
 def _recipe_name(body: Any) -> str:
@@ -62,10 +64,12 @@ class HeldOutEstimate(BaseModel):
 
 
 class MislabelledImage(BaseModel):
+    """Unlike its person's other images. One that shows another member is left out of a Fisher model."""
+
     image_id: str
     identity: IdentityRef
-    looks_like: IdentityRef
-    distance: float
+    looks_like: IdentityRef | None = Field(description="Whom it shows. Null if that is nobody enrolled.")
+    distance: float = Field(description="Between descriptors: to them, or else to its own person.")
 
 
 class LookAlikePair(BaseModel):
@@ -76,7 +80,19 @@ class LookAlikePair(BaseModel):
 
 class PhotoNeeded(BaseModel):
     identity: IdentityRef
-    reason: Literal["one_image", "often_unknown"]
+    reason: Reason
+
+
+class Notice(BaseModel):
+    code: NoticeCode
+    detail: str
+
+
+class Refit(BaseModel):
+    """Images described for a new recipe. The fit follows when all are done."""
+
+    done: int
+    total: int
 
 
 class ModelInfo(BaseModel):
@@ -92,6 +108,9 @@ class ModelInfo(BaseModel):
     image_limit: int
     false_accept_rate: float
     modalities: list[Source]
+    ready: bool = Field(description="False if the gallery cannot answer. `notices` says why.")
+    notices: list[Notice]
+    refit: Refit | None = Field(description="While the worker that answers this is changing the gallery's recipe.")
     mode: Literal["exact", "bounded"] | None = None
     answering: str | None = Field(None, description="The method in use: another, where the recipe's is undefined.")
     dimension: int | None = None
@@ -103,6 +122,9 @@ class ModelInfo(BaseModel):
     mislabelled: list[MislabelledImage] = Field(description=f"At most {MOST_LISTED}, as are the lists that follow.")
     look_alikes: list[LookAlikePair]
     needs_photo: list[PhotoNeeded]
+    mislabelled_total: int = 0
+    look_alikes_total: int = 0
+    needs_photo_total: int = 0
 
 
 class TuneRequest(BaseModel, extra="forbid"):
@@ -140,6 +162,9 @@ def model_info(report: ModelReport) -> ModelInfo:
         image_limit=recipe.image_limit,
         false_accept_rate=recipe.false_accept_rate,
         modalities=recipe.modalities,
+        ready=report.ready,
+        notices=[Notice(code=code, detail=detail) for code, detail in report.notices.items()],
+        refit=Refit(done=report.refit[0], total=report.refit[1]) if report.refit else None,
         views=[],
         mislabelled=[],
         look_alikes=[],
@@ -169,7 +194,7 @@ def _add_insights(info: ModelInfo, matcher: Matcher, roster: Roster) -> None:
             id=roster.identity_ids[label], name=roster.names[label], external_id=roster.external_ids[label]
         )
 
-    found = inspect(matcher, roster.labels)
+    found = inspect(matcher)
     info.held_out = HeldOutEstimate(
         member_trials=found.member_trials,
         stranger_trials=found.stranger_trials,
@@ -182,13 +207,16 @@ def _add_insights(info: ModelInfo, matcher: Matcher, roster: Roster) -> None:
         MislabelledImage(
             image_id=roster.image_ids[row],
             identity=person(roster.labels[row]),
-            looks_like=person(other),
+            looks_like=None if other is None else person(other),
             distance=distance,
         )
-        for row, other, distance in found.mislabelled
+        for row, other, distance in found.mislabelled[:MOST_LISTED]
     ]
     info.look_alikes = [
         LookAlikePair(first=person(first), second=person(second), distance=distance)
-        for first, second, distance in found.look_alikes
+        for first, second, distance in found.look_alikes[:MOST_LISTED]
     ]
-    info.needs_photo = [PhotoNeeded(identity=person(label), reason=reason) for label, reason in found.needs_photo]
+    needs = [] if "hybrid_would_do_better" in {notice.code for notice in info.notices} else found.needs_photo
+    info.needs_photo = [PhotoNeeded(identity=person(label), reason=reason) for label, reason in needs[:MOST_LISTED]]
+    info.mislabelled_total, info.look_alikes_total = len(found.mislabelled), len(found.look_alikes)
+    info.needs_photo_total = len(needs)

@@ -1,20 +1,21 @@
 """The regularised kernel Fisher discriminant: exact up to a limit, and bounded beyond it."""
 
-from dataclasses import replace
 from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from ...arrays import Floats
+from ...arrays import Floats, Ints
 from ...descriptors.kinds import Kind
-from ..bounded_training import extend_bounded, train_bounded
+from ...descriptors.priors import chances_of
+from ..bounded_training import LandmarkFit, extended_space
 from ..fisher_training import train_fisher
-from ..held_out import Trials
+from ..held_out import HeldOut, Trials
 from ..matcher import Matcher
 from ..recipe import REGULARISATIONS, Descriptor, Grid, Recipe, Regularisation, Width
 from ..samples import Samples, View, spread_sample
-from ..threshold import ENOUGH_PEOPLE
+from ..spaces import Space
+from ..threshold import ENOUGH_PEOPLE, Threshold, calibrate
 
 
 class FisherRecipe(Recipe):
@@ -33,21 +34,46 @@ class FisherRecipe(Recipe):
     dimension: int = Field(256, ge=8, le=384, description="The most axes that the bounded model keeps.")
 
     def fit(self, samples: Samples, view: View, earlier: Matcher | None = None) -> Matcher:
-        rows, channels = samples.rows_of(view), samples.channels_of(view)
-        sampled = len(rows) > self.exact_limit
-        if sampled and len(np.unique(samples.labels[rows])) >= ENOUGH_PEOPLE:
-            return train_bounded(self, samples, channels, rows)
-        if sampled:  # so few people need the descriptors to reject strangers, and have images to spare
-            rows, earlier = rows[spread_sample(samples.labels[rows], self.exact_limit, 1)], None
-        support = self.support(samples.kinds, samples.vectors(channels, rows), rows)
-        known = earlier.space if earlier else None
-        matcher = train_fisher(support, samples.labels[rows], self.regularisation, self.false_accept_rate, known)
-        if sampled:
-            return replace(matcher, mode="bounded", answering=f"{matcher.answering}, on a sample of {len(rows)} images")
-        return matcher
+        (rows, bounded), channels = self.rows_to_fit(samples, view), samples.channels_of(view)
+        space: Space
+        if bounded:
+            landmarks = LandmarkFit(self, samples, channels, rows)
+            space, held_out, prior = landmarks.space(), landmarks.held_out(), None
+        else:
+            support = self.support(samples.kinds, samples.vectors(channels, rows), rows)
+            known = [earlier.space] if earlier else []
+            space, held_out = train_fisher(support, samples.labels[rows], self.regularisation, known)
+            rows, prior = space.support.rows, space.prior()
+        threshold = calibrate(held_out, self.false_accept_rate, chances_of(np.bincount(samples.labels[rows])), prior)
+        return self.matcher(samples, view, rows, space, held_out, threshold)
 
     def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:
-        return extend_bounded(self, matcher, samples, samples.rows_of(view))
+        """A larger gallery also gets a tighter threshold."""
+        rows = samples.rows_of(view)
+        if (space := extended_space(matcher.space, samples, rows, self.dimension)) is None:
+            return None
+        chances = chances_of(np.bincount(samples.labels[rows]))
+        threshold = calibrate(matcher.held_out, self.false_accept_rate, chances, None)
+        return self.matcher(samples, view, rows, space, matcher.held_out, threshold)
+
+    def rows_to_fit(self, samples: Samples, view: View) -> tuple[Ints, bool]:
+        """And whether they take landmarks. A few people do not: they need the descriptors to reject strangers."""
+        rows = samples.rows_of(view)
+        if len(rows) <= self.exact_limit or len(np.unique(samples.labels[rows])) >= ENOUGH_PEOPLE:
+            return rows, len(rows) > self.exact_limit
+        return rows[spread_sample(samples.labels[rows], self.exact_limit, 1)], False
+
+    def matcher(
+        self, samples: Samples, view: View, rows: Ints, space: Space, held_out: HeldOut, threshold: Threshold
+    ) -> Matcher:
+        seen, labels = len(samples.rows_of(view)), samples.labels[rows]
+        bounded, people = seen > self.exact_limit, len(np.unique(labels))
+        answering = self.title if "face" in view else FisherRecipe.title
+        if people == 1:
+            answering = "nearest descriptor, as there is one person"
+        if bounded:
+            answering += ", on landmarks" if people >= ENOUGH_PEOPLE else f", on a sample of {len(rows)} images"
+        return Matcher("bounded" if bounded else "exact", answering, rows, labels, seen, space, held_out, threshold)
 
     def member_trials(self, samples: Samples, view: View) -> Trials:
         return self.model_copy(update={"exact_limit": len(samples.labels)}).fit(samples, view).held_out.members
@@ -65,10 +91,3 @@ class KfdaRecipe(FisherRecipe):
 
     recipe: Literal["kfda"]
     descriptor: Descriptor = "texture"
-
-
-class NeuralRecipe(FisherRecipe):
-    """The same discriminant on a face network's embedding. Needs weights."""
-
-    recipe: Literal["neural"]
-    descriptor: Literal["neural"] = Field("neural", description="Always the face network.")

@@ -1,0 +1,55 @@
+"""What is known of each descriptor's distances before any gallery is seen. `python -m benchmarks.priors` fits it.
+
+A distance is sqrt(2 - 2r), for the correlation r between two vectors. The chance that a stranger comes within a
+small one falls exponentially with its logarithm, and grows with the number of pictures to come near to.
+"""
+
+from math import exp, log, log1p
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+
+_RADIUS_RATE = 0.01
+# One person's pictures resemble each other, so n of them give a stranger only n to this power chances.
+_CHANCES_EXPONENT = 0.7
+SEVERAL = 4  # pictures of one person; more tell little more about who is not them
+
+
+class Prior(NamedTuple):
+    radius: float  # 1 stranger in 100 comes this near to a picture, in the population whose faces are most alike
+    tail: float  # the fall in log distance that makes a stranger e times rarer
+    apart: float  # beyond this, two clear pictures are taken for different people
+    decisive: bool = False  # whether that is right often enough to refuse a picture by
+    lowest_rate: float = 0.01  # of strangers named, at which it has been checked
+
+    def at(self, rate: float, chances: float = 1.0) -> float:
+        """The distance within which this share of strangers come."""
+        return self.radius * exp(self.tail * (tail_position(rate) - tail_position(_RADIUS_RATE) - log(chances)))
+
+    def among(self, chances: float) -> "Prior":
+        return self._replace(radius=self.at(_RADIUS_RATE, chances))
+
+    def apart_from(self, pictures: Ints | int) -> Floats:
+        """A person's own picture comes nearer to the nearest of several."""
+        return self.radius + (self.apart - self.radius) / np.sqrt(np.minimum(pictures, SEVERAL))
+
+
+def tail_position(share: float) -> float:
+    """Where a quantile lies, in tail lengths, in Gumbel's distribution of the minimum of many."""
+    return log(-log1p(-share))
+
+
+def chances_of(counts: Ints | int) -> float:
+    """How many unrelated pictures these people's numbers of pictures are worth."""
+    return float(np.sum(np.power(counts, _CHANCES_EXPONENT)))
+
+
+SFACE = Prior(1.023, 0.025, 1.177, decisive=True, lowest_rate=0.001)
+TEXTURE = Prior(0.725, 0.032, 0.953)
+# Framing makes faces more alike than crops are, and a studio's light and backdrop more alike still.
+TEXTURE_OF_PHOTOS = Prior(0.56, 0.04, 0.953)
+PIXELS = Prior(0.48, 0.057, 1.1)
+# Any other network may, like dlib's, pack all faces into a narrow cone. No distance is sure to be two people's.
+OTHER_NETWORK = Prior(0.34, 0.05, 2.0, lowest_rate=0.5)

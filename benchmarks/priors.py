@@ -1,0 +1,137 @@
+"""Fit the calibration's constants: `KERNELFACE_TEST_DATA=FOLDER python -m benchmarks.priors`.
+
+It sees only enrolment pictures of the first half of each set's people. Each step uses the values that are in the
+source, so copy a step's answer there and run it again for the next.
+"""
+
+import os
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from kernelface.descriptors.kinds import Channel, kind_of
+from kernelface.descriptors.priors import SEVERAL, Prior, chances_of, tail_position
+from kernelface.recognition.held_out import HeldOut
+from kernelface.recognition.threshold import Rule, calibrate
+
+from .described import EMBEDDING, PIXELS, TEXTURE, Described, described, draw, outcome
+from .page import Run
+
+_RULES = [
+    Rule(*values) for values in product((5, 10, 20), (4, 8, 16), (20, 80), (2, 3, 5), (0, 1, 3), (0.6, 0.75, 0.9))
+]
+_MOST, _LEAST = 1.2, 0.65  # of the rate asked for: inside the promised 1.5 and 0.5, to leave room for other sets
+_OWN_REFUSED = 0.005  # half of the promised 1%
+
+
+class Gallery(NamedTuple):
+    held_out: HeldOut
+    chances: float
+    prior: Prior
+    strangers: np.ndarray  # sorted distances
+    share: float
+
+
+def main() -> None:
+    threadpool_limits(1)
+    run = Run(Path(os.environ["KERNELFACE_TEST_DATA"]), False, Path())
+    sets = {name: described(run, f"{name}/enrol").half(False) for name in ("yaleb", "london", "lfw", "crowd")}
+    sets["orl"] = described(run, "orl").half(False).first(5)
+    crops = [sets["orl"], sets["yaleb"]]
+
+    print("1. app/descriptors/priors.py")
+    photos = [sets["london"], sets["lfw"]]
+    for name, channel, populations in (
+        ("SFACE", EMBEDDING, list(sets.values())),
+        ("TEXTURE", TEXTURE, crops),
+        ("TEXTURE_OF_PHOTOS", TEXTURE, photos),
+        ("PIXELS", PIXELS, crops + photos),
+    ):
+        print(f"{name}: {_descriptor_prior(channel, populations)}")
+
+    print("2. app/recognition/fisher_training.py")
+    with_texture = [
+        _galleries(faces, "kfda", people, each) for faces in crops for people in (3, 6, 12) for each in (1, SEVERAL)
+    ]
+    print(_axis_prior(with_texture))
+
+    print("3. app/recognition/threshold.py")
+    sizes = {"orl": (2, 5, 12), "yaleb": (2, 5, 12), "london": (5, 25), "lfw": (5, 25), "crowd": (5, 25, 100, 200)}
+    with_network = [
+        _galleries(sets[name], "hybrid", people, each)
+        for name in sizes
+        for people in sizes[name]
+        for each in ((1,) if name in ("london", "crowd") else (1, SEVERAL))
+    ]
+    with_texture += [_galleries(sets["london"], "kfda", people, 1) for people in (3, 12, 25)]
+    cases = [*product(with_texture, [0.01]), *product(with_network, (0.001, 0.01, 0.1))]
+    print(min(_RULES, key=lambda rule: sum(_fault(galleries, rate, rule) for galleries, rate in cases)))
+
+
+def _descriptor_prior(channel: Channel, populations: list[Described]) -> str:
+    """The radius is that of the population whose faces are most alike, and the tail is the median one.
+
+    `apart` lies halfway between catching 90% of a median population's other people, and refusing anyone's own.
+    """
+    radii, tails, exponents, own, others = [], [], [], [], []
+    for faces in populations:
+        distances = kind_of(channel, faces.network).distances(faces.vectors[channel], faces.vectors[channel])
+        same = faces.names[:, None] == faces.names
+        rare, radius, common = np.quantile(distances[~same], [0.002, 0.01, 0.1])
+        radii.append(radius)
+        others.append(common)
+        tails.append(tail := np.log(common / rare) / (tail_position(0.1) - tail_position(0.002)))
+        own += [np.quantile(pairs, 1 - _OWN_REFUSED)] if len(pairs := distances[np.triu(same, 1)]) else []
+        several = [
+            distances[faces.names != name][:, rows[:SEVERAL]].min(axis=1)
+            for name, rows in faces.by_person().items()
+            if len(rows) >= SEVERAL
+        ]
+        if several:
+            exponents.append(np.log(common / np.quantile(np.concatenate(several), 0.1)) / tail / np.log(SEVERAL))
+    return (
+        f"radius {min(radii):.3f}, tail {np.median(tails):.3f}, apart {(max(own) + np.median(others)) / 2:.3f}; "
+        f"chances exponent {np.median(exponents):.2f}"
+    )
+
+
+def _axis_prior(cases: list[list[Gallery]]) -> str:
+    """What is left of strangers' distances and their tail when the descriptor's share is taken out."""
+    radii, tails, texture = [], [], kind_of(TEXTURE).prior
+    for galleries in cases:
+        radius, common = np.quantile(np.concatenate([gallery.strangers for gallery in galleries]), [0.01, 0.2])
+        tail, share = np.log(common / radius) / (tail_position(0.2) - tail_position(0.01)), galleries[0].share
+        radii.append(((radius**2 - (1 - share) * texture.at(0.01, galleries[0].chances) ** 2) / share) ** 0.5)
+        tails.append((tail - (1 - share) * texture.tail) / share)
+    return f"AXIS_RADIUS {min(radii):.2f}, AXIS_TAIL {max(tails):.3f}"
+
+
+def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Gallery]:
+    chance, galleries = np.random.default_rng(0), []
+    for _ in range(100):
+        gallery, others = draw(faces, people, each, chance)
+        matcher = gallery.fit(recipe)
+        chances, space = chances_of(np.bincount(matcher.labels)), matcher.space
+        prior, share = (space.prior(), space.share) if recipe == "kfda" else (space.support.prior.among(chances), 0)
+        strangers = np.sort(outcome(matcher, gallery, others).strangers)
+        galleries.append(Gallery(matcher.held_out, chances, prior, strangers, share))
+    return galleries
+
+
+def _fault(galleries: list[Gallery], rate: float, rule: Rule) -> float:
+    """Too many strangers is a broken promise at any size. Too few only costs members, most in large galleries."""
+    named = [
+        gallery.strangers.searchsorted(calibrate(gallery.held_out, rate, gallery.chances, gallery.prior, rule).distance)
+        for gallery in galleries
+    ]
+    # One stranger more keeps a rate that is too small to see from looking like zero.
+    ratio = (sum(named) + 1) / (rate * sum(len(gallery.strangers) for gallery in galleries) + 1)
+    strictness = 1 if len(galleries[0].held_out.strangers) >= 100 else 0.02
+    return 4 * max(np.log(ratio / _MOST), 0) + strictness * max(np.log(_LEAST / ratio), 0)
+
+
+if __name__ == "__main__":
+    main()
