@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..arrays import Floats, Pixels
-from .geometry import Box, similarity, size_of, warp
+from .geometry import Box, move_back, similarity, size_of, turn, warp
 from .modes import to_grey
 
 CROP_SIZE = (92, 112)
@@ -12,6 +12,8 @@ CROP_SIZE = (92, 112)
 CROP_LANDMARKS = np.array([[29.2, 52.1], [61.8, 52.1], [45.5, 70.2], [31.6, 84.0], [59.4, 84.0]])
 # A photo is framed a little tighter than that mean, since its background is not ORL's plain one.
 _PHOTO_LANDMARKS = (CROP_LANDMARKS - (45.5, 38)) * 1.05 + (45.5, 38)
+_CORNERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * CROP_SIZE
+_STREAK_BLUR = 6
 
 REGION_SIDE = 320
 # On each side of the box, as a share of its longer side.
@@ -20,7 +22,16 @@ _REGION_MARGIN = 0.5
 
 def frame(pixels: Pixels, landmarks: Floats) -> Pixels:
     """The grey crop that has the face upright, at ORL's size and place."""
-    return to_grey(warp(pixels, similarity(landmarks, _PHOTO_LANDMARKS), CROP_SIZE))
+    from .opencv import cv2
+
+    to_crop = similarity(landmarks, _PHOTO_LANDMARKS)
+    crop = to_grey(warp(pixels, to_crop, CROP_SIZE))
+    corners = move_back(_CORNERS, to_crop)
+    if corners.min() >= 0 and (corners < size_of(pixels)).all():
+        return crop
+    # Beyond the picture its edge repeats, in streaks that would pass for the face's own texture.
+    inside = cv2.warpAffine(np.ones(pixels.shape[:2], np.uint8), to_crop, CROP_SIZE, flags=cv2.INTER_NEAREST)
+    return np.where(inside, crop, cv2.GaussianBlur(crop, (0, 0), _STREAK_BLUR))
 
 
 def fit_crop(pixels: Pixels) -> Pixels:
@@ -31,14 +42,23 @@ def fit_crop(pixels: Pixels) -> Pixels:
     return np.asarray(ImageOps.fit(Image.fromarray(grey), CROP_SIZE, Image.Resampling.LANCZOS))
 
 
-def cut_region(pixels: Pixels, box: Box) -> tuple[Pixels, Box]:
-    """The face with its surroundings, at a bounded size, and the box within that."""
+def crop_window(pixels: Pixels) -> Box:
+    """The part of a picture that `fit_crop` keeps."""
+    size = np.array(size_of(pixels))
+    kept = np.multiply(CROP_SIZE, (size / CROP_SIZE).min())
+    return Box.within(size_of(pixels), *(size - kept) / 2, *kept)
+
+
+def cut_region(pixels: Pixels, box: Box, turns: int) -> tuple[Pixels, Box]:
+    """The face with its surroundings, turned upright and at a bounded size, and the box within that."""
     margin = _REGION_MARGIN * max(box.width, box.height)
     x, y, width, height = Box.within(
         size_of(pixels), box.x - margin, box.y - margin, box.width + 2 * margin, box.height + 2 * margin
     )
     region = shrink(pixels[y : y + height, x : x + width], REGION_SIDE)
-    return region, box._replace(x=box.x - x, y=box.y - y).rescaled((width, height), size_of(region))
+    inside = box._replace(x=box.x - x, y=box.y - y).rescaled((width, height), size_of(region))
+    upright, to_upright = turn(region, turns)
+    return upright, inside.moved(to_upright)
 
 
 def shrink(pixels: Pixels, side: int) -> Pixels:

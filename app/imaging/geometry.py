@@ -1,5 +1,6 @@
 """Boxes, and the similarity transforms that carry one set of landmarks to another."""
 
+from math import atan2, pi
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +34,21 @@ class Box(NamedTuple):
 
     def overlap(self, other: "Box") -> float:
         """The share of the smaller box that the other covers."""
+        return self.shared_area(other) / min(self.area, other.area)
+
+    def likeness(self, other: "Box") -> float:
+        """The share of the larger box that the other covers."""
+        return self.shared_area(other) / max(self.area, other.area)
+
+    def shared_area(self, other: "Box") -> int:
         width = min(self.x + self.width, other.x + other.width) - max(self.x, other.x)
         height = min(self.y + self.height, other.y + other.height) - max(self.y, other.y)
-        return max(width, 0) * max(height, 0) / min(self.area, other.area)
+        return max(width, 0) * max(height, 0)
+
+    def moved(self, transform: Floats) -> "Box":
+        """After a shift and whole quarter turns."""
+        corners = move(np.array([[0, 0], [self.width - 1, self.height - 1]]) + self[:2], transform).astype(int)
+        return Box(*corners.min(axis=0).tolist(), *(np.ptp(corners, axis=0) + 1).tolist())
 
 
 def size_of(pixels: Pixels) -> tuple[int, int]:
@@ -64,8 +77,40 @@ def move_back(points: Floats, transform: Floats) -> Floats:
     return (points - transform[:, 2]) @ transform[:, :2] / zoom_of(transform) ** 2
 
 
-def warp(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> Pixels:
-    """Resample under a similarity transform, without aliasing. Beyond its edge the image repeats it."""
+def quarter_turns(landmarks: Floats) -> int:
+    """How many quarter turns anticlockwise bring the face nearest to upright."""
+    across, down = landmarks[3] + landmarks[4] - landmarks[0] - landmarks[1]
+    return round(atan2(-across, down) / (pi / 2)) % 4
+
+
+def turn(pixels: Pixels, turns: int) -> tuple[Pixels, Floats]:
+    """The picture after quarter turns anticlockwise, and the transform that takes its points along."""
+    right, bottom = pixels.shape[1] - 1, pixels.shape[0] - 1
+    transforms = (
+        [[1, 0, 0], [0, 1, 0]],
+        [[0, 1, 0], [-1, 0, right]],
+        [[-1, 0, right], [0, -1, bottom]],
+        [[0, -1, bottom], [1, 0, 0]],
+    )
+    return np.ascontiguousarray(np.rot90(pixels, turns)), np.array(transforms[turns], float)
+
+
+def resize(pixels: Pixels, longest: int) -> Pixels:
+    """Scale until the longer side is `longest`."""
+    from .opencv import cv2
+
+    width, height = (max(round(side * longest / max(size_of(pixels))), 1) for side in size_of(pixels))
+    # Halving and then interpolating is several times quicker than averaging over fractional areas.
+    while pixels.shape[1] > 2 * width and pixels.shape[0] > 2 * height:
+        pixels = np.asarray(cv2.resize(pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2)), np.uint8)
+    return pixels if size_of(pixels) == (width, height) else np.asarray(cv2.resize(pixels, (width, height)), np.uint8)
+
+
+def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_network: bool = False) -> Pixels:
+    """Resample under a similarity transform, without aliasing. Beyond its edge the image repeats it.
+
+    For a network it is black there, as in training: both lose their way among the streaks of a repeated edge.
+    """
     from .opencv import cv2
 
     zoom = zoom_of(transform)
@@ -73,5 +118,6 @@ def warp(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> Pixels:
     fineness = min(max(round(1 / zoom), 1), _MAX_FINENESS)
     fine = transform * fineness
     fine[:, 2] += (fineness - 1) / 2
-    sampled = cv2.warpAffine(pixels, fine, (size[0] * fineness, size[1] * fineness), borderMode=cv2.BORDER_REPLICATE)
+    border = cv2.BORDER_CONSTANT if for_network else cv2.BORDER_REPLICATE
+    sampled = cv2.warpAffine(pixels, fine, (size[0] * fineness, size[1] * fineness), borderMode=border)
     return np.asarray(cv2.resize(sampled, size, interpolation=cv2.INTER_AREA), np.uint8)

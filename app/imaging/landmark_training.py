@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Floats, Pixels
 from .decode import decode
 from .framing import CROP_LANDMARKS
-from .geometry import move, similarity
+from .geometry import Box, move, similarity, size_of
 from .landmarks import MOTIONS, PATCH_LANDMARKS, describe_patch
 from .opencv import cv2
 from .yunet import YuNetFinder
@@ -29,15 +29,14 @@ def fit_stages(crops: list[Pixels], finder: YuNetFinder) -> Floats:
     random = np.random.default_rng(0)
     scenes: list[tuple[Pixels, Floats]] = []
     for face in crops + [np.fliplr(crop).copy() for crop in crops]:
-        truth = _label(face, finder, random) + _MARGIN
+        truth = _label(face, finder) + _MARGIN
         scenes += [(_restage(face, random), truth) for _ in range(_SCENES_PER_FACE)]
     return np.stack([_fit_stage(scenes, spread, random) for spread in _SPREADS]).astype(np.float32)
 
 
-def _label(crop: Pixels, finder: YuNetFinder, random: np.random.Generator) -> Floats:
-    # YuNet's landmarks vary with the framing, so take their median over several.
-    views = [finder.relocate(crop, _stray(CROP_LANDMARKS, 0.3, random)) for _ in range(5)]
-    seen = np.median([view for view in views if view is not None], axis=0)
+def _label(crop: Pixels, finder: YuNetFinder) -> Floats:
+    seen = finder.locate(crop, Box(0, 0, *size_of(crop)))
+    assert seen is not None
     by_eyes, by_eyes_and_mouth = (
         move(CROP_LANDMARKS, similarity(CROP_LANDMARKS[points], seen[points])) for points in ([0, 1], [0, 1, 3, 4])
     )

@@ -1,95 +1,170 @@
-"""Find faces and their five landmarks with YuNet (Wu, Peng and Yu), through OpenCV."""
+"""Find faces and their five landmarks with YuNet.
 
+A lenient search of the shrunken picture proposes faces. Each is then looked at closely: cut from the full picture,
+levelled, lightened and shown at the size that YuNet sees best. That look gives its score, box and landmarks.
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..arrays import Floats, Pixels
-from ..errors import Code, KernelfaceError
-from .finder import Detection
+from .finder import Detection, any_way_up, distinct, smallest_face
 from .framing import CROP_LANDMARKS
-from .geometry import Box, move_back, similarity, size_of, warp
-from .pool import Pool
+from .geometry import Box, move_back, quarter_turns, resize, similarity, size_of, turn, warp, zoom_of
+from .light import lighten, with_gamma
 
 if TYPE_CHECKING:
-    from cv2 import FaceDetectorYN
+    from .yunet_network import YuNet
 
-# The cost follows the area, so the larger search runs only when the smaller finds nobody.
-_SEARCH_SIDES = (320, 640)
-_MIN_SCORE = 0.8
-_MIN_SCORE_WHEN_EXPECTED = 0.5
+# YuNet proposes nearly every face from this width up to about 300 pixels, and under half of those of 16.
+_SEEN_WIDTH = 25.6
+# A small picture is cheap to search, and may hold a face that is smaller than promised.
+_MIN_SIDE, _MAX_SIDE = 160, 1280
+# A larger search goes strip by strip, which bounds its memory. One at `_COARSE_SIDE` sees the faces that strips cut.
+_STRIP_AREA, _STRIP_OVERLAP, _COARSE_SIDE = 1280 * 320, 64, 320
+# A face that overfills the picture shows when the picture is this small, in a margin.
+_CLOSE_UP_SIDE, _CLOSE_UP_MARGIN = 64, 16
+_DARK_GAMMA = 0.5
 
-# These two are in shares of the patch's side. A face more than an eye distance off is a neighbour.
-_PATCH_LANDMARKS = (CROP_LANDMARKS - (45.5, 60)) / 116 + 0.5
-_MAX_DRIFT = 0.28
+# Scores. Below `_FOUND` lie clutter, and also faces in deep shadow, whose landmarks still beat a guess.
+_PROPOSED, _FOUND = 0.2, 0.8
+# Nearly all upright faces reach this, and hardly anything that is not a face.
+_CLEAR = 0.85
+# Upside down, a face scores up to about 0.89, with landmarks as if it were upright.
+_SURELY_UPRIGHT = 0.9
+
+# These are in shares of a close look's side. A face that is further off centre is a neighbour.
+_LOOK_LANDMARKS = (CROP_LANDMARKS - (45.5, 60)) / 116 + 0.5
+_MAX_OFFSET = 0.25
+_SETTLED = 0.07
+# The sides of the plain and the mirrored look. A face without its outline has to be shown larger.
+_LOOK_SIDES, _CLOSE_UP_LOOK_SIDES = (128, 96), (192, 160)
+_MAX_LOOKS = 3
 _MIRRORED_ORDER = [1, 0, 2, 4, 3]
 
 
 class YuNetFinder:
+    """The network is read on first need, and a bad file raises `weights_invalid` then."""
+
+    sees_every_crop = True
+    enrolment_score = _CLEAR
+
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._detectors = Pool(self._load)
+        self._loading = Lock()
+        self._loaded: YuNet | None = None
 
     def find(self, pixels: Pixels) -> list[Detection]:
-        for side in _SEARCH_SIDES:
-            zoom = min(side / max(size_of(pixels)), 1)
-            if (detections := self._search(pixels, zoom, _MIN_SCORE)) or zoom == 1:
-                break
-        return detections
+        return [face for face in self._candidates(pixels) if face.score >= _FOUND]
 
-    def relocate(self, pixels: Pixels, rough: Floats) -> Floats | None:
-        """The landmarks of the face expected at about `rough`, or None if there is none.
+    def locate(self, pixels: Pixels, box: Box) -> Floats | None:
+        """The landmarks of the face that is known to be in `box`, however faintly it shows."""
+        faces = [face for face in self._candidates(pixels) if face.box.overlap(box) > 0.5]
+        if found := [face for face in faces if face.score >= _FOUND]:
+            return max(found, key=lambda face: face.box.likeness(box)).landmarks
+        return faces[0].landmarks if faces else None
 
-        YuNet underestimates tilt, so it is shown the face levelled and padded. Its errors change with size
-        and with mirroring, so two unlike views are averaged.
+    def _candidates(self, pixels: Pixels) -> list[Detection]:
+        """Best first."""
+        longest = max(size_of(pixels))
+        side = min(max(round(longest * _SEEN_WIDTH / smallest_face(pixels)), _MIN_SIDE), longest)
+        small = lighten(resize(pixels, side))
+        faces = any_way_up(lambda turns: self._search(pixels, small, turns), _CLEAR)
+        if faces and faces[0].score >= _FOUND:
+            return faces
+        finer_and_lighter = with_gamma(resize(pixels, min(longest, _MAX_SIDE)), _DARK_GAMMA)
+        return distinct(faces + self._search(pixels, finer_and_lighter, 0))
+
+    def _search(self, pixels: Pixels, small: Pixels, turns: int) -> list[Detection]:
+        view, to_view = turn(small, turns)
+        scale = np.divide(size_of(pixels), size_of(small))
+        faces = (
+            self._confirm(pixels, (move_back(proposal.landmarks, to_view) + 0.5) * scale - 0.5, proposal.score)
+            for proposal in distinct(list(self._propose(view)))
+        )
+        return distinct([face for face in faces if face and face.score >= _PROPOSED])
+
+    def _confirm(self, pixels: Pixels, rough: Floats, proposed_score: float) -> Detection | None:
+        face = self._settle(pixels, rough)
+        # A close look underrates a face whose brow and chin are outside the picture.
+        if face and max(face.score, proposed_score) >= _SURELY_UPRIGHT:
+            return face._replace(score=max(face.score, proposed_score))
+        inverted = self._settle(pixels, _inverted(face.landmarks if face else rough), patience=_FOUND / 2)
+        if inverted and inverted.score > max(face.score if face else 0, _FOUND):
+            return inverted
+        return face and face._replace(score=max(face.score, (face.score + proposed_score) / 2))
+
+    def _propose(self, view: Pixels) -> Iterator[Detection]:
+        width, height = size_of(view)
+        rows = _STRIP_AREA // width // 32 * 32
+        for top in range(0, max(height - _STRIP_OVERLAP, 1), rows - _STRIP_OVERLAP):
+            yield from self._guess(view[top : top + rows], 1, (0, top))
+        if max(width, height) > 1.5 * _COARSE_SIDE:
+            yield from self._guess(resize(view, _COARSE_SIDE), max(width, height) / _COARSE_SIDE, (0, 0))
+        margins = [(_CLOSE_UP_MARGIN,) * 2, (_CLOSE_UP_MARGIN,) * 2, (0, 0)][: view.ndim]
+        scale = max(width, height) / _CLOSE_UP_SIDE
+        yield from self._guess(np.pad(resize(view, _CLOSE_UP_SIDE), margins), scale, (-_CLOSE_UP_MARGIN * scale,) * 2)
+
+    def _guess(self, part: Pixels, scale: float, corner: tuple[float, float]) -> Iterator[Detection]:
+        """`part` is a piece of the view that starts at `corner`, `scale` times smaller."""
+        scores, centres, sizes, landmarks = self._network().guess(part, _PROPOSED)
+        boxes = np.concatenate([(centres - sizes / 2) * scale + corner, sizes * scale], axis=1).astype(int)
+        for score, box, points in zip(scores.tolist(), boxes.tolist(), landmarks * scale + corner, strict=True):
+            yield Detection(Box(*box), points, score)
+
+    def _settle(self, pixels: Pixels, rough: Floats, patience: float = 0) -> Detection | None:
+        """Look again until the face is where it was expected, since YuNet underestimates how far off it is.
+
+        Its errors change with size and with mirroring, so the estimates that agree are averaged with an unlike one.
         """
-        views = self._look(pixels, rough, 128, mirrored=False), self._look(pixels, rough, 192, mirrored=True)
-        seen = [view for view in views if view is not None]
-        return np.mean(seen, axis=0) if seen else None
-
-    def _look(self, pixels: Pixels, rough: Floats, side: int, *, mirrored: bool) -> Floats | None:
-        expected = _PATCH_LANDMARKS * side
-        to_patch = similarity(rough, expected)
-        patch = warp(pixels, to_patch, (side, side))
-        detections = self._search(patch[:, ::-1] if mirrored else patch, 1, _MIN_SCORE_WHEN_EXPECTED)
-        found = [face.landmarks for face in detections]
-        if mirrored:
-            found = [np.column_stack([side - 1 - face[:, 0], face[:, 1]])[_MIRRORED_ORDER] for face in found]
-        drifts = [np.linalg.norm(face - expected, axis=1).mean() / side for face in found]
-        if min(drifts, default=np.inf) > _MAX_DRIFT:
+        # How much of a look the whole picture could fill.
+        cover = pixels.shape[0] * pixels.shape[1] * zoom_of(similarity(rough, _LOOK_LANDMARKS)) ** 2
+        side, mirrored_side = _LOOK_SIDES if cover > 0.5 else _CLOSE_UP_LOOK_SIDES
+        face, estimates = None, []
+        for _ in range(_MAX_LOOKS):
+            seen = self._look(pixels, rough, side)
+            if not seen or seen.score < max(patience, face.score - 0.1 if face else 0):
+                break
+            face = seen
+            drift = np.linalg.norm(face.landmarks - rough, axis=1).mean() * zoom_of(similarity(rough, _LOOK_LANDMARKS))
+            if drift < _SETTLED:
+                estimates.append(face._replace(landmarks=rough))
+                break
+            rough = face.landmarks
+        if not face:
             return None
-        return move_back(found[np.argmin(drifts)], to_patch)
+        other = self._look(pixels, face.landmarks, mirrored_side, mirrored=True) or face._replace(score=0)
+        _, landmarks, scores = zip(*estimates, face, other, strict=True)
+        return Detection(face.box, np.average(landmarks, axis=0, weights=scores), (face.score + other.score) / 2)
 
-    def _search(self, pixels: Pixels, zoom: float, min_score: float) -> list[Detection]:
-        from .opencv import cv2
+    def _look(self, pixels: Pixels, rough: Floats, side: int, *, mirrored: bool = False) -> Detection | None:
+        to_patch = similarity(rough, _LOOK_LANDMARKS * side)
+        patch = lighten(warp(pixels, to_patch, (side, side), for_network=True))
+        scores, centres, sizes, landmarks = self._network().guess(patch[:, ::-1] if mirrored else patch, 0.05)
+        scores = scores * (np.linalg.norm(centres / side - 0.5, axis=1) < _MAX_OFFSET)
+        if not scores.any():
+            return None
+        best = scores.argmax()
+        points = np.vstack([landmarks[best, _MIRRORED_ORDER] if mirrored else landmarks[best], centres[best]])
+        if mirrored:
+            points[:, 0] = side - 1 - points[:, 0]
+        points = move_back(points, to_patch)
+        size = sizes[best, :: -1 if quarter_turns(points[:5]) % 2 else 1] / zoom_of(to_patch)
+        return Detection(Box.within(size_of(pixels), *(points[5] - size / 2), *size), points[:5], float(scores[best]))
 
-        width, height = size_of(pixels)
-        size = max(round(width * zoom), 1), max(round(height * zoom), 1)
-        small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-        small = cv2.cvtColor(small, cv2.COLOR_GRAY2BGR if pixels.ndim == 2 else cv2.COLOR_RGB2BGR)
-        with self._detectors.borrow() as detector:
-            detector.setInputSize(size)
-            detector.setScoreThreshold(min_score)
-            _, rows = detector.detect(small)
-        if rows is None:
-            return []
-        found = np.asarray(rows[:, :14], float).reshape(-1, 7, 2) * (width / size[0], height / size[1])
-        return [
-            Detection(Box.within((width, height), *face[:2].ravel()), face[2:], float(score))
-            for face, score in zip(found, rows[:, 14], strict=True)
-        ]
+    def _network(self) -> "YuNet":
+        with self._loading:
+            if self._loaded is None:
+                from .yunet_network import YuNet
 
-    def _load(self) -> "FaceDetectorYN":
-        from .opencv import cv2
+                self._loaded = YuNet(self._path)
+            return self._loaded
 
-        try:
-            detector = cv2.FaceDetectorYN.create(str(self._path), "", (32, 32))
-            detector.detect(np.zeros((32, 32, 3), np.uint8))
-        except cv2.error as error:
-            raise KernelfaceError(
-                Code.WEIGHTS_INVALID,
-                f"{self._path} cannot be read as the YuNet face detector. "
-                "Replace it, or run `kernelface weights pull`.",
-            ) from error
-        return detector
+
+def _inverted(landmarks: Floats) -> Floats:
+    """YuNet takes an upside-down face's mouth for its eyes, and the reverse."""
+    return 2 * landmarks.mean(axis=0) - landmarks

@@ -102,11 +102,10 @@ def test_photos_and_crops_mix_in_one_gallery(api, orl):
     assert answer["faces"][1]["box"]["x"] < 150 < answer["box"]["x"]
 
 
-def test_another_size_needs_a_face_or_cropped(api, orl):
+def test_another_size_needs_a_face_and_may_be_a_crop(api, orl):
     enrol_people(api, first(orl, 5))
     response = identify(api, photo())
     assert problem(response) == (422, "no_face")
-    assert "cropped=true" in response.json()["detail"]
     doubled = np.kron(orl["s2"][6], np.ones((2, 2), np.uint8))
     assert identify(api, doubled, cropped=True).json()["identity"] == "s2"
 

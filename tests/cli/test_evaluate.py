@@ -132,8 +132,8 @@ def test_one_person_whose_name_is_not_utf8_gets_a_report(tmp_path, orl):
 
 
 def test_crops_of_another_size_need_the_option(tmp_path, orl):
-    # Upside down, so that no detector finds a face in them.
-    crops = {name: Image.fromarray(crop[::-1]).resize((69, 84)) for name, crop in faces(orl, [1, 2], [1, 2, 3]).items()}
+    # Only the upper half, so that no detector finds a face in them.
+    crops = {name: Image.fromarray(crop[:56]).resize((69, 84)) for name, crop in faces(orl, [1, 2], [1, 2, 3]).items()}
     write(tmp_path, {name: np.asarray(crop) for name, crop in crops.items()})
     assert "--cropped" in run(tmp_path, "--protocol", "first").exception.detail
     document = json.loads(run(tmp_path, "--protocol", "first", "--cropped", "--json").stdout)

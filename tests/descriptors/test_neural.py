@@ -8,20 +8,21 @@ from matplotlib.cbook import get_sample_data
 from kernelface.descriptors.neural import Embedder
 from kernelface.errors import Code, KernelfaceError
 from kernelface.imaging.cascade import CascadeFinder
-from kernelface.imaging.faces import Face, find_faces, restore_face, take_portrait
+from kernelface.imaging.encode import encode_jpeg, encode_png
+from kernelface.imaging.faces import Face, Portrait, find_faces, restore_face, take_portrait
+from kernelface.imaging.framing import fit_crop
 from kernelface.imaging.opencv import cv2
 from kernelface.imaging.weights import SFACE, YUNET
-from tests.imaging.pictures import encoded, scene
+from kernelface.imaging.yunet import YuNetFinder
+from tests.imaging.pictures import faces_in, scene
+
+# Different people's cosines are nearly all below this.
+SAME_PERSON = 0.45
 
 
 @pytest.fixture(scope="module")
-def network(shared):
-    return shared / "weights" / "dlib_resnet_112.onnx"
-
-
-@pytest.fixture(scope="module")
-def embedder(network):
-    return Embedder.load(network.parent, network)
+def embedder(weights_folder):
+    return Embedder(weights_folder / SFACE.filename, YuNetFinder(weights_folder / YUNET.filename))
 
 
 @pytest.fixture(scope="module")
@@ -30,76 +31,111 @@ def photo():
         return file.read()
 
 
-def failure(folder, embedding=None):
-    with pytest.raises(KernelfaceError) as caught:
-        Embedder.load(folder, embedding)
-    return caught.value
+@pytest.fixture(scope="module")
+def gallery(embedder, orl):
+    """s1 to s10, one image each."""
+    return directions(embedder, [Face(orl[f"s{number}"][0]) for number in range(1, 11)])
 
 
-def test_missing_weights_name_the_command(tmp_path):
-    error = failure(tmp_path)
-    assert error.code == Code.WEIGHTS_MISSING
-    assert "kernelface weights pull" in error.detail
+def directions(embedder, faces):
+    rows = embedder.embed(faces)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 @pytest.mark.parametrize("content", [b"", b"not a network"])
 def test_a_file_that_is_no_network_is_invalid(tmp_path, content):
-    for weights in (YUNET, SFACE):
-        (tmp_path / weights.filename).write_bytes(content)
-    assert failure(tmp_path).code == Code.WEIGHTS_INVALID
+    (tmp_path / "net.onnx").write_bytes(content)
+    with pytest.raises(KernelfaceError) as caught:
+        Embedder(tmp_path / "net.onnx", YuNetFinder(tmp_path / "net.onnx"))
+    assert caught.value.code == Code.WEIGHTS_INVALID
 
 
-def test_a_network_in_the_wrong_role_is_invalid(network, tmp_path):
-    assert failure(network.parent, network.parent / YUNET.filename).code == Code.WEIGHTS_INVALID
-    (tmp_path / YUNET.filename).symlink_to(network)
-    assert failure(tmp_path, network).code == Code.WEIGHTS_INVALID
+def test_a_network_in_the_wrong_role_is_invalid(weights_folder, embedder, orl):
+    with pytest.raises(KernelfaceError, match="embedding"):
+        Embedder(weights_folder / YUNET.filename, embedder.finder)
+    with pytest.raises(KernelfaceError, match="detector"):
+        YuNetFinder(weights_folder / SFACE.filename).find(orl["s1"][0])
 
 
-def test_the_hash_is_that_of_the_embedding(embedder, network):
-    assert embedder.sha256 == hashlib.sha256(network.read_bytes()).hexdigest()
+def test_the_hash_is_that_of_the_file(embedder, weights_folder):
+    assert embedder.sha256 == hashlib.sha256((weights_folder / SFACE.filename).read_bytes()).hexdigest()
 
 
-def test_alignment_and_channel_order_agree_with_opencv(embedder, network, photo, monkeypatch):
-    face = find_faces(photo, embedder.finder, cropped=False)[0]
-    monkeypatch.setattr(embedder.finder, "relocate", lambda pixels, rough: rough)
-    (ours,) = embedder.describe([face])
-    recogniser = cv2.FaceRecognizerSF.create(str(network), "")
-    row = np.array([*face.box, *face.landmarks.ravel(), 1], np.float32)
+@pytest.mark.parametrize("filename", [SFACE.filename, "dlib_resnet_112.onnx"])
+def test_rows_are_those_of_opencv_for_the_same_landmarks(embedder, shared, photo, filename):
+    path = shared / "weights" / filename
+    (face,) = faces_in(photo, embedder.finder)
+    recogniser, network = cv2.FaceRecognizerSF.create(str(path), ""), cv2.dnn.readNetFromONNX(str(path))
+    aligned = recogniser.alignCrop(face.surroundings, np.array([*face.box, *face.landmarks.ravel(), 1], np.float32))
+    (ours,) = Embedder(path, embedder.finder).embed([face])
 
-    def distance(pixels):
-        theirs = recogniser.feature(recogniser.alignCrop(pixels, row))[0]
-        return np.linalg.norm(ours - theirs / np.linalg.norm(theirs))
+    def distance(*, swapped):
+        network.setInput(cv2.dnn.blobFromImage(aligned, swapRB=swapped), "data")
+        return np.linalg.norm(ours - network.forward()[0])
 
-    # OpenCV takes BGR.
-    assert distance(face.surroundings[..., ::-1].copy()) < 0.5 * distance(face.surroundings)
+    assert distance(swapped=False) < 0.5 * distance(swapped=True)
 
 
-def test_every_stored_form_describes_the_same_face(embedder, photo, orl):
+def test_every_stored_form_describes_the_same_face(embedder, photo):
     portraits = [take_portrait(photo, finder, cropped=False) for finder in (embedder.finder, CascadeFinder())]
-    portraits.append(take_portrait(photo, embedder.finder, cropped=True))
-    probe, stranger, *stored = embedder.describe(
-        [find_faces(photo, embedder.finder, cropped=False)[0], Face(orl["s1"][0]), *map(restore_face, portraits)]
+    probe, *stored = directions(embedder, [*faces_in(photo, embedder.finder), *map(restore_face, portraits)])
+    assert (stored @ probe).min() > 0.95
+
+
+def test_a_whole_photo_that_was_stored_as_a_crop_describes_its_face(embedder, orl, gallery):
+    frame = scene((orl["s3"][5], 20, 30, 0.9), size=(320, 240))
+    stored = restore_face(Portrait("", encode_png(fit_crop(frame)), encode_jpeg(frame), None))
+    assert directions(embedder, [stored])[0] @ gallery[2] > SAME_PERSON
+
+
+def test_a_stored_face_is_told_from_its_larger_neighbour(embedder, orl, gallery):
+    region = scene((orl["s3"][5], 20, 60, 1), (orl["s5"][5], 130, 30, 1.6), size=(320, 240))
+    _, smaller = faces_in(region, embedder.finder)
+    stored = restore_face(Portrait("", encode_png(smaller.crop), encode_jpeg(region), smaller.box))
+    assert (gallery @ directions(embedder, [stored])[0]).argmax() == 2
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        pytest.param(lambda crop: scene((crop, 200, 100, 2), degrees=25), id="tilted"),
+        pytest.param(lambda crop: np.rot90(scene((crop, 200, 100, 2))), id="sideways"),
+        pytest.param(lambda crop: crop[::-1, ::-1], id="upside-down crop"),
+        pytest.param(lambda crop: scene((crop, -25, 100, 2)), id="at the edge"),
+        pytest.param(lambda crop: np.kron(crop[30:104, 12:80], np.ones((8, 8), np.uint8)), id="close-up"),
+        pytest.param(lambda crop: scene((crop, 200, 100, 2)) // 12, id="dark"),
+        pytest.param(lambda crop: scene((crop, 200, 100, 0.5)), id="far"),
+    ],
+)
+def test_awkward_photos_match_enrolled_crops(embedder, orl, gallery, stage):
+    faces = [faces_in(stage(orl[f"s{number}"][5]), embedder.finder)[0] for number in range(1, 11)]
+    cosines = directions(embedder, faces) @ gallery.T
+    assert cosines.argmax(axis=1).tolist() == list(range(10))
+    assert cosines.diagonal().min() > SAME_PERSON
+
+
+def test_faces_in_deep_shadow_are_aligned(embedder, shared):
+    people = sorted((shared / "faces/yaleb/enrol").iterdir())[:20]
+    lit, shadowed = (
+        directions(embedder, [find_faces(path.read_bytes(), embedder.finder, cropped=True)[0] for path in paths])
+        for paths in (
+            [person / "P00A+000E+00.png" for person in people],
+            [max((shared / "faces/yaleb/probe" / person.name).glob("P00A-110E*")) for person in people],
+        )
     )
-    assert np.linalg.norm(stored - probe, axis=1).max() < 0.3 * np.linalg.norm(stranger - probe)
+    assert ((shadowed @ lit.T).argmax(axis=1) == np.arange(20)).sum() >= 18
 
 
-def test_tilted_photos_match_enrolled_crops(embedder, orl):
-    people = list(orl.values())[:10]
-    photos = [encoded(scene((person[5], 200, 100, 2), degrees=15), "JPEG") for person in people]
-    gallery = embedder.describe([Face(person[0]) for person in people])
-    probes = embedder.describe([find_faces(photo, embedder.finder, cropped=False)[0] for photo in photos])
-    assert (probes @ gallery.T).argmax(axis=1).tolist() == list(range(10))
-
-
-def test_rows_are_unit_float32_even_without_a_detectable_face(embedder):
-    rows = embedder.describe([Face(np.zeros((112, 92), np.uint8))])
+def test_rows_are_raw_and_shorter_without_a_face(embedder, orl):
+    rows = embedder.embed([Face(orl["s1"][0]), Face(np.zeros((112, 92), np.uint8))])
+    clear, blank = np.linalg.norm(rows, axis=1)
     assert rows.dtype == np.float32
-    assert np.allclose(np.linalg.norm(rows, axis=1), 1)
-    assert embedder.describe([]).shape == (0, 128)
+    assert clear > 10 > 6 > blank
+    assert embedder.embed([]).shape == (0, 128)
 
 
 def test_threads_get_the_answers_of_one(embedder, orl):
     faces = [Face(crop) for crop in orl["s2"]]
     with ThreadPoolExecutor(3) as pool:
-        together = np.vstack(list(pool.map(lambda face: embedder.describe([face]), faces)))
-    assert np.array_equal(together, embedder.describe(faces))
+        together = np.vstack(list(pool.map(lambda face: embedder.embed([face]), faces)))
+    assert np.array_equal(together, embedder.embed(faces))

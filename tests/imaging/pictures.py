@@ -4,6 +4,9 @@ import io
 
 import numpy as np
 from PIL import Image
+from sklearn.datasets import load_sample_image
+
+from kernelface.imaging.faces import find_faces
 
 
 def encoded(image, kind="PNG", **options):
@@ -19,6 +22,15 @@ def scene(*placed, size=(640, 480), degrees=0):
         face = Image.fromarray(crop).resize((round(92 * zoom), round(112 * zoom)), Image.Resampling.BICUBIC)
         wall.paste(face.rotate(degrees, Image.Resampling.BICUBIC, fillcolor=90), (x, y))
     return np.asarray(wall)
+
+
+def scenery(name, size):
+    """One of scikit-learn's two sample photos, which show nobody."""
+    return np.asarray(Image.fromarray(load_sample_image(name)).resize(size))
+
+
+def faces_in(pixels, finder):
+    return find_faces(pixels, finder, cropped=False)
 
 
 def likeness(first, second):

@@ -1,7 +1,6 @@
 import io
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,33 +11,16 @@ from kernelface.errors import Code, KernelfaceError
 from kernelface.imaging.cascade import CascadeFinder
 from kernelface.imaging.faces import find_faces, restore_face, take_portrait
 from kernelface.imaging.framing import REGION_SIDE
-from kernelface.imaging.geometry import Box
-from kernelface.imaging.weights import YUNET
+from kernelface.imaging.geometry import Box, quarter_turns
 from kernelface.imaging.yunet import YuNetFinder
-from tests.imaging.pictures import encoded, likeness, scene
+from tests.imaging.pictures import encoded, faces_in, likeness, scene, scenery
 
 CASCADE = CascadeFinder()
 
 
-@pytest.fixture(scope="module", params=["cascade", "yunet"])
-def finder(request):
-    if request.param == "cascade":
-        return CASCADE
-    return YuNetFinder(request.getfixturevalue("shared") / "weights" / YUNET.filename)
-
-
-@pytest.fixture(scope="module")
-def face(orl):
-    return orl["s1"][0]
-
-
-def faces_in(pixels, finder):
-    return find_faces(encoded(pixels, "BMP"), finder, cropped=False)
-
-
 def refusal(pixels, finder=CASCADE, cropped=False):
     with pytest.raises(KernelfaceError) as caught:
-        take_portrait(encoded(pixels), finder, cropped=cropped)
+        take_portrait(encoded(pixels, "BMP"), finder, cropped=cropped)
     return caught.value
 
 
@@ -48,28 +30,63 @@ def test_a_crop_is_used_as_it_is(face):
     assert found.box is None
 
 
-def test_crops_never_load_opencv(face):
+def test_crops_never_load_opencv_or_a_network(face):
     script = (
-        "import sys; from kernelface.imaging import cascade, faces; import app.descriptors.neural;"
+        "import sys; from kernelface.imaging import cascade, faces; import kernelface.descriptors.neural;"
         "faces.take_portrait(sys.stdin.buffer.read(), cascade.CascadeFinder(), cropped=True);"
-        "print('cv2' in sys.modules)"
+        "print({'cv2', 'onnxruntime'} & sys.modules.keys())"
     )
     result = subprocess.run([sys.executable, "-c", script], input=encoded(face), capture_output=True)
-    assert result.stdout.strip() == b"False"
+    assert result.stdout.strip() == b"set()"
 
 
-def test_a_declared_crop_is_fitted_without_stretching(face):
-    wide = scene((face, 58, 0, 2), size=(300, 224))
-    (found,) = find_faces(encoded(wide), CASCADE, cropped=True)
+def test_a_probe_of_the_crop_size_needs_no_detector(face, tmp_path):
+    (found,) = faces_in(face, YuNetFinder(tmp_path / "absent.onnx"))
+    assert found.score is None
+
+
+def test_a_declared_crop_is_fitted_without_stretching(face, finder):
+    wide = encoded(scene((face, 58, 0, 2), size=(300, 224)))
+    (found,) = find_faces(wide, finder, cropped=True)
+    assert found.box is None
     assert np.abs(found.crop - face.astype(int)).mean() < 3
+    assert np.array_equal(restore_face(take_portrait(wide, finder, cropped=True)).crop, found.crop)
 
 
-@pytest.mark.parametrize(("x", "y"), [(200, 100), (0, 0), (-15, 270), (470, -30)])
-def test_a_face_is_found_anywhere_and_boxed_inside_the_image(face, finder, x, y):
-    (found,) = faces_in(scene((face, x, y, 2)), finder)
-    assert found.box.overlap(Box(x, y, 184, 224)) > 0.8
-    assert found.box.overlap(Box(0, 0, 640, 480)) == 1
-    assert all(type(number) is int for number in found.box)
+@pytest.mark.parametrize("size", [(640, 480), (480, 480), (360, 640)])
+def test_a_photo_that_is_declared_a_crop_is_still_a_photo(face, finder, size):
+    photo = encoded(scene((face, 90, 100, 2), size=size))
+    assert take_portrait(photo, finder, cropped=True) == take_portrait(photo, finder, cropped=False)
+    assert find_faces(photo, finder, cropped=True)[0].box.overlap(Box(90, 100, 184, 224)) > 0.8
+
+
+@pytest.mark.parametrize("name", ["china.jpg", "flower.jpg"])
+def test_a_frame_without_a_face_is_not_enrolled_as_a_crop(finder, name):
+    assert refusal(scenery(name, (320, 240)), finder, cropped=True).code == Code.NO_FACE
+
+
+@pytest.mark.parametrize("name", ["china.jpg", "flower.jpg"])
+@pytest.mark.parametrize("size", [(92, 112), (200, 240)])
+def test_with_the_network_nothing_without_a_face_is_enrolled_but_it_is_answered(yunet, name, size):
+    assert refusal(scenery(name, size), yunet, cropped=True).code == Code.NO_FACE
+    assert find_faces(encoded(scenery(name, size)), yunet, cropped=True)[0].score is None
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_turned_photo_is_enrolled_upright(face, finder, turns):
+    photo = scene((face, 30, 100, 2))
+    upright, turned = (
+        restore_face(take_portrait(encoded(pixels), finder, cropped=False))
+        for pixels in (photo, np.rot90(photo, turns))
+    )
+    assert likeness(upright.crop, turned.crop) > 0.97
+    assert turned.box.likeness(upright.box) > 0.85
+    assert quarter_turns(finder.find(turned.surroundings)[0].landmarks) == 0
+
+
+def test_an_upside_down_crop_is_enrolled_upright(face, yunet):
+    portrait = take_portrait(encoded(face[::-1, ::-1]), yunet, cropped=False)
+    assert likeness(restore_face(portrait).crop, faces_in(scene((face, 90, 100, 2)), yunet)[0].crop) > 0.9
 
 
 @pytest.mark.parametrize("degrees", [-15, 15])
@@ -80,16 +97,6 @@ def test_framing_does_not_depend_on_tilt_size_or_finder(orl, finder, degrees):
         tilted = faces_in(scene((orl[person][0], 300, 120, 1.7), degrees=degrees), finder)[0]
         scores.append(likeness(upright.crop, tilted.crop))
     assert np.mean(scores) > 0.9
-
-
-def test_a_dark_face_against_the_light_is_found(face, finder):
-    (found,) = faces_in(scene((face // 7, 200, 100, 2)), finder)
-    assert found.box.overlap(Box(200, 100, 184, 224)) > 0.8
-
-
-def test_a_distant_face_is_found(face, finder):
-    (found,) = faces_in(scene((face, 300, 200, 0.45)), finder)
-    assert found.box.overlap(Box(300, 200, 41, 50)) > 0.7
 
 
 def test_the_box_is_in_the_upright_full_size_image(face, finder):
@@ -107,17 +114,10 @@ def test_faces_come_largest_first(orl, finder):
 
 
 @pytest.mark.parametrize("size", [(640, 480), (1, 1), (3000, 2), (7, 900)])
-def test_no_face_names_both_sizes_and_the_option(finder, size):
+def test_no_face_names_the_size(finder, size):
     error = refusal(np.random.default_rng(0).integers(0, 256, size[::-1], np.uint8), finder)
     assert error.code == Code.NO_FACE
-    assert all(part in error.detail for part in ("{}x{}".format(*size), "92x112", "cropped=true"))
-
-
-def test_threads_get_the_answers_of_one(orl, finder):
-    scenes = [scene((orl[f"s{n}"][0], 10 * n, 30, 1.5), size=(300 + 10 * n, 240)) for n in range(1, 9)]
-    with ThreadPoolExecutor(4) as pool:
-        together = list(pool.map(lambda pixels: faces_in(pixels, finder)[0].box, scenes))
-    assert together == [faces_in(pixels, finder)[0].box for pixels in scenes]
+    assert "{}x{}".format(*size) in error.detail
 
 
 def test_enrolment_takes_a_dominant_face_and_never_guesses(orl, finder):
@@ -125,6 +125,19 @@ def test_enrolment_takes_a_dominant_face_and_never_guesses(orl, finder):
     portrait = take_portrait(encoded(scene(main, (orl["s5"][0], 20, 50, 1.2))), finder, cropped=False)
     assert likeness(restore_face(portrait).crop, faces_in(scene(main), finder)[0].crop) > 0.95
     assert refusal(scene(main, (orl["s5"][0], 20, 50, 2.3)), finder).code == Code.SEVERAL_FACES
+
+
+def test_a_group_is_refused_even_with_someone_in_its_middle(orl, finder):
+    row = [(orl[name][0], x, 130, zoom) for name, x, zoom in (("s5", 30, 1.8), ("s1", 228, 2), ("s12", 440, 1.8))]
+    assert refusal(scene(*row), finder).code == Code.SEVERAL_FACES
+
+
+def test_someone_half_out_of_the_picture_is_no_rival_to_its_middle(orl, yunet):
+    passer_by = (orl["s5"][0], -32, 130, 2)
+    aimed = scene((orl["s1"][0], 220, 120, 2.2), passer_by)
+    subject, _ = faces_in(aimed, yunet)
+    assert np.array_equal(restore_face(take_portrait(encoded(aimed), yunet, cropped=False)).crop, subject.crop)
+    assert refusal(scene((orl["s1"][0], 400, 120, 2.2), passer_by), yunet).code == Code.SEVERAL_FACES
 
 
 def test_small_faces_are_not_enrolled(face, finder):

@@ -2,8 +2,6 @@ import numpy as np
 
 from kernelface.imaging import landmark_training, landmarks
 from kernelface.imaging.framing import CROP_LANDMARKS
-from kernelface.imaging.weights import YUNET
-from kernelface.imaging.yunet import YuNetFinder
 
 
 def disagreement(crops):
@@ -17,9 +15,9 @@ def test_different_starts_settle_in_one_place(orl):
     assert disagreement([person[7] for person in orl.values()]) < 1
 
 
-def test_training_gives_stages_that_settle_other_people(orl, shared, monkeypatch):
+def test_training_gives_stages_that_settle_other_people(orl, yunet, monkeypatch):
     crops = [person[0] for person in orl.values()]
-    stages = landmark_training.fit_stages(crops[:6], YuNetFinder(shared / "weights" / YUNET.filename))
+    stages = landmark_training.fit_stages(crops[:6], yunet)
     assert stages.shape == landmarks._stages().shape
     monkeypatch.setattr(landmarks, "_stages", lambda: stages)
     assert disagreement(crops[6:]) < 3

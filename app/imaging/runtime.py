@@ -1,0 +1,57 @@
+"""ONNX Runtime, set up for a server. Import it inside functions: a service of crops never pays for it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+# Its official builds report to Microsoft on every system, unless this is set before they start.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnxruntime
+
+from ..arrays import Floats, Pixels
+from ..errors import Code, KernelfaceError
+from .onnx_graph import streamline
+
+# For a program that had started ONNX Runtime before it imported us.
+onnxruntime.disable_telemetry_events()
+
+
+class Network:
+    """A network that reads one picture. Threads share it, and run it at the same time."""
+
+    def __init__(self, path: Path, *, any_size: bool = False) -> None:
+        options = onnxruntime.SessionOptions()
+        # Requests are the unit of parallelism; inner threads would only compete with them.
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        # A plan of memory is kept for each size of input, and clients choose the sizes.
+        options.enable_mem_pattern = not any_size
+        # Quantised weights are then expanded once, and not for every face.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+        onnx = streamline(path.read_bytes(), any_size=any_size)
+        self._session = onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
+        self._input = self._session.get_inputs()[0].name
+
+    def run(self, pixels: Pixels, outputs: Sequence[str] | None = None) -> list[Floats]:
+        """Grey pixels fill all three channels."""
+        planes = np.empty((1, 3, *pixels.shape[:2]), np.float32)
+        planes[0] = pixels if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
+        return self._session.run(outputs, {self._input: planes})
+
+
+@contextmanager
+def blaming(path: Path, expected: str) -> Iterator[None]:
+    """Around the loading and first trial of a network."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Those of protobuf and ONNX Runtime share no narrower base.
+        raise KernelfaceError(
+            Code.WEIGHTS_INVALID,
+            f"{path} cannot be read as {expected}. Replace it, or run `kernelface weights pull`.",
+        ) from error

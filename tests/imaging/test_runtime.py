@@ -1,0 +1,70 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from kernelface.imaging.onnx_graph import streamline
+from kernelface.imaging.runtime import Network
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+
+
+def small_network(slope_shape, *, raw=True, ir_version=8, opset=13):
+    """Its weights are listed as inputs too, as older exporters do."""
+    random = np.random.default_rng(0)
+    slopes = random.uniform(-1, 2, slope_shape).astype(np.float32)
+    weights = [
+        numpy_helper.from_array(random.normal(size=(8, 3, 1, 1)).astype(np.float32), "kernel"),
+        helper.make_tensor("slopes", TensorProto.FLOAT, slope_shape, slopes.tobytes() if raw else slopes, raw),
+    ]
+    nodes = [
+        helper.make_node("Conv", ["picture", "kernel"], ["convolved"], kernel_shape=[1, 1]),
+        helper.make_node("PRelu", ["convolved", "slopes"], ["result"]),
+    ]
+    shapes = {tensor.name: tensor.dims for tensor in weights} | {"picture": (1, 3, 8, 8), "result": (1, 8, 8, 8)}
+    *inputs, output = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shapes[name]) for name in shapes)
+    graph = helper.make_graph(nodes, "small", inputs, [output], weights)
+    return helper.make_model(graph, ir_version=ir_version, opset_imports=[helper.make_opsetid("", opset)])
+
+
+def assert_same_output(model, path):
+    planes = PIXELS.transpose(2, 0, 1)[None].astype(np.float32)
+    (expected,) = ReferenceEvaluator(model).run(None, {"picture": planes})
+    assert np.allclose(Network(path).run(PIXELS)[0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("versions", [{}, {"ir_version": 3, "opset": 8}])
+@pytest.mark.parametrize("raw", [True, False])
+@pytest.mark.parametrize(
+    ("slope_shape", "unfolded"),
+    [((8, 1, 1), True), ((1, 8, 1, 1), True), ((1,), False), ((8,), False), ((8, 8, 8), False)],
+)
+def test_the_rewrite_never_changes_an_output(tmp_path, slope_shape, unfolded, raw, versions):
+    model = small_network(slope_shape, raw=raw, **versions)
+    onnx.save(model, tmp_path / "réseau.onnx")
+    assert_same_output(model, tmp_path / "réseau.onnx")
+    rewritten = onnx.load_from_string(streamline(model.SerializeToString(), any_size=False))
+    assert ("PRelu" not in [node.op_type for node in rewritten.graph.node]) == unfolded
+
+
+def test_weights_may_lie_in_a_second_file(tmp_path):
+    onnx.save(small_network((8, 1, 1)), tmp_path / "net.onnx", save_as_external_data=True, size_threshold=0)
+    assert_same_output(small_network((8, 1, 1)), tmp_path / "net.onnx")
+
+
+def test_telemetry_is_off_before_the_runtime_starts():
+    script = """
+import os, sys
+def watch(event, arguments):
+    if event == "import" and arguments[0] == "onnxruntime":
+        print(os.environ["ORT_DISABLE_TELEMETRY"])
+sys.addaudithook(watch)
+import kernelface.imaging.yunet_network
+"""
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
+    assert subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True).stdout.split() == [b"1"]
