@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
+from tests.support.patterns import patterned_people
 
 RECIPES = ["kfda", "kpca", "pca", "lda", "klda", "full-space-kfda", "individual-klda"]
 
@@ -129,3 +130,26 @@ def test_the_bounded_model_grows_is_shared_and_forgets(api, orl):
         api.delete(f"/identities/{ids['s3']}")
         assert identify(other, orl["s3"][8]).json()["identity"] is None
         assert other.get("/model").json()["fit_seconds"] != fitted["fit_seconds"]
+
+
+def test_a_dry_run_and_a_stale_revision_change_nothing(api, orl):
+    enrol_people(api, first(orl, 4))
+    before = api.get("/model").json()
+    assert api.put("/model", json={"recipe": "pca"}, params={"dry_run": True}).json()["answering"] == "PCA"
+    assert problem(api.put("/model", json={"recipe": "pca"}, params={"if_revision": 0})) == (409, "stale_revision")
+    assert api.get("/model").json() == before
+    assert api.put("/model", json={"recipe": "pca"}, params={"if_revision": 1}).json()["recipe"] == "pca"
+
+
+@pytest.mark.parametrize("recipe", ["kfda", "klda"])
+def test_a_rate_beyond_the_evidence_is_pointed_out(api, orl, recipe):
+    enrol_people(api, first(orl, 12, 2))
+    for rate, beyond in ((0.001, True), (0.2, False)):
+        notices = api.put("/model", json={"recipe": recipe, "false_accept_rate": rate}).json()["notices"]
+        assert ("rate_beyond_evidence" in [notice["code"] for notice in notices]) == beyond
+
+
+def test_a_long_list_has_its_total(api):
+    enrol_people(api, patterned_people(55, shots=1))
+    model = api.get("/model").json()
+    assert (len(model["needs_photo"]), model["needs_photo_total"]) == (50, 55)

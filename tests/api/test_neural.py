@@ -18,6 +18,7 @@ def weights(shared):
 
 def test_a_gallery_switches_to_neural_and_back_without_enrolling_again(settings_env, shared, orl):
     with running_app(**weights(shared)) as api:
+        api.put("/model", json={"recipe": "kfda"})
         enrol_people(api, first(orl, 4, 3))
         enrol(api, "s7", [photo((face, 2)) for face in orl["s7"][:3]])
         before = identify(api, orl["s2"][6]).json()

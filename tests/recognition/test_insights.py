@@ -3,7 +3,7 @@ import pytest
 
 from kernelface.recognition.insights import inspect
 from kernelface.recognition.samples import FACE
-from tests.recognition.galleries import fit, match, nearest, recipe, rows
+from tests.recognition.galleries import accepted, fit, match, nearest, recipe, rows
 
 GALLERY = rows(range(20), range(5))
 
@@ -55,3 +55,11 @@ def test_the_estimate_is_near_the_accuracy_on_new_images():
 def test_one_image_gives_no_estimates():
     found = insights([0])
     assert (found.rank1, found.members_named, found.strangers_named) == (None, None, None)
+
+
+@pytest.mark.parametrize("name", ["pca", "klda", "full-space-kfda"])
+def test_held_out_figures_include_the_screen(name):
+    matcher = fit(recipe(name), rows(range(5), range(5))).matchers[FACE]
+    found, model = inspect(matcher), fit(recipe(name), rows(range(5), range(4)))
+    assert found.strangers_named <= 0.05
+    assert found.members_named == pytest.approx(accepted(match(model, rows(range(5), range(4, 10)))).mean(), abs=0.25)

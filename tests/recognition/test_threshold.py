@@ -1,8 +1,22 @@
 import numpy as np
 import pytest
 
+from kernelface.descriptors.texture import DIMENSION
+from kernelface.recognition.model import train
 from kernelface.recognition.samples import FACE
-from tests.recognition.galleries import RECIPES, accepted, fit, match, nearest, recipe, rows
+from kernelface.subspace.axes import unit_rows
+from tests.recognition.galleries import (
+    RECIPES,
+    TEXTURE,
+    accepted,
+    fit,
+    match,
+    nearest,
+    recipe,
+    rows,
+    samples_of,
+    vectors,
+)
 
 
 def open_set_rates(chosen, people, each, galleries=80):
@@ -76,3 +90,17 @@ def test_held_out_strangers_are_where_a_refit_puts_them():
     refitted = match(fit(recipe(), gallery[:-4]), gallery[-4:])
     assert strangers.nearest[-4:].tolist() == nearest(refitted).tolist()
     np.testing.assert_allclose(strangers.distances[-4:], [each.candidates[0].distance for each in refitted], rtol=0.03)
+
+
+def test_a_burst_of_one_person_counts_once():
+    gallery, strangers = rows(range(20), [0]), rows(range(20, 40), range(10))
+    frames = vectors("texture")[[0] * 100] + np.random.default_rng(0).normal(0, 0.002, (100, DIMENSION))
+    everything = np.vstack([vectors("texture")[gallery], unit_rows(frames)]).astype(np.float32)
+    burst = train(recipe(), samples_of([*range(20), *[0] * 100], {TEXTURE: everything}))
+    assert accepted(match(burst, strangers)).sum() <= accepted(match(fit(recipe(), gallery), strangers)).sum() + 1
+
+
+def test_six_second_names_among_ten_do_not_lock_the_others_out():
+    gallery, again, others = rows(range(10), range(3)), rows(range(6), range(3, 6)), rows(range(6, 10), range(3, 10))
+    clean, doubled = fit(recipe(), gallery), fit(recipe(), [*gallery, *again], [*gallery // 10, *(50 + again // 10)])
+    assert accepted(match(doubled, others)).mean() >= accepted(match(clean, others)).mean() - 0.08 > 0.5
