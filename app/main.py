@@ -18,7 +18,8 @@ from .api.envelope import Envelope
 from .api.metrics import Metrics
 from .api.openapi import complete_openapi
 from .api.problems import handle_errors
-from .api.routes import checkins, enrolment, galleries, identification, keys, model, operations, people
+from .api.routes import checkins, comparison, enrolment, galleries, identification, keys, model, operations, people
+from .compreface import collection, recognition
 from .process import keep_libraries_quiet
 from .service.retention import sweeping
 from .service.store import Store
@@ -67,7 +68,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.admission = Admission(config)
     app.state.access = AccessControl(config, app.state.admission)
-    for group in (identification, enrolment, people, checkins, model, galleries, keys, operations, docs, console):
+    own = (identification, comparison, enrolment, people, checkins, model, galleries, keys, operations)
+    for group in (*own, docs, console, collection, recognition):
         app.include_router(group.router)
     handle_errors(app)
     complete_openapi(app)

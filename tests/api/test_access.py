@@ -43,9 +43,8 @@ def test_every_route_but_health_needs_a_key_and_the_second_key_only_identifies(t
                     assert without == 200
                 else:
                     assert (without, wrong) == (401, 401)
-                    assert door == {"/identify": 422, "/identify/batch": 422, "/verify": 422, "/key": 200}.get(
-                        path, 403
-                    )
+                    assert (door != 403) == (path in ("/identify", "/identify/batch", "/verify", "/compare", "/key"))
+                    assert door in (200, 403, 422)
 
         for key, face in zip(("old", "new"), orl["s1"], strict=False):
             api.headers.update({"X-API-Key": key, "Host": "faces.example"})

@@ -84,7 +84,7 @@ def test_each_role_reaches_its_routes_and_no_others(main):
         }
 
     tablet, manager, everything = issue(main), issue(main, "manage"), {path for _, path in operations(main)}
-    assert reached(tablet) == reached("door") == {"/identify", "/identify/batch", "/verify", "/key"}
+    assert reached(tablet) == reached("door") == {"/identify", "/identify/batch", "/verify", "/compare", "/key"}
     assert everything - reached(manager) == {"/keys", "/keys/{key_id}", "/metrics"}
 
 

@@ -36,7 +36,14 @@ def _make_real(case):
         case.path_parameters[name] = _real_path_parameter(name)
     if isinstance(case.body, dict):
         image = pgm(pattern(next(_numbers)))
-        real = {"image": image, "images": [image], "archive": zipped({"s1/1.pgm": image}), "identity": "s1"}
+        real = {
+            "first": image,
+            "second": image,
+            "image": image,
+            "images": [image],
+            "archive": zipped({"s1/1.pgm": image}),
+            "identity": "s1",
+        }
         if "source_id" in case.body:
             real["source_id"] = _newcomer()["identity_id"]
         if case.path in ("/identify", "/verify"):

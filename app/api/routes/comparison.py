@@ -1,0 +1,53 @@
+"""Say whether two pictures show one person."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from ...errors import Code
+from ...imaging.decode import MAX_IMAGE_BYTES
+from ...service import comparison
+from ..backend import Backend
+from ..forms import Field, Form
+from ..guard import Guarded
+from ..options import Cropped
+from ..policy import MIB, Policy, Queue, Role
+from ..problems import IMAGE_CODES, documented
+from ..schemas.identification import Comparison, box_of
+
+router = APIRouter(tags=["identification"], route_class=Guarded)
+
+_PAIR = Form(
+    "CompareForm",
+    may_use_disk=False,
+    first=Field("A photo, or a 92x112 face crop."),
+    second=Field("The one to compare it with."),
+)
+FalseMatchRate = Annotated[
+    float, Query(ge=1e-4, le=0.1, description="The share of pairs of different people that may match.")
+]
+
+
+@router.post(
+    "/compare",
+    openapi_extra=_PAIR.openapi,
+    responses=documented(*IMAGE_CODES, Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID),
+)
+@Policy(Role.IDENTIFY, Queue.PROBE, max_body=2 * MAX_IMAGE_BYTES + MIB)
+async def compare(
+    request: Request, false_match_rate: FalseMatchRate = comparison.DEFAULT_RATE, cropped: Cropped = False
+) -> Comparison:
+    """Compare the largest face of each picture. No gallery is read, and nothing is stored."""
+    async with _PAIR.read(request) as form:
+        first, second = form["first"][0].read(), form["second"][0].read()
+    first_box, second_box, match = await Backend.of(request).read(
+        comparison.compare, first, second, cropped=cropped, false_match_rate=false_match_rate
+    )
+    return Comparison(
+        match=match.accepted,
+        distance=match.candidates[0].distance,
+        threshold=match.threshold,
+        false_match_rate=false_match_rate,
+        first_box=box_of(first_box),
+        second_box=box_of(second_box),
+    )

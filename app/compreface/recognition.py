@@ -1,0 +1,109 @@
+"""The routes that look at a picture: recognise, verify against an example, detect, and verify two pictures."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Request
+
+from ..api.backend import Backend
+from ..api.caller import Caller
+from ..api.policy import Policy, Queue, Role
+from ..service import spotting
+from ..service.spotting import Search, Spot
+from .bodies import MAX_BODY, Body
+from .errors import CompreFaceError, Fault
+from .routing import gallery_of, new_router
+
+router = new_router("")
+
+_PROBE = Policy(Role.IDENTIFY, Queue.PROBE, max_body=MAX_BODY)
+_MAX_PREDICTIONS = 1_000
+_NOBODY = {"subject": "unknown", "similarity": 0.0}  # Double Take and Viseron both keep this name for strangers
+# Clients' thresholds were chosen for CompreFace's detector, whose scores are near 1 and whose default is 0.8.
+# Ours are spread from there up, so that the default loses no face that our own API would find.
+_LEAST_PROBABILITY = 0.8
+
+
+async def _search(
+    limit: Annotated[int, Query(ge=0)] = 0,
+    det_prob_threshold: Annotated[float, Query(ge=0, le=1)] = 0,
+    detect_faces: bool = True,
+) -> Search:
+    least_score = (det_prob_threshold - _LEAST_PROBABILITY) / (1 - _LEAST_PROBABILITY)
+    return Search(most=limit or None, least_score=least_score, cropped=not detect_faces)
+
+
+Wanted = Annotated[Search, Depends(_search)]
+
+
+@router.post("/recognition/recognize")
+@_PROBE
+async def recognise(request: Request, search: Wanted, prediction_count: int = 1) -> dict[str, Any]:
+    if prediction_count < 1 and prediction_count != -1:
+        raise CompreFaceError(Fault.PREDICTION_COUNT, "`prediction_count` must be at least 1, or -1 for everyone.")
+    top_k = _MAX_PREDICTIONS if prediction_count == -1 else min(prediction_count, _MAX_PREDICTIONS)
+    backend, image = Backend.of(request), (await Body.of(request)).file("file").read()
+    roster, spots = await backend.read(spotting.identify_all, gallery_of(request), image, search, top_k)
+    result = []
+    for spot in spots:
+        named = spot.match is not None and spot.match.accepted
+        backend.metrics.count_identification(named=named)
+        subjects = [
+            {"subject": roster.names[candidate.label], "similarity": _similarity(spot, rank)}
+            for rank, candidate in enumerate(spot.match.candidates if spot.match else ())
+        ]
+        if subjects and not Caller.of(request).sees_everyone:
+            subjects = subjects[:1] if named else [_NOBODY]
+        result.append(_face(spot) | {"subjects": subjects})
+    return {"result": result}
+
+
+@router.post("/recognition/faces/{image_id}/verify")
+@_PROBE
+async def verify_against_example(request: Request, image_id: str, search: Wanted) -> dict[str, Any]:
+    image, discreet = (await Body.of(request)).file("file").read(), not Caller.of(request).sees_everyone
+    name, spots = await Backend.of(request).read(
+        spotting.verify_all, gallery_of(request), image_id, image, search, discreet=discreet
+    )
+    return {
+        "result": [
+            _face(spot) | ({"subject": name, "similarity": _similarity(spot)} if spot.match else _NOBODY)
+            for spot in spots
+        ]
+    }
+
+
+@router.post("/detection/detect")
+@_PROBE
+async def detect(request: Request, search: Wanted) -> dict[str, Any]:
+    image = (await Body.of(request)).file("file").read()
+    return {"result": [_face(spot) for spot in await Backend.of(request).read(spotting.detect, image, search)]}
+
+
+@router.post("/verification/verify")
+@_PROBE
+async def verify_two_pictures(request: Request, search: Wanted) -> dict[str, Any]:
+    body = await Body.of(request)
+    source, spots = await Backend.of(request).read(
+        spotting.compare_all, body.file("source_image").read(), body.file("target_image").read(), search
+    )
+    matches = [_face(spot) | {"similarity": _similarity(spot)} for spot in spots]
+    return {"result": [{"source_image_face": _face(source), "face_matches": matches}]}
+
+
+@router.api_route("/{path:path}", methods=["GET", "POST", "PUT", "DELETE"])
+@Policy(Role.ANYONE, Queue.NONE)
+async def refuse_the_rest() -> None:
+    raise CompreFaceError(Fault.NOT_SERVED, "kernelface does not serve this part of CompreFace's API.")
+
+
+def _face(spot: Spot) -> dict[str, Any]:
+    x, y, width, height = spot.box
+    probability = 1.0 if spot.score is None else _LEAST_PROBABILITY + (1 - _LEAST_PROBABILITY) * spot.score
+    box = {"probability": round(probability, 5), "x_min": x, "y_min": y, "x_max": x + width, "y_max": y + height}
+    return {"box": box}
+
+
+def _similarity(spot: Spot, rank: int = 0) -> float:
+    """To five places, as CompreFace gives it, and rounded down so that no stranger reaches 0.5."""
+    assert spot.match is not None
+    return int(spot.match.similarity(spot.match.candidates[rank]) * 1e5) / 1e5

@@ -1,0 +1,40 @@
+"""Compare the faces of two pictures. No gallery is read, and nothing is stored."""
+
+from typing import NamedTuple
+
+from ..descriptors.describer import Describer
+from ..errors import KernelfaceError
+from ..imaging.geometry import Box
+from ..recognition.matcher import Match
+from ..recognition.probes import Probe
+from ..recognition.recipes import default_recipe
+from ..recognition.recogniser import Recogniser
+from .store import Store
+
+DEFAULT_RATE = 0.001
+
+
+class Comparison(NamedTuple):
+    first: Box | None
+    second: Box | None
+    match: Match
+
+
+def comparer(describer: Describer, false_match_rate: float = DEFAULT_RATE) -> Recogniser:
+    """The recipe that a new gallery would get, at this rate."""
+    recipe = default_recipe(has_networks=describer.has_networks)
+    return Recogniser.new(describer, recipe.model_copy(update={"false_accept_rate": false_match_rate}))
+
+
+def compare(store: Store, first: bytes, second: bytes, *, cropped: bool, false_match_rate: float) -> Comparison:
+    """The largest face of each."""
+    recogniser = comparer(store.describer, false_match_rate)
+
+    def largest(which: str, image: bytes) -> Probe:
+        try:
+            return recogniser.look(image, cropped=cropped, most=1)[0][0]
+        except KernelfaceError as error:
+            raise KernelfaceError(error.code, f"The {which} picture: {error.detail}") from error
+
+    reference, probe = largest("first", first), largest("second", second)
+    return Comparison(reference.box, probe.box, recogniser.compare(reference, [probe])[0].match)
