@@ -1,8 +1,7 @@
 """A gallery that is held in memory, where the server has a database."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from ..errors import Code, KernelfaceError
 from .admission import NOT_SAME_PERSON, Entry, Verdict, admit
 from .names import caseless, name_conflict
 from .outcomes import Enrolment, Skipped
+from .recipe import Recipe
 from .samples import RECENT, Samples, kinds_for, number_people
 
 
@@ -22,68 +22,72 @@ class Offer(NamedTuple):
     entry: Entry
 
 
-@dataclass(frozen=True, eq=False)
 class Album:
-    """Its images, in the order of their enrolment."""
+    """Its images keep the order of their enrolment. The indexes let a loop of enrolments take linear time."""
 
-    people: Sequence[str] = ()
-    entries: Sequence[Entry] = ()
+    def __init__(self, images: Iterable[tuple[str, Entry]] = ()) -> None:
+        self.names: list[str] = []  # by label
+        self.people: list[str] = []  # by row
+        self.entries: list[Entry] = []
+        self.ears_attached = 0  # to images that were enrolled without one
+        self._spellings: dict[str, str] = {}
+        self._rows_of: dict[str, list[int]] = {}
+        self._row_with: dict[str, int] = {}  # by digest
+        for name, entry in images:
+            self._append(name, entry)
 
-    @cached_property
-    def names(self) -> list[str]:
-        """By label."""
-        return list(dict.fromkeys(self.people))
-
-    def adding(self, offers: Sequence[Offer], kind: Kind, *, force: bool) -> tuple["Album", Enrolment]:
-        spellings = {caseless(name): name for name in self.names}
-        owned, skipped = [], []
-        for offer in offers:
-            if (known := spellings.setdefault(caseless(offer.name), offer.name)) == offer.name:
-                owned.append(offer)
-            else:
-                skipped.append(Skipped(offer.title, Code.NAME_CONFLICT, name_conflict(known).detail))
-
-        people, entries, repeats = list(self.people), list(self.entries), 0
-        rows = {entry.portrait.digest: row for row, entry in enumerate(entries)}
-        enrolled: dict[Hashable, list[Floats]] = {offer.name: [] for offer in owned}
-        for name, entry in zip(people, entries, strict=True):
-            enrolled.get(name, []).append(entry.vectors[kind.channel])
-        verdicts = admit(
-            [offer[1:] for offer in owned],
-            {digest: people[row] for digest, row in rows.items()},
-            kind,
-            {name: np.array(vectors) for name, vectors in enrolled.items() if vectors},
-            force=force,
-        )
-        for (title, name, entry), verdict in zip(owned, verdicts, strict=True):
-            if verdict is Verdict.STRANGER:
-                skipped.append(
-                    Skipped(title, Code.NOT_SAME_PERSON, f"{NOT_SAME_PERSON} `force=True` enrols it anyway.")
-                )
-                continue
-            row = rows.setdefault(entry.portrait.digest, len(entries))
+    def add(self, offers: Sequence[Offer], recipe: Recipe, kind: Kind, *, force: bool) -> Enrolment:
+        """`kind` says whether two faces are one person's."""
+        offers, skipped = self._well_named(offers)
+        verdicts = self._verdicts(offers, kind, force)
+        added = sum(verdict.joins for verdict in verdicts)
+        recipe.check_size(len(self.entries) + added)
+        for (title, name, entry), verdict in zip(offers, verdicts, strict=True):
+            row = self._row_with.get(entry.portrait.digest, -1)
             if verdict.joins:
-                people.append(name)
-                entries.append(entry)
+                self._append(name, entry)
+            elif verdict is Verdict.STRANGER:
+                skipped.append(Skipped(title, Code.NOT_SAME_PERSON, f"{NOT_SAME_PERSON} force=True enrols it anyway."))
             elif verdict is Verdict.TAKEN:
-                detail = f'This image is already enrolled as "{people[row]}".'
+                detail = f'This image is already enrolled as "{self.people[row]}".'
                 skipped.append(Skipped(title, Code.ENROLLED_AS_OTHER, detail))
-            else:
-                repeats += 1
-                if entry.ear and not entries[row].ear:
-                    entries[row] = entry
-        return Album(people, entries), Enrolment(len(entries) - len(self.entries), repeats, skipped)
+            elif entry.ear and not self.entries[row].ear:
+                self.entries[row] = entry
+                self.ears_attached += 1
+        return Enrolment(added, verdicts.count(Verdict.REPEAT), skipped)
 
     def without(self, name: str) -> "Album":
-        if name not in self.names:
+        if name not in self._rows_of:
             raise KernelfaceError(Code.IDENTITY_NOT_FOUND, f'Nobody is enrolled as "{name}".')
-        rows = [row for row, person in enumerate(self.people) if person != name]
-        return Album([self.people[row] for row in rows], [self.entries[row] for row in rows])
+        return Album(image for image in zip(self.people, self.entries, strict=True) if image[0] != name)
 
-    def grew_from(self, earlier: "Album") -> bool:
-        """Whether all that changed is more images at the end."""
-        kept = sum(old is new for old, new in zip(earlier.entries, self.entries, strict=False))
-        return kept == len(earlier.entries)
+    def _append(self, name: str, entry: Entry) -> None:
+        if name not in self._rows_of:
+            self.names.append(name)
+            self._spellings[caseless(name)] = name
+        self._rows_of.setdefault(name, []).append(len(self.entries))
+        self._row_with[entry.portrait.digest] = len(self.entries)
+        self.people.append(name)
+        self.entries.append(entry)
+
+    def _well_named(self, offers: Sequence[Offer]) -> tuple[list[Offer], list[Skipped]]:
+        spellings = ChainMap({}, self._spellings)
+        kept, skipped = [], []
+        for offer in offers:
+            if (known := spellings.setdefault(caseless(offer.name), offer.name)) == offer.name:
+                kept.append(offer)
+            else:
+                skipped.append(Skipped(offer.title, Code.NAME_CONFLICT, name_conflict(known).detail))
+        return kept, skipped
+
+    def _verdicts(self, offers: Sequence[Offer], kind: Kind, force: bool) -> list[Verdict]:
+        digests = (offer.entry.portrait.digest for offer in offers)
+        owners = {digest: self.people[self._row_with[digest]] for digest in digests if digest in self._row_with}
+        enrolled: dict[Hashable, Floats] = {
+            name: np.array([self.entries[row].vectors[kind.channel] for row in self._rows_of[name]])
+            for name in {offer.name for offer in offers if offer.name in self._rows_of}
+        }
+        return admit([(offer.name, offer.entry) for offer in offers], owners, kind, enrolled, force=force)
 
 
 def samples_in(people: Sequence[Hashable], entries: Sequence[Entry], kinds: Mapping[Channel, Kind]) -> Samples:

@@ -1,12 +1,11 @@
 """Images in, decisions out. The server, `kernelface evaluate` and Python programs all come through here."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,7 +56,6 @@ class Scene(NamedTuple):
     omitted: int  # faces beyond MAX_FACES
 
 
-@dataclass(init=False, repr=False, eq=False)
 class Recogniser:
     """Enrols people under a recipe, and names them in other pictures.
 
@@ -69,30 +67,13 @@ class Recogniser:
     `weights` is the folder of the networks, if not the usual one. docs/library.md has all that is public.
     """
 
-    recipe: Recipe
-    describer: Describer
-    network: str  # the SHA-256 of the embedding that the gallery is described with; empty if it needs none
-    model: Model | None
-
     def __init__(
-        self,
-        recipe: str | Recipe | None = None,
-        describer: Describer | None = None,
-        network: str | None = None,
-        model: Model | None = None,
-        *,
-        weights: str | PathLike[str] | None = None,
-        **parameters: Any,
+        self, recipe: str | None = None, *, weights: str | PathLike[str] | None = None, **parameters: Any
     ) -> None:
-        if not (isinstance(recipe, Recipe) and describer):
-            recipe, describer = choose(cast(str | None, recipe), parameters, _settings(weights))
-        if network is None:
-            network = describer.preferred_network() if recipe.needs_networks else ""
-        self.recipe, self.describer, self.network, self.model = recipe, describer, network, model
-        self._album = self._fitted_album = Album()
+        self._start(*choose(recipe, parameters, _settings(weights)), None)
 
     def __repr__(self) -> str:
-        return f"<Recogniser {self.recipe.recipe}: {len(self._album.entries)} images of {len(self.names)} people>"
+        return f"<Recogniser {self.recipe.recipe}: people={len(self.names)}, images={len(self._album.entries)}>"
 
     @property
     def names(self) -> list[str]:
@@ -130,7 +111,7 @@ class Recogniser:
 
     def delete(self, name: str) -> None:
         """Forget a person, with their images and the model that they were part of."""
-        self._album, self._fitted_album, self.model = self._album.without(clean_name(name)), Album(), None
+        self._hold(self._album.without(clean_name(name)))
 
     def identify(
         self, image: AnyImage | None = None, *, ear: AnyImage | None = None, cropped: bool = False, top_k: int = 3
@@ -167,20 +148,30 @@ class Recogniser:
         saved, settings = read_saved(Path(path).expanduser()), _settings(weights)
         if saved.network:
             fetch_networks(settings)
-        loaded = cls(saved.recipe, Describer(settings), saved.network)
+        loaded = cls.new(Describer(settings), saved.recipe, saved.network)
         loaded.require_networks()
         entries = list(in_parallel(partial(loaded._completed, entry) for entry in saved.album.entries))
-        loaded._album = album = Album(saved.album.people, entries)
-        with suppress(DamagedModelError):  # another release's: it is fitted again
-            loaded.model = load_model(saved.model, samples_in(album.people, entries, loaded.kinds))
-            loaded._fitted_album = album
+        try:
+            model = load_model(saved.model, samples_in(saved.album.people, entries, loaded.kinds))
+        except DamagedModelError:  # another release's: it is fitted again
+            model = None
+        loaded._hold(Album(zip(saved.album.people, entries, strict=True)), model)
         return loaded
 
     # The steps of the methods above. The server takes them one by one, as its galleries are in a database.
 
     @classmethod
-    def new(cls, describer: Describer, recipe: Recipe | None = None) -> "Recogniser":
-        return cls(recipe or default_recipe(has_networks=describer.has_networks), describer)
+    def new(cls, describer: Describer, recipe: Recipe | None = None, network: str | None = None) -> "Recogniser":
+        """`network` is the SHA-256 of the embedding that a gallery is described with, and empty if it needs none."""
+        recogniser = cls.__new__(cls)
+        recogniser._start(recipe or default_recipe(has_networks=describer.has_networks), describer, network)
+        return recogniser
+
+    def with_model(self, model: Model | None) -> "Recogniser":
+        """A new one, because requests may still be answering from this."""
+        recogniser = self.new(self.describer, self.recipe, self.network)
+        recogniser.model = model
+        return recogniser
 
     @cached_property
     def kinds(self) -> dict[Channel, Kind]:
@@ -226,7 +217,7 @@ class Recogniser:
 
     def trained_on(self, people: Sequence[Hashable], entries: Sequence[Entry]) -> "Recogniser":
         """A model of images that are all in memory. Label i is the i-th distinct entry of `people`."""
-        return replace(self, model=train(self.recipe, samples_in(people, entries, self.kinds)))
+        return self.with_model(train(self.recipe, samples_in(people, entries, self.kinds)))
 
     def look(
         self, image: Decodable | None, ear: Decodable | None = None, *, cropped: bool = False, most: int = MAX_FACES
@@ -267,17 +258,27 @@ class Recogniser:
         samples = Samples.of([0], kinds_for(self.kinds, [reference.box is not None]), self._vectors([reference]))
         if reference.featureless["face"]:
             probes = [replace(probe, featureless={"face": True}) for probe in probes]
-        return replace(self, model=train(self.recipe, samples)).decide(probes)
+        return self.with_model(train(self.recipe, samples)).decide(probes)
+
+    def _start(self, recipe: Recipe, describer: Describer, network: str | None) -> None:
+        if network is None:
+            network = describer.preferred_network() if recipe.needs_networks else ""
+        self.recipe, self.describer, self.network = recipe, describer, network
+        self._hold(Album())
+
+    def _hold(self, album: Album, model: Model | None = None) -> None:
+        self._album, self.model = album, model
+        self._fitted_images = len(album.entries) if model else 0
 
     def _enrol(
         self, submissions: Sequence[Submission], skipped: list[Skipped], cropped: bool, force: bool
     ) -> Enrolment:
         offers, unusable = studied(submissions, partial(self.study, cropped=cropped))
-        album, enrolment = self._album.adding(offers, self.main_kind, force=force)
-        self.recipe.check_size(len(album.entries))
-        enrolment = reported(replace(enrolment, skipped=skipped + unusable + enrolment.skipped))
-        self._album = album
-        return enrolment
+        ears_attached = self._album.ears_attached
+        enrolment = self._album.add(offers, self.recipe, self.main_kind, force=force)
+        if self._album.ears_attached != ears_attached:  # a model can only grow by whole images
+            self._hold(self._album)
+        return reported(replace(enrolment, skipped=skipped + unusable + enrolment.skipped))
 
     def _completed(self, entry: Entry) -> Entry:
         """With the descriptors that it was saved without, because its release computed them in another way."""
@@ -285,11 +286,11 @@ class Recogniser:
         return entry._replace(vectors={**entry.vectors, **self.describe_stored(entry.portrait, entry.ear, lacking)})
 
     def _fit(self) -> None:
-        if (album := self._album) is not self._fitted_album and album.entries:
+        if len(self._album.entries) > self._fitted_images:
+            album, earlier = self._album, self.model
             samples = samples_in(album.people, album.entries, self.kinds)
-            earlier = self.model if album.grew_from(self._fitted_album) else None
-            self.model = (earlier and extend(self.recipe, earlier, samples)) or train(self.recipe, samples, earlier)
-            self._fitted_album = album
+            extended = earlier and extend(self.recipe, earlier, samples)
+            self._hold(album, extended or train(self.recipe, samples, earlier))
 
     def _answers(self, probes: Sequence[Probe], top_k: int) -> list[Answer]:
         if top_k < 1:

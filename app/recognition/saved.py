@@ -110,7 +110,7 @@ def _read(archive: ZipFile) -> Saved:
             if (stored := optional(f"{row}/{kind.name}"))
         }
         entries.append(Entry(portrait, optional(f"{row}/ear.png"), vectors))
-    album = Album([image.identity for image in manifest.images], entries)
+    album = Album(zip((image.identity for image in manifest.images), entries, strict=True))
     return Saved(manifest.recipe, manifest.network, album, archive.read(_MODEL))
 
 

@@ -81,7 +81,7 @@ def set_recipe(
         recogniser = (
             Recogniser.new(store.describer, recipe)
             if wanted.names_recipe
-            else Recogniser(recipe, store.describer, snapshot.gallery.network)
+            else Recogniser.new(store.describer, recipe, snapshot.gallery.network)
         )
         recogniser.require_networks()
         return recogniser
@@ -109,6 +109,6 @@ def tune_recipe(store: Store, gallery: str, *, apply: bool) -> tuple[Tuning, boo
         before = change.before
         unchanged = before.gallery.id == snapshot.gallery.id and before.recipe == snapshot.recipe
         if unchanged:
-            change.use(Recogniser(tuning.winner, store.describer, before.gallery.network))
+            change.use(Recogniser.new(store.describer, tuning.winner, before.gallery.network))
             change.audit("set_recipe", recipe=tuning.winner.model_dump())
     return tuning, unchanged, change.after

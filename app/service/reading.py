@@ -96,5 +96,5 @@ def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot
     only_added = earlier.gallery.epoch == gallery.epoch and earlier.gallery.revision <= gallery.revision
     roster = (earlier.roster if only_added else Roster()).caught_up(connection, gallery.id)
     return Snapshot(
-        gallery, Recogniser(parse_recipe(gallery.recipe), earlier.recogniser.describer, gallery.network), roster
+        gallery, Recogniser.new(earlier.recogniser.describer, parse_recipe(gallery.recipe), gallery.network), roster
     )

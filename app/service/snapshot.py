@@ -42,7 +42,7 @@ class Snapshot:
         return self.model is None and bool(self.roster.image_ids)
 
     def with_model(self, model: Model | None, header: ModelHeader | None) -> "Snapshot":
-        return replace(self, recogniser=replace(self.recogniser, model=model), header=header)
+        return replace(self, recogniser=self.recogniser.with_model(model), header=header)
 
     def require_existing(self) -> None:
         if not self.exists:

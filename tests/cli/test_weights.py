@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelface import settings
+from kernelface import Recogniser, settings
 from kernelface.cli import weights as command
 from kernelface.errors import KernelfaceError
 from kernelface.imaging import weights
@@ -49,6 +49,20 @@ def test_one_download_serves_later_starts_and_other_stores(hub, start, tmp_path)
     assert start() == start(store=tmp_path / "other") == ""
     assert hub.asked == NAMES
     assert held(tmp_path / "cache") == hub.files
+
+
+def test_the_library_fetches_them_only_for_a_recipe_that_needs_them(hub, start, tmp_path):
+    Recogniser("kfda")
+    assert hub.asked == []
+    assert Recogniser().recipe.recipe == "hybrid"
+    assert start() == ""
+    assert hub.asked == NAMES
+
+
+def test_the_library_says_why_it_has_none(hub):
+    hub.files.clear()
+    with pytest.warns(UserWarning, match="Could not download.*404.*recipe is kfda"):
+        assert Recogniser().recipe.recipe == "kfda"
 
 
 def test_a_damaged_file_is_fetched_again(hub, start, tmp_path):
@@ -97,13 +111,13 @@ def test_a_failed_download_leaves_nothing_and_stops_only_a_pull(hub, start, tmp_
 
 @pytest.mark.parametrize(("piece", "pause"), [(2**20, 3), (1, 0.05)], ids=["silent", "dripping"])
 def test_a_stalled_download_is_given_up(hub, start, monkeypatch, piece, pause):
-    monkeypatch.setattr(command, "_PATIENCE_AT_START", 0.3)
+    monkeypatch.setattr(weights, "PATIENCE_AT_START", 0.3)
     hub.piece, hub.pause = piece, pause
     assert "stalled" in start()
 
 
 def test_a_slow_download_is_waited_for(hub, start, monkeypatch, tmp_path):
-    monkeypatch.setattr(command, "_PATIENCE_AT_START", 1)
+    monkeypatch.setattr(weights, "PATIENCE_AT_START", 1)
     hub.piece, hub.pause = 5000, 0.16
     start(embedding_model=Path("own.onnx"))
     assert list(held(tmp_path / "cache")) == NAMES[:1]

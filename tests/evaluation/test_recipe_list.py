@@ -61,7 +61,7 @@ def test_a_parameter_goes_only_to_the_kernels_that_use_it():
 @pytest.mark.parametrize(
     ("option", "advice"),
     [
-        ("fisher", "Choose from kfda"),
+        ("fisher", "Choose from .*kfda"),
         ("", "Name a recipe"),
         ("degree=3", "recipe before"),
         ("pca:regularisation=1", "no parameter regularisation. It has components"),

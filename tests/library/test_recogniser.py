@@ -72,6 +72,23 @@ def test_it_refuses_the_images_that_the_server_refuses(api, orl):
     assert codes == {each["filename"]: each["code"] for each in served["skipped"]}
 
 
+def test_someone_else_is_refused_as_on_the_server_unless_forced(networks, api, orl):
+    images, recogniser = [*orl["s1"][:2], orl["s8"][0]], Recogniser()
+    (served,) = enrol(api, "s1", images).json()["skipped"]
+    with pytest.warns(UserWarning, match="force=True"):
+        (skipped,) = recogniser.enrol("s1", images).skipped
+    assert (skipped.image, skipped.code) == ("image 2", served["code"])
+    assert recogniser.enrol("s1", images, force=True).added == 1
+
+
+def test_a_full_gallery_takes_none_of_a_call(orl, monkeypatch):
+    monkeypatch.setattr(RECIPES["pca"], "image_limit", 3)
+    recogniser = enrolled(first(orl, 1, 2), "pca")
+    with pytest.raises(KernelfaceError, match="at most 3"):
+        recogniser.enrol("s2", orl["s2"][:2])
+    assert recogniser.names == ["s1"]
+
+
 def test_faces_and_ears_are_fused_as_on_the_server(api, orl):
     api.put("/model", json={"modalities": ["face", "ear"]})
     recogniser = Recogniser("kfda", modalities=["face", "ear"])
@@ -157,7 +174,7 @@ def test_a_mistake_is_explained_and_changes_nothing(orl, call, kind, message):
     recogniser = enrolled(first(orl, 1, 1), "kfda")
     with pytest.raises(kind, match=message) as refusal:
         call(recogniser, orl["s2"][0])
-    assert repr(recogniser) == "<Recogniser kfda: 1 images of 1 people>"
+    assert repr(recogniser) == "<Recogniser kfda: people=1, images=1>"
     assert str(pickle.loads(pickle.dumps(refusal.value))) == str(refusal.value)  # as from a worker of joblib
 
 
