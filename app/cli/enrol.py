@@ -58,25 +58,21 @@ def enrol_folder(
             if misplaced
             else f"{folder} has no images. Lay it out as {folder / 'NAME' / 'photo.jpg'}.",
         )
-    sent_as = {
-        path: f"{person}/{path.name}".replace("\\", "_").encode(errors="replace").decode()
-        for person, paths in people.items()
-        for path in paths
-    }
+    total = sum(map(len, people.values()))
     report: dict[str, list[Any]] = {"identities": [], "enrolled": [], "warnings": []}
     report["skipped"] = [
         {"filename": path.relative_to(folder).as_posix(), "code": Code.NO_PERSON_FOLDER, "detail": reason}
         for path in misplaced
     ]
     with progress_bar() as progress:
-        task, done = progress.add_task("Enrolling", total=len(sent_as)), 0
+        task, done = progress.add_task("Enrolling", total=total), 0
         for batch in _batches(people):
-            answer = _send(client, {sent_as[path]: path for path in batch}, options)
+            answer = _send(client, batch, name_from or "folder", options)
             for key, entries in report.items():
                 entries += answer.get(key, [])
             progress.update(task, completed=(done := done + len(batch)))
-            if not stderr.is_terminal and done < len(sent_as):  # a log gets no moving bar
-                stderr.print(f"Enrolling {done}/{len(sent_as)}")
+            if not stderr.is_terminal and done < total:  # a log gets no moving bar
+                stderr.print(f"Enrolling {done}/{total}")
     # Someone whose files took two requests is as the first found them.
     first_seen: dict[str, Any] = {}
     report["identities"] = [p for p in report["identities"] if first_seen.setdefault(p["id"], p) is p]
@@ -97,14 +93,15 @@ def _batches(people: dict[str, list[Path]]) -> Iterator[list[Path]]:
     yield from file_batches(step, _FILES_PER_REQUEST)
 
 
-def _send(client: Client, files: dict[str, Path], options: dict[str, bool]) -> dict[str, Any]:
+def _send(client: Client, paths: list[Path], name_from: str, options: dict[str, bool]) -> dict[str, Any]:
     buffer = BytesIO()
     with ZipFile(buffer, "w") as archive:
-        for name, path in files.items():
-            archive.writestr(name, read_upload(path))
+        for path in paths:
+            name = path.name if name_from == "file" else f"{path.parent.name}/{path.name}"
+            archive.writestr(name.replace("\\", "_").encode(errors="replace").decode(), read_upload(path))
     try:
         return client.call(
-            "POST", "/enrol/archive", params=options | {"name_from": "folder"}, files={"archive": buffer}
+            "POST", "/enrol/archive", params=options | {"name_from": name_from}, files={"archive": buffer}
         )
     except KernelfaceError as error:
         if error.code is not Code.NO_USABLE_IMAGE:
