@@ -16,15 +16,20 @@ _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir"}
 _PICTURE = re.compile(r"\.(jpe?g|jfif|png|p[bgnp]m|bmp|tiff?|gif|webp|avif|hei[cf])$", re.IGNORECASE)
 # How people number or tag the shots of one person: 1, 007, a year or a time stamp, or a plain word such as "front".
 _SHOT = re.compile(r"0*\d{1,2}|(19|20)\d\d|.*\d{4}[-_.]?\d\d[-_.]?\d\d.*|[a-z]+")
+_COLLECTION = re.compile(
+    r"(^|[\W_])(badges|employees|faces|headshots|images|members|people|photos|pictures|portraits|staff|students|team)"
+    r"[\W\d_]*$",
+    re.IGNORECASE,
+)
 
+NAME_FROM_FILE = "If each file is named after its person, say so with name_from=file (`--name-from file`)."
 _MISPLACED = (
     "The file is beside the person folders, or below them. Keep one folder for each person, side by side, with no "
     "subfolders and no other folder of pictures."
 )
 _FLAT = (
-    "The pictures are not in a folder for each person. If each file is named after its person, say so with "
-    "name_from=file (`--name-from file`). If they all show one person, put them in a folder with that name, and "
-    "say name_from=folder."
+    f"The pictures are not in a folder for each person. {NAME_FROM_FILE} If they all show one person, put them in a "
+    "folder with that name, and say name_from=folder."
 )
 _REPEATED = "A file in another folder has the same name, and the two may show different people. Rename one."
 
@@ -74,7 +79,7 @@ def read_layout(paths: Sequence[Parts], name_from: NameFrom | None = None) -> La
 
     A file beside the person folders or below them has no person: in `staff/Ann/1.jpg` and `Ann/2024/1.jpg`
     either folder could be the one, and a guess could enrol many people as one. For the same reason a lone
-    folder whose files are named like people is taken for a person only with `name_from="folder"`.
+    folder that seems to hold many people is taken for a person only with `name_from="folder"`.
     """
     # A consent form or a list of members says nothing about the layout.
     pictures = [parts for parts in paths if _PICTURE.search(parts[-1])] or paths
@@ -85,7 +90,7 @@ def read_layout(paths: Sequence[Parts], name_from: NameFrom | None = None) -> La
     placed = [parts for parts in pictures if _folder_of(parts, wrappers)]
     folders = {parts[-2] for parts in placed}
     all_loose = {len(parts) for parts in pictures} == {1}
-    if all_loose or (name_from is None and len(folders) == 1 and _named_like_people([*map(_stem, placed)], *folders)):
+    if all_loose or (name_from is None and len(folders) == 1 and _seems_many_people([*map(_stem, placed)], *folders)):
         return Layout([None] * len(paths), _FLAT, flat=True)
     return Layout([_folder_of(parts, wrappers) for parts in paths], _MISPLACED)
 
@@ -115,12 +120,15 @@ def _stem(parts: Parts) -> str:
     return PurePosixPath(parts[-1]).stem
 
 
-def _named_like_people(stems: Sequence[str], folder: str) -> bool:
-    """Whether most are names or member numbers. Shots of one person repeat the folder's name, or a word like IMG."""
+def _seems_many_people(stems: Sequence[str], folder: str) -> bool:
+    """By the folder's name, or because most files have names or member numbers.
+
+    Shots of one person repeat the folder's name, or a word like IMG.
+    """
     words = [re.sub(r"[\W\d_]", "", stem) for stem in stems]
     repeats = Counter(word for word in words if len(word) > 2)
     labels = sum(
         not _SHOT.fullmatch(stem) and repeats[word] < 2 and folder.casefold() not in stem.casefold()
         for stem, word in zip(stems, words, strict=True)
     )
-    return labels > max(1, len(stems) / 2)
+    return labels > max(1, len(stems) / 2) or bool(_COLLECTION.search(folder))

@@ -5,7 +5,7 @@ from typing import IO
 
 from ..errors import Code, KernelfaceError
 from ..imaging.decode import MAX_IMAGE_BYTES
-from ..imaging.folders import NameFrom, is_clutter, natural_key, read_layout
+from ..imaging.folders import NAME_FROM_FILE, NameFrom, is_clutter, natural_key, read_layout
 from .enrolment import Report, Skipped, Submission, Upload, enrol
 from .names import clean_filename
 from .store import Store
@@ -54,4 +54,10 @@ def enrol_archive(
                 submissions.append(
                     Submission(owner, Upload(path, partial(read_member, archive, member, MAX_IMAGE_BYTES)))
                 )
-        return enrol(store, gallery, submissions, cropped=cropped, skipped=skipped, force=force)
+        try:
+            return enrol(store, gallery, submissions, cropped=cropped, skipped=skipped, force=force)
+        except KernelfaceError as error:
+            lone_folder = name_from is None and len({submission.name for submission in submissions}) == 1
+            if lone_folder and any(file.code is Code.NOT_SAME_PERSON for file in skipped):
+                raise KernelfaceError(error.code, f"{error.detail} {NAME_FROM_FILE}", **error.extra) from error
+            raise

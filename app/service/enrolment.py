@@ -170,7 +170,10 @@ def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, fo
     for offer, verdict in zip(owned, verdicts, strict=True):
         row = offer.row
         if verdict is Verdict.STRANGER:
-            detail = f'Filed under "{offer.name}": {NOT_SAME_PERSON} Use another name, or `force` to enrol it anyway.'
+            detail = (
+                f'Filed under "{offer.name}": {NOT_SAME_PERSON} Use another name, give namesakes external ids, or use '
+                "`force` to enrol it anyway."
+            )
             report.skipped.append(Skipped(row.filename, Code.NOT_SAME_PERSON, detail))
             continue
         twin = known.setdefault(row.digest, images.Entry(row.id, row.identity_id, 0, row.ear is not None))

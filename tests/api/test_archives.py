@@ -148,3 +148,9 @@ def test_a_layout_is_previewed_by_the_same_rule(api):
     assert preview("s1.jpg", "s2.jpg") == (["no_person_folder"] * 2, True)
     assert preview("s1.jpg", "s2.jpg", name_from="file") == (["s1", "s2"], False)
     assert preview() == ([], False)
+
+
+def test_a_lone_folder_whose_faces_disagree_is_told_of_the_option(networks, api, orl):
+    response = send(api, zipped({f"gym/{number}.pgm": orl[f"s{number}"][0] for number in range(1, 6)}))
+    assert problem(response) == (422, "no_usable_image")
+    assert "name_from=file" in response.json()["detail"]

@@ -58,6 +58,11 @@ def test_shots_in_a_lone_folder_are_one_person(names):
     assert layout_of([f"s1/{name}.jpg" for name in names]).people == ["s1"] * len(names)
 
 
+@pytest.mark.parametrize("folder", ["portraits", "Badge photos 2026", "STAFF", "s1/pictures"])
+def test_a_lone_folder_named_as_a_collection_is_nobody(folder):
+    assert layout_of([f"{folder}/1.jpg", f"{folder}/2.jpg"]).flat
+
+
 def test_one_file_name_in_two_folders_is_not_one_person():
     paths = ["staff/1.jpg", "guests/1.png", "staff/s2.jpg", "staff/s2.png", "guests/s3.jpg"]
     assert layout_of(paths, "file").people == [None, None, "s2", "s2", "s3"]

@@ -11,7 +11,7 @@ from ...imaging.folders import NameFrom, is_clutter, read_layout
 
 NAME_FROM = (
     "`file` takes each file's name as its person, as for badge photos. By default its folder's name is taken, but not "
-    "that of a lone folder whose files are named like people. `folder` takes that too."
+    "that of a lone folder that seems to hold many people. `folder` takes that too."
 )
 
 
