@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..arrays import Floats, Pixels
-from .geometry import Box, move_back, similarity, size_of, turn, warp
+from .geometry import Box, beyond_edge, similarity, size_of, turn, warp
 from .modes import to_grey
 
 CROP_SIZE = (92, 112)
@@ -12,7 +12,6 @@ CROP_SIZE = (92, 112)
 CROP_LANDMARKS = np.array([[29.2, 52.1], [61.8, 52.1], [45.5, 70.2], [31.6, 84.0], [59.4, 84.0]])
 # A photo is framed a little tighter than that mean, since its background is not ORL's plain one.
 _PHOTO_LANDMARKS = (CROP_LANDMARKS - (45.5, 38)) * 1.05 + (45.5, 38)
-_CORNERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * CROP_SIZE
 _STREAK_BLUR = 6
 
 REGION_SIDE = 320
@@ -26,12 +25,10 @@ def frame(pixels: Pixels, landmarks: Floats) -> Pixels:
 
     to_crop = similarity(landmarks, _PHOTO_LANDMARKS)
     crop = to_grey(warp(pixels, to_crop, CROP_SIZE))
-    corners = move_back(_CORNERS, to_crop)
-    if corners.min() >= 0 and (corners < size_of(pixels)).all():
+    if (outside := beyond_edge(pixels, to_crop, CROP_SIZE)) is None:
         return crop
     # Beyond the picture its edge repeats, in streaks that would pass for the face's own texture.
-    inside = cv2.warpAffine(np.ones(pixels.shape[:2], np.uint8), to_crop, CROP_SIZE, flags=cv2.INTER_NEAREST)
-    return np.where(inside, crop, cv2.GaussianBlur(crop, (0, 0), _STREAK_BLUR))
+    return np.where(outside, cv2.GaussianBlur(crop, (0, 0), _STREAK_BLUR), crop)
 
 
 def fit_crop(pixels: Pixels) -> Pixels:

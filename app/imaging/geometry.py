@@ -4,6 +4,7 @@ from math import atan2, pi
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import Floats, Pixels
 
@@ -121,3 +122,15 @@ def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_networ
     border = cv2.BORDER_CONSTANT if for_network else cv2.BORDER_REPLICATE
     sampled = cv2.warpAffine(pixels, fine, (size[0] * fineness, size[1] * fineness), borderMode=border)
     return np.asarray(cv2.resize(sampled, size, interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def beyond_edge(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> NDArray[np.bool_] | None:
+    """Which pixels of a warp lie outside the picture, or None if none do."""
+
+    def outside(points: Floats) -> NDArray[np.bool_]:
+        sources = move_back(points, transform)
+        return ((sources < 0) | (sources >= size_of(pixels))).any(axis=-1)
+
+    if not outside(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * size).any():
+        return None
+    return outside(np.indices(size).T)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Floats, Pixels
 from .framing import CROP_LANDMARKS
-from .geometry import move_back, similarity, warp
+from .geometry import beyond_edge, move_back, similarity, warp
 from .modes import to_grey
 
 _SIDE = 40
@@ -49,7 +49,11 @@ def _step(pixels: Pixels, landmarks: Floats, stage: Floats) -> Floats:
 
 def describe_patch(pixels: Pixels, to_patch: Floats) -> Floats:
     """Locally normalised gradient histograms, and a final 1 for the regression's intercept."""
-    patch = np.sqrt(to_grey(warp(pixels, to_patch, (_SIDE, _SIDE))), dtype=np.float32)
+    grey = to_grey(warp(pixels, to_patch, (_SIDE, _SIDE)))
+    # A head that the picture's edge cuts is given an outline there, or it would seem to go on for ever.
+    if (outside := beyond_edge(pixels, to_patch, (_SIDE, _SIDE))) is not None:
+        grey = np.where(outside, grey // 3, grey)
+    patch = np.sqrt(grey, dtype=np.float32)
     gradient = np.stack([patch[1:-1, 2:] - patch[1:-1, :-2], patch[2:, 1:-1] - patch[:-2, 1:-1]])
     # Each direction takes the gradients within 45 degrees of it.
     votes = np.maximum(np.tensordot(_COMPASS, gradient, 1) - 0.7 * np.hypot(*gradient), 0)
