@@ -292,6 +292,6 @@ assert state() == before
 def test_an_ear_is_the_whole_picture():
     picture = np.zeros((300, 100, 3), np.uint8)
     picture[:30] = 255
-    ear = read_ear(encoded(picture))
+    ear = read_ear(encoded(picture)).crop
     assert ear.shape == (112, 92)
     assert (ear[:8] > 240).all()
