@@ -1,24 +1,21 @@
 // Calls to the public API.
 
 import { hasKey, keyHeader } from "./key.js";
+import { explain } from "./words.js";
 
 const ROOT = new URL("../", import.meta.url);
 const RETRIES_WHEN_OVERLOADED = 3;
 const RETRY_MILLISECONDS = 1000;
 
-// The API's own words for these speak of routes and parameters.
-const CONSOLE_WORDING = {
-  no_face: "No face was found. Use a photo of someone facing the camera.",
-  empty_gallery: "Nobody is enrolled in this gallery yet.",
-};
-
-export const explain = (problem) => CONSOLE_WORDING[problem.code] ?? problem.detail;
+/** How many seconds of silence end a request. A write waits its turn and fits; a job goes through every image. */
+export const PATIENCE = { read: 30, write: 180, job: 3600 };
 
 export class ApiError extends Error {
   constructor(problem) {
     super(explain(problem));
     this.code = problem.code;
     this.skipped = problem.skipped ?? [];
+    this.identityIds = problem.identity_ids ?? [];
   }
 }
 
@@ -29,31 +26,38 @@ export class Api {
   }
 
   get = (path, query) => this.send("GET", path, { query });
-  delete = (path) => this.send("DELETE", path);
-  image = (id) => this.send("GET", `images/${id}`, { read: (blob) => blob });
+  delete = (path, query) => this.send("DELETE", path, { query });
+  file = (path, query) => this.send("GET", path, { query, read: (blob) => blob });
+  image = (id) => this.file(`images/${id}`, { part: "best" });
+
+  identify = (image, query, patience = PATIENCE.read) =>
+    this.send("POST", "identify", { query, body: multipart(["image", image]), patience });
 
   /** `body` is FormData or a JSON document. */
-  async send(method, path, { query, body, onUpload, read = readJson } = {}) {
+  async send(method, path, { query, read = readJson, signal = this.signal, ...options } = {}) {
     const url = new URL(path, ROOT);
     for (const [name, value] of Object.entries({ gallery: this.gallery, ...query })) {
-      if (value) url.searchParams.set(name, value);
+      if (value || value === 0) url.searchParams.set(name, value);
     }
     for (let retries = 0; ; retries++) {
-      const { status, response } = await transmit(method, url, body, onUpload, this.signal);
+      const { status, response } = await transmit(method, url, signal, options);
       const succeeded = status >= 200 && status < 300;
       const answer = await (succeeded ? read(response) : readProblem(status, response));
-      this.signal.throwIfAborted();
+      signal.throwIfAborted();
       if (succeeded) return answer;
       if (answer.code === "unauthorised") this.onUnauthorised();
       if (answer.code !== "overloaded" || retries === RETRIES_WHEN_OVERLOADED) throw new ApiError(answer);
-      await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+      await pause(RETRY_MILLISECONDS);
     }
   }
 }
 
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/** Entries without a value are left out. */
 export function multipart(...entries) {
   const form = new FormData();
-  for (const [name, value] of entries) form.append(name, value);
+  for (const [name, value] of entries) if (value) form.append(name, value);
   return form;
 }
 
@@ -61,27 +65,46 @@ const readJson = async (blob) => (blob?.size ? JSON.parse(await blob.text()) : n
 
 async function readProblem(status, blob) {
   const problem = await readJson(blob).catch(() => null); // a proxy answers in HTML
-  return problem?.code ? problem : { code: "http_error", detail: `The server answered with status ${status}.` };
+  if (problem?.code) return problem;
+  if (status === 413) return { code: "too_large" };
+  return { code: "unreachable", detail: `The server could not be reached (status ${status}).` };
 }
 
 // XMLHttpRequest, because fetch does not report an upload's progress.
-function transmit(method, url, body, onUpload, signal) {
+function transmit(method, url, signal, { body, onUpload, patience = PATIENCE[method === "GET" ? "read" : "write"] }) {
   signal.throwIfAborted();
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
     const abort = () => request.abort();
+    const fail = (detail) => reject(new ApiError({ code: "unreachable", detail }));
     const isJson = body !== undefined && !(body instanceof FormData);
+    let timer;
+    function restartTimer() {
+      clearTimeout(timer);
+      timer = setTimeout(() => {
+        const doubt = patience > PATIENCE.read ? "It may still make the change: reload to see." : "Try again.";
+        fail(`The server took too long to answer. ${doubt}`);
+        abort();
+      }, 1000 * patience);
+    }
     request.open(method, url);
     request.responseType = "blob";
     if (hasKey()) request.setRequestHeader("X-API-Key", keyHeader());
     if (isJson) request.setRequestHeader("Content-Type", "application/json");
-    if (onUpload) request.upload.onprogress = ({ loaded, total }) => onUpload(loaded / total);
+    request.upload.onprogress = ({ loaded, total }) => {
+      restartTimer();
+      onUpload?.(loaded / total);
+    };
+    request.onprogress = restartTimer;
     request.onload = () => resolve(request);
     request.onabort = () => reject(signal.reason ?? new DOMException("The page was left.", "AbortError"));
-    request.onerror = () =>
-      reject(new ApiError({ code: "unreachable", detail: "The server did not answer. Check that it is running." }));
-    request.onloadend = () => signal.removeEventListener("abort", abort);
+    request.onerror = () => fail("The server did not answer. Check that it is running.");
+    request.onloadend = () => {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", abort);
+    };
     signal.addEventListener("abort", abort);
+    restartTimer();
     request.send(isJson ? JSON.stringify(body) : body);
   });
 }

@@ -1,56 +1,78 @@
 // Modal dialogs. The browser traps and restores the focus.
 
 import { element } from "./dom.js";
+import { holdPage } from "./route.js";
 import { button, form, submitButton } from "./widgets.js";
 
 let dialogCount = 0;
 
 /** The dialog closes with the view that `signal` belongs to. `closed` resolves when it has gone. */
 export function openDialog({ title, signal, wide = false }, ...content) {
+  let onHeld = null;
+  const close = () => (onHeld ? onHeld() : node.close());
   const heading = element("h2", { id: `dialog-${++dialogCount}`, tabindex: -1 }, title);
-  const dismiss = button("×", () => dialog.close(), "dismiss");
+  const dismiss = button("×", close, "dismiss");
   dismiss.ariaLabel = "Close";
-  const dialog = element(
+  const node = element(
     wide ? "dialog.wide" : "dialog",
     { "aria-labelledby": heading.id },
     element("header", heading, dismiss),
     element("div.stack", content),
   );
-  const close = () => dialog.close();
+
+  /** Until `work` settles, Close, Escape and Back call `onAttempt` instead, so that its outcome is seen. */
+  async function holdDuring(work, onAttempt = () => {}) {
+    const release = holdPage((onHeld = onAttempt));
+    try {
+      return await work;
+    } finally {
+      onHeld = null;
+      release();
+    }
+  }
+
+  const end = () => node.close();
   const closed = new Promise((resolve) => {
-    dialog.addEventListener("close", () => {
-      signal.removeEventListener("abort", close);
-      dialog.remove();
+    node.addEventListener("cancel", (event) => {
+      if (!onHeld || !event.cancelable) return;
+      event.preventDefault();
+      onHeld();
+    });
+    node.addEventListener("close", () => {
+      if (onHeld && !signal.aborted) return node.showModal(); // a second Escape cannot be refused
+      signal.removeEventListener("abort", end);
+      node.remove();
       resolve();
     });
   });
-  signal.addEventListener("abort", close);
-  document.body.append(dialog);
-  dialog.showModal();
-  return { heading, close, closed };
+  signal.addEventListener("abort", end);
+  document.body.append(node);
+  node.showModal();
+  return { node, heading, close, closed, holdDuring };
 }
 
-/** Asks, and runs `action` on a yes. Resolves to whether it ran, even if the dialog was closed meanwhile. */
-export async function ask({ title, signal, verb, destructive = false, action }, ...content) {
-  let outcome = false;
-  const cancel = button("Cancel", () => dialog.close());
+/** Asks, and runs `action` on a yes, after which there is no way back. Resolves to whether it succeeded. */
+export async function ask({ title, signal, verb, refusal = "Cancel", destructive = false, action }, ...content) {
+  let succeeded = false;
+  const cancel = button(refusal, () => dialog.close());
   const question = form(
     async () => {
-      const running = action();
-      outcome = running.then(
-        () => true,
-        () => false,
-      );
-      await running;
+      cancel.disabled = true;
+      try {
+        await dialog.holdDuring(action?.());
+      } finally {
+        cancel.disabled = false;
+      }
+      succeeded = true;
       dialog.close();
     },
     ...content,
     element("div.row.end", cancel, submitButton(verb, destructive ? "destructive" : "primary")),
   );
   const dialog = openDialog({ title, signal }, question);
-  const input = question.querySelector("input");
+  const input = question.querySelector("input:not([type=radio])");
   (input ?? cancel).focus();
   input?.select();
   await dialog.closed;
-  return outcome;
+  return succeeded;
 }

@@ -1,25 +1,39 @@
-// Files and folders dragged onto the page.
+// Files and folders dragged onto the page. Wherever they land, they go to the dialog on top, or else to the view.
 
+import { toast } from "./widgets.js";
+
+const receivers = new WeakMap();
 const carriesFiles = (event) => event.dataTransfer.types.includes("Files");
 
-/** A file dropped where nothing takes it must not replace the console. */
-export function ignoreStrayDrops() {
-  for (const type of ["dragover", "drop"]) {
-    window.addEventListener(type, (event) => carriesFiles(event) && event.preventDefault());
-  }
+/** `area` is a dialog, or a child of the view. `onFiles` gets a list of `{file, parts}`, where `parts` is a path. */
+export function acceptDrops(area, onFiles) {
+  receivers.set(area, onFiles);
 }
 
-export function acceptDrops(area, onDrop) {
-  area.addEventListener("dragover", (event) => area.classList.toggle("dragging", carriesFiles(event)));
-  area.addEventListener("dragleave", () => area.classList.remove("dragging"));
-  area.addEventListener("drop", (event) => {
-    area.classList.remove("dragging");
-    if (carriesFiles(event)) onDrop(event.dataTransfer);
+export function watchDrops(view) {
+  const topDialog = () => [...document.querySelectorAll("dialog[open]")].at(-1);
+  const receiver = () => (topDialog() ? [topDialog()] : [...view.children]).find((area) => receivers.has(area));
+  const highlight = (on) => receiver()?.classList.toggle("dragging", on);
+  window.addEventListener("dragover", (event) => {
+    if (!carriesFiles(event)) return;
+    event.preventDefault();
+    highlight(true);
+  });
+  window.addEventListener("dragleave", () => highlight(false));
+  window.addEventListener("drop", (event) => {
+    if (!carriesFiles(event)) return;
+    event.preventDefault(); // or the file would replace the console
+    highlight(false);
+    const onFiles = receivers.get(receiver());
+    if (!onFiles) return toast("Files cannot be dropped here. Drop them on Identify or People.");
+    droppedFiles(event.dataTransfer).then(
+      (files) => (files.length ? onFiles(files) : toast("That folder is empty.")),
+      () => toast("The browser could not read what was dropped."),
+    );
   });
 }
 
-/** Every dropped file as `{file, parts}`, where `parts` is its path. */
-export async function droppedFiles(transfer) {
+async function droppedFiles(transfer) {
   // The transfer is emptied when the event ends, so it is read before the first await.
   const items = [...transfer.items].filter((item) => item.kind === "file");
   const found = items.map((item) => {

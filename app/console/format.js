@@ -13,5 +13,21 @@ export function distance(value) {
   return value < 1e6 ? value.toLocaleString("en", { maximumSignificantDigits: 4 }) : value.toExponential(2);
 }
 
+export const date = (time) => new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
+export const clock = (time) => new Date(time).toLocaleTimeString(undefined, { timeStyle: "short" });
+
+/** A time's day where the user is, as a date field holds it. */
+export function dayOf(time) {
+  const moment = new Date(time);
+  return new Date(moment - 60_000 * moment.getTimezoneOffset()).toISOString().slice(0, 10);
+}
+
+/** When such a day, or one `later` days on, begins. */
+export function startOf(day, later = 0) {
+  const moment = new Date(`${day}T00:00`);
+  moment.setDate(moment.getDate() + later);
+  return moment.toISOString();
+}
+
 export const census = (gallery) =>
   `${count(gallery.identity_count, "person", "people")} · ${count(gallery.image_count, "image")}`;

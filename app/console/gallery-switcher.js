@@ -5,6 +5,7 @@ import { element, fill } from "./dom.js";
 import { census } from "./format.js";
 import { linkTo } from "./route.js";
 import { field, form, showError, submitButton } from "./widgets.js";
+import { GALLERY_NAME_RULE } from "./words.js";
 
 export function openGallerySwitcher({ api, canManage }, view) {
   const list = element("div.choices");
@@ -12,11 +13,12 @@ export function openGallerySwitcher({ api, canManage }, view) {
     type: "text",
     required: true,
     pattern: "[A-Za-z0-9][A-Za-z0-9._\\-]{0,63}",
+    title: GALLERY_NAME_RULE,
     autocapitalize: "off",
     spellcheck: "false",
   });
   const hint = canManage
-    ? "Letters, digits and . _ - only. The first enrolment creates it."
+    ? `${GALLERY_NAME_RULE} The first enrolment creates it.`
     : "This key cannot list the galleries.";
   const dialog = openDialog(
     { title: "Galleries", signal: api.signal },
@@ -24,7 +26,7 @@ export function openGallerySwitcher({ api, canManage }, view) {
     form(
       () => {
         dialog.close();
-        location.hash = linkTo(view, name.value);
+        location.hash = linkTo(view, { gallery: name.value });
       },
       field(canManage ? "New gallery" : "Gallery name", name, hint),
       element("div.row.end", submitButton("Open")),
@@ -34,7 +36,11 @@ export function openGallerySwitcher({ api, canManage }, view) {
   const choice = (gallery) =>
     element(
       "a.choice",
-      { href: linkTo(view, gallery.name), "aria-current": String(gallery.name === api.gallery), onclick: dialog.close },
+      {
+        href: linkTo(view, { gallery: gallery.name }),
+        "aria-current": String(gallery.name === api.gallery),
+        onclick: dialog.close,
+      },
       element("strong", gallery.name),
       element("span.hint", census(gallery)),
     );

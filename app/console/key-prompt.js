@@ -10,7 +10,7 @@ export function keyPrompt(onKey) {
     pageTitle("This server needs a key"),
     form(
       () => onKey(input.value.trim()),
-      field("API key", input, "The value of KERNELFACE_API_KEY, or an identify key. It is kept until this tab closes."),
+      field("API key", input, "An identify key is kept on this device. Any other is kept until this tab closes."),
       submitButton("Continue"),
     ),
   );

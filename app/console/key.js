@@ -1,16 +1,16 @@
-// The API key. It lasts as long as the tab, and travels only in a header.
+// The API key. It travels only in a header, and lasts as long as the tab unless it can only identify.
 
 const ITEM = "kernelface-key";
 
 function stored(use) {
   try {
-    return use(sessionStorage);
+    return use();
   } catch {
     return null; // storage is blocked, so the key lasts until a reload
   }
 }
 
-let key = stored((storage) => storage.getItem(ITEM)) ?? "";
+let key = stored(() => sessionStorage.getItem(ITEM) ?? localStorage.getItem(ITEM)) ?? "";
 
 export const hasKey = () => key !== "";
 
@@ -19,5 +19,13 @@ export const keyHeader = () => String.fromCharCode(...new TextEncoder().encode(k
 
 export function setKey(value) {
   key = value;
-  stored((storage) => (key ? storage.setItem(ITEM, key) : storage.removeItem(ITEM)));
+  stored(() => sessionStorage.setItem(ITEM, key));
+}
+
+/** So that a desk comes back by itself when its tablet restarts. */
+export const keepKeyOnDevice = () => stored(() => localStorage.setItem(ITEM, key));
+
+export function forgetKey() {
+  stored(() => [sessionStorage, localStorage].forEach((it) => it.getItem(ITEM) === key && it.removeItem(ITEM)));
+  key = "";
 }

@@ -1,21 +1,29 @@
-// The frame around the views: it follows the address, and finds out what the key allows.
+// The frame around the views: it follows the address, and asks for a key when the server wants one.
 
-import { Api } from "./api.js";
+import { accessTo } from "./access.js";
+import { Api, pause } from "./api.js";
+import { checkinsView } from "./checkins/view.js";
+import { deskView } from "./desk/view.js";
 import { element, fill } from "./dom.js";
-import { ignoreStrayDrops } from "./drops.js";
+import { watchDrops } from "./drops.js";
 import { openGallerySwitcher } from "./gallery-switcher.js";
 import { identifyView } from "./identify/view.js";
 import { keyPrompt } from "./key-prompt.js";
-import { hasKey, setKey } from "./key.js";
+import { forgetKey, hasKey, keepKeyOnDevice, setKey } from "./key.js";
 import { modelView } from "./model/view.js";
 import { peopleView } from "./people/view.js";
-import { currentRoute, linkTo } from "./route.js";
+import { currentRoute, followAddress, linkTo, remember } from "./route.js";
+import { settingsView } from "./settings/view.js";
 import { button, emptyState, pageTitle } from "./widgets.js";
 
+const RETRY_MILLISECONDS = 3000;
 const VIEWS = [
-  { name: "identify", title: "Identify", build: identifyView, needsMainKey: false },
-  { name: "people", title: "People", build: peopleView, needsMainKey: true },
-  { name: "model", title: "Model", build: modelView, needsMainKey: true },
+  { name: "identify", title: "Identify", build: identifyView },
+  { name: "people", title: "People", build: peopleView, manages: true },
+  { name: "checkins", title: "Check-ins", build: checkinsView, manages: true },
+  { name: "model", title: "Model", build: modelView, manages: true },
+  { name: "settings", title: "Settings", build: settingsView, manages: true },
+  { name: "desk", title: "Desk", build: deskView, isUnattended: true },
 ];
 
 const [main, navigation, tools] = ["view", "views", "tools"].map((id) => document.getElementById(id));
@@ -31,72 +39,62 @@ function startVisit() {
 async function showView({ moveFocus = true } = {}) {
   const route = currentRoute();
   const view = VIEWS.find(({ name }) => name === route.view) ?? VIEWS[0];
-  const api = new Api(route.gallery, startVisit(), askForKey);
-  document.title = `${view.title} · ${route.gallery} · kernelface`;
+  const api = new Api(null, startVisit(), askForKey);
   fill(main, element("p.loading", "Loading…"));
   let content;
   try {
-    const context = { api, reload: showView, ...(await accessTo(api)) };
+    const context = { api, reload: showView, ...(await accessTo(api, route.gallery)) };
+    remember({ gallery: api.gallery });
+    document.title = `${view.title} · ${api.gallery} · kernelface`;
     drawMasthead(context, view);
-    content = view.needsMainKey && !context.canManage ? mainKeyNeeded(view) : await view.build(context);
+    content = view.manages && !context.canManage ? otherKeyNeeded(view) : await view.build(context);
   } catch (error) {
     const retry = button("Try again", () => showView());
     content = [pageTitle(view.title), emptyState("This view could not be loaded", element("p", error.message), retry)];
+    if (view.isUnattended) pause(RETRY_MILLISECONDS).then(() => api.signal.aborted || showView());
   }
   if (api.signal.aborted) return;
   fill(main, content);
   if (moveFocus) main.querySelector("h1").focus({ preventScroll: true });
 }
 
-async function accessTo(api) {
-  try {
-    const { items } = await api.get("galleries");
-    return { canManage: true, isEmpty: !items.find(({ name }) => name === api.gallery)?.image_count };
-  } catch (error) {
-    if (error.code !== "key_not_allowed") throw error;
-    return { canManage: false, isEmpty: false };
-  }
-}
-
 function drawMasthead(context, current) {
   const { gallery } = context.api;
   const link = (view) =>
-    element("a", { href: linkTo(view.name, gallery), "aria-current": view === current && "page" }, view.title);
+    element("a", { href: linkTo(view.name, { gallery }), "aria-current": view === current && "page" }, view.title);
   const label = [element("span.hint", "Gallery"), " ", element("span.clipped", gallery)];
-  fill(navigation, VIEWS.map(link));
+  fill(navigation, VIEWS.filter((view) => context.canManage || !view.manages).map(link));
   fill(
     tools,
-    button(label, () => openGallerySwitcher(context, current.name), "plain.switcher"),
+    context.canSwitch
+      ? button(label, () => openGallerySwitcher(context, current.name), "plain.switcher")
+      : element("span.only-gallery", label),
     hasKey() && button("Forget key", askForKey, "quiet"),
   );
   navigation.hidden = tools.hidden = false;
 }
 
-const mainKeyNeeded = (view) => [
+const otherKeyNeeded = (view) => [
   pageTitle(view.title),
   emptyState(
     "This key may only identify",
-    element("p", "Seeing or changing the people and the model takes the server's main key."),
+    element("p", "This view takes a key that may manage the gallery."),
     button("Use another key", askForKey, "primary"),
   ),
 ];
 
 function askForKey() {
-  const api = new Api(currentRoute().gallery, startVisit(), () => setKey(""));
+  const api = new Api(null, startVisit(), forgetKey);
   const tryKey = async (key) => {
     setKey(key);
-    try {
-      await accessTo(api);
-    } catch (error) {
-      throw error.code === "unauthorised" ? new Error("The server does not accept this key.") : error;
-    }
+    if ((await api.get("key")).role === "identify") keepKeyOnDevice();
     showView();
   };
-  setKey("");
+  forgetKey();
   navigation.hidden = tools.hidden = true;
   fill(main, keyPrompt(tryKey)).querySelector("input").focus();
 }
 
-ignoreStrayDrops();
-window.addEventListener("hashchange", () => showView());
+watchDrops(main);
+followAddress(showView);
 showView({ moveFocus: false });

@@ -1,9 +1,11 @@
-// Gallery images. They need the key's header, so each is fetched as a blob when it nears the screen.
+// Small pictures, each loaded when it nears the screen. Gallery images need the key's header, so they come as blobs.
 
 import { element } from "./dom.js";
+import { decode } from "./pictures/pixels.js";
 
 // A browser opens six connections to a host. Two stay free for what the user asks next.
 const CONCURRENT_FETCHES = 4;
+const PREVIEW_SIDE = 256;
 const waiting = [];
 let running = 0;
 
@@ -40,20 +42,34 @@ class Thumbnail extends HTMLElement {
   }
 
   async load() {
-    let url;
-    try {
-      url = URL.createObjectURL(await this.fetchImage());
-      const image = element("img", { src: url, alt: this.description, draggable: "false" });
-      await image.decode();
-      this.replaceChildren(image);
-    } catch {
-      this.title = "This image could not be loaded.";
-    } finally {
-      if (url) URL.revokeObjectURL(url);
-    }
+    const picture = await this.draw().catch(() => null);
+    this.replaceChildren(picture ?? element("span.hint", "No preview"));
   }
 }
 customElements.define("face-thumbnail", Thumbnail);
 
-export const thumbnail = (api, imageId, description = "") =>
-  Object.assign(element("face-thumbnail"), { fetchImage: () => api.image(imageId), description });
+const lazily = (draw, description) =>
+  Object.assign(element("face-thumbnail", description ? { role: "img", "aria-label": description } : {}), { draw });
+
+const stored = async (api, imageId) => decode(await api.image(imageId), PREVIEW_SIDE);
+
+export const thumbnail = (api, imageId, description) => lazily(() => stored(api, imageId), description);
+
+/** Of a file that has not been sent. */
+export const preview = (file) => lazily(() => decode(file, PREVIEW_SIDE), file.name);
+
+export const framed = (canvas, description) => lazily(async () => canvas, description);
+
+/** Any image of `person` but one. */
+export const otherImage = (api, person, imageId) =>
+  lazily(async () => {
+    const { items } = await api.get(`identities/${person.id}/images`, { limit: 2 });
+    return stored(api, items.find(({ id }) => id !== imageId).id);
+  }, person.name);
+
+/** Pictures side by side, each as `[thumbnail, ...caption]`. */
+export const comparison = (...pictures) =>
+  element(
+    "div.comparison",
+    pictures.map(([picture, ...caption]) => element("figure", picture, element("figcaption.hint", caption))),
+  );

@@ -15,7 +15,48 @@ export const card = (title, ...content) => element("section.card", element("h2",
 /** Isolated, so that a right-to-left name cannot reorder the words around it. */
 export const personName = (name) => element("bdi", name);
 
+/** A name, with the member number that tells namesakes apart. */
+export const personLabel = ({ name, external_id: number }) =>
+  element("span.who", element("strong", personName(name)), number && element("span.hint", personName(number)));
+
 export const emptyState = (title, ...content) => element("section.card.empty", element("h2", title), content);
+
+export const note = (...content) => element("div.note", content);
+
+export const checkbox = (attributes) => element("input", { type: "checkbox", ...attributes });
+
+/** One radio button of a `.choices` group. */
+export const option = (attributes, ...content) =>
+  element("label.choice", element("input", { type: "radio", required: true, ...attributes }), content);
+
+export const choices = (label, ...options) =>
+  element("div.choices", { role: "radiogroup", "aria-label": label }, options);
+
+/** `labels` maps each value to its text. */
+export const menu = (labels, chosen) =>
+  element(
+    "select",
+    Object.entries(labels).map(([value, text]) => element("option", { value, selected: value === chosen }, text)),
+  );
+
+export const table = (headings, rows) =>
+  element(
+    "table",
+    element(
+      "thead",
+      element(
+        "tr",
+        headings.map((heading) => element("th", heading)),
+      ),
+    ),
+    element("tbody", rows),
+  );
+
+export const tableRow = (...cells) =>
+  element(
+    "tr",
+    cells.map((cell) => element("td", cell)),
+  );
 
 export function field(label, control, hint) {
   control.id = `field-${++fieldCount}`;
@@ -26,6 +67,13 @@ export function field(label, control, hint) {
     control,
     hint ? element("p.hint", { id: `${control.id}-hint` }, hint) : null,
   );
+}
+
+/** Puts a submit button beside a field's control. */
+export function withSubmit(entry, label, kind) {
+  entry.classList.add("with-button");
+  entry.querySelector("input").after(submitButton(label, kind));
+  return entry;
 }
 
 export const nameInput = (value = "") =>
@@ -42,13 +90,22 @@ export function filePicker(label, attributes, onFiles, kind) {
   return [button(label, () => input.click(), kind), input];
 }
 
+export function download(blob, filename) {
+  const url = URL.createObjectURL(blob);
+  element("a", { href: url, download: filename }).click();
+  URL.revokeObjectURL(url);
+}
+
 export const IMAGE_TYPES = "image/*,.pgm,.ppm,.tif,.tiff,.heic,.heif";
 
 export function showError(alert, error) {
   if (error.name !== "AbortError") fill(alert, error.message);
 }
 
-/** Runs one action at a time in `area`. Its controls stay enabled, since disabling one drops the focus. */
+/**
+ * Runs one action at a time in `area`. Its controls stay enabled, since disabling one drops the focus.
+ * A failure is told even if the user has moved on.
+ */
 export async function attempt(area, alert, action) {
   if (area.ariaBusy === "true") return;
   area.ariaBusy = "true";
@@ -57,6 +114,7 @@ export async function attempt(area, alert, action) {
     await action();
   } catch (error) {
     showError(alert, error);
+    if (!alert.isConnected && alert.firstChild) toast(error.message);
   } finally {
     area.ariaBusy = null;
   }
@@ -74,7 +132,10 @@ export function form(action, ...content) {
 }
 
 export function toast(...message) {
-  const node = fill(document.getElementById("toast"), message);
+  const node = document.getElementById("toast");
+  node.hidePopover();
+  node.showPopover(); // which puts it above any dialog
+  fill(node, message);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => fill(node), TOAST_MILLISECONDS);
 }

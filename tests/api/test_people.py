@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 
 from kernelface.descriptors.texture import describe_texture
-from tests.support.api import enrol, enrol_people, first, identify, problem, running_app
+from tests.support.api import enrol, enrol_people, first, identify, photo, problem, running_app
 
 
 def test_paging_skips_nobody_even_while_people_are_deleted(api, orl):
@@ -118,3 +118,10 @@ def test_the_audit_trail_holds_ids_and_no_names(api, orl):
     assert [event["action"] for event in events] == ["delete_identity", "set_recipe", "enrol"]
     assert (events[0]["request_id"], events[0]["subjects"]) == ("ticket-12", {"identity_ids": [person]})
     assert "Secret" not in page.text + rest.text
+
+
+def test_the_best_part_of_an_image_is_its_region_or_else_its_crop(api, orl):
+    enrolled = enrol(api, "s1", [orl["s1"][0], photo((orl["s1"][2], 2))]).json()["enrolled"]
+    for image, part in zip(enrolled, ("crop", "region"), strict=True):
+        best, wanted = (api.get(f"/images/{image['image_id']}", params={"part": name}) for name in ("best", part))
+        assert (best.headers["content-type"], best.content) == (wanted.headers["content-type"], wanted.content)

@@ -7,12 +7,10 @@ from uuid import uuid4
 import pytest
 from PIL import Image
 
-from tests.console.driver import Console
+from tests.console.driver import PATIENCE_MILLISECONDS, Console
 from tests.support.api import enrol_people, first, photo
 from tests.support.optional import require, require_module
 from tests.support.server import Server
-
-PATIENCE_MILLISECONDS = 30_000
 
 
 @pytest.fixture(scope="session")
@@ -65,7 +63,10 @@ def server(chromium, tmp_path_factory):
 def console(browser, server):
     """A test fails if the page threw, broke its content security policy, or asked another origin for anything."""
     headers = {"X-API-Key": server.variables.get("KERNELFACE_API_KEY", "")}
-    with browser.new_context() as context, server.client(headers=headers) as client:
+    with (
+        browser.new_context(locale="en-US", timezone_id="Asia/Tokyo") as context,
+        server.client(headers=headers) as client,
+    ):
         context.set_default_timeout(PATIENCE_MILLISECONDS)
         driver = Console(context.new_page(), server.url, client, uuid4().hex)
         yield driver

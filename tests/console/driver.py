@@ -1,17 +1,23 @@
 """Short ways to work the console as its user does."""
 
-from PIL import Image
+import time
+from contextlib import contextmanager
+from io import BytesIO
+
+from PIL import ExifTags, Image, ImageOps
 
 from tests.imaging.pictures import encoded
 from tests.support.api import upload
 
+PATIENCE_MILLISECONDS = 30_000
+MAIN_KEY = "main-key-0123456789abcdef0123456789"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 _RECORD_VIOLATIONS = """addEventListener("securitypolicyviolation", (event) =>
     recordViolation(`${event.violatedDirective} blocked ${event.blockedURI}`))"""
-_SEND_FILE = """(target, [type, name, bytes]) => {
+_SEND_FILES = """(target, [type, files]) => {
     const data = new DataTransfer();
-    data.items.add(new File([Uint8Array.from(bytes)], name));
+    for (const [name, bytes] of files) data.items.add(new File([Uint8Array.from(bytes)], name));
     const options = {bubbles: true, cancelable: true, dataTransfer: data, clipboardData: data};
     target.dispatchEvent(type === "drop" ? new DragEvent(type, options) : new ClipboardEvent(type, options));
 }"""
@@ -27,6 +33,7 @@ class Console:
         page.add_init_script(_RECORD_VIOLATIONS)
         self.verdict = page.locator(".verdict h2")
         self.dialog = page.get_by_role("dialog").last
+        self.toast = page.locator("#toast")
         self.tiles = page.locator(".person strong")
 
     def faults(self):
@@ -56,13 +63,14 @@ class Console:
     def identify(self, image, name="probe"):
         self.choose("Choose picture", {name: image})
 
-    def send_file(self, event, selector, name, image):
-        """Drop or paste a file."""
-        self.page.locator(selector).evaluate(_SEND_FILE, [event, name, list(upload(image))])
+    def send_files(self, event, files):
+        """Drop or paste {name: image}, beside anything that would take it."""
+        listed = [[name, list(upload(image))] for name, image in files.items()]
+        self.page.locator("main:has(h1)").evaluate(_SEND_FILES, [event, listed])
 
-    def drop_folder(self, selector, folder):
+    def drop_folder(self, folder):
         """A script cannot make a folder to drop, so this goes through the browser's own input."""
-        box = self.page.locator(selector).bounding_box()
+        box = self.page.locator("h1").bounding_box()
         devtools = self.page.context.new_cdp_session(self.page)
         data = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
         for step in ("dragEnter", "dragOver", "drop"):
@@ -71,10 +79,35 @@ class Console:
             )
 
     def open_person(self, name):
-        self.page.get_by_title(name, exact=True).click()
+        self.tiles.get_by_text(name, exact=True).click()
+        self.dialog.get_by_role("listitem").first.wait_for()
+
+    def type(self, label, text):
+        self.page.get_by_label(label, exact=True).fill(text)
+
+    def enter_key(self, key):
+        self.type("API key", key)
+        self.press("Continue")
+
+    @contextmanager
+    def holding(self, pattern):
+        """The next such request waits, in the list that is given, until the test lets it go."""
+        held = []
+        self.page.route(pattern, lambda route: held.append(route), times=1)
+        yield held
+        deadline = time.monotonic() + PATIENCE_MILLISECONDS / 1000
+        while not held:
+            assert time.monotonic() < deadline, f"nothing asked for {pattern}"
+            self.page.wait_for_timeout(10)
 
     def get(self, path):
         return self.client.get(path, params={"gallery": self.gallery}).json()
+
+    def send(self, method, path, body=None):
+        """As someone else would, while the page is open."""
+        response = self.client.request(method, path, params={"gallery": self.gallery}, json=body)
+        assert response.is_success, response.text
+        return response
 
     def enrolled(self):
         """What the server holds: each name's number of images."""
@@ -84,3 +117,12 @@ class Console:
 def undetectable_crop(face):
     """Upside down, so that no face is found in it, and not the 92x112 that is taken for a crop unasked."""
     return encoded(Image.fromarray(face).rotate(180).resize((69, 84)), "PNG")
+
+
+def stored_turned(upright, kind, orientation):
+    """A file whose pixels come upright only by its EXIF orientation."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = {6: 8, 8: 6}.get(orientation, orientation)  # the other turns undo themselves
+    turned = ImageOps.exif_transpose(Image.open(BytesIO(encoded(upright, "PNG", exif=exif))))
+    exif[ExifTags.Base.Orientation] = orientation
+    return encoded(turned, kind, exif=exif, quality=92)

@@ -1,8 +1,9 @@
 import pytest
 
+from tests.console.driver import MAIN_KEY, MARKUP
+from tests.support.api import enrol, identify
 from tests.support.server import Server
 
-MAIN_KEY = "main-key-0123456789abcdef0123456789"
 IDENTIFY_KEY = "identify-key-0123456789abcdef012345"
 
 pytestmark = pytest.mark.usefixtures("people")
@@ -15,17 +16,12 @@ def server(chromium, tmp_path_factory):
         yield running
 
 
-def enter_key(console, key):
-    console.page.get_by_label("API key").fill(key)
-    console.press("Continue")
-
-
 def test_the_key_is_asked_for_and_stays_out_of_urls_and_lasting_storage(console, expect):
     console.open("people")
-    enter_key(console, "wrong 鍵")
+    console.enter_key("wrong 鍵")
     expect(console.page.get_by_role("alert")).to_have_text("The server does not accept this key.")
-    enter_key(console, MAIN_KEY)
-    expect(console.page.locator(".person img")).to_have_count(8)
+    console.enter_key(MAIN_KEY)
+    expect(console.page.locator(".person canvas")).to_have_count(8)
     console.page.reload()
     expect(console.tiles).to_have_count(8)
     assert MAIN_KEY not in str([console.page.url, console.requested, console.page.context.storage_state()])
@@ -37,16 +33,57 @@ def test_the_key_is_asked_for_and_stays_out_of_urls_and_lasting_storage(console,
 
 def test_an_identify_key_identifies_and_the_other_views_explain(console, orl, expect):
     console.open("identify")
-    enter_key(console, IDENTIFY_KEY)
+    console.enter_key(IDENTIFY_KEY)
     console.identify(orl["s2"][6])
     expect(console.verdict).to_have_text("s2")
     console.identify(orl["s34"][0])
     expect(console.verdict).to_have_text("Unknown")
     expect(console.page.locator("face-thumbnail, form")).to_have_count(0)
 
+    expect(console.page.get_by_role("navigation").get_by_role("link")).to_have_text(["Identify", "Desk"])
     for view in ("People", "Model"):
-        console.go_to(view)
+        console.open(view.lower())
         expect(console.page.get_by_role("main")).to_contain_text(f"{view}This key may only identify")
     console.press("Use another key")
-    enter_key(console, MAIN_KEY)
+    console.enter_key(MAIN_KEY)
     expect(console.page.get_by_role("heading", name="Held-out accuracy")).to_be_visible()
+    assert IDENTIFY_KEY not in str(console.page.context.storage_state())
+
+
+def test_a_key_is_shown_once_works_and_is_revoked(console, orl, server, expect):
+    console.open("settings")
+    console.enter_key(MAIN_KEY)
+    console.press("New key")
+    console.type("Label", MARKUP)
+    console.press("Create")
+    key = console.dialog.get_by_label("Key", exact=True).input_value()
+    console.press("Done")
+    with server.client(headers={"X-API-Key": key}) as tablet:
+        assert identify(tablet, orl["s2"][6]).json()["identity"] == "s2"
+        console.press(f"Revoke {MARKUP}")
+        console.press("Revoke", console.dialog)
+        expect(console.page.get_by_role("listitem")).to_have_count(0)
+        assert identify(tablet, orl["s2"][6]).status_code == 401
+
+
+def test_a_manage_key_opens_its_own_gallery_whatever_the_address_says(console, expect):
+    key = console.client.post("/keys", json={"gallery": console.gallery, "role": "manage"}).json()["key"]
+    console.page.goto(f"{console.url}/#people?gallery=another")
+    console.enter_key(key)
+    expect(console.tiles).to_have_count(8)
+    console.go_to("Settings")
+    expect(console.page.get_by_role("main").get_by_role("button")).to_have_text(["Turn on"])
+
+
+def test_deleting_a_gallery_takes_its_name_and_leads_to_one_that_has_people(console, orl, expect):
+    enrol(console.client, "s1", orl["s1"][:1], gallery="0-staff")
+    console.open("settings")
+    console.enter_key(MAIN_KEY)
+    console.press("Delete gallery")
+    console.type("Type its name to confirm", "0-staff")
+    console.press("Delete")
+    expect(console.dialog.get_by_role("alert")).to_contain_text("not this gallery's name")
+    console.type("Type its name to confirm", console.gallery)
+    console.press("Delete")
+    expect(console.page.locator(".switcher")).to_have_text("Gallery 0-staff")
+    assert console.gallery not in [gallery["name"] for gallery in console.get("/galleries")["items"]]

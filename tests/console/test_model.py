@@ -18,14 +18,16 @@ def test_the_figures_and_the_plot_are_the_models(console, people, expect):
     assert (line["x"] - area["x"]) / area["width"] == pytest.approx(position, abs=0.005)
 
 
-def test_a_mislabelled_image_is_shown_and_can_be_removed(console, people, orl, expect):
-    enrol(console.client, "s6", [orl["s2"][6]], gallery=console.gallery)
+def test_a_mislabelled_image_is_shown_beside_both_people_and_can_be_moved(console, people, orl, expect):
+    enrol(console.client, "s6", [orl["s2"][6]], gallery=console.gallery, force=True)
     console.open("model")
-    expect(console.page.get_by_label("People who look alike")).to_contain_text("s6")
-    console.press("Remove", console.page.get_by_role("listitem").filter(has_text="Filed under s6, but looks like s2"))
-    console.press("Remove", console.dialog)
+    suspect = console.page.locator(".suspect")
+    suspect.scroll_into_view_if_needed()
+    expect(suspect.locator("figure:has(canvas)")).to_have_text(["Filed under s6", "This image", "Looks like s2"])
+    console.press("Move to s2")
+    console.press("Move", console.dialog)
     expect(console.page.get_by_text("No image passes for someone else.")).to_be_visible()
-    assert console.enrolled()["s6"] == 5
+    assert [console.enrolled()[name] for name in ("s2", "s6")] == [6, 5]
 
 
 def test_the_form_shows_the_kernels_own_fields_and_applies_them(console, people, expect):
@@ -40,9 +42,10 @@ def test_the_form_shows_the_kernels_own_fields_and_applies_them(console, people,
     expect(field("Width")).to_be_hidden()
     field("Degree").fill("3")
     field("Components").fill("")
-    console.press("Apply and refit")
+    console.press("Try this change")
+    console.dialog.get_by_role("button", name="Apply").click()
 
-    expect(console.page.locator("#toast")).to_contain_text("kpca")
+    expect(console.toast).to_contain_text("kpca")
     wanted = parse_recipe({"recipe": "kpca", "degree": 3, "components": None, "false_accept_rate": 0.05})
     assert console.get("/model")["parameters"] == wanted.model_dump(exclude={"recipe"})
 
@@ -52,10 +55,48 @@ def test_every_recipes_untouched_form_gives_its_defaults(console, expect):
     names = list(RECIPES)
     for name in names:
         console.page.get_by_label("Recipe", exact=True).select_option(name)
-        with console.page.expect_request(lambda request: request.method == "PUT") as sent:
-            console.press("Apply and refit")
-        assert parse_recipe(sent.value.post_data_json) == parse_recipe({"recipe": name})
+        with console.holding("**/model?*dry_run*") as held:
+            console.press("Try this change")
+        assert parse_recipe(held[0].request.post_data_json) == parse_recipe({"recipe": name})
+        held[0].abort()
         expect(console.page.locator("[aria-busy]")).to_have_count(0)
+
+
+def test_an_old_page_undoes_nothing_unseen(console, people, expect):
+    console.open("model")
+    console.type("Width", "3")
+    console.send("PUT", "/model", {"false_accept_rate": 0.001})
+    console.press("Try this change")
+    expect(console.dialog).to_contain_text("Someone has changed the model")
+    console.send("PUT", "/model", {"recipe": "pca"})
+    console.press("Apply")
+    expect(console.page.locator(".alert:not(:empty)")).to_contain_text("nothing was applied")
+
+    console.press("Try this change")
+    expect(console.dialog.get_by_role("row", name="Recipe")).to_have_text("Recipepcakfda")
+    console.press("Apply")
+    expect(console.toast).to_contain_text("kfda")
+    parameters = console.get("/model")["parameters"]
+    assert (parameters["width"], parameters["false_accept_rate"]) == (3, 0.001)
+
+
+def test_a_worse_recipe_is_questioned_and_its_refit_is_shown_on_returning(console, people, expect):
+    console.open("model")
+    console.page.get_by_label("Recipe", exact=True).select_option("kpca")
+    console.type("Components", "1")
+    console.press("Try this change")
+    expect(console.dialog).to_contain_text("This would name fewer members")
+    assert console.get("/model")["recipe"] == "kfda"
+    with console.holding("**/model?*if_revision*") as held:
+        console.press("Apply anyway")
+
+    console.go_to("People")
+    expect(console.tiles).to_have_count(8)
+    console.go_to("Model")
+    expect(console.page.get_by_role("progressbar", name="Refit")).to_be_visible()
+    held[0].continue_()
+    expect(console.page.get_by_label("Recipe", exact=True)).to_have_value("kpca")
+    expect(console.page.get_by_role("progressbar")).to_have_count(0)
 
 
 def test_tuning_shows_its_trials(console, people, expect):

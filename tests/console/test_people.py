@@ -1,120 +1,143 @@
-from tests.console.driver import MARKUP, undetectable_crop
-from tests.evaluation.folders import write
-from tests.support.api import enrol_people, first, zipped
+from zipfile import ZipFile
+
+from tests.support.api import enrol_people, first
 
 
-def start_enrolment(console, button, files):
-    console.open("people")
-    console.press("Enrol people")
-    console.choose(button, files)
-
-
-def test_the_first_photos_create_the_gallery_and_each_skipped_file_has_its_reason(console, orl, expect):
-    files = {"1.pgm": orl["s1"][0], f"{MARKUP}.jpg": b"not a picture", "crop.png": undetectable_crop(orl["s1"][1])}
-    start_enrolment(console, "Choose photos", files)
-    console.dialog.get_by_label("Name", exact=True).fill("s1")
-    console.press("Enrol")
-    expect(console.dialog.get_by_role("status")).to_have_text("Enrolled 1 image of 1 person. 2 skipped.")
-    expect(console.dialog.get_by_role("listitem")).to_contain_text(
-        [f"{MARKUP}.jpgThe file is not an image", "crop.pngNo face was found"]
-    )
-
-    console.press("Retry 1 file as face crops")
-    expect(console.dialog.get_by_role("status")).to_have_text("Enrolled 2 images of 1 person. 1 skipped.")
-    console.press("Done")
-    expect(console.tiles).to_have_text(["s1"])
-    assert console.enrolled() == {"s1": 2}
-
-
-def test_a_refused_name_can_be_corrected_without_choosing_again(console, people, orl, expect):
-    start_enrolment(console, "Choose photos", {"6.pgm": orl["s1"][5]})
-    console.dialog.get_by_label("Name", exact=True).fill("S1")
-    console.press("Enrol")
-    expect(console.dialog).to_contain_text('"s1" is already enrolled')
-    console.dialog.get_by_label("Name", exact=True).fill("s1")
-    console.press("Enrol")
-    expect(console.dialog.get_by_role("status")).to_have_text("Enrolled 1 image of 1 person.")
-
-
-def test_a_dropped_folder_goes_in_bounded_requests(console, orl, expect, tmp_path):
-    wanted = first(orl, 10, 10) | {"s11 é": orl["s11"]}
-    files = {f"{name}/{number}.pgm": face for name, faces in wanted.items() for number, face in enumerate(faces)}
-    files |= {"loose.pgm": orl["s12"][0], "s1/Thumbs.db": b"clutter", "s2/empty.png": b""}
-    console.open("people")
-    console.drop_folder(".empty", write(tmp_path / "faces", files))
-    console.press("Enrol")
-
-    expect(console.dialog.get_by_role("status")).to_have_text("Enrolled 110 images of 11 people. 2 skipped.")
-    expect(console.dialog.get_by_label("Skipped").locator("strong")).to_have_text(["faces/loose.pgm", "s2/empty.png"])
-    assert console.enrolled() == dict.fromkeys(wanted, 10)
-    assert sum("/enrol" in url for url in console.requested if "/console/" not in url) == 2
-
-
-def test_a_chosen_folder_stops_after_the_batch_under_way(console, orl, expect, tmp_path):
-    files = {f"s1/{number}.pgm": orl["s1"][0] for number in range(103)}
-    held = []
-    console.page.route("**/enrol/archive?*", lambda route: held.append(route), times=1)
-    start_enrolment(console, "Choose folder", write(tmp_path / "faces", files))
-    with console.page.expect_request("**/enrol/archive?*"):
-        console.press("Enrol")
-    expect(console.dialog.get_by_role("progressbar")).to_be_visible()
-    console.press("Stop")
-    held[0].continue_()
-    expect(console.dialog.get_by_role("status")).to_contain_text("1 image of 1 person. 99 already there. 3 still to")
-
-
-def test_a_zip_reports_an_image_that_looks_like_someone_else(console, people, orl, expect):
-    archive = zipped({"s34/1.pgm": orl["s34"][0], "s34/2.pgm": orl["s2"][6]})
-    start_enrolment(console, "Choose zip", {"faces.zip": archive})
-    expect(console.dialog.get_by_label("Encoding of folder names")).to_have_value("utf-8")
-    console.press("Enrol")
-    expect(console.dialog.get_by_role("listitem")).to_contain_text(['s34/2.pgmThis image looks like "s2"'])
-    console.press("Done")
-    expect(console.tiles).to_have_count(9)
-
-
-def test_people_are_paged_and_searched(console, orl, expect):
-    names = sorted(enrol_people(console.client, first(orl, 30, 1), gallery=console.gallery))
+def test_the_page_and_the_search_outlast_a_reload(console, orl, expect):
+    names = list(first(orl, 30))
+    enrol_people(console.client, first(orl, 30, 1), gallery=console.gallery)
     console.open("people")
     expect(console.tiles).to_have_text(names[:24])
     console.press("Next")
     expect(console.tiles).to_have_text(names[24:])
-    expect(console.page.locator(".person img")).to_have_count(6)
+    console.page.reload()
+    expect(console.page.get_by_text("Showing 25 to 30 of 30")).to_be_visible()
+    expect(console.page.locator(".person canvas")).to_have_count(6)
     console.press("Previous")
     expect(console.tiles).to_have_text(names[:24])
-    console.page.get_by_label("Search by name").fill("S3")
+    console.type("Search", "S3")
+    expect(console.tiles).to_have_text(["s3", "s30"])
+    console.page.reload()
     expect(console.tiles).to_have_text(["s3", "s30"])
 
 
-def test_rename_merge_and_remove_an_image(console, people, expect):
+def test_rename_move_and_remove_an_image(console, people, expect):
     console.open("people")
     console.open_person("s1")
-    console.press("Rename")
-    console.dialog.get_by_label("Name", exact=True).fill("s2")
-    console.press("Rename", console.dialog)
-    expect(console.dialog.get_by_role("alert")).to_contain_text("already enrolled")
-    console.dialog.get_by_label("Name", exact=True).fill("s0")
-    console.press("Rename", console.dialog)
-    expect(console.dialog.get_by_role("heading")).to_have_text("s0")
+    console.press("Edit")
+    console.type("Name", "s2")
+    console.press("Save")
+    expect(console.dialog.get_by_role("alert")).to_contain_text("already")
+    console.type("Name", "s0")
+    console.press("Save")
+    expect(console.dialog.get_by_role("heading", level=2)).to_have_text("s0")
 
-    console.press("Merge")
-    console.dialog.get_by_label("Who is the same person?").fill("8")
+    console.press("Move s1/2.pgm")
+    console.type("Whose is it?", "8")
+    expect(console.dialog.get_by_role("radio")).to_have_count(1)
     console.dialog.get_by_role("radio", name="s8").check()
-    console.press("Merge", console.dialog)
-    console.press("Remove s8/1.pgm")
+    console.press("Move", console.dialog)
+    console.press("Remove s1/1.pgm")
     console.press("Remove", console.dialog)
-    expect(console.dialog.get_by_role("listitem")).to_have_count(9)
+    expect(console.dialog.get_by_role("listitem")).to_have_count(3)
 
     console.press("Close")
-    expected = {"s0": 9} | {f"s{number}": 5 for number in range(2, 8)}
+    expected = {"s0": 3} | {f"s{number}": 5 for number in range(2, 8)} | {"s8": 6}
     expect(console.tiles).to_have_text(list(expected))
     assert console.enrolled() == expected
+
+
+def test_the_merge_list_starts_with_the_look_alike_and_reaches_everyone(console, orl, expect):
+    enrol_people(console.client, first(orl, 30, 2) | {"s99": orl["s2"][5:7]}, gallery=console.gallery)
+    console.open("people")
+    console.open_person("s2")
+    console.press("Merge")
+    console.press("Show more")
+    expect(console.dialog.get_by_role("radio")).to_have_count(30)
+    expect(console.dialog.locator(".choice").first).to_have_text("s99Most alike")
+    console.dialog.get_by_role("radio").first.check()
+    console.press("Merge", console.dialog)
+    expect(console.dialog.get_by_role("status")).to_have_text("4 images")
+
+
+def test_number_consent_and_expiry_are_edited_alone_and_exported(console, people, expect):
+    path = f"/identities/{people['s1']}"
+    console.open("people")
+    console.open_person("s1")
+    console.press("Edit")
+    console.send("PATCH", path, {"name": "s0"})
+    for label, value in {"Member number": "1011", "Consent given on": "2020-06-01", "Erase on": "2020-06-02"}.items():
+        console.type(label, value)
+    console.press("Save")
+    expect(console.page.locator("input:invalid")).to_have_value("2020-06-02")  # it would erase them now
+    console.type("Erase on", "2999-01-02")
+    console.press("Save")
+    expect(console.dialog.locator("dl")).to_contain_text("Jan 2, 2999")
+
+    person = console.get(path)
+    assert [person["name"], person["external_id"]] == ["s0", "1011"]
+    # The browser is in Tokyo, where a day begins at 15:00 UTC on the day before.
+    assert [person["consented_at"][:16], person["expires_at"][:16]] == ["2020-05-31T15:00", "2999-01-01T15:00"]
+    with console.page.expect_download() as download:
+        console.press("Export")
+    with ZipFile(download.value.path()) as archive:
+        assert sum(name.endswith(".png") for name in archive.namelist()) == 5
+    console.press("Close")
+    console.type("Search", "1011")
+    expect(console.tiles).to_have_text(["s0"])
+
+
+def test_photos_go_to_the_person_and_not_to_their_old_name(console, people, orl, expect):
+    def add(face):
+        console.press("Add photos")
+        console.choose("Choose photos", {"new.pgm": face})
+        console.press("Enrol")
+
+    console.open("people")
+    console.open_person("s2")
+    console.send("PATCH", f"/identities/{people['s2']}", {"name": "s0"})
+    add(orl["s2"][5])
+    console.press("Done")
+    expect(console.dialog.get_by_role("status")).to_have_text("6 images")
+
+    console.send("DELETE", f"/identities/{people['s2']}")
+    add(orl["s2"][6])
+    expect(console.dialog.get_by_role("alert").first).to_contain_text("no longer enrolled")
+    assert console.enrolled().keys() == people.keys() - {"s2"}
+
+
+def test_a_deletion_under_way_cannot_be_cancelled_and_its_failure_is_shown(console, people, expect):
+    console.open("people")
+    console.open_person("s3")
+    console.press("Delete person")
+    with console.holding(f"**/identities/{people['s3']}?*") as held:
+        console.press("Delete")
+    expect(console.dialog.get_by_role("button", name="Cancel")).to_be_disabled()
+    console.press("Close", console.dialog)
+    for _ in range(3):
+        console.page.keyboard.press("Escape")
+        expect(console.page.locator("dialog[open]")).to_have_count(2)
+    held[0].abort()
+    expect(console.dialog.get_by_role("alert")).to_contain_text("did not answer")
+
+
+def test_an_image_that_has_become_the_last_is_not_removed_unasked(console, people, expect):
+    console.open("people")
+    console.open_person("s3")
+    console.press("Remove s3/1.pgm")
+    for image in console.get(f"/identities/{people['s3']}/images")["items"][1:]:
+        console.send("DELETE", f"/images/{image['id']}")
+    console.press("Remove", console.dialog)
+    expect(console.dialog).to_contain_text("This is their last image")
+    assert console.enrolled()["s3"] == 1
+    console.press("Remove and delete")
+    expect(console.tiles).to_have_count(7)
 
 
 def test_deletion_by_keyboard_needs_a_confirmation(console, people, expect):
     keyboard, delete = console.page.keyboard, console.page.get_by_role("button", name="Delete person")
     console.open("people")
-    console.page.get_by_title("s3").press("Enter")
+    console.page.get_by_role("button", name="s3").press("Enter")
     delete.press("Enter")
     expect(console.dialog.get_by_role("button", name="Cancel")).to_be_focused()
     keyboard.press("Enter")
@@ -135,8 +158,10 @@ def test_switching_gallery_shows_that_gallery_alone(console, people, expect):
     console.press("Open")
     expect(console.page.get_by_role("heading", name="Nobody is enrolled here yet")).to_be_visible()
     console.press("Gallery visitors")
-    console.dialog.get_by_role("link", name=console.gallery).click()
+    console.type("New gallery", console.gallery.upper())
+    console.press("Open")
     expect(console.tiles).to_have_count(8)
+    expect(console.page.locator(".switcher")).to_have_text(f"Gallery {console.gallery}")
 
 
 def test_long_names_fit_a_phone(console, orl, expect):

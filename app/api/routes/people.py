@@ -147,12 +147,18 @@ async def get_image(
     image_id: str,
     gallery: Gallery = DEFAULT_GALLERY,
     part: Annotated[
-        Literal["crop", "region", "ear"],
-        Query(description="The 92x112 grey PNG, the JPEG around a photo's face, or the ear's PNG."),
+        Literal["crop", "region", "best", "ear"],
+        Query(
+            description="`crop` is the 92x112 grey PNG, and `region` the JPEG around a photo's face. `best` is the "
+            "region where there is one, and else the crop. `ear` is a PNG."
+        ),
     ] = "crop",
 ) -> Response:
     """Fetch what is stored of an image."""
-    data = getattr(await Backend.of(request).read(people.get_image, gallery, image_id), part)
+    image = await Backend.of(request).read(people.get_image, gallery, image_id)
+    if part == "best":
+        part = "region" if image.region else "crop"
+    data = getattr(image, part)
     if data is None:
         raise KernelfaceError(Code.IMAGE_NOT_FOUND, f"No {part} is stored with this image. Ask for its crop.")
     return Response(data, media_type="image/jpeg" if part == "region" else "image/png")

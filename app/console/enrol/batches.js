@@ -1,17 +1,22 @@
-// Send a selection in requests of bounded size, and gather what became of each file.
+// Send a job in requests of bounded size, and gather what became of each file.
 
-import { multipart } from "../api.js";
+import { PATIENCE, multipart } from "../api.js";
 import { zip } from "./zip.js";
 
-const BATCH_FILES = 100;
+// Each request ends in a fit. Twenty are few enough to cost little, and enough for progress and Stop to mean something.
+const STEPS = 20;
+const BATCH_FILES = { least: 6, most: 100 };
 const BATCH_BYTES = 32 * 2 ** 20;
 const UNREADABLE = { code: "unreadable", detail: "The browser could not read this file. It may have been moved." };
 
+/** A batch runs on to the end of a person where it can, so that the server can check their files against each other. */
 function* batchesOf(uploads) {
+  const size = Math.min(BATCH_FILES.most, Math.max(BATCH_FILES.least, uploads.length / STEPS));
   let batch = [];
   let bytes = 0;
   for (const upload of uploads) {
-    if (batch.length === BATCH_FILES || (batch.length && bytes + upload.file.size > BATCH_BYTES)) {
+    const room = upload.person === batch.at(-1)?.person ? 2 * size : size;
+    if (batch.length >= room || (batch.length && bytes + upload.file.size > BATCH_BYTES)) {
       yield batch;
       [batch, bytes] = [[], 0];
     }
@@ -21,9 +26,8 @@ function* batchesOf(uploads) {
   if (batch.length) yield batch;
 }
 
-async function requestFor(kind, batch, name, report) {
-  if (kind === "zip") return ["enrol/archive", multipart(["archive", batch[0].file])];
-  if (kind === "photos") return ["enrol", multipart(["identity", name], ...batch.map(({ file }) => ["images", file]))];
+/** A file that has gone would fail its whole request, as if the server had not answered. */
+async function readable(batch, report) {
   const members = [];
   for (const { file, filename } of batch) {
     try {
@@ -32,22 +36,45 @@ async function requestFor(kind, batch, name, report) {
       report.skipped.push({ filename, ...UNREADABLE });
     }
   }
-  return ["enrol/archive", multipart(["archive", zip(members)])];
+  return members;
 }
 
+async function requestFor({ kind, who, query }, batch, report) {
+  if (kind === "zip") {
+    return ["enrol/archive", { query, body: multipart(["archive", batch[0].file]), patience: PATIENCE.job }];
+  }
+  const members = await readable(batch, report);
+  if (!members.length) return null;
+  if (kind === "people") {
+    return ["enrol/archive", { query: { ...query, name_from: "folder" }, body: multipart(["archive", zip(members)]) }];
+  }
+  const images = members.map(({ filename, bytes }) => ["images", new File([bytes], filename)]);
+  // Once the person exists they go by id, which a rename or a deletion meanwhile cannot turn into someone new.
+  const fields = report.identities.length ? { identity_id: report.identities[0].id } : who;
+  const body = multipart(...Object.entries(fields), ...images);
+  return ["enrol", { query: { ...query, only_new: !fields.identity_id }, body }];
+}
+
+export const emptyReport = (skipped) => ({ enrolled: [], warnings: [], identities: [], skipped: [...skipped] });
+
 /** Adds to `report` as it goes, so that a failure or a stop still accounts for what was done. */
-export async function sendInBatches(api, { kind, uploads, name, query }, report, { onProgress, shouldStop }) {
+export async function sendInBatches(api, job, report, { onProgress, shouldStop, signal }) {
   let done = 0;
-  report.unsent = uploads.length;
-  for (const batch of batchesOf(uploads)) {
+  report.unsent = job.uploads.length;
+  for (const batch of batchesOf(job.uploads)) {
+    onProgress(done, 0);
+    const request = await requestFor(job, batch, report);
     if (shouldStop()) return;
-    const [path, body] = await requestFor(kind, batch, name, report);
-    const onUpload = (share) => onProgress(done, share);
-    const answer = await api.send("POST", path, { query, body, onUpload }).catch((error) => {
-      if (error.code !== "no_usable_image") throw error;
-      return { enrolled: [], warnings: [], skipped: error.skipped };
-    });
-    for (const list of ["enrolled", "skipped", "warnings"]) report[list].push(...answer[list]);
+    if (request) {
+      const [path, options] = request;
+      const onUpload = (share) => onProgress(done, share);
+      const answer = await api.send("POST", path, { ...options, onUpload, signal }).catch((error) => {
+        if (error.code !== "no_usable_image" || !error.skipped.length) throw error;
+        return emptyReport(error.skipped);
+      });
+      for (const list of ["enrolled", "skipped", "warnings"]) report[list].push(...answer[list]);
+      report.identities.push(...(answer.identities ?? [answer.identity]));
+    }
     done += batch.length;
     report.unsent -= batch.length;
   }

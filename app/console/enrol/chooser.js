@@ -1,71 +1,103 @@
-// Choose what to enrol, and how.
+// Choose what to enrol. Each drop adds to the choice, which stays on show.
 
 import { element, fill } from "../dom.js";
-import { acceptDrops, droppedFiles, withPath } from "../drops.js";
-import { IMAGE_TYPES, field, filePicker, form, nameInput, showError, submitButton } from "../widgets.js";
-import { select } from "./selection.js";
+import { count } from "../format.js";
+import { button, checkbox, choices, field, form, option, recoverFocus, showError, submitButton } from "../widgets.js";
+import { peopleForm, photosForm, zipForm } from "./forms.js";
+import { isZip, layOut, withAdded } from "./selection.js";
+import { sources } from "./sources.js";
 
-export function chooser(api, person, dropped, alert, onStart) {
-  const name = nameInput();
-  const cropped = element("input", { type: "checkbox" });
-  const encoding = element("select");
-  const options = element("div.stack");
-  let selection;
+export function chooser(api, { person, signal, alert, onStart }) {
+  const onError = (error) => showError(alert, error);
+  const source = sources({ onePerson: Boolean(person), signal, onFiles: add, onError });
+  const photos = photosForm(api, person);
+  const cropped = checkbox();
+  const [listing, questions, ending] = [1, 2, 3].map(() => element("div.stack"));
+  const whose = choices(
+    "Whose are they?",
+    option({ name: "whose", value: "one", onchange: redraw }, "They are all of one person"),
+    option({ name: "whose", value: "each", onchange: redraw }, "Each file is a person, named after the file"),
+  );
+  const submit = submitButton("Enrol");
+  const lastRows = [
+    field("These are already face crops", cropped, "Each is used whole, if no face is found in it."),
+    element("div.row.end", submit),
+  ];
+  let chosen = [];
+  let shown = null;
+  let latestRequest = 0;
 
-  function choose(files) {
-    selection = select(files, { onePerson: Boolean(person) });
-    const needsName = selection.kind === "photos" && !person;
-    const submit = submitButton("Enrol");
+  function add(files) {
+    const all = withAdded(chosen, files);
     fill(alert);
-    if (!selection.uploads.length && !selection.skipped.length) {
-      fill(options);
-      return fill(alert, "There are no pictures in that folder.");
+    if (all.some(isZip) && (person || all.length > 1)) {
+      return fill(
+        alert,
+        person ? "Unzip it, and add the photos." : "A zip is enrolled by itself. Clear the rest first.",
+      );
     }
-    fill(
-      options,
-      element("p.selection", selection.summary),
-      needsName && field("Name", name, "A new name adds a person. An enrolled name gains these photos."),
-      selection.kind === "zip" && field("Encoding of folder names", encoding, "Change it only if names are refused."),
-      field("These are already face crops", cropped, "Each is used whole, and not searched for a face."),
-      element("div.row.end", submit),
-    );
-    if (selection.kind === "zip" && !encoding.length)
-      listEncodings(api, encoding).catch((error) => showError(alert, error));
-    (needsName ? name : submit).focus();
+    choose(all);
   }
 
-  const pick = (files) => choose(files.map(withPath));
-  const drop = (transfer) => droppedFiles(transfer).then(choose, (error) => showError(alert, error));
-  const zone = element(
-    "div.drop-zone",
-    element("strong", person ? "Drop photos here" : "Drop photos, a folder or a zip here"),
-    element(
-      "p.hint",
-      person
-        ? "Different days, light and poses help most."
-        : "Photos are of one person. A folder or zip holds one folder for each person, named after them.",
-    ),
-    element(
-      "div.row",
-      filePicker("Choose photos", { accept: IMAGE_TYPES, multiple: true }, pick),
-      !person && filePicker("Choose folder", { webkitdirectory: true }, pick),
-      !person && filePicker("Choose zip", { accept: ".zip" }, pick),
-    ),
-  );
-  acceptDrops(zone, drop);
-  if (dropped) drop(dropped);
-  const start = () => {
-    const query = { cropped: cropped.checked, name_encoding: selection.kind === "zip" && encoding.value };
-    onStart({ ...selection, name: person ?? name.value, query });
-  };
-  return form(start, zone, options);
-}
+  function choose(files) {
+    chosen = files;
+    if (!chosen.length) node.reset();
+    redraw();
+  }
 
-async function listEncodings(api, menu) {
-  const { parameters } = (await api.get("openapi.json")).paths["/enrol/archive"].post;
-  const { schema } = parameters.find(({ name }) => name === "name_encoding");
-  fill(
-    menu,
-    schema.enum.map((name) => element("option", { selected: name === schema.default }, name)),
-  );
+  const leaveOut = (pictures) => choose(chosen.filter(({ file }) => !pictures.some((one) => one.file === file)));
+
+  async function formFor(files) {
+    if (!files.length) return null;
+    if (isZip(files[0])) return zipForm(files[0]);
+    const { pictures, folder, flat } = await layOut(api, files);
+    if (!pictures.length) throw new Error("There are no pictures among those files.");
+    if (person) return photos(pictures, leaveOut);
+    if (!flat) return peopleForm(pictures, leaveOut);
+    // A folder of portraits is as likely as a folder of one person, so there it is never guessed.
+    if (!folder && !whose.querySelector(":checked")) whose.querySelector("input").checked = true;
+    const answer = whose.querySelector(":checked")?.value;
+    const asksWhose = pictures.length > 1 || answer !== "one";
+    if (answer === "each") return { ...peopleForm((await layOut(api, files, "file")).pictures, leaveOut), asksWhose };
+    if (answer === "one") return { ...photos(pictures, leaveOut), asksWhose };
+    return { ...photos(pictures, leaveOut), summary: count(pictures.length, "file"), questions: null, asksWhose };
+  }
+
+  async function redraw() {
+    const request = ++latestRequest;
+    submit.disabled = true; // until the form shows what would be sent
+    const next = await formFor(chosen).catch(onError);
+    if (request !== latestRequest) return;
+    const focused = document.activeElement;
+    const isFirst = !shown;
+    shown = next;
+    if (!shown) chosen = [];
+    submit.disabled = false;
+    fill(
+      listing,
+      shown && [
+        element(
+          "div.row.spread",
+          element("h3", shown.summary),
+          button("Clear", () => choose([]), "quiet.small"),
+        ),
+        shown.listing,
+      ],
+    );
+    fill(questions, shown?.asksWhose && whose, shown?.questions);
+    fill(ending, shown && lastRows);
+    const first =
+      isFirst && shown && !node.querySelector("video") && (questions.querySelector("[type=text]") ?? submit);
+    (first || focused).focus({ preventScroll: !first });
+    recoverFocus(node.querySelector("button"));
+  }
+
+  function start() {
+    const job = shown.job();
+    source.stopCamera();
+    onStart({ ...job, query: { ...job.query, cropped: cropped.checked } });
+  }
+
+  const node = form(start, source.node, listing, questions, ending);
+  return { node, add };
 }

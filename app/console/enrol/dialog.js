@@ -2,96 +2,85 @@
 
 import { openDialog } from "../dialogs.js";
 import { element, fill } from "../dom.js";
-import { count, number } from "../format.js";
+import { acceptDrops } from "../drops.js";
+import { preview } from "../thumbnails.js";
 import { alertLine, button, personName, showError, toast } from "../widgets.js";
-import { sendInBatches } from "./batches.js";
+import { emptyReport } from "./batches.js";
 import { chooser } from "./chooser.js";
-import { fileNotes, reportSummary } from "./report.js";
+import { chooseNamesake, isTaken } from "./namesake.js";
+import { sendWithProgress } from "./progress.js";
+import { fileNotes, peopleNotes, reportSummary } from "./report.js";
+import { secondChances } from "./second-chance.js";
 
-/** With `person`, a name, it adds photos to them. Resolves, once closed and idle, to whether anything was sent. */
-export async function openEnrolment(api, { person, dropped } = {}) {
+/** With `person`, it adds photos to them. Resolves, once closed, to whether anything was sent. */
+export async function openEnrolment(api, { person, files } = {}) {
   const status = element("p.outcome", { role: "status", tabindex: -1 });
   const alert = alertLine();
   const body = element("div.stack");
-  const title = person ? ["Add photos of ", personName(person)] : "Enrol people";
-  const dialog = openDialog({ title, signal: api.signal }, status, alert, body);
-  let sending = null;
-  let stopped = false;
+  const title = person ? ["Add photos of ", personName(person.name)] : "Enrol people";
+  const dialog = openDialog({ title, signal: api.signal, wide: true }, status, alert, body);
+  const open = new AbortController();
+  const onStart = (job) => send(job, emptyReport(job.skipped));
+  const choice = chooser(api, { person, signal: open.signal, alert, onStart });
+  let sent = false;
 
-  function start(job) {
-    sending = send(job, { enrolled: [], warnings: [], skipped: [...job.skipped] });
-  }
-
-  async function send(job, report) {
-    const progress = element("progress", { max: job.uploads.length, "aria-label": "Enrolment" });
-    const onProgress = (done, uploaded) => {
-      if (job.kind !== "zip") {
-        if (done) progress.value = done;
-        fill(status, `Enrolling… ${number(done)} of ${count(job.uploads.length, "file")} done.`);
-      } else if (uploaded < 1) {
-        progress.value = uploaded;
-      } else {
-        progress.removeAttribute("value");
-        fill(status, "Reading the zip and fitting the model…");
-      }
-    };
-    const stop = button("Stop", () => {
-      stopped = true;
-      fill(stop, "Stopping after this batch…");
-    });
-    const warnOnLeaving = (event) => event.preventDefault();
-    const choices = [...body.children];
-    stopped = false;
+  /** `part` is what to send now: the whole job, or some of its files again. */
+  async function send(job, report, part = job) {
+    sent = true;
     fill(alert);
-    fill(body, progress, job.kind !== "zip" && element("div.row.end", stop));
-    fill(status, "Sending…").focus();
-    window.addEventListener("beforeunload", warnOnLeaving);
     try {
-      await sendInBatches(api, job, report, { onProgress, shouldStop: () => stopped });
+      await sendWithProgress(api, part, report, { dialog, status, body });
     } catch (error) {
+      if (!report.enrolled.length) return chooseAgain(job, error).catch((next) => showError(alert, next));
       showError(alert, error);
-      if (!report.enrolled.length) {
-        // A refused name, say: the choice is kept, so that it can be corrected.
-        fill(status);
-        fill(body, choices);
-        return (body.querySelector("[type=text]") ?? body.querySelector(".primary")).focus();
-      }
-    } finally {
-      window.removeEventListener("beforeunload", warnOnLeaving);
     }
     showReport(job, report);
   }
 
+  /** The choice is kept, so that it can be corrected. */
+  function goBack() {
+    fill(status);
+    fill(body, choice.node);
+    (body.querySelector("[type=text]") ?? body.querySelector(".primary")).focus();
+  }
+
+  async function chooseAgain(job, error) {
+    goBack();
+    if (!isTaken(error) || !job.who?.identity) throw error;
+    const namesake = await chooseNamesake(api, error, preview(job.uploads[0].file));
+    const { external_id } = job.who;
+    if (external_id && !namesake.external_id)
+      await api.send("PATCH", `identities/${namesake.id}`, { body: { external_id } });
+    onStart({ ...job, who: { ...job.who, identity: null, identity_id: namesake.id } });
+  }
+
   function showReport(job, report) {
-    const faceless = new Set(report.skipped.filter(({ code }) => code === "no_face").map(({ filename }) => filename));
-    const others = report.skipped.filter(({ code }) => code !== "no_face");
-    // A zip can only be sent whole, and a group photo in it must not become a crop.
-    const canRetry = faceless.size > 0 && !report.unsent && (job.kind !== "zip" || !others.length);
-    const retryAsCrops = () => {
-      const uploads = job.uploads.filter(({ filename }) => job.kind === "zip" || faceless.has(filename));
-      const before = { enrolled: [...report.enrolled], warnings: [...report.warnings], skipped: [...others] };
-      sending = send({ ...job, uploads, query: { ...job.query, cropped: true } }, before);
+    const retry = (uploads, query) => {
+      const skipped = report.skipped.filter(({ filename }) => !uploads.some((one) => one.filename === filename));
+      send(job, { ...report, skipped }, { ...job, uploads, query: { ...job.query, ...query } });
     };
+    const { offers, rest } = secondChances(job, report, retry);
     fill(status, reportSummary(report)).focus();
     fill(
       body,
-      fileNotes("Skipped", report.skipped),
+      peopleNotes(report),
+      offers,
+      fileNotes("Skipped", rest),
       fileNotes("Enrolled, but worth a look", report.warnings),
       element(
         "div.row.end",
-        canRetry && button(`Retry ${count(faceless.size, "file")} as face crops`, retryAsCrops),
+        (report.skipped.length > 0 || report.unsent > 0) && button("Back", goBack),
         button("Done", dialog.close, "primary"),
       ),
     );
   }
 
-  fill(body, chooser(api, person, dropped, alert, start))
-    .querySelector("button")
-    .focus();
+  fill(body, choice.node).querySelector("button").focus();
+  acceptDrops(dialog.node, (more) =>
+    choice.node.isConnected ? choice.add(more) : toast("Finish this enrolment first, then drop those files again."),
+  );
+  if (files) choice.add(files);
   await dialog.closed;
-  stopped = true;
-  const wasSending = body.querySelector("progress") !== null;
-  await sending;
-  if (wasSending && !api.signal.aborted) toast(status.textContent, " ", alert.textContent);
-  return sending !== null && !api.signal.aborted;
+  open.abort();
+  return sent && !api.signal.aborted;
 }

@@ -6,13 +6,13 @@ import { button, emptyState } from "../widgets.js";
 import { openEnrolment } from "./dialog.js";
 
 const STEPS = [
-  ["Enrol people", "A few photos of each, or a folder or zip with one folder per person."],
+  ["Enrol people", "From the camera, from photos, or from a folder or zip of everyone."],
   ["Try a face", "Drop a new picture on Identify, or use the camera."],
-  ["Check the model", "See how well it tells members from strangers."],
+  ["Open the desk", "A tablet greets each person by name, and can log who came."],
 ];
 
 export function firstSteps({ api, reload }) {
-  const enrol = async (dropped) => (await openEnrolment(api, { dropped })) && reload();
+  const enrol = async (files) => (await openEnrolment(api, { files })) && reload();
   const panel = emptyState(
     "Nobody is enrolled here yet",
     element(

@@ -1,14 +1,14 @@
 // What became of each file.
 
-import { explain } from "../api.js";
 import { element } from "../dom.js";
 import { count, number } from "../format.js";
+import { personName } from "../widgets.js";
+import { explain } from "../words.js";
 
 export function reportSummary({ enrolled, skipped, unsent }) {
   const added = enrolled.filter((image) => !image.already_enrolled);
   const people = new Set(added.map((image) => image.identity_id)).size;
-  // A zip that was sent again lists its files again.
-  const repeated = new Set(enrolled.map((image) => `${image.image_id} ${image.filename}`)).size - added.length;
+  const repeated = enrolled.length - added.length;
   return [
     added.length
       ? `Enrolled ${count(added.length, "image")} of ${count(people, "person", "people")}.`
@@ -21,13 +21,37 @@ export function reportSummary({ enrolled, skipped, unsent }) {
     .join(" ");
 }
 
+/** Who is new, by name: enrolling an old folder again brings back anyone who has been deleted since. */
+export function peopleNotes({ enrolled, identities }) {
+  const names = new Map(identities.map(({ id, name }) => [id, name]));
+  const created = new Set(identities.filter((person) => person.created).map(({ id }) => id));
+  const gained = new Set(enrolled.filter((image) => !image.already_enrolled).map((image) => image.identity_id));
+  const list = (title, ids) =>
+    ids.length > 0 &&
+    element(
+      "section.stack.tight",
+      element("h3", title),
+      element(
+        "ul.names",
+        { tabindex: 0, "aria-label": title },
+        ids.map((id) => element("li", personName(names.get(id)))),
+      ),
+    );
+  return [
+    list("New people", [...created]),
+    list(
+      "More images of",
+      [...gained].filter((id) => !created.has(id)),
+    ),
+  ];
+}
+
 export function fileNotes(title, notes) {
-  const note = (file) =>
-    element("li", element("strong", element("bdi", file.filename)), element("p.hint", explain(file)));
+  const note = (file) => element("li", element("strong", personName(file.filename)), element("p.hint", explain(file)));
   return (
     notes.length > 0 &&
     element(
-      "section.stack",
+      "section.stack.tight",
       element("h3", title),
       element("ul.notes", { tabindex: 0, "aria-label": title }, notes.map(note)),
     )

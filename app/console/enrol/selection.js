@@ -1,42 +1,46 @@
-// Turn chosen files into what to enrol: photos of one person, a folder per person, or a zip.
+// The chosen files, and whose the server takes them to be.
 
-import { count } from "../format.js";
-import { isClutter, owners } from "./folders.js";
-
-const MAX_IMAGE_MIB = 64;
-const MISPLACED = {
-  code: "no_person_folder",
-  detail:
-    "The file is beside the person folders, or below them. Keep one folder for each person, side by side, with no " +
-    "subfolders and no other folder of pictures.",
-};
-const TOO_LARGE = { code: "too_large", detail: `The file is over ${MAX_IMAGE_MIB} MiB. Use a smaller one.` };
-
+const MAX_IMAGE_BYTES = 64 * 2 ** 20;
 const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
-/** From `{file, parts}` to `{kind, summary, uploads, skipped}`. An upload is `{file, filename}`. */
-export function select(chosen, { onePerson }) {
-  const files = chosen
-    .filter(({ parts }) => parts.length === 1 || !isClutter(parts))
-    .map(({ file, parts }) => ({ file, parts, filename: parts.join("/") }))
-    .sort((first, second) => naturalOrder(first.filename, second.filename));
-  if (!onePerson && files.length === 1 && /\.zip$/i.test(files[0].filename)) {
-    return { kind: "zip", summary: files[0].filename, uploads: files, skipped: [] };
+export const isZip = ({ parts }) => parts.length === 1 && /\.zip$/i.test(parts[0]);
+
+/** Adds to a list of `{file, parts}`. A repeat is left out, and another file of the same path gets a number. */
+export function withAdded(chosen, added) {
+  const byPath = new Map(chosen.map((item) => [item.parts.join("/"), item]));
+  for (const { file, parts } of added) {
+    for (let copy = 1; ; copy++) {
+      const path = parts.join("/").replace(/(\.\w+)?$/, copy > 1 ? ` (${copy})$1` : "$1");
+      const twin = byPath.get(path)?.file;
+      if (!twin) byPath.set(path, { file, parts: path.split("/") });
+      if (!twin || (twin.size === file.size && twin.lastModified === file.lastModified)) break;
+    }
   }
+  return [...byPath.keys()].sort(naturalOrder).map((path) => byPath.get(path));
+}
 
-  const inFolders = !onePerson && files.some(({ parts }) => parts.length > 1);
-  const people = inFolders ? owners(files.map(({ parts }) => parts)) : [];
-  const uploads = [];
-  const skipped = [];
-  files.forEach(({ file, filename }, index) => {
-    const person = people[index];
-    if (person === null) skipped.push({ filename, ...MISPLACED });
-    else if (file.size > MAX_IMAGE_MIB * 2 ** 20) skipped.push({ filename, ...TOO_LARGE });
-    else uploads.push({ file, filename: inFolders ? `${person}/${file.name}` : file.name });
-  });
+/**
+ * `{pictures, folder, flat}`. A picture is a chosen item with its `path` and either its `person` or a `fault`.
+ * `folder` is the name of the one folder that holds them all, if there is one; `flat` says that they name nobody.
+ */
+export async function layOut(api, chosen, nameFrom) {
+  const top = chosen[0].parts[0];
+  const folder = chosen.every(({ parts }) => parts.length > 1 && parts[0] === top) ? top : null;
+  const paths = chosen.map(({ parts }) => parts.slice(folder ? 1 : 0).join("/"));
+  const { items, flat } = await api.send("POST", "enrol/layout", { body: { paths, name_from: nameFrom } });
+  const pictures = items
+    .map((item, index) => ({ ...chosen[index], path: paths[index], person: item.identity, fault: item.code && item }))
+    .filter((_, index) => !items[index].ignored);
+  return { pictures, folder, flat };
+}
 
-  const names = [...new Set(people.filter(Boolean))];
-  const sample = names.slice(0, 3).join(", ") + (names.length > 3 ? ", …" : "");
-  const whose = names.length ? ` of ${count(names.length, "person", "people")}: ${sample}` : "";
-  return { kind: inFolders ? "folders" : "photos", summary: count(files.length, "file") + whose, uploads, skipped };
+/** What to send, as `{uploads, skipped}`. An upload is `{file, filename, person}`. */
+export function uploadsOf(pictures, { onePerson }) {
+  const [uploads, skipped] = [[], []];
+  for (const { file, parts, path, person, fault } of pictures) {
+    const refusal = file.size > MAX_IMAGE_BYTES ? { code: "too_large" } : !onePerson && fault;
+    if (refusal) skipped.push({ ...refusal, filename: path });
+    else uploads.push(onePerson ? { file, filename: path } : { file, filename: `${person}/${parts.at(-1)}`, person });
+  }
+  return { uploads, skipped };
 }

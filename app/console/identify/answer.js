@@ -2,13 +2,21 @@
 
 import { element } from "../dom.js";
 import { cssPercent, distance } from "../format.js";
+import { troubleWith } from "../pictures/trouble.js";
 import { thumbnail } from "../thumbnails.js";
-import { personName } from "../widgets.js";
+import { personLabel, personName } from "../widgets.js";
+
+const NEAR_MISS = 1.15; // times the threshold
+const ADVICE = {
+  small: "The face is small. Try a closer picture.",
+  dark: "The face is dark. Try more light from the front.",
+  poor: "The face is blurred, covered or turned away. Try a sharp picture from the front.",
+};
 
 // A threshold of 0 is the API's way to say so.
 export const resemblesNoFace = (face) => face.threshold === 0;
 
-export function verdict(face, index, total) {
+export function verdict(face, canvas, index, total) {
   const named = face.identity !== null;
   const state = named ? "Identified" : "No match";
   return [
@@ -17,31 +25,42 @@ export function verdict(face, index, total) {
       total > 1 ? `${state} · face ${index + 1} of ${total}` : state,
     ),
     element("h2", named ? personName(face.identity) : "Unknown"),
-    element("p.muted", reason(face, named)),
+    !named && element("p", advice(face, canvas)),
+    face.candidates?.length > 0 && !resemblesNoFace(face) && element("p.muted", measurement(face, named)),
   ];
 }
 
-function reason(face, named) {
-  if (resemblesNoFace(face)) return "This image does not resemble any face in the gallery, so no distance counts.";
+function advice(face, canvas) {
+  if (resemblesNoFace(face)) return "This image does not resemble any face in the gallery. Try another picture.";
+  const trouble = troubleWith(face, canvas);
+  if (trouble) return ADVICE[trouble];
+  const nearest = face.candidates?.[0];
+  if (nearest?.distance <= NEAR_MISS * face.threshold) {
+    return ["It is close to ", personName(nearest.identity), ". If that is who it is, add this picture to them."];
+  }
+  return "The picture is clear, so this person is probably not enrolled.";
+}
+
+function measurement(face, named) {
   const [measured, threshold] = [distance(face.distance), distance(face.threshold)];
   return named
     ? `The distance is ${measured}, within the threshold of ${threshold}.`
     : `The nearest person is at ${measured}, beyond the threshold of ${threshold}.`;
 }
 
-export function candidates({ api, canManage }, face) {
+export function candidates(api, face) {
   const scale = 1.08 * Math.max(face.threshold, ...face.candidates.map((candidate) => candidate.distance)) || 1;
   const hasThreshold = !resemblesNoFace(face);
   const row = (candidate) => {
     const within = hasThreshold && candidate.distance <= face.threshold;
     return element(
       within ? "li.within" : "li",
-      canManage && thumbnail(api, candidate.image_id, `Closest image of ${candidate.identity}`),
+      thumbnail(api, candidate.image_id, `Closest image of ${candidate.identity}`),
       element(
         "div",
         element(
           "div.row.spread",
-          element("strong.clipped", personName(candidate.identity)),
+          personLabel({ ...candidate, name: candidate.identity }),
           element("span.figure", distance(candidate.distance)),
         ),
         element(

@@ -1,27 +1,66 @@
-// Enrol the selected unknown face in one step.
+// Enrol the selected face in one step.
 
-import { explain, multipart } from "../api.js";
+import { ApiError, multipart } from "../api.js";
+import { ask } from "../dialogs.js";
 import { element } from "../dom.js";
-import { field, form, nameInput, personName, submitButton, toast } from "../widgets.js";
-import { cutOut } from "./pixels.js";
+import { chooseNamesake, isTaken } from "../enrol/namesake.js";
+import { suggestNames } from "../enrol/suggestions.js";
+import { cutOut, toFile } from "../pictures/pixels.js";
+import { comparison, thumbnail } from "../thumbnails.js";
+import { field, form, nameInput, personName, toast, withSubmit } from "../widgets.js";
+import { explain } from "../words.js";
+import { portraitOf } from "./picture.js";
 
-export function enrolFaceForm(api, { file, bitmap, cropped }, faces, face, onEnrolled) {
+export function enrolFaceForm(api, { file, canvas, upload, cropped }, faces, face, onEnrolled) {
   const otherBoxes = faces.filter((other) => other !== face).map((other) => other.box);
-  if (otherBoxes.length && !bitmap) {
+  if (otherBoxes.length && !canvas) {
     return element("p.hint", "To enrol one of several faces, open this picture as a JPEG or PNG.");
   }
   const name = nameInput();
-  const enrol = async () => {
-    const image = otherBoxes.length ? await cutOut(bitmap, face.box, otherBoxes, file.name) : file;
-    const body = multipart(["identity", name.value], ["images", image]);
-    const report = await api.send("POST", "enrol", { query: { cropped }, body }).catch((error) => {
-      throw error.skipped?.length ? new Error(explain(error.skipped[0])) : error;
+
+  async function send(who, query) {
+    const image = otherBoxes.length ? await toFile(cutOut(canvas, face.box, otherBoxes), file.name) : upload;
+    const body = multipart(who, ["images", image]);
+    const report = await api.send("POST", "enrol", { query: { cropped, ...query }, body }).catch((error) => {
+      throw error.skipped?.length ? new ApiError(error.skipped[0]) : error;
     });
-    toast("Enrolled as ", personName(report.identity.name), ". ", report.warnings[0]?.detail);
+    toast(outcome(report), " ", report.warnings.map(explain).join(" "));
     onEnrolled();
-  };
-  const entry = field("Enrol this face as", name, "A new name adds a person. An enrolled name gains this picture.");
-  entry.classList.add("with-button");
-  name.after(submitButton("Enrol"));
-  return form(enrol, entry, null);
+  }
+
+  async function addTo(person) {
+    const who = ["identity_id", person.id];
+    try {
+      await send(who);
+    } catch (error) {
+      if (error.code !== "not_same_person") throw error;
+      const title = ["This does not look like ", personName(person.name)];
+      await ask(
+        { title, verb: "Add anyway", destructive: true, signal: api.signal, action: () => send(who, { force: true }) },
+        comparison(
+          [portraitOf(canvas, face), "This face"],
+          [thumbnail(api, person.cover_image_id), personName(person.name)],
+        ),
+        element("p", "If it is someone else, they will be named and checked in as this person."),
+      );
+    }
+  }
+
+  async function enrol() {
+    try {
+      await send(["identity", name.value], { only_new: true });
+    } catch (error) {
+      if (!isTaken(error)) throw error;
+      await addTo(await chooseNamesake(api, error, portraitOf(canvas, face)));
+    }
+  }
+
+  const hint = "A new name adds a person. For an enrolled name, you are shown who has it first.";
+  return form(enrol, withSubmit(field("Enrol this face as", name, hint), "Enrol"), suggestNames(api, name));
+}
+
+function outcome({ identity, enrolled }) {
+  const name = personName(identity.name);
+  if (identity.created) return ["Enrolled ", name, " as a new person."];
+  return enrolled[0].already_enrolled ? [name, " already has this picture."] : ["Added this picture to ", name, "."];
 }

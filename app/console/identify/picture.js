@@ -1,15 +1,17 @@
-// The probe as it is shown, with a selectable box on each face.
+// The probe as it is shown: a selectable box on each face, and a list in which every face can be read and reached.
 
 import { element } from "../dom.js";
 import { cssPercent } from "../format.js";
+import { around, copy, whole } from "../pictures/pixels.js";
+import { framed } from "../thumbnails.js";
 import { personName } from "../widgets.js";
-import { draw } from "./pixels.js";
 
 const MAX_ZOOM = 3;
 const LOWEST_OUTSIDE_LABEL = 0.92; // below this share of the height, the edge would cut the label off
+const PORTRAIT = { margin: 0.15, side: 256 };
 
-export function pictureOf({ file, bitmap }) {
-  if (!bitmap) {
+export function pictureOf({ file, canvas }) {
+  if (!canvas) {
     return element(
       "div.invitation",
       element("span.file-glyph", { "aria-hidden": "true" }, /\.(\w{1,4})$/.exec(file.name)?.[1] ?? "?"),
@@ -17,30 +19,66 @@ export function pictureOf({ file, bitmap }) {
       element("p.hint", "This browser cannot draw the file. The server reads more formats, such as TIFF."),
     );
   }
-  const canvas = Object.assign(draw(bitmap), { role: "img", ariaLabel: "The picture being identified" });
-  const width = `min(100%, ${MAX_ZOOM * bitmap.width}px, var(--picture-height) * ${bitmap.width / bitmap.height})`;
+  Object.assign(canvas, { role: "img", ariaLabel: "The picture being identified" });
+  const width = `min(100%, ${MAX_ZOOM * canvas.width}px, var(--picture-height) * ${canvas.width / canvas.height})`;
   return element("div.picture", { style: { width } }, canvas);
 }
 
-/** Adds a button for each face to `picture`, and returns them. Without a preview they stand in a row. */
-export function markFaces(picture, bitmap, faces, onSelect) {
-  const buttons = faces.map((face, index) => {
-    const name = face.identity ?? "Unknown";
-    const attributes = { type: "button", "aria-label": `Face ${index + 1}: ${name}`, onclick: () => onSelect(index) };
-    if (!bitmap) return element("button.plain", attributes, `${index + 1}. `, personName(name));
-    const { x, y, width, height } = face.box ?? { x: 0, y: 0, width: bitmap.width, height: bitmap.height };
+export const portraitOf = (canvas, face) =>
+  framed(canvas && copy(canvas, around(canvas, face.box ?? whole(canvas), PORTRAIT.margin), PORTRAIT.side));
+
+const nameOf = (face) => personName(face.identity ?? "Unknown");
+const kindOf = (face) => (face.identity === null ? "unknown" : "named");
+
+/** Adds a button for each face to `picture`, and returns them. */
+export function markFaces(picture, canvas, faces, onSelect, signal) {
+  if (!canvas) return [];
+  const boxes = faces.map((face, index) => {
+    const { x, y, width, height } = face.box ?? whole(canvas);
     const style = {
-      left: cssPercent(x / bitmap.width),
-      top: cssPercent(y / bitmap.height),
-      width: cssPercent(width / bitmap.width),
-      height: cssPercent(height / bitmap.height),
+      left: cssPercent(x / canvas.width),
+      top: cssPercent(y / canvas.height),
+      width: cssPercent(width / canvas.width),
+      height: cssPercent(height / canvas.height),
     };
-    const kind = face.identity === null ? "unknown" : "named";
-    const label = element("span.clipped", personName(name));
-    label.classList.toggle("inside", y + height > LOWEST_OUTSIDE_LABEL * bitmap.height);
-    return element(`button.box.${kind}`, { ...attributes, style }, label);
+    const label = element("span.label", element("span.number", index + 1), nameOf(face));
+    label.classList.toggle("inside", y + height > LOWEST_OUTSIDE_LABEL * canvas.height);
+    // The list serves the keyboard and screen readers.
+    const attributes = { type: "button", tabindex: -1, "aria-hidden": "true", style, onclick: () => onSelect(index) };
+    return element(`button.box.${kindOf(face)}`, attributes, label);
   });
-  if (bitmap) picture.append(...buttons);
-  else if (faces.length > 1) picture.append(element("div.row", buttons));
-  return buttons;
+  picture.append(...boxes);
+  const observer = new ResizeObserver(() => fitLabels(picture));
+  observer.observe(picture);
+  signal.addEventListener("abort", () => observer.disconnect());
+  return boxes;
 }
+
+/** Whole names where all have room, else the list's numbers, else only the selected face's number. */
+function fitLabels(picture) {
+  const frame = picture.parentElement.getBoundingClientRect();
+  const overlap = (one, other) =>
+    one.left < other.right && other.left < one.right && one.top < other.bottom && other.top < one.bottom;
+  for (const labels of ["names", "numbers", "selected"]) {
+    picture.dataset.labels = labels;
+    const areas = [...picture.querySelectorAll(".label")].map((label) => label.getBoundingClientRect());
+    const fits = (area, index) =>
+      area.left >= frame.left && area.right <= frame.right && !areas.slice(0, index).some(overlap.bind(null, area));
+    if (areas.every(fits)) return;
+  }
+}
+
+export const faceButtons = (canvas, faces, onSelect) =>
+  faces.map((face, index) =>
+    element(
+      `button.plain.face.${kindOf(face)}`,
+      {
+        type: "button",
+        "aria-label": `Face ${index + 1}: ${face.identity ?? "Unknown"}`,
+        onclick: () => onSelect(index),
+      },
+      canvas && portraitOf(canvas, face),
+      element("span.hint.figure", index + 1),
+      nameOf(face),
+    ),
+  );

@@ -1,42 +1,46 @@
 // Identify: a picture on one side, and the answer on the other.
 
-import { multipart } from "../api.js";
 import { element, fill } from "../dom.js";
-import { acceptDrops } from "../drops.js";
+import { acceptDrops, withPath } from "../drops.js";
+import { openEnrolment } from "../enrol/dialog.js";
 import { firstSteps } from "../enrol/first-steps.js";
-import { IMAGE_TYPES, alertLine, button, filePicker, pageTitle, recoverFocus, showError } from "../widgets.js";
+import { count } from "../format.js";
+import { recipeNotices } from "../model/notices.js";
+import { frameOf, startCamera } from "../pictures/camera.js";
+import { decode, toFile } from "../pictures/pixels.js";
+import { IMAGE_TYPES, alertLine, button, filePicker, note, pageTitle, recoverFocus, showError } from "../widgets.js";
 import { candidates, resemblesNoFace, verdict } from "./answer.js";
-import { startCamera, takePicture } from "./camera.js";
 import { enrolFaceForm } from "./enrol-face.js";
-import { markFaces, pictureOf } from "./picture.js";
-import { decode } from "./pixels.js";
+import { faceButtons, markFaces, pictureOf } from "./picture.js";
 
 const CANDIDATES = 4;
 
 export function identifyView(context) {
-  if (context.isEmpty) return [pageTitle("Identify"), firstSteps(context)];
+  if (context.isEmpty) return [pageTitle("Identify"), recipeNotices(context), firstSteps(context)];
   const { api, canManage } = context;
   const stage = element("div.stage");
-  const caption = element("span.hint.clipped");
+  const faceList = element("div.faces", { role: "group", "aria-label": "Faces" });
+  const remarks = element("div.stack", { role: "status" });
+  const caption = element("span.hint");
   const controls = element("div.row");
   const summary = element("div.verdict", { role: "status", tabindex: -1 });
   const alert = alertLine();
   const details = element("div.stack");
   const cameraButton = button("Use camera", useCamera);
   const sources = [
-    filePicker("Choose picture", { accept: IMAGE_TYPES }, ([file]) => open(file), "primary"),
+    filePicker("Choose picture", { accept: IMAGE_TYPES }, (files) => receive(files.map(withPath)), "primary"),
     cameraButton,
   ];
   let step = new AbortController();
-  let shownBitmap = null;
+  let shown = null;
 
   /** Each new picture overtakes the last one's answer, and stops the camera. */
-  function startStep(status) {
+  function startStep(status, probe = null) {
     step.abort();
     step = new AbortController();
+    shown = probe;
     fill(summary, element("p.muted", status));
-    fill(alert);
-    fill(details);
+    for (const area of [alert, details, faceList]) fill(area);
     if (!cameraButton.isConnected) fill(controls, sources);
     return step.signal;
   }
@@ -55,58 +59,96 @@ export function identifyView(context) {
     );
   }
 
-  async function open(file) {
-    const signal = startStep("Reading the picture…");
-    const bitmap = await decode(file);
-    if (signal.aborted) return bitmap?.close();
-    shownBitmap?.close();
-    shownBitmap = bitmap;
-    identify({ file, bitmap, cropped: false });
+  function receive(files) {
+    if (!files.length) return;
+    const isBundle = files.some(({ parts }) => parts.length > 1 || /\.zip$/i.test(parts[0]));
+    const leftOut = isBundle
+      ? "Identify takes one picture, not a folder or a zip."
+      : files.length > 1 && `Identify takes one picture at a time, so it left out ${count(files.length - 1, "file")}.`;
+    const enrol = canManage && button("Enrol instead", () => openEnrolment(api, { files }), "plain.small");
+    fill(remarks, leftOut && note(element("p", leftOut), enrol));
+    if (!isBundle) open(files[0].file);
   }
 
-  async function identify(probe, selected = 0) {
-    const signal = startStep("Identifying…");
+  async function open(file) {
+    const signal = startStep("Reading the picture…");
+    const canvas = await decode(file);
+    // The server gets the pixels that are shown, so its boxes fit them whatever the file says of its orientation.
+    const upload = canvas ? await toFile(canvas, file.name) : file;
+    if (!signal.aborted) identify({ file, canvas, upload, cropped: false, forms: [] });
+  }
+
+  /** A probe keeps its selection and its faces' forms, so what was typed outlasts a new answer. */
+  async function identify(probe) {
+    const signal = startStep("Identifying…", probe);
     const picture = pictureOf(probe);
     fill(stage, picture);
     fill(caption, probe.file.name);
     recoverFocus(summary);
     try {
-      const query = { top_k: CANDIDATES, cropped: probe.cropped };
-      const { faces } = await api.send("POST", "identify", { query, body: multipart(["image", probe.file]) });
-      if (!signal.aborted) showFaces(probe, picture, faces, selected, signal);
+      const answer = await api.identify(probe.upload, { top_k: canManage && CANDIDATES, cropped: probe.cropped });
+      if (!signal.aborted) showFaces(probe, picture, answer, signal);
     } catch (error) {
       if (signal.aborted) return;
       fill(summary, element("h2", "No answer"));
       showError(alert, error);
-      if (error.code === "no_face") {
+      if (error.code === "no_face" && !probe.cropped) {
         const asCrop = button("It is already a face crop", () => identify({ ...probe, cropped: true }));
         fill(details, element("div.row", asCrop));
+      } else if (error.code === "unreachable") {
+        fill(
+          details,
+          element(
+            "div.row",
+            button("Try again", () => identify(probe)),
+          ),
+        );
       }
     }
   }
 
-  function showFaces(probe, picture, faces, selected, signal) {
-    const boxes = markFaces(picture, probe.bitmap, faces, select);
+  function showFaces(probe, picture, answer, signal) {
+    const faces = answer.faces.toSorted((first, second) => first.box.x - second.box.x);
+    const boxes = markFaces(picture, probe.canvas, faces, select, signal);
+    const listed = faces.length > 1 ? faceButtons(probe.canvas, faces, select) : [];
+    const omitted = answer.faces_omitted > 0 && `${count(answer.faces_omitted, "smaller face")} left out.`;
+    fill(faceList, listed, omitted && element("p.hint", omitted));
+
+    function enrolForm(index) {
+      const onEnrolled = () => {
+        delete probe.forms[index];
+        if (shown === probe) identify(probe);
+      };
+      return (probe.forms[index] ??= enrolFaceForm(api, probe, faces, faces[index], onEnrolled));
+    }
+
     function select(index) {
       const face = faces[index];
-      const canEnrol = canManage && face.identity === null && !resemblesNoFace(face);
-      boxes.forEach((box, position) => (box.ariaPressed = String(position === index)));
-      fill(summary, verdict(face, index, faces.length));
+      const dispute = button("Not this person", () => {
+        dispute.parentElement.replaceWith(enrolForm(index));
+        details.querySelector("input")?.focus();
+      });
+      const offersForm = face.identity === null || probe.forms[index];
+      probe.selected = index;
+      for (const buttons of [boxes, listed]) buttons.forEach((one, at) => (one.ariaPressed = String(at === index)));
+      fill(summary, verdict(face, probe.canvas, index, faces.length));
+      if (!canManage) return;
       fill(
         details,
-        canEnrol && enrolFaceForm(api, probe, faces, face, () => signal.aborted || identify(probe, index)),
-        candidates(context, face),
+        !resemblesNoFace(face) && (offersForm ? enrolForm(index) : element("div.row", dispute)),
+        candidates(api, face),
       );
     }
-    select(selected);
+    select(probe.selected < faces.length ? probe.selected : faces.indexOf(answer.faces[0]));
   }
 
   async function useCamera() {
     const signal = startStep("Waiting for the camera…");
+    fill(remarks);
     try {
       const video = await startCamera(signal);
       signal.throwIfAborted();
-      const shutter = button("Take picture", async () => open(await takePicture(video)), "primary");
+      const shutter = button("Take picture", async () => open(await toFile(frameOf(video), "camera.jpg")), "primary");
       const cancel = button("Cancel", () => {
         invite();
         cameraButton.focus();
@@ -123,21 +165,22 @@ export function identifyView(context) {
     }
   }
 
-  function openFirst(transfer) {
-    if (transfer.files.length) open(transfer.files[0]);
-  }
-
   const layout = element(
     "div.identify",
-    element("section.card.probe", { "aria-label": "Picture" }, stage, element("div.row.spread", controls, caption)),
+    element(
+      "section.card.probe",
+      { "aria-label": "Picture" },
+      stage,
+      faceList,
+      remarks,
+      element("div.row.spread", controls, caption),
+    ),
     element("section.card", { "aria-label": "Answer" }, summary, alert, details),
   );
-  acceptDrops(layout, openFirst);
-  document.addEventListener("paste", (event) => openFirst(event.clipboardData), { signal: api.signal });
-  api.signal.addEventListener("abort", () => {
-    step.abort();
-    shownBitmap?.close();
-  });
+  const paste = ({ clipboardData }) => receive([...clipboardData.files].map(withPath));
+  acceptDrops(layout, receive);
+  document.addEventListener("paste", paste, { signal: api.signal });
+  api.signal.addEventListener("abort", () => step.abort());
   invite();
-  return [pageTitle("Identify"), layout];
+  return [pageTitle("Identify"), recipeNotices(context), layout];
 }

@@ -1,44 +1,83 @@
 // What the gallery's owner should look at.
 
 import { element } from "../dom.js";
-import { distance } from "../format.js";
-import { removeImage } from "../people/edits.js";
+import { distance, number } from "../format.js";
+import { moveImage, removeImage } from "../people/edits.js";
 import { openPerson } from "../people/person.js";
-import { thumbnail } from "../thumbnails.js";
+import { comparison, otherImage, thumbnail } from "../thumbnails.js";
 import { button, card, personName } from "../widgets.js";
 
-const PHOTO_REASONS = { one_image: "has only one image", often_unknown: "is often not recognised" };
+const PHOTO_REASONS = {
+  one_image: "has only one image",
+  often_unknown: "is often not recognised",
+  poor_images: "has only dark, turned or covered images",
+};
 
 export function advice(api, model, onChanged) {
+  const changing = (change) => async () => (await change()) && onChanged();
   const link = (person) =>
-    button(personName(person.name), async () => (await openPerson(api, person)) && onChanged(), "link");
-  const apart = (item) => element("span.hint.figure.last", distance(item.distance));
-  const suspect = (image) =>
+    button(
+      personName(person.name),
+      changing(() => openPerson(api, person)),
+      "link",
+    );
+  const suspect = ({ image_id: imageId, identity: owner, looks_like: other }) =>
     element(
-      "li.media",
-      thumbnail(api, image.image_id, `An image filed under ${image.identity.name}`),
-      element("p", "Filed under ", link(image.identity), ", but looks like ", link(image.looks_like)),
-      apart(image),
-      button(
-        "Remove",
-        async () => (await removeImage(api, image.identity, image.image_id)) && onChanged(),
-        "quiet.small",
+      "li.suspect",
+      comparison(
+        [otherImage(api, owner, imageId), "Filed under ", link(owner)],
+        [thumbnail(api, imageId, "The image in doubt"), element("strong", "This image")],
+        ...(other ? [[otherImage(api, other, imageId), "Looks like ", link(other)]] : []),
+      ),
+      element(
+        "div.row",
+        button(
+          other ? element("span", "Move to ", personName(other.name)) : "Move",
+          changing(() => moveImage(api, owner, imageId, other)),
+        ),
+        button(
+          "Remove",
+          changing(() => removeImage(api, owner, imageId)),
+          "quiet",
+        ),
       ),
     );
   const pair = (people) =>
-    element("li.media", element("p", link(people.first), " and ", link(people.second)), apart(people));
+    element(
+      "li.media",
+      otherImage(api, people.first),
+      otherImage(api, people.second),
+      element("p", link(people.first), " and ", link(people.second)),
+      element("span.hint.figure.last", distance(people.distance)),
+    );
   const need = ({ identity, reason }) => element("li", link(identity), ` ${PHOTO_REASONS[reason]}`);
   return card(
     "Worth a look",
-    list("Images that look mislabelled", model.mislabelled.map(suspect), "No image passes for someone else."),
-    list("People who look alike", model.look_alikes.map(pair), "Nobody passes for another person."),
-    list("People who need another photo", model.needs_photo.map(need), "Everyone has enough."),
+    list(
+      "Images that look mislabelled",
+      model.mislabelled.map(suspect),
+      model.mislabelled_total,
+      "No image passes for someone else.",
+    ),
+    list(
+      "People who look alike",
+      model.look_alikes.map(pair),
+      model.look_alikes_total,
+      "Nobody passes for another person.",
+    ),
+    list(
+      "People who need another photo",
+      model.needs_photo.map(need),
+      model.needs_photo_total,
+      "Nobody in particular.",
+    ),
   );
 }
 
-const list = (title, items, whenEmpty) =>
+const list = (title, items, total, whenEmpty) =>
   element(
-    "section.advice",
+    "section.stack.tight",
     element("h3", title),
-    items.length ? element("ul.notes", { "aria-label": title }, items) : element("p.muted", whenEmpty),
+    items.length ? element("ul.notes.tall", { "aria-label": title }, items) : element("p.muted", whenEmpty),
+    total > items.length && element("p.hint", `These are the first ${items.length} of ${number(total)}.`),
   );

@@ -2,7 +2,7 @@
 
 import { element, fill } from "../dom.js";
 import { fieldName } from "../format.js";
-import { field, form, submitButton } from "../widgets.js";
+import { checkbox, field, form, menu, submitButton } from "../widgets.js";
 
 // The schema cannot say which kernels use a parameter.
 const KERNELS_USING = { width: ["gaussian", "sigmoid"], degree: ["polynomial"], offset: ["polynomial", "sigmoid"] };
@@ -22,8 +22,8 @@ export function recipeForm(openapi, model, onApply) {
   );
   const settingSchemas = bodies.find((body) => !body.properties.recipe).properties;
 
-  const menu = selectOf([...recipes.keys()], model.recipe);
-  const menuField = field("Recipe", menu, " ");
+  const recipeMenu = selectOf([...recipes.keys()], model.recipe);
+  const menuField = field("Recipe", recipeMenu, " ");
   const parameterArea = element("div.fields");
   const settings = Object.entries(settingSchemas).map(([name, schema]) => entry(name, schema, model.parameters[name]));
   let parameters;
@@ -32,8 +32,8 @@ export function recipeForm(openapi, model, onApply) {
   const values = (chosen) => Object.fromEntries(chosen.map(({ name, read }) => [name, read()]));
 
   function showRecipe() {
-    const { properties, description } = recipes.get(menu.value);
-    const valueOf = (name) => (menu.value === model.recipe ? model.parameters[name] : properties[name].default);
+    const { properties, description } = recipes.get(recipeMenu.value);
+    const valueOf = (name) => (recipeMenu.value === model.recipe ? model.parameters[name] : properties[name].default);
     parameters = Object.entries(properties)
       .filter(([name, schema]) => !(name in settingSchemas) && !("const" in schema))
       .map(([name, schema]) => entry(name, schema, valueOf(name)));
@@ -49,17 +49,28 @@ export function recipeForm(openapi, model, onApply) {
     for (const { name, node, control } of entries()) node.hidden = control.disabled = !applies(name, current);
   }
 
+  /** Only what was edited, so that an old page cannot undo the rest. A recipe goes whole, or it takes its defaults. */
+  function changes() {
+    const inUse = (some) => some.filter(({ control }) => !control.disabled);
+    const edited = (some) => inUse(some).filter(({ name, read }) => String(read()) !== String(model.parameters[name]));
+    const onlySettings = recipeMenu.value === model.recipe && !edited(parameters).length && edited(settings).length > 0;
+    return {
+      ...(!onlySettings && { recipe: recipeMenu.value, ...values(inUse(parameters)) }),
+      ...values(edited(settings)),
+    };
+  }
+
   const node = form(
-    () => onApply({ recipe: menu.value, ...values(entries().filter(({ control }) => !control.disabled)) }),
+    () => onApply(changes()),
     menuField,
     parameterArea,
     element(
       "div.fields.divided",
       settings.map((setting) => setting.node),
     ),
-    element("div.row", submitButton("Apply and refit")),
+    element("div.row", submitButton("Try this change"), element("span.hint", "You see its effect first.")),
   );
-  menu.addEventListener("change", showRecipe);
+  recipeMenu.addEventListener("change", showRecipe);
   node.addEventListener("change", hideUnused);
   showRecipe();
   hideUnused();
@@ -68,7 +79,7 @@ export function recipeForm(openapi, model, onApply) {
 
 function entry(name, schema, value) {
   if (name === "modalities") {
-    const control = element("input", { type: "checkbox", checked: value.includes("ear") });
+    const control = checkbox({ checked: value.includes("ear") });
     const node = field("Use ears too", control, "Ear crops are sent through the API.");
     return { name, control, node, read: () => (control.checked ? ["face", "ear"] : ["face"]) };
   }
@@ -80,11 +91,7 @@ function entry(name, schema, value) {
   return { name, control, read, node };
 }
 
-const selectOf = (options, value) =>
-  element(
-    "select",
-    options.map((option) => element("option", { selected: option === value }, option)),
-  );
+const selectOf = (options, value) => menu(Object.fromEntries(options.map((name) => [name, name])), value);
 
 function numberInput(schema, value) {
   const { type, minimum, maximum } = schema.anyOf?.find((option) => option.type !== "null") ?? schema;

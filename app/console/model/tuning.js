@@ -1,8 +1,9 @@
 // Try other parameters on the gallery's own images.
 
+import { PATIENCE } from "../api.js";
 import { element, fill } from "../dom.js";
 import { count, fieldName, percent } from "../format.js";
-import { card, form, submitButton } from "../widgets.js";
+import { card, form, submitButton, table, tableRow } from "../widgets.js";
 
 const TRIALS_SHOWN = 5;
 
@@ -14,9 +15,11 @@ export function tuningCard(api, onApplied) {
   async function tune() {
     clear();
     fill(status, "Trying parameters…");
-    const result = await api.send("POST", "model/tune", { body: { apply: true } }).finally(clear);
+    const result = await api
+      .send("POST", "model/tune", { body: { apply: true }, patience: PATIENCE.job })
+      .finally(clear);
     fill(status, `${outcome(result)} Tested on ${count(result.held_out_images, "held-out image")}.`);
-    fill(trials, table(result.trials));
+    fill(trials, trialTable(result.trials));
     if (result.applied) await onApplied();
   }
   const node = card(
@@ -35,24 +38,14 @@ function outcome({ applied, improved }) {
   return improved ? "The recipe changed meanwhile, so nothing was applied." : "Nothing beats the current parameters.";
 }
 
-function table(trials) {
+function trialTable(trials) {
   const names = Object.keys(trials[0].parameters);
   const row = (trial) =>
-    element(
-      "tr",
-      names.map((name) => element("td", trial.parameters[name] ?? "all")),
-      element("td", percent(trial.rank1)),
-      element("td", trial.current ? "baseline" : `${percent(trial.gain)} ± ${percent(trial.noise)}`),
+    tableRow(
+      ...names.map((name) => trial.parameters[name] ?? "all"),
+      percent(trial.rank1),
+      trial.current ? "baseline" : `${percent(trial.gain)} ± ${percent(trial.noise)}`,
     );
-  return element(
-    "table",
-    element(
-      "thead",
-      element(
-        "tr",
-        [...names.map(fieldName), "Right", "Gain"].map((name) => element("th", name)),
-      ),
-    ),
-    element("tbody", trials.filter((trial, rank) => rank < TRIALS_SHOWN || trial.current).map(row)),
-  );
+  const listed = trials.filter((trial, rank) => rank < TRIALS_SHOWN || trial.current);
+  return table([...names.map(fieldName), "Right", "Gain"], listed.map(row));
 }

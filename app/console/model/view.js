@@ -1,13 +1,20 @@
 // Model: how well the gallery works, and the recipe behind it.
 
+import { PATIENCE, pause } from "../api.js";
 import { element, fill } from "../dom.js";
 import { firstSteps } from "../enrol/first-steps.js";
 import { census, count, distance, number, percent, sentence } from "../format.js";
 import { alertLine, card, pageTitle, recoverFocus, showError, toast } from "../widgets.js";
 import { advice } from "./advice.js";
 import { histogram } from "./histogram.js";
+import { noticeNotes } from "./notices.js";
 import { recipeForm } from "./recipe-form.js";
+import { review } from "./review.js";
 import { tuningCard } from "./tuning.js";
+
+const POLL_MILLISECONDS = 1000;
+// By gallery. A change goes on when its view is left, and is followed again on return.
+const changesUnderWay = new Map();
 
 export async function modelView(context) {
   const { api } = context;
@@ -15,35 +22,80 @@ export async function modelView(context) {
   const title = pageTitle("Model");
   const totals = element("p.muted");
   const alert = alertLine();
+  const notices = element("div.stack");
+  const refitting = element("div.stack", { role: "status" });
   const findings = element("div.column");
   const recipe = element("section.card", { "aria-label": "Recipe and parameters" });
   const refresh = () => api.get("model").then(draw, (error) => showError(alert, error));
   const tuning = tuningCard(api, refresh);
+  let shown;
 
   async function apply(body) {
-    const model = await api.send("PUT", "model", { body });
+    const revision = await review(api, shown, body);
+    if (revision === null) return;
+    const options = { query: { if_revision: revision }, body, patience: PATIENCE.job };
+    const change = api.send("PUT", "model", { ...options, signal: new AbortController().signal });
+    const settled = change.catch(() => {}).then(() => changesUnderWay.delete(api.gallery));
+    changesUnderWay.set(api.gallery, settled);
     tuning.clear();
-    draw(model);
+    const followed = followRefit(null).catch((error) => showError(alert, error));
+    toast(`The change is applied. The gallery uses ${(await change).recipe}.`);
+    await followed;
+    await refresh();
     recipe.querySelector("[type=submit]").focus();
-    toast(`The gallery now uses ${model.recipe}.`);
+  }
+
+  /** Shows progress until neither this tab nor anyone else is changing the recipe. */
+  async function followRefit(refit) {
+    try {
+      while (refit || changesUnderWay.has(api.gallery)) {
+        fill(refitting, refitNote(refit));
+        await Promise.race([pause(POLL_MILLISECONDS), changesUnderWay.get(api.gallery)].filter(Boolean));
+        ({ refit } = await api.get("model"));
+      }
+    } finally {
+      fill(refitting);
+    }
   }
 
   function draw(model) {
+    shown = model;
     fill(alert);
     fill(totals, census(model));
-    fill(findings, model.held_out ? [accuracy(model), advice(api, model, refresh), fit(model)] : firstSteps(context));
+    fill(notices, noticeNotes(model.notices));
+    fill(
+      findings,
+      model.held_out
+        ? [accuracy(model), advice(api, model, refresh), fit(model)]
+        : context.isEmpty && firstSteps(context),
+    );
     fill(recipe, recipeForm(openapi, model, apply));
     tuning.node.hidden = !model.held_out;
     recoverFocus(title);
   }
 
   draw(current);
+  if (current.refit || changesUnderWay.has(api.gallery)) {
+    followRefit(current.refit).then(refresh, (error) => showError(alert, error));
+  }
   return [
     element("div", title, totals),
     alert,
+    refitting,
+    notices,
     element("div.model", findings, element("div.column", recipe, tuning.node)),
   ];
 }
+
+const refitNote = (refit) =>
+  element(
+    "div.card",
+    element(
+      "p",
+      `Refitting${refit?.total ? `: ${number(refit.done)} of ${count(refit.total, "image")}` : ""}. The old model answers until then.`,
+    ),
+    element("progress", { "aria-label": "Refit", max: refit?.total, value: refit?.done || null }),
+  );
 
 function accuracy({ held_out: heldOut, threshold, false_accept_rate: rate }) {
   const strangerTrials = count(heldOut.stranger_trials, "trial");

@@ -1,71 +1,85 @@
 // Changes to a person. Each asks first, and resolves to whether it was made.
 
 import { ask } from "../dialogs.js";
-import { element, fill } from "../dom.js";
-import { count } from "../format.js";
+import { element } from "../dom.js";
 import { thumbnail } from "../thumbnails.js";
-import { field, nameInput, personName, showError } from "../widgets.js";
+import { field, nameInput, personName } from "../widgets.js";
+import { detailFields } from "./details.js";
+import { personPicker } from "./picker.js";
 
-const MERGE_CHOICES = 5;
-
-export function rename(api, person) {
+export function editDetails(api, person) {
   const name = nameInput(person.name);
-  const action = () => api.send("PATCH", `identities/${person.id}`, { body: { name: name.value } });
-  return ask({ title: "Rename", verb: "Rename", signal: api.signal, action }, field("Name", name));
+  const details = detailFields(person);
+  const action = () => {
+    const body = { ...(name.value !== name.defaultValue && { name: name.value }), ...details.changes() };
+    return api.send("PATCH", `identities/${person.id}`, { body });
+  };
+  const title = ["Edit ", personName(person.name)];
+  return ask({ title, verb: "Save", signal: api.signal, action }, field("Name", name), details.node);
 }
 
 export function deletePerson(api, person) {
   const action = () => api.delete(`identities/${person.id}`);
   return ask(
     { title: ["Delete ", personName(person.name), "?"], verb: "Delete", destructive: true, signal: api.signal, action },
-    element("p", `This erases their name, ${count(person.image_count, "image")} and their part in the model for good.`),
-  );
-}
-
-export function removeImage(api, person, imageId) {
-  const action = () => api.delete(`images/${imageId}`);
-  const consequence =
-    person.image_count === 1
-      ? ["It is the last image of ", personName(person.name), ", who is deleted with it."]
-      : ["It is erased from ", personName(person.name), " for good, and the model is refitted."];
-  return ask(
-    { title: "Remove this image?", verb: "Remove", destructive: true, signal: api.signal, action },
-    element("div.media", thumbnail(api, imageId, "The image to remove"), element("p", consequence)),
+    element("p", "This erases their name, their images, their check-ins and their part in the model for good."),
   );
 }
 
 /** Another person's images move to `person`. */
 export function merge(api, person) {
-  const search = element("input", { type: "search", autocomplete: "off", maxlength: 200, oninput: list });
-  const choices = element("div.choices", { role: "radiogroup", "aria-label": "The same person" });
-  const choice = (other) =>
-    element(
-      "label.choice",
-      element("input", { type: "radio", name: "source", value: other.id }),
-      thumbnail(api, other.cover_image_id),
-      element("strong.clipped", personName(other.name)),
-      element("span.hint", count(other.image_count, "image")),
-    );
-  async function list() {
-    const name = search.value;
-    try {
-      const { items } = await api.get("identities", { name: name.trim(), limit: MERGE_CHOICES + 1 });
-      const others = items.filter(({ id }) => id !== person.id).slice(0, MERGE_CHOICES);
-      if (name === search.value)
-        fill(choices, others.length ? others.map(choice) : element("p.hint", "Nobody else matches."));
-    } catch (error) {
-      showError(choices, error);
-    }
-  }
-  async function action() {
-    const chosen = choices.querySelector(":checked");
-    if (!chosen) throw new Error("Choose the person to merge.");
-    await api.send("POST", `identities/${person.id}/merge`, { body: { source_id: chosen.value } });
-  }
-  list();
+  const picker = personPicker(api, {
+    label: "Who is the same person?",
+    hint: "Their images and check-ins move here, and so do details that this person lacks. The rest is erased for good.",
+    except: person,
+    imageId: person.cover_image_id,
+  });
+  const action = () => api.send("POST", `identities/${person.id}/merge`, { body: { source_id: picker.chosen() } });
   return ask(
     { title: ["Merge into ", personName(person.name)], verb: "Merge", signal: api.signal, action },
-    field("Who is the same person?", search, "Their images move here, and their name is removed. There is no undo."),
-    choices,
+    picker.node,
+  );
+}
+
+export const removeImage = (api, person, imageId) =>
+  takeImage(
+    api,
+    person,
+    { title: "Remove this image?", verb: "Remove", destructive: true },
+    (query) => api.delete(`images/${imageId}`, query),
+    withImage(api, imageId, "It is erased from ", personName(person.name), " for good."),
+  );
+
+/** To `target`, or to someone who is yet to be chosen. */
+export function moveImage(api, person, imageId, target) {
+  const picker = !target && personPicker(api, { label: "Whose is it?", except: person, imageId });
+  const destination = target ? personName(target.name) : "the person whom you choose";
+  return takeImage(
+    api,
+    person,
+    { title: "Move this image?", verb: "Move" },
+    (query) => api.send("PATCH", `images/${imageId}`, { query, body: { identity_id: target?.id ?? picker.chosen() } }),
+    withImage(api, imageId, "It moves from ", personName(person.name), " to ", destination, "."),
+    picker && picker.node,
+  );
+}
+
+const withImage = (api, imageId, ...text) =>
+  element("div.media", thumbnail(api, imageId, "The image"), element("p", text));
+
+/** Only the server knows whether an image is a person's last, so that is a second question, which it prompts. */
+async function takeImage(api, person, question, send, ...content) {
+  let isLast = false;
+  const action = () =>
+    send({ keep_person: true }).catch((error) => {
+      if (error.code !== "last_image") throw error;
+      isLast = true;
+    });
+  if (!(await ask({ ...question, signal: api.signal, action }, ...content))) return false;
+  if (!isLast) return true;
+  const title = ["Delete ", personName(person.name), " too?"];
+  return ask(
+    { title, verb: `${question.verb} and delete`, destructive: true, signal: api.signal, action: () => send({}) },
+    element("p", "This is their last image. Without it, their name and their check-ins are erased for good."),
   );
 }

@@ -2,51 +2,61 @@
 
 import { openDialog } from "../dialogs.js";
 import { element, fill } from "../dom.js";
+import { acceptDrops } from "../drops.js";
 import { openEnrolment } from "../enrol/dialog.js";
 import { count } from "../format.js";
 import { thumbnail } from "../thumbnails.js";
-import { alertLine, attempt, button, personName, recoverFocus, showError, toast } from "../widgets.js";
-import { deletePerson, merge, removeImage, rename } from "./edits.js";
+import { alertLine, attempt, button, download, personName, recoverFocus, showError, toast } from "../widgets.js";
+import { detailFacts } from "./details.js";
+import { deletePerson, editDetails, merge, moveImage, removeImage } from "./edits.js";
 
 const IMAGES_PER_PAGE = 60;
 
-/** Resolves, once closed, to whether anything was changed. */
+/** Resolves, once closed, to whether the lists behind it may be out of date. */
 export async function openPerson(api, { id, name }) {
-  const facts = element("p.muted", { role: "status" }, "Loading…");
+  const facts = element("dl.person-facts");
+  const total = element("h3", { role: "status" }, "Loading…");
   const alert = alertLine();
   const images = element("ul.images");
   const more = button("Show more images", () => attempt(images, alert, listImages));
   const actions = element("div.row.divided");
   let person;
   let cursor;
-  let editing;
   let changed = false;
 
+  // A change that failed is read back too: the cause may be that the person has gone.
   const edit = (change) => async () => {
-    editing = change(api, person);
-    if (!(await editing)) return;
-    changed = true;
+    changed = (await change(api, person)) || changed;
     await load();
   };
+  const exportData = async () => download(await api.file(`identities/${id}/export`), `${person.name}.zip`);
+  const addPhotos = (files) => edit(() => openEnrolment(api, { person, files }))();
   const buttons = [
-    button(
-      "Add photos",
-      edit(() => openEnrolment(api, { person: person.name })),
-    ),
-    button("Rename", edit(rename)),
+    button("Add photos", () => addPhotos()),
+    button("Edit", edit(editDetails)),
     button("Merge", edit(merge)),
+    button("Export", () => attempt(actions, alert, exportData)),
     button("Delete person", edit(deletePerson), "quiet.danger.last"),
   ];
 
   function tile(image) {
-    const remove = button(
-      "Remove",
-      edit(() => removeImage(api, person, image.id)),
-      "quiet.small",
+    const action = (verb, change) =>
+      Object.assign(
+        button(
+          verb,
+          edit(() => change(api, person, image.id)),
+          "quiet.small",
+        ),
+        {
+          ariaLabel: `${verb} ${image.filename}`,
+        },
+      );
+    return element(
+      "li",
+      thumbnail(api, image.id),
+      element("span.hint", personName(image.filename)),
+      element("div", action("Move", moveImage), action("Remove", removeImage)),
     );
-    remove.ariaLabel = `Remove ${image.filename}`;
-    const filename = element("span.hint.clipped", { title: image.filename }, image.filename);
-    return element("li", thumbnail(api, image.id), filename, remove);
   }
 
   async function listImages() {
@@ -60,11 +70,20 @@ export async function openPerson(api, { id, name }) {
 
   async function load() {
     try {
+      const before = JSON.stringify(person);
       person = await api.get(`identities/${id}`);
-      const enrolled = new Date(person.created_at).toLocaleDateString(undefined, { dateStyle: "medium" });
+      fill(alert);
+      if (JSON.stringify(person) === before) return;
       fill(dialog.heading, personName(person.name));
-      fill(facts, `${count(person.image_count, "image")} · enrolled ${enrolled}`);
+      fill(
+        facts,
+        Object.entries(detailFacts(person)).map(([term, text]) =>
+          element("div", element("dt.hint", term), element("dd", text)),
+        ),
+      );
+      fill(total, count(person.image_count, "image"));
       if (!actions.firstChild) fill(actions, buttons);
+      acceptDrops(dialog.node, addPhotos);
       cursor = null;
       await listImages();
     } catch (error) {
@@ -80,12 +99,12 @@ export async function openPerson(api, { id, name }) {
     { title: personName(name), signal: api.signal, wide: true },
     facts,
     alert,
+    total,
     images,
     more,
     actions,
   );
   load();
   await dialog.closed;
-  await editing; // a refit can outlast both dialogs
   return changed && !api.signal.aborted;
 }

@@ -5,8 +5,9 @@ import { acceptDrops } from "../drops.js";
 import { openEnrolment } from "../enrol/dialog.js";
 import { firstSteps } from "../enrol/first-steps.js";
 import { census, count, number } from "../format.js";
+import { currentRoute, remember } from "../route.js";
 import { thumbnail } from "../thumbnails.js";
-import { alertLine, button, pageTitle, personName, recoverFocus, showError } from "../widgets.js";
+import { alertLine, button, pageTitle, personLabel, recoverFocus, showError } from "../widgets.js";
 import { openPerson } from "./person.js";
 
 const PEOPLE_PER_PAGE = 24;
@@ -21,12 +22,13 @@ export async function peopleView(context) {
   const position = element("p.muted", { role: "status" });
   const search = element("input", {
     type: "search",
-    placeholder: "Search by name",
-    "aria-label": "Search by name",
+    value: currentRoute().search,
+    placeholder: "Name or member number",
+    "aria-label": "Search",
     maxlength: 200,
     oninput: () => showPage([null]),
   });
-  let trail = [null]; // the cursor of each page up to this one
+  let trail = history.state?.trail ?? [null]; // the cursor of each page up to this one
   let nextCursor = null;
   let latestRequest = 0;
   const previous = button("Previous", () => showPage(trail.slice(0, -1)));
@@ -37,16 +39,17 @@ export async function peopleView(context) {
     const request = ++latestRequest;
     const name = search.value.trim();
     try {
-      const page = await api.get("identities", { name, limit: PEOPLE_PER_PAGE, cursor: cursors.at(-1) });
+      const page = await findPeople(api, name, cursors.at(-1));
       if (request !== latestRequest) return;
       if (!page.items.length && cursors.length > 1) return await showPage(cursors.slice(0, -1));
       [trail, nextCursor] = [cursors, page.next_cursor];
+      remember({ search: name }, { trail });
       const skipped = PEOPLE_PER_PAGE * (trail.length - 1);
-      const range = `Showing ${number(skipped + 1)} to ${number(skipped + page.items.length)}`;
+      const range = `Showing ${number(skipped + 1)} to ${number(skipped + page.items.length)} of ${number(page.total)}`;
       const wasPaging = pager.contains(document.activeElement);
       fill(alert);
       fill(grid, page.items.map(tile));
-      fill(position, page.items.length ? range : "Nobody has such a name.");
+      fill(position, page.items.length ? range : "Nobody has such a name or number.");
       previous.disabled = trail.length === 1;
       next.disabled = !nextCursor;
       pager.hidden = previous.disabled && next.disabled;
@@ -77,15 +80,15 @@ export async function peopleView(context) {
       "li",
       element(
         "button.person",
-        { type: "button", title: person.name, "data-id": person.id, onclick: open },
+        { type: "button", "data-id": person.id, onclick: open },
         thumbnail(api, person.cover_image_id),
-        element("strong.clipped", personName(person.name)),
+        personLabel(person),
         element("span.hint", count(person.image_count, "image")),
       ),
     );
   }
 
-  const enrol = async (dropped) => (await openEnrolment(api, { dropped })) && refresh();
+  const enrol = async (files) => (await openEnrolment(api, { files })) && refresh();
   acceptDrops(grid, enrol);
   await refresh();
   return [
@@ -102,4 +105,10 @@ export async function peopleView(context) {
     grid,
     element("div.row.spread", position, pager),
   ];
+}
+
+/** By a part of the name, or else by the whole member number. */
+async function findPeople(api, text, cursor) {
+  const page = await api.get("identities", { name: text, limit: PEOPLE_PER_PAGE, cursor });
+  return page.total || !text ? page : api.get("identities", { external_id: text });
 }

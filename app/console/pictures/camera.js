@@ -1,7 +1,7 @@
 // The webcam.
 
 import { element } from "../dom.js";
-import { toFile } from "./pixels.js";
+import { copy, whole } from "./pixels.js";
 
 const REASONS = {
   NotAllowedError: "The browser was not allowed to use the camera. Allow it in this site's settings.",
@@ -28,8 +28,6 @@ export async function startCamera(signal) {
   return video;
 }
 
-export function takePicture(video) {
-  const canvas = element("canvas", { width: video.videoWidth, height: video.videoHeight });
-  canvas.getContext("2d").drawImage(video, 0, 0);
-  return toFile(canvas, "camera.jpg", "image/jpeg");
-}
+/** What the camera sees now, as a canvas. */
+export const frameOf = (video, maxSide) =>
+  copy(video, whole({ width: video.videoWidth, height: video.videoHeight }), maxSide);

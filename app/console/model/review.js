@@ -1,0 +1,54 @@
+// Try a change of model without storing it, and show what it would do.
+
+import { PATIENCE } from "../api.js";
+import { ask } from "../dialogs.js";
+import { element } from "../dom.js";
+import { fieldName, percent } from "../format.js";
+import { note, table, tableRow } from "../widgets.js";
+
+const REAL_LOSS = 0.05; // held-out shares of a small gallery move by less than this between like recipes
+
+const settingsOf = (model) => ({ recipe: model.recipe, ...model.parameters });
+const text = (value) => (value === undefined ? "–" : value === null ? "all" : [value].flat().join(" and "));
+
+/**
+ * Resolves to the revision to which the user agreed to apply `body`, or to null. It is compared with the model as
+ * the server has it now, which may be newer than `shown`.
+ */
+export async function review(api, shown, body) {
+  const now = await api.get("model");
+  const next = await api.send("PUT", "model", { query: { dry_run: true }, body, patience: PATIENCE.job });
+  const [before, after] = [now, next].map(settingsOf);
+  const isNewRecipe = now.recipe !== next.recipe;
+  const changed = Object.keys(after).filter(
+    (name) => text(before[name]) !== text(after[name]) && (!isNewRecipe || name in body),
+  );
+  const figure = (label, name) =>
+    now.held_out && tableRow(label, percent(now.held_out[name]), percent(next.held_out?.[name] ?? null));
+  const isWorse = now.held_out?.members_named - next.held_out?.members_named > REAL_LOSS;
+  const isUnmeasured = isNewRecipe && now.held_out?.members_named === null;
+  const isStale = JSON.stringify(settingsOf(shown)) !== JSON.stringify(before);
+  const agreed = await ask(
+    { title: "Apply this change?", verb: isWorse ? "Apply anyway" : "Apply", destructive: isWorse, signal: api.signal },
+    isStale && note("Someone has changed the model since this page was loaded. “Now” shows their settings."),
+    isWorse &&
+      note(
+        `This would name fewer members: ${percent(next.held_out.members_named)} of them, against ${percent(now.held_out.members_named)} now.`,
+      ),
+    isUnmeasured &&
+      note("Nobody has two images, so there is no telling whether this recipe would name as many members."),
+    element(
+      "div.scrolls",
+      table(
+        ["", "Now", "After"],
+        [
+          changed.map((name) => tableRow(fieldName(name), text(before[name]), text(after[name]))),
+          figure("Members named", "members_named"),
+          figure("Strangers named", "strangers_named"),
+        ],
+      ),
+    ),
+    !changed.length && element("p.muted", "No setting changes. The model is only fitted again."),
+  );
+  return agreed ? now.revision : null;
+}

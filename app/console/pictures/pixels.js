@@ -1,0 +1,86 @@
+// Pictures as canvases: decoded upright, cut down to one face, and encoded for the server.
+
+import { element } from "../dom.js";
+import { readNetpbm } from "./netpbm.js";
+import { splitWebp } from "./webp.js";
+
+const MAX_SIDE = 2500; // the server halves anything from 2,560
+const MAX_LOSSLESS_PIXELS = 250_000; // a face crop is sent exactly
+const MARGIN_IN_FACES = 0.75;
+const SAMPLE_SIDE = 24;
+// For each EXIF orientation, the matrix that turns it upright.
+const UPRIGHT = {
+  1: [1, 0, 0, 1],
+  2: [-1, 0, 0, 1],
+  3: [-1, 0, 0, -1],
+  4: [1, 0, 0, -1],
+  5: [0, 1, 1, 0],
+  6: [0, 1, -1, 0],
+  7: [0, -1, -1, 0],
+  8: [0, -1, 1, 0],
+};
+
+/** Null for what this browser cannot draw, such as TIFF or HEIC. The server may still read it. */
+export async function decode(file, maxSide = MAX_SIDE) {
+  try {
+    const webp = await splitWebp(file).catch(() => null); // broken metadata is no reason to refuse good pixels
+    const bitmap = await createImageBitmap(webp?.plain ?? (await readNetpbm(file)) ?? file);
+    const scale = Math.min(1, maxSide / Math.max(bitmap.width, bitmap.height));
+    const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.ceil(scale * side));
+    const turn = UPRIGHT[webp?.orientation] ?? UPRIGHT[1];
+    const context = blank(turn[0] ? { width, height } : { width: height, height: width });
+    context.setTransform(...turn, context.canvas.width / 2, context.canvas.height / 2);
+    context.drawImage(bitmap, -width / 2, -height / 2, width, height);
+    bitmap.close();
+    return context.canvas;
+  } catch {
+    return null;
+  }
+}
+
+function blank({ width, height }) {
+  return Object.assign(element("canvas", { width, height }).getContext("2d"), { imageSmoothingQuality: "high" });
+}
+
+const edges = (box) => [box.x, box.y, box.width, box.height];
+export const whole = ({ width, height }) => ({ x: 0, y: 0, width, height });
+
+/** A new canvas of `area`, no larger than `maxSide`. */
+export function copy(source, area, maxSide = Infinity) {
+  const scale = Math.min(1, maxSide / Math.max(area.width, area.height));
+  const context = blank({ width: Math.ceil(scale * area.width), height: Math.ceil(scale * area.height) });
+  context.drawImage(source, ...edges(area), ...edges(whole(context.canvas)));
+  return context.canvas;
+}
+
+/** `box` with a margin, given in faces, as far as the picture goes. */
+export function around(canvas, box, marginInFaces) {
+  const margin = Math.round(marginInFaces * Math.max(box.width, box.height));
+  const [x, y] = [Math.max(0, box.x - margin), Math.max(0, box.y - margin)];
+  const width = Math.min(canvas.width, box.x + box.width + margin) - x;
+  return { x, y, width, height: Math.min(canvas.height, box.y + box.height + margin) - y };
+}
+
+/** The face in `box` with its surroundings. Other faces are painted out, or the server could enrol one of them. */
+export function cutOut(canvas, box, otherBoxes) {
+  const area = around(canvas, box, MARGIN_IN_FACES);
+  const context = copy(canvas, area).getContext("2d");
+  context.translate(-area.x, -area.y);
+  context.fillStyle = "grey";
+  for (const other of otherBoxes) context.fillRect(...edges(other));
+  context.drawImage(canvas, ...edges(box), ...edges(box)); // boxes may overlap
+  return context.canvas;
+}
+
+/** A coarse grid of grey levels, from 0 to 255. */
+export function greyLevels(canvas, area = whole(canvas)) {
+  const sample = copy(canvas, area, SAMPLE_SIDE);
+  const { data } = sample.getContext("2d").getImageData(...edges(whole(sample)));
+  return Array.from({ length: data.length / 4 }, (_, at) => (data[4 * at] + data[4 * at + 1] + data[4 * at + 2]) / 3);
+}
+
+export async function toFile(canvas, filename) {
+  const type = canvas.width * canvas.height > MAX_LOSSLESS_PIXELS ? "image/jpeg" : "image/png";
+  const blob = await new Promise((resolve) => canvas.toBlob(resolve, type, 0.95));
+  return new File([blob], filename, { type });
+}

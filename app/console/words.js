@@ -1,0 +1,77 @@
+// What the console says for each of the API's codes. The API's own `detail` speaks of routes and parameters.
+
+const RELOAD = "Reload the page, and try again.";
+const PULL_WEIGHTS = "On the server, run “kernelface weights pull” and start it again.";
+const UNREADABLE_ZIP_NAME =
+  "The zip does not say what alphabet this name is in. Go back, and choose the language of the computer that made it.";
+const FIELD_NAMES = { external_id: "member number", consented_at: "day of consent", expires_at: "day of erasure" };
+
+// A code that is not here has a `detail` in plain words, which names the person or the fault.
+export const WORDING = {
+  malformed_request: `The server could not read the request. ${RELOAD}`,
+  unauthorised: "The server does not accept this key.",
+  key_not_allowed: "This key may not do that.",
+  not_found: `The server does not know this request. It may have been upgraded. ${RELOAD}`,
+  gallery_not_found: "This gallery no longer exists.",
+  identity_not_found: "This person is no longer enrolled. Someone has deleted them, or merged them into another.",
+  image_not_found: "This image is no longer there. Someone has removed it.",
+  key_not_found: "This key has already been revoked.",
+  request_timeout: "The upload stalled. Check the connection, and try again.",
+  empty_gallery: "Nobody is enrolled in this gallery yet.",
+  name_conflict: "Someone already has this name. Two people can share one only if each has a member number.",
+  ambiguous_name: "Several people have this name. Open the right one under People, and add the photos there.",
+  external_id_conflict: "Someone else already has this member number.",
+  merge_conflict:
+    "The two have different member numbers or days of erasure. If they are one person, edit one of them to match.",
+  gallery_full: "That is more images than this recipe can hold. Choose another under Model, or remove some images.",
+  weights_missing: `This gallery needs the face networks, and the server cannot find them. ${PULL_WEIGHTS}`,
+  weights_invalid: `The server's face networks are damaged. ${PULL_WEIGHTS}`,
+  embedding_mismatch:
+    "This gallery was made with another face network than the server has. Put that file back, or apply the recipe " +
+    "again under Model.",
+  too_large: "That is more than the server takes at once. Use a smaller picture, or a folder in place of a zip.",
+  too_many_pixels: "The picture has too many pixels. Save a smaller copy.",
+  too_many_files: "The zip holds too many files. Unzip it, and choose the folder.",
+  unsupported_image: "This is not a picture that the server can read. Save it as JPEG or PNG.",
+  invalid_archive: "The zip is damaged or has a password. Unzip it, and choose the folder.",
+  invalid_name: "This name cannot be used. It needs 1 to 200 characters, on one line.",
+  no_person_folder: "It is not directly inside a person's folder, so it is not clear whose it is.",
+  empty_file: "The file is empty.",
+  damaged_image: "The picture is cut short or damaged. Copy the original again.",
+  blank_image: "The picture is blank, or only noise. Check the camera and the light.",
+  no_face: "No face was found. Use a photo of someone facing the camera.",
+  several_faces: "It shows several people. Crop it, or open it under Identify and enrol one face.",
+  face_too_small: "The face is too small. Move closer, or use a larger picture.",
+  face_too_blurred: "The face is too blurred. Use a sharper picture.",
+  no_usable_image: "There was no picture to enrol.",
+  too_few_images: "Tuning needs at least two people, one of them with two images.",
+  fit_failed: "The model could not be fitted. Under Model, raise the regularisation or choose another recipe.",
+  stale_revision: "The gallery changed while you were deciding, so nothing was applied. Try the change again.",
+  hybrid_would_do_better: "This gallery holds photos. The hybrid recipe would name far more of its people.",
+  networks_missing:
+    "The server does not have the face networks, so it needs several photos of each person, and often misses them " +
+    `in new light. ${PULL_WEIGHTS} Then choose the hybrid recipe under Model.`,
+  rate_beyond_evidence:
+    "There are too few people here to check so low a false accept rate. More strangers may get a name than it says.",
+  not_same_person: "This looks like someone other than the person it is filed under.",
+  internal_error: "Something went wrong in the server. Its log has the cause.",
+  overloaded: "The server is busy. Try again in a moment.",
+  database_unavailable: "The server cannot reach its database. Try again in a moment.",
+};
+
+/** For an error, a skipped file, a warning or a notice. */
+export function explain({ code, detail, errors, filename }) {
+  if (code === "invalid_name" && filename?.includes("\ufffd")) return UNREADABLE_ZIP_NAME;
+  if (code === "invalid_request" && errors) return errors.map(explainField).join(" ");
+  return WORDING[code] ?? detail;
+}
+
+function explainField({ type, location, message }) {
+  const key = location.split(".").at(-1);
+  const name = FIELD_NAMES[key] ?? key.replaceAll("_", " ");
+  if (name === "gallery") return `That cannot be a gallery's name. ${GALLERY_NAME_RULE}`;
+  if (type === "string_pattern_mismatch") return `The ${name} holds a character that is not allowed.`;
+  return `${message.replace(/^(Input|String)\b/, `The ${name}`).replace(/^Value error,/, `Check the ${name}:`)}.`;
+}
+
+export const GALLERY_NAME_RULE = "Use up to 64 of A to Z, digits, dots and dashes, with no spaces.";

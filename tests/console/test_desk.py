@@ -1,0 +1,125 @@
+"""The desk as a club runs it: a gallery's identify key, the real networks, and a camera."""
+
+import csv
+
+import pytest
+
+from tests.console.driver import MAIN_KEY
+from tests.support.api import enrol_people, photo
+from tests.support.server import Server
+
+END_TRACK = "video => video.srcObject.getTracks()[0].stop()"
+# A camera whose scene the test can change. Chromium's fake one plays a single file.
+STAGED_CAMERA = """
+    const scene = Object.assign(document.createElement("canvas"), {width: 800, height: 480});
+    let picture;
+    setInterval(() => picture && scene.getContext("2d").drawImage(picture, 0, 0), 50);
+    window.stage = async (bytes) => (picture = await createImageBitmap(new Blob([Uint8Array.from(bytes)])));
+    navigator.mediaDevices.getUserMedia = async () => scene.captureStream();
+"""
+
+
+@pytest.fixture(scope="module")
+def server(chromium, weights_folder, tmp_path_factory):
+    variables = {"KERNELFACE_API_KEY": MAIN_KEY, "KERNELFACE_WEIGHTS": str(weights_folder)}
+    with Server(variables | {"KERNELFACE_STORE": str(tmp_path_factory.mktemp("store"))}) as running:
+        yield running
+
+
+@pytest.fixture
+def key(console, orl):
+    """Of a gallery with its log on, and one photo each of s1 to s4. The camera shows another of s1."""
+    photos = {f"s{number}": [photo((orl[f"s{number}"][0], 2))] for number in range(1, 5)}
+    enrol_people(console.client, photos, gallery=console.gallery)
+    console.send("PATCH", f"/galleries/{console.gallery}", {"keep_checkins_days": 30})
+    console.page.context.grant_permissions(["camera"])
+    return console.client.post("/keys", json={"gallery": console.gallery, "role": "identify"}).json()["key"]
+
+
+def checked_in(console):
+    return [checkin["identity"] for checkin in console.get("/checkins")["items"]]
+
+
+def test_it_greets_checks_in_once_and_outlasts_the_camera_the_server_and_the_tab(console, key, server, expect):
+    message = console.page.locator(".message")
+    console.page.goto(f"{console.url}/#desk")
+    console.enter_key(key)
+    expect(message).to_contain_text("Welcome, s1Checked in at")
+    assert console.get("/model")["recipe"] == "hybrid"
+
+    console.page.locator("video").evaluate(END_TRACK)
+    expect(message).to_contain_text("The camera is not working")
+    expect(message).to_contain_text("Welcome, s1")
+
+    server.kill()
+    expect(message).to_contain_text("Check-in is not available")
+    server.start().wait_until_ready()
+    expect(message).to_contain_text("Welcome, s1")
+
+    console.page.evaluate("sessionStorage.clear()")
+    console.page.reload()
+    expect(message).to_contain_text("Welcome, s1")
+    assert set(checked_in(console)) == {"s1"}
+
+
+def test_it_is_ready_for_each_next_person_and_says_what_is_wrong(console, key, orl, expect):
+    scenes = [
+        (photo(), "Look at the camera"),
+        (photo((orl["s2"][2], 0.7)), "Come closer"),
+        (photo((orl["s34"][0] // 8, 2.5)), "More light, please"),
+        (photo((orl["s34"][0], 2.5)), "Not recognised"),
+        (photo((orl["s3"][2], 2.5), (orl["s2"][2], 1.5)), "Welcome, s3"),
+        (photo((orl["s4"][2], 2.5)), "Welcome, s4"),
+    ]
+    console.page.add_init_script(STAGED_CAMERA)
+    console.open("desk")
+    console.enter_key(key)
+    for scene, words in scenes:
+        console.page.evaluate("bytes => stage(bytes)", list(scene))
+        expect(console.page.locator(".headline")).to_have_text(words)
+    assert checked_in(console) == ["s3", "s4"]
+
+
+def test_the_log_is_turned_on_listed_filtered_downloaded_and_erased(console, key, orl, expect):
+    def check_in(name):
+        probe = {"image": photo((orl[name][2], 2))}
+        console.client.post("/identify", files=probe, params={"gallery": console.gallery, "checkin": True})
+
+    names = console.page.locator("td:first-child")
+    check_in("s1")
+    console.open("settings")
+    console.enter_key(MAIN_KEY)
+    console.press("Turn off and erase")
+    console.press("Erase")
+    expect(console.toast).to_contain_text("erased")
+    console.go_to("Check-ins")
+    console.page.get_by_role("heading", name="The check-in log is off").wait_for()
+    console.page.clock.install()
+    console.press("Turn on")
+    console.page.get_by_text("No check-ins to show").wait_for()
+    for name in ("s2", "s3"):
+        check_in(name)
+    console.page.clock.fast_forward(5000)
+    expect(names).to_have_text(["s3", "s2"])
+
+    console.go_to("s2")
+    expect(names).to_have_text(["s2"])
+    with console.page.expect_download() as download:
+        console.press("Download CSV")
+    rows = csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines())
+    assert [row["identity"] for row in rows] == ["s2"]
+    console.type("To", "2020-01-01")
+    expect(names).to_have_count(0)
+
+
+def test_a_waiting_stranger_is_not_greeted_for_a_lucky_look_or_two(console):
+    console.open("identify")
+    states = """async (looks) => {
+        const greeter = new (await import("./console/desk/greeter.js")).Greeter();
+        return looks.map((identity_id) => greeter.see({ identity_id }, null));
+    }"""
+    assert console.page.evaluate(states, ["a", "a", "a", "b", "b"]) == [
+        *["looking", "arrived", "staying"],
+        *["looking", "arrived"],
+    ]
+    assert "arrived" not in console.page.evaluate(states, ["a", None, None, None, "a", "a", None, None, "b", "a"])
