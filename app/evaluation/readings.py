@@ -33,7 +33,7 @@ def take_readings(dataset: Dataset, plan: Plan, recogniser: Recogniser, *, cropp
             try:
                 readings.entries[row] = recogniser.study(face, ear, cropped=cropped)
             except KernelfaceError as error:
-                readings.notes.append(Note("not_enrolled", image.name, _reason(error)))
+                readings.notes.append(Note("not_enrolled", image.name, _reason(error, cropped)))
         if row in probed:
             try:
                 started = time.perf_counter()
@@ -41,12 +41,12 @@ def take_readings(dataset: Dataset, plan: Plan, recogniser: Recogniser, *, cropp
                 readings.probes[row] = recogniser.described(probe)
                 readings.seconds.append(time.perf_counter() - started)
             except KernelfaceError as error:
-                readings.notes.append(Note("no_face", image.name, _reason(error)))
+                readings.notes.append(Note("no_face", image.name, _reason(error, cropped)))
     return readings
 
 
-def _reason(error: KernelfaceError) -> str:
-    """The server's own advice for a missing face names a query parameter, which is an option here."""
-    if error.code == Code.NO_FACE:
-        return "No face was found. If the images are already face crops, add --cropped."
+def _reason(error: KernelfaceError, cropped: bool) -> str:
+    """Research sets often come as tight crops, in which a detector sees no head."""
+    if error.code == Code.NO_FACE and not cropped:
+        return f"{error.detail} If the images are already face crops, add --cropped."
     return error.detail

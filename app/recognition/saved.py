@@ -61,7 +61,7 @@ def write_saved(path: Path, saved: Saved) -> None:
         {"format": FORMAT, "recipe": saved.recipe, "network": saved.network, "images": images}
     )
     kinds = _kinds(saved.recipe, saved.network)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as scratch:
+    with tempfile.TemporaryDirectory(dir=path.parent.resolve(strict=True), prefix=".saving-") as scratch:
         partial = Path(scratch) / path.name
         partial.touch(mode=0o600)
         with partial.open("wb") as file:

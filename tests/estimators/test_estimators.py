@@ -27,15 +27,11 @@ CLASSIFIERS = [KernelFisher, KernelLDA, FullSpaceKFDA, IndividualKLDA]
 
 
 @pytest.mark.parametrize("kind", RECIPES)
-def test_it_passes_every_check_of_scikit_learn(kind):
-    check_estimator(kind(), on_skip=None)
-
-
-@pytest.mark.parametrize("kind", RECIPES)
-def test_with_pandas_no_check_is_skipped(kind, monkeypatch):
-    require_module("pandas")
+def test_it_passes_every_check_of_scikit_learn(kind, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
-    assert {check["status"] for check in check_estimator(kind())} == {"passed"}
+    checks = check_estimator(kind(), on_skip=None)
+    require_module("pandas")  # without it, those that need it were skipped
+    assert {check["status"] for check in checks} == {"passed"}
 
 
 @pytest.mark.parametrize(("kind", "name"), RECIPES.items())

@@ -10,9 +10,16 @@ from kernelface import KernelfaceError, Recogniser
 from kernelface.recognition import recogniser as module
 from kernelface.recognition.recipes import RECIPES, parse_recipe
 from tests.evaluation.folders import faces, write
-from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, upload
+from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app, upload
 
 BLANK = np.full((112, 92), 128, np.uint8)
+
+
+@pytest.fixture
+def api(tmp_path):
+    """On SQLite alone, as the database has no part in an answer. List `networks` before it."""
+    with running_app(store=tmp_path / "store") as client:
+        yield client
 
 
 def enrolled(people, *arguments, **parameters):
@@ -32,7 +39,7 @@ def assert_same(answer, served):
 
 def compare_with_server(api, orl, name):
     assert api.put("/model", json={"recipe": name}).status_code == 200
-    people = first(orl, 7, 3) | {"s8": [photo((face, 2)) for face in orl["s8"][:2]]}
+    people = first(orl, 7, 2) | {"s8": [photo((face, 2)) for face in orl["s8"][:2]]}
     enrol_people(api, people)
     recogniser = enrolled(people, name)
     assert type(api.app.state.backend.store.reader.current("default").recogniser) is Recogniser
