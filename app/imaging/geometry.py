@@ -1,6 +1,6 @@
 """Boxes, and the similarity transforms that carry one set of landmarks to another."""
 
-from math import atan2, pi
+from math import atan2, hypot, pi
 from typing import NamedTuple
 
 import numpy as np
@@ -59,15 +59,17 @@ def size_of(pixels: Pixels) -> tuple[int, int]:
 def similarity(source: Floats, target: Floats) -> Floats:
     """The (2, 3) turn, zoom and shift that carries (n, 2) points closest to `target`, by least squares."""
     # As complex numbers, the transform is z -> factor * z + shift.
-    old, new = source @ (1, 1j), target @ (1, 1j)
-    centred = old - old.mean()
-    factor = np.vdot(centred, new) / np.vdot(centred, centred)
-    shift = new.mean() - factor * old.mean()
+    # For five points, Python's own numbers are several times quicker than arrays.
+    old, new = ([complex(x, y) for x, y in points.tolist()] for points in (source, target))
+    old_centre, new_centre = sum(old) / len(old), sum(new) / len(new)
+    centred = [point - old_centre for point in old]
+    factor = sum(a.conjugate() * b for a, b in zip(centred, new, strict=True)) / sum(abs(a) ** 2 for a in centred)
+    shift = new_centre - factor * old_centre
     return np.array([[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]])
 
 
 def zoom_of(transform: Floats) -> float:
-    return float(np.hypot(*transform[0, :2]))
+    return hypot(transform[0, 0], transform[0, 1])
 
 
 def move(points: Floats, transform: Floats) -> Floats:
@@ -121,7 +123,7 @@ def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_networ
     fine[:, 2] += (fineness - 1) / 2
     border = cv2.BORDER_CONSTANT if for_network else cv2.BORDER_REPLICATE
     sampled = cv2.warpAffine(pixels, fine, (size[0] * fineness, size[1] * fineness), borderMode=border)
-    return np.asarray(cv2.resize(sampled, size, interpolation=cv2.INTER_AREA), np.uint8)
+    return np.asarray(cv2.resize(sampled, size, interpolation=cv2.INTER_AREA) if fineness > 1 else sampled, np.uint8)
 
 
 def beyond_edge(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> NDArray[np.bool_] | None:
@@ -129,8 +131,8 @@ def beyond_edge(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> NDA
 
     def outside(points: Floats) -> NDArray[np.bool_]:
         sources = move_back(points, transform)
-        return ((sources < 0) | (sources >= size_of(pixels))).any(axis=-1)
+        return np.asarray(((sources < 0) | (sources >= size_of(pixels))).any(axis=-1))
 
     if not outside(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * size).any():
         return None
-    return outside(np.indices(size).T)
+    return outside(np.indices(size, float).T)

@@ -1,59 +1,21 @@
-"""Edit an ONNX file in memory, so that ONNX Runtime computes the same outputs sooner.
+"""Edit an ONNX file in memory, so that ONNX Runtime runs it sooner. Whatever fits no pattern is left as it is."""
 
-Only the fields that the edits need are declared, with their numbers from `onnx.proto`. Protobuf carries all others
-through untouched, which spares users the 20 MB `onnx` package.
-"""
-
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, message_factory
+from numpy.typing import NDArray
 
 from ..arrays import Floats
+from .onnx_schema import Model, add_weights, attributes_of, new_node, weights_named
 
-# A field is its number and its type, in a list if it repeats.
-_SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
-    "Model": {"ir_version": (1, "int64"), "graph": (7, "Graph")},
-    "Graph": {
-        "node": (1, ["Node"]),
-        "initializer": (5, ["Tensor"]),
-        "input": (11, ["Value"]),
-        "output": (12, ["Value"]),
-        "value_info": (13, ["Value"]),
-    },
-    "Node": {"input": (1, ["string"]), "output": (2, ["string"]), "op": (4, "string"), "attribute": (5, ["Attribute"])},
-    "Attribute": {"name": (1, "string"), "i": (3, "int64"), "ints": (8, ["int64"]), "type": (20, "int32")},
-    "Tensor": {
-        "dims": (1, ["int64"]),
-        "data_type": (2, "int32"),
-        "float_data": (4, ["float"]),
-        "name": (8, "string"),
-        "raw_data": (9, "bytes"),
-    },
-    "Value": {"name": (1, "string"), "type": (2, "Type")},
-    "Type": {"tensor_type": (1, "TensorType")},
-    "TensorType": {"shape": (2, "bytes")},
-}
-_FLOAT_TENSOR, _INT_ATTRIBUTE = 1, 2
+# Below this many inputs, changing the layout for an integer product costs more than the product saves.
+_MIN_INTEGER_INPUTS = 64
+_PLAIN_CONVOLUTION = {"kernel_shape": [1, 1], "strides": [1, 1], "dilations": [1, 1], "pads": [0] * 4, "group": 1}
+_PLAIN_PRODUCT = {"alpha": 1, "beta": 1, "transA": 0, "transB": 1}
 
-
-def _model_class() -> Any:
-    kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="graph.proto")
-    for message_name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=message_name)
-        for name, (number, kind) in fields.items():
-            field = message.field.add(name=name, number=number, label=kinds.LABEL_OPTIONAL)
-            if isinstance(kind, list):
-                field.label, kind = kinds.LABEL_REPEATED, kind[0]
-            if kind in _SCHEMA:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = kinds.Type.Value(f"TYPE_{kind.upper()}")
-    return message_factory.GetMessages([file])["Model"]
-
-
-Model = _model_class()
+# Given the graph, a node, and the node that makes each value: what replaces the node, or None to keep it.
+_Rewrite = Callable[[Any, Any, dict[str, Any]], list[Any] | None]
 
 
 def streamline(onnx: bytes, *, any_size: bool) -> bytes:
@@ -61,8 +23,9 @@ def streamline(onnx: bytes, *, any_size: bool) -> bytes:
     model = Model.FromString(onnx)
     model.ir_version = max(model.ir_version, 4)  # the first in which a weight need not be an input
     graph = model.graph
-    _make_weights_constant(graph)
-    _unfold_prelus(graph)
+    _rewrite(graph, _multiply_as_integers)
+    _rewrite(graph, _unfold_prelu)
+    _drop_unused(graph)
     if any_size:
         del graph.value_info[:]
         for value in (*graph.input, *graph.output):
@@ -70,56 +33,111 @@ def streamline(onnx: bytes, *, any_size: bool) -> bytes:
     return model.SerializeToString()
 
 
-def _make_weights_constant(graph: Any) -> None:
-    """Some exporters list weights as inputs too, which forbids folding them. Quantising leaves unused ones."""
-    used = {name for node in graph.node for name in node.input}
+def _rewrite(graph: Any, rewrite: _Rewrite) -> None:
+    makers = {name: node for node in graph.node for name in node.output}
+    rewritten = type(graph)(node=[new for node in graph.node for new in rewrite(graph, node, makers) or [node]])
+    del graph.node[:]
+    graph.MergeFrom(rewritten)
+
+
+def _drop_unused(graph: Any) -> None:
+    """Some exporters also list the weights as inputs, which forbids folding them."""
+    used = {value.name for value in graph.output}
+    if any(attribute.name.endswith(("body", "branch")) for node in graph.node for attribute in node.attribute):
+        return  # what a loop or a branch uses is hidden inside it
+    for index, node in reversed(list(enumerate(graph.node))):
+        if used.isdisjoint(node.output):
+            del graph.node[index]
+        else:
+            used.update(node.input)
     variable = used - {tensor.name for tensor in graph.initializer}
-    for index in reversed(range(len(graph.input))):
-        if graph.input[index].name not in variable:
-            del graph.input[index]
+    for values, kept in ((graph.input, variable), (graph.initializer, used)):
+        for index in reversed(range(len(values))):
+            if values[index].name not in kept:
+                del values[index]
 
 
-def _unfold_prelus(graph: Any) -> None:
-    """Write PRelu(x) as a * x + (1 - a) * Relu(x), each product as a 1x1 convolution of single channels.
+def _unfold_prelu(graph: Any, node: Any, makers: dict[str, Any]) -> list[Any] | None:
+    """PRelu(x) is a * x + (1 - a) * Relu(x), and each product is a 1x1 convolution of single channels.
 
     ONNX Runtime convolves in a blocked layout that its PRelu cannot read, so it would copy each layer out and back.
     """
-    tensors = {tensor.name: tensor for tensor in graph.initializer}
-    convolved: set[str] = set()  # what is known to be (batch, channels, height, width)
-    nodes = []
-    for node in graph.node:
-        is_planar = node.op == "Conv" and any(a.name == "kernel_shape" and len(a.ints) == 2 for a in node.attribute)
-        if is_planar or (node.op == "BatchNormalization" and node.input[0] in convolved):
-            convolved.add(node.output[0])
-        slopes = None
-        if node.op == "PRelu" and node.input[0] in convolved and node.input[1] in tensors:
-            slopes = _channel_slopes(tensors[node.input[1]])
-        if slopes is None:
-            nodes.append(node)
-            continue
-        source, result = node.input[0], node.output[0]
-        rectified, bent, straight = (f"{result}/unfolded/{part}" for part in ("rectified", "bent", "straight"))
-        nodes += [
-            {"op": "Relu", "input": [source], "output": [rectified]},
-            _scaling(graph, rectified, 1 - slopes, bent),
-            _scaling(graph, source, slopes, straight),
-            {"op": "Add", "input": [straight, bent], "output": [result]},
-        ]
-    unfolded = type(graph)(node=nodes)
-    del graph.node[:]
-    graph.MergeFrom(unfolded)
+    if node.op != "PRelu" or not _is_feature_map(node.input[0], makers):
+        return None
+    slopes = weights_named(graph, node.input[1])
+    if slopes is None or slopes.size == 1 or slopes.shape[-3:] != (slopes.size, 1, 1):
+        return None
+    source, result = node.input[0], node.output[0]
+    rectified, bent, straight = (f"{result}/{part}" for part in ("rectified", "bent", "straight"))
+    if slopes.max() <= 1:  # the Relu can then follow its convolution, and is fused with it
+        bending = [_scaling(graph, [source], 1 - slopes, rectified), new_node("Relu", [rectified], bent)]
+    else:
+        bending = [new_node("Relu", [source], rectified), _scaling(graph, [rectified], 1 - slopes, bent)]
+    return [*bending, _scaling(graph, [source], slopes, straight), new_node("Add", [straight, bent], result)]
 
 
-def _channel_slopes(tensor: Any) -> Floats | None:
-    slopes = np.frombuffer(tensor.raw_data, "<f4") if tensor.data_type == _FLOAT_TENSOR else np.empty(0)
-    if tensor.float_data:
-        slopes = np.array(tensor.float_data, "<f4")
-    return slopes if len(slopes) > 1 and tensor.dims[-3:] == [len(slopes), 1, 1] else None
+def _is_feature_map(name: str, makers: dict[str, Any]) -> bool:
+    """Whether the value is known to be (batch, channels, height, width)."""
+    node = makers.get(name)
+    if node and node.op == "BatchNormalization":
+        return _is_feature_map(node.input[0], makers)
+    return bool(node and node.op == "Conv" and len(attributes_of(node).get("kernel_shape", ())) == 2)
 
 
-def _scaling(graph: Any, source: str, factors: Floats, result: str) -> dict[str, object]:
-    weights = graph.initializer.add(
-        name=f"{result}/weights", dims=[len(factors), 1, 1, 1], data_type=_FLOAT_TENSOR, float_data=factors.tolist()
+def _scaling(graph: Any, source_and_bias: list[str], factors: Floats, result: str) -> Any:
+    weights = add_weights(graph, f"{result}/factors", factors.reshape(-1, 1, 1, 1))
+    inputs = [source_and_bias[0], weights, *source_and_bias[1:]]
+    return new_node("Conv", inputs, result, group=factors.size, kernel_shape=[1, 1])
+
+
+def _multiply_as_integers(graph: Any, node: Any, makers: dict[str, Any]) -> list[Any] | None:
+    """A dense layer or 1x1 convolution whose weights come as 8 bits is computed in 8 bits, three times as fast.
+
+    Unlike the other edits this one rounds: SFace's embeddings keep a cosine of 0.998 with the exact ones.
+    """
+    attributes = attributes_of(node)
+    is_dense = node.op == "Gemm" and "transB" in attributes and attributes.items() <= _PLAIN_PRODUCT.items()
+    is_pointwise = (
+        node.op == "Conv" and "kernel_shape" in attributes and attributes.items() <= _PLAIN_CONVOLUTION.items()
     )
-    group = {"name": "group", "type": _INT_ATTRIBUTE, "i": len(factors)}
-    return {"op": "Conv", "input": [source, weights.name], "output": [result], "attribute": [group]}
+    quantised = _integer_weights(graph, node.input[1], makers) if is_dense or is_pointwise else None
+    if quantised is None:
+        return None
+    source, _, *bias = node.input
+    result, (integers, scales) = node.output[0], quantised
+    rows, product, planes = (f"{result}/{part}" for part in ("rows", "product", "planes"))
+    weights = [add_weights(graph, f"{result}/integers", integers.T), add_weights(graph, f"{result}/scales", scales)]
+    if is_dense:
+        multiply = new_node("DynamicQuantizeMatMul", [source, *weights], product, "com.microsoft")
+        return [multiply, new_node("Sum", [product, *filter(None, bias)], result)]
+    return [
+        new_node("Transpose", [source], rows, perm=[0, 2, 3, 1]),
+        new_node("DynamicQuantizeMatMul", [rows, *weights], product, "com.microsoft"),
+        new_node("Transpose", [product], planes, perm=[0, 3, 1, 2]),
+        # It takes the bias and any batch normalisation, and brings the layer back into the blocked layout.
+        _scaling(graph, [planes, *bias], np.ones_like(scales), result),
+    ]
+
+
+def _integer_weights(graph: Any, name: str, makers: dict[str, Any]) -> tuple[NDArray[np.int8], Floats] | None:
+    """An (outputs, inputs) matrix that is stored in scaled blocks, with one scale for each row instead."""
+    node = makers.get(name)
+    if node and node.op == "Reshape":
+        node = makers.get(node.input[0])
+    if not node or node.op != "DequantizeLinear" or len(node.input) != 3:
+        return None
+    stored, steps, zeros = (weights_named(graph, name) for name in node.input)
+    if stored is None or steps is None or zeros is None or stored.ndim != 2 or steps.ndim != 2:
+        return None
+    width, block = stored.shape[1], attributes_of(node).get("block_size", 0)
+    if width < _MIN_INTEGER_INPUTS or block % 2 or steps.shape != (len(stored), width / max(block, 1)):
+        return None
+    integers, scales = np.empty(stored.shape, np.int8), np.empty(len(stored), np.float32)
+    for part in (slice(start, start + 16) for start in range(0, len(stored), 16)):  # SFace's largest is 26 MB whole
+        blocks = stored[part].reshape(*steps[part].shape, block).astype(np.float32)
+        exact = ((blocks - zeros[part, :, None]) * steps[part, :, None]).reshape(-1, width)
+        # Without VNNI, x86 adds the products of neighbours in 16 bits. That cannot overflow while a pair is under 129.
+        largest = np.maximum(np.abs(exact).max(axis=1), np.abs(exact[:, ::2] + exact[:, 1::2]).max(axis=1))
+        scales[part] = np.maximum(largest, 1e-20) / 127
+        integers[part] = np.rint(exact / scales[part, None])
+    return integers, scales

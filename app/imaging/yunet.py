@@ -84,7 +84,7 @@ class YuNetFinder:
         scale = np.divide(size_of(pixels), size_of(small))
         faces = (
             self._confirm(pixels, (move_back(proposal.landmarks, to_view) + 0.5) * scale - 0.5, proposal.score)
-            for proposal in distinct(list(self._propose(view)))
+            for proposal in self._propose(view)
         )
         return distinct([face for face in faces if face and face.score >= _PROPOSED])
 
@@ -98,16 +98,19 @@ class YuNetFinder:
             return inverted
         return face and face._replace(score=max(face.score, (face.score + proposed_score) / 2))
 
-    def _propose(self, view: Pixels) -> Iterator[Detection]:
+    def _propose(self, view: Pixels) -> list[Detection]:
         width, height = size_of(view)
         rows = _STRIP_AREA // width // 32 * 32
+        found: list[Detection] = []
         for top in range(0, max(height - _STRIP_OVERLAP, 1), rows - _STRIP_OVERLAP):
-            yield from self._guess(view[top : top + rows], 1, (0, top))
+            found += self._guess(view[top : top + rows], 1, (0, top))
         if max(width, height) > 1.5 * _COARSE_SIDE:
-            yield from self._guess(resize(view, _COARSE_SIDE), max(width, height) / _COARSE_SIDE, (0, 0))
-        margins = [(_CLOSE_UP_MARGIN,) * 2, (_CLOSE_UP_MARGIN,) * 2, (0, 0)][: view.ndim]
-        scale = max(width, height) / _CLOSE_UP_SIDE
-        yield from self._guess(np.pad(resize(view, _CLOSE_UP_SIDE), margins), scale, (-_CLOSE_UP_MARGIN * scale,) * 2)
+            found += self._guess(resize(view, _COARSE_SIDE), max(width, height) / _COARSE_SIDE, (0, 0))
+        if all(proposal.score < _CLEAR for proposal in found):
+            margins = [(_CLOSE_UP_MARGIN,) * 2, (_CLOSE_UP_MARGIN,) * 2, (0, 0)][: view.ndim]
+            scale = max(width, height) / _CLOSE_UP_SIDE
+            found += self._guess(np.pad(resize(view, _CLOSE_UP_SIDE), margins), scale, (-_CLOSE_UP_MARGIN * scale,) * 2)
+        return distinct(found)
 
     def _guess(self, part: Pixels, scale: float, corner: tuple[float, float]) -> Iterator[Detection]:
         """`part` is a piece of the view that starts at `corner`, `scale` times smaller."""

@@ -73,7 +73,7 @@ def test_rows_are_those_of_opencv_for_the_same_landmarks(embedder, shared, photo
         network.setInput(cv2.dnn.blobFromImage(aligned, swapRB=swapped), "data")
         return np.linalg.norm(ours - network.forward()[0])
 
-    assert distance(swapped=False) < 0.5 * distance(swapped=True)
+    assert distance(swapped=False) < min(0.15 * np.linalg.norm(ours), 0.5 * distance(swapped=True))
 
 
 def test_every_stored_form_describes_the_same_face(embedder, photo):
