@@ -22,20 +22,20 @@ _RATES = (0.01, 0.001, 0.0001)
 
 
 def measure(run: Run) -> str:
-    weights = str(run.data / "weights") if run.data else NO_WEIGHTS
+    weights = str(run.weights or NO_WEIGHTS)
     enrolled, probes = faces.folder(run, "crowd/enrol"), faces.folder(run, "crowd/probe")
     strangers = {"stranger": enrolled.popitem()[1]} if run.tiny else faces.folder(run, "crowd/strangers")
     unseen = dict(list(enrolled.items())[-350:])
     return f"""## Two pictures, and similarity
 
-Each enrolment photo of the last 350 of `crowd`, whom no constant was fitted on, against each probe and each
-stranger, in per cent. The pairs are too many for HTTP, so this calls what `POST /compare` calls, and leaves out photos
-with no face. A few of the set's labels are wrong.
+Each enrolment photo of the last 350 people of `crowd`, whom no constant was fitted on, against each of their probes.
+The pairs are too many for HTTP, so this calls what `POST /compare` calls, and leaves out photos with no face. A few of
+the set's labels are wrong. The rate is a bound that is set for the set whose faces are most alike.
 
-{_pairs(Describer(Settings(weights=weights)), unseen, probes | strangers)}
+{_pairs(Describer(Settings(weights=weights)), unseen, {name: probes[name] for name in unseen})}
 
-CompreFace's `/recognize`, through HTTP, with one photo enrolled for each person. A member counts only under the right
-name. Double Take matches from 0.6 and says unknown below 0.4, and Viseron decides at 0.5.
+CompreFace's `/recognize`, through HTTP, in per cent, with one photo enrolled for each person. A member counts only
+under the right name. Double Take matches from 0.6 and says unknown below 0.4, and Viseron decides at 0.5.
 
 {_similarities(run, weights, enrolled, probes, strangers)}
 """
@@ -55,7 +55,7 @@ def _pairs(describer: Describer, first: People, second: People) -> str:
     for rate in _RATES:
         recogniser = comparer(describer, rate)
         matched = np.array([[seen.match.accepted for seen in recogniser.compare(one, probes)] for _, one in references])
-        rows.append([f"{100 * rate:g}", percent(matched[same]), f"{100 * matched[~same].mean():.3f}"])
+        rows.append([rate, f"{percent(matched[same])}%", f"{matched[~same].sum()} ({matched[~same].mean():.3%})"])
     headings = [f"of {same.sum():,} pairs of one person, matched", f"of {(~same).sum():,} pairs of two, matched"]
     return table(["`false_match_rate`", *headings], rows)
 

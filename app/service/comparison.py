@@ -11,7 +11,7 @@ from ..recognition.recipes import default_recipe
 from ..recognition.recogniser import Recogniser
 from .store import Store
 
-DEFAULT_RATE = 0.001
+DEFAULT_RATE = 0.01  # as for a gallery. It is a bound: most pictures stay far below it
 
 
 class Comparison(NamedTuple):

@@ -20,7 +20,7 @@ def test_one_person_matches_and_two_do_not(api, orl):
     same, other = (compare(api, orl["s2"][0], face).json() for face in (orl["s2"][2], orl["s30"][0]))
     assert (same["match"], other["match"]) == (True, False)
     assert same["distance"] <= same["threshold"] < other["distance"]
-    assert (same["false_match_rate"], same["first_box"]) == (0.001, None)
+    assert (same["false_match_rate"], same["first_box"]) == (0.01, None)
     assert api.get("/galleries").json()["items"] == []
 
 

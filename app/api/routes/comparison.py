@@ -24,7 +24,7 @@ _PAIR = Form(
     second=Field("The one to compare it with."),
 )
 FalseMatchRate = Annotated[
-    float, Query(ge=1e-4, le=0.1, description="The share of pairs of different people that may match.")
+    float, Query(ge=1e-4, le=0.1, description="The most that may match, of pairs of different people.")
 ]
 
 

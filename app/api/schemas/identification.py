@@ -91,7 +91,7 @@ class Comparison(BaseModel):
     match: bool
     distance: float = Field(examples=[0.31])
     threshold: float = Field(description="The largest distance that matches. It is 0 for a blank.", examples=[0.72])
-    false_match_rate: float = Field(description="The rate that the threshold was set for.", examples=[0.001])
+    false_match_rate: float = Field(description="The rate that the threshold was set for.", examples=[0.01])
     first_box: Box | None = Field(description="The face that was compared. Null for a crop.")
     second_box: Box | None
 
