@@ -44,7 +44,7 @@ async function showView({ moveFocus = true } = {}) {
   let content;
   try {
     const context = { api, reload: showView, ...(await accessTo(api, route.gallery)) };
-    remember({ gallery: api.gallery });
+    remember({ view: view.name, gallery: api.gallery });
     document.title = `${view.title} · ${api.gallery} · kernelface`;
     drawMasthead(context, view);
     content = view.manages && !context.canManage ? otherKeyNeeded(view) : await view.build(context);

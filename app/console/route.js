@@ -14,8 +14,8 @@ export function currentRoute() {
 
 /** Changes the address with no new visit. `state` is for what is no use in a bookmark. */
 export function remember(changes, state = history.state) {
-  const { view, ...parameters } = currentRoute();
-  history.replaceState(state, "", linkTo(view, { ...parameters, ...changes }));
+  const { view, ...parameters } = { ...currentRoute(), ...changes };
+  history.replaceState(state, "", linkTo(view, parameters));
 }
 
 /** Until the result is called, going to another view calls `onAttempt` instead, and closing the tab asks. */

@@ -7,8 +7,8 @@ from uuid import uuid4
 import pytest
 from PIL import Image
 
-from tests.console.driver import PATIENCE_MILLISECONDS, Console
-from tests.support.api import enrol_people, first, photo
+from tests.console.driver import PATIENCE_MILLISECONDS, Console, centred
+from tests.support.api import enrol_people, first
 from tests.support.optional import require, require_module
 from tests.support.server import Server
 
@@ -16,7 +16,7 @@ from tests.support.server import Server
 @pytest.fixture(scope="session")
 def camera_feed(orl, tmp_path_factory):
     """One frame of s1, in the format that Chromium's fake camera plays."""
-    frame = Image.open(BytesIO(photo((orl["s1"][2], 2.5)))).convert("L")
+    frame = Image.open(BytesIO(centred((orl["s1"][2], 2.5)))).convert("L")
     no_colour = bytes([128]) * (frame.width * frame.height // 2)
     path = tmp_path_factory.mktemp("camera") / "s1.y4m"
     path.write_bytes(b"YUV4MPEG2 W%d H%d F10:1 Ip A1:1 C420jpeg\nFRAME\n" % frame.size + frame.tobytes() + no_colour)

@@ -4,10 +4,10 @@ import time
 from contextlib import contextmanager
 from io import BytesIO
 
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageChops, ImageOps
 
 from tests.imaging.pictures import encoded
-from tests.support.api import upload
+from tests.support.api import photo, upload
 
 PATIENCE_MILLISECONDS = 30_000
 MAIN_KEY = "main-key-0123456789abcdef0123456789"
@@ -115,8 +115,8 @@ class Console:
 
 
 def undetectable_crop(face):
-    """Upside down, so that no face is found in it, and not the 92x112 that is taken for a crop unasked."""
-    return encoded(Image.fromarray(face).rotate(180).resize((69, 84)), "PNG")
+    """Stretched, so that no face is found in it, and it is not the 92x112 that is taken for a crop unasked."""
+    return encoded(Image.fromarray(face).resize((240, 84)), "PNG")
 
 
 def stored_turned(upright, kind, orientation):
@@ -126,3 +126,9 @@ def stored_turned(upright, kind, orientation):
     turned = ImageOps.exif_transpose(Image.open(BytesIO(encoded(upright, "PNG", exif=exif))))
     exif[ExifTags.Base.Orientation] = orientation
     return encoded(turned, kind, exif=exif, quality=92)
+
+
+def centred(*faces):
+    """A photo with its first face in the middle, as before a camera."""
+    frame = Image.open(BytesIO(photo(*faces)))
+    return encoded(ImageChops.offset(frame, round(360 - 46 * faces[0][1]), 0), "JPEG", quality=92)

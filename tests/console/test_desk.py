@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from tests.console.driver import MAIN_KEY
+from tests.console.driver import MAIN_KEY, centred
 from tests.support.api import enrol_people, photo
 from tests.support.server import Server
 
@@ -12,7 +12,7 @@ END_TRACK = "video => video.srcObject.getTracks()[0].stop()"
 # A camera whose scene the test can change. Chromium's fake one plays a single file.
 STAGED_CAMERA = """
     const scene = Object.assign(document.createElement("canvas"), {width: 800, height: 480});
-    let picture;
+    window.picture = null;
     setInterval(() => picture && scene.getContext("2d").drawImage(picture, 0, 0), 50);
     window.stage = async (bytes) => (picture = await createImageBitmap(new Blob([Uint8Array.from(bytes)])));
     navigator.mediaDevices.getUserMedia = async () => scene.captureStream();
@@ -64,12 +64,12 @@ def test_it_greets_checks_in_once_and_outlasts_the_camera_the_server_and_the_tab
 
 def test_it_is_ready_for_each_next_person_and_says_what_is_wrong(console, key, orl, expect):
     scenes = [
-        (photo(), "Look at the camera"),
-        (photo((orl["s2"][2], 0.7)), "Come closer"),
-        (photo((orl["s34"][0] // 8, 2.5)), "More light, please"),
-        (photo((orl["s34"][0], 2.5)), "Not recognised"),
-        (photo((orl["s3"][2], 2.5), (orl["s2"][2], 1.5)), "Welcome, s3"),
-        (photo((orl["s4"][2], 2.5)), "Welcome, s4"),
+        (photo((orl["s2"][2], 1.3)), "Look at the camera"),  # at the side, which the screen does not show
+        (centred((orl["s2"][2], 0.7)), "Come closer"),
+        (centred((orl["s34"][0] // 8, 2.5)), "More light, please"),
+        (centred((orl["s34"][0], 2.5)), "Not recognised"),
+        (centred((orl["s3"][2], 2.5)), "Welcome, s3"),
+        (centred((orl["s4"][2], 2.5)), "Welcome, s4"),
     ]
     console.page.add_init_script(STAGED_CAMERA)
     console.open("desk")
@@ -78,6 +78,9 @@ def test_it_is_ready_for_each_next_person_and_says_what_is_wrong(console, key, o
         console.page.evaluate("bytes => stage(bytes)", list(scene))
         expect(console.page.locator(".headline")).to_have_text(words)
     assert checked_in(console) == ["s3", "s4"]
+
+    console.page.evaluate("picture = null")  # the camera freezes on s4
+    expect(console.page.locator(".headline")).to_have_text("The camera is not working")
 
 
 def test_the_log_is_turned_on_listed_filtered_downloaded_and_erased(console, key, orl, expect):

@@ -1,10 +1,13 @@
 from io import BytesIO
 from itertools import pairwise
+from typing import get_args
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from kernelface.api.schemas.model import NoticeCode
+from kernelface.errors import Code
 from tests.console.driver import MARKUP, stored_turned, undetectable_crop
 from tests.evaluation.folders import write
 from tests.imaging.pictures import encoded
@@ -91,7 +94,7 @@ def test_a_typed_name_adds_to_an_enrolled_person_only_after_showing_them(console
     expect(console.dialog.get_by_role("radio", name="s3")).to_be_checked()
     expect(console.dialog.locator("canvas")).to_have_count(2)
     console.press("No")
-    expect(console.page.get_by_role("alert")).to_contain_text("Nothing was enrolled")
+    expect(console.page.locator("form").get_by_role("alert")).to_contain_text("Nothing was enrolled")
 
     console.type("Enrol this face as", "s2")
     console.press("Enrol")
@@ -223,3 +226,20 @@ def test_a_refused_camera_is_explained(console, expect):
     console.open("identify")
     console.press("Use camera")
     expect(console.page.get_by_role("alert")).to_contain_text("not allowed to use the camera")
+
+
+def test_every_worded_code_is_one_that_the_api_gives(console):
+    console.open("identify")
+    worded = console.page.evaluate("import('./console/words.js').then(({ WORDING }) => Object.keys(WORDING))")
+    assert set(worded) - {*Code, *get_args(NoticeCode)} == set()
+
+
+def test_a_bad_gallery_name_and_a_proxys_refusal_are_told_in_plain_words(console, orl, expect):
+    console.page.goto(f"{console.url}/#model?gallery=front desk")
+    expect(console.page.get_by_role("main")).to_contain_text("cannot be a gallery's name. Use up to 64 of A to Z")
+
+    console.open("identify")
+    console.page.route("**/identify?*", lambda route: route.fulfill(status=413, body="<html>Too large</html>"))
+    console.page.get_by_role("heading", name="Identify").wait_for()
+    console.identify(orl["s1"][0])
+    expect(console.page.get_by_role("alert")).to_contain_text("more than the server takes at once")

@@ -13,7 +13,7 @@ import {
   emptyState,
   field,
   pageTitle,
-  personName,
+  personLabel,
   showError,
   table,
   tableRow,
@@ -56,9 +56,8 @@ export async function checkinsView(context) {
       element(
         "a",
         { href: linkTo("checkins", { gallery: api.gallery, person: checkin.identity_id }) },
-        personName(checkin.identity),
+        personLabel({ ...checkin, name: checkin.identity }),
       ),
-      personName(checkin.external_id),
       date(checkin.at),
       clock(checkin.at),
     );
@@ -75,7 +74,7 @@ export async function checkinsView(context) {
     fill(
       rows,
       shown.items.length
-        ? table(["Name", "Number", "Day", "Time"], shown.items.map(row))
+        ? table(["Name", "Day", "Time"], shown.items.map(row))
         : element("p.muted", "No check-ins to show. They appear here as the Desk greets people."),
     );
   }

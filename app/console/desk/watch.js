@@ -1,7 +1,7 @@
 // The desk's loop: keep the camera on, ask the server about what it sees, and outlast the loss of either.
 
 import { pause } from "../api.js";
-import { frameOf, startCamera } from "../pictures/camera.js";
+import { startCamera, visibleFrameOf } from "../pictures/camera.js";
 import { greyLevels, toFile } from "../pictures/pixels.js";
 import { isDark, troubleWith } from "../pictures/trouble.js";
 import { Greeter } from "./greeter.js";
@@ -13,7 +13,7 @@ const PATIENCE_SECONDS = 8;
 // An empty scene that does not change is sent only this often, which also shows that the server is still there.
 const STILL_MILLISECONDS = 5000;
 const MOVEMENT_LEVELS = 12; // in any cell of the grid; a sensor's noise averages out well below this
-const STALLED_MILLISECONDS = 5000;
+const STALLED_MILLISECONDS = 3000;
 
 /** Until the view ends. `onState` gets a Greeter's word, "no-camera" or "no-server", and the answer or the error. */
 export async function watch(api, onVideo, onState) {
@@ -41,7 +41,7 @@ async function greet(api, video, onState) {
   let emptyScene = null;
   for (; !api.signal.aborted; await pause(LOOK_MILLISECONDS)) {
     if (document.hidden || !isLive()) continue;
-    const frame = frameOf(video, FRAME_SIDE);
+    const frame = visibleFrameOf(video, FRAME_SIDE); // nobody is checked in from outside the picture
     const scene = { levels: greyLevels(frame), at: performance.now() };
     if (emptyScene && isStill(emptyScene, scene)) continue;
     try {
@@ -78,11 +78,16 @@ const isStill = (before, now) =>
 /** A test of whether a new frame has come. A frozen frame would greet its person for ever, so a long wait throws. */
 function liveness(video) {
   const [track] = video.srcObject.getVideoTracks();
-  let [time, waited] = [null, 0];
+  let waited = 0;
+  const onFrame = () => {
+    waited = 0;
+    video.requestVideoFrameCallback(onFrame);
+  };
+  onFrame();
   return () => {
-    waited = video.currentTime === time || track.muted ? waited + LOOK_MILLISECONDS : 0;
-    time = video.currentTime;
+    const isFresh = waited === 0;
+    waited += LOOK_MILLISECONDS;
     if (track.readyState === "ended" || waited > STALLED_MILLISECONDS) throw new Error("The camera has stopped.");
-    return waited === 0;
+    return isFresh;
   };
 }

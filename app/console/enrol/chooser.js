@@ -12,18 +12,17 @@ export function chooser(api, { person, signal, alert, onStart }) {
   const source = sources({ onePerson: Boolean(person), signal, onFiles: add, onError });
   const photos = photosForm(api, person);
   const cropped = checkbox();
-  const [listing, questions, ending] = [1, 2, 3].map(() => element("div.stack"));
+  const [listing, questions, extras] = [1, 2, 3].map(() => element("div.stack"));
   const whose = choices(
     "Whose are they?",
     option({ name: "whose", value: "one", onchange: redraw }, "They are all of one person"),
     option({ name: "whose", value: "each", onchange: redraw }, "Each file is a person, named after the file"),
   );
   const submit = submitButton("Enrol");
-  const lastRows = [
-    field("These are already face crops", cropped, "Each is used whole, if no face is found in it."),
-    element("div.row.end", submit),
-  ];
+  const ending = element("div.row.end", { hidden: true }, submit);
+  const croppedField = field("These are already face crops", cropped, "Each is used whole, if no face is found in it.");
   let chosen = [];
+  let shownFiles = [];
   let shown = null;
   let latestRequest = 0;
 
@@ -51,7 +50,10 @@ export function chooser(api, { person, signal, alert, onStart }) {
     if (!files.length) return null;
     if (isZip(files[0])) return zipForm(files[0]);
     const { pictures, folder, flat } = await layOut(api, files);
-    if (!pictures.length) throw new Error("There are no pictures among those files.");
+    if (!pictures.length) {
+      fill(alert, "There are no pictures among those files.");
+      return null;
+    }
     if (person) return photos(pictures, leaveOut);
     if (!flat) return peopleForm(pictures, leaveOut);
     // A folder of portraits is as likely as a folder of one person, so there it is never guessed.
@@ -66,12 +68,22 @@ export function chooser(api, { person, signal, alert, onStart }) {
   async function redraw() {
     const request = ++latestRequest;
     submit.disabled = true; // until the form shows what would be sent
-    const next = await formFor(chosen).catch(onError);
-    if (request !== latestRequest) return;
+    try {
+      const next = await formFor(chosen);
+      if (request === latestRequest) show(next);
+    } catch (error) {
+      if (request !== latestRequest) return;
+      onError(error);
+      chosen = shownFiles; // what could not be added costs nothing that was already chosen
+      submit.disabled = false;
+    }
+  }
+
+  function show(next) {
     const focused = document.activeElement;
     const isFirst = !shown;
     shown = next;
-    if (!shown) chosen = [];
+    chosen = shownFiles = shown ? chosen : [];
     submit.disabled = false;
     fill(
       listing,
@@ -85,7 +97,8 @@ export function chooser(api, { person, signal, alert, onStart }) {
       ],
     );
     fill(questions, shown?.asksWhose && whose, shown?.questions);
-    fill(ending, shown && lastRows);
+    fill(extras, shown && croppedField);
+    ending.hidden = !shown;
     const first =
       isFirst && shown && !node.querySelector("video") && (questions.querySelector("[type=text]") ?? submit);
     (first || focused).focus({ preventScroll: !first });
@@ -98,6 +111,6 @@ export function chooser(api, { person, signal, alert, onStart }) {
     onStart({ ...job, query: { ...job.query, cropped: cropped.checked } });
   }
 
-  const node = form(start, source.node, listing, questions, ending);
+  const node = form(start, source.node, listing, questions, extras, ending);
   return { node, add };
 }

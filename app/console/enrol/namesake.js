@@ -15,15 +15,10 @@ export async function chooseNamesake(api, error, picture) {
     "Already enrolled",
     people.map((person) => personOption(api, person, null, { checked: people.length === 1 })),
   );
-  options.classList.add("large");
   const isSame = await ask(
     { title: "Is this the same person?", verb: "Yes, add to them", refusal: "No", signal: api.signal },
-    element(
-      "div.media.large",
-      picture,
-      element("p", "You are enrolling this face, but the name or number is taken by:"),
-    ),
-    options,
+    element("p", "That name or member number is already enrolled."),
+    element("div.namesakes", element("figure", picture, element("figcaption", "This face")), options),
   );
   if (!isSame)
     throw new Error("Nothing was enrolled. Use another name, or give each of the two a member number of their own.");

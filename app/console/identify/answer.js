@@ -38,7 +38,7 @@ function advice(face, canvas) {
   if (nearest?.distance <= NEAR_MISS * face.threshold) {
     return ["It is close to ", personName(nearest.identity), ". If that is who it is, add this picture to them."];
   }
-  return "The picture is clear, so this person is probably not enrolled.";
+  return "Nobody enrolled looks like this. If they should be known, enrol this face.";
 }
 
 function measurement(face, named) {

@@ -7,7 +7,7 @@ import { framed } from "../thumbnails.js";
 import { personName } from "../widgets.js";
 
 const MAX_ZOOM = 3;
-const LOWEST_OUTSIDE_LABEL = 0.92; // below this share of the height, the edge would cut the label off
+const LABEL_PIXELS = 24;
 const PORTRAIT = { margin: 0.15, side: 256 };
 
 export function pictureOf({ file, canvas }) {
@@ -42,7 +42,6 @@ export function markFaces(picture, canvas, faces, onSelect, signal) {
       height: cssPercent(height / canvas.height),
     };
     const label = element("span.label", element("span.number", index + 1), nameOf(face));
-    label.classList.toggle("inside", y + height > LOWEST_OUTSIDE_LABEL * canvas.height);
     // The list serves the keyboard and screen readers.
     const attributes = { type: "button", tabindex: -1, "aria-hidden": "true", style, onclick: () => onSelect(index) };
     return element(`button.box.${kindOf(face)}`, attributes, label);
@@ -59,9 +58,14 @@ function fitLabels(picture) {
   const frame = picture.parentElement.getBoundingClientRect();
   const overlap = (one, other) =>
     one.left < other.right && other.left < one.right && one.top < other.bottom && other.top < one.bottom;
-  for (const labels of ["names", "numbers", "selected"]) {
-    picture.dataset.labels = labels;
-    const areas = [...picture.querySelectorAll(".label")].map((label) => label.getBoundingClientRect());
+  const labels = [...picture.querySelectorAll(".label")];
+  for (const label of labels) {
+    const roomBelow = frame.bottom - label.parentElement.getBoundingClientRect().bottom;
+    label.classList.toggle("inside", roomBelow < LABEL_PIXELS);
+  }
+  for (const shown of ["names", "numbers", "selected"]) {
+    picture.dataset.labels = shown;
+    const areas = labels.map((label) => label.getBoundingClientRect());
     const fits = (area, index) =>
       area.left >= frame.left && area.right <= frame.right && !areas.slice(0, index).some(overlap.bind(null, area));
     if (areas.every(fits)) return;

@@ -63,7 +63,7 @@ export function recipeForm(openapi, model, onApply) {
   const node = form(
     () => onApply(changes()),
     menuField,
-    parameterArea,
+    element("details", { open: model.recipe !== "hybrid" }, element("summary", "Parameters"), parameterArea),
     element(
       "div.fields.divided",
       settings.map((setting) => setting.node),

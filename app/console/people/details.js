@@ -12,6 +12,7 @@ export function detailFields(person = {}) {
     external_id: element("input", {
       type: "text",
       value: person.external_id,
+      maxlength: 200,
       autocomplete: "off",
       spellcheck: "false",
     }),

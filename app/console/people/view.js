@@ -23,7 +23,7 @@ export async function peopleView(context) {
   const search = element("input", {
     type: "search",
     value: currentRoute().search,
-    placeholder: "Name or member number",
+    placeholder: "Name or number",
     "aria-label": "Search",
     maxlength: 200,
     oninput: () => showPage([null]),

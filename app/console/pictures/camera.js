@@ -3,6 +3,7 @@
 import { element } from "../dom.js";
 import { copy, whole } from "./pixels.js";
 
+const START_MILLISECONDS = 10_000;
 const REASONS = {
   NotAllowedError: "The browser was not allowed to use the camera. Allow it in this site's settings.",
   NotFoundError: "No camera was found.",
@@ -24,10 +25,23 @@ export async function startCamera(signal) {
 
   const video = element("video", { playsinline: true, "aria-label": "Camera preview" });
   Object.assign(video, { muted: true, srcObject: stream });
-  await video.play();
+  const silence = new Promise((_, reject) =>
+    setTimeout(reject, START_MILLISECONDS, new Error("The camera gives no picture.")),
+  );
+  await Promise.race([video.play(), silence]);
   return video;
 }
 
+const sizeOf = (video) => ({ width: video.videoWidth, height: video.videoHeight });
+
 /** What the camera sees now, as a canvas. */
-export const frameOf = (video, maxSide) =>
-  copy(video, whole({ width: video.videoWidth, height: video.videoHeight }), maxSide);
+export const frameOf = (video) => copy(video, whole(sizeOf(video)));
+
+/** The middle part that shows when the video covers its element, at the scale that makes the whole `side` wide. */
+export function visibleFrameOf(video, side) {
+  const full = sizeOf(video);
+  const zoom = Math.max(video.clientWidth / full.width, video.clientHeight / full.height);
+  const [width, height] = [video.clientWidth / zoom, video.clientHeight / zoom];
+  const area = { x: (full.width - width) / 2, y: (full.height - height) / 2, width, height };
+  return copy(video, area, (side * Math.max(width, height)) / Math.max(full.width, full.height));
+}
