@@ -21,13 +21,15 @@ _METHODS = frozenset(HTTPMethod)
 
 
 class Envelope:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
+    def __init__(self, app: ASGIApp, metrics: Metrics, root_path: str) -> None:
+        self._app, self._metrics, self._root_path = app, metrics, root_path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
+        if self._root_path:  # uvicorn's own option also prefixes the path, which suits only a proxy that strips it
+            scope["root_path"] = self._root_path
         started, status = time.perf_counter(), 0
         sent = dict(scope["headers"]).get(b"x-request-id", b"")
         identifier = sent.decode() if _REQUEST_ID.fullmatch(sent) else random.randbytes(8).hex()

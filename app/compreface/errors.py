@@ -53,7 +53,10 @@ _FAULTS = {
     Code.NAME_CONFLICT: Fault.SUBJECT_EXISTS,
     Code.IMAGE_NOT_FOUND: Fault.NO_EXAMPLE,
 }
-_NO_FACE = "No face is found in the given image"  # some clients match on these words
+_MESSAGES = {
+    Code.NO_FACE: "No face is found in the given image",  # CompreFace's own words
+    Code.NOT_SAME_PERSON: "This face is clearly not the one in the subject's other examples. Check the subject's name.",
+}
 
 
 def error_response(error: KernelfaceError | CompreFaceError) -> Response:
@@ -64,5 +67,7 @@ def error_response(error: KernelfaceError | CompreFaceError) -> Response:
     else:  # CompreFace has no word for a key's role, a size limit or an overload, so these keep their status
         status = error.code.status
         code = (Fault.SERVICE_FAILED if status >= 500 else Fault.UNDEFINED).value[0]
-    message = _NO_FACE if code == Fault.NO_FACE.value[0] else str(error).encode(errors="replace").decode()
+    message = str(error).encode(errors="replace").decode()
+    if isinstance(error, KernelfaceError):
+        message = _MESSAGES.get(error.code, message)
     return JSONResponse({"message": message, "code": code}, status, {"Retry-After": "1"} if status == 503 else None)

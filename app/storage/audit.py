@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Text, cast, select
+from sqlalchemy import Connection, Text, cast, func, select
 
 from .rows import now
 from .tables import audit
@@ -22,6 +22,7 @@ class Filter(NamedTuple):
     identity_id: str | None = None
     since: str | None = None  # in the form of `now()`
     until: str | None = None
+    with_predecessors: bool = True  # the erased galleries that had this name
 
 
 def record(connection: Connection, gallery: str, action: str, request_id: str | None, subjects: dict[str, Any]) -> None:
@@ -42,4 +43,7 @@ def latest(
         query = query.where(audit.c.at >= wanted.since)
     if wanted.until is not None:
         query = query.where(audit.c.at < wanted.until)
+    if not wanted.with_predecessors:
+        erasures = select(func.max(audit.c.id)).where(audit.c.gallery == gallery, audit.c.action == "delete_gallery")
+        query = query.where(audit.c.id > (connection.scalar(erasures) or 0))
     return [Event(*row) for row in connection.execute(query)]

@@ -4,7 +4,6 @@ import re
 from urllib.parse import urljoin
 
 import pytest
-from fastapi.testclient import TestClient
 
 from kernelface.api import forms
 from kernelface.api.guard import guarded_routes
@@ -157,8 +156,8 @@ def test_only_a_folders_own_files_are_served(api, path):
 
 @pytest.mark.parametrize("seen_as", ["/faces", ""])  # a proxy may pass the prefix on, or strip it
 def test_everything_works_under_a_path_prefix(tmp_path, orl, seen_as):
-    with running_app(store=tmp_path, api_key="main") as plain:
-        api = TestClient(plain.app, base_url=f"http://localhost{seen_as}", root_path="/faces")
+    with running_app(store=tmp_path, api_key="main", root_path="faces/") as api:
+        api.base_url = f"http://localhost{seen_as}"
         for path in ("/healthz", "/", "/console/main.js", "/docs", "/docs/static/swagger-ui.css"):
             assert api.get(path).status_code == 200
         assert api.get("/openapi.json").json()["servers"] == [{"url": "/faces"}]

@@ -116,6 +116,17 @@ def test_a_key_does_not_open_a_new_gallery_of_the_same_name(main, orl):
     assert problem(identify(use(main, key), orl["s1"][0])) == (401, "unauthorised")
 
 
+def test_a_key_is_not_shown_the_audit_trail_of_an_erased_gallery_of_the_same_name(main):
+    def actions():
+        return [event["action"] for event in main.get("/audit?gallery=gym").json()["items"]]
+
+    main.delete("/galleries/gym")
+    key = issue(main, "manage")
+    assert actions() == ["create_key", "delete_gallery", "enrol"]
+    use(main, key)
+    assert actions() == ["create_key"]
+
+
 @pytest.mark.parametrize("kind", ["stored", "environment"])
 def test_an_identify_key_learns_only_who_was_named(main, orl, kind):
     use(main, issue(main) if kind == "stored" else "door")

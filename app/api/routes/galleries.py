@@ -65,7 +65,7 @@ async def list_audit_events(
     cursor: Cursor = None,
 ) -> AuditPage:
     """Enrolments, edits, deletions, exports, imports and recipe changes, the newest first."""
-    wanted = Filter(identity_id, since, until)
+    wanted = Filter(identity_id, since, until, with_predecessors=Caller.of(request).gallery is None)
     events, last = await Backend.of(request).read(audit_trail.list_events, gallery, wanted, number_of(cursor), limit)
     return AuditPage(items=[AuditEvent(**event._asdict()) for event in events], next_cursor=to_cursor(last))
 
