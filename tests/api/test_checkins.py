@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from kernelface.api.routes import checkins as routes
-from kernelface.service import checkins, transfer
+from kernelface.service import checkins, people, transfer
 from kernelface.service.retention import Sweeper
 from kernelface.storage import tables
 from tests.support.api import enrol_people, identify, problem, running_app
@@ -17,10 +17,10 @@ from tests.support.stores import locked, opened_store
 
 @pytest.fixture
 def ids(api):
-    people = enrol_people(api, patterned_people(4))
-    api.patch(f"/identities/{people['s1']}", json={"external_id": "1011"})
+    enrolled = enrol_people(api, patterned_people(4))
+    api.patch(f"/identities/{enrolled['s1']}", json={"external_id": "1011"})
     assert keep(api, 30).json()["keep_checkins_days"] == 30
-    return people
+    return enrolled
 
 
 def keep(api, days):
@@ -130,6 +130,18 @@ def test_a_fit_holds_up_no_probe_and_on_postgres_no_check_in(api, ids, settings_
             assert check_in(worker, 1)["status"] == "repeat"
             assert identify(worker, pattern(2)).json()["identity"] == "s2"
         assert [arrival.result()["status"] for arrival in arrivals] == ["recorded"] * 3
+
+
+def test_a_check_in_during_its_persons_merge_is_refused_and_not_lost(api, ids, settings_env):
+    on_postgres = "KERNELFACE_DATABASE_URL" in settings_env
+    with opened_store(settings_env) as store, ThreadPoolExecutor(2) as threads:
+        with store.changing("default") as change:
+            people.merge(change, ids["s1"], ids["s2"])
+            source, target = (threads.submit(identify, api, pattern(number), checkin=True) for number in (2, 1))
+            assert len(wait([source, target], timeout=60 if on_postgres else 1).done) == (2 if on_postgres else 0)
+        assert problem(source.result()) == (503, "overloaded")
+        assert target.result().json()["checkin"]["status"] == "recorded"
+    assert names(api) == ["s1"]
 
 
 def test_a_merge_keeps_check_ins_and_an_erasure_takes_them(api, ids):
