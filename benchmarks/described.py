@@ -36,7 +36,7 @@ class Described:
         )
 
     def __add__(self, other: "Described") -> "Described":
-        vectors = {key: np.concatenate([rows, other.vectors[key]]) for key, rows in self.vectors.items()}
+        vectors = {key: np.concatenate([self.vectors[key], other.vectors[key]]) for key in (EMBEDDING, TEXTURE)}
         return replace(self, names=np.concatenate([self.names, other.names]), vectors=vectors)
 
     def half(self, second: bool) -> "Described":

@@ -15,15 +15,13 @@ from threadpoolctl import threadpool_limits
 from kernelface.descriptors.kinds import Channel, kind_of
 from kernelface.descriptors.priors import SEVERAL, Prior, chances_of, tail_position
 from kernelface.recognition.held_out import HeldOut
-from kernelface.recognition.threshold import Rule, calibrate
+from kernelface.recognition.threshold import calibrate
 
 from .described import EMBEDDING, PIXELS, TEXTURE, Described, described, draw, outcome
 from .page import Run
 
-_RULES = [
-    Rule(*values) for values in product((5, 10, 20), (4, 8, 16), (20, 80), (2, 3, 5), (0, 1, 3), (0.6, 0.75, 0.9))
-]
 _MOST, _LEAST = 1.2, 0.65  # of the rate asked for: inside the promised 1.5 and 0.5, to leave room for other sets
+_FEW = 6  # people
 _OWN_REFUSED = 0.005  # half of the promised 1%
 
 
@@ -33,6 +31,7 @@ class Gallery(NamedTuple):
     prior: Prior
     strangers: np.ndarray  # sorted distances
     share: float
+    one_pair: float  # the share of strangers, on average, that one pair of look-alikes makes
 
 
 def main() -> None:
@@ -58,7 +57,7 @@ def main() -> None:
     ]
     print(_axis_prior(with_texture))
 
-    print("3. app/recognition/threshold.py")
+    print("3. app/recognition/threshold.py, and `people` in priors.py")
     sizes = {"orl": (2, 5, 12), "yaleb": (2, 5, 12), "london": (5, 25), "lfw": (5, 25), "crowd": (5, 25, 100, 200)}
     with_network = [
         _galleries(sets[name], "hybrid", people, each)
@@ -68,7 +67,11 @@ def main() -> None:
     ]
     with_texture += [_galleries(sets["london"], "kfda", people, 1) for people in (3, 12, 25)]
     cases = [*product(with_texture, [0.01]), *product(with_network, (0.001, 0.01, 0.1))]
-    print(min(_RULES, key=lambda rule: sum(_fault(galleries, rate, rule) for galleries, rate in cases)))
+    best = min(
+        product((5, 10, 40), (8, 16, 24), (2, 3, 4, 8)),
+        key=lambda tried: sum(_fault(galleries, rate, *tried) for galleries, rate in cases),
+    )
+    print("_TAIL_PEOPLE {}; people: SFACE {}, the others {}".format(*best))
 
 
 def _descriptor_prior(channel: Channel, populations: list[Described]) -> str:
@@ -92,8 +95,10 @@ def _descriptor_prior(channel: Channel, populations: list[Described]) -> str:
         ]
         if several:
             exponents.append(np.log(common / np.quantile(np.concatenate(several), 0.1)) / tail / np.log(SEVERAL))
+    # A warning that is often wrong is ignored, so only a decisive descriptor gives up any of people's own pictures.
+    apart = (max(own) + np.median(others)) / 2 if channel == EMBEDDING else max(own)
     return (
-        f"radius {min(radii):.3f}, tail {np.median(tails):.3f}, apart {(max(own) + np.median(others)) / 2:.3f}; "
+        f"radius {min(radii):.3f}, tail {np.median(tails):.3f}, apart {apart:.3f}; "
         f"chances exponent {np.median(exponents):.2f}"
     )
 
@@ -117,20 +122,28 @@ def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Ga
         chances, space = chances_of(np.bincount(matcher.labels)), matcher.space
         prior, share = (space.prior(), space.share) if recipe == "kfda" else (space.support.prior.among(chances), 0)
         strangers = np.sort(outcome(matcher, gallery, others).strangers)
-        galleries.append(Gallery(matcher.held_out, chances, prior, strangers, share))
+        galleries.append(
+            Gallery(matcher.held_out, chances, prior, strangers, share, people / len(faces.by_person()) ** 2)
+        )
     return galleries
 
 
-def _fault(galleries: list[Gallery], rate: float, rule: Rule) -> float:
-    """Too many strangers is a broken promise at any size. Too few only costs members, most in large galleries."""
-    named = [
-        gallery.strangers.searchsorted(calibrate(gallery.held_out, rate, gallery.chances, gallery.prior, rule).distance)
-        for gallery in galleries
-    ]
-    # One stranger more keeps a rate that is too small to see from looking like zero.
-    ratio = (sum(named) + 1) / (rate * sum(len(gallery.strangers) for gallery in galleries) + 1)
-    strictness = 1 if len(galleries[0].held_out.strangers) >= 100 else 0.02
-    return 4 * max(np.log(ratio / _MOST), 0) + strictness * max(np.log(_LEAST / ratio), 0)
+def _fault(galleries: list[Gallery], rate: float, tail_people: int, sface_people: int, other_people: int) -> float:
+    """Too many strangers is a broken promise at any size. Too few is one in large galleries.
+
+    Otherwise it only costs members, of whom texture has the fewest to spare.
+    """
+    shares = []
+    for held_out, chances, prior, strangers, *_ in galleries:
+        prior = prior._replace(people=sface_people if prior.decisive else other_people)
+        threshold = calibrate(held_out, rate, chances, prior, tail_people)
+        shares.append(strangers.searchsorted(threshold.distance) / len(strangers))
+    seen, people = np.mean(shares), len(np.unique(galleries[0].held_out.strangers.labels))
+    # A gallery's own evidence can show no rate below what one pair of look-alikes makes. A prior has to hold anyway.
+    one_pair = galleries[0].one_pair if people > _FEW else 1e-5
+    strictness = 20 if people >= 100 else 0.05 if galleries[0].prior.decisive else 1
+    too_many, too_few = (seen + 1e-9) / (_MOST * rate + one_pair), _LEAST * rate / (seen + 5e-4)
+    return 4 * max(np.log(too_many), 0) + strictness * max(np.log(too_few), 0)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ class Prior(NamedTuple):
     radius: float  # 1 stranger in 100 comes this near to a picture, in the population whose faces are most alike
     tail: float  # the fall in log distance that makes a stranger e times rarer
     apart: float  # beyond this, two clear pictures are taken for different people
-    decisive: bool = False  # whether that is right often enough to refuse a picture by
+    people: float = 4  # a gallery of this many weighs as much as the prior
+    decisive: bool = False  # whether `apart` is right often enough to refuse a picture by
     lowest_rate: float = 0.01  # of strangers named, at which it has been checked
 
     def at(self, rate: float, chances: float = 1.0) -> float:
@@ -46,10 +47,10 @@ def chances_of(counts: Ints | int) -> float:
     return float(np.sum(np.power(counts, _CHANCES_EXPONENT)))
 
 
-SFACE = Prior(1.023, 0.025, 1.177, decisive=True, lowest_rate=0.001)
+SFACE = Prior(1.083, 0.026, 1.182, people=16, decisive=True, lowest_rate=0.001)
 TEXTURE = Prior(0.725, 0.032, 0.953)
 # Framing makes faces more alike than crops are, and a studio's light and backdrop more alike still.
-TEXTURE_OF_PHOTOS = Prior(0.56, 0.04, 0.953)
-PIXELS = Prior(0.48, 0.057, 1.1)
+TEXTURE_OF_PHOTOS = Prior(0.568, 0.044, 1.231)
+PIXELS = Prior(0.590, 0.068, 1.585)
 # Any other network may, like dlib's, pack all faces into a narrow cone. No distance is sure to be two people's.
-OTHER_NETWORK = Prior(0.34, 0.05, 2.0, lowest_rate=0.5)
+OTHER_NETWORK = Prior(0.34, 0.05, 2.0, people=2, lowest_rate=0.5)

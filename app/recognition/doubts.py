@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ..arrays import Floats, Ints
 from ..descriptors.priors import Prior, chances_of
 from .held_out import NOBODY, Doubts, Trials
-from .threshold import RULE
+from .threshold import anchor_rate
 
 # Two people are taken for one only so far out in the tail that real strangers are this share of the calibration's.
 _TWIN_SHARE = 0.05
@@ -46,7 +46,7 @@ class Neighbours:
 def examine(neighbours: Neighbours, prior: Prior, counts: Ints) -> Doubts:
     """`counts` has the number of images of each label."""
     others, own = neighbours.others, neighbours.own
-    rate = _TWIN_SHARE * RULE.anchor(int(np.count_nonzero(counts)))
+    rate = _TWIN_SHARE * anchor_rate(int(np.count_nonzero(counts)))
     same_face = min(prior.at(rate, chances_of(counts)), _SAME_OF_APART * neighbours.typical)
 
     siblings = np.maximum(counts[others.labels] - 1, 1)

@@ -4,14 +4,13 @@
    turn, and each person counts once.
 2. A few people show no 1% quantile. It is read where enough of them lie below, and extended along the exponential
    tail that the minimum of many distances has.
-3. The result is shrunk to a prior, which decides for one person and fades as people are added.
+3. If a prior is stricter, the result is shrunk to it. It decides for one person, and fades as people are added.
 
 `python -m benchmarks.priors` fits the constants.
 """
 
 from dataclasses import dataclass
 from math import exp, inf, log
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,23 +21,11 @@ from .held_out import HeldOut, Trials
 # With fewer people than this, held-out strangers cannot stand without a prior.
 ENOUGH_PEOPLE = 8
 
-_USUAL_TAIL = 0.1  # where there is no prior
+# Lie below the quantile that is read. They come in pairs, and with fewer than five of those it jumps with each one.
+_ANCHOR_PEOPLE = 10
+_TAIL_PEOPLE = 5  # show the tail as well as the prior does
+_USUAL_TAIL, _CAUTION = 0.1, 4  # where there is no prior: about that of the Fisher outputs, and a margin of them
 _FLOOR = 1e-3  # rounding leaves a repeat of an enrolled image this far from itself
-
-
-class Rule(NamedTuple):
-    anchor_people: int  # lie below the quantile that is read
-    prior_people: int  # the prior's radius weighs as much as this many
-    tail_people: int  # and its tail, which takes more people to measure, this many
-    largest_pull: int  # in tail lengths: a prior that is farther off describes some other population
-    largest_lift: float  # and the same for one that would loosen the threshold
-    aim: float  # of the rate: a threshold that errs both ways admits more than it saves
-
-    def anchor(self, people: int) -> float:
-        return min(self.anchor_people / people, 0.5)
-
-
-RULE = Rule(anchor_people=10, prior_people=8, tail_people=40, largest_pull=3, largest_lift=1, aim=0.8)
 
 
 @dataclass(frozen=True)
@@ -52,38 +39,41 @@ class Threshold:
         return (trials.distances <= self.distance) & (trials.gaps <= self.screen)
 
 
-def calibrate(held_out: HeldOut, rate: float, chances: float, prior: Prior | None, rule: Rule = RULE) -> Threshold:
+def calibrate(
+    held_out: HeldOut, rate: float, chances: float, prior: Prior | None, tail_people: int = _TAIL_PEOPLE
+) -> Threshold:
     """The threshold for a gallery that gives a stranger these `chances`, and for which `prior` is scaled."""
     strangers = held_out.true_strangers
     people = len(np.unique(strangers.labels))
+    lowest_rate = prior.lowest_rate if prior else 0.5
     if not people:
-        distance = prior.at(rate) if prior else _FLOOR
-        return Threshold(
-            distance, "the descriptor's prior: there are no held-out strangers", prior.lowest_rate if prior else 0.5
-        )
+        basis = "the descriptor's prior, as there are no held-out strangers"
+        return Threshold(prior.at(rate) if prior else _FLOOR, basis, lowest_rate)
 
-    anchor = max(rule.anchor(people), rate)
+    anchor = max(anchor_rate(people), rate)
     upper = (1 + anchor) / 2
     at_anchor, at_upper = _quantiles(strangers, [anchor, upper])
     seen_tail = (at_upper - at_anchor) / (tail_position(upper) - tail_position(anchor))
     usual_tail = prior.tail if prior else _USUAL_TAIL
-    tail = seen_tail + (usual_tail - seen_tail) * rule.tail_people / (rule.tail_people + people)
+    tail = seen_tail + (usual_tail - seen_tail) * tail_people / (tail_people + people)
     # A stranger has more chances against the whole gallery than a held-out person had against the rest.
-    estimate = at_anchor + tail * (
-        tail_position(rule.aim * rate) - tail_position(anchor) + log(held_out.chances / chances)
-    )
+    wanted = tail_position(rate) + log(held_out.chances / chances)
+    estimate = at_anchor + tail * (wanted - tail_position(anchor))
 
-    pull = np.clip(
-        log(prior.at(rate)) - estimate if prior else -inf, -rule.largest_pull * tail, rule.largest_lift * tail
-    )
-    distance = exp(estimate + pull * rule.prior_people / (rule.prior_people + people - 1))
+    # Where there is no prior, a stricter threshold stands in for one. The evidence is in pairs of people.
+    pull, worth = (log(prior.at(rate)) - estimate, prior.people) if prior else (-_CAUTION * tail, ENOUGH_PEOPLE)
+    distance = exp(estimate + min(pull, 0) * worth**2 / (worth**2 + people * (people - 1)))
 
-    evidence = f"{len(strangers)} held-out images of {people} people" + (
-        ", and the descriptor's prior" if prior else ""
-    )
+    evidence = f"{len(strangers)} held-out images of {people} people"
+    if prior and pull < 0:
+        evidence += ", and the descriptor's prior"
     if left_out := len(np.unique(held_out.doubts.twins.pairs)):
         evidence += f", without {left_out} of the look-alike pairs, which seem to share a face"
-    return Threshold(max(distance, _FLOOR), evidence, min(1 / people, prior.lowest_rate if prior else 0.5))
+    return Threshold(max(distance, _FLOOR), evidence, min(1 / people, lowest_rate))
+
+
+def anchor_rate(people: int) -> float:
+    return min(_ANCHOR_PEOPLE / people, 0.5)
 
 
 def _quantiles(trials: Trials, shares: list[float]) -> list[float]:
