@@ -1,4 +1,5 @@
 import csv
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 from io import BytesIO, StringIO
@@ -6,6 +7,7 @@ from io import BytesIO, StringIO
 import pytest
 from sqlalchemy import select
 
+from kernelface.api.policy import Queue
 from kernelface.api.routes import checkins as routes
 from kernelface.service import checkins, people, transfer
 from kernelface.service.retention import Sweeper
@@ -44,6 +46,15 @@ def check_in(api, number, **params):
 
 def names(api, **params):
     return [item["identity"] for item in api.get("/checkins", params=params).json()["items"]]
+
+
+def answered_while_locked(api, requests, on_postgres):
+    """How many check-ins are answered. On SQLite, first let each give up its place among the reads."""
+    free, deadline = api.app.state.admission._free, time.monotonic() + 60
+    while not on_postgres and free[Queue.READ] - free[Queue.CHECKIN] < len(requests):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return len(wait(requests, timeout=60 if on_postgres else 0.2).done)
 
 
 def stored_rows(api):
@@ -126,7 +137,7 @@ def test_a_fit_holds_up_no_probe_and_on_postgres_no_check_in(api, ids, settings_
             connection.execute(tables.galleries.update().values(revision=tables.galleries.c.revision))
             arrivals = [threads.submit(check_in, worker, number) for number in (2, 3, 4)]
             on_postgres = "KERNELFACE_DATABASE_URL" in settings_env
-            assert len(wait(arrivals, timeout=60 if on_postgres else 1.5).done) == (3 if on_postgres else 0)
+            assert answered_while_locked(worker, arrivals, on_postgres) == (3 if on_postgres else 0)
             assert check_in(worker, 1)["status"] == "repeat"
             assert identify(worker, pattern(2)).json()["identity"] == "s2"
         assert [arrival.result()["status"] for arrival in arrivals] == ["recorded"] * 3
@@ -138,7 +149,7 @@ def test_a_check_in_during_its_persons_merge_is_refused_and_not_lost(api, ids, s
         with store.changing("default") as change:
             people.merge(change, ids["s1"], ids["s2"])
             source, target = (threads.submit(identify, api, pattern(number), checkin=True) for number in (2, 1))
-            assert len(wait([source, target], timeout=60 if on_postgres else 1).done) == (2 if on_postgres else 0)
+            assert answered_while_locked(api, [source, target], on_postgres) == (2 if on_postgres else 0)
         assert problem(source.result()) == (503, "overloaded")
         assert target.result().json()["checkin"]["status"] == "recorded"
     assert names(api) == ["s1"]
