@@ -115,8 +115,8 @@ class Console:
 
 
 def undetectable_crop(face):
-    """Stretched, so that no face is found in it, and it is not the 92x112 that is taken for a crop unasked."""
-    return encoded(Image.fromarray(face).resize((240, 84)), "PNG")
+    """Turned askew, so that no face is found in it, and not the 92x112 that is taken for a crop unasked."""
+    return encoded(Image.fromarray(face).rotate(135).resize((69, 84)), "PNG")
 
 
 def stored_turned(upright, kind, orientation):

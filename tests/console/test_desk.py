@@ -1,4 +1,4 @@
-"""The desk as a club runs it: a gallery's identify key, the real networks, and a camera."""
+"""The console as a club runs it: the real networks, a desk with a camera and an identify key, and the log."""
 
 import csv
 
@@ -113,6 +113,26 @@ def test_the_log_is_turned_on_listed_filtered_downloaded_and_erased(console, key
     assert [row["identity"] for row in rows] == ["s2"]
     console.type("To", "2020-01-01")
     expect(names).to_have_count(0)
+
+
+def test_someone_elses_face_is_added_to_a_member_only_after_being_seen_and_overruled(console, key, orl, expect):
+    console.open("identify")
+    console.enter_key(MAIN_KEY)
+    console.identify(photo((orl["s35"][0], 2)))
+    console.type("Enrol this face as", "s2")
+    console.press("Enrol")
+    console.press("Yes, add to them")
+    expect(console.dialog.get_by_role("heading")).to_have_text("This does not look like s2")
+    console.press("Cancel")
+
+    console.go_to("People")
+    console.open_person("s2")
+    console.send_files("drop", {"other.jpg": photo((orl["s35"][0], 2))})
+    console.press("Enrol")
+    console.dialog.get_by_role("checkbox", name="other.jpg").check()
+    assert console.enrolled()["s2"] == 1
+    console.press("Enrol anyway")
+    expect(console.dialog.get_by_label("More images of")).to_have_text("s2")
 
 
 def test_a_waiting_stranger_is_not_greeted_for_a_lucky_look_or_two(console):

@@ -99,6 +99,16 @@ def test_a_worse_recipe_is_questioned_and_its_refit_is_shown_on_returning(consol
     expect(console.page.get_by_role("progressbar")).to_have_count(0)
 
 
+def test_a_refit_that_someone_else_began_is_followed_to_its_end(console, people, expect):
+    refitting = console.get("/model") | {"refit": {"done": 10, "total": 40}}
+    console.page.route("**/model?*", lambda route: route.fulfill(json=refitting))
+    console.open("model")
+    expect(console.page.get_by_role("main")).to_contain_text("Refitting: 10 of 40 images")
+    console.send("PUT", "/model", {"recipe": "pca"})
+    console.page.unroute("**/model?*")
+    expect(console.page.get_by_label("Recipe", exact=True)).to_have_value("pca")
+
+
 def test_tuning_shows_its_trials(console, people, expect):
     console.open("model")
     console.press("Tune")

@@ -9,20 +9,21 @@ const OVERRULES = {
     title: "Skipped: no face was found",
     hint: "Tick any that shows one face and nothing else.",
     verb: "Retry as face crops",
-    query: { cropped: true },
+    option: "cropped",
   },
   not_same_person: {
     title: "Skipped: this looks like someone else",
     hint: "Tick any that really is this person. Anyone else would be named and checked in as them.",
     verb: "Enrol anyway",
-    query: { force: true },
+    option: "force",
   },
 };
 
 /** `offers` are forms, and `rest` the skipped files in none of them. The browser cannot show what is inside a zip. */
 export function secondChances(job, report, retry) {
   const uploads = new Map(job.kind === "zip" || report.unsent ? [] : job.uploads.map((one) => [one.filename, one]));
-  const isOffered = ({ code, filename }) => code in OVERRULES && uploads.has(filename);
+  const isOffered = ({ code, filename }) =>
+    uploads.has(filename) && code in OVERRULES && !job.query[OVERRULES[code].option];
   const byCode = Map.groupBy(report.skipped.filter(isOffered), ({ code }) => code);
   return {
     offers: [...byCode].map(([code, files]) =>
@@ -36,14 +37,14 @@ export function secondChances(job, report, retry) {
   };
 }
 
-function offer({ title, hint, verb, query }, uploads, retry) {
+function offer({ title, hint, verb, option }, uploads, retry) {
   const ticks = uploads.map(({ filename }) => checkbox({ "aria-label": filename }));
   const tile = ({ file, filename }, index) =>
     element("li", element("label", preview(file), ticks[index], element("span.hint", personName(filename))));
   const submit = () => {
     const ticked = uploads.filter((_, index) => ticks[index].checked);
     if (!ticked.length) throw new Error("Tick at least one picture first.");
-    retry(ticked, query);
+    retry(ticked, { [option]: true });
   };
   return form(
     submit,

@@ -24,7 +24,7 @@ export function enrolFaceForm(api, { file, canvas, upload, cropped }, faces, fac
     const report = await api.send("POST", "enrol", { query: { cropped, ...query }, body }).catch((error) => {
       throw error.skipped?.length ? new ApiError(error.skipped[0]) : error;
     });
-    toast(outcome(report), " ", report.warnings.map(explain).join(" "));
+    toast(outcome(report), " ", !query?.force && report.warnings.map(explain).join(" "));
     onEnrolled();
   }
 

@@ -26,7 +26,7 @@ export async function review(api, shown, body) {
   const figure = (label, name) =>
     now.held_out && tableRow(label, percent(now.held_out[name]), percent(next.held_out?.[name] ?? null));
   const isWorse = now.held_out?.members_named - next.held_out?.members_named > REAL_LOSS;
-  const isUnmeasured = isNewRecipe && now.held_out?.members_named === null;
+  const isUnmeasured = isNewRecipe && next.recipe !== "hybrid" && now.held_out?.members_named === null;
   const isStale = JSON.stringify(settingsOf(shown)) !== JSON.stringify(before);
   const agreed = await ask(
     { title: "Apply this change?", verb: isWorse ? "Apply anyway" : "Apply", destructive: isWorse, signal: api.signal },
