@@ -196,7 +196,7 @@ No set of profiles was measured."""
 
 
 def _namesakes(run: Run, sets: dict[str, Described]) -> str:
-    pairs = (described(run, "crowd/enrol") + described(run, "crowd/probe")).half(True)
+    pairs = (described(run, "crowd/enrol") + described(run, "crowd/probe", enrolled=True)).half(True)
     rows = []
     for name, everyone in (sets | {"`crowd`": pairs}).items():
         kind, chance = kind_of(EMBEDDING, everyone.network), np.random.default_rng(0)

@@ -65,14 +65,14 @@ class Outcome(NamedTuple):
 
 
 @cache
-def described(run: Run, path: str) -> Described:
-    """As enrolment describes them. Pictures that it refuses are left out."""
+def described(run: Run, path: str, *, enrolled: bool = False) -> Described:
+    """As probes, or as enrolment describes them, which an enrol/ folder always is. Refused pictures are left out."""
     describer = Describer(Settings(weights=run.weights))
     recogniser = Recogniser.new(describer)
 
     def describe(image: bytes) -> dict[Channel, np.ndarray] | None:
         try:
-            if "enrol" in path:
+            if enrolled or "enrol" in path:
                 entry = recogniser.study(image)
                 return {**entry.vectors, **recogniser.describe_stored(entry.portrait, None, [PIXELS])}
             (probe,), _ = recogniser.look(image, most=1)

@@ -21,7 +21,7 @@ class Prior(NamedTuple):
     radius: float  # 1 stranger in 100 comes this near to a picture, in the population whose faces are most alike
     tail: float  # the fall in log distance that makes a stranger e times rarer
     apart: float  # beyond this, two clear pictures are taken for different people
-    people: float = 4  # a gallery of this many weighs as much as the prior
+    people: float = 4  # a gallery of this many weighs as much. Few, unless it is steady from set to set
     decisive: bool = False  # whether `apart` is right often enough to refuse a picture by
     lowest_rate: float = 0.01  # of strangers named, at which it has been checked
 
