@@ -1,151 +1,152 @@
-"""Ordinary photos, under the default recipe and the neural one."""
+"""How fast `hybrid` answers photos, beside OpenCV's own pipeline on the same two networks, and beside dlib."""
 
+import os
+import statistics
+from collections.abc import Callable
+from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
 
 import httpx
 import numpy as np
+import psutil
 from PIL import Image
 
-from kernelface.descriptors.describer import Describers
-from kernelface.errors import KernelfaceError
-from kernelface.imaging.faces import find_faces, restore_face, take_portrait
-from kernelface.imaging.weights import SFACE
-from tests.support.api import enrol_people, identify
+from kernelface.imaging.opencv import cv2
+from kernelface.imaging.weights import SFACE, YUNET
+from tests.support.api import enrol_people
+from tests.support.server import Server
 
 from . import faces
-from .faces import labelled
+from .faces import People
+from .load import repeat, upload_request
 from .memory import memory_mb, reset_peak
-from .page import Run, duration, median_time, percent, table
-from .service import named_at_all, named_rightly, nearest_is_right, serving
+from .page import Run, duration, table, timed
+from .recognisers import dlib_resnet
+from .service import named_rightly, serving
 
-Probes = list[tuple[str, bytes]]
+Row = list[str]
+# Seconds for one image.
+Timer = Callable[[bytes], float]
+
+_FRAME, _LARGE = (640, 480), (4000, 3000)
 
 
 def measure(run: Run) -> str:
-    weights = run.data / "weights" if run.data else None
-    # SFace where it is there, and otherwise whichever other embedding is.
-    networks = sorted(weights.glob("*.onnx"), key=lambda path: path.name != SFACE.filename) if weights else []
-    embedding = next((path for path in networks if "yunet" not in path.name), None)
-    variables = {"KERNELFACE_WEIGHTS": str(weights), "KERNELFACE_EMBEDDING_MODEL": str(embedding)} if embedding else {}
-    with serving(**variables) as (server, client):
-        return f"""## Photos
+    gallery, others = faces.split(faces.orl(run), 5)
+    probes = faces.labelled(others)[:: run.size(4, 17)]
+    crops = [image for _, image in probes]
+    chance = np.random.default_rng(0)
+    frames = [pasted(crop, chance, _FRAME) for crop in crops]
+    with serving(**({"KERNELFACE_WEIGHTS": str(run.weights)} if run.weights else {})) as (server, client):
+        enrol_people(client, gallery)
+        server.kill()
+        start, _ = timed(lambda: _latency(server.start().wait_until_ready(), frames[0]))
+        at_start = memory_mb(server.process.pid)
+        opencv = _opencv_pipeline(run.weights) if run.weights else None
+        rows = [
+            _race(server, "a 640x480 photo", frames, "OpenCV", opencv),
+            _race(server, "a 92x112 crop", crops, "dlib", _dlib_pipeline(crops[0]) if find_spec("dlib") else None),
+            _two_clients(run, server, frames[0]),
+            ["start to the first photo's answer", duration(start), f"{at_start:.0f} MB then"],
+            _endurance(run, server, crops),
+            _large(server, [pasted(crop, chance, _LARGE) for crop in crops[: run.size(7, 1)]]),
+            _bulk(
+                server, client, {name: [pasted(crop, chance, _FRAME) for crop in own] for name, own in others.items()}
+            ),
+        ]
+        named = sum(named_rightly(client, [(name, frame) for (name, _), frame in zip(probes, frames, strict=True)]))
+        recipe = client.get("/model").json()["recipe"]
+    return f"""## Photo speed
 
-Through HTTP. A probe in which no face is found counts as wrong. Times are medians of whole requests.
+One worker on `{recipe}`, with ORL's files 1-5 enrolled (200 images). The photos are files 6-10, enlarged in
+noisy colour JPEG frames; {named} of the {len(frames)} at 640x480 are named rightly. Our times are medians of whole HTTP
+requests. OpenCV and dlib run in the benchmark's own process, on one thread and without HTTP, taking turns with us image
+by image. OpenCV's pipeline uses the same two networks: it decodes, runs `FaceDetectorYN` at the photo's size, aligns
+and embeds.
 
-### ORL in frames
-
-Files 1-5 are enrolled as crops. Files 6-10 are enlarged and pasted into JPEG frames. The regressor that frames a
-detected face was fitted on files 1-5, so it has seen these people, though not these pictures.
-
-{_frames(run, client, server.process.pid)}
-
-### News photos
-
-Labeled Faces in the Wild: 80 people with 5 photos enrolled and 5 as probes, and 500 strangers.
-
-{_news(run, client, embedding)}
+{table(["", "measured", ""], rows)}
 """
 
 
-def pasted(image: bytes, chance: np.random.Generator, size: tuple[int, int], tilt: float, at_edge: bool) -> bytes:
+def pasted(image: bytes, chance: np.random.Generator, size: tuple[int, int]) -> bytes:
     """A face on a smooth random background with sensor noise, at 40% to 70% of the frame's height."""
     frame = Image.fromarray(chance.integers(40, 200, (6, 8, 3), np.uint8)).resize(size, Image.BICUBIC)
     height = round(size[1] * chance.uniform(0.4, 0.7))
-    face = Image.open(BytesIO(image)).resize((height * 92 // 112, height), Image.BICUBIC).convert("RGBA")
-    face = face.rotate(tilt * chance.choice([-1, 1]), Image.BICUBIC, expand=True)
-    left, top = (int(chance.integers(room - taken)) for room, taken in zip(size, face.size, strict=True))
-    frame.paste(face, (0 if at_edge else left, top), face)
+    face = Image.open(BytesIO(image)).resize((height * 92 // 112, height), Image.BICUBIC)
+    frame.paste(face, tuple(int(chance.integers(room - taken)) for room, taken in zip(size, face.size, strict=True)))
     noisy = np.asarray(frame) + chance.integers(-2, 3, (*size[::-1], 1), np.int16)
     buffer = BytesIO()
     Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(buffer, "JPEG", quality=90)
     return buffer.getvalue()
 
 
-def _frames(run: Run, client: httpx.Client, pid: int) -> str:
-    gallery, probes = faces.split(faces.orl(run), 5)
-    enrol_people(client, gallery)
-    chance, rows = np.random.default_rng(0), []
-    other = np.random.default_rng(1)
-    framed = {name: [pasted(image, other, (640, 480), 0, False) for image in gallery[name]] for name in gallery}
-    enrol_people(client, framed, gallery="frames")
-    for title, name, size, tilt, at_edge, step in (
-        ("640x480", "default", (640, 480), 0, False, 1),
-        ("640x480, tilted by 15 degrees", "default", (640, 480), 15, False, 1),
-        ("640x480, at the edge", "default", (640, 480), 0, True, 1),
-        ("12 MP", "default", (4000, 3000), 0, False, 5),
-        ("640x480, enrolled from such frames too", "frames", (640, 480), 0, False, 1),
-    ):
-        chosen = labelled(probes)[:: run.size(step, 25)]
-        photos = [(person, pasted(image, chance, size, tilt, at_edge)) for person, image in chosen]
-        identify(client, pasted(chosen[0][1], chance, (640, 480), 0, False))  # loads the detector
-        reset_peak(pid)
-        before = memory_mb(pid)
-        seconds = median_time(lambda probe, name=name: identify(client, probe[1], gallery=name), photos[:40])
-        extra = memory_mb(pid, peak=True) - before
-        shares = (percent(outcomes(client, photos, gallery=name)) for outcomes in (nearest_is_right, named_rightly))
-        rows.append([title, len(photos), *shares, duration(seconds), f"{extra:.0f} MB"])
-    return table(["frame", "probes", "rank-1 %", "members named %", "time", "extra memory"], rows)
+def _latency(server: Server, image: bytes) -> float:
+    return repeat(server.port, upload_request(server.port, "/identify", image), 1)[0]
 
 
-def _news(run: Run, client: httpx.Client, embedding: Path | None) -> str:
-    gallery = faces.folder(run, "lfw/enrol")
-    probes = labelled(faces.folder(run, "lfw/probe"))[: run.size(None, 5)]
-    strangers = [image for _, image in labelled(faces.folder(run, "lfw/strangers"))][: run.size(None, 5)]
-    rows = []
-    for recipe in ("kfda", "neural") if embedding else ("kfda",):
-        client.put("/model", json={"recipe": recipe}, params={"gallery": recipe}).raise_for_status()
-        enrol_people(client, gallery, gallery=recipe)
-        seconds = median_time(lambda probe, name=recipe: identify(client, probe[1], gallery=name), probes[::4])
-        rows.append(
-            [
-                f"`{recipe}`",
-                percent(nearest_is_right(client, probes, gallery=recipe)),
-                percent(named_rightly(client, probes, gallery=recipe)),
-                percent(named_at_all(client, strangers, gallery=recipe)),
-                duration(seconds),
-            ]
-        )
-    note = ""
-    if embedding:
-        rows.append(_plain_neighbour(embedding, labelled(gallery), probes, strangers, float(rows[-1][3]) / 100))
-        note = (
-            f"\n\nThe last two rows were measured with `{embedding.name}`"
-            + ("." if embedding.name == SFACE.filename else " as the embedding. **SFace, the default, is unmeasured.**")
-            + " The plain neighbour's\nthreshold is chosen afterwards, to name as many strangers as `neural` did."
-        )
-    return table(["", "rank-1 %", "members named %", "strangers named %", "time"], rows) + note
+def _opencv_pipeline(weights: Path) -> Timer:
+    detector = cv2.FaceDetectorYN.create(str(weights / YUNET.filename), "", _FRAME, 0.8)
+    aligner = cv2.FaceRecognizerSF.create(str(weights / SFACE.filename), "")
+    network = cv2.dnn.readNetFromONNX(str(weights / SFACE.filename))
+
+    def embed(data: bytes) -> None:
+        picture = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+        face = aligner.alignCrop(picture, detector.detect(picture)[1][0])
+        # What `aligner.feature` does, but with the input named, which this file needs.
+        network.setInput(cv2.dnn.blobFromImage(face, swapRB=True), "data")
+        network.forward()
+
+    return lambda data: timed(embed, data)[0]
 
 
-def _plain_neighbour(
-    embedding: Path, gallery: Probes, probes: Probes, strangers: list[bytes], rate: float
-) -> list[str]:
-    describer = Describers(embedding.parent, embedding)["neural"]
+def _dlib_pipeline(enrolled: bytes) -> Timer:
+    decode, fit = dlib_resnet(Path())
+    predict = fit(["anyone"], [decode(enrolled)])
+    return lambda data: timed(lambda: predict(decode(data)))[0]
 
-    def vector(image: bytes, *, enrolling: bool = False) -> np.ndarray | None:
-        try:
-            if enrolling:
-                return describer.faces([restore_face(take_portrait(image, describer.finder, cropped=False))])[0]
-            return describer.faces(find_faces(image, describer.finder, cropped=False)[:1])[0]
-        except KernelfaceError:
-            return None
 
-    enrolled = [(name, found) for name, image in gallery if (found := vector(image, enrolling=True)) is not None]
-    vectors = np.array([found for _, found in enrolled])
+def _race(server: Server, title: str, images: list[bytes], rival_name: str, rival: Timer | None) -> Row:
+    """Each runs an image twice and the second counts, so that neither pays for the other's use of the caches."""
+    timers = [lambda image: _latency(server, image), *([rival] if rival else [])]
+    ours, *theirs = np.median([[[timer(image), timer(image)][1] for timer in timers] for image in images], axis=0)
+    verdict = f"{rival_name} takes {duration(theirs[0])}, {theirs[0] / ours:.1f}x as long" if theirs else ""
+    return [title, duration(ours), verdict]
 
-    def nearest(image: bytes) -> tuple[str | None, float]:
-        if (found := vector(image)) is None:
-            return None, np.inf
-        distances = np.linalg.norm(vectors - found, axis=1)
-        return enrolled[distances.argmin()][0], distances.min()
 
-    far = sorted(nearest(image)[1] for image in strangers)
-    threshold = [*far, np.inf][round(rate * len(far))]
-    outcomes = [(guess == name, distance < threshold) for name, image in probes for guess, distance in [nearest(image)]]
-    return [
-        "plain nearest neighbour on the same embedding",
-        percent(right for right, _ in outcomes),
-        percent(right and near for right, near in outcomes),
-        percent(distance < threshold for distance in far),
-        "",
-    ]
+def _two_clients(run: Run, server: Server, frame: bytes) -> Row:
+    request = upload_request(server.port, "/identify", frame)
+
+    def rate(clients: int) -> float:
+        seconds, latencies = timed(repeat, server.port, request, run.size(30, 2), clients)
+        return len(latencies) / seconds
+
+    one, two = np.median([[rate(1), rate(2)] for _ in range(run.size(7, 1))], axis=0)
+    return ["two clients at once, at 640x480", f"{two:.0f} photos/s", f"{two / one:.2f}x one client's {one:.0f}"]
+
+
+def _endurance(run: Run, server: Server, crops: list[bytes]) -> Row:
+    """The photos are small, to save time, and of many sizes, since a runtime may keep memory for each size."""
+    chance, count, memory = np.random.default_rng(1), run.size(10_000, 12) // len(crops), []
+    for number, crop in enumerate(crops):
+        photo = pasted(crop, chance, (160 + 2 * number, 160 + number))
+        repeat(server.port, upload_request(server.port, "/identify", photo), count - 1, connections=2)
+        memory.append(memory_mb(server.process.pid))
+    title = f"memory after {count:,} small photos, and after {count * len(crops):,}"
+    return [title, f"{memory[0]:.0f} MB, {memory[-1]:.0f} MB", ""]
+
+
+def _large(server: Server, photos: list[bytes]) -> Row:
+    reset_peak(server.process.pid)
+    before = memory_mb(server.process.pid)
+    seconds = statistics.median(_latency(server, photo) for photo in 3 * photos)
+    extra = memory_mb(server.process.pid, peak=True) - before
+    return ["a 12 MP photo", duration(seconds), f"{extra:.0f} MB extra at the peak"]
+
+
+def _bulk(server: Server, client: httpx.Client, people: People) -> Row:
+    process, count = psutil.Process(server.process.pid), len(faces.labelled(people))
+    before = sum(process.cpu_times()[:2])
+    seconds, _ = timed(enrol_people, client, people, gallery="bulk")
+    busy = (sum(process.cpu_times()[:2]) - before) / seconds
+    return [f"enrol {count} photos of 640x480 at once", duration(seconds), f"{busy:.1f} of {os.cpu_count()} cores busy"]
