@@ -63,9 +63,9 @@ class CascadeFinder:
         self._proposers = Pool(lambda: _load_cascade("alt2"))
         self._checkers = Pool(lambda: _load_cascade("alt"))
 
-    def find(self, pixels: Pixels) -> list[Detection]:
+    def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         grey = to_grey(pixels)
-        plain = _Search(max(round(max(grey.shape) * _SEEN_WIDTH / smallest_face(grey)), _MIN_SIDE))
+        plain = _Search(max(round(max(grey.shape) * _SEEN_WIDTH / smallest_face(grey, reduction)), _MIN_SIDE))
 
         def search(turns: int) -> list[Detection]:
             return self._search(grey, turns, (plain, _CLOSE_UP) if turns else (plain, _CLOSE_UP, _DIM_OR_TILTED))

@@ -84,7 +84,7 @@ def find_faces(data: Decodable, finder: Finder, *, cropped: bool) -> list[Face]:
     if _has_crop_size(picture):
         crop = to_grey(pixels)
         return [Face(crop, source=None if crop is pixels else pixels)]
-    found = _largest_first(finder.find(pixels))
+    found = _largest_first(picture, finder)
     if cropped and not found:
         return [Face(fit_crop(pixels), source=pixels)]
     if not found:
@@ -122,7 +122,7 @@ def restore_face(portrait: Portrait) -> Face:
 def _face_to_cut_out(picture: Picture, finder: Finder, cropped: bool) -> Detection | None:
     """None if the picture is a crop that can be enrolled as it is."""
     pixels, exact = picture.pixels, _has_crop_size(picture)
-    found = _largest_first(finder.find(pixels)) if finder.sees_every_crop or not exact else []
+    found = _largest_first(picture, finder) if finder.sees_every_crop or not exact else []
     if exact:
         is_crop = not found or quarter_turns(found[0].landmarks) == 0
     else:
@@ -159,8 +159,9 @@ def _without_false_colour(pixels: Pixels) -> Pixels:
     return pixels
 
 
-def _largest_first(detections: list[Detection]) -> list[Detection]:
-    return sorted(detections, key=lambda detection: -detection.box.area)
+def _largest_first(picture: Picture, finder: Finder) -> list[Detection]:
+    found = finder.find(picture.pixels, max(picture.width, picture.height) / max(size_of(picture.pixels)))
+    return sorted(found, key=lambda detection: -detection.box.area)
 
 
 def _no_face(picture: Picture) -> KernelfaceError:

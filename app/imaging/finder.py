@@ -30,14 +30,17 @@ class Finder(Protocol):
     # What it finds with a lower score may be an ear or an animal, and is not enrolled.
     enrolment_score: float
 
-    def find(self, pixels: Pixels) -> list[Detection]:
-        """Detect the faces in grey or RGB pixels, in any order and any way up. Safe to call from several threads."""
+    def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
+        """Detect the faces in grey or RGB pixels, in any order and any way up. Safe to call from several threads.
+
+        The upload was `reduction` times as wide as the pixels are.
+        """
         ...
 
 
-def smallest_face(pixels: Pixels) -> float:
+def smallest_face(pixels: Pixels, reduction: float) -> float:
     """The width of the smallest face that must be found."""
-    return max(_SMALLEST_WIDTH, _SMALLEST_SHARE * max(size_of(pixels)))
+    return max(_SMALLEST_WIDTH / reduction, _SMALLEST_SHARE * max(size_of(pixels)))
 
 
 def any_way_up(search: Callable[[int], list[Detection]], clear_score: float) -> list[Detection]:

@@ -58,20 +58,20 @@ class YuNetFinder:
         self._loading = Lock()
         self._loaded: YuNet | None = None
 
-    def find(self, pixels: Pixels) -> list[Detection]:
-        return [face for face in self._candidates(pixels) if face.score >= _FOUND]
+    def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
+        return [face for face in self._candidates(pixels, reduction) if face.score >= _FOUND]
 
     def locate(self, pixels: Pixels, box: Box) -> Floats | None:
         """The landmarks of the face that is known to be in `box`, however faintly it shows."""
-        faces = [face for face in self._candidates(pixels) if face.box.overlap(box) > 0.5]
+        faces = [face for face in self._candidates(pixels, 1) if face.box.overlap(box) > 0.5]
         if found := [face for face in faces if face.score >= _FOUND]:
             return max(found, key=lambda face: face.box.likeness(box)).landmarks
         return faces[0].landmarks if faces else None
 
-    def _candidates(self, pixels: Pixels) -> list[Detection]:
+    def _candidates(self, pixels: Pixels, reduction: float) -> list[Detection]:
         """Best first."""
         longest = max(size_of(pixels))
-        side = min(max(round(longest * _SEEN_WIDTH / smallest_face(pixels)), _MIN_SIDE), longest)
+        side = min(max(round(longest * _SEEN_WIDTH / smallest_face(pixels, reduction)), _MIN_SIDE), longest)
         small = lighten(resize(pixels, side))
         faces = any_way_up(lambda turns: self._search(pixels, small, turns), _CLEAR)
         if faces and faces[0].score >= _FOUND:

@@ -61,13 +61,18 @@ def test_the_hash_is_that_of_the_file(embedder, weights_folder):
     assert embedder.sha256 == hashlib.sha256((weights_folder / SFACE.filename).read_bytes()).hexdigest()
 
 
-@pytest.mark.parametrize("filename", [SFACE.filename, "dlib_resnet_112.onnx"])
-def test_rows_are_those_of_opencv_for_the_same_landmarks(embedder, shared, photo, filename):
-    path = shared / "weights" / filename
+def test_a_network_of_ones_own_tells_people_apart(embedder, shared, orl):
+    own = Embedder(shared / "weights" / "dlib_resnet_112.onnx", embedder.finder)
+    enrolled, probes = (directions(own, [Face(orl[f"s{n}"][shot]) for n in range(1, 5)]) for shot in (0, 5))
+    assert (probes @ enrolled.T).argmax(axis=1).tolist() == [0, 1, 2, 3]
+
+
+def test_rows_are_those_of_opencv_for_the_same_landmarks(embedder, weights_folder, photo):
+    path = weights_folder / SFACE.filename
     (face,) = faces_in(photo, embedder.finder)
     recogniser, network = cv2.FaceRecognizerSF.create(str(path), ""), cv2.dnn.readNetFromONNX(str(path))
     aligned = recogniser.alignCrop(face.surroundings, np.array([*face.box, *face.landmarks.ravel(), 1], np.float32))
-    (ours,) = Embedder(path, embedder.finder).embed([face])
+    (ours,) = embedder.embed([face])
 
     def distance(*, swapped):
         network.setInput(cv2.dnn.blobFromImage(aligned, swapRB=swapped), "data")

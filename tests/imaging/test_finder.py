@@ -33,7 +33,7 @@ def test_a_face_is_found_anywhere_and_boxed_inside_the_image(face, finder, x, y)
     assert 0.5 < found.score <= 1
 
 
-@pytest.mark.parametrize("size", [(640, 480), (1080, 1920), (4000, 3000)])
+@pytest.mark.parametrize("size", [(640, 480), (1080, 1920), (2560, 1440), (4000, 3000)])
 def test_the_smallest_promised_faces_are_found_beside_a_large_one(orl, yunet, size):
     width, height = size
     zoom = max(40, max(size) / 50) / FACE_WIDTH
