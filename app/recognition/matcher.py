@@ -7,13 +7,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
+from ..descriptors.priors import SFACE
 from .held_out import HeldOut
 from .samples import Vectors
 from .spaces import Space
 from .threshold import Threshold
 
-# With SFace, strangers are e^3 times rarer where the odds of a similarity are e times higher.
-_STEEPNESS = 14
+# With SFace, the odds of a similarity are then twice as high where strangers are twice as rare.
+_STEEPNESS = 1 / SFACE.tail
 
 
 class Candidate(NamedTuple):
@@ -34,7 +35,9 @@ class Match(NamedTuple):
 
     def similarity(self, candidate: Candidate) -> float:
         """From 0 to 1, and a half at the threshold."""
-        return 1 / (1 + (candidate.distance / self.threshold) ** _STEEPNESS) if self.threshold else 0.0
+        if not self.threshold:
+            return 0.0
+        return 1 / (1 + min(candidate.distance / self.threshold, 10) ** _STEEPNESS)  # no farther, or it would overflow
 
 
 @dataclass(frozen=True, eq=False)
