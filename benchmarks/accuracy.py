@@ -1,4 +1,4 @@
-"""Accuracy through HTTP with default settings: closed set, strangers, face + ear, and the bounded model."""
+"""Accuracy through HTTP with default settings: face + ear, and the bounded model."""
 
 import random
 
@@ -14,16 +14,9 @@ from .service import named_at_all, named_rightly, nearest_is_right, serving
 
 def measure(run: Run) -> str:
     with serving() as (_, client):
-        return f"""## Accuracy
+        return f"""## Ears, and the bounded model
 
-All through HTTP, in per cent, with the default recipe and settings unless a row says otherwise.
-
-### Strangers
-
-Means over 20 random ORL galleries of each size. Members are the enrolled people's other images, and count only with
-the right name. Strangers are all images of everyone else. The threshold aims at 1%.
-
-{_open_set(run, client)}
+Through HTTP and without the networks, in per cent.
 
 ### Face + ear
 
@@ -38,25 +31,6 @@ a quarter of the gallery. For the last two columns, eight of the people are left
 
 {_bounded(run, client)}
 """
-
-
-def _open_set(run: Run, client: httpx.Client) -> str:
-    orl, chance, rows = faces.orl(run), random.Random(0), []
-    for people in run.size((1, 2, 5, 20), (2,)):
-        row: list[object] = [people]
-        for each in (1, 5):
-            members, strangers = [], []
-            for _ in range(run.size(20, 1)):
-                chosen = {name: chance.sample(orl[name], 10) for name in chance.sample(list(orl), people)}
-                gallery, probes = faces.split(chosen, each)
-                enrol_people(client, gallery)
-                members += named_rightly(client, labelled(probes))
-                strangers += named_at_all(client, [image for name, image in labelled(orl) if name not in chosen])
-                client.delete("/galleries/default").raise_for_status()
-            row += [percent(members), percent(strangers)]
-        rows.append(row)
-    headings = ["people", "1 image: members named", "strangers named", "5 images: members named", "strangers named"]
-    return table(headings, rows)
 
 
 def _fusion(run: Run, client: httpx.Client) -> str:

@@ -33,8 +33,9 @@ def measure(run: Run) -> str:
     ]
     return f"""## Fitting
 
-2,000 synthetic images. The first three columns are in process, on the same descriptors; the next two are whole
-requests, with the commit. The last compares the grown model with a full fit, over one unseen image of each person.
+`kfda` on 2,000 synthetic images. The first three columns are in process, on the same descriptors; the next two are
+whole requests, with the commit. The last compares the grown model with a full fit, over one unseen image of each
+person.
 
 {table(headings, rows)}
 """

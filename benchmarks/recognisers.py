@@ -12,6 +12,8 @@ from PIL import Image
 from .memory import memory_mb
 from .page import timed
 
+KFDA, HYBRID = "kernelface `kfda`", "kernelface `hybrid`"
+
 Predict = Callable[[Any], str]
 
 
@@ -24,13 +26,14 @@ def decoded(data: bytes) -> np.ndarray:
     return np.asarray(Image.open(BytesIO(data)).convert("L"))
 
 
-def kernelface(scratch: Path) -> Recogniser:
+def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
+    """`hybrid` with the networks, and `kfda` without."""
     from kernelface.service.enrolment import Submission, Upload, enrol
     from kernelface.service.identification import identify
     from kernelface.service.store import Store
     from kernelface.settings import Settings
 
-    store = Store(Settings(store=scratch))
+    store = Store(Settings(store=scratch, weights=weights or scratch))
     store.open()
     galleries: list[str] = []
 
@@ -79,7 +82,7 @@ def scikit_learn(_: Path) -> Recogniser:
     return Recogniser(lambda data: decoded(data).ravel() / 255, fit)
 
 
-def dlib_resnet(_: Path) -> Recogniser:
+def dlib_embedder() -> Callable[[np.ndarray], np.ndarray]:
     """As `face_recognition` uses it, with the whole image as the box where it finds no face."""
     import dlib
 
@@ -93,6 +96,12 @@ def dlib_resnet(_: Path) -> Recogniser:
         box = max(detect(image, 1), key=dlib.rectangle.area, default=whole)
         return np.array(network.compute_face_descriptor(image, landmarks(image, box)))
 
+    return embed
+
+
+def dlib_resnet(_: Path) -> Recogniser:
+    embed = dlib_embedder()
+
     def fit(names: list[str], images: list[np.ndarray]) -> Predict:
         gallery = np.array([embed(image) for image in images])
         return lambda image: names[np.linalg.norm(gallery - embed(image), axis=1).argmin()]
@@ -101,7 +110,7 @@ def dlib_resnet(_: Path) -> Recogniser:
 
 
 RECOGNISERS: dict[str, Callable[[Path], Recogniser]] = {
-    "kernelface": kernelface,
+    KFDA: kernelface,
     "OpenCV Eigenfaces": lambda _: _opencv("Eigen", 80),
     "OpenCV Fisherfaces": lambda _: _opencv("Fisher"),
     "OpenCV LBPH": lambda _: _opencv("LBPH"),
@@ -117,9 +126,11 @@ class Result(NamedTuple):
     peak_mb: float
 
 
-def try_recogniser(name: str, protocols: list[tuple[list[tuple[str, bytes]], ...]], scratch: Path) -> Result:
+def try_recogniser(
+    name: str, protocols: list[tuple[list[tuple[str, bytes]], ...]], scratch: Path, weights: Path | None
+) -> Result:
     """Runs in a process of its own."""
-    prepare, fit = RECOGNISERS[name](scratch)
+    prepare, fit = kernelface(scratch, weights) if name == HYBRID else RECOGNISERS[name](scratch)
     correct, costs = [], []
     for gallery, probes in protocols:
         fit_seconds, predict = timed(fit, [person for person, _ in gallery], [prepare(image) for _, image in gallery])

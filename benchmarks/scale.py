@@ -36,9 +36,9 @@ def measure(run: Run) -> str:
     figure.savefig(run.figures / "cost-against-size.png", dpi=110)
     return f"""## Large galleries
 
-Synthetic images, {_IMAGES_EACH} of each person, so these figures say nothing about accuracy. One worker on SQLite,
-through HTTP. The bounded model refits its axes at each deletion and whenever the gallery has grown by a quarter,
-so the enrolment that crosses that line takes as long as a deletion.
+Synthetic images, {_IMAGES_EACH} of each person, so these figures say nothing about accuracy. One worker on SQLite
+under `kfda`, through HTTP. The bounded model refits its axes at each deletion and whenever the gallery has grown by a
+quarter, so the enrolment that crosses that line takes as long as a deletion.
 
 {table(["images", *(f"{size:,}" for size in sizes)], rows)}
 

@@ -63,9 +63,9 @@ def measure(run: Run) -> str:
     ]
     return f"""## Serving
 
-One worker on SQLite with ORL enrolled (200 images), with request logs and metrics on. The load comes from a small
-keep-alive client on the other core. The empty endpoints read the same upload under uvicorn and FastAPI, with no
-middleware, logs or metrics.
+One worker on SQLite under `kfda`, with ORL enrolled (200 images), with request logs and metrics on. The load comes
+from a small keep-alive client on the other core. The empty endpoints read the same upload under uvicorn and FastAPI,
+with no middleware, logs or metrics.
 
 {table(["", "measured"], rows)}
 
