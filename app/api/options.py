@@ -14,7 +14,7 @@ Gallery = Annotated[
     ),
 ]
 Cropped = Annotated[
-    bool, Query(description="The image is already a face crop: fit it to 92x112, and do not search it for a face.")
+    bool, Query(description="The image is a face crop, to be fitted to 92x112. A whole photo is still taken as one.")
 ]
 TopK = Annotated[int, Query(ge=1, le=100, description="How many of the nearest people to list.")]
 RejectUnknown = Annotated[bool, Query(description="False gives the plain nearest neighbour, however far.")]

@@ -34,8 +34,10 @@ _DARK_GAMMA = 0.5
 _PROPOSED, _FOUND = 0.2, 0.8
 # Nearly all upright faces reach this, and hardly anything that is not a face.
 _CLEAR = 0.85
-# Upside down, a face scores up to about 0.89, with landmarks as if it were upright.
-_SURELY_UPRIGHT = 0.9
+# Upside down, a sharp face can average 0.91 between its proposal and its close look, and seem upright.
+_SURELY_UPRIGHT = 0.92
+# A close look underrates a face whose brow and chin are outside the picture, so its proposal counts too, less this.
+_PROPOSAL_DISCOUNT = 0.04
 
 # These are in shares of a close look's side. A face that is further off centre is a neighbour.
 _LOOK_LANDMARKS = (CROP_LANDMARKS - (45.5, 60)) / 116 + 0.5
@@ -90,13 +92,15 @@ class YuNetFinder:
 
     def _confirm(self, pixels: Pixels, rough: Floats, proposed_score: float) -> Detection | None:
         face = self._settle(pixels, rough)
-        # A close look underrates a face whose brow and chin are outside the picture.
-        if face and max(face.score, proposed_score) >= _SURELY_UPRIGHT:
-            return face._replace(score=max(face.score, proposed_score))
-        inverted = self._settle(pixels, _inverted(face.landmarks if face else rough), patience=_FOUND / 2)
-        if inverted and inverted.score > max(face.score if face else 0, _FOUND):
+        if face and (face.score + proposed_score) / 2 >= _SURELY_UPRIGHT:
+            return face
+        score = max(face.score if face else 0, proposed_score - _PROPOSAL_DISCOUNT)
+        inverted = self._settle(
+            pixels, _inverted(face.landmarks if face else rough), worth=max(score - 0.1, _FOUND / 2)
+        )
+        if inverted and inverted.score > max(score, _FOUND):
             return inverted
-        return face and face._replace(score=max(face.score, (face.score + proposed_score) / 2))
+        return face and face._replace(score=score)
 
     def _propose(self, view: Pixels) -> list[Detection]:
         width, height = size_of(view)
@@ -119,10 +123,11 @@ class YuNetFinder:
         for score, box, points in zip(scores.tolist(), boxes.tolist(), landmarks * scale + corner, strict=True):
             yield Detection(Box(*box), points, score)
 
-    def _settle(self, pixels: Pixels, rough: Floats, patience: float = 0) -> Detection | None:
+    def _settle(self, pixels: Pixels, rough: Floats, worth: float = 0) -> Detection | None:
         """Look again until the face is where it was expected, since YuNet underestimates how far off it is.
 
         Its errors change with size and with mirroring, so the estimates that agree are averaged with an unlike one.
+        A look that scores under `worth` ends it.
         """
         # How much of a look the whole picture could fill.
         cover = pixels.shape[0] * pixels.shape[1] * zoom_of(similarity(rough, _LOOK_LANDMARKS)) ** 2
@@ -130,7 +135,7 @@ class YuNetFinder:
         face, estimates = None, []
         for _ in range(_MAX_LOOKS):
             seen = self._look(pixels, rough, side)
-            if not seen or seen.score < max(patience, face.score - 0.1 if face else 0):
+            if not seen or seen.score < max(worth, face.score - 0.1 if face else 0):
                 break
             face = seen
             drift = np.linalg.norm(face.landmarks - rough, axis=1).mean() * zoom_of(similarity(rough, _LOOK_LANDMARKS))

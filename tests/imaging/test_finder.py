@@ -73,6 +73,11 @@ def test_no_upside_down_face_passes_for_upright(orl, yunet):
     assert [quarter_turns(face.landmarks) for photo in photos for face in yunet.find(photo)] == [2] * 40
 
 
+def test_no_sharp_studio_portrait_passes_for_upright_either(shared, yunet):
+    portraits = [np.asarray(Image.open(path)) for path in sorted(shared.glob("faces/london/probe/*/*"))[::4]]
+    assert [quarter_turns(face.landmarks) for photo in portraits for face in yunet.find(photo[::-1, ::-1])] == [2] * 26
+
+
 def test_an_upright_photo_is_searched_once():
     searched = []
     upright = [Detection(Box(0, 0, 92, 112), CROP_LANDMARKS, 0.9)]
