@@ -123,10 +123,11 @@ def _shares(runs: list[tuple[np.ndarray, np.ndarray]]) -> str:
 def _small(run: Run, orl: Described, lfw: Described) -> str:
     rows = []
     for name, recipe, everyone in (("ORL", "kfda", orl), ("ORL", "hybrid", orl), ("`lfw`", "hybrid", lfw)):
-        for each in (1, 5):
+        for each in (1, run.size(5, 2)):
             chance, repeats = np.random.default_rng(0), range(run.size(150, 1))
             cells = [
-                _shares([_named(recipe, *draw(everyone, n, each, chance)) for _ in repeats]) for n in (1, 2, 5, 20)
+                _shares([_named(recipe, *draw(everyone, n, each, chance)) for _ in repeats])
+                for n in run.size((1, 2, 5, 20), (2,) * 4)
             ]
             rows.append([f"`{recipe}`", name, each, *cells])
     return table(["recipe", "set", "pictures each", "1 person", "2", "5", "20"], rows)
