@@ -53,7 +53,8 @@ class Face:
 
     @cached_property
     def featureless(self) -> bool:
-        return is_featureless(self.crop)
+        """Blank or noise, which a detected face is not. Its crop, which may never be needed, is then left uncut."""
+        return self.score is None and is_featureless(self.crop)
 
     @cached_property
     def surroundings(self) -> Pixels:

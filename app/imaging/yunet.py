@@ -1,7 +1,6 @@
 """Find faces and their five landmarks with YuNet.
 
-A lenient search of the shrunken picture proposes faces. Each is then looked at closely: cut from the full picture,
-levelled, lightened and shown at the size that YuNet sees best. That look gives its score, box and landmarks.
+A lenient search of the shrunken picture proposes faces. A close look at each gives its score, box and landmarks.
 """
 
 from collections.abc import Iterator
@@ -12,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..arrays import Floats, Pixels
+from .close_look import FOUND, confirm
 from .finder import Detection, any_way_up, distinct, smallest_face
-from .framing import CROP_LANDMARKS
-from .geometry import Box, move_back, quarter_turns, resize, similarity, size_of, turn, warp, zoom_of
+from .geometry import Box, move_back, resize, size_of, turn
 from .light import lighten, with_gamma
 
 if TYPE_CHECKING:
@@ -30,23 +29,11 @@ _STRIP_AREA, _STRIP_OVERLAP, _COARSE_SIDE = 1280 * 320, 64, 320
 _CLOSE_UP_SIDE, _CLOSE_UP_MARGIN = 64, 16
 _DARK_GAMMA = 0.5
 
-# Scores. Below `_FOUND` lie clutter, and also faces in deep shadow, whose landmarks still beat a guess.
-_PROPOSED, _FOUND = 0.2, 0.8
+_PROPOSED = 0.2
+# More than there is room for at the smallest promised size.
+_MAX_PROPOSALS = 1500
 # Nearly all upright faces reach this, and hardly anything that is not a face.
 _CLEAR = 0.85
-# Upside down, a sharp face can average 0.91 between its proposal and its close look, and seem upright.
-_SURELY_UPRIGHT = 0.92
-# A close look underrates a face whose brow and chin are outside the picture, so its proposal counts too, less this.
-_PROPOSAL_DISCOUNT = 0.04
-
-# These are in shares of a close look's side. A face that is further off centre is a neighbour.
-_LOOK_LANDMARKS = (CROP_LANDMARKS - (45.5, 60)) / 116 + 0.5
-_MAX_OFFSET = 0.25
-_SETTLED = 0.07
-# The sides of the plain and the mirrored look. A face without its outline has to be shown larger.
-_LOOK_SIDES, _CLOSE_UP_LOOK_SIDES = (128, 96), (192, 160)
-_MAX_LOOKS = 3
-_MIRRORED_ORDER = [1, 0, 2, 4, 3]
 
 
 class YuNetFinder:
@@ -61,12 +48,12 @@ class YuNetFinder:
         self._loaded: YuNet | None = None
 
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
-        return [face for face in self._candidates(pixels, reduction) if face.score >= _FOUND]
+        return [face for face in self._candidates(pixels, reduction) if face.score >= FOUND]
 
     def locate(self, pixels: Pixels, box: Box) -> Floats | None:
         """The landmarks of the face that is known to be in `box`, however faintly it shows."""
         faces = [face for face in self._candidates(pixels, 1) if face.box.overlap(box) > 0.5]
-        if found := [face for face in faces if face.score >= _FOUND]:
+        if found := [face for face in faces if face.score >= FOUND]:
             return max(found, key=lambda face: face.box.likeness(box)).landmarks
         return faces[0].landmarks if faces else None
 
@@ -76,7 +63,7 @@ class YuNetFinder:
         side = min(max(round(longest * _SEEN_WIDTH / smallest_face(pixels, reduction)), _MIN_SIDE), longest)
         small = lighten(resize(pixels, side))
         faces = any_way_up(lambda turns: self._search(pixels, small, turns), _CLEAR)
-        if faces and faces[0].score >= _FOUND:
+        if faces and faces[0].score >= FOUND:
             return faces
         finer_and_lighter = with_gamma(resize(pixels, min(longest, _MAX_SIDE)), _DARK_GAMMA)
         return distinct(faces + self._search(pixels, finer_and_lighter, 0))
@@ -84,23 +71,11 @@ class YuNetFinder:
     def _search(self, pixels: Pixels, small: Pixels, turns: int) -> list[Detection]:
         view, to_view = turn(small, turns)
         scale = np.divide(size_of(pixels), size_of(small))
-        faces = (
-            self._confirm(pixels, (move_back(proposal.landmarks, to_view) + 0.5) * scale - 0.5, proposal.score)
-            for proposal in self._propose(view)
-        )
+        faces = []
+        for _, landmarks, score in self._propose(view):
+            rough = (move_back(landmarks, to_view) + 0.5) * scale - 0.5
+            faces.append(confirm(self._network(), pixels, rough, score))
         return distinct([face for face in faces if face and face.score >= _PROPOSED])
-
-    def _confirm(self, pixels: Pixels, rough: Floats, proposed_score: float) -> Detection | None:
-        face = self._settle(pixels, rough)
-        if face and (face.score + proposed_score) / 2 >= _SURELY_UPRIGHT:
-            return face
-        score = max(face.score if face else 0, proposed_score - _PROPOSAL_DISCOUNT)
-        inverted = self._settle(
-            pixels, _inverted(face.landmarks if face else rough), worth=max(score - 0.1, _FOUND / 2)
-        )
-        if inverted and inverted.score > max(score, _FOUND):
-            return inverted
-        return face and face._replace(score=score)
 
     def _propose(self, view: Pixels) -> list[Detection]:
         width, height = size_of(view)
@@ -114,7 +89,7 @@ class YuNetFinder:
             margins = [(_CLOSE_UP_MARGIN,) * 2, (_CLOSE_UP_MARGIN,) * 2, (0, 0)][: view.ndim]
             scale = max(width, height) / _CLOSE_UP_SIDE
             found += self._guess(np.pad(resize(view, _CLOSE_UP_SIDE), margins), scale, (-_CLOSE_UP_MARGIN * scale,) * 2)
-        return distinct(found)
+        return distinct(found)[:_MAX_PROPOSALS]
 
     def _guess(self, part: Pixels, scale: float, corner: tuple[float, float]) -> Iterator[Detection]:
         """`part` is a piece of the view that starts at `corner`, `scale` times smaller."""
@@ -123,47 +98,6 @@ class YuNetFinder:
         for score, box, points in zip(scores.tolist(), boxes.tolist(), landmarks * scale + corner, strict=True):
             yield Detection(Box(*box), points, score)
 
-    def _settle(self, pixels: Pixels, rough: Floats, worth: float = 0) -> Detection | None:
-        """Look again until the face is where it was expected, since YuNet underestimates how far off it is.
-
-        Its errors change with size and with mirroring, so the estimates that agree are averaged with an unlike one.
-        A look that scores under `worth` ends it.
-        """
-        # How much of a look the whole picture could fill.
-        cover = pixels.shape[0] * pixels.shape[1] * zoom_of(similarity(rough, _LOOK_LANDMARKS)) ** 2
-        side, mirrored_side = _LOOK_SIDES if cover > 0.5 else _CLOSE_UP_LOOK_SIDES
-        face, estimates = None, []
-        for _ in range(_MAX_LOOKS):
-            seen = self._look(pixels, rough, side)
-            if not seen or seen.score < max(worth, face.score - 0.1 if face else 0):
-                break
-            face = seen
-            drift = np.linalg.norm(face.landmarks - rough, axis=1).mean() * zoom_of(similarity(rough, _LOOK_LANDMARKS))
-            if drift < _SETTLED:
-                estimates.append(face._replace(landmarks=rough))
-                break
-            rough = face.landmarks
-        if not face:
-            return None
-        other = self._look(pixels, face.landmarks, mirrored_side, mirrored=True) or face._replace(score=0)
-        _, landmarks, scores = zip(*estimates, face, other, strict=True)
-        return Detection(face.box, np.average(landmarks, axis=0, weights=scores), (face.score + other.score) / 2)
-
-    def _look(self, pixels: Pixels, rough: Floats, side: int, *, mirrored: bool = False) -> Detection | None:
-        to_patch = similarity(rough, _LOOK_LANDMARKS * side)
-        patch = lighten(warp(pixels, to_patch, (side, side), for_network=True))
-        scores, centres, sizes, landmarks = self._network().guess(patch[:, ::-1] if mirrored else patch, 0.05)
-        scores = scores * (np.linalg.norm(centres / side - 0.5, axis=1) < _MAX_OFFSET)
-        if not scores.any():
-            return None
-        best = scores.argmax()
-        points = np.vstack([landmarks[best, _MIRRORED_ORDER] if mirrored else landmarks[best], centres[best]])
-        if mirrored:
-            points[:, 0] = side - 1 - points[:, 0]
-        points = move_back(points, to_patch)
-        size = sizes[best, :: -1 if quarter_turns(points[:5]) % 2 else 1] / zoom_of(to_patch)
-        return Detection(Box.within(size_of(pixels), *(points[5] - size / 2), *size), points[:5], float(scores[best]))
-
     def _network(self) -> "YuNet":
         with self._loading:
             if self._loaded is None:
@@ -171,8 +105,3 @@ class YuNetFinder:
 
                 self._loaded = YuNet(self._path)
             return self._loaded
-
-
-def _inverted(landmarks: Floats) -> Floats:
-    """YuNet takes an upside-down face's mouth for its eyes, and the reverse."""
-    return 2 * landmarks.mean(axis=0) - landmarks
