@@ -11,6 +11,7 @@ import subprocess
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
@@ -20,9 +21,10 @@ from kernelface.service.transfer import export_gallery
 from kernelface.storage.sqlite import FILENAME
 from kernelface.storage.versions import FORMAT_VERSION
 from tests.storage.recorded import GALLERIES, answers, recording_path
-from tests.support.api import enrol, enrol_people, pgm, running_app
+from tests.support.api import enrol, enrol_people, identify, pgm, running_app
 from tests.support.databases import new_postgres_database
 from tests.support.patterns import pattern, patterned_people
+from tests.support.server import ISOLATED
 
 PROBES = [pgm(pattern(person, 9)) for person in (1, 2, 99)]
 
@@ -40,6 +42,10 @@ def populate(client):
             json={"external_id": "1011", "consented_at": "2026-01-01T00:00:00Z", "expires_at": "2999-01-01T00:00:00Z"},
         ),
         client.delete(f"/identities/{ids['s6']}"),
+        client.patch("/galleries/default", json={"keep_checkins_days": 3_650}),
+        identify(client, pattern(3), checkin=True),
+        client.post("/api/v1/recognition/subjects", json={"subject": "s7"}, headers={"x-api-key": str(uuid4())}),
+        client.post("/keys", json={"gallery": "default", "role": "identify", "label": "desk"}),
         client.put("/model", params={"gallery": "ears"}, json={"recipe": "kpca", "modalities": ["face", "ear"]}),
         *(enrol(client, f"s{n}", [pattern(n)], [pattern(100 + n)], gallery="ears") for n in (1, 2, 3)),
     ]
@@ -58,6 +64,7 @@ def record(archive, database, **settings):
 
 
 def main():
+    os.environ.update(ISOLATED)
     recording = BytesIO()
     with (
         TemporaryDirectory() as folder,

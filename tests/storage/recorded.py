@@ -3,6 +3,7 @@
 from hashlib import sha256
 from pathlib import Path
 
+from kernelface.service.subjects import list_subjects
 from tests.support.api import identify
 
 GALLERIES = ("default", "ears")
@@ -34,7 +35,10 @@ def _of_gallery(client, gallery, probes):
         ],
         "model": {name: model[name] for name in ("recipe", "parameters", "revision", "threshold", "dimension")},
         "identifications": [identify(client, probe, gallery=gallery).raise_for_status().json() for probe in probes],
-        # These two differ after an import, and the first also after any refit.
+        "checkins": get("/checkins").json()["items"],
+        "subjects": list_subjects(client.app.state.backend.store, gallery),
+        # These differ after an import, and the first also after any refit.
         "fit_seconds": model["fit_seconds"],
+        "keys": get("/keys").json()["items"],
         "audit": get("/audit").json()["items"],
     }

@@ -14,7 +14,7 @@ from tests.support.api import enrol, identify, running_app
 from tests.support.patterns import pattern
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION))
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def recording(request):
     with ZipFile(recording_path(request.param)) as archive:
         yield archive
@@ -67,5 +67,6 @@ def test_an_export_is_restored_whole(recording, api):
         import_gallery(
             api.app.state.backend.store, None, BytesIO(recording.read(f"{gallery}.export.zip")), lambda *_: None
         )
-        del recorded[gallery]["fit_seconds"], recorded[gallery]["audit"]
+        for name in ("fit_seconds", "keys", "audit"):
+            recorded[gallery].pop(name, None)
     assert_holds(answers(api, probes(recording)), recorded, is_old(recording))
