@@ -47,7 +47,9 @@ def examine(neighbours: Neighbours, prior: Prior, counts: Ints) -> Doubts:
     """`counts` has the number of images of each label."""
     others, own = neighbours.others, neighbours.own
     rate = _TWIN_SHARE * anchor_rate(int(np.count_nonzero(counts)))
-    same_face = min(prior.at(rate, chances_of(counts)), _SAME_OF_APART * neighbours.typical)
+    # Where most of the names are one person's, what is typical between them is no distance between people.
+    typical = max(neighbours.typical, prior.apart) if prior.decisive else neighbours.typical
+    same_face = min(prior.at(rate, chances_of(counts)), _SAME_OF_APART * typical)
 
     siblings = np.maximum(counts[others.labels] - 1, 1)
     shows_other = others.distances < np.minimum(prior.at(_BY_CHANCE, chances_of(counts)), _SAME_OF_APART * own)

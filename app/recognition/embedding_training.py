@@ -17,7 +17,8 @@ from ..descriptors.kinds import CLEAR
 from ..descriptors.priors import chances_of
 from ..subspace.axes import unit_rows
 from ..subspace.scatter import groups_by_size
-from .doubts import Neighbours, examine
+from .admission import misfits
+from .doubts import Neighbours, examine, trusted
 from .fisher_training import FisherSpace
 from .held_out import Doubts, HeldOut, Trials
 from .samples import Vectors, number_people, spread_sample
@@ -30,6 +31,7 @@ _LEAST_SHARE = 0.1
 _POOR_STRETCH = 2.5
 _MOST_TRIALS = 6_000  # the largest exact model; of a bounded one, a sample is held out
 _GAPS_AT_A_TIME = 8_000_000
+_MOST_CLEANINGS = 2  # where two people's pictures were swapped, the first finds only one side
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +96,32 @@ class Survey:
         )
 
 
-def doubts_of(survey: Survey, support: Support, labels: Ints) -> Doubts:
-    return examine(survey.neighbours, support.prior, np.bincount(labels))
+def without_misfiled(support: Support, labels: Ints) -> tuple[Support, Survey, Doubts]:
+    """The images that a model should learn from, their survey, and the doubts about the whole gallery."""
+    left_out: list[Trials] = []
+    while True:
+        survey = Survey.of(support, labels)
+        doubts = _with_minorities(examine(survey.neighbours, support.prior, np.bincount(labels)), support, labels)
+        kept = trusted(support.rows, labels, doubts)
+        if kept.all() or len(left_out) == _MOST_CLEANINGS:
+            return support, survey, replace(doubts, odd=Trials.joined([*left_out, doubts.odd]))
+        left_out.append(doubts.odd[np.isin(doubts.odd.rows, support.rows[~kept])])
+        support, labels = support.part(np.flatnonzero(kept)), labels[kept]
+
+
+def _with_minorities(doubts: Doubts, support: Support, labels: Ints) -> Doubts:
+    """Several pictures of another member under one name vouch for each other, but are not most of that name's."""
+    (term,) = support.terms
+    if not term.kind.prior.decisive:
+        return doubts
+    twins, outvoted = doubts.twins, np.zeros(len(labels), bool)
+    for label in np.unique(twins.labels):
+        own = np.flatnonzero(labels == label)
+        own = own[term.kind.quality(term.vectors[own]) >= CLEAR]
+        strange = misfits(term.kind, term.vectors[own], term.vectors[:0])
+        outvoted[own] = strange & ~strange.all()
+    misfiled = twins[np.isin(twins.rows, np.setdiff1d(term.rows[outvoted], doubts.odd.rows))]
+    return replace(doubts, odd=Trials.joined([doubts.odd, misfiled]))
 
 
 def hold_out(space: EmbeddingSpace, survey: Survey, labels: Ints, doubts: Doubts) -> HeldOut:

@@ -70,4 +70,5 @@ class HeldOut:
     @property
     def true_strangers(self) -> Trials:
         """Someone who is enrolled under a second name is no stranger when the first is left out."""
-        return self.strangers[~np.isin(self.strangers.pairs, self.doubts.twins.pairs)]
+        strangers, twins = self.strangers, self.doubts.twins
+        return strangers[~np.isin(strangers.pairs, twins.pairs) & ~np.isin(strangers.rows, twins.rows)]

@@ -69,6 +69,26 @@ def test_a_misfiled_picture_is_listed_alone_and_takes_nobodys_name():
     assert (names(matcher, shots([0], range(4, 30))[1]) == 0).all()
 
 
+@pytest.mark.parametrize("misfiled", [[(0, 1), (1, 0)], [(0, 1), (0, 1)]], ids=["swapped", "two of one member"])
+def test_several_misfiled_pictures_are_all_listed(misfiled):
+    people, faces = shots(range(4), range(3))
+    people += [name for name, _ in misfiled]
+    faces += [face(shown, 8 + shot) for shot, (_, shown) in enumerate(misfiled)]
+    matcher = fit(people, faces)
+    found = inspect(matcher)
+    assert sorted(suspect[:2] for suspect in found.mislabelled) == [(12, misfiled[0][1]), (13, misfiled[1][1])]
+    assert found.look_alikes == []
+    assert names(matcher, faces[12:]).tolist() == [shown for _, shown in misfiled]
+
+
+@pytest.mark.parametrize("people", [[0, 1], [0, 0, 1, 1, 2, 2]])
+def test_one_face_under_every_name_is_listed_and_still_named(people):
+    matcher = fit(people, shots([0], range(len(people)))[1])
+    assert inspect(matcher).look_alikes
+    assert (names(matcher, shots([0], range(10, 30))[1]) >= 0).all()
+    assert np.mean(names(matcher, STRANGERS) >= 0) <= 0.01
+
+
 def test_a_picture_of_nobody_enrolled_is_listed_and_kept():
     people, faces = shots(range(3), range(4))
     matcher = fit([*people, 2], [*faces, face(50, 0)])

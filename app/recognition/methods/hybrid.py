@@ -10,8 +10,7 @@ from ...arrays import Ints
 from ...descriptors.kinds import Channel, DescriptorName
 from ...descriptors.priors import chances_of
 from ..bounded_training import LandmarkFit, extended_space
-from ..doubts import trusted
-from ..embedding_training import EmbeddingSpace, Survey, doubts_of, hold_out
+from ..embedding_training import EmbeddingSpace, hold_out, without_misfiled
 from ..fisher_training import fit_fisher
 from ..held_out import HeldOut
 from ..matcher import Matcher
@@ -31,13 +30,9 @@ class _NetworkRecipe(FisherRecipe):
         if "face" not in view:
             return super().fit(samples, view, earlier)
         rows, bounded = self.rows_to_fit(samples, view)
-        support, labels = self._embeddings(samples, rows), samples.labels[rows]
-        survey = Survey.of(support, labels)
-        doubts = doubts_of(survey, support, labels)
-        if not (kept := trusted(rows, labels, doubts)).all():
-            rows, labels, support = rows[kept], labels[kept], support.part(np.flatnonzero(kept))
-            survey = Survey.of(support, labels)
-            doubts = replace(doubts_of(survey, support, labels), odd=doubts.odd)
+        everyone = self.support(samples.kinds, samples.vectors([_EMBEDDING], rows), rows)
+        support, survey, doubts = without_misfiled(everyone, samples.labels[rows])
+        rows, labels = support.rows, samples.labels[support.rows]
 
         known = earlier.space.rankers if earlier and isinstance(earlier.space, EmbeddingSpace) else ()
         others = [channel for channel in samples.channels_of(view) if channel.source != "face"]
@@ -68,9 +63,6 @@ class _NetworkRecipe(FisherRecipe):
         space = EmbeddingSpace(support, tuple(filter(None, rankers)))
         threshold = self._threshold(support, matcher.held_out, samples.labels[rows])
         return self.matcher(samples, view, rows, space, matcher.held_out, threshold)
-
-    def _embeddings(self, samples: Samples, rows: Ints) -> Support:
-        return self.support(samples.kinds, samples.vectors([_EMBEDDING], rows), rows)
 
     def _threshold(self, support: Support, held_out: HeldOut, labels: Ints) -> Threshold:
         chances = chances_of(np.bincount(labels))
