@@ -39,7 +39,17 @@ class Describer:
 
     @property
     def has_networks(self) -> bool:
-        return bool(self._find_yunet() and self._embedding_files())
+        return self.missing_network is None
+
+    @property
+    def missing_network(self) -> str | None:
+        """Which file is missing, if any, and what to do about it."""
+        if self._own_network and not self._own_network.is_file():
+            return f"KERNELFACE_EMBEDDING_MODEL names {self._own_network}, which is missing. Correct it, or unset it."
+        if self._find_yunet() and self._embedding_files():
+            return None
+        missing = self._folders[0] / (SFACE if self._find_yunet() else YUNET).filename
+        return f"{missing} is missing. Run `kernelface weights pull` on the server, or correct KERNELFACE_WEIGHTS."
 
     def preferred_network(self) -> str:
         """The one that a gallery takes when it is given a recipe."""
@@ -74,15 +84,10 @@ class Describer:
         )
 
     def _require_networks(self) -> YuNetFinder:
-        yunet = self._find_yunet()
-        if yunet and self._embedding_files():
-            return yunet
-        missing = self._own_network or self._folders[0] / SFACE.filename if yunet else self._folders[0] / YUNET.filename
-        raise KernelfaceError(
-            Code.WEIGHTS_MISSING,
-            f"The recipe needs {missing}, which is missing. Run `kernelface weights pull`, or correct "
-            "KERNELFACE_WEIGHTS or KERNELFACE_EMBEDDING_MODEL.",
-        )
+        missing, yunet = self.missing_network, self._find_yunet()
+        if missing or yunet is None:
+            raise KernelfaceError(Code.WEIGHTS_MISSING, f"The recipe needs the face networks. {missing}")
+        return yunet
 
     def _find_yunet(self) -> YuNetFinder | None:
         if self._yunet is None and (path := locate(YUNET, self._folders)):
@@ -90,9 +95,7 @@ class Describer:
         return self._yunet
 
     def _embedding_files(self) -> list[Path]:
-        """The preferred one first. A user's own that is missing is an error, not a reason to use SFace."""
-        if self._own_network and not self._own_network.is_file():
-            return []
+        """The preferred one first."""
         found = [self._own_network, *(locate(weights, self._folders) for weights in (SFACE, SFACE_FLOAT))]
         return [path for path in found if path]
 

@@ -42,19 +42,17 @@ def report_model(store: Store, gallery: str) -> ModelReport:
 
 def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
     notices: dict[NoticeCode, str] = {}
-    if snapshot.recipe.recipe == "kfda":
+    if not snapshot.recipe.needs_networks:
         with store.database.read() as connection:
             photos = mostly_photos(recently_detected(connection, snapshot))
         if photos:
             notices["hybrid_would_do_better"] = (
-                "This gallery holds photos, and kfda often calls a member unknown in a new one. The recipe hybrid "
-                "names people from one photo: switch with `kernelface model set hybrid`, or PUT /model."
+                f"This gallery holds photos, and {snapshot.recipe.recipe} often calls a member unknown in a new one. "
+                "The recipe hybrid names people from one photo: switch with `kernelface model set hybrid`, or PUT "
+                "/model."
             )
-        if not store.describer.has_networks:
-            notices["networks_missing"] = (
-                "The face networks are missing, so the recipe hybrid cannot be used and fewer faces are found. Run "
-                "`kernelface weights pull` on the server."
-            )
+    if snapshot.recipe.recipe == "kfda" and (missing := store.describer.missing_network):
+        notices["networks_missing"] = f"The recipe hybrid cannot be used. {missing}"
     rate = snapshot.recipe.false_accept_rate
     if snapshot.model and rate < (lowest := snapshot.model.matchers[FACE].threshold.lowest_rate):
         notices["rate_beyond_evidence"] = (

@@ -66,6 +66,18 @@ def test_photos_on_kfda_are_pointed_to_hybrid_and_crops_are_not(api, orl):
     assert api.get("/model").json()["needs_photo"] == []
 
 
+def test_a_papers_recipe_is_not_told_to_add_photos(api, orl):
+    enrol_people(api, {name: [photo((orl[name][0], 2))] for name in ("s3", "s4")})
+    model = api.put("/model", json={"recipe": "pca"}).json()
+    assert (notices(api), model["needs_photo"]) == (["hybrid_would_do_better"], [])
+
+
+def test_a_mistyped_network_is_named(settings_env, weights_folder, tmp_path):
+    with running_app(weights=weights_folder, embedding_model=tmp_path / "own.onnx") as api:
+        (notice,) = api.get("/model").json()["notices"]
+    assert f"KERNELFACE_EMBEDDING_MODEL names {tmp_path / 'own.onnx'}" in notice["detail"]
+
+
 def test_a_gallery_whose_networks_are_gone_says_so_and_still_erases(settings_env, weights_folder, orl, tmp_path):
     for weights in (YUNET, SFACE):
         shutil.copy(weights_folder / weights.filename, tmp_path)
