@@ -55,7 +55,7 @@ def admitted(
     """The rows that the server would enrol, were they sent in one call."""
     usable = [row for row in split.gallery if row in readings.entries]
     verdicts = admit(
-        [(dataset.images[row].person, readings.entries[row]) for row in usable], {}, recogniser.main_kind, {}
+        [(dataset.images[row].person, readings.entries[row]) for row in usable], {}, recogniser.main_kind, lambda _: []
     )
     rows, notes, first = [], [], dict[str, str]()
     for row, verdict in zip(usable, verdicts, strict=True):

@@ -1,10 +1,10 @@
 """Which of the images offered to a gallery join it."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
 from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,10 @@ from ..descriptors.kinds import CLEAR, Kind
 from ..imaging.faces import Portrait
 from .probes import Probe
 from .samples import Vectors
+
+MOST_COMPARED = 1_000  # of one person's pictures, with each other
+
+Person = TypeVar("Person", bound=Hashable)
 
 
 class Entry(NamedTuple):
@@ -44,25 +48,25 @@ NOT_SAME_PERSON = "This face is clearly not the one in their other pictures, or 
 
 
 def admit(
-    offers: Sequence[tuple[Hashable, Entry]],
-    owners: Mapping[str, Hashable],
+    offers: Sequence[tuple[Person, Entry]],
+    owners: Mapping[str, Person],
     kind: Kind,
-    enrolled: Mapping[Hashable, Floats],
+    enrolled: Callable[[Person], Sequence[Floats]],
     *,
     force: bool = False,
 ) -> list[Verdict]:
     """Each offer is a person and an image. An image is taken once, for the first to bring it who has that face.
 
-    `owners` has the person of each digest among them that is enrolled, and `enrolled` those people's vectors.
+    `owners` has the person of each digest among them that is enrolled, and `enrolled` gives a person's vectors.
     """
-    fresh: dict[Hashable, dict[str, Floats]] = defaultdict(dict)
+    fresh: dict[Person, dict[str, Floats]] = defaultdict(dict)
     for person, entry in offers:
         if entry.portrait.digest not in owners:
             fresh[person][entry.portrait.digest] = entry.vectors[kind.channel]
     strange = set()
     for person, pictures in fresh.items():
         vectors = np.array(list(pictures.values()))
-        marks = misfits(kind, vectors, enrolled.get(person, vectors[:0]))
+        marks = misfits(kind, vectors, np.array(enrolled(person), vectors.dtype).reshape(-1, vectors.shape[1]))
         strange |= {(person, digest) for digest in compress(pictures, marks)}
 
     owners, verdicts = dict(owners), []
@@ -83,6 +87,8 @@ def misfits(kind: Kind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
 
     The person is whoever the enrolled pictures show or, without any, whoever most of the offered ones do.
     """
+    if len(offered) > MOST_COMPARED:
+        return _misfits_among_many(kind, offered, enrolled)
     clear, known = kind.quality(offered) >= CLEAR, enrolled[kind.quality(enrolled) >= CLEAR]
     pictures = np.concatenate([offered[clear], known])
     count = len(pictures) - len(known)
@@ -99,6 +105,17 @@ def misfits(kind: Kind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
     strange = clear.copy()
     strange[clear] = ~person
     return strange
+
+
+def _misfits_among_many(kind: Kind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
+    """A sample says who the person is, which keeps the work linear."""
+    parts = -(-len(offered) // MOST_COMPARED)
+    sample = offered[::parts]
+    strange = misfits(kind, sample, enrolled)
+    known = np.concatenate([enrolled, sample[~strange]])
+    if strange.any() and (kind.quality(known) < CLEAR).all():
+        return kind.quality(offered) >= CLEAR
+    return np.concatenate([misfits(kind, part, known) for part in np.array_split(offered, parts)])
 
 
 def _linked(alike: NDArray[np.bool_], reached: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Floats
 from ..descriptors.kinds import Channel, Kind
 from ..errors import Code, KernelfaceError
-from .admission import NOT_SAME_PERSON, Entry, Verdict, admit
+from .admission import MOST_COMPARED, NOT_SAME_PERSON, Entry, Verdict, admit
 from .names import caseless, name_conflict
 from .outcomes import Enrolment, Skipped
 from .recipe import Recipe
@@ -83,10 +83,10 @@ class Album:
     def _verdicts(self, offers: Sequence[Offer], kind: Kind, force: bool) -> list[Verdict]:
         digests = (offer.entry.portrait.digest for offer in offers)
         owners = {digest: self.people[self._row_with[digest]] for digest in digests if digest in self._row_with}
-        enrolled: dict[Hashable, Floats] = {
-            name: np.array([self.entries[row].vectors[kind.channel] for row in self._rows_of[name]])
-            for name in {offer.name for offer in offers if offer.name in self._rows_of}
-        }
+
+        def enrolled(name: str) -> list[Floats]:
+            return [self.entries[row].vectors[kind.channel] for row in self._rows_of.get(name, [])[-MOST_COMPARED:]]
+
         return admit([(offer.name, offer.entry) for offer in offers], owners, kind, enrolled, force=force)
 
 

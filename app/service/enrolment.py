@@ -18,7 +18,7 @@ from .intake import Applicant, Enrollee, Intake
 from .names import Who, clean_filename
 from .retention import erase_expired
 from .store import Store
-from .vectors import describe_rows, store_vectors, vectors_of_people
+from .vectors import describe_rows, recent_vectors, store_vectors
 from .writing import Change
 
 
@@ -116,6 +116,7 @@ def enrol(
         raise _nothing_usable(report)
 
     erase_expired(store, gallery)  # their names, external ids and images are free again
+    store.describe_if_outdated(gallery)
     with store.changing(gallery) as change:
         if (latest := change.before.recogniser).kinds != recogniser.kinds:  # the recipe changed meanwhile
             described = describe_rows(latest, [offer.row for offer in offers])
@@ -163,7 +164,7 @@ def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, fo
     known = images.by_digest(connection, change.gallery_id(), [offer.row.digest for offer in owned])
     owners = {digest: twin.identity_id for digest, twin in known.items()}
     kind = change.before.recogniser.main_kind
-    enrolled = vectors_of_people(connection, change.before, kind, [key for key in people if not people[key].created])
+    enrolled = partial(recent_vectors, connection, change.before)
     verdicts = admit([(offer.row.identity_id, offer.entry) for offer in owned], owners, kind, enrolled, force=force)
     added: dict[str, _Offer] = {}
     new_ears: dict[str, _Offer] = {}  # for images that were enrolled without one

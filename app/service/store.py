@@ -69,11 +69,18 @@ class Store:
         finally:
             self.refits.pop(gallery, None)
 
+    def describe_if_outdated(self, gallery: str) -> None:
+        """So that the next fit does not describe the whole gallery while it holds the lock."""
+        if (snapshot := self.reader.current(gallery)).needs_repair:
+            with self.described_for(gallery, snapshot.recogniser):
+                pass
+
     def close(self) -> None:
         self._repairs.close()
         self.database.close()
 
     def _repair(self, gallery: str) -> None:
-        with self.described_for(gallery, self.reader.current(gallery).recogniser), self.changing(gallery) as change:
+        self.describe_if_outdated(gallery)
+        with self.changing(gallery) as change:
             if change.before.needs_repair:
                 change.use(change.before.recogniser, revisions=0)

@@ -1,15 +1,16 @@
 """Stored images to descriptors, and stored descriptors to training samples."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from sqlalchemy import Connection
 
 from ..arrays import Floats, Ints
-from ..descriptors.kinds import Channel, Kind, Source
+from ..descriptors.kinds import Channel, Source
 from ..imaging.faces import Portrait
 from ..imaging.geometry import Box
+from ..recognition.admission import MOST_COMPARED
 from ..recognition.parallel import in_parallel
 from ..recognition.recogniser import Recogniser
 from ..recognition.samples import RECENT, Samples, Vectors, kinds_for
@@ -19,8 +20,6 @@ from ..storage.rows import batches
 from .snapshot import Snapshot
 
 Described = Mapping[str, Vectors]  # by image id
-
-_MOST_OF_A_PERSON = 1_000
 
 
 def describe_rows(
@@ -54,22 +53,13 @@ def undescribed(connection: Connection, recogniser: Recogniser, snapshot: Snapsh
 
 
 def samples_of(connection: Connection, snapshot: Snapshot, earlier: Snapshot) -> Samples:
-    """Descriptors that the `earlier` snapshot has in memory are not read again. Damaged ones are computed."""
+    """Descriptors that the `earlier` snapshot has in memory are not read again."""
     roster, recogniser = snapshot.roster, snapshot.recogniser
-
-    def read(channel: Channel, ids: Sequence[str]) -> list[Floats]:
-        kind = recogniser.kinds[channel]
-        found = {key: np.frombuffer(v, kind.stored_as) for key, v in vectors.fetch(connection, kind.name, ids).items()}
-        if damaged := [key for key in ids if key not in found]:
-            described = describe_rows(recogniser, images.fetch(connection, damaged), [channel])
-            found |= {key: own[channel] for key, own in described.items()}
-        return [found[key] for key in ids]
 
     def fetch(channel: Channel, rows: Ints) -> Floats:
         ids = [roster.image_ids[row] for row in rows.tolist()]
         known = _in_memory(earlier, recogniser.kinds[channel].name) if 8 * len(ids) > len(roster.labels) else {}
-        for batch in batches([key for key in ids if key not in known]):
-            known.update(zip(batch, read(channel, batch), strict=True))
+        known |= _read(connection, recogniser, channel, [key for key in ids if key not in known])
         return np.array([known[key] for key in ids], np.float32)
 
     return Samples(
@@ -77,21 +67,31 @@ def samples_of(connection: Connection, snapshot: Snapshot, earlier: Snapshot) ->
     )
 
 
-def vectors_of_people(
-    connection: Connection, snapshot: Snapshot, kind: Kind, identity_ids: Sequence[str]
-) -> dict[Hashable, Floats]:
-    """Of each one's most recent images."""
-    roster, rows = snapshot.roster, []
-    for identity_id in identity_ids:
-        rows.append(np.flatnonzero(roster.labels == roster.label_of(identity_id))[-_MOST_OF_A_PERSON:])
-    if not rows:
-        return {}
-    found = samples_of(connection, snapshot, snapshot).fetch(kind.channel, np.concatenate(rows))
-    return dict(zip(identity_ids, np.split(found, np.cumsum([len(own) for own in rows])[:-1]), strict=True))
+def recent_vectors(connection: Connection, snapshot: Snapshot, identity_id: str) -> list[Floats]:
+    """Those that say who a person is. A newcomer has none."""
+    roster, recogniser = snapshot.roster, snapshot.recogniser
+    if not roster.has(identity_id):
+        return []
+    rows = np.flatnonzero(roster.labels == roster.label_of(identity_id))[-MOST_COMPARED:]
+    ids = [roster.image_ids[row] for row in rows.tolist()]
+    return [own.astype(np.float32) for own in _read(connection, recogniser, recogniser.main_kind.channel, ids).values()]
 
 
 def recently_detected(connection: Connection, snapshot: Snapshot) -> list[bool]:
     return [image.box is not None for image in images.fetch(connection, snapshot.roster.image_ids[-RECENT:])]
+
+
+def _read(connection: Connection, recogniser: Recogniser, channel: Channel, ids: Sequence[str]) -> dict[str, Floats]:
+    """Damaged ones are computed."""
+    kind, found = recogniser.kinds[channel], dict[str, Floats]()
+    for batch in batches(ids):
+        found |= {
+            key: np.frombuffer(v, kind.stored_as) for key, v in vectors.fetch(connection, kind.name, batch).items()
+        }
+        if damaged := [key for key in batch if key not in found]:
+            described = describe_rows(recogniser, images.fetch(connection, damaged), [channel])
+            found |= {key: own[channel] for key, own in described.items()}
+    return found
 
 
 def _shown(snapshot: Snapshot) -> dict[Source, np.ndarray]:

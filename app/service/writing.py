@@ -49,15 +49,10 @@ class Change:
         self._fit(grown=True)
 
     def use(self, recogniser: Recogniser, *, revisions: int = 1) -> None:
-        """Refit under this recipe and network, and keep exactly the descriptors that they need."""
+        """Refit under this recipe and network."""
         self._gallery = replace(self._gallery, recipe=recogniser.recipe.model_dump(), network=recogniser.network)
         self._advance(revisions=revisions, new_epoch=True)
-        ids, channels = undescribed(self.connection, recogniser, self.after)
-        for batch in batches(ids):
-            described = describe_rows(recogniser, images.fetch(self.connection, batch), channels)
-            store_vectors(self.connection, recogniser, described)
-        vectors.keep_only(self.connection, self._gallery.id, [kind.name for kind in recogniser.kinds.values()])
-        self._fit(grown=False)
+        self._fit(grown=False, new_recipe=True)
 
     def refit(self) -> None:
         self._advance(revisions=1, new_epoch=True)
@@ -92,7 +87,19 @@ class Change:
         reserved = reserved_names.every(self.connection, self._gallery.id)
         reserved_names.delete(self.connection, (key for key in reserved if self.after.roster.namesakes(reserved[key])))
 
-    def _fit(self, *, grown: bool) -> None:
+    def _settle_descriptors(self) -> None:
+        """Keep exactly those that the recipe needs."""
+        recogniser = self.after.recogniser
+        ids, channels = undescribed(self.connection, recogniser, self.after)
+        for batch in batches(ids):
+            described = describe_rows(recogniser, images.fetch(self.connection, batch), channels)
+            store_vectors(self.connection, recogniser, described)
+        vectors.keep_only(self.connection, self._gallery.id, [kind.name for kind in recogniser.kinds.values()])
+
+    def _fit(self, *, grown: bool, new_recipe: bool = False) -> None:
+        # A gallery without a model may be from a release that described its images in another way.
+        if new_recipe or self.before.needs_repair:
+            self._settle_descriptors()
         count = len(self.after.roster.image_ids)
         if not count:
             return

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from kernelface.recognition import admission
 from kernelface.recognition.admission import misfits
 from tests.recognition.embeddings import EMBEDDING, KINDS, face
 
@@ -30,4 +31,14 @@ def vectors(people, first_shot):
 )
 def test_who_the_person_is(enrolled, offered, refused):
     marks = misfits(KINDS[EMBEDDING], vectors(offered, 10), vectors(enrolled, 0))
+    assert np.array(offered)[marks].tolist() == refused
+
+
+@pytest.mark.parametrize(
+    ("offered", "refused"),
+    [([3] * 12 + [2] * 48, [3] * 12), ([2] * 30 + [3] * 30, [2] * 30 + [3] * 30), ([POOR] * 59 + [2], [])],
+)
+def test_a_sample_says_who_the_person_is_among_very_many(offered, refused, monkeypatch):
+    monkeypatch.setattr(admission, "MOST_COMPARED", 10)
+    marks = misfits(KINDS[EMBEDDING], vectors(offered, 0), vectors([], 0))
     assert np.array(offered)[marks].tolist() == refused

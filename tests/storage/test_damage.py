@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from kernelface.descriptors import texture
 from kernelface.recognition.methods.kfda import FisherRecipe
+from kernelface.service import writing
 from kernelface.storage.tables import descriptors, models
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.patterns import pattern, patterned_people
@@ -90,6 +91,22 @@ def test_a_failed_fit_undoes_an_enrolment_but_never_blocks_a_deletion(api, setti
 
     candidates = identify(api, pattern(1), top_k=10).json()["candidates"]
     assert {candidate["identity"] for candidate in candidates} == {"s3", "s4"}
+
+
+@pytest.mark.parametrize("write", ["enrol", "merge"])
+def test_a_write_that_comes_first_after_a_new_version_stores_the_new_descriptors(settings_env, monkeypatch, write):
+    with running_app() as client:
+        ids = enrol_people(client, patterned_people(4))
+    monkeypatch.setattr(texture, "VERSION", texture.VERSION + 1)
+    with running_app() as client:
+        if write == "enrol":
+            monkeypatch.delattr(writing, "describe_rows")  # which runs under the lock
+            assert enrol(client, "s5", [pattern(5)]).is_success
+        else:
+            assert client.post(f"/identities/{ids['s1']}/merge", json={"source_id": ids["s2"]}).is_success
+    with locked(settings_env) as connection:
+        kinds = connection.scalars(select(descriptors.c.kind)).all()
+    assert kinds == (12 + (write == "enrol")) * [f"texture-{texture.VERSION}"]
 
 
 def test_a_new_version_of_a_descriptor_describes_the_gallery_again(settings_env, monkeypatch):
