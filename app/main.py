@@ -20,6 +20,7 @@ from .api.openapi import complete_openapi
 from .api.problems import handle_errors
 from .api.routes import checkins, comparison, enrolment, galleries, identification, keys, model, operations, people
 from .compreface import collection, recognition
+from .compreface.routing import SpareSlashes
 from .process import keep_libraries_quiet
 from .service.retention import sweeping
 from .service.store import Store
@@ -57,7 +58,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         version=version("kernelface"),
         description=_DESCRIPTION,
         lifespan=lifespan,
-        middleware=[*cross_origin(config), Middleware(Envelope, metrics, config.root_path)],
+        middleware=[*cross_origin(config), Middleware(Envelope, metrics, config.root_path), Middleware(SpareSlashes)],
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,

@@ -11,6 +11,7 @@ from ..api.policy import Policy, Role
 from ..errors import Code, KernelfaceError
 from ..service import people, subjects
 from ..service.enrolment import Upload
+from ..service.roster import no_such_image
 from .bodies import MAX_BODY, Body
 from .errors import CompreFaceError, Fault
 from .routing import gallery_of, new_router
@@ -26,14 +27,12 @@ class Subject(BaseModel):
 
 
 @router.get("/subjects")
-@router.get("/subjects/")
 @_MANAGE
 async def list_subjects(request: Request) -> dict[str, list[str]]:
     return {"subjects": await Backend.of(request).read(subjects.list_subjects, gallery_of(request))}
 
 
 @router.post("/subjects", status_code=201)
-@router.post("/subjects/", status_code=201)
 @_MANAGE
 async def add_subject(request: Request, body: Subject) -> Subject:
     return Subject(subject=await Backend.of(request).write(subjects.add_subject, gallery_of(request), body.subject))
@@ -62,7 +61,6 @@ async def delete_subjects(request: Request) -> dict[str, int]:
 
 
 @router.post("/faces", status_code=201)
-@router.post("/faces/", status_code=201)
 @Policy(Role.MANAGE, max_body=MAX_BODY)
 async def add_example(request: Request, subject: str | None = None) -> dict[str, str]:
     body = await Body.of(request)
@@ -73,7 +71,6 @@ async def add_example(request: Request, subject: str | None = None) -> dict[str,
 
 
 @router.get("/faces")
-@router.get("/faces/")
 @_MANAGE
 async def list_examples(
     request: Request, subject: str = "", page: Annotated[int, Query(lt=2**31)] = 0, size: int = 20
@@ -92,7 +89,6 @@ async def list_examples(
 
 
 @router.delete("/faces")
-@router.delete("/faces/")
 @_MANAGE
 async def delete_examples_of_subject(request: Request, subject: str = "") -> dict[str, int]:
     if not subject.strip():  # an unset variable in a client would erase everyone
@@ -105,7 +101,7 @@ async def delete_examples_of_subject(request: Request, subject: str = "") -> dic
 async def delete_example(request: Request, image_id: str) -> dict[str, str]:
     deleted = await Backend.of(request).write(subjects.delete_examples, gallery_of(request), [image_id])
     if not deleted:
-        raise CompreFaceError(Fault.NO_EXAMPLE, "There is no example with this id.")
+        raise no_such_image()
     return deleted[0]._asdict()
 
 

@@ -55,6 +55,7 @@ _FAULTS = {
 }
 _MESSAGES = {
     Code.NO_FACE: "No face is found in the given image",  # CompreFace's own words
+    Code.IMAGE_NOT_FOUND: "There is no example with this id.",
     Code.NOT_SAME_PERSON: "This face is clearly not the one in the subject's other examples. Check the subject's name.",
 }
 

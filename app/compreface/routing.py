@@ -1,4 +1,4 @@
-"""Our guard, with CompreFace's manners: unknown parameters pass, and errors take its shape."""
+"""Our guard, with CompreFace's manners: unknown parameters and spare slashes pass, and errors take its shape."""
 
 import re
 from collections.abc import Callable, Coroutine
@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..api.caller import Caller
 from ..api.guard import Guarded
@@ -17,12 +17,15 @@ from ..errors import Code, KernelfaceError
 from ..service.names import DEFAULT_GALLERY
 from .errors import CompreFaceError, Fault, error_response
 
+_PREFIX = "/api/v1"
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
 class CompreFaceRoute(Guarded):
     def prepare_query(self, scope: Scope, caller: Caller) -> None:
-        """The key alone chooses the gallery, so there is nothing to check."""
+        """The key alone chooses the gallery, so there is nothing to check. To Spring, an empty value is none."""
+        pairs = scope["query_string"].split(b"&")
+        scope["query_string"] = b"&".join(pair for pair in pairs if pair.partition(b"=")[2])
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
@@ -50,8 +53,24 @@ class CompreFaceRoute(Guarded):
             await error_response(error)(scope, receive, send)
 
 
+class SpareSlashes:
+    """CompreFace's nginx overlooks a slash after its address, as in Double Take's `url`, and Spring one at the end."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and f"{_PREFIX}/" in scope["path"]:
+            before, _, route = scope["path"].partition(_PREFIX)
+            # There the rest is a name, and an empty one must not come to mean everyone.
+            if scope["method"] not in ("PUT", "DELETE") or not route.startswith("/recognition/subjects/"):
+                route = route.removesuffix("/")
+            scope["path"] = before.rstrip("/") + _PREFIX + route
+        await self._app(scope, receive, send)
+
+
 def new_router(prefix: str) -> APIRouter:
-    return APIRouter(prefix=f"/api/v1{prefix}", route_class=CompreFaceRoute, include_in_schema=False)
+    return APIRouter(prefix=_PREFIX + prefix, route_class=CompreFaceRoute, include_in_schema=False)
 
 
 def gallery_of(request: Request) -> str:

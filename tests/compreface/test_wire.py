@@ -71,6 +71,16 @@ def test_similarity_reaches_a_half_exactly_where_our_own_api_gives_a_name(api, i
     assert outcomes == {True, False}
 
 
+def test_spare_slashes_and_empty_parameters_pass_as_they_do_there(api, ids, orl):
+    face = pgm(orl["s1"][0])
+    for path in (f"/{ROOT}/recognize", f"{ROOT}/recognize/", f"{ROOT}/recognize?limit=&det_prob_threshold=&status"):
+        answer = api.post(f"{api.base_url}{path}", files={"file": face}).json()
+        assert answer["result"][0]["subjects"][0]["subject"] == "s1"
+    assert fault(api.delete(f"{ROOT}/subjects/")) == fault(api.delete(f"{ROOT}/subjects/s1/")) == (404, 42)
+    assert fault(api.delete(f"{ROOT}/faces/?subject=")) == (400, 33)
+    assert len(subjects(api)) == 6
+
+
 def test_base64_and_form_fields_do_as_files_and_queries_do(api, ids, orl):
     face = pgm(orl["s7"][0])
     added = api.post(f"{ROOT}/faces?subject=s7", json={"file": b64encode(face).decode()})
