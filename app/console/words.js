@@ -22,7 +22,8 @@ export const WORDING = {
   ambiguous_name: "Several people have this name. Open the right one under People, and add the photos there.",
   external_id_conflict: "Someone else already has this member number.",
   merge_conflict:
-    "The two have different member numbers or days of erasure. If they are one person, edit one of them to match.",
+    "The two have different member numbers or days of erasure, or too much metadata together. If they are one " +
+    "person, edit one of them first.",
   gallery_full: "That is more images than this recipe can hold. Choose another under Model, or remove some images.",
   weights_missing: `This gallery needs the face networks, and the server cannot find them. ${PULL_WEIGHTS}`,
   weights_invalid: `The server's face networks are damaged. ${PULL_WEIGHTS}`,

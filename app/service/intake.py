@@ -82,6 +82,14 @@ class Intake:
             )
         if self._roster.has(name):
             raise KernelfaceError(Code.INVALID_NAME, "That is someone's id, and not a name. Send it as `identity_id`.")
+        if external_id is None and (holder := self._roster.labels_by_external_id.get(name)) is not None:
+            # A second record of a member would outlive their expiry and their erasure.
+            raise KernelfaceError(
+                Code.EXTERNAL_ID_CONFLICT,
+                f'"{name}" is the external id of "{self._roster.names[holder]}". Use their name, or send it as '
+                "`external_id`.",
+                identity_ids=[self._roster.identity_ids[holder]],
+            )
         self._roster.require_free_name(name, external_id)
         if external_id is not None:
             self._roster.require_free_external_id(external_id)

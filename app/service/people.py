@@ -71,8 +71,7 @@ def edit_person(change: Change, identity_id: str, details: Details) -> IdentityR
         roster.require_free_external_id(row.external_id)
     if caseless(row.name) != caseless(old.name) or (old.external_id and not row.external_id):
         roster.require_free_name(row.name, row.external_id, but=roster.label_of(identity_id))
-    # By their text, because True == 1.
-    if fields := [field for field in details if repr(getattr(row, field)) != repr(getattr(old, field))]:
+    if fields := [field for field in details if _differ(getattr(row, field), getattr(old, field))]:
         identities.update(change.connection, row)
         change.audit("update_identity", identity_ids=[identity_id], fields=fields)
     if set(fields) & set(identities.Heading._fields):
@@ -119,9 +118,19 @@ def _merged(target: IdentityRow, source: IdentityRow) -> tuple[IdentityRow, dict
                 f"The two differ in `{field}`. If they are one person, clear one value and merge again.",
             )
     gained = {field: value for field, value in fields.items() if field not in dropped}
-    if overridden := {key: value for key, value in source.metadata.items() if target.metadata.get(key, value) != value}:
+    metadata = source.metadata | target.metadata
+    if overridden := {key: value for key, value in source.metadata.items() if _differ(metadata[key], value)}:
         dropped["metadata"] = overridden
-    return target._replace(metadata=check_metadata(source.metadata | target.metadata), **gained), dropped
+    try:
+        check_metadata(metadata)
+    except KernelfaceError as error:
+        raise KernelfaceError(Code.MERGE_CONFLICT, f"Together, the two have too much. {error.detail}") from error
+    return target._replace(metadata=metadata, **gained), dropped
+
+
+def _differ(first: object, second: object) -> bool:
+    """By their text, because True == 1."""
+    return repr(first) != repr(second)
 
 
 def delete_person(store: Store, gallery: str, identity_id: str) -> None:
@@ -208,7 +217,9 @@ def _owner(roster: Roster, image_id: str, keep_person: bool) -> tuple[str, bool]
     is_last = bool(roster.image_counts[label] == 1)
     if is_last and keep_person:
         raise KernelfaceError(
-            Code.LAST_IMAGE, "This is their last image, and they would be erased with it. Enrol another first."
+            Code.LAST_IMAGE,
+            "This is their last image, and their details and check-ins would be erased with it. Enrol another first, "
+            "merge them into the right person, or send `keep_person=false`.",
         )
     return roster.identity_ids[label], is_last
 

@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 
 from kernelface.storage import identities
-from tests.support.api import enrol, enrol_people, first, identify, problem, running_app, upload, zipped
+from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app, upload, zipped
 from tests.support.patterns import pattern
 from tests.support.stores import opened_store
 
@@ -115,6 +115,25 @@ def test_a_merge_does_not_choose_between_external_ids_or_expiries(api, field, va
     assert listed(api) == ["s1", "s2"]
 
 
+def test_a_merge_accounts_for_all_metadata(api):
+    target, source = enrol_names(api, ["s1", "s2"]).values()
+    edit(api, target, metadata={"paid": 1, "a": "x" * 3000})
+    edit(api, source, metadata={"b": "x" * 3000})
+    assert problem(api.post(f"/identities/{target}/merge", json={"source_id": source})) == (409, "merge_conflict")
+    edit(api, source, metadata={"paid": True})
+    dropped = api.post(f"/identities/{target}/merge", json={"source_id": source}).json()["dropped"]
+    assert dropped["metadata"]["paid"] is True
+
+
+def test_a_members_number_does_not_become_a_second_person(api):
+    edit(api, enrol_names(api, ["s1"])["s1"], external_id="1011")
+    assert problem(enrol(api, "1011", [pattern(0, 1)])) == (409, "external_id_conflict")
+    badges = zipped({"1011.pgm": pgm(pattern(0, 1)), "1012.pgm": pgm(pattern(1))})
+    skipped = api.post("/enrol/archive?name_from=file", files={"archive": badges}).json()["skipped"]
+    assert [(file["filename"], file["code"]) for file in skipped] == [("1011.pgm", "external_id_conflict")]
+    assert listed(api) == ["1012", "s1"]
+
+
 def test_a_moved_image_names_its_new_person_on_every_worker(api, orl):
     ids = enrol_people(api, first(orl, 4, 2) | {"s5": [orl["s5"][0], orl["s1"][5]]})
     own, misfiled = (image["id"] for image in api.get(f"/identities/{ids['s5']}/images").json()["items"])
@@ -129,8 +148,8 @@ def test_a_moved_image_names_its_new_person_on_every_worker(api, orl):
     elsewhere = enrol(api, "s9", orl["s9"][:1], gallery="other").json()["identity"]["id"]
     assert problem(api.patch(f"/images/{own}", json={"identity_id": elsewhere})) == (404, "identity_not_found")
     assert problem(api.delete(f"/images/{own}?keep_person=true")) == (409, "last_image")
-    assert problem(api.patch(f"/images/{own}?keep_person=true", json={"identity_id": ids["s2"]})) == (409, "last_image")
-    assert api.patch(f"/images/{own}", json={"identity_id": ids["s2"]}).json()["source_deleted"]
+    assert problem(api.patch(f"/images/{own}", json={"identity_id": ids["s2"]})) == (409, "last_image")
+    assert api.patch(f"/images/{own}?keep_person=false", json={"identity_id": ids["s2"]}).json()["source_deleted"]
     assert (listed(api), api.get("/model").json()["image_count"]) == (["s1", "s2", "s3", "s4"], 10)
 
 
@@ -146,6 +165,9 @@ def test_many_people_are_deleted_in_one_refit(api):
     }
     assert api.post("/identities/delete", json=wanted).json()["deleted"] == []
     assert api.post("/identities/delete", json={}).json()["deleted"] == []
+    for field in wanted:
+        body, headers = f'{{"{field}": ["\\ud800"]}}', {"content-type": "application/json"}
+        assert problem(api.post("/identities/delete", content=body, headers=headers)) == (422, "invalid_request")
     assert (listed(api), listed(api, gallery="other"), api.get("/model").json()["revision"]) == (["s4"], ["s9"], 2)
 
 

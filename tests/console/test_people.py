@@ -134,6 +134,19 @@ def test_an_image_that_has_become_the_last_is_not_removed_unasked(console, peopl
     expect(console.tiles).to_have_count(7)
 
 
+def test_a_last_image_is_moved_after_a_second_question(console, people, expect):
+    for image in console.get(f"/identities/{people['s3']}/images")["items"][1:]:
+        console.send("DELETE", f"/images/{image['id']}")
+    console.open("people")
+    console.open_person("s3")
+    console.press("Move s3/1.pgm")
+    console.dialog.get_by_role("radio", name="s8").check()
+    console.press("Move", console.dialog)
+    console.press("Move and delete")
+    expect(console.tiles).to_have_count(7)
+    assert console.enrolled()["s8"] == 6
+
+
 def test_deletion_by_keyboard_needs_a_confirmation(console, people, expect):
     keyboard, delete = console.page.keyboard, console.page.get_by_role("button", name="Delete person")
     console.open("people")

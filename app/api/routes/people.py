@@ -168,9 +168,9 @@ async def get_image(
     "/images/{image_id}", responses=documented(*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, Code.LAST_IMAGE, *MODEL_CODES)
 )
 async def move_image(
-    request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY, keep_person: KeepPerson = False
+    request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY, keep_person: KeepPerson = True
 ) -> MovedImage:
-    """Move an image to another person. A person who is left with no image is erased."""
+    """Move an image to another person. Someone's last image moves only with `keep_person=false`, which erases them."""
     row, source_deleted = await Backend.of(request).write(
         people.move_image, gallery, image_id, body.identity_id, keep_person=keep_person
     )

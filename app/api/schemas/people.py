@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
+from ...recognition.names import MAX_NAME_LENGTH
 from ...service.details import MAX_METADATA_BYTES, Details
 from ...service.people import Person
 from ...storage.images import ImageRow
@@ -15,6 +16,8 @@ EXPIRES_AT = "From then on they are never named, and within a minute they are er
 
 # Pydantic would read the number 2031 as a time in 1970, and so erase someone.
 _Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
+# With a bound, pydantic also refuses broken Unicode, which an answer could not repeat.
+_Echoed = Annotated[str, Field(max_length=10 * MAX_NAME_LENGTH)]
 
 
 class IdentityRef(BaseModel):
@@ -75,8 +78,8 @@ class MergedIdentity(Identity):
 class Deletion(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    identity_ids: list[str] = Field([], max_length=MAX_DELETIONS)
-    external_ids: list[str] = Field([], max_length=MAX_DELETIONS, examples=[["1011", "1012"]])
+    identity_ids: list[_Echoed] = Field([], max_length=MAX_DELETIONS)
+    external_ids: list[_Echoed] = Field([], max_length=MAX_DELETIONS, examples=[["1011", "1012"]])
 
 
 class Deleted(BaseModel):

@@ -78,8 +78,9 @@ async function takeImage(api, person, question, send, ...content) {
   if (!(await ask({ ...question, signal: api.signal, action }, ...content))) return false;
   if (!isLast) return true;
   const title = ["Delete ", personName(person.name), " too?"];
+  const erase = () => send({ keep_person: "false" });
   return ask(
-    { title, verb: `${question.verb} and delete`, destructive: true, signal: api.signal, action: () => send({}) },
+    { title, verb: `${question.verb} and delete`, destructive: true, signal: api.signal, action: erase },
     element("p", "This is their last image. Without it, their name and their check-ins are erased for good."),
   );
 }
