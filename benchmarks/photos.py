@@ -3,9 +3,11 @@
 import os
 import statistics
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx
 import numpy as np
@@ -22,7 +24,7 @@ from .faces import People
 from .load import repeat, upload_request
 from .memory import memory_mb, reset_peak
 from .page import Run, duration, table, timed
-from .recognisers import dlib_resnet
+from .recognisers import Recogniser, dlib_resnet, kernelface
 from .service import named_rightly, serving
 
 Row = list[str]
@@ -38,15 +40,18 @@ def measure(run: Run) -> str:
     crops = [image for _, image in probes]
     chance = np.random.default_rng(0)
     frames = [pasted(crop, chance, _FRAME) for crop in crops]
-    with serving(**({"KERNELFACE_WEIGHTS": str(run.weights)} if run.weights else {})) as (server, client):
+    variables = {"KERNELFACE_WEIGHTS": str(run.weights)} if run.weights else {}
+    with serving(**variables) as (server, client), TemporaryDirectory() as scratch:
+        without_http = _timer(kernelface(Path(scratch), run.weights), faces.labelled(gallery))
         enrol_people(client, gallery)
         server.kill()
         start, _ = timed(lambda: _latency(server.start().wait_until_ready(), frames[0]))
         at_start = memory_mb(server.process.pid)
         opencv = _opencv_pipeline(run.weights) if run.weights else None
+        dlib = _timer(dlib_resnet(Path()), faces.labelled(gallery)[:1]) if find_spec("dlib") else None
         rows = [
-            _race(server, "a 640x480 photo", frames, "OpenCV", opencv),
-            _race(server, "a 92x112 crop", crops, "dlib", _dlib_pipeline(crops[0]) if find_spec("dlib") else None),
+            _race("a 640x480 photo", frames, partial(_latency, server), "OpenCV", opencv),
+            _race("a 92x112 crop, from bytes to answer", crops, without_http, "dlib", dlib),
             _two_clients(run, server, frames[0]),
             ["start to the first photo's answer", duration(start), f"{at_start:.0f} MB then"],
             _endurance(run, server, crops),
@@ -61,9 +66,8 @@ def measure(run: Run) -> str:
 
 One worker on `{recipe}`, with ORL's files 1-5 enrolled (200 images). The photos are files 6-10, enlarged in
 noisy colour JPEG frames; {named} of the {len(frames)} at 640x480 are named rightly. Our times are medians of whole HTTP
-requests. OpenCV and dlib run in the benchmark's own process, on one thread and without HTTP, taking turns with us image
-by image. OpenCV's pipeline uses the same two networks: it decodes, runs `FaceDetectorYN` at the photo's size, aligns
-and embeds.
+requests, but for the crop's. OpenCV and dlib run on one thread and without HTTP, taking turns with us image by image.
+OpenCV's pipeline uses the same two networks: it decodes, runs `FaceDetectorYN` at the photo's size, aligns and embeds.
 
 {table(["", "measured", ""], rows)}
 """
@@ -100,15 +104,14 @@ def _opencv_pipeline(weights: Path) -> Timer:
     return lambda data: timed(embed, data)[0]
 
 
-def _dlib_pipeline(enrolled: bytes) -> Timer:
-    decode, fit = dlib_resnet(Path())
-    predict = fit(["anyone"], [decode(enrolled)])
-    return lambda data: timed(lambda: predict(decode(data)))[0]
+def _timer(recogniser: Recogniser, enrolled: list[tuple[str, bytes]]) -> Timer:
+    predict = recogniser.fit([name for name, _ in enrolled], [recogniser.prepare(image) for _, image in enrolled])
+    return lambda data: timed(lambda: predict(recogniser.prepare(data)))[0]
 
 
-def _race(server: Server, title: str, images: list[bytes], rival_name: str, rival: Timer | None) -> Row:
+def _race(title: str, images: list[bytes], us: Timer, rival_name: str, rival: Timer | None) -> Row:
     """Each runs an image twice and the second counts, so that neither pays for the other's use of the caches."""
-    timers = [lambda image: _latency(server, image), *([rival] if rival else [])]
+    timers = [us, rival] if rival else [us]
     ours, *theirs = np.median([[[timer(image), timer(image)][1] for timer in timers] for image in images], axis=0)
     verdict = f"{rival_name} takes {duration(theirs[0])}, {theirs[0] / ours:.1f}x as long" if theirs else ""
     return [title, duration(ours), verdict]
