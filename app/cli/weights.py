@@ -30,6 +30,8 @@ def pull() -> None:
 
 def fetch_at_start(settings: Settings) -> None:
     """Get the networks if they are lacking. Without them the service still starts, and this says what is lost."""
+    if (own := settings.embedding_model) and not os.path.isfile(own):  # noqa: PTH113 (Path.is_file may raise)
+        say(f"KERNELFACE_EMBEDDING_MODEL names {own}, which is missing. Until it is there, a new gallery gets `kfda`.")
     try:
         if files.may_download():
             _fetch(settings, files.PATIENCE_AT_START)

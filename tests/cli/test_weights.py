@@ -130,3 +130,7 @@ def test_several_workers_start_on_one_download(weights_folder, tmp_path, orl):
             assert enrol(client, "s1", orl["s1"][:1]).status_code == 201
     assert hub.asked == NAMES
     assert held(tmp_path) == hub.files
+
+
+def test_a_start_says_that_a_network_of_ones_own_is_missing(start, tmp_path):
+    assert f"names {tmp_path / 'own.onnx'}, which is missing" in start(embedding_model=tmp_path / "own.onnx")
