@@ -13,7 +13,6 @@ from ..imaging.faces import Face
 from ..imaging.framing import CROP_LANDMARKS
 from ..imaging.geometry import Box, similarity, size_of, warp
 from ..imaging.light import lighten
-from ..imaging.weights import sha256_of
 from ..imaging.yunet import YuNetFinder
 
 INPUT_SIZE = (112, 112)
@@ -34,7 +33,6 @@ class Embedder:
             output = self._network.run(np.full(INPUT_SIZE, 128, np.uint8))[0]
             if output.shape != (1, output.size) or output.size < 2 or not np.isfinite(output).all():
                 raise ValueError("the output is not one vector")
-            self.sha256 = sha256_of(path)
         self.dimension = output.size
 
     def embed(self, faces: Sequence[Face]) -> Floats:

@@ -115,7 +115,7 @@ def _with_minorities(doubts: Doubts, support: Support, labels: Ints) -> Doubts:
     if not term.kind.prior.decisive:
         return doubts
     twins, outvoted = doubts.twins, np.zeros(len(labels), bool)
-    for label in np.unique(twins.labels):
+    for label in np.unique(twins.labels[np.bincount(labels)[twins.labels] > 2]):
         own = np.flatnonzero(labels == label)
         own = own[term.kind.quality(term.vectors[own]) >= CLEAR]
         strange = misfits(term.kind, term.vectors[own], term.vectors[:0])

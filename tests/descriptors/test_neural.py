@@ -1,4 +1,3 @@
-import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -55,10 +54,6 @@ def test_a_network_in_the_wrong_role_is_invalid(weights_folder, embedder, orl):
         Embedder(weights_folder / YUNET.filename, embedder.finder)
     with pytest.raises(KernelfaceError, match="detector"):
         YuNetFinder(weights_folder / SFACE.filename).find(orl["s1"][0])
-
-
-def test_the_hash_is_that_of_the_file(embedder, weights_folder):
-    assert embedder.sha256 == hashlib.sha256((weights_folder / SFACE.filename).read_bytes()).hexdigest()
 
 
 def test_a_network_of_ones_own_tells_people_apart(embedder, shared, orl):
