@@ -15,7 +15,6 @@ from threadpoolctl import threadpool_limits
 from kernelface.descriptors.kinds import Channel, kind_of
 from kernelface.descriptors.priors import SEVERAL, Prior, chances_of, tail_position
 from kernelface.recognition.held_out import HeldOut
-from kernelface.recognition.methods.kfda import EXACT_AIM
 from kernelface.recognition.threshold import calibrate
 
 from .described import EMBEDDING, PIXELS, TEXTURE, Described, described, draw, outcome
@@ -69,10 +68,10 @@ def main() -> None:
     with_texture += [_galleries(sets["london"], "kfda", people, 1) for people in (3, 12, 25)]
     cases = [*product(with_texture, [0.01]), *product(with_network, (0.001, 0.01, 0.1))]
     best = min(
-        product((5, 10, 40), (8, 16, 24)),
+        product((2, 10, 40), (8, 16, 24, 32), (2, 4, 8)),
         key=lambda tried: sum(_fault(galleries, rate, *tried) for galleries, rate in cases),
     )
-    print("_TAIL_PEOPLE {}; SFACE people {}".format(*best))
+    print("_TAIL_PEOPLE {}; people: SFACE {}, the others {}".format(*best))
 
 
 def _descriptor_prior(channel: Channel, populations: list[Described]) -> str:
@@ -112,7 +111,7 @@ def _axis_prior(cases: list[list[Gallery]]) -> str:
         tail, share = np.log(common / radius) / (tail_position(0.2) - tail_position(0.01)), galleries[0].share
         radii.append(((radius**2 - (1 - share) * texture.at(0.01, galleries[0].chances) ** 2) / share) ** 0.5)
         tails.append((tail - (1 - share) * texture.tail) / share)
-    return f"AXIS_RADIUS {min(radii):.2f}, AXIS_TAIL {max(tails):.3f}"
+    return f"AXIS_RADIUS {min(radii):.2f}, AXIS_TAIL {np.median(tails):.3f}"
 
 
 def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Gallery]:
@@ -129,15 +128,15 @@ def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Ga
     return galleries
 
 
-def _fault(galleries: list[Gallery], rate: float, tail_people: int, sface_people: int) -> float:
+def _fault(galleries: list[Gallery], rate: float, tail_people: int, sface_people: int, other_people: int) -> float:
     """Too many strangers is a broken promise at any size. Too few is one in large galleries.
 
     Otherwise it only costs members, of whom texture has the fewest to spare.
     """
     shares = []
     for held_out, chances, prior, strangers, *_ in galleries:
-        prior = prior._replace(people=sface_people if prior.decisive else prior.people)
-        threshold = calibrate(held_out, rate if prior.decisive else EXACT_AIM * rate, chances, prior, tail_people)
+        prior = prior._replace(people=sface_people if prior.decisive else other_people)
+        threshold = calibrate(held_out, rate, chances, prior, tail_people)
         shares.append(strangers.searchsorted(threshold.distance) / len(strangers))
     seen, people = np.mean(shares), len(np.unique(galleries[0].held_out.strangers.labels))
     # A gallery's own evidence can show no rate below what one pair of look-alikes makes. A prior has to hold anyway.

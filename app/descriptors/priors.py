@@ -13,7 +13,7 @@ from ..arrays import Floats, Ints
 
 _RADIUS_RATE = 0.01
 # One person's pictures resemble each other, so n of them give a stranger only n to this power chances.
-_CHANCES_EXPONENT = 0.7
+_CHANCES_EXPONENT = 0.75  # the median of the descriptors
 SEVERAL = 4  # pictures of one person; more tell little more about who is not them
 
 
@@ -21,7 +21,7 @@ class Prior(NamedTuple):
     radius: float  # 1 stranger in 100 comes this near to a picture, in the population whose faces are most alike
     tail: float  # the fall in log distance that makes a stranger e times rarer
     apart: float  # beyond this, two clear pictures are taken for different people
-    people: float = 4  # a gallery of this many weighs as much. Few, unless it is steady from set to set
+    people: float = 8  # a gallery of this many weighs as much as the prior
     decisive: bool = False  # whether `apart` is right often enough to refuse a picture by
     lowest_rate: float = 0.01  # of strangers named, at which it has been checked
 
@@ -47,7 +47,7 @@ def chances_of(counts: Ints | int) -> float:
     return float(np.sum(np.power(counts, _CHANCES_EXPONENT)))
 
 
-SFACE = Prior(1.083, 0.026, 1.182, people=16, decisive=True, lowest_rate=0.001)
+SFACE = Prior(1.076, 0.027, 1.181, people=24, decisive=True, lowest_rate=0.001)
 TEXTURE = Prior(0.725, 0.032, 0.953)
 # Framing makes faces more alike than crops are, and a studio's light and backdrop more alike still.
 TEXTURE_OF_PHOTOS = Prior(0.568, 0.044, 1.231)

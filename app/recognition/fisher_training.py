@@ -25,7 +25,7 @@ from .support import Support
 
 _LARGEST_SHARE = 0.9
 # The prior of the Fisher outputs depends more on geometry than on the data. `python -m benchmarks.priors` fits it.
-AXIS_RADIUS, AXIS_TAIL = 0.48, 0.118
+AXIS_RADIUS, AXIS_TAIL = 0.48, 0.091
 _TRIALS_AT_A_TIME = 64
 
 

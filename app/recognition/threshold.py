@@ -23,7 +23,7 @@ ENOUGH_PEOPLE = 8
 
 # Lie below the quantile that is read. They come in pairs, and with fewer than five of those it jumps with each one.
 _ANCHOR_PEOPLE = 10
-_TAIL_PEOPLE = 5  # show the tail as well as the prior does
+_TAIL_PEOPLE = 2  # witnesses show the tail as well as the prior does
 _USUAL_TAIL, _CAUTION = 0.1, 4  # where there is no prior: about that of the Fisher outputs, and a margin of them
 _FLOOR = 1e-3  # rounding leaves a repeat of an enrolled image this far from itself
 
@@ -51,11 +51,12 @@ def calibrate(
         return Threshold(prior.at(rate) if prior else _FLOOR, basis, lowest_rate)
 
     anchor = max(anchor_rate(people), rate)
-    upper = (1 + anchor) / 2
-    at_anchor, at_upper = _quantiles(strangers, [anchor, upper])
-    seen_tail = (at_upper - at_anchor) / (tail_position(upper) - tail_position(anchor))
-    usual_tail = prior.tail if prior else _USUAL_TAIL
-    tail = seen_tail + (usual_tail - seen_tail) * tail_people / (tail_people + people)
+    at_anchor, median = _quantiles(strangers, [anchor, 0.5])
+    tail = prior.tail if prior else _USUAL_TAIL
+    # Only those between the anchor and the median show the tail: the far half is spread by poor pictures.
+    if witnesses := people * (0.5 - anchor):
+        seen_tail = (median - at_anchor) / (tail_position(0.5) - tail_position(anchor))
+        tail += (seen_tail - tail) * witnesses / (witnesses + tail_people)
     # A stranger has more chances against the whole gallery than a held-out person had against the rest.
     wanted = tail_position(rate) + log(held_out.chances / chances)
     estimate = at_anchor + tail * (wanted - tail_position(anchor))

@@ -16,10 +16,12 @@ STRANGERS = shots(range(1_000, 3_000), [0])[1]
 @pytest.mark.parametrize("exact_limit", [3_000, 50])
 @pytest.mark.parametrize("rate", [0.01, 0.1])
 def test_a_large_gallery_keeps_to_its_rate(rate, exact_limit):
-    matcher = fit(*shots(range(300), [0]), false_accept_rate=rate, exact_limit=exact_limit)
-    people, probes = shots(range(300), [1])
-    assert np.mean(names(matcher, probes) == people) > 0.99
-    assert 0.3 * rate <= np.mean(names(matcher, STRANGERS) >= 0) <= 1.5 * rate
+    admitted = []
+    for start in range(0, 800, 200):  # one gallery shows its closest pairs only by chance
+        matcher = fit(*shots(range(start, start + 200), [0]), false_accept_rate=rate, exact_limit=exact_limit)
+        assert np.mean(names(matcher, shots(range(start, start + 200), [1])[1]) == np.arange(200)) > 0.99
+        admitted.append(np.mean(names(matcher, STRANGERS) >= 0))
+    assert 0.4 * rate <= np.mean(admitted) <= 1.5 * rate
 
 
 def test_texture_ranks_poor_faces_and_admits_nobody():
@@ -136,3 +138,9 @@ def test_an_ear_has_its_own_model_and_helps_to_rank():
 def test_it_can_be_tuned():
     tuning = tune(recipe("hybrid"), samples(*shots(range(8), range(3))))
     assert (tuning.images, len(tuning.trials), tuning.winner) == (24, 16, None)
+
+
+def test_dim_pictures_do_not_drag_a_small_gallerys_threshold_down():
+    people, faces = shots(range(5), range(3))
+    dim = fit([*people, *range(5)], [*faces, *shots(range(5), [9], poor=True)[1]])
+    assert dim.threshold.distance == pytest.approx(fit(people, faces).threshold.distance, rel=0.02)

@@ -17,10 +17,6 @@ from ..samples import Samples, View, spread_sample
 from ..spaces import Space
 from ..threshold import ENOUGH_PEOPLE, Threshold, calibrate
 
-# Exact Fisher axes bring all of a look-alike's pictures close to one person, so the nearest strangers are nearer
-# than the tail predicts. Aiming at this share of the rate leaves room for them.
-EXACT_AIM = 0.6
-
 
 class FisherRecipe(Recipe):
     title: ClassVar[str] = "kernel Fisher discriminant"
@@ -42,13 +38,13 @@ class FisherRecipe(Recipe):
         space: Space
         if bounded:
             landmarks = LandmarkFit(self, samples, channels, rows)
-            space, held_out, prior, rate = landmarks.space(), landmarks.held_out(), None, self.false_accept_rate
+            space, held_out, prior = landmarks.space(), landmarks.held_out(), None
         else:
             support = self.support(samples.kinds, samples.vectors(channels, rows), rows)
             known = [earlier.space] if earlier else []
             space, held_out = train_fisher(support, samples.labels[rows], self.regularisation, known)
-            rows, prior, rate = space.support.rows, space.prior(), EXACT_AIM * self.false_accept_rate
-        threshold = calibrate(held_out, rate, chances_of(np.bincount(samples.labels[rows])), prior)
+            rows, prior = space.support.rows, space.prior()
+        threshold = calibrate(held_out, self.false_accept_rate, chances_of(np.bincount(samples.labels[rows])), prior)
         return self.matcher(samples, view, rows, space, held_out, threshold)
 
     def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:
