@@ -9,12 +9,12 @@ from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import cv2
 import httpx
 import numpy as np
 import psutil
 from PIL import Image
 
-from kernelface.imaging.opencv import cv2
 from kernelface.imaging.weights import SFACE, YUNET
 from tests.support.api import enrol_people
 from tests.support.server import Server

@@ -84,9 +84,8 @@ class CascadeFinder:
 
 
 def _load_cascade(variant: str) -> "CascadeClassifier":
+    import cv2
     from cv2.data import haarcascades
-
-    from .opencv import cv2
 
     # From memory, since on Windows OpenCV cannot open a path that is not ASCII.
     xml = Path(haarcascades, f"haarcascade_frontalface_{variant}.xml").read_text("utf-8")
@@ -98,7 +97,7 @@ def _load_cascade(variant: str) -> "CascadeClassifier":
 
 def _propose(cascade: "CascadeClassifier", grey: Pixels, search: _Search) -> Iterator[Floats]:
     """Yield the rough landmarks of whatever the cascade takes for a face, the likeliest first."""
-    from .opencv import cv2
+    import cv2
 
     small = resize(grey, min(search.side, max(grey.shape)))
     scale = np.divide(size_of(grey), size_of(small))

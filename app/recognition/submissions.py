@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from ..errors import Code, KernelfaceError
 from ..imaging.decode import Decodable
@@ -50,6 +50,8 @@ def submissions_of(
 
 
 def submissions_in(folder: Path, name_from: NameFrom | None) -> tuple[list[Submission], list[Skipped]]:
+    if name_from not in (None, *get_args(NameFrom)):
+        raise ValueError(f'name_from must be "folder" or "file", not {name_from!r}.')
     people, misplaced, reason = read_folder(folder, name_from)
     submissions = [Submission(str(path), name, path) for name, paths in people.items() for path in paths]
     return submissions, [Skipped(str(path), Code.NO_PERSON_FOLDER, reason) for path in misplaced]

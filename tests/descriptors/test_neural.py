@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import pytest
 from matplotlib.cbook import get_sample_data
@@ -10,7 +11,6 @@ from kernelface.imaging.cascade import CascadeFinder
 from kernelface.imaging.encode import encode_jpeg, encode_png
 from kernelface.imaging.faces import Face, Portrait, find_faces, restore_face, take_portrait
 from kernelface.imaging.framing import fit_crop
-from kernelface.imaging.opencv import cv2
 from kernelface.imaging.weights import SFACE, YUNET
 from kernelface.imaging.yunet import YuNetFinder
 from tests.imaging.pictures import faces_in, scene

@@ -190,3 +190,8 @@ def test_without_the_networks_it_warns_and_takes_kfda():
         recipe = Recogniser(false_accept_rate=0.001).recipe
     assert (recipe.recipe, recipe.false_accept_rate) == ("kfda", 0.001)
     assert caught[0].filename == __file__
+
+
+def test_a_misspelt_option_does_not_enrol_everyone_as_one(tmp_path):
+    with pytest.raises(ValueError, match="name_from"):
+        Recogniser("kfda").enrol_folder(tmp_path, name_from="files")
