@@ -19,7 +19,7 @@ from .modes import to_grey
 from .pool import Pool
 
 if TYPE_CHECKING:
-    from cv2 import CascadeClassifier
+    from .opencv import cv2
 
 
 class _Search(NamedTuple):
@@ -83,9 +83,8 @@ class CascadeFinder:
         return _believable(faces)
 
 
-def _load_cascade(variant: str) -> "CascadeClassifier":
-    import cv2
-    from cv2.data import haarcascades
+def _load_cascade(variant: str) -> "cv2.CascadeClassifier":
+    from .opencv import cv2, haarcascades
 
     # From memory, since on Windows OpenCV cannot open a path that is not ASCII.
     xml = Path(haarcascades, f"haarcascade_frontalface_{variant}.xml").read_text("utf-8")
@@ -95,9 +94,9 @@ def _load_cascade(variant: str) -> "CascadeClassifier":
     return cascade
 
 
-def _propose(cascade: "CascadeClassifier", grey: Pixels, search: _Search) -> Iterator[Floats]:
+def _propose(cascade: "cv2.CascadeClassifier", grey: Pixels, search: _Search) -> Iterator[Floats]:
     """Yield the rough landmarks of whatever the cascade takes for a face, the likeliest first."""
-    import cv2
+    from .opencv import cv2
 
     small = resize(grey, min(search.side, max(grey.shape)))
     scale = np.divide(size_of(grey), size_of(small))
@@ -119,7 +118,7 @@ def _propose(cascade: "CascadeClassifier", grey: Pixels, search: _Search) -> Ite
 
 
 def _confirm(
-    cascade: "CascadeClassifier", grey: Pixels, proposals: Iterator[Floats], known: list[Detection]
+    cascade: "cv2.CascadeClassifier", grey: Pixels, proposals: Iterator[Floats], known: list[Detection]
 ) -> Iterator[Detection]:
     """Score each proposal that is not part of a face that is already beyond doubt."""
     settled = [face.box for face in known if face.score > 0.5]
@@ -138,7 +137,7 @@ def _believable(faces: list[Detection]) -> list[Detection]:
     return ranked[:1] + [face for face in ranked[1:] if face.score >= _MIN_VOTES_AFTER_FIRST / _FULL_VOTES]
 
 
-def _votes(cascade: "CascadeClassifier", grey: Pixels, landmarks: Floats) -> int:
+def _votes(cascade: "cv2.CascadeClassifier", grey: Pixels, landmarks: Floats) -> int:
     patch = warp(grey, similarity(landmarks, _CHECK_LANDMARKS), (_CHECK_SIDE, _CHECK_SIDE))
     middle = patch[_CHECK_SIDE // 4 : -_CHECK_SIDE // 4, _CHECK_SIDE // 4 : -_CHECK_SIDE // 4]
     if (contrast := float(middle.std())) < _CHECK_CONTRAST:

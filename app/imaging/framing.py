@@ -21,7 +21,7 @@ _REGION_MARGIN = 0.5
 
 def frame(pixels: Pixels, landmarks: Floats) -> Pixels:
     """The grey crop that has the face upright, at ORL's size and place."""
-    import cv2
+    from .opencv import cv2
 
     to_crop = similarity(landmarks, _PHOTO_LANDMARKS)
     crop = to_grey(warp(pixels, to_crop, CROP_SIZE))

@@ -100,7 +100,7 @@ def turn(pixels: Pixels, turns: int) -> tuple[Pixels, Floats]:
 
 def resize(pixels: Pixels, longest: int) -> Pixels:
     """Scale until the longer side is `longest`."""
-    import cv2
+    from .opencv import cv2
 
     width, height = (max(round(side * longest / max(size_of(pixels))), 1) for side in size_of(pixels))
     # Halving and then interpolating is several times quicker than averaging over fractional areas.
@@ -114,7 +114,7 @@ def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_networ
 
     For a network it is black there, as in training: both lose their way among the streaks of a repeated edge.
     """
-    import cv2
+    from .opencv import cv2
 
     zoom = zoom_of(transform)
     # Interpolation alone skips pixels when it shrinks, so sample finely and then average.

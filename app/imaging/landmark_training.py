@@ -6,7 +6,6 @@ python -m kernelface.imaging.landmark_training ORL_FOLDER YUNET_FILE app/imaging
 import sys
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from ..arrays import Floats, Pixels
@@ -14,6 +13,7 @@ from .decode import decode
 from .framing import CROP_LANDMARKS
 from .geometry import Box, move, similarity, size_of
 from .landmarks import MOTIONS, PATCH_LANDMARKS, describe_patch
+from .opencv import cv2
 from .yunet import YuNetFinder
 
 # How far each stage's starting points stray: 1 is a rough detection of a tilted head.

@@ -12,7 +12,7 @@ _WELL_LIT = 0.4
 
 
 def with_gamma(pixels: Pixels, gamma: float) -> Pixels:
-    import cv2
+    from .opencv import cv2
 
     return np.asarray(cv2.LUT(pixels, np.rint(255 * _LEVELS**gamma).astype(np.uint8)), np.uint8)
 

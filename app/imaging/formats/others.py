@@ -22,7 +22,7 @@ def read_bmp(data: bytes) -> Picture:
     if image.tile[0].codec_name != "bmp_rle":
         return _read(image, BMP)
     # Pillow expands run lengths in Python, pixel by pixel.
-    import cv2
+    from ..opencv import cv2
 
     with BMP.room_for(*image.size):
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR)
