@@ -69,7 +69,9 @@ def console(browser, server):
     ):
         context.set_default_timeout(PATIENCE_MILLISECONDS)
         driver = Console(context.new_page(), server.url, client, uuid4().hex)
+        logged = len(server.log())
         yield driver
+        print(server.log()[logged:])  # shown if the test fails
         assert driver.faults() == []
 
 

@@ -73,7 +73,8 @@ def test_a_taken_name_asks_and_a_member_number_tells_namesakes_apart(console, pe
     console.press("Enrol")
     expect(console.dialog.get_by_label("New people")).to_have_text("s1")
     console.press("Done")
-    expect(console.page.locator(".who").filter(has_text="s1")).to_have_text(["s11", "s12"], use_inner_text=False)
+    for name_and_number in ("s11", "s12"):  # namesakes are listed in no particular order
+        expect(console.page.locator(".who").filter(has_text=name_and_number)).to_have_count(1)
 
 
 def test_a_dropped_folder_is_listed_first_and_reported_by_name(console, people, orl, expect, tmp_path):
