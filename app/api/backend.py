@@ -18,6 +18,9 @@ T = TypeVar("T")
 
 _READ_THREADS = 4
 _WRITE_THREADS = 2
+# Two quick reads at once pass the GIL to and fro at each NumPy call, and take 1.6 times as long as in turn.
+# One that outlasts this is in a network, a decoder or the database, where it leaves the GIL free.
+_HEAD_START_SECONDS = 0.002
 
 
 class Backend:
@@ -28,6 +31,7 @@ class Backend:
         self._readers = ThreadPoolExecutor(_READ_THREADS, "read")
         self._writers = ThreadPoolExecutor(_WRITE_THREADS, "write")
         self._recorder = ThreadPoolExecutor(1, "checkin")
+        self._turn = asyncio.Lock()
 
     @staticmethod
     def of(request: Request) -> "Backend":
@@ -35,7 +39,10 @@ class Backend:
         return request.app.state.backend
 
     async def read(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await _run(self._readers, partial(use_case, self.store, *args, **kwargs))
+        async with self._turn:
+            reading = asyncio.ensure_future(_run(self._readers, partial(use_case, self.store, *args, **kwargs)))
+            await asyncio.wait([reading], timeout=_HEAD_START_SECONDS)
+        return await reading
 
     async def write(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await _run(self._writers, partial(use_case, self.store, *args, **kwargs))
