@@ -9,10 +9,9 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import Code, KernelfaceError
-from ..imaging.cascade import CascadeFinder
+from ..imaging.best_finder import BestFinder
 from ..imaging.ears import Ear
 from ..imaging.faces import Face
-from ..imaging.finder import Finder
 from ..imaging.weights import SFACE, SFACE_FLOAT, YUNET, locate, sha256_of
 from ..imaging.yunet import YuNetFinder
 from ..settings import Settings
@@ -26,16 +25,10 @@ class Describer:
 
     def __init__(self, settings: Settings) -> None:
         self._folders, self._own_network = settings.weights_folders, settings.embedding_model
-        self._cascade = CascadeFinder()
-        self._yunet: YuNetFinder | None = None
+        self.finder = BestFinder(self._folders)
         self._embedders: dict[str, Embedder] = {}
         self._hashes: dict[tuple[Path, int], str] = {}
         self._loading = Lock()
-
-    @property
-    def finder(self) -> Finder:
-        """The best detector there is, whatever the descriptor."""
-        return self._find_yunet() or self._cascade
 
     @property
     def has_networks(self) -> bool:
@@ -46,9 +39,9 @@ class Describer:
         """Which file is missing, if any, and what to do about it."""
         if self._own_network and not self._own_network.is_file():
             return f"KERNELFACE_EMBEDDING_MODEL names {self._own_network}, which is missing. Correct it, or unset it."
-        if self._find_yunet() and self._embedding_files():
+        if self.finder.yunet and self._embedding_files():
             return None
-        missing = self._folders[0] / (SFACE if self._find_yunet() else YUNET).filename
+        missing = self._folders[0] / (SFACE if self.finder.yunet else YUNET).filename
         return f"{missing} is missing. Run `kernelface weights pull` on the server, or correct KERNELFACE_WEIGHTS."
 
     def preferred_network(self) -> str:
@@ -84,15 +77,10 @@ class Describer:
         )
 
     def _require_networks(self) -> YuNetFinder:
-        missing, yunet = self.missing_network, self._find_yunet()
+        missing, yunet = self.missing_network, self.finder.yunet
         if missing or yunet is None:
             raise KernelfaceError(Code.WEIGHTS_MISSING, f"The recipe needs the face networks. {missing}")
         return yunet
-
-    def _find_yunet(self) -> YuNetFinder | None:
-        if self._yunet is None and (path := locate(YUNET, self._folders)):
-            self._yunet = YuNetFinder(path)
-        return self._yunet
 
     def _embedding_files(self) -> list[Path]:
         """The preferred one first."""

@@ -25,10 +25,15 @@ class Detection(NamedTuple):
 
 
 class Finder(Protocol):
-    # Whether it sees the face in any usable crop, however tight, so that finding none is proof of none.
-    sees_every_crop: bool
-    # What it finds with a lower score may be an ear or an animal, and is not enrolled.
-    enrolment_score: float
+    @property
+    def sees_every_crop(self) -> bool:
+        """Whether it sees the face in any usable crop, however tight, so that finding none is proof of none."""
+        ...
+
+    @property
+    def enrolment_score(self) -> float:
+        """What it finds with a lower score may be an ear or an animal, and is not enrolled."""
+        ...
 
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         """Detect the faces in grey or RGB pixels, in any order and any way up. Safe to call from several threads.

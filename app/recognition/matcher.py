@@ -74,21 +74,11 @@ class Matcher:
         return matches
 
     def _nearest_people(self, squared: Floats, top_k: int) -> list[int]:
-        """Each of the nearest people's closest column, without sorting a whole large gallery."""
-        if top_k == 1:
-            return [int(squared.argmin())]
-        reach = 64 * top_k
-        while True:
-            if reach >= len(squared):
-                order = squared.argsort()
-            else:
-                order = squared.argpartition(reach)[:reach]
-                order = order[squared[order].argsort()]
-            closest: dict[int, int] = {}
-            for label, column in zip(self.labels[order].tolist(), order.tolist(), strict=True):
-                closest.setdefault(label, column)
-                if len(closest) == top_k:
-                    break
-            if len(closest) == top_k or reach >= len(squared):
-                return [column for column in closest.values() if squared[column] < np.inf]
-            reach *= 8
+        """Each of the nearest people's closest column."""
+        columns = [int(squared.argmin())]
+        while len(columns) < top_k:
+            squared = np.where(self.labels == self.labels[columns[-1]], np.inf, squared)
+            if squared[column := int(squared.argmin())] == np.inf:
+                break
+            columns.append(column)
+        return columns
