@@ -37,6 +37,26 @@ def test_the_first_photos_create_the_gallery_and_only_a_crop_that_was_seen_is_re
     assert console.enrolled() == {"s1": 2}
 
 
+def test_a_refusal_is_overruled_once_and_stays_overruled(console, orl, expect):
+    codes, asked = ["no_face", "not_same_person", "no_face"], []
+
+    def refuse(route):
+        asked.append({option for option in ("cropped", "force") if f"{option}=true" in route.request.url})
+        skipped = [{"filename": "1.pgm", "code": codes.pop(0)}]
+        route.fulfill(status=422, json={"code": "no_usable_image", "skipped": skipped})
+
+    console.page.route("**/enrol?*", refuse)
+    start_enrolment(console, "Choose photos", {"1.pgm": orl["s1"][0]})
+    console.type("Name", "s1")
+    console.press("Enrol")
+    for verb in ("Retry as face crops", "Enrol anyway"):
+        console.dialog.get_by_role("button", name=verb).wait_for()
+        console.dialog.get_by_role("checkbox", name="1.pgm").check()
+        console.press(verb)
+    expect(console.dialog.get_by_label("Skipped", exact=True)).to_contain_text("1.pgmNo face was found")
+    assert asked == [set(), {"cropped"}, {"cropped", "force"}]
+
+
 def test_photos_dropped_one_at_a_time_and_from_the_camera_add_up(console, orl, expect):
     chosen = console.dialog.get_by_label("Chosen").get_by_role("listitem")
     console.page.context.grant_permissions(["camera"])
@@ -99,12 +119,14 @@ def test_a_flat_folder_is_never_guessed_and_a_loose_picture_displaces_nobody(con
     expect(console.dialog.get_by_label("Chosen").locator("strong")).to_have_text(["s5"])
     console.press("Clear")
 
-    console.choose("Choose folder", write(tmp_path / "badges", {f"{name}.pgm": orl[name][0] for name in first(orl, 3)}))
+    badges = {f"{name}.pgm": orl[name][0] for name in first(orl, 3)} | {"s4.png": b"not a picture"}
+    console.choose("Choose folder", write(tmp_path / "badges", badges))
     console.press("Enrol")
     expect(console.dialog.locator("[type=radio]:invalid")).to_have_count(2)
     console.dialog.get_by_role("radio", name="Each file is a person").check()
-    expect(console.dialog).to_contain_text("3 files of 3 people")
+    expect(console.dialog).to_contain_text("4 files of 4 people")
     console.press("Enrol")
+    expect(console.dialog.get_by_label("Skipped").locator("strong")).to_have_text(["s4.png"])
     console.press("Done")
     assert console.enrolled() == {"s1": 1, "s2": 1, "s3": 1}
 

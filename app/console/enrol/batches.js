@@ -29,9 +29,9 @@ function* batchesOf(uploads) {
 /** A file that has gone would fail its whole request, as if the server had not answered. */
 async function readable(batch, report) {
   const members = [];
-  for (const { file, filename } of batch) {
+  for (const { file, filename, sentAs } of batch) {
     try {
-      members.push({ filename, bytes: new Uint8Array(await file.arrayBuffer()) });
+      members.push({ filename: sentAs, bytes: new Uint8Array(await file.arrayBuffer()) });
     } catch {
       report.skipped.push({ filename, ...UNREADABLE });
     }
@@ -57,7 +57,10 @@ async function requestFor({ kind, who, query }, batch, report) {
 
 export const emptyReport = (skipped) => ({ enrolled: [], warnings: [], identities: [], skipped: [...skipped] });
 
-/** Adds to `report` as it goes, so that a failure or a stop still accounts for what was done. */
+/**
+ * Adds to `report` as it goes, so that a failure or a stop still accounts for what was done. Each file is reported by
+ * the path that the user knows, and with the query that it was tried under.
+ */
 export async function sendInBatches(api, job, report, { onProgress, shouldStop, signal }) {
   let done = 0;
   report.unsent = job.uploads.length;
@@ -72,7 +75,12 @@ export async function sendInBatches(api, job, report, { onProgress, shouldStop, 
         if (error.code !== "no_usable_image" || !error.skipped.length) throw error;
         return emptyReport(error.skipped);
       });
-      for (const list of ["enrolled", "skipped", "warnings"]) report[list].push(...answer[list]);
+      const asChosen = (note) => ({
+        ...note,
+        filename: batch.find(({ sentAs }) => sentAs === note.filename)?.filename ?? note.filename,
+        query: job.query,
+      });
+      for (const list of ["enrolled", "skipped", "warnings"]) report[list].push(...answer[list].map(asChosen));
       report.identities.push(...(answer.identities ?? [answer.identity]));
     }
     done += batch.length;

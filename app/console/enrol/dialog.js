@@ -57,7 +57,7 @@ export async function openEnrolment(api, { person, files } = {}) {
   function showReport(job, report) {
     const retry = (uploads, query) => {
       const skipped = report.skipped.filter(({ filename }) => !uploads.some((one) => one.filename === filename));
-      send(job, { ...report, skipped }, { ...job, uploads, query: { ...job.query, ...query } });
+      send(job, { ...report, skipped }, { ...job, uploads, query });
     };
     const { offers, rest } = secondChances(job, report, retry);
     fill(status, reportSummary(report)).focus();

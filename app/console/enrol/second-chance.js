@@ -22,14 +22,14 @@ const OVERRULES = {
 /** `offers` are forms, and `rest` the skipped files in none of them. The browser cannot show what is inside a zip. */
 export function secondChances(job, report, retry) {
   const uploads = new Map(job.kind === "zip" || report.unsent ? [] : job.uploads.map((one) => [one.filename, one]));
-  const isOffered = ({ code, filename }) =>
-    uploads.has(filename) && code in OVERRULES && !job.query[OVERRULES[code].option];
+  const isOffered = ({ code, filename, query }) =>
+    uploads.has(filename) && code in OVERRULES && !query[OVERRULES[code].option];
   const byCode = Map.groupBy(report.skipped.filter(isOffered), ({ code }) => code);
   return {
     offers: [...byCode].map(([code, files]) =>
       offer(
         OVERRULES[code],
-        files.map(({ filename }) => uploads.get(filename)),
+        files.map(({ filename, query }) => ({ ...uploads.get(filename), query })),
         retry,
       ),
     ),
@@ -44,7 +44,9 @@ function offer({ title, hint, verb, option }, uploads, retry) {
   const submit = () => {
     const ticked = uploads.filter((_, index) => ticks[index].checked);
     if (!ticked.length) throw new Error("Tick at least one picture first.");
-    retry(ticked, { [option]: true });
+    // What was overruled before stays so, or the two refusals would take turns.
+    const earlier = ticked.flatMap(({ query }) => Object.entries(query).filter(([, value]) => value));
+    retry(ticked, { ...Object.fromEntries(earlier), [option]: true });
   };
   return form(
     submit,

@@ -34,13 +34,14 @@ export async function layOut(api, chosen, nameFrom) {
   return { pictures, folder, flat };
 }
 
-/** What to send, as `{uploads, skipped}`. An upload is `{file, filename, person}`. */
+/** What to send, as `{uploads, skipped}`. An upload is `{file, filename, sentAs, person}`. */
 export function uploadsOf(pictures, { onePerson }) {
   const [uploads, skipped] = [[], []];
   for (const { file, parts, path, person, fault } of pictures) {
     const refusal = file.size > MAX_IMAGE_BYTES ? { code: "too_large" } : !onePerson && fault;
     if (refusal) skipped.push({ ...refusal, filename: path });
-    else uploads.push(onePerson ? { file, filename: path } : { file, filename: `${person}/${parts.at(-1)}`, person });
+    else if (onePerson) uploads.push({ file, filename: path, sentAs: path });
+    else uploads.push({ file, filename: path, sentAs: `${person}/${parts.at(-1)}`, person });
   }
   return { uploads, skipped };
 }
