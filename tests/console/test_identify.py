@@ -115,6 +115,7 @@ def test_every_face_of_a_group_can_be_read_and_tapped_on_a_phone(console, people
     names = console.page.locator(".face bdi")
     expect(names).to_have_text(["s1", "s2", "s3, whose name is far wider than a face", "Unknown", "s5", "s6"])
     assert names.evaluate_all("names => names.every((name) => name.scrollWidth <= name.clientWidth)")
+    console.page.locator(".picture[data-labels]").wait_for()  # they are fitted in the next frame
     labels = [label.bounding_box() for label in console.page.locator(".label").all()]
     assert all(left["x"] + left["width"] <= right["x"] for left, right in pairwise(labels))
     for box, name in zip(console.page.locator(".box").all(), names.all_inner_texts(), strict=True):
@@ -147,6 +148,17 @@ def test_an_unknown_face_gets_a_reason_and_the_missing_networks_are_named(consol
     enrol(console.client, "s9", [photo((face, 2)) for face in orl["s9"]], gallery=(gallery := f"{console.gallery}-2"))
     console.page.goto(f"{console.url}/#identify?gallery={gallery}")
     expect(console.page.locator(".note")).to_contain_text("does not have the face networks")
+
+
+def test_only_a_near_miss_suggests_adding_the_face_to_someone(console, orl, expect):
+    answer = identify(console.client, orl["s34"][0], gallery=console.gallery, top_k=4).json()
+    face = answer["faces"][0]
+    console.page.route("**/identify?*", lambda route: route.fulfill(json=answer))
+    console.open("identify")
+    for times, words in [(1.02, "It is close to"), (1.1, "Nobody enrolled looks like this")]:
+        face["threshold"] = face["distance"] / times
+        console.identify(orl["s34"][0])
+        expect(console.page.locator(".verdict")).to_contain_text(words)
 
 
 def test_files_that_cannot_be_drawn_get_an_answer_or_a_reason(console, orl, expect):

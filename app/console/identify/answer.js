@@ -6,7 +6,7 @@ import { troubleWith } from "../pictures/trouble.js";
 import { thumbnail } from "../thumbnails.js";
 import { personLabel, personName } from "../widgets.js";
 
-const NEAR_MISS = 1.15; // times the threshold
+const NEAR_MISS = 1.05; // times the threshold. Under hybrid, the bulk of strangers lies not far beyond
 const ADVICE = {
   small: "The face is small. Try a closer picture.",
   dark: "The face is dark. Try more light from the front.",
