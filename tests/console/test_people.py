@@ -3,6 +3,12 @@ from zipfile import ZipFile
 from tests.support.api import enrol_people, first
 
 
+def leave_only(console, person, filename):
+    for image in console.get(f"/identities/{person}/images")["items"]:
+        if image["filename"] != filename:
+            console.send("DELETE", f"/images/{image['id']}")
+
+
 def test_the_page_and_the_search_outlast_a_reload(console, orl, expect):
     names = list(first(orl, 30))
     enrol_people(console.client, first(orl, 30, 1), gallery=console.gallery)
@@ -54,6 +60,7 @@ def test_the_merge_list_starts_with_the_look_alike_and_reaches_everyone(console,
     console.press("Merge")
     console.press("Show more")
     expect(console.dialog.get_by_role("radio")).to_have_count(30)
+    expect(console.dialog.get_by_role("status")).to_have_text("30 people in this list.")
     expect(console.dialog.locator(".choice").first).to_have_text("s99Most alike")
     console.dialog.get_by_role("radio").first.check()
     console.press("Merge", console.dialog)
@@ -125,8 +132,7 @@ def test_an_image_that_has_become_the_last_is_not_removed_unasked(console, peopl
     console.open("people")
     console.open_person("s3")
     console.press("Remove s3/1.pgm")
-    for image in console.get(f"/identities/{people['s3']}/images")["items"][1:]:
-        console.send("DELETE", f"/images/{image['id']}")
+    leave_only(console, people["s3"], "s3/1.pgm")
     console.press("Remove", console.dialog)
     expect(console.dialog).to_contain_text("This is their last image")
     assert console.enrolled()["s3"] == 1
@@ -135,8 +141,7 @@ def test_an_image_that_has_become_the_last_is_not_removed_unasked(console, peopl
 
 
 def test_a_last_image_is_moved_after_a_second_question(console, people, expect):
-    for image in console.get(f"/identities/{people['s3']}/images")["items"][1:]:
-        console.send("DELETE", f"/images/{image['id']}")
+    leave_only(console, people["s3"], "s3/1.pgm")
     console.open("people")
     console.open_person("s3")
     console.press("Move s3/1.pgm")

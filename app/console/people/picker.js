@@ -1,7 +1,7 @@
 // Choose one other person, starting with those whom a picture resembles.
 
 import { element, fill } from "../dom.js";
-import { count, number } from "../format.js";
+import { count } from "../format.js";
 import { thumbnail } from "../thumbnails.js";
 import { alertLine, button, choices, field, option, personLabel, showError } from "../widgets.js";
 
@@ -41,14 +41,15 @@ export function personPicker(api, { label, hint, except, imageId }) {
       if (!after)
         fill(
           options,
-          first.map((person, rank) => personOption(api, person, rank ? "Similar" : "Most alike")),
+          first.map((person, rank) => personOption(api, person, rank ? "Next most alike" : "Most alike")),
         );
       options.append(...rest.map((person) => personOption(api, person)));
       cursor = page.next_cursor;
       more.hidden = !cursor;
       const shown = options.children.length;
       fill(alert);
-      fill(position, cursor ? `Showing ${number(shown)}. Search, or show more.` : !shown && "Nobody else matches.");
+      const listed = `${count(shown, "person", "people")} in this list.${cursor ? " Search, or show more." : ""}`;
+      fill(position, shown ? listed : "Nobody else matches.");
     } catch (error) {
       showError(alert, error);
     }
