@@ -35,7 +35,7 @@ export const WORDING = {
   too_many_files: "The zip holds too many files. Unzip it, and choose the folder.",
   unsupported_image: "This is not a picture that the server can read. Save it as JPEG or PNG.",
   invalid_archive: "The zip is damaged or has a password. Unzip it, and choose the folder.",
-  invalid_name: "This name cannot be used. It needs 1 to 200 characters, on one line.",
+  invalid_name: "A name or member number needs 1 to 200 characters, on one line.",
   no_person_folder: "It is not directly inside a person's folder, so it is not clear whose it is.",
   empty_file: "The file is empty.",
   damaged_image: "The picture is cut short or damaged. Copy the original again.",
