@@ -8,7 +8,11 @@ from tests.console.driver import MAIN_KEY, centred
 from tests.support.api import enrol_people, photo
 from tests.support.server import Server
 
-END_TRACK = "video => video.srcObject.getTracks()[0].stop()"
+UNPLUG = """video => {
+    navigator.mediaDevices.getUserMedia = () => Promise.reject(new DOMException("", "NotFoundError"));
+    video.srcObject.getTracks()[0].stop();
+}"""
+PLUG_IN = "delete navigator.mediaDevices.getUserMedia"
 # A camera whose scene the test can change. Chromium's fake one plays a single file.
 STAGED_CAMERA = """
     const scene = Object.assign(document.createElement("canvas"), {width: 800, height: 480});
@@ -47,8 +51,9 @@ def test_it_greets_checks_in_once_and_outlasts_the_camera_the_server_and_the_tab
     expect(message).to_contain_text("Welcome, s1Checked in at")
     assert console.get("/model")["recipe"] == "hybrid"
 
-    console.page.locator("video").evaluate(END_TRACK)
-    expect(message).to_contain_text("The camera is not working")
+    console.page.locator("video").evaluate(UNPLUG)
+    expect(message).to_contain_text("The camera is not workingNo camera was found")
+    console.page.evaluate(PLUG_IN)
     expect(message).to_contain_text("Welcome, s1")
 
     server.kill()
@@ -94,7 +99,7 @@ def test_the_log_is_turned_on_listed_filtered_downloaded_and_erased(console, key
     console.enter_key(MAIN_KEY)
     console.press("Turn off and erase")
     console.press("Erase")
-    expect(console.toast).to_contain_text("erased")
+    console.page.get_by_text("Nobody's visit is recorded").wait_for()  # the links have been redrawn by then
     console.go_to("Check-ins")
     console.page.get_by_role("heading", name="The check-in log is off").wait_for()
     console.page.clock.install()
