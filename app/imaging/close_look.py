@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 FOUND = 0.8
 # Upside down, a sharp face can average 0.91 between its proposal and its close look, and seem upright.
 _SURELY_UPRIGHT = 0.92
+# On its side, one can score 0.88 as if upright.
+_SURELY_NOT_SIDEWAYS = 0.9
 # A close look underrates a face whose brow and chin are outside the picture, so its proposal counts too, less this.
 _PROPOSAL_DISCOUNT = 0.04
 
@@ -31,15 +33,17 @@ _MIRRORED_ORDER = [1, 0, 2, 4, 3]
 
 
 def confirm(network: "YuNet", pixels: Pixels, rough: Floats, proposed_score: float) -> Detection | None:
-    """The face that was proposed at about `rough`. It may turn out to be upside down, or to score very low."""
+    """The face that was proposed at about `rough`. It may turn out to lie another way up, or to score very low."""
     face = _settle(network, pixels, rough)
     if face and (face.score + proposed_score) / 2 >= _SURELY_UPRIGHT:
         return face
     score = max(face.score if face else 0, proposed_score - _PROPOSAL_DISCOUNT)
-    inverted = _settle(network, pixels, _inverted(face.landmarks if face else rough), worth=max(score - 0.1, FOUND / 2))
-    if inverted and inverted.score > max(score, FOUND):
-        return inverted
-    return face and face._replace(score=score)
+    best, seen = face and face._replace(score=score), face.landmarks if face else rough
+    for turns in (2, 1, 3) if FOUND <= score < _SURELY_NOT_SIDEWAYS else (2,):
+        turned = _settle(network, pixels, _turned(seen, turns), worth=max(score - 0.1, FOUND / 2))
+        if turned and turned.score > max(score, FOUND):
+            best, score = turned, turned.score
+    return best
 
 
 def _settle(network: "YuNet", pixels: Pixels, rough: Floats, worth: float = 0) -> Detection | None:
@@ -85,6 +89,7 @@ def _look(network: "YuNet", pixels: Pixels, rough: Floats, side: int, *, mirrore
     return Detection(Box.within(size_of(pixels), *(points[5] - size / 2), *size), points[:5], float(scores[best]))
 
 
-def _inverted(landmarks: Floats) -> Floats:
-    """YuNet takes an upside-down face's mouth for its eyes, and the reverse."""
-    return 2 * landmarks.mean(axis=0) - landmarks
+def _turned(landmarks: Floats, quarters: int) -> Floats:
+    """YuNet fits upright landmarks to a face that is not, as when it takes the mouth for the eyes."""
+    centre = landmarks.mean(axis=0)
+    return (landmarks - centre) @ np.linalg.matrix_power([[0, 1], [-1, 0]], quarters) + centre

@@ -73,9 +73,10 @@ def test_no_upside_down_face_passes_for_upright(orl, yunet):
     assert [quarter_turns(face.landmarks) for photo in photos for face in yunet.find(photo)] == [2] * 40
 
 
-def test_no_sharp_studio_portrait_passes_for_upright_either(shared, yunet):
-    portraits = [np.asarray(Image.open(path)) for path in sorted(shared.glob("faces/london/probe/*/*"))[::4]]
-    assert [quarter_turns(face.landmarks) for photo in portraits for face in yunet.find(photo[::-1, ::-1])] == [2] * 26
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_no_sharp_studio_portrait_passes_for_upright_either(shared, yunet, turns):
+    photos = [turn(np.asarray(Image.open(path)), turns)[0] for path in sorted(shared.glob("faces/london/probe/*/*"))]
+    assert [quarter_turns(face.landmarks) for photo in photos[::3] for face in yunet.find(photo)] == [4 - turns] * 34
 
 
 def test_an_upright_photo_is_searched_once():
