@@ -13,7 +13,7 @@ from ..recognition.recogniser import Recogniser
 from ..storage import images
 from ..storage.images import ImageRow
 from ..storage.rows import new_id, now
-from .cautions import Caution, resemblances
+from .cautions import Caution, cautions_about
 from .intake import Applicant, Enrollee, Intake
 from .names import Who, clean_filename
 from .retention import erase_expired
@@ -186,8 +186,6 @@ def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, fo
             )
             report.skipped.append(Skipped(row.filename, Code.ENROLLED_AS_OTHER, detail))
             continue
-        if verdict is Verdict.DOUBTFUL:
-            report.cautions.append(Caution(row.id, row.filename, "not_same_person", row.identity_id, offer.name))
         if verdict.joins:
             added[row.id] = offer
         elif row.ear and not twin.has_ear:
@@ -211,10 +209,11 @@ def _store(change: Change, offers: list[_Offer], applicant: Applicant | None, fo
     else:
         change.images_added()
     roster = change.after.roster
-    alike = resemblances(change.before, change.after, {key: offer.entry for key, offer in added.items()})
-    report.cautions[:0] = [
-        Caution(key, added[key].row.filename, "looks_like_other", roster.identity_ids[label], roster.names[label])
-        for key, label in alike.items()
+    doubtful = {offer.row.id for offer, verdict in zip(owned, verdicts, strict=True) if verdict is Verdict.DOUBTFUL}
+    entries = {key: offer.entry for key, offer in added.items()}
+    report.cautions = [
+        Caution(key, added[key].row.filename, code, roster.identity_ids[label], roster.names[label])
+        for key, code, label in cautions_about(change.before, change.after, entries, doubtful)
     ]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kernelface.recognition import eigen_training
-from tests.support.api import enrol, enrol_people, first, identify, pgm, problem
+from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, problem
 
 BLANK = np.full((112, 92), 128, np.uint8)
 
@@ -60,6 +60,18 @@ def test_a_face_taken_for_another_person_is_enrolled_with_a_warning(api, orl):
     body = enrol(api, "newcomer", [orl["s2"][6], orl["s30"][0]]).json()
     assert len(body["enrolled"]) == 2
     assert [(warning["filename"], warning["identity"]) for warning in body["warnings"]] == [("1.pgm", "s2")]
+
+
+def test_without_the_networks_another_persons_photo_under_a_members_name_gets_a_warning(api, orl):
+    def portrait(name, number):
+        return photo((orl[name][number], 3))
+
+    enrol_people(api, {f"s{number}": [portrait(f"s{number}", 0)] for number in range(1, 13)})
+    for name in ("s2", "s5", "s8"):
+        assert enrol(api, name, [portrait(name, 1)]).json()["warnings"] == []
+    for name, other in (("s1", "s31"), ("s4", "s34"), ("s7", "s37")):
+        warnings = enrol(api, name, [portrait(other, 0)]).json()["warnings"]
+        assert ("not_same_person", name) in [(warning["code"], warning["identity"]) for warning in warnings]
 
 
 def test_one_image_at_a_time_gives_the_answers_of_one_fit(api, orl):
