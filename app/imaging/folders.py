@@ -14,8 +14,10 @@ _CLUTTER = re.compile(
 )
 _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir"}
 _PICTURE = re.compile(r"\.(jpe?g|jfif|png|p[bgnp]m|bmp|tiff?|gif|webp|avif|hei[cf])$", re.IGNORECASE)
-# How people number or tag the shots of one person: 1, 007, a year or a time stamp, or a plain word such as "front".
-_SHOT = re.compile(r"0*\d{1,2}|(19|20)\d\d|.*\d{4}[-_.]?\d\d[-_.]?\d\d.*|[a-z]+")
+# How people number the shots of one person: 1, 007, a letter, a year or a time stamp.
+_SHOT = re.compile(r"0*\d{1,2}|[a-z]|(19|20)\d\d|.*\d{4}[-_.]?\d\d[-_.]?\d\d.*")
+# A few plain words tag shots, as "front" does. More than the five that a person needs may be first names.
+_TAG, _MOST_TAGS = re.compile(r"[a-z]+"), 5
 _COLLECTION = re.compile(
     r"(^|[\W_])(badges|employees|faces|headshots|images|members|people|photos|pictures|portraits|staff|students|team)"
     r"[\W\d_]*$",
@@ -104,7 +106,7 @@ def _wrappers(pictures: Sequence[Parts]) -> list[str]:
         subfolders, loose = {parts[depth + 1] for parts in deeper}, len(inside) - len(deeper)
         # A wrapper may hold stray pictures. Beside a single subfolder such as "old", they are one person's.
         holds_people = len(subfolders) > 1 and len(deeper) > loose
-        holds_a_person = loose == 1 and any(not _SHOT.fullmatch(name) for name in subfolders)
+        holds_a_person = loose == 1 and any(not (_SHOT.fullmatch(name) or _TAG.fullmatch(name)) for name in subfolders)
         if loose and not holds_people and not holds_a_person:
             break
         wrappers.append(inside[0][depth])
@@ -127,8 +129,11 @@ def _seems_many_people(stems: Sequence[str], folder: str) -> bool:
     """
     words = [re.sub(r"[\W\d_]", "", stem) for stem in stems]
     repeats = Counter(word for word in words if len(word) > 2)
-    labels = sum(
-        not _SHOT.fullmatch(stem) and repeats[word] < 2 and folder.casefold() not in stem.casefold()
+    labels = [
+        stem
         for stem, word in zip(stems, words, strict=True)
-    )
-    return labels > max(1, len(stems) / 2) or bool(_COLLECTION.search(folder))
+        if not _SHOT.fullmatch(stem) and repeats[word] < 2 and folder.casefold() not in stem.casefold()
+    ]
+    if len(labels) <= _MOST_TAGS:
+        labels = [stem for stem in labels if not _TAG.fullmatch(stem)]
+    return len(labels) > max(1, len(stems) / 2) or bool(_COLLECTION.search(folder))

@@ -28,10 +28,17 @@ def test_a_picture_belongs_to_the_person_folder_that_it_lies_in(layout):
     assert (found.people, found.flat) == (list(layout.values()), False)
 
 
-@pytest.mark.parametrize("wrapper", ["", "badges/", "2026/badges/"])
+@pytest.mark.parametrize("wrapper", ["", "Gym/", "2026/Gym/"])
 @pytest.mark.parametrize(
     "names",
-    [["1011", "1012"], ["s1", "s2", "s3"], ["First Member", "1011"], ["first_one", "J. Other"], ["张三", "李四"]],
+    [
+        ["1011", "1012"],
+        ["s1", "s2", "s3"],
+        ["First Member", "1011"],
+        ["first_one", "J. Other"],
+        ["张三", "李四"],
+        ["first", "second", "third", "fourth", "fifth", "sixth"],
+    ],
 )
 def test_files_named_after_people_are_never_one_person_unasked(wrapper, names):
     paths = [f"{wrapper}{name}.jpg" for name in names]
@@ -39,7 +46,7 @@ def test_files_named_after_people_are_never_one_person_unasked(wrapper, names):
     assert (unasked.people, unasked.flat) == ([None] * len(names), True)
     assert "name_from=file" in unasked.reason
     assert layout_of(paths, "file").people == names
-    assert set(layout_of(paths, "folder").people) == {"badges" if wrapper else None}
+    assert set(layout_of(paths, "folder").people) == {"Gym" if wrapper else None}
 
 
 @pytest.mark.parametrize(
