@@ -45,7 +45,7 @@ class FaceAnswer(BaseModel):
     box: Box | None = Field(description="Where the face is. Null for a crop.")
     score: float | None = Field(description="The detector's, from 0 to 1. Null for a crop that was not searched.")
     quality: float | None = Field(
-        description="From 0 to 1. Under 0.5 the face is dark, turned or covered: ask for another picture. Null "
+        description="From 0 to 1. Under 0.5 the face is dark or turned away: ask for another picture. Null "
         "unless the recipe uses SFace."
     )
 

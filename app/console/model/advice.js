@@ -10,7 +10,7 @@ import { button, card, personName } from "../widgets.js";
 const PHOTO_REASONS = {
   one_image: "has only one image",
   often_unknown: "is often not recognised",
-  poor_images: "has only dark, turned or covered images",
+  poor_images: "has only dark or turned images",
 };
 
 export function advice(api, model, onChanged) {
