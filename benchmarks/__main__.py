@@ -21,7 +21,8 @@ def main() -> None:
         parser.error("set KERNELFACE_TEST_DATA to the folder that docs/performance.md describes")
     for name in [name for name in os.environ if name.startswith("KERNELFACE_")]:
         del os.environ[name]
-    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")  # before NumPy loads, here and in children
+    # Before NumPy and OpenCV load, here and in children.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")
 
     from .page import Run
 

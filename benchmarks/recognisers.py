@@ -54,8 +54,6 @@ def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
 def _opencv(kind: str, *parameters: int) -> Recogniser:
     import cv2
 
-    cv2.setNumThreads(1)
-
     def fit(names: list[str], images: list[np.ndarray]) -> Predict:
         people, labels = np.unique(names, return_inverse=True)
         model = getattr(cv2.face, f"{kind}FaceRecognizer_create")(*parameters)
