@@ -32,6 +32,7 @@ def through(server, worker):
         wait_for(lambda: other.status() == psutil.STATUS_STOPPED)
         with server.client() as client:
             yield client
+            client.get("/healthz")  # a request is counted after its answer, and this worker may be suspended next
     finally:
         other.resume()
 
