@@ -11,7 +11,7 @@ from ...service import archives
 from ...service.details import parse_metadata
 from ...service.enrolment import Upload, enrol_person
 from ...service.intake import Applicant
-from ...service.names import DEFAULT_GALLERY, Who
+from ...service.names import DEFAULT_GALLERY
 from ...service.zip_names import NameEncoding
 from ..backend import Backend
 from ..forms import Field, Form, Part
@@ -22,17 +22,11 @@ from ..problems import MODEL_CODES, documented
 from ..schemas.enrolment import ArchiveEnrolment, Enrolment, archive_enrolment, enrolment
 from ..schemas.layout import NAME_FROM, FolderLayout, Paths, folder_layout
 from ..schemas.people import CONSENTED_AT, EXPIRES_AT
+from ..who import WHO_CODES, who_in
 
 router = APIRouter(tags=["enrolment"], route_class=Guarded)
 
 _CODES = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
-_WHO_CODES = (
-    Code.IDENTITY_NOT_FOUND,
-    Code.INVALID_NAME,
-    Code.NAME_CONFLICT,
-    Code.AMBIGUOUS_NAME,
-    Code.EXTERNAL_ID_CONFLICT,
-)
 Force = Annotated[bool, Query(description="Enrol a picture even if it clearly shows someone else.")]
 _TIME = "In ISO 8601, with its zone."
 _IMAGES = Form(
@@ -60,7 +54,7 @@ _ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=Field("A zip with a fo
     "/enrol",
     status_code=201,
     openapi_extra=_IMAGES.openapi,
-    responses=documented(*_WHO_CODES, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, *_CODES),
+    responses=documented(*WHO_CODES, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, *_CODES),
 )
 @Policy(max_body=1024 * MIB)
 async def enrol(
@@ -86,7 +80,7 @@ async def enrol(
 
 
 def _applicant(form: dict[str, list[Part]], only_new: bool) -> Applicant:
-    who = Who.of(*(form[name][0].text() if form[name] else None for name in ("identity", "external_id", "identity_id")))
+    who = who_in(form)
     details: dict[str, object] = {name: part.text() for name in ("consented_at", "expires_at") for part in form[name]}
     for part in form["metadata"]:
         details["metadata"] = parse_metadata(part.text())

@@ -9,7 +9,7 @@ from ...imaging.decode import MAX_IMAGE_BYTES
 from ...recognition.recogniser import Scene
 from ...service import checkins
 from ...service import identification as use_cases
-from ...service.names import DEFAULT_GALLERY, Who
+from ...service.names import DEFAULT_GALLERY
 from ...service.snapshot import Snapshot
 from ...storage.rows import now
 from ..backend import Backend
@@ -29,6 +29,7 @@ from ..schemas.identification import (
     box_of,
     identification,
 )
+from ..who import WHO_CODES, who_in
 
 router = APIRouter(tags=["identification"], route_class=Guarded)
 
@@ -115,14 +116,7 @@ async def identify_batch(
 @router.post(
     "/verify",
     openapi_extra=_VERIFY.openapi,
-    responses=documented(
-        Code.IDENTITY_NOT_FOUND,
-        Code.INVALID_NAME,
-        Code.NAME_CONFLICT,
-        Code.AMBIGUOUS_NAME,
-        Code.EXTERNAL_ID_CONFLICT,
-        *_CODES,
-    ),
+    responses=documented(*WHO_CODES, *_CODES),
 )
 @_ONE_PICTURE
 async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Verification:
@@ -131,8 +125,7 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
     An identify key is never told whether that person exists: an absent one is a mismatch.
     """
     async with _VERIFY.read(request) as form:
-        claim = (form[field][0].text() if form[field] else None for field in ("identity", "external_id", "identity_id"))
-        who, image, ear = Who.of(*claim), _optional(form["image"]), _optional(form["ear"])
+        who, image, ear = who_in(form), _optional(form["image"]), _optional(form["ear"])
     snapshot, (box, view, match) = await Backend.of(request).read(
         use_cases.verify, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
     )
