@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from ..errors import Code, KernelfaceError
 from ..storage import checkins
 from ..storage.galleries import GalleryRow
+from ..storage.rows import timestamp
 from .roster import Roster
 from .store import Store
 
@@ -114,7 +115,7 @@ def restore(connection: Connection, gallery_id: str, days: int, visits: list[tup
     checkins.set_keep_days(connection, gallery_id, days)
     cutoff = datetime.fromisoformat(_cutoff(days))
     kept = sorted((visit for visit in visits if cutoff <= visit[1] <= _LAST_TIME), key=itemgetter(1))
-    checkins.add_many(connection, gallery_id, [(identity_id, _stored(at)) for identity_id, at in kept])
+    checkins.add_many(connection, gallery_id, [(identity_id, timestamp(at)) for identity_id, at in kept])
 
 
 def prune(store: Store, gallery: str | None = None) -> None:
@@ -154,8 +155,4 @@ def _repeat(connection: Connection, identity_id: str, at: str) -> Outcome | None
 
 
 def _cutoff(days: int) -> str:
-    return _stored(datetime.now(UTC) - timedelta(days=days))
-
-
-def _stored(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="seconds")
+    return timestamp(datetime.now(UTC) - timedelta(days=days))

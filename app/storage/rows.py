@@ -14,7 +14,12 @@ def new_id() -> str:
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    return timestamp(datetime.now(UTC))
+
+
+def timestamp(moment: datetime) -> str:
+    """The one form that logs store, since queries compare times as text."""
+    return moment.astimezone(UTC).isoformat(timespec="seconds")
 
 
 def batches(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
