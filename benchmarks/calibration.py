@@ -40,8 +40,7 @@ people, and these figures are for the others, except that a table with ORL's 20 
 ### Asked against measured
 
 Strangers named under `hybrid`, in per cent. They are all pictures of the set's other people. The
-lowest rates rest on very few pairs: one pair of look-alikes can make 2% among Yale B's 19 people, and 0.07% in `crowd`,
-where one pair is the same man under two spellings.
+lowest rates rest on very few pairs of look-alikes, and one pair in `crowd` is the same man under two spellings.
 
 {_asked_against_measured(run, sets)}
 
