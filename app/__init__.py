@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from .errors import KernelfaceError
 
 if TYPE_CHECKING:
-    from .recognition.outcomes import Answer, Enrolment
-    from .recognition.recogniser import Recogniser
+    from .library.outcomes import Answer, Enrolment
+    from .library.recogniser import Recogniser
 else:
     _MODULES = {"Answer": "outcomes", "Enrolment": "outcomes", "Recogniser": "recogniser"}
 
@@ -15,7 +15,7 @@ else:
         """Loaded on first use, because every command imports this package, and most need no NumPy."""
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f".recognition.{_MODULES[name]}", __name__), name)
+        return getattr(import_module(f".library.{_MODULES[name]}", __name__), name)
 
     def __dir__():
         return __all__

@@ -10,20 +10,20 @@ from fastapi import FastAPI
 from starlette.middleware import Middleware
 from threadpoolctl import threadpool_limits
 
-from .api import console, docs
-from .api.access import AccessControl, cross_origin
-from .api.admission import Admission
-from .api.backend import Backend
-from .api.envelope import Envelope
-from .api.metrics import Metrics
-from .api.openapi import complete_openapi
+from .api.auth.access import AccessControl, cross_origin
+from .api.pages import console, docs
+from .api.pages.openapi import complete_openapi
 from .api.problems import handle_errors
 from .api.routes import checkins, comparison, enrolment, galleries, identification, keys, model, operations, people
+from .api.server.admission import Admission
+from .api.server.backend import Backend
+from .api.server.envelope import Envelope
+from .api.server.metrics import Metrics
 from .compreface import collection, recognition
 from .compreface.routing import SpareSlashes
 from .process import keep_libraries_quiet
 from .service.retention import sweeping
-from .service.store import Store
+from .service.state.store import Store
 from .settings import Settings
 
 _DESCRIPTION = """Enrol people who have agreed to it, then ask whose face a picture shows. There is no liveness check.

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from kernelface.descriptors.kinds import CLEAR, kind_of
-from kernelface.descriptors.priors import chances_of
-from kernelface.recognition.admission import misfits
-from kernelface.recognition.insights import inspect
-from kernelface.recognition.threshold import calibrate
+from kernelface.features.kinds import CLEAR, kind_of
+from kernelface.features.priors import chances_of
+from kernelface.matching.calibration.threshold import calibrate
+from kernelface.matching.review.insights import inspect
+from kernelface.matching.review.misfits import misfits
 
 from .described import EMBEDDING, Described, described, draw, outcome
 from .page import Run, percent, table

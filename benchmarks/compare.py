@@ -5,9 +5,9 @@ from contextlib import suppress
 import httpx
 import numpy as np
 
-from kernelface.descriptors.describer import Describer
 from kernelface.errors import KernelfaceError
-from kernelface.recognition.probes import Probe
+from kernelface.features.extractor import Extractor
+from kernelface.matching.probes import Probe
 from kernelface.service.comparison import comparer
 from kernelface.settings import Settings
 from tests.support.api import enrol_people
@@ -32,7 +32,7 @@ Each enrolment photo of the last 350 people of `crowd`, whom no constant was fit
 The pairs are too many for HTTP, so this calls what `POST /compare` calls, and leaves out photos with no face. A few of
 the set's labels are wrong. The rate is a bound, chosen for the public set whose faces are most alike.
 
-{_pairs(Describer(Settings(weights=weights)), unseen, {name: probes[name] for name in unseen})}
+{_pairs(Extractor(Settings(weights=weights)), unseen, {name: probes[name] for name in unseen})}
 
 CompreFace's `/recognize`, through HTTP, in per cent, with one photo enrolled for each person. A member counts only
 under the right name. Double Take matches from 0.6 and says unknown below 0.4, and Viseron decides at 0.5.
@@ -41,9 +41,9 @@ under the right name. Double Take matches from 0.6 and says unknown below 0.4, a
 """
 
 
-def _pairs(describer: Describer, first: People, second: People) -> str:
+def _pairs(extractor: Extractor, first: People, second: People) -> str:
     def described(people: People) -> list[tuple[str, Probe]]:
-        recogniser, found = comparer(describer), []
+        recogniser, found = comparer(extractor), []
         for name, image in labelled(people):
             with suppress(KernelfaceError):
                 found.append((name, recogniser.described(recogniser.look(image, most=1)[0][0])))
@@ -53,7 +53,7 @@ def _pairs(describer: Describer, first: People, second: People) -> str:
     same = np.array([[name == other for other, _ in others] for name, _ in references])
     probes = [probe for _, probe in others]
     for rate in _RATES:
-        recogniser = comparer(describer, rate)
+        recogniser = comparer(extractor, rate)
         matched = np.array([[seen.match.accepted for seen in recogniser.compare(one, probes)] for _, one in references])
         rows.append([rate, f"{percent(matched[same])}%", f"{matched[~same].sum()} ({matched[~same].mean():.3%})"])
     headings = [f"of {same.sum():,} pairs of one person, matched", f"of {(~same).sum():,} pairs of two, matched"]

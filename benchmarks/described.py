@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelface.descriptors.describer import Describer
-from kernelface.descriptors.kinds import Channel, kind_of
 from kernelface.errors import KernelfaceError
-from kernelface.recognition.matcher import Matcher
-from kernelface.recognition.parallel import in_parallel
-from kernelface.recognition.recipes import parse_recipe
-from kernelface.recognition.recogniser import Recogniser
-from kernelface.recognition.samples import FACE, Samples
+from kernelface.features.extractor import Extractor
+from kernelface.features.kinds import Channel, kind_of
+from kernelface.features.parallel import in_parallel
+from kernelface.library.recogniser import Recogniser
+from kernelface.matching.matcher import Matcher
+from kernelface.matching.recipes.catalogue import parse_recipe
+from kernelface.matching.samples import FACE, Samples
 from kernelface.settings import Settings
 
 from . import faces
@@ -67,8 +67,8 @@ class Outcome(NamedTuple):
 @cache
 def described(run: Run, path: str, *, enrolled: bool = False) -> Described:
     """As probes, or as enrolment describes them, which an enrol/ folder always is. Refused pictures are left out."""
-    describer = Describer(Settings(weights=run.weights))
-    recogniser = Recogniser.new(describer)
+    extractor = Extractor(Settings(weights=run.weights))
+    recogniser = Recogniser.new(extractor)
 
     def describe(image: bytes) -> dict[Channel, np.ndarray] | None:
         try:
@@ -76,7 +76,7 @@ def described(run: Run, path: str, *, enrolled: bool = False) -> Described:
                 entry = recogniser.study(image)
                 return {**entry.vectors, **recogniser.describe_stored(entry.portrait, None, [PIXELS])}
             (probe,), _ = recogniser.look(image, most=1)
-            pixels = describer.describe(PIXELS, "", [probe.subjects["face"]])[0]
+            pixels = extractor.describe(PIXELS, "", [probe.subjects["face"]])[0]
             return recogniser.described(probe).vectors | {PIXELS: pixels}
         except KernelfaceError:
             return None

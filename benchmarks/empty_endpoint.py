@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI, Request, UploadFile
 
-from kernelface.api.forms import Field, Form
+from kernelface.api.params.forms import Field, Form
 
 app = FastAPI()
 _FORM = Form("EmptyForm", may_use_disk=False, image=Field("Ignored."))

@@ -5,11 +5,11 @@ from sklearn.decomposition import KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import make_pipeline
 
-from kernelface.descriptors.kinds import Channel, kind_of
-from kernelface.descriptors.texture import describe_texture
-from kernelface.recognition.model import train
-from kernelface.recognition.recipes import parse_recipe
-from kernelface.recognition.samples import FACE, Samples
+from kernelface.features.kinds import Channel, kind_of
+from kernelface.features.texture import describe_texture
+from kernelface.matching.model import train
+from kernelface.matching.recipes.catalogue import parse_recipe
+from kernelface.matching.samples import FACE, Samples
 from tests.support.api import enrol, enrol_people
 
 from . import faces

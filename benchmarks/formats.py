@@ -15,9 +15,9 @@ import numpy as np
 from PIL import Image
 
 from kernelface.errors import KernelfaceError
-from kernelface.imaging.decode import decode
-from kernelface.imaging.formats import jpeg, netpbm, others, png, tiff
-from kernelface.imaging.formats.limits import Limit
+from kernelface.images.decode import decode
+from kernelface.images.formats import jpeg, netpbm, others, png, tiff
+from kernelface.images.formats.limits import Limit
 from tests.imaging import files
 from tests.imaging.pictures import encoded
 

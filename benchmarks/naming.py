@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 from PIL import Image
 
-from kernelface.imaging.weights import SFACE, YUNET
+from kernelface.networks.weights import SFACE, YUNET
 from tests.support.api import enrol_people
 
 from . import faces

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from kernelface.imaging.weights import SFACE, YUNET
+from kernelface.networks.weights import SFACE, YUNET
 from tests.support.api import enrol_people
 from tests.support.server import Server
 

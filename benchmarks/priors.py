@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kernelface.descriptors.kinds import Channel, kind_of
-from kernelface.descriptors.priors import SEVERAL, Prior, chances_of, tail_position
-from kernelface.recognition.held_out import HeldOut
-from kernelface.recognition.threshold import calibrate
+from kernelface.features.kinds import Channel, kind_of
+from kernelface.features.priors import SEVERAL, Prior, chances_of, tail_position
+from kernelface.matching.calibration.held_out import HeldOut
+from kernelface.matching.calibration.threshold import calibrate
 
 from .described import EMBEDDING, PIXELS, TEXTURE, Described, described, draw, outcome
 from .page import Run
@@ -41,7 +41,7 @@ def main() -> None:
     sets["orl"] = described(run, "orl").half(False).first(5)
     crops = [sets["orl"], sets["yaleb"]]
 
-    print("1. app/descriptors/priors.py")
+    print("1. app/features/priors.py")
     photos = [sets["london"], sets["lfw"]]
     for name, channel, populations in (
         ("SFACE", EMBEDDING, list(sets.values())),
@@ -51,13 +51,13 @@ def main() -> None:
     ):
         print(f"{name}: {_descriptor_prior(channel, populations)}")
 
-    print("2. app/recognition/fisher_training.py")
+    print("2. app/matching/spaces/fisher.py")
     with_texture = [
         _galleries(faces, "kfda", people, each) for faces in crops for people in (3, 6, 12) for each in (1, SEVERAL)
     ]
     print(_axis_prior(with_texture))
 
-    print("3. app/recognition/threshold.py, and `people` in priors.py")
+    print("3. app/matching/calibration/threshold.py, and `people` in priors.py")
     sizes = {"orl": (2, 5, 12), "yaleb": (2, 5, 12), "london": (5, 25), "lfw": (5, 25), "crowd": (5, 25, 100, 200)}
     with_network = [
         _galleries(sets[name], "hybrid", people, each)

@@ -30,7 +30,7 @@ def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
     """`hybrid` with the networks, and `kfda` without."""
     from kernelface.service.enrolment import Submission, Upload, enrol
     from kernelface.service.identification import identify
-    from kernelface.service.store import Store
+    from kernelface.service.state.store import Store
     from kernelface.settings import Settings
 
     store = Store(Settings(store=scratch, weights=weights or scratch))

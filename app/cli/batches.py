@@ -21,7 +21,7 @@ def file_batches(paths: Sequence[Path], most: int) -> Iterator[list[Path]]:
 
 def read_upload(path: Path) -> bytes:
     """Of a file over the limit, such as a video, just enough for the server to refuse it."""
-    from ..imaging.decode import MAX_IMAGE_BYTES
+    from ..images.decode import MAX_IMAGE_BYTES
 
     with path.open("rb") as file:
         return file.read(min(path.stat().st_size, MAX_IMAGE_BYTES + 1))

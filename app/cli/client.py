@@ -116,7 +116,7 @@ def connect(gallery: str | None, url: str | None, *, adds: bool = True) -> Itera
 def _remote(url: str, options: dict[str, Any]) -> "httpx.AsyncClient":
     import httpx
 
-    from ..api.access import is_loopback
+    from ..api.auth.access import is_loopback
 
     if not url.lower().startswith(("http://", "https://")):
         raise KernelfaceError(Code.INVALID_REQUEST, "The server's address must start with http:// or https://.")

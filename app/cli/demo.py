@@ -54,7 +54,7 @@ def demo(port: Annotated[int, typer.Option(min=1, max=65_535, help="The port.")]
 
 def _write_faces(folder: Path) -> None:
     from ..evaluation.orl import packaged_orl
-    from ..imaging.encode import encode_png
+    from ..images.encode import encode_png
 
     people = packaged_orl()
     strangers = list(people)[-_STRANGERS:]

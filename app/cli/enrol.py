@@ -48,7 +48,7 @@ def enrol_folder(
     **options: bool,
 ) -> dict[str, list[Any]]:
     """`options` go to POST /enrol/archive."""
-    from ..imaging.folders import read_folder
+    from ..enrolment.folders import read_folder
 
     people, misplaced, reason = read_folder(folder, name_from)
     if not people:

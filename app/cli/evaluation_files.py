@@ -10,8 +10,8 @@ import typer
 from ..errors import Code, KernelfaceError
 
 if TYPE_CHECKING:
-    from ..descriptors.describer import Describer
     from ..evaluation.comparison import Comparison
+    from ..features.extractor import Extractor
 
 _PAGES = ("html", "htm", "")
 _PICTURES = ("pdf", "svg", "png")
@@ -46,11 +46,11 @@ def check_outputs(reports: list[Path], plots: Path | None) -> None:
 
 
 def write_outputs(
-    comparison: "Comparison", reports: list[Path], plots: Path | None, describer: "Describer", *, cropped: bool
+    comparison: "Comparison", reports: list[Path], plots: Path | None, extractor: "Extractor", *, cropped: bool
 ) -> None:
     for report in reports:
         file_format = _format_of(report)
-        content = _content(comparison, file_format, describer, cropped)
+        content = _content(comparison, file_format, extractor, cropped)
         if file_format in (*_PAGES, "json"):
             report.touch(mode=0o600)  # they hold names, and the page holds faces
         report.write_bytes(content)
@@ -62,7 +62,7 @@ def write_outputs(
         typer.echo(f"Wrote the charts in {plots}", err=True)
 
 
-def _content(comparison: "Comparison", file_format: str, describer: "Describer", cropped: bool) -> bytes:
+def _content(comparison: "Comparison", file_format: str, extractor: "Extractor", cropped: bool) -> bytes:
     if file_format == "json":
         from ..evaluation.document import as_document
 
@@ -78,7 +78,7 @@ def _content(comparison: "Comparison", file_format: str, describer: "Describer",
         return draw(all_charts(comparison), file_format)
     from ..evaluation.report import render_report
 
-    return render_report(comparison, describer, cropped=cropped).encode()
+    return render_report(comparison, extractor, cropped=cropped).encode()
 
 
 def _format_of(report: Path) -> str:

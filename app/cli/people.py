@@ -52,7 +52,7 @@ def delete(
 
 def _one_each(client: Client, wanted: list[str]) -> dict[str, dict[str, Any]]:
     """By id. Raises unless each text fits exactly one person."""
-    from ..recognition.names import tidy
+    from ..enrolment.names import tidy
 
     known_as: dict[str, list[dict[str, Any]]] = {}
     for person in _everyone(client, ""):

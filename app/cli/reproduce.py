@@ -72,14 +72,14 @@ def _print_table_one(table: "TableOne") -> None:
 
 
 def _print_methods(dataset: "Dataset") -> None:
-    from ..descriptors.describer import Describer
     from ..evaluation.method_table import RANDOM_SPLITS, compare_methods
     from ..evaluation.orl import CREDIT
     from ..evaluation.summary import percentage
+    from ..features.extractor import Extractor
     from ..settings import Settings
     from .evaluation_tables import figures_table, table_console
 
     rows = figures_table(["Recipe", "Descriptor"], ["Files 1-5", f"{RANDOM_SPLITS} random splits"])
-    for row in compare_methods(dataset, Describer(Settings()), track):
+    for row in compare_methods(dataset, Extractor(Settings()), track):
         rows.add_row(row.recipe, row.descriptor, f"{100 * row.first_five.rate:.1f}", percentage(row.random_splits))
     table_console().print("All methods: rank-1 in per cent, with five images enrolled", rows, CREDIT)

@@ -35,7 +35,7 @@ def serve(
 
 def _check(settings: Settings) -> None:
     """What would stop the service is reported here, in plain words, before any download or worker starts."""
-    from ..api.access import is_loopback
+    from ..api.auth.access import is_loopback
     from ..storage.database import Database
 
     if not settings.api_keys and not is_loopback(settings.host):
@@ -52,7 +52,7 @@ def run_server(settings: Settings) -> None:
     """Workers read their own settings from the environment."""
     import uvicorn
 
-    from ..api.logs import logging_config
+    from ..api.server.logs import logging_config
 
     with ExitStack() as stack:
         if settings.workers > 1:
@@ -67,7 +67,7 @@ def run_server(settings: Settings) -> None:
             access_log=False,  # it would log query strings, which can hold names
             proxy_headers=False,
             server_header=False,
-            http="kernelface.api.connection:Connection",
+            http="kernelface.api.server.connection:Connection",
             ws="none",
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             timeout_worker_healthcheck=60,

@@ -13,7 +13,7 @@ from .client import describe_store, missing_store
 from .terminal import progress_bar, say
 
 if TYPE_CHECKING:
-    from ..service.store import Store
+    from ..service.state.store import Store
 
 
 def export(
@@ -23,8 +23,8 @@ def export(
     external_id: Annotated[str | None, typer.Option(help="Export only the person with this external id.")] = None,
 ) -> None:
     """Write a gallery, or one person's data, as a zip."""
+    from ..service.archives.transfer import export_gallery
     from ..service.names import Who
-    from ..service.transfer import export_gallery
 
     if not file.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {file.parent}")
@@ -55,7 +55,7 @@ def import_(
     gallery: Annotated[str | None, typer.Option(help="An empty gallery.", show_default="the one exported")] = None,
 ) -> None:
     """Restore an export, on either database."""
-    from ..service.transfer import import_gallery
+    from ..service.archives.transfer import import_gallery
 
     with closing(_local_store()) as store, file.open("rb") as archive, progress_bar() as bar:
         task = bar.add_task("Importing", total=None)
@@ -72,7 +72,7 @@ def import_(
 
 
 def _local_store(*, existing: bool = False) -> "Store":
-    from ..service.store import Store
+    from ..service.state.store import Store
 
     settings = Settings()
     if settings.url:

@@ -6,7 +6,7 @@ import typer
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TimeRemainingColumn
 
 from ..errors import KernelfaceError
-from ..imaging import weights as files
+from ..networks import weights as files
 from ..settings import Settings
 from .terminal import say, stdout
 

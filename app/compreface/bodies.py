@@ -6,8 +6,8 @@ from io import BytesIO
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
-from ..api.forms import Field, Form, Part
-from ..api.policy import MIB
+from ..api.auth.policy import MIB
+from ..api.params.forms import Field, Form, Part
 from .errors import CompreFaceError, Fault
 
 MAX_BODY = 32 * MIB  # CompreFace takes 5 MB for a picture

@@ -6,12 +6,13 @@ from fastapi import Body as JsonBody
 from fastapi import Query, Request, Response
 from pydantic import BaseModel
 
-from ..api.backend import Backend
-from ..api.policy import Policy, Role
+from ..api.auth.policy import Policy, Role
+from ..api.server.backend import Backend
 from ..errors import Code, KernelfaceError
-from ..service import people, subjects
+from ..service import people
 from ..service.enrolment import Upload
-from ..service.roster import no_such_image
+from ..service.state.roster import no_such_image
+from . import subjects
 from .bodies import MAX_BODY, Body
 from .errors import CompreFaceError, Fault
 from .routing import gallery_of, new_router

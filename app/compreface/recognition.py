@@ -4,14 +4,14 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 
-from ..api.backend import Backend
-from ..api.caller import Caller
-from ..api.policy import Policy, Queue, Role
-from ..service import spotting
-from ..service.spotting import Search, Spot
+from ..api.auth.caller import Caller
+from ..api.auth.policy import Policy, Queue, Role
+from ..api.server.backend import Backend
+from . import spotting
 from .bodies import MAX_BODY, Body
 from .errors import CompreFaceError, Fault
 from .routing import gallery_of, new_router
+from .spotting import Search, Spot
 
 router = new_router("")
 

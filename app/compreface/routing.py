@@ -10,8 +10,8 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..api.caller import Caller
-from ..api.guard import Guarded
+from ..api.auth.caller import Caller
+from ..api.auth.guard import Guarded
 from ..api.problems import invalid_request
 from ..errors import Code, KernelfaceError
 from ..service.names import DEFAULT_GALLERY

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from ..descriptors.describer import Describer
-from ..recognition.recipe import Recipe
-from ..recognition.recogniser import Recogniser
-from ..recognition.samples import View
+from ..features.extractor import Extractor
+from ..library.recogniser import Recogniser
+from ..matching.recipes.recipe import Recipe
+from ..matching.samples import View
 from .dataset import Dataset, Note
 from .metrics import Confusion, Rate, confusions, cumulative_match, rates_of
 from .mistakes import Mistake, worst_mistakes
@@ -59,7 +59,7 @@ def compare(
     dataset: Dataset,
     plan: Plan,
     recipes: Mapping[str, Recipe],
-    describer: Describer,
+    extractor: Extractor,
     *,
     sweeps: Sequence[Sweep] = (),
     cropped: bool = False,
@@ -70,7 +70,7 @@ def compare(
     by_descriptor: dict[str, dict[str, Recogniser]] = defaultdict(dict)
     for label, recipe in recipes.items():
         recipe.check_size(max(len(split.gallery) for split in plan.splits))
-        recogniser = Recogniser.new(describer, recipe.model_copy(update={"modalities": sources}))
+        recogniser = Recogniser.new(extractor, recipe.model_copy(update={"modalities": sources}))
         by_descriptor["+".join(recipe.face_descriptors)][label] = recogniser
 
     notes = [*_identical(dataset, plan), *dataset.notes, *_never_probed(dataset, plan)]

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from ..enrolment.folders import NameFrom, files_in, read_folder
+from ..enrolment.names import tidy
 from ..errors import Code, KernelfaceError
-from ..imaging.decode import decode
-from ..imaging.folders import NameFrom, files_in, read_folder
-from ..recognition.names import tidy
+from ..images.decode import decode
 from .progress import Track, untracked
 
 Side = Literal["either", "enrol", "probe", "stranger"]

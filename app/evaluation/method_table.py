@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..descriptors.describer import Describer
+from ..features.extractor import Extractor
 from .comparison import compare
 from .dataset import Dataset
 from .metrics import Rate, rate_of
@@ -36,12 +36,12 @@ class MethodRow(NamedTuple):
     random_splits: Rate
 
 
-def compare_methods(dataset: Dataset, describer: Describer, track: Track) -> list[MethodRow]:
+def compare_methods(dataset: Dataset, extractor: Extractor, track: Track) -> list[MethodRow]:
     first = make_plan(dataset, ProtocolName.FIRST, enrol=ENROLLED)
     random = make_plan(dataset, ProtocolName.RANDOM, enrol=ENROLLED, splits=RANDOM_SPLITS)
     both = replace(random, splits=first.splits + random.splits)
     rows = []
-    for result in compare(dataset, both, parse_recipes(RECIPES).recipes, describer, track=track).results:
+    for result in compare(dataset, both, parse_recipes(RECIPES).recipes, extractor, track=track).results:
         members = [run.members for run in result.runs]
         rates = [rate_of(part, lambda answer: answer.rank == 1, dataset) for part in (members[:1], members[1:])]
         rows.append(MethodRow(result.label, result.descriptor, *filter(None, rates)))

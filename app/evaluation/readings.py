@@ -3,10 +3,10 @@
 import time
 from dataclasses import dataclass, field
 
+from ..enrolment.admission import Entry
 from ..errors import Code, KernelfaceError
-from ..recognition.admission import Entry
-from ..recognition.probes import Probe
-from ..recognition.recogniser import Recogniser
+from ..library.recogniser import Recogniser
+from ..matching.probes import Probe
 from .dataset import Dataset, Note
 from .progress import Track
 from .protocols import Plan

@@ -4,10 +4,10 @@ from base64 import b64encode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..descriptors.describer import Describer
-from ..imaging.ears import read_ear
-from ..imaging.encode import decode_png, encode_png
-from ..imaging.faces import find_faces, take_portrait
+from ..faces.ears import read_ear
+from ..faces.face import find_faces, take_portrait
+from ..features.extractor import Extractor
+from ..images.encode import decode_png, encode_png
 from . import summary
 from .canvas import draw
 from .charts import cmc_chart, distance_chart, open_set_chart
@@ -23,16 +23,16 @@ _MISTAKES: dict[MistakeKind, str] = {
 }
 
 
-def render_report(comparison: Comparison, describer: Describer, *, cropped: bool) -> str:
+def render_report(comparison: Comparison, extractor: Extractor, *, cropped: bool) -> str:
     def pictures(result: Result, mistake: Mistake) -> list[str]:
         """The probe and its nearest image as the model saw them, which also shows up bad framing."""
         if result.view == "ear":
             crops = [read_ear(image.ear.read_bytes()).crop for image in (mistake.probe, mistake.nearest) if image.ear]
         else:
-            finder = describer.finder
+            detector = extractor.detector
             crops = [
-                find_faces(mistake.probe.path.read_bytes(), finder, cropped=cropped)[0].crop,
-                decode_png(take_portrait(mistake.nearest.path.read_bytes(), finder, cropped=cropped).crop),
+                find_faces(mistake.probe.path.read_bytes(), detector, cropped=cropped)[0].crop,
+                decode_png(take_portrait(mistake.nearest.path.read_bytes(), detector, cropped=cropped).crop),
             ]
         return [_data_url(encode_png(crop), "image/png") for crop in crops]
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
-from ..imaging.decode import decode
-from ..imaging.modes import to_grey
-from ..recognition.spaces import squared_distances
+from ..images.decode import decode
+from ..images.modes import to_grey
+from ..matching.spaces.space import squared_distances
 from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel, scaled_kernel
 from ..subspace.kpca import fit_kpca

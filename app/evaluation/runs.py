@@ -7,12 +7,12 @@ from statistics import median
 
 import numpy as np
 
+from ..enrolment.admission import NOT_SAME_PERSON, Verdict, admit
 from ..errors import Code, KernelfaceError
-from ..recognition.admission import NOT_SAME_PERSON, Verdict, admit
-from ..recognition.matcher import Match
-from ..recognition.probes import Probe
-from ..recognition.recogniser import Recogniser
-from ..recognition.samples import View
+from ..library.recogniser import Recogniser
+from ..matching.matcher import Match
+from ..matching.probes import Probe
+from ..matching.samples import View
 from .dataset import Dataset, Note
 from .protocols import Split
 from .readings import Readings

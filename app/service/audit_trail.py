@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from ..storage import audit
 from ..storage.audit import Event, Filter
-from .store import Store
+from .state.store import Store
 
 
 def list_events(

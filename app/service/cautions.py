@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from ..recognition.admission import Entry
-from ..recognition.held_out import NOBODY, Trials
-from ..recognition.insights import look_alike_trials
-from ..recognition.matcher import Match
-from ..recognition.samples import FACE
-from .snapshot import Snapshot
+from ..enrolment.admission import Entry
+from ..matching.calibration.held_out import NOBODY, Trials
+from ..matching.matcher import Match
+from ..matching.review.insights import look_alike_trials
+from ..matching.samples import FACE
+from .state.snapshot import Snapshot
 
 CautionCode = Literal["looks_like_other", "not_same_person"]
 

@@ -11,8 +11,8 @@ from ..errors import Code, KernelfaceError
 from ..storage import checkins
 from ..storage.galleries import GalleryRow
 from ..storage.rows import timestamp
-from .roster import Roster
-from .store import Store
+from .state.roster import Roster
+from .state.store import Store
 
 MAX_KEEP_DAYS = 3_650
 _REPEAT = timedelta(minutes=1)

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from ..descriptors.describer import Describer
 from ..errors import KernelfaceError
-from ..imaging.geometry import Box
-from ..recognition.matcher import Match
-from ..recognition.probes import Probe
-from ..recognition.recipes import default_recipe
-from ..recognition.recogniser import Recogniser
-from .store import Store
+from ..features.extractor import Extractor
+from ..images.geometry import Box
+from ..library.recogniser import Recogniser
+from ..matching.matcher import Match
+from ..matching.probes import Probe
+from ..matching.recipes.catalogue import default_recipe
+from .state.store import Store
 
 DEFAULT_RATE = 0.01  # as for a gallery. It is a bound: most pictures stay far below it
 
@@ -20,15 +20,15 @@ class Comparison(NamedTuple):
     match: Match
 
 
-def comparer(describer: Describer, false_match_rate: float = DEFAULT_RATE) -> Recogniser:
+def comparer(extractor: Extractor, false_match_rate: float = DEFAULT_RATE) -> Recogniser:
     """The recipe that a new gallery would get, at this rate."""
-    recipe = default_recipe(has_networks=describer.has_networks)
-    return Recogniser.new(describer, recipe.model_copy(update={"false_accept_rate": false_match_rate}))
+    recipe = default_recipe(has_networks=extractor.has_networks)
+    return Recogniser.new(extractor, recipe.model_copy(update={"false_accept_rate": false_match_rate}))
 
 
 def compare(store: Store, first: bytes, second: bytes, *, cropped: bool, false_match_rate: float) -> Comparison:
     """The largest face of each."""
-    recogniser = comparer(store.describer, false_match_rate)
+    recogniser = comparer(store.extractor, false_match_rate)
 
     def largest(which: str, image: bytes) -> Probe:
         try:

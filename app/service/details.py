@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from ..enrolment.names import clean_external_id, clean_name
 from ..errors import Code, KernelfaceError
-from ..recognition.names import clean_external_id, clean_name
 from .times import parse_time
 
 MAX_METADATA_BYTES = 4_096

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from ..enrolment.admission import NOT_SAME_PERSON, Entry, Verdict, admit
+from ..enrolment.names import clean_name
 from ..errors import Code, KernelfaceError
-from ..recognition.admission import NOT_SAME_PERSON, Entry, Verdict, admit
-from ..recognition.names import clean_name
-from ..recognition.parallel import in_parallel
-from ..recognition.recogniser import Recogniser
+from ..features.parallel import in_parallel
+from ..library.recogniser import Recogniser
 from ..storage import images
 from ..storage.images import ImageRow
 from ..storage.rows import new_id, now
@@ -17,9 +17,9 @@ from .cautions import Caution, cautions_about
 from .intake import Applicant, Enrollee, Intake
 from .names import Who, clean_filename
 from .retention import erase_expired
-from .store import Store
-from .vectors import describe_rows, recent_vectors, store_vectors
-from .writing import Change
+from .state.store import Store
+from .state.vectors import describe_rows, recent_vectors, store_vectors
+from .state.writing import Change
 
 
 class Upload(NamedTuple):

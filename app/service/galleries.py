@@ -2,8 +2,8 @@
 
 from ..storage import galleries
 from ..storage.galleries import GallerySummary
-from .snapshot import Snapshot
-from .store import Store
+from .state.snapshot import Snapshot
+from .state.store import Store
 
 
 def list_galleries(store: Store) -> list[GallerySummary]:
@@ -16,4 +16,4 @@ def delete_gallery(store: Store, gallery: str) -> None:
         change.before.require_existing()
         galleries.delete(change.connection, change.gallery_id())
         change.audit("delete_gallery", identity_ids=list(change.before.roster.identity_ids))
-        change.after = Snapshot.absent(gallery, store.describer)
+        change.after = Snapshot.absent(gallery, store.extractor)

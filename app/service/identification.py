@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
-from ..imaging.geometry import Box
-from ..recognition.matcher import Match
-from ..recognition.probes import Probe
-from ..recognition.recogniser import Scene
-from ..recognition.samples import View
+from ..images.geometry import Box
+from ..library.recogniser import Scene
+from ..matching.matcher import Match
+from ..matching.probes import Probe
+from ..matching.samples import View
 from .names import Who
-from .snapshot import Snapshot
-from .store import Store
+from .state.snapshot import Snapshot
+from .state.store import Store
 
 _PICTURES_AT_A_TIME = 8  # a face holds on to its whole photo until it is matched
 

@@ -5,17 +5,17 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..enrolment.names import caseless, name_conflict
 from ..errors import Code, KernelfaceError
-from ..recognition.names import caseless, name_conflict
 from ..storage import identities
 from ..storage.identities import IdentityRow
 from ..storage.rows import new_id, now
 from .details import Details, checked
 from .names import Who
 from .people import edit_person
-from .roster import Roster, no_such_identity
+from .state.roster import Roster, no_such_identity
+from .state.writing import Change
 from .times import seconds_of
-from .writing import Change
 
 
 @dataclass(frozen=True)

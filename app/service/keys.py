@@ -7,7 +7,7 @@ from ..errors import Code, KernelfaceError
 from ..storage import keys
 from ..storage.keys import KeyRole, KeyRow
 from ..storage.rows import new_id, now
-from .store import Store
+from .state.store import Store
 
 
 def create_key(store: Store, gallery: str, role: KeyRole, label: str) -> tuple[KeyRow, str]:

@@ -3,13 +3,13 @@
 from typing import Literal, NamedTuple, cast, get_args
 
 from ..errors import Code, KernelfaceError
-from ..recognition.recipe import GallerySettings
-from ..recognition.recogniser import Recogniser
-from ..recognition.samples import FACE, mostly_photos
-from ..recognition.tuning import Tuning, tune, tuning_sample
-from .snapshot import Snapshot
-from .store import Store
-from .vectors import recently_detected, samples_of
+from ..library.recogniser import Recogniser
+from ..matching.recipes.recipe import GallerySettings
+from ..matching.samples import FACE, mostly_photos
+from ..matching.tuning import Tuning, tune, tuning_sample
+from .state.snapshot import Snapshot
+from .state.store import Store
+from .state.vectors import recently_detected, samples_of
 
 NoticeCode = Literal[
     "weights_missing",
@@ -51,7 +51,7 @@ def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
                 "The recipe hybrid names people from one photo: switch with `kernelface model set hybrid`, or PUT "
                 "/model."
             )
-    if snapshot.recipe.recipe == "kfda" and (missing := store.describer.missing_network):
+    if snapshot.recipe.recipe == "kfda" and (missing := store.extractor.missing_network):
         notices["networks_missing"] = f"The recipe hybrid cannot be used. {missing}"
     rate = snapshot.recipe.false_accept_rate
     if snapshot.model and rate < (lowest := snapshot.model.matchers[FACE].threshold.lowest_rate):
@@ -77,9 +77,9 @@ def set_recipe(
         recipe.check_size(len(snapshot.roster.image_ids))
         # Settings alone must not swap the network, should this replica have another.
         recogniser = (
-            Recogniser.new(store.describer, recipe)
+            Recogniser.new(store.extractor, recipe)
             if wanted.names_recipe
-            else Recogniser.new(store.describer, recipe, snapshot.gallery.network)
+            else Recogniser.new(store.extractor, recipe, snapshot.gallery.network)
         )
         recogniser.require_networks()
         return recogniser
@@ -107,6 +107,6 @@ def tune_recipe(store: Store, gallery: str, *, apply: bool) -> tuple[Tuning, boo
         before = change.before
         unchanged = before.gallery.id == snapshot.gallery.id and before.recipe == snapshot.recipe
         if unchanged:
-            change.use(Recogniser.new(store.describer, tuning.winner, before.gallery.network))
+            change.use(Recogniser.new(store.extractor, tuning.winner, before.gallery.network))
             change.audit("set_recipe", recipe=tuning.winner.model_dump())
     return tuning, unchanged, change.after

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from ..enrolment.names import clean_external_id, clean_name, tidy
 from ..errors import Code, KernelfaceError
-from ..recognition.names import clean_external_id, clean_name, tidy
 
 DEFAULT_GALLERY = "default"
 GALLERY_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"

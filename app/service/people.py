@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..enrolment.names import caseless, tidy
 from ..errors import Code, KernelfaceError
-from ..recognition.names import caseless, tidy
 from ..storage import checkins, identities, images
 from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
 from .details import Details, check_metadata, checked
 from .names import Who, searchable
-from .roster import Place, Roster, no_such_identity, no_such_image
-from .store import Store
-from .writing import Change
+from .state.roster import Place, Roster, no_such_identity, no_such_image
+from .state.store import Store
+from .state.writing import Change
 
 
 class Person(NamedTuple):

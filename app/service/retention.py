@@ -10,7 +10,7 @@ from ..errors import KernelfaceError
 from ..storage import galleries, identities
 from .checkins import prune
 from .people import erase
-from .store import Store
+from .state.store import Store
 from .times import seconds_of
 
 _log = logging.getLogger("kernelface")

@@ -4,7 +4,7 @@ import pytest
 from fastapi import APIRouter
 from pydantic import ValidationError
 
-from kernelface.api.guard import guarded_routes
+from kernelface.api.auth.guard import guarded_routes
 from kernelface.main import create_app
 from kernelface.settings import Settings
 from tests.support.api import enrol, identify, pgm, problem, running_app

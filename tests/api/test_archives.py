@@ -5,7 +5,7 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZipFile, ZipInfo
 
 import pytest
 
-from kernelface.service import archives
+from kernelface.service.archives import enrolment as archives
 from tests.support.api import pgm, problem, zipped
 
 WINDOWS, UNIX = 0, 3

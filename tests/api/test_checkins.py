@@ -7,9 +7,10 @@ from io import BytesIO, StringIO
 import pytest
 from sqlalchemy import select
 
-from kernelface.api.policy import Queue
+from kernelface.api.auth.policy import Queue
 from kernelface.api.routes import checkins as routes
-from kernelface.service import checkins, people, transfer
+from kernelface.service import checkins, people
+from kernelface.service.archives import transfer
 from kernelface.service.retention import Sweeper
 from kernelface.storage import tables
 from tests.support.api import enrol_people, identify, problem, running_app

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernelface.recognition import eigen_training
+from kernelface.matching.spaces import eigen as eigen_training
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, problem
 
 BLANK = np.full((112, 92), 128, np.uint8)

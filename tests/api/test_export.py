@@ -2,7 +2,7 @@ import json
 from io import BytesIO
 from zipfile import ZipFile
 
-from kernelface.service.transfer import export_gallery, import_gallery
+from kernelface.service.archives.transfer import export_gallery, import_gallery
 from tests.support.api import enrol_people, problem, zipped
 from tests.support.patterns import patterned_people
 

@@ -5,9 +5,9 @@ from urllib.parse import urljoin
 
 import pytest
 
-from kernelface.api import forms
-from kernelface.api.guard import guarded_routes
-from kernelface.recognition import recogniser
+from kernelface.api.auth.guard import guarded_routes
+from kernelface.api.params import forms
+from kernelface.library import recogniser
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
 
 MULTIPART = {"content-type": "multipart/form-data; boundary=edge"}

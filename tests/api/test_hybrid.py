@@ -3,8 +3,8 @@ import shutil
 import subprocess
 import threading
 
-from kernelface.imaging.weights import SFACE, YUNET
-from kernelface.service import store
+from kernelface.networks.weights import SFACE, YUNET
+from kernelface.service.state import store
 from tests.support.api import enrol, enrol_people, first, identify, photo, problem, running_app, zipped
 from tests.support.server import COMMAND, environment
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from kernelface.descriptors.texture import describe_texture
+from kernelface.features.texture import describe_texture
 from tests.support.api import enrol, enrol_people, first, identify, photo, problem, running_app
 
 

@@ -8,7 +8,7 @@ import pytest
 from kernelface import Recogniser, settings
 from kernelface.cli import weights as command
 from kernelface.errors import KernelfaceError
-from kernelface.imaging import weights
+from kernelface.networks import weights
 from kernelface.settings import Settings
 from tests.support.api import enrol
 from tests.support.hub import serving

@@ -7,7 +7,7 @@ from uuid import uuid4
 import numpy as np
 import pytest
 
-from kernelface.service import transfer
+from kernelface.service.archives import transfer
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app
 
 ROOT = "/api/v1/recognition"

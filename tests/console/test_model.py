@@ -1,6 +1,6 @@
 import pytest
 
-from kernelface.recognition.recipes import RECIPES, parse_recipe
+from kernelface.matching.recipes.catalogue import RECIPES, parse_recipe
 from tests.support.api import enrol
 
 

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from kernelface.estimators import FullSpaceKFDA, IndividualKLDA, KernelFisher, KernelLDA, KernelPCA
-from kernelface.recognition.recipes import parse_recipe
+from kernelface.matching.recipes.catalogue import parse_recipe
 from tests.subspace.naive import make_problem
 from tests.support.optional import require_module
 

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from kernelface.descriptors import describer
-from kernelface.descriptors.describer import Describer
 from kernelface.evaluation.comparison import compare
 from kernelface.evaluation.dataset import read_dataset
 from kernelface.evaluation.protocol_name import ProtocolName
 from kernelface.evaluation.protocols import make_plan
 from kernelface.evaluation.recipe_list import parse_recipes
+from kernelface.features import extractor as extractor
+from kernelface.features.extractor import Extractor
 from kernelface.settings import Settings
 from tests.evaluation.folders import faces, write
-from tests.recognition.galleries import accepted, fit, match, nearest, recipe, rows
+from tests.matching.galleries import accepted, fit, match, nearest, recipe, rows
 
 BLANK = np.full((112, 92), 128, np.uint8)
 
@@ -18,7 +18,7 @@ BLANK = np.full((112, 92), 128, np.uint8)
 def compared(folder, recipes="kfda", protocol=None, ears=None, **options):
     dataset = read_dataset(folder, ears)
     return compare(
-        dataset, make_plan(dataset, protocol, **options), parse_recipes([recipes]).recipes, Describer(Settings())
+        dataset, make_plan(dataset, protocol, **options), parse_recipes([recipes]).recipes, Extractor(Settings())
     )
 
 
@@ -65,8 +65,8 @@ def test_identical_images_are_noticed_in_any_format(tmp_path, orl):
 
 
 def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl, monkeypatch):
-    described, describe = [], describer.describe_texture
-    monkeypatch.setattr(describer, "describe_texture", lambda crops, **_: described.extend(crops) or describe(crops))
+    described, describe = [], extractor.describe_texture
+    monkeypatch.setattr(extractor, "describe_texture", lambda crops, **_: described.extend(crops) or describe(crops))
     compared(write(tmp_path, faces(orl, range(1, 5), range(1, 5))), "kfda,klda:descriptor=texture", splits=8)
     assert 16 <= len(described) <= 2 * 16
 

@@ -1,18 +1,18 @@
 import pytest
 
-from kernelface.imaging.cascade import CascadeFinder
-from kernelface.imaging.weights import YUNET
-from kernelface.imaging.yunet import YuNetFinder
+from kernelface.faces.detection.cascade import CascadeDetector
+from kernelface.faces.detection.yunet import YuNetDetector
+from kernelface.networks.weights import YUNET
 
 
 @pytest.fixture(scope="session")
 def yunet(weights_folder):
-    return YuNetFinder(weights_folder / YUNET.filename)
+    return YuNetDetector(weights_folder / YUNET.filename)
 
 
 @pytest.fixture(scope="session", params=["cascade", "yunet"])
-def finder(request):
-    return CascadeFinder() if request.param == "cascade" else request.getfixturevalue("yunet")
+def detector(request):
+    return CascadeDetector() if request.param == "cascade" else request.getfixturevalue("yunet")
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
-from kernelface.imaging.faces import find_faces
+from kernelface.faces.face import find_faces
 
 
 def encoded(image, kind="PNG", **options):
@@ -29,8 +29,8 @@ def scenery(name, size):
     return np.asarray(Image.fromarray(load_sample_image(name)).resize(size))
 
 
-def faces_in(pixels, finder):
-    return find_faces(pixels, finder, cropped=False)
+def faces_in(pixels, detector):
+    return find_faces(pixels, detector, cropped=False)
 
 
 def likeness(first, second):

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps, PngImagePlugin
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.imaging.decode import MAX_IMAGE_BYTES, decode
-from kernelface.imaging.ears import read_ear
-from kernelface.imaging.encode import decode_png, encode_png
-from kernelface.imaging.modes import to_grey
-from kernelface.imaging.picture import WORKING_SIDE
+from kernelface.faces.ears import read_ear
+from kernelface.images.decode import MAX_IMAGE_BYTES, decode
+from kernelface.images.encode import decode_png, encode_png
+from kernelface.images.modes import to_grey
+from kernelface.images.picture import WORKING_SIDE
 from tests.imaging.files import run_length_bmp
 from tests.imaging.pictures import encoded
 from tests.support.optional import require_module
@@ -282,7 +282,7 @@ import sys, warnings, numpy
 from PIL import Image, ImageFile, PngImagePlugin
 state = lambda: (Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK, [*Image.OPEN], [*warnings.filters])
 before = state()
-from kernelface.imaging.decode import decode
+from kernelface.images.decode import decode
 decode(sys.stdin.buffer.read())
 assert state() == before
 """

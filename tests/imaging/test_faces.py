@@ -8,19 +8,19 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.imaging.cascade import CascadeFinder
-from kernelface.imaging.faces import find_faces, restore_face, take_portrait
-from kernelface.imaging.framing import REGION_SIDE
-from kernelface.imaging.geometry import Box, quarter_turns
-from kernelface.imaging.yunet import YuNetFinder
+from kernelface.faces.alignment.framing import REGION_SIDE
+from kernelface.faces.detection.cascade import CascadeDetector
+from kernelface.faces.detection.yunet import YuNetDetector
+from kernelface.faces.face import find_faces, restore_face, take_portrait
+from kernelface.images.geometry import Box, quarter_turns
 from tests.imaging.pictures import encoded, faces_in, likeness, scene, scenery
 
-CASCADE = CascadeFinder()
+CASCADE = CascadeDetector()
 
 
-def refusal(pixels, finder=CASCADE, cropped=False):
+def refusal(pixels, detector=CASCADE, cropped=False):
     with pytest.raises(KernelfaceError) as caught:
-        take_portrait(encoded(pixels, "BMP"), finder, cropped=cropped)
+        take_portrait(encoded(pixels, "BMP"), detector, cropped=cropped)
     return caught.value
 
 
@@ -32,8 +32,9 @@ def test_a_crop_is_used_as_it_is(face):
 
 def test_crops_never_load_opencv_or_a_network(face):
     script = (
-        "import sys; from kernelface.imaging import cascade, faces; import kernelface.descriptors.neural;"
-        "faces.take_portrait(sys.stdin.buffer.read(), cascade.CascadeFinder(), cropped=True);"
+        "import sys, kernelface.features.embedding;"
+        "from kernelface.faces import face; from kernelface.faces.detection import cascade;"
+        "face.take_portrait(sys.stdin.buffer.read(), cascade.CascadeDetector(), cropped=True);"
         "print({'cv2', 'onnxruntime'} & sys.modules.keys())"
     )
     result = subprocess.run([sys.executable, "-c", script], input=encoded(face), capture_output=True)
@@ -41,28 +42,28 @@ def test_crops_never_load_opencv_or_a_network(face):
 
 
 def test_a_probe_of_the_crop_size_needs_no_detector(face, tmp_path):
-    (found,) = faces_in(face, YuNetFinder(tmp_path / "absent.onnx"))
+    (found,) = faces_in(face, YuNetDetector(tmp_path / "absent.onnx"))
     assert found.score is None
 
 
-def test_a_declared_crop_is_fitted_without_stretching(face, finder):
+def test_a_declared_crop_is_fitted_without_stretching(face, detector):
     wide = encoded(scene((face, 58, 0, 2), size=(300, 224)))
-    (found,) = find_faces(wide, finder, cropped=True)
+    (found,) = find_faces(wide, detector, cropped=True)
     assert found.box is None
     assert np.abs(found.crop - face.astype(int)).mean() < 3
-    assert np.array_equal(restore_face(take_portrait(wide, finder, cropped=True)).crop, found.crop)
+    assert np.array_equal(restore_face(take_portrait(wide, detector, cropped=True)).crop, found.crop)
 
 
 @pytest.mark.parametrize("size", [(640, 480), (480, 480), (360, 640)])
-def test_a_photo_that_is_declared_a_crop_is_still_a_photo(face, finder, size):
+def test_a_photo_that_is_declared_a_crop_is_still_a_photo(face, detector, size):
     photo = encoded(scene((face, 90, 100, 2), size=size))
-    assert take_portrait(photo, finder, cropped=True) == take_portrait(photo, finder, cropped=False)
-    assert find_faces(photo, finder, cropped=True)[0].box.overlap(Box(90, 100, 184, 224)) > 0.8
+    assert take_portrait(photo, detector, cropped=True) == take_portrait(photo, detector, cropped=False)
+    assert find_faces(photo, detector, cropped=True)[0].box.overlap(Box(90, 100, 184, 224)) > 0.8
 
 
 @pytest.mark.parametrize("name", ["china.jpg", "flower.jpg"])
-def test_a_frame_without_a_face_is_not_enrolled_as_a_crop(finder, name):
-    assert refusal(scenery(name, (320, 240)), finder, cropped=True).code == Code.NO_FACE
+def test_a_frame_without_a_face_is_not_enrolled_as_a_crop(detector, name):
+    assert refusal(scenery(name, (320, 240)), detector, cropped=True).code == Code.NO_FACE
 
 
 @pytest.mark.parametrize("name", ["china.jpg", "flower.jpg"])
@@ -73,15 +74,15 @@ def test_with_the_network_nothing_without_a_face_is_enrolled_but_it_is_answered(
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])
-def test_a_turned_photo_is_enrolled_upright(face, finder, turns):
+def test_a_turned_photo_is_enrolled_upright(face, detector, turns):
     photo = scene((face, 30, 100, 2))
     upright, turned = (
-        restore_face(take_portrait(encoded(pixels), finder, cropped=False))
+        restore_face(take_portrait(encoded(pixels), detector, cropped=False))
         for pixels in (photo, np.rot90(photo, turns))
     )
     assert likeness(upright.crop, turned.crop) > 0.97
     assert turned.box.likeness(upright.box) > 0.85
-    assert quarter_turns(finder.find(turned.surroundings)[0].landmarks) == 0
+    assert quarter_turns(detector.find(turned.surroundings)[0].landmarks) == 0
 
 
 def test_an_upside_down_crop_is_enrolled_upright(face, yunet):
@@ -90,46 +91,46 @@ def test_an_upside_down_crop_is_enrolled_upright(face, yunet):
 
 
 @pytest.mark.parametrize("degrees", [-15, 15])
-def test_framing_does_not_depend_on_tilt_size_or_finder(orl, finder, degrees):
+def test_framing_does_not_depend_on_tilt_size_or_detector(orl, detector, degrees):
     scores = []
     for person in ("s1", "s5", "s12", "s22", "s30"):
         upright = faces_in(scene((orl[person][0], 50, 50, 3)), CASCADE)[0]
-        tilted = faces_in(scene((orl[person][0], 300, 120, 1.7), degrees=degrees), finder)[0]
+        tilted = faces_in(scene((orl[person][0], 300, 120, 1.7), degrees=degrees), detector)[0]
         scores.append(likeness(upright.crop, tilted.crop))
     assert np.mean(scores) > 0.9
 
 
-def test_the_box_is_in_the_upright_full_size_image(face, finder):
+def test_the_box_is_in_the_upright_full_size_image(face, detector):
     exif = Image.Exif()
     exif[0x0112] = 6
     photo = encoded(np.rot90(scene((face, 1000, 1800, 8), size=(2000, 3000))), "JPEG", exif=exif)
-    (found,) = find_faces(photo, finder, cropped=False)
+    (found,) = find_faces(photo, detector, cropped=False)
     assert found.box.overlap(Box(1000, 1800, 736, 896)) > 0.8
     assert found.box.width > 450
 
 
-def test_faces_come_largest_first(orl, finder):
-    found = faces_in(scene((orl["s5"][0], 20, 50, 1.2), (orl["s1"][0], 300, 100, 2.6)), finder)
+def test_faces_come_largest_first(orl, detector):
+    found = faces_in(scene((orl["s5"][0], 20, 50, 1.2), (orl["s1"][0], 300, 100, 2.6)), detector)
     assert [face.box.x > 250 for face in found] == [True, False]
 
 
 @pytest.mark.parametrize("size", [(640, 480), (1, 1), (3000, 2), (7, 900)])
-def test_no_face_names_the_size(finder, size):
-    error = refusal(np.random.default_rng(0).integers(0, 256, size[::-1], np.uint8), finder)
+def test_no_face_names_the_size(detector, size):
+    error = refusal(np.random.default_rng(0).integers(0, 256, size[::-1], np.uint8), detector)
     assert error.code == Code.NO_FACE
     assert "{}x{}".format(*size) in error.detail
 
 
-def test_enrolment_takes_a_dominant_face_and_never_guesses(orl, finder):
+def test_enrolment_takes_a_dominant_face_and_never_guesses(orl, detector):
     main = (orl["s1"][0], 300, 100, 2.6)
-    portrait = take_portrait(encoded(scene(main, (orl["s5"][0], 20, 50, 1.2))), finder, cropped=False)
-    assert likeness(restore_face(portrait).crop, faces_in(scene(main), finder)[0].crop) > 0.95
-    assert refusal(scene(main, (orl["s5"][0], 20, 50, 2.3)), finder).code == Code.SEVERAL_FACES
+    portrait = take_portrait(encoded(scene(main, (orl["s5"][0], 20, 50, 1.2))), detector, cropped=False)
+    assert likeness(restore_face(portrait).crop, faces_in(scene(main), detector)[0].crop) > 0.95
+    assert refusal(scene(main, (orl["s5"][0], 20, 50, 2.3)), detector).code == Code.SEVERAL_FACES
 
 
-def test_a_group_is_refused_even_with_someone_in_its_middle(orl, finder):
+def test_a_group_is_refused_even_with_someone_in_its_middle(orl, detector):
     row = [(orl[name][0], x, 130, zoom) for name, x, zoom in (("s5", 30, 1.8), ("s1", 228, 2), ("s12", 440, 1.8))]
-    assert refusal(scene(*row), finder).code == Code.SEVERAL_FACES
+    assert refusal(scene(*row), detector).code == Code.SEVERAL_FACES
 
 
 def test_someone_half_out_of_the_picture_is_no_rival_to_its_middle(orl, yunet):
@@ -140,13 +141,13 @@ def test_someone_half_out_of_the_picture_is_no_rival_to_its_middle(orl, yunet):
     assert refusal(scene((orl["s1"][0], 400, 120, 2.2), passer_by), yunet).code == Code.SEVERAL_FACES
 
 
-def test_small_faces_are_not_enrolled(face, finder):
-    assert refusal(scene((face, 80, 60, 0.4), size=(240, 180)), finder).code == Code.FACE_TOO_SMALL
+def test_small_faces_are_not_enrolled(face, detector):
+    assert refusal(scene((face, 80, 60, 0.4), size=(240, 180)), detector).code == Code.FACE_TOO_SMALL
     assert refusal(face[::4, ::4], cropped=True).code == Code.FACE_TOO_SMALL
 
 
-def test_blurred_faces_are_not_enrolled(face, finder):
-    assert refusal(gaussian_filter(scene((face, 80, 60, 2)), 7), finder).code == Code.FACE_TOO_BLURRED
+def test_blurred_faces_are_not_enrolled(face, detector):
+    assert refusal(gaussian_filter(scene((face, 80, 60, 2)), 7), detector).code == Code.FACE_TOO_BLURRED
     assert refusal(gaussian_filter(face, 3.5)).code == Code.FACE_TOO_BLURRED
 
 
@@ -187,12 +188,12 @@ def test_only_black_yale_faces_are_featureless(shared):
     assert all(face.crop.max() < 10 for face in faces if face.featureless)
 
 
-def test_the_digest_depends_on_the_pixels_alone(face, finder):
+def test_the_digest_depends_on_the_pixels_alone(face, detector):
     photo = Image.fromarray(scene((face, 200, 100, 2)))
     portraits = [
         take_portrait(encoded(photo), CASCADE, cropped=False),
-        take_portrait(encoded(photo.convert("RGBA"), "TIFF"), finder, cropped=False),
-        take_portrait(encoded(photo, "PPM"), finder, cropped=True),
+        take_portrait(encoded(photo.convert("RGBA"), "TIFF"), detector, cropped=False),
+        take_portrait(encoded(photo, "PPM"), detector, cropped=True),
     ]
     assert len({portrait.digest for portrait in portraits}) == 1
 
@@ -203,16 +204,16 @@ def test_a_grey_crop_needs_no_region(face):
     assert np.array_equal(restore_face(portrait).crop, face)
 
 
-def test_the_region_is_bounded_in_colour_and_free_of_metadata(face, finder):
+def test_the_region_is_bounded_in_colour_and_free_of_metadata(face, detector):
     grey = scene((face, 400, 200, 5), size=(1400, 1000))
     exif = Image.Exif()
     exif[0x010E] = "private"
     photo = encoded((grey[..., None] * (1, 0.8, 0.7)).astype(np.uint8), "JPEG", exif=exif, comment="private")
-    portrait = take_portrait(photo, finder, cropped=False)
+    portrait = take_portrait(photo, detector, cropped=False)
     region = Image.open(io.BytesIO(portrait.region))
     assert max(region.size) == REGION_SIDE
     assert b"private" not in portrait.region + portrait.crop
     restored = restore_face(portrait)
     assert restored.surroundings[..., 0].mean() > 1.3 * restored.surroundings[..., 2].mean()
-    assert finder.find(restored.surroundings)[0].box.overlap(portrait.box) > 0.8
-    assert np.array_equal(restored.crop, find_faces(photo, finder, cropped=False)[0].crop)
+    assert detector.find(restored.surroundings)[0].box.overlap(portrait.box) > 0.8
+    assert np.array_equal(restored.crop, find_faces(photo, detector, cropped=False)[0].crop)

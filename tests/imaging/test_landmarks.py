@@ -1,7 +1,8 @@
 import numpy as np
 
-from kernelface.imaging import landmark_training, landmarks
-from kernelface.imaging.framing import CROP_LANDMARKS
+from kernelface.faces.alignment import landmarks
+from kernelface.faces.alignment.framing import CROP_LANDMARKS
+from scripts import train_landmarks
 
 
 def disagreement(crops):
@@ -17,7 +18,7 @@ def test_different_starts_settle_in_one_place(orl):
 
 def test_training_gives_stages_that_settle_other_people(orl, yunet, monkeypatch):
     crops = [person[0] for person in orl.values()]
-    stages = landmark_training.fit_stages(crops[:6], yunet)
+    stages = train_landmarks.fit_stages(crops[:6], yunet)
     assert stages.shape == landmarks._stages().shape
     monkeypatch.setattr(landmarks, "_stages", lambda: stages)
     assert disagreement(crops[6:]) < 3

@@ -1,6 +1,6 @@
 import pytest
 
-from kernelface.imaging.weights import SFACE, YUNET, locate, sha256_of
+from kernelface.networks.weights import SFACE, YUNET, locate, sha256_of
 
 
 @pytest.mark.parametrize("weights", [YUNET, SFACE])

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.imaging.decode import decode
-from kernelface.imaging.formats import jpeg
+from kernelface.images.decode import decode
+from kernelface.images.formats import jpeg
 from tests.imaging.files import bmp_of_runs, jpeg_resized, jpeg_with_more_scans, png, png_chunk
 from tests.imaging.pictures import encoded
 
@@ -119,7 +119,7 @@ def test_only_a_baseline_jpeg_may_exceed_the_buffered_limit(monkeypatch):
 def test_short_memory_is_not_blamed_on_the_file():
     script = """
 import resource, sys, psutil
-from kernelface.imaging.decode import decode
+from kernelface.images.decode import decode
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**27,) * 2)
 decode(sys.stdin.buffer.read())
 """

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from kernelface import KernelfaceError, Recogniser
-from kernelface.recognition import recogniser as module
-from kernelface.recognition.recipes import RECIPES, parse_recipe
+from kernelface.library import recogniser as module
+from kernelface.matching.recipes.catalogue import RECIPES, parse_recipe
 from tests.evaluation.folders import faces, write
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app, upload
 

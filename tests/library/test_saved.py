@@ -5,10 +5,11 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 import pytest
 
 from kernelface import KernelfaceError, Recogniser
-from kernelface.descriptors import texture
 from kernelface.errors import Code
-from kernelface.recognition import model_format, saved
-from kernelface.recognition import recogniser as module
+from kernelface.features import texture
+from kernelface.library import recogniser as module
+from kernelface.library import saved
+from kernelface.matching import model_format
 from tests.support.api import first, photo
 
 

@@ -17,7 +17,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 from PIL import Image
 
-from kernelface.service.transfer import export_gallery
+from kernelface.service.archives.transfer import export_gallery
 from kernelface.storage.sqlite import FILENAME
 from kernelface.storage.versions import FORMAT_VERSION
 from tests.storage.recorded import GALLERIES, answers, recording_path

@@ -3,7 +3,7 @@
 from hashlib import sha256
 from pathlib import Path
 
-from kernelface.service.subjects import list_subjects
+from kernelface.compreface.subjects import list_subjects
 from tests.support.api import identify
 
 GALLERIES = ("default", "ears")

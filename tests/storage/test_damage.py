@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from kernelface.descriptors import texture
-from kernelface.recognition.methods.kfda import FisherRecipe
-from kernelface.service import writing
+from kernelface.features import texture
+from kernelface.matching.recipes.kfda import FisherRecipe
+from kernelface.service.state import writing
 from kernelface.storage.tables import descriptors, models
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.patterns import pattern, patterned_people

@@ -6,7 +6,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from kernelface.service.transfer import import_gallery
+from kernelface.service.archives.transfer import import_gallery
 from kernelface.storage.sqlite import FILENAME
 from kernelface.storage.versions import FORMAT_VERSION
 from tests.storage.recorded import GALLERIES, answers, recording_path

@@ -2,7 +2,7 @@
 
 from contextlib import closing, contextmanager
 
-from kernelface.service.store import Store
+from kernelface.service.state.store import Store
 from kernelface.settings import Settings
 
 

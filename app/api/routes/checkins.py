@@ -6,18 +6,18 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from ...enrolment.names import clean_external_id
 from ...errors import Code
-from ...recognition.names import clean_external_id
 from ...service import checkins
 from ...service.checkins import Checkin, Selection
 from ...service.names import DEFAULT_GALLERY
-from ..backend import Backend
-from ..cursors import Cursor, Limit, number_of, to_cursor
-from ..guard import Guarded
-from ..options import Gallery
+from ..auth.guard import Guarded
+from ..params.cursors import Cursor, Limit, number_of, to_cursor
+from ..params.options import Gallery
+from ..params.times import Since, Until
 from ..problems import documented
 from ..schemas.checkins import CheckinItem, CheckinPage, csv_lines
-from ..times import Since, Until
+from ..server.backend import Backend
 
 router = APIRouter(tags=["checkins"], route_class=Guarded)
 

@@ -5,15 +5,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from ...errors import Code
-from ...imaging.decode import MAX_IMAGE_BYTES
+from ...images.decode import MAX_IMAGE_BYTES
 from ...service import comparison
-from ..backend import Backend
-from ..forms import Field, Form
-from ..guard import Guarded
-from ..options import Cropped
-from ..policy import MIB, Policy, Queue, Role
+from ..auth.guard import Guarded
+from ..auth.policy import MIB, Policy, Queue, Role
+from ..params.forms import Field, Form
+from ..params.options import Cropped
 from ..problems import IMAGE_CODES, documented
 from ..schemas.identification import Comparison, box_of
+from ..server.backend import Backend
 
 router = APIRouter(tags=["identification"], route_class=Guarded)
 

@@ -5,24 +5,24 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
+from ...enrolment.folders import NameFrom
 from ...errors import Code
-from ...imaging.folders import NameFrom
-from ...service import archives
+from ...service.archives import enrolment as archives
+from ...service.archives.zip_names import NameEncoding
 from ...service.details import parse_metadata
 from ...service.enrolment import Upload, enrol_person
 from ...service.intake import Applicant
 from ...service.names import DEFAULT_GALLERY
-from ...service.zip_names import NameEncoding
-from ..backend import Backend
-from ..forms import Field, Form, Part
-from ..guard import Guarded
-from ..options import Cropped, Gallery
-from ..policy import MIB, Policy, Queue, Role
+from ..auth.guard import Guarded
+from ..auth.policy import MIB, Policy, Queue, Role
+from ..params.forms import Field, Form, Part
+from ..params.options import Cropped, Gallery
+from ..params.who import WHO_CODES, who_in
 from ..problems import MODEL_CODES, documented
 from ..schemas.enrolment import ArchiveEnrolment, Enrolment, archive_enrolment, enrolment
 from ..schemas.layout import NAME_FROM, FolderLayout, Paths, folder_layout
 from ..schemas.people import CONSENTED_AT, EXPIRES_AT
-from ..who import WHO_CODES, who_in
+from ..server.backend import Backend
 
 router = APIRouter(tags=["enrolment"], route_class=Guarded)
 

@@ -8,15 +8,15 @@ from ...errors import Code, KernelfaceError
 from ...service import audit_trail, checkins, galleries
 from ...service.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ...storage.audit import Filter
-from ..backend import Backend
-from ..caller import Caller
-from ..cursors import Cursor, Limit, number_of, to_cursor
-from ..guard import Guarded
-from ..options import Gallery
-from ..policy import Policy, Role
+from ..auth.caller import Caller
+from ..auth.guard import Guarded
+from ..auth.policy import Policy, Role
+from ..params.cursors import Cursor, Limit, number_of, to_cursor
+from ..params.options import Gallery
+from ..params.times import Since, Until
 from ..problems import documented
 from ..schemas.galleries import AuditEvent, AuditPage, GalleryItem, GalleryList, GalleryUpdate
-from ..times import Since, Until
+from ..server.backend import Backend
 
 router = APIRouter(tags=["galleries"], route_class=Guarded)
 

@@ -5,19 +5,19 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from ...errors import Code, KernelfaceError
-from ...imaging.decode import MAX_IMAGE_BYTES
-from ...recognition.recogniser import Scene
+from ...images.decode import MAX_IMAGE_BYTES
+from ...library.recogniser import Scene
 from ...service import checkins
 from ...service import identification as use_cases
 from ...service.names import DEFAULT_GALLERY
-from ...service.snapshot import Snapshot
+from ...service.state.snapshot import Snapshot
 from ...storage.rows import now
-from ..backend import Backend
-from ..caller import Caller
-from ..forms import Field, Form, Part
-from ..guard import Guarded
-from ..options import Cropped, Gallery, RejectUnknown, TopK
-from ..policy import MIB, Policy, Queue, Role
+from ..auth.caller import Caller
+from ..auth.guard import Guarded
+from ..auth.policy import MIB, Policy, Queue, Role
+from ..params.forms import Field, Form, Part
+from ..params.options import Cropped, Gallery, RejectUnknown, TopK
+from ..params.who import WHO_CODES, who_in
 from ..problems import IMAGE_CODES, MODEL_CODES, documented
 from ..schemas.checkins import CheckinOutcome
 from ..schemas.identification import (
@@ -29,7 +29,7 @@ from ..schemas.identification import (
     box_of,
     identification,
 )
-from ..who import WHO_CODES, who_in
+from ..server.backend import Backend
 
 router = APIRouter(tags=["identification"], route_class=Guarded)
 

@@ -7,12 +7,12 @@ from fastapi import APIRouter, Query, Request
 from ...errors import Code
 from ...service import keys
 from ...service.names import GALLERY_PATTERN
-from ..backend import Backend
-from ..caller import Caller
-from ..guard import Guarded
-from ..policy import Policy, Role
+from ..auth.caller import Caller
+from ..auth.guard import Guarded
+from ..auth.policy import Policy, Role
 from ..problems import documented
 from ..schemas.keys import KeyItem, KeyList, KeyRequest, NewKey, OwnKey
+from ..server.backend import Backend
 
 router = APIRouter(tags=["keys"], route_class=Guarded)
 

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Body, Query, Request
 from ...errors import Code
 from ...service import models
 from ...service.names import DEFAULT_GALLERY
-from ..backend import Backend
-from ..guard import Guarded
-from ..options import Gallery
+from ..auth.guard import Guarded
+from ..params.options import Gallery
 from ..problems import MODEL_CODES, documented
 from ..schemas.model import ModelChange, ModelInfo, TuneRequest, TuneResult, TuneTrial, model_info
+from ..server.backend import Backend
 
 router = APIRouter(tags=["model"], route_class=Guarded)
 

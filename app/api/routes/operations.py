@@ -9,11 +9,11 @@ from pydantic import BaseModel
 
 from ...service.galleries import list_galleries
 from ...service.names import DEFAULT_GALLERY
-from ..backend import Backend
-from ..guard import Guarded
-from ..options import Gallery
-from ..policy import Policy, Queue, Role
+from ..auth.guard import Guarded
+from ..auth.policy import Policy, Queue, Role
+from ..params.options import Gallery
 from ..problems import documented
+from ..server.backend import Backend
 
 router = APIRouter(tags=["operations"], responses=documented(), route_class=Guarded)
 

@@ -5,16 +5,15 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
+from ...enrolment.names import MAX_NAME_LENGTH
 from ...errors import Code, KernelfaceError
-from ...recognition.names import MAX_NAME_LENGTH
 from ...service import people
+from ...service.archives.transfer import export_gallery
 from ...service.names import DEFAULT_GALLERY, Who
-from ...service.transfer import export_gallery
-from ..backend import Backend
-from ..cursors import Cursor, Limit, number_of, text_of, to_cursor
-from ..guard import Guarded
-from ..options import Gallery
-from ..policy import Policy, Queue
+from ..auth.guard import Guarded
+from ..auth.policy import Policy, Queue
+from ..params.cursors import Cursor, Limit, number_of, text_of, to_cursor
+from ..params.options import Gallery
 from ..problems import MODEL_CODES, documented
 from ..schemas.people import (
     Deleted,
@@ -32,6 +31,7 @@ from ..schemas.people import (
     image_fields,
     person_fields,
 )
+from ..server.backend import Backend
 
 router = APIRouter(tags=["people"], route_class=Guarded)
 

@@ -2,12 +2,12 @@
 
 from pydantic import BaseModel, Field
 
-from ...descriptors.kinds import Source
 from ...errors import Code
-from ...imaging import geometry
-from ...recognition.recogniser import MAX_FACES, Scene, Sighting
-from ...service.roster import Roster
-from ...service.snapshot import Snapshot
+from ...features.kinds import Source
+from ...images import geometry
+from ...library.recogniser import MAX_FACES, Scene, Sighting
+from ...service.state.roster import Roster
+from ...service.state.snapshot import Snapshot
 from .checkins import CheckinOutcome
 
 _THRESHOLD = "The largest distance that gets a name. It is 0 for an image that resembles no face of the gallery."

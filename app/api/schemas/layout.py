@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ...enrolment.folders import NameFrom, is_clutter, read_layout
 from ...errors import Code
-from ...imaging.folders import NameFrom, is_clutter, read_layout
 
 NAME_FROM = (
     "`file` takes each file's name as its person, as for badge photos. By default its folder's name is taken, but not "

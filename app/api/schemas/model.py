@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from pydantic import BaseModel, Discriminator, Field, Tag
 
-from ...descriptors.kinds import Source
-from ...recognition.insights import Reason, inspect
-from ...recognition.matcher import Matcher
-from ...recognition.recipe import GallerySettings
-from ...recognition.recipes import RECIPES
-from ...recognition.samples import FACE
+from ...features.kinds import Source
+from ...matching.matcher import Matcher
+from ...matching.recipes.catalogue import RECIPES
+from ...matching.recipes.recipe import GallerySettings
+from ...matching.review.insights import Reason, inspect
+from ...matching.samples import FACE
 from ...service.models import ModelReport, NoticeCode
-from ...service.roster import Roster
+from ...service.state.roster import Roster
 from .people import IdentityRef
 
 MOST_LISTED = 50

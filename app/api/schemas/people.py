@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
-from ...recognition.names import MAX_NAME_LENGTH
+from ...enrolment.names import MAX_NAME_LENGTH
 from ...service.details import MAX_METADATA_BYTES, Details
 from ...service.people import Person
 from ...storage.images import ImageRow

@@ -1,0 +1,62 @@
+"""Apply a route's policy. This is a route class, not a dependency, so that a refusal reads none of the body."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.routing import APIRoute, iter_route_contexts
+from starlette.datastructures import QueryParams
+from starlette.types import Receive, Scope, Send
+
+from ..problems import invalid_request
+from .caller import Caller
+from .policy import Policy, Queue, Role
+
+
+class Guarded(APIRoute):
+    """Unless it says otherwise, a route needs the manage role if it takes a gallery, and the main key if not."""
+
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, endpoint, **options)
+        policy: Policy = getattr(endpoint, "policy", Policy())
+        self.parameters = {parameter.alias for parameter in self.dependant.query_params}
+        self.role = policy.role or (Role.MANAGE if "gallery" in self.parameters else Role.MAIN)
+        self.queue = policy.queue or (Queue.READ if self.methods == {"GET"} else Queue.WRITE)
+        self.max_body = policy.max_body
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        state = scope["app"].state
+        caller = scope["caller"] = await state.access.caller(scope, is_open=self.role is Role.ANYONE)
+        caller.require_role(self.role)
+        if self.role is not Role.ANYONE:
+            self.prepare_query(scope, caller)
+        with state.admission.admit(self.queue, self.max_body, scope, receive) as receive_within_limits:
+            await super().handle(scope, receive_within_limits, send)
+
+    def prepare_query(self, scope: Scope, caller: Caller) -> None:
+        """Refuse a misspelt option, which would pass for its default, and keep a key to its gallery."""
+        query = QueryParams(scope["query_string"])
+        # Clients may send `gallery` with every request.
+        if unknown := [name for name in query if name not in self.parameters and name != "gallery"]:
+            advice = f"Unknown parameter. This route takes {', '.join(sorted(self.parameters)) or 'none'}."
+            raise invalid_request([_fault("extra_forbidden", name, advice) for name in unknown])
+        if len(set(query.getlist("gallery"))) > 1:
+            raise invalid_request([_fault("value_error", "gallery", "Name one gallery, not two.")])
+        if "gallery" in query:
+            caller.require_gallery(query["gallery"])
+        elif caller.gallery:
+            scope["query_string"] += b"&gallery=" + caller.gallery.encode()
+
+
+def guarded_routes(app: FastAPI) -> list[Guarded]:
+    """All of the app's routes. Raises if one is of another class, and so open to anyone."""
+    routes = []
+    for context in iter_route_contexts(app.routes):
+        if not isinstance(context.original_route, Guarded):
+            raise TypeError(f"The router of {context.path} needs route_class=Guarded.")
+        routes.append(context.original_route)
+    return routes
+
+
+def _fault(kind: str, parameter: str, message: str) -> dict[str, Any]:
+    return {"type": kind, "loc": ("query", parameter), "msg": message}

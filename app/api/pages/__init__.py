@@ -1,0 +1,1 @@
+"""The console, the API reference and the OpenAPI document."""

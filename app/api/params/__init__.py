@@ -1,0 +1,1 @@
+"""What requests carry: forms, options and cursors."""

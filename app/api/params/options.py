@@ -1,0 +1,20 @@
+"""Query options that several routes share."""
+
+from typing import Annotated
+
+from fastapi import Query
+
+from ...service.names import GALLERY_PATTERN
+
+Gallery = Annotated[
+    str,
+    Query(
+        pattern=GALLERY_PATTERN,
+        description="Galleries are independent of each other. Left out, it is the key's own, or else `default`.",
+    ),
+]
+Cropped = Annotated[
+    bool, Query(description="The image is a face crop, to be fitted to 92x112. A whole photo is still taken as one.")
+]
+TopK = Annotated[int, Query(ge=1, le=100, description="How many of the nearest people to list.")]
+RejectUnknown = Annotated[bool, Query(description="False gives the plain nearest neighbour, however far.")]

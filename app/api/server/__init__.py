@@ -1,0 +1,1 @@
+"""What surrounds every request: connections, limits, threads, logs and metrics."""

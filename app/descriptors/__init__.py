@@ -1,1 +1,0 @@
-"""Turn a framed face or ear into a vector."""

@@ -1,0 +1,1 @@
+"""Decide which pictures join a gallery, and under which names."""

@@ -1,0 +1,1 @@
+"""Find the faces of a picture, align them and judge their quality."""

@@ -1,0 +1,1 @@
+"""Bring a face to a standard position."""

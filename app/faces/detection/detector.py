@@ -1,0 +1,72 @@
+"""What a face detector promises and gives."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ...arrays import Floats, Pixels
+from ...images.geometry import Box, quarter_turns, size_of
+
+# Every clear face is found that is this wide, in pixels and as a share of the picture's long side.
+_SMALLEST_WIDTH, _SMALLEST_SHARE = 40, 1 / 50
+_SAME_FACE_OVERLAP = 0.6
+
+
+class Detection(NamedTuple):
+    """`landmarks` is (5, 2): x and y of the eyes, the nose tip and the mouth's corners.
+
+    Of each pair, the first is on the left once the face is upright. `score` runs from 0 to 1.
+    """
+
+    box: Box
+    landmarks: Floats
+    score: float
+
+
+class Detector(Protocol):
+    @property
+    def sees_every_crop(self) -> bool:
+        """Whether it sees the face in any usable crop, however tight, so that finding none is proof of none."""
+        ...
+
+    @property
+    def enrolment_score(self) -> float:
+        """What it finds with a lower score may be an ear or an animal, and is not enrolled."""
+        ...
+
+    def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
+        """Detect the faces in grey or RGB pixels, in any order and any way up. Safe to call from several threads.
+
+        The upload was `reduction` times as wide as the pixels are.
+        """
+        ...
+
+
+def smallest_face(pixels: Pixels, reduction: float) -> float:
+    """The width of the smallest face that must be found."""
+    return max(_SMALLEST_WIDTH / reduction, _SMALLEST_SHARE * max(size_of(pixels)))
+
+
+def any_way_up(search: Callable[[int], list[Detection]], clear_score: float) -> list[Detection]:
+    """`search` turns the picture by so many quarters. It is turned only until a clear face stands upright in it."""
+    as_sent = search(0)
+    for turns in (0, 2, 1, 3):
+        faces = search(turns) if turns else as_sent
+        if any(face.score >= clear_score and quarter_turns(face.landmarks) == turns for face in faces):
+            return faces
+    return as_sent
+
+
+def distinct(detections: list[Detection]) -> list[Detection]:
+    """The best detection of each face, best first."""
+    ranked = sorted(detections, key=lambda detection: -detection.score)
+    boxes = np.array([detection.box for detection in ranked]).reshape(-1, 4)
+    starts, ends, areas = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], boxes[:, 2] * boxes[:, 3]
+    kept, waiting = [], np.arange(len(ranked))
+    while len(waiting):
+        best, rest = waiting[0], waiting[1:]
+        kept.append(ranked[best])
+        shared = (np.minimum(ends[best], ends[rest]) - np.maximum(starts[best], starts[rest])).clip(0).prod(axis=1)
+        waiting = rest[shared < _SAME_FACE_OVERLAP * np.minimum(areas[best], areas[rest])]
+    return kept

@@ -1,0 +1,107 @@
+"""Find faces and their five landmarks with YuNet.
+
+A lenient search of the shrunken picture proposes faces. A close look at each gives its score, box and landmarks.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...arrays import Floats, Pixels
+from ...images.geometry import Box, move_back, resize, size_of, turn
+from ...images.light import lighten, with_gamma
+from .detector import Detection, any_way_up, distinct, smallest_face
+from .refinement import FOUND, confirm
+
+if TYPE_CHECKING:
+    from .yunet_network import YuNet
+
+# YuNet proposes nearly every face from this width up to about 300 pixels, and under half of those of 16.
+_SEEN_WIDTH = 25.6
+# A small picture is cheap to search, and may hold a face that is smaller than promised.
+_MIN_SIDE, _MAX_SIDE = 160, 1280
+# A larger search goes strip by strip, which bounds its memory. One at `_COARSE_SIDE` sees the faces that strips cut.
+_STRIP_AREA, _STRIP_OVERLAP, _COARSE_SIDE = 1280 * 320, 64, 320
+# A face that overfills the picture shows when the picture is this small, in a margin.
+_CLOSE_UP_SIDE, _CLOSE_UP_MARGIN = 64, 16
+_DARK_GAMMA = 0.5
+
+_PROPOSED = 0.2
+# More than there is room for at the smallest promised size.
+_MAX_PROPOSALS = 1500
+# Nearly all upright faces reach this, and hardly anything that is not a face.
+_CLEAR = 0.85
+
+
+class YuNetDetector:
+    """The network is read on first need, and a bad file raises `weights_invalid` then."""
+
+    sees_every_crop = True
+    enrolment_score = _CLEAR
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._loading = Lock()
+        self._loaded: YuNet | None = None
+
+    def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
+        return [face for face in self._candidates(pixels, reduction) if face.score >= FOUND]
+
+    def locate(self, pixels: Pixels, box: Box) -> Floats | None:
+        """The landmarks of the face that is known to be in `box`, however faintly it shows."""
+        faces = [face for face in self._candidates(pixels, 1) if face.box.overlap(box) > 0.5]
+        if found := [face for face in faces if face.score >= FOUND]:
+            return max(found, key=lambda face: face.box.likeness(box)).landmarks
+        return faces[0].landmarks if faces else None
+
+    def _candidates(self, pixels: Pixels, reduction: float) -> list[Detection]:
+        """Best first."""
+        longest = max(size_of(pixels))
+        side = min(max(round(longest * _SEEN_WIDTH / smallest_face(pixels, reduction)), _MIN_SIDE), longest)
+        small = lighten(resize(pixels, side))
+        faces = any_way_up(lambda turns: self._search(pixels, small, turns), _CLEAR)
+        if faces and faces[0].score >= FOUND:
+            return faces
+        finer_and_lighter = with_gamma(resize(pixels, min(longest, _MAX_SIDE)), _DARK_GAMMA)
+        return distinct(faces + self._search(pixels, finer_and_lighter, 0))
+
+    def _search(self, pixels: Pixels, small: Pixels, turns: int) -> list[Detection]:
+        view, to_view = turn(small, turns)
+        scale = np.divide(size_of(pixels), size_of(small))
+        faces = []
+        for _, landmarks, score in self._propose(view):
+            rough = (move_back(landmarks, to_view) + 0.5) * scale - 0.5
+            faces.append(confirm(self._network(), pixels, rough, score))
+        return distinct([face for face in faces if face and face.score >= _PROPOSED])
+
+    def _propose(self, view: Pixels) -> list[Detection]:
+        width, height = size_of(view)
+        rows = _STRIP_AREA // width // 32 * 32
+        found: list[Detection] = []
+        for top in range(0, max(height - _STRIP_OVERLAP, 1), rows - _STRIP_OVERLAP):
+            found += self._guess(view[top : top + rows], 1, (0, top))
+        if max(width, height) > 1.5 * _COARSE_SIDE:
+            found += self._guess(resize(view, _COARSE_SIDE), max(width, height) / _COARSE_SIDE, (0, 0))
+        if all(proposal.score < _CLEAR for proposal in found):
+            margins = [(_CLOSE_UP_MARGIN,) * 2, (_CLOSE_UP_MARGIN,) * 2, (0, 0)][: view.ndim]
+            scale = max(width, height) / _CLOSE_UP_SIDE
+            found += self._guess(np.pad(resize(view, _CLOSE_UP_SIDE), margins), scale, (-_CLOSE_UP_MARGIN * scale,) * 2)
+        return distinct(found)[:_MAX_PROPOSALS]
+
+    def _guess(self, part: Pixels, scale: float, corner: tuple[float, float]) -> Iterator[Detection]:
+        """`part` is a piece of the view that starts at `corner`, `scale` times smaller."""
+        scores, centres, sizes, landmarks = self._network().guess(part, _PROPOSED)
+        boxes = np.concatenate([(centres - sizes / 2) * scale + corner, sizes * scale], axis=1).astype(int)
+        for score, box, points in zip(scores.tolist(), boxes.tolist(), landmarks * scale + corner, strict=True):
+            yield Detection(Box(*box), points, score)
+
+    def _network(self) -> "YuNet":
+        with self._loading:
+            if self._loaded is None:
+                from .yunet_network import YuNet
+
+                self._loaded = YuNet(self._path)
+            return self._loaded

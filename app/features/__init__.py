@@ -1,0 +1,1 @@
+"""Turn a face or an ear into vectors."""

@@ -1,0 +1,94 @@
+"""Compute descriptors with what this machine has: always pixels and texture, and the networks if they are there."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from threading import Lock
+from typing import cast
+
+import numpy as np
+
+from ..arrays import Floats
+from ..errors import Code, KernelfaceError
+from ..faces.detection.best import BestDetector
+from ..faces.detection.yunet import YuNetDetector
+from ..faces.ears import Ear
+from ..faces.face import Face
+from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, locate, sha256_of
+from ..settings import Settings
+from .embedding import Embedder
+from .kinds import Channel
+from .texture import describe_texture
+
+
+class Extractor:
+    """A network is known by its file's SHA-256. It loads on first need, and is looked for until it is there."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._folders, self._own_network = settings.weights_folders, settings.embedding_model
+        self.detector = BestDetector(self._folders)
+        self._embedders: dict[str, Embedder] = {}
+        self._hashes: dict[tuple[Path, int], str] = {}
+        self._loading = Lock()
+
+    @property
+    def has_networks(self) -> bool:
+        return self.missing_network is None
+
+    @property
+    def missing_network(self) -> str | None:
+        """Which file is missing, if any, and what to do about it."""
+        if self._own_network and not self._own_network.is_file():
+            return f"KERNELFACE_EMBEDDING_MODEL names {self._own_network}, which is missing. Correct it, or unset it."
+        if self.detector.yunet and self._embedding_files():
+            return None
+        missing = self._folders[0] / (SFACE if self.detector.yunet else YUNET).filename
+        return f"{missing} is missing. Run `kernelface weights pull` on the server, or correct KERNELFACE_WEIGHTS."
+
+    def preferred_network(self) -> str:
+        """The one that a gallery takes when it is given a recipe."""
+        self._require_networks()
+        return self._hash(self._embedding_files()[0])
+
+    def describe(self, channel: Channel, network: str, subjects: Sequence[Face | Ear]) -> Floats:
+        if channel.descriptor == "neural":
+            return self.embedder(network).embed(cast(Sequence[Face], subjects))
+        crops = np.array([subject.crop for subject in subjects])
+        if channel.descriptor == "texture":
+            return describe_texture(crops, symmetric=channel.source == "face")
+        return crops.reshape(len(crops), -1).astype(np.float32)
+
+    def embedder(self, network: str) -> Embedder:
+        if network not in self._embedders:
+            with self._loading:
+                if network not in self._embedders:
+                    self._embedders[network] = self._load(network)
+        return self._embedders[network]
+
+    def _load(self, network: str) -> Embedder:
+        yunet = self._require_networks()
+        for path in self._embedding_files():
+            if self._hash(path) == network:
+                return Embedder(path, yunet)
+        raise KernelfaceError(
+            Code.EMBEDDING_MISMATCH,
+            f"The gallery was described with the network {network[:12]}, and this server has only "
+            f"{self.preferred_network()[:12]}. Give it that file, or describe the gallery again with this one: PUT "
+            "/model with the recipe's name, or `kernelface model set`.",
+        )
+
+    def _require_networks(self) -> YuNetDetector:
+        missing, yunet = self.missing_network, self.detector.yunet
+        if missing or yunet is None:
+            raise KernelfaceError(Code.WEIGHTS_MISSING, f"The recipe needs the face networks. {missing}")
+        return yunet
+
+    def _embedding_files(self) -> list[Path]:
+        """The preferred one first."""
+        found = [self._own_network, *(locate(weights, self._folders) for weights in (SFACE, SFACE_FLOAT))]
+        return [path for path in found if path]
+
+    def _hash(self, path: Path) -> str:
+        version = path, path.stat().st_mtime_ns
+        if version not in self._hashes:
+            self._hashes[version] = sha256_of(path)
+        return self._hashes[version]

@@ -1,0 +1,88 @@
+"""What training needs to know about a descriptor, without being able to compute it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats
+from ..networks.weights import SFACE, SFACE_FLOAT
+from . import priors, texture
+
+Source = Literal["face", "ear"]
+DescriptorName = Literal["pixels", "texture", "neural"]
+
+# Raise it with anything that changes what a network is shown, such as the alignment.
+_NEURAL_VERSION = 2
+# Clear faces give SFace embeddings of length 10 to 14. Dark faces, profiles and failed alignments give 4 to 9.
+_SFACE_LENGTHS = (6.0, 10.0)
+# A picture of lower quality than this is no evidence of showing another person.
+CLEAR = 0.75
+
+
+class Channel(NamedTuple):
+    """One thing that a recipe looks at, and how that becomes a vector."""
+
+    source: Source
+    descriptor: DescriptorName
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A channel's vectors as this release computes them.
+
+    They are stored under `name`, so that two kinds are never compared. Images that lack it are described again.
+    """
+
+    channel: Channel
+    name: str
+    prior: priors.Prior
+    # The lengths of a worthless and of a clear face's vector, if the length says that.
+    lengths: tuple[float, float] | None = None
+
+    @property
+    def stored_as(self) -> str:
+        """NumPy's name for the type of the stored numbers."""
+        return "<f4" if self.unit_length else "u1"
+
+    @property
+    def unit_length(self) -> bool:
+        """Whether vectors are compared by direction alone."""
+        return self.channel.descriptor != "pixels"
+
+    def of_photos(self) -> "Kind":
+        """The same vectors, of faces that were found in photos."""
+        framed = self.channel == Channel("face", "texture")
+        return replace(self, prior=priors.TEXTURE_OF_PHOTOS) if framed else self
+
+    def comparable(self, vectors: Floats) -> Floats:
+        """An embedding is stored with its length, and compared without it."""
+        if self.channel.descriptor != "neural":
+            return vectors
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+    def distances(self, first: Floats, second: Floats) -> Floats:
+        """Between each row of one and each of the other: sqrt(2 - 2r), for their correlation r."""
+        if not self.unit_length:
+            first, second = (rows - rows.mean(axis=1, keepdims=True) for rows in (first, second))
+        lengths = np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
+        return np.sqrt(np.maximum(2 - 2 * (first @ second.T) / np.maximum(lengths, 1e-12), 0))
+
+    def quality(self, vectors: Floats) -> Floats:
+        """From 0 to 1 for each row. A descriptor that cannot tell takes every face for a clear one."""
+        if self.lengths is None:
+            return np.ones(len(vectors), np.float32)
+        return np.interp(np.linalg.norm(vectors, axis=1), self.lengths, (0, 1)).astype(np.float32)
+
+
+def kind_of(channel: Channel, network: str = "") -> Kind:
+    """`network` is the SHA-256 of the embedding's file."""
+    prefix = "" if channel.source == "face" else f"{channel.source}-"
+    if channel.descriptor == "pixels":
+        return Kind(channel, f"{prefix}pixels", priors.PIXELS)
+    if channel.descriptor == "texture":
+        return Kind(channel, f"{prefix}texture-{texture.VERSION}", priors.TEXTURE)
+    name = f"neural-{_NEURAL_VERSION}-{network}"
+    if network in (SFACE.sha256, SFACE_FLOAT.sha256):
+        return Kind(channel, name, priors.SFACE, _SFACE_LENGTHS)
+    return Kind(channel, name, priors.OTHER_NETWORK)

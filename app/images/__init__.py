@@ -1,0 +1,1 @@
+"""Decode a picture into pixels, and move those about."""

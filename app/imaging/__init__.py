@@ -1,1 +1,0 @@
-"""Decode uploads, find faces and frame them."""

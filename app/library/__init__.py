@@ -1,0 +1,1 @@
+"""The public `Recogniser`, over a gallery in memory."""

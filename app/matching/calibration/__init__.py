@@ -1,0 +1,1 @@
+"""Choose the threshold from images that the model has not seen."""

@@ -1,0 +1,1 @@
+"""The methods that a gallery can choose, with their parameters."""

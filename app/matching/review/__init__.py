@@ -1,0 +1,1 @@
+"""What a gallery's owner should look at."""

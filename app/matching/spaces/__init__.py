@@ -1,0 +1,1 @@
+"""The spaces in which a model measures distances, and how each is fitted."""

@@ -1,0 +1,125 @@
+"""The recipes that solve an eigenproblem for their axes. They have no held-out shortcut, so calibration refits."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...arrays import Floats, Ints
+from ...features.priors import chances_of
+from ...subspace.axes import Axes
+from ..calibration.held_out import Doubts, HeldOut, Trials
+from ..calibration.threshold import ENOUGH_PEOPLE, calibrate
+from ..matcher import Matcher
+from ..recipes.recipe import EIGEN_IMAGE_LIMIT, Components, Grid, Recipe
+from ..review.doubts import Neighbours, examine
+from ..samples import Samples, View, number_people, rank_within_person
+from .space import AxesSpace, DescriptorSpace, Space, squared_distances
+from .support import Support
+
+_MEMBER_FOLDS = 5
+
+
+class EigenRecipe(Recipe):
+    image_limit: ClassVar[int] = EIGEN_IMAGE_LIMIT
+    tuning_limit: ClassVar[int] = 300
+
+    components: Components = None
+
+    @abstractmethod
+    def axes(self, gram: Floats, labels: Ints) -> Axes:
+        """The method, for labels from 0 to C - 1. It gives no axes where it is undefined."""
+
+    def prepared(self, support: Support) -> Support:
+        """Whatever the method does to the training vectors before the kernel sees them."""
+        return support
+
+    def kernel_rows(self, support: Support, gram: Floats, kept: Ints) -> Floats:
+        """Every image's kernel values with the `kept` ones, as a fit of those alone sees them."""
+        return gram[:, kept]
+
+    def grid(self, images: int, people: int) -> Grid:
+        return super().grid(images, people) | {"components": [*(n for n in (16, 32) if n < people - 1), None]}
+
+    def fit(self, samples: Samples, view: View, earlier: Matcher | None = None) -> Matcher:
+        folds = _Folds(self, samples, view)
+        support, rows, labels = folds.support, folds.rows, folds.labels
+        axes = self.axes(folds.gram, number_people(labels))
+        chances, by_descriptor = chances_of(np.bincount(labels)), folds.by_descriptor()
+        radius = calibrate(by_descriptor, self.false_accept_rate, chances, support.prior.among(chances))
+        if not axes.dimension:
+            answering = f"nearest descriptor, as {self.title} is undefined for this gallery"
+            space: Space = DescriptorSpace(folds.plain)
+            return Matcher("exact", answering, rows, labels, len(rows), space, by_descriptor, radius)
+
+        points, held_out = axes.project(folds.gram), folds.held_out(by_descriptor.doubts)
+        if min(len(np.unique(held_out.true_strangers.labels)), axes.dimension + 1) >= ENOUGH_PEOPLE:
+            # Held-out people vouch only for probes like the gallery's. One that is farther from it than nearly
+            # all of them, as under very different light, can land anywhere on the axes.
+            screen = max(float(np.quantile(by_descriptor.strangers.distances, 0.99)), radius.distance)
+            threshold = replace(calibrate(held_out, self.false_accept_rate, chances, None), screen=screen)
+        else:
+            # On so few axes, as a few people span, strangers land on top of members. The descriptor has to reject.
+            span = float(np.sqrt(squared_distances(points, points).max()))
+            basis = f"a screen on the descriptors, as the axes are too few to reject by; it rests on {radius.rests_on}"
+            threshold = replace(radius, distance=span, rests_on=basis, screen=radius.distance)
+        return Matcher(
+            "exact", self.title, rows, labels, len(rows), AxesSpace(support, axes, points), held_out, threshold
+        )
+
+    def member_trials(self, samples: Samples, view: View) -> Trials:
+        return _Folds(self, samples, view).members()
+
+
+class _Folds:
+    """Cross-validation on one Gram matrix."""
+
+    def __init__(self, recipe: EigenRecipe, samples: Samples, view: View) -> None:
+        self._recipe = recipe
+        self.rows = samples.rows_of(view)
+        self.labels = samples.labels[self.rows]
+        self.plain = recipe.support(samples.kinds, samples.vectors(samples.channels_of(view), self.rows), self.rows)
+        self.support = recipe.prepared(self.plain)
+        self.gram, self.gaps = self.support.compare(self.support.own())
+
+    def members(self) -> Trials:
+        """Hold out each image once, unless it is its person's only one."""
+        people = number_people(self.labels)
+        fold_of = (rank_within_person(people) + people) % _MEMBER_FOLDS
+        fold_of[np.bincount(people)[people] == 1] = -1
+        return Trials.joined([self._refitted(fold_of == fold) for fold in range(_MEMBER_FOLDS)])
+
+    def held_out(self, doubts: Doubts) -> HeldOut:
+        people = number_people(self.labels)
+        folds = 10 if len(people) <= 300 else 4
+        strangers = Trials.joined([self._refitted(people % folds == fold) for fold in range(folds)])
+        chances = chances_of(np.bincount(people)) * (1 - 1 / min(folds, people.max() + 1))
+        return HeldOut(self.members(), strangers, chances, doubts)
+
+    def by_descriptor(self) -> HeldOut:
+        rows, labels, counts = self.rows, self.labels, np.bincount(self.labels)
+        gaps = np.where(np.eye(len(rows), dtype=bool), np.inf, self.gaps)
+        neighbours = Neighbours.of(rows, labels, gaps, labels)
+        return HeldOut(
+            Trials.of(rows, labels, gaps, labels)[counts[labels] > 1],
+            neighbours.others[neighbours.others.distances < np.inf],
+            chances_of(counts) * (1 - 1 / np.count_nonzero(counts)),
+            examine(neighbours, self.support.prior, counts),
+        )
+
+    def _refitted(self, held: NDArray[np.bool_]) -> Trials:
+        """Match the `held` images with a fit of the others. There are no trials where that is undefined."""
+        kept = np.flatnonzero(~held)
+        if not held.any() or not len(kept):
+            return Trials.joined([])
+        kernel_rows = self._recipe.kernel_rows(self.support, self.gram, kept)
+        axes = self._recipe.axes(kernel_rows[kept], number_people(self.labels[kept]))
+        if not axes.dimension:
+            return Trials.joined([])
+        points = axes.project(kernel_rows)
+        labels = self.labels[kept]
+        trials = Trials.of(self.rows[held], self.labels[held], squared_distances(points[held], points[kept]), labels)
+        gaps = self.gaps[np.ix_(held, kept)].min(axis=1, where=trials.nearest[:, None] == labels, initial=np.inf)
+        return replace(trials, gaps=np.sqrt(np.maximum(gaps, 0)))

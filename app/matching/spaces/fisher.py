@@ -1,0 +1,189 @@
+"""Train the exact model of the Fisher recipes.
+
+Fisher outputs say which of the enrolled people a face is most like, but with few people every face is like
+one of them. So the model's space also keeps the descriptor itself, with a share that falls as people are
+added. That part also tells a person's images apart, which the Fisher axes collapse to one point.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...arrays import Floats, Ints
+from ...features.priors import Prior, chances_of
+from ...subspace.axes import unit_rows
+from ...subspace.kfda import BLOCK, FisherFit, training_outputs
+from ...subspace.scatter import groups_by_size, person_means
+from ..calibration.held_out import Doubts, HeldOut, Trials
+from ..review.doubts import Neighbours, examine, trusted
+from ..samples import Vectors, number_people
+from .space import Measures, ScoringSpace, Space
+from .support import Support
+
+_LARGEST_SHARE = 0.9
+# The prior of the Fisher outputs depends more on geometry than on the data. `python -m benchmarks.priors` fits it.
+AXIS_RADIUS, AXIS_TAIL = 0.48, 0.091
+_TRIALS_AT_A_TIME = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    """What lets the next fit add images in O(N^2). It stays in memory, and is never stored."""
+
+    support: Support
+    fit: FisherFit
+    person_gaps: Floats  # (N, C): from each image to each person's nearest other image
+
+
+@dataclass(frozen=True, eq=False)
+class FisherSpace(ScoringSpace):
+    """A squared distance is `share` times that between unit Fisher outputs, plus the rest times the descriptor gap."""
+
+    coefficients: Floats  # (N, C)
+    people: Ints  # (N,) each image's column of them
+    ridge: float
+    # Its own is the last. One before it has the misfiled images too, for the next fit to find them again.
+    solvers: tuple[Solver, ...] = field(default=(), metadata={"stored": False})
+
+    @cached_property
+    def points(self) -> Floats:
+        return unit_rows(training_outputs(self.coefficients, self.people, self.ridge))
+
+    @property
+    def share(self) -> float:
+        people = self.coefficients.shape[1]
+        return _LARGEST_SHARE * (people - 1) / (people + 1)
+
+    @property
+    def dimension(self) -> int:
+        return self.coefficients.shape[1]
+
+    def measure(self, probes: Vectors) -> Measures:
+        kernel_rows, gaps = self.support.compare(probes)
+        return Measures(
+            self.share * (2 - 2 * self._outputs(kernel_rows) @ self.points.T) + (1 - self.share) * gaps, gaps
+        )
+
+    def scores(self, probes: Vectors) -> Floats:
+        return self._outputs(self.support.compare(probes)[0])[:, self.people]
+
+    def prior(self) -> Prior:
+        descriptors = self.support.prior.among(chances_of(np.bincount(self.people)))
+        return descriptors._replace(
+            radius=((1 - self.share) * descriptors.radius**2 + self.share * AXIS_RADIUS**2) ** 0.5,
+            tail=(1 - self.share) * descriptors.tail + self.share * AXIS_TAIL,
+        )
+
+    def _outputs(self, kernel_rows: Floats) -> Floats:
+        return unit_rows(kernel_rows.astype(np.float32) @ self.coefficients)
+
+
+def fit_fisher(support: Support, labels: Ints, regularisation: float, earlier: Sequence[Space]) -> FisherSpace:
+    """`earlier` only saves time. They are fits of the same recipe, from before the last images were enrolled."""
+    ridge = _ridge(regularisation, support)
+    solvers = [solver for space in earlier if isinstance(space, FisherSpace) for solver in space.solvers]
+    usable = [solver for solver in solvers if solver.fit.ridge == ridge and solver.support.starts(support)]
+    known = max(usable, key=lambda solver: len(solver.fit.labels), default=None)
+    solver = _solve(support, number_people(labels), ridge, _precision(ridge, support), known)
+    coefficients = solver.fit.coefficients.astype(np.float32, copy=False)
+    return FisherSpace(support, coefficients, solver.fit.labels, ridge, (solver,))
+
+
+def train_fisher(
+    support: Support, labels: Ints, regularisation: float, earlier: Sequence[Space]
+) -> tuple[FisherSpace, HeldOut]:
+    """Fit, and fit again without any picture that shows another member."""
+    space = fit_fisher(support, labels, regularisation, earlier)
+    doubts = _doubts(space, labels)
+    if not (kept := trusted(support.rows, labels, doubts)).all():
+        labels = labels[kept]
+        cleaned = fit_fisher(support.part(np.flatnonzero(kept)), labels, regularisation, earlier)
+        space = replace(cleaned, solvers=space.solvers + cleaned.solvers)
+        doubts = replace(_doubts(space, labels), odd=doubts.odd)
+    return space, _hold_out(space, labels, doubts)
+
+
+def _doubts(space: FisherSpace, labels: Ints) -> Doubts:
+    label_of = labels[np.unique(space.people, return_index=True)[1]]
+    neighbours = Neighbours.of(space.support.rows, labels, space.solvers[-1].person_gaps, label_of)
+    return examine(neighbours, space.support.prior, np.bincount(labels))
+
+
+def _ridge(regularisation: float, support: Support) -> float:
+    if support.kernels[0].name != "sigmoid":
+        return regularisation
+    # The sigmoid kernel has negative eigenvalues, which the ridge must outweigh.
+    gram, _ = support.compare(support.own())
+    return regularisation - min(0.0, float(np.linalg.eigvalsh(gram)[0]))
+
+
+def _precision(ridge: float, support: Support) -> DTypeLike:
+    """Float32 is twice as fast, and within these bounds moves a point by about 1e-4 at most."""
+    well_conditioned = ridge >= 1e-3 and all(k.name == "gaussian" and k.scale <= 4 for k in support.kernels)
+    return np.result_type(*support.own().values()) if well_conditioned else np.float64
+
+
+def _solve(support: Support, labels: Ints, ridge: float, precision: DTypeLike, earlier: Solver | None) -> Solver:
+    person_gaps = np.full((len(labels), labels.max() + 1), np.inf, np.float32)
+    fit = FisherFit(ridge)
+    if earlier:
+        fit = earlier.fit
+        person_gaps[: len(fit.labels), : earlier.person_gaps.shape[1]] = earlier.person_gaps
+    for start in range(len(fit.labels), len(labels), BLOCK):
+        stop = min(start + BLOCK, len(labels))
+        kernel_rows, gaps = support.compare(support.own(slice(start, stop)), stop)
+        fit = fit.extended(kernel_rows.astype(precision, copy=False), labels[start:stop])
+
+        np.fill_diagonal(gaps[:, start:], np.inf)
+        for people, members in groups_by_size(labels[:stop]):
+            person_gaps[start:stop, people] = gaps.T[members].min(axis=1).T
+        for people, members in groups_by_size(labels[start:stop]):
+            nearest = gaps[members, :start].min(axis=1).T
+            person_gaps[:start, people] = np.minimum(person_gaps[:start, people], nearest)
+    return Solver(support, fit, person_gaps)
+
+
+def _hold_out(space: FisherSpace, labels: Ints, doubts: Doubts) -> HeldOut:
+    solver, points, share, rows = space.solvers[-1], space.points, space.share, space.support.rows
+    own = solver.fit.labels
+    counts = np.bincount(own)
+    label_of = np.empty(len(counts), np.intp)
+    label_of[own] = labels
+    centres = unit_rows(person_means(points, own))
+    gaps = solver.person_gaps * np.float32(1 - share)
+
+    def trials(tried: Ints, outputs: Floats, *, as_strangers: bool) -> Trials:
+        """Pick the nearest person by the centre of their points, then measure to the nearest of those points."""
+        lengths = np.linalg.norm(outputs, axis=1)
+        outputs = unit_rows(outputs)
+        rough = gaps[tried] - np.float32(2 * share) * (outputs @ centres.T)
+        if as_strangers:
+            rough[np.arange(len(tried)), own[tried]] = np.inf
+        nearest = rough.argmin(axis=1)
+        cosines = np.empty(len(tried))
+        order = nearest.argsort(kind="stable")  # so that each batch needs only a few people's points
+        for start in range(0, len(order), _TRIALS_AT_A_TIME):
+            probes = order[start : start + _TRIALS_AT_A_TIME]
+            columns = np.flatnonzero((nearest[probes[0]] <= own) & (own <= nearest[probes[-1]]))
+            theirs = points[columns]
+            dots = outputs[probes] @ theirs.T
+            if as_strangers:
+                # Without the stranger's axis, what a point had on it moves to where the stranger's images land.
+                # That is exact for a person with one image, and matters when the ridge is large.
+                lost = theirs[:, own[tried[probes]]].T
+                moved = lost * lengths[probes, None]
+                dots = (dots + moved) / np.sqrt(np.maximum(1 - lost**2 + moved * (2 * dots + moved), 1e-6))
+            counted = (own[columns] == nearest[probes, None]) & (columns != tried[probes, None])
+            cosines[probes] = np.where(counted, dots, -1).max(axis=1)
+        squared = gaps[tried, nearest] + 2 * share * np.maximum(1 - cosines, 0)
+        distances = np.sqrt(np.maximum(squared, 0))
+        return Trials(rows[tried], labels[tried], label_of[nearest], distances, distances)
+
+    without_image, without_person = solver.fit.held_out_outputs()
+    has_others = np.flatnonzero(counts[own] > 1)
+    members = trials(has_others, without_image[has_others], as_strangers=False)
+    strangers = trials(np.arange(len(own)), without_person, as_strangers=True) if len(counts) > 1 else Trials.joined([])
+    return HeldOut(members, strangers, chances_of(counts) * (1 - 1 / len(counts)), doubts)

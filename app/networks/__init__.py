@@ -1,0 +1,1 @@
+"""The networks' files, their download, and the runtime that runs them."""

@@ -1,1 +1,0 @@
-"""Recipes, training, matching and rejection: arrays and labels in, decisions out."""

@@ -1,0 +1,1 @@
+"""Zips: of pictures to enrol, and of whole galleries."""

@@ -1,0 +1,1 @@
+"""A gallery's committed state: how it is read, changed and repaired."""

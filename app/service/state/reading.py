@@ -1,0 +1,100 @@
+"""The read path: look up the gallery's token, and load what changed if it is new."""
+
+import logging
+from threading import Lock
+from weakref import WeakValueDictionary
+
+from sqlalchemy import Connection
+
+from ...errors import KernelfaceError
+from ...features.extractor import Extractor
+from ...library.recogniser import Recogniser
+from ...matching.model import Model, extend
+from ...matching.model_format import DamagedModelError, load_model
+from ...matching.recipes.catalogue import parse_recipe
+from ...storage import galleries
+from ...storage.database import Database
+from ...storage.galleries import GalleryRow, ModelHeader
+from .roster import Roster
+from .snapshot import Snapshot
+from .vectors import samples_of
+
+_log = logging.getLogger("kernelface")
+_GALLERIES_IN_MEMORY = 64
+
+
+class Reader:
+    def __init__(self, database: Database, extractor: Extractor) -> None:
+        self._database, self._extractor = database, extractor
+        self._cache: dict[str, Snapshot] = {}
+        self._loading: WeakValueDictionary[str, Lock] = WeakValueDictionary()
+        self._guard = Lock()
+
+    def current(self, name: str) -> Snapshot:
+        """A snapshot that reflects every write answered before this call, by any worker."""
+        token = self._database.token(name)
+        cached = self._cache.get(name)
+        if cached and cached.gallery.token == token:
+            return cached
+        with self._guard:
+            loading = self._loading.setdefault(name, Lock())
+        with loading, self._database.read() as connection:
+            return self.within(connection, name)
+
+    def within(self, connection: Connection, name: str) -> Snapshot:
+        """The gallery as a transaction that has changed nothing yet sees it."""
+        gallery = galleries.find(connection, name)
+        earlier = self._cache.get(name) or Snapshot.absent(name, self._extractor)
+        if gallery and gallery.token == earlier.gallery.token:
+            return earlier
+        snapshot = self._load(connection, gallery, earlier) if gallery else Snapshot.absent(name, self._extractor)
+        self.publish(snapshot)
+        return snapshot
+
+    def publish(self, snapshot: Snapshot) -> None:
+        """Offer a committed snapshot to later reads. An outdated one is harmless: its token will not match."""
+        name = snapshot.gallery.name
+        with self._guard:
+            if not snapshot.exists:
+                self._cache.pop(name, None)
+                return
+            if name not in self._cache and len(self._cache) >= _GALLERIES_IN_MEMORY:
+                del self._cache[next(iter(self._cache))]
+            self._cache[name] = snapshot
+
+    def _load(self, connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
+        snapshot = without_model(connection, gallery, earlier)
+        header = galleries.model_header(connection, gallery.id)
+        if header is None:
+            return snapshot
+        try:
+            model = self._load_model(connection, snapshot, header, earlier)
+        except (DamagedModelError, KernelfaceError):
+            _log.warning("the stored model cannot be used", extra={"fields": {"gallery": gallery.name}})
+            return snapshot
+        return snapshot.with_model(model, header)
+
+    def _load_model(self, connection: Connection, snapshot: Snapshot, header: ModelHeader, earlier: Snapshot) -> Model:
+        samples = samples_of(connection, snapshot, earlier)
+        if earlier.model and earlier.header == header and earlier.gallery.revision <= snapshot.gallery.revision:
+            model = earlier.model
+        elif snapshot.roster.fingerprint(header.image_count) == header.fingerprint:
+            model = load_model(galleries.model_data(connection, snapshot.gallery.id), samples)
+        else:
+            raise DamagedModelError
+        if header.image_count == len(samples.labels):
+            return model
+        # A bounded model is not stored again for each new image: every worker projects those itself.
+        extended = extend(snapshot.recipe, model, samples)
+        if extended is None:
+            raise DamagedModelError
+        return extended
+
+
+def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
+    """Within one epoch images are only added, so only the new ones are read."""
+    only_added = earlier.gallery.epoch == gallery.epoch and earlier.gallery.revision <= gallery.revision
+    roster = (earlier.roster if only_added else Roster()).caught_up(connection, gallery.id)
+    return Snapshot(
+        gallery, Recogniser.new(earlier.recogniser.extractor, parse_recipe(gallery.recipe), gallery.network), roster
+    )

@@ -1,0 +1,115 @@
+"""The write path: lock the gallery, change it, fit, and commit the change and its model together."""
+
+import logging
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from ...errors import KernelfaceError
+from ...library.recogniser import Recogniser
+from ...matching.model import extend, train
+from ...matching.model_format import dump_model
+from ...storage import audit, galleries, images, reserved_names, vectors
+from ...storage.galleries import ModelHeader
+from ...storage.rows import batches, new_id
+from .reading import without_model
+from .snapshot import Snapshot
+from .vectors import describe_rows, samples_of, store_vectors, undescribed
+
+_log = logging.getLogger("kernelface")
+
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+
+
+class Change:
+    """One locked transaction. A use case edits rows, then calls one of the methods that settle `after`."""
+
+    def __init__(self, connection: Connection, before: Snapshot, on_fit: Callable[[float], None]) -> None:
+        self.connection = connection
+        self.before = self.after = before
+        self._gallery = before.gallery
+        self._on_fit = on_fit
+
+    def gallery_id(self) -> str:
+        """Creates the gallery if it is new."""
+        if not self._gallery.id:
+            self._gallery = replace(self._gallery, id=new_id(), epoch=new_id())
+            galleries.add(self.connection, self._gallery)
+        return self._gallery.id
+
+    def audit(self, action: str, **subjects: Any) -> None:
+        audit.record(self.connection, self._gallery.name, action, request_id.get(), subjects)
+
+    def images_added(self) -> None:
+        """Nothing else changed, so the model can grow from where it is."""
+        self._advance(revisions=1, new_epoch=False)
+        self._fit(grown=True)
+
+    def use(self, recogniser: Recogniser, *, revisions: int = 1) -> None:
+        """Refit under this recipe and network."""
+        self._gallery = replace(self._gallery, recipe=recogniser.recipe.model_dump(), network=recogniser.network)
+        self._advance(revisions=revisions, new_epoch=True)
+        self._fit(grown=False, new_recipe=True)
+
+    def refit(self) -> None:
+        self._advance(revisions=1, new_epoch=True)
+        self._fit(grown=False)
+
+    def erased(self) -> None:
+        """A failed fit must not block a deletion. The old model goes either way, and a later request refits."""
+        self._advance(revisions=1, new_epoch=True)
+        galleries.delete_model(self.connection, self._gallery.id)
+        if self.before.needs_repair:  # that may mean describing every image, which a deletion does not wait for
+            return
+        try:
+            self._fit(grown=False)
+        except KernelfaceError as error:
+            _log.warning("the fit after a deletion failed", extra={"fields": {"code": error.code}})
+
+    def renamed(self) -> None:
+        self._advance(revisions=0, new_epoch=True)
+        self.after = self.after.with_model(self.before.model, self.before.header)
+
+    def _advance(self, *, revisions: int, new_epoch: bool) -> None:
+        self.gallery_id()
+        self._gallery = replace(
+            self._gallery,
+            revision=self._gallery.revision + revisions,
+            token=new_id(),
+            epoch=new_id() if new_epoch else self._gallery.epoch,
+        )
+        galleries.update(self.connection, self._gallery)
+        self.after = without_model(self.connection, self._gallery, self.before)
+        # Once someone has a reserved name it is only theirs, and so is erased with them.
+        reserved = reserved_names.every(self.connection, self._gallery.id)
+        reserved_names.delete(self.connection, (key for key in reserved if self.after.roster.namesakes(reserved[key])))
+
+    def _settle_descriptors(self) -> None:
+        """Keep exactly those that the recipe needs."""
+        recogniser = self.after.recogniser
+        ids, channels = undescribed(self.connection, recogniser, self.after)
+        for batch in batches(ids):
+            described = describe_rows(recogniser, images.fetch(self.connection, batch), channels)
+            store_vectors(self.connection, recogniser, described)
+        vectors.keep_only(self.connection, self._gallery.id, [kind.name for kind in recogniser.kinds.values()])
+
+    def _fit(self, *, grown: bool, new_recipe: bool = False) -> None:
+        # A gallery without a model may be from a release that described its images in another way.
+        if new_recipe or self.before.needs_repair:
+            self._settle_descriptors()
+        count = len(self.after.roster.image_ids)
+        if not count:
+            return
+        samples = samples_of(self.connection, self.after, self.before)
+        earlier = self.before.model if grown else None
+        if earlier and (extended := extend(self.after.recipe, earlier, samples)):
+            self.after = self.after.with_model(extended, self.before.header)
+            return
+        model = train(self.after.recipe, samples, earlier)
+        self._on_fit(model.fit_seconds)
+        header = ModelHeader(new_id(), count, self.after.roster.fingerprint(count))
+        galleries.replace_model(self.connection, self._gallery.id, header, dump_model(model))
+        self.after = self.after.with_model(model, header)

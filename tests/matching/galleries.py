@@ -1,0 +1,64 @@
+"""Galleries cut from the ORL faces, described once."""
+
+from functools import cache
+
+import numpy as np
+
+from kernelface.evaluation.orl import packaged_orl
+from kernelface.features.kinds import Channel, kind_of
+from kernelface.features.texture import describe_texture
+from kernelface.matching.model import train
+from kernelface.matching.recipes.catalogue import parse_recipe
+from kernelface.matching.samples import FACE, Samples
+
+RECIPES = ["kfda", "pca", "kpca", "lda", "klda", "individual-klda", "full-space-kfda"]
+PIXELS, TEXTURE = Channel("face", "pixels"), Channel("face", "texture")
+
+
+@cache
+def vectors(descriptor):
+    """Row 10 p + i is image i of person p."""
+    crops = np.array([crop for crops in packaged_orl().values() for crop in crops])
+    return describe_texture(crops) if descriptor == "texture" else crops.reshape(400, -1).astype(np.float32)
+
+
+def rows(people, images):
+    return np.array([10 * person + image for person in people for image in images])
+
+
+def recipe(name="kfda", **parameters):
+    return parse_recipe({"recipe": name, **parameters})
+
+
+def samples_of(people, described):
+    return Samples.of(people, {channel: kind_of(channel) for channel in described}, described)
+
+
+def samples(chosen, gallery, people=None):
+    """`people` replaces the true ones."""
+    people = np.asarray(gallery) // 10 if people is None else people
+    return samples_of(list(people), {Channel("face", chosen.descriptor): vectors(chosen.descriptor)[gallery]})
+
+
+def fit(chosen, gallery, people=None):
+    return train(chosen, samples(chosen, gallery, people))
+
+
+def described(probes):
+    return {channel: vectors(channel.descriptor)[probes] for channel in (PIXELS, TEXTURE)}
+
+
+def match(model, probes, top_k=1):
+    return model.matchers[FACE].match(described(probes), top_k)
+
+
+def nearest(matches):
+    return np.array([found.candidates[0].label for found in matches])
+
+
+def distances(matches):
+    return np.array([found.candidates[0].distance for found in matches])
+
+
+def accepted(matches):
+    return np.array([found.accepted for found in matches])

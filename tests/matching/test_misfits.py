@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from kernelface.matching.review import misfits as module
+from kernelface.matching.review.misfits import misfits
+from tests.matching.embeddings import EMBEDDING, KINDS, face
+
+POOR = -1
+
+
+def vectors(people, first_shot):
+    rows = [face(abs(person), first_shot + shot, poor=person == POOR)[0] for shot, person in enumerate(people)]
+    return np.array(rows).reshape(-1, 128)
+
+
+@pytest.mark.parametrize(
+    ("enrolled", "offered", "refused"),
+    [
+        ([], [2], []),
+        ([2], [2, 3], [3]),
+        ([2, 2], [3, 3, 3], [3, 3, 3]),
+        ([], [2, 2, 3], [3]),
+        ([], [3, 2, 2, 4], [3, 4]),
+        ([], [2, 3], [2, 3]),
+        ([], [2, 2, 3, 3], [2, 2, 3, 3]),
+        ([], [2, 3, 4, 5, 6, 7], [2, 3, 4, 5, 6, 7]),
+        ([2], [POOR], []),
+        ([POOR], [2], []),
+        ([], [2, POOR], []),
+    ],
+)
+def test_who_the_person_is(enrolled, offered, refused):
+    marks = misfits(KINDS[EMBEDDING], vectors(offered, 10), vectors(enrolled, 0))
+    assert np.array(offered)[marks].tolist() == refused
+
+
+@pytest.mark.parametrize(
+    ("offered", "refused"),
+    [([3] * 12 + [2] * 48, [3] * 12), ([2] * 30 + [3] * 30, [2] * 30 + [3] * 30), ([POOR] * 59 + [2], [])],
+)
+def test_a_sample_says_who_the_person_is_among_very_many(offered, refused, monkeypatch):
+    monkeypatch.setattr(module, "MOST_COMPARED", 10)
+    marks = misfits(KINDS[EMBEDDING], vectors(offered, 0), vectors([], 0))
+    assert np.array(offered)[marks].tolist() == refused
