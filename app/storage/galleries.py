@@ -1,6 +1,6 @@
 """Galleries and their fitted models."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
@@ -17,6 +17,7 @@ class GalleryRow:
     revision: int
     token: str
     epoch: str
+    time_zone: str = "UTC"
 
 
 class GallerySummary(NamedTuple):
@@ -35,11 +36,11 @@ class ModelHeader(NamedTuple):
 
 def find(connection: Connection, name: str) -> GalleryRow | None:
     row = connection.execute(select(galleries).where(galleries.c.name == name)).first()
-    return GalleryRow(*row) if row else None
+    return GalleryRow(**row._asdict()) if row else None
 
 
 def every(connection: Connection) -> list[GalleryRow]:
-    return [GalleryRow(*row) for row in connection.execute(select(*(galleries.c[f.name] for f in fields(GalleryRow))))]
+    return [GalleryRow(**row._asdict()) for row in connection.execute(select(galleries))]
 
 
 def add(connection: Connection, gallery: GalleryRow) -> None:

@@ -17,6 +17,7 @@ class IdentityRow(NamedTuple):
     external_id: str | None = None
     consented_at: str | None = None
     expires_at: str | None = None
+    valid_until: str | None = None
 
 
 class Heading(NamedTuple):
@@ -25,6 +26,7 @@ class Heading(NamedTuple):
     name: str
     external_id: str | None
     expires_at: str | None
+    valid_until: str | None
 
 
 def add(connection: Connection, gallery_id: str, people: Sequence[IdentityRow]) -> None:

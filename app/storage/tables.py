@@ -14,6 +14,7 @@ galleries = Table(
     Column("revision", BigInteger),  # counts changes to what the model answers for
     Column("token", Text),  # random, and new with every write
     Column("epoch", Text),  # random, and new with every write that does more than add images
+    Column("time_zone", Text),  # an IANA name. The gallery's days begin and end in it
 )
 
 models = Table(
@@ -36,7 +37,8 @@ identities = Table(
     Column("metadata", JSON),
     Column("external_id", Text),
     Column("consented_at", Text),
-    Column("expires_at", Text),
+    Column("expires_at", Text),  # when they are erased
+    Column("valid_until", Text),  # when their membership ends, which erases nothing
 )
 
 images = Table(

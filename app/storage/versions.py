@@ -6,7 +6,7 @@ from ..errors import Code
 from .dialect import UnusableDatabaseError
 from .tables import schema
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def needs_migration(connection: Connection) -> bool:

@@ -102,7 +102,7 @@ class Roster:
             return self._named(who.name or "")
         if label is None or label in self.expired():
             return None
-        name, external_id, _ = self.headings[label]
+        name, external_id = self.names[label], self.external_ids[label]
         if who.external_id not in (None, external_id):
             detail = "That `identity_id` is someone's who does not have this external id. Check both, or edit them."
             raise self._conflict(Code.EXTERNAL_ID_CONFLICT, detail, [label])

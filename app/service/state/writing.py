@@ -70,8 +70,15 @@ class Change:
             _log.warning("the fit after a deletion failed", extra={"fields": {"code": error.code}})
 
     def renamed(self) -> None:
+        model, header = self.after.model, self.after.header
         self._advance(revisions=0, new_epoch=True)
-        self.after = self.after.with_model(self.before.model, self.before.header)
+        self.after = self.after.with_model(model, header)
+
+    def configure(self, **settings: Any) -> None:
+        """Set fields of the gallery's row that the model does not depend on, such as `time_zone`."""
+        self.gallery_id()
+        self._gallery = replace(self._gallery, **settings)
+        self.renamed()
 
     def _advance(self, *, revisions: int, new_epoch: bool) -> None:
         self.gallery_id()
