@@ -18,6 +18,9 @@ class GalleryRow:
     token: str
     epoch: str
     time_zone: str = "UTC"
+    checkin_interval_seconds: int = 60
+    compreface_checkins: bool = False
+    checkin_history: str = ""
 
 
 class GallerySummary(NamedTuple):

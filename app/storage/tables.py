@@ -1,6 +1,6 @@
 """The tables as queries see them. Keys, indexes and SQLite's padding are in the migrations."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
 
 schema = MetaData()
 
@@ -15,6 +15,9 @@ galleries = Table(
     Column("token", Text),  # random, and new with every write
     Column("epoch", Text),  # random, and new with every write that does more than add images
     Column("time_zone", Text),  # an IANA name. The gallery's days begin and end in it
+    Column("checkin_interval_seconds", Integer),
+    Column("compreface_checkins", Boolean),
+    Column("checkin_history", Text),  # random, and new with each restore or import, which outdates the log's cursors
 )
 
 models = Table(
@@ -109,6 +112,24 @@ checkins = Table(
     Column("gallery_id", Text),
     Column("identity_id", Text),
     Column("at", Text),
+    Column("last_seen_at", Text),  # how far the stay has lasted; null if they were seen only at its start
+    Column("source", Text),
+    Column("distance_ratio", Float),
+    Column("photo_check", Text),
+    Column("backdated", Boolean),  # an earlier row has a later time. The times of all others rise with their ids
+)
+
+webhooks = Table(
+    "webhooks",
+    schema,
+    Column("gallery_id", Text, primary_key=True),
+    Column("url", Text),
+    Column("secret", Text),
+    Column("delivered_id", BigInteger),  # the last check-in that the receiver took
+    Column("failures", Integer),  # in a row
+    Column("last_error", Text),
+    Column("not_before", Float),  # seconds since the epoch: the end of a retry's wait, or of the lease
+    Column("lease", Text),  # random, and known to the one worker that is delivering
 )
 
 reserved_names = Table(
