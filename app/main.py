@@ -31,8 +31,8 @@ _DESCRIPTION = """Enrol people who have agreed to it, then ask whose face a pict
 Every error is an RFC 9457 problem document with a stable `code`."""
 
 
-def create_app(settings: Settings | None = None) -> FastAPI:
-    """The store is opened when the app starts, not here."""
+def create_app(settings: Settings | None = None, *, serving: bool = True) -> FastAPI:
+    """The store is opened when the app starts, not here. A command's own app is not `serving`, and never migrates."""
     config = settings or Settings()
     metrics = Metrics()
 
@@ -45,7 +45,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         sys.setswitchinterval(1e-4)
         # Pillow's warnings are about the upload, not the server, and would let any client fill the log.
         warnings.filterwarnings("ignore", module=r"PIL\.")
-        app.state.backend = Backend(Store(config, metrics.count_fit), metrics)
+        app.state.backend = Backend(Store(config, metrics.count_fit, upgrades=serving), metrics)
         try:
             app.state.backend.store.open()
             with sweeping(app.state.backend.store):

@@ -104,7 +104,7 @@ def connect(gallery: str | None, url: str | None, *, adds: bool = True) -> Itera
                 if not adds and (absence := missing_store(settings)):
                     stderr.print(plain(absence), soft_wrap=True)
                     settings.store = Path(stack.enter_context(TemporaryDirectory(prefix="kernelface-")))
-                app = create_app(settings)
+                app = create_app(settings, serving=False)
                 runner.run(stack.enter_async_context(app.router.lifespan_context(app)))
                 http = httpx.AsyncClient(base_url="http://localhost", transport=httpx.ASGITransport(app), **options)
             stack.push_async_callback(http.aclose)

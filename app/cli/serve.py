@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from contextlib import ExitStack, closing
+from logging.config import dictConfig
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
@@ -36,6 +37,7 @@ def serve(
 def _check(settings: Settings) -> None:
     """What would stop the service is reported here, in plain words, before any download or worker starts."""
     from ..api.auth.access import is_loopback
+    from ..api.server.logs import logging_config
     from ..storage.database import Database
 
     if not settings.api_keys and not is_loopback(settings.host):
@@ -44,7 +46,8 @@ def _check(settings: Settings) -> None:
             f"Faces are biometric data, so kernelface will not listen on {settings.host or 'every address'} without "
             "a key. Set KERNELFACE_API_KEY, for example to the output of `openssl rand -hex 24`.",
         )
-    with closing(Database(settings)) as database:
+    dictConfig(logging_config(settings.log_level))
+    with closing(Database(settings, upgrades=True)) as database:
         database.open()
 
 

@@ -14,7 +14,7 @@ from ..settings import Settings
 from .dialect import Dialect, UnusableDatabaseError
 from .postgres import Postgres
 from .sqlite import Sqlite
-from .versions import migrate, needs_migration
+from .versions import FORMAT_VERSION, migrate, stored_format
 
 _log = logging.getLogger("kernelface")
 _MIGRATION_LOCK = "/migration"  # no gallery can have this name
@@ -27,13 +27,15 @@ _ADVICE = {
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
-        self._dialect: Dialect = (
+    """A new store is made on first use. An old one is migrated only with `upgrades`, as there is no way back."""
+
+    def __init__(self, settings: Settings, *, upgrades: bool = False) -> None:
+        self.dialect: Dialect = (
             Postgres(settings.database_url.get_secret_value(), settings.lock_timeout)
             if settings.database_url
             else Sqlite(settings.store, settings.lock_timeout)
         )
-        self._migrated = False
+        self._upgrades, self._migrated = upgrades, False
         self._migrating = threading.Lock()
         self._token_connections: dict[int, Any] = {}
 
@@ -42,7 +44,7 @@ class Database:
         try:
             self.prepare()
         except KernelfaceError as error:
-            if isinstance(error, UnusableDatabaseError) or isinstance(self._dialect, Sqlite):
+            if isinstance(error, UnusableDatabaseError) or isinstance(self.dialect, Sqlite):
                 raise
 
     def prepare(self) -> None:
@@ -51,11 +53,30 @@ class Database:
             return
         with self._migrating:
             with self._transaction(None) as connection:
-                outdated = needs_migration(connection)
-            if outdated:
-                with self._transaction(_MIGRATION_LOCK) as connection, self._dialect.migrating(connection):
-                    migrate(connection)
+                found = stored_format(connection)
+            if 0 < found < FORMAT_VERSION and not self._upgrades:
+                raise UnusableDatabaseError(
+                    Code.DATABASE_UNAVAILABLE,
+                    f"The store has format {found}, from an older kernelface, and was left as it is. Keep a way back "
+                    f"with `kernelface backup FILE`, then migrate it to format {FORMAT_VERSION} with `kernelface "
+                    "upgrade`.",
+                )
+            if found < FORMAT_VERSION:
+                self._migrate()
             self._migrated = True
+
+    @contextmanager
+    def copying(self) -> Iterator[Connection]:
+        """One long read of the store, in whatever format it has. Other readers go on meanwhile."""
+        with self._translated(), self.dialect.engine.connect() as connection:
+            self.dialect.begin_long_read(connection)
+            yield connection
+
+    @contextmanager
+    def rebuilding(self) -> Iterator[Connection]:
+        """A transaction that may make, alter and drop tables. Workers that start together take turns."""
+        with self._transaction(_MIGRATION_LOCK) as connection, self.dialect.migrating(connection):
+            yield connection
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -67,13 +88,13 @@ class Database:
     def write(self, gallery: str) -> Iterator[Connection]:
         """Hold the gallery's write lock, and commit on leaving. Readers go on meanwhile."""
         self.prepare()
-        with self._translated(), self._dialect.turn_to_write(), self._transaction(gallery) as connection:
+        with self._translated(), self.dialect.turn_to_write(), self._transaction(gallery) as connection:
             yield connection
 
     def token(self, gallery: str) -> str | None:
         """The gallery's committed token. SQLAlchemy would cost several times the query, so this goes around it."""
         self.prepare()
-        if (held := self._dialect.held_tokens) is not None:
+        if (held := self.dialect.held_tokens) is not None:
             return held.get(gallery)
         try:
             return self._read_token(gallery)
@@ -85,13 +106,23 @@ class Database:
     def close(self) -> None:
         while self._token_connections:
             self._token_connections.popitem()[1].close()
-        self._dialect.close()
+        self.dialect.close()
+
+    def _migrate(self) -> None:
+        with self.rebuilding() as connection:
+            if 0 < (found := stored_format(connection)) < FORMAT_VERSION:
+                _log.warning(
+                    "Migrating the store from format %d to format %d, which older releases cannot open.",
+                    found,
+                    FORMAT_VERSION,
+                )
+            migrate(connection)
 
     def _read_token(self, gallery: str) -> str | None:
         thread = threading.get_ident()
         connection = self._token_connections.pop(thread, None) or self._bare_connection()
         try:
-            rows = connection.execute(self._dialect.token_query, (gallery,)).fetchall()
+            rows = connection.execute(self.dialect.token_query, (gallery,)).fetchall()
         except Exception:
             connection.close()
             raise
@@ -99,19 +130,19 @@ class Database:
         return rows[0][0] if rows else None
 
     def _bare_connection(self) -> Any:
-        pooled = self._dialect.engine.raw_connection()
+        pooled = self.dialect.engine.raw_connection()
         connection = pooled.dbapi_connection
         pooled.detach()
-        self._dialect.engine.dialect.set_isolation_level(connection, "AUTOCOMMIT")  # type: ignore[arg-type]
+        self.dialect.engine.dialect.set_isolation_level(connection, "AUTOCOMMIT")  # type: ignore[arg-type]
         return connection
 
     @contextmanager
     def _transaction(self, lock: str | None) -> Iterator[Connection]:
-        with self._translated(), self._dialect.engine.connect() as connection:
+        with self._translated(), self.dialect.engine.connect() as connection:
             if lock is None:
-                self._dialect.begin_read(connection)
+                self.dialect.begin_read(connection)
             else:
-                self._dialect.begin_write(connection, lock)
+                self.dialect.begin_write(connection, lock)
             yield connection
             connection.commit()
 
@@ -121,7 +152,7 @@ class Database:
             yield
         except Exception as error:
             cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
-            code = self._dialect.classify(cause)
+            code = self.dialect.classify(cause)
             if code is None:
                 raise
             # These errors are about connections, locks and disks; their first line quotes no row.

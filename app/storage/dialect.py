@@ -28,8 +28,19 @@ class Dialect(Protocol):
     def begin_read(self, connection: Connection) -> None:
         """Start a transaction that sees one snapshot."""
 
+    def begin_long_read(self, connection: Connection) -> None:
+        """The same, for a read that may take minutes and must keep no other reader out."""
+
     def begin_write(self, connection: Connection, lock: str) -> None:
         """Start a transaction that excludes every other writer with the same `lock`."""
+
+    def in_bulk(self, connection: Connection) -> AbstractContextManager[None]:
+        """Held around writes of any size, so that they do not pile up in memory until the commit."""
+
+    def last_id(self, connection: Connection, table: str, column: str) -> int:
+        """The highest number that the table's counter has given, even to a row that is gone. 0 if it has none."""
+
+    def set_last_id(self, connection: Connection, table: str, column: str, last: int) -> None: ...
 
     def close(self) -> None: ...
 

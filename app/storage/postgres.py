@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
 from zlib import crc32
 
-from sqlalchemy import URL, Connection, create_engine, make_url, text
+from sqlalchemy import URL, ColumnElement, Connection, cast, create_engine, func, make_url, select, text
+from sqlalchemy.dialects.postgresql import REGCLASS
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from ..errors import Code, KernelfaceError
@@ -72,6 +73,9 @@ class Postgres:
     def begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
+    def begin_long_read(self, connection: Connection) -> None:
+        self.begin_read(connection)
+
     def begin_write(self, connection: Connection, lock: str) -> None:
         connection.execute(
             text(
@@ -85,6 +89,15 @@ class Postgres:
             text("SELECT pg_advisory_xact_lock(CAST(:space AS integer), CAST(:key AS integer))"),
             {"space": _LOCK_SPACE, "key": crc32(lock.encode()) >> 1},
         )
+
+    def in_bulk(self, connection: Connection) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def last_id(self, connection: Connection, table: str, column: str) -> int:
+        return connection.scalar(select(func.pg_sequence_last_value(_sequence(table, column)))) or 0
+
+    def set_last_id(self, connection: Connection, table: str, column: str, last: int) -> None:
+        connection.execute(select(func.setval(_sequence(table, column), last)))
 
     def close(self) -> None:
         self.engine.dispose()
@@ -105,6 +118,10 @@ class Postgres:
             psycopg.errors.IdleInTransactionSessionTimeout,
         )
         return Code.DATABASE_UNAVAILABLE if isinstance(error, lost) else None
+
+
+def _sequence(table: str, column: str) -> ColumnElement[str]:
+    return cast(func.pg_get_serial_sequence(table, column), REGCLASS)
 
 
 def _engine_url(address: str) -> URL:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, create_engine, event, inspect
 
 from ..errors import Code, KernelfaceError
 
@@ -13,14 +13,18 @@ FILENAME = "kernelface.db"
 _TURN_FILENAME = "writer.lock"  # always empty: SQLite is only asked to lock it
 _OWN_FILES = {FILENAME, f"{FILENAME}-journal", _TURN_FILENAME, "weights", ".gitkeep"}
 
+# Pages of changes that a write holds in memory. Spilling them to the file locks readers out until the commit.
+_HELD_PAGES = 180_000  # 700 MB
+_HELD_PAGES_IN_BULK = 10_000
+
 # The rollback journal stays: unlike a write-ahead log, it keeps no deleted bytes after a commit.
-_PRAGMAS = """
+_PRAGMAS = f"""
 PRAGMA page_size = 4096;  -- the padding in the migrations relies on this
 PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
 PRAGMA synchronous = EXTRA;  -- FULL does not sync the journal's removal, which is the commit
 PRAGMA temp_store = MEMORY;
-PRAGMA cache_spill = 180000;  -- spilling locks readers out until the commit, so hold 700 MB of changes first
+PRAGMA cache_spill = {_HELD_PAGES};
 """
 
 
@@ -62,8 +66,28 @@ class Sqlite:
     def begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
+    def begin_long_read(self, connection: Connection) -> None:
+        """It makes writers wait. One that had begun would wait at its commit, and keep new readers out."""
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
     def begin_write(self, connection: Connection, lock: str) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    @contextmanager
+    def in_bulk(self, connection: Connection) -> Iterator[None]:
+        connection.exec_driver_sql(f"PRAGMA cache_spill = {_HELD_PAGES_IN_BULK}")
+        yield
+        connection.exec_driver_sql(f"PRAGMA cache_spill = {_HELD_PAGES}")
+
+    def last_id(self, connection: Connection, table: str, column: str) -> int:
+        if not _has_counters(connection):
+            return 0
+        return connection.exec_driver_sql("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)).scalar() or 0
+
+    def set_last_id(self, connection: Connection, table: str, column: str, last: int) -> None:
+        if _has_counters(connection):
+            connection.exec_driver_sql("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
+            connection.exec_driver_sql("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))
 
     def close(self) -> None:
         self.engine.dispose()
@@ -82,6 +106,10 @@ class Sqlite:
             sqlite3.SQLITE_NOTADB,
         )
         return Code.DATABASE_UNAVAILABLE if code & 0xFF in broken else None
+
+
+def _has_counters(connection: Connection) -> bool:
+    return inspect(connection).has_table("sqlite_sequence")  # it comes with the first AUTOINCREMENT table
 
 
 def _private_file(folder: Path, name: str) -> Path:

@@ -9,8 +9,8 @@ from .tables import schema
 FORMAT_VERSION = 3
 
 
-def needs_migration(connection: Connection) -> bool:
-    """Raises for a store from a newer release, or another program's tables, which this one must not touch."""
+def stored_format(connection: Connection) -> int:
+    """0 where there is no store yet. Raises for a newer release's or another program's, which we must not touch."""
     tables = set(inspect(connection).get_table_names())
     if not {"alembic_version", "galleries", "identities"} <= tables:
         if taken := tables & {"alembic_version", *schema.tables}:
@@ -19,7 +19,7 @@ def needs_migration(connection: Connection) -> bool:
                 f"Another program's tables ({', '.join(sorted(taken))}) are in this database, so give kernelface a "
                 "database of its own, or a schema with ?options=-csearch_path%3DNAME in KERNELFACE_DATABASE_URL.",
             )
-        return True
+        return 0
     stored = connection.scalar(text("SELECT version_num FROM alembic_version"))
     if stored not in map(str, range(1, FORMAT_VERSION + 1)):
         raise UnusableDatabaseError(
@@ -27,15 +27,15 @@ def needs_migration(connection: Connection) -> bool:
             f"The store has format {stored}, from a newer kernelface; this one reads up to {FORMAT_VERSION}. "
             "Nothing was changed. Upgrade kernelface.",
         )
-    return stored != str(FORMAT_VERSION)
+    return int(stored)
 
 
-def migrate(connection: Connection) -> None:
-    """The caller holds the lock, so workers that start together take turns."""
+def migrate(connection: Connection, version: int = FORMAT_VERSION) -> None:
+    """The caller holds the lock."""
     from alembic import command  # slow to import, and seldom needed
     from alembic.config import Config
 
-    if needs_migration(connection):
+    if stored_format(connection) < version:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", f"{__package__}:migrations")
-        command.upgrade(config, str(FORMAT_VERSION))
+        command.upgrade(config, str(version))

@@ -19,8 +19,10 @@ _DESCRIBED_AT_A_TIME = 100
 
 
 class Store:
-    def __init__(self, settings: Settings, on_fit: Callable[[float], None] = lambda seconds: None) -> None:
-        self.database = Database(settings)
+    def __init__(
+        self, settings: Settings, on_fit: Callable[[float], None] = lambda seconds: None, *, upgrades: bool = False
+    ) -> None:
+        self.database = Database(settings, upgrades=upgrades)
         self.extractor = Extractor(settings)
         self.reader = Reader(self.database, self.extractor)
         # For each gallery that this process is refitting: the images described so far, and in all.
