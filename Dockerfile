@@ -15,8 +15,12 @@ RUN pip install --constraint constraints.txt ".[postgres,heic]" \
     && find /opt/kernelface -type d -name tests -prune -exec rm -r {} +
 # A mirror of Hugging Face, if the build needs one.
 ARG HF_ENDPOINT
-RUN XDG_CACHE_HOME=/opt/kernelface/cache kernelface weights pull \
-    || echo "This image has no networks. It will try to fetch them into its store when it starts."
+# An image without the networks names few people from photos, so it is built only on request.
+ARG NETWORKS=required
+RUN XDG_CACHE_HOME=/opt/kernelface/cache kernelface weights pull || { \
+        echo "THE FACE NETWORKS COULD NOT BE FETCHED. Name a mirror with --build-arg HF_ENDPOINT=..., or pass"; \
+        echo "--build-arg NETWORKS=optional for an image without them, which tries again each time that it starts."; \
+        [ "$NETWORKS" = optional ]; }
 
 FROM ${BASE}
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp kernelface \

@@ -42,6 +42,7 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     weights: Path | None = None
     embedding_model: Path | None = None
+    github_mirror: str = "https://raw.githubusercontent.com"  # for the photo check's files
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65_535)
@@ -92,7 +93,3 @@ class Settings(BaseSettings):
             return [user_cache_path("kernelface", appauthor=False) / "weights", self.store / "weights"]
         except RuntimeError:  # this user has no home
             return [self.store / "weights"]
-
-    @property
-    def weights_folder(self) -> Path:
-        return self.weights or self.store / "weights"

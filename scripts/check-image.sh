@@ -30,10 +30,11 @@ buildah commit --quiet --rm "$base" kernelface-base >/dev/null
 echo "== Build"
 # With the networks at hand, the build fetches them from a mirror on this machine.
 weights=${KERNELFACE_TEST_WEIGHTS:-${KERNELFACE_TEST_DATA:+$KERNELFACE_TEST_DATA/weights}}
-mirror=()
-[[ -z $weights ]] || mirror=(python3 -m tests.support.hub "$weights")
+mirror=() networks=optional
+[[ -z $weights ]] || mirror=(python3 -m tests.support.hub "$weights") networks=required
 "${mirror[@]}" "${buildah[@]}" build --quiet --format docker --isolation chroot --pull-never \
-    --volume "$work/wheels:/wheels:ro" --build-arg BASE=kernelface-base --build-arg HF_ENDPOINT --tag kernelface .
+    --volume "$work/wheels:/wheels:ro" --build-arg BASE=kernelface-base --build-arg HF_ENDPOINT \
+    --build-arg NETWORKS=$networks --tag kernelface .
 buildah images --format '{{.Name}} {{.Size}}'
 
 echo "== Run"

@@ -6,12 +6,31 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from kernelface.evaluation.orl import packaged_orl
+from kernelface.networks.weights import PHOTO_CHECK, SFACE, YUNET, lacking
+from kernelface.settings import Settings
 from tests.support.api import running_app
 from tests.support.databases import new_postgres_database
-from tests.support.optional import require
+from tests.support.optional import require, summary_of_skips
 from tests.support.server import ISOLATED
 
 POSTGRES = os.environ.get("KERNELFACE_TEST_POSTGRES")
+
+
+def find_weights():
+    """The folder that a variable names, or else the user's cache if the networks are in it."""
+    data = os.environ.get("KERNELFACE_TEST_DATA")
+    if named := os.environ.get("KERNELFACE_TEST_WEIGHTS") or (data and Path(data) / "weights"):
+        return Path(named).absolute()
+    usual = Settings.model_construct(weights=(own := os.environ.get("KERNELFACE_WEIGHTS")) and Path(own))
+    return next((folder.absolute() for folder in usual.weights_folders if not lacking([YUNET, SFACE], [folder])), None)
+
+
+def pytest_terminal_summary(terminalreporter):
+    if skipped := terminalreporter.stats.get("skipped"):
+        terminalreporter.write_line(summary_of_skips([report.longrepr[2] for report in skipped]))
+
+
+WEIGHTS = find_weights()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -36,9 +55,15 @@ def shared():
 @pytest.fixture(scope="session")
 def weights_folder():
     """The folder that holds YuNet and SFace."""
-    data = os.environ.get("KERNELFACE_TEST_DATA")
-    folder = os.environ.get("KERNELFACE_TEST_WEIGHTS") or (data and Path(data) / "weights")
-    return Path(require(folder, "the networks in KERNELFACE_TEST_WEIGHTS", "networks")).absolute()
+    return require(WEIGHTS, "the networks (`kernelface weights pull`)", "networks")
+
+
+@pytest.fixture(scope="session")
+def photo_check_folder(weights_folder):
+    """The same folder, where it also holds the photo check's networks."""
+    found = not lacking(PHOTO_CHECK, [weights_folder])
+    require(found, "the photo check's networks (`kernelface weights pull --photo-check`)", "photo-check")
+    return weights_folder
 
 
 @pytest.fixture
@@ -77,7 +102,7 @@ def api(settings_env):
 
 @pytest.fixture(scope="session", autouse=True)
 def no_inherited_settings():
-    """A developer's own settings and cached networks must never reach a test, and no test downloads."""
+    """A developer's settings never reach a test, nor do the networks unless it asks. No test downloads."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith("KERNELFACE_") and not name.startswith("KERNELFACE_TEST_"):

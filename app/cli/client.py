@@ -117,14 +117,16 @@ def _remote(url: str, options: dict[str, Any]) -> "httpx.AsyncClient":
     import httpx
 
     from ..api.auth.access import is_loopback
+    from ..proxies import proxy_for
 
     if not url.lower().startswith(("http://", "https://")):
         raise KernelfaceError(Code.INVALID_REQUEST, "The server's address must start with http:// or https://.")
     try:
         host = httpx.URL(url).host
-        # Given a transport, httpx ignores the environment's proxies, which would see the key and the faces.
-        direct = httpx.AsyncHTTPTransport() if is_loopback(host) or host in ("0.0.0.0", "::") else None
-        return httpx.AsyncClient(base_url=url, transport=direct, timeout=httpx.Timeout(None, connect=10), **options)
+        # A proxy would see the key and the faces, and cannot reach this machine's own server anyway.
+        proxy = None if is_loopback(host) or host in ("0.0.0.0", "::") else proxy_for(url)
+        transport = httpx.AsyncHTTPTransport(proxy=proxy)
+        return httpx.AsyncClient(base_url=url, transport=transport, timeout=httpx.Timeout(None, connect=10), **options)
     except (httpx.InvalidURL, ValueError) as error:
         raise KernelfaceError(
             Code.INVALID_REQUEST, f"Check the server's address, and http_proxy, https_proxy and all_proxy: {error}"

@@ -1,12 +1,14 @@
 """`kernelface weights`, and the same download at a first start."""
 
-import os
+from collections.abc import Sequence
+from pathlib import Path
 
 import typer
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TimeRemainingColumn
 
 from ..errors import KernelfaceError
-from ..networks import weights as files
+from ..networks import download
+from ..networks.weights import Weights, is_readable, lacking, locate, needed
 from ..settings import Settings
 from .terminal import say, stdout
 
@@ -19,61 +21,52 @@ _PATIENCE = 30  # seconds that a download may stall
 def pull() -> None:
     """Download YuNet and SFace from Hugging Face, and check their hashes."""
     settings = Settings()
-    try:
-        _fetch(settings, _PATIENCE)
-    except KernelfaceError as error:
-        raise KernelfaceError(error.code, f"{error.detail} {_other_ways(settings)}") from error
-    for network in files.needed(settings):
-        say(f"Ready: {files.locate(network, settings.weights_folders)}")
+    _pull(needed(settings), settings)
     say("New galleries use them. To switch an existing one, run `kernelface model set hybrid`.")
 
 
 def fetch_at_start(settings: Settings) -> None:
     """Get the networks if they are lacking. Without them the service still starts, and this says what is lost."""
-    if (own := settings.embedding_model) and not os.path.isfile(own):  # noqa: PTH113 (Path.is_file may raise)
+    if (own := settings.embedding_model) and not is_readable(own):
         say(f"KERNELFACE_EMBEDDING_MODEL names {own}, which is missing. Until it is there, a new gallery gets `kfda`.")
-    try:
-        if files.may_download():
-            _fetch(settings, files.PATIENCE_AT_START)
+    if not (files := lacking(needed(settings), settings.weights_folders)):
+        return
+    cause = "The networks are missing or damaged, and HF_HUB_OFFLINE forbids fetching them."
+    if download.may_download():
+        try:
+            _fetch(files, settings, download.BRIEF_PATIENCE)
             return
-        if not files.lacking(files.needed(settings), settings.weights_folders):
-            return
-        cause = "The networks are missing, and HF_HUB_OFFLINE forbids fetching them."
-    except KernelfaceError as error:
-        cause = error.detail
-    except OSError as error:
-        cause = f"Cannot read {error.filename}: {error.strerror}."
+        except KernelfaceError as error:
+            cause = error.detail
     say(
         f"{cause}\nWithout them, a new gallery gets the `kfda` recipe. It suits face crops, but with one ordinary "
         "photo of each person it answers unknown to half of their visits or more.\n"
-        f"To get them, run `kernelface weights pull`. {_other_ways(settings)} "
+        f"To get them, run `kernelface weights pull`. {download.other_ways(files, settings)} "
         "Then `kernelface model set hybrid` switches a gallery, with no need to enrol again."
     )
 
 
-def _fetch(settings: Settings, patience: float) -> None:
-    if not (lacking := files.lacking(files.needed(settings), settings.weights_folders)):
-        return
-    folder = files.writable(settings.weights_folders)
-    source = "the mirror in HF_ENDPOINT" if os.environ.get("HF_ENDPOINT") else "Hugging Face"
-    say(f"Downloading the face networks (11 MB, once) from {source} to {folder}.")
-    tasks: dict[str, TaskID] = {}
+def _pull(files: Sequence[Weights], settings: Settings) -> None:
+    if missing := lacking(files, settings.weights_folders):
+        try:
+            _fetch(missing, settings, _PATIENCE)
+        except KernelfaceError as error:
+            raise KernelfaceError(error.code, f"{error.detail} {download.other_ways(missing, settings)}") from error
+    for file in files:
+        say(f"Ready: {locate(file, settings.weights_folders)}")
+
+
+def _fetch(files: Sequence[Weights], settings: Settings, patience: float) -> None:
+    say(f"Downloading the networks, once, from {files[0].source.site} or the mirror that is set.")
+    tasks: dict[Path, TaskID] = {}
     columns = "{task.description}", BarColumn(), DownloadColumn(), TimeRemainingColumn()
     with Progress(*columns, console=stdout) as bar:
 
-        def show(name: str, received: int, expected: int | None) -> None:
-            if name not in tasks:
-                tasks[name] = bar.add_task(name, total=expected)
-            bar.update(tasks[name], completed=received)
+        def show(target: Path, received: int, expected: int | None) -> None:
+            if target not in tasks:
+                tasks[target] = bar.add_task(target.name)
+            bar.update(tasks[target], completed=received, total=expected)
 
-        for network in lacking:
-            files.pull(network, folder, patience, show)
-    say("Their hashes are the published ones.")
-
-
-def _other_ways(settings: Settings) -> str:
-    names = " and ".join(f"{network.filename} (from {network.repository})" for network in files.needed(settings))
-    return (
-        f"If Hugging Face is out of reach, set HF_ENDPOINT to a mirror, or copy {names} into "
-        f"{settings.weights_folders[0].absolute()} or a folder that KERNELFACE_WEIGHTS names."
-    )
+        download.fetch(files, settings, patience, show)
+    for folder in {target.parent for target in tasks}:
+        say(f"They are in {folder}, and their hashes are the published ones.")

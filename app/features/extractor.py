@@ -13,7 +13,7 @@ from ..faces.detection.best import BestDetector
 from ..faces.detection.yunet import YuNetDetector
 from ..faces.ears import Ear
 from ..faces.face import Face
-from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, locate, sha256_of
+from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, is_readable, locate, sha256_of, why_lacking
 from ..settings import Settings
 from .embedding import Embedder
 from .kinds import Channel
@@ -27,7 +27,6 @@ class Extractor:
         self._folders, self._own_network = settings.weights_folders, settings.embedding_model
         self.detector = BestDetector(self._folders)
         self._embedders: dict[str, Embedder] = {}
-        self._hashes: dict[tuple[Path, int], str] = {}
         self._loading = Lock()
 
     @property
@@ -37,17 +36,12 @@ class Extractor:
     @property
     def missing_network(self) -> str | None:
         """Which file is missing, if any, and what to do about it."""
-        if self._own_network and not self._own_network.is_file():
-            return f"KERNELFACE_EMBEDDING_MODEL names {self._own_network}, which is missing. Correct it, or unset it."
-        if self.detector.yunet and self._embedding_files():
-            return None
-        missing = self._folders[0] / (SFACE if self.detector.yunet else YUNET).filename
-        return f"{missing} is missing. Run `kernelface weights pull` on the server, or correct KERNELFACE_WEIGHTS."
+        return error.detail if (error := self._why_lacking()) else None
 
     def preferred_network(self) -> str:
         """The one that a gallery takes when it is given a recipe."""
         self._require_networks()
-        return self._hash(self._embedding_files()[0])
+        return sha256_of(self._embedding_files()[0])
 
     def describe(self, channel: Channel, network: str, subjects: Sequence[Face | Ear]) -> Floats:
         if channel.descriptor == "neural":
@@ -67,7 +61,7 @@ class Extractor:
     def _load(self, network: str) -> Embedder:
         yunet = self._require_networks()
         for path in self._embedding_files():
-            if self._hash(path) == network:
+            if sha256_of(path) == network:
                 return Embedder(path, yunet)
         raise KernelfaceError(
             Code.EMBEDDING_MISMATCH,
@@ -77,18 +71,21 @@ class Extractor:
         )
 
     def _require_networks(self) -> YuNetDetector:
-        missing, yunet = self.missing_network, self.detector.yunet
-        if missing or yunet is None:
-            raise KernelfaceError(Code.WEIGHTS_MISSING, f"The recipe needs the face networks. {missing}")
-        return yunet
+        if error := self._why_lacking():
+            raise KernelfaceError(error.code, f"The recipe needs the face networks. {error.detail}")
+        return cast(YuNetDetector, self.detector.yunet)
+
+    def _why_lacking(self) -> KernelfaceError | None:
+        if self._own_network and not is_readable(self._own_network):
+            return KernelfaceError(
+                Code.WEIGHTS_MISSING,
+                f"KERNELFACE_EMBEDDING_MODEL names {self._own_network}, which is missing. Correct it, or unset it.",
+            )
+        if self.detector.yunet and self._embedding_files():
+            return None
+        return why_lacking(SFACE if self.detector.yunet else YUNET, self._folders)
 
     def _embedding_files(self) -> list[Path]:
         """The preferred one first."""
         found = [self._own_network, *(locate(weights, self._folders) for weights in (SFACE, SFACE_FLOAT))]
         return [path for path in found if path]
-
-    def _hash(self, path: Path) -> str:
-        version = path, path.stat().st_mtime_ns
-        if version not in self._hashes:
-            self._hashes[version] = sha256_of(path)
-        return self._hashes[version]

@@ -11,7 +11,7 @@ from ..errors import Code, KernelfaceError
 from ..features.extractor import Extractor
 from ..matching.recipes.catalogue import RECIPES, default_recipe, parse_recipe
 from ..matching.recipes.recipe import Recipe
-from ..networks import weights
+from ..networks import download, weights
 from ..settings import Settings
 
 
@@ -47,11 +47,9 @@ def recipe_named(name: str, parameters: Mapping[str, Any]) -> Recipe:
 def fetch_networks(settings: Settings) -> str:
     """As a server's first start does. Returns what to say if they are still missing."""
     try:
-        if weights.may_download() and (lacking := weights.lacking(weights.needed(settings), settings.weights_folders)):
-            folder = weights.writable(settings.weights_folders)
-            print(f"kernelface: downloading the face networks (11 MB, once) to {folder}.", file=sys.stderr)
-            for network in lacking:
-                weights.pull(network, folder, weights.PATIENCE_AT_START, lambda *_: None)
+        if download.may_download() and weights.lacking(files := weights.needed(settings), settings.weights_folders):
+            print("kernelface: downloading the face networks (11 MB, once).", file=sys.stderr)
+            download.fetch(files, settings)
     except KernelfaceError as error:
         return error.detail
     return "The face networks are missing."

@@ -1,135 +1,107 @@
-"""The two published networks: where they are, and their download."""
+"""The published networks' files, and where this machine has them."""
 
 import hashlib
 import os
-import queue
-import tempfile
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
 
-# Seconds that a download may stall. A start that gives up is still ready within ten.
-PATIENCE_AT_START = 5
-_MAX_BYTES = 64 * 2**20
-# A download is moving for as long as it brings this much within its patience.
-_PIECE_BYTES = 4096
+
+class Source(NamedTuple):
+    site: Literal["Hugging Face", "GitHub"]
+    repository: str
+    revision: str
+    folder: str = ""  # within the repository
 
 
 class Weights(NamedTuple):
-    repository: str
-    filename: str
+    source: Source
+    filename: str  # within a folder of networks
     sha256: str
 
 
 YUNET = Weights(
-    "opencv/face_detection_yunet",
+    Source("Hugging Face", "opencv/face_detection_yunet", "3cc26e7f1014a5ee5d74a42acee58bafc9d0a310"),
     "face_detection_yunet_2023mar.onnx",
     "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
 )
 # Block-quantised: a quarter of the float file's size, and as accurate.
 SFACE = Weights(
-    "opencv/face_recognition_sface",
+    Source("Hugging Face", "opencv/face_recognition_sface", "3d7082438a6e4551e840c9b2bb60b71e8da4b524"),
     "face_recognition_sface_2021dec_int8bq.onnx",
     "fb143eea07838aa532d1c95df5f69899974ea0140e1fba05e94204be13ed74ee",
 )
 # Never fetched, but used by the galleries that were described with it.
 SFACE_FLOAT = Weights(
-    "opencv/face_recognition_sface",
+    SFACE.source,
     "face_recognition_sface_2021dec.onnx",
     "0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
 )
 
-# Called with the file's name, the bytes received, and the bytes expected if the server says.
-Progress = Callable[[str, int, int | None], None]
+_MINIVISION = Source(
+    "GitHub",
+    "minivision-ai/Silent-Face-Anti-Spoofing-APK",
+    "83329c97ba1153e2bbdd374dee1b5d33a7367dc7",
+    "engine/src/main/assets/live/",
+)
+# Two networks in ncnn's format: each one's layers, then its numbers.
+PHOTO_CHECK = [
+    Weights(_MINIVISION, f"photo-check/{name}", sha256)
+    for name, sha256 in (
+        ("model_1.param", "88d3202267126ba3733ac4b606830d125fa0089449173b38b333dd15d4cef8d2"),
+        ("model_1.bin", "60ba49675c24bc3533ccdc997499389955d3c8f7a9244ecee8bce929eea23509"),
+        ("model_2.param", "bfb10dec01036d2515779e604b00b7311e9a67d0777a8c43974f5e9735cd27b0"),
+        ("model_2.bin", "03318b9102e16321f171bf308609ce070d1c2d715c6b9213cdde4e0748a4421a"),
+    )
+]
 
 
 def needed(settings: Settings) -> list[Weights]:
     return [YUNET] if settings.embedding_model else [YUNET, SFACE]
 
 
-def may_download() -> bool:
-    """Without being asked to."""
-    return os.environ.get("HF_HUB_OFFLINE", "").lower() not in ("1", "true", "yes", "on")
-
-
 def locate(weights: Weights, folders: Sequence[Path]) -> Path | None:
-    """The file in the first folder that has it. A folder that this user may not read has nothing."""
-    paths = (folder / weights.filename for folder in folders)
-    return next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 (Path.is_file would raise)
+    """The first copy that has the published hash. A damaged one is never used."""
+    return next((path for path in _copies(weights, folders) if sha256_of(path) == weights.sha256), None)
 
 
 def lacking(files: Sequence[Weights], folders: Sequence[Path]) -> list[Weights]:
     """Those that are missing or damaged."""
-    return [weights for weights in files if not (path := locate(weights, folders)) or sha256_of(path) != weights.sha256]
+    return [weights for weights in files if not locate(weights, folders)]
 
 
-def writable(folders: Sequence[Path]) -> Path:
-    """The first folder that takes a file. A container's or a service's home often does not."""
-    for folder in folders:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            cause = f"{folder}: {error.strerror}"
-        else:
-            return folder
-    raise KernelfaceError(Code.DOWNLOAD_FAILED, f"There is nowhere to keep the networks ({cause}).")
+def why_lacking(weights: Weights, folders: Sequence[Path], command: str = "kernelface weights pull") -> KernelfaceError:
+    if damaged := next(_copies(weights, folders), None):
+        return KernelfaceError(
+            Code.WEIGHTS_INVALID,
+            f"{damaged} is damaged: its SHA-256 is not the published one. Run `{command}` on the server to replace it.",
+        )
+    return KernelfaceError(
+        Code.WEIGHTS_MISSING,
+        f"{folders[0] / weights.filename} is missing or cannot be read. Run `{command}` on the server, or correct "
+        "KERNELFACE_WEIGHTS.",
+    )
 
 
-def pull(weights: Weights, folder: Path, patience: float, progress: Progress) -> None:
-    """Download a file, and put it in place whole if its hash is right. `patience` is the seconds that it may stall."""
-    hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-    content = bytearray()
-    try:
-        for piece, expected in _pieces(f"{hub}/{weights.repository}/resolve/main/{weights.filename}", patience):
-            content += piece
-            progress(weights.filename, len(content), expected)
-        if hashlib.sha256(content).hexdigest() != weights.sha256:
-            raise ValueError("its SHA-256 is not the published one")
-        # Beside the target, so that the rename is atomic.
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".download-") as scratch:
-            partial = Path(scratch) / weights.filename
-            partial.write_bytes(content)
-            partial.replace(folder / weights.filename)
-    except Exception as error:  # of the network, a proxy's settings or the disk: none may stop a server from starting
-        cause = str(error).rstrip(".") or type(error).__name__
-        raise KernelfaceError(Code.DOWNLOAD_FAILED, f"Could not download {weights.filename}: {cause}.") from error
+def is_readable(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113 (Path.is_file raises in a closed folder)
 
 
 def sha256_of(path: Path) -> str:
+    """A file is read again only when it has changed."""
+    status = path.stat()
+    return _sha256_of(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=64)
+def _sha256_of(path: Path, version: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _pieces(url: str, patience: float) -> Iterator[tuple[bytes, int | None]]:
-    """A thread does the waiting, because no socket timeout covers a name lookup or a reply that only drips."""
-    import httpx
-
-    arrivals: queue.SimpleQueue[tuple[bytes, int | None] | Exception | None] = queue.SimpleQueue()
-
-    def receive() -> None:
-        try:
-            with httpx.stream("GET", url, follow_redirects=True, timeout=2 * patience) as reply:
-                if not reply.is_success:
-                    raise ValueError(f"the server answered {reply.status_code} {reply.reason_phrase}")
-                expected = int(reply.headers.get("content-length", 0)) or None
-                for number, piece in enumerate(reply.iter_bytes(_PIECE_BYTES)):
-                    if number * _PIECE_BYTES > _MAX_BYTES:
-                        raise ValueError("it is far larger than the published file")
-                    arrivals.put((piece, expected))
-            arrivals.put(None)
-        except Exception as error:
-            arrivals.put(error)
-
-    threading.Thread(target=receive, daemon=True).start()
-    try:
-        while arrival := arrivals.get(timeout=patience):
-            if isinstance(arrival, Exception):
-                raise arrival
-            yield arrival
-    except queue.Empty:
-        raise TimeoutError(f"it stalled for {patience:g} s") from None
+def _copies(weights: Weights, folders: Sequence[Path]) -> Iterator[Path]:
+    return filter(is_readable, (folder / weights.filename for folder in folders))

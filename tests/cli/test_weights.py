@@ -8,7 +8,7 @@ import pytest
 from kernelface import Recogniser, settings
 from kernelface.cli import weights as command
 from kernelface.errors import KernelfaceError
-from kernelface.networks import weights
+from kernelface.networks import download, weights
 from kernelface.settings import Settings
 from tests.support.api import enrol
 from tests.support.hub import serving
@@ -51,11 +51,13 @@ def test_one_download_serves_later_starts_and_other_stores(hub, start, tmp_path)
     assert held(tmp_path / "cache") == hub.files
 
 
-def test_the_library_fetches_them_only_for_a_recipe_that_needs_them(hub, start, tmp_path):
-    Recogniser("kfda")
-    assert hub.asked == []
-    assert Recogniser().recipe.recipe == "hybrid"
-    assert start() == ""
+def test_the_library_fetches_them_only_for_a_recipe_that_needs_them(weights_folder, tmp_path, monkeypatch):
+    with serving({name: (weights_folder / name).read_bytes() for name in NAMES}) as hub:
+        for name, value in hub.variables.items():
+            monkeypatch.setenv(name, value)
+        Recogniser("kfda", weights=tmp_path)
+        assert hub.asked == []
+        assert [Recogniser(weights=tmp_path).recipe.recipe for _ in range(2)] == ["hybrid"] * 2
     assert hub.asked == NAMES
 
 
@@ -111,13 +113,13 @@ def test_a_failed_download_leaves_nothing_and_stops_only_a_pull(hub, start, tmp_
 
 @pytest.mark.parametrize(("piece", "pause"), [(2**20, 3), (1, 0.05)], ids=["silent", "dripping"])
 def test_a_stalled_download_is_given_up(hub, start, monkeypatch, piece, pause):
-    monkeypatch.setattr(weights, "PATIENCE_AT_START", 0.3)
+    monkeypatch.setattr(download, "BRIEF_PATIENCE", 0.3)
     hub.piece, hub.pause = piece, pause
     assert "stalled" in start()
 
 
 def test_a_slow_download_is_waited_for(hub, start, monkeypatch, tmp_path):
-    monkeypatch.setattr(weights, "PATIENCE_AT_START", 1)
+    monkeypatch.setattr(download, "BRIEF_PATIENCE", 1)
     hub.piece, hub.pause = 5000, 0.16
     start(embedding_model=Path("own.onnx"))
     assert list(held(tmp_path / "cache")) == NAMES[:1]

@@ -4,6 +4,7 @@ What no package can supply has a short name, and a machine that lacks it says so
 """
 
 import os
+from collections import Counter
 from importlib.util import find_spec
 
 import pytest
@@ -19,3 +20,8 @@ def require(found, what, name=None):
 
 def require_module(name):
     require(find_spec(name), f"the module {name}")
+
+
+def summary_of_skips(reasons):
+    counts = Counter(reason.removeprefix("Skipped: ").removeprefix("this test needs ") for reason in reasons)
+    return f"Skipped {len(reasons)}, for lack of: " + "; ".join(f"{what}, {n}" for what, n in counts.most_common())
