@@ -80,6 +80,10 @@ def move_back(points: Floats, transform: Floats) -> Floats:
     return (points - transform[:, 2]) @ transform[:, :2] / zoom_of(transform) ** 2
 
 
+def invert(transform: Floats) -> Floats:
+    return np.linalg.inv(np.vstack([transform, (0, 0, 1)]))[:2]
+
+
 def quarter_turns(landmarks: Floats) -> int:
     """How many quarter turns anticlockwise bring the face nearest to upright."""
     across, down = landmarks[3] + landmarks[4] - landmarks[0] - landmarks[1]

@@ -34,6 +34,12 @@ class BestDetector:
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         return self._best.find(pixels, reduction)
 
+    def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
+        return self._best.propose(pixels, smallest, turns)
+
+    def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
+        return self._best.refine(pixels, proposal)
+
     @property
     def _best(self) -> Detector:
         return self.yunet or self._cascade

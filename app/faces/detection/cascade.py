@@ -73,6 +73,13 @@ class CascadeDetector:
         faces = any_way_up(search, _MIN_VOTES_AFTER_FIRST / _FULL_VOTES)
         return faces or self._search(grey, 0, (_DISTANT,) if plain.side < _DISTANT.side else ())
 
+    def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
+        grey = to_grey(pixels)
+        return self._search(grey, turns, (_Search(round(max(grey.shape) * _SEEN_WIDTH / max(smallest, _SEEN_WIDTH))),))
+
+    def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
+        return proposal  # the search has checked it already
+
     def _search(self, grey: Pixels, turns: int, searches: tuple[_Search, ...]) -> list[Detection]:
         view, to_view = turn(grey, turns)
         faces: list[Detection] = []

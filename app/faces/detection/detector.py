@@ -42,6 +42,17 @@ class Detector(Protocol):
         """
         ...
 
+    def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
+        """One quick search of a camera's frame, turned by so many quarters, for faces from `smallest` pixels wide.
+
+        Their landmarks are rough, and those that score under `enrolment_score` may be clutter.
+        """
+        ...
+
+    def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
+        """The proposal as `find` would give it, or None if it is no face."""
+        ...
+
 
 def smallest_face(pixels: Pixels, reduction: float) -> float:
     """The width of the smallest face that must be found."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...arrays import Floats, Pixels
-from ...images.geometry import Box, move_back, resize, size_of, turn
+from ...images.geometry import Box, invert, move_back, resize, size_of, turn
 from ...images.light import lighten, with_gamma
 from .detector import Detection, any_way_up, distinct, smallest_face
 from .refinement import FOUND, confirm
@@ -30,6 +30,8 @@ _CLOSE_UP_SIDE, _CLOSE_UP_MARGIN = 64, 16
 _DARK_GAMMA = 0.5
 
 _PROPOSED = 0.2
+# A camera gives more frames, so a faint face can wait for a better one. Its clutter would cost in every frame.
+_PROPOSED_IN_VIDEO = 0.6
 # More than there is room for at the smallest promised size.
 _MAX_PROPOSALS = 1500
 # Nearly all upright faces reach this, and hardly anything that is not a face.
@@ -49,6 +51,25 @@ class YuNetDetector:
 
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         return [face for face in self._candidates(pixels, reduction) if face.score >= FOUND]
+
+    def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
+        longest = max(size_of(pixels))
+        side = min(max(round(longest * _SEEN_WIDTH / smallest / 32) * 32, _MIN_SIDE), longest, _MAX_SIDE)
+        small = lighten(resize(pixels, side))
+        view, to_view = turn(small, turns)
+        to_small, scale = invert(to_view), np.divide(size_of(pixels), size_of(small))
+        return [
+            Detection(
+                box.moved(to_small).rescaled(size_of(small), size_of(pixels)),
+                (move_back(landmarks, to_view) + 0.5) * scale - 0.5,
+                score,
+            )
+            for box, landmarks, score in distinct(list(self._guess(view, 1, (0, 0), _PROPOSED_IN_VIDEO)))
+        ]
+
+    def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
+        face = confirm(self._network(), pixels, proposal.landmarks, proposal.score)
+        return face if face and face.score >= FOUND else None
 
     def locate(self, pixels: Pixels, box: Box) -> Floats | None:
         """The landmarks of the face that is known to be in `box`, however faintly it shows."""
@@ -91,9 +112,11 @@ class YuNetDetector:
             found += self._guess(np.pad(resize(view, _CLOSE_UP_SIDE), margins), scale, (-_CLOSE_UP_MARGIN * scale,) * 2)
         return distinct(found)[:_MAX_PROPOSALS]
 
-    def _guess(self, part: Pixels, scale: float, corner: tuple[float, float]) -> Iterator[Detection]:
+    def _guess(
+        self, part: Pixels, scale: float, corner: tuple[float, float], least: float = _PROPOSED
+    ) -> Iterator[Detection]:
         """`part` is a piece of the view that starts at `corner`, `scale` times smaller."""
-        scores, centres, sizes, landmarks = self._network().guess(part, _PROPOSED)
+        scores, centres, sizes, landmarks = self._network().guess(part, least)
         boxes = np.concatenate([(centres - sizes / 2) * scale + corner, sizes * scale], axis=1).astype(int)
         for score, box, points in zip(scores.tolist(), boxes.tolist(), landmarks * scale + corner, strict=True):
             yield Detection(Box(*box), points, score)
