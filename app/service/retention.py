@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from threading import Event, Thread
 
 from ..errors import KernelfaceError
-from ..storage import galleries, identities
+from ..storage import galleries
 from .checkins import prune
 from .people import erase
 from .state.store import Store
-from .times import seconds_of
 
 _log = logging.getLogger("kernelface")
 SWEEP_SECONDS = 30.0
@@ -31,23 +30,14 @@ class Sweeper:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._first_expiry: dict[str, float] = {}  # by gallery token, which every change of an expiry replaces
 
     def sweep(self) -> None:
-        for gallery in self._due():
+        with self._store.database.read() as connection:
+            due = galleries.with_expired_people(connection, time.time())
+        for gallery in due:
             with _logged(gallery):
                 erase_expired(self._store, gallery)
         prune(self._store)
-
-    def _due(self) -> list[str]:
-        with self._store.database.read() as connection:
-            rows = galleries.every(connection)
-            self._first_expiry = {
-                row.token: self._first_expiry.get(row.token)
-                or min(map(seconds_of, identities.expiries(connection, row.id)), default=seconds_of(None))
-                for row in rows
-            }
-        return [row.name for row in rows if self._first_expiry[row.token] <= time.time()]
 
 
 @contextmanager

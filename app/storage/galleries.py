@@ -1,10 +1,12 @@
 """Galleries and their fitted models."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
+from . import changes
 from .tables import galleries, identities, images, models
 
 
@@ -16,11 +18,11 @@ class GalleryRow:
     network: str
     revision: int
     token: str
-    epoch: str
     time_zone: str = "UTC"
     checkin_interval_seconds: int = 60
     compreface_checkins: bool = False
     checkin_history: str = ""
+    first_expiry: float | None = None
 
 
 class GallerySummary(NamedTuple):
@@ -56,6 +58,12 @@ def update(connection: Connection, gallery: GalleryRow) -> None:
 
 def delete(connection: Connection, gallery_id: str) -> None:
     connection.execute(galleries.delete().where(galleries.c.id == gallery_id))
+    changes.forget(connection, gallery_id)
+
+
+def with_expired_people(connection: Connection, now: float) -> Sequence[str]:
+    """Their names."""
+    return connection.scalars(select(galleries.c.name).where(galleries.c.first_expiry <= now)).all()
 
 
 def summaries(connection: Connection) -> list[GallerySummary]:

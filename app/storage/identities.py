@@ -52,11 +52,6 @@ def headings(connection: Connection, ids: Sequence[str]) -> dict[str, Heading]:
     }
 
 
-def expiries(connection: Connection, gallery_id: str) -> Sequence[str]:
-    query = select(identities.c.expires_at).where(identities.c.gallery_id == gallery_id)
-    return connection.scalars(query.where(identities.c.expires_at.is_not(None)).distinct()).all()
-
-
 def update(connection: Connection, person: IdentityRow) -> None:
     values = {name: value for name, value in person._asdict().items() if name != "id"}
     connection.execute(identities.update().where(identities.c.id == person.id).values(values))

@@ -32,12 +32,6 @@ _ENTRY = select(images.c.id, images.c.identity_id, images.c.position, images.c.h
 _JOINED = images.join(pictures, pictures.c.image_id == images.c.id)
 
 
-def entries(connection: Connection, gallery_id: str, after: int) -> list[Entry]:
-    """In enrolment order, from beyond the position `after`."""
-    query = _ENTRY.where(images.c.gallery_id == gallery_id, images.c.position > after).order_by(images.c.position)
-    return [Entry(*row) for row in connection.execute(query).all()]
-
-
 def by_digest(connection: Connection, gallery_id: str, digests: Sequence[str]) -> dict[str, Entry]:
     query = _ENTRY.add_columns(images.c.digest).where(images.c.gallery_id == gallery_id)
     return {

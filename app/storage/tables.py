@@ -11,13 +11,23 @@ galleries = Table(
     Column("name", Text),
     Column("recipe", JSON),
     Column("network", Text),  # the SHA-256 of the embedding that describes it; empty if its recipe needs none
-    Column("revision", BigInteger),  # counts changes to what the model answers for
+    Column("revision", BigInteger),  # counts changes to what the model answers for, from 1
     Column("token", Text),  # random, and new with every write
-    Column("epoch", Text),  # random, and new with every write that does more than add images
     Column("time_zone", Text),  # an IANA name. The gallery's days begin and end in it
     Column("checkin_interval_seconds", Integer),
     Column("compreface_checkins", Boolean),
     Column("checkin_history", Text),  # random, and new with each restore or import, which outdates the log's cursors
+    Column("first_expiry", Float),  # of its people, in seconds since the epoch, so that a sweep reads none of them
+)
+
+# Each row holds a person's id or a token. changes.py explains them.
+changes = Table(
+    "changes",
+    schema,
+    Column("id", BigInteger, primary_key=True),
+    Column("gallery_id", Text),
+    Column("identity_id", Text),
+    Column("token", Text),
 )
 
 models = Table(

@@ -12,7 +12,7 @@ from ...library.recogniser import Recogniser
 from ...matching.model import Model, extend
 from ...matching.model_format import DamagedModelError, load_model
 from ...matching.recipes.catalogue import parse_recipe
-from ...storage import galleries
+from ...storage import changes, galleries
 from ...storage.database import Database
 from ...storage.galleries import GalleryRow, ModelHeader
 from .roster import Roster
@@ -43,8 +43,9 @@ class Reader:
 
     def within(self, connection: Connection, name: str) -> Snapshot:
         """The gallery as a transaction that has changed nothing yet sees it."""
-        gallery = galleries.find(connection, name)
+        # First, or it could be later than the transaction, which would then have to read the whole gallery.
         earlier = self._cache.get(name) or Snapshot.absent(name, self._extractor)
+        gallery = galleries.find(connection, name)
         if gallery and gallery.token == earlier.gallery.token:
             return earlier
         snapshot = self._load(connection, gallery, earlier) if gallery else Snapshot.absent(name, self._extractor)
@@ -76,7 +77,7 @@ class Reader:
 
     def _load_model(self, connection: Connection, snapshot: Snapshot, header: ModelHeader, earlier: Snapshot) -> Model:
         samples = samples_of(connection, snapshot, earlier)
-        if earlier.model and earlier.header == header and earlier.gallery.revision <= snapshot.gallery.revision:
+        if earlier.model and earlier.header == header and snapshot.roster.continues(earlier.roster):
             model = earlier.model
         elif snapshot.roster.fingerprint(header.image_count) == header.fingerprint:
             model = load_model(galleries.model_data(connection, snapshot.gallery.id), samples)
@@ -92,9 +93,13 @@ class Reader:
 
 
 def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
-    """Within one epoch images are only added, so only the new ones are read."""
-    only_added = earlier.gallery.epoch == gallery.epoch and earlier.gallery.revision <= gallery.revision
-    roster = (earlier.roster if only_added else Roster()).caught_up(connection, gallery.id)
+    """Only the people who have changed since `earlier` are read, where the store can tell who they are."""
+    changed = changes.people_since(connection, gallery.id, earlier.gallery.token)
+    roster = (Roster() if changed is None else earlier.roster).updated(
+        changed or (),
+        changes.headings_of(connection, gallery.id, changed),
+        changes.entries_of(connection, gallery.id, changed),
+    )
     return Snapshot(
         gallery, Recogniser.new(earlier.recogniser.extractor, parse_recipe(gallery.recipe), gallery.network), roster
     )

@@ -2,23 +2,26 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
+from bisect import bisect_left, insort
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection
 
 from ...arrays import Ints
 from ...enrolment.folders import natural_key
 from ...enrolment.names import caseless, name_conflict, tidy
 from ...errors import Code, KernelfaceError
-from ...storage import identities, images
 from ...storage.identities import Heading
+from ...storage.images import Entry
 from ..names import Who, searchable
 from ..times import seconds_of
+from .column import Column, Places
+
+_MOST_INSERTED = 1_000  # to sort everyone again is quicker than to insert more
 
 
 class Place(NamedTuple):
@@ -37,54 +40,105 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Roster:
-    """Rows are images in enrolment order. Labels number the people in order of their first image."""
+    """Rows are images in enrolment order.
 
-    image_ids: Sequence[str] = ()
-    labels: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
-    has_ear: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
-    positions: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
-    identity_ids: Sequence[str] = ()
-    headings: Sequence[Heading] = ()
+    Labels number the people in order of their first image, as a model does. Those with no picture come last.
+    Nothing on the path of a request may loop over a column.
+    """
 
-    def caught_up(self, connection: Connection, gallery_id: str) -> "Roster":
-        """This roster and the images enrolled after it."""
-        entries = images.entries(connection, gallery_id, int(self.positions[-1]) if self.image_ids else 0)
-        if not entries:
+    # By row.
+    image_ids: Column[str] = field(default_factory=Column.empty)
+    labels: Ints = field(default_factory=partial(np.zeros, 0, np.intp))
+    has_ear: NDArray[np.bool_] = field(default_factory=partial(np.zeros, 0, bool))
+    positions: Ints = field(default_factory=partial(np.zeros, 0, np.int64))
+    # By label.
+    identity_ids: Column[str] = field(default_factory=Column.empty)
+    names: Column[str] = field(default_factory=partial(Column.empty, caseless))
+    external_ids: Column[str | None] = field(default_factory=Column.empty)
+    headings: Column[Heading] = field(default_factory=partial(Column.empty, lambda heading: None))
+    expiries: NDArray[np.float64] = field(default_factory=partial(np.zeros, 0))  # in seconds since the epoch
+
+    def updated(self, changed: Collection[str], headings: Mapping[str, Heading], entries: Sequence[Entry]) -> "Roster":
+        """Without the `changed` people and their images, and with these in their place."""
+        if not changed and not headings:
             return self
-        numbers = dict(self._label_of_id)
-        labels = [numbers.setdefault(entry.identity_id, len(numbers)) for entry in entries]
-        newcomers = list(numbers)[len(self.identity_ids) :]
-        headings = identities.headings(connection, newcomers)
-        return Roster(
-            [*self.image_ids, *(entry.id for entry in entries)],
-            np.append(self.labels, labels),
-            np.append(self.has_ear, [entry.has_ear for entry in entries]),
-            np.append(self.positions, [entry.position for entry in entries]),
-            list(numbers),
-            [*self.headings, *(headings[identity_id] for identity_id in newcomers)],
+        gone = self.identity_ids.find_all(changed)
+        stays = np.ones(len(self.identity_ids) + len(headings), bool)
+        stays[gone] = False
+        numbers = {identity_id: number for number, identity_id in enumerate(headings, len(self.identity_ids))}
+        owners = _appended(self.labels, [numbers[entry.identity_id] for entry in entries])
+        positions = _appended(self.positions, [entry.position for entry in entries])
+
+        rows = np.flatnonzero(stays[owners])
+        rows = rows[np.argsort(positions[rows], kind="stable")]
+        first_rows = np.full(len(stays), len(rows))
+        np.minimum.at(first_rows, owners[rows], np.arange(len(rows)))
+        people = np.flatnonzero(stays)
+        people = people[np.argsort(first_rows[people], kind="stable")]
+        labels = np.empty(len(stays), np.intp)
+        labels[people] = np.arange(len(people))
+
+        added = list(headings.values())
+        roster = Roster(
+            self.image_ids.spliced([entry.id for entry in entries], rows),
+            labels[owners[rows]],
+            _appended(self.has_ear, [entry.has_ear for entry in entries])[rows],
+            positions[rows],
+            self.identity_ids.spliced(list(headings), people),
+            self.names.spliced([heading.name for heading in added], people),
+            self.external_ids.spliced([heading.external_id for heading in added], people),
+            self.headings.spliced(added, people),
+            _appended(self.expiries, [seconds_of(heading.expires_at) for heading in added])[people],
         )
+        if "alphabetical" in vars(self) and len(changed) <= _MOST_INSERTED:
+            vars(roster)["alphabetical"] = self._alphabetical_after(gone, headings)
+        return roster
 
     def fingerprint(self, count: int) -> str:
         """Of everything about the first `count` images that a model depends on."""
-        ids = "".join(self.image_ids[:count]).encode()
-        return hashlib.sha256(
-            ids + self.labels[:count].astype("<i4").tobytes() + self.has_ear[:count].tobytes()
-        ).hexdigest()
+        parts = self.image_ids.hashes[:count].astype("<u4"), self.labels[:count].astype("<i4"), self.has_ear[:count]
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+
+    def continues(self, earlier: "Roster") -> bool:
+        """Whether it starts with the same images, of the same people."""
+        count = len(earlier.labels)
+        pairs = (
+            (self.image_ids.hashes, earlier.image_ids.hashes),
+            (self.labels, earlier.labels),
+            (self.has_ear, earlier.has_ear),
+        )
+        return all(np.array_equal(now[:count], before) for now, before in pairs)
+
+    def rows_in(self, other: "Roster") -> Ints:
+        """Each image's row in another roster of the same gallery, or -1."""
+        if not other.image_ids:
+            return np.full(len(self.labels), -1)
+        rows = np.searchsorted(other.positions, self.positions).clip(max=len(other.positions) - 1)
+        # The last position is given again once its image is deleted.
+        same = (other.positions[rows] == self.positions) & (other.image_ids.hashes[rows] == self.image_ids.hashes)
+        return np.where(same, rows, -1)
 
     def has(self, identity_id: str) -> bool:
-        return identity_id in self._label_of_id
+        return identity_id in self._labels_by_id
 
     def label_of(self, identity_id: str) -> int:
-        if identity_id not in self._label_of_id:
+        if (label := self._labels_by_id.get(identity_id)) is None:
             raise no_such_identity()
-        return self._label_of_id[identity_id]
+        return label
+
+    def rows_of(self, label: int) -> Ints:
+        return np.flatnonzero(self.labels == label)
+
+    def cover_image_id(self, label: int) -> str | None:
+        """Their first image, if they have one."""
+        return self.image_ids[int(self.first_rows[label])] if label < self.pictured else None
 
     def expired(self) -> frozenset[int]:
         """Those who may no longer be named. They stay in the roster until they are erased."""
         now = time.time()
-        if now < self._first_expiry:
+        if now < self.first_expiry:
             return frozenset()
-        return frozenset(np.flatnonzero(self._expiries <= now).tolist())
+        return frozenset(np.flatnonzero(self.expiries <= now).tolist())
 
     def find(self, who: Who) -> int:
         label = self.look_up(who)
@@ -95,7 +149,7 @@ class Roster:
     def look_up(self, who: Who) -> int | None:
         """None if nobody fits, or they have expired. Raises if `who` fits several people, or one only in part."""
         if who.identity_id is not None:
-            label = self._label_of_id.get(who.identity_id)
+            label = self._labels_by_id.get(who.identity_id)
         elif who.external_id is not None:
             label = self.labels_by_external_id.get(who.external_id)
         else:
@@ -119,7 +173,7 @@ class Roster:
 
     def require_free_name(self, name: str, external_id: str | None, but: int | None = None) -> None:
         """A name is shared only by people who each have an external id."""
-        namesakes = [label for label in self._labels_of_key.get(caseless(name), ()) if label != but]
+        namesakes = [label for label in self.names.find(caseless(name)) if label != but]
         if alike := [label for label in namesakes if external_id is None or self.external_ids[label] is None]:
             detail = (
                 f'"{self.names[alike[0]]}" is already enrolled. Two people can share a name only if each has an '
@@ -129,7 +183,7 @@ class Roster:
 
     def namesakes(self, name: str) -> list[int]:
         """Those who have this name in any letter case, and have not expired."""
-        return [label for label in self._labels_of_key.get(caseless(name), ()) if label not in self.expired()]
+        return [label for label in self.names.find(caseless(name)) if label not in self.expired()]
 
     def _named(self, name: str) -> int | None:
         labels = self.namesakes(name)
@@ -144,56 +198,55 @@ class Roster:
         return KernelfaceError(code, detail, identity_ids=[self.identity_ids[label] for label in labels])
 
     def row_of(self, image_id: str) -> int:
-        if image_id not in self.rows_by_id:
+        if (row := self.rows_by_id.get(image_id)) is None:
             raise no_such_image()
-        return self.rows_by_id[image_id]
+        return row
+
+    @property
+    def rows_by_id(self) -> Places:
+        return Places(self.image_ids)
+
+    @property
+    def labels_by_external_id(self) -> Places:
+        return Places(self.external_ids)
+
+    @property
+    def _labels_by_id(self) -> Places:
+        return Places(self.identity_ids)
 
     @cached_property
-    def rows_by_id(self) -> dict[str, int]:
-        return {image_id: row for row, image_id in enumerate(self.image_ids)}
+    def pictured(self) -> int:
+        """How many people have a picture. A model knows the labels below this."""
+        return int(self.labels.max(initial=-1)) + 1
 
     @cached_property
     def image_counts(self) -> Ints:
-        return np.bincount(self.labels)
+        return np.bincount(self.labels, minlength=len(self.identity_ids))
 
     @cached_property
     def first_rows(self) -> Ints:
-        return np.unique(self.labels, return_index=True)[1]
+        """Of those who have a picture."""
+        return np.searchsorted(np.maximum.accumulate(self.labels), np.arange(self.pictured))
 
     @cached_property
-    def names(self) -> Sequence[str]:
-        return [heading.name for heading in self.headings]
-
-    @cached_property
-    def external_ids(self) -> Sequence[str | None]:
-        return [heading.external_id for heading in self.headings]
-
-    @cached_property
-    def labels_by_external_id(self) -> dict[str, int]:
-        return {external_id: label for label, external_id in enumerate(self.external_ids) if external_id is not None}
+    def first_expiry(self) -> float:
+        return float(self.expiries.min(initial=np.inf))
 
     @cached_property
     def alphabetical(self) -> list[Place]:
         return sorted(map(Place.of, self.names, self.identity_ids))
 
-    @cached_property
-    def _expiries(self) -> NDArray[np.float64]:
-        return np.array([seconds_of(heading.expires_at) for heading in self.headings])
+    def _alphabetical_after(self, gone: Sequence[int], added: Mapping[str, Heading]) -> list[Place]:
+        places = list(self.alphabetical)
+        for label in gone:
+            del places[bisect_left(places, Place.of(self.names[label], self.identity_ids[label]))]
+        for identity_id, heading in added.items():
+            insort(places, Place.of(heading.name, identity_id))
+        return places
 
-    @cached_property
-    def _first_expiry(self) -> float:
-        return float(self._expiries.min(initial=np.inf))
 
-    @cached_property
-    def _label_of_id(self) -> dict[str, int]:
-        return {identity_id: label for label, identity_id in enumerate(self.identity_ids)}
-
-    @cached_property
-    def _labels_of_key(self) -> dict[str, list[int]]:
-        labels: dict[str, list[int]] = {}
-        for label, name in enumerate(self.names):
-            labels.setdefault(caseless(name), []).append(label)
-        return labels
+def _appended(array: NDArray[Any], values: Sequence[object]) -> NDArray[Any]:
+    return np.concatenate([array, np.array(values, array.dtype)])
 
 
 def no_such_identity() -> KernelfaceError:

@@ -23,7 +23,7 @@ class Snapshot:
     def absent(cls, name: str, extractor: Extractor) -> "Snapshot":
         """A gallery that does not exist reads as an empty one."""
         recogniser = Recogniser.new(extractor)
-        return cls(GalleryRow("", name, recogniser.recipe.model_dump(), recogniser.network, 0, "", ""), recogniser)
+        return cls(GalleryRow("", name, recogniser.recipe.model_dump(), recogniser.network, 0, ""), recogniser)
 
     @property
     def recipe(self) -> Recipe:
@@ -52,7 +52,8 @@ class Snapshot:
 
     def require_model(self) -> Model:
         if self.model is None:
+            lack = "has a picture" if self.roster.identity_ids else "is enrolled"
             raise KernelfaceError(
-                Code.EMPTY_GALLERY, f'Nobody is enrolled in the gallery "{self.gallery.name}". POST /enrol first.'
+                Code.EMPTY_GALLERY, f'Nobody {lack} in the gallery "{self.gallery.name}". POST /enrol first.'
             )
         return self.model

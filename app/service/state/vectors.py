@@ -45,7 +45,7 @@ def undescribed(connection: Connection, recogniser: Recogniser, snapshot: Snapsh
     """The images that lack a descriptor which the recogniser needs, and the channels concerned."""
     roster, ids, channels = snapshot.roster, set(), set()
     for channel, kind in recogniser.kinds.items():
-        shown = np.compress(_shown(snapshot)[channel.source], roster.image_ids).tolist()
+        shown = roster.image_ids[np.flatnonzero(_shown(snapshot)[channel.source])]
         if lacking := vectors.lacking(connection, snapshot.gallery.id, kind.name).intersection(shown):
             ids |= lacking
             channels.add(channel)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
+from math import isfinite
 from typing import Any
 
 from sqlalchemy import Connection
@@ -12,7 +13,7 @@ from ...errors import KernelfaceError
 from ...library.recogniser import Recogniser
 from ...matching.model import extend, train
 from ...matching.model_format import dump_model
-from ...storage import audit, galleries, images, reserved_names, vectors
+from ...storage import audit, changes, galleries, images, reserved_names, vectors
 from ...storage.galleries import ModelHeader
 from ...storage.rows import batches, new_id
 from .reading import without_model
@@ -36,7 +37,7 @@ class Change:
     def gallery_id(self) -> str:
         """Creates the gallery if it is new."""
         if not self._gallery.id:
-            self._gallery = replace(self._gallery, id=new_id(), epoch=new_id())
+            self._gallery = replace(self._gallery, id=new_id())
             galleries.add(self.connection, self._gallery)
         return self._gallery.id
 
@@ -44,35 +45,32 @@ class Change:
         audit.record(self.connection, self._gallery.name, action, request_id.get(), subjects)
 
     def images_added(self) -> None:
-        """Nothing else changed, so the model can grow from where it is."""
-        self._advance(revisions=1, new_epoch=False)
-        self._fit(grown=True)
+        self.refit()
 
     def use(self, recogniser: Recogniser, *, revisions: int = 1) -> None:
         """Refit under this recipe and network."""
         self._gallery = replace(self._gallery, recipe=recogniser.recipe.model_dump(), network=recogniser.network)
-        self._advance(revisions=revisions, new_epoch=True)
-        self._fit(grown=False, new_recipe=True)
+        self._fit(self._advance(revisions), new_recipe=True)
 
     def refit(self) -> None:
-        self._advance(revisions=1, new_epoch=True)
-        self._fit(grown=False)
+        self._fit(self._advance(revisions=1))
 
     def erased(self) -> None:
         """A failed fit must not block a deletion. The old model goes either way, and a later request refits."""
-        self._advance(revisions=1, new_epoch=True)
-        galleries.delete_model(self.connection, self._gallery.id)
-        if self.before.needs_repair:  # that may mean describing every image, which a deletion does not wait for
+        earlier = self._advance(revisions=1)
+        if earlier.needs_repair:  # that may mean describing every image, which a deletion does not wait for
+            galleries.delete_model(self.connection, self._gallery.id)
             return
         try:
-            self._fit(grown=False)
+            self._fit(earlier)
         except KernelfaceError as error:
+            galleries.delete_model(self.connection, self._gallery.id)
             _log.warning("the fit after a deletion failed", extra={"fields": {"code": error.code}})
 
     def renamed(self) -> None:
-        model, header = self.after.model, self.after.header
-        self._advance(revisions=0, new_epoch=True)
-        self.after = self.after.with_model(model, header)
+        """No image changed, so the model stays."""
+        earlier = self._advance(revisions=0)
+        self.after = self.after.with_model(earlier.model, earlier.header)
 
     def configure(self, **settings: Any) -> None:
         """Set fields of the gallery's row that the model does not depend on, such as `time_zone`."""
@@ -80,19 +78,20 @@ class Change:
         self._gallery = replace(self._gallery, **settings)
         self.renamed()
 
-    def _advance(self, *, revisions: int, new_epoch: bool) -> None:
+    def _advance(self, revisions: int) -> Snapshot:
+        """Bring `after` up to the rows, under a new token and without a model. Returns what it was."""
         self.gallery_id()
-        self._gallery = replace(
-            self._gallery,
-            revision=self._gallery.revision + revisions,
-            token=new_id(),
-            epoch=new_id() if new_epoch else self._gallery.epoch,
-        )
+        earlier, revision = self.after, max(1, self._gallery.revision + revisions)
+        after = without_model(self.connection, self._gallery, earlier)
+        first_expiry = after.roster.first_expiry if isfinite(after.roster.first_expiry) else None
+        self._gallery = replace(self._gallery, revision=revision, token=new_id(), first_expiry=first_expiry)
         galleries.update(self.connection, self._gallery)
-        self.after = without_model(self.connection, self._gallery, self.before)
+        changes.mark(self.connection, self._gallery.id, self._gallery.token)
+        self.after = replace(after, gallery=self._gallery)
         # Once someone has a reserved name it is only theirs, and so is erased with them.
         reserved = reserved_names.every(self.connection, self._gallery.id)
         reserved_names.delete(self.connection, (key for key in reserved if self.after.roster.namesakes(reserved[key])))
+        return earlier
 
     def _settle_descriptors(self) -> None:
         """Keep exactly those that the recipe needs."""
@@ -103,20 +102,25 @@ class Change:
             store_vectors(self.connection, recogniser, described)
         vectors.keep_only(self.connection, self._gallery.id, [kind.name for kind in recogniser.kinds.values()])
 
-    def _fit(self, *, grown: bool, new_recipe: bool = False) -> None:
+    def _fit(self, earlier: Snapshot, *, new_recipe: bool = False) -> None:
         # A gallery without a model may be from a release that described its images in another way.
-        if new_recipe or self.before.needs_repair:
+        if new_recipe or earlier.needs_repair:
             self._settle_descriptors()
-        count = len(self.after.roster.image_ids)
+        roster = self.after.roster
+        count = len(roster.image_ids)
         if not count:
+            galleries.delete_model(self.connection, self._gallery.id)
             return
-        samples = samples_of(self.connection, self.after, self.before)
-        earlier = self.before.model if grown else None
-        if earlier and (extended := extend(self.after.recipe, earlier, samples)):
-            self.after = self.after.with_model(extended, self.before.header)
+        grown = earlier.model if not new_recipe and roster.continues(earlier.roster) else None
+        if grown and count == len(earlier.roster.image_ids):  # only people without a picture came or went
+            self.after = self.after.with_model(grown, earlier.header)
             return
-        model = train(self.after.recipe, samples, earlier)
+        samples = samples_of(self.connection, self.after, earlier)
+        if grown and (extended := extend(self.after.recipe, grown, samples)):
+            self.after = self.after.with_model(extended, earlier.header)
+            return
+        model = train(self.after.recipe, samples, grown)
         self._on_fit(model.fit_seconds)
-        header = ModelHeader(new_id(), count, self.after.roster.fingerprint(count))
+        header = ModelHeader(new_id(), count, roster.fingerprint(count))
         galleries.replace_model(self.connection, self._gallery.id, header, dump_model(model))
         self.after = self.after.with_model(model, header)

@@ -1,5 +1,7 @@
 """Store format 3."""
 
+from datetime import datetime
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -12,6 +14,8 @@ def upgrade() -> None:
     _add_gallery_settings()
     _extend_checkins()
     _add_webhooks()
+    _note_changes()
+    _add_first_expiry()
     op.execute("DELETE FROM models")  # each is fitted again on first use
 
 
@@ -21,7 +25,10 @@ def _add_membership_end() -> None:
 
 
 def _add_gallery_settings() -> None:
-    op.add_column("galleries", sa.Column("time_zone", sa.Text, nullable=False, server_default="UTC"))
+    """The time zone takes over a column that is no longer needed, as SQLite before 3.35 cannot drop one."""
+    op.execute("ALTER TABLE galleries RENAME COLUMN epoch TO time_zone")
+    op.execute("UPDATE galleries SET time_zone = 'UTC'")
+    op.execute("UPDATE galleries SET revision = 1 WHERE revision = 0")  # 0 now means that there is no such gallery
 
 
 def _extend_checkins() -> None:
@@ -48,3 +55,38 @@ def _add_webhooks() -> None:
         sa.Column("not_before", sa.Float, nullable=False),
         sa.Column("lease", sa.Text),
     )
+
+
+def _note_changes() -> None:
+    """It has no foreign key, because the triggers also fire while a gallery is being deleted."""
+    op.create_table(
+        "changes",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("gallery_id", sa.Text, nullable=False),
+        sa.Column("identity_id", sa.Text),
+        sa.Column("token", sa.Text),
+        sa.Index("ix_changes_gallery", "gallery_id", "id"),
+    )
+    for table, person in (("identities", "id"), ("images", "identity_id")):
+        for event, rows in (("insert", ["NEW"]), ("update", ["OLD", "NEW"]), ("delete", ["OLD"])):
+            name = f"note_{event}_of_{table}"
+            values = ", ".join(f"({row}.gallery_id, {row}.{person})" for row in rows)
+            note = f"INSERT INTO changes (gallery_id, identity_id) VALUES {values};"
+            trigger = f"CREATE TRIGGER {name} AFTER {event} ON {table} FOR EACH ROW"
+            if op.get_bind().dialect.name == "sqlite":
+                op.execute(f"{trigger} BEGIN {note} END")
+            else:
+                body = f"$$ BEGIN {note} RETURN NULL; END $$"
+                op.execute(f"CREATE OR REPLACE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS {body}")
+                op.execute(f"{trigger} EXECUTE FUNCTION {name}()")
+
+
+def _add_first_expiry() -> None:
+    op.add_column("galleries", sa.Column("first_expiry", sa.Float))
+    connection, first = op.get_bind(), dict[str, float]()
+    query = sa.text("SELECT gallery_id, expires_at FROM identities WHERE expires_at IS NOT NULL")
+    for gallery_id, expires_at in connection.execute(query):
+        first[gallery_id] = min(datetime.fromisoformat(expires_at).timestamp(), first.get(gallery_id, float("inf")))
+    for gallery_id, seconds in first.items():
+        update = sa.text("UPDATE galleries SET first_expiry = :seconds WHERE id = :id")
+        connection.execute(update, {"seconds": seconds, "id": gallery_id})

@@ -1,0 +1,126 @@
+"""A worker's roster follows the tables, and reads only the people who changed."""
+
+import random
+
+import pytest
+
+from kernelface.service.state.column import Column
+from kernelface.service.state.reading import without_model
+from kernelface.storage import changes, identities, images
+from kernelface.storage.identities import IdentityRow
+from kernelface.storage.images import ImageRow
+from kernelface.storage.rows import new_id, now
+from tests.support.api import enrol, enrol_people, identify, problem, running_app
+from tests.support.patterns import pattern, patterned_people
+from tests.support.stores import opened_store
+
+
+def add_without_picture(store, *names):
+    people = [IdentityRow(new_id(), name, {}, now()) for name in names]
+    with store.changing("default") as change:
+        identities.add(change.connection, change.gallery_id(), people)
+        change.refit()
+    return [person.id for person in people]
+
+
+def contents(roster):
+    pictured = roster.pictured
+    return {
+        "images": list(zip(roster.image_ids, roster.labels.tolist(), roster.has_ear.tolist(), strict=True)),
+        "pictured": roster.identity_ids[:pictured],
+        "covers": [roster.cover_image_id(label) for label in range(pictured)],
+        "people": {
+            key: (roster.headings[label], roster.names[label], roster.external_ids[label], roster.expiries[label])
+            for label, key in enumerate(roster.identity_ids)
+        },
+        "alphabetical": roster.alphabetical,
+        "fingerprint": roster.fingerprint(len(roster.labels)),
+    }
+
+
+def edit_at_random(connection, gallery_id, roster, dice):
+    person = dice.choice(roster.identity_ids) if roster.identity_ids else None
+    image = dice.choice(roster.image_ids) if roster.image_ids else None
+    action = dice.choice(["join", "join", "picture", "picture", "picture", "edit", "leave", "move", "ear", "delete"])
+    if action == "join" or not person:
+        identities.add(connection, gallery_id, [IdentityRow(new_id(), f"s{dice.randrange(20)}", {}, now())])
+    elif action == "picture" or not image:
+        images.add(connection, gallery_id, [ImageRow(new_id(), person, new_id(), now(), "", None, b"", None, None)])
+    elif action == "edit":
+        expiry = f"21{dice.randrange(10, 99)}-01-01T00:00:00+00:00"
+        identities.update(connection, IdentityRow(person, f"S{dice.randrange(20)}", {}, now(), new_id(), None, expiry))
+    elif action == "leave":
+        identities.delete(connection, person)
+    elif action == "move":
+        images.move(connection, image, person)
+    elif action == "ear":
+        images.attach_ear(connection, image, b"")
+    else:
+        images.delete(connection, image)
+
+
+def test_catching_up_from_any_state_gives_what_a_fresh_read_does(store_env, monkeypatch):
+    monkeypatch.setattr(changes, "_ROWS_KEPT", 40)  # so the oldest states are too far behind
+    dice = random.Random(0)
+    with opened_store(store_env) as store, store.changing("default") as change:
+        connection, absent, states = change.connection, change.before, []
+        for _ in range(150):
+            edit_at_random(connection, change.gallery_id(), change.after.roster, dice)
+            change.renamed()
+            states.append(change.after)
+            gallery = change.after.gallery
+            fresh = contents(without_model(connection, gallery, absent).roster)
+            assert contents(change.after.roster) == fresh
+            assert contents(without_model(connection, gallery, dice.choice(states[-30:])).roster) == fresh
+        assert changes.people_since(connection, gallery.id, states[0].gallery.token) is None
+        roster = change.after.roster
+        assert 0 < roster.pictured < len(roster.identity_ids)
+        assert list(dict.fromkeys(roster.labels.tolist())) == list(range(roster.pictured))
+
+
+@pytest.mark.parametrize("write", ["enrol", "rename", "delete"])
+def test_neither_the_writer_nor_another_worker_reads_the_people_who_did_not_change(api, write, monkeypatch):
+    ids = enrol_people(api, patterned_people(6, shots=1))
+    with running_app() as other:
+        identify(other, pattern(1)).raise_for_status()
+        asked, headings_of = [], changes.headings_of
+        monkeypatch.setattr(changes, "headings_of", lambda *given: (asked.append(given[2]), headings_of(*given))[1])
+        if write == "enrol":
+            enrol(api, "s2", [pattern(2, 1)]).raise_for_status()
+        elif write == "rename":
+            api.patch(f"/identities/{ids['s2']}", json={"name": "s20"}).raise_for_status()
+        else:
+            api.delete(f"/identities/{ids['s2']}").raise_for_status()
+        assert identify(other, pattern(6)).json()["identity"] == "s6"
+    assert asked == [{ids["s2"]}] * 2
+
+
+def test_people_without_a_picture_are_in_the_roster_and_not_in_the_model(api):
+    store = api.app.state.backend.store
+    first, second = add_without_picture(store, "s1", "s2")
+    assert api.get("/model").json()["identity_count"] == 2
+    assert problem(identify(api, pattern(1))) == (409, "empty_gallery")
+
+    enrol_people(api, {"s3": [pattern(3)], "s2": [pattern(2)]})
+    fitted = store.reader.current("default")
+    assert (fitted.roster.pictured, fitted.roster.label_of(first)) == (2, 2)
+    assert identify(api, pattern(2)).json()["identity_id"] == second
+
+    add_without_picture(store, "s4")
+    api.delete(f"/identities/{first}").raise_for_status()
+    assert store.reader.current("default").model is fitted.model
+    with running_app() as restarted:
+        assert identify(restarted, pattern(3)).json()["identity"] == "s3"
+
+
+def test_a_deleted_gallery_leaves_no_notes(api):
+    enrol_people(api, patterned_people(2))
+    api.delete("/galleries/default").raise_for_status()
+    with api.app.state.backend.store.database.read() as connection:
+        assert not connection.exec_driver_sql("SELECT * FROM changes").all()
+
+
+def test_values_with_the_same_hash_are_told_apart():
+    column = Column.empty().spliced(["plumless", "buckeroo", None], slice(None))
+    assert column.hashes[0] == column.hashes[1]
+    assert (column.find("buckeroo"), column.find_all(["plumless"]), column.find("")) == ([1], [0], [])
