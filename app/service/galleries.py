@@ -1,9 +1,30 @@
-"""Whole galleries: list and erase them."""
+"""Whole galleries: their status and settings, and erasing them."""
 
-from ..storage import galleries
-from ..storage.galleries import GallerySummary
+import hashlib
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from ..errors import Code, KernelfaceError
+from ..storage import checkins, galleries
+from ..storage.galleries import GalleryRow, GallerySummary
+from .checkins.keeping import keep
+from .checkins.webhook import WebhookStatus, webhook_status
 from .state.snapshot import Snapshot
 from .state.store import Store
+from .state.writing import Change
+from .times import check_time_zone
+
+
+class GalleryStatus(NamedTuple):
+    row: GalleryRow
+    summary: GallerySummary
+    keep_checkins_days: int | None
+    webhook: WebhookStatus | None
+
+    @property
+    def version(self) -> str:
+        return _version(self.row)
 
 
 def list_galleries(store: Store) -> list[GallerySummary]:
@@ -11,9 +32,56 @@ def list_galleries(store: Store) -> list[GallerySummary]:
         return galleries.summaries(connection)
 
 
-def delete_gallery(store: Store, gallery: str) -> None:
+def gallery_statuses(store: Store, only: str | None = None) -> list[GalleryStatus]:
+    with store.database.read() as connection:
+        return _statuses(connection, only)
+
+
+def gallery_status(store: Store, gallery: str) -> GalleryStatus:
+    for status in gallery_statuses(store, gallery):
+        return status
+    raise KernelfaceError(Code.GALLERY_NOT_FOUND, f'There is no gallery "{gallery}". GET /galleries lists them.')
+
+
+def update_gallery(store: Store, gallery: str, settings: dict[str, Any], if_version: str | None) -> GalleryStatus:
+    """`settings` are `keep_checkins_days`, and fields of the gallery's row."""
+    if "time_zone" in settings:
+        settings = settings | {"time_zone": check_time_zone(settings["time_zone"])}
     with store.changing(gallery) as change:
-        change.before.require_existing()
+        _require_as_seen(change, if_version)
+        if "keep_checkins_days" in settings:
+            keep(change.connection, change.gallery_id(), settings["keep_checkins_days"])
+        if settings:
+            change.configure(**{name: value for name, value in settings.items() if name != "keep_checkins_days"})
+            change.audit("update_gallery", **settings)
+        return _statuses(change.connection, gallery)[0]
+
+
+def delete_gallery(store: Store, gallery: str, if_version: str | None = None) -> None:
+    with store.changing(gallery) as change:
+        _require_as_seen(change, if_version)
         galleries.delete(change.connection, change.gallery_id())
         change.audit("delete_gallery", identity_ids=list(change.before.roster.identity_ids))
         change.after = Snapshot.absent(gallery, store.extractor)
+
+
+def _statuses(connection: Connection, only: str | None) -> list[GalleryStatus]:
+    rows = {row.name: row for row in galleries.every(connection) if only in (None, row.name)}
+    return [
+        GalleryStatus(row, summary, checkins.keep_days(connection, row.id), webhook_status(connection, row.id))
+        for summary in galleries.summaries(connection)
+        if (row := rows.get(summary.name))
+    ]
+
+
+def _version(gallery: GalleryRow) -> str:
+    """The token is new with each change of people, pictures or settings, and not with a check-in."""
+    return hashlib.sha256(gallery.token.encode()).hexdigest()[:16]
+
+
+def _require_as_seen(change: Change, version: str | None) -> None:
+    change.before.require_existing()
+    if version not in (None, _version(change.before.gallery)):
+        raise KernelfaceError(
+            Code.STALE_REVISION, "The gallery has changed since that version, so nothing was done. Look at it again."
+        )

@@ -8,7 +8,7 @@ from threading import Event, Thread
 
 from ..errors import KernelfaceError
 from ..storage import galleries
-from .checkins import prune
+from .checkins.keeping import prune
 from .people import erase
 from .state.store import Store
 

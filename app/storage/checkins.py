@@ -1,12 +1,14 @@
-"""The check-in log: who was named, and when. A gallery has a log only while it is turned on."""
+"""The check-in log: who came, and when. A gallery has a log only while it is turned on."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Select, func, or_, select
 
-from .rows import batches
+from .rows import batches, new_id
 from .tables import checkin_logs, checkins, galleries, identities
+
+Source = Literal["face", "hand"]
 
 
 class Log(NamedTuple):
@@ -15,13 +17,26 @@ class Log(NamedTuple):
     keep_days: int
 
 
+class NewCheckin(NamedTuple):
+    identity_id: str
+    at: str
+    last_seen_at: str | None = None
+    source: Source = "face"
+    distance_ratio: float | None = None  # the face's distance over the threshold: near 1, it was only just named
+    photo_check: str | None = None
+
+
 class CheckinRow(NamedTuple):
     id: int
     identity_id: str
     at: str
+    last_seen_at: str | None
+    source: Source
+    distance_ratio: float | None
+    photo_check: str | None
 
 
-_ROWS = select(checkins.c.id, checkins.c.identity_id, checkins.c.at)
+_ROWS = select(*(checkins.c[name] for name in CheckinRow._fields))
 
 
 def logs(connection: Connection) -> list[Log]:
@@ -42,6 +57,11 @@ def set_keep_days(connection: Connection, gallery_id: str, days: int | None) -> 
         connection.execute(checkin_logs.insert(), {"gallery_id": gallery_id, "keep_days": days})
 
 
+def new_history(connection: Connection) -> None:
+    """After a restore: no cursor from before is taken, in any gallery. The token tells the workers."""
+    connection.execute(galleries.update().values(checkin_history=new_id(), token=galleries.c.id + new_id()))
+
+
 def hold(connection: Connection, gallery_id: str, identity_id: str) -> bool:
     """Keep the log and the person until the commit. False, at once, if either is gone or being removed."""
     query = select(identities.c.id).join(checkin_logs, checkin_logs.c.gallery_id == identities.c.gallery_id)
@@ -49,16 +69,37 @@ def hold(connection: Connection, gallery_id: str, identity_id: str) -> bool:
     return connection.scalar(query.with_for_update(read=True, key_share=True, skip_locked=True)) is not None
 
 
-def add_many(connection: Connection, gallery_id: str, visits: Sequence[tuple[str, str]]) -> None:
-    """Each visit is a person's id and a time, the oldest first. The log must be on."""
+def add_many(connection: Connection, gallery_id: str, visits: Sequence[NewCheckin]) -> None:
+    """In any order of time. The log must be on."""
+    newest = _first(connection, _in_time_order(gallery_id).order_by(checkins.c.id.desc()))
+    latest = newest.at if newest else ""
     for batch in batches(visits):
-        rows = [{"gallery_id": gallery_id, "identity_id": identity_id, "at": at} for identity_id, at in batch]
+        rows = []
+        for visit in batch:
+            rows.append(visit._asdict() | {"gallery_id": gallery_id, "backdated": visit.at < latest})
+            latest = max(latest, visit.at)
         connection.execute(checkins.insert(), rows)
 
 
-def latest_time(connection: Connection, identity_id: str) -> str | None:
-    query = select(checkins.c.at).where(checkins.c.identity_id == identity_id)
-    return connection.scalar(query.order_by(checkins.c.id.desc()).limit(1))
+def stay_near(
+    connection: Connection, identity_id: str, *, before: str, after: str, seen_after: str
+) -> CheckinRow | None:
+    """The person's last row from `before` that began `after` one time, or had lasted until another."""
+    query = _ROWS.where(checkins.c.identity_id == identity_id, checkins.c.at < before)
+    query = query.where(or_(checkins.c.at > after, checkins.c.last_seen_at > seen_after))
+    return _first(connection, query.order_by(checkins.c.id.desc()))
+
+
+def set_last_seen(connection: Connection, checkin_id: int, at: str) -> None:
+    connection.execute(checkins.update().where(checkins.c.id == checkin_id).values(last_seen_at=at))
+
+
+def find(connection: Connection, gallery_id: str, checkin_id: int) -> CheckinRow | None:
+    return _first(connection, _ROWS.where(checkins.c.gallery_id == gallery_id, checkins.c.id == checkin_id))
+
+
+def last_id(connection: Connection, gallery_id: str) -> int:
+    return connection.scalar(select(func.max(checkins.c.id)).where(checkins.c.gallery_id == gallery_id)) or 0
 
 
 def page(
@@ -66,28 +107,29 @@ def page(
     gallery_id: str,
     *,
     limit: int,
-    identity_id: str | None = None,
+    identity_ids: Sequence[str] | None = None,
     since: str | None = None,
     until: str | None = None,
-    after: int | None = None,
+    after: int = 0,
+    before: int | None = None,
     newest_first: bool = False,
 ) -> list[CheckinRow]:
-    """The rows that follow the id `after`, in the order asked for."""
-    query = _ROWS.where(checkins.c.gallery_id == gallery_id)
-    if identity_id is not None:
-        query = query.where(checkins.c.identity_id == identity_id)
+    """The rows whose ids lie between `after` and `before`."""
+    query = _ROWS.where(checkins.c.gallery_id == gallery_id, checkins.c.id > after)
+    if before is not None:
+        query = query.where(checkins.c.id < before)
+    if identity_ids is not None:
+        query = query.where(checkins.c.identity_id.in_(identity_ids))
     if since is not None:
         query = query.where(checkins.c.at >= since)
     if until is not None:
         query = query.where(checkins.c.at < until)
-    if after is not None:
-        query = query.where(checkins.c.id < after if newest_first else checkins.c.id > after)
     query = query.order_by(checkins.c.id.desc() if newest_first else checkins.c.id).limit(limit)
     return [CheckinRow(*row) for row in connection.execute(query)]
 
 
 def of_people(connection: Connection, identity_ids: Sequence[str]) -> list[CheckinRow]:
-    """The oldest first."""
+    """In the order of their ids."""
     queries = (_ROWS.where(checkins.c.identity_id.in_(ids)) for ids in batches(identity_ids))
     return sorted(CheckinRow(*row) for query in queries for row in connection.execute(query))
 
@@ -98,9 +140,29 @@ def reassign(connection: Connection, source_id: str, target_id: str) -> None:
     connection.execute(checkins.update().where(checkins.c.identity_id == source_id).values(identity_id=target_id))
 
 
+def delete(connection: Connection, checkin_id: int) -> None:
+    connection.execute(checkins.delete().where(checkins.c.id == checkin_id))
+
+
+def any_older(connection: Connection, gallery_id: str, cutoff: str) -> bool:
+    oldest = _first(connection, _in_time_order(gallery_id).order_by(checkins.c.id))
+    backdated = _ROWS.where(checkins.c.gallery_id == gallery_id, checkins.c.backdated, checkins.c.at < cutoff)
+    return bool(oldest and oldest.at < cutoff) or _first(connection, backdated) is not None
+
+
 def delete_older(connection: Connection, gallery_id: str, cutoff: str) -> None:
-    """Times have no index, but rise with the ids, so only the rows that go are read."""
-    query = checkins.delete().where(checkins.c.gallery_id == gallery_id)
-    if first_kept := page(connection, gallery_id, limit=1, since=cutoff):
-        query = query.where(checkins.c.id < first_kept[0].id)
-    connection.execute(query)
+    """Times have no index. Only the rows that go are read, and the backdated."""
+    old = checkins.delete().where(checkins.c.gallery_id == gallery_id, checkins.c.at < cutoff)
+    connection.execute(old.where(checkins.c.backdated))
+    kept = _first(connection, _in_time_order(gallery_id).where(checkins.c.at >= cutoff).order_by(checkins.c.id))
+    connection.execute(old.where(checkins.c.id < kept.id) if kept else old)
+
+
+def _in_time_order(gallery_id: str) -> Select[*tuple[object, ...]]:
+    """The rows whose times rise with their ids."""
+    return _ROWS.where(checkins.c.gallery_id == gallery_id, ~checkins.c.backdated)
+
+
+def _first(connection: Connection, query: Select[*tuple[object, ...]]) -> CheckinRow | None:
+    row = connection.execute(query.limit(1)).first()
+    return CheckinRow(*row) if row else None

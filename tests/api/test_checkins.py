@@ -3,14 +3,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 from io import BytesIO, StringIO
+from itertools import cycle
 
 import pytest
 from sqlalchemy import select
 
 from kernelface.api.auth.policy import Queue
 from kernelface.api.routes import checkins as routes
-from kernelface.service import checkins, people
+from kernelface.service import people
 from kernelface.service.archives import transfer
+from kernelface.service.checkins import recording
+from kernelface.service.checkins.recording import Report
 from kernelface.service.retention import Sweeper
 from kernelface.storage import tables
 from tests.support.api import enrol_people, identify, problem, running_app
@@ -34,11 +37,18 @@ def store_of(api):
     return api.app.state.backend.store
 
 
+def time_ago(**ago):
+    return (datetime.now(UTC) - timedelta(**ago)).isoformat(timespec="seconds")
+
+
+def report(store, identity_id, at):
+    return recording.check_in(store, store.reader.current("default"), Report(identity_id, at))
+
+
 def visited(api, identity_id, **ago):
-    store = store_of(api)
-    at = (datetime.now(UTC) - timedelta(**ago)).isoformat(timespec="seconds")
-    assert checkins.record(store, store.reader.current("default").gallery, identity_id, at).status == "recorded"
-    return at
+    outcome = report(store_of(api), identity_id, time_ago(**ago))
+    assert outcome.status == "recorded"
+    return outcome.at
 
 
 def check_in(api, number, **params):
@@ -86,6 +96,40 @@ def test_a_member_is_recorded_once_a_minute_and_a_stranger_never(api, ids):
     assert (items[1]["identity_id"], items[1]["external_id"], items[1]["at"]) == (ids["s1"], "1011", recorded["at"])
 
 
+def recorded_seconds(stores, identity_id, seconds):
+    """Which of the reports, made by the stores in turn at these seconds of a day gone by, become rows."""
+    start = datetime.now(UTC) - timedelta(days=5)
+    times = {second: (start + timedelta(seconds=second)).isoformat(timespec="seconds") for second in seconds}
+    return [
+        second
+        for second, store in zip(seconds, cycle(stores))
+        if report(store, identity_id, times[second]).status == "recorded"
+    ]
+
+
+def test_one_stay_is_one_row_through_interruptions_and_across_workers(api, ids, settings_env):
+    stay = [*range(0, 100, 5), 150, 151, 149, 205, 260]
+    with opened_store(settings_env) as other:
+        assert recorded_seconds([store_of(api), other], ids["s1"], [*stay, 320, 325]) == [0, 320]
+
+
+def test_the_least_time_counts_from_the_check_in_and_not_from_the_last_sight(api, ids):
+    api.patch("/galleries/default", json={"checkin_interval_seconds": 3_600})
+    assert recorded_seconds([store_of(api)], ids["s1"], [0, 1_800, 3_200, 3_600, 7_199]) == [0, 3_600]
+    stay = list(range(0, 4_000, 250))
+    assert recorded_seconds([store_of(api)], ids["s2"], [*stay, stay[-1] + 300]) == [0, stay[-1] + 300]
+
+
+def test_a_lapsed_member_is_named_and_not_recorded(api, ids):
+    with store_of(api).changing("default") as change:
+        person = tables.identities.update().where(tables.identities.c.id == ids["s1"])
+        change.connection.execute(person.values(valid_until=time_ago(days=1)))
+        change.renamed()
+    answer = identify(api, pattern(1), checkin=True).json()
+    assert (answer["identity"], answer["checkin"], names(api)) == ("s1", {"status": "lapsed", "at": None}, [])
+    visited(api, ids["s1"], days=2)
+
+
 def test_filters_order_and_pages(api, ids):
     times = [visited(api, ids[name], days=days) for name, days in (("s1", 9), ("s2", 6), ("s1", 3), ("s3", 1))]
     assert names(api, external_id="1011") == names(api, identity_id=ids["s1"]) == ["s1", "s1"]
@@ -110,10 +154,8 @@ def test_a_follower_gets_what_comes_after_the_newest_row_was_erased(api, ids):
 def test_a_follower_misses_nothing_while_several_workers_record(api, ids, settings_env):
     def record(identity_id):
         with opened_store(settings_env) as store:
-            gallery = store.reader.current("default").gallery
             for hours in range(12, 0, -1):
-                at = (datetime.now(UTC) - timedelta(hours=hours)).isoformat(timespec="seconds")
-                checkins.record(store, gallery, identity_id, at)
+                report(store, identity_id, time_ago(hours=hours))
 
     seen, cursor, finished = [], "", False
     with ThreadPoolExecutor(4) as threads:
@@ -131,7 +173,8 @@ def test_workers_that_see_one_person_at_once_record_them_once(api, ids):
         assert sorted(statuses) == ["recorded", *["repeat"] * 5]
 
 
-def test_a_fit_holds_up_no_probe_and_on_postgres_no_check_in(api, ids, settings_env):
+def test_a_fit_holds_up_no_probe_and_on_postgres_no_check_in(api, ids, settings_env, monkeypatch):
+    monkeypatch.setattr(recording, "_NOTE_STAY_AFTER_SECONDS", 600)
     check_in(api, 1)
     with running_app(max_pending_reads=3) as worker, ThreadPoolExecutor(3) as threads:
         with locked(settings_env) as connection:
@@ -169,11 +212,11 @@ def test_a_merge_keeps_check_ins_and_an_erasure_takes_them(api, ids):
 
 
 def test_old_rows_are_never_listed_and_are_erased(api, ids):
-    for name, days in (("s1", 31), ("s2", 10), ("s3", 1)):
+    for name, days in (("s1", 31), ("s2", 10), ("s3", 1), ("s4", 32), ("s1", 20)):
         visited(api, ids[name], days=days)
-    assert names(api) == ["s2", "s3"]
+    assert names(api) == ["s2", "s3", "s1"]
     Sweeper(store_of(api)).sweep()
-    assert stored_rows(api) == 2
+    assert stored_rows(api) == 3
     keep(api, 5)
     assert stored_rows(api) == 1
 

@@ -8,8 +8,8 @@ from fastapi.responses import StreamingResponse
 
 from ...enrolment.names import clean_external_id
 from ...errors import Code
-from ...service import checkins
-from ...service.checkins import Checkin, Selection
+from ...service.checkins import listing as checkins
+from ...service.checkins.listing import Checkin, Selection
 from ...service.names import DEFAULT_GALLERY
 from ..auth.guard import Guarded
 from ..params.cursors import Cursor, Limit, number_of, to_cursor

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request
 
-from ...errors import Code, KernelfaceError
-from ...service import audit_trail, checkins, galleries
+from ...errors import Code
+from ...service import audit_trail, galleries
 from ...service.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ...storage.audit import Filter
 from ..auth.caller import Caller
@@ -21,35 +21,45 @@ from ..server.backend import Backend
 router = APIRouter(tags=["galleries"], route_class=Guarded)
 
 Name = Annotated[str, Path(pattern=GALLERY_PATTERN)]
-_NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
+IfVersion = Annotated[
+    str | None, Query(max_length=64, description="The gallery's `version` as you saw it. If it has changed since: 409.")
+]
+NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
 
 
 @router.get("/galleries", responses=documented())
 @Policy(Role.MANAGE)
 async def list_galleries(request: Request) -> GalleryList:
     """List the galleries that the key opens. The first enrolment, PUT /model or POST /keys creates one."""
-    return GalleryList(items=await _opened_by_caller(request))
+    statuses = await Backend.of(request).read(galleries.gallery_statuses, Caller.of(request).gallery)
+    return GalleryList(items=[GalleryItem.of(status) for status in statuses])
 
 
-@router.patch("/galleries/{name}", responses=documented(*_NO_GALLERY))
+@router.get("/galleries/{name}", responses=documented(*NO_GALLERY))
 @Policy(Role.MANAGE)
-async def update_gallery(request: Request, name: Name, body: GalleryUpdate) -> GalleryItem:
-    """Turn the check-in log on or off, or change how long it keeps its rows."""
+async def get_gallery(request: Request, name: Name) -> GalleryItem:
+    """A gallery's size, its settings, and how its webhook stands."""
     Caller.of(request).require_gallery(name)
-    if "keep_checkins_days" in body.model_fields_set:
-        await Backend.of(request).write(checkins.keep_checkins, name, body.keep_checkins_days)
-    for item in await _opened_by_caller(request):
-        if item.name == name:
-            return item
-    raise KernelfaceError(Code.GALLERY_NOT_FOUND, f'There is no gallery "{name}". GET /galleries lists them.')
+    return GalleryItem.of(await Backend.of(request).read(galleries.gallery_status, name))
 
 
-@router.delete("/galleries/{name}", status_code=204, responses=documented(*_NO_GALLERY))
+@router.patch("/galleries/{name}", responses=documented(*NO_GALLERY, Code.STALE_REVISION))
 @Policy(Role.MANAGE)
-async def delete_gallery(request: Request, name: Name) -> None:
-    """Erase a gallery, everyone in it, its check-ins and its keys. Its audit trail stays."""
+async def update_gallery(
+    request: Request, name: Name, body: GalleryUpdate, if_version: IfVersion = None
+) -> GalleryItem:
+    """Change a gallery's settings, such as its time zone and how long it keeps check-ins."""
     Caller.of(request).require_gallery(name)
-    await Backend.of(request).write(galleries.delete_gallery, name)
+    settings = body.model_dump(exclude_unset=True)
+    return GalleryItem.of(await Backend.of(request).write(galleries.update_gallery, name, settings, if_version))
+
+
+@router.delete("/galleries/{name}", status_code=204, responses=documented(*NO_GALLERY, Code.STALE_REVISION))
+@Policy(Role.MANAGE)
+async def delete_gallery(request: Request, name: Name, if_version: IfVersion = None) -> None:
+    """Erase a gallery, everyone in it, its check-ins, its webhook and its keys. Its audit trail stays."""
+    Caller.of(request).require_gallery(name)
+    await Backend.of(request).write(galleries.delete_gallery, name, if_version)
 
 
 @router.get("/audit", responses=documented())
@@ -68,13 +78,3 @@ async def list_audit_events(
     wanted = Filter(identity_id, since, until, with_predecessors=Caller.of(request).gallery is None)
     events, last = await Backend.of(request).read(audit_trail.list_events, gallery, wanted, number_of(cursor), limit)
     return AuditPage(items=[AuditEvent(**event._asdict()) for event in events], next_cursor=to_cursor(last))
-
-
-async def _opened_by_caller(request: Request) -> list[GalleryItem]:
-    backend = Backend.of(request)
-    days = await backend.read(checkins.days_kept)
-    return [
-        GalleryItem(**summary._asdict(), keep_checkins_days=days.get(summary.name))
-        for summary in await backend.read(galleries.list_galleries)
-        if Caller.of(request).opens(summary.name)
-    ]

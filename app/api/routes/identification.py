@@ -7,11 +7,10 @@ from fastapi import APIRouter, Query, Request
 from ...errors import Code, KernelfaceError
 from ...images.decode import MAX_IMAGE_BYTES
 from ...library.recogniser import Scene
-from ...service import checkins
 from ...service import identification as use_cases
+from ...service.checkins.recording import Report
 from ...service.names import DEFAULT_GALLERY
 from ...service.state.snapshot import Snapshot
-from ...storage.rows import now
 from ..auth.caller import Caller
 from ..auth.guard import Guarded
 from ..auth.policy import MIB, Policy, Queue, Role
@@ -19,7 +18,6 @@ from ..params.forms import Field, Form, Part
 from ..params.options import Cropped, Gallery, RejectUnknown, TopK
 from ..params.who import WHO_CODES, who_in
 from ..problems import IMAGE_CODES, MODEL_CODES, documented
-from ..schemas.checkins import CheckinOutcome
 from ..schemas.identification import (
     BatchError,
     BatchIdentification,
@@ -30,6 +28,7 @@ from ..schemas.identification import (
     identification,
 )
 from ..server.backend import Backend
+from ..server.recording import check_in
 
 router = APIRouter(tags=["identification"], route_class=Guarded)
 
@@ -74,8 +73,10 @@ async def identify(
     snapshot, scene = await backend.read(use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k)
     answer = _answer(request, snapshot, scene, reject_unknown)
     if checkin:
-        recognised = scene.sightings[0].match.accepted
-        answer.checkin = await _check_in(request, snapshot, answer.identity_id if recognised else None)
+        match = scene.sightings[0].match
+        named = match.accepted and answer.identity_id
+        ratio = match.candidates[0].distance / match.threshold if named and match.threshold else None
+        answer.checkin = await check_in(request, snapshot, Report(named or None, distance_ratio=ratio))
     return answer
 
 
@@ -157,13 +158,3 @@ def _answer(request: Request, snapshot: Snapshot, scene: Scene, reject_unknown: 
     for face in answer.faces:
         Backend.of(request).metrics.count_identification(named=face.identity is not None)
     return answer
-
-
-async def _check_in(request: Request, snapshot: Snapshot, identity_id: str | None) -> CheckinOutcome:
-    backend, at = Backend.of(request), now()
-    outcome = await backend.read(checkins.outcome_without_writing, snapshot.gallery, identity_id, at)
-    if outcome is None:
-        assert identity_id is not None
-        with request.app.state.admission.stepping_aside():
-            outcome = await backend.record(checkins.record, snapshot.gallery, identity_id, at)
-    return CheckinOutcome(**outcome._asdict())

@@ -8,7 +8,7 @@ from io import StringIO
 
 from pydantic import BaseModel, Field
 
-from ...service.checkins import Status
+from ...service.checkins.recording import Status
 
 # Where the list separator is a semicolon, a spreadsheet starts a new cell at one, even within quotes.
 _FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])')
@@ -16,8 +16,8 @@ _FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])')
 
 class CheckinOutcome(BaseModel):
     status: Status = Field(
-        description="`repeat` if the person checked in within the last minute, `unknown` if nobody was recognised, "
-        "and `log_off` if the gallery keeps no check-ins."
+        description="`repeat` if an earlier check-in stands for this visit, `unknown` if nobody was recognised, "
+        "`lapsed` if the person's `valid_until` has passed, and `log_off` if the gallery keeps no check-ins."
     )
     at: datetime | None = Field(description="The time of the check-in that stands, if one does.")
 

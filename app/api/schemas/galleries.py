@@ -1,35 +1,80 @@
 """Galleries and their audit trail."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ...service.checkins import MAX_KEEP_DAYS
+from ...service.checkins.keeping import MAX_KEEP_DAYS
+from ...service.checkins.recording import MAX_INTERVAL_SECONDS, MIN_INTERVAL_SECONDS
+from ...service.galleries import GalleryStatus
+
+
+class GalleryUpdate(BaseModel):
+    """A gallery's settings. What is left out stays as it is."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    keep_checkins_days: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_KEEP_DAYS,
+        description="Turns the check-in log on, and erases older rows. Null turns it off, and erases them all.",
+        examples=[90],
+    )
+    # Each of the others is a field of the gallery's row. They have no default, which a client would then send.
+    time_zone: str = Field(
+        default_factory=str,
+        max_length=64,
+        description="An IANA name. The gallery's days begin and end in it, and its spreadsheets show its time.",
+        examples=["America/New_York"],
+    )
+    checkin_interval_seconds: int = Field(
+        default_factory=int,
+        ge=MIN_INTERVAL_SECONDS,
+        le=MAX_INTERVAL_SECONDS,
+        description="The least time between two check-ins of one person. A longer stay is still one check-in.",
+        examples=[3_600],
+    )
+    compreface_checkins: bool = Field(
+        default_factory=bool, description="Check in the people whom CompreFace's `recognize` route names."
+    )
+
+
+class WebhookStatus(BaseModel):
+    state: Literal["ok", "failing", "log_off"] = Field(description="`log_off`: there are no check-ins to post.")
+    host: str = Field(description="Of its address. Only the main key is shown the rest.", examples=["crm.example"])
+    undelivered: int
+    lag_seconds: float = Field(description="The age of the first check-in that the receiver has not taken, or 0.")
+    failures: int = Field(description="How often that one has been tried.")
+    last_error: str | None = Field(examples=["The receiver answered 500."])
+    next_attempt_at: datetime | None
 
 
 class GalleryItem(BaseModel):
     name: str = Field(examples=["default"])
     recipe: str = Field(examples=["kfda"])
     revision: int
+    version: str = Field(description="New with every change of its people, pictures or settings. See `if_version`.")
     identity_count: int
     image_count: int
     keep_checkins_days: int | None = Field(description="Null while the check-in log is off.")
+    time_zone: str = Field(examples=["UTC"])
+    checkin_interval_seconds: int = Field(examples=[60])
+    compreface_checkins: bool
+    webhook: WebhookStatus | None
 
-
-class GalleryUpdate(BaseModel):
-    """What is left out stays as it is."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    keep_checkins_days: int | None = Field(
-        None,
-        ge=1,
-        le=MAX_KEEP_DAYS,
-        strict=True,
-        description="Turns the check-in log on, and erases older rows. Null turns it off, and erases them all.",
-        examples=[90],
-    )
+    @classmethod
+    def of(cls, status: GalleryStatus) -> Self:
+        return cls.model_validate(
+            vars(status.row)
+            | status.summary._asdict()
+            | {
+                "version": status.version,
+                "keep_checkins_days": status.keep_checkins_days,
+                "webhook": status.webhook and status.webhook._asdict(),
+            }
+        )
 
 
 class GalleryList(BaseModel):

@@ -1,0 +1,45 @@
+"""How long a gallery keeps its check-ins."""
+
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import Connection
+
+from ...storage import checkins
+from ...storage.rows import timestamp
+from ..state.store import Store
+
+MAX_KEEP_DAYS = 3_650
+
+
+def keep(connection: Connection, gallery_id: str, days: int | None) -> None:
+    """None turns the log off, and erases it."""
+    checkins.set_keep_days(connection, gallery_id, days)
+    if days:
+        checkins.delete_older(connection, gallery_id, cutoff(days))
+
+
+def restore(connection: Connection, gallery_id: str, days: int, visits: list[tuple[str, datetime]]) -> None:
+    """From an export, less what has grown too old since."""
+    checkins.set_keep_days(connection, gallery_id, days)
+    first, last = datetime.fromisoformat(cutoff(days)), datetime.max.replace(tzinfo=UTC)
+    kept = [checkins.NewCheckin(identity_id, timestamp(at)) for identity_id, at in visits if first <= at <= last]
+    checkins.add_many(connection, gallery_id, kept)
+
+
+def prune(store: Store, gallery: str | None = None) -> None:
+    """Erase the old check-ins of one gallery, or of all. Takes no lock where there are none."""
+    with store.database.read() as connection:
+        due = [
+            log
+            for log in checkins.logs(connection)
+            if gallery in (None, log.gallery) and checkins.any_older(connection, log.gallery_id, cutoff(log.keep_days))
+        ]
+    for log in due:
+        with store.database.write(log.gallery) as connection:
+            if days := checkins.keep_days(connection, log.gallery_id):
+                checkins.delete_older(connection, log.gallery_id, cutoff(days))
+
+
+def cutoff(days: int) -> str:
+    """The oldest time that is kept."""
+    return timestamp(datetime.now(UTC) - timedelta(days=days))
