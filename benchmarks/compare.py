@@ -7,7 +7,8 @@ import numpy as np
 
 from kernelface.errors import KernelfaceError
 from kernelface.features.extractor import Extractor
-from kernelface.matching.probes import Probe
+from kernelface.features.template import Template
+from kernelface.matching.probes import compare
 from kernelface.service.comparison import comparer
 from kernelface.settings import Settings
 from tests.support.api import enrol_people
@@ -42,19 +43,19 @@ under the right name. Double Take matches from 0.6 and says unknown below 0.4, a
 
 
 def _pairs(extractor: Extractor, first: People, second: People) -> str:
-    def described(people: People) -> list[tuple[str, Probe]]:
-        recogniser, found = comparer(extractor), []
+    def described(people: People) -> list[tuple[str, Template]]:
+        pipeline, found = comparer(extractor), []
         for name, image in labelled(people):
             with suppress(KernelfaceError):
-                found.append((name, recogniser.described(recogniser.look(image, most=1)[0][0])))
+                found.append((name, pipeline.probe(image)))
         return found
 
     references, others, rows = described(first), described(second), []
     same = np.array([[name == other for other, _ in others] for name, _ in references])
     probes = [probe for _, probe in others]
     for rate in _RATES:
-        recogniser = comparer(extractor, rate)
-        matched = np.array([[seen.match.accepted for seen in recogniser.compare(one, probes)] for _, one in references])
+        pipeline = comparer(extractor, rate)
+        matched = np.array([[each.accepted for each in compare(pipeline, one, probes)] for _, one in references])
         rows.append([rate, f"{percent(matched[same])}%", f"{matched[~same].sum()} ({matched[~same].mean():.3%})"])
     headings = [f"of {same.sum():,} pairs of one person, matched", f"of {(~same).sum():,} pairs of two, matched"]
     return table(["`false_match_rate`", *headings], rows)

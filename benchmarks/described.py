@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelface.errors import KernelfaceError
+from kernelface.faces.sample import take_sample
 from kernelface.features.extractor import Extractor
 from kernelface.features.kinds import Channel, kind_of
 from kernelface.features.parallel import in_parallel
-from kernelface.library.recogniser import Recogniser
 from kernelface.matching.matcher import Matcher
+from kernelface.matching.pipeline import Pipeline
 from kernelface.matching.recipes.catalogue import parse_recipe
 from kernelface.matching.samples import FACE, Samples
 from kernelface.settings import Settings
@@ -68,16 +69,15 @@ class Outcome(NamedTuple):
 def described(run: Run, path: str, *, enrolled: bool = False) -> Described:
     """As probes, or as enrolment describes them, which an enrol/ folder always is. Refused pictures are left out."""
     extractor = Extractor(Settings(weights=run.weights))
-    recogniser = Recogniser.new(extractor)
+    pipeline = Pipeline.of(extractor)
 
     def describe(image: bytes) -> dict[Channel, np.ndarray] | None:
         try:
             if enrolled or "enrol" in path:
-                entry = recogniser.study(image)
-                return {**entry.vectors, **recogniser.describe_stored(entry.portrait, None, [PIXELS])}
-            (probe,), _ = recogniser.look(image, most=1)
-            pixels = extractor.describe(PIXELS, "", [probe.subjects["face"]])[0]
-            return recogniser.described(probe).vectors | {PIXELS: pixels}
+                sample = take_sample(image, extractor.detector, cropped=False)
+                return pipeline.extract_stored(sample, [EMBEDDING, TEXTURE, PIXELS])
+            face = pipeline.detect(image)[0]
+            return {key: extractor.describe(key, pipeline.network, [face])[0] for key in (EMBEDDING, TEXTURE, PIXELS)}
         except KernelfaceError:
             return None
 
@@ -92,7 +92,7 @@ def described(run: Run, path: str, *, enrolled: bool = False) -> Described:
     return Described(
         np.array([name for name, vectors in zip(names, found, strict=True) if vectors]),
         {channel: np.array([vectors[channel] for vectors in kept]) for channel in channels},
-        recogniser.network,
+        pipeline.network,
         not path.startswith(("orl", "yaleb")),
     )
 

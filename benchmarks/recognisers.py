@@ -28,7 +28,8 @@ def decoded(data: bytes) -> np.ndarray:
 
 def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
     """`hybrid` with the networks, and `kfda` without."""
-    from kernelface.service.enrolment import Submission, Upload, enrol
+    from kernelface.enrolment.offers import Submission, Upload
+    from kernelface.service.enrolment import enrol
     from kernelface.service.identification import identify
     from kernelface.service.state.store import Store
     from kernelface.settings import Settings
@@ -40,11 +41,11 @@ def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
     def fit(names: list[str], images: list[bytes]) -> Predict:
         galleries.append(gallery := f"set{len(galleries)}")
         files = [Submission(name, Upload("", BytesIO(image).read)) for name, image in zip(names, images, strict=True)]
-        enrol(store, gallery, files, cropped=False, skipped=[])
+        enrol(store, gallery, files, cropped=False)
 
         def predict(image: bytes) -> str:
             snapshot, scene = identify(store, gallery, image, None, cropped=False, top_k=3)
-            return snapshot.roster.names[scene.sightings[0].match.candidates[0].label]
+            return snapshot.roster.names[scene.decisions[0].candidates[0].label]
 
         return predict
 

@@ -10,7 +10,7 @@ import typer
 from ..errors import Code, KernelfaceError
 
 if TYPE_CHECKING:
-    from ..evaluation.comparison import Comparison
+    from ..evaluation.comparison import Evaluation
     from ..features.extractor import Extractor
 
 _PAGES = ("html", "htm", "")
@@ -46,7 +46,7 @@ def check_outputs(reports: list[Path], plots: Path | None) -> None:
 
 
 def write_outputs(
-    comparison: "Comparison", reports: list[Path], plots: Path | None, extractor: "Extractor", *, cropped: bool
+    comparison: "Evaluation", reports: list[Path], plots: Path | None, extractor: "Extractor", *, cropped: bool
 ) -> None:
     for report in reports:
         file_format = _format_of(report)
@@ -62,7 +62,7 @@ def write_outputs(
         typer.echo(f"Wrote the charts in {plots}", err=True)
 
 
-def _content(comparison: "Comparison", file_format: str, extractor: "Extractor", cropped: bool) -> bytes:
+def _content(comparison: "Evaluation", file_format: str, extractor: "Extractor", cropped: bool) -> bytes:
     if file_format == "json":
         from ..evaluation.document import as_document
 

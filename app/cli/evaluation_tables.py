@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from ..evaluation import summary
-from ..evaluation.comparison import Comparison
+from ..evaluation.comparison import Evaluation
 from .terminal import plain, say, stdout
 
 _PAIRS_SHOWN, _NOTES_SHOWN = 3, 3
@@ -25,7 +25,7 @@ def figures_table(word_headings: Iterable[str], figure_headings: Iterable[str]) 
     return Table(*words, *figures, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
 
 
-def print_comparison(comparison: Comparison) -> None:
+def print_comparison(comparison: Evaluation) -> None:
     console = table_console()
     console.print(plain(f"{comparison.dataset.name}: {summary.overview(comparison)}"))
     whole = _results_table(comparison, summary.HEADINGS)
@@ -51,7 +51,7 @@ def print_comparison(comparison: Comparison) -> None:
             console.print(f"  and {len(notes) - _NOTES_SHOWN:,} more, which --json and --report list", style="dim")
 
 
-def _results_table(comparison: Comparison, headings: Sequence[str]) -> Table:
+def _results_table(comparison: Evaluation, headings: Sequence[str]) -> Table:
     table = figures_table(["Recipe", "Descriptor"], [heading.replace(" ", "\n") for heading in headings])
     for result in comparison.results:
         cells = dict(zip(summary.HEADINGS, summary.cells(result), strict=True))

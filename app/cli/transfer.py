@@ -62,7 +62,7 @@ def import_(
         name, manifest = import_gallery(
             store, gallery, archive, lambda done, total: bar.update(task, completed=done, total=total)
         )
-        kind = store.reader.current(name).recogniser.descriptor_kind
+        kind = store.reader.current(name).pipeline.descriptor_kind
     say(
         f"Imported {len(manifest.images)} images of {len(manifest.identities)} people into the gallery "
         f'"{name}" of {describe_store(Settings())}.'

@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from ..api.auth.policy import Policy, Role
 from ..api.server.backend import Backend
+from ..enrolment.offers import Upload
 from ..errors import Code, KernelfaceError
 from ..service import people
-from ..service.enrolment import Upload
 from ..service.state.roster import no_such_image
 from . import subjects
 from .bodies import MAX_BODY, Body

@@ -7,11 +7,13 @@ from fastapi import Depends, Query, Request
 from ..api.auth.caller import Caller
 from ..api.auth.policy import Policy, Queue, Role
 from ..api.server.backend import Backend
+from ..faces.face import Face
+from ..matching.decision import Decision
 from . import spotting
 from .bodies import MAX_BODY, Body
 from .errors import CompreFaceError, Fault
 from .routing import gallery_of, new_router
-from .spotting import Search, Spot
+from .spotting import Search
 
 router = new_router("")
 
@@ -42,18 +44,18 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
         raise CompreFaceError(Fault.PREDICTION_COUNT, "`prediction_count` must be at least 1, or -1 for everyone.")
     top_k = _MAX_PREDICTIONS if prediction_count == -1 else min(prediction_count, _MAX_PREDICTIONS)
     backend, image = Backend.of(request), (await Body.of(request)).file("file").read()
-    roster, spots = await backend.read(spotting.identify_all, gallery_of(request), image, search, top_k)
+    roster, decisions = await backend.read(spotting.identify_all, gallery_of(request), image, search, top_k)
     result = []
-    for spot in spots:
-        named = spot.match is not None and spot.match.accepted
+    for decision in decisions:
+        named = decision.accepted
         backend.metrics.count_identification(named=named)
         subjects = [
-            {"subject": roster.names[candidate.label], "similarity": _similarity(spot, rank)}
-            for rank, candidate in enumerate(spot.match.candidates if spot.match else ())
+            {"subject": roster.names[candidate.label], "similarity": _similarity(decision, rank)}
+            for rank, candidate in enumerate(decision.candidates)
         ]
         if subjects and not Caller.of(request).sees_everyone:
             subjects = subjects[:1] if named else [_NOBODY]
-        result.append(_face(spot) | {"subjects": subjects})
+        result.append(_face(decision.face) | {"subjects": subjects})
     return {"result": result}
 
 
@@ -61,13 +63,14 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
 @_PROBE
 async def verify_against_example(request: Request, image_id: str, search: Wanted) -> dict[str, Any]:
     image, discreet = (await Body.of(request)).file("file").read(), not Caller.of(request).sees_everyone
-    name, spots = await Backend.of(request).read(
+    name, decisions = await Backend.of(request).read(
         spotting.verify_all, gallery_of(request), image_id, image, search, discreet=discreet
     )
     return {
         "result": [
-            _face(spot) | ({"subject": name, "similarity": _similarity(spot)} if spot.match else _NOBODY)
-            for spot in spots
+            _face(decision.face)
+            | ({"subject": name, "similarity": _similarity(decision)} if decision.candidates else _NOBODY)
+            for decision in decisions
         ]
     }
 
@@ -76,17 +79,17 @@ async def verify_against_example(request: Request, image_id: str, search: Wanted
 @_PROBE
 async def detect(request: Request, search: Wanted) -> dict[str, Any]:
     image = (await Body.of(request)).file("file").read()
-    return {"result": [_face(spot) for spot in await Backend.of(request).read(spotting.detect, image, search)]}
+    return {"result": [_face(face) for face in await Backend.of(request).read(spotting.detect, image, search)]}
 
 
 @router.post("/verification/verify")
 @_PROBE
 async def verify_two_pictures(request: Request, search: Wanted) -> dict[str, Any]:
     body = await Body.of(request)
-    source, spots = await Backend.of(request).read(
+    source, decisions = await Backend.of(request).read(
         spotting.compare_all, body.file("source_image").read(), body.file("target_image").read(), search
     )
-    matches = [_face(spot) | {"similarity": _similarity(spot)} for spot in spots]
+    matches = [_face(decision.face) | {"similarity": _similarity(decision)} for decision in decisions]
     return {"result": [{"source_image_face": _face(source), "face_matches": matches}]}
 
 
@@ -96,14 +99,14 @@ async def refuse_the_rest() -> None:
     raise CompreFaceError(Fault.NOT_SERVED, "kernelface does not serve this part of CompreFace's API.")
 
 
-def _face(spot: Spot) -> dict[str, Any]:
-    x, y, width, height = spot.box
-    probability = 1.0 if spot.score is None else _LEAST_PROBABILITY + (1 - _LEAST_PROBABILITY) * spot.score
+def _face(face: Face | None) -> dict[str, Any]:
+    assert face and face.box
+    x, y, width, height = face.box
+    probability = 1.0 if face.score is None else _LEAST_PROBABILITY + (1 - _LEAST_PROBABILITY) * face.score
     box = {"probability": round(probability, 5), "x_min": x, "y_min": y, "x_max": x + width, "y_max": y + height}
     return {"box": box}
 
 
-def _similarity(spot: Spot, rank: int = 0) -> float:
+def _similarity(decision: Decision, rank: int = 0) -> float:
     """To five places, as CompreFace gives it, and rounded down so that no stranger reaches 0.5."""
-    assert spot.match is not None
-    return int(spot.match.similarity(spot.match.candidates[rank]) * 1e5) / 1e5
+    return int(decision.similarity(decision.candidates[rank]) * 1e5) / 1e5

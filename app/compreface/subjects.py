@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..enrolment.names import caseless, clean_name
+from ..enrolment.offers import Submission, Upload
 from ..errors import Code, KernelfaceError
 from ..service import people
-from ..service.enrolment import Submission, Upload, enrol
+from ..service.enrolment import enrol
 from ..service.state.roster import Place, Roster
 from ..service.state.store import Store
 from ..service.state.writing import Change
@@ -93,7 +94,7 @@ def add_example(store: Store, gallery: str, name: str, face: Upload) -> Example:
     label = _person(roster, name)
     submission = Submission(clean_name(name if label is None else roster.names[label]), face)
     try:
-        enrolled = enrol(store, gallery, [submission], cropped=False, skipped=[]).enrolled[0]
+        enrolled = enrol(store, gallery, [submission], cropped=False).enrolled[0]
     except KernelfaceError as error:
         if isinstance(skipped := error.extra.get("skipped"), list):
             raise KernelfaceError(skipped[0]["code"], skipped[0]["detail"]) from error

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from ..features.extractor import Extractor
-from ..library.recogniser import Recogniser
+from ..matching.pipeline import Pipeline
 from ..matching.recipes.recipe import Recipe
 from ..matching.samples import View
 from .dataset import Dataset, Note
@@ -47,7 +47,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Evaluation:
     dataset: Dataset
     plan: Plan
     results: list[Result]
@@ -64,39 +64,39 @@ def compare(
     sweeps: Sequence[Sweep] = (),
     cropped: bool = False,
     track: Track = untracked,
-) -> Comparison:
+) -> Evaluation:
     # Whatever can refuse does so before the slow part.
     sources = ["face", "ear"] if dataset.has_ears else ["face"]
-    by_descriptor: dict[str, dict[str, Recogniser]] = defaultdict(dict)
+    by_descriptor: dict[str, dict[str, Pipeline]] = defaultdict(dict)
     for label, recipe in recipes.items():
         recipe.check_size(max(len(split.gallery) for split in plan.splits))
-        recogniser = Recogniser.new(extractor, recipe.model_copy(update={"modalities": sources}))
-        by_descriptor["+".join(recipe.face_descriptors)][label] = recogniser
+        pipeline = Pipeline.of(extractor, recipe.model_copy(update={"modalities": sources}))
+        by_descriptor["+".join(recipe.face_descriptors)][label] = pipeline
 
     notes = [*_identical(dataset, plan), *dataset.notes, *_never_probed(dataset, plan)]
     results = {}
     refusals: dict[str, list[Note]] = {}
-    for descriptor, recognisers in by_descriptor.items():
-        reader = next(iter(recognisers.values()))
+    for descriptor, pipelines in by_descriptor.items():
+        reader = next(iter(pipelines.values()))
         readings = take_readings(dataset, plan, reader, cropped=cropped, track=track)
         refusals[descriptor] = list(readings.notes)
         splits = []
         for split in plan.splits:
-            gallery, refused = admitted(reader, dataset, split, readings)
+            gallery, refused = admitted(reader, split, readings)
             splits.append(replace(split, gallery=gallery))
             refusals[descriptor] += refused
-        for label, recogniser in recognisers.items():
+        for label, pipeline in pipelines.items():
             # A first fit also loads libraries, which is no part of its time.
-            run_split(recogniser, dataset, Split(splits[0].gallery[:_WARM_UP_IMAGES], [], []), readings)
-            by_split = [run_split(recogniser, dataset, split, readings) for split in track(splits, f"Testing {label}")]
+            run_split(pipeline, dataset, Split(splits[0].gallery[:_WARM_UP_IMAGES], [], []), readings)
+            by_split = [run_split(pipeline, dataset, split, readings) for split in track(splits, f"Testing {label}")]
             results[label] = [
-                _result(label, recogniser.recipe, view, [runs[view] for runs in by_split], dataset)
+                _result(label, pipeline.recipe, view, [runs[view] for runs in by_split], dataset)
                 for view in by_split[0]
             ]
     notes += _attributed(refusals)
     ordered = [result for label in recipes for result in results[label]]
     distinct = {(note.kind, note.subject): note for note in notes}
-    return Comparison(dataset, plan, ordered, list(distinct.values()), sweeps)
+    return Evaluation(dataset, plan, ordered, list(distinct.values()), sweeps)
 
 
 def _result(label: str, recipe: Recipe, view: View, runs: list[Run], dataset: Dataset) -> Result:

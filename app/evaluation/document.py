@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .comparison import Comparison, Result
+from .comparison import Evaluation, Result
 from .dataset import Dataset
 from .metrics import open_set_curve, rates_of
 from .protocols import Split
-from .runs import Answer, Run
+from .runs import ProbeResult, Run
 
 
-def as_document(comparison: Comparison) -> dict[str, Any]:
+def as_document(comparison: Evaluation) -> dict[str, Any]:
     dataset, plan = comparison.dataset, comparison.plan
     return {
         "dataset": {
@@ -34,7 +34,7 @@ def as_document(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _result(result: Result, comparison: Comparison) -> dict[str, Any]:
+def _result(result: Result, comparison: Evaluation) -> dict[str, Any]:
     dataset, splits = comparison.dataset, comparison.plan.splits
     return {
         "recipe": result.label,
@@ -69,7 +69,7 @@ def _scores(runs: Sequence[Run], dataset: Dataset) -> dict[str, Any]:
 def _split(run: Run, split: Split, dataset: Dataset) -> dict[str, Any]:
     """Every recipe's lists follow the split's, so that two recipes can be compared probe by probe."""
     tried = {answer.row: answer for answer in run.strangers}
-    strangers = [tried.get(row, Answer(row)) for row in split.strangers]
+    strangers = [tried.get(row, ProbeResult(row)) for row in split.strangers]
     return {
         **_scores([run], dataset),
         "fit_seconds": run.fit_seconds,
@@ -78,7 +78,7 @@ def _split(run: Run, split: Split, dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _answers(answers: Sequence[Answer]) -> dict[str, Any]:
+def _answers(answers: Sequence[ProbeResult]) -> dict[str, Any]:
     return {
         "distance_over_threshold": _finite(answer.distance for answer in answers),
         "named": [answer.named for answer in answers],

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from .canvas import Chart, draw
 from .charts import cmc_chart, distance_chart, open_set_chart
-from .comparison import Comparison
+from .comparison import Evaluation
 from .summary import featured
 from .sweep_charts import sweep_charts
 
 
-def all_charts(comparison: Comparison) -> list[Chart]:
+def all_charts(comparison: Evaluation) -> list[Chart]:
     results = featured(comparison)
     curves = filter(None, [cmc_chart(results), open_set_chart(results)])
     return [*sweep_charts(comparison), *curves, *map(distance_chart, results)]

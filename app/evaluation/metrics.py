@@ -9,10 +9,10 @@ import numpy as np
 
 from ..arrays import Floats
 from .dataset import Dataset
-from .runs import DEEPEST_RANK, Answer, Run
+from .runs import DEEPEST_RANK, ProbeResult, Run
 
 _MOST_PAIRS = 10
-_OF_MEMBERS: dict[str, Callable[[Answer], bool]] = {
+_OF_MEMBERS: dict[str, Callable[[ProbeResult], bool]] = {
     "rank1": lambda answer: answer.rank == 1,
     "rank5": lambda answer: answer.rank is not None and answer.rank <= 5,
     "members_named": lambda answer: answer.named and answer.rank == 1,
@@ -54,7 +54,9 @@ def rates_of(runs: Sequence[Run], dataset: Dataset) -> dict[str, Rate | None]:
     return rates | {"strangers_admitted": rate_of(strangers, lambda answer: answer.named, dataset)}
 
 
-def rate_of(splits: Sequence[Sequence[Answer]], counts: Callable[[Answer], bool], dataset: Dataset) -> Rate | None:
+def rate_of(
+    splits: Sequence[Sequence[ProbeResult]], counts: Callable[[ProbeResult], bool], dataset: Dataset
+) -> Rate | None:
     """The share of all answers that count, or None if there are no answers."""
     filled = [answers for answers in splits if answers]
     if not filled:
@@ -71,8 +73,8 @@ def rate_of(splits: Sequence[Sequence[Answer]], counts: Callable[[Answer], bool]
     return Rate(int(hits.sum()), int(sizes.sum()), rate, spread)
 
 
-def _by_person(answers: Sequence[Answer], dataset: Dataset) -> list[Sequence[Answer]]:
-    groups: dict[str, list[Answer]] = {}
+def _by_person(answers: Sequence[ProbeResult], dataset: Dataset) -> list[Sequence[ProbeResult]]:
+    groups: dict[str, list[ProbeResult]] = {}
     for answer in answers:
         image = dataset.images[answer.row]
         groups.setdefault(image.person or image.name, []).append(answer)

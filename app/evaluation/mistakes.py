@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .dataset import Dataset, Image
-from .runs import Answer, Run
+from .runs import ProbeResult, Run
 
 MistakeKind = Literal["wrong_name", "stranger_named", "wrong_nearest", "not_named"]
 
@@ -24,7 +24,7 @@ def worst_mistakes(runs: Sequence[Run], dataset: Dataset) -> list[Mistake]:
     """The gravest kind first. Two people appear once for each kind, so that one bad pair cannot fill the list."""
     members = sorted((answer for run in runs for answer in run.members), key=lambda answer: answer.distance)
     strangers = sorted((answer for run in runs for answer in run.strangers), key=lambda answer: answer.distance)
-    kinds: dict[MistakeKind, list[Answer]] = {
+    kinds: dict[MistakeKind, list[ProbeResult]] = {
         "wrong_name": [answer for answer in members if answer.named and answer.rank != 1],
         "stranger_named": [answer for answer in strangers if answer.named],
         "wrong_nearest": [answer for answer in members if not answer.named and answer.rank != 1],

@@ -7,17 +7,19 @@ from matplotlib.axes import Axes
 
 from ..arrays import Floats
 from .canvas import COLOURS, Chart
-from .reproduction import Sweep
+from .reproduction import ComponentSweep
 
 
-def paper_figures(sweeps: Sequence[Sweep]) -> list[Chart]:
+def paper_figures(sweeps: Sequence[ComponentSweep]) -> list[Chart]:
     return [
         _figure(3, sweeps, "Rank-1 (%)", lambda sweep: 100 * np.array(sweep.rank1)),
         _figure(4, sweeps, "Time to recognise 200 probes (ms)", lambda sweep: 1000 * np.array(sweep.seconds)),
     ]
 
 
-def _figure(number: int, sweeps: Sequence[Sweep], y_label: str, heights: Callable[[Sweep], Floats]) -> Chart:
+def _figure(
+    number: int, sweeps: Sequence[ComponentSweep], y_label: str, heights: Callable[[ComponentSweep], Floats]
+) -> Chart:
     def paint(axes: Axes) -> None:
         for sweep, colour in zip(sweeps, COLOURS, strict=False):
             axes.plot(sweep.components, heights(sweep), color=colour, marker="o", markersize=3, label=sweep.method)

@@ -1,12 +1,13 @@
-"""Put each file through the recogniser's enrolment and its probing once, however many splits use it."""
+"""Put each file through enrolment and probing once, however many splits use it."""
 
 import time
 from dataclasses import dataclass, field
 
-from ..enrolment.admission import Entry
+from ..enrolment.offers import Offer
 from ..errors import Code, KernelfaceError
-from ..library.recogniser import Recogniser
-from ..matching.probes import Probe
+from ..faces.sample import take_sample
+from ..features.template import Template
+from ..matching.pipeline import Pipeline
 from .dataset import Dataset, Note
 from .progress import Track
 from .protocols import Plan
@@ -16,13 +17,13 @@ from .protocols import Plan
 class Readings:
     """By row of the data set. A row is absent where the server would refuse the image."""
 
-    entries: dict[int, Entry] = field(default_factory=dict)
-    probes: dict[int, Probe] = field(default_factory=dict)
+    offers: dict[int, Offer] = field(default_factory=dict)
+    probes: dict[int, Template] = field(default_factory=dict)
     seconds: list[float] = field(default_factory=list)  # from a probe's bytes to its descriptors
     notes: list[Note] = field(default_factory=list)
 
 
-def take_readings(dataset: Dataset, plan: Plan, recogniser: Recogniser, *, cropped: bool, track: Track) -> Readings:
+def take_readings(dataset: Dataset, plan: Plan, pipeline: Pipeline, *, cropped: bool, track: Track) -> Readings:
     enrolled = {row for split in plan.splits for row in split.gallery}
     probed = {row for split in plan.splits for row in split.members + split.strangers}
     readings = Readings()
@@ -31,14 +32,14 @@ def take_readings(dataset: Dataset, plan: Plan, recogniser: Recogniser, *, cropp
         face, ear = image.path.read_bytes(), image.ear.read_bytes() if image.ear else None
         if row in enrolled:
             try:
-                readings.entries[row] = recogniser.study(face, ear, cropped=cropped)
+                sample = take_sample(face, pipeline.extractor.detector, ear=ear, cropped=cropped)
+                readings.offers[row] = Offer(image.name, image.person, sample, pipeline.extract_stored(sample))
             except KernelfaceError as error:
                 readings.notes.append(Note("not_enrolled", image.name, _reason(error, cropped)))
         if row in probed:
             try:
                 started = time.perf_counter()
-                (probe,), _ = recogniser.look(face, ear, cropped=cropped, most=1)
-                readings.probes[row] = recogniser.described(probe)
+                readings.probes[row] = pipeline.probe(face, ear, cropped=cropped)
                 readings.seconds.append(time.perf_counter() - started)
             except KernelfaceError as error:
                 readings.notes.append(Note("no_face", image.name, _reason(error, cropped)))

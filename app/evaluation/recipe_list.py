@@ -7,8 +7,7 @@ from itertools import product
 from typing import NamedTuple, get_args
 
 from ..errors import Code, KernelfaceError
-from ..library.choosing import recipe_named
-from ..matching.recipes.catalogue import RECIPES
+from ..matching.recipes.catalogue import RECIPES, recipe_named
 from ..matching.recipes.recipe import Recipe
 from ..subspace.kernels import KERNEL_PARAMETERS, ignored_by
 from .sweeps import Sweep, Written, check_count, label_of, sweeps_of, values_in

@@ -5,13 +5,14 @@ from base64 import b64encode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..faces.ears import read_ear
-from ..faces.face import find_faces, take_portrait
+from ..faces.face import find_faces
+from ..faces.sample import take_sample
 from ..features.extractor import Extractor
 from ..images.encode import decode_png, encode_png
 from . import summary
 from .canvas import draw
 from .charts import cmc_chart, distance_chart, open_set_chart
-from .comparison import Comparison, Result
+from .comparison import Evaluation, Result
 from .mistakes import Mistake, MistakeKind
 from .sweep_charts import sweep_charts
 
@@ -23,7 +24,7 @@ _MISTAKES: dict[MistakeKind, str] = {
 }
 
 
-def render_report(comparison: Comparison, extractor: Extractor, *, cropped: bool) -> str:
+def render_report(comparison: Evaluation, extractor: Extractor, *, cropped: bool) -> str:
     def pictures(result: Result, mistake: Mistake) -> list[str]:
         """The probe and its nearest image as the model saw them, which also shows up bad framing."""
         if result.view == "ear":
@@ -32,7 +33,7 @@ def render_report(comparison: Comparison, extractor: Extractor, *, cropped: bool
             detector = extractor.detector
             crops = [
                 find_faces(mistake.probe.path.read_bytes(), detector, cropped=cropped)[0].crop,
-                decode_png(take_portrait(mistake.nearest.path.read_bytes(), detector, cropped=cropped).crop),
+                decode_png(take_sample(mistake.nearest.path.read_bytes(), detector, cropped=cropped).crop),
             ]
         return [_data_url(encode_png(crop), "image/png") for crop in crops]
 

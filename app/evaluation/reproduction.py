@@ -38,7 +38,7 @@ class TableOne:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class ComponentSweep:
     """One method with files 1-5 enrolled, for each number of components."""
 
     method: str
@@ -74,7 +74,7 @@ def table_one(vectors: Floats, track: Track = untracked) -> TableOne:
     return TableOne(counts[0], np.mean(counts, axis=0).round(3).tolist())
 
 
-def sweep_components(vectors: Floats, track: Track = untracked) -> list[Sweep]:
+def sweep_components(vectors: Floats, track: Track = untracked) -> list[ComponentSweep]:
     """PCA is timed in its classic form, on explicit eigenfaces. As kernel PCA of degree 1 it would cost the same."""
     gallery, probes = _divide(CHOICES[0])
     enrolled, unseen = vectors[gallery], vectors[probes]
@@ -97,7 +97,7 @@ def sweep_components(vectors: Floats, track: Track = untracked) -> list[Sweep]:
             experiment = partial(recognise, axes, points, through_kernel)
             rank1.append(experiment() / len(probes))
             seconds.append(min(repeat(experiment, number=1, repeat=3)))
-        sweeps.append(Sweep(method, _COMPONENT_COUNTS, rank1, seconds))
+        sweeps.append(ComponentSweep(method, _COMPONENT_COUNTS, rank1, seconds))
     return sweeps
 
 

@@ -7,11 +7,14 @@ from statistics import median
 
 import numpy as np
 
-from ..enrolment.admission import NOT_SAME_PERSON, Verdict, admit
+from ..enrolment.album import Album
+from ..enrolment.plan import NOT_SAME_PERSON, Action, plan_enrolment
 from ..errors import Code, KernelfaceError
-from ..library.recogniser import Recogniser
-from ..matching.matcher import Match
-from ..matching.probes import Probe
+from ..features.template import Template
+from ..matching.decision import Decision
+from ..matching.model import Model, train
+from ..matching.pipeline import Pipeline
+from ..matching.probes import decide
 from ..matching.samples import View
 from .dataset import Dataset, Note
 from .protocols import Split
@@ -22,7 +25,7 @@ _TIMED_PROBES = 5
 
 
 @dataclass(frozen=True)
-class Answer:
+class ProbeResult:
     """The defaults are the answer to a probe in which no face was found."""
 
     row: int
@@ -38,8 +41,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Run:
-    members: list[Answer]
-    strangers: list[Answer]
+    members: list[ProbeResult]
+    strangers: list[ProbeResult]
     answering: str
     stood_in: bool  # whether the descriptors answered, as the method is undefined for this gallery
     people: int
@@ -49,52 +52,48 @@ class Run:
     probe_seconds: float | None
 
 
-def admitted(
-    recogniser: Recogniser, dataset: Dataset, split: Split, readings: Readings
-) -> tuple[list[int], list[Note]]:
+def admitted(pipeline: Pipeline, split: Split, readings: Readings) -> tuple[list[int], list[Note]]:
     """The rows that the server would enrol, were they sent in one call."""
-    usable = [row for row in split.gallery if row in readings.entries]
-    verdicts = admit(
-        [(dataset.images[row].person, readings.entries[row]) for row in usable], {}, recogniser.main_kind, lambda _: []
-    )
-    rows, notes, first = [], [], dict[str, str]()
-    for row, verdict in zip(usable, verdicts, strict=True):
-        name = dataset.images[row].name
-        if verdict is Verdict.STRANGER:
-            notes.append(Note("not_enrolled", name, NOT_SAME_PERSON))
-            continue
-        original = first.setdefault(readings.entries[row].portrait.digest, name)
-        if verdict.joins:
-            rows.append(row)
+    offers = {row: readings.offers[row] for row in split.gallery if row in readings.offers}
+    plan = plan_enrolment(list(offers.values()), Album(pipeline), pipeline.main_kind)
+    originals = {offer.sample.digest: offer.image for offer in plan.offers(Action.ADD)}
+    strangers = {file.image for file in plan.skipped if file.code is Code.NOT_SAME_PERSON}
+    rows, notes = [], []
+    for row, offer in offers.items():
+        if offer.image in strangers:
+            notes.append(Note("not_enrolled", offer.image, NOT_SAME_PERSON))
+        elif (original := originals[offer.sample.digest]) != offer.image:
+            notes.append(Note("not_enrolled", offer.image, f"It is the same image as {original}."))
         else:
-            notes.append(Note("not_enrolled", name, f"It is the same image as {original}."))
+            rows.append(row)
     if not rows:
         reasons = Counter(note.detail for note in readings.notes + notes if note.kind == "not_enrolled")
         raise KernelfaceError(Code.NO_USABLE_IMAGE, f"No image could be enrolled. {reasons.most_common(1)[0][0]}")
     return rows, notes
 
 
-def run_split(recogniser: Recogniser, dataset: Dataset, split: Split, readings: Readings) -> dict[View, Run]:
+def run_split(pipeline: Pipeline, dataset: Dataset, split: Split, readings: Readings) -> dict[View, Run]:
     """`split.gallery` must hold admitted rows only."""
     people = [dataset.images[row].person for row in split.gallery]
-    recogniser = recogniser.trained_on(people, [readings.entries[row] for row in split.gallery])
-    assert recogniser.model
+    offers = (readings.offers[row] for row in split.gallery)
+    album = Album(pipeline, ((offer.person, offer.sample, offer.vectors) for offer in offers))
+    model = train(pipeline.recipe, album.training_samples())
     rows = [row for row in split.members + split.strangers if row in readings.probes]
     runs = {}
-    for view, matcher in recogniser.model.matchers.items():
+    for view, matcher in model.matchers.items():
         probes = [readings.probes[row].showing(view) for row in rows]
         answers = {}
-        for row, sighting in zip(rows, recogniser.decide(probes, top_k=DEEPEST_RANK), strict=True):
-            nearest = sighting.match.candidates[0]
-            answers[row] = Answer(
+        for row, decision in zip(rows, decide(model, probes, top_k=DEEPEST_RANK), strict=True):
+            nearest = decision.candidates[0]
+            answers[row] = ProbeResult(
                 row,
-                _rank(sighting.match, people, dataset.images[row].person),
+                _rank(decision, people, dataset.images[row].person),
                 split.gallery[nearest.row],
                 nearest.distance / matcher.threshold.distance,
-                barred=not sighting.match.threshold,
+                barred=decision.refusal is not None,
             )
         runs[view] = Run(
-            members=[answers.get(row, Answer(row)) for row in split.members],
+            members=[answers.get(row, ProbeResult(row)) for row in split.members],
             # A stranger with no face is no test of the threshold, and would only flatter it.
             strangers=[answers[row] for row in split.strangers if row in answers],
             answering=matcher.answering,
@@ -102,22 +101,22 @@ def run_split(recogniser: Recogniser, dataset: Dataset, split: Split, readings: 
             people=len(set(people)),
             images=len(people),
             threshold=matcher.threshold.distance,
-            fit_seconds=recogniser.model.fit_seconds,
-            probe_seconds=median(readings.seconds) + _matching_seconds(recogniser, probes) if probes else None,
+            fit_seconds=model.fit_seconds,
+            probe_seconds=median(readings.seconds) + _matching_seconds(model, probes) if probes else None,
         )
     return runs
 
 
-def _rank(match: Match, people: list[str], person: str) -> int | None:
-    ranked = [people[candidate.row] for candidate in match.candidates]
+def _rank(decision: Decision, people: list[str], person: str) -> int | None:
+    ranked = [people[candidate.row] for candidate in decision.candidates]
     return ranked.index(person) + 1 if person in ranked else None
 
 
-def _matching_seconds(recogniser: Recogniser, probes: list[Probe]) -> float:
+def _matching_seconds(model: Model, probes: list[Template]) -> float:
     """Probes are timed singly, as a server meets them: a batch is much cheaper."""
     seconds = []
     for probe in probes[:_TIMED_PROBES]:
         started = time.perf_counter()
-        recogniser.decide([probe])
+        decide(model, [probe])
         seconds.append(time.perf_counter() - started)
     return median(seconds)

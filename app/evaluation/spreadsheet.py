@@ -4,11 +4,11 @@ import csv
 from io import StringIO
 
 from ..subspace.kernels import ignored_by
-from .comparison import Comparison, Result
+from .comparison import Evaluation, Result
 from .metrics import RATES
 
 
-def as_csv(comparison: Comparison) -> str:
+def as_csv(comparison: Evaluation) -> str:
     """It holds no name of a person or a file, so no cell can be taken for a formula."""
     results = comparison.results
     figures, parameters = [_figures(result) for result in results], [_parameters(result) for result in results]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import product
 from typing import NamedTuple
 
-from .comparison import Comparison, Result
+from .comparison import Evaluation, Result
 from .dataset import Note, NoteKind
 from .metrics import Rate
 
@@ -41,7 +41,7 @@ def caption(result: Result) -> str:
     return f"{result.title} ({result.descriptor})"
 
 
-def sweep_lines(comparison: Comparison) -> list[Line]:
+def sweep_lines(comparison: Evaluation) -> list[Line]:
     results = {(result.label, result.view): result for result in comparison.results}
     views = dict.fromkeys(view for _, view in results)
     lines = []
@@ -53,7 +53,7 @@ def sweep_lines(comparison: Comparison) -> list[Line]:
     return lines
 
 
-def featured(comparison: Comparison) -> list[Result]:
+def featured(comparison: Evaluation) -> list[Result]:
     """The results to show in detail. Of a sweep that is only the best, or its curves would bury the others."""
     passed_over = set()
     for line in sweep_lines(comparison):
@@ -66,7 +66,7 @@ def _merit(result: Result) -> list[int]:
     return [rate.count for rate in (result.rank1, result.members_named) if rate]
 
 
-def overview(comparison: Comparison) -> str:
+def overview(comparison: Evaluation) -> str:
     dataset, plan = comparison.dataset, comparison.plan
     people, strangers = len(dataset.rows_by_person()), len(dataset.rows_on("stranger"))
     size = f"{len(dataset.images) - strangers:,} images of {people:,} {'person' if people == 1 else 'people'}"
@@ -80,7 +80,7 @@ def cells(result: Result) -> list[str]:
     return [*map(percentage, rates), _duration(result.fit_seconds), _duration(result.probe_seconds)]
 
 
-def footnotes(comparison: Comparison) -> list[str]:
+def footnotes(comparison: Evaluation) -> list[str]:
     spread = "standard deviation between splits" if len(comparison.plan.splits) > 1 else "standard error over people"
     lines = [f"Per cent ± the {spread}. Names are given at each model's own calibrated threshold."]
     if not any(result.strangers_admitted for result in comparison.results):
@@ -97,14 +97,14 @@ def footnotes(comparison: Comparison) -> list[str]:
     return lines
 
 
-def _mixes_descriptors(comparison: Comparison) -> bool:
+def _mixes_descriptors(comparison: Evaluation) -> bool:
     tried = defaultdict(set)
     for result in comparison.results:
         tried[result.recipe.recipe].add(result.descriptor)
     return len({frozenset(descriptors) for descriptors in tried.values()}) > 1
 
 
-def note_groups(comparison: Comparison) -> list[NoteGroup]:
+def note_groups(comparison: Evaluation) -> list[NoteGroup]:
     groups = [
         NoteGroup(heading, [note for note in comparison.notes if note.kind == kind])
         for kind, heading in _NOTE_HEADINGS.items()

@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator
 
 from .canvas import Chart, line_style
 from .charts import limit_to_percentages
-from .comparison import Comparison
+from .comparison import Evaluation
 from .metrics import Rate
 from .summary import Line, sweep_lines
 
@@ -21,7 +21,7 @@ _MOST_TICKS = 12
 _UNEVEN = 3
 
 
-def sweep_charts(comparison: Comparison) -> list[Chart]:
+def sweep_charts(comparison: Evaluation) -> list[Chart]:
     """For each parameter: rank-1, and then the answers at the calibrated threshold."""
     by_parameter = defaultdict(list)
     for line in sweep_lines(comparison):

@@ -5,17 +5,15 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
-
-from ..errors import Code, KernelfaceError
+from ..errors import KernelfaceError
 from ..features.extractor import Extractor
-from ..matching.recipes.catalogue import RECIPES, default_recipe, parse_recipe
-from ..matching.recipes.recipe import Recipe
+from ..matching.pipeline import Pipeline
+from ..matching.recipes.catalogue import default_recipe, recipe_named
 from ..networks import download, weights
 from ..settings import Settings
 
 
-def choose(name: str | None, parameters: Mapping[str, Any], settings: Settings) -> tuple[Recipe, Extractor]:
+def choose(name: str | None, parameters: Mapping[str, Any], settings: Settings) -> Pipeline:
     """Without a name, the recipe is the one that a server's new gallery would get."""
     recipe = recipe_named(name or default_recipe(has_networks=True).recipe, parameters)
     extractor = Extractor(settings)
@@ -28,20 +26,7 @@ def choose(name: str | None, parameters: Mapping[str, Any], settings: Settings) 
                 stacklevel=3,
             )
             recipe = recipe_named(default_recipe(has_networks=False).recipe, parameters)
-    return recipe, extractor
-
-
-def recipe_named(name: str, parameters: Mapping[str, Any]) -> Recipe:
-    if name not in RECIPES:
-        raise KernelfaceError(Code.INVALID_REQUEST, f"There is no recipe {name}. Choose from {', '.join(RECIPES)}.")
-    if unknown := [key for key in parameters if key not in RECIPES[name].model_fields]:
-        known = ", ".join(sorted(RECIPES[name].model_fields.keys() - {"recipe"}))
-        raise KernelfaceError(Code.INVALID_REQUEST, f"The recipe {name} has no parameter {unknown[0]}. It has {known}.")
-    try:
-        return parse_recipe({**parameters, "recipe": name})
-    except ValidationError as error:
-        problems = "; ".join(f"{fault['loc'][1]}={fault['input']}: {fault['msg']}" for fault in error.errors())
-        raise KernelfaceError(Code.INVALID_REQUEST, f"In the recipe {name}, {problems}.") from None
+    return Pipeline.of(extractor, recipe)
 
 
 def fetch_networks(settings: Settings) -> str:

@@ -13,14 +13,13 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from pydantic import BaseModel
 
-from ..enrolment.admission import Entry
 from ..errors import Code, KernelfaceError
-from ..faces.face import Portrait
+from ..faces.sample import Sample
 from ..features.kinds import Channel, Kind, kind_of
 from ..images.geometry import Box
 from ..matching.recipes.catalogue import AnyRecipe
 from ..matching.recipes.recipe import Recipe
-from .album import Album
+from ..matching.samples import Vectors
 
 FORMAT = 1
 _MANIFEST, _MODEL = "recogniser.json", "model"
@@ -29,7 +28,8 @@ _MANIFEST, _MODEL = "recogniser.json", "model"
 class Saved(NamedTuple):
     recipe: Recipe
     network: str
-    album: Album  # on reading, without the vectors that this release computes in another way
+    # Each with its person's name. On reading, without the vectors that this release computes in another way.
+    images: list[tuple[str, Sample, Vectors]]
     model: bytes
 
 
@@ -52,11 +52,7 @@ class _Manifest(BaseModel):
 
 def write_saved(path: Path, saved: Saved) -> None:
     """The file is replaced whole or not at all, and only its owner may read it: it holds faces."""
-    people, entries = saved.album.people, saved.album.entries
-    images = [
-        _Image(identity=name, digest=entry.portrait.digest, box=entry.portrait.box)
-        for name, entry in zip(people, entries, strict=True)
-    ]
+    images = [_Image(identity=name, digest=sample.digest, box=sample.box) for name, sample, _ in saved.images]
     manifest = _Manifest.model_validate(
         {"format": FORMAT, "recipe": saved.recipe, "network": saved.network, "images": images}
     )
@@ -68,8 +64,8 @@ def write_saved(path: Path, saved: Saved) -> None:
             with ZipFile(file, "w") as archive:
                 archive.writestr(_MANIFEST, manifest.model_dump_json(indent=1))
                 archive.writestr(_MODEL, saved.model)
-                for row, entry in enumerate(entries):
-                    for name, content in _parts(entry, kinds).items():
+                for row, (_, sample, vectors) in enumerate(saved.images):
+                    for name, content in _parts(sample, vectors, kinds).items():
                         archive.writestr(f"{row}/{name}", content)
             file.flush()
             os.fsync(file.fileno())
@@ -101,24 +97,23 @@ def _read(archive: ZipFile) -> Saved:
     def optional(name: str) -> bytes | None:
         return archive.read(name) if name in members else None
 
-    entries = []
+    images: list[tuple[str, Sample, Vectors]] = []
     for row, image in enumerate(manifest.images):
-        portrait = Portrait(image.digest, archive.read(f"{row}/crop.png"), optional(f"{row}/region.jpg"), image.box)
+        region, ear = optional(f"{row}/region.jpg"), optional(f"{row}/ear.png")
+        sample = Sample(image.digest, archive.read(f"{row}/crop.png"), region, image.box, ear)
         vectors = {
             channel: np.frombuffer(stored, kind.stored_as).astype(np.float32)
             for channel, kind in kinds.items()
             if (stored := optional(f"{row}/{kind.name}"))
         }
-        entries.append(Entry(portrait, optional(f"{row}/ear.png"), vectors))
-    album = Album(zip((image.identity for image in manifest.images), entries, strict=True))
-    return Saved(manifest.recipe, manifest.network, album, archive.read(_MODEL))
+        images.append((image.identity, sample, vectors))
+    return Saved(manifest.recipe, manifest.network, images, archive.read(_MODEL))
 
 
-def _parts(entry: Entry, kinds: Mapping[Channel, Kind]) -> dict[str, bytes]:
-    pictures = {"crop.png": entry.portrait.crop, "region.jpg": entry.portrait.region, "ear.png": entry.ear}
+def _parts(sample: Sample, vectors: Vectors, kinds: Mapping[Channel, Kind]) -> dict[str, bytes]:
+    pictures = {"crop.png": sample.crop, "region.jpg": sample.region, "ear.png": sample.ear}
     return {name: picture for name, picture in pictures.items() if picture} | {
-        kinds[channel].name: vector.astype(kinds[channel].stored_as).tobytes()
-        for channel, vector in entry.vectors.items()
+        kinds[channel].name: vector.astype(kinds[channel].stored_as).tobytes() for channel, vector in vectors.items()
     }
 
 

@@ -1,34 +1,33 @@
 """What a Python program hands over to be enrolled, and what it is told."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import get_args
 
-from ..enrolment.admission import Entry
 from ..enrolment.folders import NameFrom, read_folder
-from ..enrolment.names import clean_name
+from ..enrolment.names import caseless, clean_name, name_conflict
+from ..enrolment.offers import Offer, Skipped, Submission, Upload, nothing_enrolled, paired
+from ..enrolment.plan import Action, EnrolmentPlan
 from ..errors import Code, KernelfaceError
-from ..features.parallel import in_parallel
-from ..images.decode import Decodable
-from .album import Offer
-from .outcomes import Enrolment, Skipped
+from .outcomes import Enrolment
 from .pictures import AnyImage, listed, opened
 
 
-class Submission(NamedTuple):
-    title: str
-    name: str
-    face: AnyImage
-    ear: AnyImage | None = None
+def uploads_of(images: AnyImage | Iterable[AnyImage]) -> list[Upload]:
+    """Each goes by its path, or else by its place in the list."""
+    return [
+        Upload(str(image) if isinstance(image, str | PathLike) else f"image {index}", partial(opened, image))
+        for index, image in enumerate(listed(images))
+    ]
 
 
 def submissions_of(
     name: str | Iterable[str], images: AnyImage | Iterable[AnyImage], ears: AnyImage | Iterable[AnyImage] | None
 ) -> list[Submission]:
-    faces = listed(images)
+    faces = uploads_of(images)
     names = [name] * len(faces) if isinstance(name, str) or not isinstance(name, Iterable) else list(name)
     if others := [each for each in names if not isinstance(each, str)]:
         raise TypeError(f"The name comes first and is text, not {type(others[0]).__name__}. Use str() on a number.")
@@ -37,52 +36,39 @@ def submissions_of(
             Code.INVALID_REQUEST,
             f"There are {len(faces)} images and {len(names)} names. Give one name, or one for each.",
         )
-    sides = [None] * len(faces) if ears is None else listed(ears)
-    if len(sides) != len(faces):
-        raise KernelfaceError(
-            Code.UNPAIRED_EARS,
-            f"Ears pair with faces by order, but there are {len(faces)} images and {len(sides)} ears.",
-        )
-    return [
-        Submission(str(face) if isinstance(face, str | PathLike) else f"image {index}", clean_name(str(own)), face, ear)
-        for index, (own, face, ear) in enumerate(zip(names, faces, sides, strict=True))
-    ]
+    return paired([clean_name(str(each)) for each in names], faces, None if ears is None else uploads_of(ears))
 
 
 def submissions_in(folder: Path, name_from: NameFrom | None) -> tuple[list[Submission], list[Skipped]]:
     if name_from not in (None, *get_args(NameFrom)):
         raise ValueError(f'name_from must be "folder" or "file", not {name_from!r}.')
     people, misplaced, reason = read_folder(folder, name_from)
-    submissions = [Submission(str(path), name, path) for name, paths in people.items() for path in paths]
+    submissions = [Submission(name, upload) for name, paths in people.items() for upload in uploads_of(paths)]
     return submissions, [Skipped(str(path), Code.NO_PERSON_FOLDER, reason) for path in misplaced]
 
 
-def studied(
-    submissions: Sequence[Submission], study: Callable[[Decodable, Decodable | None], Entry]
-) -> tuple[list[Offer], list[Skipped]]:
-    def attempt(title: str, name: str, face: Decodable, ear: Decodable | None) -> Offer | Skipped:
+def well_named(offers: Sequence[Offer], enrolled: Sequence[str]) -> tuple[list[Offer], list[Skipped]]:
+    """A name that differs from another only in its case is taken for a typing mistake."""
+    spellings = {caseless(name): name for name in enrolled}
+    kept, skipped = [], []
+    for offer in offers:
         try:
-            return Offer(title, clean_name(name), study(face, ear))
+            name = clean_name(offer.person)
+            if (known := spellings.setdefault(caseless(name), name)) != name:
+                raise name_conflict(known)
+            kept.append(offer._replace(person=name))
         except KernelfaceError as error:
-            return Skipped(title, error.code, error.detail)
-
-    outcomes = list(
-        in_parallel(
-            partial(attempt, title, name, opened(face), None if ear is None else opened(ear))
-            for title, name, face, ear in submissions
-        )
-    )
-    offers = [outcome for outcome in outcomes if isinstance(outcome, Offer)]
-    return offers, [outcome for outcome in outcomes if isinstance(outcome, Skipped)]
+            skipped.append(Skipped(offer.image, error.code, error.detail))
+    return kept, skipped
 
 
-def reported(enrolment: Enrolment) -> Enrolment:
+def reported(plan: EnrolmentPlan, skipped: list[Skipped]) -> Enrolment:
     """A loop of enrolments seldom looks at what they return, so a skipped image is also a warning."""
-    skipped = enrolment.skipped
-    first = f"{skipped[0].image}: {skipped[0].detail}" if skipped else "There are no images."
-    if not (enrolment.added or enrolment.already_enrolled):
-        raise KernelfaceError(Code.NO_USABLE_IMAGE, f"Nothing was enrolled. {first}", skipped=skipped)
+    skipped = skipped + plan.skipped
+    if not plan.steps:
+        raise KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled(skipped), skipped=skipped)
     if skipped:
-        total = enrolment.added + enrolment.already_enrolled + len(skipped)
-        warnings.warn(f"Skipped {len(skipped)} of {total} images. {first}", stacklevel=4)
-    return enrolment
+        total, (image, _, detail) = len(plan.steps) + len(skipped), skipped[0]
+        warnings.warn(f"Skipped {len(skipped)} of {total} images. {image}: {detail}", stacklevel=4)
+    added = len(plan.offers(Action.ADD))
+    return Enrolment(added, len(plan.steps) - added, skipped)

@@ -1,58 +1,79 @@
-"""A face to be matched, an ear, or both. Each descriptor is computed when a model first asks for it."""
+"""From templates to decisions. The server, CompreFace's routes, the library and evaluation all come through here."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Floats
-from ..faces.ears import Ear
-from ..faces.face import Face
-from ..features.kinds import Channel, Source
-from ..images.geometry import Box
-from .samples import View
+from ..errors import Code, KernelfaceError
+from ..features.template import Template
+from .decision import Decision, Refusal
+from .model import Model, train
+from .pipeline import Pipeline
+from .samples import FACE, Samples, Vectors, View, kinds_for
 
-Describe = Callable[[Channel, Sequence[Face | Ear]], Floats]
-
-
-@dataclass(frozen=True, eq=False)
-class Probe:
-    featureless: Mapping[Source, bool]  # of each source that it shows: whether that is blank or noise
-    box: Box | None
-    score: float | None
-    subjects: Mapping[Source, Face | Ear]
-    vectors: dict[Channel, Floats] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, face: Face | None, ear: Ear | None) -> "Probe":
-        given: dict[Source, Face | Ear | None] = {"face": face, "ear": ear}
-        subjects = {source: subject for source, subject in given.items() if subject}
-        featureless = {source: subject.featureless for source, subject in subjects.items()}
-        return cls(featureless, face.box if face else None, face.score if face else None, subjects)
-
-    @property
-    def view(self) -> View:
-        return tuple(self.featureless)
-
-    def showing(self, view: View) -> "Probe":
-        return replace(self, featureless={source: self.featureless[source] for source in view})
+_PROBES_AT_A_TIME = 32  # their distances to the largest gallery take 32 MB
 
 
-class ProbeVectors(Mapping[Channel, Floats]):
-    """The descriptors of some probes, a row for each."""
+def decide(
+    model: Model | None,
+    probes: Sequence[Template],
+    *,
+    top_k: int = 1,
+    only: int | None = None,
+    hidden: Collection[int] = (),
+) -> list[Decision]:
+    """Match each probe with everyone but the `hidden` labels, or with the label `only`."""
+    if model is None:
+        raise _nobody_enrolled()
+    decisions: dict[int, Decision] = {}
+    views = [_view(model, probe, only, hidden) for probe in probes]
+    for view in set(views):
+        alike = [index for index, own in enumerate(views) if own == view]
+        for start in range(0, len(alike), _PROBES_AT_A_TIME):
+            batch = alike[start : start + _PROBES_AT_A_TIME]
+            found = model.matchers[view].match(_stacked([probes[index] for index in batch], view), top_k, only, hidden)
+            for index, decision in zip(batch, found, strict=True):
+                refusal = _refusal(probes[index], view) or decision.refusal
+                decisions[index] = Decision(decision.candidates, decision.threshold, refusal, probes[index].face, view)
+    return [decisions[index] for index in range(len(probes))]
 
-    def __init__(self, probes: Sequence[Probe], channels: Sequence[Channel], describe: Describe) -> None:
-        self._probes, self._channels, self._describe = probes, channels, describe
 
-    def __getitem__(self, channel: Channel) -> Floats:
-        if lacking := [probe for probe in self._probes if channel not in probe.vectors]:
-            vectors = self._describe(channel, [probe.subjects[channel.source] for probe in lacking])
-            for probe, vector in zip(lacking, vectors, strict=True):
-                probe.vectors[channel] = vector
-        return np.array([probe.vectors[channel] for probe in self._probes])
+def compare(pipeline: Pipeline, reference: Template, probes: Sequence[Template]) -> list[Decision]:
+    """Match probes with one face, as a gallery of that alone would. The descriptor's prior is the threshold."""
+    kinds = kinds_for(pipeline.kinds, [face.box is not None for face in reference.faces])
+    decisions = decide(train(pipeline.recipe, Samples.of([0], kinds, _stacked([reference], FACE))), probes)
+    refusal = _refusal(reference, FACE)
+    return [replace(decision, refusal=refusal or decision.refusal) for decision in decisions]
 
-    def __iter__(self) -> Iterator[Channel]:
-        return iter(self._channels)
 
-    def __len__(self) -> int:
-        return len(self._channels)
+def _refusal(probe: Template, view: View) -> Refusal | None:
+    """What bars a name, whoever is enrolled."""
+    return Refusal.BLANK if probe.blank.intersection(view) else None
+
+
+def _view(model: Model, probe: Template, only: int | None, hidden: Collection[int]) -> View:
+    """What the probe shows, unless its face points to someone whom that view does not know."""
+    shown = probe.view
+    matcher, by_face = model.matchers.get(shown), model.matchers.get(FACE)
+    if matcher and matcher.knows_any_but(hidden) and (only is None or only in matcher.labels):
+        if shown == FACE or "face" not in shown or not by_face or by_face.seen == matcher.seen:
+            return shown
+        if by_face.match(_stacked([probe], FACE), 1, only, hidden)[0].candidates[0].label in matcher.labels:
+            return shown
+    if not by_face or not by_face.knows_any_but(hidden):
+        raise _nobody_enrolled()
+    if "face" not in shown:
+        raise KernelfaceError(
+            Code.EMPTY_GALLERY, "No ear is enrolled to compare with. Enrol faces with ears, or send a face."
+        )
+    return FACE
+
+
+def _stacked(probes: Sequence[Template], view: View) -> Vectors:
+    channels = [channel for channel in probes[0].vectors if channel.source in view]
+    return {channel: np.array([probe.vectors[channel] for probe in probes]) for channel in channels}
+
+
+def _nobody_enrolled() -> KernelfaceError:
+    return KernelfaceError(Code.EMPTY_GALLERY, "Nobody is enrolled. Enrol someone first.")

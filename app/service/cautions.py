@@ -1,11 +1,13 @@
 """What an enrolment should say about images that it took."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from ..enrolment.admission import Entry
+from ..enrolment.plan import Action, EnrolmentPlan
+from ..features.template import Template
 from ..matching.calibration.held_out import NOBODY, Trials
-from ..matching.matcher import Match
+from ..matching.decision import Decision
+from ..matching.probes import decide
 from ..matching.review.insights import look_alike_trials
 from ..matching.samples import FACE
 from .state.snapshot import Snapshot
@@ -23,26 +25,31 @@ class Caution(NamedTuple):
     identity: str
 
 
-def cautions_about(
-    before: Snapshot, after: Snapshot, added: Mapping[str, Entry], doubtful: Collection[str]
-) -> Iterator[tuple[str, CautionCode, int]]:
-    """Each new image that needs a look, with the label of whom it is like or unlike."""
+def cautions_about(before: Snapshot, after: Snapshot, plan: EnrolmentPlan) -> list[Caution]:
+    """For each new image that needs a look."""
     roster, first = after.roster, len(before.roster.image_ids)
-    probes = [entry.probe.showing(FACE) for entry in added.values()]
-    sightings = before.recogniser.decide(probes) if before.model else []
-    matches = {row: seen.match for row, seen in enumerate(sightings, first)}
-    for row, label in _resemblances(after, first, matches).items():
-        yield roster.image_ids[row], "looks_like_other", label
+    added = [step for step in plan.steps if step.action is Action.ADD]
+    if not added:
+        return []
+    probes = [Template((), step.offer.vectors).showing(FACE) for step in added]
+    matches = dict(enumerate(decide(before.model, probes) if before.model else [], first))
+
+    def caution(row: int, code: CautionCode, label: int) -> Caution:
+        filename = added[row - first].offer.image
+        return Caution(roster.image_ids[row], filename, code, roster.identity_ids[label], roster.names[label])
+
+    cautions = [caution(row, "looks_like_other", label) for row, label in _resemblances(after, first, matches).items()]
     # No distance of a weaker descriptor means two people in every gallery, so it goes by who is nearest.
-    by_rank = not before.recogniser.main_kind.prior.decisive
-    for row, image_id in enumerate(added, first):
+    by_rank = not before.pipeline.main_kind.prior.decisive
+    for row, step in enumerate(added, first):
         label = int(roster.labels[row])
         known = row in matches and label < len(before.roster.names)
-        if image_id in doubtful or (by_rank and known and matches[row].candidates[0].label != label):
-            yield image_id, "not_same_person", label
+        if step.doubtful or (by_rank and known and matches[row].candidates[0].label != label):
+            cautions.append(caution(row, "not_same_person", label))
+    return cautions
 
 
-def _resemblances(after: Snapshot, first: int, matches: Mapping[int, Match]) -> dict[int, int]:
+def _resemblances(after: Snapshot, first: int, matches: Mapping[int, Decision]) -> dict[int, int]:
     """For each row from `first` on that passes for someone else, their label. They may have come in the same call."""
     roster, matcher = after.roster, after.require_model().matchers[FACE]
     nearest = {row: match.candidates[0].label for row, match in matches.items() if match.accepted}

@@ -1,25 +1,21 @@
 """Identify and verify. A probe is matched in memory, and is never stored."""
 
 from collections.abc import Callable, Sequence
+from math import nan
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
-from ..images.geometry import Box
-from ..library.recogniser import Scene
-from ..matching.matcher import Match
-from ..matching.probes import Probe
-from ..matching.samples import View
+from ..features.template import Template
+from ..matching.decision import Decision, Refusal
+from ..matching.probes import decide
 from .names import Who
 from .state.snapshot import Snapshot
 from .state.store import Store
 
-_PICTURES_AT_A_TIME = 8  # a face holds on to its whole photo until it is matched
 
-
-class Verdict(NamedTuple):
-    box: Box | None
-    view: View
-    match: Match | None  # None where a mismatch is withheld
+class Scene(NamedTuple):
+    decisions: list[Decision]  # the subject's first
+    omitted: int  # faces beyond MAX_FACES
 
 
 def identify(
@@ -27,14 +23,41 @@ def identify(
 ) -> tuple[Snapshot, Scene]:
     _require_probe(image, ear)
     snapshot = _answering(store, gallery)
-    probes, omitted = snapshot.recogniser.look(image, ear, cropped=cropped)
-    return snapshot, Scene(snapshot.recogniser.decide(probes, top_k=top_k, hidden=snapshot.roster.expired()), omitted)
+    probes, omitted = snapshot.pipeline.probes(image, ear, cropped=cropped)
+    return snapshot, Scene(identify_probes(snapshot, probes, top_k), omitted)
+
+
+def identify_batch(
+    store: Store, gallery: str, uploads: Sequence[Callable[[], bytes]], *, cropped: bool, top_k: int
+) -> tuple[Snapshot, list[Scene | KernelfaceError]]:
+    """The images share their matrix products. One that cannot be used gets its error in its place."""
+    snapshot = _answering(store, gallery)
+    snapshot.pipeline.require_networks()
+
+    def extract(read: Callable[[], bytes]) -> tuple[list[Template], int] | KernelfaceError:
+        try:
+            return snapshot.pipeline.probes(read(), cropped=cropped)
+        except KernelfaceError as error:
+            return KernelfaceError(error.code, error.detail)  # without the traceback, which holds pixels
+
+    pictures = [extract(read) for read in uploads]
+    probes = [probe for picture in pictures if isinstance(picture, tuple) for probe in picture[0]]
+    decisions = iter(identify_probes(snapshot, probes, top_k))
+    return snapshot, [
+        Scene([next(decisions) for _ in picture[0]], picture[1]) if isinstance(picture, tuple) else picture
+        for picture in pictures
+    ]
+
+
+def identify_probes(snapshot: Snapshot, probes: Sequence[Template], top_k: int) -> list[Decision]:
+    """Nobody who has expired is a candidate."""
+    return decide(snapshot.model, probes, top_k=top_k, hidden=snapshot.roster.expired())
 
 
 def verify(
     store: Store, gallery: str, who: Who, image: bytes | None, ear: bytes | None, *, cropped: bool, discreet: bool
-) -> tuple[Snapshot, Verdict]:
-    """Only the largest face counts, so that someone in the background cannot vouch for the claim."""
+) -> tuple[Snapshot, Decision]:
+    """Only the subject counts, so that someone in the background cannot vouch for the claim."""
     _require_probe(image, ear)
     snapshot = _answering(store, gallery)
     try:
@@ -43,51 +66,26 @@ def verify(
         if not discreet:
             raise
         label = None
-    probes, _ = snapshot.recogniser.look(image, ear, cropped=cropped, most=1)
-    return snapshot, verify_probes(snapshot, probes, label, discreet=discreet)[0]
+    probe = snapshot.pipeline.probe(image, ear, cropped=cropped)
+    return snapshot, verify_probes(snapshot, [probe], label, discreet=discreet)[0]
 
 
-def verify_probes(snapshot: Snapshot, probes: list[Probe], label: int | None, *, discreet: bool) -> list[Verdict]:
+def verify_probes(
+    snapshot: Snapshot, probes: Sequence[Template], label: int | None, *, discreet: bool
+) -> list[Decision]:
     """If `discreet`, nothing tells a mismatch from a claim that fits nobody, whose `label` is None."""
-    withheld = [Verdict(probe.box, probe.view, None) for probe in probes]
+    withheld = [Decision([], nan, Refusal.WITHHELD, probe.face, probe.view) for probe in probes]
     try:
         # A claim that fits nobody is matched all the same, so that it takes as long.
-        sightings = snapshot.recogniser.decide(probes, only=label or 0)
+        decisions = decide(snapshot.model, probes, only=label or 0)
     except KernelfaceError as error:
         if discreet and error.code is Code.EMPTY_GALLERY:  # the person has no ear enrolled
             return withheld
         raise
     return [
-        Verdict(seen.box, seen.view, seen.match)
-        if label is not None and (seen.match.accepted or not discreet)
-        else blank
-        for seen, blank in zip(sightings, withheld, strict=True)
+        decision if label is not None and (decision.accepted or not discreet) else silence
+        for decision, silence in zip(decisions, withheld, strict=True)
     ]
-
-
-def identify_batch(
-    store: Store, gallery: str, uploads: Sequence[Callable[[], bytes]], *, cropped: bool, top_k: int
-) -> tuple[Snapshot, list[Scene | KernelfaceError]]:
-    """The images share their matrix products. One that cannot be used gets its error in its place."""
-    snapshot = _answering(store, gallery)
-    recogniser = snapshot.recogniser
-    recogniser.require_networks()
-
-    def look(read: Callable[[], bytes]) -> tuple[list[Probe], int] | KernelfaceError:
-        try:
-            return recogniser.look(read(), cropped=cropped)
-        except KernelfaceError as error:
-            return KernelfaceError(error.code, error.detail)  # without the traceback, which holds pixels
-
-    results: list[Scene | KernelfaceError] = []
-    for start in range(0, len(uploads), _PICTURES_AT_A_TIME):
-        looks = [look(read) for read in uploads[start : start + _PICTURES_AT_A_TIME]]
-        probes = [probe for seen in looks if isinstance(seen, tuple) for probe in seen[0]]
-        sightings = iter(recogniser.decide(probes, top_k=top_k, hidden=snapshot.roster.expired()))
-        results += [
-            Scene([next(sightings) for _ in seen[0]], seen[1]) if isinstance(seen, tuple) else seen for seen in looks
-        ]
-    return snapshot, results
 
 
 def _answering(store: Store, gallery: str) -> Snapshot:

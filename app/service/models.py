@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple, cast, get_args
 
 from ..errors import Code, KernelfaceError
-from ..library.recogniser import Recogniser
+from ..matching.pipeline import Pipeline
 from ..matching.recipes.recipe import GallerySettings
 from ..matching.samples import FACE, mostly_photos
 from ..matching.tuning import Tuning, tune, tuning_sample
@@ -32,7 +32,7 @@ class ModelReport(NamedTuple):
 def report_model(store: Store, gallery: str) -> ModelReport:
     try:
         snapshot = store.fitted(gallery)
-        snapshot.recogniser.require_networks()
+        snapshot.pipeline.require_networks()
     except KernelfaceError as error:
         if error.code not in get_args(NoticeCode):
             raise
@@ -67,7 +67,7 @@ def set_recipe(
 ) -> ModelReport:
     """The old model answers until the new one is committed."""
 
-    def planned(snapshot: Snapshot) -> Recogniser:
+    def planned(snapshot: Snapshot) -> Pipeline:
         if if_revision not in (None, snapshot.gallery.revision):
             raise KernelfaceError(
                 Code.STALE_REVISION,
@@ -76,13 +76,13 @@ def set_recipe(
         recipe = wanted.applied_to(snapshot.recipe)
         recipe.check_size(len(snapshot.roster.image_ids))
         # Settings alone must not swap the network, should this replica have another.
-        recogniser = (
-            Recogniser.new(store.extractor, recipe)
+        pipeline = (
+            Pipeline.of(store.extractor, recipe)
             if wanted.names_recipe
-            else Recogniser.new(store.extractor, recipe, snapshot.gallery.network)
+            else Pipeline(store.extractor, recipe, snapshot.gallery.network)
         )
-        recogniser.require_networks()
-        return recogniser
+        pipeline.require_networks()
+        return pipeline
 
     with (
         store.described_for(gallery, planned(store.reader.current(gallery))),
@@ -107,6 +107,6 @@ def tune_recipe(store: Store, gallery: str, *, apply: bool) -> tuple[Tuning, boo
         before = change.before
         unchanged = before.gallery.id == snapshot.gallery.id and before.recipe == snapshot.recipe
         if unchanged:
-            change.use(Recogniser.new(store.extractor, tuning.winner, before.gallery.network))
+            change.use(Pipeline(store.extractor, tuning.winner, before.gallery.network))
             change.audit("set_recipe", recipe=tuning.winner.model_dump())
     return tuning, unchanged, change.after

@@ -7,7 +7,7 @@ import pytest
 
 from kernelface.api.auth.guard import guarded_routes
 from kernelface.api.params import forms
-from kernelface.library import recogniser
+from kernelface.matching import pipeline
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
 
 MULTIPART = {"content-type": "multipart/form-data; boundary=edge"}
@@ -132,7 +132,7 @@ def test_a_bug_is_a_problem_document_that_leaks_nothing(api, orl, monkeypatch):
     def broken(*_, **__):
         raise RuntimeError("Secret Name")
 
-    monkeypatch.setattr(recogniser, "find_faces", broken)
+    monkeypatch.setattr(pipeline, "find_faces", broken)
     response = identify(api, orl["s1"][0])
     assert problem(response) == (500, "internal_error")
     assert response.headers["x-request-id"] in response.text

@@ -6,21 +6,25 @@ import pytest
 from kernelface.evaluation.dataset import Dataset, Image
 from kernelface.evaluation.metrics import Confusion, confusions, cumulative_match, open_set_curve, rate_of
 from kernelface.evaluation.mistakes import worst_mistakes
-from kernelface.evaluation.runs import Answer, Run
+from kernelface.evaluation.runs import ProbeResult, Run
 
 # Rows 0-2 are enrolled, 3-8 are members' probes, and 9-11 are strangers'.
 DATASET = Dataset("", [Image(Path(), str(row), person, "either") for row, person in enumerate("abcaabbccxxy")], [])
 RUN = Run(
     stood_in=False,
     members=[
-        Answer(3, 1, 0, 0.4, False),
-        Answer(4, 2, 1, 0.9, False),
-        Answer(5, 1, 1, 1.2, False),
-        Answer(6, 3, 0, 1.5, False),
-        Answer(7, 1, 2, 0.1, True),
-        Answer(8),
+        ProbeResult(3, 1, 0, 0.4, False),
+        ProbeResult(4, 2, 1, 0.9, False),
+        ProbeResult(5, 1, 1, 1.2, False),
+        ProbeResult(6, 3, 0, 1.5, False),
+        ProbeResult(7, 1, 2, 0.1, True),
+        ProbeResult(8),
     ],
-    strangers=[Answer(9, None, 2, 0.8, False), Answer(10, None, 2, 1.3, False), Answer(11, None, 0, 0.2, True)],
+    strangers=[
+        ProbeResult(9, None, 2, 0.8, False),
+        ProbeResult(10, None, 2, 1.3, False),
+        ProbeResult(11, None, 0, 0.2, True),
+    ],
     answering="",
     people=3,
     images=3,
@@ -35,14 +39,14 @@ def is_first(answer):
 
 
 def test_the_spread_of_several_splits_is_their_standard_deviation():
-    right, wrong = Answer(3, 1), Answer(3, 2)
+    right, wrong = ProbeResult(3, 1), ProbeResult(3, 2)
     rate = rate_of([[right] * 4, [right, wrong] * 2, [], [right] + [wrong] * 3], is_first, DATASET)
     assert (rate.count, rate.total) == (7, 12)
     assert rate.spread == pytest.approx(stdev([1, 0.5, 0.25]))
 
 
 def test_the_spread_of_one_split_is_the_standard_error_over_people():
-    answers = [Answer(row, rank) for row, rank in zip(range(3, 9), [1, 1, 1, 2, 2, 2], strict=True)]
+    answers = [ProbeResult(row, rank) for row, rank in zip(range(3, 9), [1, 1, 1, 2, 2, 2], strict=True)]
     assert rate_of([answers], is_first, DATASET).spread == pytest.approx(stdev([1, 0.5, 0]) / 3**0.5)
     assert rate_of([answers[:2]], is_first, DATASET).spread is None
     assert rate_of([[]], is_first, DATASET) is None

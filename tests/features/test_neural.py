@@ -9,7 +9,8 @@ from kernelface.errors import Code, KernelfaceError
 from kernelface.faces.alignment.framing import fit_crop
 from kernelface.faces.detection.cascade import CascadeDetector
 from kernelface.faces.detection.yunet import YuNetDetector
-from kernelface.faces.face import Face, Portrait, find_faces, restore_face, take_portrait
+from kernelface.faces.face import Face, find_faces
+from kernelface.faces.sample import Sample, take_sample
 from kernelface.features.embedding import Embedder
 from kernelface.images.encode import encode_jpeg, encode_png
 from kernelface.networks.weights import SFACE, YUNET
@@ -77,21 +78,21 @@ def test_rows_are_those_of_opencv_for_the_same_landmarks(embedder, weights_folde
 
 
 def test_every_stored_form_describes_the_same_face(embedder, photo):
-    portraits = [take_portrait(photo, detector, cropped=False) for detector in (embedder.detector, CascadeDetector())]
-    probe, *stored = directions(embedder, [*faces_in(photo, embedder.detector), *map(restore_face, portraits)])
+    portraits = [take_sample(photo, detector, cropped=False) for detector in (embedder.detector, CascadeDetector())]
+    probe, *stored = directions(embedder, [*faces_in(photo, embedder.detector), *map(Sample.restore_face, portraits)])
     assert (stored @ probe).min() > 0.95
 
 
 def test_a_whole_photo_that_was_stored_as_a_crop_describes_its_face(embedder, orl, gallery):
     frame = scene((orl["s3"][5], 20, 30, 0.9), size=(320, 240))
-    stored = restore_face(Portrait("", encode_png(fit_crop(frame)), encode_jpeg(frame), None))
+    stored = Sample.restore_face(Sample("", encode_png(fit_crop(frame)), encode_jpeg(frame), None))
     assert directions(embedder, [stored])[0] @ gallery[2] > SAME_PERSON
 
 
 def test_a_stored_face_is_told_from_its_larger_neighbour(embedder, orl, gallery):
     region = scene((orl["s3"][5], 20, 60, 1), (orl["s5"][5], 130, 30, 1.6), size=(320, 240))
     _, smaller = faces_in(region, embedder.detector)
-    stored = restore_face(Portrait("", encode_png(smaller.crop), encode_jpeg(region), smaller.box))
+    stored = Sample.restore_face(Sample("", encode_png(smaller.crop), encode_jpeg(region), smaller.box))
     assert (gallery @ directions(embedder, [stored])[0]).argmax() == 2
 
 

@@ -11,7 +11,8 @@ from kernelface.errors import Code, KernelfaceError
 from kernelface.faces.alignment.framing import REGION_SIDE
 from kernelface.faces.detection.cascade import CascadeDetector
 from kernelface.faces.detection.yunet import YuNetDetector
-from kernelface.faces.face import find_faces, restore_face, take_portrait
+from kernelface.faces.face import find_faces
+from kernelface.faces.sample import Sample, take_sample
 from kernelface.images.geometry import Box, quarter_turns
 from tests.imaging.pictures import encoded, faces_in, likeness, scene, scenery
 
@@ -20,7 +21,7 @@ CASCADE = CascadeDetector()
 
 def refusal(pixels, detector=CASCADE, cropped=False):
     with pytest.raises(KernelfaceError) as caught:
-        take_portrait(encoded(pixels, "BMP"), detector, cropped=cropped)
+        take_sample(encoded(pixels, "BMP"), detector, cropped=cropped)
     return caught.value
 
 
@@ -34,7 +35,7 @@ def test_crops_never_load_opencv_or_a_network(face):
     script = (
         "import sys, kernelface.features.embedding;"
         "from kernelface.faces import face; from kernelface.faces.detection import cascade;"
-        "face.take_portrait(sys.stdin.buffer.read(), cascade.CascadeDetector(), cropped=True);"
+        "face.take_sample(sys.stdin.buffer.read(), cascade.CascadeDetector(), cropped=True);"
         "print({'cv2', 'onnxruntime'} & sys.modules.keys())"
     )
     result = subprocess.run([sys.executable, "-c", script], input=encoded(face), capture_output=True)
@@ -51,13 +52,13 @@ def test_a_declared_crop_is_fitted_without_stretching(face, detector):
     (found,) = find_faces(wide, detector, cropped=True)
     assert found.box is None
     assert np.abs(found.crop - face.astype(int)).mean() < 3
-    assert np.array_equal(restore_face(take_portrait(wide, detector, cropped=True)).crop, found.crop)
+    assert np.array_equal(Sample.restore_face(take_sample(wide, detector, cropped=True)).crop, found.crop)
 
 
 @pytest.mark.parametrize("size", [(640, 480), (480, 480), (360, 640)])
 def test_a_photo_that_is_declared_a_crop_is_still_a_photo(face, detector, size):
     photo = encoded(scene((face, 90, 100, 2), size=size))
-    assert take_portrait(photo, detector, cropped=True) == take_portrait(photo, detector, cropped=False)
+    assert take_sample(photo, detector, cropped=True) == take_sample(photo, detector, cropped=False)
     assert find_faces(photo, detector, cropped=True)[0].box.overlap(Box(90, 100, 184, 224)) > 0.8
 
 
@@ -77,7 +78,7 @@ def test_with_the_network_nothing_without_a_face_is_enrolled_but_it_is_answered(
 def test_a_turned_photo_is_enrolled_upright(face, detector, turns):
     photo = scene((face, 30, 100, 2))
     upright, turned = (
-        restore_face(take_portrait(encoded(pixels), detector, cropped=False))
+        Sample.restore_face(take_sample(encoded(pixels), detector, cropped=False))
         for pixels in (photo, np.rot90(photo, turns))
     )
     assert likeness(upright.crop, turned.crop) > 0.97
@@ -86,8 +87,8 @@ def test_a_turned_photo_is_enrolled_upright(face, detector, turns):
 
 
 def test_an_upside_down_crop_is_enrolled_upright(face, yunet):
-    portrait = take_portrait(encoded(face[::-1, ::-1]), yunet, cropped=False)
-    assert likeness(restore_face(portrait).crop, faces_in(scene((face, 90, 100, 2)), yunet)[0].crop) > 0.9
+    portrait = take_sample(encoded(face[::-1, ::-1]), yunet, cropped=False)
+    assert likeness(portrait.Sample.restore_face().crop, faces_in(scene((face, 90, 100, 2)), yunet)[0].crop) > 0.9
 
 
 @pytest.mark.parametrize("degrees", [-15, 15])
@@ -123,8 +124,8 @@ def test_no_face_names_the_size(detector, size):
 
 def test_enrolment_takes_a_dominant_face_and_never_guesses(orl, detector):
     main = (orl["s1"][0], 300, 100, 2.6)
-    portrait = take_portrait(encoded(scene(main, (orl["s5"][0], 20, 50, 1.2))), detector, cropped=False)
-    assert likeness(restore_face(portrait).crop, faces_in(scene(main), detector)[0].crop) > 0.95
+    portrait = take_sample(encoded(scene(main, (orl["s5"][0], 20, 50, 1.2))), detector, cropped=False)
+    assert likeness(portrait.Sample.restore_face().crop, faces_in(scene(main), detector)[0].crop) > 0.95
     assert refusal(scene(main, (orl["s5"][0], 20, 50, 2.3)), detector).code == Code.SEVERAL_FACES
 
 
@@ -137,7 +138,7 @@ def test_someone_half_out_of_the_picture_is_no_rival_to_its_middle(orl, yunet):
     passer_by = (orl["s5"][0], -32, 130, 2)
     aimed = scene((orl["s1"][0], 220, 120, 2.2), passer_by)
     subject, _ = faces_in(aimed, yunet)
-    assert np.array_equal(restore_face(take_portrait(encoded(aimed), yunet, cropped=False)).crop, subject.crop)
+    assert np.array_equal(Sample.restore_face(take_sample(encoded(aimed), yunet, cropped=False)).crop, subject.crop)
     assert refusal(scene((orl["s1"][0], 400, 120, 2.2), passer_by), yunet).code == Code.SEVERAL_FACES
 
 
@@ -179,7 +180,7 @@ def test_featureless_images_are_flagged_and_not_enrolled(name):
 @pytest.mark.parametrize("dimming", [1, 12])
 def test_every_orl_face_can_be_enrolled_even_in_the_dark(orl, dimming):
     crops = [crop // dimming for person in orl.values() for crop in person]
-    assert len({take_portrait(encoded(crop, "PPM"), CASCADE, cropped=False).digest for crop in crops}) == 400
+    assert len({take_sample(encoded(crop, "PPM"), CASCADE, cropped=False).digest for crop in crops}) == 400
 
 
 def test_only_black_yale_faces_are_featureless(shared):
@@ -191,17 +192,17 @@ def test_only_black_yale_faces_are_featureless(shared):
 def test_the_digest_depends_on_the_pixels_alone(face, detector):
     photo = Image.fromarray(scene((face, 200, 100, 2)))
     portraits = [
-        take_portrait(encoded(photo), CASCADE, cropped=False),
-        take_portrait(encoded(photo.convert("RGBA"), "TIFF"), detector, cropped=False),
-        take_portrait(encoded(photo, "PPM"), detector, cropped=True),
+        take_sample(encoded(photo), CASCADE, cropped=False),
+        take_sample(encoded(photo.convert("RGBA"), "TIFF"), detector, cropped=False),
+        take_sample(encoded(photo, "PPM"), detector, cropped=True),
     ]
     assert len({portrait.digest for portrait in portraits}) == 1
 
 
 def test_a_grey_crop_needs_no_region(face):
-    portrait = take_portrait(encoded(np.dstack([face] * 3)), CASCADE, cropped=False)
+    portrait = take_sample(encoded(np.dstack([face] * 3)), CASCADE, cropped=False)
     assert (portrait.region, portrait.box) == (None, None)
-    assert np.array_equal(restore_face(portrait).crop, face)
+    assert np.array_equal(portrait.Sample.restore_face().crop, face)
 
 
 def test_the_region_is_bounded_in_colour_and_free_of_metadata(face, detector):
@@ -209,11 +210,11 @@ def test_the_region_is_bounded_in_colour_and_free_of_metadata(face, detector):
     exif = Image.Exif()
     exif[0x010E] = "private"
     photo = encoded((grey[..., None] * (1, 0.8, 0.7)).astype(np.uint8), "JPEG", exif=exif, comment="private")
-    portrait = take_portrait(photo, detector, cropped=False)
+    portrait = take_sample(photo, detector, cropped=False)
     region = Image.open(io.BytesIO(portrait.region))
     assert max(region.size) == REGION_SIDE
     assert b"private" not in portrait.region + portrait.crop
-    restored = restore_face(portrait)
+    restored = portrait.Sample.restore_face()
     assert restored.surroundings[..., 0].mean() > 1.3 * restored.surroundings[..., 2].mean()
     assert detector.find(restored.surroundings)[0].box.overlap(portrait.box) > 0.8
     assert np.array_equal(restored.crop, find_faces(photo, detector, cropped=False)[0].crop)

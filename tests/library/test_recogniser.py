@@ -42,7 +42,6 @@ def compare_with_server(api, orl, name):
     people = first(orl, 7, 2) | {"s8": [photo((face, 2)) for face in orl["s8"][:2]]}
     enrol_people(api, people)
     recogniser = enrolled(people, name)
-    assert type(api.app.state.backend.store.reader.current("default").recogniser) is Recogniser
     for probe in (orl["s2"][6], orl["s34"][0], BLANK):
         assert_same(recogniser.identify(probe), identify(api, probe).json())
     group = photo((orl["s8"][5], 2), (orl["s6"][5], 3))
@@ -82,7 +81,7 @@ def test_it_refuses_the_images_that_the_server_refuses(api, orl):
 def test_someone_else_is_refused_as_on_the_server_unless_forced(networks, api, orl):
     images, recogniser = [*orl["s1"][:2], orl["s8"][0]], Recogniser()
     (served,) = enrol(api, "s1", images).json()["skipped"]
-    with pytest.warns(UserWarning, match="force=True"):
+    with pytest.warns(UserWarning, match="use `force`"):
         (skipped,) = recogniser.enrol("s1", images).skipped
     assert (skipped.image, skipped.code) == ("image 2", served["code"])
     assert recogniser.enrol("s1", images, force=True).added == 1

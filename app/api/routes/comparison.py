@@ -40,14 +40,14 @@ async def compare(
     """Compare the largest face of each picture. No gallery is read, and nothing is stored."""
     async with _PAIR.read(request) as form:
         first, second = form["first"][0].read(), form["second"][0].read()
-    first_box, second_box, match = await Backend.of(request).read(
+    reference, decision = await Backend.of(request).read(
         comparison.compare, first, second, cropped=cropped, false_match_rate=false_match_rate
     )
     return Comparison(
-        match=match.accepted,
-        distance=match.candidates[0].distance,
-        threshold=match.threshold,
+        match=decision.accepted,
+        distance=decision.candidates[0].distance,
+        threshold=decision.public_threshold,
         false_match_rate=false_match_rate,
-        first_box=box_of(first_box),
-        second_box=box_of(second_box),
+        first_box=box_of(reference),
+        second_box=box_of(decision.face),
     )

@@ -6,11 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from ...enrolment.folders import NameFrom
+from ...enrolment.offers import Upload
 from ...errors import Code
 from ...service.archives import enrolment as archives
 from ...service.archives.zip_names import NameEncoding
 from ...service.details import parse_metadata
-from ...service.enrolment import Upload, enrol_person
+from ...service.enrolment import enrol_person
 from ...service.intake import Applicant
 from ...service.names import DEFAULT_GALLERY
 from ..auth.guard import Guarded

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query, Request
 
 from ...errors import Code, KernelfaceError
 from ...images.decode import MAX_IMAGE_BYTES
-from ...library.recogniser import Scene
 from ...service import identification as use_cases
 from ...service.checkins.recording import Report
+from ...service.identification import Scene
 from ...service.names import DEFAULT_GALLERY
 from ...service.state.snapshot import Snapshot
 from ..auth.caller import Caller
@@ -73,9 +73,9 @@ async def identify(
     snapshot, scene = await backend.read(use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k)
     answer = _answer(request, snapshot, scene, reject_unknown)
     if checkin:
-        match = scene.sightings[0].match
-        named = match.accepted and answer.identity_id
-        ratio = match.candidates[0].distance / match.threshold if named and match.threshold else None
+        decision = scene.decisions[0]
+        named = decision.accepted and answer.identity_id
+        ratio = decision.candidates[0].distance / decision.threshold if named else None
         answer.checkin = await check_in(request, snapshot, Report(named or None, distance_ratio=ratio))
     return answer
 
@@ -127,15 +127,15 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
     """
     async with _VERIFY.read(request) as form:
         who, image, ear = who_in(form), _optional(form["image"]), _optional(form["ear"])
-    snapshot, (box, view, match) = await Backend.of(request).read(
+    snapshot, decision = await Backend.of(request).read(
         use_cases.verify, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
     )
     return Verification(
-        match=match is not None and match.accepted,
-        distance=match.candidates[0].distance if match else None,
-        threshold=match.threshold if match else None,
-        box=box_of(box),
-        modalities=list(view),
+        match=decision.accepted,
+        distance=decision.candidates[0].distance if decision.candidates else None,
+        threshold=decision.public_threshold if decision.candidates else None,
+        box=box_of(decision.face),
+        modalities=list(decision.view),
         model_revision=snapshot.gallery.revision,
     )
 

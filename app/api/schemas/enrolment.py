@@ -56,10 +56,10 @@ def archive_enrolment(report: Report) -> ArchiveEnrolment:
     return ArchiveEnrolment(
         identities=[EnrolledIdentity(**person._asdict()) for person in report.people],
         enrolled=[EnrolledImage(**image._asdict()) for image in report.enrolled],
-        skipped=[SkippedFile(**file._asdict()) for file in report.skipped],
+        skipped=[SkippedFile(filename=file.image, code=file.code, detail=file.detail) for file in report.skipped],
         warnings=[
             EnrolmentWarning(detail=_WARNINGS[caution.code].format(caution.identity), **caution._asdict())
-            for caution in report.cautions
+            for caution in report.warnings
         ],
         model_revision=report.revision,
     )

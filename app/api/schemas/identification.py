@@ -3,9 +3,11 @@
 from pydantic import BaseModel, Field
 
 from ...errors import Code
+from ...faces.face import Face
 from ...features.kinds import Source
-from ...images import geometry
-from ...library.recogniser import MAX_FACES, Scene, Sighting
+from ...matching.decision import Decision
+from ...matching.pipeline import MAX_FACES
+from ...service.identification import Scene
 from ...service.state.roster import Roster
 from ...service.state.snapshot import Snapshot
 from .checkins import CheckinOutcome
@@ -96,26 +98,26 @@ class Comparison(BaseModel):
     second_box: Box | None
 
 
-def box_of(box: geometry.Box | None) -> Box | None:
-    return Box(**box._asdict()) if box else None
+def box_of(face: Face | None) -> Box | None:
+    return Box(**face.box._asdict()) if face and face.box else None
 
 
 def identification(snapshot: Snapshot, scene: Scene, *, reject_unknown: bool, sees_everyone: bool) -> Identification:
-    faces = [_face(snapshot.roster, sighting, reject_unknown, sees_everyone) for sighting in scene.sightings]
+    faces = [_face(snapshot.roster, decision, reject_unknown, sees_everyone) for decision in scene.decisions]
     return Identification(
         **vars(faces[0]),
         faces=faces,
         faces_omitted=scene.omitted,
-        modalities=list(scene.sightings[0].view),
+        modalities=list(scene.decisions[0].view),
         model_revision=snapshot.gallery.revision,
         checkin=None,
     )
 
 
-def _face(roster: Roster, sighting: Sighting, reject_unknown: bool, sees_everyone: bool) -> FaceAnswer:
+def _face(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyone: bool) -> FaceAnswer:
     """A stranger's distance is withheld with the candidates: it would guide a search for a picture that passes."""
-    match = sighting.match
-    shown = match.candidates if sees_everyone else match.candidates[: 1 if match.accepted else 0]
+    face = decision.face
+    shown = decision.candidates if sees_everyone else decision.candidates[: 1 if decision.accepted else 0]
     candidates = [
         Candidate(
             identity=roster.names[candidate.label],
@@ -127,15 +129,15 @@ def _face(roster: Roster, sighting: Sighting, reject_unknown: bool, sees_everyon
         for candidate in shown
     ]
     nearest = candidates[0] if candidates else None
-    named = nearest if match.accepted or not reject_unknown else None
+    named = nearest if decision.accepted or not reject_unknown else None
     return FaceAnswer(
         identity=named.identity if named else None,
         identity_id=named.identity_id if named else None,
         external_id=named.external_id if named else None,
         distance=nearest.distance if nearest else None,
-        threshold=match.threshold,
+        threshold=decision.public_threshold,
         candidates=candidates,
-        box=box_of(sighting.box),
-        score=sighting.score,
-        quality=sighting.quality,
+        box=box_of(face),
+        score=face.score if face else None,
+        quality=face.quality if face else None,
     )

@@ -155,7 +155,7 @@ def model_info(report: ModelReport) -> ModelInfo:
         gallery=snapshot.gallery.name,
         recipe=recipe.recipe,
         parameters=recipe.model_dump(exclude={"recipe"}),
-        descriptor_kind=snapshot.recogniser.descriptor_kind,
+        descriptor_kind=snapshot.pipeline.descriptor_kind,
         revision=snapshot.gallery.revision,
         identity_count=len(roster.identity_ids),
         image_count=len(roster.image_ids),

@@ -1,9 +1,11 @@
 """Every recipe. The API, the command line and exports all take their list from here."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, get_args
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, ValidationError
 
+from ...errors import Code, KernelfaceError
 from .full_space import FullSpaceKfdaRecipe
 from .hybrid import HybridRecipe, NeuralRecipe
 from .kfda import KfdaRecipe
@@ -33,6 +35,19 @@ _PARSER: TypeAdapter[Recipe] = TypeAdapter(AnyRecipe)
 
 def parse_recipe(fields: dict[str, Any]) -> Recipe:
     return _PARSER.validate_python(fields)
+
+
+def recipe_named(name: str, parameters: Mapping[str, Any]) -> Recipe:
+    if name not in RECIPES:
+        raise KernelfaceError(Code.INVALID_REQUEST, f"There is no recipe {name}. Choose from {', '.join(RECIPES)}.")
+    if unknown := [key for key in parameters if key not in RECIPES[name].model_fields]:
+        known = ", ".join(sorted(RECIPES[name].model_fields.keys() - {"recipe"}))
+        raise KernelfaceError(Code.INVALID_REQUEST, f"The recipe {name} has no parameter {unknown[0]}. It has {known}.")
+    try:
+        return parse_recipe({**parameters, "recipe": name})
+    except ValidationError as error:
+        problems = "; ".join(f"{fault['loc'][1]}={fault['input']}: {fault['msg']}" for fault in error.errors())
+        raise KernelfaceError(Code.INVALID_REQUEST, f"In the recipe {name}, {problems}.") from None
 
 
 def default_recipe(*, has_networks: bool) -> Recipe:

@@ -1,12 +1,13 @@
 """Enrol a zip of many people."""
 
 from functools import partial
-from typing import IO
+from typing import IO, cast
 
 from ...enrolment.folders import NAME_FROM_FILE, NameFrom, is_clutter, natural_key, read_layout
+from ...enrolment.offers import Skipped, Submission, Upload
 from ...errors import Code, KernelfaceError
 from ...images.decode import MAX_IMAGE_BYTES
-from ..enrolment import Report, Skipped, Submission, Upload, enrol
+from ..enrolment import Report, enrol
 from ..names import clean_filename
 from ..state.store import Store
 from .zip_names import NameEncoding, paths_of, why_unreadable
@@ -57,7 +58,8 @@ def enrol_archive(
         try:
             return enrol(store, gallery, submissions, cropped=cropped, skipped=skipped, force=force)
         except KernelfaceError as error:
-            lone_folder = name_from is None and len({submission.name for submission in submissions}) == 1
-            if lone_folder and any(file.code is Code.NOT_SAME_PERSON for file in skipped):
+            lone_folder = name_from is None and len({submission.person for submission in submissions}) == 1
+            files_skipped = cast(list[dict[str, object]], error.extra.get("skipped", []))
+            if lone_folder and any(file["code"] is Code.NOT_SAME_PERSON for file in files_skipped):
                 raise KernelfaceError(error.code, f"{error.detail} {NAME_FROM_FILE}", **error.extra) from error
             raise

@@ -12,7 +12,7 @@ from ...enrolment.names import clean_name
 from ...errors import Code, KernelfaceError
 from ...faces.alignment.framing import CROP_SIZE
 from ...images.decode import MAX_IMAGE_BYTES, decode
-from ...library.recogniser import Recogniser
+from ...matching.pipeline import Pipeline
 from ...storage import checkins, identities, images, reserved_names, vectors
 from ...storage.identities import IdentityRow
 from ...storage.images import ImageRow
@@ -72,7 +72,7 @@ def export_gallery(store: Store, gallery: str, file: IO[bytes], person: Who | No
             gallery=gallery,
             revision=snapshot.gallery.revision,
             recipe=snapshot.recipe,
-            descriptor_kind=snapshot.recogniser.descriptor_kind,
+            descriptor_kind=snapshot.pipeline.descriptor_kind,
             identities=[ExportedIdentity(**rows[identity_id]._asdict()) for identity_id in people],
             images=exported,
             reserved_names=[]
@@ -94,7 +94,7 @@ def import_gallery(store: Store, gallery: str | None, file: IO[bytes], progress:
         manifest = parse_manifest(_member(archive, MANIFEST, _MAX_MANIFEST_BYTES))
         gallery = check_gallery_name(gallery or manifest.gallery)
         manifest.recipe.check_size(len(manifest.images))
-        recogniser = Recogniser.new(store.extractor, manifest.recipe)
+        pipeline = Pipeline.of(store.extractor, manifest.recipe)
         with store.changing(gallery) as change:
             if change.before.roster.image_ids:
                 raise KernelfaceError(
@@ -118,10 +118,10 @@ def import_gallery(store: Store, gallery: str | None, file: IO[bytes], progress:
             for batch in batches(manifest.images):
                 rows = [_read_image(archive, image, ids) for image in batch]
                 images.add(connection, gallery_id, rows)
-                store_vectors(connection, recogniser, describe_rows(recogniser, rows))
+                store_vectors(connection, pipeline, describe_rows(pipeline, rows))
                 progress(done := done + len(rows), len(manifest.images))
             change.audit("import", identity_ids=[person.id for person in people])
-            change.use(recogniser, revisions=max(1, manifest.revision - change.before.gallery.revision))
+            change.use(pipeline, revisions=max(1, manifest.revision - change.before.gallery.revision))
     return gallery, manifest
 
 
@@ -145,7 +145,7 @@ def _write_derived(
     archive: ZipFile, connection: Connection, snapshot: Snapshot, person: IdentityRow, image_ids: Sequence[str]
 ) -> None:
     """What a person may ask to see, though an import has no use for it."""
-    for channel, kind in snapshot.recogniser.kinds.items():
+    for channel, kind in snapshot.pipeline.kinds.items():
         for ids in batches(image_ids):
             for image_id, vector in vectors.fetch(connection, kind.name, ids).items():
                 archive.writestr(

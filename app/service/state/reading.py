@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 
 from ...errors import KernelfaceError
 from ...features.extractor import Extractor
-from ...library.recogniser import Recogniser
 from ...matching.model import Model, extend
 from ...matching.model_format import DamagedModelError, load_model
+from ...matching.pipeline import Pipeline
 from ...matching.recipes.catalogue import parse_recipe
 from ...storage import changes, galleries
 from ...storage.database import Database
@@ -101,5 +101,5 @@ def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot
         changes.entries_of(connection, gallery.id, changed),
     )
     return Snapshot(
-        gallery, Recogniser.new(earlier.recogniser.extractor, parse_recipe(gallery.recipe), gallery.network), roster
+        gallery, Pipeline(earlier.pipeline.extractor, parse_recipe(gallery.recipe), gallery.network), roster
     )

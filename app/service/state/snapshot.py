@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from ...errors import Code, KernelfaceError
 from ...features.extractor import Extractor
-from ...library.recogniser import Recogniser
 from ...matching.model import Model
+from ...matching.pipeline import Pipeline
 from ...matching.recipes.recipe import Recipe
 from ...storage.galleries import GalleryRow, ModelHeader
 from .roster import Roster
@@ -14,24 +14,21 @@ from .roster import Roster
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     gallery: GalleryRow
-    # It has no model while the gallery is empty, and when the stored one is damaged or its fit failed.
-    recogniser: Recogniser
+    pipeline: Pipeline
     roster: Roster = field(default_factory=Roster)
     header: ModelHeader | None = None
+    # None while the gallery is empty, and when the stored one is damaged or its fit failed.
+    model: Model | None = None
 
     @classmethod
     def absent(cls, name: str, extractor: Extractor) -> "Snapshot":
         """A gallery that does not exist reads as an empty one."""
-        recogniser = Recogniser.new(extractor)
-        return cls(GalleryRow("", name, recogniser.recipe.model_dump(), recogniser.network, 0, ""), recogniser)
+        pipeline = Pipeline.of(extractor)
+        return cls(GalleryRow("", name, pipeline.recipe.model_dump(), pipeline.network, 0, ""), pipeline)
 
     @property
     def recipe(self) -> Recipe:
-        return self.recogniser.recipe
-
-    @property
-    def model(self) -> Model | None:
-        return self.recogniser.model
+        return self.pipeline.recipe
 
     @property
     def exists(self) -> bool:
@@ -42,7 +39,7 @@ class Snapshot:
         return self.model is None and bool(self.roster.image_ids)
 
     def with_model(self, model: Model | None, header: ModelHeader | None) -> "Snapshot":
-        return replace(self, recogniser=self.recogniser.with_model(model), header=header)
+        return replace(self, model=model, header=header)
 
     def require_existing(self) -> None:
         if not self.exists:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ...features.extractor import Extractor
-from ...library.recogniser import Recogniser
+from ...matching.pipeline import Pipeline
 from ...settings import Settings
 from ...storage import images
 from ...storage.database import Database
@@ -37,7 +37,7 @@ class Store:
         """The current snapshot. While its model has to be fitted again, this raises `RepairPendingError`."""
         snapshot = self.reader.current(gallery)
         if snapshot.needs_repair:
-            snapshot.recogniser.require_networks()
+            snapshot.pipeline.require_networks()
             raise self._repairs.obstacle(snapshot.gallery)
         return snapshot
 
@@ -54,18 +54,18 @@ class Store:
             self.reader.publish(change.after)
 
     @contextmanager
-    def described_for(self, gallery: str, recogniser: Recogniser) -> Iterator[None]:
-        """Compute the descriptors that the recogniser would need, taking the lock only to store each batch."""
+    def described_for(self, gallery: str, pipeline: Pipeline) -> Iterator[None]:
+        """Compute the descriptors that the pipeline would need, taking the lock only to store each batch."""
         with self.database.read() as connection:
-            ids, channels = undescribed(connection, recogniser, self.reader.within(connection, gallery))
+            ids, channels = undescribed(connection, pipeline, self.reader.within(connection, gallery))
         self.refits[gallery] = (done := 0), len(ids)
         try:
             for batch in batches(ids, _DESCRIBED_AT_A_TIME):
                 with self.database.read() as connection:
                     rows = images.fetch(connection, batch)
-                described = describe_rows(recogniser, rows, channels)
+                described = describe_rows(pipeline, rows, channels)
                 with self.database.write(gallery) as connection:
-                    store_vectors(connection, recogniser, described)
+                    store_vectors(connection, pipeline, described)
                 self.refits[gallery] = (done := done + len(batch)), len(ids)
             yield
         finally:
@@ -74,7 +74,7 @@ class Store:
     def describe_if_outdated(self, gallery: str) -> None:
         """So that the next fit does not describe the whole gallery while it holds the lock."""
         if (snapshot := self.reader.current(gallery)).needs_repair:
-            with self.described_for(gallery, snapshot.recogniser):
+            with self.described_for(gallery, snapshot.pipeline):
                 pass
 
     def close(self) -> None:
@@ -85,4 +85,4 @@ class Store:
         self.describe_if_outdated(gallery)
         with self.changing(gallery) as change:
             if change.before.needs_repair:
-                change.use(change.before.recogniser, revisions=0)
+                change.use(change.before.pipeline, revisions=0)

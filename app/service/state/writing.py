@@ -10,9 +10,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from ...errors import KernelfaceError
-from ...library.recogniser import Recogniser
 from ...matching.model import extend, train
 from ...matching.model_format import dump_model
+from ...matching.pipeline import Pipeline
 from ...storage import audit, changes, galleries, images, reserved_names, vectors
 from ...storage.galleries import ModelHeader
 from ...storage.rows import batches, new_id
@@ -47,9 +47,9 @@ class Change:
     def images_added(self) -> None:
         self.refit()
 
-    def use(self, recogniser: Recogniser, *, revisions: int = 1) -> None:
+    def use(self, pipeline: Pipeline, *, revisions: int = 1) -> None:
         """Refit under this recipe and network."""
-        self._gallery = replace(self._gallery, recipe=recogniser.recipe.model_dump(), network=recogniser.network)
+        self._gallery = replace(self._gallery, recipe=pipeline.recipe.model_dump(), network=pipeline.network)
         self._fit(self._advance(revisions), new_recipe=True)
 
     def refit(self) -> None:
@@ -95,12 +95,12 @@ class Change:
 
     def _settle_descriptors(self) -> None:
         """Keep exactly those that the recipe needs."""
-        recogniser = self.after.recogniser
-        ids, channels = undescribed(self.connection, recogniser, self.after)
+        pipeline = self.after.pipeline
+        ids, channels = undescribed(self.connection, pipeline, self.after)
         for batch in batches(ids):
-            described = describe_rows(recogniser, images.fetch(self.connection, batch), channels)
-            store_vectors(self.connection, recogniser, described)
-        vectors.keep_only(self.connection, self._gallery.id, [kind.name for kind in recogniser.kinds.values()])
+            described = describe_rows(pipeline, images.fetch(self.connection, batch), channels)
+            store_vectors(self.connection, pipeline, described)
+        vectors.keep_only(self.connection, self._gallery.id, [kind.name for kind in pipeline.kinds.values()])
 
     def _fit(self, earlier: Snapshot, *, new_recipe: bool = False) -> None:
         # A gallery without a model may be from a release that described its images in another way.

@@ -1,0 +1,104 @@
+"""From bytes to faces to templates, as one recipe wants them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..errors import Code, KernelfaceError
+from ..faces.ears import Ear, read_ear
+from ..faces.face import Face, find_faces
+from ..faces.sample import Sample
+from ..features.extractor import Extractor
+from ..features.kinds import Channel, Kind, Source, kind_of
+from ..features.template import Template
+from ..images.decode import Decodable
+from .recipes.catalogue import default_recipe
+from .recipes.recipe import Recipe
+from .samples import Vectors
+
+MAX_FACES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    extractor: Extractor
+    recipe: Recipe
+    network: str  # the SHA-256 of the embedding's file; empty if the recipe needs none
+
+    @classmethod
+    def of(cls, extractor: Extractor, recipe: Recipe | None = None) -> "Pipeline":
+        """With this machine's preferred network, and by default the recipe that a new gallery gets."""
+        recipe = recipe or default_recipe(has_networks=extractor.has_networks)
+        return cls(extractor, recipe, extractor.preferred_network() if recipe.needs_networks else "")
+
+    @cached_property
+    def kinds(self) -> dict[Channel, Kind]:
+        return {channel: kind_of(channel, self.network) for channel in self.recipe.channels}
+
+    @cached_property
+    def main_kind(self) -> Kind:
+        """The one that says whether two faces are one person's."""
+        return self.kinds[Channel("face", self.recipe.descriptor)]
+
+    @property
+    def descriptor_kind(self) -> str:
+        return "+".join(kind.name for channel, kind in self.kinds.items() if channel.source == "face")
+
+    def require_networks(self) -> None:
+        """Load what the recipe needs, or say what is missing."""
+        if self.network:
+            self.extractor.embedder(self.network)
+
+    def require_ears(self) -> None:
+        if "ear" not in self.recipe.modalities:
+            raise KernelfaceError(
+                Code.EARS_NOT_ENABLED,
+                'This gallery uses faces only. Leave the ear out, or give its model "modalities": ["face", "ear"].',
+            )
+
+    def detect(self, image: Decodable, *, cropped: bool = False) -> list[Face]:
+        """At least one face, the subject first."""
+        self.require_networks()
+        return find_faces(image, self.extractor.detector, cropped=cropped)
+
+    def extract(self, faces: Sequence[Face]) -> list[Template]:
+        """A template for each face. Here each network adds what it knows to the face, whose pixels are let go."""
+        channels = [channel for channel in self.kinds if channel.source == "face"]
+        rows = {channel: self.extractor.describe(channel, self.network, faces) for channel in channels}
+        templates = []
+        for index, face in enumerate(faces):
+            vectors = {channel: rows[channel][index] for channel in channels}
+            known = replace(face, given_crop=None, source=None, quality=self._quality(vectors))
+            templates.append(Template((known,), vectors, frozenset(["face"] if face.featureless else [])))
+        return templates
+
+    def probes(
+        self, image: Decodable | None, ear: Decodable | None = None, *, cropped: bool = False, most: int = MAX_FACES
+    ) -> tuple[list[Template], int]:
+        """A picture's first faces, and how many more it has. An ear goes with the subject alone."""
+        faces = [] if image is None else self.detect(image, cropped=cropped)
+        if ear is None:
+            return self.extract(faces[:most]), len(faces[most:])
+        self.require_ears()
+        side = read_ear(ear)
+        face = self.extract(faces[:1])[0] if faces else Template((), {})
+        vectors = {**face.vectors, **self._vectors("ear", side, self.kinds)}
+        return [Template(face.faces, vectors, face.blank.union(["ear"] if side.featureless else []))], 0
+
+    def probe(self, image: Decodable | None, ear: Decodable | None = None, *, cropped: bool = False) -> Template:
+        """The subject alone."""
+        return self.probes(image, ear, cropped=cropped, most=1)[0][0]
+
+    def extract_stored(self, sample: Sample, channels: Collection[Channel] | None = None) -> Vectors:
+        """Enrolment too extracts from the stored pixels, so that a later refit finds the very same vectors."""
+        channels = self.kinds if channels is None else channels
+        vectors, ear = self._vectors("face", sample.restore_face(), channels), sample.restore_ear()
+        return vectors if ear is None else {**vectors, **self._vectors("ear", ear, channels)}
+
+    def _vectors(self, source: Source, subject: Face | Ear, channels: Collection[Channel]) -> Vectors:
+        wanted = (channel for channel in channels if channel.source == source)
+        return {channel: self.extractor.describe(channel, self.network, [subject])[0] for channel in wanted}
+
+    def _quality(self, vectors: Vectors) -> float | None:
+        kind = self.main_kind
+        return kind.quality(vectors[kind.channel][None]).item() if kind.lengths else None
