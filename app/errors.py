@@ -43,6 +43,7 @@ class Code(StrEnum):
     TOO_LARGE = "too_large", 413
     TOO_MANY_PIXELS = "too_many_pixels", 413
     TOO_MANY_FILES = "too_many_files", 413
+    TOO_MUCH_WORK = "too_much_work", 413
     UNSUPPORTED_IMAGE = "unsupported_image", 415
 
     INVALID_REQUEST = "invalid_request", 422
@@ -66,6 +67,7 @@ class Code(StrEnum):
     DOWNLOAD_FAILED = "download_failed", 502
     OVERLOADED = "overloaded", 503
     DATABASE_UNAVAILABLE = "database_unavailable", 503
+    NOT_READY = "not_ready", 503
     STORE_TOO_NEW = "store_too_new", 503
     STORAGE_FULL = "storage_full", 507
 

@@ -67,7 +67,7 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         openapi_url=None,  # `docs` serves it
     )
     app.state.admission = Admission(config)
-    app.state.access = AccessControl(config, app.state.admission)
+    app.state.access = AccessControl(config, app.state.admission, serving=serving)
     own = (identification, comparison, enrolment, people, checkins, model, galleries, keys, operations)
     for group in (*own, docs, console, collection, recognition):
         app.include_router(group.router)

@@ -1,6 +1,15 @@
 """What the server and the commands set for their whole process. As a library, kernelface sets none of it."""
 
 import os
+from functools import cache
+
+
+@cache
+def usable_cores() -> int:
+    """The size of any pool that computes. It follows a container's CPU quota, which the affinity mask does not."""
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 def keep_libraries_quiet() -> None:

@@ -110,8 +110,6 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def from_framework(request: Request, error: HTTPException) -> Response:
-        if isinstance(error.__cause__, KernelfaceError):  # FastAPI wraps whatever stops it from reading a body
-            return problem_response(error.__cause__)
         code, detail = {
             404: (Code.NOT_FOUND, "There is nothing at this path. /docs lists the routes."),
             405: (Code.METHOD_NOT_ALLOWED, f"This path does not take {request.method}. /docs lists the routes."),

@@ -6,15 +6,23 @@ from urllib.parse import quote
 
 import typer
 
+from ..settings import Settings
 from .client import JsonOption, UrlOption, connect
 from .terminal import plain, print_json, print_table, say, stderr
 
 keys = typer.Typer(help="Create, list and revoke keys that each open one gallery.", no_args_is_help=True)
 
+_NO_MAIN_KEY = (
+    "The server now refuses a request that has no key, so the console will ask for one. Give it a manage key, or "
+    "start the server with KERNELFACE_API_KEY. Commands that use the store directly need none."
+)
+
 
 class KeyRole(StrEnum):
     IDENTIFY = "identify"
     MANAGE = "manage"
+    CHECKINS = "checkins"
+    METRICS = "metrics"
 
 
 @keys.command()
@@ -22,7 +30,10 @@ def create(
     gallery: Annotated[
         str, typer.Option(help="The only gallery that the key opens. Created if it is new.")
     ] = "default",
-    role: Annotated[KeyRole, typer.Option(help="Identify and verify only, or manage the gallery.")] = KeyRole.IDENTIFY,
+    role: Annotated[
+        KeyRole,
+        typer.Option(help="Identify and verify only; manage the gallery; read only its check-ins; or only /metrics."),
+    ] = KeyRole.IDENTIFY,
     label: Annotated[str, typer.Option(help="To tell keys apart, such as 'front desk'.")] = "",
     url: UrlOption = None,
     as_json: JsonOption = False,
@@ -33,7 +44,10 @@ def create(
     if as_json:
         print_json(created)
         return
-    stderr.print(plain(f'This {role} key opens "{gallery}". Its id is {created["id"]}.'), soft_wrap=True)
+    opens = f'reads /metrics, and lasts as long as "{gallery}"' if role is KeyRole.METRICS else f'opens "{gallery}"'
+    stderr.print(plain(f"This {role} key {opens}. Its id is {created['id']}."), soft_wrap=True)
+    if not Settings().api_keys:
+        stderr.print(plain(_NO_MAIN_KEY), soft_wrap=True)
     say(created["key"])
 
 

@@ -4,24 +4,22 @@ import json
 from io import BytesIO
 
 from fastapi import Request
-from starlette.requests import ClientDisconnect
 
 from ..api.auth.policy import MIB
 from ..api.params.forms import Field, Form, Part
+from ..api.params.json_bodies import read_json_bytes
 from .errors import CompreFaceError, Fault
 
 MAX_BODY = 32 * MIB  # CompreFace takes 5 MB for a picture
 
 _FILE = Field("", required=False)
-_FORM = Form(
-    "CompreFaceForm",
-    may_use_disk=False,
-    ignores_others=True,
-    file=_FILE,
-    source_image=_FILE,
-    target_image=_FILE,
-    subject=Field("", required=False, text_example="s1"),  # Spring takes a parameter from the form as well
-)
+_FIELDS = {
+    "file": _FILE,
+    "source_image": _FILE,
+    "target_image": _FILE,
+    "subject": Field("", required=False, text_example="s1"),  # Spring takes a parameter from the form as well
+}
+_FORM = Form("CompreFaceForm", may_use_disk=False, bare=None, ignores_others=True, **_FIELDS)
 
 
 class Body:
@@ -46,10 +44,11 @@ class Body:
 
 async def _json_texts(request: Request) -> list[tuple[str, str]]:
     try:
-        document = json.loads(await request.body())
-    except (ValueError, RecursionError, ClientDisconnect):
+        document = json.loads(await read_json_bytes(request))
+    except (ValueError, RecursionError):
         return []
-    return [item for item in document.items() if isinstance(item[1], str)] if isinstance(document, dict) else []
+    fields = document if isinstance(document, dict) else {}
+    return [(name, fields[name]) for name in _FIELDS if isinstance(fields.get(name), str)]
 
 
 def _held(filename: str, data: bytes) -> Part:

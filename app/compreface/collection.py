@@ -41,10 +41,9 @@ async def add_subject(request: Request, body: Subject) -> Subject:
 
 @router.put("/subjects/{name:path}")
 @_MANAGE
-async def rename_subject(request: Request, name: str, body: Subject) -> dict[str, bool]:
-    return {
-        "updated": await Backend.of(request).write(subjects.rename_subject, gallery_of(request), name, body.subject)
-    }
+async def rename_subject(request: Request, name: str, body: Annotated[Subject | str, JsonBody()]) -> dict[str, bool]:
+    new_name = body if isinstance(body, str) else body.subject  # the .NET SDK sends the bare string
+    return {"updated": await Backend.of(request).write(subjects.rename_subject, gallery_of(request), name, new_name)}
 
 
 @router.delete("/subjects/{name:path}")

@@ -37,20 +37,21 @@ class CompreFaceRoute(Guarded):
                 missing = any(fault["type"] == "missing" and fault["loc"][0] == "query" for fault in error.errors())
                 fault = Fault.MISSING_PARAMETER if missing else Fault.INVALID
                 return error_response(CompreFaceError(fault, invalid_request(error.errors()).detail))
-            except HTTPException as error:  # FastAPI wraps whatever stops it from reading a body
+            except HTTPException:  # FastAPI wraps whatever stops it from parsing a body
                 unreadable = CompreFaceError(Fault.UNDEFINED, "The request cannot be read. Send JSON in UTF-8.")
-                return error_response(error.__cause__ if isinstance(error.__cause__, KernelfaceError) else unreadable)
-            except (KernelfaceError, CompreFaceError) as error:
+                return error_response(unreadable)
+            except CompreFaceError as error:
                 return error_response(error)
+            except KernelfaceError as error:
+                return _refusal(request.scope, error)
 
         return translating
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().handle(scope, receive, send)
-        except KernelfaceError as refusal:
-            error = _key_error(scope) if refusal.code is Code.UNAUTHORISED else refusal
-            await error_response(error)(scope, receive, send)
+        except KernelfaceError as error:
+            await _refusal(scope, error)(scope, receive, send)
 
 
 class SpareSlashes:
@@ -75,6 +76,10 @@ def new_router(prefix: str) -> APIRouter:
 
 def gallery_of(request: Request) -> str:
     return Caller.of(request).gallery or DEFAULT_GALLERY
+
+
+def _refusal(scope: Scope, error: KernelfaceError) -> Response:
+    return error_response(_key_error(scope) if error.code is Code.UNAUTHORISED else error)
 
 
 def _key_error(scope: Scope) -> CompreFaceError:

@@ -1,24 +1,26 @@
 """Work through many images on every core. The decoders and networks release the GIL."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from ..process import usable_cores
+
 T = TypeVar("T")
 
 # Each thread may hold a decoded photo, so a large machine's cores are not all worth their memory.
-_THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+_MAX_THREADS = 16
 
 
 def in_parallel(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
     """Results come in order. `tasks` is drawn on in the caller's thread, and only a little ahead."""
-    with ThreadPoolExecutor(_THREADS, "describe") as threads:
+    count = min(usable_cores(), _MAX_THREADS)
+    with ThreadPoolExecutor(count, "describe") as threads:
         running: deque[Future[T]] = deque()
         for task in tasks:
             running.append(threads.submit(task))
-            if len(running) > 2 * _THREADS:
+            if len(running) > 2 * count:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -2,8 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from sqlalchemy import Connection
@@ -12,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
 from .dialect import Dialect, UnusableDatabaseError
+from .keys import EVER_ISSUED
 from .postgres import Postgres
 from .sqlite import Sqlite
 from .versions import FORMAT_VERSION, migrate, stored_format
@@ -24,6 +26,9 @@ _ADVICE = {
     Code.INVALID_REQUEST: "The database's encoding cannot hold this text. Export the gallery to a UTF8 database.",
     Code.DATABASE_UNAVAILABLE: "The database cannot be used just now. Try again; repeating a write is harmless.",
 }
+
+# Runs first in each write of this context, under its lock, and raises to forbid it.
+write_check: ContextVar[Callable[[Connection], None] | None] = ContextVar("write_check", default=None)
 
 
 class Database:
@@ -89,19 +94,21 @@ class Database:
         """Hold the gallery's write lock, and commit on leaving. Readers go on meanwhile."""
         self.prepare()
         with self._translated(), self.dialect.turn_to_write(), self._transaction(gallery) as connection:
+            if check := write_check.get():
+                check(connection)
             yield connection
 
     def token(self, gallery: str) -> str | None:
-        """The gallery's committed token. SQLAlchemy would cost several times the query, so this goes around it."""
+        """The gallery's committed token."""
         self.prepare()
         if (held := self.dialect.held_tokens) is not None:
             return held.get(gallery)
-        try:
-            return self._read_token(gallery)
-        except Exception:
-            # The connection may only have outlived a restart of the database.
-            with self._translated():
-                return self._read_token(gallery)
+        return self._quick_value(self.dialect.token_query, gallery)
+
+    def has_issued_keys(self) -> bool:
+        self.prepare()
+        held = self.dialect.held_has_issued_keys
+        return bool(self._quick_value(EVER_ISSUED)) if held is None else held
 
     def close(self) -> None:
         while self._token_connections:
@@ -118,11 +125,20 @@ class Database:
                 )
             migrate(connection)
 
-    def _read_token(self, gallery: str) -> str | None:
+    def _quick_value(self, query: str, *parameters: str) -> Any:
+        """For what every request asks. SQLAlchemy would cost several times the query, so this goes around it."""
+        try:
+            return self._bare_value(query, parameters)
+        except Exception:
+            # The connection may only have outlived a restart of the database.
+            with self._translated():
+                return self._bare_value(query, parameters)
+
+    def _bare_value(self, query: str, parameters: tuple[str, ...]) -> Any:
         thread = threading.get_ident()
         connection = self._token_connections.pop(thread, None) or self._bare_connection()
         try:
-            rows = connection.execute(self.dialect.token_query, (gallery,)).fetchall()
+            rows = connection.execute(query, parameters).fetchall()
         except Exception:
             connection.close()
             raise

@@ -18,6 +18,7 @@ class Dialect(Protocol):
     token_query: str  # for a bare driver connection, with the gallery's name as its one parameter
     # Every gallery's token, while that is known without asking the database.
     held_tokens: Mapping[str, str] | None
+    held_has_issued_keys: bool | None  # likewise
 
     def turn_to_write(self) -> AbstractContextManager[None]:
         """Held around a write's whole transaction."""

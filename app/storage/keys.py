@@ -4,10 +4,11 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from .tables import audit, galleries, gallery_keys
+from .tables import galleries, gallery_keys
 
-KeyRole = Literal["identify", "manage"]
+KeyRole = Literal["identify", "manage", "checkins", "metrics"]
 ISSUED = "create_key"  # the audit trail's action
+EVER_ISSUED = f"SELECT EXISTS (SELECT 1 FROM audit WHERE action = '{ISSUED}')"
 
 
 class KeyRow(NamedTuple):
@@ -41,7 +42,3 @@ def every(connection: Connection) -> list[KeyRow]:
 
 def delete(connection: Connection, key_id: str) -> bool:
     return bool(connection.execute(gallery_keys.delete().where(_keys.id == key_id)).rowcount)
-
-
-def ever_issued(connection: Connection) -> bool:
-    return connection.scalar(select(audit.c.id).where(audit.c.action == ISSUED).limit(1)) is not None

@@ -24,6 +24,7 @@ _SEVERAL_HOSTS = re.compile(r"(?P<before>[\w+]+://(?:[^?]*@)?)(?P<hosts>[^/?@]*,
 class Postgres:
     token_query = "SELECT token FROM galleries WHERE name = %s"
     held_tokens: Mapping[str, str] | None = None
+    held_has_issued_keys: bool | None = None
 
     def __init__(self, address: str, lock_timeout: float) -> None:
         if not find_spec("psycopg"):

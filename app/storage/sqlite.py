@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, create_engine, event, inspect
 
 from ..errors import Code, KernelfaceError
+from .keys import EVER_ISSUED
 
 FILENAME = "kernelface.db"
 _TURN_FILENAME = "writer.lock"  # always empty: SQLite is only asked to lock it
@@ -31,6 +32,7 @@ PRAGMA cache_spill = {_HELD_PAGES};
 class Sqlite:
     token_query = "SELECT token FROM galleries WHERE name = ?"
     held_tokens: Mapping[str, str] | None = None
+    held_has_issued_keys: bool | None = None
 
     def __init__(self, folder: Path, lock_timeout: float) -> None:
         path = _private_file(folder, FILENAME)
@@ -55,10 +57,11 @@ class Sqlite:
             turn.executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
             with self.engine.connect() as connection:
                 self.held_tokens = dict(connection.exec_driver_sql("SELECT name, token FROM galleries").all())
+                self.held_has_issued_keys = bool(connection.exec_driver_sql(EVER_ISSUED).scalar())
             try:
                 yield
             finally:
-                self.held_tokens = None
+                self.held_tokens = self.held_has_issued_keys = None
 
     def migrating(self, connection: Connection) -> AbstractContextManager[None]:
         return nullcontext()

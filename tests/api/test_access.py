@@ -22,6 +22,9 @@ from tests.support.api import enrol, identify, pgm, problem, running_app
         ({"Origin": "http://localhost:3000"}, False),
         ({"Origin": "null"}, False),
         ({"Sec-Fetch-Site": "cross-site"}, False),
+        ({"X-Forwarded-For": "127.0.0.1"}, False),
+        ({"Forwarded": "for=192.0.2.1"}, False),
+        ({"X-Real-IP": "192.0.2.1"}, False),
     ],
 )
 def test_without_a_key_only_this_machines_own_requests_pass(tmp_path, headers, allowed):
@@ -43,7 +46,7 @@ def test_every_route_but_health_needs_a_key_and_the_second_key_only_identifies(t
                     assert without == 200
                 else:
                     assert (without, wrong) == (401, 401)
-                    assert (door != 403) == (path in ("/identify", "/identify/batch", "/verify", "/compare", "/key"))
+                    assert (door != 403) == bool(re.match(r"/(identify|verify|compare|key$)", path))
                     assert door in (200, 403, 422)
 
         for key, face in zip(("old", "new"), orl["s1"], strict=False):

@@ -6,7 +6,9 @@ from uuid import UUID, uuid4
 import numpy as np
 import pytest
 from pydantic import ValidationError
+from typer.testing import CliRunner
 
+from kernelface.cli.commands import cli
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
 
@@ -59,7 +61,7 @@ def test_a_keys_gallery_is_its_default(main, orl):
     assert use(main, "main").get("/identities").json()["total"] == 2
 
 
-@pytest.mark.parametrize("role", ["identify", "manage"])
+@pytest.mark.parametrize("role", ["identify", "manage", "checkins"])
 def test_no_route_opens_another_gallery_or_says_whether_it_exists(main, role):
     use(main, issue(main, role))
     for method, path in operations(main):
@@ -78,14 +80,25 @@ def test_each_role_reaches_its_routes_and_no_others(main):
     def reached(key):
         use(main, key)
         return {
-            path
+            f"{method} {path}"
             for method, path in operations(main)
             if main.request(method, re.sub(r"\{\w+\}", "x", path)).status_code != 403
         }
 
-    tablet, manager, everything = issue(main), issue(main, "manage"), {path for _, path in operations(main)}
-    assert reached(tablet) == reached("door") == {"/identify", "/identify/batch", "/verify", "/compare", "/key"}
-    assert everything - reached(manager) == {"/keys", "/keys/{key_id}", "/metrics"}
+    keys = {role: issue(main, role) for role in ("identify", "manage", "checkins", "metrics")}
+    probes = {f"POST {path}" for _, path in operations(main) if re.match("/(identify|verify|compare)", path)}
+    assert reached(keys["identify"]) == reached("door") == probes | {"GET /key"}
+    assert reached(keys["checkins"]) == {"GET /checkins", "GET /key"}
+    assert reached(keys["metrics"]) == {"GET /metrics", "GET /key"}
+    refused = {" ".join(operation) for operation in operations(main)} - reached(keys["manage"])
+    assert {route for route in refused if "/galleries/{" not in route} == {
+        "POST /keys",
+        "GET /keys",
+        "DELETE /keys/{key_id}",
+        "GET /metrics",
+    }
+    for role in ("checkins", "metrics"):
+        assert use(main, keys[role]).post("/api/v1/recognition/recognize").status_code == 403
 
 
 def test_a_manage_key_cannot_reach_another_gallerys_people_by_id(main):
@@ -189,14 +202,24 @@ def test_verify_does_not_tell_an_identify_key_who_is_a_member(main, members, orl
         assert not answers[0].json().get("match")
 
 
-def test_without_a_main_key_any_key_will_do_until_one_is_issued(tmp_path):
-    with running_app(store=tmp_path) as api:
-        assert use(api, str(uuid4())).get("/key").json() == {"role": "main", "gallery": None}
-        key = issue(api)
-        assert problem(api.get("/key")) == (401, "unauthorised")
-        assert use(api, key).get("/key").json() == {"role": "identify", "gallery": "gym"}
-        assert use(api, "").delete(f"/keys/{key['id']}").status_code == 204
-        assert problem(use(api, key).get("/key")) == (401, "unauthorised")
+def test_without_a_main_key_any_key_or_none_will_do_until_one_is_issued(api):
+    for sent in ("", "any", str(uuid4())):
+        assert use(api, sent).get("/key").json() == {"role": "main", "gallery": None}
+    key = issue(api, "manage")
+    for sent in ("", "any", str(uuid4())):
+        for headers in ({}, {"X-Forwarded-For": "192.0.2.1"}):
+            assert problem(use(api, sent).get("/identities", headers=headers)) == (401, "unauthorised")
+    assert use(api, key).get("/key", headers={"Via": "1.1 proxy"}).json() == {"role": "manage", "gallery": "gym"}
+    assert api.delete("/galleries/gym").status_code == 204
+    for sent in (key, ""):  # the store has no key left, and stays shut
+        assert problem(use(api, sent).get("/key")) == (401, "unauthorised")
+
+
+def test_commands_on_the_store_need_no_key_so_nobody_is_locked_out(api):
+    issue(api)
+    made = CliRunner().invoke(cli, ["keys", "create", "--gallery", "gym", "--role", "manage"])
+    assert "KERNELFACE_API_KEY" in made.stderr
+    assert use(api, made.stdout.strip()).get("/identities").status_code == 200
 
 
 @pytest.mark.parametrize("api_key", ["main", None])

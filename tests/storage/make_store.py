@@ -11,7 +11,6 @@ import subprocess
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from uuid import uuid4
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
@@ -21,7 +20,7 @@ from kernelface.service.archives.transfer import export_gallery
 from kernelface.storage.sqlite import FILENAME
 from kernelface.storage.versions import FORMAT_VERSION
 from tests.storage.recorded import GALLERIES, answers, recording_path
-from tests.support.api import enrol, enrol_people, identify, pgm, running_app
+from tests.support.api import enrol, enrol_people, identify, operators_app, pgm
 from tests.support.databases import new_postgres_database
 from tests.support.patterns import pattern, patterned_people
 from tests.support.server import ISOLATED
@@ -44,7 +43,7 @@ def populate(client):
         client.delete(f"/identities/{ids['s6']}"),
         client.patch("/galleries/default", json={"keep_checkins_days": 3_650}),
         identify(client, pattern(3), checkin=True),
-        client.post("/api/v1/recognition/subjects", json={"subject": "s7"}, headers={"x-api-key": str(uuid4())}),
+        client.post("/api/v1/recognition/subjects", json={"subject": "s7"}),
         client.post("/keys", json={"gallery": "default", "role": "identify", "label": "desk"}),
         client.put("/model", params={"gallery": "ears"}, json={"recipe": "kpca", "modalities": ["face", "ear"]}),
         *(enrol(client, f"s{n}", [pattern(n)], [pattern(100 + n)], gallery="ears") for n in (1, 2, 3)),
@@ -54,7 +53,7 @@ def populate(client):
 
 
 def record(archive, database, **settings):
-    with running_app(**settings) as client:
+    with operators_app(**settings) as client:
         populate(client)
         if database == "sqlite":
             for gallery in GALLERIES:

@@ -18,6 +18,14 @@ def running_app(**settings):
         yield client
 
 
+@contextmanager
+def operators_app(**settings):
+    """The same, called with the main key, which a store that has issued keys needs."""
+    with running_app(api_key="main", **settings) as client:
+        client.headers["X-API-Key"] = "main"
+        yield client
+
+
 def pgm(pixels):
     return b"P5\n%d %d\n255\n" % pixels.shape[::-1] + pixels.tobytes()
 

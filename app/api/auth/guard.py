@@ -1,15 +1,16 @@
 """Apply a route's policy. This is a route class, not a dependency, so that a refusal reads none of the body."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope, Send
 
+from ..params.json_bodies import read_json_bytes
 from ..problems import invalid_request
-from .caller import Caller
+from .caller import ANYONE, Caller, current_caller
 from .policy import Policy, Queue, Role
 
 
@@ -24,12 +25,24 @@ class Guarded(APIRoute):
         self.queue = policy.queue or (Queue.READ if self.methods == {"GET"} else Queue.WRITE)
         self.max_body = policy.max_body
 
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+
+        async def with_bounded_json(request: Request) -> Response:
+            await read_json_bytes(request)
+            return await handler(request)
+
+        return with_bounded_json if self.body_field else handler
+
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         state = scope["app"].state
-        caller = scope["caller"] = await state.access.caller(scope, is_open=self.role is Role.ANYONE)
+        current_caller.set(ANYONE)  # a connection's next request may inherit this one's context
+        caller = scope["caller"] = await state.access.caller(scope, self.role, self.queue)
+        state.backend.metrics.count_call(caller.key_id)
         caller.require_role(self.role)
         if self.role is not Role.ANYONE:
             self.prepare_query(scope, caller)
+        current_caller.set(caller)
         with state.admission.admit(self.queue, self.max_body, scope, receive) as receive_within_limits:
             await super().handle(scope, receive_within_limits, send)
 

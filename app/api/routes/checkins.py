@@ -12,6 +12,7 @@ from ...service.checkins import listing as checkins
 from ...service.checkins.listing import Checkin, Selection
 from ...service.names import DEFAULT_GALLERY
 from ..auth.guard import Guarded
+from ..auth.policy import Policy, Role
 from ..params.cursors import Cursor, Limit, number_of, to_cursor
 from ..params.options import Gallery
 from ..params.times import Since, Until
@@ -29,6 +30,7 @@ _CSV_ROWS_AT_A_TIME = 2_000
     response_model=CheckinPage,
     responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}} | documented(Code.INVALID_NAME),
 )
+@Policy(Role.CHECKINS)
 async def list_checkins(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,

@@ -30,7 +30,7 @@ async def check_health() -> Health:
 
 
 @router.get("/readyz")
-@Policy(Role.ANYONE)
+@Policy(Role.ANYONE, Queue.CONTROL)
 async def check_readiness(request: Request, gallery: Gallery = DEFAULT_GALLERY) -> Health:
     """The database answers, and the gallery is in memory. Needs no key."""
     await Backend.of(request).read(lambda store: store.reader.current(gallery))
@@ -38,6 +38,7 @@ async def check_readiness(request: Request, gallery: Gallery = DEFAULT_GALLERY) 
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
+@Policy(Role.METRICS, Queue.CONTROL)
 async def get_metrics(request: Request) -> PlainTextResponse:
     """Prometheus metrics, summed over this server's workers."""
     backend = Backend.of(request)

@@ -11,7 +11,7 @@ from ...service import people
 from ...service.archives.transfer import export_gallery
 from ...service.names import DEFAULT_GALLERY, Who
 from ..auth.guard import Guarded
-from ..auth.policy import Policy, Queue
+from ..auth.policy import MIB, Policy, Queue
 from ..params.cursors import Cursor, Limit, number_of, text_of, to_cursor
 from ..params.options import Gallery
 from ..problems import MODEL_CODES, documented
@@ -68,6 +68,7 @@ async def list_identities(
 
 
 @router.post("/identities/delete", responses=documented())
+@Policy(max_body=48 * MIB)  # the most ids, at their longest and with every character escaped
 async def delete_identities(request: Request, body: Deletion, gallery: Gallery = DEFAULT_GALLERY) -> Deleted:
     """Erase many people, with one refit. Repeating a call is harmless."""
     deleted, not_found = await Backend.of(request).write(

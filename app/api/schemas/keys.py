@@ -5,16 +5,19 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ...service.names import GALLERY_PATTERN
+from ...service.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ...storage.keys import KeyRole
 
-_ROLE = "`identify` may only identify and verify. `manage` may do everything in the gallery but manage keys."
+_ROLE = (
+    "`identify` may only identify and verify. `manage` may do everything in the gallery but manage keys. "
+    "`checkins` may only read the gallery's check-in log, and `metrics` only the whole server's /metrics."
+)
 
 
 class KeyRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    gallery: str = Field(pattern=GALLERY_PATTERN, description="Created if it is new.", examples=["default"])
+    gallery: str = Field(DEFAULT_GALLERY, pattern=GALLERY_PATTERN, description="Created if it is new.")
     role: KeyRole = Field(description=_ROLE)
     label: str = Field(
         "", max_length=100, pattern=r"^[^\x00-\x1f]*$", description="To tell keys apart.", examples=["front desk"]
@@ -38,5 +41,5 @@ class KeyList(BaseModel):
 
 
 class OwnKey(BaseModel):
-    role: Literal["identify", "manage", "main"]
+    role: Literal[KeyRole, "main"]
     gallery: str | None = Field(description="The only gallery that the key opens, or null if it opens them all.")

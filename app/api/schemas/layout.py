@@ -18,7 +18,9 @@ NAME_FROM = (
 class Paths(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    paths: list[Annotated[str, Field(max_length=1_024)]] = Field(max_length=250_000, examples=[["s1/1.jpg"]])
+    paths: list[Annotated[str, Field(max_length=1_024)]] = Field(
+        max_length=250_000, fail_fast=True, examples=[["s1/1.jpg"]]
+    )
     name_from: NameFrom | None = Field(None, description=NAME_FROM)
 
 

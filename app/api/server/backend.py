@@ -6,11 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
 from fastapi import Request
 
+from ...service.keys import require, revoke_key, under_permit
 from ...service.state.repairs import RepairPendingError
 from ...service.state.store import Store
+from ..auth.caller import current_caller
 from .metrics import Metrics
 
 P = ParamSpec("P")
@@ -23,15 +26,44 @@ _WRITE_THREADS = 2
 _HEAD_START_SECONDS = 0.002
 
 
+class _Threads:
+    """A pool that callers take in turns, so that one's long queue is not in front of another's request."""
+
+    def __init__(self, count: int, name: str, head_start: float = 0) -> None:
+        self._count, self._head_start = count, head_start
+        self._pool = ThreadPoolExecutor(count, name)
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._starting = asyncio.Lock()
+
+    async def run(self, work: Callable[[], T]) -> T:
+        turn = self._turns.setdefault(current_caller.get().key_id, asyncio.Semaphore(self._count))
+        while True:
+            try:
+                async with turn:
+                    async with self._starting:
+                        running = asyncio.get_running_loop().run_in_executor(self._pool, copy_context().run, work)
+                        if self._head_start:
+                            await asyncio.wait([running], timeout=self._head_start)
+                    return await running
+            except RepairPendingError as pending:
+                await asyncio.shield(asyncio.wrap_future(pending.done))  # others wait for it too
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
 class Backend:
-    """Writes and check-ins have their own threads, so a queue of one kind holds up no other, and no probe."""
+    """Each kind of work has its own threads, so a queue of one kind holds up no other, and no probe.
+
+    A use case runs under its caller's permit, so a key that is revoked while its request waits does nothing.
+    """
 
     def __init__(self, store: Store, metrics: Metrics) -> None:
         self.store, self.metrics = store, metrics
-        self._readers = ThreadPoolExecutor(_READ_THREADS, "read")
-        self._writers = ThreadPoolExecutor(_WRITE_THREADS, "write")
-        self._recorder = ThreadPoolExecutor(1, "checkin")
-        self._turn = asyncio.Lock()
+        self._readers = _Threads(_READ_THREADS, "read", _HEAD_START_SECONDS)
+        self._writers = _Threads(_WRITE_THREADS, "write")
+        self._recorder = _Threads(1, "checkin")
+        self._revoker = _Threads(1, "revoke")
 
     @staticmethod
     def of(request: Request) -> "Backend":
@@ -39,27 +71,36 @@ class Backend:
         return request.app.state.backend
 
     async def read(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        async with self._turn:
-            reading = asyncio.ensure_future(_run(self._readers, partial(use_case, self.store, *args, **kwargs)))
-            await asyncio.wait([reading], timeout=_HEAD_START_SECONDS)
-        return await reading
+        return await self._run(self._readers, partial(use_case, self.store, *args, **kwargs))
 
     async def write(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await _run(self._writers, partial(use_case, self.store, *args, **kwargs))
+        def work() -> T:
+            self._require_permit()  # minutes of work can come before the lock
+            return use_case(self.store, *args, **kwargs)
+
+        return await self._run(self._writers, work)
 
     async def record(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await _run(self._recorder, partial(use_case, self.store, *args, **kwargs))
+        return await self._run(self._recorder, partial(use_case, self.store, *args, **kwargs))
+
+    async def revoke(self, key_id: str) -> None:
+        """Not among the writes, which the key's own may have filled."""
+        await self._run(self._revoker, partial(revoke_key, self.store, key_id))
+
+    async def confirm_caller(self) -> None:
+        """Raises if the caller's key has stopped working. For long work that calls none of the others."""
+        if current_caller.get().permit:
+            await self._readers.run(self._require_permit)
 
     def close(self) -> None:
-        self._readers.shutdown()
-        self._writers.shutdown()
-        self._recorder.shutdown()
+        for threads in (self._readers, self._writers, self._recorder, self._revoker):
+            threads.close()
         self.store.close()
 
+    async def _run(self, threads: _Threads, work: Callable[[], T]) -> T:
+        permit = current_caller.get().permit
+        return await threads.run(partial(under_permit, self.store, permit, work) if permit else work)
 
-async def _run(threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
-    while True:
-        try:
-            return await asyncio.get_running_loop().run_in_executor(threads, copy_context().run, work)
-        except RepairPendingError as pending:
-            await asyncio.shield(asyncio.wrap_future(pending.done))  # others wait for it too
+    def _require_permit(self) -> None:
+        if permit := current_caller.get().permit:
+            require(self.store, permit)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
@@ -12,6 +12,8 @@ from prometheus_client.registry import Collector
 from ...storage.galleries import GallerySummary
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+_LAST_CALL = "kernelface_key_last_call_timestamp_seconds"
+_LAST_CALL_HELP = "When a key last called this server; 0 if it has not since the start."
 
 
 class Metrics:
@@ -26,6 +28,22 @@ class Metrics:
         faces = Counter("kernelface_identifications", "Faces identified.", ["outcome"], registry=registry)
         self._outcomes = {True: faces.labels("named"), False: faces.labels("unknown")}
         self._fits = Histogram("kernelface_fit_seconds", "Time to fit a model.", buckets=_SECONDS, registry=registry)
+        self._visits = Counter("kernelface_visits", "Visits decided.", ["gallery", "outcome"], registry=registry)
+        self._checkins = Counter(
+            "kernelface_checkins", "Check-ins asked for.", ["gallery", "status"], registry=registry
+        )
+        calls = Gauge(_LAST_CALL, _LAST_CALL_HELP, ["key_id"], registry=registry, multiprocess_mode="max")
+        self._calls = cache(calls.labels)
+
+    def count_call(self, key_id: str) -> None:
+        if key_id:
+            self._calls(key_id).set_to_current_time()
+
+    def count_visit(self, gallery: str, *, named: bool) -> None:
+        self._visits.labels(gallery, "named" if named else "unknown").inc()
+
+    def count_checkin(self, gallery: str, status: str) -> None:
+        self._checkins.labels(gallery, status).inc()
 
     def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
         self._requests(method, route, status).inc()

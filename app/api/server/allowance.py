@@ -1,0 +1,26 @@
+"""Stop a long request's work when its client has left."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import Request
+
+from ...service.allowance import Allowance
+
+
+@asynccontextmanager
+async def allowance_for(request: Request) -> AsyncIterator[Allowance]:
+    """Enter it once the body has been read."""
+    allowance = Allowance()
+
+    async def listen() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        allowance.abandoned = True
+
+    listening = asyncio.create_task(listen())
+    try:
+        yield allowance
+    finally:
+        listening.cancel()
