@@ -17,11 +17,12 @@ from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, is_readable, locate, s
 from ..settings import Settings
 from .embedding import Embedder
 from .kinds import Channel
+from .records import how_to_calibrate, network_in, record_of
 from .texture import describe_texture
 
 
 class Extractor:
-    """A network is known by its file's SHA-256. It loads on first need, and is looked for until it is there."""
+    """A network loads on first need, and is looked for until it is there."""
 
     def __init__(self, settings: Settings) -> None:
         self._folders, self._own_network = settings.weights_folders, settings.embedding_model
@@ -41,7 +42,11 @@ class Extractor:
     def preferred_network(self) -> str:
         """The one that a gallery takes when it is given a recipe."""
         self._require_networks()
-        return sha256_of(self._embedding_files()[0])
+        return network_in(self._embedding_files()[0])
+
+    def uncalibrated(self, network: str) -> str | None:
+        """What to say of a network whose record was never measured."""
+        return how_to_calibrate(self._own_network) if network and not record_of(network).calibrated else None
 
     def describe(self, channel: Channel, network: str, subjects: Sequence[Face | Ear]) -> Floats:
         if channel.descriptor == "neural":
@@ -59,15 +64,15 @@ class Extractor:
         return self._embedders[network]
 
     def _load(self, network: str) -> Embedder:
-        yunet = self._require_networks()
+        yunet, record = self._require_networks(), record_of(network)
         for path in self._embedding_files():
-            if sha256_of(path) == network:
-                return Embedder(path, yunet)
+            if sha256_of(path) == record.sha256:
+                return Embedder(path, yunet, record.input)
         raise KernelfaceError(
             Code.EMBEDDING_MISMATCH,
-            f"The gallery was described with the network {network[:12]}, and this server has only "
-            f"{self.preferred_network()[:12]}. Give it that file, or describe the gallery again with this one: PUT "
-            "/model with the recipe's name, or `kernelface model set`.",
+            f"The gallery was described with the network {record.sha256[:12]}, and this server has only "
+            f"{sha256_of(self._embedding_files()[0])[:12]}. Give it that file, or describe the gallery again with this "
+            "one: PUT /model with the recipe's name, or `kernelface model set`.",
         )
 
     def _require_networks(self) -> YuNetDetector:

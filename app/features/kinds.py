@@ -1,21 +1,20 @@
 """What training needs to know about a descriptor, without being able to compute it."""
 
+import zlib
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats
-from ..networks.weights import SFACE, SFACE_FLOAT
 from . import priors, texture
+from .records import Input, record_of
 
 Source = Literal["face", "ear"]
 DescriptorName = Literal["pixels", "texture", "neural"]
 
 # Raise it with anything that changes what a network is shown, such as the alignment.
 _NEURAL_VERSION = 2
-# Clear faces give SFace embeddings of length 10 to 14. Dark faces, profiles and failed alignments give 4 to 9.
-_SFACE_LENGTHS = (6.0, 10.0)
 # A picture of lower quality than this is no evidence of showing another person.
 CLEAR = 0.75
 
@@ -76,13 +75,14 @@ class Kind:
 
 
 def kind_of(channel: Channel, network: str = "") -> Kind:
-    """`network` is the SHA-256 of the embedding's file."""
+    """`network` is the string by which a gallery names its embedding."""
     prefix = "" if channel.source == "face" else f"{channel.source}-"
     if channel.descriptor == "pixels":
         return Kind(channel, f"{prefix}pixels", priors.PIXELS)
     if channel.descriptor == "texture":
         return Kind(channel, f"{prefix}texture-{texture.VERSION}", priors.TEXTURE)
-    name = f"neural-{_NEURAL_VERSION}-{network}"
-    if network in (SFACE.sha256, SFACE_FLOAT.sha256):
-        return Kind(channel, name, priors.SFACE, _SFACE_LENGTHS)
-    return Kind(channel, name, priors.OTHER_NETWORK)
+    record = record_of(network)
+    name = f"neural-{_NEURAL_VERSION}-{record.sha256}"
+    if record.input != Input():  # the same file then gives other vectors
+        name += f"-{zlib.crc32(record.input.model_dump_json().encode()):08x}"
+    return Kind(channel, name, record.prior, record.lengths)

@@ -52,5 +52,3 @@ TEXTURE = Prior(0.725, 0.032, 0.953)
 # Framing makes faces more alike than crops are, and a studio's light and backdrop more alike still.
 TEXTURE_OF_PHOTOS = Prior(0.568, 0.044, 1.231)
 PIXELS = Prior(0.590, 0.068, 1.585)
-# Any other network may, like dlib's, pack all faces into a narrow cone. No distance is sure to be two people's.
-OTHER_NETWORK = Prior(0.34, 0.05, 2.0, people=2, lowest_rate=0.5)

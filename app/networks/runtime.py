@@ -22,7 +22,7 @@ onnxruntime.disable_telemetry_events()
 class Network:
     """A network that reads one picture. Threads share it, and run it at the same time."""
 
-    def __init__(self, path: Path, *, any_size: bool = False) -> None:
+    def __init__(self, onnx: Path | bytes, *, any_size: bool = False) -> None:
         options = onnxruntime.SessionOptions()
         # Requests are the unit of parallelism; inner threads would only compete with them.
         options.intra_op_num_threads = 1
@@ -31,27 +31,31 @@ class Network:
         options.enable_mem_pattern = not any_size
         # Quantised weights are then expanded once, and not for every face.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
-        onnx = streamline(path.read_bytes(), any_size=any_size)
+        if isinstance(onnx, Path):
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(onnx.parent))
+            onnx = onnx.read_bytes()
+        onnx = streamline(onnx, any_size=any_size)
         self._session = onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
         self._input = self._session.get_inputs()[0].name
+        # A size that the file leaves open is a name, or None.
+        self.input_shape: list[int | str | None] = self._session.get_inputs()[0].shape
 
     def run(self, pixels: Pixels, outputs: Sequence[str] | None = None) -> list[Floats]:
         """Grey pixels fill all three channels."""
         planes = np.empty((1, 3, *pixels.shape[:2]), np.float32)
         planes[0] = pixels if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
-        return self._session.run(outputs, {self._input: planes})
+        return self.run_tensor(planes, outputs)
+
+    def run_tensor(self, tensor: Floats, outputs: Sequence[str] | None = None) -> list[Floats]:
+        return self._session.run(outputs, {self._input: tensor})
 
 
 @contextmanager
-def blaming(path: Path, expected: str) -> Iterator[None]:
+def blaming(path: Path, expected: str, advice: str = "Run `kernelface weights pull`.") -> Iterator[None]:
     """Around the loading and first trial of a network."""
     try:
         yield
     except MemoryError:
         raise
     except Exception as error:  # Those of protobuf and ONNX Runtime share no narrower base.
-        raise KernelfaceError(
-            Code.WEIGHTS_INVALID,
-            f"{path} cannot be read as {expected}. Replace it, or run `kernelface weights pull`.",
-        ) from error
+        raise KernelfaceError(Code.WEIGHTS_INVALID, f"{path} cannot be read as {expected}. {advice}") from error
