@@ -34,8 +34,8 @@ def test_a_crop_is_used_as_it_is(face):
 def test_crops_never_load_opencv_or_a_network(face):
     script = (
         "import sys, kernelface.features.embedding;"
-        "from kernelface.faces import face; from kernelface.faces.detection import cascade;"
-        "face.take_sample(sys.stdin.buffer.read(), cascade.CascadeDetector(), cropped=True);"
+        "from kernelface.faces import sample; from kernelface.faces.detection import cascade;"
+        "sample.take_sample(sys.stdin.buffer.read(), cascade.CascadeDetector(), cropped=True);"
         "print({'cv2', 'onnxruntime'} & sys.modules.keys())"
     )
     result = subprocess.run([sys.executable, "-c", script], input=encoded(face), capture_output=True)
@@ -88,7 +88,7 @@ def test_a_turned_photo_is_enrolled_upright(face, detector, turns):
 
 def test_an_upside_down_crop_is_enrolled_upright(face, yunet):
     portrait = take_sample(encoded(face[::-1, ::-1]), yunet, cropped=False)
-    assert likeness(portrait.Sample.restore_face().crop, faces_in(scene((face, 90, 100, 2)), yunet)[0].crop) > 0.9
+    assert likeness(portrait.restore_face().crop, faces_in(scene((face, 90, 100, 2)), yunet)[0].crop) > 0.9
 
 
 @pytest.mark.parametrize("degrees", [-15, 15])
@@ -125,7 +125,7 @@ def test_no_face_names_the_size(detector, size):
 def test_enrolment_takes_a_dominant_face_and_never_guesses(orl, detector):
     main = (orl["s1"][0], 300, 100, 2.6)
     portrait = take_sample(encoded(scene(main, (orl["s5"][0], 20, 50, 1.2))), detector, cropped=False)
-    assert likeness(portrait.Sample.restore_face().crop, faces_in(scene(main), detector)[0].crop) > 0.95
+    assert likeness(portrait.restore_face().crop, faces_in(scene(main), detector)[0].crop) > 0.95
     assert refusal(scene(main, (orl["s5"][0], 20, 50, 2.3)), detector).code == Code.SEVERAL_FACES
 
 
@@ -202,7 +202,7 @@ def test_the_digest_depends_on_the_pixels_alone(face, detector):
 def test_a_grey_crop_needs_no_region(face):
     portrait = take_sample(encoded(np.dstack([face] * 3)), CASCADE, cropped=False)
     assert (portrait.region, portrait.box) == (None, None)
-    assert np.array_equal(portrait.Sample.restore_face().crop, face)
+    assert np.array_equal(portrait.restore_face().crop, face)
 
 
 def test_the_region_is_bounded_in_colour_and_free_of_metadata(face, detector):
@@ -214,7 +214,7 @@ def test_the_region_is_bounded_in_colour_and_free_of_metadata(face, detector):
     region = Image.open(io.BytesIO(portrait.region))
     assert max(region.size) == REGION_SIDE
     assert b"private" not in portrait.region + portrait.crop
-    restored = portrait.Sample.restore_face()
+    restored = portrait.restore_face()
     assert restored.surroundings[..., 0].mean() > 1.3 * restored.surroundings[..., 2].mean()
     assert detector.find(restored.surroundings)[0].box.overlap(portrait.box) > 0.8
     assert np.array_equal(restored.crop, find_faces(photo, detector, cropped=False)[0].crop)
