@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from ..errors import KernelfaceError
 from ..process import keep_libraries_quiet
+from .backups import backup, restore, upgrade
 from .demo import demo
 from .enrol import enrol
 from .evaluate import evaluate
@@ -30,7 +31,7 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables: names and keys
 )
-for command in (serve, demo, enrol, identify, tune, evaluate, reproduce, export, openapi):
+for command in (serve, demo, enrol, identify, tune, evaluate, reproduce, backup, restore, upgrade, export, openapi):
     cli.command()(command)
 cli.command("import")(import_)
 cli.add_typer(model, name="model")

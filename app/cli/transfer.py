@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,6 +9,7 @@ import typer
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
 from .client import describe_store, missing_store
+from .local import local_settings, showing_progress, writing
 from .terminal import progress_bar, say
 
 if TYPE_CHECKING:
@@ -25,28 +25,16 @@ def export(
     """Write a gallery, or one person's data, as a zip."""
     from ..service.archives.transfer import export_gallery
     from ..service.names import Who
+    from ..service.state.store import Store
 
-    if not file.parent.is_dir():
-        raise typer.BadParameter(f"there is no folder {file.parent}")
-    # Written beside its place and then renamed: it is private, and a failure leaves an older export whole.
-    with (
-        closing(_local_store(existing=True)) as store,
-        NamedTemporaryFile(dir=file.parent, suffix=".part", delete=False) as partial,
-    ):
-        try:
-            who = None
-            if person and store.reader.current(gallery).roster.has(person):
-                who = Who.of(None, external_id, person)
-            elif person is not None or external_id is not None:
-                who = Who.of(person, external_id)
-            with partial, progress_bar() as bar:
-                task = bar.add_task("Exporting", total=None)
-                manifest = export_gallery(
-                    store, gallery, partial, who, lambda done, total: bar.update(task, completed=done, total=total)
-                )
-            Path(partial.name).replace(file)
-        finally:
-            Path(partial.name).unlink(missing_ok=True)
+    settings = local_settings(existing=True)
+    with closing(Store(settings)) as store, writing(file, settings) as output, showing_progress("Exporting") as report:
+        who = None
+        if person and store.reader.current(gallery).roster.has(person):
+            who = Who.of(None, external_id, person)
+        elif person is not None or external_id is not None:
+            who = Who.of(person, external_id)
+        manifest = export_gallery(store, gallery, output, who, report)
     say(f"Exported {len(manifest.images)} images of {len(manifest.identities)} people to {file}.")
 
 

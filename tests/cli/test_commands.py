@@ -2,7 +2,6 @@ import json
 import re
 import shlex
 import subprocess
-import sys
 from importlib.metadata import version
 from pathlib import Path
 from zipfile import ZipFile
@@ -10,24 +9,10 @@ from zipfile import ZipFile
 import pytest
 
 from kernelface.cli import enrol as enrol_command
-from kernelface.cli.commands import main
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app, zipped
 from tests.support.hub import serving
 from tests.support.server import COMMAND, Server, environment, free_port
-
-
-@pytest.fixture
-def run(capsys, monkeypatch):
-    def invoke(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["kernelface", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        output = capsys.readouterr()
-        assert ending.value.code == status, output
-        return output.err + output.out if status else output.out
-
-    return invoke
 
 
 @pytest.fixture

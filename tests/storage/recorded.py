@@ -4,6 +4,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from kernelface.compreface.subjects import list_subjects
+from kernelface.storage.sqlite import FILENAME
 from tests.support.api import identify
 
 GALLERIES = ("default", "ears")
@@ -11,6 +12,17 @@ GALLERIES = ("default", "ears")
 
 def recording_path(version):
     return Path(__file__).parent / "stores" / f"format_{version}.zip"
+
+
+def lay_out(recording, variables):
+    """Put the recorded store where the variables of a `store_env` point."""
+    if url := variables.get("KERNELFACE_DATABASE_URL"):
+        import psycopg
+
+        with psycopg.connect(url) as connection:
+            connection.execute(recording.read("postgres.sql"))
+    else:
+        recording.extract(FILENAME, variables["KERNELFACE_STORE"])
 
 
 def answers(client, probes):

@@ -7,10 +7,9 @@ from zipfile import ZipFile
 import pytest
 
 from kernelface.service.archives.transfer import import_gallery
-from kernelface.storage.sqlite import FILENAME
 from kernelface.storage.versions import FORMAT_VERSION
-from tests.storage.recorded import GALLERIES, answers, recording_path
-from tests.support.api import enrol, identify, running_app
+from tests.storage.recorded import GALLERIES, answers, lay_out, recording_path
+from tests.support.api import enrol, identify, operators_app
 from tests.support.patterns import pattern
 
 
@@ -45,16 +44,12 @@ def assert_holds(actual, recorded, upgraded, path=""):
 
 
 def test_a_store_opens_whole_and_takes_writes(recording, settings_env):
-    if url := settings_env.get("KERNELFACE_DATABASE_URL"):
-        import psycopg
+    lay_out(recording, settings_env)
+    recorded = json.loads(
+        recording.read("postgres.json" if "KERNELFACE_DATABASE_URL" in settings_env else "sqlite.json")
+    )
 
-        with psycopg.connect(url) as connection:
-            connection.execute(recording.read("postgres.sql"))
-    else:
-        recording.extract(FILENAME, settings_env["KERNELFACE_STORE"])
-    recorded = json.loads(recording.read("postgres.json" if url else "sqlite.json"))
-
-    with running_app() as client:
+    with operators_app() as client:
         assert_holds(answers(client, probes(recording)), recorded, is_old(recording))
         assert client.delete(f"/identities/{recorded['default']['people'][0]['id']}").status_code == 204
         assert enrol(client, "s50", [pattern(50)]).status_code == 201

@@ -6,12 +6,12 @@ from typing import IO, cast
 from ...enrolment.folders import NAME_FROM_FILE, NameFrom, is_clutter, natural_key, read_layout
 from ...enrolment.offers import Skipped, Submission, Upload
 from ...errors import Code, KernelfaceError
+from ...exports.zips import open_zip, read_member
 from ...images.decode import MAX_IMAGE_BYTES
 from ..enrolment import Report, enrol
 from ..names import clean_filename
 from ..state.store import Store
 from .zip_names import NameEncoding, paths_of, why_unreadable
-from .zips import open_zip, read_member
 
 MAX_ARCHIVE_FILES = 10_000
 MAX_UNZIPPED_BYTES = 4 * 2**30

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from ...enrolment.names import clean_name
 from ...errors import Code, KernelfaceError
+from ...exports.zips import open_zip, read_member
 from ...faces.alignment.framing import CROP_SIZE
 from ...images.decode import MAX_IMAGE_BYTES, decode
 from ...matching.pipeline import Pipeline
@@ -36,7 +37,6 @@ from .manifest import (
     invalid_export,
     parse_manifest,
 )
-from .zips import open_zip, read_member
 
 _MAX_MANIFEST_BYTES = _MAX_DIRECTORY_BYTES = 256 * 2**20
 

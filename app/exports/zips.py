@@ -1,10 +1,12 @@
 """Open and read a zip that someone else made, within limits."""
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any, cast
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
-from ...errors import Code, KernelfaceError
+from ..errors import Code, KernelfaceError
 
 _ENCRYPTED = 0x1
 _DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError, OverflowError)
@@ -41,11 +43,17 @@ def open_zip(file: IO[bytes], directory_bytes: int) -> ZipFile:
 def read_member(archive: ZipFile, member: ZipInfo, limit: int) -> bytes:
     if member.file_size > limit:
         raise KernelfaceError(Code.TOO_LARGE, f"The file unzips to more than {limit // 2**20} MiB. Make it smaller.")
+    with open_member(archive, member) as file:
+        return file.read(member.file_size)
+
+
+@contextmanager
+def open_member(archive: ZipFile, member: ZipInfo) -> Iterator[IO[bytes]]:
     # Python unpacks the other methods without a bound on their output.
     if member.flag_bits & _ENCRYPTED or member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
         raise KernelfaceError(Code.INVALID_ARCHIVE, "Zip the file again with no password and ordinary compression.")
     try:
         with archive.open(member) as file:
-            return file.read(member.file_size)
+            yield file
     except _DAMAGE as error:
         raise KernelfaceError(Code.INVALID_ARCHIVE, "The file is damaged inside the zip. Zip it again.") from error
