@@ -1,6 +1,9 @@
 """Every failure that a user can meet, with its stable code and HTTP status."""
 
+import re
 from enum import StrEnum
+
+_NO_MEMORY = re.compile(r"memory|bad_alloc|failed to allocate|start new thread", re.IGNORECASE)
 
 
 class Code(StrEnum):
@@ -84,3 +87,8 @@ class KernelfaceError(Exception):
     def __reduce__(self) -> tuple[object, ...]:
         """So that it can come back from a worker process."""
         return type(self), (self.code, self.detail), vars(self)
+
+
+def is_lack_of_memory(error: Exception) -> bool:
+    """Codecs, OpenCV and ONNX Runtime each report it in an error of their own."""
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))

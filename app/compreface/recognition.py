@@ -45,16 +45,15 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
     top_k = _MAX_PREDICTIONS if prediction_count == -1 else min(prediction_count, _MAX_PREDICTIONS)
     backend, image = Backend.of(request), (await Body.of(request)).file("file").read()
     roster, decisions = await backend.read(spotting.identify_all, gallery_of(request), image, search, top_k)
+    backend.metrics.count_identification(decisions[0])
     result = []
     for decision in decisions:
-        named = decision.accepted
-        backend.metrics.count_identification(named=named)
         subjects = [
             {"subject": roster.names[candidate.label], "similarity": _similarity(decision, rank)}
             for rank, candidate in enumerate(decision.candidates)
         ]
         if subjects and not Caller.of(request).sees_everyone:
-            subjects = subjects[:1] if named else [_NOBODY]
+            subjects = subjects[:1] if decision.accepted else [_NOBODY]
         result.append(_face(decision.face) | {"subjects": subjects})
     return {"result": result}
 

@@ -13,9 +13,13 @@ T = TypeVar("T")
 _MAX_THREADS = 16
 
 
+def picture_threads() -> int:
+    return min(usable_cores(), _MAX_THREADS)
+
+
 def in_parallel(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
     """Results come in order. `tasks` is drawn on in the caller's thread, and only a little ahead."""
-    count = min(usable_cores(), _MAX_THREADS)
+    count = picture_threads()
     with ThreadPoolExecutor(count, "describe") as threads:
         running: deque[Future[T]] = deque()
         for task in tasks:

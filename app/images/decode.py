@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..errors import Code, KernelfaceError
+from ..errors import Code, KernelfaceError, is_lack_of_memory
 from .formats import jpeg, netpbm, others, png, tiff
 from .formats.limits import MAX_IMAGE_BYTES, Limit
 from .modes import peak_of, to_eight_bits
@@ -95,7 +95,7 @@ def _naming_failures(kind: str) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise KernelfaceError(Code.TOO_MANY_PIXELS, "The image has too many pixels. Send a smaller one.") from error
     except Exception as error:  # Pillow's readers raise a dozen unrelated types on bad data.
-        if isinstance(error, MemoryError) or "memory" in str(error).lower():
+        if is_lack_of_memory(error):
             raise KernelfaceError(
                 Code.OVERLOADED, "There is not enough free memory to read this image. Send a smaller one, or try again."
             ) from error

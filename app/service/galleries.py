@@ -27,11 +27,6 @@ class GalleryStatus(NamedTuple):
         return _version(self.row)
 
 
-def list_galleries(store: Store) -> list[GallerySummary]:
-    with store.database.read() as connection:
-        return galleries.summaries(connection)
-
-
 def gallery_statuses(store: Store, only: str | None = None) -> list[GalleryStatus]:
     with store.database.read() as connection:
         return _statuses(connection, only)

@@ -8,6 +8,7 @@ from ..errors import Code, KernelfaceError
 from ..features.template import Template
 from ..matching.decision import Decision, Refusal
 from ..matching.probes import decide
+from .allowance import Allowance
 from .names import Who
 from .state.snapshot import Snapshot
 from .state.store import Store
@@ -22,28 +23,36 @@ def identify(
     store: Store, gallery: str, image: bytes | None, ear: bytes | None, *, cropped: bool, top_k: int
 ) -> tuple[Snapshot, Scene]:
     _require_probe(image, ear)
-    snapshot = _answering(store, gallery)
+    snapshot = ready_to_answer(store, gallery)
     probes, omitted = snapshot.pipeline.probes(image, ear, cropped=cropped)
     return snapshot, Scene(identify_probes(snapshot, probes, top_k), omitted)
 
 
-def identify_batch(
-    store: Store, gallery: str, uploads: Sequence[Callable[[], bytes]], *, cropped: bool, top_k: int
-) -> tuple[Snapshot, list[Scene | KernelfaceError]]:
-    """The images share their matrix products. One that cannot be used gets its error in its place."""
-    snapshot = _answering(store, gallery)
+def ready_to_answer(store: Store, gallery: str) -> Snapshot:
+    snapshot = store.fitted(gallery)
+    snapshot.require_model()
     snapshot.pipeline.require_networks()
+    return snapshot
+
+
+def identify_several(
+    snapshot: Snapshot, uploads: Sequence[Callable[[], bytes]], allowance: Allowance, *, cropped: bool, top_k: int
+) -> list[Scene | KernelfaceError]:
+    """The images share their matrix products. One that cannot be used gets its error in its place."""
 
     def extract(read: Callable[[], bytes]) -> tuple[list[Template], int] | KernelfaceError:
         try:
-            return snapshot.pipeline.probes(read(), cropped=cropped)
+            with allowance.picture():
+                probes, omitted = snapshot.pipeline.probes(read(), cropped=cropped)
         except KernelfaceError as error:
             return KernelfaceError(error.code, error.detail)  # without the traceback, which holds pixels
+        allowance.count_faces(len(probes))
+        return probes, omitted
 
     pictures = [extract(read) for read in uploads]
     probes = [probe for picture in pictures if isinstance(picture, tuple) for probe in picture[0]]
     decisions = iter(identify_probes(snapshot, probes, top_k))
-    return snapshot, [
+    return [
         Scene([next(decisions) for _ in picture[0]], picture[1]) if isinstance(picture, tuple) else picture
         for picture in pictures
     ]
@@ -59,7 +68,7 @@ def verify(
 ) -> tuple[Snapshot, Decision]:
     """Only the subject counts, so that someone in the background cannot vouch for the claim."""
     _require_probe(image, ear)
-    snapshot = _answering(store, gallery)
+    snapshot = ready_to_answer(store, gallery)
     try:
         label = snapshot.roster.find(who)
     except KernelfaceError:
@@ -86,12 +95,6 @@ def verify_probes(
         decision if label is not None and (decision.accepted or not discreet) else silence
         for decision, silence in zip(decisions, withheld, strict=True)
     ]
-
-
-def _answering(store: Store, gallery: str) -> Snapshot:
-    snapshot = store.fitted(gallery)
-    snapshot.require_model()
-    return snapshot
 
 
 def _require_probe(image: bytes | None, ear: bytes | None) -> None:

@@ -8,6 +8,7 @@ from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope, Send
 
+from ...errors import Code, KernelfaceError, is_lack_of_memory
 from ..params.json_bodies import read_json_bytes
 from ..problems import invalid_request
 from .caller import ANYONE, Caller, current_caller
@@ -44,7 +45,13 @@ class Guarded(APIRoute):
             self.prepare_query(scope, caller)
         current_caller.set(caller)
         with state.admission.admit(self.queue, self.max_body, scope, receive) as receive_within_limits:
-            await super().handle(scope, receive_within_limits, send)
+            try:
+                await super().handle(scope, receive_within_limits, send)
+            except Exception as error:
+                if isinstance(error, KernelfaceError) or not is_lack_of_memory(error):
+                    raise
+                advice = "The server is short of memory. Send fewer or smaller pictures at a time, or try again."
+                raise KernelfaceError(Code.OVERLOADED, advice) from None
 
     def prepare_query(self, scope: Scope, caller: Caller) -> None:
         """Refuse a misspelt option, which would pass for its default, and keep a key to its gallery."""

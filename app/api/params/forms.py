@@ -15,6 +15,7 @@ from email.errors import MessageError
 from email.header import decode_header, make_header
 from io import BytesIO
 from tempfile import SpooledTemporaryFile
+from threading import Lock
 from typing import IO, Any
 
 from fastapi import Request
@@ -29,6 +30,7 @@ _SPOOL_BYTES = 8 * 2**20
 # No image format starts with this many letters and digits in a row.
 _BASE64_START = re.compile(rb"\s{0,8}(?:data:[^,]{0,100};base64,)?(?=[A-Za-z0-9+/_-]{32})")
 _FILE = {"type": "string", "format": "binary"}
+_seeking = Lock()  # the threads of a batch share its buffer
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,9 @@ class Part:
             raise KernelfaceError(
                 Code.TOO_LARGE, f"The file is over {MAX_IMAGE_BYTES // 2**20} MiB. Send a smaller one."
             )
-        self.buffer.seek(self.start)
-        return self.buffer.read(self.size)
+        with _seeking:
+            self.buffer.seek(self.start)
+            return self.buffer.read(self.size)
 
 
 class Form:

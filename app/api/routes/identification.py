@@ -2,7 +2,8 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
+from pydantic_core import to_json
 
 from ...errors import Code, KernelfaceError
 from ...images.decode import MAX_IMAGE_BYTES
@@ -27,6 +28,7 @@ from ..schemas.identification import (
     box_of,
     identification,
 )
+from ..server.allowance import allowance_for
 from ..server.backend import Backend
 from ..server.recording import check_in
 
@@ -82,6 +84,7 @@ async def identify(
 
 @router.post(
     "/identify/batch",
+    response_model=BatchIdentification,
     openapi_extra=_BATCH.openapi,
     responses=documented(Code.EMPTY_GALLERY, Code.TOO_MANY_FILES, *MODEL_CODES),
 )
@@ -92,26 +95,36 @@ async def identify_batch(
     top_k: TopK = 3,
     reject_unknown: RejectUnknown = True,
     cropped: Cropped = False,
-) -> BatchIdentification:
-    """Identify many images against one revision of the model. A bad file gets its error, and the rest go on."""
+) -> Response:
+    """Identify many images against one revision of the model, on every core.
+
+    A bad file gets its error, and the rest go on. So does each file that is left once the request has met 2,000 faces
+    or used 60 s of CPU time: `too_much_work`.
+    """
     backend = Backend.of(request)
     _check_options(request, reject_unknown)
-    async with _BATCH.read(request) as form:
-        parts = form["images"]
-        snapshot, results = await backend.read(
-            use_cases.identify_batch,
-            gallery,
-            [part.read for part in parts],
-            cropped=cropped,
-            top_k=top_k,
+
+    def answer(parts: list[Part]) -> bytes:
+        """As JSON, which takes a tenth of the objects' memory and is not made on the event loop."""
+        uploads = [part.read for part in parts]
+        scenes = use_cases.identify_several(snapshot, uploads, allowance, cropped=cropped, top_k=top_k)
+        return b",".join(
+            to_json(
+                BatchItem(filename=part.filename, result=None, error=BatchError(code=scene.code, detail=scene.detail))
+                if isinstance(scene, KernelfaceError)
+                else BatchItem(
+                    filename=part.filename, result=_answer(request, snapshot, scene, reject_unknown), error=None
+                )
+            )
+            for part, scene in zip(parts, scenes, strict=True)
         )
-    items = [
-        BatchItem(filename=part.filename, result=None, error=BatchError(code=result.code, detail=result.detail))
-        if isinstance(result, KernelfaceError)
-        else BatchItem(filename=part.filename, result=_answer(request, snapshot, result, reject_unknown), error=None)
-        for part, result in zip(parts, results, strict=True)
-    ]
-    return BatchIdentification(items=items, model_revision=snapshot.gallery.revision)
+
+    async with _BATCH.read(request) as form, allowance_for(request) as allowance:
+        snapshot = await backend.read(use_cases.ready_to_answer, gallery)
+        items = b",".join(await backend.spread(answer, form["images"]))
+    return Response(
+        b'{"items":[%s],"model_revision":%d}' % (items, snapshot.gallery.revision), media_type="application/json"
+    )
 
 
 @router.post(
@@ -152,9 +165,7 @@ def _check_options(request: Request, reject_unknown: bool) -> None:
 
 
 def _answer(request: Request, snapshot: Snapshot, scene: Scene, reject_unknown: bool) -> Identification:
-    answer = identification(
+    Backend.of(request).metrics.count_identification(scene.decisions[0])
+    return identification(
         snapshot, scene, reject_unknown=reject_unknown, sees_everyone=Caller.of(request).sees_everyone
     )
-    for face in answer.faces:
-        Backend.of(request).metrics.count_identification(named=face.identity is not None)
-    return answer

@@ -1,17 +1,17 @@
 """Health, readiness and metrics."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from ...service.galleries import list_galleries
-from ...service.names import DEFAULT_GALLERY
+from ...errors import Code
+from ...service.names import GALLERY_PATTERN
+from ...service.readiness import readiness
 from ..auth.guard import Guarded
 from ..auth.policy import Policy, Queue, Role
-from ..params.options import Gallery
 from ..problems import documented
 from ..server.backend import Backend
 
@@ -22,6 +22,10 @@ class Health(BaseModel):
     status: Literal["ok"]
 
 
+class Readiness(BaseModel):
+    status: Literal["ok", "degraded"] = Field(description="`degraded` if some galleries can answer, and others cannot.")
+
+
 @router.get("/healthz")
 @Policy(Role.ANYONE, Queue.NONE)
 async def check_health() -> Health:
@@ -29,12 +33,17 @@ async def check_health() -> Health:
     return Health(status="ok")
 
 
-@router.get("/readyz")
+@router.get("/readyz", responses=documented(Code.NOT_READY))
 @Policy(Role.ANYONE, Queue.CONTROL)
-async def check_readiness(request: Request, gallery: Gallery = DEFAULT_GALLERY) -> Health:
-    """The database answers, and the gallery is in memory. Needs no key."""
-    await Backend.of(request).read(lambda store: store.reader.current(gallery))
-    return Health(status="ok")
+async def check_readiness(
+    request: Request,
+    gallery: Annotated[str | None, Query(pattern=GALLERY_PATTERN, description="Ask about this one alone.")] = None,
+) -> Readiness:
+    """The database answers, and this server has the networks that its galleries need. Needs no key.
+
+    It is 503 if the named gallery cannot answer or, with none named, if `default` cannot or none can.
+    """
+    return Readiness(status=await Backend.of(request).read(readiness, gallery))
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
@@ -42,5 +51,5 @@ async def check_readiness(request: Request, gallery: Gallery = DEFAULT_GALLERY) 
 async def get_metrics(request: Request) -> PlainTextResponse:
     """Prometheus metrics, summed over this server's workers."""
     backend = Backend.of(request)
-    text = await backend.read(lambda store: backend.metrics.render(list_galleries(store)))
-    return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    roles = {caller.key_id: caller.role for caller in request.app.state.access.environment_keys.values()}
+    return PlainTextResponse(await backend.read(backend.metrics.render, roles), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -24,3 +24,4 @@ async def allowance_for(request: Request) -> AsyncIterator[Allowance]:
         yield allowance
     finally:
         listening.cancel()
+        allowance.abandoned = True  # after a failure, other threads may still be at work

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from fastapi import Request
 
+from ...features.parallel import picture_threads
 from ...service.keys import require, revoke_key, under_permit
 from ...service.state.repairs import RepairPendingError
 from ...service.state.store import Store
@@ -18,12 +19,15 @@ from .metrics import Metrics
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Item = TypeVar("Item")
 
+# These wait for the database too, and each holds connections to it, so they do not follow the cores.
 _READ_THREADS = 4
 _WRITE_THREADS = 2
 # Two quick reads at once pass the GIL to and fro at each NumPy call, and take 1.6 times as long as in turn.
 # One that outlasts this is in a network, a decoder or the database, where it leaves the GIL free.
 _HEAD_START_SECONDS = 0.002
+_LARGEST_GROUP = 8  # more pictures at a time match no faster, and keep other callers waiting
 
 
 class _Threads:
@@ -64,6 +68,7 @@ class Backend:
         self._writers = _Threads(_WRITE_THREADS, "write")
         self._recorder = _Threads(1, "checkin")
         self._revoker = _Threads(1, "revoke")
+        self._batches = _Threads(picture_threads(), "batch")
 
     @staticmethod
     def of(request: Request) -> "Backend":
@@ -83,6 +88,17 @@ class Backend:
     async def record(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(self._recorder, partial(use_case, self.store, *args, **kwargs))
 
+    async def spread(self, work: Callable[[list[Item]], T], items: list[Item]) -> list[T]:
+        """Share out work that needs no database among the cores. There is a result for each group, in order."""
+        size = min(len(items) // (4 * picture_threads()) + 1, _LARGEST_GROUP)
+
+        async def run(group: list[Item]) -> T:
+            result = await self._batches.run(partial(work, group))
+            await self.confirm_caller()
+            return result
+
+        return await asyncio.gather(*(run(items[start : start + size]) for start in range(0, len(items), size)))
+
     async def revoke(self, key_id: str) -> None:
         """Not among the writes, which the key's own may have filled."""
         await self._run(self._revoker, partial(revoke_key, self.store, key_id))
@@ -93,7 +109,7 @@ class Backend:
             await self._readers.run(self._require_permit)
 
     def close(self) -> None:
-        for threads in (self._readers, self._writers, self._recorder, self._revoker):
+        for threads in (self._readers, self._writers, self._recorder, self._revoker, self._batches):
             threads.close()
         self.store.close()
 

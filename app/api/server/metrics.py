@@ -1,19 +1,19 @@
 """Prometheus metrics. Several workers add theirs up through files in PROMETHEUS_MULTIPROC_DIR."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from ...storage.galleries import GallerySummary
+from ...matching.decision import Decision, Refusal
+from ...service.state.store import Store
+from .gauges import LAST_CALL, gallery_gauges, key_gauge
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
-_LAST_CALL = "kernelface_key_last_call_timestamp_seconds"
-_LAST_CALL_HELP = "When a key last called this server; 0 if it has not since the start."
 
 
 class Metrics:
@@ -25,14 +25,12 @@ class Metrics:
         )
         # `labels` takes a lock and builds strings, which shows at this service's speed.
         self._requests, self._latency = cache(requests.labels), cache(latency.labels)
-        faces = Counter("kernelface_identifications", "Faces identified.", ["outcome"], registry=registry)
+        faces = Counter("kernelface_identifications", "Pictures, by their subject.", ["outcome"], registry=registry)
         self._outcomes = {True: faces.labels("named"), False: faces.labels("unknown")}
         self._fits = Histogram("kernelface_fit_seconds", "Time to fit a model.", buckets=_SECONDS, registry=registry)
         self._visits = Counter("kernelface_visits", "Visits decided.", ["gallery", "outcome"], registry=registry)
-        self._checkins = Counter(
-            "kernelface_checkins", "Check-ins asked for.", ["gallery", "status"], registry=registry
-        )
-        calls = Gauge(_LAST_CALL, _LAST_CALL_HELP, ["key_id"], registry=registry, multiprocess_mode="max")
+        self._checkins = Counter("kernelface_checkins", "Reports to the log.", ["gallery", "status"], registry=registry)
+        calls = Gauge(LAST_CALL, "", ["key_id"], registry=registry, multiprocess_mode="max")
         self._calls = cache(calls.labels)
 
     def count_call(self, key_id: str) -> None:
@@ -49,32 +47,28 @@ class Metrics:
         self._requests(method, route, status).inc()
         self._latency(method, route).observe(seconds)
 
-    def count_identification(self, *, named: bool) -> None:
-        self._outcomes[named].inc()
+    def count_identification(self, subject: Decision) -> None:
+        """One for a picture, whoever else is in it, and none for a blank."""
+        if subject.refusal is not Refusal.BLANK:
+            self._outcomes[subject.accepted].inc()
 
     def count_fit(self, seconds: float) -> None:
         self._fits.observe(seconds)
 
-    def render(self, galleries: Sequence[GallerySummary]) -> bytes:
-        scrape = CollectorRegistry()
+    def render(self, store: Store, environment_roles: Mapping[str, str]) -> bytes:
+        counted: Collector = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-            MultiProcessCollector(scrape)  # type: ignore[no-untyped-call]
-        else:
-            scrape.register(self._registry)
-        scrape.register(_GallerySizes(galleries))
-        return generate_latest(scrape)
+            counted = MultiProcessCollector(None)  # type: ignore[no-untyped-call]
+        families = {family.name: family for family in counted.collect()}
+        noted = families[LAST_CALL].samples if LAST_CALL in families else []
+        calls = {sample.labels["key_id"]: sample.value for sample in noted}
+        families[LAST_CALL] = key_gauge(store, environment_roles, calls)
+        return generate_latest(_Scrape([*families.values(), *gallery_gauges(store)]))
 
 
-class _GallerySizes(Collector):
-    """Read from the database at each scrape, so every worker reports the same."""
+@dataclass
+class _Scrape(Collector):
+    families: list[Metric]
 
-    def __init__(self, galleries: Sequence[GallerySummary]) -> None:
-        self._galleries = galleries
-
-    def collect(self) -> list[GaugeMetricFamily]:
-        people = GaugeMetricFamily("kernelface_gallery_identities", "People enrolled.", labels=["gallery"])
-        images = GaugeMetricFamily("kernelface_gallery_images", "Images enrolled.", labels=["gallery"])
-        for gallery in self._galleries:
-            people.add_metric([gallery.name], gallery.identity_count)
-            images.add_metric([gallery.name], gallery.image_count)
-        return [people, images]
+    def collect(self) -> list[Metric]:
+        return self.families

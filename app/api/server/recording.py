@@ -16,4 +16,5 @@ async def check_in(request: Request, snapshot: Snapshot, report: Report) -> Chec
     if outcome is None:
         with request.app.state.admission.stepping_aside():
             outcome = await backend.record(recording.record, snapshot.gallery, report)
+    backend.metrics.count_checkin(snapshot.gallery.name, outcome.status)
     return CheckinOutcome(**outcome._asdict())
