@@ -41,6 +41,7 @@ class Code(StrEnum):
     EARS_NOT_ENABLED = "ears_not_enabled", 409
     WEIGHTS_MISSING = "weights_missing", 409
     WEIGHTS_INVALID = "weights_invalid", 409
+    NETWORK_UNCALIBRATED = "network_uncalibrated", 409
     EMBEDDING_MISMATCH = "embedding_mismatch", 409
 
     TOO_LARGE = "too_large", 413

@@ -27,6 +27,9 @@ export const WORDING = {
   gallery_full: "That is more images than this recipe can hold. Choose another under Model, or remove some images.",
   weights_missing: `This gallery needs the face networks, and the server cannot find them. ${PULL_WEIGHTS}`,
   weights_invalid: `The server's face networks are damaged. ${PULL_WEIGHTS}`,
+  network_uncalibrated:
+    "The server's own face network is not calibrated, so it may name few people, or the wrong ones. On the server, " +
+    "run “kernelface weights calibrate”. Then apply the recipe again under Model.",
   embedding_mismatch:
     "This gallery was made with another face network than the server has. Put that file back, or apply the recipe " +
     "again under Model.",

@@ -47,7 +47,6 @@ def chances_of(counts: Ints | int) -> float:
     return float(np.sum(np.power(counts, _CHANCES_EXPONENT)))
 
 
-SFACE = Prior(1.076, 0.027, 1.181, people=24, decisive=True, lowest_rate=0.001)
 TEXTURE = Prior(0.725, 0.032, 0.953)
 # Framing makes faces more alike than crops are, and a studio's light and backdrop more alike still.
 TEXTURE_OF_PHOTOS = Prior(0.568, 0.044, 1.231)

@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serial
 
 from ..errors import Code, KernelfaceError
 from ..networks.weights import SFACE, SFACE_FLOAT, is_readable, sha256_of
-from . import priors
 from .priors import Prior
 
 Side = Annotated[int, Field(ge=16, le=1024)]
@@ -60,7 +59,13 @@ class Record(_Value):
 
 
 # `python -m benchmarks.priors` measures SFace, with the code that calibrates any network.
-SFACE_RECORD = Record(file=SFACE.filename, sha256=SFACE.sha256, input=Input(), prior=priors.SFACE, lengths=(6.0, 10.0))
+SFACE_RECORD = Record(
+    file=SFACE.filename,
+    sha256=SFACE.sha256,
+    input=Input(),
+    prior=Prior(1.076, 0.027, 1.181, people=24, decisive=True, lowest_rate=0.001),
+    lengths=(6.0, 10.0),
+)
 _PUBLISHED = {
     file.sha256: SFACE_RECORD.model_copy(update={"file": file.filename, "sha256": file.sha256})
     for file in (SFACE, SFACE_FLOAT)

@@ -26,7 +26,10 @@ def choose(name: str | None, parameters: Mapping[str, Any], settings: Settings) 
                 stacklevel=3,
             )
             recipe = recipe_named(default_recipe(has_networks=False).recipe, parameters)
-    return Pipeline.of(extractor, recipe)
+    pipeline = Pipeline.of(extractor, recipe)
+    if advice := extractor.uncalibrated(pipeline.network):
+        warnings.warn(advice, stacklevel=3)
+    return pipeline
 
 
 def fetch_networks(settings: Settings) -> str:

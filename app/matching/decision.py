@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from math import log, tanh
 from typing import NamedTuple
 
 from ..faces.face import Face
-from ..features.priors import SFACE
 from .samples import FACE, View
-
-# With SFace, the odds of a similarity are then twice as high where strangers are twice as rare.
-_STEEPNESS = 1 / SFACE.tail
 
 
 class Candidate(NamedTuple):
@@ -34,6 +31,7 @@ class Decision:
     refusal: Refusal | None = None
     face: Face | None = None  # None for an ear alone
     view: View = FACE  # what it rests on
+    tail: float = 1.0  # the fall in log distance that makes a stranger e times rarer
 
     @property
     def accepted(self) -> bool:
@@ -46,7 +44,8 @@ class Decision:
         return 0.0 if self.refusal else self.threshold
 
     def similarity(self, candidate: Candidate) -> float:
-        """From 0 to 1, and a half at the threshold."""
+        """From 0 to 1, and a half at the threshold. Its odds double where strangers are twice as rare."""
         if self.refusal:
             return 0.0
-        return 1 / (1 + min(candidate.distance / self.threshold, 10) ** _STEEPNESS)  # no farther, or it would overflow
+        log_odds = log(self.threshold / max(candidate.distance, 1e-9)) / self.tail
+        return (1 + tanh(log_odds / 2)) / 2

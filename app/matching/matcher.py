@@ -45,7 +45,7 @@ class Matcher:
                 for column in nearest
             ]
             refusal = Refusal.UNLIKE_ANY_FACE if screened_out else None
-            decisions.append(Decision(candidates, self.threshold.distance, refusal))
+            decisions.append(Decision(candidates, self.threshold.distance, refusal, tail=self.threshold.tail))
         return decisions
 
     def _nearest_people(self, squared: Floats, top_k: int) -> list[int]:

@@ -23,7 +23,7 @@ MAX_FACES = 100
 class Pipeline:
     extractor: Extractor
     recipe: Recipe
-    network: str  # the SHA-256 of the embedding's file; empty if the recipe needs none
+    network: str  # as features/records.py names it; empty if the recipe needs none
 
     @classmethod
     def of(cls, extractor: Extractor, recipe: Recipe | None = None) -> "Pipeline":

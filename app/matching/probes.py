@@ -35,12 +35,14 @@ def decide(
             found = model.matchers[view].match(_stacked([probes[index] for index in batch], view), top_k, only, hidden)
             for index, decision in zip(batch, found, strict=True):
                 refusal = _refusal(probes[index], view) or decision.refusal
-                decisions[index] = Decision(decision.candidates, decision.threshold, refusal, probes[index].face, view)
+                decisions[index] = replace(decision, refusal=refusal, face=probes[index].face, view=view)
     return [decisions[index] for index in range(len(probes))]
 
 
 def compare(pipeline: Pipeline, reference: Template, probes: Sequence[Template]) -> list[Decision]:
     """Match probes with one face, as a gallery of that alone would. The descriptor's prior is the threshold."""
+    if advice := pipeline.extractor.uncalibrated(pipeline.network):
+        raise KernelfaceError(Code.NETWORK_UNCALIBRATED, f"Two pictures alone show no threshold. {advice}")
     kinds = kinds_for(pipeline.kinds, [face.box is not None for face in reference.faces])
     decisions = decide(train(pipeline.recipe, Samples.of([0], kinds, _stacked([reference], FACE))), probes)
     refusal = _refusal(reference, FACE)

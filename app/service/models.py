@@ -18,6 +18,7 @@ NoticeCode = Literal[
     "fit_failed",
     "hybrid_would_do_better",
     "networks_missing",
+    "network_uncalibrated",
     "rate_beyond_evidence",
 ]
 
@@ -53,6 +54,8 @@ def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
             )
     if snapshot.recipe.recipe == "kfda" and (missing := store.extractor.missing_network):
         notices["networks_missing"] = f"The recipe hybrid cannot be used. {missing}"
+    if advice := store.extractor.uncalibrated(snapshot.gallery.network):
+        notices["network_uncalibrated"] = f"{advice} Then `kernelface model set hybrid` gives this gallery the result."
     rate = snapshot.recipe.false_accept_rate
     if snapshot.model and rate < (lowest := snapshot.model.matchers[FACE].threshold.lowest_rate):
         notices["rate_beyond_evidence"] = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
@@ -23,6 +23,8 @@ class GalleryRow:
     compreface_checkins: bool = False
     checkin_history: str = ""
     first_expiry: float | None = None
+    photo_check: Literal["off", "mark", "refuse"] = "off"
+    photo_check_threshold: float = 0.5
 
 
 class GallerySummary(NamedTuple):

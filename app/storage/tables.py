@@ -10,7 +10,7 @@ galleries = Table(
     Column("id", Text, primary_key=True),
     Column("name", Text),
     Column("recipe", JSON),
-    Column("network", Text),  # the SHA-256 of the embedding that describes it; empty if its recipe needs none
+    Column("network", Text),  # its embedding's SHA-256, or a calibrated one's record; empty if its recipe needs none
     Column("revision", BigInteger),  # counts changes to what the model answers for, from 1
     Column("token", Text),  # random, and new with every write
     Column("time_zone", Text),  # an IANA name. The gallery's days begin and end in it
@@ -18,6 +18,8 @@ galleries = Table(
     Column("compreface_checkins", Boolean),
     Column("checkin_history", Text),  # random, and new with each restore or import, which outdates the log's cursors
     Column("first_expiry", Float),  # of its people, in seconds since the epoch, so that a sweep reads none of them
+    Column("photo_check", Text),
+    Column("photo_check_threshold", Float),
 )
 
 # Each row holds a person's id or a token. changes.py explains them.

@@ -31,7 +31,7 @@ FalseMatchRate = Annotated[
 @router.post(
     "/compare",
     openapi_extra=_PAIR.openapi,
-    responses=documented(*IMAGE_CODES, Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID),
+    responses=documented(*IMAGE_CODES, Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.NETWORK_UNCALIBRATED),
 )
 @Policy(Role.IDENTIFY, Queue.PROBE, max_body=2 * MAX_IMAGE_BYTES + MIB)
 async def compare(

@@ -29,6 +29,7 @@ class Candidate(BaseModel):
     identity_id: str
     external_id: str | None = Field(examples=["1011"])
     distance: float = Field(examples=[0.31])
+    similarity: float = Field(description="From 0 to 1 under any recipe or network, and 0.5 at the threshold.")
     image_id: str = Field(description="This person's closest image.")
 
 
@@ -48,7 +49,7 @@ class FaceAnswer(BaseModel):
     score: float | None = Field(description="The detector's, from 0 to 1. Null for a crop that was not searched.")
     quality: float | None = Field(
         description="From 0 to 1. Under 0.5 the face is dark or turned away: ask for another picture. Null "
-        "unless the recipe uses SFace."
+        "unless the recipe uses a network that can tell, as SFace does."
     )
 
 
@@ -124,6 +125,7 @@ def _face(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyon
             identity_id=roster.identity_ids[candidate.label],
             external_id=roster.external_ids[candidate.label],
             distance=candidate.distance,
+            similarity=decision.similarity(candidate),
             image_id=roster.image_ids[candidate.row],
         )
         for candidate in shown

@@ -6,7 +6,7 @@ import { troubleWith } from "../pictures/trouble.js";
 import { thumbnail } from "../thumbnails.js";
 import { personLabel, personName } from "../widgets.js";
 
-const NEAR_MISS = 1.05; // times the threshold. Under hybrid, the bulk of strangers lies not far beyond
+const NEAR_MISS = 0.15; // a similarity. About six times as many strangers come this near as are named
 const ADVICE = {
   small: "The face is small. Try a closer picture.",
   dark: "The face is dark. Try more light from the front.",
@@ -35,7 +35,7 @@ function advice(face, canvas) {
   const trouble = troubleWith(face, canvas);
   if (trouble) return ADVICE[trouble];
   const nearest = face.candidates?.[0];
-  if (nearest?.distance <= NEAR_MISS * face.threshold) {
+  if (nearest?.similarity >= NEAR_MISS) {
     return ["It is close to ", personName(nearest.identity), ". If that is who it is, add this picture to them."];
   }
   return "Nobody enrolled looks like this. If they should be known, enrol this face.";

@@ -9,6 +9,7 @@ import { explain } from "../words.js";
 const BEYOND_MODEL = [
   "hybrid_would_do_better",
   "networks_missing",
+  "network_uncalibrated",
   "weights_missing",
   "weights_invalid",
   "embedding_mismatch",

@@ -33,6 +33,7 @@ class Threshold:
     distance: float
     rests_on: str
     lowest_rate: float  # that the evidence can show; a lower one is extrapolated
+    tail: float  # the usual one of such distances, by which a similarity is scaled
     screen: float = inf  # a probe whose descriptor is farther than this from the nearest person's gets no name
 
     def admits(self, trials: Trials) -> NDArray[np.bool_]:
@@ -46,13 +47,14 @@ def calibrate(
     strangers = held_out.true_strangers
     people = len(np.unique(strangers.labels))
     lowest_rate = prior.lowest_rate if prior else 0.5
+    usual_tail = prior.tail if prior else _USUAL_TAIL
     if not people:
         basis = "the descriptor's prior, as there are no held-out strangers"
-        return Threshold(prior.at(rate) if prior else _FLOOR, basis, lowest_rate)
+        return Threshold(prior.at(rate) if prior else _FLOOR, basis, lowest_rate, usual_tail)
 
     anchor = max(anchor_rate(people), rate)
     at_anchor, median = _quantiles(strangers, [anchor, 0.5])
-    tail = prior.tail if prior else _USUAL_TAIL
+    tail = usual_tail
     # Only those between the anchor and the median show the tail: the far half is spread by poor pictures.
     if witnesses := people * (0.5 - anchor):
         seen_tail = (median - at_anchor) / (tail_position(0.5) - tail_position(anchor))
@@ -70,7 +72,7 @@ def calibrate(
         evidence += ", and the descriptor's prior"
     if left_out := len(np.unique(held_out.doubts.twins.pairs)):
         evidence += f", without {left_out} of the look-alike pairs, which seem to share a face"
-    return Threshold(max(distance, _FLOOR), evidence, min(1 / people, lowest_rate))
+    return Threshold(max(distance, _FLOOR), evidence, min(1 / people, lowest_rate), usual_tail)
 
 
 def anchor_rate(people: int) -> float:

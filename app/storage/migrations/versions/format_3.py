@@ -16,6 +16,7 @@ def upgrade() -> None:
     _add_webhooks()
     _note_changes()
     _add_first_expiry()
+    _add_photo_check()
     op.execute("DELETE FROM models")  # each is fitted again on first use
 
 
@@ -90,3 +91,8 @@ def _add_first_expiry() -> None:
     for gallery_id, seconds in first.items():
         update = sa.text("UPDATE galleries SET first_expiry = :seconds WHERE id = :id")
         connection.execute(update, {"seconds": seconds, "id": gallery_id})
+
+
+def _add_photo_check() -> None:
+    op.add_column("galleries", sa.Column("photo_check", sa.Text, nullable=False, server_default="off"))
+    op.add_column("galleries", sa.Column("photo_check_threshold", sa.Float, nullable=False, server_default="0.5"))
