@@ -19,7 +19,7 @@ from ..faces.sample import Sample
 from ..features.extractor import Extractor
 from ..features.parallel import in_parallel
 from ..features.template import Template
-from ..matching.model import Model, extend, train
+from ..matching.model import Model, extend_or_train
 from ..matching.model_format import DamagedModelError, dump_model, load_model
 from ..matching.pipeline import Pipeline
 from ..matching.probes import decide
@@ -163,9 +163,8 @@ class Recogniser:
 
     def _fitted(self) -> Model | None:
         if len(self._album.samples) > self._fitted_images:
-            samples, earlier = self._album.training_samples(), self._model
-            extended = earlier and extend(self.recipe, earlier, samples)
-            self._hold(self._album, extended or train(self.recipe, samples, earlier))
+            model, _ = extend_or_train(self.recipe, self._album.training_samples(), self._model)
+            self._hold(self._album, model)
         return self._model
 
     def _answers(self, probes: Sequence[Template], top_k: int) -> list[Answer]:

@@ -44,3 +44,9 @@ def extend(recipe: Recipe, model: Model, samples: Samples) -> Model | None:
             return None
         matchers[view] = extended
     return replace(model, matchers=matchers)
+
+
+def extend_or_train(recipe: Recipe, samples: Samples, earlier: Model | None) -> tuple[Model, bool]:
+    """The model for these samples, and whether it took a new fit. `earlier` is the model of the first of them."""
+    extended = earlier and extend(recipe, earlier, samples)
+    return (extended, False) if extended else (train(recipe, samples, earlier), True)

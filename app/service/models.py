@@ -1,15 +1,18 @@
 """A gallery's model: report on it, and change or tune its recipe."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple, cast, get_args
 
 from ..errors import Code, KernelfaceError
+from ..matching.model import train
 from ..matching.pipeline import Pipeline
 from ..matching.recipes.recipe import GallerySettings
-from ..matching.samples import FACE, mostly_photos
+from ..matching.samples import FACE
 from ..matching.tuning import Tuning, tune, tuning_sample
 from .state.snapshot import Snapshot
 from .state.store import Store
-from .state.vectors import recently_detected, samples_of
+from .state.training import TrainingSet
+from .state.vectors import through, undescribed
 
 NoticeCode = Literal[
     "weights_missing",
@@ -43,15 +46,11 @@ def report_model(store: Store, gallery: str) -> ModelReport:
 
 def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
     notices: dict[NoticeCode, str] = {}
-    if not snapshot.recipe.needs_networks:
-        with store.database.read() as connection:
-            photos = mostly_photos(recently_detected(connection, snapshot))
-        if photos:
-            notices["hybrid_would_do_better"] = (
-                f"This gallery holds photos, and {snapshot.recipe.recipe} often calls a member unknown in a new one. "
-                "The recipe hybrid names people from one photo: switch with `kernelface model set hybrid`, or PUT "
-                "/model."
-            )
+    if snapshot.holds_photos and not snapshot.recipe.needs_networks:
+        notices["hybrid_would_do_better"] = (
+            f"This gallery holds photos, and {snapshot.recipe.recipe} often calls a member unknown in a new one. "
+            "The recipe hybrid names people from one photo: switch with `kernelface model set hybrid`, or PUT /model."
+        )
     if snapshot.recipe.recipe == "kfda" and (missing := store.extractor.missing_network):
         notices["networks_missing"] = f"The recipe hybrid cannot be used. {missing}"
     if advice := store.extractor.uncalibrated(snapshot.gallery.network):
@@ -72,10 +71,8 @@ def set_recipe(
 
     def planned(snapshot: Snapshot) -> Pipeline:
         if if_revision not in (None, snapshot.gallery.revision):
-            raise KernelfaceError(
-                Code.STALE_REVISION,
-                f"The gallery has changed since revision {if_revision}, so nothing was applied. Look at it again.",
-            )
+            what = f"has changed since revision {if_revision}" if snapshot.exists else "no longer exists"
+            raise KernelfaceError(Code.STALE_REVISION, f"The gallery {what}, so nothing was applied. Look at it again.")
         recipe = wanted.applied_to(snapshot.recipe)
         recipe.check_size(len(snapshot.roster.image_ids))
         # Settings alone must not swap the network, should this replica have another.
@@ -87,13 +84,27 @@ def set_recipe(
         pipeline.require_networks()
         return pipeline
 
-    with (
-        store.described_for(gallery, planned(store.reader.current(gallery))),
-        store.changing(gallery, commit=not dry_run) as change,
-    ):
-        change.use(planned(change.before))
+    snapshot = store.reader.current(gallery)
+    if dry_run:
+        tried = _tried(store, snapshot, planned(snapshot))
+        return ModelReport(tried, True, _advice(store, tried))
+    with store.described_for(gallery, planned(snapshot)), store.changing(gallery) as change:
+        change.use(planned(change.before), chosen=wanted.names_recipe)
         change.audit("set_recipe", recipe=change.after.recipe.model_dump())
     return ModelReport(change.after, True, _advice(store, change.after))
+
+
+def _tried(store: Store, snapshot: Snapshot, pipeline: Pipeline) -> Snapshot:
+    """What the gallery would be. It takes no lock and stores nothing, not even the descriptors that it computes."""
+    gallery = replace(snapshot.gallery, revision=snapshot.gallery.revision + 1)
+    tried = Snapshot(gallery, pipeline, snapshot.roster, snapshot.recently_detected)
+    if not snapshot.roster.image_ids:
+        return tried
+    with store.database.read() as connection:
+        lacking, _ = undescribed(connection, pipeline, snapshot)
+    with store.showing_progress(gallery.name, len(lacking)) as count:
+        samples = TrainingSet(store.database.read, tried, snapshot, count).samples
+        return replace(tried, model=train(pipeline.recipe, samples))
 
 
 def tune_recipe(store: Store, gallery: str, *, apply: bool) -> tuple[Tuning, bool, Snapshot]:
@@ -102,7 +113,7 @@ def tune_recipe(store: Store, gallery: str, *, apply: bool) -> tuple[Tuning, boo
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
         snapshot.require_model()
-        sample = tuning_sample(snapshot.recipe, samples_of(connection, snapshot, snapshot))
+        sample = tuning_sample(snapshot.recipe, TrainingSet(through(connection), snapshot, snapshot).samples)
     tuning = tune(snapshot.recipe, sample)
     if not apply or tuning.winner is None:
         return tuning, False, snapshot
@@ -110,6 +121,6 @@ def tune_recipe(store: Store, gallery: str, *, apply: bool) -> tuple[Tuning, boo
         before = change.before
         unchanged = before.gallery.id == snapshot.gallery.id and before.recipe == snapshot.recipe
         if unchanged:
-            change.use(Pipeline(store.extractor, tuning.winner, before.gallery.network))
+            change.use(Pipeline(store.extractor, tuning.winner, before.gallery.network), chosen=True)
             change.audit("set_recipe", recipe=tuning.winner.model_dump())
     return tuning, unchanged, change.after

@@ -23,6 +23,7 @@ class GalleryRow:
     compreface_checkins: bool = False
     checkin_history: str = ""
     first_expiry: float | None = None
+    recipe_chosen: bool = False
     photo_check: Literal["off", "mark", "refuse"] = "off"
     photo_check_threshold: float = 0.5
 

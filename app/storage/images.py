@@ -70,6 +70,11 @@ def fetch(connection: Connection, ids: Sequence[str]) -> list[ImageRow]:
     return [rows[image_id] for image_id in ids if image_id in rows]
 
 
+def were_detected(connection: Connection, ids: Sequence[str]) -> Sequence[bool]:
+    """For each of one batch of images, in any order, whether its face had to be found."""
+    return connection.scalars(select(pictures.c.box.is_not(None)).where(pictures.c.image_id.in_(ids))).all()
+
+
 def any_exist(connection: Connection, ids: Sequence[str]) -> bool:
     return any(connection.scalar(select(images.c.id).where(images.c.id.in_(batch)).limit(1)) for batch in batches(ids))
 

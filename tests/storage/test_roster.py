@@ -2,11 +2,13 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from kernelface.service.state.column import Column
+from kernelface.service.state.embeddings import Embeddings
 from kernelface.service.state.reading import without_model
-from kernelface.storage import changes, identities, images
+from kernelface.storage import changes, identities, images, vectors
 from kernelface.storage.identities import IdentityRow
 from kernelface.storage.images import ImageRow
 from kernelface.storage.rows import new_id, now
@@ -124,3 +126,35 @@ def test_values_with_the_same_hash_are_told_apart():
     column = Column.empty().spliced(["plumless", "buckeroo", None], slice(None))
     assert column.hashes[0] == column.hashes[1]
     assert (column.find("buckeroo"), column.find_all(["plumless"]), column.find("")) == ([1], [0], [])
+
+
+def test_embeddings_in_memory_stay_those_of_the_store_and_are_read_once(networks, api, orl, monkeypatch):
+    def matrix(client):
+        snapshot = client.app.state.backend.store.reader.current("default")
+        return snapshot.embeddings.matrix, snapshot.pipeline.main_kind.name
+
+    ids = enrol_people(api, {name: orl[name][:1] for name in ("s1", "s2", "s3", "s4")})
+    with running_app() as other:
+        _, kind = matrix(other)
+        read, fetch = [], vectors.fetch
+        monkeypatch.setattr(vectors, "fetch", lambda *given: (read.append(given[1:]), fetch(*given))[1])
+        first = enrol(api, "s5", orl["s5"][:1]).json()["enrolled"][0]["image_id"]
+        held, as_it_was = matrix(other)[0], matrix(other)[0].copy()
+        api.delete(f"/identities/{ids['s2']}").raise_for_status()
+        second = enrol(api, "s6", orl["s6"][:1]).json()["enrolled"][0]["image_id"]
+        caught_up = matrix(other)[0]
+    assert {key for name, keys in read if name == kind for key in keys} == {first, second}
+    assert np.array_equal(held, as_it_was), "a snapshot never changes"
+    with running_app() as restarted:
+        assert np.array_equal(matrix(api)[0], matrix(restarted)[0])
+        assert np.array_equal(caught_up, matrix(restarted)[0])
+
+
+def test_two_extensions_of_one_matrix_do_not_share_rows():
+    def rows(*values):
+        return np.array(values, np.float32)[:, None]
+
+    base = Embeddings.of("", rows(1)).extended(rows(2))
+    undone, kept = base.extended(rows(3)), base.extended(rows(4))
+    assert np.shares_memory(base.matrix, undone.matrix)
+    assert [each.matrix.ravel().tolist() for each in (base, undone, kept)] == [[1, 2], [1, 2, 3], [1, 2, 4]]

@@ -35,8 +35,10 @@ async def set_model(
     request: Request,
     body: Annotated[ModelChange, Body(examples=_EXAMPLES)],
     gallery: Gallery = DEFAULT_GALLERY,
-    dry_run: Annotated[bool, Query(description="Answer with the model that would result, and keep the old.")] = False,
-    if_revision: Annotated[int | None, Query(description="Refuse unless the gallery is still at this one.")] = None,
+    dry_run: Annotated[bool, Query(description="Answer with the model that would result, and store nothing.")] = False,
+    if_revision: Annotated[
+        int | None, Query(description="Refuse if the gallery has changed since this one, or was deleted.")
+    ] = None,
 ) -> ModelInfo:
     """Refit from the stored images. Parameters left out take the recipe's defaults.
 

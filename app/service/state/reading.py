@@ -12,12 +12,14 @@ from ...matching.model import Model, extend
 from ...matching.model_format import DamagedModelError, load_model
 from ...matching.pipeline import Pipeline
 from ...matching.recipes.catalogue import parse_recipe
-from ...storage import changes, galleries
+from ...matching.samples import RECENT
+from ...storage import changes, galleries, images
 from ...storage.database import Database
 from ...storage.galleries import GalleryRow, ModelHeader
 from .roster import Roster
 from .snapshot import Snapshot
-from .vectors import samples_of
+from .training import TrainingSet
+from .vectors import through
 
 _log = logging.getLogger("kernelface")
 _GALLERIES_IN_MEMORY = 64
@@ -69,27 +71,29 @@ class Reader:
         if header is None:
             return snapshot
         try:
-            model = self._load_model(connection, snapshot, header, earlier)
+            return _with_stored_model(connection, snapshot, header, earlier)
         except (DamagedModelError, KernelfaceError):
             _log.warning("the stored model cannot be used", extra={"fields": {"gallery": gallery.name}})
             return snapshot
-        return snapshot.with_model(model, header)
 
-    def _load_model(self, connection: Connection, snapshot: Snapshot, header: ModelHeader, earlier: Snapshot) -> Model:
-        samples = samples_of(connection, snapshot, earlier)
-        if earlier.model and earlier.header == header and snapshot.roster.continues(earlier.roster):
-            model = earlier.model
-        elif snapshot.roster.fingerprint(header.image_count) == header.fingerprint:
-            model = load_model(galleries.model_data(connection, snapshot.gallery.id), samples)
-        else:
-            raise DamagedModelError
-        if header.image_count == len(samples.labels):
-            return model
-        # A bounded model is not stored again for each new image: every worker projects those itself.
-        extended = extend(snapshot.recipe, model, samples)
-        if extended is None:
-            raise DamagedModelError
-        return extended
+
+def _with_stored_model(connection: Connection, snapshot: Snapshot, header: ModelHeader, earlier: Snapshot) -> Snapshot:
+    roster, training = snapshot.roster, TrainingSet(through(connection), snapshot, earlier)
+    model: Model | None
+    if earlier.model and earlier.header == header and roster.continues(earlier.roster):
+        if len(roster.labels) == len(earlier.roster.labels):
+            return snapshot.with_model_of(earlier)
+        model = earlier.model
+    elif roster.fingerprint(header.image_count) == header.fingerprint:
+        model = load_model(galleries.model_data(connection, snapshot.gallery.id), training.samples)
+    else:
+        raise DamagedModelError
+    # A bounded model is not stored again for each new image: every worker projects those itself.
+    if header.image_count < len(roster.labels):
+        model = extend(snapshot.recipe, model, training.samples)
+    if model is None:
+        raise DamagedModelError
+    return snapshot.with_model(model, header, training.embeddings)
 
 
 def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
@@ -100,6 +104,5 @@ def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot
         changes.headings_of(connection, gallery.id, changed),
         changes.entries_of(connection, gallery.id, changed),
     )
-    return Snapshot(
-        gallery, Pipeline(earlier.pipeline.extractor, parse_recipe(gallery.recipe), gallery.network), roster
-    )
+    pipeline = Pipeline(earlier.pipeline.extractor, parse_recipe(gallery.recipe), gallery.network)
+    return Snapshot(gallery, pipeline, roster, images.were_detected(connection, roster.image_ids[-RECENT:]))

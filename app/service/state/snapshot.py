@@ -1,5 +1,6 @@
 """One committed state of a gallery. It never changes, so any thread can answer from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ...errors import Code, KernelfaceError
@@ -7,7 +8,9 @@ from ...features.extractor import Extractor
 from ...matching.model import Model
 from ...matching.pipeline import Pipeline
 from ...matching.recipes.recipe import Recipe
+from ...matching.samples import mostly_photos
 from ...storage.galleries import GalleryRow, ModelHeader
+from .embeddings import Embeddings
 from .roster import Roster
 
 
@@ -16,9 +19,11 @@ class Snapshot:
     gallery: GalleryRow
     pipeline: Pipeline
     roster: Roster = field(default_factory=Roster)
+    recently_detected: Sequence[bool] = ()  # for each of the latest images, whether its face had to be found
     header: ModelHeader | None = None
     # None while the gallery is empty, and when the stored one is damaged or its fit failed.
     model: Model | None = None
+    embeddings: Embeddings | None = None
 
     @classmethod
     def absent(cls, name: str, extractor: Extractor) -> "Snapshot":
@@ -38,8 +43,25 @@ class Snapshot:
     def needs_repair(self) -> bool:
         return self.model is None and bool(self.roster.image_ids)
 
-    def with_model(self, model: Model | None, header: ModelHeader | None) -> "Snapshot":
-        return replace(self, model=model, header=header)
+    @property
+    def holds_photos(self) -> bool:
+        return mostly_photos(self.recently_detected)
+
+    @property
+    def is_due_the_default(self) -> bool:
+        """Whether it has its recipe only because the networks were missing, and they have come since.
+
+        A gallery of crops is well served as it is, and faster.
+        """
+        fell_back = self.exists and not self.gallery.recipe_chosen and not self.recipe.needs_networks
+        return fell_back and (self.holds_photos or not self.roster.image_ids) and self.pipeline.extractor.has_networks
+
+    def with_model(self, model: Model, header: ModelHeader | None, embeddings: Embeddings | None) -> "Snapshot":
+        return replace(self, model=model, header=header, embeddings=embeddings)
+
+    def with_model_of(self, earlier: "Snapshot") -> "Snapshot":
+        """`earlier` has the same images."""
+        return replace(self, model=earlier.model, header=earlier.header, embeddings=earlier.embeddings)
 
     def require_existing(self) -> None:
         if not self.exists:

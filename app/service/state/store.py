@@ -1,21 +1,21 @@
 """What every use case works on: the database, the galleries in memory, and the extractor."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
+from ...errors import KernelfaceError
 from ...features.extractor import Extractor
 from ...matching.pipeline import Pipeline
+from ...matching.recipes.catalogue import default_recipe
 from ...settings import Settings
-from ...storage import images
+from ...storage import images, vectors
 from ...storage.database import Database
 from ...storage.rows import batches
 from .reading import Reader
-from .repairs import Repairs
+from .repairs import RepairPendingError, Repairs
 from .snapshot import Snapshot
-from .vectors import describe_rows, store_vectors, undescribed
+from .vectors import DESCRIBED_AT_A_TIME, describe_rows, store_vectors, undescribed
 from .writing import Change
-
-_DESCRIBED_AT_A_TIME = 100
 
 
 class Store:
@@ -39,6 +39,10 @@ class Store:
         if snapshot.needs_repair:
             snapshot.pipeline.require_networks()
             raise self._repairs.obstacle(snapshot.gallery)
+        if snapshot.is_due_the_default:
+            obstacle = self._repairs.obstacle(snapshot.gallery)
+            if isinstance(obstacle, RepairPendingError):  # after a failure, the old recipe still answers
+                raise obstacle
         return snapshot
 
     @contextmanager
@@ -55,34 +59,79 @@ class Store:
 
     @contextmanager
     def described_for(self, gallery: str, pipeline: Pipeline) -> Iterator[None]:
-        """Compute the descriptors that the pipeline would need, taking the lock only to store each batch."""
+        """Compute the descriptors that the pipeline would need, taking the lock only to store each batch.
+
+        They go again if the block fails to put them to use.
+        """
         with self.database.read() as connection:
             ids, channels = undescribed(connection, pipeline, self.reader.within(connection, gallery))
-        self.refits[gallery] = (done := 0), len(ids)
         try:
-            for batch in batches(ids, _DESCRIBED_AT_A_TIME):
-                with self.database.read() as connection:
-                    rows = images.fetch(connection, batch)
-                described = describe_rows(pipeline, rows, channels)
-                with self.database.write(gallery) as connection:
-                    store_vectors(connection, pipeline, described)
-                self.refits[gallery] = (done := done + len(batch)), len(ids)
-            yield
+            with self.showing_progress(gallery, len(ids)) as count:
+                for batch in batches(ids, DESCRIBED_AT_A_TIME):
+                    with self.database.read() as connection:
+                        rows = images.fetch(connection, batch)
+                    described = describe_rows(pipeline, rows, channels)
+                    with self.database.write(gallery) as connection:
+                        store_vectors(connection, pipeline, described)
+                    count(batch)
+                yield
+        except Exception:
+            if ids:
+                self._drop_unused_descriptors(gallery)
+            raise
+
+    @contextmanager
+    def showing_progress(self, gallery: str, total: int) -> Iterator[Callable[[Iterable[str]], None]]:
+        """Gives a function to call with the ids of the images that have been described."""
+        done = set[str]()
+
+        def count(ids: Iterable[str]) -> None:
+            done.update(ids)
+            self.refits[gallery] = min(len(done), total), total
+
+        count(())
+        try:
+            yield count
         finally:
             self.refits.pop(gallery, None)
 
     def describe_if_outdated(self, gallery: str) -> None:
-        """So that the next fit does not describe the whole gallery while it holds the lock."""
-        if (snapshot := self.reader.current(gallery)).needs_repair:
-            with self.described_for(gallery, snapshot.pipeline):
-                pass
+        """Call it before a write, so that its fit does not describe the whole gallery while it holds the lock."""
+        with suppress(KernelfaceError):  # the write can go on under the old recipe
+            self._take_the_default(gallery)
+        self._describe_for_repair(gallery)
 
     def close(self) -> None:
         self._repairs.close()
         self.database.close()
 
     def _repair(self, gallery: str) -> None:
-        self.describe_if_outdated(gallery)
-        with self.changing(gallery) as change:
-            if change.before.needs_repair:
-                change.use(change.before.pipeline, revisions=0)
+        try:
+            self._take_the_default(gallery)
+        finally:
+            self._describe_for_repair(gallery)
+            with self.changing(gallery) as change:
+                if change.before.needs_repair:
+                    change.use(change.before.pipeline, revisions=0)
+
+    def _describe_for_repair(self, gallery: str) -> None:
+        if (snapshot := self.reader.current(gallery)).needs_repair:
+            with self.described_for(gallery, snapshot.pipeline):
+                pass
+
+    def _take_the_default(self, gallery: str) -> None:
+        def default_for(snapshot: Snapshot) -> Pipeline:
+            return Pipeline.of(self.extractor, default_recipe(has_networks=True).applied_to(snapshot.recipe))
+
+        if not (snapshot := self.reader.current(gallery)).is_due_the_default:
+            return
+        default_for(snapshot).require_networks()
+        with self.described_for(gallery, default_for(snapshot)), self.changing(gallery) as change:
+            if change.before.is_due_the_default:
+                change.use(default_for(change.before))
+                change.audit("set_recipe", recipe=change.after.recipe.model_dump())
+
+    def _drop_unused_descriptors(self, gallery: str) -> None:
+        with self.database.write(gallery) as connection:
+            snapshot = self.reader.within(connection, gallery)
+            vectors.keep_only(connection, snapshot.gallery.id, [kind.name for kind in snapshot.pipeline.kinds.values()])

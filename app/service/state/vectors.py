@@ -1,25 +1,36 @@
-"""Stored images to descriptors, and stored descriptors to training samples."""
+"""Stored images to descriptors, and descriptors to the store and back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import Connection
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats
+from ...errors import Code, KernelfaceError
 from ...faces.sample import Sample
-from ...features.kinds import Channel, Source
+from ...features.kinds import Channel, Kind, Source
 from ...features.parallel import in_parallel
 from ...images.geometry import Box
 from ...matching.pipeline import Pipeline
 from ...matching.review.misfits import MOST_COMPARED
-from ...matching.samples import RECENT, Samples, Vectors, kinds_for
+from ...matching.samples import Vectors
 from ...storage import images, vectors
 from ...storage.images import ImageRow
 from ...storage.rows import batches
+from .roster import Roster
 from .snapshot import Snapshot
 
 Described = Mapping[str, Vectors]  # by image id
+Connect = Callable[[], AbstractContextManager[Connection]]
+
+DESCRIBED_AT_A_TIME = 100
+
+
+def through(connection: Connection) -> Connect:
+    return partial(nullcontext, connection)
 
 
 def describe_rows(
@@ -45,26 +56,33 @@ def undescribed(connection: Connection, pipeline: Pipeline, snapshot: Snapshot) 
     """The images that lack a descriptor which the pipeline needs, and the channels concerned."""
     roster, ids, channels = snapshot.roster, set(), set()
     for channel, kind in pipeline.kinds.items():
-        shown = roster.image_ids[np.flatnonzero(_shown(snapshot)[channel.source])]
+        shown = roster.image_ids[np.flatnonzero(shown_in(roster)[channel.source])]
         if lacking := vectors.lacking(connection, snapshot.gallery.id, kind.name).intersection(shown):
             ids |= lacking
             channels.add(channel)
     return [key for key in roster.image_ids if key in ids], channels
 
 
-def samples_of(connection: Connection, snapshot: Snapshot, earlier: Snapshot) -> Samples:
-    """Descriptors that the `earlier` snapshot has in memory are not read again."""
-    roster, pipeline = snapshot.roster, snapshot.pipeline
-
-    def fetch(channel: Channel, rows: Ints) -> Floats:
-        ids = [roster.image_ids[row] for row in rows.tolist()]
-        known = _in_memory(earlier, pipeline.kinds[channel].name) if 8 * len(ids) > len(roster.labels) else {}
-        known |= _read(connection, pipeline, channel, [key for key in ids if key not in known])
-        return np.array([known[key] for key in ids], np.float32)
-
-    return Samples(
-        roster.labels, kinds_for(pipeline.kinds, recently_detected(connection, snapshot)), _shown(snapshot), fetch
-    )
+def read_vectors(
+    connect: Connect,
+    pipeline: Pipeline,
+    kind: Kind,
+    ids: Sequence[str],
+    on_described: Callable[[Described], None] = lambda described: None,
+) -> Floats:
+    """Of one batch of images. Those that are missing or damaged are computed, and given to `on_described`."""
+    with connect() as connection:
+        stored = vectors.fetch(connection, kind.name, ids)
+    found = {key: np.frombuffer(vector, kind.stored_as) for key, vector in stored.items()}
+    for batch in batches([key for key in ids if key not in found], DESCRIBED_AT_A_TIME):
+        with connect() as connection:
+            rows = images.fetch(connection, batch)
+        if len(rows) < len(batch):  # only a dry run reads in several transactions
+            raise KernelfaceError(Code.STALE_REVISION, "An image was deleted meanwhile. Try again.")
+        described = describe_rows(pipeline, rows, [kind.channel])
+        on_described(described)
+        found |= {key: own[kind.channel] for key, own in described.items()}
+    return np.array([found[key] for key in ids], np.float32)
 
 
 def recent_vectors(connection: Connection, snapshot: Snapshot, identity_id: str) -> list[Floats]:
@@ -72,36 +90,9 @@ def recent_vectors(connection: Connection, snapshot: Snapshot, identity_id: str)
     roster, pipeline = snapshot.roster, snapshot.pipeline
     if not roster.has(identity_id):
         return []
-    rows = np.flatnonzero(roster.labels == roster.label_of(identity_id))[-MOST_COMPARED:]
-    ids = [roster.image_ids[row] for row in rows.tolist()]
-    return [own.astype(np.float32) for own in _read(connection, pipeline, pipeline.main_kind.channel, ids).values()]
+    ids = roster.image_ids[roster.rows_of(roster.label_of(identity_id))[-MOST_COMPARED:]]
+    return list(read_vectors(through(connection), pipeline, pipeline.main_kind, ids))
 
 
-def recently_detected(connection: Connection, snapshot: Snapshot) -> list[bool]:
-    return [image.box is not None for image in images.fetch(connection, snapshot.roster.image_ids[-RECENT:])]
-
-
-def _read(connection: Connection, pipeline: Pipeline, channel: Channel, ids: Sequence[str]) -> dict[str, Floats]:
-    """Damaged ones are computed."""
-    kind, found = pipeline.kinds[channel], dict[str, Floats]()
-    for batch in batches(ids):
-        found |= {
-            key: np.frombuffer(v, kind.stored_as) for key, v in vectors.fetch(connection, kind.name, batch).items()
-        }
-        if damaged := [key for key in batch if key not in found]:
-            described = describe_rows(pipeline, images.fetch(connection, damaged), [channel])
-            found |= {key: own[channel] for key, own in described.items()}
-    return found
-
-
-def _shown(snapshot: Snapshot) -> dict[Source, np.ndarray]:
-    return {"face": np.ones(len(snapshot.roster.labels), bool), "ear": snapshot.roster.has_ear}
-
-
-def _in_memory(snapshot: Snapshot, kind: str) -> dict[str, Floats]:
-    for matcher in snapshot.model.matchers.values() if snapshot.model else ():
-        for term in matcher.space.terms:
-            if term.kind.name == kind and len(term.rows):
-                ids = (snapshot.roster.image_ids[row] for row in term.rows.tolist())
-                return dict(zip(ids, term.vectors, strict=True))
-    return {}
+def shown_in(roster: Roster) -> dict[Source, NDArray[np.bool_]]:
+    return {"face": np.ones(len(roster.labels), bool), "ear": roster.has_ear}

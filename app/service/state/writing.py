@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from math import isfinite
 from typing import Any
 
 from sqlalchemy import Connection
 
 from ...errors import KernelfaceError
-from ...matching.model import extend, train
+from ...matching.model import extend_or_train
 from ...matching.model_format import dump_model
 from ...matching.pipeline import Pipeline
 from ...storage import audit, changes, galleries, images, reserved_names, vectors
@@ -18,7 +19,8 @@ from ...storage.galleries import ModelHeader
 from ...storage.rows import batches, new_id
 from .reading import without_model
 from .snapshot import Snapshot
-from .vectors import describe_rows, samples_of, store_vectors, undescribed
+from .training import TrainingSet
+from .vectors import describe_rows, store_vectors, through, undescribed
 
 _log = logging.getLogger("kernelface")
 
@@ -47,9 +49,14 @@ class Change:
     def images_added(self) -> None:
         self.refit()
 
-    def use(self, pipeline: Pipeline, *, revisions: int = 1) -> None:
-        """Refit under this recipe and network."""
-        self._gallery = replace(self._gallery, recipe=pipeline.recipe.model_dump(), network=pipeline.network)
+    def use(self, pipeline: Pipeline, *, revisions: int = 1, chosen: bool = False) -> None:
+        """Refit under this recipe and network. A recipe that someone has `chosen` is never replaced unasked."""
+        self._gallery = replace(
+            self._gallery,
+            recipe=pipeline.recipe.model_dump(),
+            network=pipeline.network,
+            recipe_chosen=chosen or self._gallery.recipe_chosen,
+        )
         self._fit(self._advance(revisions), new_recipe=True)
 
     def refit(self) -> None:
@@ -70,7 +77,7 @@ class Change:
     def renamed(self) -> None:
         """No image changed, so the model stays."""
         earlier = self._advance(revisions=0)
-        self.after = self.after.with_model(earlier.model, earlier.header)
+        self.after = self.after.with_model_of(earlier)
 
     def configure(self, **settings: Any) -> None:
         """Set fields of the gallery's row that the model does not depend on, such as `time_zone`."""
@@ -113,14 +120,14 @@ class Change:
             return
         grown = earlier.model if not new_recipe and roster.continues(earlier.roster) else None
         if grown and count == len(earlier.roster.image_ids):  # only people without a picture came or went
-            self.after = self.after.with_model(grown, earlier.header)
+            self.after = self.after.with_model_of(earlier)
             return
-        samples = samples_of(self.connection, self.after, earlier)
-        if grown and (extended := extend(self.after.recipe, grown, samples)):
-            self.after = self.after.with_model(extended, earlier.header)
-            return
-        model = train(self.after.recipe, samples, grown)
-        self._on_fit(model.fit_seconds)
-        header = ModelHeader(new_id(), count, roster.fingerprint(count))
-        galleries.replace_model(self.connection, self._gallery.id, header, dump_model(model))
-        self.after = self.after.with_model(model, header)
+        keep = partial(store_vectors, self.connection, self.after.pipeline)
+        training = TrainingSet(through(self.connection), self.after, earlier, keep)
+        model, trained = extend_or_train(self.after.recipe, training.samples, grown)
+        header = earlier.header
+        if trained:
+            self._on_fit(model.fit_seconds)
+            header = ModelHeader(new_id(), count, roster.fingerprint(count))
+            galleries.replace_model(self.connection, self._gallery.id, header, dump_model(model))
+        self.after = self.after.with_model(model, header, training.embeddings)

@@ -16,6 +16,7 @@ def upgrade() -> None:
     _add_webhooks()
     _note_changes()
     _add_first_expiry()
+    _mark_chosen_recipes()
     _add_photo_check()
     op.execute("DELETE FROM models")  # each is fitted again on first use
 
@@ -96,3 +97,16 @@ def _add_first_expiry() -> None:
 def _add_photo_check() -> None:
     op.add_column("galleries", sa.Column("photo_check", sa.Text, nullable=False, server_default="off"))
     op.add_column("galleries", sa.Column("photo_check_threshold", sa.Float, nullable=False, server_default="0.5"))
+
+
+def _mark_chosen_recipes() -> None:
+    """Only the audit trail can tell. It shows a change of settings as it does a choice, so both count as one."""
+    op.add_column("galleries", sa.Column("recipe_chosen", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.execute(
+        """UPDATE galleries SET recipe_chosen = EXISTS (
+            SELECT 1 FROM audit
+            WHERE gallery = galleries.name AND action IN ('set_recipe', 'import') AND id > (
+                SELECT coalesce(max(id), 0) FROM audit WHERE gallery = galleries.name AND action = 'delete_gallery'
+            )
+        )"""
+    )
