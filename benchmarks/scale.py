@@ -1,83 +1,150 @@
-"""Costs as a gallery grows to 100,000 images."""
+"""The default recipe's costs as a gallery of one picture for each person grows to 100,000 people."""
 
 import statistics
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
+import httpx
+import numpy as np
+import psutil
 from matplotlib.figure import Figure
 
+from kernelface.faces.alignment.framing import CROP_SIZE
+from kernelface.images.encode import encode_png
+from kernelface.service.state.vectors import store_vectors
+from kernelface.storage import identities, images
+from kernelface.storage.identities import IdentityRow
+from kernelface.storage.images import ImageRow
+from kernelface.storage.rows import batches, new_id, now
 from tests.support.api import enrol
-from tests.support.server import COMMAND, environment
+from tests.support.server import COMMAND, Server, environment
+from tests.support.stores import opened_store
 
 from . import faces
 from .load import repeat, upload_request
 from .memory import memory_mb
-from .page import Run, duration, median_time, table, timed
-from .service import serving
+from .page import Run, duration, table, timed
 
-_IMAGES_EACH = 10
+
+class Size(NamedTuple):
+    people: int
+    real: int  # the latest ones, which are all that the fit looks at closely
+
+
+_SIZES = Size(300, 300), Size(3_000, 3_000), Size(100_000, 300)
+_PHOTOS = "crowd/enrol", "crowd/strangers", "lfw/strangers", "crowd/probe"  # 3,000 of 250x250, of 2,250 people
 
 
 def measure(run: Run) -> str:
-    sizes = run.size((1_000, 10_000, 100_000), (100,))
-    times, others = zip(*(_one_size(run, size) for size in sizes), strict=True)
+    if run.weights is None:
+        return "## Large galleries\n\nThis needs the networks."
+    sizes = run.size(_SIZES, (Size(4, 4), Size(100, 4)))
+    photos = [photo for folder in _PHOTOS for _, photo in faces.labelled(faces.folder(run, folder))]
+    joiners = [own[0] for own in faces.folder(run, "lfw/enrol").values()][-run.size(15, 1) :]
+    times, others = zip(*(_one_size(run, size, photos[: size.real], joiners) for size in sizes), strict=True)
+    _plot(run, [size.people for size in sizes], times)
     rows = [[name, *(duration(entry[name]) for entry in times)] for name in times[0]]
     rows += [[name, *(entry[name] for entry in others)] for name in others[0]]
-
-    figure = Figure(figsize=(8, 4), layout="constrained")
-    axes = figure.subplots()
-    for name in times[0]:
-        axes.loglog(sizes, [entry[name] for entry in times], marker="o", label=name.replace("`", ""))
-    axes.loglog(sizes, [size * 1e-5 for size in sizes], "k:", label="linear growth")
-    axes.set(xlabel="images in the gallery (synthetic)", ylabel="seconds")
-    axes.grid(alpha=0.3)
-    figure.legend(loc="outside right center", frameon=False)
-    figure.savefig(run.figures / "cost-against-size.png", dpi=110)
     return f"""## Large galleries
 
-Synthetic images, {_IMAGES_EACH} of each person, so these figures say nothing about accuracy. One worker on SQLite
-under `kfda`, through HTTP. The bounded model refits its axes at each deletion and whenever the gallery has grown by a
-quarter, so the enrolment that crosses that line takes as long as a deletion.
+The default recipe, with one picture for each person. One worker on SQLite, through HTTP, with photos of 250x250.
+Everyone who is not enrolled from a photo has a random embedding and a blank picture, written straight into the store.
+So these figures say nothing about accuracy, and real pictures would take more disk.
 
-{table(["images", *(f"{size:,}" for size in sizes)], rows)}
+{table(["people", *(f"{size.people:,}" for size in sizes)], rows)}
 
 ![Cost against gallery size](figures/cost-against-size.png)
 """
 
 
-def _one_size(run: Run, size: int) -> tuple[dict[str, float], dict[str, str]]:
-    spare = []
-    with TemporaryDirectory() as folder, serving() as (server, client):
-        for name, images in faces.synthetic(size // _IMAGES_EACH, _IMAGES_EACH + 1):
-            Path(folder, name).mkdir()
-            for number, image in enumerate(images[1:]):
-                Path(folder, name, f"{number}.pgm").write_bytes(image)
-            spare += [(name, images[:1])] if len(spare) < run.size(9, 2) else []
-        command = [*COMMAND, "enrol", folder, "--url", server.url]
-        times = {}
-        times["`kernelface enrol` of all"], _ = timed(
-            subprocess.run, command, env=environment({}), check=True, capture_output=True
-        )
-        model = client.get("/model").json()
-        request = upload_request(server.port, "/identify", spare[0][1][0])
-        times["identify, median"] = statistics.median(repeat(server.port, request, run.size(300, 5)))
-        times["enrol one image, median"] = median_time(lambda person: enrol(client, *person).raise_for_status(), spare)
-        peak = memory_mb(server.process.pid, peak=True)
+def _one_size(
+    run: Run, size: Size, photos: list[bytes], joiners: list[bytes]
+) -> tuple[dict[str, float], dict[str, str]]:
+    with TemporaryDirectory() as store:
+        variables = {"KERNELFACE_STORE": store, "KERNELFACE_WEIGHTS": str(run.weights)}
+        seed(variables, size.people - size.real)
+        with Server(variables) as server, server.client(timeout=900) as client:
+            bulk, enrolled = _enrol_all(server, photos), client.get("/model").json()["image_count"]
+            request = upload_request(server.port, "/identify", joiners[0])
+            answers = repeat(server.port, request, run.size(200, 2))
+            seconds, written, ids = zip(
+                *(_enrol_one(server, client, f"joiner {number}", photo) for number, photo in enumerate(joiners)),
+                strict=True,
+            )
+            deletions = [timed(_delete, client, key)[0] for key in ids[: run.size(5, 1)]]
+            peak = memory_mb(server.process.pid, peak=True)
 
-        server.kill()
-        times["restart to the first answer"], _ = timed(
-            lambda: repeat(server.start().wait_until_ready().port, request, 1)
-        )
-        resting = memory_mb(server.process.pid)
-        person = client.get("/identities", params={"limit": 1}).json()["items"][0]["id"]
-        times["delete a person"], _ = timed(lambda: client.delete(f"/identities/{person}").raise_for_status())
-        peak = max(peak, memory_mb(server.process.pid, peak=True))
-        stored = sum(path.stat().st_size for path in Path(server.variables["KERNELFACE_STORE"]).iterdir())
+            server.kill()
+            restart, _ = timed(lambda: repeat(server.start().wait_until_ready().port, request, 1))
+            resting, peak = memory_mb(server.process.pid), max(peak, memory_mb(server.process.pid, peak=True))
+        on_disk = sum(path.stat().st_size for path in Path(store).iterdir())
+    times = {
+        "enrol one photo, median": statistics.median(seconds),
+        "delete a person, median": statistics.median(deletions),
+        "a photo's answer, median": statistics.median(answers),
+        "restart to the first answer": restart,
+    }
     return times, {
-        "images enrolled": f"{model['image_count']:,}",
-        "mode": model["mode"],
+        "written by one enrolment, median": f"{statistics.median(written) / 1e6:.1f} MB",
         "memory while serving": f"{resting:.0f} MB",
         "peak memory": f"{peak:.0f} MB",
-        "store on disk": f"{stored / 1e6:,.0f} MB",
+        "photos sent by `kernelface enrol`": f"{len(photos):,}",
+        "time for those photos": duration(bulk),
+        "people then enrolled": f"{enrolled:,}",
+        "store on disk": f"{on_disk / 1e6:,.0f} MB",
     }
+
+
+def seed(variables: dict[str, str], count: int) -> None:
+    """People with random embeddings of a clear face's length. The server fits their model when it first needs it."""
+    random, blank = np.random.default_rng(0), encode_png(np.full(CROP_SIZE[::-1], 128, np.uint8))
+    with opened_store(variables) as store:
+        for numbers in batches(range(count), 10_000):
+            people = [IdentityRow(new_id(), f"member {number}", {}, now(), str(number)) for number in numbers]
+            rows = [ImageRow(new_id(), person.id, person.id, now(), "", None, blank, None, None) for person in people]
+            embeddings = random.normal(size=(len(rows), 128))
+            with store.changing("default") as change:
+                pipeline = change.before.pipeline
+                identities.add(change.connection, change.gallery_id(), people)
+                images.add(change.connection, change.gallery_id(), rows)
+                described = {
+                    row.id: {pipeline.main_kind.channel: own} for row, own in zip(rows, embeddings, strict=True)
+                }
+                store_vectors(change.connection, pipeline, described)
+                change.renamed()
+
+
+def _enrol_all(server: Server, photos: list[bytes]) -> float:
+    with TemporaryDirectory() as folder:
+        for number, photo in enumerate(photos):
+            Path(folder, f"s{number}").mkdir()
+            Path(folder, f"s{number}", "1.jpg").write_bytes(photo)
+        command = [*COMMAND, "enrol", folder, "--url", server.url]
+        # It exits with 1 if it skipped a photo, and the table says how many were enrolled.
+        return timed(subprocess.run, command, env=environment({}), capture_output=True)[0]
+
+
+def _enrol_one(server: Server, client: httpx.Client, name: str, photo: bytes) -> tuple[float, int, str]:
+    """Its time, the bytes that the server wrote to any file meanwhile, and the person's id."""
+    process = psutil.Process(server.process.pid)
+    before = process.io_counters().write_chars
+    seconds, response = timed(enrol, client, name, [photo], force=True)
+    return seconds, process.io_counters().write_chars - before, response.raise_for_status().json()["identity"]["id"]
+
+
+def _delete(client: httpx.Client, identity_id: str) -> None:
+    client.delete(f"/identities/{identity_id}").raise_for_status()
+
+
+def _plot(run: Run, sizes: list[int], times: tuple[dict[str, float], ...]) -> None:
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    axes = figure.subplots()
+    for name in times[0]:
+        axes.loglog(sizes, [entry[name] for entry in times], marker="o", label=name)
+    axes.loglog(sizes, [size * 1e-4 for size in sizes], "k:", label="linear growth")
+    axes.set(xlabel="people in the gallery", ylabel="seconds")
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(run.figures / "cost-against-size.png", dpi=110)
