@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader, RawIOBase
 from typing import IO, Any, cast
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
@@ -54,6 +55,6 @@ def open_member(archive: ZipFile, member: ZipInfo) -> Iterator[IO[bytes]]:
         raise KernelfaceError(Code.INVALID_ARCHIVE, "Zip the file again with no password and ordinary compression.")
     try:
         with archive.open(member) as file:
-            yield file
+            yield BufferedReader(cast(RawIOBase, file))  # whose lines come several times as fast
     except _DAMAGE as error:
         raise KernelfaceError(Code.INVALID_ARCHIVE, "The file is damaged inside the zip. Zip it again.") from error

@@ -15,7 +15,7 @@ from ..enrolment.names import clean_name
 from ..enrolment.offers import Skipped, Submission, Upload, prepare
 from ..enrolment.plan import Action, plan_enrolment
 from ..errors import KernelfaceError
-from ..faces.sample import Sample
+from ..exports.reading import reading_export
 from ..features.extractor import Extractor
 from ..features.parallel import in_parallel
 from ..features.template import Template
@@ -24,12 +24,11 @@ from ..matching.model_format import DamagedModelError, dump_model, load_model
 from ..matching.pipeline import Pipeline
 from ..matching.probes import decide
 from ..matching.recipes.recipe import Recipe
-from ..matching.samples import Vectors
 from ..settings import Settings
 from .choosing import choose, fetch_networks
 from .outcomes import Answer, Enrolment, answer_of
 from .pictures import AnyImage, opened
-from .saved import Saved, read_saved, write_saved
+from .saved import read_images, write_saved
 from .submissions import reported, submissions_in, submissions_of, uploads_of, well_named
 
 
@@ -125,21 +124,22 @@ class Recogniser:
         """Write one file, with the faces, the names and the fitted model."""
         album, model = self._album, self._fitted()
         images = list(zip(album.people, album.samples, album.vectors, strict=True))
-        saved = Saved(self.recipe, album.pipeline.network, images, dump_model(model) if model else b"")
-        write_saved(Path(path).expanduser(), saved)
+        write_saved(Path(path).expanduser(), album.pipeline, images, dump_model(model) if model else b"")
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, weights: str | PathLike[str] | None = None) -> "Recogniser":
-        """Read a file that `save` wrote. Nothing in it is executed."""
-        saved, settings = read_saved(Path(path).expanduser()), _settings(weights)
-        if saved.network:
-            fetch_networks(settings)
-        pipeline = Pipeline(Extractor(settings), saved.recipe, saved.network)
-        pipeline.require_networks()
-        album = Album(pipeline, in_parallel(partial(_completed, pipeline, *image) for image in saved.images))
+        """Read a file that `save` or `kernelface export` wrote. Nothing in it is executed."""
+        with Path(path).expanduser().open("rb") as file, reading_export(file) as export:
+            recipe, settings = export.manifest.recipe, _settings(weights)
+            if recipe.needs_networks:
+                fetch_networks(settings)
+            extractor, network = Extractor(settings), export.manifest.network
+            pipeline = Pipeline.of(extractor, recipe) if network is None else Pipeline(extractor, recipe, network)
+            pipeline.require_networks()
+            album, stored_model = Album(pipeline, read_images(export, pipeline)), export.model()
         try:
-            model = load_model(saved.model, album.training_samples())
-        except DamagedModelError:  # another release's: it is fitted again
+            model = load_model(stored_model, album.training_samples())
+        except DamagedModelError:  # another release's, or none: it is fitted again
             model = None
         loaded = cls("kfda")  # which needs no network, and gives way at once
         loaded._hold(album, model)
@@ -175,9 +175,3 @@ class Recogniser:
 
 def _settings(weights: str | PathLike[str] | None) -> Settings:
     return Settings() if weights is None else Settings(weights=Path(weights).expanduser())
-
-
-def _completed(pipeline: Pipeline, name: str, sample: Sample, vectors: Vectors) -> tuple[str, Sample, Vectors]:
-    """With the vectors that it was saved without, because its release computed them in another way."""
-    lacking = [channel for channel in pipeline.kinds if channel not in vectors]
-    return name, sample, {**vectors, **pipeline.extract_stored(sample, lacking)}

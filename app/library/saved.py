@@ -1,121 +1,86 @@
-"""A recogniser's file: a zip of a manifest, the kept pictures, their descriptors and the model. No pickles.
+"""A recogniser's file is an export, with the descriptors and the model too, so that loading it needs no fit.
 
 The pictures are the record. A later release that computes descriptors or models in another way makes them again.
 """
 
-import os
-import tempfile
-from collections.abc import Mapping
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
-from zipfile import BadZipFile, ZipFile
+from uuid import UUID, uuid4
 
 import numpy as np
-from pydantic import BaseModel
 
-from ..errors import Code, KernelfaceError
+from ..enrolment.names import caseless
+from ..exports.manifest import MODEL, ExportedIdentity, ExportedImage
+from ..exports.older import new_person
+from ..exports.private_file import replacing
+from ..exports.reading import ExportReader
+from ..exports.writing import writing_export
 from ..faces.sample import Sample
-from ..features.kinds import Channel, Kind, kind_of
-from ..images.geometry import Box
-from ..matching.recipes.catalogue import AnyRecipe
-from ..matching.recipes.recipe import Recipe
+from ..features.parallel import in_parallel
+from ..matching.pipeline import Pipeline
 from ..matching.samples import Vectors
 
-FORMAT = 1
-_MANIFEST, _MODEL = "recogniser.json", "model"
+NamedImage = tuple[str, Sample, Vectors]
 
 
-class Saved(NamedTuple):
-    recipe: Recipe
-    network: str
-    # Each with its person's name. On reading, without the vectors that this release computes in another way.
-    images: list[tuple[str, Sample, Vectors]]
-    model: bytes
+def write_saved(path: Path, pipeline: Pipeline, images: Sequence[NamedImage], model: bytes) -> None:
+    people = {name: new_person(name) for name in dict.fromkeys(name for name, _, _ in images)}
+    with (
+        replacing(path) as file,
+        writing_export(
+            file,
+            gallery="default",
+            revision=1,
+            recipe=pipeline.recipe,
+            network=pipeline.network,
+            descriptor_kind=pipeline.descriptor_kind,
+            identities=list(people.values()),
+        ) as export,
+    ):
+        export.add_file(MODEL, model)
+        for name, sample, vectors in images:
+            person, kinds = people[name], pipeline.kinds
+            stored = {kinds[key].name: vector.astype(kinds[key].stored_as).tobytes() for key, vector in vectors.items()}
+            export.add_image(
+                sample, stored, id=str(uuid4()), identity_id=str(person.id), filename="", created_at=person.created_at
+            )
 
 
-class _Version(BaseModel):
-    format: int
+def read_images(export: ExportReader, pipeline: Pipeline) -> Iterable[NamedImage]:
+    """With the vectors that the file has, and the others computed."""
+    names = _names(export.manifest.identities, export.manifest.images)
 
-
-class _Image(BaseModel):
-    identity: str
-    digest: str
-    box: Box | None
-
-
-class _Manifest(BaseModel):
-    format: Literal[1]
-    recipe: AnyRecipe
-    network: str
-    images: list[_Image]
-
-
-def write_saved(path: Path, saved: Saved) -> None:
-    """The file is replaced whole or not at all, and only its owner may read it: it holds faces."""
-    images = [_Image(identity=name, digest=sample.digest, box=sample.box) for name, sample, _ in saved.images]
-    manifest = _Manifest.model_validate(
-        {"format": FORMAT, "recipe": saved.recipe, "network": saved.network, "images": images}
-    )
-    kinds = _kinds(saved.recipe, saved.network)
-    with tempfile.TemporaryDirectory(dir=path.parent.resolve(strict=True), prefix=".saving-") as scratch:
-        partial = Path(scratch) / path.name
-        partial.touch(mode=0o600)
-        with partial.open("wb") as file:
-            with ZipFile(file, "w") as archive:
-                archive.writestr(_MANIFEST, manifest.model_dump_json(indent=1))
-                archive.writestr(_MODEL, saved.model)
-                for row, (_, sample, vectors) in enumerate(saved.images):
-                    for name, content in _parts(sample, vectors, kinds).items():
-                        archive.writestr(f"{row}/{name}", content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-
-
-def read_saved(path: Path) -> Saved:
-    with path.open("rb") as file:
-        try:
-            with ZipFile(file) as archive:
-                return _read(archive)
-        except (BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
-            raise KernelfaceError(
-                Code.INVALID_ARCHIVE, f"{path} is damaged, or is not a file that Recogniser.save wrote."
-            ) from error
-
-
-def _read(archive: ZipFile) -> Saved:
-    if any(member.compress_type for member in archive.infolist()):
-        raise ValueError("ours are not compressed, and so cannot unpack to more than their own size")
-    text = archive.read(_MANIFEST)
-    if (version := _Version.model_validate_json(text).format) > FORMAT:
-        raise KernelfaceError(
-            Code.STORE_TOO_NEW, f"The file has format {version}, and this release reads {FORMAT}. Upgrade kernelface."
-        )
-    manifest = _Manifest.model_validate_json(text)
-    kinds, members = _kinds(manifest.recipe, manifest.network), set(archive.namelist())
-
-    def optional(name: str) -> bytes | None:
-        return archive.read(name) if name in members else None
-
-    images: list[tuple[str, Sample, Vectors]] = []
-    for row, image in enumerate(manifest.images):
-        region, ear = optional(f"{row}/region.jpg"), optional(f"{row}/ear.png")
-        sample = Sample(image.digest, archive.read(f"{row}/crop.png"), region, image.box, ear)
+    def read(image: ExportedImage) -> tuple[Sample, Vectors]:
         vectors = {
             channel: np.frombuffer(stored, kind.stored_as).astype(np.float32)
-            for channel, kind in kinds.items()
-            if (stored := optional(f"{row}/{kind.name}"))
+            for channel, kind in pipeline.kinds.items()
+            if (stored := export.descriptor(image, kind.name))
         }
-        images.append((image.identity, sample, vectors))
-    return Saved(manifest.recipe, manifest.network, images, archive.read(_MODEL))
+        return export.sample(image, checked=not vectors), vectors
+
+    def completed(name: str, sample: Sample, vectors: Vectors) -> NamedImage:
+        lacking = [channel for channel in pipeline.kinds if channel not in vectors]
+        return name, sample, {**vectors, **pipeline.extract_stored(sample, lacking)}
+
+    wanted = (image for image in export.manifest.images if image.identity_id in names)
+    return in_parallel(partial(completed, names[image.identity_id], *read(image)) for image in wanted)
 
 
-def _parts(sample: Sample, vectors: Vectors, kinds: Mapping[Channel, Kind]) -> dict[str, bytes]:
-    pictures = {"crop.png": sample.crop, "region.jpg": sample.region, "ear.png": sample.ear}
-    return {name: picture for name, picture in pictures.items() if picture} | {
-        kinds[channel].name: vector.astype(kinds[channel].stored_as).tobytes() for channel, vector in vectors.items()
+def _names(people: Sequence[ExportedIdentity], images: Sequence[ExportedImage]) -> dict[UUID, str]:
+    """A recogniser knows people only by name and by face, so a server's namesakes are told apart in their names."""
+    pictured, now = {image.identity_id for image in images}, datetime.now(UTC)
+    people = [person for person in people if person.id in pictured]
+    current = [person for person in people if not person.expires_at or datetime.fromisoformat(person.expires_at) > now]
+    if left_out := len(people) - len(current):
+        warnings.warn(f"Left out {left_out} of {len(people)} people, whose erase date has passed.", stacklevel=4)
+    counts = Counter(caseless(person.name) for person in current)
+    return {
+        person.id: f"{person.name} ({person.external_id or person.id})"
+        if counts[caseless(person.name)] > 1
+        else person.name
+        for person in current
     }
-
-
-def _kinds(recipe: Recipe, network: str) -> dict[Channel, Kind]:
-    return {channel: kind_of(channel, network) for channel in recipe.channels}

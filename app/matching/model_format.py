@@ -27,7 +27,7 @@ from .spaces.fisher import FisherSpace
 from .spaces.space import AxesSpace, DescriptorSpace
 from .spaces.support import Support, Term
 
-VERSION = 2
+VERSION = 3
 _HEADER = struct.Struct("<4sII")
 _MAGIC = b"KFMD"
 _SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, LandmarkSpace)

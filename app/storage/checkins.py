@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, Select, func, or_, select
 
-from .rows import batches, new_id
+from .rows import batches
 from .tables import checkin_logs, checkins, galleries, identities
 
 Source = Literal["face", "hand"]
@@ -55,11 +55,6 @@ def set_keep_days(connection: Connection, gallery_id: str, days: int | None) -> 
         connection.execute(checkin_logs.delete().where(this_log))
     elif not connection.execute(checkin_logs.update().where(this_log).values(keep_days=days)).rowcount:
         connection.execute(checkin_logs.insert(), {"gallery_id": gallery_id, "keep_days": days})
-
-
-def new_history(connection: Connection) -> None:
-    """After a restore: no cursor from before is taken, in any gallery. The token tells the workers."""
-    connection.execute(galleries.update().values(checkin_history=new_id(), token=galleries.c.id + new_id()))
 
 
 def hold(connection: Connection, gallery_id: str, identity_id: str) -> bool:
@@ -128,10 +123,8 @@ def page(
     return [CheckinRow(*row) for row in connection.execute(query)]
 
 
-def of_people(connection: Connection, identity_ids: Sequence[str]) -> list[CheckinRow]:
-    """In the order of their ids."""
-    queries = (_ROWS.where(checkins.c.identity_id.in_(ids)) for ids in batches(identity_ids))
-    return sorted(CheckinRow(*row) for query in queries for row in connection.execute(query))
+def count(connection: Connection, gallery_id: str) -> int:
+    return connection.execute(select(func.count()).where(checkins.c.gallery_id == gallery_id)).scalar_one()
 
 
 def reassign(connection: Connection, source_id: str, target_id: str) -> None:

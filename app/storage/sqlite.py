@@ -79,8 +79,10 @@ class Sqlite:
     @contextmanager
     def in_bulk(self, connection: Connection) -> Iterator[None]:
         connection.exec_driver_sql(f"PRAGMA cache_spill = {_HELD_PAGES_IN_BULK}")
-        yield
-        connection.exec_driver_sql(f"PRAGMA cache_spill = {_HELD_PAGES}")
+        try:
+            yield
+        finally:
+            connection.exec_driver_sql(f"PRAGMA cache_spill = {_HELD_PAGES}")
 
     def last_id(self, connection: Connection, table: str, column: str) -> int:
         if not _has_counters(connection):

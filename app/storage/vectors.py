@@ -31,6 +31,15 @@ def fetch(connection: Connection, kind: str, ids: Sequence[str]) -> dict[str, by
     return {key: vector for key, checksum, vector in connection.execute(query) if crc32(vector) == checksum}
 
 
+def of_every_kind(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, bytes]]:
+    """All that is stored for one batch of `ids`, by image and kind, whether or not the recipe uses it."""
+    query = select(descriptors.c.image_id, descriptors.c.kind, descriptors.c.vector)
+    found: dict[str, dict[str, bytes]] = {}
+    for key, kind, vector in connection.execute(query.where(descriptors.c.image_id.in_(ids))):
+        found.setdefault(key, {})[kind] = vector
+    return found
+
+
 def lacking(connection: Connection, gallery_id: str, kind: str) -> set[str]:
     """The gallery's images that have no descriptor of this kind."""
     described = exists().where(descriptors.c.image_id == images.c.id, descriptors.c.kind == kind)

@@ -2,7 +2,7 @@ import csv
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
-from io import BytesIO, StringIO
+from io import StringIO
 from itertools import cycle
 
 import pytest
@@ -11,12 +11,12 @@ from sqlalchemy import select
 from kernelface.api.auth.policy import Queue
 from kernelface.api.routes import checkins as routes
 from kernelface.service import people
-from kernelface.service.archives import transfer
 from kernelface.service.checkins import recording
 from kernelface.service.checkins.recording import Report
 from kernelface.service.retention import Sweeper
 from kernelface.storage import tables
 from tests.support.api import enrol_people, identify, problem, running_app
+from tests.support.exports import exported, imported
 from tests.support.patterns import pattern, patterned_people
 from tests.support.stores import locked, opened_store
 
@@ -238,9 +238,7 @@ def test_csv_has_every_row_and_no_formula(api, ids, monkeypatch):
 def test_an_export_carries_the_log(api, ids):
     for name, days in (("s1", 40), ("s2", 2), ("s1", 1)):
         visited(api, ids[name], days=days)
-    file = BytesIO()
-    transfer.export_gallery(store_of(api), "default", file, None, lambda *_: None)
-    transfer.import_gallery(store_of(api), "copy", file, lambda *_: None)
+    imported(api, exported(api), "copy")
     original, copy = (
         [(item["identity"], item["at"]) for item in api.get("/checkins", params={"gallery": gallery}).json()["items"]]
         for gallery in ("default", "copy")

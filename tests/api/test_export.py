@@ -1,9 +1,20 @@
 import json
+import tracemalloc
+from datetime import UTC, datetime, timedelta
 from io import BytesIO
 from zipfile import ZipFile
 
-from kernelface.service.archives.transfer import export_gallery, import_gallery
+import pytest
+
+from kernelface.errors import KernelfaceError
+from kernelface.exports.manifest import ExportedCheckin, ExportedIdentity, ExportedSettings
+from kernelface.exports.reading import reading_export
+from kernelface.storage import checkins, galleries, identities, tables, vectors
+from kernelface.storage.checkins import NewCheckin
+from kernelface.storage.identities import IdentityRow
+from kernelface.storage.rows import new_id, now, timestamp
 from tests.support.api import enrol_people, problem, zipped
+from tests.support.exports import exported, imported
 from tests.support.patterns import patterned_people
 
 DETAILS = {
@@ -14,15 +25,9 @@ DETAILS = {
 }
 
 
-def exported(api):
-    file = BytesIO()
-    export_gallery(api.app.state.backend.store, "default", file, None, lambda *_: None)
-    return file.getvalue()
-
-
 def restored(api, data, gallery="copy"):
     """Everyone, less the ids, which a copy beside its original cannot keep."""
-    import_gallery(api.app.state.backend.store, gallery, BytesIO(data), lambda *_: None)
+    imported(api, data, gallery)
     return everyone(api, gallery)
 
 
@@ -53,7 +58,7 @@ def test_a_persons_export_holds_all_of_theirs_and_nothing_of_anyone_elses(api):
     manifest = json.loads(files["manifest.json"])
     for image in manifest["images"]:
         assert files[image["crop"]] == api.get(f"/images/{image['id']}").content
-        assert files[image["crop"].replace(".png", ".face-texture.descriptor")]
+        assert [len(files[path]) > 0 for path in image["descriptors"].values()] == [True]
     assert [image["filename"] for image in manifest["images"]] == ["s1/1.pgm", "s1/2.pgm", "s2/1.pgm", "s2/2.pgm"]
     actions = [event["action"] for event in json.loads(files["audit.json"])]
     assert actions == ["enrol", "update_identity", "merge_identities"]
@@ -93,3 +98,131 @@ def test_a_format_1_export_with_deep_metadata_and_names_that_are_now_alike_arriv
         ("s1 a", nested(250)),
         ("s1\u00a0a", nested(250)),
     ]
+
+
+@pytest.mark.parametrize(
+    ("table", "record", "others"),
+    [
+        (tables.identities, ExportedIdentity, "gallery_id"),
+        (tables.checkins, ExportedCheckin, "id gallery_id backdated"),
+        (
+            tables.galleries,
+            ExportedSettings,
+            "id name recipe recipe_chosen network revision token checkin_history first_expiry",
+        ),
+    ],
+    ids=["people", "check-ins", "settings"],
+)
+def test_no_column_is_left_out_of_exports_by_oversight(table, record, others):
+    """`others` are elsewhere in the manifest, or belong to one store."""
+    assert set(table.c.keys()) - set(others.split()) == set(record.model_fields)
+
+
+def changing(api, gallery="default"):
+    return api.app.state.backend.store.changing(gallery)
+
+
+def rows_of(api, gallery):
+    """The gallery's settings, people and check-ins, with names in place of ids."""
+    with changing(api, gallery) as change:
+        connection = change.connection
+        people = identities.fetch(connection, list(change.before.roster.identity_ids))
+        log = checkins.page(connection, change.gallery_id(), limit=100)
+        return (
+            ExportedSettings.model_validate(galleries.find(connection, gallery), from_attributes=True),
+            sorted(person._replace(id="") for person in people.values()),
+            [row._replace(id=0, identity_id=people[row.identity_id].name) for row in log],
+        )
+
+
+def ago(**time):
+    return timestamp(datetime.now(UTC) - timedelta(**time))
+
+
+def test_settings_people_without_pictures_and_whole_check_ins_travel(api):
+    ids = enrol_people(api, patterned_people(2, shots=1))
+    api.patch("/galleries/default", json={"keep_checkins_days": 30})
+    unseen = IdentityRow(new_id(), "s9", {}, now(), "1019", valid_until="2020-01-01T00:00:00+00:00")
+    with changing(api) as change:
+        identities.add(change.connection, change.gallery_id(), [unseen])
+        visits = [NewCheckin(ids["s1"], ago(hours=1), now(), "face", 0.5, "marked"), NewCheckin(unseen.id, ago(days=2))]
+        checkins.add_many(change.connection, change.gallery_id(), [*visits, visits[1]._replace(source="hand")])
+        change.configure(time_zone="Asia/Tokyo", checkin_interval_seconds=600, photo_check_threshold=0.25)
+    assert imported(api, exported(api), "copy")[1:4] == (3, 2, 3)
+    assert rows_of(api, "copy") == rows_of(api, "default")
+
+    own = api.get(f"/identities/{unseen.id}/export").content
+    assert imported(api, own, "one")[1:4] == (1, 0, 2)
+    with pytest.raises(KernelfaceError, match="already has people"):
+        imported(api, own, "one")
+
+
+def test_a_persons_export_holds_descriptors_that_the_recipe_does_not_use(networks, api, orl):
+    ids = enrol_people(api, {"s1": orl["s1"][:1], "s2": orl["s2"][:1]})
+    with changing(api) as change:
+        vectors.put(change.connection, "spare", dict.fromkeys(change.before.roster.image_ids, b"numbers"))
+        stored = vectors.of_every_kind(change.connection, list(change.before.roster.image_ids))
+        embedding = change.before.pipeline.main_kind.name
+    files = contents(api.get(f"/identities/{ids['s1']}/export").content)
+    (image,) = json.loads(files["manifest.json"])["images"]
+    assert {kind: files[path] for kind, path in image["descriptors"].items()} == stored[image["id"]]
+    assert {"spare", embedding} <= set(image["descriptors"])
+
+
+def as_format_2(data, visits, **layout):
+    files = contents(data)
+    manifest = json.loads(files["manifest.json"])
+    log = [{"identity_id": manifest["identities"][0]["id"], "at": ago(days=1)}] * visits
+    manifest = {key: manifest[key] for key in manifest if key not in ("settings", "network", "checkin_count")}
+    manifest |= {"version": 2, "keep_checkins_days": 30, "checkins": log, "reserved_names": ["s7", "S1"]}
+    return zipped(files | {"manifest.json": json.dumps(manifest, **layout).encode()})
+
+
+@pytest.mark.parametrize("layout", [{"indent": 1}, {"indent": 2}, {}])
+def test_format_2_brings_its_check_ins_and_reserved_names_however_it_is_laid_out(api, layout):
+    enrol_people(api, patterned_people(1, shots=1))
+    imported(api, as_format_2(exported(api), 3, **layout), "copy")
+    _, people, log = rows_of(api, "copy")
+    assert ([person.name for person in people], len(log)) == (["s1", "s7"], 3)
+
+
+def test_a_long_log_of_format_2_is_never_held_in_memory(api):
+    enrol_people(api, patterned_people(1, shots=1))
+    data = as_format_2(exported(api), 20_000, indent=1)
+    tracemalloc.start()
+    try:
+        with reading_export(BytesIO(data)) as export:
+            assert sum(1 for _ in export.checkins()) == 20_000
+        assert tracemalloc.get_traced_memory()[1] < len(data) / 4
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("keep", "names", "visits"), [(True, ["s1", "s2"], 1), (False, ["s2"], 0)])
+def test_an_import_asks_about_erase_dates_that_have_passed(api, keep, names, visits):
+    ids = enrol_people(api, patterned_people(2, shots=1))
+    api.patch("/galleries/default", json={"keep_checkins_days": 30})
+    with changing(api) as change:
+        checkins.add_many(change.connection, change.gallery_id(), [NewCheckin(ids["s1"], now())])
+    files, asked = contents(exported(api)), []
+    manifest = json.loads(files["manifest.json"])
+    manifest["identities"][0]["expires_at"] = "2020-01-01T00:00:00Z"
+    old = zipped(files | {"manifest.json": json.dumps(manifest).encode()})
+    imported(api, old, "copy", lambda people: asked.extend(people) or keep)
+    _, people, log = rows_of(api, "copy")
+    assert [person.name for person in asked] == ["s1"]
+    assert ([(person.name, person.expires_at) for person in people], len(log)) == ([(n, None) for n in names], visits)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [(b"", "0 check-ins of 1"), (b"{\n", "check-in 1"), (b'{"identity_id": "x", "at": 0}', "no person")],
+)
+def test_a_faulty_log_is_refused_whole(api, line, message):
+    ids = enrol_people(api, patterned_people(1, shots=1))
+    api.patch("/galleries/default", json={"keep_checkins_days": 30})
+    with changing(api) as change:
+        checkins.add_many(change.connection, change.gallery_id(), [NewCheckin(ids["s1"], now())])
+    with pytest.raises(KernelfaceError, match=message):
+        imported(api, zipped(contents(exported(api)) | {"checkins.jsonl": line}), "copy")
+    assert [gallery["name"] for gallery in api.get("/galleries").json()["items"]] == ["default"]

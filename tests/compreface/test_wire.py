@@ -1,14 +1,13 @@
 """Double Take's requests, keys, error codes, and the calls that the SDK lacks."""
 
 from base64 import b64encode
-from io import BytesIO
 from uuid import uuid4
 
 import numpy as np
 import pytest
 
-from kernelface.service.archives import transfer
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app
+from tests.support.exports import exported, imported
 
 ROOT = "/api/v1/recognition"
 
@@ -179,11 +178,10 @@ def test_namesakes_are_not_guessed_between(api, ids):
 
 def test_a_name_without_a_face_is_exported(api, ids):
     api.post(f"{ROOT}/subjects", json={"subject": "s9"})
-    store, file = api.app.state.backend.store, BytesIO()
-    transfer.export_gallery(store, "default", file, None, lambda *_: None)
+    data = exported(api)
     api.delete("/galleries/default")
     assert subjects(api) == []
-    transfer.import_gallery(store, None, file, lambda *_: None)
+    imported(api, data)
     assert subjects(api) == [*ids, "s9"]
 
 

@@ -16,12 +16,12 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 from PIL import Image
 
-from kernelface.service.archives.transfer import export_gallery
 from kernelface.storage.sqlite import FILENAME
 from kernelface.storage.versions import FORMAT_VERSION
 from tests.storage.recorded import GALLERIES, answers, recording_path
 from tests.support.api import enrol, enrol_people, identify, operators_app, pgm
 from tests.support.databases import new_postgres_database
+from tests.support.exports import exported
 from tests.support.patterns import pattern, patterned_people
 from tests.support.server import ISOLATED
 
@@ -57,8 +57,7 @@ def record(archive, database, **settings):
         populate(client)
         if database == "sqlite":
             for gallery in GALLERIES:
-                with archive.open(f"{gallery}.export.zip", "w") as file:
-                    export_gallery(client.app.state.backend.store, gallery, file, None, lambda *_: None)
+                archive.writestr(f"{gallery}.export.zip", exported(client, gallery))
         archive.writestr(f"{database}.json", json.dumps(answers(client, PROBES), indent=1))
 
 

@@ -1,15 +1,14 @@
 """A store and an export of every format, as make_store.py recorded them, give their recorded answers."""
 
 import json
-from io import BytesIO
 from zipfile import ZipFile
 
 import pytest
 
-from kernelface.service.archives.transfer import import_gallery
 from kernelface.storage.versions import FORMAT_VERSION
 from tests.storage.recorded import GALLERIES, answers, lay_out, recording_path
 from tests.support.api import enrol, identify, operators_app
+from tests.support.exports import imported
 from tests.support.patterns import pattern
 
 
@@ -59,9 +58,7 @@ def test_a_store_opens_whole_and_takes_writes(recording, settings_env):
 def test_an_export_is_restored_whole(recording, api):
     recorded = json.loads(recording.read("sqlite.json"))
     for gallery in GALLERIES:
-        import_gallery(
-            api.app.state.backend.store, None, BytesIO(recording.read(f"{gallery}.export.zip")), lambda *_: None
-        )
+        imported(api, recording.read(f"{gallery}.export.zip"))
         for name in ("fit_seconds", "keys", "audit"):
             recorded[gallery].pop(name, None)
     assert_holds(answers(api, probes(recording)), recorded, is_old(recording))

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from ...enrolment.names import MAX_NAME_LENGTH
 from ...errors import Code, KernelfaceError
 from ...service import people
-from ...service.archives.transfer import export_gallery
+from ...service.archives.exporting import export_gallery
 from ...service.names import DEFAULT_GALLERY, Who
 from ..auth.guard import Guarded
 from ..auth.policy import MIB, Policy, Queue
@@ -122,9 +122,7 @@ async def merge_identities(
 async def export_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Response:
     """Fetch everything that is held on a person, as a zip that `kernelface import` also reads."""
     file = BytesIO()
-    manifest = await Backend.of(request).write(
-        export_gallery, gallery, file, Who(identity_id=identity_id), lambda *_: None
-    )
+    manifest = await Backend.of(request).write(export_gallery, gallery, file, Who(identity_id=identity_id))
     download = {"Content-Disposition": f'attachment; filename="{manifest.identities[0].id}.zip"'}
     return Response(file.getbuffer(), headers=download, media_type="application/zip")
 

@@ -4,7 +4,7 @@ A table's file has one JSON list for each row. A binary value is given there by 
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import IO, Any, Literal
@@ -22,12 +22,11 @@ from ...storage.rows import batches, now
 from ...storage.versions import FORMAT_VERSION, migrate, stored_format
 from ..times import has_passed
 from .expired import Expired, KeepExpired
+from .progress import Progress, Tally
 
 CONTENTS = "backup.json"
 _MAX_CONTENTS_BYTES = 2**20
 _MAX_VALUE_BYTES = 2**30  # neither database holds a longer one
-
-Progress = Callable[[int, int], None]  # rows done, and in all
 
 
 class CopiedTable(BaseModel):
@@ -61,14 +60,14 @@ def back_up(database: Database, file: IO[bytes], progress: Progress) -> Contents
             last_ids=whole.last_ids(connection, database.dialect, tables.values()),
         )
         archive.writestr(CONTENTS, contents.model_dump_json(indent=1))
-        done, total = 0, sum(map(contents.rows, tables))
+        tally = Tally(progress, sum(map(contents.rows, tables)))
         for table in tables.values():
             binary = _binary_columns(table)
             archive.compression = ZIP_STORED if binary else ZIP_DEFLATED  # pictures and vectors do not shrink
             with archive.open(f"tables/{table.name}", "w", force_zip64=True) as member:
                 for rows in whole.read(connection, table):
                     member.write(b"".join(part for row in rows for part in _encoded(row, binary)))
-                    progress(done := done + len(rows), total)
+                    tally.add(len(rows))
     return contents
 
 
@@ -160,7 +159,7 @@ def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progr
 
 
 def _fill(connection: Connection, backup: Backup, progress: Progress) -> None:
-    done, total = 0, sum(map(backup.contents.rows, backup.tables))
+    tally = Tally(progress, sum(map(backup.contents.rows, backup.tables)))
     for name, table in backup.tables.items():
         rows, size = backup.rows(name), whole.batch_size(table)
         while batch := list(islice(rows, size)):
@@ -168,7 +167,7 @@ def _fill(connection: Connection, backup: Backup, progress: Progress) -> None:
                 connection.execute(table.insert(), batch)
             except (DataError, IntegrityError) as error:  # a file's checksum is known only at its end
                 raise _invalid(f"its table {name} is damaged") from error
-            progress(done := done + len(batch), total)
+            tally.add(len(batch))
 
 
 def _binary_columns(table: Table) -> list[int]:

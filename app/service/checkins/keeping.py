@@ -18,14 +18,6 @@ def keep(connection: Connection, gallery_id: str, days: int | None) -> None:
         checkins.delete_older(connection, gallery_id, cutoff(days))
 
 
-def restore(connection: Connection, gallery_id: str, days: int, visits: list[tuple[str, datetime]]) -> None:
-    """From an export, less what has grown too old since."""
-    checkins.set_keep_days(connection, gallery_id, days)
-    first, last = datetime.fromisoformat(cutoff(days)), datetime.max.replace(tzinfo=UTC)
-    kept = [checkins.NewCheckin(identity_id, timestamp(at)) for identity_id, at in visits if first <= at <= last]
-    checkins.add_many(connection, gallery_id, kept)
-
-
 def prune(store: Store, gallery: str | None = None) -> None:
     """Erase the old check-ins of one gallery, or of all. Takes no lock where there are none."""
     with store.database.read() as connection:

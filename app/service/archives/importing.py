@@ -1,0 +1,158 @@
+"""Import an export, or a file that the library saved, into an empty gallery."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import islice
+from typing import IO, Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from ...enrolment.names import clean_external_id, clean_name
+from ...errors import Code, KernelfaceError
+from ...exports.manifest import ExportedCheckin, ExportedIdentity, ExportedImage, Manifest, invalid_export
+from ...exports.reading import ExportReader, reading_export
+from ...matching.pipeline import Pipeline
+from ...storage import checkins, identities, images, webhooks
+from ...storage.checkins import NewCheckin
+from ...storage.identities import IdentityRow
+from ...storage.images import ImageRow
+from ...storage.rows import batches, new_id, timestamp
+from ..checkins.keeping import MAX_KEEP_DAYS, cutoff
+from ..details import check_metadata
+from ..names import check_gallery_name, clean_filename
+from ..state.snapshot import Snapshot
+from ..state.store import Store
+from ..state.vectors import describe_rows, store_vectors
+from ..times import check_time_zone, has_passed
+from .expired import Expired, KeepExpired
+from .progress import Progress, Tally
+
+_CHECKINS_AT_A_TIME = 5_000
+
+
+class Imported(NamedTuple):
+    gallery: str
+    people: int
+    images: int
+    checkins: int
+    described_otherwise: bool  # than where it was exported
+
+
+def import_gallery(
+    store: Store, gallery: str | None, file: IO[bytes], keep_expired: KeepExpired, progress: Progress | None = None
+) -> Imported:
+    """By default into the gallery that it came from. It arrives whole or not at all, and is fitted again."""
+    with reading_export(file) as export:
+        manifest = export.manifest
+        gallery = check_gallery_name(gallery or manifest.gallery)
+        manifest.recipe.check_size(len(manifest.images))
+        pipeline, settings = Pipeline.of(store.extractor, manifest.recipe), _settings(manifest)
+        _require_empty(store.reader.current(gallery))  # before anyone is asked a question
+        people = _without_old_dates(gallery, list(map(_person, manifest.identities)), keep_expired)
+        tally = Tally(progress, len(manifest.images) + manifest.checkin_count)
+        with store.changing(gallery) as change:
+            _require_empty(change.before)
+            connection, gallery_id = change.connection, change.gallery_id()
+            change.configure(checkin_history=new_id(), **settings)
+            ids = _ids(connection, people, manifest)
+            identities.add(connection, gallery_id, [person._replace(id=ids[person.id]) for person in people])
+            pictures = [image for image in manifest.images if str(image.identity_id) in ids]
+            tally.add(len(manifest.images) - len(pictures))
+            for batch in batches(pictures):
+                rows = [_image(export, image, ids) for image in batch]
+                images.add(connection, gallery_id, rows)
+                store_vectors(connection, pipeline, describe_rows(pipeline, rows))
+                tally.add(len(rows))
+            change.audit("import", identity_ids=[ids[person.id] for person in people])
+            revision = max(manifest.revision, change.before.gallery.revision + 1)
+            change.use(pipeline, revisions=revision - change.after.gallery.revision)
+            # Last, because on SQLite a write that does not stay in memory keeps readers out until its commit.
+            with store.database.dialect.in_bulk(connection):
+                added = _add_checkins(connection, gallery_id, export, ids, tally)
+            webhooks.skip_to_end(connection, gallery_id)
+    otherwise = manifest.descriptor_kind not in ("", pipeline.descriptor_kind)
+    return Imported(gallery, len(people), len(pictures), added, otherwise)
+
+
+def _require_empty(snapshot: Snapshot) -> None:
+    if snapshot.roster.identity_ids:
+        raise KernelfaceError(
+            Code.GALLERY_EXISTS,
+            f'The gallery "{snapshot.gallery.name}" already has people. Import under another name with --gallery, or '
+            "delete it first.",
+        )
+
+
+def _settings(manifest: Manifest) -> dict[str, Any]:
+    if (manifest.keep_checkins_days or 0) > MAX_KEEP_DAYS:
+        raise invalid_export(f"it keeps check-ins for over {MAX_KEEP_DAYS:,} days")
+    if manifest.settings is None:
+        return {}
+    return manifest.settings.model_dump() | {"time_zone": check_time_zone(manifest.settings.time_zone)}
+
+
+def _person(person: ExportedIdentity) -> IdentityRow:
+    clean_name(person.name)
+    as_stored = {
+        "id": str(person.id),
+        "created_at": person.created_at.isoformat(),
+        "name": person.name.strip(),  # a name from format 1 keeps its odd spaces, as it does in a store
+        "metadata": check_metadata(person.metadata),
+        "external_id": None if person.external_id is None else clean_external_id(person.external_id),
+    }
+    return IdentityRow(**vars(person) | as_stored)
+
+
+def _without_old_dates(gallery: str, people: list[IdentityRow], keep_expired: KeepExpired) -> list[IdentityRow]:
+    """Those whose erase date has passed lose the date, or are left out."""
+    expired = {
+        person.id: Expired(gallery, person.name, person.external_id, person.expires_at)
+        for person in people
+        if person.expires_at and has_passed(person.expires_at)
+    }
+    if expired and keep_expired(list(expired.values())):
+        return [person._replace(expires_at=None) if person.id in expired else person for person in people]
+    return [person for person in people if person.id not in expired]
+
+
+def _ids(connection: Connection, people: list[IdentityRow], manifest: Manifest) -> dict[str, str]:
+    """For each of the file's ids, the one to store. They are kept, unless this is a copy beside its original."""
+    person_ids, image_ids = [person.id for person in people], [str(image.id) for image in manifest.images]
+    taken = identities.fetch(connection, person_ids) or images.any_exist(connection, image_ids)
+    return {old: new_id() if taken else old for old in (*person_ids, *image_ids)}
+
+
+def _image(export: ExportReader, image: ExportedImage, ids: Mapping[str, str]) -> ImageRow:
+    sample = export.sample(image, checked=True)
+    return ImageRow(
+        id=ids[str(image.id)],
+        identity_id=ids[str(image.identity_id)],
+        digest=sample.digest,
+        created_at=image.created_at.isoformat(),
+        filename=clean_filename(image.filename),
+        box=list(sample.box) if sample.box else None,
+        crop=sample.crop,
+        region=sample.region,
+        ear=sample.ear,
+    )
+
+
+def _add_checkins(
+    connection: Connection, gallery_id: str, export: ExportReader, ids: Mapping[str, str], tally: Tally
+) -> int:
+    """Less those that have grown too old since, and those of people who were left out."""
+    if not (days := export.manifest.keep_checkins_days):
+        return 0
+    checkins.set_keep_days(connection, gallery_id, days)
+    unread, oldest, added = export.checkins(), datetime.fromisoformat(cutoff(days)), 0
+    while batch := list(islice(unread, _CHECKINS_AT_A_TIME)):
+        kept = [_checkin(row, ids[row.identity_id]) for row in batch if row.identity_id in ids and row.at >= oldest]
+        checkins.add_many(connection, gallery_id, kept)
+        added += len(kept)
+        tally.add(len(batch))
+    return added
+
+
+def _checkin(checkin: ExportedCheckin, identity_id: str) -> NewCheckin:
+    times = {"at": timestamp(checkin.at), "last_seen_at": checkin.last_seen_at and timestamp(checkin.last_seen_at)}
+    return NewCheckin(**vars(checkin) | times | {"identity_id": identity_id})
