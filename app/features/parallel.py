@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from ..images.large import sparing_memory
 from ..process import usable_cores
 
 T = TypeVar("T")
@@ -18,12 +19,12 @@ def picture_threads() -> int:
 
 
 def in_parallel(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
-    """Results come in order. `tasks` is drawn on in the caller's thread, and only a little ahead."""
+    """Results come in order. `tasks` is drawn on in the caller's thread, a little ahead. A task may start twice."""
     count = picture_threads()
     with ThreadPoolExecutor(count, "describe") as threads:
         running: deque[Future[T]] = deque()
         for task in tasks:
-            running.append(threads.submit(task))
+            running.append(threads.submit(sparing_memory, task))
             if len(running) > 2 * count:
                 yield running.popleft().result()
         while running:

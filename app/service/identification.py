@@ -1,11 +1,13 @@
 """Identify and verify. A probe is matched in memory, and is never stored."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import nan
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
 from ..features.template import Template
+from ..images.large import sparing_memory
 from ..matching.decision import Decision, Refusal
 from ..matching.probes import decide
 from .allowance import Allowance
@@ -49,7 +51,7 @@ def identify_several(
         allowance.count_faces(len(probes))
         return probes, omitted
 
-    pictures = [extract(read) for read in uploads]
+    pictures = [sparing_memory(partial(extract, read)) for read in uploads]
     probes = [probe for picture in pictures if isinstance(picture, tuple) for probe in picture[0]]
     decisions = iter(identify_probes(snapshot, probes, top_k))
     return [

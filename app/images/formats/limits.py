@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import Code, KernelfaceError
+from ..large import about_to_decode
 
 MAX_IMAGE_BYTES = 64 * 2**20
 # Pillow spends memory on each row as well as on each pixel.
@@ -41,6 +42,7 @@ class Limit(NamedTuple):
                 f"The image is {width}x{height}. The limit for {self.name} is {self.megapixels:.0f} megapixels, and "
                 f"{MAX_SIDE:,} pixels on a side. Send a smaller one.",
             )
+        about_to_decode(width, height)
 
     @contextmanager
     def room_for(self, width: int, height: int) -> Iterator[None]:
