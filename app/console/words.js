@@ -3,7 +3,7 @@
 const RELOAD = "Reload the page, and try again.";
 const PULL_WEIGHTS = "On the server, run “kernelface weights pull” and start it again.";
 const UNREADABLE_ZIP_NAME =
-  "The zip does not say what alphabet this name is in. Go back, and choose the language of the computer that made it.";
+  "The zip does not say how to read this name. Go back, and choose the language of the computer that made it.";
 const FIELD_NAMES = { external_id: "member number", consented_at: "day of consent", expires_at: "day of erasure" };
 
 // A code that is not here has a `detail` in plain words, which names the person or the fault.

@@ -6,6 +6,7 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZipFile, ZipInfo
 import pytest
 
 from kernelface.service.archives import enrolment as archives
+from kernelface.service.archives.zip_names import UNREADABLE_NAME
 from tests.support.api import pgm, problem, zipped
 
 WINDOWS, UNIX = 0, 3
@@ -75,16 +76,16 @@ def test_macos_writes_utf8_without_saying_so(api, orl, name, expected):
         ("Paweł", "cp852", WINDOWS, "/"),
         ("Zoë", "utf-8", WINDOWS, "/"),
         ("谢伟", "cp936", WINDOWS, "/"),  # valid UTF-8 too
-        ("谢伟", "cp936", UNIX, "/"),
+        ("张伟", "cp936", UNIX, "/"),
         ("表a", "cp932", WINDOWS, "/"),  # its second byte is a backslash
         ("表a", "cp932", WINDOWS, "\\"),
     ],
 )
-def test_an_unstated_encoding_is_shown_and_not_guessed(api, orl, name, encoding, system, separator):
+def test_an_unstated_encoding_is_asked_for_and_not_guessed(api, orl, name, encoding, system, separator):
     archive = with_raw_name(f"{name}{separator}1.pgm".encode(encoding), orl["s1"][0], system=system)
     (skipped,) = send(api, archive).json()["skipped"]
     assert skipped["code"] == "invalid_name"
-    assert f'"{name}" in {encoding}' in skipped["detail"]
+    assert skipped["detail"] == UNREADABLE_NAME
     assert names(send(api, archive, name_encoding=encoding)) == [name]
 
 

@@ -11,7 +11,7 @@ from ...images.decode import MAX_IMAGE_BYTES
 from ..enrolment import Report, enrol
 from ..names import clean_filename
 from ..state.store import Store
-from .zip_names import NameEncoding, paths_of, why_unreadable
+from .zip_names import UNREADABLE_NAME, NameEncoding, is_unreadable, path_of
 
 MAX_ARCHIVE_FILES = 10_000
 MAX_UNZIPPED_BYTES = 4 * 2**30
@@ -29,7 +29,7 @@ def enrol_archive(
     name_from: NameFrom | None,
 ) -> Report:
     with open_zip(file, _MAX_DIRECTORY_BYTES) as archive:
-        listed = zip(paths_of(archive.infolist(), name_encoding), archive.infolist(), strict=True)
+        listed = ((path_of(member, name_encoding), member) for member in archive.infolist())
         files = [(parts, member) for parts, member in listed if parts and not is_clutter(parts)]
         if len(files) > MAX_ARCHIVE_FILES:
             raise KernelfaceError(
@@ -49,8 +49,8 @@ def enrol_archive(
             path = clean_filename("/".join(parts))
             if owner is None:
                 skipped.append(Skipped(path, Code.NO_PERSON_FOLDER, layout.reason))
-            elif detail := why_unreadable(owner):
-                skipped.append(Skipped(path, Code.INVALID_NAME, detail))
+            elif is_unreadable(owner):
+                skipped.append(Skipped(path, Code.INVALID_NAME, UNREADABLE_NAME))
             else:
                 submissions.append(
                     Submission(owner, Upload(path, partial(read_member, archive, member, MAX_IMAGE_BYTES)))

@@ -1,14 +1,11 @@
-"""The paths in a zip, as text. Code pages overlap, so a name is read only where its encoding is known.
+"""The paths in a zip, as text. Code pages overlap, so only the zip or the caller can say which one a name is in.
 
-Bytes that cannot be read stay as surrogates, and `why_unreadable` explains them.
+Bytes that cannot be read stay as surrogates.
 """
 
 import re
 import struct
-import unicodedata
 import zlib
-from collections.abc import Sequence
-from contextlib import suppress
 from typing import Literal
 from zipfile import ZipInfo
 
@@ -18,52 +15,31 @@ NameEncoding = Literal[
     "cp932", "cp936", "cp949", "cp950", "cp1258",
 ]  # fmt: skip
 
-_LIKELY = {
-    "utf-8": "Unicode",
-    "cp850": "Western",
-    "cp852": "Central European",
-    "cp857": "Turkish",
-    "cp866": "Cyrillic",
-    "cp936": "Chinese",
-    "cp950": "traditional Chinese",
-    "cp932": "Japanese",
-    "cp949": "Korean",
-}
+UNREADABLE_NAME = (
+    "The zip does not say how this name is encoded. Send it again with `name_encoding` set to the code page of the "
+    "computer that made it, such as cp850 for Western Europe, cp936 for China, or utf-8."
+)
+
 _UTF8_FLAG = 0x800
 _UNICODE_PATH_FIELD = 0x7075
-_UNIX_AND_MACOS = (3, 19)
+_UNIX_AND_MACOS = (3, 19)  # whose zips hold UTF-8 without the flag
 _UNREAD = r"[\udc80-\udcff]"
 # After an unread byte, a backslash may be the second half of a Chinese or Japanese character.
 _SEPARATOR = re.compile(rf"/|(?<!{_UNREAD})\\|\\(?=[^\\/]*$)")
 
 
-def paths_of(members: Sequence[ZipInfo], encoding: NameEncoding) -> list[list[str]]:
-    """Each file's path in parts, and no parts for a folder."""
-    names = [_stated_name(member) for member in members]
-    codec: str = encoding
-    if encoding == "auto":
-        unstated = (member for member, name in zip(members, names, strict=True) if name is None)
-        codec = "utf-8" if all(map(_is_utf8_by_origin, unstated)) else "ascii"
-    return [
-        _split(_raw_name(member).decode(codec, "surrogateescape") if name is None else name)
-        for member, name in zip(members, names, strict=True)
-    ]
+def path_of(member: ZipInfo, encoding: NameEncoding) -> list[str]:
+    """In parts. A folder has none."""
+    path = _stated_name(member)
+    if path is None:
+        unstated = "utf-8" if member.create_system in _UNIX_AND_MACOS else "ascii"
+        path = _raw_name(member).decode(unstated if encoding == "auto" else encoding, "surrogateescape")
+    parts = _SEPARATOR.split(path)
+    return [part for part in parts if part not in ("", ".")] if parts[-1] else []
 
 
-def why_unreadable(name: str) -> str | None:
-    """Advice for one part of a path, if it has bytes that were not read."""
-    if not re.search(_UNREAD, name):
-        return None
-    readings = []
-    # A part that was half read has lost its bytes, so it has no readings to show.
-    for codec, region in _LIKELY.items():
-        with suppress(UnicodeError):
-            readings.append(f'"{name[:60].encode("ascii", "surrogateescape").decode(codec)}" in {codec} ({region})')
-    return (
-        "The zip does not say how this folder's name is encoded. "
-        + (f"It reads {', '.join(readings)}. " if readings else "")
-        + "Send `name_encoding` with the code page of the computer that made the zip."
-    )
+def is_unreadable(name: str) -> bool:
+    return bool(re.search(_UNREAD, name))
 
 
 def _stated_name(member: ZipInfo) -> str | None:
@@ -80,24 +56,5 @@ def _stated_name(member: ZipInfo) -> str | None:
     return None
 
 
-def _is_utf8_by_origin(member: ZipInfo) -> bool:
-    """macOS and Unix write UTF-8 without the flag, unless a program there converted the names for Windows."""
-    raw = _raw_name(member)
-    try:
-        name = raw.decode()
-    except UnicodeError:
-        return False
-    # Chinese bytes that happen to be valid UTF-8 come out as a jumble of the alphabets below U+0800.
-    runs = re.findall(r"[\x80-\u02ff\u0370-\u07ff]{2,}", name)
-    alphabets = ({unicodedata.name(letter).partition(" ")[0] for letter in run if letter.isalpha()} for run in runs)
-    jumbled = any(len(used) > 1 for used in alphabets)
-    return raw.isascii() or (member.create_system in _UNIX_AND_MACOS and not jumbled)
-
-
 def _raw_name(member: ZipInfo) -> bytes:
     return member.orig_filename.encode("cp437")
-
-
-def _split(path: str) -> list[str]:
-    parts = _SEPARATOR.split(path)
-    return [part for part in parts if part not in ("", ".")] if parts[-1] else []
