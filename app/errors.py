@@ -24,12 +24,17 @@ class Code(StrEnum):
     IDENTITY_NOT_FOUND = "identity_not_found", 404
     IMAGE_NOT_FOUND = "image_not_found", 404
     KEY_NOT_FOUND = "key_not_found", 404
+    CHECKIN_NOT_FOUND = "checkin_not_found", 404
+    WEBHOOK_NOT_FOUND = "webhook_not_found", 404
     METHOD_NOT_ALLOWED = "method_not_allowed", 405
     REQUEST_TIMEOUT = "request_timeout", 408
 
     EMPTY_GALLERY = "empty_gallery", 409
     GALLERY_EXISTS = "gallery_exists", 409
     STALE_REVISION = "stale_revision", 409
+    STALE_CURSOR = "stale_cursor", 409
+    LOG_OFF = "log_off", 409
+    LAPSED = "lapsed", 409
     NOT_SAME_PERSON = "not_same_person", 409
     GALLERY_FULL = "gallery_full", 409
     NAME_CONFLICT = "name_conflict", 409

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -14,14 +14,27 @@ from .api.auth.access import AccessControl, cross_origin
 from .api.pages import console, docs
 from .api.pages.openapi import complete_openapi
 from .api.problems import handle_errors
-from .api.routes import checkins, comparison, enrolment, galleries, identification, keys, model, operations, people
+from .api.routes import (
+    checkins,
+    comparison,
+    enrolment,
+    galleries,
+    identification,
+    keys,
+    model,
+    operations,
+    people,
+    webhooks,
+)
 from .api.server.admission import Admission
 from .api.server.backend import Backend
 from .api.server.envelope import Envelope
 from .api.server.metrics import Metrics
+from .api.server.waiting import Waiting
 from .compreface import collection, recognition
 from .compreface.routing import SpareSlashes
 from .process import keep_libraries_quiet
+from .service.checkins.delivery import delivering
 from .service.retention import sweeping
 from .service.state.store import Store
 from .settings import Settings
@@ -45,10 +58,11 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         sys.setswitchinterval(1e-4)
         # Pillow's warnings are about the upload, not the server, and would let any client fill the log.
         warnings.filterwarnings("ignore", module=r"PIL\.")
-        app.state.backend = Backend(Store(config, metrics.count_fit, upgrades=serving), metrics)
+        store = Store(config, metrics.count_fit, upgrades=serving)
+        app.state.backend, app.state.waiting = Backend(store, metrics), Waiting(store)
         try:
-            app.state.backend.store.open()
-            with sweeping(app.state.backend.store):
+            store.open()
+            with sweeping(store), delivering(store) if serving else nullcontext():
                 yield
         finally:
             app.state.backend.close()
@@ -68,7 +82,7 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
     )
     app.state.admission = Admission(config)
     app.state.access = AccessControl(config, app.state.admission, serving=serving)
-    own = (identification, comparison, enrolment, people, checkins, model, galleries, keys, operations)
+    own = (identification, comparison, enrolment, people, checkins, webhooks, model, galleries, keys, operations)
     for group in (*own, docs, console, collection, recognition):
         app.include_router(group.router)
     handle_errors(app)

@@ -2,8 +2,9 @@
 
 from sqlalchemy import Connection
 
-from ..storage import audit
+from ..storage import audit, galleries
 from ..storage.audit import Event, Filter
+from .periods import period
 from .state.store import Store
 
 
@@ -11,7 +12,9 @@ def list_events(
     store: Store, gallery: str, wanted: Filter, before: int | None, limit: int
 ) -> tuple[list[Event], int | None]:
     with store.database.read() as connection:
-        events = audit.latest(connection, gallery, wanted, before, limit + 1)
+        row = galleries.find(connection, gallery)
+        since, until = period(wanted.since, wanted.until, row.time_zone if row else "UTC")
+        events = audit.latest(connection, gallery, wanted._replace(since=since, until=until), before, limit + 1)
     return events[:limit], events[limit - 1].id if len(events) > limit else None
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, Select, func, or_, select
+from sqlalchemy import Connection, Select, func, or_, select, text
 
 from .rows import batches
-from .tables import checkin_logs, checkins, galleries, identities
+from .tables import checkin_logs, checkins, galleries, identities, images
 
 Source = Literal["face", "hand"]
 
@@ -97,6 +97,20 @@ def last_id(connection: Connection, gallery_id: str) -> int:
     return connection.scalar(select(func.max(checkins.c.id)).where(checkins.c.gallery_id == gallery_id)) or 0
 
 
+def gallery_and_time(connection: Connection, checkin_id: int) -> tuple[str, str] | None:
+    row = connection.execute(select(checkins.c.gallery_id, checkins.c.at).where(checkins.c.id == checkin_id)).first()
+    return (row.gallery_id, row.at) if row else None
+
+
+def last_id_given(connection: Connection) -> int:
+    """In any gallery, and though its row be erased."""
+    query = {
+        "sqlite": "SELECT seq FROM sqlite_sequence WHERE name = 'checkins'",
+        "postgresql": "SELECT pg_sequence_last_value(pg_get_serial_sequence('checkins', 'id'))",
+    }
+    return connection.scalar(text(query[connection.dialect.name])) or 0
+
+
 def page(
     connection: Connection,
     gallery_id: str,
@@ -125,6 +139,24 @@ def page(
 
 def count(connection: Connection, gallery_id: str) -> int:
     return connection.execute(select(func.count()).where(checkins.c.gallery_id == gallery_id)).scalar_one()
+
+
+def strained(connection: Connection, gallery_id: str, *, among_last: int, ratio: float, times: int) -> list[str]:
+    """Those who have at least `times` rows that were made by hand, or with a `distance_ratio` of `ratio` or more."""
+    ours = checkins.c.gallery_id == gallery_id
+    before = connection.scalar(
+        select(checkins.c.id).where(ours).order_by(checkins.c.id.desc()).offset(among_last).limit(1)
+    )
+    hard = or_(checkins.c.source == "hand", checkins.c.distance_ratio >= ratio)
+    query = select(checkins.c.identity_id).where(ours, checkins.c.id > (before or 0), hard)
+    return list(connection.scalars(query.group_by(checkins.c.identity_id).having(func.count() >= times)))
+
+
+def since_last_picture(connection: Connection, identity_id: str, limit: int) -> list[CheckinRow]:
+    """The person's last rows, less those from before their newest picture was enrolled."""
+    enrolled = connection.scalar(select(func.max(images.c.created_at)).where(images.c.identity_id == identity_id))
+    query = _ROWS.where(checkins.c.identity_id == identity_id).order_by(checkins.c.id.desc()).limit(limit)
+    return [CheckinRow(*row) for row in connection.execute(query) if row.at >= (enrolled or "")]
 
 
 def reassign(connection: Connection, source_id: str, target_id: str) -> None:

@@ -1,70 +1,32 @@
-import csv
-import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
-from io import StringIO
 from itertools import cycle
 
 import pytest
 from sqlalchemy import select
 
 from kernelface.api.auth.policy import Queue
-from kernelface.api.routes import checkins as routes
 from kernelface.service import people
 from kernelface.service.checkins import recording
-from kernelface.service.checkins.recording import Report
 from kernelface.service.retention import Sweeper
 from kernelface.storage import tables
 from tests.support.api import enrol_people, identify, problem, running_app
+from tests.support.checkins import check_in, club, keep, names, report, store_of, time_ago, visited
 from tests.support.exports import exported, imported
 from tests.support.patterns import pattern, patterned_people
+from tests.support.receiver import eventually
 from tests.support.stores import locked, opened_store
 
 
 @pytest.fixture
 def ids(api):
-    enrolled = enrol_people(api, patterned_people(4))
-    api.patch(f"/identities/{enrolled['s1']}", json={"external_id": "1011"})
-    assert keep(api, 30).json()["keep_checkins_days"] == 30
-    return enrolled
-
-
-def keep(api, days):
-    return api.patch("/galleries/default", json={"keep_checkins_days": days})
-
-
-def store_of(api):
-    return api.app.state.backend.store
-
-
-def time_ago(**ago):
-    return (datetime.now(UTC) - timedelta(**ago)).isoformat(timespec="seconds")
-
-
-def report(store, identity_id, at):
-    return recording.check_in(store, store.reader.current("default"), Report(identity_id, at))
-
-
-def visited(api, identity_id, **ago):
-    outcome = report(store_of(api), identity_id, time_ago(**ago))
-    assert outcome.status == "recorded"
-    return outcome.at
-
-
-def check_in(api, number, **params):
-    return identify(api, pattern(number), checkin=True, **params).json()["checkin"]
-
-
-def names(api, **params):
-    return [item["identity"] for item in api.get("/checkins", params=params).json()["items"]]
+    return club(api)
 
 
 def answered_while_locked(api, requests, on_postgres):
     """How many check-ins are answered. On SQLite, first let each give up its place among the reads."""
-    free, deadline = api.app.state.admission._free, time.monotonic() + 60
-    while not on_postgres and free[Queue.READ] - free[Queue.CHECKIN] < len(requests):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    waiting = api.app.state.admission._places[Queue.CHECKIN]._held
+    eventually(lambda: on_postgres or waiting.total() == len(requests))
     return len(wait(requests, timeout=60 if on_postgres else 0.2).done)
 
 
@@ -120,11 +82,15 @@ def test_the_least_time_counts_from_the_check_in_and_not_from_the_last_sight(api
     assert recorded_seconds([store_of(api)], ids["s2"], [*stay, stay[-1] + 300]) == [0, stay[-1] + 300]
 
 
-def test_a_lapsed_member_is_named_and_not_recorded(api, ids):
+def lapse(api, identity_id):
     with store_of(api).changing("default") as change:
-        person = tables.identities.update().where(tables.identities.c.id == ids["s1"])
+        person = tables.identities.update().where(tables.identities.c.id == identity_id)
         change.connection.execute(person.values(valid_until=time_ago(days=1)))
         change.renamed()
+
+
+def test_a_lapsed_member_is_named_and_not_recorded(api, ids):
+    lapse(api, ids["s1"])
     answer = identify(api, pattern(1), checkin=True).json()
     assert (answer["identity"], answer["checkin"], names(api)) == ("s1", {"status": "lapsed", "at": None}, [])
     visited(api, ids["s1"], days=2)
@@ -142,29 +108,69 @@ def test_filters_order_and_pages(api, ids):
     assert api.get("/checkins?limit=4").json()["next_cursor"] is None
 
 
-def test_a_follower_gets_what_comes_after_the_newest_row_was_erased(api, ids):
-    check_in(api, 1)
-    cursor = api.get("/checkins").json()["follow_cursor"]
-    assert api.get("/checkins", params={"cursor": cursor}).json()["follow_cursor"] == cursor
-    api.delete(f"/identities/{ids['s1']}")
+def test_a_search_finds_names_and_numbers(api, ids):
+    api.patch(f"/identities/{ids['s2']}", json={"name": "Zoë 101"})
+    for number in (1, 2, 3):
+        check_in(api, number)
+    assert names(api, search="101") == ["s1", "Zoë 101"]
+    assert names(api, search="ZOE") == ["Zoë 101"]
+    assert names(api, search="%") == names(api, search="zoe", external_id="1011") == []
+
+
+def test_days_begin_in_the_gallerys_time_zone(api, ids):
+    day = time_ago(days=3)[:10]
+    report(store_of(api), ids["s1"], f"{day}T01:30:00+00:00")
+    assert (names(api, since=day), names(api, until=day)) == (["s1"], [])
+    api.patch("/galleries/default", json={"time_zone": "America/New_York"})
+    assert (names(api, since=day), names(api, until=day)) == ([], ["s1"])
+    assert problem(api.get("/checkins?since=yesterday")) == (422, "invalid_request")
+
+
+def by_hand(api, **body):
+    return api.post("/checkins", json=body)
+
+
+def test_staff_record_a_visit_and_remove_a_wrong_one_and_both_are_audited(api, ids):
     check_in(api, 2)
-    assert names(api, cursor=cursor) == ["s2"]
+    made, again = by_hand(api, external_id="1011"), by_hand(api, identity_id=ids["s1"])
+    assert (made.status_code, again.status_code, again.json()) == (201, 200, made.json())
+    assert check_in(api, 1)["status"] == "repeat"
+    wrong, right = api.get("/checkins").json()["items"]
+    assert (wrong["source"], right["source"], right) == ("face", "hand", made.json())
+
+    assert problem(api.delete(f"/checkins/{wrong['id']}?gallery=other")) == (404, "checkin_not_found")
+    assert api.delete(f"/checkins/{wrong['id']}").status_code == 204
+    assert problem(api.delete(f"/checkins/{wrong['id']}")) == (404, "checkin_not_found")
+    assert names(api) == ["s1"]
+    assert [(event["action"], event["subjects"]) for event in api.get("/audit?limit=2").json()["items"]] == [
+        ("delete_checkin", {"identity_ids": [ids["s2"]], "checkin_id": wrong["id"]}),
+        ("add_checkin", {"identity_ids": [ids["s1"]], "checkin_id": right["id"]}),
+    ]
 
 
-def test_a_follower_misses_nothing_while_several_workers_record(api, ids, settings_env):
-    def record(identity_id):
-        with opened_store(settings_env) as store:
-            for hours in range(12, 0, -1):
-                report(store, identity_id, time_ago(hours=hours))
+def test_a_visit_by_hand_can_have_a_local_time_and_hides_no_stay(api, ids):
+    api.patch("/galleries/default", json={"time_zone": "Asia/Tokyo"})
+    day = time_ago(days=3)[:10]
+    check_in(api, 1)
+    answers = [by_hand(api, external_id="1011", at=f"{day}T18:00") for _ in range(2)]
+    assert [(answer.status_code, answer.json()["at"]) for answer in answers] == [
+        (201, f"{day}T09:00:00Z"),
+        (200, f"{day}T09:00:00Z"),
+    ]
+    assert check_in(api, 1)["status"] == "repeat"
 
-    seen, cursor, finished = [], "", False
-    with ThreadPoolExecutor(4) as threads:
-        writers = [threads.submit(record, identity_id) for identity_id in ids.values()]
-        while not finished:
-            finished = not wait(writers, timeout=0.002).not_done
-            page = api.get("/checkins", params={"cursor": cursor}).json()
-            seen, cursor = seen + [item["id"] for item in page["items"]], page["follow_cursor"]
-    assert len(seen) == len(set(seen)) == 48
+
+def test_a_visit_by_hand_that_cannot_stand_is_refused(api, ids):
+    for at in (time_ago(hours=-1), time_ago(days=31), "0001-01-01", "noon"):
+        assert problem(by_hand(api, external_id="1011", at=at)) == (422, "invalid_request")
+    assert problem(by_hand(api)) == (422, "invalid_request")
+    assert problem(by_hand(api, external_id="7")) == (404, "identity_not_found")
+    assert problem(by_hand(api, external_id="1011", identity_id=ids["s2"])) == (409, "external_id_conflict")
+    lapse(api, ids["s1"])
+    assert problem(by_hand(api, external_id="1011")) == (409, "lapsed")
+    assert names(api) == []
+    keep(api, None)
+    assert problem(by_hand(api, identity_id=ids["s2"])) == (409, "log_off")
 
 
 def test_workers_that_see_one_person_at_once_record_them_once(api, ids):
@@ -219,20 +225,6 @@ def test_old_rows_are_never_listed_and_are_erased(api, ids):
     assert stored_rows(api) == 3
     keep(api, 5)
     assert stored_rows(api) == 1
-
-
-def test_csv_has_every_row_and_no_formula(api, ids, monkeypatch):
-    monkeypatch.setattr(routes, "_CSV_ROWS_AT_A_TIME", 3)
-    given = ['=HYPERLINK("x")', "@s2, é", "s3;-1+1", "s4-b"]
-    for number, name in enumerate(given, 1):
-        api.patch(f"/identities/{ids[f's{number}']}", json={"name": name, "external_id": f"+{number}"})
-        check_in(api, number)
-    response = api.get("/checkins?format=csv&limit=1")
-    assert response.headers["content-type"] == "text/csv; charset=utf-8"
-    assert response.content == api.get("/checkins", headers={"Accept": "text/csv"}).content
-    rows = list(csv.DictReader(StringIO(response.content.decode("utf-8-sig"))))
-    assert [row["identity"] for row in rows] == ["'" + given[0], "'@s2, é", "s3;'-1+1", "s4-b"]
-    assert rows[0]["external_id"] == "'+1"
 
 
 def test_an_export_carries_the_log(api, ids):

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Path, Query
 
 from ...service.names import GALLERY_PATTERN
 
@@ -13,6 +13,7 @@ Gallery = Annotated[
         description="Galleries are independent of each other. Left out, it is the key's own, or else `default`.",
     ),
 ]
+GalleryName = Annotated[str, Path(pattern=GALLERY_PATTERN)]
 Cropped = Annotated[
     bool, Query(description="The image is a face crop, to be fitted to 92x112. A whole photo is still taken as one.")
 ]

@@ -2,17 +2,17 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Request
+from fastapi import APIRouter, Query, Request
 
 from ...errors import Code
 from ...service import audit_trail, galleries
-from ...service.names import DEFAULT_GALLERY, GALLERY_PATTERN
+from ...service.names import DEFAULT_GALLERY
 from ...storage.audit import Filter
 from ..auth.caller import Caller
 from ..auth.guard import Guarded
 from ..auth.policy import Policy, Role
 from ..params.cursors import Cursor, Limit, number_of, to_cursor
-from ..params.options import Gallery
+from ..params.options import Gallery, GalleryName
 from ..params.times import Since, Until
 from ..problems import documented
 from ..schemas.galleries import AuditEvent, AuditPage, GalleryItem, GalleryList, GalleryUpdate
@@ -20,11 +20,10 @@ from ..server.backend import Backend
 
 router = APIRouter(tags=["galleries"], route_class=Guarded)
 
-Name = Annotated[str, Path(pattern=GALLERY_PATTERN)]
 IfVersion = Annotated[
     str | None, Query(max_length=64, description="The gallery's `version` as you saw it. If it has changed since: 409.")
 ]
-NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
+_NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
 
 
 @router.get("/galleries", responses=documented())
@@ -35,18 +34,18 @@ async def list_galleries(request: Request) -> GalleryList:
     return GalleryList(items=[GalleryItem.of(status) for status in statuses])
 
 
-@router.get("/galleries/{name}", responses=documented(*NO_GALLERY))
+@router.get("/galleries/{name}", responses=documented(*_NO_GALLERY))
 @Policy(Role.MANAGE)
-async def get_gallery(request: Request, name: Name) -> GalleryItem:
+async def get_gallery(request: Request, name: GalleryName) -> GalleryItem:
     """A gallery's size, its settings, and how its webhook stands."""
     Caller.of(request).require_gallery(name)
     return GalleryItem.of(await Backend.of(request).read(galleries.gallery_status, name))
 
 
-@router.patch("/galleries/{name}", responses=documented(*NO_GALLERY, Code.STALE_REVISION))
+@router.patch("/galleries/{name}", responses=documented(*_NO_GALLERY, Code.STALE_REVISION))
 @Policy(Role.MANAGE)
 async def update_gallery(
-    request: Request, name: Name, body: GalleryUpdate, if_version: IfVersion = None
+    request: Request, name: GalleryName, body: GalleryUpdate, if_version: IfVersion = None
 ) -> GalleryItem:
     """Change a gallery's settings, such as its time zone and how long it keeps check-ins."""
     Caller.of(request).require_gallery(name)
@@ -54,9 +53,9 @@ async def update_gallery(
     return GalleryItem.of(await Backend.of(request).write(galleries.update_gallery, name, settings, if_version))
 
 
-@router.delete("/galleries/{name}", status_code=204, responses=documented(*NO_GALLERY, Code.STALE_REVISION))
+@router.delete("/galleries/{name}", status_code=204, responses=documented(*_NO_GALLERY, Code.STALE_REVISION))
 @Policy(Role.MANAGE)
-async def delete_gallery(request: Request, name: Name, if_version: IfVersion = None) -> None:
+async def delete_gallery(request: Request, name: GalleryName, if_version: IfVersion = None) -> None:
     """Erase a gallery, everyone in it, its check-ins, its webhook and its keys. Its audit trail stays."""
     Caller.of(request).require_gallery(name)
     await Backend.of(request).write(galleries.delete_gallery, name, if_version)

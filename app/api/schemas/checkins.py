@@ -1,17 +1,17 @@
-"""The check-in log, as JSON and as CSV."""
+"""The check-in log."""
 
-import csv
-import re
-from collections.abc import Iterable, Sequence
 from datetime import datetime
-from io import StringIO
+from typing import Annotated, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
+from ...enrolment.names import MAX_NAME_LENGTH
+from ...service.checkins.listing import Page
 from ...service.checkins.recording import Status
+from ...storage.checkins import Source
+from ..params.cursors import to_cursor
 
-# Where the list separator is a semicolon, a spreadsheet starts a new cell at one, even within quotes.
-_FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])')
+_Id = Annotated[str, Field(max_length=10 * MAX_NAME_LENGTH)]
 
 
 class CheckinOutcome(BaseModel):
@@ -28,19 +28,35 @@ class CheckinItem(BaseModel):
     external_id: str | None = Field(examples=["1011"])
     identity: str = Field(description="The person's name, as it is now.", examples=["s1"])
     at: datetime
+    source: Source = Field(description="Whether their face made the row, or someone entered it by hand.")
+    photo_check: str | None = Field(
+        description="`marked` if the face looked like a picture, or else `passed` or `not_judged`. Null if unchecked."
+    )
 
 
 class CheckinPage(BaseModel):
     items: list[CheckinItem]
     next_cursor: str | None = Field(description="Null on the last page.")
     follow_cursor: str = Field(
-        description="Send it as `cursor`, oldest first, for what was recorded after this page's items. None is missed."
+        description="Send it as `cursor`, in either order, for what was recorded since. None is missed or repeated."
     )
 
+    @classmethod
+    def of(cls, page: Page) -> Self:
+        return cls(
+            items=[CheckinItem(**checkin._asdict()) for checkin in page.items],
+            next_cursor=to_cursor(str(page.next_cursor)) if page.next_cursor else None,
+            follow_cursor=to_cursor(str(page.follow_cursor)),
+        )
 
-def csv_lines(rows: Iterable[Sequence[object]]) -> str:
-    """An apostrophe goes before whatever a spreadsheet would take for a formula."""
-    text = StringIO()
-    cells = ([_FORMULA_START.sub(r"\1'", "" if value is None else str(value)) for value in row] for row in rows)
-    csv.writer(text).writerows(cells)
-    return text.getvalue()
+
+class CheckinByHand(BaseModel):
+    """Send one of the two ids."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    external_id: _Id | None = Field(None, examples=["1011"])
+    identity_id: _Id | None = None
+    at: str | None = Field(
+        None, max_length=64, description="When they came, if not now. Without a zone, in the gallery's `time_zone`."
+    )

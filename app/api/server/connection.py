@@ -5,6 +5,8 @@ import asyncio
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from .waiting import server_stopping
+
 # For a request's line and headers. Admission times the body.
 HEAD_SECONDS = 20.0
 _MAX_HEAD_BYTES = 2**20
@@ -44,6 +46,11 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def shutdown(self) -> None:
+        if self.cycle:
+            server_stopping(self.cycle.scope).set()  # type: ignore[arg-type]
+        super().shutdown()
 
     def _parse(self, data: bytes) -> None:
         """Java and `curl --http2` offer `Upgrade: h2c`, which a server may ignore (RFC 9110, 7.8).

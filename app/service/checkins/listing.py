@@ -1,12 +1,21 @@
-"""Read the check-in log."""
+"""Read and follow the check-in log."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from ...storage import checkins
+from ...errors import Code, KernelfaceError
+from ...storage import checkins, galleries
+from ...storage.checkins import CheckinRow, Source
+from ...storage.identities import Heading
+from ..names import searchable
+from ..periods import period
 from ..state.roster import Roster
 from ..state.store import Store
+from .cursors import Cursor
 from .keeping import cutoff
+
+_MOST_SEARCHED = 10_000  # each is a parameter of one query
 
 
 class Checkin(NamedTuple):
@@ -15,51 +24,97 @@ class Checkin(NamedTuple):
     external_id: str | None
     identity: str
     at: str
+    source: Source
+    photo_check: str | None
+
+    @classmethod
+    def of(cls, row: CheckinRow, person: Heading) -> Self:
+        return cls(row.id, row.identity_id, person.external_id, person.name, row.at, row.source, row.photo_check)
 
 
 @dataclass(frozen=True)
 class Selection:
     identity_id: str | None = None
     external_id: str | None = None
+    search: str = ""
     since: str | None = None
     until: str | None = None
     newest_first: bool = False
 
 
-def list_checkins(
-    store: Store, gallery: str, selection: Selection, after: int | None, limit: int
-) -> tuple[list[Checkin], bool]:
-    """A page, and whether more follow."""
+class Head(NamedTuple):
+    """How far a gallery has got. While this stays the same, so does every page's end."""
+
+    token: str = ""
+    last_id: int = 0
+
+
+class Page(NamedTuple):
+    items: list[Checkin]
+    next_cursor: Cursor | None
+    follow_cursor: Cursor
+    head: Head
+    time_zone: str
+
+
+def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Cursor, limit: int) -> Page:
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
-        roster, days = snapshot.roster, checkins.keep_days(connection, snapshot.gallery.id)
-        people = _selected_people(roster, selection)
-        if days is None or not people:
-            return [], False
-        rows = checkins.page(
-            connection,
-            snapshot.gallery.id,
-            identity_ids=None if people[0] is None else people[:1],
-            since=max(selection.since or "", cutoff(days)),
-            until=selection.until,
-            after=0 if selection.newest_first else after or 0,
-            before=after if selection.newest_first else None,
-            newest_first=selection.newest_first,
-            limit=limit + 1,
-        )
-    labelled = ((row, roster.label_of(row.identity_id)) for row in rows[:limit])
-    return [
-        Checkin(row.id, row.identity_id, roster.external_ids[label], roster.names[label], row.at)
-        for row, label in labelled
-    ], len(rows) > limit
+        row, roster = snapshot.gallery, snapshot.roster
+        cursor = cursor.checked(connection, row)
+        since, until = period(selection.since, selection.until, row.time_zone)
+        after, before = cursor.between or (cursor.last_id, None)
+        newest_first = selection.newest_first or before is not None
+        rows = []
+        if days := checkins.keep_days(connection, row.id):
+            rows = checkins.page(
+                connection,
+                row.id,
+                identity_ids=_selected_people(roster, selection),
+                since=max(since or "", cutoff(days)),
+                until=until,
+                after=after,
+                before=before,
+                newest_first=newest_first,
+                limit=limit + 1,
+            )
+        head = Head(row.token, checkins.last_id(connection, row.id))
+    shown = rows[:limit]
+    follow = cursor.past(row, max(shown)) if shown and before is None else cursor._replace(between=None)
+    following = None
+    if len(rows) > limit:
+        following = follow._replace(between=(after, shown[-1].id)) if newest_first else follow
+    items = [Checkin.of(item, roster.headings[roster.label_of(item.identity_id)]) for item in shown]
+    return Page(items, following, follow, head, row.time_zone)
 
 
-def _selected_people(roster: Roster, selection: Selection) -> list[str | None]:
-    """The one person's id, or None for everyone, or nothing if nobody fits."""
-    if selection.identity_id is None and selection.external_id is None:
-        return [None]
-    return [
-        identity_id
-        for identity_id, external_id in zip(roster.identity_ids, roster.external_ids, strict=True)
-        if selection.identity_id in (None, identity_id) and selection.external_id in (None, external_id)
-    ]
+def heads(store: Store, names: Collection[str]) -> dict[str, Head]:
+    with store.database.read() as connection:
+        rows = {name: galleries.find(connection, name) for name in names}
+        return {
+            name: Head(row.token, checkins.last_id(connection, row.id)) if row else Head() for name, row in rows.items()
+        }
+
+
+def _selected_people(roster: Roster, selection: Selection) -> list[str] | None:
+    """None stands for everyone."""
+    chosen: list[set[int]] = []
+    if selection.identity_id is not None:
+        chosen.append({roster.label_of(selection.identity_id)} if roster.has(selection.identity_id) else set())
+    if selection.external_id is not None:
+        label = roster.labels_by_external_id.get(selection.external_id)
+        chosen.append(set() if label is None else {label})
+    if wanted := searchable(selection.search):
+        chosen.append(_matching(roster, wanted))
+    return [roster.identity_ids[label] for label in set.intersection(*chosen)] if chosen else None
+
+
+def _matching(roster: Roster, wanted: str) -> set[int]:
+    labels = {
+        label
+        for label, person in enumerate(roster.headings)
+        if wanted in searchable(person.name) or wanted in searchable(person.external_id or "")
+    }
+    if len(labels) > _MOST_SEARCHED:
+        raise KernelfaceError(Code.INVALID_REQUEST, f"Over {_MOST_SEARCHED:,} people fit this search. Type more.")
+    return labels

@@ -1,13 +1,18 @@
 """A gallery's webhook: its address and secret, and how its deliveries stand."""
 
 import time
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from httpx import URL
+from httpx import URL, InvalidURL
 from sqlalchemy import Connection
 
+from ...errors import Code, KernelfaceError
 from ...storage import checkins, webhooks
+from ...storage.webhooks import WebhookRow
+from ..state.store import Store
 from ..times import seconds_of
+from .signing import clean_secret, new_secret
 
 
 class WebhookStatus(NamedTuple):
@@ -20,6 +25,42 @@ class WebhookStatus(NamedTuple):
     next_attempt_at: float | None
 
 
+def set_webhook(store: Store, gallery: str, url: str, secret: str | None) -> WebhookRow:
+    """A new one starts at the log's end. One that is mended goes on from where it was stuck, at once."""
+    url, secret = _clean_url(url), None if secret is None else clean_secret(secret)
+    with store.changing(gallery) as change:
+        change.before.require_existing()
+        connection, gallery_id = change.connection, change.gallery_id()
+        if earlier := webhooks.find(connection, gallery_id):
+            webhook = earlier._replace(url=url, secret=secret or earlier.secret)
+            webhooks.update(
+                connection, gallery_id, url=url, secret=webhook.secret, failures=0, not_before=0, lease=None
+            )
+        else:
+            webhook = WebhookRow(url, secret or new_secret(), checkins.last_id(connection, gallery_id))
+            webhooks.add(connection, gallery_id, webhook)
+        change.audit("set_webhook", host=_host(url))
+    return webhook
+
+
+def get_webhook(store: Store, gallery: str) -> WebhookRow:
+    with store.database.read() as connection:
+        snapshot = store.reader.within(connection, gallery)
+        snapshot.require_existing()
+        webhook = webhooks.find(connection, snapshot.gallery.id)
+    if webhook is None:
+        raise KernelfaceError(Code.WEBHOOK_NOT_FOUND, "This gallery has no webhook. PUT sets one.")
+    return webhook
+
+
+def delete_webhook(store: Store, gallery: str) -> None:
+    with store.changing(gallery) as change:
+        change.before.require_existing()
+        if webhooks.find(change.connection, change.gallery_id()):
+            webhooks.delete(change.connection, change.gallery_id())
+            change.audit("delete_webhook")
+
+
 def webhook_status(connection: Connection, gallery_id: str) -> WebhookStatus | None:
     webhook = webhooks.find(connection, gallery_id)
     if webhook is None:
@@ -28,10 +69,26 @@ def webhook_status(connection: Connection, gallery_id: str) -> WebhookStatus | N
     failing = bool(waiting and webhook.failures)
     return WebhookStatus(
         "log_off" if checkins.keep_days(connection, gallery_id) is None else "failing" if failing else "ok",
-        URL(webhook.url).netloc.decode(),
+        _host(webhook.url),
         webhooks.count_undelivered(connection, gallery_id, webhook.delivered_id),
         max(0.0, round(time.time() - seconds_of(waiting[0].at), 1)) if waiting else 0.0,
         webhook.failures if failing else 0,
         webhook.last_error if failing else None,
         webhook.not_before if failing and webhook.lease is None else None,
     )
+
+
+def _clean_url(text: str) -> str:
+    with suppress(InvalidURL, ValueError):
+        url = URL(text.strip())
+        # httpx escapes what a host may not hold, such as a space, in place of refusing it.
+        if url.scheme in ("http", "https") and url.host and "%" not in url.host and (url.port or 0) in range(2**16):
+            return str(url)
+    raise KernelfaceError(
+        Code.INVALID_REQUEST, "The address must be a whole http or https URL, such as https://crm.example/checkins."
+    )
+
+
+def _host(url: str) -> str:
+    """The rest of an address often holds a password or a token."""
+    return URL(url).netloc.decode()

@@ -1,0 +1,56 @@
+"""Say where a gallery's check-ins are posted. Only the main key may, since the server calls that address."""
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from ...errors import Code
+from ...service.checkins import webhook
+from ..auth.guard import Guarded
+from ..auth.policy import Policy, Role
+from ..params.options import GalleryName
+from ..problems import documented
+from ..server.backend import Backend
+
+router = APIRouter(tags=["checkins"], route_class=Guarded)
+
+_PATH = "/galleries/{name}/webhook"
+_NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
+
+
+class WebhookUpdate(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    url: str = Field(max_length=2_000, examples=["http://127.0.0.1:9000/checkins"])
+    secret: str | None = Field(
+        None,
+        max_length=200,
+        description="`whsec_` and 24 to 64 bytes in base64. Left out, the webhook keeps its own, or gets a new one.",
+    )
+
+
+class Webhook(BaseModel):
+    url: str
+    secret: str = Field(description="With it, any Standard Webhooks library checks a message's signature.")
+
+
+@router.put(_PATH, responses=documented(*_NO_GALLERY))
+@Policy(Role.MAIN)
+async def set_webhook(request: Request, name: GalleryName, body: WebhookUpdate) -> Webhook:
+    """Post each check-in from now on. Setting it again keeps what is undelivered, and tries that at once."""
+    row = await Backend.of(request).write(webhook.set_webhook, name, body.url, body.secret)
+    return Webhook(url=row.url, secret=row.secret)
+
+
+@router.get(_PATH, responses=documented(*_NO_GALLERY, Code.WEBHOOK_NOT_FOUND))
+@Policy(Role.MAIN)
+async def get_webhook(request: Request, name: GalleryName) -> Webhook:
+    """Its address and secret. GET /galleries/{name} says how its deliveries stand."""
+    row = await Backend.of(request).read(webhook.get_webhook, name)
+    return Webhook(url=row.url, secret=row.secret)
+
+
+@router.delete(_PATH, status_code=204, responses=documented(*_NO_GALLERY))
+@Policy(Role.MAIN)
+async def delete_webhook(request: Request, name: GalleryName) -> None:
+    """Stop posting. What was undelivered stays in the log."""
+    await Backend.of(request).write(webhook.delete_webhook, name)

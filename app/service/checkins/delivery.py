@@ -1,0 +1,173 @@
+"""Post each check-in to its gallery's webhook: in order, and at least once.
+
+The log is the outbox, and the webhook's row holds the id of the last check-in that the receiver took. Every worker
+looks for galleries that are behind. The one that takes a gallery's lease posts its rows, and moves that id after each.
+"""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from ssl import SSLContext, SSLError
+from threading import Event, Thread
+from typing import NamedTuple
+
+import httpx
+from pydantic_core import to_json
+from sqlalchemy import Connection
+
+from ...errors import KernelfaceError
+from ...proxies import proxy_for
+from ...storage import checkins, identities, webhooks
+from ...storage.rows import new_id
+from ...storage.webhooks import Due, WebhookRow
+from ..state.store import Store
+from .listing import Checkin
+from .signing import signed_headers
+
+_log = logging.getLogger("kernelface")
+
+_LOOK_SECONDS = 0.25  # well within the second that a check-in may take to be posted
+ANSWER_SECONDS = 15.0  # the least that the specification advises
+LEASE_SECONDS = ANSWER_SECONDS + 5  # after which another worker takes over from one that was killed
+FIRST_RETRY_SECONDS = 5.0
+_LONGEST_RETRY_SECONDS = 300.0
+_STOPPING_SECONDS = 3.0
+
+
+class _Message(NamedTuple):
+    webhook: WebhookRow
+    checkin_id: int
+    id: str
+    body: bytes
+
+
+class _Failure(NamedTuple):
+    reason: str
+    retry_after: float = 0
+
+
+@contextmanager
+def delivering(store: Store) -> Iterator[None]:
+    """Each gallery that is behind gets a thread, so that a dead receiver holds up no other."""
+    stop = Event()
+    senders: dict[str, Thread] = {}
+
+    def look() -> None:
+        while not stop.wait(_LOOK_SECONDS):
+            with _surviving(stop), store.database.read() as connection:
+                for due in webhooks.due(connection, time.time()):
+                    if due.gallery not in senders or not senders[due.gallery].is_alive():
+                        senders[due.gallery] = Thread(target=_send, args=(store, due, stop), daemon=True)
+                        senders[due.gallery].start()
+
+    looker = Thread(target=look, name="webhooks", daemon=True)
+    looker.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        looker.join()
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        for sender in senders.values():
+            sender.join(max(0, deadline - time.monotonic()))
+
+
+def _send(store: Store, due: Due, stop: Event) -> None:
+    """Until the gallery has caught up, the receiver fails, or the lease is lost."""
+    lease, lock = new_id(), f"{due.gallery}/webhook"
+    with _surviving(stop):
+        with store.database.write(lock) as connection:
+            webhooks.take_lease(connection, due.gallery_id, lease, time.time(), LEASE_SECONDS)
+            message = _next_message(connection, due, lease, stop)
+        while message:
+            failure = asyncio.run(_post(message))
+            with store.database.write(lock) as connection:
+                _settle(connection, due, message, failure)
+                message = _next_message(connection, due, lease, stop)
+
+
+def _next_message(connection: Connection, due: Due, lease: str, stop: Event) -> _Message | None:
+    """Gives the lease up if there is none. The row is read only now, so whoever was erased meanwhile is not sent."""
+    webhook = webhooks.find(connection, due.gallery_id)
+    if webhook is None or webhook.lease != lease:
+        return None
+    rows = checkins.page(connection, due.gallery_id, after=webhook.delivered_id, limit=1)
+    people = identities.headings(connection, [row.identity_id for row in rows])
+    if not people or stop.is_set():
+        webhooks.update_if_leased(connection, due.gallery_id, lease, lease=None, not_before=0)
+        return None
+    item = Checkin.of(rows[0], people[rows[0].identity_id])
+    data = {"gallery": due.gallery} | item._asdict() | {"at": item.at.replace("+00:00", "Z")}
+    body = to_json({"type": "checkin.recorded", "timestamp": data["at"], "data": data})
+    # Receivers drop an id that they have seen, and after a restore the row's own id can be another visit's.
+    message_id = hashlib.sha256(f"{due.gallery_id} {item.id} {item.at}".encode()).hexdigest()[:32]
+    return _Message(webhook, item.id, f"msg_{message_id}", body)
+
+
+def _settle(connection: Connection, due: Due, message: _Message, failure: _Failure | None) -> None:
+    values: dict[str, object]
+    if failure:
+        failures = message.webhook.failures + 1
+        wait = min(max(FIRST_RETRY_SECONDS * 2 ** min(failures - 1, 20), failure.retry_after), _LONGEST_RETRY_SECONDS)
+        values = {"failures": failures, "last_error": failure.reason, "not_before": time.time() + wait, "lease": None}
+        _log.warning("a webhook failed", extra={"fields": {"gallery": due.gallery, "cause": failure.reason}})
+    else:
+        renewed = time.time() + LEASE_SECONDS
+        values = {"delivered_id": message.checkin_id, "failures": 0, "last_error": None, "not_before": renewed}
+    webhooks.update_if_leased(connection, due.gallery_id, message.webhook.lease, **values)
+
+
+async def _post(message: _Message) -> _Failure | None:
+    """Asynchronous for the sake of one deadline over the whole exchange. The answer's body is never read."""
+    url = message.webhook.url
+    headers = {"content-type": "application/json", "user-agent": "kernelface"}
+    headers |= signed_headers(message.webhook.secret, message.id, message.body)
+    try:
+        async with (
+            asyncio.timeout(ANSWER_SECONDS),
+            httpx.AsyncClient(proxy=proxy_for(url), verify=_certificates(), trust_env=False, timeout=None) as client,
+            client.stream("POST", url, content=message.body, headers=headers) as answer,
+        ):
+            return None if answer.is_success else _refusal(answer)
+    except TimeoutError:
+        return _Failure(f"The receiver did not answer within {ANSWER_SECONDS:g} s.")
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+        return _Failure(_unreachable(error))
+
+
+def _refusal(answer: httpx.Response) -> _Failure:
+    advice = " Redirects are not followed: set the address that it moved to." if answer.is_redirect else ""
+    wait = answer.headers.get("retry-after", "")
+    return _Failure(f"The receiver answered {answer.status_code}.{advice}", float(wait) if wait.isdecimal() else 0)
+
+
+def _unreachable(error: Exception) -> str:
+    """In our own words, since an error's text may quote the address, and that may hold a password."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, SSLError):
+        cause = cause.__cause__ or cause.__context__
+    if cause:
+        return "TLS failed. If the receiver's certificate is your own authority's, name that in SSL_CERT_FILE."
+    if isinstance(error, httpx.ConnectError):
+        return "Nothing could be reached at the address. Check its host and port."
+    return f"The connection failed ({type(error).__name__})."
+
+
+@cache
+def _certificates() -> SSLContext:
+    return httpx.create_ssl_context()
+
+
+@contextmanager
+def _surviving(stop: Event) -> Iterator[None]:
+    """A fault of the database, or ours, ends no delivery for good. Only its type is logged: it may hold a name."""
+    try:
+        yield
+    except Exception as error:
+        cause = error.code if isinstance(error, KernelfaceError) else type(error).__name__
+        _log.error("check-ins could not be posted", extra={"fields": {"cause": cause}})
+        stop.wait(FIRST_RETRY_SECONDS)
