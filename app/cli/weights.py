@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import typer
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TimeRemainingColumn
 
 from ..errors import KernelfaceError
 from ..networks import download
-from ..networks.weights import Weights, is_readable, lacking, locate, needed
+from ..networks.weights import PHOTO_CHECK, Weights, is_readable, lacking, locate, needed
 from ..settings import Settings
+from .calibrate import calibrate
 from .terminal import say, stdout
 
 weights = typer.Typer(help="The networks that find and describe faces in photos.", no_args_is_help=True)
@@ -18,17 +20,30 @@ _PATIENCE = 30  # seconds that a download may stall
 
 
 @weights.command()
-def pull() -> None:
+def pull(
+    photo_check: Annotated[bool, typer.Option("--photo-check", help="Also the photo check's, from GitHub.")] = False,
+) -> None:
     """Download YuNet and SFace from Hugging Face, and check their hashes."""
     settings = Settings()
-    _pull(needed(settings), settings)
+    for files in (needed(settings), PHOTO_CHECK if photo_check else []):
+        _pull(files, settings)
+        for file in files:
+            say(f"Ready: {locate(file, settings.weights_folders)}")
     say("New galleries use them. To switch an existing one, run `kernelface model set hybrid`.")
+
+
+weights.command()(calibrate)
+
+
+def fetch_if_allowed(files: Sequence[Weights], settings: Settings) -> None:
+    if download.may_download():
+        _pull(files, settings)
 
 
 def fetch_at_start(settings: Settings) -> None:
     """Get the networks if they are lacking. Without them the service still starts, and this says what is lost."""
-    if (own := settings.embedding_model) and not is_readable(own):
-        say(f"KERNELFACE_EMBEDDING_MODEL names {own}, which is missing. Until it is there, a new gallery gets `kfda`.")
+    if own := settings.embedding_model:
+        _say_if_unfit(own)
     if not (files := lacking(needed(settings), settings.weights_folders)):
         return
     cause = "The networks are missing or damaged, and HF_HUB_OFFLINE forbids fetching them."
@@ -52,8 +67,15 @@ def _pull(files: Sequence[Weights], settings: Settings) -> None:
             _fetch(missing, settings, _PATIENCE)
         except KernelfaceError as error:
             raise KernelfaceError(error.code, f"{error.detail} {download.other_ways(missing, settings)}") from error
-    for file in files:
-        say(f"Ready: {locate(file, settings.weights_folders)}")
+
+
+def _say_if_unfit(own: Path) -> None:
+    from ..features.records import how_to_calibrate, network_in, record_of
+
+    if not is_readable(own):
+        say(f"KERNELFACE_EMBEDDING_MODEL names {own}, which is missing. Until it is there, a new gallery gets `kfda`.")
+    elif not record_of(network_in(own)).calibrated:
+        say(how_to_calibrate(own))
 
 
 def _fetch(files: Sequence[Weights], settings: Settings, patience: float) -> None:

@@ -1,4 +1,4 @@
-"""The parts of an ONNX file that `onnx_graph` edits, with their numbers from `onnx.proto`.
+"""The parts of an ONNX file that are edited or built here, with their numbers from `onnx.proto`.
 
 Protobuf carries all other fields through untouched, which spares users the 20 MB `onnx` package.
 """
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 # A field is its number and its type, in a list if it repeats.
 _SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
-    "Model": {"ir_version": (1, "int64"), "graph": (7, "Graph")},
+    "Model": {"ir_version": (1, "int64"), "graph": (7, "Graph"), "opset_import": (8, ["OperatorSet"])},
+    "OperatorSet": {"version": (2, "int64")},
     "Graph": {
         "node": (1, ["Node"]),
         "initializer": (5, ["Tensor"]),
@@ -42,7 +43,9 @@ _SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
     },
     "Value": {"name": (1, "string"), "type": (2, "Type")},
     "Type": {"tensor_type": (1, "TensorType")},
-    "TensorType": {"shape": (2, "bytes")},
+    "TensorType": {"elem_type": (1, "int32"), "shape": (2, "Shape")},
+    "Shape": {"dim": (1, ["Dimension"])},
+    "Dimension": {"dim_value": (1, "int64")},
 }
 _DATA_TYPES: dict[int, np.dtype[Any]] = {1: np.dtype("<f4"), 3: np.dtype("i1")}
 _FLOAT, _INT, _INTS = 1, 2, 7
@@ -65,6 +68,13 @@ def _model_class() -> Any:
 
 
 Model = _model_class()
+
+
+def new_model(input_name: str, shape: tuple[int, ...]) -> Any:
+    """An empty graph with one float32 input."""
+    tensor = {"elem_type": 1, "shape": {"dim": [{"dim_value": size} for size in shape]}}
+    graph = {"input": [{"name": input_name, "type": {"tensor_type": tensor}}]}
+    return Model(ir_version=7, opset_import=[{"version": 13}], graph=graph)
 
 
 def new_node(op: str, inputs: list[str], output: str, domain: str = "", **attributes: int | list[int]) -> Any:

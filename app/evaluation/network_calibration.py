@@ -1,0 +1,219 @@
+"""Measure an embedding network's record on a folder of people.
+
+1. The file gives the input's size and layout. Its levels and channel order are the usual ones that tell these people
+   apart best.
+2. The prior and quality scale are fitted by the code that fitted SFace's.
+3. A record must hold for faces that are more alike, or poorer, than one folder's. SFace's was fitted on five sets, so
+   SFace is measured on the folder too, and each constant is scaled by what SFace's then lacks of its own record.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Floats, Pixels
+from ..errors import Code, KernelfaceError
+from ..faces.sample import take_sample
+from ..features.embedding import ALIGNED_SIZE, Embedder
+from ..features.kinds import Channel, kind_of
+from ..features.parallel import in_parallel
+from ..features.prior_fitting import Population, fit_lengths, fit_prior, ruin
+from ..features.priors import Prior
+from ..features.records import SFACE_RECORD, Input, Record
+from ..networks.weights import sha256_of
+from .dataset import Dataset
+from .progress import Track, untracked
+
+# A mean and a deviation for red, green and blue. The commonest come first, and win a near tie.
+LEVELS = {
+    "0 to 255": ((0.0,) * 3, (1.0,) * 3),
+    "-1 to 1": ((127.5,) * 3, (127.5,) * 3),
+    "0 to 1": ((0.0,) * 3, (255.0,) * 3),
+    "ImageNet's mean and deviation": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "-128 to 127": ((127.5,) * 3, (1.0,) * 3),
+}
+# Of those with two pictures or more. Twenty make 190 pairs of people, so two lie below the 1% that is read.
+FEWEST_PEOPLE, ENOUGH_PEOPLE = 20, 50
+_MOST_FACES, _MOST_EACH = 1_000, 5
+_TRIAL_FACES, _RUINED_FACES = 120, 40
+_NEAR_TIE = 1.02
+_LEAST_SEPARATION = 2.0  # SFace's is about 5 on news photos, and that of raw pixels under 1
+_TELLING_LENGTH = 0.8  # a ruined face's embedding is shorter than this share of the usual, if length means quality
+
+
+@dataclass(frozen=True)
+class Faces:
+    people: NDArray[np.str_]
+    aligned: list[Pixels]
+    unusable: int = 0
+
+    def first(self, count: int, each: int) -> "Faces":
+        """Up to `count` faces, with up to `each` of a person."""
+        chosen = _first(self.people.tolist(), count, each)
+        return Faces(self.people[chosen], list(compress(self.aligned, chosen)))
+
+    @property
+    def repeated_people(self) -> int:
+        return sum(count > 1 for count in Counter(self.people.tolist()).values())
+
+    @property
+    def in_colour(self) -> bool:
+        return 2 * sum(face.ndim == 3 for face in self.aligned) > len(self.aligned)
+
+
+class Measured(NamedTuple):
+    """One network on one folder."""
+
+    population: Population
+    vectors: Floats
+    ruined: Floats
+
+    @property
+    def rank_1(self) -> float:
+        """Of the pictures whose person has another, the share whose nearest picture is that person's."""
+        distances, people = self.population
+        nearest = (distances + np.diag(np.full(len(people), np.inf))).argmin(axis=1)
+        return float(np.mean((people[nearest] == people)[(people[:, None] == people).sum(axis=1) > 1]))
+
+    def matched(self, false_match_rate: float) -> float:
+        """The share of one person's pairs that are nearer than all but this share of other pairs."""
+        return float(np.mean(self.population.own < np.quantile(self.population.others, false_match_rate)))
+
+
+class Calibration(NamedTuple):
+    record: Record
+    levels: str
+    own: Measured
+    sface: Measured
+
+
+def read_faces(dataset: Dataset, sface: Embedder, *, cropped: bool = False, track: Track = untracked) -> Faces:
+    """As enrolment takes them, so a photo whose subject is unclear is left out. Those with several come first."""
+    images = list({image.digest: image for image in dataset.images if image.person}.values())
+    counts = Counter(image.person for image in images)
+    images.sort(key=lambda image: (counts[image.person] == 1, image.person))
+    images = list(compress(images, _first([image.person for image in images], _MOST_FACES, _MOST_EACH)))
+
+    def align(path: Path) -> Pixels | None:
+        try:
+            return sface.align(take_sample(path.read_bytes(), sface.detector, cropped=cropped).restore_face())
+        except KernelfaceError:
+            return None
+
+    found = list(in_parallel(partial(align, image.path) for image in track(images, "Finding faces")))
+    people = [image.person for image, face in zip(images, found, strict=True) if face is not None]
+    return Faces(np.array(people, str), [face for face in found if face is not None], len(found) - len(people))
+
+
+def calibrate(path: Path, faces: Faces, sface: Embedder, track: Track = untracked) -> Calibration:
+    if faces.repeated_people < FEWEST_PEOPLE:
+        raise KernelfaceError(
+            Code.TOO_FEW_IMAGES,
+            f"These faces are too few: {faces.repeated_people} people have two usable pictures or more. Calibration "
+            f"needs {FEWEST_PEOPLE}, and {ENOUGH_PEOPLE} are better.",
+        )
+    levels, embedder = _find_input(Embedder(path, sface.detector, _shape_in(path)), faces, track)
+    own, reference = measure(embedder, faces, track, path.name), measure(sface, faces, track, "SFace")
+    for measured, fault in (
+        (reference, "SFace cannot tell these people apart. Check that each folder holds one person's pictures."),
+        (own, f"{path} cannot tell these people apart with any usual input. Is it a face embedding?"),
+    ):
+        if _separation(measured.population) < _LEAST_SEPARATION:
+            raise KernelfaceError(Code.INVALID_DATASET if measured is reference else Code.WEIGHTS_INVALID, fault)
+    prior, lengths = _prior(own.population, reference.population), _lengths(own, reference)
+    record = Record(file=path.name, sha256=sha256_of(path), input=embedder.wants, prior=prior, lengths=lengths)
+    return Calibration(record, levels, own, reference)
+
+
+def measure(embedder: Embedder, faces: Faces, track: Track = untracked, name: str = "") -> Measured:
+    vectors = _embed(embedder, track(faces.aligned, f"Running {name}"))
+    ruined = _embed(embedder, [ruin(face) for face in faces.first(_RUINED_FACES, 1).aligned])
+    return Measured(_population(vectors, faces), vectors, ruined)
+
+
+def _shape_in(path: Path) -> Input:
+    from ..networks.runtime import Network, blaming
+
+    with blaming(path, "an ONNX network that reads one colour picture", "Export it with one float32 input."):
+        _, *shape = Network(path).input_shape or [1, 3, None, None]
+        channels_last = shape[-1] == 3
+        height, width = (
+            side if isinstance(side, int) and side > 0 else ALIGNED_SIZE[0]
+            for side in (shape[:-1] if channels_last else shape[1:])
+        )
+        return Input(size=(width, height), channels_last=channels_last)
+
+
+def _find_input(embedder: Embedder, faces: Faces, track: Track) -> tuple[str, Embedder]:
+    trial = faces.first(_TRIAL_FACES, 3)
+
+    def given(levels: str, channels: str) -> Embedder:
+        mean, deviation = (values[:: 1 if channels == "RGB" else -1] for values in LEVELS[levels])
+        changed = copy(embedder)
+        changed.wants = embedder.wants.model_copy(update={"mean": mean, "deviation": deviation, "channels": channels})
+        return changed
+
+    def separation(levels: str, channels: str = "RGB") -> float:
+        return _separation(_population(_embed(given(levels, channels), trial.aligned), trial))
+
+    scores = {levels: separation(levels) for levels in track(list(LEVELS), "Trying inputs")}
+    levels = next(levels for levels, score in scores.items() if _NEAR_TIE * score >= max(scores.values()))
+    swapped = trial.in_colour and separation(levels, "BGR") > scores[levels]
+    return levels, given(levels, "BGR" if swapped else "RGB")
+
+
+def _prior(own: Population, sface: Population) -> Prior:
+    here, sface_here = (fit_prior([faces], decisive=True) for faces in (own, sface))
+    radius, tail, apart = (
+        round(value * published / measured, 4)
+        for value, published, measured in zip(here[:3], SFACE_RECORD.prior[:3], sface_here[:3], strict=True)
+    )
+    # A refusal must spare people's own pictures about as SFace's does, and still catch most other people.
+    spares = np.mean(own.own > apart) <= np.mean(sface.own > SFACE_RECORD.prior.apart) + 0.01
+    people = len(set(own.people.tolist()))
+    return SFACE_RECORD.prior._replace(
+        radius=radius,
+        tail=tail,
+        apart=min(max(apart, radius), 2),
+        decisive=bool(spares and np.mean(own.others > apart) >= 0.5),
+        lowest_rate=round(max(SFACE_RECORD.prior.lowest_rate, 4 / (people * (people - 1))), 4),  # two pairs of people
+    )
+
+
+def _lengths(own: Measured, sface: Measured) -> tuple[float, float] | None:
+    assert SFACE_RECORD.lengths
+    here, sface_here = (fit_lengths([measured.vectors], [measured.ruined]) for measured in (own, sface))
+    worthless, clear = (float(f"{value:.4g}") for value in np.multiply(here, SFACE_RECORD.lengths) / sface_here)
+    tells = here[0] < _TELLING_LENGTH * np.median(np.linalg.norm(own.vectors, axis=1))
+    return (worthless, clear) if tells and 0 < worthless < clear else None
+
+
+def _separation(faces: Population) -> float:
+    """d': the gap between one person's distances and different people's, in their pooled deviations."""
+    own, others = faces.own, faces.others
+    return max(float(np.nan_to_num((others.mean() - own.mean()) / np.sqrt((own.var() + others.var()) / 2 + 1e-8))), 0)
+
+
+def _embed(embedder: Embedder, aligned: Iterable[Pixels]) -> Floats:
+    return np.concatenate(list(in_parallel(partial(embedder.embed_aligned, [face]) for face in aligned)))
+
+
+def _population(vectors: Floats, faces: Faces) -> Population:
+    return Population(kind_of(Channel("face", "neural")).distances(vectors, vectors), faces.people)
+
+
+def _first(people: Sequence[str], count: int, each: int) -> NDArray[np.bool_]:
+    seen: Counter[str] = Counter()
+    chosen = np.zeros(len(people), bool)
+    for index, person in enumerate(people):
+        seen[person] += 1
+        chosen[index] = seen[person] <= each
+    return chosen & (chosen.cumsum() <= count)
