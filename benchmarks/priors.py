@@ -5,6 +5,7 @@ source, so copy a step's answer there and run it again for the next.
 """
 
 import os
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -12,17 +13,21 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kernelface.features.kinds import Channel, kind_of
+from kernelface.evaluation.dataset import read_dataset
+from kernelface.evaluation.network_calibration import measure, read_faces
+from kernelface.features.extractor import Extractor
+from kernelface.features.kinds import kind_of
+from kernelface.features.prior_fitting import Population, fit_lengths, fit_prior
 from kernelface.features.priors import SEVERAL, Prior, chances_of, tail_position
 from kernelface.matching.calibration.held_out import HeldOut
 from kernelface.matching.calibration.threshold import calibrate
+from kernelface.settings import Settings
 
-from .described import EMBEDDING, PIXELS, TEXTURE, Described, described, draw, outcome
+from .described import PIXELS, TEXTURE, Described, described, draw, outcome
 from .page import Run
 
 _MOST, _LEAST = 1.2, 0.65  # of the rate asked for: inside the promised 1.5 and 0.5, to leave room for other sets
 _FEW = 6  # people
-_OWN_REFUSED = 0.005  # half of the promised 1%
 
 
 class Gallery(NamedTuple):
@@ -41,15 +46,17 @@ def main() -> None:
     sets["orl"] = described(run, "orl").half(False).first(5)
     crops = [sets["orl"], sets["yaleb"]]
 
-    print("1. app/features/priors.py")
+    print("1. app/features/records.py and priors.py")
+    print(f"SFACE_RECORD: {_sface(run)}")
     photos = [sets["london"], sets["lfw"]]
-    for name, channel, populations in (
-        ("SFACE", EMBEDDING, list(sets.values())),
+    for name, channel, sources in (
         ("TEXTURE", TEXTURE, crops),
         ("TEXTURE_OF_PHOTOS", TEXTURE, photos),
         ("PIXELS", PIXELS, crops + photos),
     ):
-        print(f"{name}: {_descriptor_prior(channel, populations)}")
+        vectors = [(source.vectors[channel], source.names) for source in sources]
+        populations = [Population(kind_of(channel).distances(rows, rows), names) for rows, names in vectors]
+        print(f"{name}: {_prior(populations, decisive=False)}")
 
     print("2. app/matching/spaces/fisher.py")
     with_texture = [
@@ -74,33 +81,33 @@ def main() -> None:
     print("_TAIL_PEOPLE {}; people: SFACE {}, the others {}".format(*best))
 
 
-def _descriptor_prior(channel: Channel, populations: list[Described]) -> str:
-    """The radius is that of the population whose faces are most alike, and the tail is the median one.
+def _sface(run: Run) -> str:
+    """By the steps of `kernelface weights calibrate`, on all the sets together."""
+    extractor = Extractor(Settings(weights=run.weights))
+    sface, measured = extractor.embedder(extractor.preferred_network()), []
+    for path in ("orl", "yaleb/enrol", "london/enrol", "lfw/enrol", "crowd/enrol"):
+        dataset = read_dataset(run.data / "faces" / path)
+        people = list(dataset.rows_by_person().values())
+        images = [dataset.images[row] for rows in people[: len(people) // 2] for row in rows]
+        measured.append(measure(sface, read_faces(replace(dataset, images=images), sface)))
+    lengths = fit_lengths([one.vectors for one in measured], [one.ruined for one in measured])
+    return f"{_prior([one.population for one in measured], decisive=True)}; lengths {np.round(lengths, 1)}"
 
-    `apart` lies halfway between catching 90% of a median population's other people, and refusing anyone's own.
-    """
-    radii, tails, exponents, own, others = [], [], [], [], []
+
+def _prior(populations: list[Population], *, decisive: bool) -> str:
+    radius, tail, apart, *_ = fit_prior(populations, decisive=decisive)
+    exponents = []
     for faces in populations:
-        distances = kind_of(channel, faces.network).distances(faces.vectors[channel], faces.vectors[channel])
-        same = faces.names[:, None] == faces.names
-        rare, radius, common = np.quantile(distances[~same], [0.002, 0.01, 0.1])
-        radii.append(radius)
-        others.append(common)
-        tails.append(tail := np.log(common / rare) / (tail_position(0.1) - tail_position(0.002)))
-        own += [np.quantile(pairs, 1 - _OWN_REFUSED)] if len(pairs := distances[np.triu(same, 1)]) else []
+        people = [np.flatnonzero(faces.people == name) for name in set(faces.people)]
         several = [
-            distances[faces.names != name][:, rows[:SEVERAL]].min(axis=1)
-            for name, rows in faces.by_person().items()
+            np.delete(faces.distances[:, rows[:SEVERAL]], rows, 0).min(axis=1)
+            for rows in people
             if len(rows) >= SEVERAL
         ]
         if several:
-            exponents.append(np.log(common / np.quantile(np.concatenate(several), 0.1)) / tail / np.log(SEVERAL))
-    # A warning that is often wrong is ignored, so only a decisive descriptor gives up any of people's own pictures.
-    apart = (max(own) + np.median(others)) / 2 if channel == EMBEDDING else max(own)
-    return (
-        f"radius {min(radii):.3f}, tail {np.median(tails):.3f}, apart {apart:.3f}; "
-        f"chances exponent {np.median(exponents):.2f}"
-    )
+            fall = np.log(np.quantile(faces.others, 0.1) / np.quantile(np.concatenate(several), 0.1))
+            exponents.append(fall / fit_prior([faces], decisive=decisive).tail / np.log(SEVERAL))
+    return f"radius {radius:.3f}, tail {tail:.3f}, apart {apart:.3f}; chances exponent {np.median(exponents):.2f}"
 
 
 def _axis_prior(cases: list[list[Gallery]]) -> str:

@@ -42,7 +42,7 @@ LEVELS = {
 }
 # Of those with two pictures or more. Twenty make 190 pairs of people, so two lie below the 1% that is read.
 FEWEST_PEOPLE, ENOUGH_PEOPLE = 20, 50
-_MOST_FACES, _MOST_EACH = 1_000, 5
+_MOST_FACES, _MOST_EACH = 600, 5
 _TRIAL_FACES, _RUINED_FACES = 120, 40
 _NEAR_TIE = 1.02
 _LEAST_SEPARATION = 2.0  # SFace's is about 5 on news photos, and that of raw pixels under 1

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
@@ -16,6 +17,9 @@ from .quality import is_featureless
 
 # A face covers about three quarters of a crop, and at most a third of an ordinary portrait.
 _CROP_COVER = 0.4
+
+# Why the photo check cannot judge a frame.
+Unjudged = Literal["grey", "too_dark", "too_small", "no_surroundings", "networks_missing"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,8 @@ class Face:
     source: Pixels | bytes | None = None
     landmarks: Floats | None = None
     quality: float | None = None  # from 0 to 1, once a network that can tell has seen it
+    reduction: float = 1.0  # the upload was this many times as wide as the source is
+    photo_scores: tuple[float | Unjudged, ...] = ()  # one for each frame that the photo check has seen
 
     @cached_property
     def crop(self) -> Pixels:
@@ -71,7 +77,11 @@ def find_faces(data: Decodable, detector: Detector, *, cropped: bool) -> list[Fa
     if cropped and _fills_a_crop(found[0], pixels):
         return [Face(fit_crop(pixels), None, found[0].score, pixels, found[0].landmarks)]
     sizes = size_of(pixels), (picture.width, picture.height)
-    return [Face(None, box.rescaled(*sizes), score, pixels, landmarks) for box, landmarks, score in found]
+    reduction = max(sizes[1]) / max(sizes[0])
+    return [
+        Face(None, box.rescaled(*sizes), score, pixels, landmarks, reduction=reduction)
+        for box, landmarks, score in found
+    ]
 
 
 def _has_crop_size(picture: Picture) -> bool:

@@ -1,11 +1,12 @@
 """The answer for one template."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from math import log, tanh
 from typing import NamedTuple
 
 from ..faces.face import Face
+from ..faces.photo_check import PhotoCheck, Verdict
 from .samples import FACE, View
 
 
@@ -21,6 +22,7 @@ class Refusal(StrEnum):
     BLANK = auto()  # or noise
     UNLIKE_ANY_FACE = auto()  # of the gallery, although the model projects it near one
     NOBODY_ENROLLED = auto()
+    PHOTO_CHECK = auto()
     WITHHELD = auto()  # from a caller who may only learn of a match
 
 
@@ -32,6 +34,16 @@ class Decision:
     face: Face | None = None  # None for an ear alone
     view: View = FACE  # what it rests on
     tail: float = 1.0  # the fall in log distance that makes a stranger e times rarer
+    photo_check: Verdict | None = None
+
+    def under(self, check: PhotoCheck | None) -> "Decision":
+        """A refused face keeps no candidates, so nothing tells whose picture it was, or whether a member's."""
+        if check is None:
+            return self
+        verdict = check.verdict(self.face)
+        if verdict.result == "refused":
+            return replace(self, candidates=[], refusal=Refusal.PHOTO_CHECK, photo_check=verdict)
+        return replace(self, photo_check=verdict)
 
     @property
     def accepted(self) -> bool:

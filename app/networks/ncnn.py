@@ -15,6 +15,8 @@ from .onnx_schema import add_weights, new_model, new_node
 _SAME_IN_ONNX = {"ReLU": "Relu", "Sigmoid": "Sigmoid", "Eltwise": "Add", "Pooling": "GlobalAveragePool"}
 # Every value stays (1, channels, height, width), so these change nothing.
 _PASSING = {"Input", "Split", "Flatten", "Dropout"}
+# ONNX Runtime convolves channels in blocks of this many. Filling the blocks with zeros halves these networks' time.
+_BLOCK = 16
 
 
 def to_onnx(layers: str, numbers: bytes, size: tuple[int, int]) -> bytes:
@@ -52,7 +54,7 @@ def to_onnx(layers: str, numbers: bytes, size: tuple[int, int]) -> bytes:
             weights, bias = convolutions[result := inputs[0]]
             convolutions[result] = weights * factor[:, None, None, None], bias * factor + shift
         elif kind == "PReLU":
-            slopes = add_weights(graph, f"{result}/slopes", read(channels).reshape(-1, 1, 1))
+            slopes = add_weights(graph, f"{result}/slopes", _in_blocks(read(channels).reshape(-1, 1, 1)))
             graph.node.append(new_node("PRelu", [*inputs, slopes], result))
         elif kind == "Softmax":
             graph.node.append(new_node("Softmax", inputs, result, axis=1))
@@ -61,8 +63,8 @@ def to_onnx(layers: str, numbers: bytes, size: tuple[int, int]) -> bytes:
         names |= dict.fromkeys(outputs, result)
 
     for name, (weights, bias) in convolutions.items():
-        add_weights(graph, f"{name}/weights", weights)
-        add_weights(graph, f"{name}/bias", bias)
+        add_weights(graph, f"{name}/weights", _in_blocks(weights))
+        add_weights(graph, f"{name}/bias", _in_blocks(bias))
     graph.output.add(name=result)
     return model.SerializeToString()
 
@@ -75,5 +77,15 @@ def _convolution(source: str, result: str, side: int, settings: dict[int, int]) 
         kernel_shape=[side] * 2,
         strides=[settings.get(3, 1)] * 2,
         pads=[settings.get(4, 0)] * 4,
-        group=settings.get(7, 1),
+        group=_widened(settings.get(7, 1)),
     )
+
+
+def _in_blocks(numbers: Floats) -> Floats:
+    """The first two axes count channels."""
+    return np.pad(numbers, [(0, _widened(size) - size if axis < 2 else 0) for axis, size in enumerate(numbers.shape)])
+
+
+def _widened(channels: int) -> int:
+    """A picture's three, and the three classes, stay as they are."""
+    return channels if channels <= 3 else -(-channels // _BLOCK) * _BLOCK
