@@ -1,10 +1,17 @@
 // What the key allows, and which gallery the address means.
 
+import { forgetKey } from "./key.js";
+
 const DEFAULT_GALLERY = "default";
+const FOR_PROGRAMS = { checkins: "follow the check-in log", metrics: "read the metrics" };
 
 /** Sets `api.gallery`, and gives what every view needs to know. */
 export async function accessTo(api, named) {
   const { role, gallery: own } = await api.get("key");
+  if (role in FOR_PROGRAMS) {
+    forgetKey();
+    throw new Error(`That key is for a program, and may only ${FOR_PROGRAMS[role]}. Try again with another.`);
+  }
   const canManage = role !== "identify";
   const galleries = canManage ? (await api.get("galleries")).items : [];
   api.gallery = own ?? galleryMeant(named, galleries);

@@ -13,5 +13,6 @@ export function keyPrompt(onKey) {
       field("API key", input, "An identify key is kept on this device. Any other is kept until this tab closes."),
       submitButton("Continue"),
     ),
+    element("p.hint", "No key? On the server, “kernelface keys create --gallery NAME --role manage” makes one."),
   );
 }

@@ -92,6 +92,11 @@ def test_base64_and_form_fields_do_as_files_and_queries_do(api, ids, orl):
     assert (whole["box"]["x_max"], whole["subjects"][0]["similarity"]) == (800, 0)
 
 
+def test_the_dotnet_sdk_renames_with_a_bare_string(api, ids):
+    assert api.put(f"{ROOT}/subjects/s1", json="s9").json() == {"updated": True}
+    assert subjects(api)[-1] == "s9"
+
+
 def test_errors_have_its_codes(api, ids, orl):
     face, two = pgm(orl["s1"][0]), photo((orl["s8"][0], 2.5), (orl["s9"][0], 2.5))
     for response, expected in [

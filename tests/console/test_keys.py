@@ -87,3 +87,35 @@ def test_deleting_a_gallery_takes_its_name_and_leads_to_one_that_has_people(cons
     console.press("Delete")
     expect(console.page.locator(".switcher")).to_have_text("Gallery 0-staff")
     assert console.gallery not in [gallery["name"] for gallery in console.get("/galleries")["items"]]
+
+
+def test_a_programs_key_is_made_here_and_opens_no_view(console, expect):
+    console.open("settings")
+    console.enter_key(MAIN_KEY)
+    console.press("New key")
+    console.type("Label", "membership")
+    console.dialog.get_by_role("radio", name="For a membership system").check()
+    console.press("Create")
+    key = console.dialog.get_by_label("Key", exact=True).input_value()
+    console.press("Done")
+    expect(console.page.get_by_role("listitem")).to_contain_text("Check-ins")
+    console.press("Forget key")
+    console.enter_key(key)
+    expect(console.page.get_by_role("main")).to_contain_text("may only follow the check-in log")
+    console.press("Try again")
+    expect(console.page.get_by_label("API key")).to_be_focused()
+
+
+def test_the_first_key_of_a_server_with_no_main_key_locks_nobody_out(console, expect, tmp_path):
+    with Server({"KERNELFACE_STORE": str(tmp_path)}) as keyless:
+        console.url = keyless.url
+        console.open("settings")
+        console.press("New key")
+        expect(console.dialog).to_contain_text("From the first key on")
+        console.type("Label", "office")
+        console.press("Create")
+        expect(console.dialog.get_by_label("Key", exact=True)).not_to_be_empty()
+        console.press("Done")
+        expect(console.page.get_by_role("main")).to_contain_text("Only the server's main key manages keys.")
+        console.press("Forget key")
+        expect(console.page.get_by_role("main")).to_contain_text("kernelface keys create")

@@ -3,7 +3,7 @@
 import { ask, openDialog } from "../dialogs.js";
 import { element, fill } from "../dom.js";
 import { date } from "../format.js";
-import { hasKey } from "../key.js";
+import { hasKey, setKey } from "../key.js";
 import { linkTo } from "../route.js";
 import {
   alertLine,
@@ -21,12 +21,24 @@ import {
 const ROLES = {
   identify: ["Identify", "For a desk. It learns only the name of the face that it sends."],
   manage: ["Manage", "Enrols, edits and deletes people, and reads the check-ins."],
+  checkins: ["Check-ins", "For a membership system. It can only read the check-in log."],
+  metrics: ["Metrics", "For Prometheus. It can only read the whole server's metrics."],
 };
+const FIRST_KEY =
+  "From the first key on, the server answers nobody who has none. This tab goes on with a Manage key. More keys " +
+  "then come from “kernelface keys create”, or from here once the server has KERNELFACE_API_KEY.";
 
-export async function keysCard({ api }) {
+export async function keysCard({ api, reload }) {
   const list = element("div.stack");
   const alert = alertLine();
-  const create = button("New key", async () => (await createKey(api)) && refresh());
+  const create = button("New key", async () => {
+    const made = await createKey(api);
+    if (made && hasKey()) refresh();
+    else if (made) {
+      if (made.role === "manage") setKey(made.key);
+      reload();
+    }
+  });
 
   const row = (key) =>
     element(
@@ -74,7 +86,7 @@ async function createKey(api) {
     "What it may do",
     Object.entries(ROLES).map(([value, [name, about]]) =>
       option(
-        { name: "role", value, checked: value === "identify" },
+        { name: "role", value, checked: value === (hasKey() ? "identify" : "manage") },
         element("div", element("strong", name), element("p.hint", about)),
       ),
     ),
@@ -85,7 +97,8 @@ async function createKey(api) {
     made = await api.send("POST", "keys", { body });
   };
   const question = { title: "New key", verb: "Create", signal: api.signal, action };
-  if (await ask(question, field("Label", label, "Where it will be used."), roles)) showKey(api, made);
+  const warning = !hasKey() && note(FIRST_KEY);
+  if (await ask(question, warning, field("Label", label, "Where it will be used."), roles)) await showKey(api, made);
   return made;
 }
 
@@ -112,6 +125,7 @@ function showKey(api, { key, role }) {
   );
   text.focus();
   text.select();
+  return dialog.closed;
 }
 
 const revoke = (api, key) =>
