@@ -41,7 +41,9 @@ class Code(StrEnum):
     AMBIGUOUS_NAME = "ambiguous_name", 409
     EXTERNAL_ID_CONFLICT = "external_id_conflict", 409
     MERGE_CONFLICT = "merge_conflict", 409
-    LAST_IMAGE = "last_image", 409
+    NO_PICTURE = "no_picture", 409
+    PHOTOS_NEEDED = "photos_needed", 409
+    MANY_MISSING = "many_missing", 409
     ENROLLED_AS_OTHER = "enrolled_as_other", 409
     EARS_NOT_ENABLED = "ears_not_enabled", 409
     WEIGHTS_MISSING = "weights_missing", 409
@@ -58,6 +60,8 @@ class Code(StrEnum):
     INVALID_REQUEST = "invalid_request", 422
     INVALID_NAME = "invalid_name", 422
     INVALID_ARCHIVE = "invalid_archive", 422
+    INVALID_SHEET = "invalid_sheet", 422
+    AMBIGUOUS_DATES = "ambiguous_dates", 422
     INVALID_DATASET = "invalid_dataset", 422
     NO_PERSON_FOLDER = "no_person_folder", 422
     EMPTY_FILE = "empty_file", 422

@@ -49,8 +49,7 @@ async def rename_subject(request: Request, name: str, body: Annotated[Subject | 
 @router.delete("/subjects/{name:path}")
 @_MANAGE
 async def delete_subject(request: Request, name: str) -> Subject:
-    if await Backend.of(request).write(subjects.delete_subject, gallery_of(request), name) is None:
-        raise CompreFaceError(Fault.NO_SUBJECT, "There is no such subject.")
+    await Backend.of(request).write(subjects.delete_subject, gallery_of(request), name)
     return Subject(subject=name)
 
 
@@ -93,7 +92,7 @@ async def list_examples(
 async def delete_examples_of_subject(request: Request, subject: str = "") -> dict[str, int]:
     if not subject.strip():  # an unset variable in a client would erase everyone
         raise CompreFaceError(Fault.MISSING_PARAMETER, "Name the `subject`. To erase everyone, use DELETE /subjects.")
-    return {"deleted": await Backend.of(request).write(subjects.delete_subject, gallery_of(request), subject) or 0}
+    return {"deleted": await Backend.of(request).write(subjects.delete_examples_of, gallery_of(request), subject)}
 
 
 @router.delete("/faces/{image_id}")

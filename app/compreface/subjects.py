@@ -1,24 +1,21 @@
-"""People as CompreFace's clients know them: by name, in any letter case, and sometimes with no face.
+"""People as CompreFace's clients know them: by name, in any letter case."""
 
-A person here always has an image, so a name without one is only reserved. It is released as soon as someone has it.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..enrolment.names import caseless, clean_name
-from ..enrolment.offers import Submission, Upload
+from ..enrolment.names import clean_name
+from ..enrolment.offers import Offer, Submission, Upload
 from ..errors import Code, KernelfaceError
 from ..service import people
 from ..service.enrolment import enrol
-from ..service.state.roster import Place, Roster
+from ..service.intake import add_person
+from ..service.merging import merge
+from ..service.state.roster import Roster
 from ..service.state.store import Store
 from ..service.state.writing import Change
-from ..storage import images, reserved_names
-
-MAX_RESERVED_NAMES = 10_000  # every write to the gallery reads them
+from ..storage import images
 
 
 class Example(NamedTuple):
@@ -27,25 +24,13 @@ class Example(NamedTuple):
 
 
 def list_subjects(store: Store, gallery: str) -> list[str]:
-    with store.database.read() as connection:
-        snapshot = store.reader.within(connection, gallery)
-        reserved = reserved_names.every(connection, snapshot.gallery.id).values()
-    return sorted({*snapshot.roster.names, *reserved}, key=lambda name: Place.of(name, ""))
+    return list(dict.fromkeys(place.name for place in store.reader.current(gallery).roster.alphabetical))
 
 
 def add_subject(store: Store, gallery: str, name: str) -> str:
-    name = clean_name(name)
-    with store.changing(gallery) as change:
-        if change.before.roster.namesakes(name) or _reservations(change, name):
-            raise KernelfaceError(Code.NAME_CONFLICT, "This subject already exists.")
-        if len(reserved_names.every(change.connection, change.gallery_id())) >= MAX_RESERVED_NAMES:
-            raise KernelfaceError(
-                Code.GALLERY_FULL, f"{MAX_RESERVED_NAMES:,} subjects have no face yet. Add their faces, or delete some."
-            )
-        reserved_names.add(change.connection, change.gallery_id(), [name])
-        change.audit("reserve_name")
-        change.renamed()
-    return name
+    if store.reader.current(gallery).roster.namesakes(name):
+        raise KernelfaceError(Code.NAME_CONFLICT, "This subject already exists.")
+    return add_person(store, gallery, name, {}).row.name
 
 
 def rename_subject(store: Store, gallery: str, old: str, new: str) -> bool:
@@ -53,39 +38,33 @@ def rename_subject(store: Store, gallery: str, old: str, new: str) -> bool:
     new = clean_name(new)
     with store.changing(gallery) as change:
         roster = change.before.roster
-        source, target, reserved = _person(roster, old), _person(roster, new), _reservations(change, old)
-        if source is None and not reserved:
+        source, target = _person(roster, old), _person(roster, new)
+        if source is None:
             raise _no_such_subject()
         if new == old:
             return False
-        if source is None:
-            reserved_names.delete(change.connection, {*reserved, *_reservations(change, new)})
-            reserved_names.add(change.connection, change.gallery_id(), [new] if target is None else [])
-            change.audit("reserve_name")
-        elif target in (None, source):
+        if target is None or target == source:
             people.edit_person(change, roster.identity_ids[source], {"name": new})
         else:
-            people.merge(change, roster.identity_ids[target], roster.identity_ids[source])
+            merge(change, roster.identity_ids[target], roster.identity_ids[source])
+            change.refit()
     return True
 
 
-def delete_subject(store: Store, gallery: str, name: str) -> int | None:
-    """Returns how many images went, or None if there was no such subject."""
+def delete_subject(store: Store, gallery: str, name: str) -> None:
     with store.changing(gallery) as change:
         roster = change.before.roster
-        if (label := _person(roster, name)) is not None:
-            people.erase(change, [roster.identity_ids[label]], "delete_identity")
-            return int(roster.image_counts[label])
-        return 0 if _release(change, _reservations(change, name)) else None
+        if (label := _person(roster, name)) is None:
+            raise _no_such_subject()
+        people.erase(change, [roster.identity_ids[label]], "delete_identity")
 
 
 def delete_subjects(store: Store, gallery: str) -> int:
     """Everyone, in one transaction. The gallery stays, and so do its keys."""
     with store.changing(gallery) as change:
         everyone = list(change.before.roster.identity_ids)
-        released = _release(change, list(reserved_names.every(change.connection, change.before.gallery.id)))
         people.erase(change, everyone, "delete_identity")
-    return len(everyone) + released
+    return len(everyone)
 
 
 def add_example(store: Store, gallery: str, name: str, face: Upload) -> Example:
@@ -94,12 +73,18 @@ def add_example(store: Store, gallery: str, name: str, face: Upload) -> Example:
     label = _person(roster, name)
     submission = Submission(clean_name(name if label is None else roster.names[label]), face)
     try:
-        enrolled = enrol(store, gallery, [submission], cropped=False).enrolled[0]
+        enrolled = enrol(store, gallery, [submission], cropped=False, replacing=_same_pictures).enrolled[0]
     except KernelfaceError as error:
         if isinstance(skipped := error.extra.get("skipped"), list):
             raise KernelfaceError(skipped[0]["code"], skipped[0]["detail"]) from error
         raise
     return Example(enrolled.image_id, name)
+
+
+def _same_pictures(change: Change, offers: Sequence[Offer]) -> Iterable[int]:
+    """Double Take relabels a picture by adding it again under the right name, and deletes nothing."""
+    twins = images.by_digest(change.connection, change.gallery_id(), [offer.sample.digest for offer in offers])
+    return change.before.roster.image_ids.find_all(twin.id for twin in twins.values())
 
 
 def list_examples(store: Store, gallery: str, name: str | None, start: int, count: int) -> tuple[list[Example], int]:
@@ -111,30 +96,23 @@ def list_examples(store: Store, gallery: str, name: str | None, start: int, coun
 
 
 def delete_examples(store: Store, gallery: str, image_ids: Sequence[str]) -> list[Example]:
-    """Those that exist, in one refit. A person goes with their last image, and their name is then reserved."""
+    """Those that exist, in one refit."""
     with store.changing(gallery) as change:
-        roster = change.before.roster
-        rows = [roster.rows_by_id[image_id] for image_id in dict.fromkeys(image_ids) if image_id in roster.rows_by_id]
-        if not rows:
-            return []
-        examples = [_example(roster, row) for row in rows]
-        owners, counts = np.unique(roster.labels[rows], return_counts=True)
-        emptied = owners[counts == roster.image_counts[owners]].tolist()
-        for example in examples:
-            images.delete(change.connection, example.image_id)
-        change.audit(
-            "delete_image",
-            identity_ids=[roster.identity_ids[label] for label in owners],
-            image_ids=[example.image_id for example in examples],
-        )
-        # No name outlives its expiry, and a reserved one has none.
-        lasting = {roster.names[label] for label in emptied if roster.headings[label].expires_at is None}
-        reserved_names.add(change.connection, change.gallery_id(), lasting)
-        if emptied:
-            people.erase(change, [roster.identity_ids[label] for label in emptied], "delete_identity")
-        else:
-            change.erased()
-    return examples
+        return _erase(change, change.before.roster.image_ids.find_all(image_ids))
+
+
+def delete_examples_of(store: Store, gallery: str, name: str) -> int:
+    """The person stays: Double Take sends this before it trains them again."""
+    with store.changing(gallery) as change:
+        label = _person(change.before.roster, name)
+        return 0 if label is None else len(_erase(change, change.before.roster.rows_of(label).tolist()))
+
+
+def _erase(change: Change, rows: Sequence[int]) -> list[Example]:
+    if rows:
+        people.erase_images(change, people.owners_of(change.before.roster, rows))
+        change.erased()
+    return [_example(change.before.roster, row) for row in rows]
 
 
 def _person(roster: Roster, name: str) -> int | None:
@@ -144,18 +122,6 @@ def _person(roster: Roster, name: str) -> int | None:
             Code.AMBIGUOUS_NAME, f"{len(labels)} people have this name. Use kernelface's own API, which goes by id."
         )
     return labels[0] if labels else None
-
-
-def _reservations(change: Change, name: str) -> list[str]:
-    reserved, wanted = reserved_names.every(change.connection, change.before.gallery.id), caseless(name)
-    return [row_id for row_id, other in reserved.items() if caseless(other) == wanted]
-
-
-def _release(change: Change, row_ids: list[str]) -> int:
-    if row_ids:
-        reserved_names.delete(change.connection, row_ids)
-        change.audit("release_name")
-    return len(row_ids)
 
 
 def _example(roster: Roster, row: int) -> Example:

@@ -16,13 +16,7 @@ export function distance(value) {
 export const date = (time) => new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
 export const clock = (time) => new Date(time).toLocaleTimeString(undefined, { timeStyle: "short" });
 
-/** A time's day where the user is, as a date field holds it. */
-export function dayOf(time) {
-  const moment = new Date(time);
-  return new Date(moment - 60_000 * moment.getTimezoneOffset()).toISOString().slice(0, 10);
-}
-
-/** When such a day, or one `later` days on, begins. */
+/** When a day where the user is, or one `later` days on, begins. */
 export function startOf(day, later = 0) {
   const moment = new Date(`${day}T00:00`);
   moment.setDate(moment.getDate() + later);

@@ -53,7 +53,8 @@ const lazily = (draw, description) =>
 
 const stored = async (api, imageId) => decode(await api.image(imageId), PREVIEW_SIDE);
 
-export const thumbnail = (api, imageId, description) => lazily(() => stored(api, imageId), description);
+export const thumbnail = (api, imageId, description) =>
+  lazily(async () => (imageId ? stored(api, imageId) : element("span.hint", "No picture")), description);
 
 /** Of a file that has not been sent. */
 export const preview = (file) => lazily(() => decode(file, PREVIEW_SIDE), file.name);

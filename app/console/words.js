@@ -4,7 +4,12 @@ const RELOAD = "Reload the page, and try again.";
 const PULL_WEIGHTS = "On the server, run “kernelface weights pull” and start it again.";
 const UNREADABLE_ZIP_NAME =
   "The zip does not say how to read this name. Go back, and choose the language of the computer that made it.";
-const FIELD_NAMES = { external_id: "member number", consented_at: "day of consent", expires_at: "day of erasure" };
+const FIELD_NAMES = {
+  external_id: "member number",
+  consented_at: "day of consent",
+  valid_until: "last day of membership",
+  expires_at: "day of erasure",
+};
 
 // A code that is not here has a `detail` in plain words, which names the person or the fault.
 export const WORDING = {
@@ -22,8 +27,9 @@ export const WORDING = {
   ambiguous_name: "Several people have this name. Open the right one under People, and add the photos there.",
   external_id_conflict: "Someone else already has this member number.",
   merge_conflict:
-    "The two have different member numbers or days of erasure, or too much metadata together. If they are one " +
+    "The two have different member numbers, or too much metadata together. If they are one " +
     "person, edit one of them first.",
+  no_picture: "This person has no picture yet. Open them under People, and add one.",
   gallery_full: "That is more images than this recipe can hold. Choose another under Model, or remove some images.",
   weights_missing: `This gallery needs the face networks, and the server cannot find them. ${PULL_WEIGHTS}`,
   weights_invalid: `The server's face networks are damaged. ${PULL_WEIGHTS}`,

@@ -41,6 +41,7 @@ class ExportedIdentity(BaseModel):
     consented_at: _StoredTime | None = None
     expires_at: _StoredTime | None = None
     valid_until: _StoredTime | None = None
+    sheet_photo: dict[str, str] | None = None
 
 
 class ExportedCheckin(BaseModel):

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 from ..enrolment.plan import Action, EnrolmentPlan
 from ..features.template import Template
 from ..matching.calibration.held_out import NOBODY, Trials
-from ..matching.decision import Decision
 from ..matching.probes import decide
 from ..matching.review.insights import look_alike_trials
 from ..matching.samples import FACE
@@ -25,14 +24,25 @@ class Caution(NamedTuple):
     identity: str
 
 
+class _Match(NamedTuple):
+    label: int
+    accepted: bool
+
+
 def cautions_about(before: Snapshot, after: Snapshot, plan: EnrolmentPlan) -> list[Caution]:
     """For each new image that needs a look."""
-    roster, first = after.roster, len(before.roster.image_ids)
     added = [step for step in plan.steps if step.action is Action.ADD]
     if not added:
         return []
+    roster, first = after.roster, len(after.roster.image_ids) - len(added)
     probes = [Template((), step.offer.vectors).showing(FACE) for step in added]
-    matches = dict(enumerate(decide(before.model, probes) if before.model else [], first))
+    # Labels change as pictures come and go, and a picture that was replaced is no evidence.
+    rows_after = before.roster.rows_in(roster)
+    matches = {
+        row: _Match(int(roster.labels[nearest]), decision.accepted)
+        for row, decision in enumerate(decide(before.model, probes) if before.model else [], first)
+        if (nearest := rows_after[decision.candidates[0].row]) >= 0
+    }
 
     def caution(row: int, code: CautionCode, label: int) -> Caution:
         filename = added[row - first].offer.image
@@ -43,16 +53,16 @@ def cautions_about(before: Snapshot, after: Snapshot, plan: EnrolmentPlan) -> li
     by_rank = not before.pipeline.main_kind.prior.decisive
     for row, step in enumerate(added, first):
         label = int(roster.labels[row])
-        known = row in matches and label < len(before.roster.names)
-        if step.doubtful or (by_rank and known and matches[row].candidates[0].label != label):
+        known = row in matches and roster.first_rows[label] < first
+        if step.doubtful or (by_rank and known and matches[row].label != label):
             cautions.append(caution(row, "not_same_person", label))
     return cautions
 
 
-def _resemblances(after: Snapshot, first: int, matches: Mapping[int, Decision]) -> dict[int, int]:
+def _resemblances(after: Snapshot, first: int, matches: Mapping[int, _Match]) -> dict[int, int]:
     """For each row from `first` on that passes for someone else, their label. They may have come in the same call."""
     roster, matcher = after.roster, after.require_model().matchers[FACE]
-    nearest = {row: match.candidates[0].label for row, match in matches.items() if match.accepted}
+    nearest = {row: match.label for row, match in matches.items() if match.accepted}
     found = {row: label for row, label in nearest.items() if label != roster.labels[row]}
     odd = matcher.held_out.doubts.odd
     trials = Trials.joined([odd[odd.nearest != NOBODY], look_alike_trials(matcher)])

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
 
 from ..enrolment.names import clean_external_id, clean_name
 from ..errors import Code, KernelfaceError
-from .times import parse_time
+from .times import has_passed, parse_time
 
 MAX_METADATA_BYTES = 4_096
+TIME_FIELDS = ("consented_at", "valid_until", "expires_at")
 
 Details = Mapping[str, Any]  # fields of an IdentityRow. One that is left out stays as it is, and None clears it
 
@@ -46,11 +46,27 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "name": clean_name,
     "external_id": clean_external_id,
     "metadata": check_metadata,
-    "consented_at": partial(parse_time, field="consented_at"),
-    "expires_at": partial(parse_time, field="expires_at"),
 }
 
 
-def checked(details: Details) -> dict[str, Any]:
-    """In the form in which they are stored."""
-    return {field: None if value is None else _CHECKS[field](value) for field, value in details.items()}
+def checked(details: Details, time_zone: str = "UTC") -> dict[str, Any]:
+    """In the form in which they are stored. A membership, or a person's record, lasts to the end of its last day."""
+
+    def stored(field: str, value: Any) -> Any:
+        if field in TIME_FIELDS:
+            return parse_time(value, field, time_zone, end_of_day=field != "consented_at")
+        return _CHECKS[field](value)
+
+    return {field: None if value is None else stored(field, value) for field, value in details.items()}
+
+
+def checked_anew(details: Details, time_zone: str) -> dict[str, Any]:
+    """For what is being set now, where a slip in the year must not erase anyone."""
+    details = checked(details, time_zone)
+    if has_passed(details.get("expires_at")):
+        raise KernelfaceError(
+            Code.INVALID_REQUEST,
+            "`expires_at` has passed, so they would be erased at once. Check the date. To end a membership and erase "
+            "nothing, set `valid_until`.",
+        )
+    return details

@@ -1,24 +1,24 @@
 """Enrol images. Their vectors are extracted before the lock is taken. The plan is made and applied under it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..arrays import Floats
+import numpy as np
+
 from ..enrolment.names import clean_name
 from ..enrolment.offers import Offer, Skipped, Submission, Upload, nothing_enrolled, paired, prepare
-from ..enrolment.plan import Action, EnrolmentPlan, Holder, plan_enrolment
+from ..enrolment.plan import Action, plan_enrolment
 from ..errors import Code, KernelfaceError
-from ..storage import images
-from ..storage.images import ImageRow
-from ..storage.rows import new_id, now
 from .cautions import Caution, cautions_about
 from .intake import Applicant, Enrollee, Intake
 from .names import Who, clean_filename
+from .people import owners_of
 from .retention import erase_expired
+from .state.roster import Roster, no_such_image
 from .state.store import Store
-from .state.vectors import recent_vectors, store_vectors
 from .state.writing import Change
+from .stored_gallery import StoredGallery
 
 
 class StoredImage(NamedTuple):
@@ -35,7 +35,13 @@ class Report:
     enrolled: list[StoredImage] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[Caution] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)  # the ids of the images that were replaced
+    roster: Roster = field(default_factory=Roster)
     revision: int = 0
+
+
+# Gives the rows of the images that the offers are to take the place of.
+Replacing = Callable[[Change, Sequence[Offer]], Iterable[int]]
 
 
 def enrol_person(
@@ -47,14 +53,38 @@ def enrol_person(
     *,
     cropped: bool,
     force: bool,
+    replacing: Replacing | None = None,
 ) -> Report:
     erase_expired(store, gallery)
     snapshot = store.reader.current(gallery)
-    name = Intake(snapshot.roster).person(applicant).name  # a refusal need not wait for the images to be read
+    name = Intake(snapshot).person(applicant).name  # a refusal need not wait for the images to be read
     if ears:
         snapshot.pipeline.require_ears()
     submissions = paired([name] * len(faces), faces, ears or None)
-    return enrol(store, gallery, submissions, cropped=cropped, applicants={name: applicant}, force=force)
+    return enrol(
+        store, gallery, submissions, cropped=cropped, applicants={name: applicant}, force=force, replacing=replacing
+    )
+
+
+def all_their_images(change: Change, offers: Sequence[Offer]) -> Iterable[int]:
+    roster = change.before.roster
+    return np.flatnonzero(np.isin(roster.labels, roster.identity_ids.find_all(offer.person for offer in offers)))
+
+
+def enrol_in_place_of(
+    store: Store, gallery: str, image_id: str, face: Upload, ears: list[Upload], *, cropped: bool, force: bool
+) -> Report:
+    roster = store.reader.current(gallery).roster
+    owner = roster.identity_ids[roster.labels[roster.row_of(image_id)]]
+
+    def that_image(change: Change, _: Sequence[Offer]) -> Iterable[int]:
+        row = change.before.roster.row_of(image_id)
+        if owners_of(change.before.roster, [row]) != {image_id: owner}:  # it was moved meanwhile
+            raise no_such_image()
+        return [row]
+
+    applicant = Applicant(Who(identity_id=owner))
+    return enrol_person(store, gallery, applicant, [face], ears, cropped=cropped, force=force, replacing=that_image)
 
 
 def enrol(
@@ -66,6 +96,7 @@ def enrol(
     skipped: Sequence[Skipped] = (),
     applicants: Mapping[str, Applicant] | None = None,
     force: bool = False,
+    replacing: Replacing | None = None,
 ) -> Report:
     """One transaction and one fit for all. `skipped` holds the files that the caller has already refused.
 
@@ -82,9 +113,14 @@ def enrol(
     with store.changing(gallery) as change:
         if (latest := change.before.pipeline).kinds != pipeline.kinds:  # the recipe changed meanwhile
             offers = [offer._replace(vectors=latest.extract_stored(offer.sample)) for offer in offers]
-        intake = Intake(change.before.roster)
+        intake = Intake(change.before)
         people, offers = _owned(intake, offers, applicants or {}, report.skipped)
-        enrolled = StoredGallery(change, people)
+        enrolled = StoredGallery(
+            change,
+            {key: person.name for key, person in people.items()},
+            offers,
+            replacing(change, offers) if replacing else (),
+        )
         plan = plan_enrolment(offers, enrolled, latest.main_kind, force=force)
         report.skipped += plan.skipped
         if not plan.steps:
@@ -92,11 +128,9 @@ def enrol(
 
         report.people = [people[key] for key in dict.fromkeys(step.offer.person for step in plan.steps)]
         intake.keep(change, {person.id for person in report.people})
-        image_ids = store_images(change, plan, enrolled.image_ids)
-        if plan.offers(Action.ATTACH):  # a model can only grow by whole images
+        image_ids, report.removed = enrolled.apply(plan)
+        if report.removed or any(step.action is not Action.REPEAT for step in plan.steps):
             change.refit()
-        elif plan.offers(Action.ADD):
-            change.images_added()
         report.enrolled = [
             StoredImage(
                 image_ids[offer.sample.digest],
@@ -108,28 +142,8 @@ def enrol(
             for offer, action, _ in plan.steps
         ]
         report.warnings = cautions_about(change.before, change.after, plan)
-    report.revision = change.after.gallery.revision
+    report.roster, report.revision = change.after.roster, change.after.gallery.revision
     return report
-
-
-class StoredGallery:
-    """A gallery as a plan reads it. A person goes by their id."""
-
-    def __init__(self, change: Change, offered: Mapping[str, Enrollee]) -> None:
-        self._change, self._offered = change, offered
-        self.image_ids: dict[str, str] = {}  # by digest, of those that were asked about
-
-    def name_of(self, person: str) -> str:
-        roster = self._change.before.roster
-        return self._offered[person].name if person in self._offered else roster.names[roster.label_of(person)]
-
-    def holders(self, digests: Collection[str]) -> Mapping[str, Holder]:
-        found = images.by_digest(self._change.connection, self._change.gallery_id(), list(digests))
-        self.image_ids |= {digest: image.id for digest, image in found.items()}
-        return {digest: Holder(image.identity_id, image.has_ear) for digest, image in found.items()}
-
-    def vectors_of(self, person: str) -> list[Floats]:
-        return recent_vectors(self._change.connection, self._change.before, person)
 
 
 def _with_clean_filename(submission: Submission) -> Submission:
@@ -150,28 +164,6 @@ def _owned(
         except KernelfaceError as error:
             skipped.append(Skipped(offer.image, error.code, error.detail))
     return people, owned
-
-
-def store_images(change: Change, plan: EnrolmentPlan, known: Mapping[str, str]) -> dict[str, str]:
-    """The caller then has the change fitted. Returns the images' ids by digest, with the `known` ones."""
-    added, attached = plan.offers(Action.ADD), plan.offers(Action.ATTACH)
-    image_ids = {**known, **{offer.sample.digest: new_id() for offer in added}}
-    if not added and not attached:
-        return image_ids
-    change.before.recipe.check_size(len(change.before.roster.image_ids) + len(added))
-    images.add(change.connection, change.gallery_id(), [_row(image_ids[each.sample.digest], each) for each in added])
-    for offer in attached:
-        images.attach_ear(change.connection, image_ids[offer.sample.digest], offer.sample.ear or b"")
-    vectors = {image_ids[offer.sample.digest]: offer.vectors for offer in added + attached}
-    store_vectors(change.connection, change.before.pipeline, vectors)
-    change.audit("enrol", identity_ids=sorted({step.offer.person for step in plan.steps}), image_ids=list(vectors))
-    return image_ids
-
-
-def _row(image_id: str, offer: Offer) -> ImageRow:
-    kept = offer.sample
-    box = list(kept.box) if kept.box else None
-    return ImageRow(image_id, offer.person, kept.digest, now(), offer.image, box, kept.crop, kept.region, kept.ear)
 
 
 def _nothing_usable(report: Report) -> KernelfaceError:

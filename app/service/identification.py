@@ -72,7 +72,8 @@ def verify(
     _require_probe(image, ear)
     snapshot = ready_to_answer(store, gallery)
     try:
-        label = snapshot.roster.find(who)
+        if (label := snapshot.roster.find(who)) >= snapshot.roster.pictured:
+            raise KernelfaceError(Code.NO_PICTURE, "This person has no picture to compare with. Enrol one.")
     except KernelfaceError:
         if not discreet:
             raise

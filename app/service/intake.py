@@ -1,8 +1,7 @@
 """Whose the images of an enrolment are: someone in the roster, or a newcomer."""
 
-import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ..enrolment.names import caseless, name_conflict
@@ -10,58 +9,65 @@ from ..errors import Code, KernelfaceError
 from ..storage import identities
 from ..storage.identities import IdentityRow
 from ..storage.rows import new_id, now
-from .details import Details, checked
+from .details import Details, checked_anew
 from .names import Who
-from .people import edit_person
-from .state.roster import Roster, no_such_identity
+from .people import Person, edit_person, person_in
+from .retention import erase_expired
+from .state.roster import no_such_identity
+from .state.snapshot import Snapshot
+from .state.store import Store
 from .state.writing import Change
-from .times import seconds_of
 
 
 @dataclass(frozen=True)
 class Applicant:
     who: Who
-    details: Details = field(default_factory=dict)
+    details: Details = field(default_factory=dict)  # as they were sent
     only_new: bool = False
-
-    @classmethod
-    def of(cls, who: Who, details: Details, *, only_new: bool) -> "Applicant":
-        """From a request's own values."""
-        details = checked(details)
-        if seconds_of(details.get("expires_at")) <= time.time():
-            raise KernelfaceError(
-                Code.INVALID_REQUEST, "`expires_at` has passed, so they would be erased at once. Check the date."
-            )
-        return cls(who, details, only_new)
 
 
 class Enrollee(NamedTuple):
     id: str
     name: str
-    external_id: str | None
     created: bool
+
+
+def add_person(store: Store, gallery: str, name: str, details: Details) -> Person:
+    """With no picture."""
+    erase_expired(store, gallery)
+    with store.changing(gallery) as change:
+        intake = Intake(change.before)
+        person = intake.person(Applicant(Who.of(name, details.get("external_id")), details, only_new=True))
+        intake.keep(change, [person.id])
+        change.audit("add_identity", identity_ids=[person.id])
+        change.renamed()
+        return person_in(change.after.roster, identities.fetch(change.connection, [person.id])[person.id])
 
 
 class Intake:
     """It stores nothing until `keep`, so that someone with no usable image is neither created nor changed."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._roster, self._time_zone = snapshot.roster, snapshot.gallery.time_zone
         self._newcomers: dict[str, IdentityRow] = {}  # by caseless name
         self._edits: dict[str, Details] = {}
 
     def person(self, applicant: Applicant) -> Enrollee:
-        roster = self._roster
-        label = roster.look_up(applicant.who)
+        roster, who = self._roster, applicant.who
+        details = checked_anew(applicant.details, self._time_zone)
+        if who.identity_id and who.external_id and roster.external_ids[roster.label_of(who.identity_id)] is None:
+            roster.require_free_external_id(who.external_id)
+            details["external_id"], who = who.external_id, replace(who, external_id=None)
+        label = roster.look_up(who)
         if label is None:
-            newcomer = self._newcomer(applicant)
-            return Enrollee(newcomer.id, newcomer.name, newcomer.external_id, created=True)
-        person = Enrollee(roster.identity_ids[label], roster.names[label], roster.external_ids[label], created=False)
+            newcomer = self._newcomer(who, details)
+            return Enrollee(newcomer.id, newcomer.name, created=True)
+        person = Enrollee(roster.identity_ids[label], roster.names[label], created=False)
         if applicant.only_new:
             detail = f'"{person.name}" is already enrolled. Add to them by `identity_id`, or choose another name.'
             raise KernelfaceError(Code.NAME_CONFLICT, detail, identity_ids=[person.id])
-        if applicant.details:
-            self._edits[person.id] = applicant.details
+        if details:
+            self._edits[person.id] = details
         return person
 
     def keep(self, change: Change, identity_ids: Collection[str]) -> None:
@@ -71,9 +77,9 @@ class Intake:
         newcomers = [row for row in self._newcomers.values() if row.id in identity_ids]
         identities.add(change.connection, change.gallery_id(), newcomers)
 
-    def _newcomer(self, applicant: Applicant) -> IdentityRow:
-        name, external_id = applicant.who.name, applicant.who.external_id
-        if applicant.who.identity_id is not None:
+    def _newcomer(self, who: Who, details: Details) -> IdentityRow:
+        name, external_id = who.name, who.external_id
+        if who.identity_id is not None:
             raise no_such_identity()
         if name is None:
             raise KernelfaceError(
@@ -93,7 +99,7 @@ class Intake:
         self._roster.require_free_name(name, external_id)
         if external_id is not None:
             self._roster.require_free_external_id(external_id)
-        row = IdentityRow(new_id(), name, {}, now(), external_id)._replace(**applicant.details)
+        row = IdentityRow(new_id(), name, {}, now(), external_id)._replace(**details)
         row = self._newcomers.setdefault(caseless(name), row)
         if row.name != name:
             raise name_conflict(row.name)

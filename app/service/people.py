@@ -1,17 +1,17 @@
-"""List, edit, merge and erase people and their images."""
+"""List, edit and erase people and their images."""
 
+import re
 from bisect import bisect_right
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..enrolment.names import caseless, tidy
-from ..errors import Code, KernelfaceError
-from ..storage import checkins, identities, images
+from ..storage import identities, images
 from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
-from .details import Details, check_metadata, checked
+from .details import Details, checked_anew
 from .names import Who, searchable
 from .state.roster import Place, Roster, no_such_identity, no_such_image
 from .state.store import Store
@@ -21,7 +21,7 @@ from .state.writing import Change
 class Person(NamedTuple):
     row: IdentityRow
     image_count: int
-    cover_image_id: str
+    cover_image_id: str | None
 
 
 class Page(NamedTuple):
@@ -32,16 +32,19 @@ class Page(NamedTuple):
 
 def list_people(store: Store, gallery: str, containing: str, external_id: str | None, after: str, limit: int) -> Page:
     roster, wanted = store.reader.current(gallery).roster, searchable(containing)
-    places = [place for place in roster.alphabetical if wanted in place.searchable]
-    if external_id is not None:
-        holder = roster.labels_by_external_id.get(tidy(external_id))
-        places = [place for place in places if roster.label_of(place.identity_id) == holder]
+    if external_id is None:
+        places = roster.alphabetical
+    else:
+        holders = roster.external_ids.find(tidy(external_id))
+        places = [Place.of(roster.names[label], roster.identity_ids[label]) for label in holders]
+    if wanted:
+        places = [place for place in places if wanted in place.searchable]
     last_id, _, last_name = after.partition(" ")
     start = bisect_right(places, Place.of(last_name, last_id))
     page = places[start : start + limit]
     with store.database.read() as connection:
         rows = identities.fetch(connection, [place.identity_id for place in page])
-    people = [_person(roster, rows[place.identity_id]) for place in page if place.identity_id in rows]
+    people = [person_in(roster, rows[place.identity_id]) for place in page if place.identity_id in rows]
     more = start + limit < len(places)
     return Page(people, len(places), f"{page[-1].identity_id} {page[-1].name}" if more else None)
 
@@ -53,14 +56,14 @@ def get_person(store: Store, gallery: str, identity_id: str) -> Person:
         row = identities.fetch(connection, [identity_id]).get(identity_id)
     if row is None:
         raise no_such_identity()
-    return _person(roster, row)
+    return person_in(roster, row)
 
 
 def update_person(store: Store, gallery: str, identity_id: str, details: Details) -> Person:
     with store.changing(gallery) as change:
         change.before.roster.label_of(identity_id)
-        row = edit_person(change, identity_id, checked(details))
-    return _person(change.after.roster, row)
+        row = edit_person(change, identity_id, checked_anew(details, change.before.gallery.time_zone))
+    return person_in(change.after.roster, row)
 
 
 def edit_person(change: Change, identity_id: str, details: Details) -> IdentityRow:
@@ -71,66 +74,41 @@ def edit_person(change: Change, identity_id: str, details: Details) -> IdentityR
         roster.require_free_external_id(row.external_id)
     if caseless(row.name) != caseless(old.name) or (old.external_id and not row.external_id):
         roster.require_free_name(row.name, row.external_id, but=roster.label_of(identity_id))
-    if fields := [field for field in details if _differ(getattr(row, field), getattr(old, field))]:
-        identities.update(change.connection, row)
+    if fields := save_edits(change, [(old, row)])[0]:
         change.audit("update_identity", identity_ids=[identity_id], fields=fields)
     if set(fields) & set(identities.Heading._fields):
         change.renamed()
     return row
 
 
-def merge_people(store: Store, gallery: str, target_id: str, source_id: str) -> tuple[Person, dict[str, Any]]:
-    with store.changing(gallery) as change:
-        row, dropped = merge(change, target_id, source_id)
-    return _person(change.after.roster, row), dropped
+def save_edits(change: Change, edits: Sequence[tuple[IdentityRow, IdentityRow]]) -> list[list[str]]:
+    """Each is a person before and after. Returns the fields in which they differ."""
+    fields = [changed_fields(old, new) for old, new in edits]
+    identities.update(change.connection, *(new for (_, new), own in zip(edits, fields, strict=True) if own))
+    for old, new in edits:
+        forget_name(change, old.id, old.name, new.name)
+    return fields
 
 
-def merge(change: Change, target_id: str, source_id: str) -> tuple[IdentityRow, dict[str, Any]]:
-    """The target gains the source's images, and whatever details it lacks. Also returns those that gave way."""
-    roster = change.before.roster
-    labels = {roster.label_of(target_id), roster.label_of(source_id)}
-    if len(labels) == 1:
-        raise KernelfaceError(Code.INVALID_REQUEST, "A person cannot be merged with themselves. Name another.")
-    if labels & roster.expired():
-        raise KernelfaceError(
-            Code.MERGE_CONFLICT, "One of the two has expired, and the merged person would be erased at once."
-        )
-    rows = identities.fetch(change.connection, [target_id, source_id])
-    row, dropped = _merged(rows[target_id], rows[source_id])
-    identities.update(change.connection, row)
-    images.reassign(change.connection, source_id, target_id)
-    checkins.reassign(change.connection, source_id, target_id)
-    identities.delete(change.connection, source_id)
-    change.audit("merge_identities", identity_ids=[target_id, source_id])
-    change.refit()
-    return row, dropped
+def changed_fields(old: IdentityRow, new: IdentityRow) -> list[str]:
+    return [field for field, was, now in zip(old._fields, old, new, strict=True) if differ(was, now)]
 
 
-def _merged(target: IdentityRow, source: IdentityRow) -> tuple[IdentityRow, dict[str, Any]]:
-    fields = {
-        field: value for field in ("external_id", "consented_at", "expires_at") if (value := getattr(source, field))
-    }
-    dropped = {field: value for field, value in fields.items() if getattr(target, field) not in (None, value)}
-    for field in ("external_id", "expires_at"):  # other systems and erasure hang on these, so the caller must choose
-        if field in dropped:
-            raise KernelfaceError(
-                Code.MERGE_CONFLICT,
-                f"The two differ in `{field}`. If they are one person, clear one value and merge again.",
-            )
-    gained = {field: value for field, value in fields.items() if field not in dropped}
-    metadata = source.metadata | target.metadata
-    if overridden := {key: value for key, value in source.metadata.items() if _differ(metadata[key], value)}:
-        dropped["metadata"] = overridden
-    try:
-        check_metadata(metadata)
-    except KernelfaceError as error:
-        raise KernelfaceError(Code.MERGE_CONFLICT, f"Together, the two have too much. {error.detail}") from error
-    return target._replace(metadata=metadata, **gained), dropped
-
-
-def _differ(first: object, second: object) -> bool:
+def differ(first: object, second: object) -> bool:
     """By their text, because True == 1."""
-    return repr(first) != repr(second)
+    return first is not second and repr(first) != repr(second)
+
+
+def forget_name(change: Change, identity_id: str, old: str, new: str) -> None:
+    """Drop the file names that spell out a former name. It may be someone else's, and would outlive their erasure."""
+    if old != new and (words := _words(old) - _words(new)):
+        filenames = images.filenames(change.connection, identity_id)
+        telling = [key for key, name in filenames.items() if any(word in searchable(name) for word in words)]
+        images.drop_filenames(change.connection, telling)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"\w+", searchable(name)) or [searchable(name)])
 
 
 def delete_person(store: Store, gallery: str, identity_id: str) -> None:
@@ -180,50 +158,36 @@ def get_image(store: Store, gallery: str, image_id: str) -> ImageRow:
     return found[0]
 
 
-def delete_image(store: Store, gallery: str, image_id: str, *, keep_person: bool = False) -> None:
-    """A person goes with their last image."""
+def delete_image(store: Store, gallery: str, image_id: str) -> None:
     with store.changing(gallery) as change:
-        owner_id, is_last = _owner(change.before.roster, image_id, keep_person)
-        images.delete(change.connection, image_id)
-        change.audit("delete_image", identity_ids=[owner_id], image_ids=[image_id])
-        if is_last:
-            erase(change, [owner_id], "delete_identity")
-        else:
-            change.erased()
+        erase_images(change, owners_of(change.before.roster, [change.before.roster.row_of(image_id)]))
+        change.erased()
 
 
-def move_image(
-    store: Store, gallery: str, image_id: str, target_id: str, *, keep_person: bool
-) -> tuple[ImageRow, bool]:
-    """Returns the image, and whether it was its person's last, so that they went."""
+def erase_images(change: Change, owners: Mapping[str, str]) -> None:
+    """`owners` has each image's person, who stays. The caller then has the change fitted."""
+    if owners:
+        images.delete(change.connection, *owners)
+        change.audit("delete_image", identity_ids=sorted(set(owners.values())), image_ids=list(owners))
+
+
+def owners_of(roster: Roster, rows: Iterable[int]) -> dict[str, str]:
+    return {roster.image_ids[row]: roster.identity_ids[roster.labels[row]] for row in rows}
+
+
+def move_image(store: Store, gallery: str, image_id: str, target_id: str) -> ImageRow:
+    """It leaves its file name behind, which may say whose it was."""
     with store.changing(gallery) as change:
         roster = change.before.roster
-        target = roster.find(Who(identity_id=target_id))
-        is_last = False
-        if roster.labels[roster.row_of(image_id)] != target:
-            owner_id, is_last = _owner(roster, image_id, keep_person)
+        owner, target = roster.labels[roster.row_of(image_id)], roster.find(Who(identity_id=target_id))
+        if owner != target:
             images.move(change.connection, image_id, target_id)
-            change.audit("move_image", identity_ids=[target_id, owner_id], image_ids=[image_id])
-            if is_last:
-                erase(change, [owner_id], "delete_identity")
-            else:
-                change.refit()
-        return images.fetch(change.connection, [image_id])[0], is_last
+            images.drop_filenames(change.connection, [image_id])
+            change.audit("move_image", identity_ids=[target_id, roster.identity_ids[owner]], image_ids=[image_id])
+            change.refit()
+        return images.fetch(change.connection, [image_id])[0]
 
 
-def _owner(roster: Roster, image_id: str, keep_person: bool) -> tuple[str, bool]:
-    """Whose an image is, and whether it is their last."""
-    label = roster.labels[roster.row_of(image_id)]
-    is_last = bool(roster.image_counts[label] == 1)
-    if is_last and keep_person:
-        raise KernelfaceError(
-            Code.LAST_IMAGE,
-            "This is their last image, and their details and check-ins would be erased with it. Enrol another first, "
-            "merge them into the right person, or send `keep_person=false`.",
-        )
-    return roster.identity_ids[label], is_last
-
-
-def _person(roster: Roster, row: IdentityRow) -> Person:
+def person_in(roster: Roster, row: IdentityRow) -> Person:
     label = roster.label_of(row.id)
-    return Person(row, int(roster.image_counts[label]), roster.image_ids[roster.first_rows[label]])
+    return Person(row, int(roster.image_counts[label]), roster.cover_image_id(label))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from .rows import batches
 from .tables import identities
@@ -18,6 +18,7 @@ class IdentityRow(NamedTuple):
     consented_at: str | None = None
     expires_at: str | None = None
     valid_until: str | None = None
+    sheet_photo: dict[str, str] | None = None  # what became of their photo in the member list
 
 
 class Heading(NamedTuple):
@@ -43,6 +44,11 @@ def fetch(connection: Connection, ids: Sequence[str]) -> dict[str, IdentityRow]:
     }
 
 
+def every(connection: Connection, gallery_id: str) -> list[IdentityRow]:
+    query = select(*(identities.c[name] for name in IdentityRow._fields))
+    return [IdentityRow(*row) for row in connection.execute(query.where(identities.c.gallery_id == gallery_id))]
+
+
 def headings(connection: Connection, ids: Sequence[str]) -> dict[str, Heading]:
     query = select(identities.c.id, *(identities.c[name] for name in Heading._fields))
     return {
@@ -52,9 +58,11 @@ def headings(connection: Connection, ids: Sequence[str]) -> dict[str, Heading]:
     }
 
 
-def update(connection: Connection, person: IdentityRow) -> None:
-    values = {name: value for name, value in person._asdict().items() if name != "id"}
-    connection.execute(identities.update().where(identities.c.id == person.id).values(values))
+def update(connection: Connection, *people: IdentityRow) -> None:
+    statement = identities.update().where(identities.c.id == bindparam("key"))
+    for batch in batches(people):
+        values = [dict(zip(("key", *IdentityRow._fields[1:]), person, strict=True)) for person in batch]
+        connection.execute(statement, values)
 
 
 def delete(connection: Connection, *ids: str) -> None:

@@ -92,5 +92,16 @@ def move(connection: Connection, image_id: str, target_id: str) -> None:
     connection.execute(images.update().where(images.c.id == image_id).values(identity_id=target_id))
 
 
-def delete(connection: Connection, image_id: str) -> None:
-    connection.execute(images.delete().where(images.c.id == image_id))
+def filenames(connection: Connection, identity_id: str) -> dict[str, str]:
+    query = select(images.c.id, pictures.c.filename).select_from(_JOINED).where(images.c.identity_id == identity_id)
+    return dict(connection.execute(query).all())
+
+
+def drop_filenames(connection: Connection, ids: Sequence[str]) -> None:
+    for batch in batches(ids):
+        connection.execute(pictures.update().where(pictures.c.image_id.in_(batch)).values(filename=""))
+
+
+def delete(connection: Connection, *ids: str) -> None:
+    for batch in batches(ids):
+        connection.execute(images.delete().where(images.c.id.in_(batch)))

@@ -6,8 +6,8 @@ import pytest
 from sqlalchemy import select
 
 from kernelface.api.auth.policy import Queue
-from kernelface.service import people
 from kernelface.service.checkins import recording
+from kernelface.service.merging import merge
 from kernelface.service.retention import Sweeper
 from kernelface.storage import tables
 from tests.support.api import enrol_people, identify, problem, running_app
@@ -197,7 +197,8 @@ def test_a_check_in_during_its_persons_merge_is_refused_and_not_lost(api, ids, s
     on_postgres = "KERNELFACE_DATABASE_URL" in settings_env
     with opened_store(settings_env) as store, ThreadPoolExecutor(2) as threads:
         with store.changing("default") as change:
-            people.merge(change, ids["s1"], ids["s2"])
+            merge(change, ids["s1"], ids["s2"], force=True)
+            change.refit()
             source, target = (threads.submit(identify, api, pattern(number), checkin=True) for number in (2, 1))
             assert answered_while_locked(api, [source, target], on_postgres) == (2 if on_postgres else 0)
         assert problem(source.result()) == (503, "overloaded")
@@ -208,7 +209,7 @@ def test_a_check_in_during_its_persons_merge_is_refused_and_not_lost(api, ids, s
 def test_a_merge_keeps_check_ins_and_an_erasure_takes_them(api, ids):
     for number in (1, 2, 3):
         check_in(api, number)
-    api.post(f"/identities/{ids['s1']}/merge", json={"source_id": ids["s2"]})
+    api.post(f"/identities/{ids['s1']}/merge?force=true", json={"source_id": ids["s2"]})
     assert names(api) == ["s1", "s1", "s3"]
     api.delete(f"/identities/{ids['s1']}")
     assert (names(api), stored_rows(api)) == (["s3"], 1)

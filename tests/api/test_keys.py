@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from kernelface.cli.commands import cli
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
+from tests.support.expiry import expire
 
 
 @pytest.fixture
@@ -171,9 +172,9 @@ def members(main):
         "s1": {"external_id": "1"},
         "s2": {"external_id": "2"},
         "s3": {"external_id": "3", "name": "s2"},
-        "s4": {"expires_at": "2020-01-01T00:00:00Z"},
     }.items():
         assert main.patch(f"/identities/{ids[name]}?gallery=gym", json=details).status_code == 200
+    expire(main, ids["s4"], gallery="gym")
     return ids
 
 

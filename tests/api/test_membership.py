@@ -1,8 +1,6 @@
-"""External ids, names that are alike, lists, merges and moves."""
+"""External ids, names that are alike, lists and moves."""
 
 from uuid import uuid4
-
-import pytest
 
 from kernelface.storage import identities
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app, upload, zipped
@@ -41,7 +39,7 @@ def test_an_external_id_is_unique_and_lets_two_people_share_a_name(api):
     assert refusal.json()["identity_ids"] == [a, b]
 
 
-def test_times_need_a_zone_and_are_kept_cleared_and_audited_without_their_values(api):
+def test_times_are_kept_cleared_and_audited_without_their_values(api):
     person = enrol_names(api, ["s1"])["s1"]
     for unclear in ("2100-13-01", "2100", 2100, "01/02/2100", "", "9999-12-31T23:59:59-05:00"):
         assert problem(edit(api, person, expires_at=unclear)) == (422, "invalid_request")
@@ -93,38 +91,6 @@ def test_two_names_from_format_1_that_now_count_as_one_stay_two_people(api, sett
     assert [edit(api, key, external_id=key[:8]).status_code for key in ids] == [200, 200]
 
 
-def test_a_merge_keeps_what_only_one_has_and_says_what_gave_way(api):
-    target, source = enrol_names(api, ["s1", "s2"]).values()
-    edit(api, target, consented_at="2026-01-01T00:00:00Z", metadata={"a": 1, "b": 1})
-    edit(api, source, external_id="7", expires_at=SOON, consented_at="2025-01-01T00:00:00Z", metadata={"a": 2, "b": 1})
-    merged = api.post(f"/identities/{target}/merge", json={"source_id": source}).json()
-    assert merged.pop("dropped") == {"consented_at": "2025-01-01T00:00:00+00:00", "metadata": {"a": 2}}
-    assert (merged["external_id"], merged["expires_at"], merged["consented_at"][:4]) == ("7", SOON, "2026")
-    assert api.get(f"/identities/{target}").json() == merged
-    assert listed(api, external_id="7") == ["s1"]
-
-
-@pytest.mark.parametrize(("field", "values"), [("external_id", ["1", "2"]), ("expires_at", [SOON, LATER])])
-def test_a_merge_does_not_choose_between_external_ids_or_expiries(api, field, values):
-    target, source = ids = enrol_names(api, ["s1", "s2"]).values()
-    for identity_id, value in zip(ids, values, strict=True):
-        edit(api, identity_id, **{field: value})
-    refusal = api.post(f"/identities/{target}/merge", json={"source_id": source})
-    assert problem(refusal) == (409, "merge_conflict")
-    assert field in refusal.json()["detail"]
-    assert listed(api) == ["s1", "s2"]
-
-
-def test_a_merge_accounts_for_all_metadata(api):
-    target, source = enrol_names(api, ["s1", "s2"]).values()
-    edit(api, target, metadata={"paid": 1, "a": "x" * 3000})
-    edit(api, source, metadata={"b": "x" * 3000})
-    assert problem(api.post(f"/identities/{target}/merge", json={"source_id": source})) == (409, "merge_conflict")
-    edit(api, source, metadata={"paid": True})
-    dropped = api.post(f"/identities/{target}/merge", json={"source_id": source}).json()["dropped"]
-    assert dropped["metadata"]["paid"] is True
-
-
 def test_a_members_number_does_not_become_a_second_person(api):
     edit(api, enrol_names(api, ["s1"])["s1"], external_id="1011")
     assert problem(enrol(api, "1011", [pattern(0, 1)])) == (409, "external_id_conflict")
@@ -141,16 +107,14 @@ def test_a_moved_image_names_its_new_person_on_every_worker(api, orl):
         assert identify(other, orl["s1"][5]).json()["identity"] == "s5"
         for _ in range(2):
             moved = api.patch(f"/images/{misfiled}", json={"identity_id": ids["s1"]}).json()
-            assert (moved["identity_id"], moved["source_deleted"]) == (ids["s1"], False)
+            assert (moved["identity_id"], moved["filename"]) == (ids["s1"], "")
         answer = identify(other, orl["s1"][5]).json()
     assert (answer["identity"], answer["model_revision"]) == ("s1", 2)
 
     elsewhere = enrol(api, "s9", orl["s9"][:1], gallery="other").json()["identity"]["id"]
     assert problem(api.patch(f"/images/{own}", json={"identity_id": elsewhere})) == (404, "identity_not_found")
-    assert problem(api.delete(f"/images/{own}?keep_person=true")) == (409, "last_image")
-    assert problem(api.patch(f"/images/{own}", json={"identity_id": ids["s2"]})) == (409, "last_image")
-    assert api.patch(f"/images/{own}?keep_person=false", json={"identity_id": ids["s2"]}).json()["source_deleted"]
-    assert (listed(api), api.get("/model").json()["image_count"]) == (["s1", "s2", "s3", "s4"], 10)
+    api.patch(f"/images/{own}", json={"identity_id": ids["s2"]}).raise_for_status()
+    assert (listed(api), api.get("/model").json()["image_count"]) == (list(ids), 10)
 
 
 def test_many_people_are_deleted_in_one_refit(api):
@@ -199,7 +163,7 @@ def test_enrolment_stores_the_details_with_the_images_or_not_at_all(api):
     assert listed(api) == []
 
     person = join(api, pattern(1), identity="s1", metadata='{"plan": "é"}', **details).json()["identity"]
-    assert person == {"id": person["id"], "name": "s1", "external_id": "1011", "created": True}
+    assert person.items() >= {"name": "s1", "external_id": "1011", "created": True}.items()
     assert api.get(f"/identities/{person['id']}").json().items() >= (details | {"metadata": {"plan": "é"}}).items()
 
     assert problem(join(api, b"junk", external_id="1011", metadata="{}")) == (422, "no_usable_image")

@@ -70,7 +70,7 @@ def test_images_are_listed_fetched_and_deleted(api, orl):
     for remaining, image in zip((2, 1, 0), images, strict=True):
         assert api.delete(f"/images/{image['id']}").status_code == 204
         assert api.get("/model").json()["image_count"] == remaining
-    assert problem(api.get(f"/identities/{person}")) == (404, "identity_not_found")
+    assert api.get(f"/identities/{person}").json()["cover_image_id"] is None
 
 
 def test_ids_do_not_reach_into_another_gallery(api, orl):

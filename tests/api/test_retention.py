@@ -12,10 +12,11 @@ from kernelface.service import retention
 from kernelface.service.retention import Sweeper
 from kernelface.service.state import roster
 from tests.support.api import enrol, enrol_people, first, identify, problem, running_app, upload
+from tests.support.expiry import expire
 from tests.support.patterns import pattern, patterned_people
 from tests.support.stores import locked, opened_store
 
-PAST, FUTURE = "2020-01-01T00:00:00Z", "2100-01-01T00:00:00Z"
+FUTURE = "2100-01-01T00:00:00Z"
 
 
 @pytest.fixture
@@ -25,11 +26,6 @@ def unswept(settings_env, monkeypatch):
         patch.setattr(Sweeper, "sweep", lambda self: None)
         with running_app() as client:
             yield client
-
-
-def expire(client, *ids, at=PAST, **params):
-    for identity_id in ids:
-        client.patch(f"/identities/{identity_id}", json={"expires_at": at}, params=params).raise_for_status()
 
 
 def names(client, **params):

@@ -54,7 +54,7 @@ def test_double_takes_three_requests(networks, api, orl):
     assert stranger["subjects"][0]["similarity"] < 0.4
     assert look().json() == {"message": "No face is found in the given image", "code": 28}
     assert api.delete(f"{ROOT}/faces?subject=s2+x").json() == {"deleted": 1}
-    assert subjects(api) == ["s1 x"]
+    assert (subjects(api), examples(api, subject="s2 x")) == (["s1 x", "s2 x"], [])
 
 
 def test_similarity_reaches_a_half_exactly_where_our_own_api_gives_a_name(api, ids, orl):
@@ -112,7 +112,6 @@ def test_errors_have_its_codes(api, ids, orl):
         (api.post(f"{ROOT}/faces?subject=+", files={"file": face}), (400, 26)),
         (api.post(f"{ROOT}/faces?subject=s8", files={"file": photo()}), (400, 28)),
         (api.post(f"{ROOT}/faces?subject=s8", files={"file": two}), (400, 31)),
-        (api.post(f"{ROOT}/faces?subject=s2", files={"file": face}), (400, 0)),
         (api.post(f"{ROOT}/faces/{uuid4()}/verify", files={"file": face}), (404, 44)),
         (api.post(f"{ROOT}/subjects", json={}), (400, 26)),
         (api.post(f"{ROOT}/subjects", content=b"\xff", headers={"content-type": "application/json"}), (400, 0)),
@@ -140,7 +139,7 @@ def test_examples_are_paged_fetched_and_deleted_in_one_refit(api, ids):
     assert api.get(picture).content.startswith(b"\x89PNG")
     assert api.post(f"{ROOT}/faces/delete", json=[*(face["image_id"] for face in doomed), "absent"]).json() == doomed
     model = api.get("/model").json()
-    assert (model["revision"], model["identity_count"], model["image_count"]) == (2, 5, 14)
+    assert (model["revision"], model["identity_count"], model["image_count"]) == (2, 6, 14)
     assert (api.get(picture).content, subjects(api)) == (b"", list(ids))
 
 

@@ -1,6 +1,6 @@
 from zipfile import ZipFile
 
-from tests.support.api import enrol_people, first
+from tests.support.api import enrol_people, first, upload
 
 
 def leave_only(console, person, filename):
@@ -69,22 +69,27 @@ def test_the_merge_list_starts_with_the_look_alike_and_reaches_everyone(console,
 
 def test_number_consent_and_expiry_are_edited_alone_and_exported(console, people, expect):
     path = f"/identities/{people['s1']}"
+    console.send("PATCH", f"/galleries/{console.gallery}", {"time_zone": "America/New_York"})
     console.open("people")
     console.open_person("s1")
     console.press("Edit")
     console.send("PATCH", path, {"name": "s0"})
-    for label, value in {"Member number": "1011", "Consent given on": "2020-06-01", "Erase on": "2020-06-02"}.items():
+    for label, value in {
+        "Member number": "1011",
+        "Consent given on": "2020-06-01",
+        "Erase after": "2020-06-02",
+    }.items():
         console.type(label, value)
     console.press("Save")
     expect(console.page.locator("input:invalid")).to_have_value("2020-06-02")  # it would erase them now
-    console.type("Erase on", "2999-01-02")
+    console.type("Erase after", "2999-01-02")
     console.press("Save")
     expect(console.dialog.locator("dl")).to_contain_text("Jan 2, 2999")
 
     person = console.get(path)
     assert [person["name"], person["external_id"]] == ["s0", "1011"]
-    # The browser is in Tokyo, where a day begins at 15:00 UTC on the day before.
-    assert [person["consented_at"][:16], person["expires_at"][:16]] == ["2020-05-31T15:00", "2999-01-01T15:00"]
+    # Days are the gallery's, though the browser is in Tokyo.
+    assert [person["consented_at"][:16], person["expires_at"][:16]] == ["2020-06-01T04:00", "2999-01-03T04:59"]
     with console.page.expect_download() as download:
         console.press("Export")
     with ZipFile(download.value.path()) as archive:
@@ -128,28 +133,31 @@ def test_a_deletion_under_way_cannot_be_cancelled_and_its_failure_is_shown(conso
     expect(console.dialog.get_by_role("alert")).to_contain_text("did not answer")
 
 
-def test_an_image_that_has_become_the_last_is_not_removed_unasked(console, people, expect):
+def test_someone_whose_last_image_goes_stays_listed(console, people, expect):
+    leave_only(console, people["s3"], "s3/1.pgm")
+    console.send("PATCH", f"/identities/{people['s3']}", {"valid_until": "2020-01-31"})
     console.open("people")
     console.open_person("s3")
-    console.press("Remove s3/1.pgm")
-    leave_only(console, people["s3"], "s3/1.pgm")
-    console.press("Remove", console.dialog)
-    expect(console.dialog).to_contain_text("This is their last image")
-    assert console.enrolled()["s3"] == 1
-    console.press("Remove and delete")
-    expect(console.tiles).to_have_count(7)
-
-
-def test_a_last_image_is_moved_after_a_second_question(console, people, expect):
-    leave_only(console, people["s3"], "s3/1.pgm")
-    console.open("people")
-    console.open_person("s3")
+    expect(console.dialog.locator("dl")).to_contain_text("Lapsed afterJan 31, 2020")
     console.press("Move s3/1.pgm")
+    expect(console.dialog).to_contain_text("It is their last")
     console.dialog.get_by_role("radio", name="s8").check()
     console.press("Move", console.dialog)
-    console.press("Move and delete")
-    expect(console.tiles).to_have_count(7)
+    expect(console.dialog.get_by_role("status")).to_contain_text("No picture")
+    console.press("Close")
+    expect(console.page.locator(".person").nth(2)).to_have_text("No pictures30 imagesLapsed")
     assert console.enrolled()["s8"] == 6
+
+
+def test_an_image_is_replaced(console, people, orl, expect):
+    console.open("people")
+    console.open_person("s3")
+    console.press("Replace s3/1.pgm")
+    new = {"name": "new.pgm", "mimeType": "application/octet-stream", "buffer": upload(orl["s3"][7])}
+    console.page.get_by_label("New photo").set_input_files(new)
+    console.press("Replace", console.dialog)
+    expect(console.dialog.get_by_role("listitem").last).to_contain_text("new.pgm")
+    assert console.enrolled()["s3"] == 5
 
 
 def test_deletion_by_keyboard_needs_a_confirmation(console, people, expect):

@@ -103,7 +103,7 @@ def test_a_write_that_comes_first_after_a_new_version_stores_the_new_descriptors
             monkeypatch.delattr(writing, "describe_rows")  # which runs under the lock
             assert enrol(client, "s5", [pattern(5)]).is_success
         else:
-            assert client.post(f"/identities/{ids['s1']}/merge", json={"source_id": ids["s2"]}).is_success
+            assert client.post(f"/identities/{ids['s1']}/merge?force=true", json={"source_id": ids["s2"]}).is_success
     with locked(settings_env) as connection:
         kinds = connection.scalars(select(descriptors.c.kind)).all()
     assert kinds == (12 + (write == "enrol")) * [f"texture-{texture.VERSION}"]

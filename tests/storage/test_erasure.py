@@ -12,7 +12,8 @@ from kernelface.service.retention import Sweeper
 from kernelface.storage import identities
 from kernelface.storage.identities import IdentityRow
 from kernelface.storage.tables import descriptors, models, pictures
-from tests.support.api import enrol_people, running_app, zipped
+from tests.support import expiry
+from tests.support.api import enrol_people, pgm, running_app
 from tests.support.patterns import pattern, patterned_people
 from tests.support.stores import locked, opened_store
 
@@ -51,16 +52,12 @@ def delete_among_many(client, person):
     client.post("/identities/delete", json={"external_ids": [person["external_id"]]})
 
 
-def delete_last_image(client, person):
-    client.delete(f"/images/{person['cover_image_id']}")
-
-
 def expire(client, person):
-    client.patch(f"/identities/{person['id']}", json={"expires_at": "2003-04-05T06:07:08Z"})
+    expiry.expire(client, person["id"], at="2003-04-05T06:07:08Z")
     Sweeper(client.app.state.backend.store).sweep()
 
 
-@pytest.mark.parametrize("erase", [delete, delete_among_many, delete_last_image, expire])
+@pytest.mark.parametrize("erase", [delete, delete_among_many, expire])
 def test_every_way_of_erasing_leaves_no_detail_past_or_present(tmp_path, erase):
     def details(era):
         return {
@@ -68,6 +65,7 @@ def test_every_way_of_erasing_leaves_no_detail_past_or_present(tmp_path, erase):
             "external_id": f"external-{era}",
             "metadata": {"note": f"note-{era}"},
             "consented_at": f"200{era}-02-03T04:05:06+00:00",
+            "valid_until": f"209{era}-02-03T04:05:06+00:00",
             "expires_at": f"210{era}-02-03T04:05:06+00:00",
         }
 
@@ -76,8 +74,8 @@ def test_every_way_of_erasing_leaves_no_detail_past_or_present(tmp_path, erase):
 
     with running_app(store=tmp_path) as client:
         enrol_people(client, patterned_people(3))
-        enrolled = client.post("/enrol/archive", files={"archive": zipped({"s9/upload-name.pgm": pattern(9)})}).json()
-        path = f"/identities/{enrolled['identities'][0]['id']}"
+        enrolled = client.post("/enrol", data={"identity": "s9"}, files={"images": ("upload.pgm", pgm(pattern(9)))})
+        path = f"/identities/{enrolled.json()['identity']['id']}"
         for era in (1, 2):
             person = client.patch(path, json=details(era)).json()
         client.get(f"{path}/export").raise_for_status()
@@ -86,8 +84,8 @@ def test_every_way_of_erasing_leaves_no_detail_past_or_present(tmp_path, erase):
         assert client.get(path).status_code == 404
         after = bytes_on_disk(tmp_path)
 
-    assert all(trace in before for trace in [b"upload-name", *traces(2)])
-    assert not any(trace in after for trace in [b"upload-name", b"2003-04-05", *traces(1), *traces(2)])
+    assert all(trace in before for trace in [b"upload.pgm", *traces(2)])
+    assert not any(trace in after for trace in [b"upload.pgm", b"2003-04-05", *traces(1), *traces(2)])
 
 
 def names_left_by_churn(folder, *, padded):
@@ -125,3 +123,28 @@ def test_padding_erases_the_names_that_secure_delete_alone_leaves(tmp_path):
     left = names_left_by_churn(tmp_path / "unpadded", padded=False)
     print(f"without the padding, {len(left)} deleted names are left")
     assert left, "this churn is too gentle to need the padding"
+
+
+def move(client, theirs, other):
+    client.patch(f"/images/{theirs['cover_image_id']}", json={"identity_id": other}).raise_for_status()
+    delete(client, theirs)
+
+
+def merge(client, theirs, other):
+    client.post(f"/identities/{other}/merge?force=true", json={"source_id": theirs["id"]}).raise_for_status()
+
+
+def rename(client, theirs, other):
+    client.patch(f"/identities/{theirs['id']}", json={"name": "s8"}).raise_for_status()
+
+
+@pytest.mark.parametrize("hand_over", [move, merge, rename])
+def test_a_picture_that_becomes_someone_elses_does_not_carry_the_old_name(tmp_path, hand_over):
+    with running_app(store=tmp_path) as client:
+        ids = enrol_people(client, {"s1": [pattern(1)], "Marked Name": [pattern(2)]})
+        theirs = client.get(f"/identities/{ids['Marked Name']}").json()
+        assert b"Marked Name/1.pgm" in bytes_on_disk(tmp_path)
+        hand_over(client, theirs, ids["s1"])
+        assert client.get(f"/images/{theirs['cover_image_id']}").status_code == 200
+        assert client.get(f"/identities/{ids['s1']}/images").json()["items"][-1]["filename"] == "s1/1.pgm"
+        assert b"Marked Name" not in bytes_on_disk(tmp_path)

@@ -10,8 +10,8 @@ from ...enrolment.offers import Upload
 from ...errors import Code
 from ...service.archives import enrolment as archives
 from ...service.archives.zip_names import NameEncoding
-from ...service.details import parse_metadata
-from ...service.enrolment import enrol_person
+from ...service.details import TIME_FIELDS, parse_metadata
+from ...service.enrolment import all_their_images, enrol_in_place_of, enrol_person
 from ...service.intake import Applicant
 from ...service.names import DEFAULT_GALLERY
 from ..auth.guard import Guarded
@@ -22,14 +22,14 @@ from ..params.who import WHO_CODES, who_in
 from ..problems import MODEL_CODES, documented
 from ..schemas.enrolment import ArchiveEnrolment, Enrolment, archive_enrolment, enrolment
 from ..schemas.layout import NAME_FROM, FolderLayout, Paths, folder_layout
-from ..schemas.people import CONSENTED_AT, EXPIRES_AT
+from ..schemas.people import CONSENTED_AT, EXPIRES_AT, VALID_UNTIL
 from ..server.backend import Backend
 
 router = APIRouter(tags=["enrolment"], route_class=Guarded)
 
 _CODES = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
 Force = Annotated[bool, Query(description="Enrol a picture even if it clearly shows someone else.")]
-_TIME = "In ISO 8601, with its zone."
+_TIME = "A time in ISO 8601, or a day in the gallery's time zone."
 _IMAGES = Form(
     "EnrolForm",
     may_use_disk=True,
@@ -39,14 +39,23 @@ _IMAGES = Form(
         "In a face + ear gallery: one ear crop for each image, in the same order.", required=False, repeated=True
     ),
     external_id=Field(
-        "Your own id for them, such as a member number. Alone, it finds someone. With a name, it can create them.",
+        "Your own id for them, such as a member number. Alone, it finds someone. With a name, it can create them. "
+        "With the `identity_id` of someone who has none, it becomes theirs.",
         required=False,
         text_example="1011",
     ),
     identity_id=Field("The id of someone who is enrolled. It never creates anyone.", required=False, text_example="id"),
     metadata=Field("A JSON object, which replaces their old one.", required=False, text_example='{"badge": 17}'),
-    consented_at=Field(f"{CONSENTED_AT} {_TIME}", required=False, text_example="2026-03-01T09:30:00Z"),
-    expires_at=Field(f"{EXPIRES_AT} {_TIME}", required=False, text_example="2036-03-01T00:00:00Z"),
+    consented_at=Field(f"{CONSENTED_AT} {_TIME}", required=False, text_example="2026-03-01"),
+    valid_until=Field(f"{VALID_UNTIL} {_TIME}", required=False, text_example="2036-02-28"),
+    expires_at=Field(f"{EXPIRES_AT} {_TIME}", required=False, text_example="2037-03-01"),
+)
+_REPLACEMENT = Form(
+    "ReplacementForm",
+    may_use_disk=True,
+    bare="image",
+    image=Field("A photo of the same person, or a 92x112 face crop."),
+    ear=Field("In a face + ear gallery: its ear crop.", required=False),
 )
 _ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=Field("A zip with a folder, or a file, for each person."))
 
@@ -66,6 +75,9 @@ async def enrol(
     only_new: Annotated[
         bool, Query(description="Refuse with `name_conflict` if the person is already enrolled.")
     ] = False,
+    replace: Annotated[
+        bool, Query(description="Erase their other images, whoever those show. They stay if none of these is usable.")
+    ] = False,
 ) -> Enrolment:
     """Store a person's images and details, retrain, persist, and only then answer.
 
@@ -75,17 +87,42 @@ async def enrol(
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
         applicant = _applicant(form, only_new)
         report = await Backend.of(request).write(
-            enrol_person, gallery, applicant, faces, ears, cropped=cropped, force=force
+            enrol_person,
+            gallery,
+            applicant,
+            faces,
+            ears,
+            cropped=cropped,
+            force=force,
+            replacing=all_their_images if replace else None,
         )
     return enrolment(report)
 
 
 def _applicant(form: dict[str, list[Part]], only_new: bool) -> Applicant:
     who = who_in(form)
-    details: dict[str, object] = {name: part.text() for name in ("consented_at", "expires_at") for part in form[name]}
+    details: dict[str, object] = {name: part.text() for name in TIME_FIELDS for part in form[name]}
     for part in form["metadata"]:
         details["metadata"] = parse_metadata(part.text())
-    return Applicant.of(who, details, only_new=only_new)
+    return Applicant(who, details, only_new)
+
+
+@router.put(
+    "/images/{image_id}",
+    openapi_extra=_REPLACEMENT.openapi,
+    responses=documented(Code.IMAGE_NOT_FOUND, Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND, Code.EARS_NOT_ENABLED, *_CODES),
+)
+@Policy(max_body=64 * MIB)
+async def replace_image(
+    request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False, force: Force = False
+) -> Enrolment:
+    """Enrol a picture in place of this one, which may show the wrong person. If it is refused, nothing changes."""
+    async with _REPLACEMENT.read(request) as form:
+        faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("image", "ear"))
+        report = await Backend.of(request).write(
+            enrol_in_place_of, gallery, image_id, faces[0], ears, cropped=cropped, force=force
+        )
+    return enrolment(report)
 
 
 @router.post(

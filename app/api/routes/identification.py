@@ -28,6 +28,7 @@ from ..schemas.identification import (
     box_of,
     identification,
 )
+from ..schemas.people import membership_fields
 from ..server.allowance import allowance_for
 from ..server.backend import Backend
 from ..server.recording import check_in
@@ -130,7 +131,7 @@ async def identify_batch(
 @router.post(
     "/verify",
     openapi_extra=_VERIFY.openapi,
-    responses=documented(*WHO_CODES, *_CODES),
+    responses=documented(*WHO_CODES, Code.NO_PICTURE, *_CODES),
 )
 @_ONE_PICTURE
 async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Verification:
@@ -145,6 +146,7 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
     )
     return Verification(
         match=decision.accepted,
+        **membership_fields(snapshot.roster, decision.candidates[0].label if decision.accepted else None),
         distance=decision.candidates[0].distance if decision.candidates else None,
         threshold=decision.public_threshold if decision.candidates else None,
         box=box_of(decision.face),

@@ -9,6 +9,8 @@ from ...enrolment.names import MAX_NAME_LENGTH
 from ...errors import Code, KernelfaceError
 from ...service import people
 from ...service.archives.exporting import export_gallery
+from ...service.intake import add_person
+from ...service.merging import merge_people
 from ...service.names import DEFAULT_GALLERY, Who
 from ..auth.guard import Guarded
 from ..auth.policy import MIB, Policy, Queue
@@ -27,7 +29,7 @@ from ..schemas.people import (
     Merge,
     MergedIdentity,
     Move,
-    MovedImage,
+    NewIdentity,
     image_fields,
     person_fields,
 )
@@ -37,11 +39,8 @@ router = APIRouter(tags=["people"], route_class=Guarded)
 
 _NO_PERSON = (Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
 _NO_IMAGE = (Code.IMAGE_NOT_FOUND, Code.NOT_FOUND)
+_CONFLICTS = (Code.NAME_CONFLICT, Code.EXTERNAL_ID_CONFLICT, Code.INVALID_NAME)
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
-
-KeepPerson = Annotated[
-    bool, Query(description="Refuse with `last_image` where the person would be erased with their last image.")
-]
 
 
 @router.get("/identities", responses=documented())
@@ -67,6 +66,12 @@ async def list_identities(
     return IdentityPage(items=items, total=page.total, next_cursor=to_cursor(page.last))
 
 
+@router.post("/identities", status_code=201, responses=documented(*_CONFLICTS, Code.AMBIGUOUS_NAME))
+async def create_identity(request: Request, body: NewIdentity, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
+    """Add a person who has no picture yet. They can be checked in by hand, and POST /enrol gives them one."""
+    return Identity(**person_fields(await Backend.of(request).write(add_person, gallery, body.name, body.details())))
+
+
 @router.post("/identities/delete", responses=documented())
 @Policy(max_body=48 * MIB)  # the most ids, at their longest and with every character escaped
 async def delete_identities(request: Request, body: Deletion, gallery: Gallery = DEFAULT_GALLERY) -> Deleted:
@@ -79,18 +84,15 @@ async def delete_identities(request: Request, body: Deletion, gallery: Gallery =
 
 @router.get("/identities/{identity_id}", responses=documented(*_NO_PERSON))
 async def get_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
-    """Fetch a person, with their metadata."""
+    """Fetch a person."""
     return Identity(**person_fields(await Backend.of(request).read(people.get_person, gallery, identity_id)))
 
 
-@router.patch(
-    "/identities/{identity_id}",
-    responses=documented(*_NO_PERSON, Code.NAME_CONFLICT, Code.EXTERNAL_ID_CONFLICT, Code.INVALID_NAME),
-)
+@router.patch("/identities/{identity_id}", responses=documented(*_NO_PERSON, *_CONFLICTS))
 async def update_identity(
     request: Request, identity_id: str, body: IdentityUpdate, gallery: Gallery = DEFAULT_GALLERY
 ) -> Identity:
-    """Change a person's name, external id, metadata, or the times of their consent and expiry."""
+    """Change a person's name, external id, metadata or dates. A later `valid_until` renews them."""
     person = await Backend.of(request).write(people.update_person, gallery, identity_id, body.details())
     return Identity(**person_fields(person))
 
@@ -101,15 +103,25 @@ async def delete_identity(request: Request, identity_id: str, gallery: Gallery =
     await Backend.of(request).write(people.delete_person, gallery, identity_id)
 
 
-@router.post("/identities/{identity_id}/merge", responses=documented(*_NO_PERSON, Code.MERGE_CONFLICT, *MODEL_CODES))
+@router.post(
+    "/identities/{identity_id}/merge",
+    responses=documented(*_NO_PERSON, Code.MERGE_CONFLICT, Code.NOT_SAME_PERSON, *MODEL_CODES),
+)
 async def merge_identities(
-    request: Request, identity_id: str, body: Merge, gallery: Gallery = DEFAULT_GALLERY
+    request: Request,
+    identity_id: str,
+    body: Merge,
+    gallery: Gallery = DEFAULT_GALLERY,
+    force: Annotated[bool, Query(description="Merge them even if their pictures show two people.")] = False,
+    dry_run: Annotated[bool, Query(description="Give the answer, and change nothing.")] = False,
 ) -> MergedIdentity:
     """Move another identity's images and check-ins to this one, and remove the other.
 
-    This one keeps its name, and gains the details that it lacks. Two external ids or two expiries are refused.
+    This one keeps its name, and gets the later consent and the longer membership and life.
     """
-    person, dropped = await Backend.of(request).write(people.merge_people, gallery, identity_id, body.source_id)
+    person, dropped = await Backend.of(request).write(
+        merge_people, gallery, identity_id, body.source_id, external_id=body.external_id, force=force, dry_run=dry_run
+    )
     return MergedIdentity(**person_fields(person), dropped=dropped)
 
 
@@ -163,22 +175,14 @@ async def get_image(
     return Response(data, media_type="image/jpeg" if part == "region" else "image/png")
 
 
-@router.patch(
-    "/images/{image_id}", responses=documented(*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, Code.LAST_IMAGE, *MODEL_CODES)
-)
-async def move_image(
-    request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY, keep_person: KeepPerson = True
-) -> MovedImage:
-    """Move an image to another person. Someone's last image moves only with `keep_person=false`, which erases them."""
-    row, source_deleted = await Backend.of(request).write(
-        people.move_image, gallery, image_id, body.identity_id, keep_person=keep_person
-    )
-    return MovedImage(**image_fields(row), source_deleted=source_deleted)
+@router.patch("/images/{image_id}", responses=documented(*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, *MODEL_CODES))
+async def move_image(request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY) -> ImageSummary:
+    """Move an image to another person, without its file name."""
+    row = await Backend.of(request).write(people.move_image, gallery, image_id, body.identity_id)
+    return ImageSummary(**image_fields(row))
 
 
-@router.delete("/images/{image_id}", status_code=204, responses=documented(*_NO_IMAGE, Code.LAST_IMAGE))
-async def delete_image(
-    request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY, keep_person: KeepPerson = False
-) -> None:
-    """Erase an image. A person's last image takes the person with it."""
-    await Backend.of(request).write(people.delete_image, gallery, image_id, keep_person=keep_person)
+@router.delete("/images/{image_id}", status_code=204, responses=documented(*_NO_IMAGE))
+async def delete_image(request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY) -> None:
+    """Erase an image. Its person stays, even if it was their last."""
+    await Backend.of(request).write(people.delete_image, gallery, image_id)

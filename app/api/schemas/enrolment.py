@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from ...service.enrolment import Report
 from ..problems import SkippedFile
-from .people import IdentityRef
+from .people import IdentityRef, ref_fields
 
 _WARNINGS = {
     "looks_like_other": 'This image looks like "{}". Move it if it is misfiled, or merge the two.',
@@ -46,6 +46,7 @@ class _Files(BaseModel):
 
 class Enrolment(_Files):
     identity: EnrolledIdentity
+    removed_image_ids: list[str] = Field(description="The images that these replaced.")
 
 
 class ArchiveEnrolment(_Files):
@@ -53,8 +54,12 @@ class ArchiveEnrolment(_Files):
 
 
 def archive_enrolment(report: Report) -> ArchiveEnrolment:
+    roster = report.roster
     return ArchiveEnrolment(
-        identities=[EnrolledIdentity(**person._asdict()) for person in report.people],
+        identities=[
+            EnrolledIdentity(**ref_fields(roster, roster.label_of(person.id)), created=person.created)
+            for person in report.people
+        ],
         enrolled=[EnrolledImage(**image._asdict()) for image in report.enrolled],
         skipped=[SkippedFile(filename=file.image, code=file.code, detail=file.detail) for file in report.skipped],
         warnings=[
@@ -67,4 +72,4 @@ def archive_enrolment(report: Report) -> ArchiveEnrolment:
 
 def enrolment(report: Report) -> Enrolment:
     fields = dict(archive_enrolment(report))
-    return Enrolment(identity=fields.pop("identities")[0], **fields)
+    return Enrolment(identity=fields.pop("identities")[0], removed_image_ids=report.removed, **fields)

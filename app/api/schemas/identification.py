@@ -1,5 +1,7 @@
 """The answers to a probe."""
 
+from datetime import datetime
+
 from pydantic import BaseModel, Field
 
 from ...errors import Code
@@ -11,6 +13,7 @@ from ...service.identification import Scene
 from ...service.state.roster import Roster
 from ...service.state.snapshot import Snapshot
 from .checkins import CheckinOutcome
+from .people import LAPSED, VALID_UNTIL, membership_fields
 
 _THRESHOLD = "The largest distance that gets a name. It is 0 for an image that resembles no face of the gallery."
 
@@ -37,6 +40,8 @@ class FaceAnswer(BaseModel):
     identity: str | None = Field(description="The nearest person's name, or null for a stranger.", examples=["s1"])
     identity_id: str | None
     external_id: str | None = Field(examples=["1011"])
+    valid_until: datetime | None = Field(description=VALID_UNTIL)
+    lapsed: bool = Field(description=f"{LAPSED} False for a stranger.")
     distance: float | None = Field(
         description="To the nearest neighbour in the model's space. An identify key gets null for a stranger.",
         examples=[0.31],
@@ -83,6 +88,8 @@ class Verification(BaseModel):
     """Without a match, an identify key gets null for `distance` and `threshold`."""
 
     match: bool
+    valid_until: datetime | None = Field(description=f"{VALID_UNTIL} Null without a match.")
+    lapsed: bool = Field(description=f"They match, and {LAPSED.lower()}")
     distance: float | None = Field(description="To the claimed person's nearest image.", examples=[0.31])
     threshold: float | None = Field(description=_THRESHOLD, examples=[0.72])
     box: Box | None
@@ -136,6 +143,7 @@ def _face(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyon
         identity=named.identity if named else None,
         identity_id=named.identity_id if named else None,
         external_id=named.external_id if named else None,
+        **membership_fields(roster, shown[0].label if named else None),
         distance=nearest.distance if nearest else None,
         threshold=decision.public_threshold,
         candidates=candidates,

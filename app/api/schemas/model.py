@@ -12,7 +12,7 @@ from ...matching.review.insights import Reason, inspect
 from ...matching.samples import FACE
 from ...service.models import ModelReport, NoticeCode
 from ...service.state.roster import Roster
-from .people import IdentityRef
+from .people import IdentityRef, ref_fields
 
 MOST_LISTED = 50
 
@@ -190,9 +190,7 @@ def model_info(report: ModelReport) -> ModelInfo:
 
 def _add_insights(info: ModelInfo, matcher: Matcher, roster: Roster) -> None:
     def person(label: int) -> IdentityRef:
-        return IdentityRef(
-            id=roster.identity_ids[label], name=roster.names[label], external_id=roster.external_ids[label]
-        )
+        return IdentityRef(**ref_fields(roster, label))
 
     found = inspect(matcher)
     info.held_out = HeldOutEstimate(

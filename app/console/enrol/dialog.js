@@ -48,9 +48,6 @@ export async function openEnrolment(api, { person, files } = {}) {
     goBack();
     if (!isTaken(error) || !job.who?.identity) throw error;
     const namesake = await chooseNamesake(api, error, preview(job.uploads[0].file));
-    const { external_id } = job.who;
-    if (external_id && !namesake.external_id)
-      await api.send("PATCH", `identities/${namesake.id}`, { body: { external_id } });
     onStart({ ...job, who: { ...job.who, identity: null, identity_id: namesake.id } });
   }
 

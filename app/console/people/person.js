@@ -7,8 +7,8 @@ import { openEnrolment } from "../enrol/dialog.js";
 import { count } from "../format.js";
 import { thumbnail } from "../thumbnails.js";
 import { alertLine, attempt, button, download, personName, recoverFocus, showError, toast } from "../widgets.js";
-import { detailFacts } from "./details.js";
-import { deletePerson, editDetails, merge, moveImage, removeImage } from "./edits.js";
+import { detailFacts, withTimeZone } from "./details.js";
+import { deletePerson, editDetails, merge, moveImage, removeImage, replaceImage } from "./edits.js";
 
 const IMAGES_PER_PAGE = 60;
 
@@ -48,14 +48,14 @@ export async function openPerson(api, { id, name }) {
           "quiet.small",
         ),
         {
-          ariaLabel: `${verb} ${image.filename}`,
+          ariaLabel: `${verb} ${image.filename || "image"}`,
         },
       );
     return element(
       "li",
       thumbnail(api, image.id),
       element("span.hint", personName(image.filename)),
-      element("div", action("Move", moveImage), action("Remove", removeImage)),
+      element("div", action("Move", moveImage), action("Replace", replaceImage), action("Remove", removeImage)),
     );
   }
 
@@ -71,7 +71,7 @@ export async function openPerson(api, { id, name }) {
   async function load() {
     try {
       const before = JSON.stringify(person);
-      person = await api.get(`identities/${id}`);
+      person = await withTimeZone(api, await api.get(`identities/${id}`));
       fill(alert);
       if (JSON.stringify(person) === before) return;
       fill(dialog.heading, personName(person.name));
@@ -81,7 +81,7 @@ export async function openPerson(api, { id, name }) {
           element("div", element("dt.hint", term), element("dd", text)),
         ),
       );
-      fill(total, count(person.image_count, "image"));
+      fill(total, person.image_count ? count(person.image_count, "image") : "No picture, so the camera cannot name them");
       if (!actions.firstChild) fill(actions, buttons);
       acceptDrops(dialog.node, addPhotos);
       cursor = null;

@@ -26,7 +26,7 @@ export function personPicker(api, { label, hint, except, imageId }) {
     button("Show more", () => list(cursor), "quiet.small"),
     { hidden: true },
   );
-  const nearest = lookAlikes(api, imageId, except).catch(() => []); // the list works without them
+  const nearest = imageId ? lookAlikes(api, imageId, except).catch(() => []) : []; // the list works without them
   let cursor;
   let latestRequest = 0;
 

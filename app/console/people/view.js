@@ -14,7 +14,7 @@ const PEOPLE_PER_PAGE = 24;
 
 export async function peopleView(context) {
   const title = pageTitle("People");
-  if (context.isEmpty) return [title, firstSteps(context)];
+  if (!context.gallery?.identity_count) return [title, firstSteps(context)];
   const { api } = context;
   const totals = element("p.muted");
   const alert = alertLine();
@@ -62,7 +62,7 @@ export async function peopleView(context) {
   async function refresh() {
     try {
       const gallery = (await api.get("galleries")).items.find(({ name }) => name === api.gallery);
-      if (!gallery?.image_count) return context.reload();
+      if (!gallery?.identity_count) return context.reload();
       fill(totals, census(gallery));
       await showPage(trail);
     } catch (error) {
@@ -84,6 +84,7 @@ export async function peopleView(context) {
         thumbnail(api, person.cover_image_id),
         personLabel(person),
         element("span.hint", count(person.image_count, "image")),
+        person.lapsed && element("span.hint.danger", "Lapsed"),
       ),
     );
   }

@@ -85,13 +85,16 @@ def read_vectors(
     return np.array([found[key] for key in ids], np.float32)
 
 
-def recent_vectors(connection: Connection, snapshot: Snapshot, identity_id: str) -> list[Floats]:
+def recent_vectors(
+    connection: Connection, snapshot: Snapshot, identity_id: str, without: Collection[str] = ()
+) -> list[Floats]:
     """Those that say who a person is. A newcomer has none."""
     roster, pipeline = snapshot.roster, snapshot.pipeline
     if not roster.has(identity_id):
         return []
     ids = roster.image_ids[roster.rows_of(roster.label_of(identity_id))[-MOST_COMPARED:]]
-    return list(read_vectors(through(connection), pipeline, pipeline.main_kind, ids))
+    staying = [image_id for image_id in ids if image_id not in without]
+    return list(read_vectors(through(connection), pipeline, pipeline.main_kind, staying))
 
 
 def shown_in(roster: Roster) -> dict[Source, NDArray[np.bool_]]:

@@ -11,6 +11,8 @@ down_revision = "2"
 
 def upgrade() -> None:
     _add_membership_end()
+    _add_sheet_photos()
+    _drop_moved_filenames()
     _add_gallery_settings()
     _extend_checkins()
     _add_webhooks()
@@ -24,6 +26,19 @@ def upgrade() -> None:
 def _add_membership_end() -> None:
     """Personal, so it follows the padding and has no index."""
     op.add_column("identities", sa.Column("valid_until", sa.Text))
+
+
+def _add_sheet_photos() -> None:
+    op.add_column("identities", sa.Column("sheet_photo", sa.JSON))
+
+
+def _drop_moved_filenames() -> None:
+    """A picture that was moved to someone else kept its file name, which may hold its former owner's."""
+    connection = op.get_bind()
+    moves = sa.text("SELECT subjects FROM audit WHERE action = 'move_image'").columns(subjects=sa.JSON)
+    for subjects in connection.scalars(moves).all():
+        update = sa.text("UPDATE pictures SET filename = '' WHERE image_id = :id")
+        connection.execute(update, {"id": subjects["image_ids"][0]})
 
 
 def _add_gallery_settings() -> None:

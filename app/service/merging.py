@@ -1,0 +1,108 @@
+"""Make two records of one person one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..enrolment.names import tidy
+from ..errors import Code, KernelfaceError
+from ..features.kinds import CLEAR
+from ..matching.review.misfits import misfits
+from ..storage import checkins, identities, images
+from ..storage.identities import IdentityRow
+from .details import TIME_FIELDS, check_metadata
+from .people import Person, differ, forget_name
+from .state.store import Store
+from .state.vectors import recent_vectors
+from .state.writing import Change
+from .times import seconds_of
+
+
+class Merged(NamedTuple):
+    person: Person
+    dropped: dict[str, Any]  # the values, of either record, that gave way
+
+
+def merge_people(
+    store: Store, gallery: str, target_id: str, source_id: str, *, external_id: str | None, force: bool, dry_run: bool
+) -> Merged:
+    with store.changing(gallery, commit=not dry_run) as change:
+        merged = merge(change, target_id, source_id, external_id=external_id, force=force)
+        if not dry_run:
+            change.refit()
+    return merged
+
+
+def merge(
+    change: Change, target_id: str, source_id: str, *, external_id: str | None = None, force: bool = False
+) -> Merged:
+    """The target keeps their name, and gains the source's images and check-ins. The caller then has it fitted."""
+    roster = change.before.roster
+    labels = [roster.label_of(target_id), roster.label_of(source_id)]
+    if target_id == source_id:
+        raise KernelfaceError(Code.INVALID_REQUEST, "A person cannot be merged with themselves. Name another.")
+    if roster.expired().intersection(labels):
+        raise KernelfaceError(Code.MERGE_CONFLICT, "One of the two has expired, and is about to be erased.")
+    rows = identities.fetch(change.connection, [target_id, source_id])
+    row, dropped = _merged(rows[target_id], rows[source_id], external_id)
+    if not force and _are_two_faces(change, target_id, source_id):
+        raise KernelfaceError(
+            Code.NOT_SAME_PERSON,
+            "Their pictures seem to show two people. If you are sure that they are one, merge them with `force`.",
+            identity_ids=[target_id, source_id],
+        )
+    forget_name(change, source_id, rows[source_id].name, row.name)
+    identities.update(change.connection, row)
+    images.reassign(change.connection, source_id, target_id)
+    checkins.reassign(change.connection, source_id, target_id)
+    identities.delete(change.connection, source_id)
+    change.audit("merge_identities", identity_ids=[target_id, source_id])
+    # Labels go by each person's first image.
+    return Merged(Person(row, int(roster.image_counts[labels].sum()), roster.cover_image_id(min(labels))), dropped)
+
+
+def _merged(target: IdentityRow, source: IdentityRow, external_id: str | None) -> tuple[IdentityRow, dict[str, Any]]:
+    """The later consent and the longer life. No end at all is the longest."""
+    listed = _listed(target, source, external_id)
+    row = target._replace(
+        external_id=listed.external_id,
+        sheet_photo=listed.sheet_photo,
+        consented_at=max(filter(None, (target.consented_at, source.consented_at)), key=seconds_of, default=None),
+        valid_until=max(target.valid_until, source.valid_until, key=seconds_of),
+        expires_at=max(target.expires_at, source.expires_at, key=seconds_of),
+        metadata=source.metadata | target.metadata,
+    )
+    try:
+        check_metadata(row.metadata)
+    except KernelfaceError as error:
+        raise KernelfaceError(Code.MERGE_CONFLICT, f"Together, the two have too much. {error.detail}") from error
+    dropped = {
+        field: value
+        for field in ("external_id", *TIME_FIELDS)
+        for value in (getattr(target, field), getattr(source, field))
+        if value not in (None, getattr(row, field))
+    }
+    if overridden := {key: value for key, value in source.metadata.items() if differ(row.metadata[key], value)}:
+        dropped["metadata"] = overridden
+    return row, dropped
+
+
+def _listed(target: IdentityRow, source: IdentityRow, external_id: str | None) -> IdentityRow:
+    """The record whose external id is kept. Other systems hang on it, so between two the caller must choose."""
+    holders = {row.external_id: row for row in (target, source) if row.external_id is not None}
+    if external_id is None and len(holders) < 2:
+        return next(iter(holders.values()), target)
+    if external_id is None or tidy(external_id) not in holders:
+        detail = "Say which of their external ids to keep, in `external_id`."
+        raise KernelfaceError(Code.MERGE_CONFLICT, detail, identity_ids=[target.id, source.id])
+    return holders[tidy(external_id)]
+
+
+def _are_two_faces(change: Change, target_id: str, source_id: str) -> bool:
+    """Both have clear pictures, and enrolment would doubt every one of the source's."""
+    kind = change.before.pipeline.main_kind
+    target, source = (np.array(recent_vectors(change.connection, change.before, key)) for key in (target_id, source_id))
+    if not len(target) or not len(source):
+        return False
+    target, source = (vectors[kind.quality(vectors) >= CLEAR] for vectors in (target, source))
+    return bool(len(target) and len(source) and misfits(kind, source, target).all())

@@ -1,0 +1,11 @@
+"""Give people an expiry that has passed, as only time can."""
+
+from unittest.mock import patch
+
+PAST = "2020-01-01T00:00:00Z"
+
+
+def expire(client, *ids, at=PAST, **params):
+    with patch("kernelface.service.details.has_passed", return_value=False):
+        for identity_id in ids:
+            client.patch(f"/identities/{identity_id}", json={"expires_at": at}, params=params).raise_for_status()
