@@ -5,12 +5,12 @@ from math import nan
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
-from ..faces.face import Face
+from ..faces.face import MAX_FACES, Face
 from ..features.template import Template
 from ..images.decode import decode
 from ..images.geometry import Box
 from ..matching.decision import Decision, Refusal
-from ..matching.pipeline import MAX_FACES, Pipeline
+from ..matching.pipeline import Pipeline
 from ..matching.probes import compare
 from ..service.comparison import comparer
 from ..service.identification import identify_probes, verify_probes

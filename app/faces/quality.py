@@ -30,6 +30,27 @@ _NOISE_RATIO = 1.6
 _GRADIENT_RATIO = 0.18
 # Fine over middle is near 0.75 for sharp faces. Gaussian blur reaches this at about 2.5 pixels.
 _BLUR_RATIO = 0.33
+_TINY = 1e-6
+
+# Streaks are sought from the brow to the chin, in waves of twelve directions. Frequencies are in cycles per pixel.
+_INNER = np.s_[26:106, 6:86]
+_WINDOW = np.outer(np.hanning(80), np.hanning(80)).astype(np.float32)
+_DIRECTIONS = np.radians(np.arange(0, 180, 15))
+
+
+def _wedges(lowest: float, highest: float) -> Floats:
+    """For each direction, weights that average a band's power in it. They rise as a picture's power falls."""
+    waves = (np.fft.rfftfreq(80) + 1j * np.fft.fftfreq(80)[:, None]).ravel()
+    band = ((lowest <= abs(waves)) & (abs(waves) < highest)) * abs(waves) ** 2
+    weights = band * np.cos(np.angle(waves) - _DIRECTIONS[:, None]) ** 12
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+_COARSE_WEDGES, _FINE_WEDGES = _wedges(0.03, 0.09), _wedges(0.11, 0.25)
+# Brows, eyes and mouth lie level, so a sharp face has half as much detail again from top to bottom as across.
+_USUAL_BESIDE_ACROSS = 1.5 ** -np.cos(2 * _DIRECTIONS)
+# Streaks reach this at about 6 pixels. `python -m benchmarks --only refusals` counts what it refuses.
+_STREAK_RATIO = 0.042
 
 
 def _contrasts(crop: Pixels) -> list[float]:
@@ -45,5 +66,33 @@ def is_featureless(crop: Pixels) -> bool:
 
 
 def is_blurred(crop: Pixels) -> bool:
+    return _detail(crop) < 1
+
+
+def is_streaked(crop: Pixels) -> bool:
+    """Whether it is blurred in one direction, which leaves enough detail in the others to pass `is_blurred`."""
+    return _least_directional_detail(crop) < 1
+
+
+def sharpness(crop: Pixels) -> float:
+    """From 0 to 1. Under a half, the crop is blurred or streaked."""
+    return min(max(min(_detail(crop), _least_directional_detail(crop)) - 0.5, 0.0), 1.0)
+
+
+def _detail(crop: Pixels) -> float:
+    """As a multiple of the least that is enrolled, as is the next."""
     _, middle, fine = _contrasts(crop)
-    return fine < _BLUR_RATIO * middle
+    return fine / (_BLUR_RATIO * middle + _TINY)
+
+
+def _least_directional_detail(crop: Pixels) -> float:
+    """Along a streak, fine detail is weak both beside the coarse there and beside the fine at right angles.
+
+    Neither would do alone: a soft picture has the first, and a hard shadow or a profile the second.
+    """
+    inner = np.sqrt(crop[_INNER], dtype=np.float32)  # the root keeps a highlight from outweighing the face
+    spectrum = np.fft.rfft2((inner - np.vdot(inner, _WINDOW) / _WINDOW.sum()) * _WINDOW).ravel()
+    power = (spectrum.real**2 + spectrum.imag**2).astype(np.float32)
+    fine, coarse = np.sqrt(_FINE_WEDGES @ power) + _TINY, np.sqrt(_COARSE_WEDGES @ power) + _TINY
+    beside_across = fine / np.roll(fine, len(fine) // 2) / _USUAL_BESIDE_ACROSS
+    return float((fine / coarse * np.sqrt(beside_across)).min()) / _STREAK_RATIO

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from math import dist
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
@@ -14,22 +15,21 @@ from .alignment.framing import CROP_LANDMARKS, CROP_SIZE, REGION_SIDE, cut_regio
 from .alignment.landmarks import refine
 from .detection.detector import Detection, Detector
 from .ears import Ear, read_ear
-from .face import Face, _fills_a_crop, _has_crop_size, _largest_first, _no_face
-from .quality import is_blurred, is_featureless
+from .face import MAX_FACES, Face, box_in_upload, detect, has_crop_size, is_crop, no_face
+from .quality import is_blurred, is_featureless, is_streaked
+from .subject import is_a_guess
 
-# An enrolled face must have this many times the area of any other in its photo.
-DOMINANCE = 2.0
 # The least width, in pixels, of what is enlarged to an enrolled crop.
 MIN_FACE_WIDTH = 46
 # Crops are upright or square, and cameras' frames are 5:4 or wider.
 _FRAME_SHAPE = 1.2
-# From the eye to the face's outline, in a crop's pixels.
-_CHEEK_WIDTH = 20
+
+Point = tuple[float, float]  # x and y in the upright upload, as boxes are
 
 
 @dataclass(frozen=True)
 class Sample:
-    digest: str  # the SHA-256 of the image's decoded pixels
+    digest: str  # the SHA-256 of the image's decoded pixels, and of which face this is unless it is the subject
     crop: bytes  # a 92x112 grey PNG
     region: bytes | None  # a JPEG around the face; None when the crop says everything
     box: Box | None  # the face in the region; None for a crop
@@ -42,25 +42,77 @@ class Sample:
         return Ear(decode_png(self.ear)) if self.ear else None
 
 
-def take_sample(data: Decodable, detector: Detector, *, cropped: bool, ear: Decodable | None = None) -> Sample:
-    """The one face that an image enrols. Where that would be a guess or unsafe, the error says why."""
+def take_sample(
+    data: Decodable, detector: Detector, *, cropped: bool, ear: Decodable | None = None, point: Point | None = None
+) -> Sample:
+    """The face at `point`, or else the subject. Where that would be a guess or unsafe, the error says why."""
     picture = decode(data)
     pixels = _without_false_colour(picture.pixels)
+    found = [] if has_crop_size(picture) and not detector.sees_every_crop else detect(picture, detector)
+    chosen = _choose(picture, found, point) if found else 0
     region: Pixels | None
-    if face := _face_to_cut_out(picture, detector, cropped):
-        landmarks = refine(pixels, face.landmarks)
-        crop = frame(pixels, landmarks)
+    if is_crop(picture, found[chosen:], declared=cropped):
+        crop, box = _usable_crop(picture, detector, seen=bool(found)), None
+        region = None if has_crop_size(picture) and pixels.ndim == 2 else shrink(pixels, REGION_SIDE)
+    elif found:
+        face = found[chosen]
+        crop = _usable_face(pixels, face, detector)
         region, box = cut_region(pixels, face.box, quarter_turns(face.landmarks))
-        _refuse_small(CROP_SIZE[0] * zoom_of(similarity(CROP_LANDMARKS, landmarks)))
-        _refuse_blank(crop)
-        _refuse_blurred(crop)
     else:
-        crop, box = fit_crop(pixels), None
-        region = None if crop is pixels else shrink(pixels, REGION_SIDE)
+        raise no_face(picture)
     digest = hashlib.sha256(repr(pixels.shape).encode())
     digest.update(pixels.tobytes())
+    digest.update(f"face {chosen}".encode() if chosen else b"")  # so that a group photo can enrol each of its people
     jpeg = None if region is None else encode_jpeg(region)
     return Sample(digest.hexdigest(), encode_png(crop), jpeg, box, None if ear is None else _usable_ear(ear))
+
+
+def _choose(picture: Picture, found: list[Detection], point: Point | None) -> int:
+    """The index of the face to enrol."""
+    boxes = [box_in_upload(face, picture) for face in found]
+    if point is None and not is_a_guess(found[0], found[1:], size_of(picture.pixels)):
+        return 0
+    if point is None:
+        detail = (
+            f"The photo has {len(boxes)} faces, and none is clearly its subject. Crop it to the person being enrolled, "
+            f"or give a `point` in their face, such as {_centres(boxes)}."
+        )
+        raise KernelfaceError(Code.SEVERAL_FACES, detail, boxes=boxes[:MAX_FACES])
+    x, y = point
+    around = [box for box in boxes if 0 <= x - box.x <= box.width and 0 <= y - box.y <= box.height]
+    if not around:
+        detail = f"The point {x:g},{y:g} lies in no face. Give one such as {_centres(boxes)}."
+        raise KernelfaceError(Code.NO_FACE, detail, boxes=boxes[:MAX_FACES])
+    return boxes.index(min(around, key=lambda box: dist(point, _centre(box))))
+
+
+def _centre(box: Box) -> tuple[int, int]:
+    return box.x + box.width // 2, box.y + box.height // 2
+
+
+def _centres(boxes: list[Box]) -> str:
+    return " or ".join("{},{}".format(*_centre(box)) for box in boxes[:3])
+
+
+def _usable_crop(picture: Picture, detector: Detector, *, seen: bool) -> Pixels:
+    crop = fit_crop(picture.pixels)
+    _refuse_poor(crop, min(picture.width, picture.height * CROP_SIZE[0] / CROP_SIZE[1]))
+    # Where the detector misses real crops, only its shape tells one from a camera's frame of an empty room.
+    plausible = detector.sees_every_crop or picture.width < _FRAME_SHAPE * picture.height
+    if not seen and not (plausible and detector.allows_crop(crop)):
+        raise no_face(picture)
+    return crop
+
+
+def _usable_face(pixels: Pixels, face: Detection, detector: Detector) -> Pixels:
+    if face.score < detector.enrolment_score:
+        raise KernelfaceError(
+            Code.NO_FACE, "No face shows clearly enough to enrol. Send a photo of an uncovered face, from the front."
+        )
+    landmarks = refine(pixels, face.landmarks)
+    crop = frame(pixels, landmarks)
+    _refuse_poor(crop, CROP_SIZE[0] * zoom_of(similarity(CROP_LANDMARKS, landmarks)))
+    return crop
 
 
 def _usable_ear(data: Decodable) -> bytes:
@@ -73,30 +125,6 @@ def _usable_ear(data: Decodable) -> bytes:
     return encode_png(ear.crop)
 
 
-def _face_to_cut_out(picture: Picture, detector: Detector, cropped: bool) -> Detection | None:
-    """None if the picture is a crop that can be enrolled as it is."""
-    pixels, exact = picture.pixels, _has_crop_size(picture)
-    found = _largest_first(picture, detector) if detector.sees_every_crop or not exact else []
-    if exact:
-        is_crop = not found or quarter_turns(found[0].landmarks) == 0
-    else:
-        is_crop = cropped and (not found or _fills_a_crop(found[0], pixels))
-    if is_crop:
-        _refuse_blank(crop := fit_crop(pixels))
-        _refuse_small(min(picture.width, picture.height * CROP_SIZE[0] / CROP_SIZE[1]))
-        _refuse_blurred(crop)
-        if not found and not detector.sees_every_crop and picture.width < _FRAME_SHAPE * picture.height:
-            return None
-    if not found:
-        raise _no_face(picture)
-    face = _subject(found, size_of(pixels))
-    if face.score < detector.enrolment_score:
-        raise KernelfaceError(
-            Code.NO_FACE, "No face shows clearly enough to enrol. Send a photo of an uncovered face, from the front."
-        )
-    return None if is_crop else face
-
-
 def _without_false_colour(pixels: Pixels) -> Pixels:
     """A grey picture is the same picture in a container that only has RGB."""
     if pixels.ndim == 3 and all((pixels[..., 0] == pixels[..., channel]).all() for channel in (1, 2)):
@@ -104,44 +132,26 @@ def _without_false_colour(pixels: Pixels) -> Pixels:
     return pixels
 
 
-def _subject(found: list[Detection], size: tuple[int, int]) -> Detection:
-    """The largest face, unless it has a rival. Someone half out of a picture that is aimed at it is no rival."""
-    largest, *others = found
-    rivals = [other for other in others if DOMINANCE * other.box.area > largest.box.area]
-    if largest.box.shared_area(Box(size[0] // 2, size[1] // 2, 1, 1)) and not _is_cut_off(largest, size):
-        rivals = [rival for rival in rivals if not _is_cut_off(rival, size)]
-    if rivals:
-        raise KernelfaceError(
-            Code.SEVERAL_FACES,
-            f"The photo has {1 + len(rivals)} faces of comparable size. Crop it to the person being enrolled.",
-        )
-    return largest
-
-
-def _is_cut_off(face: Detection, size: tuple[int, int]) -> bool:
-    room = min(face.landmarks.min(), (size - face.landmarks).min())
-    return room < _CHEEK_WIDTH * zoom_of(similarity(CROP_LANDMARKS, face.landmarks))
-
-
-def _refuse_blank(crop: Pixels) -> None:
-    if is_featureless(crop):
-        raise KernelfaceError(
-            Code.BLANK_IMAGE, "The image is blank or only noise. Check the camera and light, and send a face."
-        )
-
-
-def _refuse_small(width: float) -> None:
+def _refuse_poor(crop: Pixels, width: float) -> None:
+    """`width` is that of what the crop was scaled from. Poor faces lack the detail that tells people apart."""
     if width < MIN_FACE_WIDTH:
         raise KernelfaceError(
             Code.FACE_TOO_SMALL,
             f"The face is too small to enrol safely: {int(width)} pixels wide, where {MIN_FACE_WIDTH} are "
             "needed. Move closer to the camera, or send a larger picture.",
         )
-
-
-def _refuse_blurred(crop: Pixels) -> None:
+    if is_featureless(crop):
+        raise KernelfaceError(
+            Code.BLANK_IMAGE, "The image is blank or only noise. Check the camera and light, and send a face."
+        )
     if is_blurred(crop):
         raise KernelfaceError(
             Code.FACE_TOO_BLURRED,
             "The face is too blurred to enrol safely: strangers could match it. Send a sharper picture.",
+        )
+    if is_streaked(crop):
+        raise KernelfaceError(
+            Code.FACE_TOO_BLURRED,
+            "The face is blurred in one direction, as when the person or the camera moves, so strangers could match "
+            "it. Hold still, in more light, and take another picture.",
         )

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ..errors import Code, KernelfaceError
 from ..faces.ears import Ear, read_ear
-from ..faces.face import Face, find_faces
+from ..faces.face import MAX_FACES, Face, find_faces
 from ..faces.sample import Sample
 from ..features.extractor import Extractor
 from ..features.kinds import Channel, Kind, Source, kind_of
@@ -15,8 +15,6 @@ from ..images.decode import Decodable
 from .recipes.catalogue import default_recipe
 from .recipes.recipe import Recipe
 from .samples import Vectors
-
-MAX_FACES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +66,7 @@ class Pipeline:
         templates = []
         for index, face in enumerate(faces):
             vectors = {channel: rows[channel][index] for channel in channels}
-            known = replace(face, given_crop=None, source=None, quality=self._quality(vectors))
+            known = replace(face, given_crop=None, source=None, quality=self._quality(face, vectors))
             templates.append(Template((known,), vectors, frozenset(["face"] if face.featureless else [])))
         return templates
 
@@ -99,6 +97,7 @@ class Pipeline:
         wanted = (channel for channel in channels if channel.source == source)
         return {channel: self.extractor.describe(channel, self.network, [subject])[0] for channel in wanted}
 
-    def _quality(self, vectors: Vectors) -> float | None:
+    def _quality(self, face: Face, vectors: Vectors) -> float | None:
+        """The embedding's length tells of a dark or turned face, but not of a blurred one."""
         kind = self.main_kind
-        return kind.quality(vectors[kind.channel][None]).item() if kind.lengths else None
+        return min(kind.quality(vectors[kind.channel][None]).item(), face.sharpness) if kind.lengths else None

@@ -29,6 +29,16 @@ def scenery(name, size):
     return np.asarray(Image.fromarray(load_sample_image(name)).resize(size))
 
 
+def streaked(pixels, length, degrees):
+    """As if the camera moved in a straight line, by so many pixels."""
+    import cv2
+
+    along, kernel = np.linspace(-length / 2, length / 2, 200), np.zeros((2 * round(length) + 1,) * 2)
+    rows, columns = (np.round(round(length) + along * f(np.radians(degrees))).astype(int) for f in (np.sin, np.cos))
+    np.add.at(kernel, (rows, columns), 1 / len(along))
+    return cv2.filter2D(pixels, -1, kernel)
+
+
 def faces_in(pixels, detector):
     return find_faces(pixels, detector, cropped=False)
 

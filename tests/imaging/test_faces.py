@@ -12,9 +12,10 @@ from kernelface.faces.alignment.framing import REGION_SIDE
 from kernelface.faces.detection.cascade import CascadeDetector
 from kernelface.faces.detection.yunet import YuNetDetector
 from kernelface.faces.face import find_faces
+from kernelface.faces.quality import is_blurred, is_streaked, sharpness
 from kernelface.faces.sample import Sample, take_sample
 from kernelface.images.geometry import Box, quarter_turns
-from tests.imaging.pictures import encoded, faces_in, likeness, scene, scenery
+from tests.imaging.pictures import encoded, faces_in, likeness, scene, scenery, streaked
 
 CASCADE = CascadeDetector()
 
@@ -87,8 +88,8 @@ def test_a_turned_photo_is_enrolled_upright(face, detector, turns):
 
 
 def test_an_upside_down_crop_is_enrolled_upright(face, yunet):
-    portrait = take_sample(encoded(face[::-1, ::-1]), yunet, cropped=False)
-    assert likeness(portrait.restore_face().crop, faces_in(scene((face, 90, 100, 2)), yunet)[0].crop) > 0.9
+    sample = take_sample(encoded(face[::-1, ::-1]), yunet, cropped=False)
+    assert likeness(sample.restore_face().crop, faces_in(scene((face, 90, 100, 2)), yunet)[0].crop) > 0.9
 
 
 @pytest.mark.parametrize("degrees", [-15, 15])
@@ -110,9 +111,37 @@ def test_the_box_is_in_the_upright_full_size_image(face, detector):
     assert found.box.width > 450
 
 
-def test_faces_come_largest_first(orl, detector):
-    found = faces_in(scene((orl["s5"][0], 20, 50, 1.2), (orl["s1"][0], 300, 100, 2.6)), detector)
-    assert [face.box.x > 250 for face in found] == [True, False]
+@pytest.mark.parametrize(
+    ("subject", "other"),
+    [
+        ((300, 100, 2.6), (20, 50, 1.2)),
+        ((265, 170, 1.2), (5, 5, 1.8)),  # before a poster in the corner
+        ((400, 100, 2.6), (275, 180, 1)),  # at the side, with someone far off in the middle
+    ],
+)
+def test_the_subject_comes_first_by_its_size_and_place(orl, detector, subject, other):
+    found = faces_in(scene((orl["s5"][0], *other), (orl["s1"][0], *subject)), detector)
+    assert [face.box.x > subject[0] - 20 for face in found] == [True, False]
+
+
+@pytest.mark.parametrize("poster_zoom", [1.8, 2.9])
+def test_a_poster_is_never_enrolled_in_place_of_the_central_person(orl, detector, poster_zoom):
+    error = refusal(scene((orl["s5"][0], 0, 0, poster_zoom), (orl["s1"][0], 275, 180, 1)), detector)
+    assert (error.code, len(error.extra["boxes"])) == (Code.SEVERAL_FACES, 2)
+
+
+@pytest.mark.parametrize("scale", [1, 5])  # the larger picture is halved when it is read
+def test_a_point_chooses_the_face_and_each_face_is_another_image(orl, yunet, scale):
+    people = [(orl[name][0], x * scale, 130 * scale, 2 * scale) for name, x in (("s5", 60), ("s1", 380))]
+    photo = encoded(scene(*people, size=(640 * scale, 480 * scale)), "JPEG")
+    points = [(150, 250), (470, 250), (480, 270)]
+    left, right, again = (take_sample(photo, yunet, cropped=False, point=np.multiply(each, scale)) for each in points)
+    assert right == again
+    assert left.digest != right.digest
+    for sample, name in ((left, "s5"), (right, "s1")):
+        assert likeness(sample.restore_face().crop, faces_in(scene((orl[name][0], 90, 90, 2)), yunet)[0].crop) > 0.95
+    with pytest.raises(KernelfaceError, match="5,5 lies in no face"):
+        take_sample(photo, yunet, cropped=False, point=(5, 5))
 
 
 @pytest.mark.parametrize("size", [(640, 480), (1, 1), (3000, 2), (7, 900)])
@@ -124,8 +153,8 @@ def test_no_face_names_the_size(detector, size):
 
 def test_enrolment_takes_a_dominant_face_and_never_guesses(orl, detector):
     main = (orl["s1"][0], 300, 100, 2.6)
-    portrait = take_sample(encoded(scene(main, (orl["s5"][0], 20, 50, 1.2))), detector, cropped=False)
-    assert likeness(portrait.restore_face().crop, faces_in(scene(main), detector)[0].crop) > 0.95
+    sample = take_sample(encoded(scene(main, (orl["s5"][0], 20, 50, 1.2))), detector, cropped=False)
+    assert likeness(sample.restore_face().crop, faces_in(scene(main), detector)[0].crop) > 0.95
     assert refusal(scene(main, (orl["s5"][0], 20, 50, 2.3)), detector).code == Code.SEVERAL_FACES
 
 
@@ -150,6 +179,21 @@ def test_small_faces_are_not_enrolled(face, detector):
 def test_blurred_faces_are_not_enrolled(face, detector):
     assert refusal(gaussian_filter(scene((face, 80, 60, 2)), 7), detector).code == Code.FACE_TOO_BLURRED
     assert refusal(gaussian_filter(face, 3.5)).code == Code.FACE_TOO_BLURRED
+
+
+@pytest.mark.parametrize("degrees", [0, 30, 65, 90, 135])
+def test_streaked_faces_are_not_enrolled(orl, degrees):
+    crops = [streaked(person[0], 9, degrees) for person in orl.values()]
+    assert np.mean([is_streaked(crop) and sharpness(crop) < 0.5 for crop in crops]) >= 0.9
+    assert "one direction" in refusal(next(crop for crop in crops if not is_blurred(crop))).detail
+    assert min(sharpness(person[0]) for person in orl.values()) > 0.9
+
+
+def test_profile_crops_are_enrolled_and_ears_are_not(shared, yunet):
+    for path in shared.glob("faces/profiles/enrol/*/*"):
+        assert take_sample(path.read_bytes(), yunet, cropped=False).box is None
+    for path in sorted(shared.glob("faces/ears/*/*"))[::12]:
+        refusal(np.asarray(Image.open(path).resize((92, 112))), yunet)
 
 
 def featureless_crops():
@@ -191,18 +235,18 @@ def test_only_black_yale_faces_are_featureless(shared):
 
 def test_the_digest_depends_on_the_pixels_alone(face, detector):
     photo = Image.fromarray(scene((face, 200, 100, 2)))
-    portraits = [
+    samples = [
         take_sample(encoded(photo), CASCADE, cropped=False),
         take_sample(encoded(photo.convert("RGBA"), "TIFF"), detector, cropped=False),
         take_sample(encoded(photo, "PPM"), detector, cropped=True),
     ]
-    assert len({portrait.digest for portrait in portraits}) == 1
+    assert len({sample.digest for sample in samples}) == 1
 
 
 def test_a_grey_crop_needs_no_region(face):
-    portrait = take_sample(encoded(np.dstack([face] * 3)), CASCADE, cropped=False)
-    assert (portrait.region, portrait.box) == (None, None)
-    assert np.array_equal(portrait.restore_face().crop, face)
+    sample = take_sample(encoded(np.dstack([face] * 3)), CASCADE, cropped=False)
+    assert (sample.region, sample.box) == (None, None)
+    assert np.array_equal(sample.restore_face().crop, face)
 
 
 def test_the_region_is_bounded_in_colour_and_free_of_metadata(face, detector):
@@ -210,11 +254,11 @@ def test_the_region_is_bounded_in_colour_and_free_of_metadata(face, detector):
     exif = Image.Exif()
     exif[0x010E] = "private"
     photo = encoded((grey[..., None] * (1, 0.8, 0.7)).astype(np.uint8), "JPEG", exif=exif, comment="private")
-    portrait = take_sample(photo, detector, cropped=False)
-    region = Image.open(io.BytesIO(portrait.region))
+    sample = take_sample(photo, detector, cropped=False)
+    region = Image.open(io.BytesIO(sample.region))
     assert max(region.size) == REGION_SIDE
-    assert b"private" not in portrait.region + portrait.crop
-    restored = portrait.restore_face()
+    assert b"private" not in sample.region + sample.crop
+    restored = sample.restore_face()
     assert restored.surroundings[..., 0].mean() > 1.3 * restored.surroundings[..., 2].mean()
-    assert detector.find(restored.surroundings)[0].box.overlap(portrait.box) > 0.8
+    assert detector.find(restored.surroundings)[0].box.overlap(sample.box) > 0.8
     assert np.array_equal(restored.crop, find_faces(photo, detector, cropped=False)[0].crop)

@@ -1,24 +1,30 @@
 import numpy as np
 
 from kernelface.faces.alignment import landmarks
-from kernelface.faces.alignment.framing import CROP_LANDMARKS
+from kernelface.images.geometry import Box
 from scripts import train_landmarks
+from tests.imaging.pictures import scene
 
 
-def disagreement(crops):
-    """How far apart two starts end up, in pixels. They begin 12 apart."""
-    starts = CROP_LANDMARKS + np.array([5, -3]), CROP_LANDMARKS - np.array([5, -3])
-    ends = np.array([[landmarks.refine(crop, start) for start in starts] for crop in crops])
-    return np.linalg.norm(ends[:, 0] - ends[:, 1], axis=-1).mean()
+def error(crops, yunet):
+    """How far the result lies from YuNet's landmarks, in pixels. Each face lies elsewhere, and starts 6 off."""
+    random, errors = np.random.default_rng(0), []
+    for crop in crops:
+        corner, angle = random.integers(10, 90, 2), random.uniform(0, 2 * np.pi)
+        truth = yunet.locate(crop, Box(0, 0, 92, 112)) + corner
+        start = truth + 6 * np.array([np.cos(angle), np.sin(angle)])
+        found = landmarks.refine(scene((crop, *corner.tolist(), 1), size=(200, 220)), start)
+        errors.append(np.linalg.norm((found - truth)[[0, 1, 3, 4]].mean(axis=0)))  # the nose is not regressed
+    return np.mean(errors)
 
 
-def test_different_starts_settle_in_one_place(orl):
-    assert disagreement([person[7] for person in orl.values()]) < 1
+def test_a_rough_start_settles_on_the_face(orl, yunet):
+    assert error([person[7] for person in orl.values()], yunet) < 2.5
 
 
 def test_training_gives_stages_that_settle_other_people(orl, yunet, monkeypatch):
     crops = [person[0] for person in orl.values()]
     stages = train_landmarks.fit_stages(crops[:6], yunet)
-    assert stages.shape == landmarks._stages().shape
-    monkeypatch.setattr(landmarks, "_stages", lambda: stages)
-    assert disagreement(crops[6:]) < 3
+    assert stages.shape == landmarks._STAGES.shape
+    monkeypatch.setattr(landmarks, "_STAGES", stages)
+    assert error(crops[6:], yunet) < 2.5

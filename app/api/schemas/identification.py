@@ -5,10 +5,9 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from ...errors import Code
-from ...faces.face import Face
+from ...faces.face import MAX_FACES, Face
 from ...features.kinds import Source
 from ...matching.decision import Decision
-from ...matching.pipeline import MAX_FACES
 from ...service.identification import Scene
 from ...service.state.roster import Roster
 from ...service.state.snapshot import Snapshot

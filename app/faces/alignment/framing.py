@@ -8,6 +8,8 @@ from ...images.geometry import Box, beyond_edge, similarity, size_of, turn, warp
 from ...images.modes import to_grey
 
 CROP_SIZE = (92, 112)
+# A face covers about three quarters of a crop, and at most a third of an ordinary portrait.
+CROP_COVER = 0.4
 # Where YuNet puts the landmarks, on average, in ORL's files 1-5 and their mirror images.
 CROP_LANDMARKS = np.array([[29.2, 52.1], [61.8, 52.1], [45.5, 70.2], [31.6, 84.0], [59.4, 84.0]])
 # A photo is framed a little tighter than that mean, since its background is not ORL's plain one.

@@ -5,7 +5,6 @@ Each stage frames the face by the current estimate, and regresses a correction o
 Only turn, zoom and shift are regressed, since framing uses no more. `landmark_training` fits the stages.
 """
 
-from functools import cache
 from importlib.resources import files
 
 import numpy as np
@@ -33,10 +32,13 @@ _MOTIONS = np.stack([_CENTRED, _CENTRED[:, ::-1] * (-1, 1), np.tile((1, 0), (5, 
 # (4, 5, 2), orthonormal: how zoom, turn and the two shifts move the landmarks.
 MOTIONS = _MOTIONS / np.linalg.norm(_MOTIONS, axis=(1, 2), keepdims=True)
 
+with files(__package__).joinpath("landmark_stages.npy").open("rb") as _file:
+    _STAGES = np.load(_file)
+
 
 def refine(pixels: Pixels, landmarks: Floats) -> Floats:
     """Improve (5, 2) landmarks that are within about half an eye distance and 25 degrees."""
-    for stage in _stages():
+    for stage in _STAGES:
         landmarks = _step(pixels, landmarks, stage)
     return landmarks
 
@@ -60,9 +62,3 @@ def describe_patch(pixels: Pixels, to_patch: Floats) -> Floats:
     cells = _WINDOWS @ votes @ _WINDOWS.T
     energy = _NEIGHBOURS @ cells.sum(axis=0) @ _NEIGHBOURS
     return np.append(np.sqrt(cells / (energy + 0.1 * energy.mean() + 1e-6)), np.float32(1))
-
-
-@cache
-def _stages() -> Floats:
-    with files(__package__).joinpath("landmark_stages.npy").open("rb") as file:
-        return np.load(file)

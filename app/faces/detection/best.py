@@ -31,6 +31,9 @@ class BestDetector:
     def enrolment_score(self) -> float:
         return self._best.enrolment_score
 
+    def allows_crop(self, crop: Pixels) -> bool:
+        return self._best.allows_crop(crop)
+
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         return self._best.find(pixels, reduction)
 

@@ -63,6 +63,9 @@ class CascadeDetector:
         self._proposers = Pool(lambda: _load_cascade("alt2"))
         self._checkers = Pool(lambda: _load_cascade("alt"))
 
+    def allows_crop(self, crop: Pixels) -> bool:
+        return True
+
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         grey = to_grey(pixels)
         plain = _Search(max(round(max(grey.shape) * _SEEN_WIDTH / smallest_face(grey, reduction)), _MIN_SIDE))

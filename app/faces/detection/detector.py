@@ -35,6 +35,10 @@ class Detector(Protocol):
         """What it finds with a lower score may be an ear or an animal, and is not enrolled."""
         ...
 
+    def allows_crop(self, crop: Pixels) -> bool:
+        """Whether a crop in which it finds no face may hold one all the same, such as a profile."""
+        ...
+
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         """Detect the faces in grey or RGB pixels, in any order and any way up. Safe to call from several threads.
 

@@ -13,6 +13,7 @@ import numpy as np
 from ...arrays import Floats, Pixels
 from ...images.geometry import Box, invert, move_back, resize, size_of, turn
 from ...images.light import lighten, with_gamma
+from ..alignment.framing import CROP_COVER
 from .detector import Detection, any_way_up, distinct, smallest_face
 from .refinement import FOUND, confirm
 
@@ -36,6 +37,8 @@ _PROPOSED_IN_VIDEO = 0.6
 _MAX_PROPOSALS = 1500
 # Nearly all upright faces reach this, and hardly anything that is not a face.
 _CLEAR = 0.85
+# Crops of full profiles score from 0.77, of ears up to 0.62, and of rooms and scenery under 0.5.
+_IN_PROFILE = 0.7
 
 
 class YuNetDetector:
@@ -48,6 +51,10 @@ class YuNetDetector:
         self._path = path
         self._loading = Lock()
         self._loaded: YuNet | None = None
+
+    def allows_crop(self, crop: Pixels) -> bool:
+        faces = self._candidates(crop, 1)
+        return any(face.score >= _IN_PROFILE and face.box.area >= CROP_COVER * crop.size for face in faces)
 
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         return [face for face in self._candidates(pixels, reduction) if face.score >= FOUND]

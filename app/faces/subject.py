@@ -1,0 +1,46 @@
+"""Which of a picture's faces it is a picture of."""
+
+from collections.abc import Sequence
+from math import exp
+
+from ..images.geometry import Box, similarity, zoom_of
+from .alignment.framing import CROP_LANDMARKS
+from .detection.detector import Detection
+
+Size = tuple[int, int]
+
+# Halfway from the centre to an edge, a face counts for 0.6 of its area, and halfway to a corner for 0.4. So a poster
+# in a corner yields to the visitor, while a visitor at the side still outweighs a central face of half their width.
+_FALL_OFF = 2.0
+# To be enrolled unasked, the subject must have this many times any other face's area, and prominence.
+_DOMINANCE = 2.0
+# From the eye to the face's outline, in a crop's pixels.
+_CHEEK_WIDTH = 20
+
+
+def prominence(box: Box, size: Size) -> float:
+    """A face's area, discounted by its distance from the picture's centre. The subject has the most."""
+    across, down = (2 * box.x + box.width) / size[0] - 1, (2 * box.y + box.height) / size[1] - 1
+    return box.area * exp(-_FALL_OFF * (across**2 + down**2))
+
+
+def is_a_guess(subject: Detection, others: Sequence[Detection], size: Size) -> bool:
+    """Whether the picture could as well be of one of the others."""
+    centre = Box(size[0] // 2, size[1] // 2, 1, 1)
+    aimed_at = subject.box.shared_area(centre) and not _is_cut_off(subject, size)
+
+    def is_rival(other: Detection) -> bool:
+        if aimed_at and other.box.area <= subject.box.area and _is_cut_off(other, size):  # a passer-by
+            return False
+        return (
+            _DOMINANCE * other.box.area > subject.box.area
+            or _DOMINANCE * prominence(other.box, size) > prominence(subject.box, size)
+            or other.box.shared_area(centre) > subject.box.shared_area(centre)
+        )
+
+    return any(map(is_rival, others))
+
+
+def _is_cut_off(face: Detection, size: Size) -> bool:
+    room = min(face.landmarks.min(), (size - face.landmarks).min())
+    return room < _CHEEK_WIDTH * zoom_of(similarity(CROP_LANDMARKS, face.landmarks))
