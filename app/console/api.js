@@ -34,7 +34,7 @@ export class Api {
     this.send("POST", "identify", { query, body: multipart(["image", image]), patience });
 
   /** `body` is FormData or a JSON document. */
-  async send(method, path, { query, read = readJson, signal = this.signal, ...options } = {}) {
+  async send(method, path, { query, read = readJson, onStatus, signal = this.signal, ...options } = {}) {
     const url = new URL(path, ROOT);
     for (const [name, value] of Object.entries({ gallery: this.gallery, ...query })) {
       if (value || value === 0) url.searchParams.set(name, value);
@@ -44,6 +44,7 @@ export class Api {
       const succeeded = status >= 200 && status < 300;
       const answer = await (succeeded ? read(response) : readProblem(status, response));
       signal.throwIfAborted();
+      onStatus?.(status);
       if (succeeded) return answer;
       if (answer.code === "unauthorised") this.onUnauthorised();
       if (answer.code !== "overloaded" || retries === RETRIES_WHEN_OVERLOADED) throw new ApiError(answer);

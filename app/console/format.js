@@ -16,6 +16,8 @@ export function distance(value) {
 export const date = (time) => new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
 export const clock = (time) => new Date(time).toLocaleTimeString(undefined, { timeStyle: "short" });
 
+export const deviceZone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
+
 /** When a day where the user is, or one `later` days on, begins. */
 export function startOf(day, later = 0) {
   const moment = new Date(`${day}T00:00`);

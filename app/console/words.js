@@ -21,6 +21,11 @@ export const WORDING = {
   identity_not_found: "This person is no longer enrolled. Someone has deleted them, or merged them into another.",
   image_not_found: "This image is no longer there. Someone has removed it.",
   key_not_found: "This key has already been revoked.",
+  checkin_not_found: "This check-in has already been removed.",
+  webhook_not_found: "This gallery no longer has a webhook.",
+  stale_cursor: `The log was restored from a backup meanwhile. ${RELOAD}`,
+  log_off: "The check-in log is off. Turn it on under Settings.",
+  lapsed: "This person's membership has ended, so they were not checked in. Renew it under People first.",
   request_timeout: "The upload stalled. Check the connection, and try again.",
   empty_gallery: "Nobody is enrolled in this gallery yet.",
   name_conflict: "Someone already has this name. Two people can share one only if each has a member number.",
@@ -67,6 +72,15 @@ export const WORDING = {
   internal_error: "Something went wrong in the server. Its log has the cause.",
   overloaded: "The server is busy. Try again in a moment.",
   database_unavailable: "The server cannot reach its database. Try again in a moment.",
+};
+
+/** Each follows the name of someone who needs another photo. */
+export const PHOTO_REASONS = {
+  one_image: "has only one image",
+  often_unknown: "is often not recognised",
+  poor_images: "has only dark or turned images",
+  often_by_hand: "is often checked in by hand",
+  only_just_named: "is often only just recognised",
 };
 
 /** For an error, a skipped file, a warning or a notice. */

@@ -1,10 +1,11 @@
-// Check-ins: who came and when, the newest first.
+// Check-ins: who came and when, and a way to mend that by hand.
 
-import { pause } from "../api.js";
+import { PATIENCE } from "../api.js";
 import { element, fill } from "../dom.js";
-import { clock, count, date, startOf } from "../format.js";
+import { count, deviceZone, startOf } from "../format.js";
 import { currentRoute, linkTo, remember } from "../route.js";
 import { logForm } from "../settings/log.js";
+import { webhookTrouble } from "../settings/webhook.js";
 import {
   alertLine,
   attempt,
@@ -15,12 +16,9 @@ import {
   pageTitle,
   personLabel,
   showError,
-  table,
-  tableRow,
 } from "../widgets.js";
-
-const ROWS_PER_PAGE = 50;
-const REFRESH_MILLISECONDS = 5000;
+import { logRows } from "./log.js";
+import { peopleAtHand } from "./people.js";
 
 export async function checkinsView(context) {
   const { api, gallery } = context;
@@ -30,81 +28,62 @@ export async function checkinsView(context) {
     return [title, emptyState("The check-in log is off", element("p.muted", about), logForm(context))];
   }
   const route = currentRoute();
+  const person = route.person && (await api.get(`identities/${encodeURIComponent(route.person)}`));
+  const search = element("input", { type: "search", autocomplete: "off", maxlength: 200, oninput: refilter });
   const [from, to] = [route.from, route.to].map((value) =>
-    element("input", { type: "date", value, onchange: refilter }),
+    element("input", { type: "date", max: "9999-12-30", value, onchange: refilter }),
   );
   const alert = alertLine();
-  const list = element("section.card", { "aria-label": "Check-ins" });
-  const rows = element("div.scrolls");
-  const more = button("Show earlier", () => attempt(list, alert, () => load(shown.next_cursor)));
-  const exportButton = button("Download CSV", () =>
-    attempt(list, alert, async () =>
-      download(await api.file("checkins", { ...filter(), format: "csv" }), `checkins-${api.gallery}.csv`),
-    ),
-  );
-  let shown = { items: [] };
-  let latestRequest = 0;
+  const log = logRows(api);
+  const people = peopleAtHand(api, alert, person);
 
   const filter = () => ({
-    identity_id: route.person,
-    since: from.value && startOf(from.value),
-    until: to.value && startOf(to.value, 1),
+    identity_id: person?.id,
+    search: search.value.trim(),
+    since: from.value && from.validity.valid && startOf(from.value),
+    until: to.value && to.validity.valid && startOf(to.value, 1),
   });
-
-  const row = (checkin) =>
-    tableRow(
-      element(
-        "a",
-        { href: linkTo("checkins", { gallery: api.gallery, person: checkin.identity_id }) },
-        personLabel({ ...checkin, name: checkin.identity }),
-      ),
-      date(checkin.at),
-      clock(checkin.at),
-    );
-
-  async function load(cursor) {
-    const request = ++latestRequest;
-    const page = await api.get("checkins", { ...filter(), order: "newest", limit: ROWS_PER_PAGE, cursor });
-    if (request !== latestRequest) return;
-    const before = JSON.stringify(shown.items);
-    shown = { ...page, items: [...(cursor ? shown.items : []), ...page.items] };
-    more.hidden = !shown.next_cursor;
-    fill(alert);
-    if (rows.firstChild && JSON.stringify(shown.items) === before) return; // a redraw would drop the focus
-    fill(
-      rows,
-      shown.items.length
-        ? table(["Name", "Day", "Time"], shown.items.map(row))
-        : element("p.muted", "No check-ins to show. They appear here as the Desk greets people."),
-    );
-  }
-
-  const refresh = () => load().catch((error) => showError(alert, error));
 
   function refilter() {
     remember({ from: from.value, to: to.value });
-    refresh();
+    fill(alert);
+    people.show(filter().search);
+    log.show(filter()).catch((error) => showError(alert, error));
   }
 
-  /** Until the user asks for earlier rows, which a refresh would take away. */
-  async function follow() {
-    while (!api.signal.aborted) {
-      await pause(REFRESH_MILLISECONDS);
-      if (!document.hidden && !list.ariaBusy && shown.items.length <= ROWS_PER_PAGE) await refresh();
-    }
-  }
+  const downloadButton = (label, format) =>
+    button(label, () =>
+      attempt(filters, alert, async () => {
+        const options = { query: { ...filter(), format }, read: (blob) => blob, patience: PATIENCE.write };
+        download(await api.send("GET", "checkins", options), `checkins-${api.gallery}.${format}`);
+      }),
+    );
+  const filters = element(
+    "div.filters",
+    person ? null : field("Name or member number", search),
+    field("From", from),
+    field("To", to),
+    downloadButton("Download for Excel", "xlsx"),
+    downloadButton("Download CSV", "csv"),
+  );
 
-  await load();
-  follow();
-  const everyone = element("a", { href: linkTo("checkins", { gallery: api.gallery }) }, "Show everyone");
-  const about = route.person ? ["Of one person. ", everyone] : `Kept for ${count(gallery.keep_checkins_days, "day")}`;
+  await log.show(filter());
+  people.show("");
   return [
-    element(
-      "div.page-head",
-      element("div", title, element("p.muted", about)),
-      element("div.filters", field("From", from), field("To", to), exportButton),
-    ),
+    element("div.page-head", element("div", title, element("p.muted", summary(gallery, person)))),
+    webhookTrouble(gallery.webhook),
+    filters,
     alert,
-    fill(list, rows, more),
+    people.node,
+    log.node,
+  ];
+}
+
+function summary({ name, keep_checkins_days: days, time_zone: zone }, person) {
+  const link = (view, text) => element("a", { href: linkTo(view, { gallery: name }) }, text);
+  if (person) return ["Of ", personLabel(person), ". ", link("checkins", "Show everyone")];
+  return [
+    `Kept for ${count(days, "day")}. To check someone in by hand, search for them. `,
+    zone !== deviceZone() && [`Times here are this device's, and in a download ${zone}'s. `, link("settings", "Change")],
   ];
 }

@@ -7,9 +7,9 @@ import { peopleForm, photosForm, zipForm } from "./forms.js";
 import { isZip, layOut, withAdded } from "./selection.js";
 import { sources } from "./sources.js";
 
-export function chooser(api, { person, signal, alert, onStart }) {
+export function chooser(api, { person, withCamera, signal, alert, onStart }) {
   const onError = (error) => showError(alert, error);
-  const source = sources({ onePerson: Boolean(person), signal, onFiles: add, onError });
+  const source = sources({ onePerson: Boolean(person), withCamera, signal, onFiles: add, onError });
   const photos = photosForm(api, person);
   const cropped = checkbox();
   const [listing, questions, extras] = [1, 2, 3].map(() => element("div.stack"));

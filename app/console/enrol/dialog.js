@@ -13,7 +13,7 @@ import { fileNotes, peopleNotes, reportSummary } from "./report.js";
 import { secondChances } from "./second-chance.js";
 
 /** With `person`, it adds photos to them. Resolves, once closed, to whether anything was sent. */
-export async function openEnrolment(api, { person, files } = {}) {
+export async function openEnrolment(api, { person, files, withCamera } = {}) {
   const status = element("p.outcome", { role: "status", tabindex: -1 });
   const alert = alertLine();
   const body = element("div.stack");
@@ -21,7 +21,7 @@ export async function openEnrolment(api, { person, files } = {}) {
   const dialog = openDialog({ title, signal: api.signal, wide: true }, status, alert, body);
   const open = new AbortController();
   const onStart = (job) => send(job, emptyReport(job.skipped));
-  const choice = chooser(api, { person, signal: open.signal, alert, onStart });
+  const choice = chooser(api, { person, withCamera, signal: open.signal, alert, onStart });
   let sent = false;
 
   /** `part` is what to send now: the whole job, or some of its files again. */

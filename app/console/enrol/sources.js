@@ -7,7 +7,7 @@ import { toFile } from "../pictures/pixels.js";
 import { IMAGE_TYPES, button, filePicker } from "../widgets.js";
 
 /** The camera runs until `stopCamera` is called, or `signal` aborts. */
-export function sources({ onePerson, signal, onFiles, onError }) {
+export function sources({ onePerson, withCamera, signal, onFiles, onError }) {
   const node = element("div.drop-zone");
   const pick = (files) => onFiles(files.map(withPath));
   const cameraButton = button("Use camera", () => useCamera().catch(onError));
@@ -49,5 +49,6 @@ export function sources({ onePerson, signal, onFiles, onError }) {
   }
 
   fill(node, invitation);
+  if (withCamera) cameraButton.click();
   return { node, stopCamera };
 }

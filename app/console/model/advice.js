@@ -6,12 +6,7 @@ import { moveImage, removeImage } from "../people/edits.js";
 import { openPerson } from "../people/person.js";
 import { comparison, otherImage, thumbnail } from "../thumbnails.js";
 import { button, card, personName } from "../widgets.js";
-
-const PHOTO_REASONS = {
-  one_image: "has only one image",
-  often_unknown: "is often not recognised",
-  poor_images: "has only dark or turned images",
-};
+import { PHOTO_REASONS } from "../words.js";
 
 export function advice(api, model, onChanged) {
   const changing = (change) => async () => (await change()) && onChanged();

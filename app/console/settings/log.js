@@ -1,22 +1,23 @@
-// Turn the check-in log on or off, and say how long it is kept.
+// Turn the check-in log on or off, and say how long it is kept and what counts as a visit.
 
 import { ask } from "../dialogs.js";
 import { element } from "../dom.js";
-import { count } from "../format.js";
-import { button, field, form, toast, withSubmit } from "../widgets.js";
+import { count, deviceZone } from "../format.js";
+import { button, checkbox, field, form, menu, submitButton, toast, withSubmit } from "../widgets.js";
+import { saveSettings } from "./save.js";
 
 const USUAL_DAYS = 90;
+const INTERVALS = { 60: "1 minute", 300: "5 minutes", 1800: "30 minutes", 7200: "2 hours", 43200: "12 hours" };
 
-export function logForm({ api, gallery, reload }) {
-  if (!gallery) return element("p.muted", "Enrol someone first: that creates the gallery.");
+export function logForm(context) {
+  const { api, gallery, reload } = context;
+  if (!gallery) return element("p.muted", "Enrol someone, or make a key: that creates the gallery.");
   const kept = gallery.keep_checkins_days;
   const days = element("input", { type: "number", min: 1, max: 3650, required: true, value: kept ?? USUAL_DAYS });
-  const send = (value) => api.send("PATCH", `galleries/${gallery.name}`, { body: { keep_checkins_days: value } });
 
-  async function keepFor(value) {
-    if (!kept || value >= kept) await send(value);
-    else if (!(await askToErase(value))) return;
-    toast(value ? `Check-ins are kept for ${count(value, "day")}.` : "The log is off, and erased.");
+  async function save(value) {
+    if (!(await saveSettings(context, { keep_checkins_days: value }))) return;
+    toast(`${gallery.name} ${value ? `keeps check-ins for ${count(value, "day")}` : "keeps no check-ins now"}.`);
     reload();
   }
 
@@ -27,10 +28,11 @@ export function logForm({ api, gallery, reload }) {
         verb: "Erase",
         destructive: true,
         signal: api.signal,
-        action: () => send(value),
+        action: () => save(value),
       },
       element("p", `This erases ${value ? `check-ins older than ${count(value, "day")}` : "every check-in"} for good.`),
     );
+  const keepFor = (value) => (!kept || value >= kept ? save(value) : askToErase(value));
 
   return form(
     () => keepFor(days.valueAsNumber),
@@ -40,5 +42,34 @@ export function logForm({ api, gallery, reload }) {
         "div.row",
         button("Turn off and erase", () => keepFor(null), "plain.danger"),
       ),
+  );
+}
+
+export function visitsForm(context) {
+  const { gallery, reload } = context;
+  const zones = [gallery.time_zone, deviceZone(), "UTC", ...Intl.supportedValuesOf("timeZone")];
+  const zone = menu(Object.fromEntries(zones.map((name) => [name, name.replaceAll("_", " ")])), gallery.time_zone);
+  const seconds = gallery.checkin_interval_seconds;
+  const interval = menu({ [seconds]: count(seconds, "second"), ...INTERVALS }, String(seconds));
+  const compreface = checkbox({ checked: gallery.compreface_checkins });
+
+  async function save() {
+    const wanted = {
+      time_zone: zone.value,
+      checkin_interval_seconds: Number(interval.value),
+      compreface_checkins: compreface.checked,
+    };
+    const changes = Object.entries(wanted).filter(([name, value]) => value !== gallery[name]);
+    if (!(await saveSettings(context, Object.fromEntries(changes)))) return;
+    toast(`The settings of ${gallery.name} are saved.`);
+    reload();
+  }
+
+  return form(
+    save,
+    field("Time zone", zone, "The gallery's days begin and end in it, and downloaded check-ins show its time."),
+    field("Least time between a person's check-ins", interval, "A longer stay is still one check-in."),
+    field("Check in those whom CompreFace clients recognise", compreface, "Such as Double Take."),
+    element("div.row", submitButton("Save these", "plain")),
   );
 }

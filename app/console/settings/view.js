@@ -1,12 +1,13 @@
-// Settings: a gallery's check-in log, its keys, and its deletion.
+// Settings: a gallery's check-in log and webhook, its keys, and its deletion.
 
 import { ask } from "../dialogs.js";
-import { element } from "../dom.js";
+import { element, fill } from "../dom.js";
 import { census } from "../format.js";
 import { remember } from "../route.js";
 import { button, card, field, nameInput, pageTitle, toast } from "../widgets.js";
 import { keysCard } from "./keys.js";
-import { logForm } from "./log.js";
+import { logForm, visitsForm } from "./log.js";
+import { webhookCard } from "./webhook.js";
 
 export async function settingsView(context) {
   const { gallery, role } = context;
@@ -17,12 +18,17 @@ export async function settingsView(context) {
     pageTitle("Settings"),
     element(
       "div.settings",
-      role === "main"
-        ? await keysCard(context)
-        : card("Keys", element("p.muted", "Only the server's main key manages keys.")),
+      element(
+        "div.column",
+        role === "main"
+          ? await keysCard(context)
+          : card("Keys", element("p.muted", "Only the server's main key manages keys.")),
+        gallery && (await webhookCard(context)),
+      ),
       element(
         "div.column",
         card("Check-in log", element("p.muted", log), logForm(context)),
+        gallery && card("Days and visits", visitsForm(context)),
         gallery &&
           role === "main" &&
           card(
@@ -30,7 +36,7 @@ export async function settingsView(context) {
             element("p.muted", "Erases everyone in it, with their images and check-ins, and revokes its keys."),
             element(
               "div.row",
-              button("Delete gallery", () => deleteGallery(context), "plain.danger"),
+              button("Delete gallery", () => deleteGallery(context).catch((error) => toast(error.message)), "plain.danger"),
             ),
           ),
       ),
@@ -38,19 +44,34 @@ export async function settingsView(context) {
   ];
 }
 
-async function deleteGallery({ api, gallery, reload }) {
+async function deleteGallery({ api, gallery: { name }, reload }) {
   const typed = Object.assign(nameInput(), { autocapitalize: "off" });
-  const action = () => {
-    if (typed.value.trim() !== gallery.name) throw new Error("That is not this gallery's name.");
-    return api.delete(`galleries/${gallery.name}`);
-  };
+  const contents = element("p");
+  let gallery;
+
+  async function look() {
+    gallery = await api.get(`galleries/${name}`);
+    fill(contents, `Everything in it is erased for good: ${census(gallery)}.`);
+  }
+
+  async function action() {
+    if (typed.value.trim() !== name) throw new Error("That is not this gallery's name.");
+    try {
+      await api.delete(`galleries/${name}`, { if_version: gallery.version });
+    } catch (error) {
+      if (error.code === "stale_revision") await look();
+      throw error;
+    }
+  }
+
+  await look();
   const deleted = await ask(
-    { title: `Delete ${gallery.name}?`, verb: "Delete", destructive: true, signal: api.signal, action },
-    element("p", `Everything in it is erased for good: ${census(gallery)}.`),
+    { title: `Delete ${name}?`, verb: "Delete", destructive: true, signal: api.signal, action },
+    contents,
     field("Type its name to confirm", typed),
   );
   if (!deleted) return;
-  toast(`The gallery ${gallery.name} is deleted.`);
+  toast(`The gallery ${name} is deleted.`);
   remember({ gallery: null });
   reload();
 }

@@ -84,7 +84,9 @@ def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Curs
     following = None
     if len(rows) > limit:
         following = follow._replace(between=(after, shown[-1].id)) if newest_first else follow
-    items = [Checkin.of(item, roster.headings[roster.label_of(item.identity_id)]) for item in shown]
+    labels = roster.identity_ids.find_all(item.identity_id for item in shown)
+    people = {roster.identity_ids[label]: roster.headings[label] for label in labels}
+    items = [Checkin.of(item, people[item.identity_id]) for item in shown]
     return Page(items, following, follow, head, row.time_zone)
 
 

@@ -1,0 +1,63 @@
+// Where a gallery's check-ins are posted, and whether they arrive.
+
+import { ask } from "../dialogs.js";
+import { element } from "../dom.js";
+import { clock, count } from "../format.js";
+import { button, card, field, form, note, submitButton, toast } from "../widgets.js";
+
+export async function webhookCard(context) {
+  const { api, gallery, role } = context;
+  const { webhook } = gallery;
+  const about = webhook ? standing(webhook) : element("p.muted", "Posts each check-in to your membership system.");
+  if (role !== "main") return card("Webhook", about, element("p.muted", "Only the server's main key sets it."));
+  return card("Webhook", about, addressForm(context, webhook && (await api.get(`galleries/${gallery.name}/webhook`))));
+}
+
+/** For any page on which staff should learn that check-ins are not getting through. */
+export const webhookTrouble = (webhook) =>
+  webhook?.state === "failing" &&
+  note(
+    element(
+      "p",
+      `${count(webhook.undelivered, "check-in")} could not be posted to ${webhook.host} yet. ${webhook.last_error} `,
+      webhook.next_attempt_at ? `The next try is at ${clock(webhook.next_attempt_at)}.` : "It is being tried again.",
+    ),
+  );
+
+function standing(webhook) {
+  if (webhook.state === "log_off") return note("Nothing is posted while the check-in log is off.");
+  const waiting = webhook.undelivered ? `${count(webhook.undelivered, "check-in")} on the way.` : "None is waiting.";
+  return webhookTrouble(webhook) || element("p.muted", `Each check-in is posted to ${webhook.host}. ${waiting}`);
+}
+
+function addressForm({ api, gallery, reload }, current) {
+  const path = `galleries/${gallery.name}/webhook`;
+  const plain = { autocomplete: "off", spellcheck: "false" };
+  const url = element("input", { type: "url", required: true, value: current?.url, ...plain });
+  const secret = element("input.secret", { type: "password", value: current?.secret, ...plain });
+  secret.addEventListener("focus", () => (secret.type = "text"));
+
+  async function save() {
+    await api.send("PUT", path, { body: { url: url.value, secret: secret.value || null } });
+    toast(`New check-ins of ${gallery.name} are posted to the webhook.`);
+    reload();
+  }
+
+  async function remove() {
+    const question = { title: "Remove the webhook?", verb: "Remove", destructive: true, signal: api.signal };
+    const warning = element("p", "Nothing more is posted, not even what is still waiting. The log stays as it is.");
+    if (await ask({ ...question, action: () => api.delete(path) }, warning)) reload();
+  }
+
+  const hint = current ? "Your system checks each message with it. Click to see it." : "Leave it empty to get one.";
+  return form(
+    save,
+    field("Address", url),
+    field("Signing secret", secret, hint),
+    element(
+      "div.row",
+      submitButton(gallery.webhook?.state === "failing" ? "Save and try now" : "Save webhook", "plain"),
+      current && button("Remove webhook", remove, "quiet.danger"),
+    ),
+  );
+}
