@@ -7,8 +7,10 @@ from fastapi import Depends, Query, Request
 from ..api.auth.caller import Caller
 from ..api.auth.policy import Policy, Queue, Role
 from ..api.server.backend import Backend
+from ..api.server.recording import check_in
 from ..faces.face import Face
 from ..matching.decision import Decision
+from ..service.checkins.recording import Report
 from . import spotting
 from .bodies import MAX_BODY, Body
 from .errors import CompreFaceError, Fault
@@ -44,12 +46,14 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
         raise CompreFaceError(Fault.PREDICTION_COUNT, "`prediction_count` must be at least 1, or -1 for everyone.")
     top_k = _MAX_PREDICTIONS if prediction_count == -1 else min(prediction_count, _MAX_PREDICTIONS)
     backend, image = Backend.of(request), (await Body.of(request)).file("file").read()
-    roster, decisions = await backend.read(spotting.identify_all, gallery_of(request), image, search, top_k)
+    snapshot, decisions = await backend.read(spotting.identify_all, gallery_of(request), image, search, top_k)
     backend.metrics.count_identification(decisions[0])
     result = []
     for decision in decisions:
+        if snapshot.gallery.compreface_checkins and decision.accepted:
+            await check_in(request, snapshot, Report.of(snapshot, decision))
         subjects = [
-            {"subject": roster.names[candidate.label], "similarity": _similarity(decision, rank)}
+            {"subject": snapshot.roster.names[candidate.label], "similarity": _similarity(decision, rank)}
             for rank, candidate in enumerate(decision.candidates)
         ]
         if subjects and not Caller.of(request).sees_everyone:

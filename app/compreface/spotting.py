@@ -14,7 +14,8 @@ from ..matching.pipeline import Pipeline
 from ..matching.probes import compare
 from ..service.comparison import comparer
 from ..service.identification import identify_probes, verify_probes
-from ..service.state.roster import Roster, no_such_image
+from ..service.state.roster import no_such_image
+from ..service.state.snapshot import Snapshot
 from ..service.state.store import Store
 
 
@@ -30,12 +31,14 @@ def detect(store: Store, image: bytes, search: Search) -> list[Face]:
     return [_boxed(face, image) for face in _faces(Pipeline.of(store.extractor), image, search)]
 
 
-def identify_all(store: Store, gallery: str, image: bytes, search: Search, top_k: int) -> tuple[Roster, list[Decision]]:
+def identify_all(
+    store: Store, gallery: str, image: bytes, search: Search, top_k: int
+) -> tuple[Snapshot, list[Decision]]:
     snapshot = store.fitted(gallery)
     roster, probes = snapshot.roster, _probes(snapshot.pipeline, image, search)
     if len(roster.expired()) == len(roster.identity_ids):
-        return roster, [Decision([], nan, Refusal.NOBODY_ENROLLED, probe.face) for probe in probes]
-    return roster, identify_probes(snapshot, probes, top_k)
+        return snapshot, [Decision([], nan, Refusal.NOBODY_ENROLLED, probe.face) for probe in probes]
+    return snapshot, identify_probes(snapshot, probes, top_k)
 
 
 def verify_all(

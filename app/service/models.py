@@ -1,5 +1,6 @@
 """A gallery's model: report on it, and change or tune its recipe."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple, cast, get_args
 
@@ -9,6 +10,7 @@ from ..matching.pipeline import Pipeline
 from ..matching.recipes.recipe import GallerySettings
 from ..matching.samples import FACE
 from ..matching.tuning import Tuning, tune, tuning_sample
+from .checkins.strain import Strain, hard_to_name
 from .state.snapshot import Snapshot
 from .state.store import Store
 from .state.training import TrainingSet
@@ -31,6 +33,7 @@ class ModelReport(NamedTuple):
     ready: bool  # whether the gallery can answer, or will once someone is enrolled
     notices: dict[NoticeCode, str]
     refit: tuple[int, int] | None = None
+    hard_to_name: Sequence[tuple[int, Strain]] = ()  # by label, as the check-in log shows
 
 
 def report_model(store: Store, gallery: str) -> ModelReport:
@@ -41,7 +44,9 @@ def report_model(store: Store, gallery: str) -> ModelReport:
         if error.code not in get_args(NoticeCode):
             raise
         return ModelReport(store.reader.current(gallery), False, {cast(NoticeCode, error.code.value): error.detail})
-    return ModelReport(snapshot, True, _advice(store, snapshot), store.refits.get(gallery))
+    with store.database.read() as connection:
+        strained = hard_to_name(connection, snapshot)
+    return ModelReport(snapshot, True, _advice(store, snapshot), store.refits.get(gallery), strained)
 
 
 def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:

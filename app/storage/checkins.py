@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, Select, func, or_, select, text
+from sqlalchemy import Connection, Select, bindparam, func, or_, select, text
 
 from .rows import batches
 from .tables import checkin_logs, checkins, galleries, identities, images
@@ -37,6 +37,14 @@ class CheckinRow(NamedTuple):
 
 
 _ROWS = select(*(checkins.c[name] for name in CheckinRow._fields))
+# Each frame with `checkin=true` asks these two, and building a query takes longer than running it.
+_KEEP_DAYS = select(checkin_logs.c.keep_days).where(checkin_logs.c.gallery_id == bindparam("gallery_id"))
+_STAY = (
+    _ROWS.where(checkins.c.identity_id == bindparam("identity_id"), checkins.c.at < bindparam("before"))
+    .where(or_(checkins.c.at > bindparam("after"), checkins.c.last_seen_at > bindparam("seen_after")))
+    .order_by(checkins.c.id.desc())
+    .limit(1)
+)
 
 
 def logs(connection: Connection) -> list[Log]:
@@ -45,7 +53,7 @@ def logs(connection: Connection) -> list[Log]:
 
 
 def keep_days(connection: Connection, gallery_id: str) -> int | None:
-    return connection.scalar(select(checkin_logs.c.keep_days).where(checkin_logs.c.gallery_id == gallery_id))
+    return connection.scalar(_KEEP_DAYS, {"gallery_id": gallery_id})
 
 
 def set_keep_days(connection: Connection, gallery_id: str, days: int | None) -> None:
@@ -80,9 +88,9 @@ def stay_near(
     connection: Connection, identity_id: str, *, before: str, after: str, seen_after: str
 ) -> CheckinRow | None:
     """The person's last row from `before` that began `after` one time, or had lasted until another."""
-    query = _ROWS.where(checkins.c.identity_id == identity_id, checkins.c.at < before)
-    query = query.where(or_(checkins.c.at > after, checkins.c.last_seen_at > seen_after))
-    return _first(connection, query.order_by(checkins.c.id.desc()))
+    values = {"identity_id": identity_id, "before": before, "after": after, "seen_after": seen_after}
+    row = connection.execute(_STAY, values).first()
+    return CheckinRow(*row) if row else None
 
 
 def set_last_seen(connection: Connection, checkin_id: int, at: str) -> None:

@@ -83,10 +83,7 @@ def test_the_least_time_counts_from_the_check_in_and_not_from_the_last_sight(api
 
 
 def lapse(api, identity_id):
-    with store_of(api).changing("default") as change:
-        person = tables.identities.update().where(tables.identities.c.id == identity_id)
-        change.connection.execute(person.values(valid_until=time_ago(days=1)))
-        change.renamed()
+    api.patch(f"/identities/{identity_id}", json={"valid_until": time_ago(days=1)}).raise_for_status()
 
 
 def test_a_lapsed_member_is_named_and_not_recorded(api, ids):

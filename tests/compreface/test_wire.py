@@ -205,3 +205,15 @@ def test_a_name_leaves_no_bytes_however_it_goes(tmp_path, orl):
         assert left() == subjects(api) == names[2:]
         api.delete(f"{ROOT}/subjects")
         assert left() == []
+
+
+def test_recognitions_reach_the_check_in_log_only_where_the_gallery_asks(api, ids, orl):
+    def logged():
+        for face in (orl["s1"][0], orl["s1"][0], orl["s30"][0], orl["s2"][0]):
+            assert recognise(api, face, detect_faces=False).status_code == 200
+        return [item["identity"] for item in api.get("/checkins").json()["items"]]
+
+    api.patch("/galleries/default", json={"keep_checkins_days": 1})
+    assert logged() == []
+    api.patch("/galleries/default", json={"compreface_checkins": True})
+    assert logged() == ["s1", "s2"]

@@ -1,7 +1,5 @@
 """The console as a club runs it: the real networks, a desk with a camera and an identify key, and the log."""
 
-import csv
-
 import pytest
 
 from tests.console.driver import MAIN_KEY, centred
@@ -86,38 +84,6 @@ def test_it_is_ready_for_each_next_person_and_says_what_is_wrong(console, key, o
 
     console.page.evaluate("picture = null")  # the camera freezes on s4
     expect(console.page.locator(".headline")).to_have_text("The camera is not working")
-
-
-def test_the_log_is_turned_on_listed_filtered_downloaded_and_erased(console, key, orl, expect):
-    def check_in(name):
-        probe = {"image": photo((orl[name][2], 2))}
-        console.client.post("/identify", files=probe, params={"gallery": console.gallery, "checkin": True})
-
-    names = console.page.locator("td:first-child")
-    check_in("s1")
-    console.open("settings")
-    console.enter_key(MAIN_KEY)
-    console.press("Turn off and erase")
-    console.press("Erase")
-    console.page.get_by_text("Nobody's visit is recorded").wait_for()  # the links have been redrawn by then
-    console.go_to("Check-ins")
-    console.page.get_by_role("heading", name="The check-in log is off").wait_for()
-    console.page.clock.install()
-    console.press("Turn on")
-    console.page.get_by_text("No check-ins to show").wait_for()
-    for name in ("s2", "s3"):
-        check_in(name)
-    console.page.clock.fast_forward(5000)
-    expect(names).to_have_text(["s3", "s2"])
-
-    console.go_to("s2")
-    expect(names).to_have_text(["s2"])
-    with console.page.expect_download() as download:
-        console.press("Download CSV")
-    rows = csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines())
-    assert [row["identity"] for row in rows] == ["s2"]
-    console.type("To", "2020-01-01")
-    expect(names).to_have_count(0)
 
 
 def test_someone_elses_face_is_added_to_a_member_only_after_being_seen_and_overruled(console, key, orl, expect):

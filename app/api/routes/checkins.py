@@ -64,7 +64,7 @@ async def list_checkins(
     external_id = None if external_id is None else clean_external_id(external_id)
     selection = Selection(identity_id, external_id, search, since, until, newest_first=order == "newest")
     if output == "xlsx":
-        file = await backend.read(spreadsheets.excel_file, gallery, selection, start)
+        file = await backend.export(spreadsheets.excel_file, gallery, selection, start)
         return Response(file, media_type=_EXCEL, headers=_attachment(gallery, "xlsx"))
     if output == "csv" or request.headers.get("accept", "").startswith("text/csv"):
         return await _csv(backend, gallery, selection, start)

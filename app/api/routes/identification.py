@@ -76,10 +76,7 @@ async def identify(
     snapshot, scene = await backend.read(use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k)
     answer = _answer(request, snapshot, scene, reject_unknown)
     if checkin:
-        decision = scene.decisions[0]
-        named = decision.accepted and answer.identity_id
-        ratio = decision.candidates[0].distance / decision.threshold if named else None
-        answer.checkin = await check_in(request, snapshot, Report(named or None, distance_ratio=ratio))
+        answer.checkin = await check_in(request, snapshot, Report.of(snapshot, scene.decisions[0]))
     return answer
 
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 from pydantic import BaseModel, Discriminator, Field, Tag
 
 from ...features.kinds import Source
-from ...matching.matcher import Matcher
 from ...matching.recipes.catalogue import RECIPES
 from ...matching.recipes.recipe import GallerySettings
-from ...matching.review.insights import Reason, inspect
+from ...matching.review.insights import Insights, Need, Reason, inspect
 from ...matching.samples import FACE
+from ...service.checkins.strain import Strain
 from ...service.models import ModelReport, NoticeCode
 from ...service.state.roster import Roster
 from .people import IdentityRef, ref_fields
@@ -80,7 +80,7 @@ class LookAlikePair(BaseModel):
 
 class PhotoNeeded(BaseModel):
     identity: IdentityRef
-    reason: Reason
+    reason: Literal[Reason, Strain]
 
 
 class Notice(BaseModel):
@@ -184,15 +184,28 @@ def model_info(report: ModelReport) -> ModelInfo:
             )
             for view, matcher in model.matchers.items()
         ]
-        _add_insights(info, face, roster)
+        found = inspect(face)
+        _add_insights(info, found, roster)
+    _add_needs(info, report, found.needs_photo if model and "hybrid_would_do_better" not in report.notices else [])
     return info
 
 
-def _add_insights(info: ModelInfo, matcher: Matcher, roster: Roster) -> None:
+def _add_needs(info: ModelInfo, report: ModelReport, by_pictures: list[Need]) -> None:
+    """What happened at the desk comes before what the pictures suggest."""
+    needs: dict[int, Reason | Strain] = dict(report.hard_to_name)
+    for label, reason in by_pictures:
+        needs.setdefault(label, reason)
+    info.needs_photo = [
+        PhotoNeeded(identity=IdentityRef(**ref_fields(report.snapshot.roster, label)), reason=reason)
+        for label, reason in list(needs.items())[:MOST_LISTED]
+    ]
+    info.needs_photo_total = len(needs)
+
+
+def _add_insights(info: ModelInfo, found: Insights, roster: Roster) -> None:
     def person(label: int) -> IdentityRef:
         return IdentityRef(**ref_fields(roster, label))
 
-    found = inspect(matcher)
     info.held_out = HeldOutEstimate(
         member_trials=found.member_trials,
         stranger_trials=found.stranger_trials,
@@ -214,7 +227,4 @@ def _add_insights(info: ModelInfo, matcher: Matcher, roster: Roster) -> None:
         LookAlikePair(first=person(first), second=person(second), distance=distance)
         for first, second, distance in found.look_alikes[:MOST_LISTED]
     ]
-    needs = [] if "hybrid_would_do_better" in {notice.code for notice in info.notices} else found.needs_photo
-    info.needs_photo = [PhotoNeeded(identity=person(label), reason=reason) for label, reason in needs[:MOST_LISTED]]
     info.mislabelled_total, info.look_alikes_total = len(found.mislabelled), len(found.look_alikes)
-    info.needs_photo_total = len(needs)

@@ -67,6 +67,7 @@ class Backend:
         self._readers = _Threads(_READ_THREADS, "read", _HEAD_START_SECONDS)
         self._writers = _Threads(_WRITE_THREADS, "write")
         self._recorder = _Threads(1, "checkin")
+        self._exporter = _Threads(1, "export")
         self._revoker = _Threads(1, "revoke")
         self._batches = _Threads(picture_threads(), "batch")
 
@@ -99,6 +100,10 @@ class Backend:
 
         return await asyncio.gather(*(run(items[start : start + size]) for start in range(0, len(items), size)))
 
+    async def export(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A read that can take many seconds, and so must not fill the probes' threads."""
+        return await self._run(self._exporter, partial(use_case, self.store, *args, **kwargs))
+
     async def revoke(self, key_id: str) -> None:
         """Not among the writes, which the key's own may have filled."""
         await self._run(self._revoker, partial(revoke_key, self.store, key_id))
@@ -109,7 +114,7 @@ class Backend:
             await self._readers.run(self._require_permit)
 
     def close(self) -> None:
-        for threads in (self._readers, self._writers, self._recorder, self._revoker, self._batches):
+        for threads in (self._readers, self._writers, self._recorder, self._exporter, self._revoker, self._batches):
             threads.close()
         self.store.close()
 

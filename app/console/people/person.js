@@ -1,10 +1,12 @@
 // One person's images, and what can be done to them.
 
+import { checkIn } from "../checkins/by-hand.js";
 import { openDialog } from "../dialogs.js";
 import { element, fill } from "../dom.js";
 import { acceptDrops } from "../drops.js";
 import { openEnrolment } from "../enrol/dialog.js";
 import { count } from "../format.js";
+import { linkTo } from "../route.js";
 import { thumbnail } from "../thumbnails.js";
 import { alertLine, attempt, button, download, personName, recoverFocus, showError, toast } from "../widgets.js";
 import { detailFacts, withTimeZone } from "./details.js";
@@ -32,6 +34,8 @@ export async function openPerson(api, { id, name }) {
   const exportData = async () => download(await api.file(`identities/${id}/export`), `${person.name}.zip`);
   const addPhotos = (files) => edit(() => openEnrolment(api, { person, files }))();
   const buttons = [
+    button("Check in", () => attempt(actions, alert, () => checkIn(api, person))),
+    button("Visits", () => location.assign(linkTo("checkins", { gallery: api.gallery, person: id }))),
     button("Add photos", () => addPhotos()),
     button("Edit", edit(editDetails)),
     button("Merge", edit(merge)),

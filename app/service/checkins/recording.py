@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
+from ...matching.decision import Decision
 from ...storage import checkins
 from ...storage.checkins import CheckinRow, NewCheckin, Source
 from ...storage.galleries import GalleryRow
@@ -39,6 +40,13 @@ class Report:
     distance_ratio: float | None = None  # the face's distance over the threshold
     photo_check: str | None = None
     source: Source = "face"
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, decision: Decision) -> Self:
+        if not decision.accepted:
+            return cls(None)
+        nearest = decision.candidates[0]
+        return cls(snapshot.roster.identity_ids[nearest.label], distance_ratio=nearest.distance / decision.threshold)
 
 
 class Outcome(NamedTuple):

@@ -15,7 +15,7 @@ _ONLY_JUST = 0.9  # of the threshold
 _RECENT_ROWS = 20_000  # three weeks of a gym of 3,000, and a bound on the cost
 
 
-def hard_to_name(connection: Connection, snapshot: Snapshot) -> dict[int, Strain]:
+def hard_to_name(connection: Connection, snapshot: Snapshot) -> list[tuple[int, Strain]]:
     """By label, those who come by hand first. Visits from before a person's newest picture do not count."""
     found: dict[int, Strain] = {}
     for identity_id in checkins.strained(
@@ -28,4 +28,4 @@ def hard_to_name(connection: Connection, snapshot: Snapshot) -> dict[int, Strain
             found[snapshot.roster.label_of(identity_id)] = (
                 "often_by_hand" if by_hand >= only_just else "only_just_named"
             )
-    return dict(sorted(found.items(), key=lambda item: (item[1], item[0])))
+    return sorted(found.items(), key=lambda item: (item[1], item[0]))
