@@ -8,8 +8,9 @@ from .errors import KernelfaceError
 if TYPE_CHECKING:
     from .library.outcomes import Answer, Enrolment
     from .library.recogniser import Recogniser
+    from .library.visits import Visit
 else:
-    _MODULES = {"Answer": "outcomes", "Enrolment": "outcomes", "Recogniser": "recogniser"}
+    _MODULES = {"Answer": "outcomes", "Enrolment": "outcomes", "Recogniser": "recogniser", "Visit": "visits"}
 
     def __getattr__(name):
         """Loaded on first use, because every command imports this package, and most need no NumPy."""
@@ -21,4 +22,4 @@ else:
         return __all__
 
 
-__all__ = ["Answer", "Enrolment", "KernelfaceError", "Recogniser"]
+__all__ = ["Answer", "Enrolment", "KernelfaceError", "Recogniser", "Visit"]

@@ -24,6 +24,7 @@ from .api.routes import (
     model,
     operations,
     people,
+    visits,
     webhooks,
 )
 from .api.server.admission import Admission
@@ -82,8 +83,20 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
     )
     app.state.admission = Admission(config)
     app.state.access = AccessControl(config, app.state.admission, serving=serving)
-    own = (identification, comparison, enrolment, people, checkins, webhooks, model, galleries, keys, operations)
-    for group in (*own, docs, console, collection, recognition):
+    own = (
+        identification,
+        visits,
+        comparison,
+        enrolment,
+        people,
+        checkins,
+        webhooks,
+        model,
+        galleries,
+        keys,
+        operations,
+    )
+    for group in (*own, visits, docs, console, collection, recognition):
         app.include_router(group.router)
     handle_errors(app)
     complete_openapi(app)

@@ -23,6 +23,7 @@ from .serve import serve
 from .terminal import plain, say, stderr
 from .transfer import export, import_
 from .tune import tune
+from .watch import watch
 from .weights import weights
 
 cli = typer.Typer(
@@ -33,6 +34,7 @@ cli = typer.Typer(
 )
 for command in (serve, demo, enrol, identify, tune, evaluate, reproduce, backup, restore, upgrade, export, openapi):
     cli.command()(command)
+cli.command()(watch)
 cli.command("import")(import_)
 cli.add_typer(model, name="model")
 cli.add_typer(people, name="people")

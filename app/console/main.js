@@ -3,7 +3,7 @@
 import { accessTo } from "./access.js";
 import { Api, pause } from "./api.js";
 import { checkinsView } from "./checkins/view.js";
-import { deskView } from "./desk/view.js";
+import { deskView, stoppedDesk } from "./desk/view.js";
 import { element, fill } from "./dom.js";
 import { watchDrops } from "./drops.js";
 import { openGallerySwitcher } from "./gallery-switcher.js";
@@ -90,9 +90,11 @@ function askForKey() {
     if ((await api.get("key")).role === "identify") keepKeyOnDevice();
     showView();
   };
+  const isDesk = currentRoute().view === "desk";
+  fill(main, isDesk ? stoppedDesk(keyPrompt(tryKey), hasKey()) : keyPrompt(tryKey));
   forgetKey();
   navigation.hidden = tools.hidden = true;
-  fill(main, keyPrompt(tryKey)).querySelector("input").focus();
+  if (!isDesk) main.querySelector("input").focus(); // a tablet's keyboard would cover the message
 }
 
 watchDrops(main);

@@ -1,6 +1,6 @@
 """A gallery in memory, for Python programs. It takes the server's own steps, so it gives the same answers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -25,11 +25,15 @@ from ..matching.pipeline import Pipeline
 from ..matching.probes import decide
 from ..matching.recipes.recipe import Recipe
 from ..settings import Settings
+from ..visits import watching
+from ..visits.frames import FRAMES_A_SECOND, Frame, Pace
+from ..visits.tracker import Memory, Tracker
 from .choosing import choose, fetch_networks
 from .outcomes import Answer, Enrolment, answer_of
 from .pictures import AnyImage, opened
 from .saved import read_images, write_saved
 from .submissions import reported, submissions_in, submissions_of, uploads_of, well_named
+from .visits import Visit, frames_of, named_visits
 
 
 class Recogniser:
@@ -105,6 +109,27 @@ class Recogniser:
     def identify_all(self, image: AnyImage, *, top_k: int = 3) -> list[Answer]:
         """An answer for every face of a photo, largest first."""
         return self._answers(self._album.pipeline.probes(opened(image))[0], top_k)
+
+    def identify_frames(
+        self, frames: Iterable[AnyImage], *, fps: float = FRAMES_A_SECOND, min_face: int | None = None
+    ) -> list[Visit]:
+        """Everyone who comes near in a clip, the subject first, each decided once on their pooled frames."""
+        tracker = Tracker(self._album.pipeline, Memory(), min_face)
+        for frame in frames_of(frames, fps):
+            tracker.see(frame)
+        return named_visits(tracker.visits(self._fitted(), final=True), self._album.names)
+
+    def watch(
+        self, frames: Iterable[AnyImage], *, fps: float = FRAMES_A_SECOND, min_face: int | None = None
+    ) -> Iterator[Visit]:
+        """Each visit as soon as it is decided, for frames that may never end."""
+        tracker = Tracker(self._album.pipeline, Memory(), min_face)
+
+        def look(frame: Frame) -> list[Visit]:
+            tracker.see(frame)
+            return named_visits(tracker.visits(self._fitted()), self._album.names)
+
+        return watching.watch(frames_of(frames, fps, Pace()), look)
 
     def describe(self, images: AnyImage | Iterable[AnyImage], *, cropped: bool = False) -> Floats:
         """A row for each image: its largest face under the recipe's descriptor, for use with other methods."""

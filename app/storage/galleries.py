@@ -1,7 +1,8 @@
 """Galleries and their fitted models."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from secrets import token_hex
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, func, select
@@ -23,6 +24,7 @@ class GalleryRow:
     compreface_checkins: bool = False
     checkin_history: str = ""
     first_expiry: float | None = None
+    secret: str = field(default_factory=token_hex, repr=False)
     recipe_chosen: bool = False
     photo_check: Literal["off", "mark", "refuse"] = "off"
     photo_check_threshold: float = 0.5

@@ -18,6 +18,7 @@ galleries = Table(
     Column("compreface_checkins", Boolean),
     Column("checkin_history", Text),  # random, and new with each restore or import, which outdates the log's cursors
     Column("first_expiry", Float),  # of its people, in seconds since the epoch, so that a sweep reads none of them
+    Column("secret", Text),  # random. It signs what a client carries from one request to the next
     Column("recipe_chosen", Boolean),  # whether someone named the recipe, which is otherwise the default
     Column("photo_check", Text),
     Column("photo_check_threshold", Float),

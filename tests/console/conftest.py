@@ -5,7 +5,7 @@ from io import BytesIO
 from uuid import uuid4
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageChops
 
 from tests.console.driver import PATIENCE_MILLISECONDS, Console, centred
 from tests.support.api import enrol_people, first
@@ -15,11 +15,12 @@ from tests.support.server import Server
 
 @pytest.fixture(scope="session")
 def camera_feed(orl, tmp_path_factory):
-    """One frame of s1, in the format that Chromium's fake camera plays."""
+    """s1, swaying, in the format that Chromium's fake camera plays."""
     frame = Image.open(BytesIO(centred((orl["s1"][2], 2.5)))).convert("L")
     no_colour = bytes([128]) * (frame.width * frame.height // 2)
     path = tmp_path_factory.mktemp("camera") / "s1.y4m"
-    path.write_bytes(b"YUV4MPEG2 W%d H%d F10:1 Ip A1:1 C420jpeg\nFRAME\n" % frame.size + frame.tobytes() + no_colour)
+    frames = (b"FRAME\n" + ImageChops.offset(frame, shift, 0).tobytes() + no_colour for shift in range(0, 21, 3))
+    path.write_bytes(b"YUV4MPEG2 W%d H%d F10:1 Ip A1:1 C420jpeg\n" % frame.size + b"".join(frames))
     return path
 
 

@@ -1,77 +1,72 @@
-// Desk: a tablet that greets whoever stands before it. It shows no distances, and nobody else's name.
+// Desk: a tablet that greets everyone who stands before it. It shows no distances, and nobody else's name.
 
 import { element, fill } from "../dom.js";
-import { clock } from "../format.js";
 import { hasKey } from "../key.js";
 import { linkTo } from "../route.js";
 import { pageTitle, personName } from "../widgets.js";
+import { Messages, failureMessage, messageOf } from "./messages.js";
+import { keepAwake, offerInstall } from "./tablet.js";
 import { watch } from "./watch.js";
 
-// A greeting stays this long while its person walks away. A clear face ends it, or they could take it for their own.
-const GREETING_MILLISECONDS = 2500;
-const WALKING_AWAY = ["idle", "small", "dark", "poor"];
-const MESSAGES = {
-  starting: ["One moment", "Starting the camera. Allow it, if the browser asks."],
-  idle: ["Look at the camera", "There is nothing to press."],
-  looking: ["One moment", "Keep looking at the camera."],
-  small: ["Come closer", "Let your face fill the middle of the picture."],
-  dark: ["More light, please", "It is too dark to see a face."],
-  poor: ["Look straight at the camera", "Hold still, with nothing over your face."],
-  unknown: ["Not recognised", "Please ask a member of staff."],
-  "no-camera": ["The camera is not working", "Trying again."],
-  "no-server": ["Check-in is not available", "Trying again."],
-};
-
 export function deskView({ api, canManage }) {
-  const mirror = element("div.mirror");
-  const message = element("div.message", { role: "status" });
-  const desk = element(
-    "section.desk",
-    pageTitle("Desk"),
-    mirror,
-    message,
-    element(
-      "footer.row.spread.hint",
-      element(
-        "span",
-        canManage && hasKey() && "This key can change people. Give an unattended tablet an identify key.",
-      ),
-      element("a", { href: linkTo("identify", { gallery: api.gallery }) }, "Leave the desk"),
-    ),
-  );
-  let greeting = null;
-  let greetedAt = -Infinity;
+  const [mirror, outlines] = [element("div.mirror"), element("div.outlines", { "aria-hidden": "true" })];
+  const message = element("div.message", { role: "status", "aria-atomic": "false" });
+  const touch = element("span", { hidden: true }, "Touch the screen once, to keep it on.");
+  const warning = canManage && hasKey() && "This key can change people. Give an unattended tablet an identify key.";
+  const leave = element("a", { href: linkTo("identify", { gallery: api.gallery }) }, "Leave the desk");
+  const footer = element("footer.row.spread.hint", element("span", warning), touch, leave);
+  const desk = element("section.desk", pageTitle("Desk"), mirror, message, footer);
+  const messages = new Messages();
 
-  function say(state, ...lines) {
-    const nodes = [element("p.headline", lines[0]), element("p.subline", lines[1])];
-    if (message.textContent !== nodes.map((node) => node.textContent).join("")) fill(message, nodes); // read out once
-    desk.dataset.state = state;
+  function show(said, frame) {
+    desk.dataset.state = said[0].state;
+    showCards(message, said);
+    fill(
+      outlines,
+      said.filter(({ box }) => box).map((one) => outline(one, frame)),
+    );
   }
 
-  function onState(state, subject) {
-    if (state === "arrived") [greeting, greetedAt] = [greetingFor(subject), performance.now()];
-    if (state === "arrived" || state === "staying") return say("greeting", ...greeting);
-    if (WALKING_AWAY.includes(state) && performance.now() - greetedAt < GREETING_MILLISECONDS) return;
-    const [headline, advice] = MESSAGES[state];
-    say(state, headline, subject instanceof Error ? `${subject.message} ${advice}` : advice);
-  }
-
-  onState("starting");
-  watch(api, (video) => fill(mirror, video), onState);
-  keepAwake(api.signal);
+  show([messageOf("starting")]);
+  watch(api, {
+    onVideo: (video) => fill(mirror, video, outlines),
+    onAnswer: (answer, frame) => show(messages.for(answer, frame), frame),
+    onFailure: (state, error) => show([failureMessage(state, error)]),
+  });
+  keepAwake(api.signal, (isHeld) => (touch.hidden = isHeld));
+  offerInstall(api);
   return desk;
 }
 
-function greetingFor({ identity, checkin }) {
-  const logged = { recorded: "Checked in", repeat: "Already checked in" }[checkin.status];
-  return [[element("span", "Welcome, "), personName(identity)], logged && `${logged} at ${clock(checkin.at)}`];
+/** In the desk's place, and as large, while the server wants a key. Members read it first, and then the staff. */
+export function stoppedDesk(keyPrompt, hadKey) {
+  const headline = hadKey ? "Check-in has stopped" : "Check-in is not set up";
+  const said = card({ state: "no-key", headline, subline: "Please ask a member of staff." });
+  return element("section.desk.stopped", element("div.message", { role: "alert" }, said), keyPrompt);
 }
 
-/** The browser drops the lock whenever the page is hidden. Without one, the tablet's own setting decides. */
-function keepAwake(signal) {
-  let lock;
-  const request = () => (lock = navigator.wakeLock?.request().catch(() => null));
-  request();
-  document.addEventListener("visibilitychange", () => document.hidden || request(), { signal });
-  signal.addEventListener("abort", async () => (await lock)?.release());
+/** A card whose words have not changed is left alone, so that a screen reader reads it out once. */
+function showCards(message, said) {
+  const old = [...message.children];
+  const cards = said.map(card).map((fresh) => {
+    const at = old.findIndex((one) => one.isEqualNode(fresh));
+    return at < 0 ? fresh : old.splice(at, 1)[0];
+  });
+  old.forEach((one) => one.remove());
+  cards.forEach((one, at) => message.children[at] === one || message.insertBefore(one, message.children[at] ?? null));
+}
+
+const card = ({ state, headline, name, subline }) =>
+  element(
+    "div.said",
+    { "data-state": state },
+    element("p.headline", name ? [element("span", headline), personName(name)] : headline),
+    element("p.subline", subline),
+  );
+
+/** Round the face that a message is about, in the card's colour. The picture is mirrored. */
+function outline({ state, headline, name, box }, frame) {
+  const [across, down] = [frame.width, frame.height].map((side) => (pixels) => `${(100 * pixels) / side}%`);
+  const style = { right: across(box.x), top: down(box.y), width: across(box.width), height: down(box.height) };
+  return element("div.outline", { "data-state": state, style }, element("span", name ? personName(name) : headline));
 }

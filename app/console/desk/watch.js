@@ -1,13 +1,14 @@
-// The desk's loop: keep the camera on, ask the server about what it sees, and outlast the loss of either.
+// The desk's loop: keep the camera on, send the server what it sees, and outlast the loss of either.
+//
+// Each frame is one request, which carries the tracker's state from the answer before. So any replica can answer, and
+// a proxy needs nothing special.
 
-import { pause } from "../api.js";
+import { multipart, pause } from "../api.js";
 import { startCamera, visibleFrameOf } from "../pictures/camera.js";
-import { greyLevels, toFile } from "../pictures/pixels.js";
-import { isDark, troubleWith } from "../pictures/trouble.js";
-import { Greeter } from "./greeter.js";
+import { greyLevels, toJpeg } from "../pictures/pixels.js";
 
 const FRAME_SIDE = 640;
-const LOOK_MILLISECONDS = 250;
+const FRAME_MILLISECONDS = 160;
 const RETRY_MILLISECONDS = 2000;
 const PATIENCE_SECONDS = 8;
 // An empty scene that does not change is sent only this often, which also shows that the server is still there.
@@ -15,8 +16,8 @@ const STILL_MILLISECONDS = 5000;
 const MOVEMENT_LEVELS = 12; // in any cell of the grid; a sensor's noise averages out well below this
 const STALLED_MILLISECONDS = 3000;
 
-/** Until the view ends. `onState` gets a Greeter's word, "no-camera" or "no-server", and the answer or the error. */
-export async function watch(api, onVideo, onState) {
+/** Until the view ends. `onAnswer` also gets the frame, and `onFailure` "no-camera" or "no-server" and the error. */
+export async function watch(api, { onVideo, ...listeners }) {
   while (!api.signal.aborted) {
     const camera = new AbortController();
     const stop = () => camera.abort();
@@ -24,9 +25,9 @@ export async function watch(api, onVideo, onState) {
     try {
       const video = await startCamera(camera.signal);
       onVideo(video);
-      await greet(api, video, onState);
+      await follow(api, video, listeners);
     } catch (error) {
-      onState("no-camera", error);
+      listeners.onFailure("no-camera", error);
     }
     stop();
     api.signal.removeEventListener("abort", stop);
@@ -35,40 +36,27 @@ export async function watch(api, onVideo, onState) {
 }
 
 /** Returns when the view ends, and throws when the camera does. */
-async function greet(api, video, onState) {
-  const greeter = new Greeter();
+async function follow(api, video, { onAnswer, onFailure }) {
   const isLive = liveness(video);
-  let emptyScene = null;
-  for (; !api.signal.aborted; await pause(LOOK_MILLISECONDS)) {
+  let [state, emptyScene] = [null, null];
+  for (let next; !api.signal.aborted; await next) {
+    next = pause(FRAME_MILLISECONDS);
     if (document.hidden || !isLive()) continue;
     const frame = visibleFrameOf(video, FRAME_SIDE); // nobody is checked in from outside the picture
     const scene = { levels: greyLevels(frame), at: performance.now() };
     if (emptyScene && isStill(emptyScene, scene)) continue;
     try {
-      const image = await toFile(frame, "desk.jpg");
-      const face = await api.identify(image, {}, PATIENCE_SECONDS).catch(noFace);
-      const state = greeter.see(face, face ? troubleWith(face, frame) : isDark(frame) ? "dark" : null);
-      // The same frame again, so that the log has just the person who is greeted.
-      onState(state, state === "arrived" ? await checkIn(api, image, face) : face);
-      emptyScene = greeter.isAlone ? scene : null;
+      const body = multipart(["images", await toJpeg(frame)], ["times", String(scene.at / 1000)], ["state", state]);
+      const query = { follow: true, checkin: true };
+      const answer = await api.send("POST", "identify/frames", { query, body, patience: PATIENCE_SECONDS });
+      [state, emptyScene] = [answer.state, answer.visits.length ? null : scene];
+      onAnswer(answer, frame);
     } catch (error) {
-      greeter.forget();
-      emptyScene = null;
-      onState("no-server", error);
+      [state, emptyScene] = [null, null];
+      onFailure("no-server", error);
       await pause(RETRY_MILLISECONDS);
     }
   }
-}
-
-function noFace(error) {
-  if (error.code === "no_face" || error.code === "blank_image") return null;
-  throw error;
-}
-
-async function checkIn(api, image, face) {
-  const answer = await api.identify(image, { checkin: true }, PATIENCE_SECONDS);
-  if (answer.identity_id !== face.identity_id) throw new Error("The gallery has just changed.");
-  return answer;
 }
 
 const isStill = (before, now) =>
@@ -86,7 +74,7 @@ function liveness(video) {
   onFrame();
   return () => {
     const isFresh = waited === 0;
-    waited += LOOK_MILLISECONDS;
+    waited += FRAME_MILLISECONDS;
     if (track.readyState === "ended" || waited > STALLED_MILLISECONDS) throw new Error("The camera has stopped.");
     return isFresh;
   };

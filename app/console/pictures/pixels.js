@@ -84,3 +84,6 @@ export async function toFile(canvas, filename) {
   const blob = await new Promise((resolve) => canvas.toBlob(resolve, type, 0.95));
   return new File([blob], filename, { type });
 }
+
+/** For a camera's frame, of which several are sent each second. */
+export const toJpeg = (canvas) => new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", 0.9));

@@ -1,6 +1,7 @@
 """Store format 3."""
 
 from datetime import datetime
+from secrets import token_hex
 
 import sqlalchemy as sa
 from alembic import op
@@ -18,6 +19,7 @@ def upgrade() -> None:
     _add_webhooks()
     _note_changes()
     _add_first_expiry()
+    _add_secrets()
     _mark_chosen_recipes()
     _add_photo_check()
     op.execute("DELETE FROM models")  # each is fitted again on first use
@@ -125,3 +127,10 @@ def _mark_chosen_recipes() -> None:
             )
         )"""
     )
+
+
+def _add_secrets() -> None:
+    op.add_column("galleries", sa.Column("secret", sa.Text, nullable=False, server_default=""))
+    connection, update = op.get_bind(), sa.text("UPDATE galleries SET secret = :secret WHERE id = :id")
+    for gallery_id in connection.scalars(sa.text("SELECT id FROM galleries")).all():
+        connection.execute(update, {"secret": token_hex(), "id": gallery_id})

@@ -1,0 +1,80 @@
+"""The answer to a camera's frames."""
+
+from typing import Literal, cast
+
+from pydantic import BaseModel, Field
+
+from ...service.state.roster import Roster
+from ...service.times import has_passed
+from ...visits import decisions
+from .checkins import CheckinOutcome
+from .identification import Box
+
+Status = Literal["named", "unknown", "undecided"]
+Reason = Literal["distant", "still"]
+
+
+class Visit(BaseModel):
+    """One person's stay before the camera."""
+
+    id: str = Field(description="The same in every answer, for as long as the face is followed.")
+    status: Status = Field(description="`undecided` asks for more frames. `unknown` may yet become `named`.")
+    identity: str | None = Field(description="Null unless the visit is `named`.", examples=["s1"])
+    identity_id: str | None
+    external_id: str | None = Field(examples=["1011"])
+    lapsed: bool = Field(description="Whether the named person's `valid_until` has passed.")
+    distance: float | None = Field(
+        description="From the pooled template to the nearest person. An identify key gets null for a stranger.",
+        examples=[0.31],
+    )
+    threshold: float | None = Field(
+        description="The largest distance that gets a name. Like `distance`, it is null until the face has moved.",
+        examples=[0.72],
+    )
+    quality: float | None = Field(description="From 0 to 1. Under 0.5 the face is dark or turned away.")
+    box: Box = Field(description="Where the face was last seen.")
+    frames: int = Field(description="How many frames the template rests on.", examples=[5])
+    first_seen: float = Field(description="In seconds, on the clock of `times`.")
+    last_seen: float
+    in_view: bool = Field(description="Whether the last frame shows the face.")
+    checkin: CheckinOutcome | None = Field(description="With `checkin=true`, for a visit that these frames show.")
+
+
+class IgnoredFace(BaseModel):
+    reason: Reason = Field(description="It is too small, like a passer-by's, or does not move, like a picture.")
+    box: Box
+
+
+class FramesIdentification(BaseModel):
+    visits: list[Visit] = Field(description="The subject first: whoever fills most of the picture, for longest.")
+    ignored: list[IgnoredFace] = Field(description="The last frame's other faces.")
+    state: str | None = Field(description="With `follow=true`: send it with the next frames.")
+    model_revision: int = Field(examples=[7])
+
+
+def visit_of(roster: Roster, visit: decisions.Visit, checkin: CheckinOutcome | None, *, sees_everyone: bool) -> Visit:
+    decision = visit.decision
+    nearest = decision.candidates[0] if decision and (decision.accepted or sees_everyone) else None
+    label = nearest.label if nearest and visit.status == "named" else None
+    person = None if label is None else roster.headings[label]
+    return Visit(
+        id=visit.id,
+        status=cast(Status, visit.status),
+        identity=person.name if person else None,
+        identity_id=None if label is None else roster.identity_ids[label],
+        external_id=person.external_id if person else None,
+        lapsed=person is not None and has_passed(person.valid_until),
+        distance=nearest.distance if nearest else None,
+        threshold=decision.public_threshold if decision else None,
+        quality=decision.face.quality if decision and decision.face else None,
+        box=Box(**visit.box._asdict()),
+        frames=visit.frames,
+        first_seen=visit.first_seen,
+        last_seen=visit.last_seen,
+        in_view=visit.in_view,
+        checkin=checkin,
+    )
+
+
+def ignored_face(visit: decisions.Visit) -> IgnoredFace:
+    return IgnoredFace(reason=cast(Reason, visit.status), box=Box(**visit.box._asdict()))

@@ -1,0 +1,106 @@
+"""`kernelface watch`."""
+
+import json
+import os
+import signal
+import sys
+import time
+from collections.abc import Generator
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import Code, KernelfaceError
+from .camera import ADDRESS_VARIABLE, PASSWORD_VARIABLE, name_of, source_of
+from .client import GalleryOption, UrlOption
+from .terminal import plain, say, stderr
+
+if TYPE_CHECKING:
+    from ..api.schemas.visits import Visit
+    from ..visits.frames import Frame
+
+_CHECKIN_WORDS = {"recorded": "checked in", "repeat": "already checked in", "log_off": "the check-in log is off"}
+
+
+def watch(
+    source: Annotated[
+        str | None,
+        typer.Argument(
+            help="An rtsp:// or http:// stream, a local camera's number, or a video file. A stream's password goes "
+            f"in {PASSWORD_VARIABLE}.",
+            show_default=ADDRESS_VARIABLE,
+        ),
+    ] = None,
+    checkin: Annotated[bool, typer.Option("--checkin", help="Record each member in the check-in log.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each visit as a line of JSON.")] = False,
+    min_face: Annotated[
+        int | None,
+        typer.Option(
+            min=32,
+            max=10_000,
+            help="A face that is narrower, in pixels, is a passer-by's.",
+            show_default="a tenth of the frame's short side, and at least 70",
+        ),
+    ] = None,
+    start: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"],
+            metavar="TIME",
+            help="When a file's recording began, such as 2026-03-01T08:00:00.",
+            show_default="the file's time, less its length",
+        ),
+    ] = None,
+    gallery: GalleryOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Print each visit to a camera, until Ctrl-C or the end of the file."""
+    # Their messages can quote the address, with its password.
+    os.environ.update(OPENCV_LOG_LEVEL="SILENT", OPENCV_FFMPEG_LOGLEVEL="-8")
+    from ..visits import watching
+    from .watchers import Options, watcher
+
+    chosen = source_of(source)
+    frames, origin = _frames(chosen, start)
+    options = Options(checkin, min_face, origin if isinstance(chosen, Path) else None)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), watcher(gallery, url, options) as look, closing(frames):
+        for visit in watching.watch(frames, look):
+            at = datetime.fromtimestamp(origin + visit.first_seen, UTC)
+            if as_json:
+                print(json.dumps({"at": f"{at:%Y-%m-%dT%H:%M:%SZ}"} | visit.model_dump(mode="json")))
+            else:
+                say(f"{at.astimezone():%Y-%m-%d %H:%M:%S}  {_in_words(visit)}")
+            sys.stdout.flush()
+
+
+def _frames(source: Path | str | int, start: datetime | None) -> tuple[Generator["Frame", None, None], float]:
+    """With the POSIX time at which their clock was at 0."""
+    from ..visits.video import Camera, Recording
+
+    if isinstance(source, Path):
+        recording = Recording(source)
+        return recording.frames(), start.timestamp() if start else source.stat().st_mtime - recording.seconds
+    if start:
+        raise KernelfaceError(Code.INVALID_REQUEST, "--start is for a file. A camera's visits are dated as they come.")
+
+    def on_signal(has_signal: bool) -> None:
+        lost = f"No picture from {name_of(source)}. Check the camera, its address and its password. Still trying."
+        stderr.print(plain(f"Watching {name_of(source)}." if has_signal else lost), soft_wrap=True)
+
+    origin = time.time()
+    return Camera(source, on_signal).frames(), origin
+
+
+def _in_words(visit: "Visit") -> str:
+    words = [visit.identity or "(unknown)"]
+    if visit.external_id:
+        words[0] += f" ({visit.external_id})"
+    if visit.lapsed:
+        words.append("lapsed")
+    if visit.identity and visit.checkin and visit.checkin.status in _CHECKIN_WORDS:
+        words.append(_CHECKIN_WORDS[visit.checkin.status])
+    return "  ".join(words)

@@ -1,0 +1,116 @@
+"""Where `kernelface watch` has its frames looked at: in this process, against the store, or by a server."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from ..api.schemas.checkins import CheckinOutcome
+from ..api.schemas.visits import FramesIdentification, Visit, visit_of
+from ..errors import Code, KernelfaceError
+from ..images.encode import encode_jpeg
+from ..service import visits
+from ..service.checkins.recording import check_in
+from ..service.names import DEFAULT_GALLERY
+from ..service.state.repairs import RepairPendingError
+from ..service.state.store import Store
+from ..settings import Settings
+from ..storage.rows import timestamp
+from ..visits.frames import Frame
+from ..visits.tracker import Memory
+from .client import Client, connect, missing_store
+from .terminal import plain, stderr
+
+Look = Callable[[Frame], list[Visit]]
+
+_PATIENCE_SECONDS = 30
+# Waiting mends none of these.
+_FATAL = (Code.UNAUTHORISED, Code.KEY_NOT_ALLOWED, Code.FOREIGN_ORIGIN, Code.NOT_FOUND, Code.STORE_TOO_NEW)
+
+
+class Options(NamedTuple):
+    checkin: bool
+    min_face: int | None
+    start: float | None  # the POSIX time at which a recording began. None for a live source
+
+
+@contextmanager
+def watcher(gallery: str | None, url: str | None, options: Options) -> Iterator[Look]:
+    """For a live source it outlasts the server's or the database's failures. For a file, any failure ends it."""
+    settings = Settings()
+    with ExitStack() as stack:
+        if url or settings.url:
+            look: Look = _Remote(stack.enter_context(connect(gallery, url)), options)
+        elif absence := missing_store(settings):
+            raise KernelfaceError(Code.EMPTY_GALLERY, absence)
+        else:
+            store = stack.enter_context(closing(Store(settings)))
+            store.open()
+            look = _Local(store, gallery or DEFAULT_GALLERY, options)
+        yield _Persistent(look) if options.start is None else look
+
+
+class _Local:
+    def __init__(self, store: Store, gallery: str, options: Options) -> None:
+        self._store, self._gallery, self._options, self._memory = store, gallery, options, Memory()
+
+    def __call__(self, frame: Frame) -> list[Visit]:
+        try:
+            outcome = visits.see_frame(self._store, self._gallery, self._memory, frame, self._options.min_face)
+        except RepairPendingError as pending:
+            pending.done.result()
+            return self(frame)
+        answers = []
+        for visit in outcome.visits:
+            if not visit.is_ignored:
+                report = visits.report_of(outcome, visit, self._options.start) if self._options.checkin else None
+                recorded = report and CheckinOutcome(**check_in(self._store, outcome.snapshot, report)._asdict())
+                answers.append(visit_of(outcome.snapshot.roster, visit, recorded, sees_everyone=True))
+        return answers
+
+
+class _Remote:
+    def __init__(self, client: Client, options: Options) -> None:
+        self._client, self._state = client, ""
+        self._query: dict[str, Any] = {"follow": True, "checkin": options.checkin}
+        if options.min_face:
+            self._query["min_face"] = options.min_face
+        if options.checkin and options.start is not None:
+            if client.call("GET", "/key")["role"] == "identify":
+                stderr.print("An identify key cannot backdate, so the file's check-ins are dated now.", soft_wrap=True)
+            else:
+                self._query["start"] = timestamp(datetime.fromtimestamp(options.start, UTC))
+
+    def __call__(self, frame: Frame) -> list[Visit]:
+        form = {"times": f"{frame.seconds:.3f}", "state": self._state}
+        files = {"images": ("frame.jpg", encode_jpeg(frame.pixels))}
+        try:
+            answer = self._client.call(
+                "POST", "/identify/frames", params=self._query, data=form, files=files, timeout=_PATIENCE_SECONDS
+            )
+        except KernelfaceError as error:
+            if error.code is Code.INVALID_REQUEST:  # the gallery was replaced, and the new one refuses the state
+                self._state = ""
+            raise
+        self._state = answer["state"]
+        return FramesIdentification.model_validate(answer).visits
+
+
+class _Persistent:
+    """Says once that something is wrong, and once that it has passed."""
+
+    def __init__(self, look: Look) -> None:
+        self._look, self._visits = look, list[Visit]()
+        self._trouble: str | None = None
+
+    def __call__(self, frame: Frame) -> list[Visit]:
+        try:
+            self._visits, trouble = self._look(frame), None
+        except KernelfaceError as error:
+            if error.code in _FATAL:
+                raise
+            trouble = error.detail
+        if trouble != self._trouble:
+            stderr.print(plain(f"{trouble} Still watching." if trouble else "Identifying again."), soft_wrap=True)
+        self._trouble = trouble
+        return self._visits

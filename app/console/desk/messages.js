@@ -1,0 +1,73 @@
+// What the desk says to each face in an answer. The server decides who they are.
+
+import { clock } from "../format.js";
+import { isDark, troubleWith } from "../pictures/trouble.js";
+
+// Most members are named by then, and need not be told to wait.
+const SECONDS_TO_ASK_FOR_PATIENCE = 0.8;
+// A greeting outlasts a frame in which its face was missed, unless someone else may take it for their own.
+const MISSED_MILLISECONDS = 400;
+const WORDS = {
+  starting: ["One moment", "Starting the camera. Allow it, if the browser asks."],
+  idle: ["Look at the camera", "There is nothing to press."],
+  looking: ["One moment", "Keep looking at the camera."],
+  small: ["Come closer", "Let your face fill the middle of the picture."],
+  dark: ["More light, please", "It is too dark to see a face."],
+  poor: ["Look straight at the camera", "Hold still, with nothing over your face."],
+  unknown: ["Not recognised", "Please ask a member of staff."],
+  "no-camera": ["The camera is not working", "Trying again."],
+  "no-server": ["Check-in is not available", "Trying again."],
+};
+// What these errors say is advice for someone who has pressed a button.
+const PASSING = ["unreachable", "overloaded", "database_unavailable", "request_timeout"];
+
+/** A message is {state, headline, subline}. One about a face has its `box`, and a greeting has a `name`. */
+export const messageOf = (state, box) => ({ state, headline: WORDS[state][0], subline: WORDS[state][1], box });
+
+export function failureMessage(state, error) {
+  const message = messageOf(state);
+  const cause = PASSING.includes(error.code) ? "The server does not answer." : error.message;
+  return { ...message, subline: `${cause} ${message.subline}` };
+}
+
+export class Messages {
+  #greetings = new Map(); // by visit. The first answer's words stay, as each later one says "repeat"
+
+  /** At least one, from left to right in the mirror. */
+  for({ visits, ignored }, frame) {
+    const now = performance.now();
+    const present = visits.filter((visit) => visit.in_view);
+    const isAnyoneUnnamed = ignored.some(isDistant) || present.some((visit) => !this.#greetings.has(visit.id));
+    const wasJustMissed = (visit) => !isAnyoneUnnamed && now - this.#greetings.get(visit.id)?.seen < MISSED_MILLISECONDS;
+    this.#greetings = new Map(
+      visits.filter((visit) => visit.status === "named").map((visit) => [visit.id, this.#greeting(visit, now)]),
+    );
+    const messages = visits
+      .filter((visit) => visit.in_view || wasJustMissed(visit))
+      .map((visit) => this.#greetings.get(visit.id) ?? unnamedMessage(visit, frame))
+      .filter(Boolean)
+      .sort((first, second) => second.box.x - first.box.x);
+    if (messages.length) return messages;
+    const distant = !present.length && ignored.find(isDistant);
+    return [distant ? messageOf("small", distant.box) : messageOf(isDark(frame) ? "dark" : "idle")];
+  }
+
+  #greeting(visit, now) {
+    const earlier = this.#greetings.get(visit.id);
+    const isSame = earlier?.name === visit.identity && earlier.state === (visit.lapsed ? "lapsed" : "greeting");
+    return { ...(isSame ? earlier : greetingFor(visit)), box: visit.box, seen: visit.in_view ? now : earlier?.seen };
+  }
+}
+
+const isDistant = (face) => face.reason === "distant";
+
+function greetingFor({ identity: name, lapsed, checkin }) {
+  if (lapsed) return { state: "lapsed", headline: "Hello, ", name, subline: "Please see a member of staff." };
+  const logged = { recorded: "Checked in", repeat: "Already checked in" }[checkin?.status];
+  return { state: "greeting", headline: "Welcome, ", name, subline: logged && `${logged} at ${clock(checkin.at)}` };
+}
+
+function unnamedMessage(visit, frame) {
+  if (visit.status === "undecided" && visit.last_seen - visit.first_seen < SECONDS_TO_ASK_FOR_PATIENCE) return null;
+  return messageOf(troubleWith(visit, frame) ?? (visit.status === "unknown" ? "unknown" : "looking"), visit.box);
+}

@@ -1,0 +1,56 @@
+"""One face's frames, pooled into one template."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..arrays import Floats
+from ..faces.face import Face
+from ..features.kinds import Channel, Kind
+from ..features.template import Template
+from ..images.geometry import Box
+from .portable import PortableArray
+
+# A dark or turned face counts for this much of a clear one, so that a few clear frames outweigh a poor start.
+_LEAST_WEIGHT = 0.1
+# Two frames show one face if they are as near as this share of strangers come. For SFace that is a cosine of 0.55:
+# at a webcam, consecutive frames of one person are above 0.75, and different people below 0.53.
+_MISTAKEN_RATE = 1e-4
+
+
+@dataclass
+class Pool:
+    """Weighted sums over the frames, for each descriptor of the face."""
+
+    frames: int = 0
+    weight: float = 0.0
+    sums: dict[str, PortableArray] = field(default_factory=dict)
+    lengths: dict[str, float] = field(default_factory=dict)
+    latest: PortableArray | None = None  # the main descriptor of the face's last frame, pooled or not
+
+    def add(self, template: Template) -> None:
+        quality = template.faces[0].quality
+        weight = 1.0 if quality is None else max(quality, _LEAST_WEIGHT)
+        self.frames += 1
+        self.weight += weight
+        for (_, name), vector in template.vectors.items():
+            self.sums[name] = self.sums.get(name, 0) + weight * vector
+            self.lengths[name] = self.lengths.get(name, 0) + weight * float(np.linalg.norm(vector))
+
+    def template(self, channels: list[Channel], main: Kind, box: Box) -> Template:
+        vectors = {channel: self._mean(channel) for channel in channels}
+        quality = main.quality(vectors[main.channel][None]).item() if main.lengths else None
+        return Template((Face(None, box, quality=quality),), vectors)
+
+    def distance_to(self, template: Template, kind: Kind) -> float | None:
+        """None if that is another face. One that turns away may stray from the mean, but only step by step."""
+        assert self.latest is not None
+        own = np.array([self._mean(kind.channel), self.latest])
+        from_mean, from_latest = kind.distances(own, template.vectors[kind.channel][None]).ravel().tolist()
+        nearest = min(from_mean, from_latest)
+        return nearest if nearest <= kind.prior.at(_MISTAKEN_RATE) and from_mean <= kind.prior.apart else None
+
+    def _mean(self, channel: Channel) -> Floats:
+        """At the frames' mean length. A plain mean is shorter, which would pass for a poorer face."""
+        total, length = self.sums[channel.descriptor], self.lengths[channel.descriptor] / self.weight
+        return total * (length / max(float(np.linalg.norm(total)), 1e-12))

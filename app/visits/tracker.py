@@ -1,0 +1,161 @@
+"""Follow every face through a camera's frames.
+
+A face continues a track only if it is the same face, wherever it stands. Its appearance settles that cheaply for most
+frames, and its descriptor for the rest.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from ..arrays import Pixels
+from ..faces.detection.detector import Detection, distinct
+from ..faces.face import Face
+from ..features.template import Template
+from ..images.geometry import Box, quarter_turns, size_of
+from ..matching.model import Model
+from ..matching.pipeline import Pipeline
+from .appearance import appearance_of, look_alike
+from .decisions import Visit, visits_of
+from .frames import Frame
+from .track import Track
+
+MAX_FACES_IN_VIEW = 20
+LEAST_MIN_FACE = 32
+# A visit ends when its face has been out of view for this long, or when the frames have stopped for longer still.
+_ABSENCE_SECONDS, _SILENCE_SECONDS = 5.0, 30.0
+_MAX_TRACKS = 2 * MAX_FACES_IN_VIEW
+# A smaller face is a passer-by's. At a 640x480 webcam, people at the desk are 95 to 225 pixels wide, and those behind
+# them up to 62. The share is of the frame's short side.
+_NEAR_PIXELS, _NEAR_SHARE = 70, 0.1
+# A face that was near stays so down to this share of that size, or one at the limit would come and go.
+_STAYS_NEAR = 0.8
+_SAME_PLACE = 0.3
+
+
+@dataclass
+class Memory:
+    """All that a tracker carries from one frame to the next. It holds nothing of the gallery."""
+
+    descriptor_kind: str = ""
+    tracks: list[Track] = field(default_factory=list)
+    frames: int = 0
+    seconds: float | None = None  # of the last frame
+    turns: int | None = None  # that bring the camera's frames upright, once a face has shown them
+
+
+class Tracker:
+    """`min_face` is the least width, in pixels, of a face that is not a passer-by's."""
+
+    def __init__(self, pipeline: Pipeline, memory: Memory, min_face: int | None = None) -> None:
+        pipeline.require_networks()
+        if memory.descriptor_kind != pipeline.descriptor_kind:  # the gallery has another recipe now
+            memory.descriptor_kind, memory.tracks = pipeline.descriptor_kind, []
+        self._pipeline, self._detector = pipeline, pipeline.extractor.detector
+        self._memory, self._min_face = memory, min_face
+
+    def see(self, frame: Frame) -> int:
+        """Take in the next frame. Returns how many of its faces had to be extracted."""
+        memory = self._memory
+        memory.frames, memory.seconds = memory.frames + 1, frame.seconds
+        waiting = self._waiting(frame.seconds)
+        was_in_view = {track.id for track in waiting if track.in_view}
+        for track in waiting:
+            track.in_view = False
+
+        near = max(_NEAR_PIXELS, _NEAR_SHARE * min(size_of(frame.pixels)))
+        near = self._min_face / frame.reduction if self._min_face else near
+        unsettled = []
+        for proposal in self._propose(frame.pixels, near):
+            before = _at(proposal.box, [track for track in waiting if track.id in was_in_view and track.pool.frames])
+            if min(proposal.box[2:]) < near * (_STAYS_NEAR if before else 1):
+                if proposal.score >= self._detector.enrolment_score:
+                    self._distant_track(frame, proposal.box, waiting).follow(frame, proposal.box)
+                continue
+            appearance = appearance_of(frame.pixels, proposal.landmarks)
+            if before and _continues(before, appearance, frame.seconds):
+                before.appearance = appearance
+                before.follow(frame, proposal.box)
+            elif face := self._detector.refine(frame.pixels, proposal):
+                unsettled.append((face, appearance))
+        if unsettled:
+            self._settle(frame, unsettled, waiting)
+        return len(unsettled)
+
+    def visits(self, model: Model | None, hidden: Collection[int] = (), *, final: bool = False) -> list[Visit]:
+        """Decide on every face, the subject first. One that has ended is given for the last time.
+
+        `final` says that these were all the frames, and that nothing was decided on the way.
+        """
+        memory = self._memory
+        tracks = [track for track in memory.tracks if track.in_view or track.pool.frames > 1]
+        tracks.sort(key=lambda track: -track.presence if final else -track.box.area * track.in_view)
+        memory.tracks = [track for track in memory.tracks if not track.ended]
+        return visits_of(tracks, self._pipeline, model, hidden, final=final, lone_frame=final and memory.frames == 1)
+
+    def _waiting(self, seconds: float) -> list[Track]:
+        """End the tracks that are over, and return the rest. A face of one frame was no visit, and is dropped."""
+        memory = self._memory
+        going = sorted((track for track in memory.tracks if not track.ended), key=lambda track: -track.last_seen)
+        for rank, track in enumerate(going):
+            patience = _SILENCE_SECONDS if track.in_view else _ABSENCE_SECONDS
+            if seconds - track.last_seen >= patience or rank >= _MAX_TRACKS:
+                track.end()
+        memory.tracks = [track for track in memory.tracks if not track.ended or track.pool.frames > 1]
+        return [track for track in going if not track.ended]
+
+    def _propose(self, pixels: Pixels, near: float) -> list[Detection]:
+        """Largest first. Until a face has shown which way up the camera is, each frame tries one more way."""
+        turns = self._memory.turns
+        found = self._detector.propose(pixels, near, 0)
+        if turns or (turns is None and not found):
+            found = distinct(found + self._detector.propose(pixels, near, turns or 1 + self._memory.frames % 3))
+        return sorted(found, key=lambda proposal: -proposal.box.area)[:MAX_FACES_IN_VIEW]
+
+    def _settle(self, frame: Frame, faces: list[tuple[Detection, Pixels]], waiting: list[Track]) -> None:
+        """Give each face to the track that it is nearest to, or else to a new one."""
+        kind = self._pipeline.main_kind
+        templates = self._pipeline.extract(
+            [Face(None, box, score, frame.pixels, marks) for (box, marks, score), _ in faces]
+        )
+        pairs = [
+            (distance, index, track)
+            for index, template in enumerate(templates)
+            for track in waiting
+            if track.pool.frames and (distance := track.pool.distance_to(template, kind)) is not None
+        ]
+        left = set(range(len(faces)))
+        for _, index, track in sorted(pairs, key=lambda pair: pair[0]):
+            if index in left and not track.in_view:
+                left.remove(index)
+                self._extend(track, frame, *faces[index], templates[index])
+        for index in sorted(left):
+            track = self._distant_track(frame, faces[index][0].box, waiting)
+            track.first_seen = frame.seconds  # a visit begins on coming near
+            self._extend(track, frame, *faces[index], templates[index])
+
+    def _extend(self, track: Track, frame: Frame, face: Detection, appearance: Pixels, template: Template) -> None:
+        if not track.named:
+            track.pool.add(template)
+        track.pool.latest = template.vectors[self._pipeline.main_kind.channel]
+        track.appearance, track.extracted_at = appearance, frame.seconds
+        track.follow(frame, face.box)
+        if face.score >= self._detector.enrolment_score:
+            self._memory.turns = quarter_turns(face.landmarks)
+
+    def _distant_track(self, frame: Frame, box: Box, waiting: list[Track]) -> Track:
+        """The one that was at this place, or a new one. With no template, it has nothing to pass on."""
+        if track := _at(box, [track for track in waiting if not track.pool.frames]):
+            return track
+        self._memory.tracks.append(Track(box, frame.seconds, frame.seconds))
+        return self._memory.tracks[-1]
+
+
+def _at(box: Box, tracks: list[Track]) -> Track | None:
+    """Of those that this frame has not shown yet."""
+    free = (track for track in tracks if not track.in_view and track.box.likeness(box) >= _SAME_PLACE)
+    return max(free, key=lambda track: track.box.likeness(box), default=None)
+
+
+def _continues(track: Track, appearance: Pixels, seconds: float) -> bool:
+    assert track.appearance is not None
+    return not track.needs_extracting(seconds) and look_alike(track.appearance, appearance)
