@@ -88,7 +88,8 @@ def _sface(run: Run) -> str:
     for path in ("orl", "yaleb/enrol", "london/enrol", "lfw/enrol", "crowd/enrol"):
         dataset = read_dataset(run.data / "faces" / path)
         people = list(dataset.rows_by_person().values())
-        images = [dataset.images[row] for rows in people[: len(people) // 2] for row in rows]
+        enrolled = 5 if path == "orl" else None
+        images = [dataset.images[row] for rows in people[: len(people) // 2] for row in rows[:enrolled]]
         measured.append(measure(sface, read_faces(replace(dataset, images=images), sface)))
     lengths = fit_lengths([one.vectors for one in measured], [one.ruined for one in measured])
     return f"{_prior([one.population for one in measured], decisive=True)}; lengths {np.round(lengths, 1)}"

@@ -42,7 +42,7 @@ LEVELS = {
 }
 # Of those with two pictures or more. Twenty make 190 pairs of people, so two lie below the 1% that is read.
 FEWEST_PEOPLE, ENOUGH_PEOPLE = 20, 50
-_MOST_FACES, _MOST_EACH = 600, 5
+_MOST_FACES, _MOST_EACH = 600, 8
 _TRIAL_FACES, _RUINED_FACES = 120, 40
 _NEAR_TIE = 1.02
 _LEAST_SEPARATION = 2.0  # SFace's is about 5 on news photos, and that of raw pixels under 1
@@ -184,7 +184,7 @@ def _prior(own: Population, sface: Population) -> Prior:
         tail=tail,
         apart=min(max(apart, radius), 2),
         decisive=bool(spares and np.mean(own.others > apart) >= 0.5),
-        lowest_rate=round(max(SFACE_RECORD.prior.lowest_rate, 4 / (people * (people - 1))), 4),  # two pairs of people
+        lowest_rate=round(max(SFACE_RECORD.prior.lowest_rate, 4 / people**2), 4),  # two pairs of people
     )
 
 

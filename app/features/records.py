@@ -63,8 +63,8 @@ SFACE_RECORD = Record(
     file=SFACE.filename,
     sha256=SFACE.sha256,
     input=Input(),
-    prior=Prior(1.076, 0.027, 1.181, people=24, decisive=True, lowest_rate=0.001),
-    lengths=(6.0, 10.0),
+    prior=Prior(1.076, 0.025, 1.181, people=24, decisive=True, lowest_rate=0.001),
+    lengths=(5.8, 9.9),
 )
 _PUBLISHED = {
     file.sha256: SFACE_RECORD.model_copy(update={"file": file.filename, "sha256": file.sha256})
