@@ -10,6 +10,7 @@ from ..api.schemas.visits import FramesIdentification, Visit, visit_of
 from ..errors import Code, KernelfaceError
 from ..images.encode import encode_jpeg
 from ..service import visits
+from ..service.checkins.delivery import delivering
 from ..service.checkins.recording import check_in
 from ..service.names import DEFAULT_GALLERY
 from ..service.state.repairs import RepairPendingError
@@ -46,6 +47,8 @@ def watcher(gallery: str | None, url: str | None, options: Options) -> Iterator[
         else:
             store = stack.enter_context(closing(Store(settings)))
             store.open()
+            if options.checkin:
+                stack.enter_context(delivering(store))  # to the webhook, in case no server runs
             look = _Local(store, gallery or DEFAULT_GALLERY, options)
         yield _Persistent(look) if options.start is None else look
 

@@ -1,15 +1,17 @@
 """Identify the people in a camera's frames. Neither a frame nor a stranger is stored."""
 
 import hmac
+import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import Code, KernelfaceError
-from ..storage.rows import now, timestamp
+from ..storage.rows import timestamp
 from ..visits.decisions import Visit
 from ..visits.frames import FRAMES_A_SECOND, Frame, frame_of
 from ..visits.tracker import Memory, Tracker
@@ -63,14 +65,11 @@ def report_of(outcome: Outcome, visit: Visit, start: float | None) -> Report | N
     """What to tell the log, if these frames showed the visit. `start` is a recording's, as a POSIX time."""
     if visit.decision is None or visit.status == "undecided" or visit.last_seen < outcome.since:
         return None
-    if not visit.decision.accepted:
-        return Report(None)
-    nearest = visit.decision.candidates[0]
-    at = now()
-    if start is not None:
-        moment = min(start + max(visit.first_seen, outcome.since), datetime.now(UTC).timestamp())
-        at = timestamp(datetime.fromtimestamp(max(moment, 0), UTC))
-    return Report(outcome.snapshot.roster.identity_ids[nearest.label], at, nearest.distance / visit.decision.threshold)
+    report = Report.of(outcome.snapshot, visit.decision)
+    if start is None:
+        return report
+    moment = min(max(start + max(visit.first_seen, outcome.since), 0), time.time())
+    return replace(report, at=timestamp(datetime.fromtimestamp(moment, UTC)))
 
 
 def _times(given: Sequence[float] | None, count: int, before: float | None) -> Sequence[float]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from math import exp, log
 from typing import Literal
 
 from ..images.geometry import Box
@@ -51,14 +50,13 @@ def visits_of(
 ) -> list[Visit]:
     """A `final` decision is the tracks' only one. A `lone_frame` can show no movement, and is judged without."""
     judged = [track for track in tracks if track.pool.frames and (track.is_moving or lone_frame)]
-    channels = [channel for channel in pipeline.kinds if channel.source == "face"]
-    templates = [track.pool.template(channels, pipeline.main_kind, track.box) for track in judged]
+    templates = [track.pool.template(pipeline.kinds, track.box) for track in judged]
     decisions = dict(zip((track.id for track in judged), decide(model, templates, hidden=hidden), strict=True))
     visits = []
     for track in tracks:
         decision = decisions.get(track.id)
         if decision and not final:
-            decision = _for_many_tries(decision, track.pool.frames, pipeline.main_kind.prior.tail)
+            decision = _for_many_tries(decision, track.pool.frames)
         status = _status(track, decision, is_over=final or not track.in_view)
         is_news = status in ("named", "unknown") and not track.decided
         track.named, track.decided = status == "named", track.decided or is_news
@@ -68,10 +66,9 @@ def visits_of(
     return visits
 
 
-def _for_many_tries(decision: Decision, frames: int, tail: float) -> Decision:
-    """A stranger is e times rarer at a distance that is smaller by the factor exp(-tail)."""
+def _for_many_tries(decision: Decision, frames: int) -> Decision:
     share = _RATE_SHARE * frames / (frames + _NOISY_FRAMES)
-    return replace(decision, threshold=decision.threshold * exp(tail * log(share)))
+    return replace(decision, threshold=decision.threshold * share**decision.tail)
 
 
 def _status(track: Track, decision: Decision | None, *, is_over: bool) -> Status:

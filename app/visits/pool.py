@@ -1,5 +1,6 @@
 """One face's frames, pooled into one template."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +25,7 @@ class Pool:
 
     frames: int = 0
     weight: float = 0.0
+    quality: float | None = None  # the weighted mean, where the descriptor can tell
     sums: dict[str, PortableArray] = field(default_factory=dict)
     lengths: dict[str, float] = field(default_factory=dict)
     latest: PortableArray | None = None  # the main descriptor of the face's last frame, pooled or not
@@ -33,14 +35,15 @@ class Pool:
         weight = 1.0 if quality is None else max(quality, _LEAST_WEIGHT)
         self.frames += 1
         self.weight += weight
+        if quality is not None:
+            self.quality = (self.quality or 0) + (quality - (self.quality or 0)) * weight / self.weight
         for (_, name), vector in template.vectors.items():
             self.sums[name] = self.sums.get(name, 0) + weight * vector
             self.lengths[name] = self.lengths.get(name, 0) + weight * float(np.linalg.norm(vector))
 
-    def template(self, channels: list[Channel], main: Kind, box: Box) -> Template:
-        vectors = {channel: self._mean(channel) for channel in channels}
-        quality = main.quality(vectors[main.channel][None]).item() if main.lengths else None
-        return Template((Face(None, box, quality=quality),), vectors)
+    def template(self, channels: Iterable[Channel], box: Box) -> Template:
+        pooled = (channel for channel in channels if channel.source == "face" and channel.descriptor in self.sums)
+        return Template((Face(None, box, quality=self.quality),), {channel: self._mean(channel) for channel in pooled})
 
     def distance_to(self, template: Template, kind: Kind) -> float | None:
         """None if that is another face. One that turns away may stray from the mean, but only step by step."""

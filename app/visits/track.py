@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from secrets import token_hex
 
-from ..images.geometry import Box
+from ..faces.subject import prominence
+from ..images.geometry import Box, size_of
 from .frames import Frame
 from .movement import Anchor, anchor_at, has_moved
 from .pool import Pool
@@ -28,7 +29,8 @@ class Track:
     in_view: bool = True
     ended: bool = False
     reduction: float = 1  # of its last frame
-    presence: int = 0  # the box's area, summed over the frames
+    prominence: float = 0  # in its last frame
+    presence: float = 0  # its prominence, summed over the frames
     pool: Pool = field(default_factory=Pool)  # empty while the face is distant
     appearance: PortableArray | None = None
     extracted_at: float = 0.0
@@ -47,7 +49,8 @@ class Track:
 
     def follow(self, frame: Frame, box: Box) -> None:
         self.box, self.last_seen, self.in_view = box, frame.seconds, True
-        self.presence, self.reduction = self.presence + box.area, frame.reduction
+        self.prominence, self.reduction = prominence(box, size_of(frame.pixels)), frame.reduction
+        self.presence += self.prominence
         if self.pool.frames and (self.moved_at is None or frame.seconds - self.moved_at >= _ANCHOR_SECONDS):
             self._measure_movement(frame)
 

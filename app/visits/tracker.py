@@ -36,7 +36,7 @@ _SAME_PLACE = 0.3
 class Memory:
     """All that a tracker carries from one frame to the next. It holds nothing of the gallery."""
 
-    descriptor_kind: str = ""
+    kinds: str = ""  # of the vectors in its tracks
     tracks: list[Track] = field(default_factory=list)
     frames: int = 0
     seconds: float | None = None  # of the last frame
@@ -48,8 +48,9 @@ class Tracker:
 
     def __init__(self, pipeline: Pipeline, memory: Memory, min_face: int | None = None) -> None:
         pipeline.require_networks()
-        if memory.descriptor_kind != pipeline.descriptor_kind:  # the gallery has another recipe now
-            memory.descriptor_kind, memory.tracks = pipeline.descriptor_kind, []
+        kinds = "+".join(kind.name for kind in pipeline.kinds.values())
+        if memory.kinds != kinds:  # the gallery has another recipe now
+            memory.kinds, memory.tracks = kinds, []
         self._pipeline, self._detector = pipeline, pipeline.extractor.detector
         self._memory, self._min_face = memory, min_face
 
@@ -88,7 +89,7 @@ class Tracker:
         """
         memory = self._memory
         tracks = [track for track in memory.tracks if track.in_view or track.pool.frames > 1]
-        tracks.sort(key=lambda track: -track.presence if final else -track.box.area * track.in_view)
+        tracks.sort(key=lambda track: -track.presence if final else -track.prominence * track.in_view)
         memory.tracks = [track for track in memory.tracks if not track.ended]
         return visits_of(tracks, self._pipeline, model, hidden, final=final, lone_frame=final and memory.frames == 1)
 

@@ -15,10 +15,17 @@ PLUG_IN = "delete navigator.mediaDevices.getUserMedia"
 STAGED_CAMERA = """
     const scene = Object.assign(document.createElement("canvas"), {width: 800, height: 480});
     window.picture = null;
-    setInterval(() => picture && scene.getContext("2d").drawImage(picture, 0, 0), 50);
+    setInterval(() => picture && scene.getContext("2d").drawImage(picture, 8 * Math.sin(Date.now() / 170), 0), 50);
     window.stage = async (bytes) => (picture = await createImageBitmap(new Blob([Uint8Array.from(bytes)])));
     navigator.mediaDevices.getUserMedia = async () => scene.captureStream();
 """
+OUTLINES_MIDDLES = """[...document.querySelectorAll(".outline")].map((outline) =>
+    (outline.offsetLeft + outline.offsetWidth / 2) / outline.offsetParent.offsetWidth)"""
+COUNT_REWRITES = """window.rewrites = 0;
+    const everything = {subtree: true, childList: true, characterData: true};
+    new MutationObserver(() => rewrites++).observe(document.querySelector(".message"), everything)"""
+LOCK_NEEDS_A_TOUCH = """window.touched = false;
+    navigator.wakeLock.request = async () => (touched ? {release() {}} : Promise.reject(new Error("No gesture.")));"""
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +75,7 @@ def test_it_greets_checks_in_once_and_outlasts_the_camera_the_server_and_the_tab
 def test_it_is_ready_for_each_next_person_and_says_what_is_wrong(console, key, orl, expect):
     scenes = [
         (photo((orl["s2"][2], 1.3)), "Look at the camera"),  # at the side, which the screen does not show
-        (centred((orl["s2"][2], 0.7)), "Come closer"),
+        (centred((orl["s2"][2], 0.8)), "Come closer"),
         (centred((orl["s34"][0] // 8, 2.5)), "More light, please"),
         (centred((orl["s34"][0], 2.5)), "Not recognised"),
         (centred((orl["s3"][2], 2.5)), "Welcome, s3"),
@@ -106,14 +113,56 @@ def test_someone_elses_face_is_added_to_a_member_only_after_being_seen_and_overr
     expect(console.dialog.get_by_label("More images of")).to_have_text("s2")
 
 
-def test_a_waiting_stranger_is_not_greeted_for_a_lucky_look_or_two(console):
-    console.open("identify")
-    states = """async (looks) => {
-        const greeter = new (await import("./console/desk/greeter.js")).Greeter();
-        return looks.map((identity_id) => greeter.see({ identity_id }, null));
-    }"""
-    assert console.page.evaluate(states, ["a", "a", "a", "b", "b"]) == [
-        *["looking", "arrived", "staying"],
-        *["looking", "arrived"],
-    ]
-    assert "arrived" not in console.page.evaluate(states, ["a", None, None, None, "a", "a", None, None, "b", "a"])
+def test_two_members_are_each_greeted_once_at_their_own_face_until_they_leave(console, key, orl, expect):
+    page = console.page
+    lapsed = next(person for person in console.get("/identities")["items"] if person["name"] == "s2")
+    console.send("PATCH", f"/identities/{lapsed['id']}", {"valid_until": "2020-01-01"})
+    page.set_viewport_size({"width": 800, "height": 820})
+    page.add_init_script(STAGED_CAMERA)
+    console.open("desk")
+    console.enter_key(key)
+    page.evaluate("bytes => stage(bytes)", list(centred((orl["s1"][2], 1.6), (orl["s2"][2], 1.6))))
+    expect(page.locator(".said")).to_contain_text(["Hello, s2Please see a member of staff", "Welcome, s1Checked in"])
+    expect(page.locator(".outline")).to_have_text(["s2", "s1"])
+    assert page.evaluate(OUTLINES_MIDDLES) == pytest.approx([0.2, 0.5], abs=0.07)  # as in a mirror
+
+    page.evaluate(COUNT_REWRITES)
+    for _ in range(5):
+        page.wait_for_event("response")
+    assert (page.evaluate("rewrites"), checked_in(console)) == (0, ["s1"])
+
+    page.evaluate("bytes => stage(bytes)", list(photo()))
+    expect(page.locator(".said")).to_contain_text(["Look at the camera"])
+    expect(page.locator(".outline")).to_have_count(0)
+
+
+def test_a_hanging_server_and_a_revoked_key_are_told_at_the_desks_own_size(console, key, expect):
+    page = console.page
+    console.open("desk")
+    expect(page.locator(".headline")).to_have_text("Check-in is not set up")
+    page.route("**/identify/frames*", lambda route: None)
+    console.enter_key(key)
+    expect(page.locator(".subline")).to_have_text("The server does not answer. Trying again.")
+    page.unroute_all(behavior="ignoreErrors")
+
+    (issued,) = [item for item in console.get("/keys")["items"] if item["gallery"] == console.gallery]
+    console.send("DELETE", f"/keys/{issued['id']}")
+    expect(page.locator(".headline")).to_have_text("Check-in has stopped")
+    console.enter_key(MAIN_KEY)
+    expect(page.locator(".headline")).to_have_text("Welcome, s1")
+
+
+def test_it_can_be_installed_for_its_gallery_and_takes_the_wake_lock_on_a_touch(console, key, expect):
+    page = console.page
+    page.add_init_script(LOCK_NEEDS_A_TOUCH)
+    console.open("desk")
+    console.enter_key(key)
+    expect(page.get_by_text("Touch the screen once")).to_be_visible()
+    page.evaluate("touched = true")
+    page.locator(".mirror").click()
+    expect(page.get_by_text("Touch the screen once")).to_be_hidden()
+
+    devtools = page.context.new_cdp_session(page)
+    assert devtools.send("Page.getAppManifest")["manifest"]["startUrl"] == page.url
+    faults = devtools.send("Page.getInstallabilityErrors")["installabilityErrors"]
+    assert [fault["errorId"] for fault in faults if fault["errorId"] != "in-incognito"] == []

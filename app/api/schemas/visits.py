@@ -5,10 +5,10 @@ from typing import Literal, cast
 from pydantic import BaseModel, Field
 
 from ...service.state.roster import Roster
-from ...service.times import has_passed
 from ...visits import decisions
 from .checkins import CheckinOutcome
 from .identification import Box
+from .people import membership_fields
 
 Status = Literal["named", "unknown", "undecided"]
 Reason = Literal["distant", "still"]
@@ -22,6 +22,7 @@ class Visit(BaseModel):
     identity: str | None = Field(description="Null unless the visit is `named`.", examples=["s1"])
     identity_id: str | None
     external_id: str | None = Field(examples=["1011"])
+    valid_until: str | None
     lapsed: bool = Field(description="Whether the named person's `valid_until` has passed.")
     distance: float | None = Field(
         description="From the pooled template to the nearest person. An identify key gets null for a stranger.",
@@ -46,7 +47,7 @@ class IgnoredFace(BaseModel):
 
 
 class FramesIdentification(BaseModel):
-    visits: list[Visit] = Field(description="The subject first: whoever fills most of the picture, for longest.")
+    visits: list[Visit] = Field(description="The subject first: whoever is largest and most central, for longest.")
     ignored: list[IgnoredFace] = Field(description="The last frame's other faces.")
     state: str | None = Field(description="With `follow=true`: send it with the next frames.")
     model_revision: int = Field(examples=[7])
@@ -63,7 +64,7 @@ def visit_of(roster: Roster, visit: decisions.Visit, checkin: CheckinOutcome | N
         identity=person.name if person else None,
         identity_id=None if label is None else roster.identity_ids[label],
         external_id=person.external_id if person else None,
-        lapsed=person is not None and has_passed(person.valid_until),
+        **membership_fields(roster, label),
         distance=nearest.distance if nearest else None,
         threshold=decision.public_threshold if decision else None,
         quality=decision.face.quality if decision and decision.face else None,
