@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-SECTIONS = ("naming", "calibration", "compare", "photos", "peers", "accuracy", "serving", "fitting", "scale")
+SECTIONS = ("naming", "calibration", "compare", "photos", "peers", "accuracy", "serving", "fitting", "scale", "backups")
 
 
 def main() -> None:

@@ -25,7 +25,11 @@ def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to
     from ..storage.database import Database
 
     settings = local_settings(existing=True)
-    with closing(Database(settings)) as database, writing(file, settings) as output, showing_progress("Rows") as report:
+    with (
+        closing(Database(settings)) as database,
+        writing(file, settings) as output,
+        showing_progress("Backing up") as report,
+    ):
         contents = back_up(database, output, report)
     say(f"Backed up {describe_store(settings)} to {file}: {_summary(contents)}.")
 
@@ -44,7 +48,7 @@ def restore(
     place = describe_store(settings)
     with file.open("rb") as source, backups.open_backup(source) as copy:
         contents, is_new = copy.contents, missing_store(settings)
-        with closing(Database(settings)) as database, showing_progress("Rows") as report:
+        with closing(Database(settings)) as database, showing_progress("Restoring") as report:
             if not (replace or is_new) and (names := backups.gallery_names(database)):
                 say(f"There are galleries in {place}: {', '.join(names)}.")
                 if ask(f"Replace them with the backup of {contents.created_at}? [y/N]", "--replace") not in _YES:

@@ -81,6 +81,7 @@ class Manifest(BaseModel):
     gallery: str
     revision: int = Field(ge=0, lt=2**62)
     recipe: AnyRecipe
+    recipe_chosen: bool = True  # False for a fallback, which gives way to the default once the networks are there
     network: str | None = None  # empty if the recipe needs none, and None if the file does not say
     descriptor_kind: str
     settings: ExportedSettings | None = None  # only a server's gallery has any

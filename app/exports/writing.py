@@ -47,7 +47,7 @@ class ExportWriter:
         """Each row has the fields of an `ExportedCheckin` as its attributes."""
         member, fields = ZipInfo(CHECKINS), list(ExportedCheckin.model_fields)
         member.compress_type, member.external_attr = ZIP_DEFLATED, 0o600 << 16
-        with BufferedWriter(self._archive.open(member, "w", force_zip64=True)) as lines:  # type: ignore[type-var]
+        with BufferedWriter(self._archive.open(member, "w", force_zip64=True)) as lines:
             for row in rows:
                 lines.write(to_json({name: getattr(row, name) for name in fields}) + b"\n")
                 self.manifest.checkin_count += 1

@@ -226,3 +226,12 @@ def test_a_faulty_log_is_refused_whole(api, line, message):
     with pytest.raises(KernelfaceError, match=message):
         imported(api, zipped(contents(exported(api)) | {"checkins.jsonl": line}), "copy")
     assert [gallery["name"] for gallery in api.get("/galleries").json()["items"]] == ["default"]
+
+
+def test_an_import_knows_whether_anyone_chose_the_recipe(api):
+    enrol_people(api, patterned_people(2, shots=1))
+    imported(api, exported(api), "fallback")
+    api.put("/model", json={"recipe": "kfda"})
+    imported(api, exported(api), "chosen")
+    reader = api.app.state.backend.store.reader
+    assert [reader.current(name).gallery.recipe_chosen for name in ("fallback", "chosen")] == [False, True]

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import closing
 from zipfile import ZipFile
 
@@ -10,11 +11,12 @@ import pytest
 from sqlalchemy import text
 
 from kernelface.settings import Settings
-from kernelface.storage import whole
+from kernelface.storage import webhooks, whole
 from kernelface.storage.database import Database
 from kernelface.storage.versions import FORMAT_VERSION, stored_format
+from kernelface.storage.webhooks import WebhookRow
 from tests.storage.recorded import lay_out, recording_path
-from tests.support.api import enrol, enrol_people, identify, operators_app, running_app, zipped
+from tests.support.api import enrol, enrol_people, identify, operators_app, problem, running_app, zipped
 from tests.support.patterns import pattern, patterned_people
 from tests.support.server import Server, environment
 from tests.support.stores import locked
@@ -137,6 +139,35 @@ def test_no_number_of_a_check_in_is_given_twice(api, club, run, copy, settings_e
     run("restore", copy)
     with running_app() as other:
         assert number_of_next(other, 2) == 2
+
+
+def follow(api, cursor=""):
+    return api.get("/checkins", params={"cursor": cursor})
+
+
+def test_a_cursor_from_before_a_restore_or_an_import_is_refused(api, club, run, copy):
+    run("backup", copy)
+    cursor = follow(api).json()["follow_cursor"]
+    run("restore", copy, "--replace")
+    assert problem(follow(api, cursor))[1] == "stale_cursor"
+
+    run("export", copy)
+    api.post("/identities/delete", json={"identity_ids": list(club.values())})
+    cursor = follow(api).json()["follow_cursor"]
+    run("import", copy)
+    assert problem(follow(api, cursor))[1] == "stale_cursor"
+    assert [row["identity"] for row in follow(api).json()["items"]] == ["s1"]
+
+
+def test_an_imported_check_in_is_not_left_for_the_webhook(api, club, run, copy):
+    run("export", copy)
+    api.post("/identities/delete", json={"identity_ids": list(club.values())})
+    store = api.app.state.backend.store
+    with store.changing("default") as change:
+        webhooks.add(change.connection, change.gallery_id(), WebhookRow("", "", 0, not_before=time.time() + 3_600))
+    assert "1 check-in" in run("import", copy)
+    with store.database.read() as connection:
+        assert webhooks.find(connection, change.gallery_id()).delivered_id == 2
 
 
 @pytest.mark.parametrize(

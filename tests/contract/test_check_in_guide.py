@@ -1,4 +1,4 @@
-"""Every command of docs/check-in.md, in one shell, from an empty store."""
+"""Every command of docs/check-in.md and then of docs/backup.md, in one shell, from an empty store."""
 
 import os
 import re
@@ -17,6 +17,10 @@ from tests.support.server import environment, free_port
 GUIDE = Path(__file__).parents[2] / "docs" / "check-in.md"
 
 
+def commands_of(page):
+    return "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+
+
 def test_the_commands_print_what_their_comments_say(tmp_path, orl):
     for program in ("bash", "curl", "jq", "openssl"):
         require(shutil.which(program), f"{program} on the PATH")
@@ -27,7 +31,8 @@ def test_the_commands_print_what_their_comments_say(tmp_path, orl):
         (tmp_path / f"{name}.jpg").write_bytes(photo((face, 2.5 if name == "visit" else 2)))
 
     port = free_port()
-    script = "".join(re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL)).replace(":8000", f":{port}")
+    script = commands_of(GUIDE).replace(":8000", f":{port}")
+    script += f"{{\n{commands_of(GUIDE.with_name('backup.md'))}}} > backups.log < /dev/null\n"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     variables = environment({"KERNELFACE_PORT": str(port), "PATH": path, "no_proxy": "127.0.0.1"})
     command = ["bash", "-euo", "pipefail", "-c", script]
@@ -44,3 +49,4 @@ def test_the_commands_print_what_their_comments_say(tmp_path, orl):
     assert "1011" in (tmp_path / "checkins.csv").read_text()
     with ZipFile(tmp_path / "1011.zip") as export:
         assert "manifest.json" in export.namelist()
+    assert 'into the gallery "gym-copy"' in (tmp_path / "backups.log").read_text()

@@ -49,6 +49,7 @@ def export_gallery(
             gallery=gallery,
             revision=row.revision,
             recipe=snapshot.recipe,
+            recipe_chosen=row.recipe_chosen,
             network=row.network,
             descriptor_kind=snapshot.pipeline.descriptor_kind,
             settings=ExportedSettings.model_validate(row, from_attributes=True),

@@ -65,7 +65,7 @@ def import_gallery(
                 tally.add(len(rows))
             change.audit("import", identity_ids=[ids[person.id] for person in people])
             revision = max(manifest.revision, change.before.gallery.revision + 1)
-            change.use(pipeline, revisions=revision - change.after.gallery.revision)
+            change.use(pipeline, revisions=revision - change.after.gallery.revision, chosen=manifest.recipe_chosen)
             # Last, because on SQLite a write that does not stay in memory keeps readers out until its commit.
             with store.database.dialect.in_bulk(connection):
                 added = _add_checkins(connection, gallery_id, export, ids, tally)
@@ -93,7 +93,7 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
 
 def _person(person: ExportedIdentity) -> IdentityRow:
     clean_name(person.name)
-    as_stored = {
+    as_stored: dict[str, Any] = {
         "id": str(person.id),
         "created_at": person.created_at.isoformat(),
         "name": person.name.strip(),  # a name from format 1 keeps its odd spaces, as it does in a store
@@ -154,5 +154,9 @@ def _add_checkins(
 
 
 def _checkin(checkin: ExportedCheckin, identity_id: str) -> NewCheckin:
-    times = {"at": timestamp(checkin.at), "last_seen_at": checkin.last_seen_at and timestamp(checkin.last_seen_at)}
-    return NewCheckin(**vars(checkin) | times | {"identity_id": identity_id})
+    as_stored: dict[str, Any] = {
+        "identity_id": identity_id,
+        "at": timestamp(checkin.at),
+        "last_seen_at": checkin.last_seen_at and timestamp(checkin.last_seen_at),
+    }
+    return NewCheckin(**vars(checkin) | as_stored)
