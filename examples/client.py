@@ -35,7 +35,7 @@ for name, number in (("s1", "1011"), ("s2", "1012")):
         identity=name,
         external_id=number,
         consented_at=today.isoformat(),
-        expires_at=(today + timedelta(days=30)).isoformat(),
+        valid_until=(today + timedelta(days=30)).isoformat(),
         images=[upload(f"{name}/{shot}.pgm") for shot in range(1, 6)],
     )
     enrolment = enrol.sync(**example, body=form)
@@ -45,8 +45,8 @@ print(who("s2/6.pgm"))  # s2, member 1012
 print(who("s3/1.pgm"))  # a stranger
 
 [member] = list_identities.sync(**example, external_id="1012").items
-renewed = update_identity.sync(member.id, **example, body=IdentityUpdate(expires_at=today + timedelta(days=365)))
-print((renewed.expires_at - today).days)  # 365
+renewed = update_identity.sync(member.id, **example, body=IdentityUpdate(valid_until=today + timedelta(days=365)))
+print((renewed.valid_until - today).days)  # 365
 print("manifest.json" in ZipFile(export_identity.sync(member.id, **example).payload).namelist())  # True
 
 delete_identities.sync(**example, body=Deletion(external_ids=["1011", "1012"]))

@@ -10,7 +10,14 @@ from .terminal import plain, print_json, print_table, say
 
 people = typer.Typer(help="List and delete people.", no_args_is_help=True)
 
-_COLUMNS = {"name": "name", "external id": "external_id", "expires": "expires_at", "images": "image_count", "id": "id"}
+_COLUMNS = {
+    "name": "name",
+    "external id": "external_id",
+    "valid until": "valid_until",
+    "expires": "expires_at",
+    "images": "image_count",
+    "id": "id",
+}
 
 
 @people.command("list")
