@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 from kernelface.evaluation.orl import packaged_orl
 from kernelface.networks.weights import PHOTO_CHECK, SFACE, YUNET, lacking
 from kernelface.settings import Settings
+from tests.support import patterns
 from tests.support.api import running_app
 from tests.support.databases import new_postgres_database
 from tests.support.optional import require, summary_of_skips
@@ -73,11 +74,20 @@ def networks(weights_folder, monkeypatch):
     return weights_folder
 
 
+@pytest.fixture(params=["kfda", "hybrid"])
+def either_recipe(request, monkeypatch):
+    """Runs a test under the fallback, and again under the default, with the networks and real faces for patterns."""
+    if request.param == "hybrid":
+        request.getfixturevalue("networks")
+        monkeypatch.setattr(patterns, "real_faces", request.getfixturevalue("orl"))
+    return request.param
+
+
 @pytest.fixture(params=["sqlite", "postgres"] if POSTGRES else ["sqlite"])
 def store_env(request, tmp_path):
     """The KERNELFACE_* variables of a new, empty store: on SQLite, and on PostgreSQL too where there is one."""
-    if "networks" in request.fixturenames:
-        request.getfixturevalue("networks")  # before an app starts, whatever the order of the test's arguments
+    for name in {"networks", "either_recipe"}.intersection(request.fixturenames):
+        request.getfixturevalue(name)  # before an app starts, whatever the order of the test's arguments
     variables = {"KERNELFACE_STORE": str(tmp_path / "store")}
     if request.param == "sqlite":
         yield variables

@@ -10,6 +10,7 @@ class Life:
     """One person, enrolled once and perhaps deleted. Names are never used again."""
 
     number: int
+    face: int  # whose pattern they have. It is given again once they are deleted
     enrol_sent: float
     enrol_answered: float = inf
     delete_sent: float = inf

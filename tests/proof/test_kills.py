@@ -23,7 +23,7 @@ def assert_store_is_whole(store_env):
     return snapshot
 
 
-def test_sigkill_loses_no_write_and_revives_nobody(store_env, long_run):
+def test_sigkill_loses_no_write_and_revives_nobody(either_recipe, store_env, long_run):
     kills, chance = 100 if long_run else 3, random.Random(SEED)
     with Server(store_env) as one, Server(store_env) as other:
         replicas = [one, other]
@@ -48,5 +48,6 @@ def test_sigkill_loses_no_write_and_revives_nobody(store_env, long_run):
     print(f"\n{kills} kills, {counts}, {len(found)} faults")
     assert found[:10] == []
     snapshot = assert_store_is_whole(store_env)
+    assert snapshot.recipe.recipe == either_recipe
     assert set(snapshot.roster.names) == {life.name for life in living}
     assert snapshot.gallery.revision == counts["enrolments"] + counts["deletions"], "each write counts exactly once"

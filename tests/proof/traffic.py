@@ -6,7 +6,9 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import count
+from queue import SimpleQueue
 
 import httpx
 
@@ -17,6 +19,7 @@ from tests.support.patterns import pattern
 SHOTS = 2
 _WRITERS, _READERS = 3, 2
 _PEOPLE_PER_WRITER = 6  # so that 100 candidates are always everyone
+_FACES = 40  # as many as there are real ones
 _ATTEMPTS = 1_200
 
 
@@ -25,6 +28,9 @@ class Traffic:
         self.lives, self.readings, self.events = [], [], []
         self._replicas, self._seed = replicas, seed
         self._numbers = count(1)
+        self._free_faces = SimpleQueue()
+        for face in range(1, _FACES + 1):
+            self._free_faces.put(face)
         self._stopping = threading.Event()
 
     @contextmanager
@@ -44,7 +50,7 @@ class Traffic:
 
     def probe(self, client, subject):
         sent = time.monotonic()
-        response = identify(client, pattern(subject.number), top_k=100)
+        response = identify(client, pattern(subject.face), top_k=100)
         assert response.status_code == 200, response.text
         self.readings.append(Reading(sent, time.monotonic(), subject, response.json()))
 
@@ -66,9 +72,10 @@ class Traffic:
                 call(self.probe, chance.choice(self.lives[-20:]))
 
     def _enrol(self, call):
-        life = Life(next(self._numbers), time.monotonic())
+        life = Life(next(self._numbers), self._free_faces.get(), time.monotonic())
         self.lives.append(life)
-        response, was_cut = call(enrol, life.name, [pattern(life.number, shot) for shot in range(SHOTS)])
+        shots = [pattern(life.face, shot) for shot in range(SHOTS)]
+        response, was_cut = call(partial(enrol, force=True), life.name, shots)
         life.enrol_answered = time.monotonic()
         assert response.status_code == 201, response.text
         answer = response.json()
@@ -84,6 +91,7 @@ class Traffic:
         response, was_cut = call(httpx.Client.delete, f"/identities/{life.identity_id}")
         life.delete_answered = time.monotonic()
         assert response.status_code == 204 or (was_cut and response.status_code == 404), response.text
+        self._free_faces.put(life.face)
         self._count("deletions", was_cut, response.status_code == 404)
 
     def _count(self, kind, was_cut, had_committed):

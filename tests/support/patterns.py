@@ -4,9 +4,15 @@ import numpy as np
 
 _FREQUENCIES = np.hypot.outer(np.fft.fftfreq(112), np.fft.rfftfreq(92))
 
+real_faces = None  # ORL's, while `either_recipe` runs a test with the networks, which take no pattern for a face
+
 
 def pattern(person, shot=0):
     """Shots of one person share most of their pattern."""
+    if real_faces:
+        face = real_faces[f"s{(person - 1) % 40 + 1}"][shot % 10].copy()
+        face[0, :2] = person % 256, shot % 256  # no two are the same file
+        return face
     field = _pink_noise([0, person]) + 0.3 * _pink_noise([1, person, shot])
     return np.clip(128 + 40 * field, 0, 255).astype(np.uint8)
 
