@@ -1,13 +1,14 @@
 """Models and descriptors are derived data: damaged ones are noticed, and made again from the images."""
 
 import threading
+from zlib import crc32
 
 import numpy as np
 import pytest
 from sqlalchemy import select
 
 from kernelface.features import texture
-from kernelface.matching.recipes.kfda import FisherRecipe
+from kernelface.matching.recipes.catalogue import RECIPES
 from kernelface.service.state import writing
 from kernelface.storage.tables import descriptors, models
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
@@ -43,7 +44,7 @@ def claim_other_images(connection):
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, cut_short, remove, claim_other_images])
-def test_a_damaged_model_is_refitted_and_stored(settings_env, damage):
+def test_a_damaged_model_is_refitted_and_stored(either_recipe, settings_env, damage):
     with running_app() as client:
         enrol_people(client, patterned_people(6))
         before = answers(client)
@@ -56,21 +57,32 @@ def test_a_damaged_model_is_refitted_and_stored(settings_env, damage):
     assert stored_model(settings_env) is not None
 
 
-def test_damaged_and_missing_descriptors_are_made_again(settings_env):
+def test_damaged_and_missing_descriptors_are_made_again(either_recipe, settings_env):
     with running_app() as client:
         enrol_people(client, patterned_people(6))
         before = answers(client)
     with locked(settings_env) as connection:
-        damaged, missing = connection.execute(select(descriptors).limit(2)).all()
-        wrong = damaged.vector[::-1]
-        connection.execute(descriptors.update().where(descriptors.c.image_id == damaged.image_id).values(vector=wrong))
-        connection.execute(descriptors.delete().where(descriptors.c.image_id == missing.image_id))
+        count = len(connection.execute(select(descriptors.c.kind)).all())
+        for kind in connection.scalars(select(descriptors.c.kind).distinct()).all():
+            of_kind = descriptors.c.kind == kind
+            damaged, missing = connection.execute(select(descriptors).where(of_kind).limit(2)).all()
+            spoil = descriptors.update().values(vector=damaged.vector[::-1])
+            connection.execute(spoil.where(of_kind, descriptors.c.image_id == damaged.image_id))
+            connection.execute(descriptors.delete().where(of_kind, descriptors.c.image_id == missing.image_id))
 
     with running_app() as client:
         assert answers(client) == before
+    with locked(settings_env) as connection:
+        remove(connection)
+    with running_app() as client:
+        assert answers(client) == before
+    with locked(settings_env) as connection:
+        stored = connection.execute(select(descriptors)).all()
+    assert len(stored) == count
+    assert all(crc32(row.vector) == row.checksum for row in stored), "the next fit stores them again"
 
 
-def test_a_failed_fit_undoes_an_enrolment_but_never_blocks_a_deletion(api, settings_env, monkeypatch):
+def test_a_failed_fit_undoes_an_enrolment_but_never_blocks_a_deletion(either_recipe, api, settings_env, monkeypatch):
     fits = []
 
     def fail(*_):
@@ -79,7 +91,7 @@ def test_a_failed_fit_undoes_an_enrolment_but_never_blocks_a_deletion(api, setti
 
     ids = enrol_people(api, patterned_people(4))
     with monkeypatch.context() as patch:
-        patch.setattr(FisherRecipe, "fit", fail)
+        patch.setattr(RECIPES[either_recipe], "fit", fail)
         assert problem(enrol(api, "s5", [pattern(5)])) == (422, "fit_failed")
         assert api.delete(f"/identities/{ids['s1']}").status_code == 204
         assert problem(identify(api, pattern(1))) == (422, "fit_failed"), "the old model must not answer"

@@ -11,9 +11,9 @@ from sqlalchemy import select
 from kernelface.service.retention import Sweeper
 from kernelface.storage import identities
 from kernelface.storage.identities import IdentityRow
-from kernelface.storage.tables import descriptors, models, pictures
+from kernelface.storage.tables import descriptors, images, models, pictures
 from tests.support import expiry
-from tests.support.api import enrol_people, pgm, running_app
+from tests.support.api import enrol_people, identify, pgm, running_app
 from tests.support.patterns import pattern, patterned_people
 from tests.support.stores import locked, opened_store
 
@@ -22,19 +22,24 @@ def bytes_on_disk(folder):
     return b"".join(path.read_bytes() for path in folder.iterdir())
 
 
-def test_a_deleted_person_leaves_no_name_picture_descriptor_or_model(tmp_path):
+def test_a_deleted_person_leaves_no_name_picture_descriptor_or_model(either_recipe, tmp_path):
     def stored_values():
         with locked({"KERNELFACE_STORE": tmp_path}) as connection:
             columns = pictures.c.crop, descriptors.c.vector, models.c.data
             return {value for column in columns for value in connection.scalars(select(column))}
 
     with running_app(store=tmp_path) as client:
-        ids = enrol_people(client, {f"{name}-marked": images for name, images in patterned_people(6).items()})
+        ids = enrol_people(client, {f"{name}-marked": shots for name, shots in patterned_people(6).items()})
         values, before = stored_values(), bytes_on_disk(tmp_path)
+        kinds = client.app.state.backend.store.reader.current("default").pipeline.kinds
+        with locked({"KERNELFACE_STORE": tmp_path}) as connection:
+            own = select(descriptors.c.kind).join(images, images.c.id == descriptors.c.image_id)
+            described = connection.scalars(own.where(images.c.identity_id == ids["s3-marked"])).all()
         assert client.delete(f"/identities/{ids['s3-marked']}").status_code == 204
         kept, after = stored_values(), bytes_on_disk(tmp_path)
 
-    assert len(values - kept) == 3 + 3 + 1
+    assert set(described) == {kind.name for kind in kinds.values()}, "the search covers every kind"
+    assert len(values - kept) == 3 + len(described) + 1
     still_stored = b"".join(kept)
     for value in [b"s3-marked", *(values - kept)]:
         # Pages cut a value up, so look for pieces. Those that are mostly one byte could be anything.
@@ -42,6 +47,22 @@ def test_a_deleted_person_leaves_no_name_picture_descriptor_or_model(tmp_path):
         own = [piece for piece in pieces if len(set(piece)) > 8 and piece not in still_stored]
         assert any(piece in before for piece in own)
         assert not any(piece in after for piece in own)
+
+
+def test_the_model_after_a_deletion_is_that_of_a_gallery_which_never_had_them(either_recipe, api):
+    """A search of the bytes cannot see a face that has been mixed into a model's axes."""
+
+    def answers(gallery):
+        found = (identify(api, pattern(person, 9), top_k=10, gallery=gallery).json() for person in (1, 3, 99))
+        return [
+            number for each in found for number in (each["threshold"], *(c["distance"] for c in each["candidates"]))
+        ]
+
+    people = patterned_people(5, shots=2)
+    ids = enrol_people(api, people, gallery="had")
+    enrol_people(api, {name: shots for name, shots in people.items() if name != "s3"}, gallery="never")
+    api.delete(f"/identities/{ids['s3']}", params={"gallery": "had"}).raise_for_status()
+    assert answers("had") == pytest.approx(answers("never"), rel=1e-5)
 
 
 def delete(client, person):
