@@ -146,11 +146,3 @@ webhooks = Table(
     Column("not_before", Float),  # seconds since the epoch: the end of a retry's wait, or of the lease
     Column("lease", Text),  # random, and known to the one worker that is delivering
 )
-
-reserved_names = Table(
-    "reserved_names",
-    schema,
-    Column("id", Text, primary_key=True),
-    Column("gallery_id", Text),
-    Column("name", Text),
-)

@@ -5,6 +5,7 @@ import re
 from itertools import count, islice
 from uuid import UUID
 
+import numpy as np
 import pytest
 from sqlalchemy import select
 
@@ -54,9 +55,7 @@ def test_the_model_after_a_deletion_is_that_of_a_gallery_which_never_had_them(ei
 
     def answers(gallery):
         found = (identify(api, pattern(person, 9), top_k=10, gallery=gallery).json() for person in (1, 3, 99))
-        return [
-            number for each in found for number in (each["threshold"], *(c["distance"] for c in each["candidates"]))
-        ]
+        return np.array([[each["threshold"], *(near["distance"] for near in each["candidates"])] for each in found])
 
     people = patterned_people(5, shots=2)
     ids = enrol_people(api, people, gallery="had")

@@ -26,6 +26,16 @@ def probes(recording):
     return [recording.read(name) for name in recording.namelist() if name.startswith("probes/")]
 
 
+def recorded_answers(recording, database):
+    """Format 2 listed some names only as CompreFace's subjects. They are now people, who sort last."""
+    recorded = json.loads(recording.read(f"{database}.json"))
+    for gallery in recorded.values():
+        names = {person["name"] for person in gallery["people"]}
+        reserved = [name for name in gallery.get("subjects", []) if name not in names]
+        gallery["people"] += [{"name": name, "image_count": 0} for name in reserved]
+    return recorded
+
+
 def assert_holds(actual, recorded, upgraded, path=""):
     """An answer may gain fields, and another processor rounds differently."""
     if upgraded and path.endswith(("fit_seconds", "threshold")):  # the model is fitted and calibrated again
@@ -44,9 +54,7 @@ def assert_holds(actual, recorded, upgraded, path=""):
 
 def test_a_store_opens_whole_and_takes_writes(recording, settings_env):
     lay_out(recording, settings_env)
-    recorded = json.loads(
-        recording.read("postgres.json" if "KERNELFACE_DATABASE_URL" in settings_env else "sqlite.json")
-    )
+    recorded = recorded_answers(recording, "postgres" if "KERNELFACE_DATABASE_URL" in settings_env else "sqlite")
 
     with operators_app() as client:
         assert_holds(answers(client, probes(recording)), recorded, is_old(recording))
@@ -56,7 +64,7 @@ def test_a_store_opens_whole_and_takes_writes(recording, settings_env):
 
 
 def test_an_export_is_restored_whole(recording, api):
-    recorded = json.loads(recording.read("sqlite.json"))
+    recorded = recorded_answers(recording, "sqlite")
     for gallery in GALLERIES:
         imported(api, recording.read(f"{gallery}.export.zip"))
         for name in ("fit_seconds", "keys", "audit"):

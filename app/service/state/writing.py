@@ -14,7 +14,7 @@ from ...errors import KernelfaceError
 from ...matching.model import extend_or_train
 from ...matching.model_format import dump_model
 from ...matching.pipeline import Pipeline
-from ...storage import audit, changes, galleries, images, reserved_names, vectors
+from ...storage import audit, changes, galleries, images, vectors
 from ...storage.galleries import ModelHeader
 from ...storage.rows import batches, new_id
 from .reading import without_model
@@ -46,9 +46,6 @@ class Change:
     def audit(self, action: str, **subjects: Any) -> None:
         audit.record(self.connection, self._gallery.name, action, request_id.get(), subjects)
 
-    def images_added(self) -> None:
-        self.refit()
-
     def use(self, pipeline: Pipeline, *, revisions: int = 1, chosen: bool = False) -> None:
         """Refit under this recipe and network. A recipe that someone has `chosen` is never replaced unasked."""
         self._gallery = replace(
@@ -60,6 +57,7 @@ class Change:
         self._fit(self._advance(revisions), new_recipe=True)
 
     def refit(self) -> None:
+        """After any edits. The model is fitted anew, extended or kept, by what became of the images."""
         self._fit(self._advance(revisions=1))
 
     def erased(self) -> None:
@@ -95,9 +93,6 @@ class Change:
         galleries.update(self.connection, self._gallery)
         changes.mark(self.connection, self._gallery.id, self._gallery.token)
         self.after = replace(after, gallery=self._gallery)
-        # Once someone has a reserved name it is only theirs, and so is erased with them.
-        reserved = reserved_names.every(self.connection, self._gallery.id)
-        reserved_names.delete(self.connection, (key for key in reserved if self.after.roster.namesakes(reserved[key])))
         return earlier
 
     def _settle_descriptors(self) -> None:

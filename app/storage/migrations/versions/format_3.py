@@ -1,6 +1,6 @@
 """Store format 3."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from secrets import token_hex
 
 import sqlalchemy as sa
@@ -17,6 +17,7 @@ def upgrade() -> None:
     _add_gallery_settings()
     _extend_checkins()
     _add_webhooks()
+    _make_people_of_reserved_names()
     _note_changes()
     _add_first_expiry()
     _add_secrets()
@@ -74,6 +75,20 @@ def _add_webhooks() -> None:
         sa.Column("not_before", sa.Float, nullable=False),
         sa.Column("lease", sa.Text),
     )
+
+
+def _make_people_of_reserved_names() -> None:
+    """A person no longer needs a picture. Two namesakes may have left the same name, in any letter case."""
+    connection, now = op.get_bind(), datetime.now(UTC).isoformat(timespec="seconds")
+    rows = connection.execute(sa.text("SELECT id, gallery_id, name FROM reserved_names ORDER BY id"))
+    people = {(row.gallery_id, row.name.casefold()): row._asdict() | {"now": now} for row in rows}
+    insert = (
+        "INSERT INTO identities (id, gallery_id, created_at, name, metadata) "
+        "VALUES (:id, :gallery_id, :now, :name, '{}')"
+    )
+    for person in people.values():
+        connection.execute(sa.text(insert), person)
+    op.drop_table("reserved_names")
 
 
 def _note_changes() -> None:
