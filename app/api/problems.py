@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from ..errors import Code, KernelfaceError
+from .schemas.box import Box
 
 MEDIA_TYPE = "application/problem+json"
 _RETRY_AFTER_SECONDS = 1
@@ -26,6 +27,7 @@ class SkippedFile(BaseModel):
     filename: str
     code: Code
     detail: str
+    boxes: list[Box] = Field([], description="For `several_faces`, or a `point` that missed: the faces to choose from.")
 
 
 class FieldError(BaseModel):

@@ -1,6 +1,6 @@
 """A gallery that is held in memory, where the server has a database."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ..faces.sample import Sample
 from ..matching.pipeline import Pipeline
 from ..matching.review.misfits import MOST_COMPARED
 from ..matching.samples import RECENT, Samples, Vectors, kinds_for, number_people
+from .offers import Offer
 from .plan import Action, EnrolmentPlan, Holder
 
 
@@ -27,6 +28,10 @@ class Album:
         for image in images:
             self._append(*image)
 
+    @property
+    def image_count(self) -> int:
+        return len(self.samples)
+
     def name_of(self, person: str) -> str:
         return person
 
@@ -37,6 +42,10 @@ class Album:
     def vectors_of(self, person: str) -> list[Floats]:
         channel = self.pipeline.main_kind.channel
         return [self.vectors[row][channel] for row in self._rows_of.get(person, [])[-MOST_COMPARED:]]
+
+    def shortlist(self, offers: Sequence[Offer]) -> list[tuple[str, Floats]]:
+        channel = self.pipeline.main_kind.channel
+        return [(name, vectors[channel]) for name, vectors in zip(self.people, self.vectors, strict=True)]
 
     def apply(self, plan: EnrolmentPlan) -> None:
         added = plan.offers(Action.ADD)

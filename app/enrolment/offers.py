@@ -1,13 +1,14 @@
 """From the files that are submitted for enrolment to what a gallery is offered. No gallery is read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..errors import Code, KernelfaceError
-from ..faces.sample import Sample, take_sample
+from ..faces.sample import Point, Sample, take_sample
 from ..features.parallel import in_parallel
 from ..images.decode import Decodable
+from ..images.geometry import Box
 from ..matching.pipeline import Pipeline
 from ..matching.samples import Vectors
 
@@ -17,6 +18,7 @@ class Upload(NamedTuple):
 
     filename: str
     read: Callable[[], Decodable]
+    point: Point | None = None  # in the face that is wanted, if the picture has several
 
 
 class Submission(NamedTuple):
@@ -38,6 +40,15 @@ class Skipped(NamedTuple):
     image: str
     code: Code
     detail: str
+    boxes: Sequence[Box] = ()  # the faces to choose from, where that is the trouble
+
+
+def pointed(faces: list[Upload], point: Point | None) -> list[Upload]:
+    if point is not None and len(faces) != 1:
+        raise KernelfaceError(
+            Code.INVALID_REQUEST, f"A `point` is for one image, and there are {len(faces)}. Enrol that one on its own."
+        )
+    return [face._replace(point=point) for face in faces]
 
 
 def paired(people: list[str], faces: list[Upload], ears: list[Upload] | None) -> list[Submission]:
@@ -58,10 +69,13 @@ def prepare(
 
     def offer(submission: Submission, face: Decodable, ear: Decodable | None) -> Offer | Skipped:
         try:
-            sample = take_sample(face, pipeline.extractor.detector, ear=ear, cropped=cropped)
+            sample = take_sample(
+                face, pipeline.extractor.detector, ear=ear, cropped=cropped, point=submission.face.point
+            )
             return Offer(submission.face.filename, submission.person, sample, pipeline.extract_stored(sample))
         except KernelfaceError as error:
-            return Skipped(submission.face.filename, error.code, error.detail)
+            boxes = cast(Sequence[Box], error.extra.get("boxes", ()))
+            return Skipped(submission.face.filename, error.code, error.detail, boxes)
 
     def task(submission: Submission) -> Callable[[], Offer | Skipped]:
         """The files are read now, as they may share one stream."""

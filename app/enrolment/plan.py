@@ -1,21 +1,35 @@
 """What becomes of each image that a gallery is offered. The library, or a transaction, then applies the plan."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import compress
-from typing import NamedTuple, Protocol
+from functools import cache
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from ..arrays import Floats
 from ..errors import Code
 from ..features.kinds import Kind
-from ..matching.review.misfits import misfits
+from ..matching.samples import mostly_photos
 from .offers import Offer, Skipped
+from .resemblance import Misfit, misfits_among, nearest_others
+
+WarningCode = Literal["looks_like_other", "not_same_person"]
 
 NOT_SAME_PERSON = "This face is clearly not the one in their other pictures, or those do not agree on one person."
+_SOMEONE_ELSE = (
+    f'Filed under "{{}}": {NOT_SAME_PERSON} Use another name, give namesakes external ids, or use `force` to enrol '
+    "it anyway."
+)
+_ENROLLED_AS_OTHER = (
+    'This image is already enrolled as "{}". Delete it there first, or merge the two if they are one person.'
+)
+_WARNINGS = {
+    "looks_like_other": 'This image looks like "{}". Move it if it is misfiled, or merge the two.',
+    "not_same_person": 'This image is unlike the other pictures of "{}". Delete it if it shows someone else.',
+}
+_LOOK_ALIKE_RATE = 0.01  # of newcomers who may be warned of by chance, as a gallery names strangers by default
 
 
 class Holder(NamedTuple):
@@ -27,6 +41,9 @@ class Holder(NamedTuple):
 
 class Enrolled(Protocol):
     """What a plan reads of a gallery."""
+
+    @property
+    def image_count(self) -> int: ...
 
     def name_of(self, person: str) -> str:
         """Of someone who is enrolled or offered."""
@@ -40,6 +57,10 @@ class Enrolled(Protocol):
         """Their latest, of the main kind. A newcomer has none."""
         ...
 
+    def shortlist(self, offers: Sequence[Offer]) -> Sequence[tuple[str, Floats]]:
+        """The person and vector of some enrolled images, among which are the nearest to each offer."""
+        ...
+
 
 class Action(Enum):
     ADD = auto()
@@ -50,13 +71,22 @@ class Action(Enum):
 class Step(NamedTuple):
     offer: Offer
     action: Action
-    doubtful: bool = False  # it seems to show someone else
+
+
+class ImageWarning(NamedTuple):
+    """An image that is added all the same. `person` is whom it looks like, or does not."""
+
+    offer: Offer
+    code: WarningCode
+    detail: str
+    person: str
 
 
 @dataclass(frozen=True)
 class EnrolmentPlan:
     steps: list[Step] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    warnings: list[ImageWarning] = field(default_factory=list)
 
     def offers(self, action: Action) -> list[Offer]:
         return [step.offer for step in self.steps if step.action is action]
@@ -64,48 +94,48 @@ class EnrolmentPlan:
 
 def plan_enrolment(offers: Sequence[Offer], gallery: Enrolled, kind: Kind, *, force: bool = False) -> EnrolmentPlan:
     """An image is taken once, for the first to bring it who has that face. `kind` says whose face it is."""
-    holders = dict(gallery.holders({offer.sample.digest for offer in offers}))
-    strange = _strange([offer for offer in offers if offer.sample.digest not in holders], gallery, kind)
+    if mostly_photos([offer.sample.box is not None for offer in offers]):
+        kind = kind.of_photos()
+    holders, enrolled = dict(gallery.holders({offer.sample.digest for offer in offers})), cache(gallery.vectors_of)
+    misfits = misfits_among([offer for offer in offers if offer.sample.digest not in holders], enrolled, kind)
     plan = EnrolmentPlan()
     for offer in offers:
         digest, has_ear = offer.sample.digest, offer.sample.ear is not None
-        holder, doubtful = holders.get(digest), (offer.person, digest) in strange
+        holder = holders.get(digest)
         if holder and holder.person != offer.person:
-            plan.skipped.append(_enrolled_as_other(offer, gallery.name_of(holder.person)))
+            detail = _ENROLLED_AS_OTHER.format(gallery.name_of(holder.person))
+            plan.skipped.append(Skipped(offer.image, Code.ENROLLED_AS_OTHER, detail))
         elif holder:
             plan.steps.append(Step(offer, Action.ATTACH if has_ear and not holder.has_ear else Action.REPEAT))
             holders[digest] = Holder(offer.person, has_ear or holder.has_ear)
-        elif doubtful and kind.prior.decisive and not force:
-            plan.skipped.append(_not_same_person(offer, gallery.name_of(offer.person)))
+        elif misfits.get((offer.person, digest)) is Misfit.CLEAR and not force:
+            detail = _SOMEONE_ELSE.format(gallery.name_of(offer.person))
+            plan.skipped.append(Skipped(offer.image, Code.NOT_SAME_PERSON, detail))
         else:
-            plan.steps.append(Step(offer, Action.ADD, doubtful))
+            plan.steps.append(Step(offer, Action.ADD))
             holders[digest] = Holder(offer.person, has_ear)
+    if added := plan.offers(Action.ADD):
+        plan.warnings.extend(_warnings(added, misfits, gallery, enrolled, kind))
     return plan
 
 
-def _strange(offers: Sequence[Offer], gallery: Enrolled, kind: Kind) -> set[tuple[str, str]]:
-    """The person and digest of each image that is unlike their others."""
-    by_person: dict[str, dict[str, Floats]] = defaultdict(dict)
-    for offer in offers:
-        by_person[offer.person][offer.sample.digest] = offer.vectors[kind.channel]
-    strange = set()
-    for person, pictures in by_person.items():
-        vectors = np.array(list(pictures.values()))
-        enrolled = np.array(gallery.vectors_of(person), vectors.dtype).reshape(-1, vectors.shape[1])
-        strange |= {(person, digest) for digest in compress(pictures, misfits(kind, vectors, enrolled))}
-    return strange
+def _warnings(
+    added: list[Offer],
+    misfits: Collection[tuple[str, str]],
+    gallery: Enrolled,
+    enrolled: Callable[[str], Sequence[Floats]],
+    kind: Kind,
+) -> Iterator[ImageWarning]:
+    def warning(offer: Offer, code: WarningCode, person: str) -> ImageWarning:
+        return ImageWarning(offer, code, _WARNINGS[code].format(gallery.name_of(person)), person)
 
-
-def _enrolled_as_other(offer: Offer, name: str) -> Skipped:
-    detail = (
-        f'This image is already enrolled as "{name}". Delete it there first, or merge the two if they are one person.'
-    )
-    return Skipped(offer.image, Code.ENROLLED_AS_OTHER, detail)
-
-
-def _not_same_person(offer: Offer, name: str) -> Skipped:
-    detail = (
-        f'Filed under "{name}": {NOT_SAME_PERSON} Use another name, give namesakes external ids, or use '
-        "`force` to enrol it anyway."
-    )
-    return Skipped(offer.image, Code.NOT_SAME_PERSON, detail)
+    same_face = kind.prior.at(_LOOK_ALIKE_RATE, gallery.image_count + len(added))
+    for offer, other in zip(added, nearest_others(added, gallery.shortlist(added), kind), strict=True):
+        if other.distance < same_face:
+            yield warning(offer, "looks_like_other", other.person)
+        unlike = (offer.person, offer.sample.digest) in misfits
+        # No distance of a weaker descriptor means two people in every gallery, so it also goes by who is nearest.
+        if not kind.prior.decisive and (own := enrolled(offer.person)):
+            unlike |= other.distance < kind.distances(offer.vectors[kind.channel][None], np.array(own)).min()
+        if unlike:
+            yield warning(offer, "not_same_person", offer.person)

@@ -1,10 +1,11 @@
 """What a `Recogniser` tells a Python program. The fields are those of the server's answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..enrolment.offers import Skipped
+from ..enrolment.plan import WarningCode
 from ..images.geometry import Box
 from ..matching.decision import Decision
 
@@ -25,11 +26,19 @@ class Answer:
     quality: float | None
 
 
+class Warned(NamedTuple):
+    image: str
+    code: WarningCode
+    detail: str
+    identity: str  # whom it looks like, or does not
+
+
 @dataclass(frozen=True)
 class Enrolment:
     added: int
     already_enrolled: int
     skipped: list[Skipped]
+    warnings: list[Warned] = field(default_factory=list)
 
 
 def answer_of(decision: Decision, names: Sequence[str]) -> Answer:

@@ -16,6 +16,7 @@ from ..enrolment.offers import Skipped, Submission, Upload, prepare
 from ..enrolment.plan import Action, plan_enrolment
 from ..errors import KernelfaceError
 from ..exports.reading import reading_export
+from ..faces.sample import Point
 from ..features.extractor import Extractor
 from ..features.parallel import in_parallel
 from ..features.template import Template
@@ -70,17 +71,18 @@ class Recogniser:
         images: AnyImage | Iterable[AnyImage],
         *,
         ears: AnyImage | Iterable[AnyImage] | None = None,
+        point: Point | None = None,
         cropped: bool = False,
         force: bool = False,
     ) -> Enrolment:
         """Add one person's images, or give a name for each image. The model is fitted when it is next needed.
 
         An unusable image is skipped with a warning, and it is an error if none is usable. So is one that
-        clearly shows someone else, unless `force` is set.
+        clearly shows someone else, unless `force` is set. `point` is x and y in the wanted face of one photo.
         """
         if ears is not None:
             self._album.pipeline.require_ears()
-        return self._enrol(submissions_of(name, images, ears), [], cropped, force)
+        return self._enrol(submissions_of(name, images, ears, point), [], cropped, force)
 
     def enrol_folder(
         self,
@@ -100,14 +102,14 @@ class Recogniser:
     def identify(
         self, image: AnyImage | None = None, *, ear: AnyImage | None = None, cropped: bool = False, top_k: int = 3
     ) -> Answer:
-        """Whose the largest face is. `cropped` says that the image is a face already, whatever its size."""
+        """Whose the subject's face is. `cropped` says that the image is a face already, whatever its size."""
         if image is None and ear is None:
             raise TypeError("identify needs an image, an ear or both.")
         face, side = (None if given is None else opened(given) for given in (image, ear))
         return self._answers([self._album.pipeline.probe(face, side, cropped=cropped)], top_k)[0]
 
     def identify_all(self, image: AnyImage, *, top_k: int = 3) -> list[Answer]:
-        """An answer for every face of a photo, largest first."""
+        """An answer for every face of a photo, the subject first."""
         return self._answers(self._album.pipeline.probes(opened(image))[0], top_k)
 
     def identify_frames(
@@ -132,7 +134,7 @@ class Recogniser:
         return watching.watch(frames_of(frames, fps, Pace()), look)
 
     def describe(self, images: AnyImage | Iterable[AnyImage], *, cropped: bool = False) -> Floats:
-        """A row for each image: its largest face under the recipe's descriptor, for use with other methods."""
+        """A row for each image: its subject under the recipe's descriptor, for use with other methods."""
         pipeline = self._album.pipeline
         kind = pipeline.main_kind
         pipeline.require_networks()

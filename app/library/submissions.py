@@ -9,10 +9,11 @@ from typing import get_args
 
 from ..enrolment.folders import NameFrom, read_folder
 from ..enrolment.names import caseless, clean_name, name_conflict
-from ..enrolment.offers import Offer, Skipped, Submission, Upload, nothing_enrolled, paired
+from ..enrolment.offers import Offer, Skipped, Submission, Upload, nothing_enrolled, paired, pointed
 from ..enrolment.plan import Action, EnrolmentPlan
 from ..errors import Code, KernelfaceError
-from .outcomes import Enrolment
+from ..faces.sample import Point
+from .outcomes import Enrolment, Warned
 from .pictures import AnyImage, listed, opened
 
 
@@ -25,9 +26,12 @@ def uploads_of(images: AnyImage | Iterable[AnyImage]) -> list[Upload]:
 
 
 def submissions_of(
-    name: str | Iterable[str], images: AnyImage | Iterable[AnyImage], ears: AnyImage | Iterable[AnyImage] | None
+    name: str | Iterable[str],
+    images: AnyImage | Iterable[AnyImage],
+    ears: AnyImage | Iterable[AnyImage] | None,
+    point: Point | None,
 ) -> list[Submission]:
-    faces = uploads_of(images)
+    faces = pointed(uploads_of(images), point)
     names = [name] * len(faces) if isinstance(name, str) or not isinstance(name, Iterable) else list(name)
     if others := [each for each in names if not isinstance(each, str)]:
         raise TypeError(f"The name comes first and is text, not {type(others[0]).__name__}. Use str() on a number.")
@@ -63,12 +67,16 @@ def well_named(offers: Sequence[Offer], enrolled: Sequence[str]) -> tuple[list[O
 
 
 def reported(plan: EnrolmentPlan, skipped: list[Skipped]) -> Enrolment:
-    """A loop of enrolments seldom looks at what they return, so a skipped image is also a warning."""
+    """A loop of enrolments seldom looks at what they return, so what needs a look is also a Python warning."""
     skipped = skipped + plan.skipped
     if not plan.steps:
         raise KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled(skipped), skipped=skipped)
     if skipped:
-        total, (image, _, detail) = len(plan.steps) + len(skipped), skipped[0]
-        warnings.warn(f"Skipped {len(skipped)} of {total} images. {image}: {detail}", stacklevel=4)
+        total, first = len(plan.steps) + len(skipped), skipped[0]
+        warnings.warn(f"Skipped {len(skipped)} of {total} images. {first.image}: {first.detail}", stacklevel=4)
+    warned = [Warned(offer.image, code, detail, name) for offer, code, detail, name in plan.warnings]
+    if warned:
+        more = f" `warnings` has {len(warned) - 1} more." if warned[1:] else ""
+        warnings.warn(f"Enrolled, but check {warned[0].image}: {warned[0].detail}{more}", stacklevel=4)
     added = len(plan.offers(Action.ADD))
-    return Enrolment(added, len(plan.steps) - added, skipped)
+    return Enrolment(added, len(plan.steps) - added, skipped, warned)

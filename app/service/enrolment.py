@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..enrolment.names import clean_name
 from ..enrolment.offers import Offer, Skipped, Submission, Upload, nothing_enrolled, paired, prepare
-from ..enrolment.plan import Action, plan_enrolment
+from ..enrolment.plan import Action, ImageWarning, plan_enrolment
 from ..errors import Code, KernelfaceError
-from .cautions import Caution, cautions_about
 from .intake import Applicant, Enrollee, Intake
 from .names import Who, clean_filename
 from .people import owners_of
@@ -34,7 +33,7 @@ class Report:
     people: list[Enrollee] = field(default_factory=list)
     enrolled: list[StoredImage] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
-    warnings: list[Caution] = field(default_factory=list)
+    warnings: list[tuple[str, ImageWarning]] = field(default_factory=list)  # each with its image's id
     removed: list[str] = field(default_factory=list)  # the ids of the images that were replaced
     roster: Roster = field(default_factory=Roster)
     revision: int = 0
@@ -139,9 +138,9 @@ def enrol(
                 people[offer.person].name,
                 action is not Action.ADD,
             )
-            for offer, action, _ in plan.steps
+            for offer, action in plan.steps
         ]
-        report.warnings = cautions_about(change.before, change.after, plan)
+        report.warnings = [(image_ids[warning.offer.sample.digest], warning) for warning in plan.warnings]
     report.roster, report.revision = change.after.roster, change.after.gallery.revision
     return report
 
@@ -166,6 +165,12 @@ def _owned(
     return people, owned
 
 
+def fields_of(file: Skipped) -> dict[str, Any]:
+    """As the API gives them, in an answer or a problem."""
+    boxes = [box._asdict() for box in file.boxes]
+    return {"filename": file.image, "code": file.code, "detail": file.detail, "boxes": boxes}
+
+
 def _nothing_usable(report: Report) -> KernelfaceError:
-    files = [{"filename": file.image, "code": file.code, "detail": file.detail} for file in report.skipped]
+    files = [fields_of(file) for file in report.skipped]
     return KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled(report.skipped), skipped=files)

@@ -5,12 +5,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from ..arrays import Floats
 from ..enrolment.offers import Offer
 from ..enrolment.plan import Action, EnrolmentPlan, Holder
+from ..features.template import Template
+from ..matching.probes import decide
+from ..matching.samples import FACE
 from ..storage import images
 from ..storage.images import ImageRow
-from ..storage.rows import new_id, now
+from ..storage.rows import batches, new_id, now
 from .people import erase_images, owners_of
-from .state.vectors import recent_vectors, store_vectors
+from .state.vectors import read_vectors, recent_vectors, store_vectors, through
 from .state.writing import Change
+
+_SHORTLISTED = 5  # people for each offer. The model ranks much as the descriptors do, but not exactly
 
 
 class StoredGallery:
@@ -28,6 +33,10 @@ class StoredGallery:
             if (twin := self._known.get(offer.sample.digest)) and twin.identity_id == offer.person:
                 self._leaving.pop(twin.id, None)  # it would replace itself
 
+    @property
+    def image_count(self) -> int:
+        return len(self._change.before.roster.image_ids)
+
     def name_of(self, person: str) -> str:
         roster = self._change.before.roster
         return self._names.get(person) or roster.names[roster.label_of(person)]
@@ -41,6 +50,20 @@ class StoredGallery:
 
     def vectors_of(self, person: str) -> list[Floats]:
         return recent_vectors(self._change.connection, self._change.before, person, without=self._leaving)
+
+    def shortlist(self, offers: Sequence[Offer]) -> list[tuple[str, Floats]]:
+        """The model picks them, so that the gallery's vectors need not all be read."""
+        before = self._change.before
+        if before.model is None:
+            return []
+        probes = [Template((), offer.vectors).showing(FACE) for offer in offers]
+        decisions = decide(before.model, probes, top_k=_SHORTLISTED)
+        owners = owners_of(before.roster, {each.row for decision in decisions for each in decision.candidates})
+        found: list[tuple[str, Floats]] = []
+        for ids in batches([key for key in owners if key not in self._leaving]):
+            vectors = read_vectors(through(self._change.connection), before.pipeline, before.pipeline.main_kind, ids)
+            found += zip((owners[key] for key in ids), vectors, strict=True)
+        return found
 
     def apply(self, plan: EnrolmentPlan) -> tuple[dict[str, str], list[str]]:
         """Returns the plan's image ids by digest, and the ids of the images that went. The caller has it fitted.

@@ -37,7 +37,7 @@ FalseMatchRate = Annotated[
 async def compare(
     request: Request, false_match_rate: FalseMatchRate = comparison.DEFAULT_RATE, cropped: Cropped = False
 ) -> Comparison:
-    """Compare the largest face of each picture. No gallery is read, and nothing is stored."""
+    """Compare the subject of each picture. No gallery is read, and nothing is stored."""
     async with _PAIR.read(request) as form:
         first, second = form["first"][0].read(), form["second"][0].read()
     reference, decision = await Backend.of(request).read(

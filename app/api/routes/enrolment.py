@@ -6,8 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from ...enrolment.folders import NameFrom
-from ...enrolment.offers import Upload
-from ...errors import Code
+from ...enrolment.offers import Upload, pointed
+from ...errors import Code, KernelfaceError
+from ...faces.sample import Point
 from ...service.archives import enrolment as archives
 from ...service.archives.zip_names import NameEncoding
 from ...service.details import TIME_FIELDS, parse_metadata
@@ -35,6 +36,11 @@ _IMAGES = Form(
     may_use_disk=True,
     identity=Field("The person's name. A new name creates the person.", required=False, text_example="s1"),
     images=Field("Photos of that person, or 92x112 face crops.", repeated=True),
+    point=Field(
+        "For one photo of several people: `x,y` of any pixel in the wanted face.",
+        required=False,
+        text_example="320,240",
+    ),
     ear=Field(
         "In a face + ear gallery: one ear crop for each image, in the same order.", required=False, repeated=True
     ),
@@ -85,6 +91,7 @@ async def enrol(
     """
     async with _IMAGES.read(request) as form:
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
+        faces = pointed(faces, _point(form["point"]))
         applicant = _applicant(form, only_new)
         report = await Backend.of(request).write(
             enrol_person,
@@ -97,6 +104,16 @@ async def enrol(
             replacing=all_their_images if replace else None,
         )
     return enrolment(report)
+
+
+def _point(parts: list[Part]) -> Point | None:
+    if not parts:
+        return None
+    try:
+        x, y = map(float, parts[0].text().split(","))
+    except ValueError:
+        raise KernelfaceError(Code.INVALID_REQUEST, "A `point` is x and y in pixels, such as 320,240.") from None
+    return x, y
 
 
 def _applicant(form: dict[str, list[Part]], only_new: bool) -> Applicant:

@@ -64,9 +64,7 @@ async def identify(
     top_k: TopK = 3,
     reject_unknown: RejectUnknown = True,
     cropped: Cropped = False,
-    checkin: Annotated[
-        bool, Query(description="Record the largest face's person, if the gallery's log is on.")
-    ] = False,
+    checkin: Annotated[bool, Query(description="Record the picture's subject, if the gallery's log is on.")] = False,
 ) -> Identification:
     """Name the nearest enrolled person, or answer null for a stranger. The probe is not stored."""
     backend = Backend.of(request)
@@ -132,7 +130,7 @@ async def identify_batch(
 )
 @_ONE_PICTURE
 async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Verification:
-    """Say whether the largest face is the claimed person's.
+    """Say whether the picture's subject is the claimed person.
 
     An identify key is never told whether that person exists: an absent one is a mismatch.
     """

@@ -1,17 +1,11 @@
 """What an enrolment reports."""
 
-from typing import Literal
-
 from pydantic import BaseModel, Field
 
-from ...service.enrolment import Report
+from ...enrolment.plan import WarningCode
+from ...service.enrolment import Report, fields_of
 from ..problems import SkippedFile
 from .people import IdentityRef, ref_fields
-
-_WARNINGS = {
-    "looks_like_other": 'This image looks like "{}". Move it if it is misfiled, or merge the two.',
-    "not_same_person": 'This image is unlike the other pictures of "{}". Delete it if it shows someone else.',
-}
 
 
 class EnrolledIdentity(IdentityRef):
@@ -31,7 +25,7 @@ class EnrolmentWarning(BaseModel):
 
     image_id: str
     filename: str
-    code: Literal["looks_like_other", "not_same_person"]
+    code: WarningCode
     detail: str
     identity: str
     identity_id: str
@@ -61,10 +55,17 @@ def archive_enrolment(report: Report) -> ArchiveEnrolment:
             for person in report.people
         ],
         enrolled=[EnrolledImage(**image._asdict()) for image in report.enrolled],
-        skipped=[SkippedFile(filename=file.image, code=file.code, detail=file.detail) for file in report.skipped],
+        skipped=[SkippedFile(**fields_of(file)) for file in report.skipped],
         warnings=[
-            EnrolmentWarning(detail=_WARNINGS[caution.code].format(caution.identity), **caution._asdict())
-            for caution in report.warnings
+            EnrolmentWarning(
+                image_id=image_id,
+                filename=offer.image,
+                code=code,
+                detail=detail,
+                identity=roster.names[roster.label_of(person)],
+                identity_id=person,
+            )
+            for image_id, (offer, code, detail, person) in report.warnings
         ],
         model_revision=report.revision,
     )

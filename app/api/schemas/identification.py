@@ -11,19 +11,11 @@ from ...matching.decision import Decision
 from ...service.identification import Scene
 from ...service.state.roster import Roster
 from ...service.state.snapshot import Snapshot
+from .box import Box
 from .checkins import CheckinOutcome
 from .people import LAPSED, VALID_UNTIL, membership_fields
 
 _THRESHOLD = "The largest distance that gets a name. It is 0 for an image that resembles no face of the gallery."
-
-
-class Box(BaseModel):
-    """Whole pixels of the upright image."""
-
-    x: int
-    y: int
-    width: int
-    height: int
 
 
 class Candidate(BaseModel):
@@ -52,15 +44,15 @@ class FaceAnswer(BaseModel):
     box: Box | None = Field(description="Where the face is. Null for a crop.")
     score: float | None = Field(description="The detector's, from 0 to 1. Null for a crop that was not searched.")
     quality: float | None = Field(
-        description="From 0 to 1. Under 0.5 the face is dark or turned away: ask for another picture. Null "
-        "unless the recipe uses a network that can tell, as SFace does."
+        description="How well the picture shows the face, from 0 to 1. Under 0.5 it is dark, blurred or turned away: "
+        "ask for another picture. Null unless the recipe uses a network that can tell, as SFace does."
     )
 
 
 class Identification(FaceAnswer):
-    """The answer for the largest face."""
+    """The answer for the subject: the face that is largest and most central."""
 
-    faces: list[FaceAnswer] = Field(description=f"Up to {MAX_FACES} faces, largest first.")
+    faces: list[FaceAnswer] = Field(description=f"Up to {MAX_FACES} faces, the subject first.")
     faces_omitted: int = Field(description="How many more were found.")
     modalities: list[Source] = Field(description="What the answer rests on.")
     model_revision: int = Field(examples=[7])

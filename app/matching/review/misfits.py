@@ -1,5 +1,7 @@
 """Which of one person's pictures show someone else."""
 
+from math import exp
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -32,6 +34,25 @@ def misfits(kind: Kind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
     strange = clear.copy()
     strange[clear] = ~person
     return strange
+
+
+def clear_misfits(kind: Kind, offered: Floats, enrolled: Floats, strange: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which of the `strange` pictures lie too far off to be a hard picture of the person.
+
+    That goes by the mean distance, which unlike the least does not shrink as a person gains pictures.
+    """
+    if not (kind.prior.decisive and strange.any()):
+        return np.zeros(len(offered), bool)
+    person = np.concatenate([enrolled, offered[~strange]])
+    person = person[kind.quality(person) >= CLEAR][:MOST_COMPARED]
+    distances = kind.distances(offered[strange], person if len(person) else offered[strange][:MOST_COMPARED])
+    # Where the pictures agree on nobody, each is measured against those of the other faces.
+    counted = np.ones_like(distances, bool) if len(person) else distances > kind.prior.radius
+    # One tail length past `apart` lie over 9 in 10 of other people's clear pictures, even from one studio.
+    limit = kind.prior.apart * exp(kind.prior.tail)
+    clear = strange.copy()
+    clear[strange] = distances.sum(axis=1, where=counted) > limit * counted.sum(axis=1)
+    return clear
 
 
 def _misfits_among_many(kind: Kind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
