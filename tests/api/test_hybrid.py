@@ -15,7 +15,7 @@ def notices(api):
 
 def test_one_photo_is_enough_with_nothing_chosen(networks, api, orl):
     assert enrol(api, "s2", [photo((orl["s2"][0], 2))]).status_code == 201
-    answer = identify(api, photo((orl["s2"][7], 2.5), (orl["s9"][0], 2))).json()
+    answer = identify(api, photo((orl["s2"][7], 3), (orl["s9"][0], 2))).json()
     assert [face["identity"] for face in answer["faces"]] == ["s2", None]
     assert min(answer["score"], answer["quality"]) > 0.75
     model = api.get("/model").json()

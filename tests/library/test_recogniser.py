@@ -1,15 +1,15 @@
 import pickle
-from dataclasses import asdict
 from io import BytesIO
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from kernelface import KernelfaceError, Recogniser
+from kernelface import Enrolment, KernelfaceError, Recogniser
 from kernelface.library import recogniser as module
 from kernelface.matching.recipes.catalogue import RECIPES, parse_recipe
 from tests.evaluation.folders import faces, write
+from tests.imaging.pictures import streaked
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app, upload
 
 BLANK = np.full((112, 92), 128, np.uint8)
@@ -84,7 +84,56 @@ def test_someone_else_is_refused_as_on_the_server_unless_forced(networks, api, o
     with pytest.warns(UserWarning, match="use `force`"):
         (skipped,) = recogniser.enrol("s1", images).skipped
     assert (skipped.image, skipped.code) == ("image 2", served["code"])
-    assert recogniser.enrol("s1", images, force=True).added == 1
+    with pytest.warns(UserWarning, match="check image 2: This image is unlike"):
+        assert recogniser.enrol("s1", images, force=True).added == 1
+
+
+@pytest.mark.parametrize("recipe", ["hybrid", "kfda"])
+def test_it_warns_of_a_misfiled_face_as_the_server_does(networks, api, orl, recipe):
+    api.put("/model", json={"recipe": recipe})
+    enrol_people(api, first(orl, 8, 3))
+    recogniser = enrolled(first(orl, 8, 3), recipe)
+    served = enrol(api, "s1", [orl["s1"][5], orl["s2"][3]], force=True).json()["warnings"]
+    with pytest.warns(UserWarning, match='image 1: This image looks like "s2"'):
+        warned = recogniser.enrol("s1", [orl["s1"][5], orl["s2"][3]], force=True).warnings
+    assert [each[1:] for each in warned] == [(each["code"], each["detail"], each["identity"]) for each in served]
+    assert [(each.code, each.identity) for each in warned] == [("looks_like_other", "s2"), ("not_same_person", "s1")]
+
+
+def test_a_group_photo_enrols_whoever_is_pointed_at(networks, api, orl):
+    group, recogniser = photo((orl["s2"][0], 2), (orl["s6"][0], 2)), Recogniser()
+    with pytest.raises(KernelfaceError) as caught:
+        recogniser.enrol("s2", group)
+    (skipped,), (served,) = caught.value.extra["skipped"], enrol(api, "s2", [group]).json()["skipped"]
+    assert (served["code"], served["boxes"]) == ("several_faces", [box._asdict() for box in skipped.boxes])
+    for name, box in zip(("s2", "s6"), sorted(skipped.boxes), strict=True):
+        x, y = box.x + 5, box.y + 5
+        recogniser.enrol(name, group, point=(x, y))
+        api.post("/enrol", data={"identity": name, "point": f"{x},{y}"}, files={"images": group}).raise_for_status()
+    for name in ("s2", "s6"):
+        assert recogniser.identify(orl[name][4]).identity == identify(api, orl[name][4]).json()["identity"] == name
+
+
+@pytest.mark.parametrize(
+    ("point", "images", "words"),
+    [("left", 1, "x and y"), ("1,2,3", 1, "x and y"), ("nan,5", 1, "in no face"), ("130,190", 2, "for one image")],
+)
+def test_a_bad_point_is_explained(api, orl, point, images, words):
+    files = [("images", photo((orl["s2"][0], 2)))] * images
+    response = api.post("/enrol", data={"identity": "s2", "point": point}, files=files)
+    assert (response.status_code, words in response.json()["detail"]) == (422, True)
+
+
+def test_quality_tells_of_streaks(networks, orl):
+    recogniser = enrolled(first(orl, 1, 1))
+    assert recogniser.identify(orl["s1"][2]).quality > 0.9
+    assert recogniser.identify(photo((streaked(orl["s1"][2], 9, 0), 2))).quality < 0.5
+
+
+def test_describe_names_the_picture_without_a_face(orl):
+    with pytest.raises(KernelfaceError, match="image 1: No face") as caught:
+        Recogniser("kfda").describe([orl["s1"][0], photo(), orl["s1"][1]])
+    assert (caught.value.code, caught.value.extra["image"]) == ("no_face", "image 1")
 
 
 def test_a_full_gallery_takes_none_of_a_call(orl, monkeypatch):
@@ -114,7 +163,7 @@ def test_every_form_of_an_image_is_the_same_image(tmp_path, orl):
     forms = [path, str(path), pgm(face), bytearray(pgm(face)), Image.fromarray(face), face / 255, np.dstack([face] * 3)]
     for form in forms:
         assert recogniser.identify(form) == recogniser.identify(face)
-        assert asdict(recogniser.enrol("s1", form)) == {"added": 0, "already_enrolled": 1, "skipped": []}
+        assert recogniser.enrol("s1", form) == Enrolment(added=0, already_enrolled=1, skipped=[])
     assert recogniser.enrol("s1", BytesIO(pgm(face))).already_enrolled == 1
     assert recogniser.enrol("s1", (form for form in forms)).already_enrolled == len(forms)
     assert recogniser.enrol(np.array(["s1", "s4"]), np.array([face, orl["s4"][0]])).added == 1
@@ -130,8 +179,8 @@ def test_a_folder_is_read_by_the_one_rule(tmp_path, orl):
 
 
 def test_a_loop_of_enrolments_costs_one_fit_and_later_ones_are_seen(orl, monkeypatch):
-    fits, train = [], module.train
-    monkeypatch.setattr(module, "train", lambda *arguments: fits.append(1) or train(*arguments))
+    fits, train = [], module.extend_or_train
+    monkeypatch.setattr(module, "extend_or_train", lambda *arguments: fits.append(1) or train(*arguments))
     recogniser = enrolled(first(orl, 5), "kfda")
     assert [recogniser.identify(orl[name][6]).identity for name in ("s2", "s6")] == ["s2", None]
     assert len(fits) == 1

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kernelface.matching.review import misfits as module
-from kernelface.matching.review.misfits import misfits
+from kernelface.matching.review.misfits import clear_misfits, misfits
 from tests.matching.embeddings import EMBEDDING, KINDS, face
 
 POOR = -1
@@ -42,3 +42,20 @@ def test_a_sample_says_who_the_person_is_among_very_many(offered, refused, monke
     monkeypatch.setattr(module, "MOST_COMPARED", 10)
     marks = misfits(KINDS[EMBEDDING], vectors(offered, 0), vectors([], 0))
     assert np.array(offered)[marks].tolist() == refused
+
+
+@pytest.mark.parametrize(
+    ("pictures", "cosine", "possible", "clear"),
+    [
+        (1, 0.4, False, False),
+        (1, 0.28, True, False),
+        (5, 0.33, True, False),
+        (1, 0.2, True, True),
+        (5, 0.2, True, True),
+    ],
+)
+def test_a_hard_picture_is_doubted_and_only_a_far_one_is_clearly_someone_else(pictures, cosine, possible, clear):
+    axes = 12 * np.eye(128)
+    enrolled, offered = axes[[0] * pictures], cosine * axes[:1] + (1 - cosine**2) ** 0.5 * axes[1]
+    strange = misfits(KINDS[EMBEDDING], offered, enrolled)
+    assert (strange.item(), clear_misfits(KINDS[EMBEDDING], offered, enrolled, strange).item()) == (possible, clear)
