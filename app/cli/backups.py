@@ -1,6 +1,7 @@
 """`kernelface backup`, `restore` and `upgrade`."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,12 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import Code, KernelfaceError
+from ..settings import Settings
 from .client import describe_store, missing_store
 from .local import ExpiredOption, ask, counted, keep_expired, local_settings, showing_progress, writing
 from .terminal import say
 
 if TYPE_CHECKING:
     from ..service.archives.backups import Contents
+    from ..storage.database import Database
 
 
 _YES = ("y", "yes")
@@ -41,14 +44,13 @@ def restore(
 ) -> None:
     """Make the store what it was at a backup, on either database."""
     from ..service.archives import backups
-    from ..storage.database import Database
     from ..storage.versions import FORMAT_VERSION
 
     settings = local_settings(existing=False)
     place = describe_store(settings)
     with file.open("rb") as source, backups.open_backup(source) as copy:
         contents, is_new = copy.contents, missing_store(settings)
-        with closing(Database(settings)) as database, showing_progress("Restoring") as report:
+        with _database_to_restore(settings) as database, showing_progress("Restoring") as report:
             if not (replace or is_new) and (names := backups.gallery_names(database)):
                 say(f"There are galleries in {place}: {', '.join(names)}.")
                 if ask(f"Replace them with the backup of {contents.created_at}? [y/N]", "--replace") not in _YES:
@@ -74,6 +76,24 @@ def upgrade() -> None:
         say(f"Migrated {describe_store(settings)} from format {found} to format {FORMAT_VERSION}.")
     else:
         say(f"Nothing to migrate: {describe_store(settings)} has format {FORMAT_VERSION}.")
+
+
+@contextmanager
+def _database_to_restore(settings: Settings) -> Iterator["Database"]:
+    """Damage is the likeliest reason to restore, and a damaged SQLite file cannot be written over safely."""
+    from ..storage.database import Database
+
+    with closing(Database(settings)) as database:
+        try:
+            yield database
+        except KernelfaceError as error:
+            if error.code is not Code.DATABASE_UNAVAILABLE or settings.database_url:
+                raise
+            raise KernelfaceError(
+                error.code,
+                f"The store in {describe_store(settings)} is damaged or cannot be written, and nothing was changed. "
+                "Stop its servers, move that folder aside, and restore again.",
+            ) from error
 
 
 def _summary(contents: "Contents") -> str:

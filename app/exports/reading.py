@@ -45,13 +45,11 @@ class ExportReader:
         self._archive, self._limit = archive, limit
         self._paths = set(archive.namelist())
         self._old_checkins: list[object] = []
-        if (
-            sum(member.file_size for member in archive.infolist() if member.filename not in (MANIFEST, CHECKINS))
-            > limit
-        ):
-            raise invalid_export("it unpacks to far more than pictures do")
         if "backup.json" in self._paths:
             raise invalid_export("it is a backup of a whole store, which `kernelface restore` reads")
+        whole = (member for member in archive.infolist() if member.filename not in (MANIFEST, CHECKINS))
+        if sum(member.file_size for member in whole) > limit:
+            raise invalid_export("it unpacks to far more than pictures do")
         path = older.SAVED_MANIFEST if older.SAVED_MANIFEST in self._paths else MANIFEST
         try:
             self.manifest = self._read_manifest(path)

@@ -35,7 +35,7 @@ def open_zip(file: IO[bytes], directory_bytes: int) -> ZipFile:
         archive = ZipFile(cast(IO[bytes], bounded))
     except _DAMAGE as error:
         raise KernelfaceError(
-            Code.INVALID_ARCHIVE, "The file is not a zip, or is cut short. Send a whole .zip."
+            Code.INVALID_ARCHIVE, "The file is not a zip, or is cut short. Copy the whole file again."
         ) from error
     bounded.limit = None
     return archive

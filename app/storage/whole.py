@@ -68,6 +68,9 @@ def set_last_ids(connection: Connection, dialect: Dialect, tables: Iterable[Tabl
 
 
 def drop(connection: Connection, tables: Iterable[Table]) -> None:
+    if connection.dialect.name == "postgresql":
+        # A server's writes begin with this table. Taken last, it would deadlock with one that is under way.
+        connection.exec_driver_sql("LOCK TABLE galleries")
     for table in [*reversed(list(tables)), Table("alembic_version", MetaData())]:
         table.drop(connection)
 

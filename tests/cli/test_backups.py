@@ -218,6 +218,14 @@ def test_a_faulty_backup_changes_nothing(club, run, copy, tmp_path):
     assert stored() == before
 
 
+def test_a_damaged_store_is_to_be_moved_aside(club, run, copy, tmp_path, monkeypatch):
+    run("backup", copy)
+    assert "kernelface restore" in run("import", copy, status=1)
+    use_new_sqlite_store(monkeypatch, tmp_path)
+    (tmp_path / "kernelface.db").write_bytes(b"not a database" * 100)
+    assert "move that folder aside" in run("restore", copy, "--replace", status=1)
+
+
 def test_only_a_server_on_this_machine_may_be_named(club, run, copy, monkeypatch):
     monkeypatch.setenv("KERNELFACE_URL", "https://faces.example")
     assert "KERNELFACE_URL" in run("backup", copy, status=1)
