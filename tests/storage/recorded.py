@@ -37,7 +37,7 @@ def _of_gallery(client, gallery, probes):
     images = [image for person in people for image in get(f"/identities/{person['id']}/images").json()["items"]]
     model = get("/model").json()
     return {
-        "people": [person for person in people if person["image_count"]],  # format 2 had the others only as subjects
+        "people": people,
         "images": images,
         "pictures": [
             sha256(get(f"/images/{image['id']}", part=part).content).hexdigest()
