@@ -49,6 +49,7 @@ class Code(StrEnum):
     WEIGHTS_MISSING = "weights_missing", 409
     WEIGHTS_INVALID = "weights_invalid", 409
     NETWORK_UNCALIBRATED = "network_uncalibrated", 409
+    PHOTO_CHECK_UNAVAILABLE = "photo_check_unavailable", 409
     EMBEDDING_MISMATCH = "embedding_mismatch", 409
 
     TOO_LARGE = "too_large", 413

@@ -6,13 +6,16 @@ import sys
 from contextlib import ExitStack, closing
 from logging.config import dictConfig
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
-from .weights import fetch_at_start
+from .weights import fetch_at_start, fetch_photo_check
+
+if TYPE_CHECKING:
+    from ..storage.galleries import GalleryRow
 
 _SHUTDOWN_SECONDS = 25
 
@@ -28,16 +31,19 @@ def serve(
     settings = Settings(**given)
     # As PID 1 the default is to ignore SIGTERM while starting. Elsewhere it makes a clean stop look like a crash.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    _check(settings)
+    galleries = _check(settings)
     fetch_at_start(settings)
+    if any(gallery.photo_check != "off" for gallery in galleries):
+        fetch_photo_check(settings)
     os.environ.update({f"KERNELFACE_{name.upper()}": str(value) for name, value in given.items()})
     run_server(settings)
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: Settings) -> list["GalleryRow"]:
     """What would stop the service is reported here, in plain words, before any download or worker starts."""
     from ..api.auth.access import is_loopback
     from ..api.server.logs import logging_config
+    from ..storage import galleries
     from ..storage.database import Database
 
     if not settings.api_keys and not is_loopback(settings.host):
@@ -49,6 +55,8 @@ def _check(settings: Settings) -> None:
     dictConfig(logging_config(settings.log_level))
     with closing(Database(settings, upgrades=True)) as database:
         database.open()
+        with database.read() as connection:
+            return galleries.every(connection)
 
 
 def run_server(settings: Settings) -> None:

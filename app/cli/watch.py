@@ -96,11 +96,13 @@ def _frames(source: Path | str | int, start: datetime | None) -> tuple[Generator
 
 
 def _in_words(visit: "Visit") -> str:
-    words = [visit.identity or "(unknown)"]
+    words = [visit.identity or f"({visit.status})"]
     if visit.external_id:
         words[0] += f" ({visit.external_id})"
     if visit.lapsed:
         words.append("lapsed")
+    if visit.photo_check and visit.photo_check.reason:
+        words.append(f"photo check: {visit.photo_check.reason.replace('_', ' ')}")
     if visit.identity and visit.checkin and visit.checkin.status in _CHECKIN_WORDS:
         words.append(_CHECKIN_WORDS[visit.checkin.status])
     return "  ".join(words)

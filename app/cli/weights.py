@@ -44,21 +44,35 @@ def fetch_at_start(settings: Settings) -> None:
     """Get the networks if they are lacking. Without them the service still starts, and this says what is lost."""
     if own := settings.embedding_model:
         _say_if_unfit(own)
-    if not (files := lacking(needed(settings), settings.weights_folders)):
-        return
+    if trouble := _try_to_fetch(needed(settings), settings):
+        say(
+            f"{trouble}\nWithout them, a new gallery gets the `kfda` recipe. It suits face crops, but with one "
+            "ordinary photo of each person it answers unknown to half of their visits or more.\n"
+            "To get them, run `kernelface weights pull`. A gallery of photos then switches by itself, with no need to "
+            "enrol again."
+        )
+
+
+def fetch_photo_check(settings: Settings) -> None:
+    if trouble := _try_to_fetch(PHOTO_CHECK, settings):
+        say(
+            f"{trouble}\nWithout them the photo check cannot run: galleries that refuse pictures check nobody in, and "
+            "those that mark them say `not_judged`. To get them, run `kernelface weights pull --photo-check`."
+        )
+
+
+def _try_to_fetch(files: Sequence[Weights], settings: Settings) -> str | None:
+    """What went wrong, if they are still lacking."""
+    if not (files := lacking(files, settings.weights_folders)):
+        return None
     cause = "The networks are missing or damaged, and HF_HUB_OFFLINE forbids fetching them."
     if download.may_download():
         try:
             _fetch(files, settings, download.BRIEF_PATIENCE)
-            return
+            return None
         except KernelfaceError as error:
             cause = error.detail
-    say(
-        f"{cause}\nWithout them, a new gallery gets the `kfda` recipe. It suits face crops, but with one ordinary "
-        "photo of each person it answers unknown to half of their visits or more.\n"
-        f"To get them, run `kernelface weights pull`. {download.other_ways(files, settings)} "
-        "Then `kernelface model set hybrid` switches a gallery, with no need to enrol again."
-    )
+    return f"{cause} {download.other_ways(files, settings)}"
 
 
 def _pull(files: Sequence[Weights], settings: Settings) -> None:

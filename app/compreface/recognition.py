@@ -6,10 +6,11 @@ from fastapi import Depends, Query, Request
 
 from ..api.auth.caller import Caller
 from ..api.auth.policy import Policy, Queue, Role
+from ..api.schemas.photo_check import PhotoCheck
 from ..api.server.backend import Backend
 from ..api.server.recording import check_in
 from ..faces.face import Face
-from ..matching.decision import Decision
+from ..matching.decision import Decision, Refusal
 from ..service.checkins.recording import Report
 from . import spotting
 from .bodies import MAX_BODY, Body
@@ -48,17 +49,19 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
     backend, image = Backend.of(request), (await Body.of(request)).file("file").read()
     snapshot, decisions = await backend.read(spotting.identify_all, gallery_of(request), image, search, top_k)
     backend.metrics.count_identification(decisions[0])
-    result = []
+    result, sees_everyone = [], Caller.of(request).sees_everyone
     for decision in decisions:
-        if snapshot.gallery.compreface_checkins and decision.accepted:
+        if snapshot.gallery.compreface_checkins and (decision.accepted or decision.photo_check):
             await check_in(request, snapshot, Report.of(snapshot, decision))
         subjects = [
             {"subject": snapshot.roster.names[candidate.label], "similarity": _similarity(decision, rank)}
             for rank, candidate in enumerate(decision.candidates)
         ]
-        if subjects and not Caller.of(request).sees_everyone:
+        if decision.refusal is Refusal.PHOTO_CHECK or (subjects and not sees_everyone):
             subjects = subjects[:1] if decision.accepted else [_NOBODY]
         result.append(_face(decision.face) | {"subjects": subjects})
+        if verdict := PhotoCheck.of(decision, sees_everyone=sees_everyone):
+            result[-1]["photo_check"] = verdict.model_dump()
     return {"result": result}
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
 from ..faces.face import MAX_FACES, Face
+from ..faces.photo_check import PhotoCheck
 from ..features.template import Template
 from ..images.decode import decode
 from ..images.geometry import Box
@@ -14,6 +15,7 @@ from ..matching.pipeline import Pipeline
 from ..matching.probes import compare
 from ..service.comparison import comparer
 from ..service.identification import identify_probes, verify_probes
+from ..service.photo_check import photo_check_of
 from ..service.state.roster import no_such_image
 from ..service.state.snapshot import Snapshot
 from ..service.state.store import Store
@@ -35,10 +37,11 @@ def identify_all(
     store: Store, gallery: str, image: bytes, search: Search, top_k: int
 ) -> tuple[Snapshot, list[Decision]]:
     snapshot = store.fitted(gallery)
-    roster, probes = snapshot.roster, _probes(snapshot.pipeline, image, search)
+    check = photo_check_of(store, snapshot.gallery) if snapshot.gallery.compreface_checkins else None
+    roster, probes = snapshot.roster, _probes(snapshot.pipeline, image, search, check)
     if len(roster.expired()) == len(roster.identity_ids):
         return snapshot, [Decision([], nan, Refusal.NOBODY_ENROLLED, probe.face) for probe in probes]
-    return snapshot, identify_probes(snapshot, probes, top_k)
+    return snapshot, [decision.under(check) for decision in identify_probes(snapshot, probes, top_k)]
 
 
 def verify_all(
@@ -65,8 +68,9 @@ def compare_all(store: Store, source: bytes, target: bytes, search: Search) -> t
     return _boxed(face, source), compare(pipeline, pipeline.extract([face])[0], _probes(pipeline, target, search))
 
 
-def _probes(pipeline: Pipeline, image: bytes, search: Search) -> list[Template]:
-    probes = pipeline.extract(_faces(pipeline, image, search))
+def _probes(pipeline: Pipeline, image: bytes, search: Search, check: PhotoCheck | None = None) -> list[Template]:
+    faces = _faces(pipeline, image, search)
+    probes = pipeline.extract([check.scored(face) for face in faces] if check else faces)
     return [replace(probe, faces=(_boxed(probe.faces[0], image),)) for probe in probes]
 
 

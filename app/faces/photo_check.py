@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from ..arrays import Pixels
-from ..errors import KernelfaceError
+from ..errors import Code, KernelfaceError
 from ..images.geometry import quarter_turns, size_of
 from ..networks.weights import PHOTO_CHECK, lacking, locate, why_lacking
 from .face import Face, Unjudged
@@ -59,7 +59,7 @@ class PhotoNetworks:
         if self._networks or not (files := lacking(PHOTO_CHECK, self._folders)):
             return None
         error = why_lacking(files[0], self._folders, "kernelface weights pull --photo-check")
-        return KernelfaceError(error.code, f"The photo check needs its networks. {error.detail}", photo_check=True)
+        return KernelfaceError(Code.PHOTO_CHECK_UNAVAILABLE, f"The photo check needs its networks. {error.detail}")
 
     def score(self, face: Face) -> float | Unjudged:
         """The face must still have its pixels."""

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 
 from ..errors import Code, KernelfaceError
-from ..storage import checkins, galleries
+from ..storage import checkins, galleries, photo_checks
 from ..storage.galleries import GalleryRow, GallerySummary
 from .checkins.keeping import keep
 from .checkins.webhook import WebhookStatus, webhook_status
+from .photo_check import PhotoCheckStatus, get_networks, photo_check_status
 from .state.snapshot import Snapshot
 from .state.store import Store
 from .state.writing import Change
@@ -21,6 +22,7 @@ class GalleryStatus(NamedTuple):
     summary: GallerySummary
     keep_checkins_days: int | None
     webhook: WebhookStatus | None
+    photo_check: PhotoCheckStatus | None
 
     @property
     def version(self) -> str:
@@ -29,7 +31,7 @@ class GalleryStatus(NamedTuple):
 
 def gallery_statuses(store: Store, only: str | None = None) -> list[GalleryStatus]:
     with store.database.read() as connection:
-        return _statuses(connection, only)
+        return _statuses(store, connection, only)
 
 
 def gallery_status(store: Store, gallery: str) -> GalleryStatus:
@@ -42,14 +44,20 @@ def update_gallery(store: Store, gallery: str, settings: dict[str, Any], if_vers
     """`settings` are `keep_checkins_days`, and fields of the gallery's row."""
     if "time_zone" in settings:
         settings = settings | {"time_zone": check_time_zone(settings["time_zone"])}
+    if settings.get("photo_check", "off") != "off":
+        store.reader.current(gallery).require_existing()
+        get_networks(store)
     with store.changing(gallery) as change:
         _require_as_seen(change, if_version)
+        threshold = change.before.gallery.photo_check_threshold
+        if settings.get("photo_check") == "off" or settings.get("photo_check_threshold", threshold) != threshold:
+            photo_checks.forget(change.connection, change.gallery_id())
         if "keep_checkins_days" in settings:
             keep(change.connection, change.gallery_id(), settings["keep_checkins_days"])
         if settings:
             change.configure(**{name: value for name, value in settings.items() if name != "keep_checkins_days"})
             change.audit("update_gallery", **settings)
-        return _statuses(change.connection, gallery)[0]
+        return _statuses(store, change.connection, gallery)[0]
 
 
 def delete_gallery(store: Store, gallery: str, if_version: str | None = None) -> None:
@@ -60,10 +68,16 @@ def delete_gallery(store: Store, gallery: str, if_version: str | None = None) ->
         change.after = Snapshot.absent(gallery, store.extractor)
 
 
-def _statuses(connection: Connection, only: str | None) -> list[GalleryStatus]:
+def _statuses(store: Store, connection: Connection, only: str | None) -> list[GalleryStatus]:
     rows = {row.name: row for row in galleries.every(connection) if only in (None, row.name)}
     return [
-        GalleryStatus(row, summary, checkins.keep_days(connection, row.id), webhook_status(connection, row.id))
+        GalleryStatus(
+            row,
+            summary,
+            checkins.keep_days(connection, row.id),
+            webhook_status(connection, row.id),
+            photo_check_status(store, connection, row),
+        )
         for summary in galleries.summaries(connection)
         if (row := rows.get(summary.name))
     ]

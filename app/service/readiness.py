@@ -6,6 +6,7 @@ from ..errors import Code, KernelfaceError
 from ..storage import galleries
 from ..storage.galleries import GalleryRow
 from .names import DEFAULT_GALLERY
+from .photo_check import photo_check_of
 from .state.store import Store
 
 
@@ -13,6 +14,7 @@ def has_its_networks(store: Store, gallery: GalleryRow) -> bool:
     try:
         if gallery.network:
             store.extractor.embedder(gallery.network)
+        photo_check_of(store, gallery)
     except KernelfaceError:
         return False
     return True
@@ -37,6 +39,6 @@ def readiness(store: Store, gallery: str | None) -> Literal["ok", "degraded"]:
         raise KernelfaceError(
             Code.NOT_READY,
             "A gallery cannot answer, because this server lacks its face networks. Run `kernelface weights pull` "
-            "on the server; GET /model and `kernelface model show` say more.",
+            "on the server; GET /model and GET /galleries say more.",
         )
     return "degraded"

@@ -18,6 +18,7 @@ from ..visits.tracker import Memory, Tracker
 from .allowance import Allowance
 from .checkins.recording import Report
 from .identification import ready_to_answer
+from .photo_check import photo_check_of
 from .state.snapshot import Snapshot
 from .state.store import Store
 
@@ -34,7 +35,7 @@ class Outcome(NamedTuple):
 def see_frame(store: Store, gallery: str, memory: Memory, frame: Frame, min_face: int | None) -> Outcome:
     """For a watcher in this process, which keeps the `memory` itself."""
     snapshot = ready_to_answer(store, gallery)
-    tracker = Tracker(snapshot.pipeline, memory, min_face)
+    tracker = Tracker(snapshot.pipeline, memory, min_face, photo_check_of(store, snapshot.gallery))
     tracker.see(frame)
     return Outcome(snapshot, tracker.visits(snapshot.model, snapshot.roster.expired()), frame.seconds)
 
@@ -53,7 +54,8 @@ def identify_frames(
     """To `follow` is to expect more frames. The client then carries the tracker's memory, so any replica can go on."""
     snapshot = ready_to_answer(store, gallery)
     memory = _opened(state, snapshot) if state else Memory()
-    tracker, times = Tracker(snapshot.pipeline, memory, min_face), _times(times, len(uploads), memory.seconds)
+    tracker = Tracker(snapshot.pipeline, memory, min_face, photo_check_of(store, snapshot.gallery))
+    times = _times(times, len(uploads), memory.seconds)
     for number, (read, seconds) in enumerate(zip(uploads, times, strict=True), 1):
         with allowance.picture():
             allowance.count_faces(tracker.see(frame_of(read, seconds, number)))
@@ -63,9 +65,11 @@ def identify_frames(
 
 def report_of(outcome: Outcome, visit: Visit, start: float | None) -> Report | None:
     """What to tell the log, if these frames showed the visit. `start` is a recording's, as a POSIX time."""
-    if visit.decision is None or visit.status == "undecided" or visit.last_seen < outcome.since:
+    # One who leaves before the photo check has all its frames is decided only then.
+    is_current = visit.last_seen >= outcome.since or visit.is_news
+    if visit.decision is None or visit.status == "undecided" or not is_current:
         return None
-    report = Report.of(outcome.snapshot, visit.decision)
+    report = replace(Report.of(outcome.snapshot, visit.decision), is_news=visit.is_news)
     if start is None:
         return report
     moment = min(max(start + max(visit.first_seen, outcome.since), 0), time.time())

@@ -134,6 +134,14 @@ checkins = Table(
     Column("backdated", Boolean),  # an earlier row has a later time. The times of all others rise with their ids
 )
 
+photo_checks = Table(
+    "photo_checks",
+    schema,
+    Column("gallery_id", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("finding", Text),  # "passed", or the reason why not
+)
+
 webhooks = Table(
     "webhooks",
     schema,

@@ -4,14 +4,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..faces.photo_check import PhotoCheck
 from ..images.geometry import Box
-from ..matching.decision import Decision
+from ..matching.decision import Decision, Refusal
 from ..matching.model import Model
 from ..matching.pipeline import Pipeline
 from ..matching.probes import decide
 from .track import Track
 
-Status = Literal["named", "unknown", "undecided", "distant", "still"]
+Status = Literal["named", "unknown", "refused", "undecided", "distant", "still"]
 
 # Someone who is still in view is "undecided" for this many frames, and then "unknown" unless a later frame names them.
 _FRAMES_TO_GIVE_UP = 8
@@ -26,13 +27,13 @@ _RATE_SHARE, _NOISY_FRAMES = 0.5, 4
 class Visit:
     id: str
     status: Status
-    decision: Decision | None  # None for a face that is distant, or has not moved
+    decision: Decision | None  # None for a face that is distant, has not moved, or awaits the photo check
     box: Box  # in the last frame that showed it
     frames: int  # in its template
     first_seen: float
     last_seen: float
     in_view: bool
-    is_news: bool  # it is named or unknown for the first time
+    is_news: bool  # it is named, unknown or refused for the first time
 
     @property
     def is_ignored(self) -> bool:
@@ -44,6 +45,7 @@ def visits_of(
     pipeline: Pipeline,
     model: Model | None,
     hidden: Collection[int],
+    check: PhotoCheck | None,
     *,
     final: bool,
     lone_frame: bool,
@@ -57,8 +59,14 @@ def visits_of(
         decision = decisions.get(track.id)
         if decision and not final:
             decision = _for_many_tries(decision, track.pool.frames)
-        status = _status(track, decision, is_over=final or not track.in_view)
-        is_news = status in ("named", "unknown") and not track.decided
+        status: Status
+        is_over = final or not track.in_view
+        if decision and check and track.awaits_photo_check and not is_over:
+            status, decision = "undecided", None
+        else:
+            decision = decision and decision.under(check)
+            status = _status(track, decision, is_over=is_over)
+        is_news = status in ("named", "unknown", "refused") and not track.decided
         track.named, track.decided = status == "named", track.decided or is_news
         seen = track.first_seen, track.last_seen, track.in_view
         box = Box(*(round(value * track.reduction) for value in track.box))
@@ -77,6 +85,8 @@ def _status(track: Track, decision: Decision | None, *, is_over: bool) -> Status
     if decision is None:
         watched = track.last_seen - track.first_seen >= _SECONDS_TO_BE_STILL
         return "still" if track.pool.frames > 1 and (watched or is_over) else "undecided"
+    if decision.refusal is Refusal.PHOTO_CHECK:
+        return "refused"
     if decision.accepted:
         return "named"
     return "unknown" if is_over or track.decided or track.pool.frames >= _FRAMES_TO_GIVE_UP else "undecided"

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..arrays import Floats
-from ..faces.face import Face
+from ..faces.face import Face, Unjudged
+from ..faces.photo_check import FRAMES
 from ..features.kinds import Channel, Kind
 from ..features.template import Template
 from ..images.geometry import Box
@@ -29,6 +30,7 @@ class Pool:
     sums: dict[str, PortableArray] = field(default_factory=dict)
     lengths: dict[str, float] = field(default_factory=dict)
     latest: PortableArray | None = None  # the main descriptor of the face's last frame, pooled or not
+    photo_scores: list[float | Unjudged] = field(default_factory=list)
 
     def add(self, template: Template) -> None:
         quality = template.faces[0].quality
@@ -41,9 +43,15 @@ class Pool:
             self.sums[name] = self.sums.get(name, 0) + weight * vector
             self.lengths[name] = self.lengths.get(name, 0) + weight * float(np.linalg.norm(vector))
 
+    def add_photo_score(self, score: float | Unjudged) -> None:
+        """A face may stand in the dark for hours, so only the first reasons for not judging it are kept."""
+        if isinstance(score, float) or len(self.photo_scores) < FRAMES:
+            self.photo_scores.append(score)
+
     def template(self, channels: Iterable[Channel], box: Box) -> Template:
         pooled = (channel for channel in channels if channel.source == "face" and channel.descriptor in self.sums)
-        return Template((Face(None, box, quality=self.quality),), {channel: self._mean(channel) for channel in pooled})
+        face = Face(None, box, quality=self.quality, photo_scores=tuple(self.photo_scores))
+        return Template((face,), {channel: self._mean(channel) for channel in pooled})
 
     def distance_to(self, template: Template, kind: Kind) -> float | None:
         """None if that is another face. One that turns away may stray from the mean, but only step by step."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from secrets import token_hex
 
+from ..faces.photo_check import FRAMES
 from ..faces.subject import prominence
 from ..images.geometry import Box, size_of
 from .frames import Frame
@@ -37,11 +38,23 @@ class Track:
     anchor: Anchor | None = None
     moved_at: float | None = None
     named: bool = False  # its pool is then closed, so that the decision stands
-    decided: bool = False  # whether it has been given as named or unknown
+    decided: bool = False  # whether it has been given as named, unknown or refused
 
     @property
     def is_moving(self) -> bool:
         return self.moved_at is not None and self.last_seen - self.moved_at < _STILL_AGAIN_SECONDS
+
+    @property
+    def needs_photo_score(self) -> bool:
+        """Later frames change nothing, so holding a picture up for longer gives it no more chances."""
+        scores = self.pool.photo_scores
+        return sum(isinstance(score, float) for score in scores) < FRAMES and not (self.named and scores)
+
+    @property
+    def awaits_photo_check(self) -> bool:
+        """Where no frame can be judged, that is said without waiting for one that can."""
+        scores = self.pool.photo_scores
+        return self.needs_photo_score and (len(scores) < FRAMES or any(isinstance(score, float) for score in scores))
 
     def needs_extracting(self, seconds: float) -> bool:
         filling = not self.named and self.pool.frames < _FULL_POOL

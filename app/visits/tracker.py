@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from ..arrays import Pixels
 from ..faces.detection.detector import Detection, distinct
 from ..faces.face import Face
+from ..faces.photo_check import PhotoCheck
 from ..features.template import Template
 from ..images.geometry import Box, quarter_turns, size_of
 from ..matching.model import Model
@@ -46,13 +47,15 @@ class Memory:
 class Tracker:
     """`min_face` is the least width, in pixels, of a face that is not a passer-by's."""
 
-    def __init__(self, pipeline: Pipeline, memory: Memory, min_face: int | None = None) -> None:
+    def __init__(
+        self, pipeline: Pipeline, memory: Memory, min_face: int | None = None, check: PhotoCheck | None = None
+    ) -> None:
         pipeline.require_networks()
         kinds = "+".join(kind.name for kind in pipeline.kinds.values())
         if memory.kinds != kinds:  # the gallery has another recipe now
             memory.kinds, memory.tracks = kinds, []
         self._pipeline, self._detector = pipeline, pipeline.extractor.detector
-        self._memory, self._min_face = memory, min_face
+        self._memory, self._min_face, self._check = memory, min_face, check
 
     def see(self, frame: Frame) -> int:
         """Take in the next frame. Returns how many of its faces had to be extracted."""
@@ -91,7 +94,9 @@ class Tracker:
         tracks = [track for track in memory.tracks if track.in_view or track.pool.frames > 1]
         tracks.sort(key=lambda track: -track.presence if final else -track.prominence * track.in_view)
         memory.tracks = [track for track in memory.tracks if not track.ended]
-        return visits_of(tracks, self._pipeline, model, hidden, final=final, lone_frame=final and memory.frames == 1)
+        return visits_of(
+            tracks, self._pipeline, model, hidden, self._check, final=final, lone_frame=final and memory.frames == 1
+        )
 
     def _waiting(self, seconds: float) -> list[Track]:
         """End the tracks that are over, and return the rest. A face of one frame was no visit, and is dropped."""
@@ -137,6 +142,9 @@ class Tracker:
     def _extend(self, track: Track, frame: Frame, face: Detection, appearance: Pixels, template: Template) -> None:
         if not track.named:
             track.pool.add(template)
+        if self._check and track.needs_photo_score:
+            whole = Face(None, face.box, face.score, frame.pixels, face.landmarks)
+            track.pool.add_photo_score(self._check.networks.score(whole))
         track.pool.latest = template.vectors[self._pipeline.main_kind.channel]
         track.appearance, track.extracted_at = appearance, frame.seconds
         track.follow(frame, face.box)

@@ -42,7 +42,9 @@ async def get_gallery(request: Request, name: GalleryName) -> GalleryItem:
     return GalleryItem.of(await Backend.of(request).read(galleries.gallery_status, name))
 
 
-@router.patch("/galleries/{name}", responses=documented(*_NO_GALLERY, Code.STALE_REVISION))
+@router.patch(
+    "/galleries/{name}", responses=documented(*_NO_GALLERY, Code.STALE_REVISION, Code.PHOTO_CHECK_UNAVAILABLE)
+)
 @Policy(Role.MANAGE)
 async def update_gallery(
     request: Request, name: GalleryName, body: GalleryUpdate, if_version: IfVersion = None

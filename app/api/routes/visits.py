@@ -40,7 +40,14 @@ _FRAMES = Form(
 @router.post(
     "/identify/frames",
     openapi_extra=_FRAMES.openapi,
-    responses=documented(Code.EMPTY_GALLERY, Code.TOO_MANY_FILES, Code.TOO_MUCH_WORK, *IMAGE_CODES, *MODEL_CODES),
+    responses=documented(
+        Code.EMPTY_GALLERY,
+        Code.TOO_MANY_FILES,
+        Code.TOO_MUCH_WORK,
+        Code.PHOTO_CHECK_UNAVAILABLE,
+        *IMAGE_CODES,
+        *MODEL_CODES,
+    ),
 )
 @Policy(Role.IDENTIFY, Queue.PROBE, max_body=256 * MIB)
 async def identify_frames(

@@ -17,7 +17,8 @@ _Id = Annotated[str, Field(max_length=10 * MAX_NAME_LENGTH)]
 class CheckinOutcome(BaseModel):
     status: Status = Field(
         description="`repeat` if an earlier check-in stands for this visit, `unknown` if nobody was recognised, "
-        "`lapsed` if the person's `valid_until` has passed, and `log_off` if the gallery keeps no check-ins."
+        "`lapsed` if the person's `valid_until` has passed, `refused` if the photo check refused the face, and "
+        "`log_off` if the gallery keeps no check-ins."
     )
     at: datetime | None = Field(description="The time of the check-in that stands, if one does.")
 

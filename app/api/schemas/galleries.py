@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...service.checkins.keeping import MAX_KEEP_DAYS
 from ...service.checkins.recording import MAX_INTERVAL_SECONDS, MIN_INTERVAL_SECONDS
 from ...service.galleries import GalleryStatus
+from ...storage.galleries import GalleryRow
+from .photo_check import PhotoCheckStatus
 
 
 class GalleryUpdate(BaseModel):
@@ -39,6 +41,18 @@ class GalleryUpdate(BaseModel):
     compreface_checkins: bool = Field(
         default_factory=bool, description="Check in the people whom CompreFace's `recognize` route names."
     )
+    photo_check: Literal["off", "mark", "refuse"] = Field(
+        default_factory=lambda: GalleryRow.photo_check,
+        description="What becomes of a visit or check-in that looks like a picture held up to the camera. It is a "
+        "deterrent, and no security control. Turning it on downloads its networks if they are lacking.",
+    )
+    photo_check_threshold: float = Field(
+        default_factory=float,
+        gt=0,
+        lt=1,
+        description="The least score that passes as live, at first 0.5. Cameras differ.",
+        examples=[0.5],
+    )
 
 
 class WebhookStatus(BaseModel):
@@ -62,6 +76,9 @@ class GalleryItem(BaseModel):
     time_zone: str = Field(examples=["UTC"])
     checkin_interval_seconds: int = Field(examples=[60])
     compreface_checkins: bool
+    photo_check: Literal["off", "mark", "refuse"]
+    photo_check_threshold: float = Field(examples=[0.5])
+    photo_check_status: PhotoCheckStatus | None = Field(description="Null while the check is off.")
     webhook: WebhookStatus | None
 
     @classmethod
@@ -72,6 +89,7 @@ class GalleryItem(BaseModel):
             | {
                 "version": status.version,
                 "keep_checkins_days": status.keep_checkins_days,
+                "photo_check_status": status.photo_check and status.photo_check._asdict(),
                 "webhook": status.webhook and status.webhook._asdict(),
             }
         )

@@ -14,6 +14,7 @@ from ...service.state.snapshot import Snapshot
 from .box import Box
 from .checkins import CheckinOutcome
 from .people import LAPSED, VALID_UNTIL, membership_fields
+from .photo_check import PhotoCheck
 
 _THRESHOLD = "The largest distance that gets a name. It is 0 for an image that resembles no face of the gallery."
 
@@ -47,6 +48,7 @@ class FaceAnswer(BaseModel):
         description="How well the picture shows the face, from 0 to 1. Under 0.5 it is dark, blurred or turned away: "
         "ask for another picture. Null unless the recipe uses a network that can tell, as SFace does."
     )
+    photo_check: PhotoCheck | None = Field(description="With `checkin=true`, in a gallery that has the check on.")
 
 
 class Identification(FaceAnswer):
@@ -141,4 +143,5 @@ def _face(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyon
         box=box_of(face),
         score=face.score if face else None,
         quality=face.quality if face else None,
+        photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
     )

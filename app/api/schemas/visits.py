@@ -9,8 +9,9 @@ from ...visits import decisions
 from .checkins import CheckinOutcome
 from .identification import Box
 from .people import membership_fields
+from .photo_check import PhotoCheck
 
-Status = Literal["named", "unknown", "undecided"]
+Status = Literal["named", "unknown", "refused", "undecided"]
 Reason = Literal["distant", "still"]
 
 
@@ -18,7 +19,10 @@ class Visit(BaseModel):
     """One person's stay before the camera."""
 
     id: str = Field(description="The same in every answer, for as long as the face is followed.")
-    status: Status = Field(description="`undecided` asks for more frames. `unknown` may yet become `named`.")
+    status: Status = Field(
+        description="`undecided` asks for more frames. `unknown` may yet become `named`. For `refused`, see "
+        "`photo_check`."
+    )
     identity: str | None = Field(description="Null unless the visit is `named`.", examples=["s1"])
     identity_id: str | None
     external_id: str | None = Field(examples=["1011"])
@@ -38,6 +42,7 @@ class Visit(BaseModel):
     first_seen: float = Field(description="In seconds, on the clock of `times`.")
     last_seen: float
     in_view: bool = Field(description="Whether the last frame shows the face.")
+    photo_check: PhotoCheck | None = Field(description="Null while the gallery's is off, or awaits more frames.")
     checkin: CheckinOutcome | None = Field(description="With `checkin=true`, for a visit that these frames show.")
 
 
@@ -55,7 +60,9 @@ class FramesIdentification(BaseModel):
 
 def visit_of(roster: Roster, visit: decisions.Visit, checkin: CheckinOutcome | None, *, sees_everyone: bool) -> Visit:
     decision = visit.decision
-    nearest = decision.candidates[0] if decision and (decision.accepted or sees_everyone) else None
+    nearest = (
+        decision.candidates[0] if decision and decision.candidates and (decision.accepted or sees_everyone) else None
+    )
     label = nearest.label if nearest and visit.status == "named" else None
     person = None if label is None else roster.headings[label]
     return Visit(
@@ -73,6 +80,7 @@ def visit_of(roster: Roster, visit: decisions.Visit, checkin: CheckinOutcome | N
         first_seen=visit.first_seen,
         last_seen=visit.last_seen,
         in_view=visit.in_view,
+        photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
         checkin=checkin,
     )
 

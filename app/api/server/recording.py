@@ -12,6 +12,9 @@ from .backend import Backend
 async def check_in(request: Request, snapshot: Snapshot, report: Report) -> CheckinOutcome:
     """`recording.check_in`, in which only a report that needs a write waits for one."""
     backend = Backend.of(request)
+    if report.finding:
+        with request.app.state.admission.stepping_aside():
+            await backend.record(recording.count_finding, snapshot.gallery, report.finding)
     outcome = await backend.read(recording.outcome_without_writing, snapshot, report)
     if outcome is None:
         with request.app.state.admission.stepping_aside():

@@ -15,6 +15,7 @@ const WORDS = {
   dark: ["More light, please", "It is too dark to see a face."],
   poor: ["Look straight at the camera", "Hold still, with nothing over your face."],
   unknown: ["Not recognised", "Please ask a member of staff."],
+  refused: ["Please see a member of staff", "The desk could not check you in this time."],
   "no-camera": ["The camera is not working", "Trying again."],
   "no-server": ["Check-in is not available", "Trying again."],
 };
@@ -68,6 +69,7 @@ function greetingFor({ identity: name, lapsed, checkin }) {
 }
 
 function unnamedMessage(visit, frame) {
+  if (visit.status === "refused") return messageOf("refused", visit.box);
   if (visit.status === "undecided" && visit.last_seen - visit.first_seen < SECONDS_TO_ASK_FOR_PATIENCE) return null;
   return messageOf(troubleWith(visit, frame) ?? (visit.status === "unknown" ? "unknown" : "looking"), visit.box);
 }

@@ -7,6 +7,7 @@ import { remember } from "../route.js";
 import { button, card, field, nameInput, pageTitle, toast } from "../widgets.js";
 import { keysCard } from "./keys.js";
 import { logForm, visitsForm } from "./log.js";
+import { photoCheckCard } from "./photo-check.js";
 import { webhookCard } from "./webhook.js";
 
 export async function settingsView(context) {
@@ -29,6 +30,7 @@ export async function settingsView(context) {
         "div.column",
         card("Check-in log", element("p.muted", log), logForm(context)),
         gallery && card("Days and visits", visitsForm(context)),
+        gallery && photoCheckCard(context),
         gallery &&
           role === "main" &&
           card(

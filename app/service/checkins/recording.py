@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple, Self
 from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
+from ...faces.photo_check import Verdict
 from ...matching.decision import Decision
-from ...storage import checkins
+from ...storage import checkins, photo_checks
 from ...storage.checkins import CheckinRow, NewCheckin, Source
 from ...storage.galleries import GalleryRow
 from ...storage.rows import now, timestamp
@@ -28,7 +29,7 @@ _LONGEST_BREAK_SECONDS = 300
 # Reports that come faster than this, as single frames do, cost no write.
 _NOTE_STAY_AFTER_SECONDS = 3
 
-Status = Literal["recorded", "repeat", "unknown", "lapsed", "log_off"]
+Status = Literal["recorded", "repeat", "unknown", "lapsed", "refused", "log_off"]
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,22 @@ class Report:
     identity_id: str | None  # None for a stranger
     at: str = field(default_factory=now)
     distance_ratio: float | None = None  # the face's distance over the threshold
-    photo_check: str | None = None
+    photo_check: Verdict | None = None
     source: Source = "face"
+    is_news: bool = True  # False for a visit's later reports
 
     @classmethod
     def of(cls, snapshot: Snapshot, decision: Decision) -> Self:
         if not decision.accepted:
-            return cls(None)
+            return cls(None, photo_check=decision.photo_check)
         nearest = decision.candidates[0]
-        return cls(snapshot.roster.identity_ids[nearest.label], distance_ratio=nearest.distance / decision.threshold)
+        identity_id, ratio = snapshot.roster.identity_ids[nearest.label], nearest.distance / decision.threshold
+        return cls(identity_id, distance_ratio=ratio, photo_check=decision.photo_check)
+
+    @property
+    def finding(self) -> str | None:
+        """What the gallery's status should count, once for each visit."""
+        return (self.photo_check.reason or "passed") if self.photo_check and self.is_news else None
 
 
 class Outcome(NamedTuple):
@@ -55,11 +63,20 @@ class Outcome(NamedTuple):
 
 
 def check_in(store: Store, snapshot: Snapshot, report: Report) -> Outcome:
+    if report.finding:
+        count_finding(store, snapshot.gallery, report.finding)
     return outcome_without_writing(store, snapshot, report) or record(store, snapshot.gallery, report)
+
+
+def count_finding(store: Store, gallery: GalleryRow, finding: str) -> None:
+    with locked_log(store, gallery.name) as connection:
+        photo_checks.add(connection, gallery.id, finding)
 
 
 def outcome_without_writing(store: Store, snapshot: Snapshot, report: Report) -> Outcome | None:
     """None if the report is one to `record`."""
+    if report.photo_check and report.photo_check.result == "refused":
+        return Outcome("refused")
     if has_lapsed(snapshot, report):
         return Outcome("lapsed")
     with store.database.read() as connection:
@@ -104,7 +121,8 @@ def enter(connection: Connection, gallery: GalleryRow, report: Report) -> tuple[
         if _prolongs(stay, report):
             checkins.set_last_seen(connection, stay.id, report.at)
         return stay, False
-    visit = NewCheckin(report.identity_id, report.at, None, report.source, report.distance_ratio, report.photo_check)
+    mark = report.photo_check.result if report.photo_check else None
+    visit = NewCheckin(report.identity_id, report.at, None, report.source, report.distance_ratio, mark)
     checkins.add_many(connection, gallery.id, [visit])
     return CheckinRow(checkins.last_id(connection, gallery.id), *visit), True
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from ...errors import KernelfaceError
+from ...faces.photo_check import PhotoNetworks
 from ...features.extractor import Extractor
 from ...matching.pipeline import Pipeline
 from ...matching.recipes.catalogue import default_recipe
@@ -23,7 +24,8 @@ class Store:
         self, settings: Settings, on_fit: Callable[[float], None] = lambda seconds: None, *, upgrades: bool = False
     ) -> None:
         self.database = Database(settings, upgrades=upgrades)
-        self.extractor = Extractor(settings)
+        self.settings, self.extractor = settings, Extractor(settings)
+        self.photo_networks = PhotoNetworks(settings.weights_folders)
         self.reader = Reader(self.database, self.extractor)
         # For each gallery that this process is refitting: the images described so far, and in all.
         self.refits: dict[str, tuple[int, int]] = {}

@@ -129,6 +129,12 @@ def _add_first_expiry() -> None:
 def _add_photo_check() -> None:
     op.add_column("galleries", sa.Column("photo_check", sa.Text, nullable=False, server_default="off"))
     op.add_column("galleries", sa.Column("photo_check_threshold", sa.Float, nullable=False, server_default="0.5"))
+    op.create_table(
+        "photo_checks",
+        sa.Column("gallery_id", sa.Text, sa.ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("number", sa.BigInteger, primary_key=True),
+        sa.Column("finding", sa.Text, nullable=False),
+    )
 
 
 def _mark_chosen_recipes() -> None:
