@@ -6,11 +6,18 @@ from typing import TYPE_CHECKING
 from .errors import KernelfaceError
 
 if TYPE_CHECKING:
+    from .library.evaluation import evaluate
     from .library.outcomes import Answer, Enrolment
     from .library.recogniser import Recogniser
     from .library.visits import Visit
 else:
-    _MODULES = {"Answer": "outcomes", "Enrolment": "outcomes", "Recogniser": "recogniser", "Visit": "visits"}
+    _MODULES = {
+        "Answer": "outcomes",
+        "Enrolment": "outcomes",
+        "Recogniser": "recogniser",
+        "evaluate": "evaluation",
+        "Visit": "visits",
+    }
 
     def __getattr__(name):
         """Loaded on first use, because every command imports this package, and most need no NumPy."""
@@ -22,4 +29,4 @@ else:
         return __all__
 
 
-__all__ = ["Answer", "Enrolment", "KernelfaceError", "Recogniser", "Visit"]
+__all__ = ["Answer", "Enrolment", "KernelfaceError", "Recogniser", "Visit", "evaluate"]

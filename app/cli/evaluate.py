@@ -84,28 +84,31 @@ def evaluate(
     ] = None,
 ) -> None:
     """Measure recipes on your own people, with the server's training code. No gallery is touched."""
-    from ..evaluation.comparison import compare
-    from ..evaluation.dataset import read_dataset
     from ..evaluation.document import as_document
-    from ..evaluation.protocols import make_plan
-    from ..evaluation.recipe_list import parse_recipes
+    from ..evaluation.folder import WITHOUT_NETWORKS, evaluate_folder
     from ..features.extractor import Extractor
-    from ..matching.recipes.catalogue import default_recipe
     from ..settings import Settings
     from .evaluation_tables import print_comparison
 
     extractor = Extractor(Settings())
     if not (recipe or descriptor or extractor.has_networks):
-        typer.echo("The networks are not here, so this measures kfda. `kernelface weights pull` gets them.", err=True)
-    # With the networks, the usual recipe has no choice of descriptor.
-    usual = default_recipe(has_networks=extractor.has_networks and not descriptor).recipe
-    recipes, sweeps = parse_recipes(
-        recipe or [usual], descriptors=descriptor or [], has_networks=extractor.has_networks
-    )
+        typer.echo(WITHOUT_NETWORKS, err=True)
     check_outputs(report or [], plots)
-    dataset = read_dataset(folder, ears, track, name_from)
-    plan = make_plan(dataset, protocol, enrol=enrol, splits=splits, seed=seed, stranger_share=stranger_percent / 100)
-    comparison = compare(dataset, plan, recipes, extractor, sweeps=sweeps, cropped=cropped, track=track)
+    comparison = evaluate_folder(
+        folder,
+        extractor,
+        recipes=recipe or [],
+        descriptors=descriptor or [],
+        protocol=protocol,
+        enrol=enrol,
+        splits=splits,
+        seed=seed,
+        stranger_percent=stranger_percent,
+        name_from=name_from,
+        cropped=cropped,
+        ears=ears,
+        track=track,
+    )
 
     # The files come first, so that a closed pipe cannot lose them.
     write_outputs(comparison, report or [], plots, extractor, cropped=cropped)

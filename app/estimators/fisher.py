@@ -45,7 +45,8 @@ class KernelFisher(KernelClassifier):
     def _fit(self, gram: Floats, labels: Ints) -> None:
         check_positive(self.regularisation, "regularisation")
         # These kernels can have negative eigenvalues, which the ridge must outweigh.
-        lowest = float(np.linalg.eigvalsh(gram)[0]) if self.kernel in ("sigmoid", "precomputed") else 0.0
+        indefinite = callable(self.kernel) or self.kernel in ("sigmoid", "precomputed")
+        lowest = float(np.linalg.eigvalsh(gram)[0]) if indefinite else 0.0
         fit = FisherFit(self.regularisation - min(0.0, lowest))
         order = labels.argsort(kind="stable")  # the solver numbers classes as they first appear
         for start in range(0, len(order), BLOCK):

@@ -17,7 +17,8 @@ class KernelPCA(KernelProjection):
     ----------
     n_components : int or None
         The most axes to keep. None keeps every one that has any variance.
-    kernel : "linear", "quadratic", "polynomial", "sigmoid", "gaussian" or "precomputed"
+    kernel : "linear", "quadratic", "polynomial", "sigmoid", "gaussian", "precomputed" or callable
+        "rbf" is "gaussian" and "poly" is "polynomial". A callable takes two matrices, or two samples.
     width : float
         Gaussian: exp(-|x - y|^2 / (width * median squared distance)).
         Sigmoid: tanh(x.y / (width * mean squared length) + offset).

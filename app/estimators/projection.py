@@ -1,11 +1,14 @@
 """What the estimators share: a kernel scaled to the training samples, and axes to project its rows on."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from numbers import Integral, Real
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.metrics import pairwise_kernels
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -13,7 +16,8 @@ from ..arrays import Floats
 from ..subspace.axes import Axes
 from ..subspace.kernels import KernelName, scaled_kernel, typical_scales
 
-KernelChoice = KernelName | Literal["precomputed"]
+KernelChoice = KernelName | Literal["rbf", "poly", "precomputed"] | Callable[..., ArrayLike]
+_SYNONYMS = {"rbf": "gaussian", "poly": "polynomial"}  # scikit-learn's names
 
 
 class KernelProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -43,7 +47,12 @@ class KernelProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _fit_kernel(self, samples: Floats) -> Floats:
         """Returns the Gram matrix."""
-        check_choice(self.kernel, "kernel", (*get_args(KernelName), "precomputed"))
+        if callable(self.kernel):
+            self._origin = np.zeros(samples.shape[1])
+            self._fit_samples(samples)
+            self._takes_matrices = _takes_matrices(self.kernel, self._samples)
+            return self._kernel_rows(samples)
+        check_choice(self.kernel, "kernel", (*get_args(KernelName), *_SYNONYMS, "precomputed"))
         if self.kernel == "precomputed":
             if samples.shape[0] != samples.shape[1]:
                 raise ValueError(f"A precomputed kernel must be square, but X has the shape {samples.shape}.")
@@ -51,12 +60,13 @@ class KernelProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         check_positive(self.width, "width")
         check_scalar(self.degree, "degree", Integral, min_val=1)
         check_scalar(self.offset, "offset", Real, min_val=0)
+        name = cast(KernelName, _SYNONYMS.get(self.kernel, self.kernel))
         # Distances come from dot products, which lose their digits far from the origin. Only this kernel can move it.
-        self._origin = samples.mean(axis=0) if self.kernel == "gaussian" else np.zeros(samples.shape[1])
+        self._origin = samples.mean(axis=0) if name == "gaussian" else np.zeros(samples.shape[1])
         self._fit_samples(samples - self._origin)
         square, spread = typical_scales(samples - self._origin)
         self.kernel_ = scaled_kernel(
-            self.kernel, degree=self.degree, offset=self.offset, width=self.width, square=square, spread=spread
+            name, degree=self.degree, offset=self.offset, width=self.width, square=square, spread=spread
         )
         return self._kernel_rows(samples)
 
@@ -71,10 +81,26 @@ class KernelProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         if self.kernel == "precomputed":
             return samples
         rows, own = self._features(samples), self._samples
+        if callable(self.kernel):
+            if self._takes_matrices:
+                return np.asarray(self.kernel(rows, own), np.float64)
+            return np.asarray(pairwise_kernels(rows, own, metric=self.kernel), np.float64)
         return self.kernel_(rows @ own.T, np.vecdot(rows, rows), np.vecdot(own, own))
 
     def _keep(self, axes: Axes) -> None:
         self._axes, self.n_components_ = axes, axes.dimension
+
+
+def _takes_matrices(kernel: Callable[..., ArrayLike], samples: Floats) -> bool:
+    """scikit-learn has both conventions: SVC gives a callable two matrices, and KernelPCA two samples.
+
+    The trial's sizes differ from each other and from the features', so that one of two samples cannot pass by chance.
+    """
+    columns = 4 if samples.shape[1] == 3 else 3
+    with suppress(ValueError, TypeError, IndexError):
+        rows, others = (samples.take(range(count), axis=0, mode="wrap") for count in (2, columns))
+        return np.shape(kernel(rows, others)) == (2, columns)
+    return False
 
 
 def signed(axes: Axes, gram: Floats) -> Axes:

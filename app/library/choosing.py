@@ -3,6 +3,8 @@
 import sys
 import warnings
 from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from ..errors import KernelfaceError
@@ -30,6 +32,10 @@ def choose(name: str | None, parameters: Mapping[str, Any], settings: Settings) 
     if advice := extractor.uncalibrated(pipeline.network):
         warnings.warn(advice, stacklevel=3)
     return pipeline
+
+
+def settings_with(weights: str | PathLike[str] | None) -> Settings:
+    return Settings() if weights is None else Settings(weights=Path(weights).expanduser())
 
 
 def fetch_networks(settings: Settings) -> str:

@@ -25,11 +25,10 @@ from ..matching.model_format import DamagedModelError, dump_model, load_model
 from ..matching.pipeline import Pipeline
 from ..matching.probes import decide
 from ..matching.recipes.recipe import Recipe
-from ..settings import Settings
 from ..visits import watching
 from ..visits.frames import FRAMES_A_SECOND, Frame, Pace
 from ..visits.tracker import Memory, Tracker
-from .choosing import choose, fetch_networks
+from .choosing import choose, fetch_networks, settings_with
 from .outcomes import Answer, Enrolment, answer_of
 from .pictures import AnyImage, opened
 from .saved import read_images, write_saved
@@ -51,7 +50,7 @@ class Recogniser:
     def __init__(
         self, recipe: str | None = None, *, weights: str | PathLike[str] | None = None, **parameters: Any
     ) -> None:
-        self._hold(Album(choose(recipe, parameters, _settings(weights))))
+        self._hold(Album(choose(recipe, parameters, settings_with(weights))))
 
     def __repr__(self) -> str:
         return f"<Recogniser {self.recipe.recipe}: people={len(self.names)}, images={len(self._album.samples)}>"
@@ -157,7 +156,7 @@ class Recogniser:
     def load(cls, path: str | PathLike[str], *, weights: str | PathLike[str] | None = None) -> "Recogniser":
         """Read a file that `save` or `kernelface export` wrote. Nothing in it is executed."""
         with Path(path).expanduser().open("rb") as file, reading_export(file) as export:
-            recipe, settings = export.manifest.recipe, _settings(weights)
+            recipe, settings = export.manifest.recipe, settings_with(weights)
             if recipe.needs_networks:
                 fetch_networks(settings)
             extractor, network = Extractor(settings), export.manifest.network
@@ -198,7 +197,3 @@ class Recogniser:
         if top_k < 1:
             raise ValueError(f"top_k must be at least 1, not {top_k}.")
         return [answer_of(decision, self._album.names) for decision in decide(self._fitted(), probes, top_k=top_k)]
-
-
-def _settings(weights: str | PathLike[str] | None) -> Settings:
-    return Settings() if weights is None else Settings(weights=Path(weights).expanduser())

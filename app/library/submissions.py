@@ -43,9 +43,13 @@ def submissions_of(
     return paired([clean_name(str(each)) for each in names], faces, None if ears is None else uploads_of(ears))
 
 
-def submissions_in(folder: Path, name_from: NameFrom | None) -> tuple[list[Submission], list[Skipped]]:
+def check_name_from(name_from: NameFrom | None) -> None:
     if name_from not in (None, *get_args(NameFrom)):
         raise ValueError(f'name_from must be "folder" or "file", not {name_from!r}.')
+
+
+def submissions_in(folder: Path, name_from: NameFrom | None) -> tuple[list[Submission], list[Skipped]]:
+    check_name_from(name_from)
     people, misplaced, reason = read_folder(folder, name_from)
     submissions = [Submission(name, upload) for name, paths in people.items() for upload in uploads_of(paths)]
     return submissions, [Skipped(str(path), Code.NO_PERSON_FOLDER, reason) for path in misplaced]

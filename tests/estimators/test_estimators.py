@@ -5,6 +5,7 @@ from sklearn import decomposition
 from sklearn.base import clone
 from sklearn.datasets import load_wine, make_circles
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -144,3 +145,16 @@ def test_a_fit_that_cannot_work_says_why(model, message):
     gallery, labels, _ = make_problem()
     with pytest.raises(ValueError, match=message):
         clone(model).fit(gallery, labels)
+
+
+@pytest.mark.parametrize("features", [3, 13])
+@pytest.mark.parametrize("kind", RECIPES)
+def test_rbf_and_callables_are_the_gaussian_kernel(kind, features):
+    samples, labels = load_wine(return_X_y=True)
+    samples, labels = StandardScaler().fit_transform(samples[::4, :features]), labels[::4]
+    named = kind(kernel="gaussian").fit(samples, labels)
+    gamma = 1 / named.kernel_.scale
+    kernels = "rbf", lambda X, Y: rbf_kernel(X, Y, gamma), lambda x, y: np.exp(-gamma * np.sum((x - y) ** 2))
+    for kernel in kernels:
+        other = clone(kind(kernel=kernel)).fit(samples, labels)
+        assert other.transform(samples + 0.1)[:, :2] == pytest.approx(named.transform(samples + 0.1)[:, :2], abs=1e-3)
