@@ -159,6 +159,17 @@ def test_a_cursor_from_before_a_restore_or_an_import_is_refused(api, club, run, 
     assert [row["identity"] for row in follow(api).json()["items"]] == ["s1"]
 
 
+def test_a_store_that_is_upgraded_again_has_another_history(settings_env, run, copy):
+    with ZipFile(recording_path(2)) as recording:
+        lay_out(recording, settings_env)
+    run("backup", copy)
+    with operators_app() as api:
+        cursor = follow(api).json()["follow_cursor"]
+    run("restore", copy, "--replace")
+    with operators_app() as api:
+        assert problem(follow(api, cursor))[1] == "stale_cursor"
+
+
 def test_an_imported_check_in_is_not_left_for_the_webhook(api, club, run, copy):
     run("export", copy)
     api.post("/identities/delete", json={"identity_ids": list(club.values())})

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from secrets import token_hex
+from uuid import uuid4
 
 import sqlalchemy as sa
 from alembic import op
@@ -55,6 +56,8 @@ def _extend_checkins() -> None:
     op.add_column("galleries", sa.Column("checkin_interval_seconds", sa.Integer, nullable=False, server_default="60"))
     op.add_column("galleries", sa.Column("compreface_checkins", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("galleries", sa.Column("checkin_history", sa.Text, nullable=False, server_default=""))
+    # Random, because a store that is restored from a backup of format 2 is migrated again, into another history.
+    op.execute(f"UPDATE galleries SET checkin_history = '{uuid4()}'")
     op.add_column("checkins", sa.Column("last_seen_at", sa.Text))
     op.add_column("checkins", sa.Column("source", sa.Text, nullable=False, server_default="face"))
     op.add_column("checkins", sa.Column("distance_ratio", sa.Float))
