@@ -32,9 +32,9 @@ function standing(webhook) {
 
 function addressForm({ api, gallery, reload }, current) {
   const path = `galleries/${gallery.name}/webhook`;
-  const plain = { autocomplete: "off", spellcheck: "false" };
-  const url = element("input", { type: "url", required: true, value: current?.url, ...plain });
-  const secret = element("input.secret", { type: "password", value: current?.secret, ...plain });
+  const url = element("input", { type: "url", required: true, value: current?.url, autocomplete: "off" });
+  // Under "off", a password manager would fill in the API key.
+  const secret = element("input.secret", { type: "password", value: current?.secret, autocomplete: "new-password" });
   secret.addEventListener("focus", () => (secret.type = "text"));
 
   async function save() {
