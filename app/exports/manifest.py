@@ -48,6 +48,7 @@ class ExportedCheckin(BaseModel):
     identity_id: str
     at: _Time
     last_seen_at: _Time | None = None
+    entered_at: _Time | None = None
     source: Literal["face", "hand"] = "face"
     distance_ratio: float | None = Field(None, allow_inf_nan=False)
     photo_check: str | None = Field(None, pattern="^[a-z_]+$")

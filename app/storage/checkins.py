@@ -24,6 +24,7 @@ class NewCheckin(NamedTuple):
     source: Source = "face"
     distance_ratio: float | None = None  # the face's distance over the threshold: near 1, it was only just named
     photo_check: str | None = None
+    entered_at: str | None = None
 
 
 class CheckinRow(NamedTuple):
@@ -34,6 +35,11 @@ class CheckinRow(NamedTuple):
     source: Source
     distance_ratio: float | None
     photo_check: str | None
+    entered_at: str | None
+
+    @property
+    def made_at(self) -> str:
+        return self.entered_at or self.at
 
 
 _ROWS = select(*(checkins.c[name] for name in CheckinRow._fields))
@@ -161,10 +167,11 @@ def strained(connection: Connection, gallery_id: str, *, among_last: int, ratio:
 
 
 def since_last_picture(connection: Connection, identity_id: str, limit: int) -> list[CheckinRow]:
-    """The person's last rows, less those from before their newest picture was enrolled."""
+    """The person's last rows, less those made before their newest picture was enrolled."""
     enrolled = connection.scalar(select(func.max(images.c.created_at)).where(images.c.identity_id == identity_id))
     query = _ROWS.where(checkins.c.identity_id == identity_id).order_by(checkins.c.id.desc()).limit(limit)
-    return [CheckinRow(*row) for row in connection.execute(query) if row.at >= (enrolled or "")]
+    rows = (CheckinRow(*row) for row in connection.execute(query))
+    return [row for row in rows if row.made_at >= (enrolled or "")]
 
 
 def reassign(connection: Connection, source_id: str, target_id: str) -> None:

@@ -132,6 +132,7 @@ checkins = Table(
     Column("distance_ratio", Float),
     Column("photo_check", Text),
     Column("backdated", Boolean),  # an earlier row has a later time. The times of all others rise with their ids
+    Column("entered_at", Text),  # null unless the row was made well after its time
 )
 
 photo_checks = Table(

@@ -1,16 +1,19 @@
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 from itertools import cycle
+from typing import get_args
 
 import pytest
 from sqlalchemy import select
 
 from kernelface.api.auth.policy import Queue
 from kernelface.service.checkins import recording
+from kernelface.service.checkins.strain import Strain
 from kernelface.service.merging import merge
 from kernelface.service.retention import Sweeper
 from kernelface.storage import tables
-from tests.support.api import enrol_people, identify, problem, running_app
+from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.checkins import check_in, club, keep, names, report, store_of, time_ago, visited
 from tests.support.exports import exported, imported
 from tests.support.patterns import pattern, patterned_people
@@ -168,6 +171,32 @@ def test_a_visit_by_hand_that_cannot_stand_is_refused(api, ids):
     assert names(api) == []
     keep(api, None)
     assert problem(by_hand(api, identity_id=ids["s2"])) == (409, "log_off")
+
+
+def test_those_who_are_hard_to_name_need_a_photo_until_they_get_one(api, ids):
+    def needs():
+        found = api.get("/model").json()["needs_photo"]
+        return [(need["identity"]["name"], need["reason"]) for need in found if need["reason"] in get_args(Strain)]
+
+    ids["s5"] = api.post("/identities", json={"name": "s5"}).json()["id"]
+    visits = {
+        "s1": "...jj",
+        "s2": "hh.hh",
+        "s3": "hh....",
+        "s4": "....h",
+        "s5": "hh",
+    }  # by hand, only just, or with ease
+    for name, kinds in visits.items():
+        for number, kind in enumerate(kinds):
+            if kind == "h":
+                by_hand(api, identity_id=ids[name], at=time_ago(days=20 - number)).raise_for_status()
+            else:
+                ratio = {"j": 0.97, ".": 0.6}[kind]
+                report(store_of(api), ids[name], time_ago(days=20 - number), distance_ratio=ratio)
+    assert needs() == [("s2", "often_by_hand"), ("s5", "often_by_hand"), ("s1", "only_just_named")]
+    time.sleep(1)  # times are stored in whole seconds
+    enrol(api, "s2", [pattern(7)], force=True).raise_for_status()
+    assert needs() == [("s5", "often_by_hand"), ("s1", "only_just_named")]
 
 
 def test_workers_that_see_one_person_at_once_record_them_once(api, ids):

@@ -158,5 +158,6 @@ def _checkin(checkin: ExportedCheckin, identity_id: str) -> NewCheckin:
         "identity_id": identity_id,
         "at": timestamp(checkin.at),
         "last_seen_at": checkin.last_seen_at and timestamp(checkin.last_seen_at),
+        "entered_at": checkin.entered_at and timestamp(checkin.entered_at),
     }
     return NewCheckin(**vars(checkin) | as_stored)

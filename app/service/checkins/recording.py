@@ -1,5 +1,6 @@
 """Record a visit. One stay is one row, whichever camera, worker or replica reports it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ MAX_INTERVAL_SECONDS = 24 * 3_600
 _LONGEST_BREAK_SECONDS = 300
 # Reports that come faster than this, as single frames do, cost no write.
 _NOTE_STAY_AFTER_SECONDS = 3
+_LATE_SECONDS = 60  # beyond any delay on the way, so the visit was typed in or found in a recording
 
 Status = Literal["recorded", "repeat", "unknown", "lapsed", "refused", "log_off"]
 
@@ -122,7 +124,8 @@ def enter(connection: Connection, gallery: GalleryRow, report: Report) -> tuple[
             checkins.set_last_seen(connection, stay.id, report.at)
         return stay, False
     mark = report.photo_check.result if report.photo_check else None
-    visit = NewCheckin(report.identity_id, report.at, None, report.source, report.distance_ratio, mark)
+    entered_at = now() if time.time() - seconds_of(report.at) > _LATE_SECONDS else None
+    visit = NewCheckin(report.identity_id, report.at, None, report.source, report.distance_ratio, mark, entered_at)
     checkins.add_many(connection, gallery.id, [visit])
     return CheckinRow(checkins.last_id(connection, gallery.id), *visit), True
 

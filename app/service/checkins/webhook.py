@@ -71,7 +71,7 @@ def webhook_status(connection: Connection, gallery_id: str) -> WebhookStatus | N
         "log_off" if checkins.keep_days(connection, gallery_id) is None else "failing" if failing else "ok",
         _host(webhook.url),
         webhooks.count_undelivered(connection, gallery_id, webhook.delivered_id),
-        max(0.0, round(time.time() - seconds_of(waiting[0].at), 1)) if waiting else 0.0,
+        max(0.0, round(time.time() - seconds_of(waiting[0].made_at), 1)) if waiting else 0.0,
         webhook.failures if failing else 0,
         webhook.last_error if failing else None,
         webhook.not_before if failing and webhook.lease is None else None,

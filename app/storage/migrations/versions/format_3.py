@@ -58,11 +58,14 @@ def _extend_checkins() -> None:
     op.add_column("galleries", sa.Column("checkin_history", sa.Text, nullable=False, server_default=""))
     # Random, because a store that is restored from a backup of format 2 is migrated again, into another history.
     op.execute(f"UPDATE galleries SET checkin_history = '{uuid4()}'")
+    # Random, since a backup from before this migration can be restored and migrated again.
+    op.execute(sa.text("UPDATE galleries SET checkin_history = :history").bindparams(history=str(uuid4())))
     op.add_column("checkins", sa.Column("last_seen_at", sa.Text))
     op.add_column("checkins", sa.Column("source", sa.Text, nullable=False, server_default="face"))
     op.add_column("checkins", sa.Column("distance_ratio", sa.Float))
     op.add_column("checkins", sa.Column("photo_check", sa.Text))
     op.add_column("checkins", sa.Column("backdated", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("checkins", sa.Column("entered_at", sa.Text))
     op.create_index("ix_checkins_backdated", "checkins", ["gallery_id", "backdated", "id"])
 
 
