@@ -108,7 +108,7 @@ def test_a_format_1_export_with_deep_metadata_and_names_that_are_now_alike_arriv
         (
             tables.galleries,
             ExportedSettings,
-            "id name recipe recipe_chosen network revision token checkin_history first_expiry",
+            "id name recipe recipe_chosen network revision token checkin_history first_expiry secret",
         ),
     ],
     ids=["people", "check-ins", "settings"],
