@@ -1,4 +1,4 @@
-// Settings: a gallery's check-in log and webhook, its keys, and its deletion.
+// Settings: a gallery's check-in log, webhook and photo check, its keys, and its deletion.
 
 import { ask } from "../dialogs.js";
 import { element, fill } from "../dom.js";
@@ -25,12 +25,12 @@ export async function settingsView(context) {
           ? await keysCard(context)
           : card("Keys", element("p.muted", "Only the server's main key manages keys.")),
         gallery && (await webhookCard(context)),
+        gallery && photoCheckCard(context),
       ),
       element(
         "div.column",
         card("Check-in log", element("p.muted", log), logForm(context)),
         gallery && card("Days and visits", visitsForm(context)),
-        gallery && photoCheckCard(context),
         gallery &&
           role === "main" &&
           card(
