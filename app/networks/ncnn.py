@@ -40,17 +40,17 @@ def to_onnx(layers: str, numbers: bytes, size: tuple[int, int]) -> bytes:
         elif kind in ("Convolution", "ConvolutionDepthWise", "InnerProduct"):
             side, count = (1, settings[2]) if kind == "InnerProduct" else (settings[1], settings[6])
             weights = read(1 + count)[1:]  # after a mark that says float32
-            convolutions[result] = weights.reshape(channels, -1, side, side).copy(), np.zeros(channels, np.float32)
+            convolutions[result] = weights.reshape(channels, -1, side, side), np.zeros(channels, np.float32)
             graph.node.append(_convolution(inputs[0], result, side, settings))
         elif kind == "Scale" and len(inputs) == 2:
             graph.node.append(new_node("Mul", inputs, result))
         elif kind in ("BatchNorm", "Scale"):  # each follows a convolution, which takes it in
             if kind == "BatchNorm":
-                slope, mean, variance, shift = read(4 * channels).reshape(4, -1)
-                factor = slope / np.sqrt(variance)
+                slope, mean, variance, shift = (read(channels) for _ in range(4))
+                factor: Floats = slope / np.sqrt(variance)
                 shift = shift - mean * factor
             else:
-                factor, shift = read(2 * channels).reshape(2, -1)
+                factor, shift = read(channels), read(channels)
             weights, bias = convolutions[result := inputs[0]]
             convolutions[result] = weights * factor[:, None, None, None], bias * factor + shift
         elif kind == "PReLU":
