@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain, islice
 from math import nan
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
+from ..faces.face import Face
 from ..features.template import Template
 from ..images.large import sparing_memory
 from ..matching.decision import Decision, Refusal
+from ..matching.pipeline import MAX_FACES
 from ..matching.probes import decide
 from .allowance import Allowance
 from .names import Who
@@ -41,23 +44,29 @@ def identify_several(
     snapshot: Snapshot, uploads: Sequence[Callable[[], bytes]], allowance: Allowance, *, cropped: bool, top_k: int
 ) -> list[Scene | KernelfaceError]:
     """The images share their matrix products. One that cannot be used gets its error in its place."""
+    pipeline = snapshot.pipeline
 
-    def extract(read: Callable[[], bytes]) -> tuple[list[Template], int] | KernelfaceError:
+    def prepare(read: Callable[[], bytes]) -> tuple[Face | list[Template], int] | KernelfaceError:
+        """A photo is extracted at once, to let its pixels go. Crops wait, and take half the time together."""
         try:
             with allowance.picture():
-                probes, omitted = snapshot.pipeline.probes(read(), cropped=cropped)
+                faces = pipeline.detect(read(), cropped=cropped)
+                allowance.count_faces(len(faces[:MAX_FACES]))
+                found = faces[0] if faces[0].source is None else pipeline.extract(faces[:MAX_FACES])
         except KernelfaceError as error:
             return KernelfaceError(error.code, error.detail)  # without the traceback, which holds pixels
-        allowance.count_faces(len(probes))
-        return probes, omitted
+        return found, len(faces[MAX_FACES:])
 
-    pictures = [sparing_memory(partial(extract, read)) for read in uploads]
-    probes = [probe for picture in pictures if isinstance(picture, tuple) for probe in picture[0]]
-    decisions = iter(identify_probes(snapshot, probes, top_k))
-    return [
-        Scene([next(decisions) for _ in picture[0]], picture[1]) if isinstance(picture, tuple) else picture
-        for picture in pictures
-    ]
+    pictures = [sparing_memory(partial(prepare, read)) for read in uploads]
+    usable = [picture for picture in pictures if isinstance(picture, tuple)]
+    crops = [found for found, _ in usable if isinstance(found, Face)]
+    of_crops = iter(pipeline.extract(crops) if crops else [])
+    probes = [[next(of_crops)] if isinstance(found, Face) else found for found, _ in usable]
+    decisions = iter(identify_probes(snapshot, list(chain.from_iterable(probes)), top_k))
+    scenes = (
+        Scene(list(islice(decisions, len(own))), omitted) for own, (_, omitted) in zip(probes, usable, strict=True)
+    )
+    return [next(scenes) if isinstance(picture, tuple) else picture for picture in pictures]
 
 
 def identify_probes(snapshot: Snapshot, probes: Sequence[Template], top_k: int) -> list[Decision]:

@@ -109,6 +109,29 @@ def test_keys_and_readiness_answer_while_every_place_and_writing_thread_is_taken
         upload.leave()
 
 
+def test_one_keys_long_work_leaves_a_thread_for_the_others(settings_env, monkeypatch):
+    detect, entered, release = Pipeline.detect, threading.Semaphore(0), threading.Event()
+
+    def endless(pipeline, image, **options):
+        if image == b"endless":
+            entered.release()
+            release.wait(60)
+        return detect(pipeline, image, **options)
+
+    with operators_app() as main:
+        enrol_people(main, patterned_people(3))
+        monkeypatch.setattr(Pipeline, "detect", endless)
+        key = issue(main)["key"]
+        uploads = [Upload(main, key) for _ in range(12)]
+        for upload in uploads:
+            upload.send(b"endless", more=False)
+        assert all(entered.acquire(timeout=60) for _ in range(backend._READ_THREADS))
+        assert identify(main, pattern(1)).json()["identity"] == "s1"
+        assert not any(upload.status for upload in uploads)
+        release.set()
+        assert {upload.answer() for upload in uploads} == {415}
+
+
 def test_a_body_that_drips_is_cut_off_though_it_is_never_silent(main, monkeypatch):
     monkeypatch.setattr(admission, "_GRACE_SECONDS", 0.2)
     upload = Upload(main, "main")
@@ -139,13 +162,13 @@ def test_a_batch_stops_at_its_allowance_and_says_which_files_are_left(main, monk
 
 
 def test_a_batch_stops_when_its_client_leaves(main, monkeypatch):
-    probes, started, left = Pipeline.probes, [], threading.Event()
+    detect, started, left = Pipeline.detect, [], threading.Event()
 
     def slow(*args, **options):
         started.append(left.wait(60))
-        return probes(*args, **options)
+        return detect(*args, **options)
 
-    monkeypatch.setattr(Pipeline, "probes", slow)
+    monkeypatch.setattr(Pipeline, "detect", slow)
     request = httpx.Request("POST", "http://localhost", files=[("images", pgm(pattern(1)))] * 100)
     upload = Upload(main, "main", "/identify/batch", request.headers["content-type"])
     upload.send(request.read(), more=False)
@@ -156,15 +179,15 @@ def test_a_batch_stops_when_its_client_leaves(main, monkeypatch):
 
 def test_a_batch_runs_on_every_core_and_keeps_its_order(settings_env, monkeypatch):
     monkeypatch.setattr(backend, "picture_threads", lambda: 3)
-    probes, together = Pipeline.probes, threading.Barrier(3, timeout=60)
+    detect, together = Pipeline.detect, threading.Barrier(3, timeout=60)
 
     def side_by_side(*args, **options):
         together.wait()
-        return probes(*args, **options)
+        return detect(*args, **options)
 
     with operators_app() as main:
         enrol_people(main, patterned_people(3))
-        monkeypatch.setattr(Pipeline, "probes", side_by_side)
+        monkeypatch.setattr(Pipeline, "detect", side_by_side)
         assert [item["result"]["identity"] for item in batch(main, 9).json()["items"]] == ["s1", "s2", "s3"] * 3
 
 

@@ -1,5 +1,6 @@
 """What a load balancer and Prometheus are told."""
 
+import socket
 import time
 
 import numpy as np
@@ -8,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.api import enrol_people, first, identify, operators_app, photo, problem
 from tests.support.patterns import pattern, patterned_people
+from tests.support.receiver import eventually
 from tests.support.server import NO_WEIGHTS, Server
 
 LAST_CALL = "key_last_call_timestamp_seconds"
@@ -67,14 +69,26 @@ def test_a_picture_counts_once_and_an_empty_one_not_at_all(networks, main, orl):
     assert scraped(main, "identifications_total", "outcome") == {"named": 2, "unknown": 0}
 
 
-def test_check_ins_and_the_webhooks_lag_show(main):
+@pytest.fixture
+def deaf():
+    """A port of our own that refuses connections."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound
+
+
+def test_check_ins_and_the_webhooks_lag_show(deaf, main):
     enrol_people(main, patterned_people(3))
     main.patch("/galleries/default", json={"keep_checkins_days": 30}).raise_for_status()
     assert scraped(main, "last_checkin_timestamp_seconds", "gallery") == {}
+    main.put("/galleries/default/webhook", json={"url": f"http://127.0.0.1:{deaf.getsockname()[1]}"}).raise_for_status()
+    assert scraped(main, "webhook_lag_seconds", "gallery") == {"default": 0}
     for _ in range(2):
         identify(main, pattern(1), checkin=True)
     assert scraped(main, "checkins_total", "status") == {"recorded": 1, "repeat": 1}
     assert scraped(main, "last_checkin_timestamp_seconds", "gallery") == {"default": pytest.approx(time.time(), abs=99)}
+    assert scraped(main, "webhook_undelivered", "gallery") == {"default": 1}
+    eventually(lambda: scraped(main, "webhook_lag_seconds", "gallery")["default"] > 0)
 
 
 def test_each_working_key_shows_when_it_last_called_any_worker(store_env):

@@ -8,7 +8,7 @@ import pytest
 
 from kernelface.service import keys, people
 from kernelface.service.state.store import Store
-from tests.support.api import enrol, enrol_people, identify, pgm, problem, running_app
+from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, problem, running_app
 from tests.support.patterns import pattern, patterned_people
 
 REFUSED = (401, "unauthorised")
@@ -17,8 +17,7 @@ REFUSED = (401, "unauthorised")
 @pytest.fixture
 def main(settings_env):
     """The operator, at another replica than the one that the key calls."""
-    with running_app(api_key="main") as client:
-        client.headers["X-API-Key"] = "main"
+    with operators_app() as client:
         yield client
 
 

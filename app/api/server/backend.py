@@ -33,9 +33,10 @@ _LARGEST_GROUP = 8  # more pictures at a time match no faster, and keep other ca
 class _Threads:
     """A pool that callers take in turns, so that one's long queue is not in front of another's request."""
 
-    def __init__(self, count: int, name: str, head_start: float = 0) -> None:
+    def __init__(self, count: int, name: str, *, spare: int = 0, head_start: float = 0) -> None:
+        """One caller can use `count` threads. A `spare` one lets the others in, however long its work takes."""
         self._count, self._head_start = count, head_start
-        self._pool = ThreadPoolExecutor(count, name)
+        self._pool = ThreadPoolExecutor(count + spare, name)
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._starting = asyncio.Lock()
 
@@ -64,12 +65,12 @@ class Backend:
 
     def __init__(self, store: Store, metrics: Metrics) -> None:
         self.store, self.metrics = store, metrics
-        self._readers = _Threads(_READ_THREADS, "read", _HEAD_START_SECONDS)
-        self._writers = _Threads(_WRITE_THREADS, "write")
+        self._readers = _Threads(_READ_THREADS, "read", spare=1, head_start=_HEAD_START_SECONDS)
+        self._writers = _Threads(_WRITE_THREADS, "write", spare=1)
         self._recorder = _Threads(1, "checkin")
         self._exporter = _Threads(1, "export")
         self._revoker = _Threads(1, "revoke")
-        self._batches = _Threads(picture_threads(), "batch")
+        self._batches = _Threads(picture_threads(), "batch", spare=1)
 
     @staticmethod
     def of(request: Request) -> "Backend":
