@@ -9,14 +9,19 @@ from fastapi import Request
 from ...service.allowance import Allowance
 
 
+async def departure(request: Request) -> None:
+    """Returns when the client has left."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
 @asynccontextmanager
 async def allowance_for(request: Request) -> AsyncIterator[Allowance]:
     """Enter it once the body has been read."""
     allowance = Allowance()
 
     async def listen() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
+        await departure(request)
         allowance.abandoned = True
 
     listening = asyncio.create_task(listen())

@@ -8,6 +8,7 @@ from starlette.types import Scope
 
 from ...service.checkins.listing import Head, heads
 from ...service.state.store import Store
+from .allowance import departure
 
 _LOOK_SECONDS = 0.2  # a row may come from any worker or replica, so the database has to be asked
 
@@ -29,7 +30,7 @@ class Waiting:
         self._waiters[changed] = gallery, seen
         if self._looking is None or self._looking.done():
             self._looking = asyncio.create_task(self._look(), context=Context())  # it serves no one caller
-        ends = [asyncio.create_task(end) for end in (_departure(request), server_stopping(request.scope).wait())]
+        ends = [asyncio.create_task(end) for end in (departure(request), server_stopping(request.scope).wait())]
         try:
             await asyncio.wait([changed, *ends], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             return changed.done()
@@ -49,8 +50,3 @@ class Waiting:
             for changed, (gallery, seen) in waiters.items():
                 if now.get(gallery) != seen and not changed.done():
                     changed.set_result(None)
-
-
-async def _departure(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
