@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zipfile import ZipFile
 
-from kernelface.client import AuthenticatedClient
-from kernelface.client.api.enrolment import enrol
-from kernelface.client.api.identification import identify
-from kernelface.client.api.people import delete_identities, export_identity, list_identities, update_identity
-from kernelface.client.models import Deletion, EnrolForm, Enrolment, IdentifyForm, IdentityUpdate, Problem
-from kernelface.client.types import File
+from kernelface_client import AuthenticatedClient
+from kernelface_client.api.enrolment import enrol
+from kernelface_client.api.identification import identify
+from kernelface_client.api.people import delete_identities, export_identity, list_identities, update_identity
+from kernelface_client.models import Deletion, EnrolForm, Enrolment, IdentifyForm, IdentityUpdate, Problem
+from kernelface_client.types import File
 
 faces, url, key = Path(sys.argv[1]), os.environ["KERNELFACE_URL"], os.environ["KERNELFACE_API_KEY"]
 client = AuthenticatedClient(url, token=key, auth_header_name="X-API-Key", prefix="")

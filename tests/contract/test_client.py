@@ -55,12 +55,12 @@ def test_the_example_prints_what_its_comments_say(generated, server, orl, tmp_pa
 
 def test_other_kinds_of_body_and_answer(generated, server, orl, monkeypatch):
     monkeypatch.syspath_prepend(generated)
-    from kernelface.client import AuthenticatedClient, models
-    from kernelface.client.api.enrolment import enrol, enrol_archive
-    from kernelface.client.api.identification import identify_batch
-    from kernelface.client.api.model import set_model, tune_model
-    from kernelface.client.api.people import get_image, list_identities
-    from kernelface.client.types import File
+    from kernelface_client import AuthenticatedClient, models
+    from kernelface_client.api.enrolment import enrol, enrol_archive
+    from kernelface_client.api.identification import identify_batch
+    from kernelface_client.api.model import set_model, tune_model
+    from kernelface_client.api.people import get_image, list_identities
+    from kernelface_client.types import File
 
     def upload(data):
         return File(BytesIO(data), "file")
@@ -86,13 +86,13 @@ def test_other_kinds_of_body_and_answer(generated, server, orl, monkeypatch):
 
 def test_a_gallerys_key_checks_in_without_naming_its_gallery(generated, server, orl, monkeypatch):
     monkeypatch.syspath_prepend(generated)
-    from kernelface.client import AuthenticatedClient, models
-    from kernelface.client.api.checkins import list_checkins
-    from kernelface.client.api.enrolment import enrol
-    from kernelface.client.api.galleries import update_gallery
-    from kernelface.client.api.identification import identify
-    from kernelface.client.api.keys import create_key
-    from kernelface.client.types import File
+    from kernelface_client import AuthenticatedClient, models
+    from kernelface_client.api.checkins import list_checkins
+    from kernelface_client.api.enrolment import enrol
+    from kernelface_client.api.galleries import update_gallery
+    from kernelface_client.api.identification import identify
+    from kernelface_client.api.keys import create_key
+    from kernelface_client.types import File
 
     def connect(key):
         return AuthenticatedClient(server.url, token=key, auth_header_name="X-API-Key", prefix="")
