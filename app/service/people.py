@@ -100,11 +100,13 @@ def differ(first: object, second: object) -> bool:
 
 
 def forget_name(change: Change, identity_id: str, old: str, new: str) -> None:
-    """Drop the file names that spell out a former name. It may be someone else's, and would outlive their erasure."""
-    if old != new and (words := _words(old) - _words(new)):
-        filenames = images.filenames(change.connection, identity_id)
-        telling = [key for key, name in filenames.items() if any(word in searchable(name) for word in words)]
-        images.drop_filenames(change.connection, telling)
+    """Drop the parts of file names that spell out a former name. It may be that of someone who is later erased."""
+    if old == new or not (words := _words(old) - _words(new)):
+        return
+    for image_id, filename in images.filenames(change.connection, identity_id).items():
+        kept = "/".join(part for part in filename.split("/") if not any(word in searchable(part) for word in words))
+        if kept != filename:
+            images.set_filename(change.connection, image_id, kept)
 
 
 def _words(name: str) -> set[str]:
@@ -182,7 +184,7 @@ def move_image(store: Store, gallery: str, image_id: str, target_id: str) -> Ima
         owner, target = roster.labels[roster.row_of(image_id)], roster.find(Who(identity_id=target_id))
         if owner != target:
             images.move(change.connection, image_id, target_id)
-            images.drop_filenames(change.connection, [image_id])
+            images.set_filename(change.connection, image_id, "")
             change.audit("move_image", identity_ids=[target_id, roster.identity_ids[owner]], image_ids=[image_id])
             change.refit()
         return images.fetch(change.connection, [image_id])[0]

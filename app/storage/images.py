@@ -97,9 +97,8 @@ def filenames(connection: Connection, identity_id: str) -> dict[str, str]:
     return dict(connection.execute(query).all())
 
 
-def drop_filenames(connection: Connection, ids: Sequence[str]) -> None:
-    for batch in batches(ids):
-        connection.execute(pictures.update().where(pictures.c.image_id.in_(batch)).values(filename=""))
+def set_filename(connection: Connection, image_id: str, filename: str) -> None:
+    connection.execute(pictures.update().where(pictures.c.image_id == image_id).values(filename=filename))
 
 
 def delete(connection: Connection, *ids: str) -> None:

@@ -59,7 +59,7 @@ def test_a_persons_export_holds_all_of_theirs_and_nothing_of_anyone_elses(api):
     for image in manifest["images"]:
         assert files[image["crop"]] == api.get(f"/images/{image['id']}").content
         assert [len(files[path]) > 0 for path in image["descriptors"].values()] == [True]
-    assert [image["filename"] for image in manifest["images"]] == ["s1/1.pgm", "s1/2.pgm", "", ""]
+    assert [image["filename"] for image in manifest["images"]] == ["s1/1.pgm", "s1/2.pgm", "1.pgm", "2.pgm"]
     actions = [event["action"] for event in json.loads(files["audit.json"])]
     assert actions == ["enrol", "update_identity", "merge_identities"]
     others = [ids["s3"], *(image["id"] for image in api.get(f"/identities/{ids['s3']}/images").json()["items"])]

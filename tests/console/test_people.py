@@ -38,12 +38,12 @@ def test_rename_move_and_remove_an_image(console, people, expect):
     console.press("Save")
     expect(console.dialog.get_by_role("heading", level=2)).to_have_text("s0")
 
-    console.press("Move s1/2.pgm")
+    console.press("Move 2.pgm")
     console.type("Whose is it?", "8")
     expect(console.dialog.get_by_role("radio")).to_have_count(1)
     console.dialog.get_by_role("radio", name="s8").check()
     console.press("Move", console.dialog)
-    console.press("Remove s1/1.pgm")
+    console.press("Remove 1.pgm")
     console.press("Remove", console.dialog)
     expect(console.dialog.get_by_role("listitem")).to_have_count(3)
 
