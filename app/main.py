@@ -24,6 +24,7 @@ from .api.routes import (
     model,
     operations,
     people,
+    sync,
     visits,
     webhooks,
 )
@@ -89,6 +90,7 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         comparison,
         enrolment,
         people,
+        sync,
         checkins,
         webhooks,
         model,

@@ -7,7 +7,19 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-SECTIONS = ("naming", "calibration", "compare", "photos", "peers", "accuracy", "serving", "fitting", "scale", "backups")
+SECTIONS = (
+    "naming",
+    "calibration",
+    "compare",
+    "photos",
+    "peers",
+    "accuracy",
+    "serving",
+    "fitting",
+    "scale",
+    "members",
+    "backups",
+)
 
 
 def main() -> None:

@@ -44,6 +44,10 @@ class Problem(BaseModel):
     detail: str = Field(description="The cause, and what to do.", examples=["Nobody is enrolled. POST /enrol first."])
     skipped: list[SkippedFile] | None = Field(None, description="With `no_usable_image`: each file's reason.")
     identity_ids: list[str] | None = Field(None, description="With a conflict of names or ids: the people concerned.")
+    photos: list[str] | None = Field(None, description="With `photos_needed`: the paths to send.")
+    missing_count: int | None = Field(None, description="With `many_missing`: how many would be lapsed or erased.")
+    headings: list[str] | None = Field(None, description="With `invalid_sheet`, for a column that is not there.")
+    worksheets: list[str] | None = Field(None, description="With `invalid_sheet`, where one has to be chosen.")
     errors: list[FieldError] | None = Field(None, description="With `invalid_request`: each field at fault.")
 
 

@@ -54,7 +54,7 @@ class Client:
         media_type = response.headers.get("content-type", "")
         if media_type == "application/problem+json":
             problem = response.json()
-            raise KernelfaceError(Code(problem["code"]), problem["detail"], skipped=problem.get("skipped", []))
+            raise KernelfaceError(Code(problem.pop("code")), problem.pop("detail"), **problem)
         if response.status_code == 204:
             return None
         if not response.is_success or media_type != "application/json":

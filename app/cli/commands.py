@@ -20,6 +20,7 @@ from .openapi import openapi
 from .people import people
 from .reproduce import reproduce
 from .serve import serve
+from .sync import sync
 from .terminal import plain, say, stderr
 from .transfer import export, import_
 from .tune import tune
@@ -32,10 +33,10 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables: names and keys
 )
-for command in (serve, demo, enrol, identify, tune, evaluate, reproduce, backup, restore, upgrade, export, openapi):
+for command in (serve, demo, enrol, sync, identify, watch, tune, evaluate, reproduce, backup, restore, upgrade, export):
     cli.command()(command)
-cli.command()(watch)
 cli.command("import")(import_)
+cli.command()(openapi)
 cli.add_typer(model, name="model")
 cli.add_typer(people, name="people")
 cli.add_typer(keys, name="keys")

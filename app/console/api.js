@@ -13,6 +13,7 @@ export const PATIENCE = { read: 30, write: 180, job: 3600 };
 export class ApiError extends Error {
   constructor(problem) {
     super(explain(problem));
+    this.problem = problem;
     this.code = problem.code;
     this.skipped = problem.skipped ?? [];
     this.identityIds = problem.identity_ids ?? [];
@@ -37,7 +38,7 @@ export class Api {
   async send(method, path, { query, read = readJson, onStatus, signal = this.signal, ...options } = {}) {
     const url = new URL(path, ROOT);
     for (const [name, value] of Object.entries({ gallery: this.gallery, ...query })) {
-      if (value || value === 0) url.searchParams.set(name, value);
+      for (const one of [value].flat()) if (one || one === 0) url.searchParams.append(name, one);
     }
     for (let retries = 0; ; retries++) {
       const { status, response } = await transmit(method, url, signal, options);

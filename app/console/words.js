@@ -35,6 +35,8 @@ export const WORDING = {
     "The two have different member numbers, or too much metadata together. If they are one " +
     "person, edit one of them first.",
   no_picture: "This person has no picture yet. Open them under People, and add one.",
+  many_missing: "More members are missing from the list than you were shown. Go back, and look at the changes again.",
+  photos_needed: "The gallery changed while the photos were being sent. Try again.",
   gallery_full: "That is more images than this recipe can hold. Choose another under Model, or remove some images.",
   weights_missing: `This gallery needs the face networks, and the server cannot find them. ${PULL_WEIGHTS}`,
   weights_invalid: `The server's face networks are damaged. ${PULL_WEIGHTS}`,

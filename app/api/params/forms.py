@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from email.errors import MessageError
 from email.header import decode_header, make_header
-from io import BytesIO
+from io import SEEK_CUR, SEEK_END, SEEK_SET, BufferedReader, BytesIO, RawIOBase
 from tempfile import SpooledTemporaryFile
 from threading import Lock
 from typing import IO, Any
@@ -80,6 +80,33 @@ class Part:
         with _seeking:
             self.buffer.seek(self.start)
             return self.buffer.read(self.size)
+
+    def open(self) -> IO[bytes]:
+        """As a file of its own, for one that is too large to read at once."""
+        return BufferedReader(_PartFile(self))
+
+
+class _PartFile(RawIOBase):
+    def __init__(self, part: Part) -> None:
+        self._part, self._position = part, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = SEEK_SET) -> int:
+        self._position = max(0, offset + {SEEK_SET: 0, SEEK_CUR: self._position, SEEK_END: self._part.size}[whence])
+        return self._position
+
+    def readinto(self, target: Any) -> int:
+        with _seeking:
+            self._part.buffer.seek(self._part.start + self._position)
+            data = self._part.buffer.read(max(0, min(len(target), self._part.size - self._position)))
+        target[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 class Form:

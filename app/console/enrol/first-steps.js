@@ -2,6 +2,7 @@
 
 import { element } from "../dom.js";
 import { acceptDrops } from "../drops.js";
+import { openSync } from "../sync/dialog.js";
 import { button, emptyState } from "../widgets.js";
 import { openEnrolment } from "./dialog.js";
 
@@ -19,7 +20,11 @@ export function firstSteps({ api, reload }) {
       "ol.steps",
       STEPS.map(([title, text]) => element("li", element("strong", title), element("p.muted", text))),
     ),
-    button("Enrol people", () => enrol(), "primary"),
+    element(
+      "div.row",
+      button("Enrol people", () => enrol(), "primary"),
+      button("Sync a list", async () => (await openSync(api)) && reload()),
+    ),
   );
   acceptDrops(panel, enrol);
   return panel;

@@ -9,7 +9,7 @@ const CRC_TABLE = Uint32Array.from({ length: 256 }, (_, value) => {
   return value;
 });
 
-function crc32(bytes) {
+export function crc32(bytes) {
   let crc = -1;
   for (let index = 0; index < bytes.length; index++) crc = CRC_TABLE[(crc ^ bytes[index]) & 255] ^ (crc >>> 8);
   return ~crc;
@@ -18,22 +18,23 @@ function crc32(bytes) {
 const u16 = (...values) => values.flatMap((value) => [value & 255, (value >>> 8) & 255]);
 const u32 = (...values) => values.flatMap((value) => u16(value, value >>> 16));
 
-/** `members` are `{filename, bytes}`. There is no Zip64: a batch is far below its limits. */
+/** `members` are `{filename, bytes}`, where a Blob needs its `crc` too. There is no Zip64, so all must fit in 4 GB. */
 export function zip(members) {
   const contents = [];
   const directory = [];
   let offset = 0;
-  for (const { filename, bytes } of members) {
+  for (const { filename, bytes, crc = crc32(bytes) } of members) {
+    const size = bytes.size ?? bytes.length;
     const name = new TextEncoder().encode(filename);
     const description = [
       ...u16(VERSION, UTF8_NAMES, 0, 0, FIRST_DOS_DATE),
-      ...u32(crc32(bytes), bytes.length, bytes.length),
+      ...u32(crc, size, size),
       ...u16(name.length, 0),
     ];
     const header = Uint8Array.from([...u32(0x04034b50), ...description, ...name]);
     contents.push(header, bytes);
     directory.push(...u32(0x02014b50), ...u16(VERSION), ...description, ...u16(0, 0, 0), ...u32(0, offset), ...name);
-    offset += header.length + bytes.length;
+    offset += header.length + size;
   }
   const end = [
     ...u32(0x06054b50),

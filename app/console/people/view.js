@@ -6,6 +6,7 @@ import { openEnrolment } from "../enrol/dialog.js";
 import { firstSteps } from "../enrol/first-steps.js";
 import { census, count, number } from "../format.js";
 import { currentRoute, remember } from "../route.js";
+import { openSync } from "../sync/dialog.js";
 import { thumbnail } from "../thumbnails.js";
 import { alertLine, button, pageTitle, personLabel, recoverFocus, showError } from "../widgets.js";
 import { openPerson } from "./person.js";
@@ -99,6 +100,7 @@ export async function peopleView(context) {
       element(
         "div.row",
         search,
+        button("Sync a list", async () => (await openSync(api)) && refresh()),
         button("Enrol people", () => enrol(), "primary"),
       ),
     ),

@@ -1,0 +1,1 @@
+"""Make a gallery agree with a member list."""

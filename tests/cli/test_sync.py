@@ -1,0 +1,51 @@
+"""`kernelface sync`."""
+
+import json
+import os
+from zipfile import ZipFile
+
+from kernelface.cli import photo_folder
+from tests.support.api import pgm, running_app
+from tests.support.patterns import pattern
+from tests.support.sheets import changes, listing, people
+
+
+def test_the_command_sends_only_new_photos_and_none_from_outside(run, settings_env, tmp_path, monkeypatch):
+    (folder := tmp_path / "photos").mkdir()
+    for path, number in ((folder / "1.pgm", 1), (folder / "2.pgm", 2), (tmp_path / "outside.pgm", 3)):
+        path.write_bytes(pgm(pattern(number)))
+    (folder / "link.pgm").symlink_to(tmp_path / "outside.pgm")
+    rows = ["1,s1,1.pgm,", "2,s2,photos\\2.PGM,", "3,s3,link.pgm,", f"4,s4,{tmp_path}/outside.pgm,"]
+    (sheet := tmp_path / "members.csv").write_bytes(listing(*rows))
+    sent, write = [], ZipFile.writestr
+    monkeypatch.setattr(ZipFile, "writestr", lambda zip, name, data: (sent.append(name), write(zip, name, data)))
+
+    assert "New: s1 (1)\nNew: s2 (2)\nNew: s3 (3), with no photo\n" in run("sync", sheet, "--photos", folder)
+    (folder / "2.pgm").write_bytes(pgm(pattern(2, 1)))
+    assert changes(json.loads(run("sync", sheet, "--photos", folder, "--json"))) == {"2": ["photo"]}
+    assert "0 new, 0 changed, 4 unchanged" in run("sync", sheet, "--photos", folder)
+    assert sent == ["photos/1.pgm", "photos/2.pgm", "photos/2.pgm"]
+
+    sheet.write_bytes(listing(rows[0]))
+    assert "3 of 4 members are missing" in run("sync", sheet, "--missing", "erase", status=1)
+    assert "3 missing (3 erased)" in run("sync", sheet, "--missing", "erase", typed="y\n")
+    sheet.write_bytes(listing("1,s1,,01/02/2036"))
+    assert "--date-order" in run("sync", sheet, status=1)
+    with running_app() as api:
+        assert people(api) == {"1": 1}
+
+
+def test_a_large_photo_is_read_again_only_once_it_has_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(photo_folder, "user_cache_path", lambda _: tmp_path / "cache")
+    (path := tmp_path / "photos" / "1.jpg").parent.mkdir()
+
+    def save(byte, time):
+        path.write_bytes(byte * 2**18)
+        os.utime(path, (time, time))
+        return photo_folder.PhotoFolder(path.parent).checksums()
+
+    first = save(b"a", 1_000)
+    with monkeypatch.context() as patch:
+        patch.delattr(photo_folder, "read_upload")
+        assert photo_folder.PhotoFolder(path.parent).checksums() == first
+    assert save(b"b", 2_000) != first

@@ -1,0 +1,49 @@
+"""A member list, chosen in the browser."""
+
+from tests.support.api import pgm
+
+
+def sheet(*rows):
+    return {"members.csv": "\r\n".join(["No;First;Last;Photo;Valid until", *rows, ""]).encode("cp1252")}
+
+
+def test_a_list_is_mapped_previewed_and_applied(console, orl, expect, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for name in ("s1", "s2"):
+        (folder / f"{name}.pgm").write_bytes(pgm(orl[name][0]))
+    console.open("people")
+    console.press("Sync a list")
+    console.choose("Choose list", sheet("1;s1;é;S1.pgm;01/02/2036", "2;s2;b;s2.pgm;", "3;s3;c;s3.pgm;", "4;s4;d;;x"))
+    console.choose("Choose photo folder", folder)
+    console.press("Show changes")
+    for label, heading in {"Member number": "No", "Name": "First", "Rest of the name": "Last"}.items():
+        console.page.get_by_label(label, exact=True).select_option(heading)
+    console.press("Show changes")
+    expect(console.dialog.get_by_role("alert")).to_contain_text("Day and month cannot be told apart")
+    console.page.get_by_label("Dates", exact=True).select_option("dmy")
+    console.press("Show changes")
+    expect(console.dialog.get_by_role("status")).to_contain_text("Nothing is changed yet: 3 new")
+    expect(console.dialog.get_by_label("Skipped rows")).to_contain_text('Line 5: "x" is not a date, in “Member until”')
+    assert console.enrolled() == {}
+    console.press("Apply")
+    console.press("Done")
+    expect(console.tiles).to_have_text(["s1 é", "s2 b", "s3 c"])
+    assert console.enrolled() == {"s1 é": 1, "s2 b": 1, "s3 c": 0}
+    assert console.get("/identities")["items"][0]["valid_until"][:10] == "2036-02-01"
+
+
+def test_erasing_a_large_share_takes_a_second_question(console, expect):
+    for number in "123":
+        console.send("POST", "/identities", {"name": f"s{number}", "external_id": number})
+    console.open("people")
+    console.press("Sync a list")
+    console.choose("Choose list", {"members.csv": b"external_id,name\n1,s1\n"})
+    console.page.get_by_label("Members who are not in the list").select_option("erase")
+    console.press("Show changes")
+    expect(console.dialog.get_by_label("Erased for good").locator("strong")).to_have_text(["s2", "s3"])
+    console.press("Apply")
+    expect(console.dialog).to_contain_text("Erase 2 people?")
+    assert len(console.enrolled()) == 3
+    console.press("Go on")
+    console.press("Done")
+    expect(console.tiles).to_have_text(["s1"])
