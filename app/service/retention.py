@@ -1,18 +1,16 @@
 """Erase what may no longer be kept. Every worker does it, and the gallery's lock lets only one find anything."""
 
-import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import Event, Thread
+from contextlib import AbstractContextManager
+from threading import Event
 
-from ..errors import KernelfaceError
 from ..storage import galleries
+from .background import failure_logged, in_background
 from .checkins.keeping import prune
 from .people import erase
 from .state.store import Store
 
-_log = logging.getLogger("kernelface")
+_FAILED = "a sweep for expired data failed"  # the next one tries again
 SWEEP_SECONDS = 30.0
 
 
@@ -35,37 +33,19 @@ class Sweeper:
         with self._store.database.read() as connection:
             due = galleries.with_expired_people(connection, time.time())
         for gallery in due:
-            with _logged(gallery):
+            with failure_logged(_FAILED, gallery):
                 erase_expired(self._store, gallery)
         prune(self._store)
 
 
-@contextmanager
-def sweeping(store: Store) -> Iterator[None]:
+def sweeping(store: Store) -> AbstractContextManager[None]:
     """Sweep now and at intervals, in a thread. Leaving waits for a sweep that is under way."""
-    sweeper, stop = Sweeper(store), Event()
 
-    def run() -> None:
+    def run(stop: Event) -> None:
         while True:
-            with _logged(None):
-                sweeper.sweep()
+            with failure_logged(_FAILED):
+                Sweeper(store).sweep()
             if stop.wait(SWEEP_SECONDS):
                 return
 
-    thread = Thread(target=run, name="sweeper", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
-@contextmanager
-def _logged(gallery: str | None) -> Iterator[None]:
-    """The next sweep tries again. An unforeseen error's text may hold a name, so only its type is logged."""
-    try:
-        yield
-    except Exception as error:
-        cause = error.code if isinstance(error, KernelfaceError) else type(error).__name__
-        _log.error("a sweep for expired data failed", extra={"fields": {"gallery": gallery, "cause": cause}})
+    return in_background("sweeper", run)

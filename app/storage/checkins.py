@@ -1,7 +1,7 @@
 """The check-in log: who came, and when. A gallery has a log only while it is turned on."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, Select, bindparam, func, or_, select, text
 
@@ -198,11 +198,11 @@ def delete_older(connection: Connection, gallery_id: str, cutoff: str) -> None:
     connection.execute(old.where(checkins.c.id < kept.id) if kept else old)
 
 
-def _in_time_order(gallery_id: str) -> Select[*tuple[object, ...]]:
+def _in_time_order(gallery_id: str) -> Select[*tuple[Any, ...]]:
     """The rows whose times rise with their ids."""
     return _ROWS.where(checkins.c.gallery_id == gallery_id, ~checkins.c.backdated)
 
 
-def _first(connection: Connection, query: Select[*tuple[object, ...]]) -> CheckinRow | None:
+def _first(connection: Connection, query: Select[*tuple[Any, ...]]) -> CheckinRow | None:
     row = connection.execute(query.limit(1)).first()
     return CheckinRow(*row) if row else None

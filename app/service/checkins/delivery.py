@@ -8,9 +8,8 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import AbstractContextManager
+from functools import cache, partial
 from ssl import SSLContext, SSLError
 from threading import Event, Thread
 from typing import NamedTuple
@@ -19,11 +18,11 @@ import httpx
 from pydantic_core import to_json
 from sqlalchemy import Connection
 
-from ...errors import KernelfaceError
 from ...proxies import proxy_for
 from ...storage import checkins, identities, webhooks
 from ...storage.rows import new_id
 from ...storage.webhooks import Due, WebhookRow
+from ..background import failure_logged, in_background
 from ..state.store import Store
 from .listing import Checkin
 from .signing import signed_headers
@@ -50,30 +49,22 @@ class _Failure(NamedTuple):
     retry_after: float = 0
 
 
-@contextmanager
-def delivering(store: Store) -> Iterator[None]:
+def delivering(store: Store) -> AbstractContextManager[None]:
+    return in_background("webhooks", partial(_look, store))
+
+
+def _look(store: Store, stop: Event) -> None:
     """Each gallery that is behind gets a thread, so that a dead receiver holds up no other."""
-    stop = Event()
     senders: dict[str, Thread] = {}
-
-    def look() -> None:
-        while not stop.wait(_LOOK_SECONDS):
-            with _surviving(stop), store.database.read() as connection:
-                for due in webhooks.due(connection, time.time()):
-                    if due.gallery not in senders or not senders[due.gallery].is_alive():
-                        senders[due.gallery] = Thread(target=_send, args=(store, due, stop), daemon=True)
-                        senders[due.gallery].start()
-
-    looker = Thread(target=look, name="webhooks", daemon=True)
-    looker.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        looker.join()
-        deadline = time.monotonic() + _STOPPING_SECONDS
-        for sender in senders.values():
-            sender.join(max(0, deadline - time.monotonic()))
+    while not stop.wait(_LOOK_SECONDS):
+        with _surviving(stop), store.database.read() as connection:
+            for due in webhooks.due(connection, time.time()):
+                if due.gallery not in senders or not senders[due.gallery].is_alive():
+                    senders[due.gallery] = Thread(target=_send, args=(store, due, stop), daemon=True)
+                    senders[due.gallery].start()
+    deadline = time.monotonic() + _STOPPING_SECONDS
+    for sender in senders.values():
+        sender.join(max(0, deadline - time.monotonic()))
 
 
 def _send(store: Store, due: Due, stop: Event) -> None:
@@ -162,12 +153,6 @@ def _certificates() -> SSLContext:
     return httpx.create_ssl_context()
 
 
-@contextmanager
-def _surviving(stop: Event) -> Iterator[None]:
-    """A fault of the database, or ours, ends no delivery for good. Only its type is logged: it may hold a name."""
-    try:
-        yield
-    except Exception as error:
-        cause = error.code if isinstance(error, KernelfaceError) else type(error).__name__
-        _log.error("check-ins could not be posted", extra={"fields": {"cause": cause}})
-        stop.wait(FIRST_RETRY_SECONDS)
+def _surviving(stop: Event) -> AbstractContextManager[None]:
+    """The pause keeps an outage of the database from filling the log."""
+    return failure_logged("check-ins could not be posted", then=partial(stop.wait, FIRST_RETRY_SECONDS))
