@@ -58,7 +58,7 @@ def _summarise(info: dict[str, Any]) -> None:
             ["threshold", f"{info['threshold']:.3f}, from {info['threshold_basis']}"],
         ]
         rows += [
-            [f"held-out {side} named", f"{held_out[f'{side}_named']:.1%}"]
+            [f"held-out {side} named", _share(held_out, side)]
             for side in ("members", "strangers")
             if held_out[f"{side}_named"] is not None
         ]
@@ -72,3 +72,7 @@ def _summarise(info: dict[str, Any]) -> None:
         say(f"Another picture would help {total} of the people, whom --json lists.")
     for notice in info["notices"]:
         say(notice["detail"])
+
+
+def _share(held_out: dict[str, Any], side: str) -> str:
+    return f"{held_out[f'{side}_named']:.1%} (people: {held_out[side.removesuffix('s') + '_people']})"

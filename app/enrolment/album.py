@@ -1,12 +1,15 @@
 """A gallery that is held in memory, where the server has a database."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
 from ..faces.sample import Sample
+from ..features.kinds import Channel
+from ..features.parallel import in_parallel
 from ..matching.pipeline import Pipeline
 from ..matching.review.misfits import MOST_COMPARED
 from ..matching.samples import RECENT, Samples, Vectors, kinds_for, number_people
@@ -67,9 +70,17 @@ class Album:
         return Samples(
             number_people(self.people),
             kinds_for(kinds, [sample.box is not None for sample in self.samples[-RECENT:]]),
-            {channel.source: np.array([channel in own for own in self.vectors], bool) for channel in kinds},
-            lambda channel, rows: np.array([self.vectors[row][channel] for row in rows.tolist()]),
+            {"ear": np.array([sample.ear is not None for sample in self.samples], bool)},
+            self._fetch,
         )
+
+    def _fetch(self, channel: Channel, rows: Ints) -> Floats:
+        """What an image lacks is computed, and kept with its other vectors."""
+        lacking = [row for row in rows.tolist() if channel not in self.vectors[row]]
+        extracted = in_parallel(partial(self.pipeline.extract_stored, self.samples[row], [channel]) for row in lacking)
+        for row, vectors in zip(lacking, extracted, strict=True):
+            self.vectors[row] = {**self.vectors[row], **vectors}
+        return np.array([self.vectors[row][channel] for row in rows.tolist()])
 
     def _append(self, name: str, sample: Sample, vectors: Vectors) -> None:
         if name not in self._rows_of:

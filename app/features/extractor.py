@@ -1,13 +1,13 @@
 """Compute descriptors with what this machine has: always pixels and texture, and the networks if they are there."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from threading import Lock
 from typing import cast
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
 from ..faces.detection.best import BestDetector
 from ..faces.detection.yunet import YuNetDetector
@@ -16,9 +16,10 @@ from ..faces.face import Face
 from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, is_readable, locate, sha256_of, why_lacking
 from ..settings import Settings
 from .embedding import Embedder
-from .kinds import Channel
+from .kinds import MIRROR, VIEWS, Channel
 from .records import how_to_calibrate, network_in, record_of
 from .texture import describe_texture
+from .views import altered_views, mirrored
 
 
 class Extractor:
@@ -48,13 +49,23 @@ class Extractor:
         """What to say of a network whose record was never measured."""
         return how_to_calibrate(self._own_network) if network and not record_of(network).calibrated else None
 
-    def describe(self, channel: Channel, network: str, subjects: Sequence[Face | Ear]) -> Floats:
-        if channel.descriptor == "neural":
-            return self.embedder(network).embed(cast(Sequence[Face], subjects))
-        crops = np.array([subject.crop for subject in subjects])
-        if channel.descriptor == "texture":
-            return describe_texture(crops, symmetric=channel.source == "face")
-        return crops.reshape(len(crops), -1).astype(np.float32)
+    def describe(
+        self, channels: Collection[Channel], network: str, subjects: Sequence[Face | Ear]
+    ) -> dict[Channel, Floats]:
+        """A row for each subject, in each channel."""
+        found, aligned = {}, None
+        for channel in channels:
+            if channel.from_network:
+                embedder = self.embedder(network)
+                aligned = aligned or [embedder.align(face) for face in cast(Sequence[Face], subjects)]
+                found[channel] = np.array([embedder.embed_aligned(_shown(channel, face)).ravel() for face in aligned])
+                continue
+            crops = np.array([subject.crop for subject in subjects])
+            if channel.descriptor == "texture":
+                found[channel] = describe_texture(crops, symmetric=channel.source == "face")
+            else:
+                found[channel] = crops.reshape(len(crops), -1).astype(np.float32)
+        return found
 
     def embedder(self, network: str) -> Embedder:
         if network not in self._embedders:
@@ -94,3 +105,10 @@ class Extractor:
         """The preferred one first."""
         found = [self._own_network, *(locate(weights, self._folders) for weights in (SFACE, SFACE_FLOAT))]
         return [path for path in found if path]
+
+
+def _shown(channel: Channel, aligned: Pixels) -> list[Pixels]:
+    """What the network sees for this channel."""
+    if channel == VIEWS:
+        return altered_views(aligned)
+    return [mirrored(aligned) if channel == MIRROR else aligned]

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..arrays import Floats
-from . import priors, texture
+from . import priors, texture, views
 from .records import Input, record_of
 
 Source = Literal["face", "ear"]
@@ -23,7 +23,26 @@ class Channel(NamedTuple):
     """One thing that a recipe looks at, and how that becomes a vector."""
 
     source: Source
-    descriptor: DescriptorName
+    descriptor: DescriptorName | Literal["mirror", "views"]
+
+    @property
+    def from_network(self) -> bool:
+        return self.descriptor not in ("pixels", "texture")
+
+    @property
+    def of_probes(self) -> bool:
+        """The others are only computed for enrolled images."""
+        return self not in (MIRROR, VIEWS)
+
+    @property
+    def lazy(self) -> bool:
+        """Few images need it, so it is computed when a fit asks."""
+        return self == VIEWS
+
+
+EMBEDDING = Channel("face", "neural")
+MIRROR = Channel("face", "mirror")  # the embedding of the mirror image
+VIEWS = Channel("face", "views")  # those of the altered views, end to end
 
 
 @dataclass(frozen=True)
@@ -71,7 +90,7 @@ class Kind:
         """From 0 to 1 for each row. A descriptor that cannot tell takes every face for a clear one."""
         if self.lengths is None:
             return np.ones(len(vectors), np.float32)
-        return np.interp(np.linalg.norm(vectors, axis=1), self.lengths, (0, 1)).astype(np.float32)
+        return np.interp(np.sqrt(np.vecdot(vectors, vectors)), self.lengths, (0, 1)).astype(np.float32)
 
 
 def kind_of(channel: Channel, network: str = "") -> Kind:
@@ -85,4 +104,6 @@ def kind_of(channel: Channel, network: str = "") -> Kind:
     name = f"neural-{_NEURAL_VERSION}-{record.sha256}"
     if record.input != Input():  # the same file then gives other vectors
         name += f"-{zlib.crc32(record.input.model_dump_json().encode()):08x}"
+    if channel != EMBEDDING:
+        name = f"{channel.descriptor}-{views.VERSION}-{name}"
     return Kind(channel, name, record.prior, record.lengths)

@@ -32,13 +32,11 @@ class Matcher:
         self, probes: Vectors, top_k: int = 1, only: int | None = None, hidden: Collection[int] = ()
     ) -> list[Decision]:
         """Match each probe with everyone but the `hidden` labels, or with `only`, which must be among `labels`."""
-        squared, gaps = self.space.measure(probes)
-        if hidden:
-            squared = np.where(np.isin(self.labels, list(hidden)), np.inf, squared)
-        columns = None if only is None else np.flatnonzero(self.labels == only)
+        excluded = np.isin(self.labels, list(hidden)) if hidden else None
+        squared, gaps = self.space.search(probes, excluded if only is None else self.labels != only, top_k)
         screen, decisions = self.threshold.screen, []
         for probe, row in enumerate(squared):
-            nearest = self._nearest_people(row, top_k) if columns is None else [columns[row[columns].argmin()]]
+            nearest = self._nearest_people(row, top_k)
             screened_out = screen < np.inf and gaps[probe, self.labels == self.labels[nearest[0]]].min() > screen**2
             candidates = [
                 Candidate(self.labels.item(column), self.rows.item(column), max(row.item(column), 0) ** 0.5)

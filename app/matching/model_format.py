@@ -1,7 +1,7 @@
 """The stored form of a model: a format version, a CRC-32, and an .npz archive that holds no pickles.
 
 A model is a tree of the dataclasses listed here, written as JSON that names its arrays. It refers to gallery
-rows, and does not copy their descriptors.
+rows by one bit each, and copies neither their descriptors nor their labels.
 """
 
 import json
@@ -16,22 +16,24 @@ import numpy as np
 
 from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel
+from ..subspace.local_fisher import LocalFisher
 from .calibration.held_out import Doubts, HeldOut, Trials
 from .calibration.threshold import Threshold
 from .matcher import Matcher
 from .model import Model
 from .samples import Samples
 from .spaces.bounded import LandmarkSpace
-from .spaces.embedding import EmbeddingSpace
+from .spaces.cohort import Cohort
+from .spaces.embedding import EmbeddingSpace, FusedSpace
 from .spaces.fisher import FisherSpace
 from .spaces.space import AxesSpace, DescriptorSpace
 from .spaces.support import Support, Term
 
-VERSION = 3
+VERSION = 4
 _HEADER = struct.Struct("<4sII")
 _MAGIC = b"KFMD"
-_SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, LandmarkSpace)
-_PARTS = (Axes, Doubts, HeldOut, Kernel, Matcher, Support, Term, Threshold, Trials)
+_SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, FusedSpace, LandmarkSpace)
+_PARTS = (Axes, Cohort, Doubts, HeldOut, Kernel, LocalFisher, Matcher, Support, Term, Threshold, Trials)
 _TYPES = {part.__name__: part for part in (*_SPACES, *_PARTS)}
 
 
@@ -66,6 +68,10 @@ def _pack(value: Any, arrays: dict[str, Any]) -> Any:
     if not is_dataclass(value):
         return value
     parts = {part.name: getattr(value, part.name) for part in fields(value) if part.metadata.get("stored", True)}
+    if isinstance(value, Matcher | EmbeddingSpace):
+        del parts["labels"]
+    if isinstance(value, Matcher | Term):
+        parts["rows"] = np.packbits(np.bincount(value.rows) > 0)
     if isinstance(value, Term):
         parts["kind"] = value.kind.name
         if len(value.rows):
@@ -82,9 +88,15 @@ def _unpack(value: Any, arrays: Mapping[str, Any], samples: Samples) -> Any:
         return arrays[value["array"]]
     made = _TYPES[value.pop("type")]
     parts = {name: _unpack(part, arrays, samples) for name, part in value.items()}
+    if made in (Matcher, Term):
+        parts["rows"] = np.flatnonzero(np.unpackbits(parts["rows"]))
+        if parts["rows"].max(initial=0) >= len(samples.labels):
+            raise DamagedModelError
+    if made in (Matcher, EmbeddingSpace):
+        parts["labels"] = samples.labels[parts["rows"] if made is Matcher else parts["support"].rows]
     if made is Term:
         kinds = {kind.name: kind for kind in samples.kinds.values()}
-        if parts["kind"] not in kinds or parts["rows"].max(initial=0) >= len(samples.labels):
+        if parts["kind"] not in kinds:
             raise DamagedModelError
         parts["kind"] = kinds[parts["kind"]]
         if len(parts["rows"]):

@@ -40,7 +40,12 @@ class Pipeline:
 
     @property
     def descriptor_kind(self) -> str:
-        return "+".join(kind.name for channel, kind in self.kinds.items() if channel.source == "face")
+        return self.main_kind.name
+
+    @property
+    def stored_channels(self) -> list[Channel]:
+        """Those that every enrolled image has, as far as it shows their source."""
+        return [channel for channel in self.kinds if not channel.lazy]
 
     def require_networks(self) -> None:
         """Load what the recipe needs, or say what is missing."""
@@ -61,8 +66,8 @@ class Pipeline:
 
     def extract(self, faces: Sequence[Face]) -> list[Template]:
         """A template for each face. Here each network adds what it knows to the face, whose pixels are let go."""
-        channels = [channel for channel in self.kinds if channel.source == "face"]
-        rows = {channel: self.extractor.describe(channel, self.network, faces) for channel in channels}
+        channels = [channel for channel in self.kinds if channel.source == "face" and channel.of_probes]
+        rows = self.extractor.describe(channels, self.network, faces)
         templates = []
         for index, face in enumerate(faces):
             vectors = {channel: rows[channel][index] for channel in channels}
@@ -89,13 +94,13 @@ class Pipeline:
 
     def extract_stored(self, sample: Sample, channels: Collection[Channel] | None = None) -> Vectors:
         """Enrolment too extracts from the stored pixels, so that a later refit finds the very same vectors."""
-        channels = self.kinds if channels is None else channels
+        channels = self.stored_channels if channels is None else channels
         vectors, ear = self._vectors("face", sample.restore_face(), channels), sample.restore_ear()
         return vectors if ear is None else {**vectors, **self._vectors("ear", ear, channels)}
 
     def _vectors(self, source: Source, subject: Face | Ear, channels: Collection[Channel]) -> Vectors:
-        wanted = (channel for channel in channels if channel.source == source)
-        return {channel: self.extractor.describe(channel, self.network, [subject])[0] for channel in wanted}
+        wanted = [channel for channel in channels if channel.source == source]
+        return {channel: rows[0] for channel, rows in self.extractor.describe(wanted, self.network, [subject]).items()}
 
     def _quality(self, face: Face, vectors: Vectors) -> float | None:
         """The embedding's length tells of a dark or turned face, but not of a blurred one."""

@@ -8,8 +8,10 @@ import numpy as np
 
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
+from ..features.kinds import VIEWS
 from .recipes.recipe import Recipe
 from .samples import FACE, Samples, spread_sample
+from .spaces.embedding_fit import sampled
 
 _STANDARD_ERRORS = 2.0
 
@@ -38,7 +40,13 @@ def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
         view = FACE
     rows = samples.rows_of(view)
     rows = rows[spread_sample(samples.labels[rows], recipe.tuning_limit, 5)]
-    return Samples.of(samples.labels[rows], samples.kinds, samples.vectors(samples.channels_of(view), rows))
+    channels = samples.channels_of(view)
+    vectors = dict(samples.vectors([channel for channel in channels if not channel.lazy], rows))
+    if VIEWS in channels:
+        views = samples.fetch(VIEWS, rows[needed := sampled(samples.labels[rows])])
+        vectors[VIEWS] = np.zeros((len(rows), views.shape[1]), np.float32)
+        vectors[VIEWS][needed] = views
+    return Samples.of(samples.labels[rows], samples.kinds, vectors)
 
 
 def tune(recipe: Recipe, samples: Samples) -> Tuning:

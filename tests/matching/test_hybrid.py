@@ -1,42 +1,73 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from kernelface.features.kinds import kind_of
-from kernelface.matching.model import extend, train
+from kernelface.features.kinds import VIEWS, kind_of
+from kernelface.matching.model import train
 from kernelface.matching.model_format import dump_model, load_model
 from kernelface.matching.review.insights import inspect
 from kernelface.matching.samples import FACE, Samples
+from kernelface.matching.spaces.embedding_fit import SAMPLED_PEOPLE
 from kernelface.matching.tuning import tune
-from tests.matching.embeddings import EMBEDDING, KINDS, described, face, fit, names, samples, shots
-from tests.matching.galleries import TEXTURE, distances, recipe
+from kernelface.subspace.axes import unit_rows
+from tests.matching.embeddings import KINDS, described, face, fit, names, samples, shots, vectors
+from tests.matching.galleries import TEXTURE, accepted, distances, recipe
 
 STRANGERS = shots(range(1_000, 3_000), [0])[1]
 
 
-@pytest.mark.parametrize("exact_limit", [3_000, 50])
+@pytest.mark.parametrize("people", [200, 2_500])
 @pytest.mark.parametrize("rate", [0.01, 0.1])
-def test_a_large_gallery_keeps_to_its_rate(rate, exact_limit):
+def test_a_large_gallery_keeps_to_its_rate(rate, people):
     admitted = []
-    for start in range(0, 800, 200):  # one gallery shows its closest pairs only by chance
-        matcher = fit(*shots(range(start, start + 200), [0]), false_accept_rate=rate, exact_limit=exact_limit)
-        assert np.mean(names(matcher, shots(range(start, start + 200), [1])[1]) == np.arange(200)) > 0.99
+    for start in range(10_000, 10_000 + max(800, people), people):  # a few people show their closest pairs by chance
+        matcher = fit(*shots(range(start, start + people), [0]), false_accept_rate=rate)
+        assert np.mean(names(matcher, shots(range(start, start + people), [1])[1]) == np.arange(people)) > 0.99
         admitted.append(np.mean(names(matcher, STRANGERS) >= 0))
     assert 0.4 * rate <= np.mean(admitted) <= 1.5 * rate
 
 
-def test_texture_ranks_poor_faces_and_admits_nobody():
-    gallery, (people, probes) = shots(range(20), range(2)), shots(range(20), [5], poor=True)
-    hybrid, neural = fit(*gallery), fit(*gallery, "neural")
-    assert np.mean(names(hybrid, probes, always=True) == people) >= 0.95
-    assert np.mean(names(neural, probes, always=True) == people) < 0.5
-    squared, by_embedding = hybrid.space.measure(described(probes))
-    assert (squared >= by_embedding).all()
-    assert (names(hybrid, probes) == -1).all()
+def test_views_keep_strangers_from_matching_by_what_their_pictures_share():
+    people, faces = shots(range(20), [0])
+    faces[:2] = shots(range(2), [0], changed=2)[1]
+    alike, members = shots(range(100, 400), [0], changed=2)[1], shots(range(20), [1], changed=2)[1]
+    hybrid, neural = fit(people, faces), fit(people, faces, "neural")
+    assert np.mean(names(neural, alike) >= 0) > 0.1
+    assert np.mean(names(hybrid, alike) >= 0) <= 0.01
+    assert names(hybrid, members).tolist() == people
 
 
-def test_a_clear_face_needs_no_texture():
-    matcher, probes = fit(*shots(range(5), range(2))), described(shots(range(5), [7])[1])
-    assert matcher.match({EMBEDDING: probes[EMBEDDING]}) == matcher.match(probes)
+def test_the_stored_model_and_the_views_it_needs_do_not_grow_with_the_gallery():
+    sizes = []
+    for people in (1_100, 4_000):
+        everyone, asked = samples(*shots(range(people), [0])), set()
+
+        def fetch(channel, rows, fetch=everyone.fetch, asked=asked):
+            asked.update(rows.tolist() if channel == VIEWS else ())
+            return fetch(channel, rows)
+
+        sizes.append(len(dump_model(train(recipe("hybrid"), replace(everyone, fetch=fetch)))))
+        assert asked == set(range(SAMPLED_PEOPLE))
+    assert sizes[1] < 1.01 * sizes[0] < 2e6
+
+
+def test_the_shortlist_finds_what_measuring_everyone_does():
+    people, faces = shots(range(300), [0])
+    matcher = fit([*people, *[7] * 200], [*faces, *shots([7], range(1, 201))[1]])
+    probes = described(shots(range(20), [900])[1])
+    everyone, found = matcher.space.measure(probes).squared, matcher.match(probes, top_k=30)
+    np.testing.assert_allclose(distances(found), everyone.min(axis=1) ** 0.5, atol=1e-4)
+    assert {len({candidate.label for candidate in match.candidates}) for match in found} == {30}
+    assert 7 not in {match.candidates[0].label for match in matcher.match(probes, hidden=[7])}
+
+
+def test_a_claim_does_not_depend_on_the_same_face_under_other_names():
+    (people, faces), probe = shots(range(20), [0]), described([face(3, 1)])
+    (alone,) = fit(people, faces).match(probe, only=3)
+    (doubled,) = fit([*people, 20], [*faces, face(3, 1)]).match(probe, only=3)
+    assert (alone.accepted, doubled.accepted) == (True, True)
+    assert doubled.candidates[0].distance == pytest.approx(alone.candidates[0].distance, abs=0.06)
 
 
 @pytest.mark.parametrize("name", ["hybrid", "neural"])
@@ -51,15 +82,7 @@ def test_the_distance_is_to_the_nearest_enrolled_image():
     people, faces = shots(range(6), range(3))
     found = fit(people, faces).match(described(faces))
     assert [match.candidates[0].row for match in found] == list(range(18))
-    assert distances(found).max() < 0.01
-
-
-def test_held_out_trials_are_where_a_refit_puts_them():
-    people, faces = shots(range(12), range(3))
-    held_out = fit(people, faces).held_out
-    for trials, kept in ((held_out.strangers, 33), (held_out.members, 35)):
-        refitted = fit(people[:kept], faces[:kept]).match(described(faces[kept:]))
-        np.testing.assert_allclose(trials.distances[kept:], distances(refitted), atol=2e-3)
+    assert distances(found).max() < 0.2  # its mirror image is averaged in
 
 
 def test_a_misfiled_picture_is_listed_alone_and_takes_nobodys_name():
@@ -98,6 +121,29 @@ def test_a_picture_of_nobody_enrolled_is_listed_and_kept():
     assert names(matcher, [face(50, 1)]).tolist() == [2]
 
 
+def test_two_pictures_of_one_outsider_do_not_vouch_for_each_other():
+    people, faces = shots(range(3), range(2))
+    matcher = fit([*people, 1, 1], [*faces, face(50, 0), face(50, 1)])
+    assert sorted(suspect[:2] for suspect in inspect(matcher).mislabelled) == [(6, None), (7, None)]
+
+
+def test_one_wrong_second_photo_is_listed_alone_and_is_no_estimate():
+    people, faces = shots(range(10), [0])
+    found = inspect(fit([*people, 4], [*faces, face(50, 0)]))
+    assert [suspect[:2] for suspect in found.mislabelled] == [(10, None)]
+    assert (found.members_named, found.member_people, found.stranger_people) == (None, 0, 10)
+
+
+def test_a_large_gallery_has_its_oldest_faults_listed_too():
+    people, faces = shots(range(2_000), [0])
+    faces[1] = face(0, 1)
+    matcher = fit([*people[:9], 5, *people[9:]], [*faces[:9], face(6, 1), *faces[9:]])
+    found = inspect(matcher)
+    assert [suspect[:2] for suspect in found.mislabelled] == [(9, 6)]
+    assert sorted(found.look_alikes[0][:2]) == [0, 1]
+    assert names(matcher, [face(6, 1)]).tolist() == [6]
+
+
 def test_second_names_are_listed_and_cost_the_others_nothing():
     (people, faces), (again, more) = shots(range(10), range(3)), shots(range(6), range(3, 6))
     matcher = fit([*people, *(10 + person for person in again)], [*faces, *more])
@@ -110,29 +156,28 @@ def test_one_clear_picture_is_enough():
     assert inspect(matcher).needs_photo == [(1, "poor_images")]
 
 
-@pytest.mark.parametrize("exact_limit", [3_000, 50])
-def test_it_grows_and_is_stored(exact_limit):
-    chosen, (people, faces) = recipe("hybrid", exact_limit=exact_limit), shots(range(20), range(4))
-    people, faces = [*people, 3, 5], [*faces, face(4, 7), face(5, 7)]  # the first of these is misfiled
-    earlier, everyone = train(chosen, samples(people[:-1], faces[:-1])), samples(people, faces)
-    grown = extend(chosen, earlier, everyone) or train(chosen, everyone, earlier)
-    probes = described([face(4, 7), face(5, 7), face(6, 8, poor=True)])
-    found = grown.matchers[FACE].match(probes)
+def test_it_is_stored():
+    people, faces = shots(range(20), range(4))
+    everyone = samples([*people, 3, 5], [*faces, face(4, 7), face(5, 7)])  # the first of these is misfiled
+    model, probes = train(recipe("hybrid"), everyone), described([face(4, 7), face(5, 7), face(6, 8, changed=3)])
+    found = model.matchers[FACE].match(probes)
     assert [match.candidates[0].label for match in found] == [4, 5, 6]
     assert found[1].candidates[0].row == 81
-    assert load_model(dump_model(grown), everyone).matchers[FACE].match(probes) == found
+    assert load_model(dump_model(model), everyone).matchers[FACE].match(probes) == found
 
 
-def test_an_ear_has_its_own_model_and_helps_to_rank():
+def test_an_ear_helps_to_say_who_but_admits_nobody():
     ear = TEXTURE._replace(source="ear")
-    people, faces = shots(range(10), range(2))
-    vectors = described(faces) | {ear: described(shots(range(100, 110), range(2))[1])[TEXTURE]}
-    kinds = KINDS | {ear: kind_of(ear)}
-    matchers = train(recipe("hybrid", modalities=["face", "ear"]), Samples.of(people, kinds, vectors)).matchers
-    # Faces that tell nothing, with the members' ears.
-    probes = described([face(999, 0, poor=True)] * 10) | {ear: described(shots(range(100, 110), [5])[1])[TEXTURE]}
+    (people, faces), ears = shots(range(10), range(2)), unit_rows(np.array(shots(range(100, 110), range(3))[1]))
+    enrolled = vectors(faces) | {ear: np.delete(ears, np.s_[2::3], axis=0)}
+    everyone = Samples.of(people, KINDS | {ear: kind_of(ear)}, enrolled)
+    model = load_model(dump_model(train(recipe("hybrid", modalities=["face", "ear"]), everyone)), everyone)
+    probes = described([face(999, 0, poor=True)] * 10) | {ear: ears[2::3]}  # faces that tell nothing
     for view in (("ear",), ("face", "ear")):
-        assert [match.candidates[0].label for match in matchers[view].match(probes)] == list(range(10))
+        found = model.matchers[view].match(probes)
+        assert [match.candidates[0].label for match in found] == list(range(10))
+    assert not accepted(found).any()
+    assert accepted(model.matchers["face", "ear"].match(probes | described(shots(range(10), [5])[1]))).all()
 
 
 def test_it_can_be_tuned():

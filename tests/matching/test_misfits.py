@@ -9,7 +9,7 @@ POOR = -1
 
 
 def vectors(people, first_shot):
-    rows = [face(abs(person), first_shot + shot, poor=person == POOR)[0] for shot, person in enumerate(people)]
+    rows = [face(abs(person), first_shot + shot, poor=person == POOR) for shot, person in enumerate(people)]
     return np.array(rows).reshape(-1, 128)
 
 

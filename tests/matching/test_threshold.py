@@ -34,10 +34,10 @@ def open_set_rates(chosen, people, each, galleries=80):
 
 @pytest.mark.parametrize("each", [1, 5])
 @pytest.mark.parametrize("people", [1, 2, 5, 20])
-def test_the_default_names_members_and_few_strangers(people, each):
+def test_kfda_names_members_and_few_strangers(people, each):
     named, admitted = open_set_rates(recipe(), people, each)
     assert admitted <= 0.02
-    assert named >= {(20, 5): 0.88, (1, 5): 0.6}.get((people, each), 0.2)
+    assert named >= {1: 0.6, 5: 0.9}[each]
 
 
 @pytest.mark.parametrize("people", [3, 12])

@@ -56,7 +56,9 @@ class HeldOutEstimate(BaseModel):
     """From gallery images that the model was refitted without. New pictures often differ more than these."""
 
     member_trials: int
+    member_people: int = Field(description="How many people `rank1` and `members_named` rest on.")
     stranger_trials: int
+    stranger_people: int = Field(description="How many people `strangers_named` rests on.")
     rank1: float | None = Field(description="The share whose nearest person is right. Null if nobody has two images.")
     members_named: float | None = Field(description="The share that is also within the threshold.")
     strangers_named: float | None = Field(description="The share named when their whole person is left out.")
@@ -208,7 +210,9 @@ def _add_insights(info: ModelInfo, found: Insights, roster: Roster) -> None:
 
     info.held_out = HeldOutEstimate(
         member_trials=found.member_trials,
+        member_people=found.member_people,
         stranger_trials=found.stranger_trials,
+        stranger_people=found.stranger_people,
         rank1=found.rank1,
         members_named=found.members_named,
         strangers_named=found.strangers_named,

@@ -1,4 +1,4 @@
-"""Kernel Fisher discriminants on a face network's embedding, alone or with texture."""
+"""A kernel Fisher discriminant on a face network's embedding, fitted with or without altered views."""
 
 from dataclasses import replace
 from typing import ClassVar, Literal
@@ -7,82 +7,89 @@ import numpy as np
 from pydantic import Field
 
 from ...arrays import Ints
-from ...features.kinds import Channel, DescriptorName
+from ...features.kinds import EMBEDDING, MIRROR, VIEWS, Channel
 from ...features.priors import chances_of
-from ..calibration.held_out import HeldOut
-from ..calibration.threshold import Threshold, calibrate
+from ..calibration.held_out import Trials
+from ..calibration.threshold import calibrate
 from ..matcher import Matcher
-from ..samples import Samples, View
-from ..spaces.bounded import LandmarkFit, extended_space
-from ..spaces.embedding import EmbeddingSpace, hold_out, without_misfiled
-from ..spaces.fisher import fit_fisher
-from ..spaces.space import ScoringSpace
+from ..review.doubts import trusted
+from ..review.survey import survey
+from ..samples import FACE, Samples, View
+from ..spaces.embedding import FusedSpace
+from ..spaces.embedding_fit import Training, held_out_positions, hold_out
 from ..spaces.support import Support
 from .kfda import FisherRecipe
 
-_EMBEDDING = Channel("face", "neural")
+_SURVEYED_PAIRS = 1_000_000  # every pair of 1,000 images, in about 15 ms
+_MOST_CLEANINGS = 2  # where two people's pictures were swapped, the first finds only one side
 
 
 class _NetworkRecipe(FisherRecipe):
+    """An ear alone is matched as under `kfda`, since a face network cannot describe it."""
+
     descriptor: Literal["neural"] = Field("neural", description="Always the face network.")
+    exact_limit: int = Field(3_000, ge=50, le=6_000, description="As in kfda, for the model of ears alone.")
+    dimension: int = Field(256, ge=8, le=384, description="As in kfda, for the model of ears alone.")
 
     def fit(self, samples: Samples, view: View, earlier: Matcher | None = None) -> Matcher:
         if "face" not in view:
             return super().fit(samples, view, earlier)
-        rows, bounded = self.rows_to_fit(samples, view)
-        everyone = self.support(samples.kinds, samples.vectors([_EMBEDDING], rows), rows)
-        support, survey, doubts = without_misfiled(everyone, samples.labels[rows])
+        everyone = samples.rows_of(view)
+        support, odd = self._without_misfiled(samples, everyone)
         rows, labels = support.rows, samples.labels[support.rows]
 
-        known = earlier.space.rankers if earlier and isinstance(earlier.space, EmbeddingSpace) else ()
-        others = [channel for channel in samples.channels_of(view) if channel.source != "face"]
-        rankers: list[ScoringSpace] = []
-        for descriptor in self.face_descriptors:
-            channels = [Channel("face", descriptor), *others]
-            if bounded:
-                rankers.append(LandmarkFit(self, samples, channels, rows).space())
-            else:
-                own = self.support(samples.kinds, samples.vectors(channels, rows), rows)
-                rankers.append(fit_fisher(own, labels, self.regularisation, known))
-        space = EmbeddingSpace(support, tuple(rankers))
-        held_out = hold_out(space, survey, labels, doubts)
-        return self.matcher(samples, view, rows, space, held_out, self._threshold(support, held_out, labels))
+        training, tried = Training.of(samples, support, labels), held_out_positions(labels)
+        part = support.part(tried)
+        doubts = replace(survey(part.terms[0], labels[tried], len(tried) ** 2), odd=odd)
+        held_out, scale = hold_out(training, part, labels[tried], self.regularisation, doubts)
+        chances = chances_of(np.bincount(labels))
+        threshold = calibrate(held_out, self.false_accept_rate, chances, support.terms[0].kind.prior.among(chances))
+
+        face = replace(training.fit(support, labels, self.regularisation), scale=scale)
+        ears = [channel for channel in samples.channels_of(view) if channel.source == "ear"]
+        space = face if view == FACE else FusedSpace(self._support(samples, ears, rows), face, self.ear_weight)
+        answering = self.title if len(training.people) > 1 else "nearest descriptor, as there is one person"
+        return Matcher("bounded", answering, rows, labels, len(everyone), space, held_out, threshold)
 
     def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:
-        space = matcher.space
-        if not isinstance(space, EmbeddingSpace):
-            return super().extend(matcher, samples, view)
-        added = samples.rows_of(view)[matcher.seen :]
-        rows = np.concatenate([matcher.rows, added])
-        rankers = [extended_space(ranker, samples, rows, self.dimension) for ranker in space.rankers]
-        if not all(rankers):
-            return None
-        (term,) = space.support.terms
-        vectors = np.concatenate([term.vectors, samples.fetch(_EMBEDDING, added)])
-        support = Support((replace(term, vectors=vectors, rows=rows),))
-        space = EmbeddingSpace(support, tuple(filter(None, rankers)))
-        threshold = self._threshold(support, matcher.held_out, samples.labels[rows])
-        return self.matcher(samples, view, rows, space, matcher.held_out, threshold)
+        return None if "face" in view else super().extend(matcher, samples, view)
 
-    def _threshold(self, support: Support, held_out: HeldOut, labels: Ints) -> Threshold:
-        chances = chances_of(np.bincount(labels))
-        return calibrate(held_out, self.false_accept_rate, chances, support.prior.among(chances))
+    def member_trials(self, samples: Samples, view: View) -> Trials:
+        return self.fit(samples, FACE).held_out.members
+
+    def _without_misfiled(self, samples: Samples, rows: Ints) -> tuple[Support, Trials]:
+        """The images that the model should answer with, and all those that are unlike their person."""
+        channels, left_out = [channel for channel in (EMBEDDING, MIRROR) if channel in samples.kinds], list[Trials]()
+        while True:
+            support, labels = self._support(samples, channels, rows), samples.labels[rows]
+            doubts = survey(support.terms[0], labels, _SURVEYED_PAIRS)
+            kept = trusted(rows, labels, doubts)
+            if kept.all() or len(left_out) == _MOST_CLEANINGS:
+                return support, Trials.joined([*left_out, doubts.odd])
+            left_out.append(doubts.odd[np.isin(doubts.odd.rows, rows[~kept])])
+            rows = rows[kept]
+
+    def _support(self, samples: Samples, channels: list[Channel], rows: Ints) -> Support:
+        """A term for each channel, with no weights between them."""
+        alone = (self.support(samples.kinds, samples.vectors([channel], rows), rows) for channel in channels)
+        return Support(tuple(support.terms[0] for support in alone))
 
 
 class HybridRecipe(_NetworkRecipe):
-    """The default, for ordinary photos: kernel Fisher on a face network and on texture, by the probe's quality."""
+    """The default, for ordinary photos: kernel Fisher on a face network, fitted on altered views of the faces."""
 
-    title: ClassVar[str] = "kernel Fisher discriminants on the embedding and on texture"
+    title: ClassVar[str] = "kernel Fisher discriminant on the embedding, fitted on altered views"
 
     recipe: Literal["hybrid"]
-    dimension: int = Field(128, ge=8, le=192, description="The most axes that each of the two bounded models keeps.")
 
     @property
-    def face_descriptors(self) -> list[DescriptorName]:
-        return ["neural", "texture"]
+    def face_channels(self) -> list[Channel]:
+        return [EMBEDDING, MIRROR, VIEWS]
 
 
 class NeuralRecipe(_NetworkRecipe):
-    """Kernel Fisher on a face network's embedding alone."""
+    """The same model, fitted on the enrolled pictures' plain embeddings alone."""
+
+    title: ClassVar[str] = "kernel Fisher discriminant on the embedding"
 
     recipe: Literal["neural"]

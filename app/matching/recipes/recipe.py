@@ -124,19 +124,19 @@ class Recipe(GallerySettings):
         return {"degree": [1, 2, 3, 5]} if self.kernel == "polynomial" else {}
 
     @property
-    def face_descriptors(self) -> list[DescriptorName]:
-        return [self.descriptor]
+    def face_channels(self) -> list[Channel]:
+        return [Channel("face", self.descriptor)]
 
     @property
     def channels(self) -> list[Channel]:
         # A face network cannot describe an ear.
         ear = Channel("ear", "pixels" if self.descriptor == "pixels" else "texture")
-        channels = [*(Channel("face", descriptor) for descriptor in self.face_descriptors), ear]
+        channels = [*self.face_channels, ear]
         return [channel for channel in channels if channel.source in self.modalities]
 
     @property
     def needs_networks(self) -> bool:
-        return "neural" in self.face_descriptors
+        return self.descriptor == "neural"
 
     def applied_to(self, current: "Recipe") -> "Recipe":
         """Gallery settings that this recipe does not name are kept."""

@@ -1,6 +1,6 @@
 """Find misfiled pictures, and people who are enrolled twice, by their descriptors alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,20 +51,15 @@ def examine(neighbours: Neighbours, prior: Prior, counts: Ints) -> Doubts:
     typical = max(neighbours.typical, prior.apart) if prior.decisive else neighbours.typical
     same_face = min(prior.at(rate, chances_of(counts)), _SAME_OF_APART * typical)
 
-    siblings = np.maximum(counts[others.labels] - 1, 1)
     shows_other = others.distances < np.minimum(prior.at(_BY_CHANCE, chances_of(counts)), _SAME_OF_APART * own)
     misfiled = _odder_side(others, own, shows_other & (own > prior.radius))
-    # Where a person has two pictures and one is misfiled, the other has nothing left to disagree with.
-    explained = (siblings == 1) & np.isin(others.labels, others.labels[misfiled])
-    unlike = (own > prior.apart_from(siblings)) & ~misfiled & ~explained & prior.decisive
-    alone = replace(others, nearest=np.full(len(own), NOBODY), distances=own)
-    return Doubts(Trials.joined([others[misfiled], alone[unlike]]), others[others.distances < same_face])
+    return Doubts(others[misfiled], others[others.distances < same_face])
 
 
 def trusted(rows: Ints, labels: Ints, doubts: Doubts) -> NDArray[np.bool_]:
     """Which rows a model should learn from: not those that show another member, unless a person has no others."""
     kept = ~np.isin(rows, doubts.odd.rows[doubts.odd.nearest != NOBODY])
-    return kept | ~np.isin(labels, labels[kept])
+    return kept | (np.bincount(labels, kept)[labels] == 0)
 
 
 def _odder_side(others: Trials, own: Floats, suspects: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...arrays import Ints
 from ...features.kinds import CLEAR
-from ..calibration.held_out import NOBODY, Trials
+from ..calibration.held_out import NOBODY, Doubts, Trials
 from ..matcher import Matcher
+from ..spaces.embedding import EmbeddingSpace
+from .survey import survey
 
 Reason = Literal["one_image", "poor_images", "often_unknown"]
 
 _BINS = 30
+_SURVEYED_PAIRS = 40_000_000  # every pair of 6,000 images, in about half a second
 
 
 class Suspect(NamedTuple):
@@ -37,7 +41,9 @@ class Insights:
     """Shares count each person once, and are None when no image could be held out. Each list has the worst first."""
 
     member_trials: int
+    member_people: int
     stranger_trials: int
+    stranger_people: int
     rank1: float | None
     members_named: float | None
     strangers_named: float | None
@@ -49,16 +55,37 @@ class Insights:
     needs_photo: list[Need]
 
 
+_inspected: WeakKeyDictionary[Matcher, Insights] = WeakKeyDictionary()
+
+
 def inspect(matcher: Matcher) -> Insights:
+    if matcher not in _inspected:
+        _inspected[matcher] = _inspect(matcher, _doubts(matcher))
+    return _inspected[matcher]
+
+
+def _doubts(matcher: Matcher) -> Doubts:
+    """Every write pays for what a fit surveys, so a large gallery gets its full survey only when someone asks."""
+    known = matcher.held_out.doubts
+    if not isinstance(matcher.space, EmbeddingSpace) or len(matcher.held_out.strangers) == len(matcher.rows):
+        return known
+    found = survey(matcher.space.terms[0], matcher.labels, _SURVEYED_PAIRS)
+    odd = Trials.joined([known.odd, found.odd[~np.isin(found.odd.rows, known.odd.rows)]])
+    return Doubts(odd, Trials.joined([known.twins, found.twins]))
+
+
+def _inspect(matcher: Matcher, doubts: Doubts) -> Insights:
     held_out, threshold = matcher.held_out, matcher.threshold
-    members, strangers, odd = held_out.members, held_out.true_strangers, held_out.doubts.odd
+    members, strangers, odd = held_out.members, held_out.true_strangers, doubts.odd
     correct = members.nearest == members.labels
     named = correct & threshold.admits(members)
     farthest = max(members.distances.max(initial=0), strangers.distances.max(initial=0), threshold.distance, 1e-6)
     edges = np.linspace(0, 1.02 * farthest, _BINS + 1)
     return Insights(
         member_trials=len(members),
+        member_people=len(np.unique(members.labels)),
         stranger_trials=len(strangers),
+        stranger_people=len(np.unique(strangers.labels)),
         rank1=_share(members, correct),
         members_named=_share(members, named),
         strangers_named=_share(strangers, threshold.admits(strangers)),
@@ -69,39 +96,34 @@ def inspect(matcher: Matcher) -> Insights:
             Suspect(odd.rows.item(i), None if odd.nearest[i] == NOBODY else odd.nearest.item(i), odd.distances.item(i))
             for i in np.lexsort((np.where(odd.nearest == NOBODY, -1, 1) * odd.distances, odd.nearest == NOBODY))
         ],
-        look_alikes=_look_alikes(matcher),
-        needs_photo=_needs(matcher, named),
+        look_alikes=_look_alikes(matcher, doubts),
+        needs_photo=_needs(matcher, doubts, named),
     )
-
-
-def look_alike_trials(matcher: Matcher) -> Trials:
-    """The images that show another member's face or would pass for them, the nearest first."""
-    held_out = matcher.held_out
-    close = Trials.joined([held_out.doubts.twins, held_out.strangers[matcher.threshold.admits(held_out.strangers)]])
-    return close[close.distances.argsort(kind="stable")]
 
 
 def _share(trials: Trials, counted: np.ndarray) -> float | None:
     return float(np.average(counted, weights=trials.person_weights)) if len(trials) else None
 
 
-def _look_alikes(matcher: Matcher) -> list[Pair]:
-    """Less those who only share a misfiled picture: merging them would be the wrong cure."""
-    close, odd = look_alike_trials(matcher), matcher.held_out.doubts.odd
+def _look_alikes(matcher: Matcher, doubts: Doubts) -> list[Pair]:
+    """Those who share a face or would pass for each other, but not by a misfiled picture, which no merge cures."""
+    strangers, odd = matcher.held_out.strangers, doubts.odd
+    close = Trials.joined([doubts.twins, strangers[matcher.threshold.admits(strangers)]])
+    close = close[close.distances.argsort(kind="stable")]
     close = close[~np.isin(close.pairs, odd[np.isin(odd.rows, matcher.rows)].pairs)]
     firsts = np.sort(np.unique(close.pairs, return_index=True)[1])
     return [Pair(close.labels.item(i), close.nearest.item(i), close.distances.item(i)) for i in firsts]
 
 
-def _needs(matcher: Matcher, named: np.ndarray) -> list[Need]:
+def _needs(matcher: Matcher, doubts: Doubts, named: np.ndarray) -> list[Need]:
     """Those whom another picture would help, and not a better recipe, a merge or a correction."""
-    members, doubts, term = matcher.held_out.members, matcher.held_out.doubts, matcher.space.terms[0]
+    members, term = matcher.held_out.members, matcher.space.terms[0]
     counts = np.bincount(matcher.labels)
     needs: dict[Reason, Ints] = {}
     if term.kind.channel.descriptor != "neural":  # a network names a person from one clear picture
         needs["one_image"] = np.flatnonzero(counts == 1)
     elif len(term.rows):
-        clear = np.bincount(matcher.labels, term.kind.quality(term.vectors) >= CLEAR)
+        clear = np.bincount(matcher.labels, term.quality >= CLEAR)
         needs["poor_images"] = np.flatnonzero((counts > 0) & (clear == 0))
     if (_share(members, named) or 0) >= 0.5:
         failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0

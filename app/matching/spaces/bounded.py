@@ -19,7 +19,7 @@ from ...subspace.scatter import person_means
 from ..calibration.held_out import HeldOut, Trials
 from ..review.doubts import Neighbours, examine
 from ..samples import Samples, Vectors, number_people, rank_within_person, spread_sample
-from .space import AxesSpace, Measures, ScoringSpace, Space, squared_distances
+from .space import AxesSpace, Measures, Space, squared_distances
 from .support import LANDMARK_ROWS, Support
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _SAME_OF_MEDIAN = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class LandmarkSpace(AxesSpace, ScoringSpace):
+class LandmarkSpace(AxesSpace):
     """Points are scaled to unit length."""
 
     fitted_rows: int  # later ones were projected without a refit
@@ -47,9 +47,6 @@ class LandmarkSpace(AxesSpace, ScoringSpace):
     def measure(self, probes: Vectors) -> Measures:
         squared = squared_distances(_place(self.support, self.axes, probes), self.points, self.squares)
         return Measures(squared, squared)
-
-    def scores(self, probes: Vectors) -> Floats:
-        return _place(self.support, self.axes, probes) @ self.points.T
 
 
 class LandmarkFit:

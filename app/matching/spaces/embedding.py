@@ -1,176 +1,125 @@
-"""Train a recipe that has a face network: the Fisher models say who, and the embedding says whether.
+"""The space of `hybrid` and `neural`: a kernel Fisher discriminant on a face network's embedding.
 
-An embedding's distances are steady from one gallery to the next, which is what a threshold needs, while Fisher
-outputs change with everyone who is enrolled. So the squared distance to an image is that between the embeddings,
-plus what its person's Fisher score lacks of the best. The score is the embedding's for a clear face, and ever more
-the texture's as quality falls. Texture can thus change who is nearest, but never brings a stranger nearer.
+Nothing is projected or stored for each image, so a fit costs the same at any size. A search shortlists images by
+the embedding alone, and measures only those through the model. The distance to an image depends on no rival's.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints
-from ...features.kinds import CLEAR
-from ...features.priors import chances_of
+from ...features.kinds import Kind
 from ...subspace.axes import unit_rows
-from ...subspace.scatter import groups_by_size
-from ..calibration.held_out import Doubts, HeldOut, Trials
-from ..review.doubts import Neighbours, examine, trusted
-from ..review.misfits import misfits
-from ..samples import Vectors, number_people, spread_sample
-from .fisher import FisherSpace
-from .space import Measures, ScoringSpace, Space
-from .support import Support, Term
+from ...subspace.local_fisher import ORDINARY, LocalFisher
+from ..samples import Vectors
+from .cohort import Cohort
+from .space import Measures, Space
+from .support import Term
 
-# The embedding's share of the score, for a face of no quality. Texture holds up under harsh light.
-_LEAST_SHARE = 0.1
 # Poor faces resemble each other. Between two of no quality, strangers' squared distances are a third of the usual.
+# On Yale B that fades quickly: between two of half quality they are only a tenth shorter.
 _POOR_STRETCH = 2.5
-_MOST_TRIALS = 6_000  # the largest exact model; of a bounded one, a sample is held out
-_GAPS_AT_A_TIME = 8_000_000
-_MOST_CLEANINGS = 2  # where two people's pictures were swapped, the first finds only one side
+_SHORTLIST = 24  # images
+_SPARE_PEOPLE = 7  # on the shortlist, besides those who are asked for
 
 
 @dataclass(frozen=True, eq=False)
 class EmbeddingSpace(Space):
-    """The support is every image's embedding. The first ranker is fitted on those, and a second on texture."""
+    """The support's first term has every image's embedding, and a second, if any, that of its mirror image."""
 
-    rankers: tuple[ScoringSpace, ...]
-
-    @cached_property
-    def quality(self) -> Floats:
-        (term,) = self.support.terms
-        return term.kind.quality(term.vectors)
-
-    def measure(self, probes: Vectors) -> Measures:
-        (term,) = self.support.terms
-        quality = term.kind.quality(probes[term.kind.channel])
-        gaps = stretched_gaps(term, self.quality, probes[term.kind.channel])
-        scores = _blended(quality, [partial(ranker.scores, probes) for ranker in self.rankers])
-        return Measures(_with_shortfall(gaps, scores), gaps)
+    labels: Ints
+    fisher: LocalFisher
+    cohort: Cohort
+    scale: float = 1.0  # keeps the usual squared distance between people that of the embedding, whose prior then holds
 
     @property
     def dimension(self) -> int:
-        return sum(ranker.dimension for ranker in self.rankers)
+        return self.fisher.axes.shape[2]
 
     @property
-    def terms(self) -> tuple[Term, ...]:
-        return (*self.support.terms, *(term for ranker in self.rankers for term in ranker.terms))
+    def kind(self) -> Kind:
+        return self.support.terms[0].kind
+
+    def measure(self, probes: Vectors) -> Measures:
+        squared = self.distances_to(probes[self.kind.channel], np.arange(len(self.labels)))
+        return Measures(squared, squared)
+
+    def search(self, probes: Vectors, excluded: NDArray[np.bool_] | None, people: int) -> Measures:
+        embeddings = probes[self.kind.channel]
+        listed = self._shortlists(embeddings, excluded, people + _SPARE_PEOPLE)
+        columns = np.flatnonzero(listed.any(axis=0))
+        squared = np.full(listed.shape, np.inf, np.float32)
+        squared[:, columns] = np.where(listed[:, columns], self.distances_to(embeddings, columns), np.inf)
+        return Measures(squared, squared)
+
+    def distances_to(self, embeddings: Floats, columns: Ints) -> Floats:
+        """(p, len(columns)), squared."""
+        fisher, probes = self.fisher, unit_rows(embeddings)
+        enrolled = [fisher.features(unit_rows(term.vectors[columns])) for term in self.support.terms]
+
+        def templates(family: int) -> Floats:
+            return unit_rows(np.sum([fisher.points(features, family) for features in enrolled], axis=0))
+
+        features, families, ordinary = fisher.features(probes), fisher.families(probes), templates(ORDINARY)
+        squared = np.empty((len(probes), len(columns)), np.float32)
+        for family in set(families.tolist()):
+            points = fisher.points(features[families == family], family)
+            squared[families == family] = 2 - 2 * points @ (ordinary if family == ORDINARY else templates(family)).T
+        squared *= self.scale * self.cohort.stretch(ordinary, self.labels[columns])
+        return stretched_if_poor(squared, self.kind.quality(embeddings), self.support.terms[0].quality[columns])
+
+    def _shortlists(self, embeddings: Floats, excluded: NDArray[np.bool_] | None, people: int) -> NDArray[np.bool_]:
+        """For each probe, its nearest images, and more of them until they show this many people."""
+        nearness = self.support.terms[0].cosines(embeddings)
+        allowed = len(self.labels)
+        if excluded is not None:
+            nearness[:, excluded] = -np.inf
+            allowed -= np.count_nonzero(excluded)
+        listed = nearness > -np.inf
+        for row, marks in zip(nearness, listed, strict=True):
+            size = max(_SHORTLIST, people)
+            while size < allowed:
+                nearest = row >= np.partition(row, -size)[-size]
+                if len(set(self.labels[nearest].tolist())) >= people:
+                    marks[:] = nearest
+                    break
+                size *= 4
+        return listed
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    """Some of a gallery's images, each compared with all the others by embedding alone."""
+class FusedSpace(Space):
+    """A face with an ear. Both say who it is, and the face alone must be near enough. The support has the ears."""
 
-    positions: Ints
-    neighbours: Neighbours
-    own: Trials  # each with its own person, if they have another image
-    person_gaps: Floats  # (N, C), if that is small enough to keep
+    face: EmbeddingSpace
+    ear_weight: float
 
-    @classmethod
-    def of(cls, support: Support, labels: Ints) -> "Survey":
-        (term,) = support.terms
-        quality, people = term.kind.quality(term.vectors), number_people(labels)
-        label_of, groups = labels[np.unique(people, return_index=True)[1]], groups_by_size(people)
-        positions = spread_sample(labels, _MOST_TRIALS, 8)
-        parts, own, kept = [], [], []
-        for part in np.array_split(positions, 1 + len(positions) * len(labels) // _GAPS_AT_A_TIME):
-            gaps = stretched_gaps(term, quality, term.vectors[part])
-            gaps[np.arange(len(part)), part] = np.inf
-            person_gaps = np.empty((len(part), len(label_of)), np.float32)
-            for persons, members in groups:
-                person_gaps[:, persons] = gaps.T[members].min(axis=1).T
-            found = Neighbours.of(term.rows[part], labels[part], person_gaps, label_of)
-            own.append(replace(found.others, nearest=labels[part], distances=found.own, gaps=found.own))
-            clear_count = np.bincount(people, quality >= CLEAR)[people[part]]
-            parts.append(replace(found, own=np.where((quality[part] >= CLEAR) & (clear_count > 1), found.own, np.nan)))
-            kept += [person_gaps] if len(positions) == len(labels) else []
-        return cls(
-            positions,
-            Neighbours.joined(parts),
-            Trials.joined(own),
-            np.concatenate(kept or [np.zeros((0, 0), np.float32)]),
-        )
+    @property
+    def dimension(self) -> int:
+        return self.face.dimension
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return (*self.face.terms, *self.support.terms)
+
+    def measure(self, probes: Vectors) -> Measures:
+        return self.search(probes, None, 1)
+
+    def search(self, probes: Vectors, excluded: NDArray[np.bool_] | None, people: int) -> Measures:
+        (ears,) = self.support.terms
+        by_face = self.face.search(probes, excluded, people).squared
+        both = by_face + ears.gaps(probes[ears.kind.channel]) * (self.ear_weight / (1 - self.ear_weight))
+        best = both.argmin(axis=1, keepdims=True)
+        behind_best = both - np.take_along_axis(both, best, axis=1)
+        squared = np.maximum(by_face, np.take_along_axis(by_face, best, axis=1) + behind_best)
+        return Measures(squared, squared)
 
 
-def without_misfiled(support: Support, labels: Ints) -> tuple[Support, Survey, Doubts]:
-    """The images that a model should learn from, their survey, and the doubts about the whole gallery."""
-    left_out: list[Trials] = []
-    while True:
-        survey = Survey.of(support, labels)
-        doubts = _with_minorities(examine(survey.neighbours, support.prior, np.bincount(labels)), support, labels)
-        kept = trusted(support.rows, labels, doubts)
-        if kept.all() or len(left_out) == _MOST_CLEANINGS:
-            return support, survey, replace(doubts, odd=Trials.joined([*left_out, doubts.odd]))
-        left_out.append(doubts.odd[np.isin(doubts.odd.rows, support.rows[~kept])])
-        support, labels = support.part(np.flatnonzero(kept)), labels[kept]
-
-
-def _with_minorities(doubts: Doubts, support: Support, labels: Ints) -> Doubts:
-    """Several pictures of another member under one name vouch for each other, but are not most of that name's."""
-    (term,) = support.terms
-    if not term.kind.prior.decisive:
-        return doubts
-    twins, outvoted = doubts.twins, np.zeros(len(labels), bool)
-    for label in np.unique(twins.labels[np.bincount(labels)[twins.labels] > 2]):
-        own = np.flatnonzero(labels == label)
-        own = own[term.kind.quality(term.vectors[own]) >= CLEAR]
-        strange = misfits(term.kind, term.vectors[own], term.vectors[:0])
-        outvoted[own] = strange & ~strange.all()
-    misfiled = twins[np.isin(twins.rows, np.setdiff1d(term.rows[outvoted], doubts.odd.rows))]
-    return replace(doubts, odd=Trials.joined([doubts.odd, misfiled]))
-
-
-def hold_out(space: EmbeddingSpace, survey: Survey, labels: Ints, doubts: Doubts) -> HeldOut:
-    counts = np.bincount(labels)
-    people = np.count_nonzero(counts)
-    exact = [ranker for ranker in space.rankers if isinstance(ranker, FisherSpace)]
-    if exact:
-        members, strangers = _exact_trials(space, exact, survey.person_gaps, labels)
-    else:  # refitting the landmarks would take minutes, and their scores only ever add to a stranger's distance
-        strangers, own = survey.neighbours.others, survey.own
-        members = Trials.joined(
-            [own[own.distances <= strangers.distances], strangers[own.distances > strangers.distances]]
-        )
-    return HeldOut(members, strangers[strangers.distances < np.inf], chances_of(counts) * (1 - 1 / people), doubts)
-
-
-def stretched_gaps(term: Term, own_quality: Floats, probes: Floats) -> Floats:
-    gaps = term.gaps(probes)
-    quality = term.kind.quality(probes)
-    poor, own_poor = np.flatnonzero(quality < 1), np.flatnonzero(own_quality < 1)
-    gaps[np.ix_(poor, own_poor)] *= 1 + _POOR_STRETCH * np.sqrt(np.outer(1 - quality[poor], 1 - own_quality[own_poor]))
-    return gaps
-
-
-def _blended(quality: Floats, scores: Sequence[Callable[[], Floats]]) -> Floats:
-    """Over the embedding's share, which leaves its scale alone. Clear faces need no texture, so none is computed."""
-    blend = scores[0]()
-    if len(scores) > 1 and (quality < 1).any():
-        share = _LEAST_SHARE + (1 - _LEAST_SHARE) * quality
-        blend = blend + ((1 - share) / share)[:, None] * scores[1]()
-    return blend
-
-
-def _with_shortfall(gaps: Floats, scores: Floats) -> Floats:
-    return gaps + 2 * (scores.max(axis=1, keepdims=True) - scores)
-
-
-def _exact_trials(
-    space: EmbeddingSpace, rankers: list[FisherSpace], person_gaps: Floats, labels: Ints
-) -> tuple[Trials, Trials]:
-    rows, people = space.support.rows, rankers[0].people
-    label_of = labels[np.unique(people, return_index=True)[1]]
-    outputs = [ranker.solvers[-1].fit.held_out_outputs() for ranker in rankers]
-    as_members, as_strangers = (
-        _blended(space.quality, [partial(unit_rows, pair[role]) for pair in outputs]) for role in (0, 1)
-    )
-    members = Trials.of(rows, labels, _with_shortfall(person_gaps, as_members), label_of)
-    if len(label_of) == 1:
-        return members[members.distances < np.inf], Trials.joined([])
-    as_strangers[np.arange(len(rows)), people] = -np.inf
-    strangers = Trials.of(rows, labels, _with_shortfall(person_gaps, as_strangers), label_of)
-    return members[np.bincount(people)[people] > 1], strangers
+def stretched_if_poor(squared: Floats, probe_quality: Floats, own_quality: Floats) -> Floats:
+    """Lengthen, in place, the distances between two poor faces. A poor probe can still match a clear picture."""
+    lacks, own_lacks = 1 - probe_quality, 1 - own_quality
+    poor, own_poor = np.flatnonzero(lacks), np.flatnonzero(own_lacks)
+    squared[np.ix_(poor, own_poor)] *= 1 + _POOR_STRETCH * np.outer(lacks[poor], own_lacks[own_poor]) ** 2
+    return squared

@@ -20,7 +20,7 @@ from ...subspace.scatter import groups_by_size, person_means
 from ..calibration.held_out import Doubts, HeldOut, Trials
 from ..review.doubts import Neighbours, examine, trusted
 from ..samples import Vectors, number_people
-from .space import Measures, ScoringSpace, Space
+from .space import Measures, Space
 from .support import Support
 
 _LARGEST_SHARE = 0.9
@@ -39,7 +39,7 @@ class Solver:
 
 
 @dataclass(frozen=True, eq=False)
-class FisherSpace(ScoringSpace):
+class FisherSpace(Space):
     """A squared distance is `share` times that between unit Fisher outputs, plus the rest times the descriptor gap."""
 
     coefficients: Floats  # (N, C)
@@ -66,9 +66,6 @@ class FisherSpace(ScoringSpace):
         return Measures(
             self.share * (2 - 2 * self._outputs(kernel_rows) @ self.points.T) + (1 - self.share) * gaps, gaps
         )
-
-    def scores(self, probes: Vectors) -> Floats:
-        return self._outputs(self.support.compare(probes)[0])[:, self.people]
 
     def prior(self) -> Prior:
         descriptors = self.support.prior.among(chances_of(np.bincount(self.people)))

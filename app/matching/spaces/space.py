@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...arrays import Floats
 from ...subspace.axes import Axes
@@ -29,6 +30,11 @@ class Space(ABC):
     @abstractmethod
     def measure(self, probes: Vectors) -> Measures: ...
 
+    def search(self, probes: Vectors, excluded: NDArray[np.bool_] | None, people: int) -> Measures:
+        """As `measure`, but infinite for `excluded` images, and perhaps for all but the nearest `people`."""
+        squared, gaps = self.measure(probes)
+        return Measures(squared if excluded is None else np.where(excluded, np.inf, squared), gaps)
+
     @property
     @abstractmethod
     def dimension(self) -> int:
@@ -37,12 +43,6 @@ class Space(ABC):
     @property
     def terms(self) -> tuple[Term, ...]:
         return self.support.terms
-
-
-class ScoringSpace(Space):
-    @abstractmethod
-    def scores(self, probes: Vectors) -> Floats:
-        """(p, n) cosines along the fitted axes alone."""
 
 
 class DescriptorSpace(Space):

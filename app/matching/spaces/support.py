@@ -12,6 +12,7 @@ import numpy as np
 from ...arrays import Floats, Ints
 from ...features.kinds import Channel, Kind
 from ...features.priors import Prior
+from ...subspace.axes import unit_rows
 from ...subspace.individual import individual_basis
 from ...subspace.kernels import Kernel
 from ..samples import Vectors
@@ -46,7 +47,22 @@ class Term:
         return _sums_and_spreads(self.vectors)
 
     def gaps(self, probes: Floats) -> Floats:
+        if self.kind.channel.from_network:  # without a normalised copy of a large gallery
+            return (2 - 2 * self.cosines(probes)) * self.weight
         return self._dots_and_gaps(probes, None)[2]
+
+    def cosines(self, probes: Floats) -> Floats:
+        cosines = unit_rows(probes) @ self.vectors.T
+        cosines *= self._inverse_lengths
+        return cosines
+
+    @cached_property
+    def quality(self) -> Floats:
+        return self.kind.quality(self.vectors)
+
+    @cached_property
+    def _inverse_lengths(self) -> Floats:
+        return 1 / np.sqrt(np.vecdot(self.vectors, self.vectors) + 1e-30)
 
     def _dots_and_gaps(self, probes: Floats, count: int | None) -> tuple[Floats, Floats, Floats]:
         probes = self.kind.comparable(probes.astype(self.vectors.dtype, copy=False))

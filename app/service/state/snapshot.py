@@ -1,6 +1,6 @@
 """One committed state of a gallery. It never changes, so any thread can answer from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...errors import Code, KernelfaceError
@@ -23,7 +23,7 @@ class Snapshot:
     header: ModelHeader | None = None
     # None while the gallery is empty, and when the stored one is damaged or its fit failed.
     model: Model | None = None
-    embeddings: Embeddings | None = None
+    embeddings: Mapping[str, Embeddings] = field(default_factory=dict)  # by kind
 
     @classmethod
     def absent(cls, name: str, extractor: Extractor) -> "Snapshot":
@@ -56,7 +56,7 @@ class Snapshot:
         fell_back = self.exists and not self.gallery.recipe_chosen and not self.recipe.needs_networks
         return fell_back and (self.holds_photos or not self.roster.image_ids) and self.pipeline.extractor.has_networks
 
-    def with_model(self, model: Model, header: ModelHeader | None, embeddings: Embeddings | None) -> "Snapshot":
+    def with_model(self, model: Model, header: ModelHeader | None, embeddings: Mapping[str, Embeddings]) -> "Snapshot":
         return replace(self, model=model, header=header, embeddings=embeddings)
 
     def with_model_of(self, earlier: "Snapshot") -> "Snapshot":

@@ -26,24 +26,25 @@ class TrainingSet:
         on_described: Callable[[Described], None] = lambda described: None,
     ) -> None:
         self._connect, self._snapshot, self._earlier, self._on_described = connect, snapshot, earlier, on_described
-        self.embeddings: Embeddings | None = None  # once any have been fetched
+        self.embeddings: dict[str, Embeddings] = {}  # by kind, once any have been fetched
         kinds = kinds_for(snapshot.pipeline.kinds, snapshot.recently_detected)
         self.samples = Samples(snapshot.roster.labels, kinds, shown_in(snapshot.roster), self._fetch)
 
     def _fetch(self, channel: Channel, rows: Ints) -> Floats:
         kind = self._snapshot.pipeline.kinds[channel]
-        if channel.descriptor != "neural":
+        if channel.lazy or not channel.from_network:
             return self._gather(kind, rows)
-        self.embeddings = self.embeddings or self._all_embeddings(kind)
-        matrix = self.embeddings.matrix
+        if kind.name not in self.embeddings:
+            self.embeddings[kind.name] = self._all_embeddings(kind)
+        matrix = self.embeddings[kind.name].matrix
         return matrix if len(rows) == len(matrix) and (rows == np.arange(len(rows))).all() else matrix[rows]
 
     def _all_embeddings(self, kind: Kind) -> Embeddings:
-        roster, held = self._snapshot.roster, self._earlier.embeddings
-        if held and held.kind == kind.name and roster.continues(self._earlier.roster):
+        roster, held = self._snapshot.roster, self._earlier.embeddings.get(kind.name)
+        if held and roster.continues(self._earlier.roster):
             added = np.arange(len(held.matrix), len(roster.labels))
             return held.extended(self._gather(kind, added)) if len(added) else held
-        return Embeddings.of(kind.name, self._gather(kind, np.arange(len(roster.labels))))
+        return Embeddings.of(self._gather(kind, np.arange(len(roster.labels))))
 
     def _gather(self, kind: Kind, rows: Ints) -> Floats:
         held, places = self._in_memory(kind, rows)
@@ -60,8 +61,8 @@ class TrainingSet:
 
     def _in_memory(self, kind: Kind, rows: Ints) -> tuple[Floats, Ints]:
         """The earlier snapshot's vectors of this kind, and each row's place among them, or -1."""
-        held, model = self._earlier.embeddings, self._earlier.model
-        if held and held.kind == kind.name:
+        held, model = self._earlier.embeddings.get(kind.name), self._earlier.model
+        if held:
             return held.matrix, self._earlier_rows[rows]
         for matcher in model.matchers.values() if model else ():
             for term in matcher.space.terms:

@@ -55,7 +55,8 @@ def store_vectors(connection: Connection, pipeline: Pipeline, described: Describ
 def undescribed(connection: Connection, pipeline: Pipeline, snapshot: Snapshot) -> tuple[list[str], set[Channel]]:
     """The images that lack a descriptor which the pipeline needs, and the channels concerned."""
     roster, ids, channels = snapshot.roster, set(), set()
-    for channel, kind in pipeline.kinds.items():
+    for channel in pipeline.stored_channels:
+        kind = pipeline.kinds[channel]
         shown = roster.image_ids[np.flatnonzero(shown_in(roster)[channel.source])]
         if lacking := vectors.lacking(connection, snapshot.gallery.id, kind.name).intersection(shown):
             ids |= lacking
