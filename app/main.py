@@ -41,7 +41,8 @@ from .service.retention import sweeping
 from .service.state.store import Store
 from .settings import Settings
 
-_DESCRIPTION = """Enrol people who have agreed to it, then ask whose face a picture shows. There is no liveness check.
+_DESCRIPTION = """Enrol people who have agreed to it, then ask whose face a picture shows.
+A member's photo passes as the member, which a gallery's `photo_check` only deters.
 
 Every error is an RFC 9457 problem document with a stable `code`."""
 

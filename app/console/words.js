@@ -43,6 +43,9 @@ export const WORDING = {
   network_uncalibrated:
     "The server's own face network is not calibrated, so it may name few people, or the wrong ones. On the server, " +
     "run “kernelface weights calibrate”. Then apply the recipe again under Model.",
+  photo_check_unavailable:
+    "The photo check needs two networks that the server does not have. On the server, run “kernelface weights pull " +
+    "--photo-check”.",
   embedding_mismatch:
     "This gallery was made with another face network than the server has. Put that file back, or apply the recipe " +
     "again under Model.",

@@ -7,6 +7,7 @@ from functools import cached_property
 from ..errors import Code, KernelfaceError
 from ..faces.ears import Ear, read_ear
 from ..faces.face import MAX_FACES, Face, find_faces
+from ..faces.photo_check import PhotoCheck
 from ..faces.sample import Sample
 from ..features.extractor import Extractor
 from ..features.kinds import Channel, Kind, Source, kind_of
@@ -76,10 +77,18 @@ class Pipeline:
         return templates
 
     def probes(
-        self, image: Decodable | None, ear: Decodable | None = None, *, cropped: bool = False, most: int = MAX_FACES
+        self,
+        image: Decodable | None,
+        ear: Decodable | None = None,
+        *,
+        cropped: bool = False,
+        most: int = MAX_FACES,
+        check: PhotoCheck | None = None,
     ) -> tuple[list[Template], int]:
         """A picture's first faces, and how many more it has. An ear goes with the subject alone."""
         faces = [] if image is None else self.detect(image, cropped=cropped)
+        if check:
+            faces[:most] = map(check.scored, faces[:most])
         if ear is None:
             return self.extract(faces[:most]), len(faces[most:])
         self.require_ears()

@@ -15,6 +15,7 @@ from ..matching.pipeline import MAX_FACES
 from ..matching.probes import decide
 from .allowance import Allowance
 from .names import Who
+from .photo_check import photo_check_of
 from .state.snapshot import Snapshot
 from .state.store import Store
 
@@ -25,12 +26,21 @@ class Scene(NamedTuple):
 
 
 def identify(
-    store: Store, gallery: str, image: bytes | None, ear: bytes | None, *, cropped: bool, top_k: int
+    store: Store,
+    gallery: str,
+    image: bytes | None,
+    ear: bytes | None,
+    *,
+    cropped: bool,
+    top_k: int,
+    checkin: bool = False,
 ) -> tuple[Snapshot, Scene]:
+    """A probe that is to check someone in goes through the gallery's photo check."""
     _require_probe(image, ear)
     snapshot = ready_to_answer(store, gallery)
-    probes, omitted = snapshot.pipeline.probes(image, ear, cropped=cropped)
-    return snapshot, Scene(identify_probes(snapshot, probes, top_k), omitted)
+    check = photo_check_of(store, snapshot.gallery) if checkin else None
+    probes, omitted = snapshot.pipeline.probes(image, ear, cropped=cropped, check=check)
+    return snapshot, Scene([decision.under(check) for decision in identify_probes(snapshot, probes, top_k)], omitted)
 
 
 def ready_to_answer(store: Store, gallery: str) -> Snapshot:

@@ -55,7 +55,7 @@ _BATCH = Form("BatchForm", may_use_disk=False, images=Field("Photos or face crop
 @router.post(
     "/identify",
     openapi_extra=_IDENTIFY.openapi,
-    responses=documented(*_CODES),
+    responses=documented(*_CODES, Code.PHOTO_CHECK_UNAVAILABLE),
 )
 @_ONE_PICTURE
 async def identify(
@@ -71,7 +71,9 @@ async def identify(
     _check_options(request, reject_unknown)
     async with _IDENTIFY.read(request) as form:
         image, ear = _optional(form["image"]), _optional(form["ear"])
-    snapshot, scene = await backend.read(use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k)
+    snapshot, scene = await backend.read(
+        use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k, checkin=checkin
+    )
     answer = _answer(request, snapshot, scene, reject_unknown)
     if checkin:
         answer.checkin = await check_in(request, snapshot, Report.of(snapshot, scene.decisions[0]))
