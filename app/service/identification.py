@@ -7,11 +7,10 @@ from math import nan
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
-from ..faces.face import Face
+from ..faces.face import MAX_FACES, Face
 from ..features.template import Template
 from ..images.large import sparing_memory
 from ..matching.decision import Decision, Refusal
-from ..matching.pipeline import MAX_FACES
 from ..matching.probes import decide
 from .allowance import Allowance
 from .names import Who

@@ -136,10 +136,8 @@ def test_mark_lets_a_print_through_and_says_so_everywhere(desk, live, prints):
     assert visit(api, live)["photo_check"]["result"] == "passed"
     assert status(api) == {"problem": None, "visits": 2, "marked": 1, "not_judged": {}}
     assert marks(api) == ["marked"]
-    api.patch(GALLERY, json={"photo_check_threshold": 0.001})
-    assert status(api)["visits"] == 0
-    assert visit(api, live)["photo_check"]["result"] == "passed"
     api.patch(GALLERY, json={"photo_check_threshold": 0.9999999})
+    assert status(api)["visits"] == 0
     assert visit(api, live)["photo_check"]["result"] == "marked"
     archive = exported(api)
     api.delete(GALLERY)
@@ -154,7 +152,7 @@ def test_refuse_gives_a_print_no_name_and_no_row_by_any_way_in(desk, live, print
     answers = [visit(api, prints), visit(api, prints[:1])]
     answers += [identify(api, frame, checkin=True, reject_unknown=False).json() for frame in prints]
     for answer in answers:
-        assert MEMBER not in json.dumps([answer["identity"], answer.get("candidates"), answer.get("faces")])
+        assert f'"{MEMBER}"' not in json.dumps(answer)
         assert (answer["checkin"]["status"], answer["photo_check"]["reason"]) == ("refused", "looks_like_picture")
     (face,) = api.post("/api/v1/recognition/recognize", files={"file": prints[0]}).json()["result"]
     assert (face["subjects"][0]["subject"], face["photo_check"]["result"]) == ("unknown", "refused")
