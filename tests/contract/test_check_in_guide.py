@@ -10,29 +10,33 @@ from contextlib import suppress
 from pathlib import Path
 from zipfile import ZipFile
 
+from openpyxl import load_workbook
+
 from tests.support.api import photo
 from tests.support.optional import require
+from tests.support.scenes import Figure, scene, write_video
 from tests.support.server import environment, free_port
 
-GUIDE = Path(__file__).parents[2] / "docs" / "check-in.md"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def commands_of(page):
-    return "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+def blocks(language, page):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
 
 
-def test_the_commands_print_what_their_comments_say(tmp_path, orl):
+def test_the_commands_print_what_their_comments_say(tmp_path, orl, networks):
     for program in ("bash", "curl", "jq", "openssl"):
         require(shutil.which(program), f"{program} on the PATH")
-    pictures = {"joining": orl["s1"][0], "at-the-desk": orl["s1"][2], "visit": orl["s1"][2], "stranger": orl["s30"][0]}
-    pictures |= {f"badges/s{number}": orl[f"s{number}"][0] for number in range(2, 10)}
-    (tmp_path / "badges").mkdir()
-    for name, face in pictures.items():
-        (tmp_path / f"{name}.jpg").write_bytes(photo((face, 2.5 if name == "visit" else 2)))
+    (tmp_path / "members.csv").write_text(blocks("csv", "check-in.md"))
+    (tmp_path / "photos").mkdir()
+    for name, person in {"photos/1011": "s1", "photos/1012": "s2", "photos/1013": "s3", "at-the-desk": "s4"}.items():
+        (tmp_path / f"{name}.jpg").write_bytes(photo((orl[person][0], 2)))
+    write_video(tmp_path / "door.mp4", scene(2) + scene(10, Figure(orl["s1"][2])))
 
-    port = free_port()
-    script = commands_of(GUIDE).replace(":8000", f":{port}")
-    script += f"{{\n{commands_of(GUIDE.with_name('backup.md'))}}} > backups.log < /dev/null\n"
+    port, receivers_port = free_port(), free_port()
+    (tmp_path / "receiver.py").write_text(blocks("python", "check-in-log.md").replace("9000", str(receivers_port)))
+    script = blocks("sh", "check-in.md").replace(":8000", f":{port}").replace(":9000", f":{receivers_port}")
+    script += f"{{\n{blocks('sh', 'backup.md')}}} > backups.log < /dev/null\n"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     variables = environment({"KERNELFACE_PORT": str(port), "PATH": path, "no_proxy": "127.0.0.1"})
     command = ["bash", "-euo", "pipefail", "-c", script]
@@ -43,10 +47,10 @@ def test_the_commands_print_what_their_comments_say(tmp_path, orl):
             printed, _ = shell.communicate(timeout=240)
         finally:
             with suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)  # the server, which the guide leaves running
+                os.killpg(shell.pid, signal.SIGKILL)  # the server and the receiver, which the guide leaves running
 
     assert (printed.splitlines(), shell.returncode) == (re.findall(r"    # (.*)", script), 0)
-    assert "1011" in (tmp_path / "checkins.csv").read_text()
-    with ZipFile(tmp_path / "1011.zip") as export:
+    assert [cell.value for cell in load_workbook(tmp_path / "checkins.xlsx").active["A"]] == ["name", "s1", "s4"]
+    with ZipFile(tmp_path / "1013.zip") as export:
         assert "manifest.json" in export.namelist()
     assert 'into the gallery "gym-copy"' in (tmp_path / "backups.log").read_text()
