@@ -99,7 +99,7 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         keys,
         operations,
     )
-    for group in (*own, visits, docs, console, collection, recognition):
+    for group in (*own, docs, console, collection, recognition):
         app.include_router(group.router)
     handle_errors(app)
     complete_openapi(app)
