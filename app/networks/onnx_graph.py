@@ -28,8 +28,11 @@ def streamline(onnx: bytes, *, any_size: bool) -> bytes:
     _drop_unused(graph)
     if any_size:
         del graph.value_info[:]
-        for value in (*graph.input, *graph.output):
+        for value in graph.output:
             value.type.tensor_type.ClearField("shape")
+        # The channels stay known, or ONNX Runtime would leave its blocked layout for each pooling.
+        for side in graph.input[0].type.tensor_type.shape.dim[2:]:
+            side.Clear()
     return model.SerializeToString()
 
 

@@ -28,6 +28,7 @@ _MAX_OFFSET = 0.25
 _SETTLED = 0.07
 # The sides of the plain and the mirrored look. A face without its outline has to be shown larger.
 _LOOK_SIDES, _CLOSE_UP_LOOK_SIDES = (128, 96), (192, 160)
+_GLIMPSE_SIDE = 64
 _MAX_LOOKS = 3
 _MIRRORED_ORDER = [1, 0, 2, 4, 3]
 
@@ -44,6 +45,12 @@ def confirm(network: "YuNet", pixels: Pixels, rough: Floats, proposed_score: flo
         if turned and turned.score > max(score, FOUND):
             best, score = turned, turned.score
     return best
+
+
+def glimpse(network: "YuNet", pixels: Pixels, rough: Floats) -> float:
+    """The score of one small look at `rough`."""
+    face = _look(network, pixels, rough, _GLIMPSE_SIDE)
+    return face.score if face else 0
 
 
 def _settle(network: "YuNet", pixels: Pixels, rough: Floats, worth: float = 0) -> Detection | None:

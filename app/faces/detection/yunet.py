@@ -15,7 +15,7 @@ from ...images.geometry import Box, invert, move_back, resize, size_of, turn
 from ...images.light import lighten, with_gamma
 from ..alignment.framing import CROP_COVER
 from .detector import Detection, any_way_up, distinct, smallest_face
-from .refinement import FOUND, confirm
+from .refinement import FOUND, confirm, glimpse
 
 if TYPE_CHECKING:
     from .yunet_network import YuNet
@@ -35,6 +35,10 @@ _PROPOSED = 0.2
 _PROPOSED_IN_VIDEO = 0.6
 # More than there is room for at the smallest promised size.
 _MAX_PROPOSALS = 1500
+# A trial sees the smallest promised face at 13 pixels, where it scores low. So each of its best hints gets a close look.
+_TRIAL_SCALE, _HINTED, _MOST_HINTS = 0.52, 0.1, 3
+# Little but a face scores this.
+_FAINT = 0.6
 # Nearly all upright faces reach this, and hardly anything that is not a face.
 _CLEAR = 0.85
 # Crops of full profiles score from 0.77, of ears up to 0.62, and of rooms and scenery under 0.5.
@@ -62,17 +66,7 @@ class YuNetDetector:
     def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
         longest = max(size_of(pixels))
         side = min(max(round(longest * _SEEN_WIDTH / smallest / 32) * 32, _MIN_SIDE), longest, _MAX_SIDE)
-        small = lighten(resize(pixels, side))
-        view, to_view = turn(small, turns)
-        to_small, scale = invert(to_view), np.divide(size_of(pixels), size_of(small))
-        return [
-            Detection(
-                box.moved(to_small).rescaled(size_of(small), size_of(pixels)),
-                (move_back(landmarks, to_view) + 0.5) * scale - 0.5,
-                score,
-            )
-            for box, landmarks, score in distinct(list(self._guess(view, 1, (0, 0), _PROPOSED_IN_VIDEO)))
-        ]
+        return self._proposals(pixels, lighten(resize(pixels, side)), turns, _PROPOSED_IN_VIDEO)
 
     def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
         face = confirm(self._network(), pixels, proposal.landmarks, proposal.score)
@@ -90,11 +84,43 @@ class YuNetDetector:
         longest = max(size_of(pixels))
         side = min(max(round(longest * _SEEN_WIDTH / smallest_face(pixels, reduction)), _MIN_SIDE), longest)
         small = lighten(resize(pixels, side))
-        faces = any_way_up(lambda turns: self._search(pixels, small, turns), _CLEAR)
-        if faces and faces[0].score >= FOUND:
+
+        def search(turns: int) -> list[Detection]:
+            return (
+                self._search(pixels, small, turns)
+                if not turns or self._is_worth_searching(pixels, small, turns)
+                else []
+            )
+
+        faces = any_way_up(search, _CLEAR)
+        best = faces[0].score if faces else 0
+        if best >= FOUND or not (best >= _FAINT or self._is_worth_searching(pixels, with_gamma(small, _DARK_GAMMA), 0)):
             return faces
         finer_and_lighter = with_gamma(resize(pixels, min(longest, _MAX_SIDE)), _DARK_GAMMA)
         return distinct(faces + self._search(pixels, finer_and_lighter, 0))
+
+    def _is_worth_searching(self, pixels: Pixels, small: Pixels, turns: int) -> bool:
+        """By a trial at a third of the cost. Most large pictures without an upright face are of an empty room."""
+        if max(size_of(small)) <= _COARSE_SIDE:
+            return True
+        proposals = self._proposals(pixels, resize(small, round(max(size_of(small)) * _TRIAL_SCALE)), turns, _HINTED)
+        return any(
+            hint.score >= _FAINT or glimpse(self._network(), pixels, hint.landmarks) >= _FAINT
+            for hint in proposals[:_MOST_HINTS]
+        )
+
+    def _proposals(self, pixels: Pixels, small: Pixels, turns: int, least: float) -> list[Detection]:
+        """Those of one pass over `small`, best first, in the places that they have in `pixels`."""
+        view, to_view = turn(small, turns)
+        to_small, scale = invert(to_view), np.divide(size_of(pixels), size_of(small))
+        return [
+            Detection(
+                box.moved(to_small).rescaled(size_of(small), size_of(pixels)),
+                (move_back(landmarks, to_view) + 0.5) * scale - 0.5,
+                score,
+            )
+            for box, landmarks, score in distinct(list(self._guess(view, 1, (0, 0), least)))
+        ]
 
     def _search(self, pixels: Pixels, small: Pixels, turns: int) -> list[Detection]:
         view, to_view = turn(small, turns)

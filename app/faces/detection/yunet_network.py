@@ -1,16 +1,19 @@
 """One pass of the YuNet network (Wu, Peng and Yu, "YuNet: A Tiny Millisecond-level Face Detector", 2023)."""
 
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...arrays import Floats, Pixels
+from ...networks.onnx_schema import Model, add_weights, new_node, weights_named
 from ...networks.runtime import Network, blaming
 
-# It predicts one face for each cell of three grids.
+# It predicts one face for each cell of three grids. Four heads give a cell's 16 numbers: the logits of being a face
+# and an object, the box's centre and log size, and five points.
 _STRIDES = (8, 16, 32)
-_OUTPUTS = [f"{name}_{stride}" for name in ("cls", "obj", "bbox", "kps") for stride in _STRIDES]
+_HEADS, _NUMBERS = ("cls", "obj", "bbox", "kps"), 16
 
 
 class Guesses(NamedTuple):
@@ -25,26 +28,57 @@ class Guesses(NamedTuple):
 class YuNet:
     def __init__(self, path: Path) -> None:
         with blaming(path, "the YuNet face detector"):
-            self._network = Network(path, any_size=True)
+            self._network = Network(_with_joined_heads(path.read_bytes()), any_size=True)
             self.guess(np.zeros((32, 32), np.uint8), 0)
 
     def guess(self, pixels: Pixels, min_score: float) -> Guesses:
         below, beside = -pixels.shape[0] % _STRIDES[-1], -pixels.shape[1] % _STRIDES[-1]
         if below or beside:
             pixels = np.pad(pixels, [(0, below), (0, beside), (0, 0)][: pixels.ndim])
-        outputs = self._network.run(pixels if pixels.ndim == 2 else pixels[..., ::-1], _OUTPUTS)  # it reads BGR
-        is_face, is_object, boxes, points = (np.concatenate(outputs[at : at + 3], axis=1)[0] for at in (0, 3, 6, 9))
-        scores = np.sqrt(is_face * is_object).ravel()
+        grids = self._network.run(pixels if pixels.ndim == 2 else pixels[..., ::-1])  # it reads BGR
+        numbers = np.concatenate([grid.reshape(_NUMBERS, -1) for grid in grids], axis=1)
+        odds_against = 1 + np.exp(-numbers[:2].clip(-30, 30))
+        scores = (odds_against[0] * odds_against[1]) ** -0.5
         chosen = np.flatnonzero(scores > min_score)
-
-        starts = np.cumsum([0, outputs[0].size, outputs[1].size])
-        grids = np.searchsorted(starts, chosen, "right") - 1
-        strides = np.take(_STRIDES, grids)[:, None]
-        rows, columns = np.divmod((chosen - starts[grids])[:, None], pixels.shape[1] // strides)
-        cells = np.concatenate([columns, rows], axis=1)
+        found, cells = numbers[2:, chosen].T, _cells(*pixels.shape[:2])[chosen]
+        places, strides = cells[:, :2], cells[:, 2:]
         return Guesses(
             scores[chosen],
-            (cells + boxes[chosen, :2]) * strides,
-            np.exp(boxes[chosen, 2:]) * strides,
-            (cells[:, None] + points[chosen].reshape(-1, 5, 2)) * strides[:, None],
+            (places + found[:, :2]) * strides,
+            np.exp(found[:, 2:4]) * strides,
+            (places[:, None] + found[:, 4:].reshape(-1, 5, 2)) * strides[:, None],
         )
+
+
+@lru_cache(maxsize=16)
+def _cells(height: int, width: int) -> Floats:
+    """(n, 3): each cell's column, row and stride."""
+    grids = (np.meshgrid(np.arange(width // step), np.arange(height // step), [float(step)]) for step in _STRIDES)
+    return np.concatenate([np.stack(grid, axis=-1).reshape(-1, 3) for grid in grids])
+
+
+def _with_joined_heads(onnx: bytes) -> bytes:
+    """One output for each grid. A head is a 1x1 convolution and a 3x3 one of single channels, so the four stack.
+
+    ONNX Runtime computes channels in blocks of up to 16, which makes all four cost what one did.
+    """
+    model = Model.FromString(onnx)
+    graph = model.graph
+    del graph.output[:]
+    for level, stride in enumerate(_STRIDES):
+        first, second = ([f"bbox_head.multi_level_{head}.{level}.conv{step}" for head in _HEADS] for step in (1, 2))
+        (source,) = (node.input[0] for node in graph.node if f"{first[0]}.weight" in node.input)
+        mixed, result = f"heads_{stride}/mixed", f"heads_{stride}"
+        graph.node.append(new_node("Conv", [source, *_stacked(graph, first)], mixed))
+        graph.node.append(new_node("Conv", [mixed, *_stacked(graph, second)], result, group=_NUMBERS, pads=[1] * 4))
+        graph.output.add(name=result).type.tensor_type.elem_type = graph.input[0].type.tensor_type.elem_type
+    return model.SerializeToString()
+
+
+def _stacked(graph: Any, layers: list[str]) -> list[str]:
+    """The names of the weights and the bias of a convolution that does the work of these."""
+    names = []
+    for part in ("weight", "bias"):
+        arrays: list[Any] = [weights_named(graph, f"{layer}.{part}") for layer in layers]
+        names.append(add_weights(graph, f"{layers[0]}.{part}/stacked", np.concatenate(arrays)))
+    return names
