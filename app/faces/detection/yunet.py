@@ -35,8 +35,8 @@ _PROPOSED = 0.2
 _PROPOSED_IN_VIDEO = 0.6
 # More than there is room for at the smallest promised size.
 _MAX_PROPOSALS = 1500
-# A trial sees the smallest promised face at 13 pixels, where it scores low. So each of its best hints gets a close look.
-_TRIAL_SCALE, _HINTED, _MOST_HINTS = 0.52, 0.1, 3
+# A face of 13 pixels, as the smallest promised one is in a trial, scores very low. So the best hints get a glimpse.
+_TRIAL_SCALE, _HINTED, _MOST_HINTS = 0.52, 0.07, 3
 # Little but a face scores this.
 _FAINT = 0.6
 # Nearly all upright faces reach this, and hardly anything that is not a face.
@@ -66,7 +66,7 @@ class YuNetDetector:
     def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
         longest = max(size_of(pixels))
         side = min(max(round(longest * _SEEN_WIDTH / smallest / 32) * 32, _MIN_SIDE), longest, _MAX_SIDE)
-        return self._proposals(pixels, lighten(resize(pixels, side)), turns, _PROPOSED_IN_VIDEO)
+        return self._one_pass(pixels, lighten(resize(pixels, side)), turns, _PROPOSED_IN_VIDEO)
 
     def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
         face = confirm(self._network(), pixels, proposal.landmarks, proposal.score)
@@ -85,65 +85,53 @@ class YuNetDetector:
         side = min(max(round(longest * _SEEN_WIDTH / smallest_face(pixels, reduction)), _MIN_SIDE), longest)
         small = lighten(resize(pixels, side))
 
+        # Most large pictures without an upright face are of an empty room. So each further search of one needs a hint.
+        is_large = side > _COARSE_SIDE
+        upright = self._propose(pixels, small, 0, _HINTED)
+
         def search(turns: int) -> list[Detection]:
-            return (
-                self._search(pixels, small, turns)
-                if not turns or self._is_worth_searching(pixels, small, turns)
-                else []
-            )
+            if turns and is_large:
+                reduced = resize(small, round(side * _TRIAL_SCALE))
+                if not self._hints_at_a_face(pixels, self._one_pass(pixels, reduced, turns, _HINTED)):
+                    return []
+            return self._confirmed(pixels, self._propose(pixels, small, turns) if turns else upright)
 
         faces = any_way_up(search, _CLEAR)
         best = faces[0].score if faces else 0
-        if best >= FOUND or not (best >= _FAINT or self._is_worth_searching(pixels, with_gamma(small, _DARK_GAMMA), 0)):
+        faint = [proposal for proposal in upright if proposal.score <= _PROPOSED]
+        if best >= FOUND or (is_large and best < _FAINT and not self._hints_at_a_face(pixels, faint)):
             return faces
         finer_and_lighter = with_gamma(resize(pixels, min(longest, _MAX_SIDE)), _DARK_GAMMA)
-        return distinct(faces + self._search(pixels, finer_and_lighter, 0))
+        return distinct(faces + self._confirmed(pixels, self._propose(pixels, finer_and_lighter, 0)))
 
-    def _is_worth_searching(self, pixels: Pixels, small: Pixels, turns: int) -> bool:
-        """By a trial at a third of the cost. Most large pictures without an upright face are of an empty room."""
-        if max(size_of(small)) <= _COARSE_SIDE:
-            return True
-        proposals = self._proposals(pixels, resize(small, round(max(size_of(small)) * _TRIAL_SCALE)), turns, _HINTED)
+    def _hints_at_a_face(self, pixels: Pixels, hints: list[Detection]) -> bool:
         return any(
             hint.score >= _FAINT or glimpse(self._network(), pixels, hint.landmarks) >= _FAINT
-            for hint in proposals[:_MOST_HINTS]
+            for hint in hints[:_MOST_HINTS]
         )
 
-    def _proposals(self, pixels: Pixels, small: Pixels, turns: int, least: float) -> list[Detection]:
-        """Those of one pass over `small`, best first, in the places that they have in `pixels`."""
-        view, to_view = turn(small, turns)
-        to_small, scale = invert(to_view), np.divide(size_of(pixels), size_of(small))
-        return [
-            Detection(
-                box.moved(to_small).rescaled(size_of(small), size_of(pixels)),
-                (move_back(landmarks, to_view) + 0.5) * scale - 0.5,
-                score,
-            )
-            for box, landmarks, score in distinct(list(self._guess(view, 1, (0, 0), least)))
-        ]
-
-    def _search(self, pixels: Pixels, small: Pixels, turns: int) -> list[Detection]:
-        view, to_view = turn(small, turns)
-        scale = np.divide(size_of(pixels), size_of(small))
-        faces = []
-        for _, landmarks, score in self._propose(view):
-            rough = (move_back(landmarks, to_view) + 0.5) * scale - 0.5
-            faces.append(confirm(self._network(), pixels, rough, score))
+    def _confirmed(self, pixels: Pixels, proposals: list[Detection]) -> list[Detection]:
+        faces = (confirm(self._network(), pixels, rough, score) for _, rough, score in proposals if score > _PROPOSED)
         return distinct([face for face in faces if face and face.score >= _PROPOSED])
 
-    def _propose(self, view: Pixels) -> list[Detection]:
+    def _one_pass(self, pixels: Pixels, small: Pixels, turns: int, least: float) -> list[Detection]:
+        view, to_view = turn(small, turns)
+        return _placed(distinct(list(self._guess(view, 1, (0, 0), least))), to_view, small, pixels)
+
+    def _propose(self, pixels: Pixels, small: Pixels, turns: int, least: float = _PROPOSED) -> list[Detection]:
+        view, to_view = turn(small, turns)
         width, height = size_of(view)
         rows = _STRIP_AREA // width // 32 * 32
         found: list[Detection] = []
         for top in range(0, max(height - _STRIP_OVERLAP, 1), rows - _STRIP_OVERLAP):
-            found += self._guess(view[top : top + rows], 1, (0, top))
+            found += self._guess(view[top : top + rows], 1, (0, top), least)
         if max(width, height) > 1.5 * _COARSE_SIDE:
             found += self._guess(resize(view, _COARSE_SIDE), max(width, height) / _COARSE_SIDE, (0, 0))
         if all(proposal.score < _CLEAR for proposal in found):
             margins = [(_CLOSE_UP_MARGIN,) * 2, (_CLOSE_UP_MARGIN,) * 2, (0, 0)][: view.ndim]
             scale = max(width, height) / _CLOSE_UP_SIDE
             found += self._guess(np.pad(resize(view, _CLOSE_UP_SIDE), margins), scale, (-_CLOSE_UP_MARGIN * scale,) * 2)
-        return distinct(found)[:_MAX_PROPOSALS]
+        return _placed(distinct(found)[:_MAX_PROPOSALS], to_view, small, pixels)
 
     def _guess(
         self, part: Pixels, scale: float, corner: tuple[float, float], least: float = _PROPOSED
@@ -161,3 +149,16 @@ class YuNetDetector:
 
                 self._loaded = YuNet(self._path)
             return self._loaded
+
+
+def _placed(proposals: list[Detection], to_view: Floats, small: Pixels, pixels: Pixels) -> list[Detection]:
+    """From a turned view of `small`, back into the picture that it was shrunk from."""
+    to_small, scale = invert(to_view), np.divide(size_of(pixels), size_of(small))
+    return [
+        Detection(
+            box.moved(to_small).rescaled(size_of(small), size_of(pixels)),
+            (move_back(landmarks, to_view) + 0.5) * scale - 0.5,
+            score,
+        )
+        for box, landmarks, score in proposals
+    ]
