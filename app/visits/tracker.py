@@ -30,6 +30,8 @@ _MAX_TRACKS = 2 * MAX_FACES_IN_VIEW
 _NEAR_PIXELS, _NEAR_SHARE = 70, 0.1
 # A face that was near stays so down to this share of that size, or one at the limit would come and go.
 _STAYS_NEAR = 0.8
+# Faces are sought down to this share of it, so that one at the limit is seen well, and the next can be asked closer.
+_SOUGHT = 0.7
 _SAME_PLACE = 0.3
 
 
@@ -69,10 +71,10 @@ class Tracker:
         near = max(_NEAR_PIXELS, _NEAR_SHARE * min(size_of(frame.pixels)))
         near = self._min_face / frame.reduction if self._min_face else near
         unsettled = []
-        for proposal in self._propose(frame.pixels, near):
+        for proposal in self._propose(frame.pixels, near * _SOUGHT):
             before = _at(proposal.box, [track for track in waiting if track.id in was_in_view and track.pool.frames])
             if min(proposal.box[2:]) < near * (_STAYS_NEAR if before else 1):
-                if proposal.score >= self._detector.enrolment_score:
+                if _at(proposal.box, waiting) or self._detector.refine(frame.pixels, proposal):
                     self._distant_track(frame, proposal.box, waiting).follow(frame, proposal.box)
                 continue
             appearance = appearance_of(frame.pixels, proposal.landmarks)
@@ -109,12 +111,12 @@ class Tracker:
         memory.tracks = [track for track in memory.tracks if not track.ended or track.pool.frames > 1]
         return [track for track in going if not track.ended]
 
-    def _propose(self, pixels: Pixels, near: float) -> list[Detection]:
+    def _propose(self, pixels: Pixels, smallest: float) -> list[Detection]:
         """Largest first. Until a face has shown which way up the camera is, each frame tries one more way."""
         turns = self._memory.turns
-        found = self._detector.propose(pixels, near, 0)
+        found = self._detector.propose(pixels, smallest, 0)
         if turns or (turns is None and not found):
-            found = distinct(found + self._detector.propose(pixels, near, turns or 1 + self._memory.frames % 3))
+            found = distinct(found + self._detector.propose(pixels, smallest, turns or 1 + self._memory.frames % 3))
         return sorted(found, key=lambda proposal: -proposal.box.area)[:MAX_FACES_IN_VIEW]
 
     def _settle(self, frame: Frame, faces: list[tuple[Detection, Pixels]], waiting: list[Track]) -> None:

@@ -18,8 +18,8 @@ def ids(networks, api, orl):
 def crowd(orl):
     """Two members and a stranger, with a member's picture behind them."""
     faces = [orl[name][2] for name in ("s1", "s2", "s34", "s3")]
-    figures = Figure(faces[0], 105, 2.1), Figure(faces[1], 295, 1.8), Figure(faces[2], 445, 1.2)
-    return scene(4, *figures, Figure(faces[3], 570, 1.2, sway=0))
+    figures = Figure(faces[0], 320, 1.9), Figure(faces[1], 155, 1.6), Figure(faces[2], 465, 1.1)
+    return scene(4, *figures, Figure(faces[3], 582, 1.2, sway=0))
 
 
 def log(api):

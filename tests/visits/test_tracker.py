@@ -30,10 +30,10 @@ def who(orl):
 
 
 def test_everyone_in_view_is_one_visit_with_the_subject_first(recogniser, who):
-    frames = scene(6, who("s1", x=110, zoom=1.6), who("s34", x=300, zoom=1.4), who("s2", x=510, zoom=2.2))
+    frames = scene(6, who("s1", x=130, zoom=1.8), who("s34", x=550, zoom=1.3), who("s2", x=340, zoom=2.2))
     visits = recogniser.identify_frames(frames)
     assert [(visit.identity, visit.frames) for visit in visits] == [("s2", 6), ("s1", 6), (None, 6)]
-    assert visits[0].box.x < 510 < visits[0].box.x + visits[0].box.width
+    assert visits[0].box.x < 340 < visits[0].box.x + visits[0].box.width
     assert visits[0].distance <= visits[0].threshold < visits[2].distance
 
 

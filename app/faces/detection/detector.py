@@ -49,7 +49,7 @@ class Detector(Protocol):
     def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
         """One quick search of a camera's frame, turned by so many quarters, for faces from `smallest` pixels wide.
 
-        Their landmarks are rough, and those that score under `enrolment_score` may be clutter.
+        Their landmarks are rough, and some are clutter.
         """
         ...
 
