@@ -12,6 +12,7 @@ SECTIONS = (
     "calibration",
     "compare",
     "photos",
+    "refusals",
     "peers",
     "accuracy",
     "serving",

@@ -1,0 +1,103 @@
+"""What enrolment refuses: of ordinary pictures, of streaked ones, and of second pictures under a name."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
+from io import BytesIO
+
+import numpy as np
+from PIL import Image
+
+from kernelface.enrolment.album import Album
+from kernelface.enrolment.offers import Offer, Submission, Upload, prepare
+from kernelface.enrolment.plan import plan_enrolment
+from kernelface.errors import Code, KernelfaceError
+from kernelface.faces.sample import take_sample
+from kernelface.features.extractor import Extractor
+from kernelface.features.kinds import CLEAR
+from kernelface.features.parallel import in_parallel
+from kernelface.matching.pipeline import Pipeline
+from kernelface.settings import Settings
+from tests.imaging.pictures import streaked
+from tests.support.server import NO_WEIGHTS
+
+from . import faces
+from .faces import labelled
+from .page import Run, percent, table
+
+_CODES = (Code.NO_FACE, Code.SEVERAL_FACES, Code.FACE_TOO_SMALL, Code.FACE_TOO_BLURRED)
+_ANGLES = (0, 20, 45, 70, 90)
+
+
+def measure(run: Run) -> str:
+    pipeline = Pipeline.of(Extractor(Settings(weights=run.weights or NO_WEIGHTS)))
+    return f"""## Refusals at enrolment
+
+This calls what `POST /enrol` calls, with default settings. Ordinary pictures that are refused, by their code:
+
+{_ordinary(run, pipeline)}
+
+Streaked pictures that are refused, in per cent, by the streak's angle from the level. They are `london` photos, and
+lengths are in pixels of the face's 92x112 crop.
+
+{_streaks(run, pipeline)}
+
+A second picture under the name of someone who has one, in per cent. Other people's are clear ones only. A few of
+`crowd`'s labels are wrong.
+
+{_second_pictures(run, pipeline)}
+"""
+
+
+def _refusals(pipeline: Pipeline, images: Iterable[bytes | np.ndarray]) -> list[Code | None]:
+    def refusal(image: bytes | np.ndarray) -> Code | None:
+        try:
+            take_sample(image, pipeline.extractor.detector, cropped=False)
+        except KernelfaceError as error:
+            return error.code
+        return None
+
+    return list(in_parallel(partial(refusal, image) for image in images))
+
+
+def _ordinary(run: Run, pipeline: Pipeline) -> str:
+    rows = []
+    sets = ("lfw/enrol", "crowd/enrol", "london/enrol", "webcam/enrol", "orl", "yaleb/enrol", "profiles/enrol")
+    for path in run.size(sets, sets[:1]):
+        codes = Counter(_refusals(pipeline, (image for _, image in labelled(faces.folder(run, path)))))
+        rows.append([f"`{path}`", codes.total(), *(codes[code] for code in _CODES)])
+    return table(["set", "pictures", *(f"`{code}`" for code in _CODES)], rows)
+
+
+def _streaks(run: Run, pipeline: Pipeline) -> str:
+    photos = []
+    for _, image in labelled(faces.folder(run, "london/probe"))[: run.size(25, 2)]:
+        box = pipeline.detect(image)[0].box
+        photos.append((np.asarray(Image.open(BytesIO(image))), box.width / 72 if box else 1))  # its width in a crop
+
+    def refused(length: int, degrees: int) -> str:
+        return percent(map(bool, _refusals(pipeline, (streaked(own, length * zoom, degrees) for own, zoom in photos))))
+
+    rows = [[length, *(refused(length, degrees) for degrees in _ANGLES)] for length in run.size((3, 5, 7, 12), (7,))]
+    return table(["length", *(f"{degrees}°" for degrees in _ANGLES)], rows)
+
+
+def _second_pictures(run: Run, pipeline: Pipeline) -> str:
+    def offers(path: str) -> dict[str, Offer]:
+        people = list(faces.folder(run, path).items())[:200]
+        files = [Submission(name, Upload(name, BytesIO(images[0]).read)) for name, images in people]
+        return {offer.person: offer for offer in prepare(pipeline, files, cropped=False)[0]}
+
+    def outcomes(pairs: Iterable[tuple[Offer, Offer]]) -> list[str]:
+        albums = ((Album(pipeline, [(one.person, one.sample, one.vectors)]), one, two) for one, two in pairs)
+        plans = [plan_enrolment([two._replace(person=one.person)], album, kind) for album, one, two in albums]
+        return [percent(bool(plan.skipped) for plan in plans), percent(bool(plan.warnings) for plan in plans)]
+
+    kind, rows = pipeline.main_kind, []
+    for name in run.size(("crowd", "lfw", "london"), ("crowd",)):
+        first, second = offers(f"{name}/enrol"), offers(f"{name}/probe")
+        clear = [offer for offer in second.values() if kind.quality(offer.vectors[kind.channel][None]) >= CLEAR]
+        own = [(first[person], offer) for person, offer in second.items() if person in first]
+        others = [(one, two) for one in first.values() for two in clear[:50] if one.person != two.person]
+        rows.append([f"`{name}`", *outcomes(own), *outcomes(others)])
+    return table(["set", "their own: refused", "warned of", "other people's: refused", "warned of"], rows)
