@@ -202,7 +202,7 @@ def _namesakes(run: Run, sets: dict[str, Described]) -> str:
     rows = []
     for name, everyone in (sets | {"`crowd`": pairs}).items():
         kind, chance = kind_of(EMBEDDING, everyone.network), np.random.default_rng(0)
-        everyone = everyone[kind.quality(everyone.vectors[EMBEDDING]) >= CLEAR]
+        everyone = everyone[kind.clarity(everyone.vectors[EMBEDDING]) >= CLEAR]
         vectors, row = everyone.vectors[EMBEDDING], [name]
         for each in (1, 4):
             own, wrong = [], []

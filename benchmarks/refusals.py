@@ -96,7 +96,7 @@ def _second_pictures(run: Run, pipeline: Pipeline) -> str:
     kind, rows = pipeline.main_kind, []
     for name in run.size(("crowd", "lfw", "london"), ("crowd",)):
         first, second = offers(f"{name}/enrol"), offers(f"{name}/probe")
-        clear = [offer for offer in second.values() if kind.quality(offer.vectors[kind.channel][None]) >= CLEAR]
+        clear = [offer for offer in second.values() if kind.clarity(offer.vectors[kind.channel][None]) >= CLEAR]
         own = [(first[person], offer) for person, offer in second.items() if person in first]
         others = [(one, two) for one in first.values() for two in clear[:50] if one.person != two.person]
         rows.append([f"`{name}`", *outcomes(own), *outcomes(others)])

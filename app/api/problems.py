@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from ..errors import Code, KernelfaceError
-from .schemas.box import Box
+from .schemas.box import BoxJson
 
 MEDIA_TYPE = "application/problem+json"
 _RETRY_AFTER_SECONDS = 1
@@ -27,7 +27,9 @@ class SkippedFile(BaseModel):
     filename: str
     code: Code
     detail: str
-    boxes: list[Box] = Field([], description="For `several_faces`, or a `point` that missed: the faces to choose from.")
+    boxes: list[BoxJson] = Field(
+        [], description="For `several_faces`, or a `point` that missed: the faces to choose from."
+    )
 
 
 class FieldError(BaseModel):

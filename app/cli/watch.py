@@ -19,7 +19,7 @@ from .client import GalleryOption, UrlOption
 from .terminal import plain, say, stderr
 
 if TYPE_CHECKING:
-    from ..api.schemas.visits import Visit
+    from ..api.schemas.visits import VisitJson
     from ..visits.frames import Frame
 
 _CHECKIN_WORDS = {"recorded": "checked in", "repeat": "already checked in", "log_off": "the check-in log is off"}
@@ -61,11 +61,11 @@ def watch(
     # Their messages can quote the address, with its password.
     os.environ.update(OPENCV_LOG_LEVEL="SILENT", OPENCV_FFMPEG_LOGLEVEL="-8")
     from ..visits import watching
-    from .watchers import Options, watcher
+    from .watchers import WatchOptions, watcher
 
     chosen = source_of(source)
     frames, origin = _frames(chosen, start)
-    options = Options(checkin, min_face, origin if isinstance(chosen, Path) else None)
+    options = WatchOptions(checkin, min_face, origin if isinstance(chosen, Path) else None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), watcher(gallery, url, options) as look, closing(frames):
         for visit in watching.watch(frames, look):
@@ -95,7 +95,7 @@ def _frames(source: Path | str | int, start: datetime | None) -> tuple[Generator
     return Camera(source, on_signal).frames(), origin
 
 
-def _in_words(visit: "Visit") -> str:
+def _in_words(visit: "VisitJson") -> str:
     words = [visit.identity or f"({visit.status})"]
     if visit.external_id:
         words[0] += f" ({visit.external_id})"

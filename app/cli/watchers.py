@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from ..api.schemas.checkins import CheckinOutcome
-from ..api.schemas.visits import FramesIdentification, Visit, visit_of
+from ..api.schemas.visits import FramesIdentification, VisitJson, visit_of
 from ..errors import Code, KernelfaceError
 from ..images.encode import encode_jpeg
 from ..service import visits
@@ -22,21 +22,21 @@ from ..visits.tracker import Memory
 from .client import Client, connect, missing_store
 from .terminal import plain, stderr
 
-Look = Callable[[Frame], list[Visit]]
+Look = Callable[[Frame], list[VisitJson]]
 
 _PATIENCE_SECONDS = 30
 # Waiting mends none of these.
 _FATAL = (Code.UNAUTHORISED, Code.KEY_NOT_ALLOWED, Code.FOREIGN_ORIGIN, Code.NOT_FOUND, Code.STORE_TOO_NEW)
 
 
-class Options(NamedTuple):
+class WatchOptions(NamedTuple):
     checkin: bool
     min_face: int | None
     start: float | None  # the POSIX time at which a recording began. None for a live source
 
 
 @contextmanager
-def watcher(gallery: str | None, url: str | None, options: Options) -> Iterator[Look]:
+def watcher(gallery: str | None, url: str | None, options: WatchOptions) -> Iterator[Look]:
     """For a live source it outlasts the server's or the database's failures. For a file, any failure ends it."""
     settings = Settings()
     with ExitStack() as stack:
@@ -54,10 +54,10 @@ def watcher(gallery: str | None, url: str | None, options: Options) -> Iterator[
 
 
 class _Local:
-    def __init__(self, store: Store, gallery: str, options: Options) -> None:
+    def __init__(self, store: Store, gallery: str, options: WatchOptions) -> None:
         self._store, self._gallery, self._options, self._memory = store, gallery, options, Memory()
 
-    def __call__(self, frame: Frame) -> list[Visit]:
+    def __call__(self, frame: Frame) -> list[VisitJson]:
         try:
             outcome = visits.see_frame(self._store, self._gallery, self._memory, frame, self._options.min_face)
         except RepairPendingError as pending:
@@ -73,7 +73,7 @@ class _Local:
 
 
 class _Remote:
-    def __init__(self, client: Client, options: Options) -> None:
+    def __init__(self, client: Client, options: WatchOptions) -> None:
         self._client, self._state = client, ""
         self._query: dict[str, Any] = {"follow": True, "checkin": options.checkin}
         if options.min_face:
@@ -84,7 +84,7 @@ class _Remote:
             else:
                 self._query["start"] = timestamp(datetime.fromtimestamp(options.start, UTC))
 
-    def __call__(self, frame: Frame) -> list[Visit]:
+    def __call__(self, frame: Frame) -> list[VisitJson]:
         form = {"times": f"{frame.seconds:.3f}", "state": self._state}
         files = {"images": ("frame.jpg", encode_jpeg(frame.pixels))}
         try:
@@ -103,10 +103,10 @@ class _Persistent:
     """Says once that something is wrong, and once that it has passed."""
 
     def __init__(self, look: Look) -> None:
-        self._look, self._visits = look, list[Visit]()
+        self._look, self._visits = look, list[VisitJson]()
         self._trouble: str | None = None
 
-    def __call__(self, frame: Frame) -> list[Visit]:
+    def __call__(self, frame: Frame) -> list[VisitJson]:
         try:
             self._visits, trouble = self._look(frame), None
         except KernelfaceError as error:

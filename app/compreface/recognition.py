@@ -6,7 +6,7 @@ from fastapi import Depends, Query, Request
 
 from ..api.auth.caller import Caller
 from ..api.auth.policy import Policy, Queue, Role
-from ..api.schemas.photo_check import PhotoCheck
+from ..api.schemas.photo_check import PhotoCheckJson
 from ..api.server.backend import Backend
 from ..api.server.recording import check_in
 from ..faces.face import Face
@@ -60,7 +60,7 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
         if decision.refusal is Refusal.PHOTO_CHECK or (subjects and not sees_everyone):
             subjects = subjects[:1] if decision.accepted else [_NOBODY]
         result.append(_face(decision.face) | {"subjects": subjects})
-        if verdict := PhotoCheck.of(decision, sees_everyone=sees_everyone):
+        if verdict := PhotoCheckJson.of(decision, sees_everyone=sees_everyone):
             result[-1]["photo_check"] = verdict.model_dump()
     return {"result": result}
 

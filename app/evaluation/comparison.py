@@ -12,7 +12,7 @@ from ..matching.samples import View
 from .dataset import Dataset, Note
 from .metrics import Confusion, Rate, confusions, cumulative_match, rates_of
 from .mistakes import Mistake, worst_mistakes
-from .progress import Track, untracked
+from .progress import ShowProgress, untracked
 from .protocols import Plan, Split
 from .readings import take_readings
 from .runs import Run, admitted, run_split
@@ -63,7 +63,7 @@ def compare(
     *,
     sweeps: Sequence[Sweep] = (),
     cropped: bool = False,
-    track: Track = untracked,
+    track: ShowProgress = untracked,
 ) -> Evaluation:
     # Whatever can refuse does so before the slow part.
     sources = ["face", "ear"] if dataset.has_ears else ["face"]

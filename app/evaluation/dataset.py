@@ -11,7 +11,7 @@ from ..enrolment.folders import NameFrom, files_in, read_folder
 from ..enrolment.names import tidy
 from ..errors import Code, KernelfaceError
 from ..images.decode import decode
-from .progress import Track, untracked
+from .progress import ShowProgress, untracked
 
 Side = Literal["either", "enrol", "probe", "stranger"]
 NoteKind = Literal[
@@ -62,7 +62,7 @@ class Dataset:
 
 
 def read_dataset(
-    folder: Path, ears: Path | None = None, track: Track = untracked, name_from: NameFrom | None = None
+    folder: Path, ears: Path | None = None, track: ShowProgress = untracked, name_from: NameFrom | None = None
 ) -> Dataset:
     """Files that are not images are dropped here, so that they take nobody's place in a split."""
     notes: list[Note] = []
@@ -130,7 +130,7 @@ def _places(folder: Path, files: list[Path]) -> dict[Side, Path]:
     return places
 
 
-def _readable(images: list[Image], notes: list[Note], track: Track, description: str) -> list[Image]:
+def _readable(images: list[Image], notes: list[Note], track: ShowProgress, description: str) -> list[Image]:
     readable = []
     for image in track(images, description):
         try:

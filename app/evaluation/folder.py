@@ -8,7 +8,7 @@ from ..features.extractor import Extractor
 from ..matching.recipes.catalogue import default_recipe
 from .comparison import Evaluation, compare
 from .dataset import read_dataset
-from .progress import Track, untracked
+from .progress import ShowProgress, untracked
 from .protocol_name import ProtocolName
 from .protocols import make_plan
 from .recipe_list import parse_recipes
@@ -30,7 +30,7 @@ def evaluate_folder(
     name_from: NameFrom | None,
     cropped: bool,
     ears: Path | None,
-    track: Track = untracked,
+    track: ShowProgress = untracked,
 ) -> Evaluation:
     # With the networks, the usual recipe has no choice of descriptor.
     usual = default_recipe(has_networks=extractor.has_networks and not descriptors).recipe

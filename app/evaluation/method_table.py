@@ -7,7 +7,7 @@ from ..features.extractor import Extractor
 from .comparison import compare
 from .dataset import Dataset
 from .metrics import Rate, rate_of
-from .progress import Track
+from .progress import ShowProgress
 from .protocol_name import ProtocolName
 from .protocols import make_plan
 from .recipe_list import parse_recipes
@@ -36,7 +36,7 @@ class MethodRow(NamedTuple):
     random_splits: Rate
 
 
-def compare_methods(dataset: Dataset, extractor: Extractor, track: Track) -> list[MethodRow]:
+def compare_methods(dataset: Dataset, extractor: Extractor, track: ShowProgress) -> list[MethodRow]:
     first = make_plan(dataset, ProtocolName.FIRST, enrol=ENROLLED)
     random = make_plan(dataset, ProtocolName.RANDOM, enrol=ENROLLED, splits=RANDOM_SPLITS)
     both = replace(random, splits=first.splits + random.splits)

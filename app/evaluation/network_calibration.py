@@ -30,7 +30,7 @@ from ..features.priors import Prior
 from ..features.records import SFACE_RECORD, Input, Record
 from ..networks.weights import sha256_of
 from .dataset import Dataset
-from .progress import Track, untracked
+from .progress import ShowProgress, untracked
 
 # A mean and a deviation for red, green and blue. The commonest come first, and win a near tie.
 LEVELS = {
@@ -95,7 +95,7 @@ class Calibration(NamedTuple):
     sface: Measured
 
 
-def read_faces(dataset: Dataset, sface: Embedder, *, cropped: bool = False, track: Track = untracked) -> Faces:
+def read_faces(dataset: Dataset, sface: Embedder, *, cropped: bool = False, track: ShowProgress = untracked) -> Faces:
     """As enrolment takes them, so a photo whose subject is unclear is left out. Those with several come first."""
     images = list({image.digest: image for image in dataset.images if image.person}.values())
     counts = Counter(image.person for image in images)
@@ -113,7 +113,7 @@ def read_faces(dataset: Dataset, sface: Embedder, *, cropped: bool = False, trac
     return Faces(np.array(people, str), [face for face in found if face is not None], len(found) - len(people))
 
 
-def calibrate(path: Path, faces: Faces, sface: Embedder, track: Track = untracked) -> Calibration:
+def calibrate(path: Path, faces: Faces, sface: Embedder, track: ShowProgress = untracked) -> Calibration:
     if faces.repeated_people < FEWEST_PEOPLE:
         raise KernelfaceError(
             Code.TOO_FEW_IMAGES,
@@ -133,7 +133,7 @@ def calibrate(path: Path, faces: Faces, sface: Embedder, track: Track = untracke
     return Calibration(record, levels, own, reference)
 
 
-def measure(embedder: Embedder, faces: Faces, track: Track = untracked, name: str = "") -> Measured:
+def measure(embedder: Embedder, faces: Faces, track: ShowProgress = untracked, name: str = "") -> Measured:
     vectors = _embed(embedder, track(faces.aligned, f"Running {name}"))
     ruined = _embed(embedder, [ruin(face) for face in faces.first(_RUINED_FACES, 1).aligned])
     return Measured(_population(vectors, faces), vectors, ruined)
@@ -152,7 +152,7 @@ def _shape_in(path: Path) -> Input:
         return Input(size=(width, height), channels_last=channels_last)
 
 
-def _find_input(embedder: Embedder, faces: Faces, track: Track) -> tuple[str, Embedder]:
+def _find_input(embedder: Embedder, faces: Faces, track: ShowProgress) -> tuple[str, Embedder]:
     trial = faces.first(_TRIAL_FACES, 3)
 
     def given(levels: str, channels: str) -> Embedder:

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 Step = TypeVar("Step")
 
 
-class Track(Protocol):
+class ShowProgress(Protocol):
     def __call__(self, steps: Sequence[Step], description: str) -> Iterable[Step]: ...
 
 

@@ -9,7 +9,7 @@ from ..faces.sample import take_sample
 from ..features.template import Template
 from ..matching.pipeline import Pipeline
 from .dataset import Dataset, Note
-from .progress import Track
+from .progress import ShowProgress
 from .protocols import Plan
 
 
@@ -23,7 +23,7 @@ class Readings:
     notes: list[Note] = field(default_factory=list)
 
 
-def take_readings(dataset: Dataset, plan: Plan, pipeline: Pipeline, *, cropped: bool, track: Track) -> Readings:
+def take_readings(dataset: Dataset, plan: Plan, pipeline: Pipeline, *, cropped: bool, track: ShowProgress) -> Readings:
     enrolled = {row for split in plan.splits for row in split.gallery}
     probed = {row for split in plan.splits for row in split.members + split.strangers}
     readings = Readings()

@@ -16,7 +16,7 @@ from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel, scaled_kernel
 from ..subspace.kpca import fit_kpca
 from .dataset import Dataset
-from .progress import Track, untracked
+from .progress import ShowProgress, untracked
 
 PEOPLE, EACH, ENROLLED = 40, 10, 5
 _SHAPE = (112, 92)
@@ -62,7 +62,7 @@ def orl_vectors(dataset: Dataset) -> Floats:
     )
 
 
-def table_one(vectors: Floats, track: Track = untracked) -> TableOne:
+def table_one(vectors: Floats, track: ShowProgress = untracked) -> TableOne:
     dots = vectors @ vectors.T
     squares = dots.diagonal()
     # The kernel's scale moves no neighbour, so one matrix for each degree serves every split.
@@ -74,7 +74,7 @@ def table_one(vectors: Floats, track: Track = untracked) -> TableOne:
     return TableOne(counts[0], np.mean(counts, axis=0).round(3).tolist())
 
 
-def sweep_components(vectors: Floats, track: Track = untracked) -> list[ComponentSweep]:
+def sweep_components(vectors: Floats, track: ShowProgress = untracked) -> list[ComponentSweep]:
     """PCA is timed in its classic form, on explicit eigenfaces. As kernel PCA of degree 1 it would cost the same."""
     gallery, probes = _divide(CHOICES[0])
     enrolled, unseen = vectors[gallery], vectors[probes]

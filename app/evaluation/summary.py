@@ -28,7 +28,7 @@ class NoteGroup(NamedTuple):
     notes: list[Note]
 
 
-class Line(NamedTuple):
+class SummaryLine(NamedTuple):
     """A sweep's results on one view."""
 
     parameter: str
@@ -41,7 +41,7 @@ def caption(result: Result) -> str:
     return f"{result.title} ({result.descriptor})"
 
 
-def sweep_lines(comparison: Evaluation) -> list[Line]:
+def sweep_lines(comparison: Evaluation) -> list[SummaryLine]:
     results = {(result.label, result.view): result for result in comparison.results}
     views = dict.fromkeys(view for _, view in results)
     lines = []
@@ -49,7 +49,7 @@ def sweep_lines(comparison: Evaluation) -> list[Line]:
         own = {value: results[label, view] for value, label in sweep.labels.items()}
         title = f"{sweep.title}, {view}" if len(views) > 1 else sweep.title
         descriptor = "" if sweep.parameter == "descriptor" else f" ({next(iter(own.values())).descriptor})"
-        lines.append(Line(sweep.parameter, title + descriptor, own))
+        lines.append(SummaryLine(sweep.parameter, title + descriptor, own))
     return lines
 
 

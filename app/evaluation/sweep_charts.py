@@ -14,7 +14,7 @@ from .canvas import Chart, line_style
 from .charts import limit_to_percentages
 from .comparison import Evaluation
 from .metrics import Rate
-from .summary import Line, sweep_lines
+from .summary import SummaryLine, sweep_lines
 
 _MOST_TICKS = 12
 # Values whose widest step is over this many times their narrowest were chosen by their ratios.
@@ -36,7 +36,7 @@ def sweep_charts(comparison: Evaluation) -> list[Chart]:
     ]
 
 
-def _paint_rank1(lines: list[Line], axes: Axes) -> None:
+def _paint_rank1(lines: list[SummaryLine], axes: Axes) -> None:
     places = _lay_out(axes, [value for line in lines for value in line.results])
     for number, line in enumerate(lines):
         rates = [(places[value], result.rank1) for value, result in line.results.items()]
@@ -44,7 +44,7 @@ def _paint_rank1(lines: list[Line], axes: Axes) -> None:
     limit_to_percentages(axes)
 
 
-def _paint_named(lines: list[Line], axes: Axes) -> None:
+def _paint_named(lines: list[SummaryLine], axes: Axes) -> None:
     places = _lay_out(axes, [value for line in lines for value in line.results])
     for number, line in enumerate(lines):
         named = [(places[value], result.members_named) for value, result in line.results.items()]

@@ -14,6 +14,8 @@ Size = tuple[int, int]
 _FALL_OFF = 2.0
 # To be enrolled unasked, the subject must have this many times any other face's area, and prominence.
 _DOMINANCE = 2.0
+# Beside a subject in the middle, a smaller face with under this share of its prominence is at the very edge.
+_BYSTANDER = 0.25
 # From the eye to the face's outline, in a crop's pixels.
 _CHEEK_WIDTH = 20
 
@@ -30,11 +32,12 @@ def is_a_guess(subject: Detection, others: Sequence[Detection], size: Size) -> b
     aimed_at = subject.box.shared_area(centre) and not _is_cut_off(subject, size)
 
     def is_rival(other: Detection) -> bool:
-        if aimed_at and other.box.area <= subject.box.area and _is_cut_off(other, size):  # a passer-by
+        share = prominence(other.box, size) / prominence(subject.box, size)
+        if aimed_at and other.box.area <= subject.box.area and (share < _BYSTANDER or _is_cut_off(other, size)):
             return False
         return (
             _DOMINANCE * other.box.area > subject.box.area
-            or _DOMINANCE * prominence(other.box, size) > prominence(subject.box, size)
+            or _DOMINANCE * share > 1
             or other.box.shared_area(centre) > subject.box.shared_area(centre)
         )
 

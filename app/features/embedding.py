@@ -48,7 +48,7 @@ class Embedder:
         return warp(pixels, similarity(landmarks, ARCFACE_LANDMARKS), ALIGNED_SIZE, for_network=True)
 
     def embed_aligned(self, faces: Sequence[Pixels]) -> Floats:
-        """Return float32 (n, dimension) rows as the network gives them, since a length may tell a face's quality."""
+        """Return float32 (n, dimension) rows as the network gives them, since a length may tell a face's clarity."""
         rows = np.empty((len(faces), self.dimension), np.float32)
         for row, face in zip(rows, faces, strict=True):
             row[:] = self._run(lighten(face)).ravel()

@@ -15,7 +15,7 @@ DescriptorName = Literal["pixels", "texture", "neural"]
 
 # Raise it with anything that changes what a network is shown, such as the alignment.
 _NEURAL_VERSION = 2
-# A picture of lower quality than this is no evidence of showing another person.
+# A picture of lower clarity than this is no evidence of showing another person.
 CLEAR = 0.75
 
 
@@ -86,8 +86,11 @@ class Kind:
         lengths = np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
         return np.sqrt(np.maximum(2 - 2 * (first @ second.T) / np.maximum(lengths, 1e-12), 0))
 
-    def quality(self, vectors: Floats) -> Floats:
-        """From 0 to 1 for each row. A descriptor that cannot tell takes every face for a clear one."""
+    def clarity(self, vectors: Floats) -> Floats:
+        """From 0 to 1 for each row, by its length: the part of a face's quality that a stored vector still tells.
+
+        A descriptor that cannot tell takes every face for a clear one.
+        """
         if self.lengths is None:
             return np.ones(len(vectors), np.float32)
         return np.interp(np.sqrt(np.vecdot(vectors, vectors)), self.lengths, (0, 1)).astype(np.float32)

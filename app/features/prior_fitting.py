@@ -1,4 +1,4 @@
-"""Measure a descriptor's prior and quality scale on labelled faces. SFace's constants come from here too."""
+"""Measure a descriptor's prior and clarity scale on labelled faces. SFace's constants come from here too."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Pool(Generic[T]):
+class InstancePool(Generic[T]):
     """Lends each object to one thread at a time, and makes another only when all are lent."""
 
     def __init__(self, make: Callable[[], T]) -> None:

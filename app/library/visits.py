@@ -35,11 +35,11 @@ def frames_of(images: Iterable[AnyImage], fps: float, pace: Pace | None = None) 
             yield frame_of(partial(opened, image), index / fps, index + 1)
 
 
-def named_visits(visits: Iterable[decisions.Visit], names: Sequence[str]) -> list[Visit]:
+def named_visits(visits: Iterable[decisions.VisitDecision], names: Sequence[str]) -> list[Visit]:
     return [_named(visit, names) for visit in visits if not visit.is_ignored]
 
 
-def _named(visit: decisions.Visit, names: Sequence[str]) -> Visit:
+def _named(visit: decisions.VisitDecision, names: Sequence[str]) -> Visit:
     decision = visit.decision
     return Visit(
         id=visit.id,

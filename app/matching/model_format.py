@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from io import BytesIO
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from .spaces.support import Support, Term
 VERSION = 4
 _HEADER = struct.Struct("<4sII")
 _MAGIC = b"KFMD"
+_loading = Lock()  # NumPy parses headers with `ast`, which fails now and then in two threads of an early Python 3.11
 _SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, FusedSpace, LandmarkSpace)
 _PARTS = (Axes, Cohort, Doubts, HeldOut, Kernel, LocalFisher, Matcher, Support, Term, Threshold, Trials)
 _TYPES = {part.__name__: part for part in (*_SPACES, *_PARTS)}
@@ -54,7 +56,7 @@ def load_model(data: bytes, samples: Samples) -> Model:
     """`samples` must start with the images that the model was fitted on."""
     if data[: _HEADER.size] != _HEADER.pack(_MAGIC, VERSION, zlib.crc32(memoryview(data)[_HEADER.size :])):
         raise DamagedModelError
-    with np.load(BytesIO(data[_HEADER.size :]), allow_pickle=False) as archive:
+    with _loading, np.load(BytesIO(data[_HEADER.size :]), allow_pickle=False) as archive:
         fit_seconds, matchers = json.loads(archive["description"].item())
         return Model(dict(_unpack(matchers, archive, samples)), fit_seconds)
 

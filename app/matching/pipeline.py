@@ -114,4 +114,4 @@ class Pipeline:
     def _quality(self, face: Face, vectors: Vectors) -> float | None:
         """The embedding's length tells of a dark or turned face, but not of a blurred one."""
         kind = self.main_kind
-        return min(kind.quality(vectors[kind.channel][None]).item(), face.sharpness) if kind.lengths else None
+        return min(kind.clarity(vectors[kind.channel][None]).item(), face.sharpness) if kind.lengths else None

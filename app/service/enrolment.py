@@ -29,7 +29,7 @@ class StoredImage(NamedTuple):
 
 
 @dataclass
-class Report:
+class EnrolmentReport:
     people: list[Enrollee] = field(default_factory=list)
     enrolled: list[StoredImage] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
@@ -53,7 +53,7 @@ def enrol_person(
     cropped: bool,
     force: bool,
     replacing: Replacing | None = None,
-) -> Report:
+) -> EnrolmentReport:
     erase_expired(store, gallery)
     snapshot = store.reader.current(gallery)
     name = Intake(snapshot).person(applicant).name  # a refusal need not wait for the images to be read
@@ -72,7 +72,7 @@ def all_their_images(change: Change, offers: Sequence[Offer]) -> Iterable[int]:
 
 def enrol_in_place_of(
     store: Store, gallery: str, image_id: str, face: Upload, ears: list[Upload], *, cropped: bool, force: bool
-) -> Report:
+) -> EnrolmentReport:
     roster = store.reader.current(gallery).roster
     owner = roster.identity_ids[roster.labels[roster.row_of(image_id)]]
 
@@ -96,14 +96,14 @@ def enrol(
     applicants: Mapping[str, Applicant] | None = None,
     force: bool = False,
     replacing: Replacing | None = None,
-) -> Report:
+) -> EnrolmentReport:
     """One transaction and one fit for all. `skipped` holds the files that the caller has already refused.
 
     A submission's `person` is a key of `applicants`, or else a name.
     """
     pipeline = store.reader.current(gallery).pipeline
     offers, unusable = prepare(pipeline, map(_with_clean_filename, submissions), cropped=cropped)
-    report = Report(skipped=[*skipped, *unusable])
+    report = EnrolmentReport(skipped=[*skipped, *unusable])
     if not offers:
         raise _nothing_usable(report)
 
@@ -171,6 +171,6 @@ def fields_of(file: Skipped) -> dict[str, Any]:
     return {"filename": file.image, "code": file.code, "detail": file.detail, "boxes": boxes}
 
 
-def _nothing_usable(report: Report) -> KernelfaceError:
+def _nothing_usable(report: EnrolmentReport) -> KernelfaceError:
     files = [fields_of(file) for file in report.skipped]
     return KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled(report.skipped), skipped=files)

@@ -104,5 +104,5 @@ def _are_two_faces(change: Change, target_id: str, source_id: str) -> bool:
     target, source = (np.array(recent_vectors(change.connection, change.before, key)) for key in (target_id, source_id))
     if not len(target) or not len(source):
         return False
-    target, source = (vectors[kind.quality(vectors) >= CLEAR] for vectors in (target, source))
+    target, source = (vectors[kind.clarity(vectors) >= CLEAR] for vectors in (target, source))
     return bool(len(target) and len(source) and misfits(kind, source, target).all())

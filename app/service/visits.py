@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..errors import Code, KernelfaceError
 from ..storage.rows import timestamp
-from ..visits.decisions import Visit
+from ..visits.decisions import VisitDecision
 from ..visits.frames import FRAMES_A_SECOND, Frame, frame_of
 from ..visits.tracker import Memory, Tracker
 from .allowance import Allowance
@@ -25,19 +25,19 @@ from .state.store import Store
 _MEMORY = TypeAdapter(Memory)
 
 
-class Outcome(NamedTuple):
+class VisitOutcome(NamedTuple):
     snapshot: Snapshot
-    visits: list[Visit]
+    visits: list[VisitDecision]
     since: float  # the time of the first of these frames
     state: str | None = None
 
 
-def see_frame(store: Store, gallery: str, memory: Memory, frame: Frame, min_face: int | None) -> Outcome:
+def see_frame(store: Store, gallery: str, memory: Memory, frame: Frame, min_face: int | None) -> VisitOutcome:
     """For a watcher in this process, which keeps the `memory` itself."""
     snapshot = ready_to_answer(store, gallery)
     tracker = Tracker(snapshot.pipeline, memory, min_face, photo_check_of(store, snapshot.gallery))
     tracker.see(frame)
-    return Outcome(snapshot, tracker.visits(snapshot.model, snapshot.roster.expired()), frame.seconds)
+    return VisitOutcome(snapshot, tracker.visits(snapshot.model, snapshot.roster.expired()), frame.seconds)
 
 
 def identify_frames(
@@ -50,7 +50,7 @@ def identify_frames(
     follow: bool,
     state: str | None,
     min_face: int | None,
-) -> Outcome:
+) -> VisitOutcome:
     """To `follow` is to expect more frames. The client then carries the tracker's memory, so any replica can go on."""
     snapshot = ready_to_answer(store, gallery)
     memory = _opened(state, snapshot) if state else Memory()
@@ -60,10 +60,10 @@ def identify_frames(
         with allowance.picture():
             allowance.count_faces(tracker.see(frame_of(read, seconds, number)))
     visits = tracker.visits(snapshot.model, snapshot.roster.expired(), final=not follow)
-    return Outcome(snapshot, visits, times[0], _sealed(memory, snapshot) if follow else None)
+    return VisitOutcome(snapshot, visits, times[0], _sealed(memory, snapshot) if follow else None)
 
 
-def report_of(outcome: Outcome, visit: Visit, start: float | None) -> Report | None:
+def report_of(outcome: VisitOutcome, visit: VisitDecision, start: float | None) -> Report | None:
     """What to tell the log, if these frames showed the visit. `start` is a recording's, as a POSIX time."""
     # One who leaves before the photo check has all its frames is decided only then.
     is_current = visit.last_seen >= outcome.since or visit.is_news

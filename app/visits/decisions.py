@@ -24,7 +24,7 @@ _RATE_SHARE, _NOISY_FRAMES = 0.5, 4
 
 
 @dataclass(frozen=True)
-class Visit:
+class VisitDecision:
     id: str
     status: Status
     decision: Decision | None  # None for a face that is distant, has not moved, or awaits the photo check
@@ -49,7 +49,7 @@ def visits_of(
     *,
     final: bool,
     lone_frame: bool,
-) -> list[Visit]:
+) -> list[VisitDecision]:
     """A `final` decision is the tracks' only one. A `lone_frame` can show no movement, and is judged without."""
     judged = [track for track in tracks if track.pool.frames and (track.is_moving or lone_frame)]
     templates = [track.pool.template(pipeline.kinds, track.box) for track in judged]
@@ -70,7 +70,7 @@ def visits_of(
         track.named, track.decided = status == "named", track.decided or is_news
         seen = track.first_seen, track.last_seen, track.in_view
         box = Box(*(round(value * track.reduction) for value in track.box))
-        visits.append(Visit(track.id, status, decision, box, track.pool.frames, *seen, is_news))
+        visits.append(VisitDecision(track.id, status, decision, box, track.pool.frames, *seen, is_news))
     return visits
 
 

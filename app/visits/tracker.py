@@ -16,7 +16,7 @@ from ..images.geometry import Box, quarter_turns, size_of
 from ..matching.model import Model
 from ..matching.pipeline import Pipeline
 from .appearance import appearance_of, look_alike
-from .decisions import Visit, visits_of
+from .decisions import VisitDecision, visits_of
 from .frames import Frame
 from .track import Track
 
@@ -87,7 +87,7 @@ class Tracker:
             self._settle(frame, unsettled, waiting)
         return len(unsettled)
 
-    def visits(self, model: Model | None, hidden: Collection[int] = (), *, final: bool = False) -> list[Visit]:
+    def visits(self, model: Model | None, hidden: Collection[int] = (), *, final: bool = False) -> list[VisitDecision]:
         """Decide on every face, the subject first. One that has ended is given for the last time.
 
         `final` says that these were all the frames, and that nothing was decided on the way.

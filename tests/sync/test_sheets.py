@@ -7,7 +7,7 @@ import pytest
 from openpyxl import Workbook
 
 from kernelface.errors import KernelfaceError
-from kernelface.service.sync.sheet import Layout, read_sheet
+from kernelface.service.sync.sheet import SheetLayout, read_sheet
 
 CLEAN = 'external_id,name,valid_until\n007,"O\'Neil, Zoë",2036-03-14\n1012,Jürgen Weiß,2036-04-03\n'
 MEMBERS = [
@@ -17,7 +17,7 @@ MEMBERS = [
 
 
 def read(data, **layout):
-    return read_sheet(data.encode() if isinstance(data, str) else data, Layout(**layout), "Europe/Berlin")
+    return read_sheet(data.encode() if isinstance(data, str) else data, SheetLayout(**layout), "Europe/Berlin")
 
 
 def members(data, **layout):

@@ -1,5 +1,7 @@
 """The parts of the OpenAPI document that FastAPI cannot see, because the guard provides them."""
 
+import json
+import re
 from typing import Any
 
 from fastapi import FastAPI
@@ -29,6 +31,8 @@ def complete_openapi(app: FastAPI) -> None:
             for parameter in operation.get("parameters", ()):
                 if parameter["name"] == "gallery":
                     parameter["schema"].pop("default", None)
-        return schema
+        # A class that shares its name with one of the core's ends in Json, which clients need not see.
+        app.openapi_schema = json.loads(re.sub(r'(?<=[a-z])Json(?=")', "", json.dumps(schema)))
+        return app.openapi_schema
 
     app.openapi = document  # type: ignore[method-assign]

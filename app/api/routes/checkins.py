@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from ...enrolment.names import MAX_NAME_LENGTH, clean_external_id
 from ...errors import Code, KernelfaceError
 from ...service.checkins import by_hand, cursors, listing, spreadsheets
-from ...service.checkins.listing import Page, Selection
+from ...service.checkins.listing import LogPage, Selection
 from ...service.checkins.spreadsheets import HEADINGS, ROWS_AT_A_TIME, csv_lines, rows_of
 from ...service.names import DEFAULT_GALLERY, Who
 from ..auth.guard import Guarded
@@ -111,7 +111,7 @@ async def delete_checkin(
 
 
 async def _csv(backend: Backend, gallery: str, selection: Selection, start: cursors.Cursor) -> Response:
-    async def lines(page: Page) -> AsyncIterator[str]:
+    async def lines(page: LogPage) -> AsyncIterator[str]:
         yield "\ufeff" + csv_lines([HEADINGS, *rows_of(page)])  # Excel reads UTF-8 only after this mark
         while page.next_cursor:
             page = await backend.read(listing.list_checkins, gallery, selection, page.next_cursor, ROWS_AT_A_TIME)

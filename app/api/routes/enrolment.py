@@ -21,7 +21,7 @@ from ..params.forms import Field, Form, Part
 from ..params.options import Cropped, Gallery
 from ..params.who import WHO_CODES, who_in
 from ..problems import MODEL_CODES, documented
-from ..schemas.enrolment import ArchiveEnrolment, Enrolment, archive_enrolment, enrolment
+from ..schemas.enrolment import ArchiveEnrolment, EnrolmentJson, archive_enrolment, enrolment
 from ..schemas.layout import NAME_FROM, FolderLayout, Paths, folder_layout
 from ..schemas.people import CONSENTED_AT, EXPIRES_AT, VALID_UNTIL
 from ..server.backend import Backend
@@ -84,7 +84,7 @@ async def enrol(
     replace: Annotated[
         bool, Query(description="Erase their other images, whoever those show. They stay if none of these is usable.")
     ] = False,
-) -> Enrolment:
+) -> EnrolmentJson:
     """Store a person's images and details, retrain, persist, and only then answer.
 
     A bad file is skipped with its reason. Repeating a call is harmless.
@@ -132,7 +132,7 @@ def _applicant(form: dict[str, list[Part]], only_new: bool) -> Applicant:
 @Policy(max_body=64 * MIB)
 async def replace_image(
     request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False, force: Force = False
-) -> Enrolment:
+) -> EnrolmentJson:
     """Enrol a picture in place of this one, which may show the wrong person. If it is refused, nothing changes."""
     async with _REPLACEMENT.read(request) as form:
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("image", "ear"))

@@ -8,11 +8,11 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 from ...errors import Code, KernelfaceError
 from ...service.names import DEFAULT_GALLERY
 from ...service.state.store import Store
-from ...service.sync.applying import Options, sync
+from ...service.sync.applying import SyncOptions, sync
 from ...service.sync.dates import DateOrder
 from ...service.sync.differences import Missing
 from ...service.sync.photos import MAX_FILES, Photos
-from ...service.sync.sheet import FIELDS, Layout
+from ...service.sync.sheet import FIELDS, SheetLayout
 from ..auth.guard import Guarded
 from ..auth.policy import MIB, Policy
 from ..params.forms import Field, Form, Part
@@ -79,13 +79,15 @@ async def sync_identities(
 
     A bad row is reported, and the others go on. A repeat changes nothing.
     """
-    layout = Layout(column, keep, date_order, encoding, worksheet)
-    options = Options(missing, confirm_missing, dry_run, force)
+    layout = SheetLayout(column, keep, date_order, encoding, worksheet)
+    options = SyncOptions(missing, confirm_missing, dry_run, force)
     async with _FORM.read(request) as form:
         return await Backend.of(request).write(_sync, gallery, form, layout, options)
 
 
-def _sync(store: Store, gallery: str, form: dict[str, list[Part]], layout: Layout, options: Options) -> SyncReport:
+def _sync(
+    store: Store, gallery: str, form: dict[str, list[Part]], layout: SheetLayout, options: SyncOptions
+) -> SyncReport:
     archive = form["photos"][0].open() if form["photos"] else None
     unsent = _checksums(form["checksums"][0]) if form["checksums"] else None
     photos = None if archive is None and unsent is None else Photos(archive, unsent or {})

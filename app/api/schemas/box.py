@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 
-class Box(BaseModel):
+class BoxJson(BaseModel):
     """Whole pixels of the upright image."""
 
     x: int

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...enrolment.names import MAX_NAME_LENGTH
-from ...service.checkins.listing import Page
+from ...service.checkins.listing import LogPage
 from ...service.checkins.recording import Status
 from ...storage.checkins import Source
 from ..params.cursors import to_cursor
@@ -43,7 +43,7 @@ class CheckinPage(BaseModel):
     )
 
     @classmethod
-    def of(cls, page: Page) -> Self:
+    def of(cls, page: LogPage) -> Self:
         return cls(
             items=[CheckinItem(**checkin._asdict()) for checkin in page.items],
             next_cursor=to_cursor(str(page.next_cursor)) if page.next_cursor else None,

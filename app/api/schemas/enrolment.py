@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from ...enrolment.plan import WarningCode
-from ...service.enrolment import Report, fields_of
+from ...service.enrolment import EnrolmentReport, fields_of
 from ..problems import SkippedFile
 from .people import IdentityRef, ref_fields
 
@@ -38,7 +38,7 @@ class _Files(BaseModel):
     model_revision: int = Field(examples=[7])
 
 
-class Enrolment(_Files):
+class EnrolmentJson(_Files):
     identity: EnrolledIdentity
     removed_image_ids: list[str] = Field(description="The images that these replaced.")
 
@@ -47,7 +47,7 @@ class ArchiveEnrolment(_Files):
     identities: list[EnrolledIdentity]
 
 
-def archive_enrolment(report: Report) -> ArchiveEnrolment:
+def archive_enrolment(report: EnrolmentReport) -> ArchiveEnrolment:
     roster = report.roster
     return ArchiveEnrolment(
         identities=[
@@ -71,6 +71,6 @@ def archive_enrolment(report: Report) -> ArchiveEnrolment:
     )
 
 
-def enrolment(report: Report) -> Enrolment:
+def enrolment(report: EnrolmentReport) -> EnrolmentJson:
     fields = dict(archive_enrolment(report))
-    return Enrolment(identity=fields.pop("identities")[0], removed_image_ids=report.removed, **fields)
+    return EnrolmentJson(identity=fields.pop("identities")[0], removed_image_ids=report.removed, **fields)

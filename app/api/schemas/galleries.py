@@ -9,7 +9,7 @@ from ...service.checkins.keeping import MAX_KEEP_DAYS
 from ...service.checkins.recording import MAX_INTERVAL_SECONDS, MIN_INTERVAL_SECONDS
 from ...service.galleries import GalleryStatus
 from ...storage.galleries import GalleryRow
-from .photo_check import PhotoCheckStatus
+from .photo_check import PhotoCheckStatusJson
 
 
 class GalleryUpdate(BaseModel):
@@ -55,7 +55,7 @@ class GalleryUpdate(BaseModel):
     )
 
 
-class WebhookStatus(BaseModel):
+class WebhookStatusJson(BaseModel):
     state: Literal["ok", "failing", "log_off"] = Field(description="`log_off`: there are no check-ins to post.")
     host: str = Field(description="Of its address. Only the main key is shown the rest.", examples=["crm.example"])
     undelivered: int
@@ -78,8 +78,8 @@ class GalleryItem(BaseModel):
     compreface_checkins: bool
     photo_check: Literal["off", "mark", "refuse"]
     photo_check_threshold: float = Field(examples=[0.5])
-    photo_check_status: PhotoCheckStatus | None = Field(description="Null while the check is off.")
-    webhook: WebhookStatus | None
+    photo_check_status: PhotoCheckStatusJson | None = Field(description="Null while the check is off.")
+    webhook: WebhookStatusJson | None
 
     @classmethod
     def of(cls, status: GalleryStatus) -> Self:

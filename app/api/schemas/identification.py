@@ -11,15 +11,15 @@ from ...matching.decision import Decision
 from ...service.identification import Scene
 from ...service.state.roster import Roster
 from ...service.state.snapshot import Snapshot
-from .box import Box
+from .box import BoxJson
 from .checkins import CheckinOutcome
 from .people import LAPSED, VALID_UNTIL, membership_fields
-from .photo_check import PhotoCheck
+from .photo_check import PhotoCheckJson
 
 _THRESHOLD = "The largest distance that gets a name. It is 0 for an image that resembles no face of the gallery."
 
 
-class Candidate(BaseModel):
+class CandidateJson(BaseModel):
     identity: str = Field(examples=["s1"])
     identity_id: str
     external_id: str | None = Field(examples=["1011"])
@@ -39,16 +39,16 @@ class FaceAnswer(BaseModel):
         examples=[0.31],
     )
     threshold: float = Field(description=_THRESHOLD, examples=[0.72])
-    candidates: list[Candidate] = Field(
+    candidates: list[CandidateJson] = Field(
         description="The nearest distinct people, whether or not one is named. An identify key gets only one who is."
     )
-    box: Box | None = Field(description="Where the face is. Null for a crop.")
+    box: BoxJson | None = Field(description="Where the face is. Null for a crop.")
     score: float | None = Field(description="The detector's, from 0 to 1. Null for a crop that was not searched.")
     quality: float | None = Field(
         description="How well the picture shows the face, from 0 to 1. Under 0.5 it is dark, blurred or turned away: "
         "ask for another picture. Null unless the recipe uses a network that can tell, as SFace does."
     )
-    photo_check: PhotoCheck | None = Field(description="With `checkin=true`, in a gallery that has the check on.")
+    photo_check: PhotoCheckJson | None = Field(description="With `checkin=true`, in a gallery that has the check on.")
 
 
 class Identification(FaceAnswer):
@@ -85,7 +85,7 @@ class Verification(BaseModel):
     lapsed: bool = Field(description=f"They match, and {LAPSED.lower()}")
     distance: float | None = Field(description="To the claimed person's nearest image.", examples=[0.31])
     threshold: float | None = Field(description=_THRESHOLD, examples=[0.72])
-    box: Box | None
+    box: BoxJson | None
     modalities: list[Source]
     model_revision: int
 
@@ -95,12 +95,12 @@ class Comparison(BaseModel):
     distance: float = Field(examples=[0.31])
     threshold: float = Field(description="The largest distance that matches. It is 0 for a blank.", examples=[0.72])
     false_match_rate: float = Field(description="The rate that the threshold was set for.", examples=[0.01])
-    first_box: Box | None = Field(description="The face that was compared. Null for a crop.")
-    second_box: Box | None
+    first_box: BoxJson | None = Field(description="The face that was compared. Null for a crop.")
+    second_box: BoxJson | None
 
 
-def box_of(face: Face | None) -> Box | None:
-    return Box(**face.box._asdict()) if face and face.box else None
+def box_of(face: Face | None) -> BoxJson | None:
+    return BoxJson(**face.box._asdict()) if face and face.box else None
 
 
 def identification(snapshot: Snapshot, scene: Scene, *, reject_unknown: bool, sees_everyone: bool) -> Identification:
@@ -120,7 +120,7 @@ def _face(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyon
     face = decision.face
     shown = decision.candidates if sees_everyone else decision.candidates[: 1 if decision.accepted else 0]
     candidates = [
-        Candidate(
+        CandidateJson(
             identity=roster.names[candidate.label],
             identity_id=roster.identity_ids[candidate.label],
             external_id=roster.external_ids[candidate.label],
@@ -143,5 +143,5 @@ def _face(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyon
         box=box_of(face),
         score=face.score if face else None,
         quality=face.quality if face else None,
-        photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
+        photo_check=PhotoCheckJson.of(decision, sees_everyone=sees_everyone),
     )

@@ -9,7 +9,7 @@ from ...matching.decision import Decision
 from ...storage.photo_checks import KEPT
 
 
-class PhotoCheck(BaseModel):
+class PhotoCheckJson(BaseModel):
     result: Result = Field(description="`refused` gets no name. `marked` and `not_judged` go through.")
     reason: Reason | None = Field(description="Null if it passed. All but `looks_like_picture` mean it cannot judge.")
     score: float | None = Field(
@@ -24,7 +24,7 @@ class PhotoCheck(BaseModel):
         return cls(result=verdict.result, reason=verdict.reason, score=verdict.score if sees_everyone else None)
 
 
-class PhotoCheckStatus(BaseModel):
+class PhotoCheckStatusJson(BaseModel):
     problem: str | None = Field(description="Why this server cannot run the check, or null.")
     visits: int = Field(description=f"The latest {KEPT} at most that asked to check in, since the threshold was set.")
     marked: int = Field(description="Those that looked like a picture, whether marked or refused.")

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from ...enrolment.folders import natural_key
 from ...errors import Code
 from ...service.sync.differences import Member, Missing
-from ...service.sync.report import Report
+from ...service.sync.report import SyncOutcome
 
 
 class SheetRow(BaseModel):
@@ -21,7 +21,7 @@ class Joiner(SheetRow):
     has_photo: bool
 
 
-class FieldChange(BaseModel):
+class FieldChangeJson(BaseModel):
     field: str = Field(examples=["valid_until"])
     old: str | None = Field(examples=["2030-12-31"])
     new: str | None = Field(examples=["2031-12-31"])
@@ -29,7 +29,7 @@ class FieldChange(BaseModel):
 
 class ChangedMember(SheetRow):
     identity_id: str
-    changes: list[FieldChange]
+    changes: list[FieldChangeJson]
 
 
 class MissingMember(BaseModel):
@@ -44,7 +44,7 @@ class SkippedRow(SheetRow):
     detail: str
 
 
-class PhotoProblem(SheetRow):
+class PhotoProblemJson(SheetRow):
     photo: str
     code: str = Field(description="An error's code, or that of an enrolment's warning, for a photo that was taken.")
     detail: str
@@ -58,21 +58,21 @@ class SyncReport(BaseModel):
     missing: list[MissingMember]
     many_missing: bool = Field(description="So many are lapsed or erased that it takes `confirm_missing`.")
     skipped: list[SkippedRow] = Field(description="Rows that changed nothing. Their members do not count as missing.")
-    photo_problems: list[PhotoProblem] = Field(description="The rest of each of these rows was applied.")
+    photo_problems: list[PhotoProblemJson] = Field(description="The rest of each of these rows was applied.")
     columns: dict[str, list[str]] = Field(description="Each field that was read, with its headings.")
     ignored_columns: list[str]
     encoding: str | None = Field(description="In which a CSV file was read.")
     time_zone: str = Field(description="In which days were read.")
 
 
-def sync_report(report: Report, *, dry_run: bool) -> SyncReport:
+def sync_report(report: SyncOutcome, *, dry_run: bool) -> SyncReport:
     differences, added, changed = report.differences, [], []
     for member in differences.members:
         person = member.new
         if member.old is None:
             identity_id, has_photo = None if dry_run else person.id, person.id in report.new_photos
             added.append(Joiner(**_row(member), identity_id=identity_id, has_photo=has_photo))
-        elif changes := [FieldChange(**change._asdict()) for change in report.changes_of(member)]:
+        elif changes := [FieldChangeJson(**change._asdict()) for change in report.changes_of(member)]:
             changed.append(ChangedMember(**_row(member), identity_id=person.id, changes=changes))
     return SyncReport(
         dry_run=dry_run,
@@ -86,7 +86,7 @@ def sync_report(report: Report, *, dry_run: bool) -> SyncReport:
         many_missing=differences.many_missing,
         skipped=[SkippedRow(**fault._asdict()) for fault in sorted(differences.faults, key=lambda fault: fault.line)],
         photo_problems=[
-            PhotoProblem(**_row(member), photo=photo, code=code, detail=detail)
+            PhotoProblemJson(**_row(member), photo=photo, code=code, detail=detail)
             for member, photo, code, detail in sorted(report.photo_problems, key=lambda each: each.member.row.line)
         ],
         columns=report.sheet.columns,

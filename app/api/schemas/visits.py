@@ -6,16 +6,16 @@ from pydantic import BaseModel, Field
 
 from ...service.state.roster import Roster
 from ...visits import decisions
+from .box import BoxJson
 from .checkins import CheckinOutcome
-from .identification import Box
 from .people import membership_fields
-from .photo_check import PhotoCheck
+from .photo_check import PhotoCheckJson
 
 Status = Literal["named", "unknown", "refused", "undecided"]
 Reason = Literal["distant", "still"]
 
 
-class Visit(BaseModel):
+class VisitJson(BaseModel):
     """One person's stay before the camera."""
 
     id: str = Field(description="The same in every answer, for as long as the face is followed.")
@@ -37,35 +37,37 @@ class Visit(BaseModel):
         examples=[0.72],
     )
     quality: float | None = Field(description="From 0 to 1. Under 0.5 the face is dark or turned away.")
-    box: Box = Field(description="Where the face was last seen.")
+    box: BoxJson = Field(description="Where the face was last seen.")
     frames: int = Field(description="How many frames the template rests on.", examples=[5])
     first_seen: float = Field(description="In seconds, on the clock of `times`.")
     last_seen: float
     in_view: bool = Field(description="Whether the last frame shows the face.")
-    photo_check: PhotoCheck | None = Field(description="Null while the gallery's is off, or awaits more frames.")
+    photo_check: PhotoCheckJson | None = Field(description="Null while the gallery's is off, or awaits more frames.")
     checkin: CheckinOutcome | None = Field(description="With `checkin=true`, for a visit that these frames show.")
 
 
 class IgnoredFace(BaseModel):
     reason: Reason = Field(description="It is too small, like a passer-by's, or does not move, like a picture.")
-    box: Box
+    box: BoxJson
 
 
 class FramesIdentification(BaseModel):
-    visits: list[Visit] = Field(description="The subject first: whoever is largest and most central, for longest.")
+    visits: list[VisitJson] = Field(description="The subject first: whoever is largest and most central, for longest.")
     ignored: list[IgnoredFace] = Field(description="The last frame's other faces.")
     state: str | None = Field(description="With `follow=true`: send it with the next frames.")
     model_revision: int = Field(examples=[7])
 
 
-def visit_of(roster: Roster, visit: decisions.Visit, checkin: CheckinOutcome | None, *, sees_everyone: bool) -> Visit:
+def visit_of(
+    roster: Roster, visit: decisions.VisitDecision, checkin: CheckinOutcome | None, *, sees_everyone: bool
+) -> VisitJson:
     decision = visit.decision
     nearest = (
         decision.candidates[0] if decision and decision.candidates and (decision.accepted or sees_everyone) else None
     )
     label = nearest.label if nearest and visit.status == "named" else None
     person = None if label is None else roster.headings[label]
-    return Visit(
+    return VisitJson(
         id=visit.id,
         status=cast(Status, visit.status),
         identity=person.name if person else None,
@@ -75,15 +77,15 @@ def visit_of(roster: Roster, visit: decisions.Visit, checkin: CheckinOutcome | N
         distance=nearest.distance if nearest else None,
         threshold=decision.public_threshold if decision else None,
         quality=decision.face.quality if decision and decision.face else None,
-        box=Box(**visit.box._asdict()),
+        box=BoxJson(**visit.box._asdict()),
         frames=visit.frames,
         first_seen=visit.first_seen,
         last_seen=visit.last_seen,
         in_view=visit.in_view,
-        photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
+        photo_check=PhotoCheckJson.of(decision, sees_everyone=sees_everyone),
         checkin=checkin,
     )
 
 
-def ignored_face(visit: decisions.Visit) -> IgnoredFace:
-    return IgnoredFace(reason=cast(Reason, visit.status), box=Box(**visit.box._asdict()))
+def ignored_face(visit: decisions.VisitDecision) -> IgnoredFace:
+    return IgnoredFace(reason=cast(Reason, visit.status), box=BoxJson(**visit.box._asdict()))

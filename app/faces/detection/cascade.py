@@ -13,7 +13,7 @@ import numpy as np
 from ...arrays import Floats, Pixels
 from ...images.geometry import Box, move, move_back, resize, similarity, size_of, turn, warp, zoom_of
 from ...images.modes import to_grey
-from ...images.pool import Pool
+from ...images.pool import InstancePool
 from ..alignment.framing import CROP_LANDMARKS
 from ..alignment.landmarks import refine
 from .detector import Detection, any_way_up, distinct, smallest_face
@@ -60,8 +60,8 @@ class CascadeDetector:
     enrolment_score = 0.0
 
     def __init__(self) -> None:
-        self._proposers = Pool(lambda: _load_cascade("alt2"))
-        self._checkers = Pool(lambda: _load_cascade("alt"))
+        self._proposers = InstancePool(lambda: _load_cascade("alt2"))
+        self._checkers = InstancePool(lambda: _load_cascade("alt"))
 
     def allows_crop(self, crop: Pixels) -> bool:
         return True

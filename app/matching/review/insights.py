@@ -123,7 +123,7 @@ def _needs(matcher: Matcher, doubts: Doubts, named: np.ndarray) -> list[Need]:
     if term.kind.channel.descriptor != "neural":  # a network names a person from one clear picture
         needs["one_image"] = np.flatnonzero(counts == 1)
     elif len(term.rows):
-        clear = np.bincount(matcher.labels, term.quality >= CLEAR)
+        clear = np.bincount(matcher.labels, term.clarity >= CLEAR)
         needs["poor_images"] = np.flatnonzero((counts > 0) & (clear == 0))
     if (_share(members, named) or 0) >= 0.5:
         failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0

@@ -18,7 +18,7 @@ def misfits(kind: Kind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
     """
     if len(offered) > MOST_COMPARED:
         return _misfits_among_many(kind, offered, enrolled)
-    clear, known = kind.quality(offered) >= CLEAR, enrolled[kind.quality(enrolled) >= CLEAR]
+    clear, known = kind.clarity(offered) >= CLEAR, enrolled[kind.clarity(enrolled) >= CLEAR]
     pictures = np.concatenate([offered[clear], known])
     count = len(pictures) - len(known)
     alike = kind.distances(offered[clear], pictures) <= kind.prior.apart_from(max(len(pictures) - 1, 1))
@@ -44,7 +44,7 @@ def clear_misfits(kind: Kind, offered: Floats, enrolled: Floats, strange: NDArra
     if not (kind.prior.decisive and strange.any()):
         return np.zeros(len(offered), bool)
     person = np.concatenate([enrolled, offered[~strange]])
-    person = person[kind.quality(person) >= CLEAR][:MOST_COMPARED]
+    person = person[kind.clarity(person) >= CLEAR][:MOST_COMPARED]
     distances = kind.distances(offered[strange], person if len(person) else offered[strange][:MOST_COMPARED])
     # Where the pictures agree on nobody, each is measured against those of the other faces.
     counted = np.ones_like(distances, bool) if len(person) else distances > kind.prior.radius
@@ -61,8 +61,8 @@ def _misfits_among_many(kind: Kind, offered: Floats, enrolled: Floats) -> NDArra
     sample = offered[::parts]
     strange = misfits(kind, sample, enrolled)
     known = np.concatenate([enrolled, sample[~strange]])
-    if strange.any() and (kind.quality(known) < CLEAR).all():
-        return kind.quality(offered) >= CLEAR
+    if strange.any() and (kind.clarity(known) < CLEAR).all():
+        return kind.clarity(offered) >= CLEAR
     return np.concatenate([misfits(kind, part, known) for part in np.array_split(offered, parts)])
 
 

@@ -44,8 +44,8 @@ def _distances_to_first(term: Term, labels: Ints) -> Floats:
 
 
 def _neighbours(term: Term, labels: Ints, positions: Ints) -> Neighbours:
-    probes, clear = term.vectors[positions], term.quality >= CLEAR
-    squared = stretched_if_poor(term.gaps(probes), term.quality[positions], term.quality)
+    probes, clear = term.vectors[positions], term.clarity >= CLEAR
+    squared = stretched_if_poor(term.gaps(probes), term.clarity[positions], term.clarity)
     squared[np.arange(len(positions)), positions] = np.inf
     found = Neighbours.of(term.rows[positions], labels[positions], squared, labels)
     comparable = clear[positions] & (np.bincount(labels, clear)[labels[positions]] > 1)
@@ -54,7 +54,7 @@ def _neighbours(term: Term, labels: Ints, positions: Ints) -> Neighbours:
 
 def _outsiders(term: Term, labels: Ints, suspects: Ints, twins: Trials) -> list[Trials]:
     """Clear pictures that are not linked to most of their person's. Several of them may vouch for each other."""
-    suspects, distances = suspects[term.quality[suspects] >= CLEAR], np.zeros(len(labels))
+    suspects, distances = suspects[term.clarity[suspects] >= CLEAR], np.zeros(len(labels))
     for label in np.unique(labels[suspects])[-_MOST_PEOPLE_SPLIT:]:
         own = suspects[labels[suspects] == label][-MOST_COMPARED:]
         distances[own] = _distances_to_majority(term.kind, term.vectors[own])

@@ -18,8 +18,8 @@ from .cohort import Cohort
 from .space import Measures, Space
 from .support import Term
 
-# Poor faces resemble each other. Between two of no quality, strangers' squared distances are a third of the usual.
-# On Yale B that fades quickly: between two of half quality they are only a tenth shorter.
+# Poor faces resemble each other. Between two of no clarity, strangers' squared distances are a third of the usual.
+# On Yale B that fades quickly: between two of half clarity they are only a tenth shorter.
 _POOR_STRETCH = 2.5
 _SHORTLIST = 24  # images
 _SPARE_PEOPLE = 7  # on the shortlist, besides those who are asked for
@@ -68,7 +68,7 @@ class EmbeddingSpace(Space):
             points = fisher.points(features[families == family], family)
             squared[families == family] = 2 - 2 * points @ (ordinary if family == ORDINARY else templates(family)).T
         squared *= self.scale * self.cohort.stretch(ordinary, self.labels[columns])
-        return stretched_if_poor(squared, self.kind.quality(embeddings), self.support.terms[0].quality[columns])
+        return stretched_if_poor(squared, self.kind.clarity(embeddings), self.support.terms[0].clarity[columns])
 
     def _shortlists(self, embeddings: Floats, excluded: NDArray[np.bool_] | None, people: int) -> NDArray[np.bool_]:
         """For each probe, its nearest images, and more of them until they show this many people."""
@@ -117,9 +117,9 @@ class FusedSpace(Space):
         return Measures(squared, squared)
 
 
-def stretched_if_poor(squared: Floats, probe_quality: Floats, own_quality: Floats) -> Floats:
+def stretched_if_poor(squared: Floats, probe_clarity: Floats, own_clarity: Floats) -> Floats:
     """Lengthen, in place, the distances between two poor faces. A poor probe can still match a clear picture."""
-    lacks, own_lacks = 1 - probe_quality, 1 - own_quality
+    lacks, own_lacks = 1 - probe_clarity, 1 - own_clarity
     poor, own_poor = np.flatnonzero(lacks), np.flatnonzero(own_lacks)
     squared[np.ix_(poor, own_poor)] *= 1 + _POOR_STRETCH * np.outer(lacks[poor], own_lacks[own_poor]) ** 2
     return squared

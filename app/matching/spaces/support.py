@@ -57,8 +57,8 @@ class Term:
         return cosines
 
     @cached_property
-    def quality(self) -> Floats:
-        return self.kind.quality(self.vectors)
+    def clarity(self) -> Floats:
+        return self.kind.clarity(self.vectors)
 
     @cached_property
     def _inverse_lengths(self) -> Floats:

@@ -8,7 +8,7 @@ from ...enrolment.offers import Skipped, Submission, Upload
 from ...errors import Code, KernelfaceError
 from ...exports.zips import open_zip, read_member
 from ...images.decode import MAX_IMAGE_BYTES
-from ..enrolment import Report, enrol
+from ..enrolment import EnrolmentReport, enrol
 from ..names import clean_filename
 from ..state.store import Store
 from .zip_names import UNREADABLE_NAME, NameEncoding, is_unreadable, path_of
@@ -27,7 +27,7 @@ def enrol_archive(
     force: bool,
     name_encoding: NameEncoding,
     name_from: NameFrom | None,
-) -> Report:
+) -> EnrolmentReport:
     with open_zip(file, _MAX_DIRECTORY_BYTES) as archive:
         listed = ((path_of(member, name_encoding), member) for member in archive.infolist())
         files = [(parts, member) for parts, member in listed if parts and not is_clutter(parts)]

@@ -49,7 +49,7 @@ class Head(NamedTuple):
     last_id: int = 0
 
 
-class Page(NamedTuple):
+class LogPage(NamedTuple):
     items: list[Checkin]
     next_cursor: Cursor | None
     follow_cursor: Cursor
@@ -57,7 +57,7 @@ class Page(NamedTuple):
     time_zone: str
 
 
-def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Cursor, limit: int) -> Page:
+def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Cursor, limit: int) -> LogPage:
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
         row, roster = snapshot.gallery, snapshot.roster
@@ -87,7 +87,7 @@ def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Curs
     labels = roster.identity_ids.find_all(item.identity_id for item in shown)
     people = {roster.identity_ids[label]: roster.headings[label] for label in labels}
     items = [Checkin.of(item, people[item.identity_id]) for item in shown]
-    return Page(items, following, follow, head, row.time_zone)
+    return LogPage(items, following, follow, head, row.time_zone)
 
 
 def heads(store: Store, names: Collection[str]) -> dict[str, Head]:

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from ...errors import Code, KernelfaceError
 from ..state.store import Store
 from .cursors import Cursor
-from .listing import Checkin, Page, Selection, list_checkins
+from .listing import Checkin, LogPage, Selection, list_checkins
 
 ROWS_AT_A_TIME = 2_000  # no write waits for more than one such read
 MAX_EXCEL_ROWS = 250_000  # a year of 3,000 members. Unlike CSV, the file is made whole before it is sent
@@ -25,7 +25,7 @@ _NEEDS_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)|[\ufffe\uffff]")
 Row = Sequence[str | datetime | None]
 
 
-def rows_of(page: Page) -> list[Row]:
+def rows_of(page: LogPage) -> list[Row]:
     zone = ZoneInfo(page.time_zone)
     return [(item.identity, item.external_id, _local(item, zone), item.source, item.photo_check) for item in page.items]
 

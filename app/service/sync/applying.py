@@ -24,8 +24,8 @@ from ..stored_gallery import StoredGallery
 from ..times import has_passed
 from .differences import Differences, Member, Missing, compare
 from .photos import Photo, Photos, earlier_refusal, refused, synced
-from .report import PhotoProblem, Report
-from .sheet import Layout, Sheet, read_sheet
+from .report import PhotoProblem, SyncOutcome
+from .sheet import Sheet, SheetLayout, read_sheet
 
 _OWN_WORDS = {Code.NOT_SAME_PERSON: "The photo is not of the person in their other pictures. Check it, or use `force`."}
 _OTHER_PERSON = (
@@ -35,7 +35,7 @@ _OTHER_PERSON = (
 
 
 @dataclass(frozen=True)
-class Options:
+class SyncOptions:
     missing: Missing = "report"
     confirm_missing: int | None = None  # how many the caller has agreed to lapse or erase
     dry_run: bool = False
@@ -50,7 +50,9 @@ class _Wanted(NamedTuple):
     replaces: str | None  # the image that their last one became
 
 
-def sync(store: Store, gallery: str, data: bytes, layout: Layout, photos: Photos | None, options: Options) -> Report:
+def sync(
+    store: Store, gallery: str, data: bytes, layout: SheetLayout, photos: Photos | None, options: SyncOptions
+) -> SyncOutcome:
     """A repeat loads no model and takes no lock."""
     with store.database.read() as connection:
         row = galleries.find(connection, gallery) or store.reader.within(connection, gallery).gallery
@@ -75,11 +77,11 @@ def sync(store: Store, gallery: str, data: bytes, layout: Layout, photos: Photos
 
 
 def _draft(
-    connection: Connection, gallery: GalleryRow, sheet: Sheet, photos: Photos | None, options: Options
-) -> tuple[Report, list[_Wanted]]:
+    connection: Connection, gallery: GalleryRow, sheet: Sheet, photos: Photos | None, options: SyncOptions
+) -> tuple[SyncOutcome, list[_Wanted]]:
     """All that can be said without opening a photo. Raises where the caller has to send or confirm something."""
     people = [person for person in identities.every(connection, gallery.id) if not has_passed(person.expires_at)]
-    report = Report(sheet, gallery.time_zone, compare(sheet, people, options.missing), [])
+    report = SyncOutcome(sheet, gallery.time_zone, compare(sheet, people, options.missing), [])
     if not options.dry_run:
         _require_confirmed(report.differences, options)
     wanted = _wanted(connection, gallery, report, photos) if photos else []
@@ -89,7 +91,7 @@ def _draft(
     return report, wanted
 
 
-def _require_confirmed(differences: Differences, options: Options) -> None:
+def _require_confirmed(differences: Differences, options: SyncOptions) -> None:
     count = len(differences.leavers("lapse", "erase"))
     if differences.many_missing if options.confirm_missing is None else count > options.confirm_missing:
         raise KernelfaceError(
@@ -100,7 +102,7 @@ def _require_confirmed(differences: Differences, options: Options) -> None:
         )
 
 
-def _wanted(connection: Connection, gallery: GalleryRow, report: Report, photos: Photos) -> list[_Wanted]:
+def _wanted(connection: Connection, gallery: GalleryRow, report: SyncOutcome, photos: Photos) -> list[_Wanted]:
     members = report.differences.members
     states = [member.new.sheet_photo or {} for member in members]
     stored = images.by_digest(connection, gallery.id, [state["digest"] for state in states if "digest" in state])
@@ -138,7 +140,11 @@ def _read(pipeline: Pipeline, wanted: Sequence[_Wanted]) -> dict[str, Offer | Sk
 
 
 def _apply(
-    change: Change, report: Report, wanted: Sequence[_Wanted], read: Mapping[str, Offer | Skipped], options: Options
+    change: Change,
+    report: SyncOutcome,
+    wanted: Sequence[_Wanted],
+    read: Mapping[str, Offer | Skipped],
+    options: SyncOptions,
 ) -> None:
     by_id = {each.member.new.id: each for each in wanted}
     offers = _offers(change, report, wanted, read)
@@ -171,7 +177,7 @@ def _apply(
 
 
 def _offers(
-    change: Change, report: Report, wanted: Sequence[_Wanted], read: Mapping[str, Offer | Skipped]
+    change: Change, report: SyncOutcome, wanted: Sequence[_Wanted], read: Mapping[str, Offer | Skipped]
 ) -> list[Offer]:
     """While they are planned, they go by their member's id in place of a file name, which rows may share."""
     offers, recipe = [], change.before.gallery.recipe["recipe"]
@@ -186,7 +192,7 @@ def _offers(
 
 
 def _without_other_people(
-    change: Change, report: Report, wanted: Mapping[str, _Wanted], offers: Sequence[Offer]
+    change: Change, report: SyncOutcome, wanted: Mapping[str, _Wanted], offers: Sequence[Offer]
 ) -> list[Offer]:
     """Another name with another face is another person, who must not inherit a record's consent and visits."""
     relabelled = [offer for offer in offers if wanted[offer.person].member.is_relabelled]

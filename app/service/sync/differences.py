@@ -11,7 +11,7 @@ from ...storage.identities import IdentityRow
 from ...storage.rows import new_id, now
 from ..details import check_metadata
 from ..times import has_passed
-from .sheet import Fault, Row, Sheet
+from .sheet import Row, RowFault, Sheet
 
 Missing = Literal["report", "lapse", "erase"]
 
@@ -30,8 +30,8 @@ class Member:
         old, new = self.old, self.new
         return old is not None and (caseless(old.name), old.external_id) != (caseless(new.name), new.external_id)
 
-    def fault(self, code: Code, detail: str) -> Fault:
-        return Fault(self.row.line, self.row.external_id, self.new.name, code, detail)
+    def fault(self, code: Code, detail: str) -> RowFault:
+        return RowFault(self.row.line, self.row.external_id, self.new.name, code, detail)
 
 
 class Absent(NamedTuple):
@@ -41,7 +41,7 @@ class Absent(NamedTuple):
 
 class Differences(NamedTuple):
     members: list[Member]
-    faults: list[Fault]
+    faults: list[RowFault]
     absent: list[Absent]
     at_stake: int  # how many people the sheet could have lapsed or erased
 
@@ -67,7 +67,7 @@ def compare(sheet: Sheet, people: Sequence[IdentityRow], missing: Missing) -> Di
         try:
             new = _as_listed(row, old, unnumbered)
         except KernelfaceError as error:
-            faults.append(Fault(row.line, row.external_id, row.details.get("name"), error.code, error.detail))
+            faults.append(RowFault(row.line, row.external_id, row.details.get("name"), error.code, error.detail))
             continue
         members.append(
             Member(row, old, new._replace(valid_until=None) if renews and has_passed(new.valid_until) else new)

@@ -26,7 +26,7 @@ class FieldChange(NamedTuple):
 
 
 @dataclass
-class Report:
+class SyncOutcome:
     sheet: Sheet
     time_zone: str
     differences: Differences

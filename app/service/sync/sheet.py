@@ -22,7 +22,7 @@ _KEPT_AS_TEXT = re.compile(r"""^="(.*)"$|^'(\d+)$""")  # how exports stop Excel 
 
 
 @dataclass(frozen=True)
-class Layout:
+class SheetLayout:
     """What the caller says about a sheet."""
 
     columns: Sequence[str] = ()  # FIELD=HEADING
@@ -40,7 +40,7 @@ class Row(NamedTuple):
     photo: str
 
 
-class Fault(NamedTuple):
+class RowFault(NamedTuple):
     line: int
     external_id: str | None
     name: str | None
@@ -50,7 +50,7 @@ class Fault(NamedTuple):
 
 class Sheet(NamedTuple):
     rows: list[Row]
-    faults: list[Fault]
+    faults: list[RowFault]
     in_faults: set[str]  # the cells of those rows. Whoever they name is not missing
     columns: dict[str, list[str]]  # each field's headings
     ignored: list[str]  # the other headings
@@ -63,7 +63,7 @@ class _Header(NamedTuple):
     kept: dict[str, int]
 
 
-def read_sheet(data: bytes, layout: Layout, time_zone: str) -> Sheet:
+def read_sheet(data: bytes, layout: SheetLayout, time_zone: str) -> Sheet:
     wanted = _wanted_headings(layout.columns)
     table = _members_table(tables_in(data, layout.encoding), wanted["external_id"][0], layout.worksheet)
     top, *lines = table.lines
@@ -89,13 +89,13 @@ def read_sheet(data: bytes, layout: Layout, time_zone: str) -> Sheet:
             row = _row(line, text, header, read_time)
             rows[row.external_id].append(row)
         except KernelfaceError as error:
-            faults.append(Fault(line.number, text.get("external_id"), text.get("name"), error.code, error.detail))
+            faults.append(RowFault(line.number, text.get("external_id"), text.get("name"), error.code, error.detail))
             in_faults |= {tidy(cell) for cell in [*line.cells, *text.values()]}
     for external_id, same in list(rows.items()):
         if any(row[1:] != same[0][1:] for row in same):
             detail = f"Lines {same[0].line} and {same[-1].line} have the same `external_id`, and differ. Keep one."
             faults += [
-                Fault(row.line, external_id, row.details.get("name"), Code.EXTERNAL_ID_CONFLICT, detail)
+                RowFault(row.line, external_id, row.details.get("name"), Code.EXTERNAL_ID_CONFLICT, detail)
                 for row in rows.pop(external_id)
             ]
             in_faults.add(external_id)
@@ -149,7 +149,7 @@ def _members_table(tables: list[Table], id_heading: str, worksheet: str | None) 
     raise _no_column(id_heading, max(tops, key=len))
 
 
-def _header(headings: list[str], wanted: dict[str, list[str]], layout: Layout) -> _Header:
+def _header(headings: list[str], wanted: dict[str, list[str]], layout: SheetLayout) -> _Header:
     keys = [_key(heading) for heading in headings]
 
     def index_of(heading: str) -> int:
