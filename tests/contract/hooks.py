@@ -11,6 +11,7 @@ from tests.support.api import enrol, pgm, zipped
 from tests.support.patterns import pattern
 
 _client = httpx.Client(base_url=os.environ["FUZZED_URL"], headers={"X-API-Key": "key"}, trust_env=False, timeout=60)
+_OWN_ADDRESS = f"{os.environ['FUZZED_URL']}/healthz"
 _numbers = count(1_000)
 _calls = Counter()
 
@@ -20,7 +21,15 @@ def _newcomer(gallery="default"):
     return enrol(_client, f"s{number}", [pattern(number)], gallery=gallery).raise_for_status().json()["enrolled"][0]
 
 
+def _visitor():
+    person = {"identity_id": _newcomer()["identity_id"]}
+    _client.patch("/galleries/default", json={"keep_checkins_days": 1})
+    return person
+
+
 def _real_path_parameter(name):
+    if name == "checkin_id":
+        return _client.post("/checkins", json=_visitor()).json()["id"]
     if name == "name":
         _newcomer("spare")
         return "spare"
@@ -34,7 +43,13 @@ def _make_real(case):
         case.query["gallery"] = "default"
     for name in case.path_parameters or {}:
         case.path_parameters[name] = _real_path_parameter(name)
-    if isinstance(case.body, dict):
+    if case.path.endswith("/webhook"):
+        _client.put("/galleries/spare/webhook", json={"url": _OWN_ADDRESS})
+    if case.operation.label == "PUT /galleries/{name}/webhook":
+        case.body = {"url": _OWN_ADDRESS}
+    elif case.operation.label == "POST /checkins":
+        case.body = _visitor()
+    elif isinstance(case.body, dict):
         image = pgm(pattern(next(_numbers)))
         real = {
             "first": image,
@@ -56,6 +71,11 @@ def before_call(context, case, kwargs):
     _calls[case.operation.label] += 1
     if _calls[case.operation.label] % 2:
         _make_real(case)
+    # The server calls a webhook's address, so it is never given one that could be someone else's.
+    if isinstance(case.body, dict) and "http" in str(case.body.get("url")).lower():
+        case.body["url"] = _OWN_ADDRESS
+    if str((case.query or {}).get("wait")).isdigit():
+        case.query["wait"] = 0
 
 
 @schemathesis.hook

@@ -99,11 +99,11 @@ async def add_checkin(
     return CheckinItem(**checkin._asdict())
 
 
-@router.delete("/checkins/{id}", status_code=204, responses=documented(Code.CHECKIN_NOT_FOUND, Code.NOT_FOUND))
+@router.delete("/checkins/{checkin_id}", status_code=204, responses=documented(Code.CHECKIN_NOT_FOUND, Code.NOT_FOUND))
 @Policy(queue=Queue.CHECKIN)
 async def delete_checkin(
     request: Request,
-    checkin_id: Annotated[int, Path(alias="id", ge=0, le=2**53)],
+    checkin_id: Annotated[int, Path(ge=0, le=2**53)],
     gallery: Gallery = DEFAULT_GALLERY,
 ) -> None:
     """Remove a wrong check-in. A follower or a webhook that already has it is not told."""

@@ -20,7 +20,7 @@ _NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
 class WebhookUpdate(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    url: str = Field(max_length=2_000, examples=["http://127.0.0.1:9000/checkins"])
+    url: str = Field(max_length=2_000, examples=["https://crm.example/checkins"])
     secret: str | None = Field(
         None,
         max_length=200,
