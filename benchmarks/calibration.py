@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from kernelface.features.kinds import CLEAR, kind_of
 from kernelface.features.priors import chances_of
 from kernelface.matching.calibration.threshold import calibrate
 from kernelface.matching.review.insights import inspect
-from kernelface.matching.review.misfits import misfits
 
-from .described import EMBEDDING, Described, described, draw, outcome
+from . import faces
+from .described import Described, Picture, describe_people, described, draw, named, outcome
 from .page import Run, percent, table
 
 _RATES = (0.001, 0.01, 0.1)
@@ -48,24 +49,18 @@ lowest rates rest on very few pairs of look-alikes, and one pair in `crowd` is t
 
 ### Small galleries
 
-Members and strangers named in per cent, at the default rate of 1%. Members are the enrolled people's other pictures.
+In per cent, at the default rate of 1%. Members are the enrolled people's other pictures.
 
 {_small(run, orl, sets["`lfw`"])}
 
 ### Untidy galleries
 
-ORL. Each cell has members and strangers named in per cent, for a clean gallery and then the untidy one, and how often
-`GET /model` lists the fault. The misfiled picture is forced past enrolment's own check.
+Members and strangers named on ORL, in per cent, without the fault and with it, and how often `GET /model` lists it. The
+misfiled picture is forced past enrolment's own check.
 
 {_untidy(run, orl)}
 
 {_poor_faces(run)}
-
-### Another person under a member's name
-
-Under `hybrid`, in per cent of clear pictures. Enrolment refuses them, and `GET /model` lists any that are forced in.
-
-{_namesakes(run, sets)}
 """
 
 
@@ -82,25 +77,29 @@ def _asked_against_measured(run: Run, sets: dict[str, Described]) -> str:
     for name, everyone in sets.items():
         for people in run.size(sizes[name], (2,)):
             each, chance = 1 if name in ("`crowd`", "`london`") else 4, np.random.default_rng(0)
-            named, tried = np.zeros(len(_RATES)), 0
-            for _ in range(run.size(30 if people >= 100 else 150, 1)):
+            admitted, tried = np.zeros(len(_RATES)), 0
+            for _ in range(run.size(20 if people >= 100 else 60, 1)):
                 gallery, others = draw(everyone, people, each, chance)
                 matcher = gallery.fit("hybrid")
                 strangers, chances = (
                     outcome(matcher, gallery, others).strangers,
                     chances_of(np.bincount(matcher.labels)),
                 )
-                prior = matcher.space.support.prior.among(chances)
-                named += [
+                prior = matcher.space.kind.prior.among(chances)
+                admitted += [
                     np.sum(strangers <= calibrate(matcher.held_out, rate, chances, prior).distance) for rate in _RATES
                 ]
                 tried += len(strangers)
-            rows.append([name, f"{people} x {each}", *(f"{share:.3f}" for share in 100 * named / tried)])
+            rows.append([name, f"{people} x {each}", *(f"{share:.3f}" for share in 100 * admitted / tried)])
             style = (
                 {"label": f"{people} people"} if people >= 100 else {"color": "grey", "alpha": 0.5, "linewidth": 0.8}
             )
             axes.plot(
-                100 * np.array(_RATES), np.where(named, 100 * named / tried, np.nan), marker="o", markersize=3, **style
+                100 * np.array(_RATES),
+                np.where(admitted, 100 * admitted / tried, np.nan),
+                marker="o",
+                markersize=3,
+                **style,
             )
     asked = 100 * np.array(_RATES)
     axes.fill_between(asked, asked / 2, asked * 1.5, color="C2", alpha=0.15, label="0.5 to 1.5 times the rate")
@@ -111,37 +110,30 @@ def _asked_against_measured(run: Run, sets: dict[str, Described]) -> str:
     return table(["set", "people x pictures", *(f"{100 * rate:g}% asked" for rate in _RATES)], rows)
 
 
-def _named(recipe: str, gallery: Described, probes: Described) -> tuple[np.ndarray, np.ndarray]:
-    matcher = gallery.fit(recipe)
-    members, strangers = outcome(matcher, gallery, probes)
-    return members <= matcher.threshold.distance, strangers <= matcher.threshold.distance
-
-
-def _shares(runs: list[tuple[np.ndarray, np.ndarray]]) -> str:
-    return ", ".join(percent(np.concatenate(side)) for side in zip(*runs, strict=True))
+def _shares(runs: list[tuple[np.ndarray, np.ndarray]]) -> list[str]:
+    return [percent(np.concatenate(side)) for side in zip(*runs, strict=True)]
 
 
 def _small(run: Run, orl: Described, lfw: Described) -> str:
     rows = []
     for name, recipe, everyone in (("ORL", "kfda", orl), ("ORL", "hybrid", orl), ("`lfw`", "hybrid", lfw)):
-        for each in (1, run.size(5, 2)):
-            chance, repeats = np.random.default_rng(0), range(run.size(150, 1))
-            cells = [
-                _shares([_named(recipe, *draw(everyone, n, each, chance)) for _ in repeats])
-                for n in run.size((1, 2, 5, 20), (2,) * 4)
-            ]
-            rows.append([f"`{recipe}`", name, each, *cells])
-    return table(["recipe", "set", "pictures each", "1 person", "2", "5", "20"], rows)
+        for each, people in product((1, run.size(5, 2)), run.size((1, 2, 5, 20), (2,))):
+            chance, repeats = np.random.default_rng(0), range(run.size(150 if recipe == "kfda" else 50, 1))
+            runs = [named(recipe, *draw(everyone, people, each, chance)) for _ in repeats]
+            rows.append([f"`{recipe}`", name, f"{people} x {each}", *_shares(runs)])
+    return table(["recipe", "set", "people x pictures", "members named", "strangers named"], rows)
 
 
 def _burst(gallery: Described, others: Described, chance: np.random.Generator) -> tuple[Described, np.ndarray]:
     """Frames differ by a little noise in their descriptors."""
-    frames = gallery[[0] * 100]
-    for channel, rows in frames.vectors.items():
-        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-        rows += chance.normal(0, 0.1 / rows.shape[1] ** 0.5, rows.shape) * lengths
-        frames.vectors[channel] = rows * lengths / np.linalg.norm(rows, axis=1, keepdims=True)
-    return frames, np.zeros(0, int)
+
+    def noisy(vector: np.ndarray) -> np.ndarray:
+        moved = vector + chance.normal(0, 0.1 / len(vector) ** 0.5, len(vector)) * np.linalg.norm(vector)
+        return (moved * np.linalg.norm(vector) / np.linalg.norm(moved)).astype(np.float32)
+
+    first = gallery.pictures[0]
+    frames = [Picture(noisy(first.embedding), cache(lambda channel: noisy(first.compute(channel)))) for _ in range(100)]
+    return replace(gallery[[0] * 100], pictures=np.array(frames)), np.zeros(0, int)
 
 
 def _misfile(gallery: Described, others: Described, chance: np.random.Generator) -> tuple[Described, np.ndarray]:
@@ -167,52 +159,31 @@ def _untidy(run: Run, orl: Described) -> str:
     }
     rows = []
     for title, (people, each, spoil) in cases.items():
-        row = [title]
         for recipe in ("hybrid", "kfda"):
             chance, clean, untidy, listed = np.random.default_rng(0), [], [], []
-            for _ in range(run.size(100, 1)):
+            for _ in range(run.size(100 if recipe == "kfda" else 30, 1)):
                 gallery, others = draw(orl, min(people, run.size(40, 8)), each, chance)
                 added, used = spoil(gallery, others, chance)
                 probes = others[np.setdiff1d(np.arange(len(others.names)), used)]
-                clean.append(_named(recipe, gallery, probes))
-                untidy.append(_named(recipe, gallery + added, probes))
+                clean.append(named(recipe, gallery, probes))
+                untidy.append(named(recipe, gallery + added, probes))
                 found = inspect((gallery + added).fit(recipe))
                 if spoil is _misfile:
                     listed.append([suspect.row for suspect in found.mislabelled] == [len(gallery.names)])
                 elif spoil is _second_names:
                     pairs = [{pair.first, pair.second} for pair in found.look_alikes]
                     listed += [{person, people + person} in pairs for person in range(6)]
-            row.append(f"{_shares(clean)}; {_shares(untidy)}" + (f"; listed {percent(listed)}" if listed else ""))
-        rows.append(row)
-    return table(["people x pictures", "`hybrid`", "`kfda`"], rows)
+            shares = [share for pair in zip(_shares(clean), _shares(untidy), strict=True) for share in pair]
+            rows.append([title, f"`{recipe}`", *shares, percent(listed) if listed else ""])
+    headings = ["members, clean", "members, untidy", "strangers, clean", "strangers, untidy", "fault listed"]
+    return table(["people x pictures", "recipe", *headings], rows)
 
 
 def _poor_faces(run: Run) -> str:
-    everyone = (described(run, "yaleb/enrol") + described(run, "yaleb/probe")).half(True)
+    everyone, dark = described(run, "yaleb/enrol").half(True), faces.folder(run, "yaleb/probe")
+    everyone += describe_people(run, {name: dark[name] for name in everyone.by_person()}, enrolled=False)
     chance = np.random.default_rng(0)
-    runs = [_named("hybrid", *draw(everyone, 1, 5, chance)) for _ in range(run.size(200, 1))]
-    members, strangers = _shares(runs).split(", ")
+    runs = [named("hybrid", *draw(everyone, 1, 5, chance)) for _ in range(run.size(200, 1))]
+    members, strangers = _shares(runs)
     return f"""Poor faces resemble each other. With one person enrolled from 5 random Yale B pictures, many of them
-dark, `hybrid` names {members}% of that person's other pictures and {strangers}% of strangers'.
-No set of profiles was measured."""
-
-
-def _namesakes(run: Run, sets: dict[str, Described]) -> str:
-    pairs = (described(run, "crowd/enrol") + described(run, "crowd/probe", enrolled=True)).half(True)
-    rows = []
-    for name, everyone in (sets | {"`crowd`": pairs}).items():
-        kind, chance = kind_of(EMBEDDING, everyone.network), np.random.default_rng(0)
-        everyone = everyone[kind.clarity(everyone.vectors[EMBEDDING]) >= CLEAR]
-        vectors, row = everyone.vectors[EMBEDDING], [name]
-        for each in (1, 4):
-            own, wrong = [], []
-            for person, mine in everyone.by_person().items():
-                mine, others = chance.permutation(mine), np.flatnonzero(everyone.names != person)
-                for outcomes, offered in ((own, mine[each:]), (wrong, chance.choice(others, 30))):
-                    if len(mine) > each:
-                        outcomes += [misfits(kind, vectors[[row]], vectors[mine[:each]])[0] for row in offered]
-            row += [percent(wrong), percent(own)] if own else ["", ""]
-        rows.append(row)
-    return table(
-        ["set", "1 enrolled: others refused", "own refused", "4 enrolled: others refused", "own refused"], rows
-    )
+dark, `hybrid` names {members}% of that person's other pictures and {strangers}% of strangers'."""

@@ -1,6 +1,6 @@
-"""Face sets as descriptors, for the sections that fit thousands of galleries and so cannot go through HTTP."""
+"""Face sets as descriptors, for the sections that fit many galleries and so cannot go through HTTP."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -10,35 +10,54 @@ import numpy as np
 from kernelface.errors import KernelfaceError
 from kernelface.faces.sample import take_sample
 from kernelface.features.extractor import Extractor
-from kernelface.features.kinds import Channel, kind_of
+from kernelface.features.kinds import EMBEDDING, Channel, kind_of
 from kernelface.features.parallel import in_parallel
+from kernelface.features.priors import chances_of
+from kernelface.matching.calibration.threshold import calibrate
 from kernelface.matching.matcher import Matcher
 from kernelface.matching.pipeline import Pipeline
 from kernelface.matching.recipes.catalogue import parse_recipe
-from kernelface.matching.samples import FACE, Samples
+from kernelface.matching.review.survey import survey
+from kernelface.matching.samples import FACE, Samples, number_people
+from kernelface.matching.spaces.embedding_fit import trials_among
+from kernelface.matching.spaces.space import DescriptorSpace
 from kernelface.settings import Settings
 
 from . import faces
+from .faces import People
 from .page import Run
 
-EMBEDDING, TEXTURE, PIXELS = (Channel("face", descriptor) for descriptor in ("neural", "texture", "pixels"))
+TEXTURE, PIXELS = Channel("face", "texture"), Channel("face", "pixels")
+COSINE = "plain cosine"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """`compute` gives the descriptors that few pictures need, once each."""
+
+    embedding: np.ndarray
+    compute: Callable[[Channel], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Described:
     names: np.ndarray
-    vectors: dict[Channel, np.ndarray]
+    pictures: np.ndarray
     network: str
     photos: bool
 
     def __getitem__(self, chosen: np.ndarray | Sequence[int]) -> "Described":
-        return replace(
-            self, names=self.names[chosen], vectors={key: rows[chosen] for key, rows in self.vectors.items()}
-        )
+        return replace(self, names=self.names[chosen], pictures=self.pictures[chosen])
 
     def __add__(self, other: "Described") -> "Described":
-        vectors = {key: np.concatenate([self.vectors[key], other.vectors[key]]) for key in (EMBEDDING, TEXTURE)}
-        return replace(self, names=np.concatenate([self.names, other.names]), vectors=vectors)
+        return replace(
+            self, names=np.append(self.names, other.names), pictures=np.append(self.pictures, other.pictures)
+        )
+
+    def vectors(self, channel: Channel, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return np.array(
+            [own.embedding if channel == EMBEDDING else own.compute(channel) for own in self.pictures[rows]]
+        )
 
     def half(self, second: bool) -> "Described":
         """The first half of the people is for fitting constants, and the second for reporting."""
@@ -52,10 +71,22 @@ class Described:
         return {name: np.flatnonzero(self.names == name) for name in dict.fromkeys(self.names.tolist())}
 
     def fit(self, name: str, **parameters: object) -> Matcher:
+        if name == COSINE:
+            return self._cosine()
         recipe = parse_recipe({"recipe": name} | parameters)
         kinds = {channel: kind_of(channel, self.network) for channel in recipe.channels}
         kinds = {channel: kind.of_photos() if self.photos else kind for channel, kind in kinds.items()}
-        return recipe.fit(Samples.of(self.names.tolist(), kinds, {key: self.vectors[key] for key in kinds}), FACE)
+        return recipe.fit(Samples(number_people(self.names), kinds, {}, self.vectors), FACE)
+
+    def _cosine(self) -> Matcher:
+        """The nearest embedding, under a threshold that is calibrated as the default's is."""
+        recipe, kind = parse_recipe({"recipe": "neural"}), kind_of(EMBEDDING, self.network)
+        rows, labels, vectors = np.arange(len(self.names)), number_people(self.names), self.vectors(EMBEDDING)
+        support = recipe.support({EMBEDDING: kind}, {EMBEDDING: vectors}, rows)
+        (term,), chances = support.terms, chances_of(np.bincount(labels))
+        held_out = trials_among(rows, labels, term.gaps(vectors), survey(term, labels, len(rows) ** 2))
+        threshold = calibrate(held_out, recipe.false_accept_rate, chances, kind.prior.among(chances))
+        return Matcher("exact", COSINE, rows, labels, len(rows), DescriptorSpace(support), held_out, threshold)
 
 
 class Outcome(NamedTuple):
@@ -66,35 +97,39 @@ class Outcome(NamedTuple):
 
 
 @cache
+def pipeline_of(run: Run) -> Pipeline:
+    return Pipeline.of(Extractor(Settings(weights=run.weights)))
+
+
+@cache
+def picture_of(run: Run, image: bytes, enrolled: bool) -> Picture | None:
+    """As enrolment describes it, or as a probe. None if it is refused."""
+    pipeline = pipeline_of(run)
+
+    def describe(channel: Channel) -> np.ndarray:
+        if enrolled:
+            return pipeline.extract_stored(sample, [channel])[channel]
+        return pipeline.extractor.describe([channel], pipeline.network, pipeline.detect(image)[:1])[channel][0]
+
+    try:
+        sample = take_sample(image, pipeline.extractor.detector, cropped=False) if enrolled else None
+        return Picture(describe(EMBEDDING), cache(describe))
+    except KernelfaceError:
+        return None
+
+
+def describe_people(run: Run, people: People, *, enrolled: bool, photos: bool = True) -> Described:
+    """Refused pictures are left out."""
+    names, images = zip(*faces.labelled(people), strict=True)
+    found = np.array(list(in_parallel(partial(picture_of, run, image, enrolled) for image in images)))
+    return Described(np.array(names), found, pipeline_of(run).network, photos)[found.astype(bool)]
+
+
 def described(run: Run, path: str, *, enrolled: bool = False) -> Described:
-    """As probes, or as enrolment describes them, which an enrol/ folder always is. Refused pictures are left out."""
-    extractor = Extractor(Settings(weights=run.weights))
-    pipeline = Pipeline.of(extractor)
-
-    def describe(image: bytes) -> dict[Channel, np.ndarray] | None:
-        try:
-            if enrolled or "enrol" in path:
-                sample = take_sample(image, extractor.detector, cropped=False)
-                return pipeline.extract_stored(sample, [EMBEDDING, TEXTURE, PIXELS])
-            face = pipeline.detect(image)[0]
-            return {key: extractor.describe(key, pipeline.network, [face])[0] for key in (EMBEDDING, TEXTURE, PIXELS)}
-        except KernelfaceError:
-            return None
-
-    names, images = zip(*faces.labelled(faces.orl(run) if path == "orl" else faces.folder(run, path)), strict=True)
-    found = list(in_parallel(partial(describe, image) for image in images))
-    kept = [vectors for vectors in found if vectors]
-    channels = [
-        channel
-        for channel in kept[0]
-        if channel != PIXELS or path in ("orl", "yaleb/enrol", "london/enrol", "lfw/enrol")
-    ]
-    return Described(
-        np.array([name for name, vectors in zip(names, found, strict=True) if vectors]),
-        {channel: np.array([vectors[channel] for vectors in kept]) for channel in channels},
-        pipeline.network,
-        not path.startswith(("orl", "yaleb")),
-    )
+    """As probes, or as enrolment describes them, which an enrol/ folder always is."""
+    people = faces.orl(run) if path == "orl" else faces.folder(run, path)
+    photos = not path.startswith(("orl", "yaleb"))
+    return describe_people(run, people, enrolled=enrolled or "enrol" in path, photos=photos)
 
 
 def draw(everyone: Described, people: int, each: int, chance: np.random.Generator) -> tuple[Described, Described]:
@@ -106,9 +141,21 @@ def draw(everyone: Described, people: int, each: int, chance: np.random.Generato
     return everyone[chosen], everyone[np.setdiff1d(np.arange(len(everyone.names)), chosen)]
 
 
+def nearest(matcher: Matcher, gallery: Described, probes: Described) -> tuple[np.ndarray, np.ndarray]:
+    """Each probe's nearest name, and its distance."""
+    channel = matcher.space.terms[0].kind.channel
+    found = [match.candidates[0] for match in matcher.match({channel: probes.vectors(channel)})]
+    return gallery.names[[each.row for each in found]], np.array([each.distance for each in found])
+
+
 def outcome(matcher: Matcher, gallery: Described, probes: Described) -> Outcome:
-    nearest = [match.candidates[0] for match in matcher.match(probes.vectors)]
-    distances = np.array([candidate.distance for candidate in nearest])
-    right = gallery.names[[candidate.row for candidate in nearest]] == probes.names
+    names, distances = nearest(matcher, gallery, probes)
     enrolled = np.isin(probes.names, gallery.names)
-    return Outcome(np.where(right, distances, np.inf)[enrolled], distances[~enrolled])
+    return Outcome(np.where(names == probes.names, distances, np.inf)[enrolled], distances[~enrolled])
+
+
+def named(recipe: str, gallery: Described, probes: Described) -> tuple[np.ndarray, np.ndarray]:
+    """Which members get their own name, and which strangers get one."""
+    matcher = gallery.fit(recipe)
+    members, strangers = outcome(matcher, gallery, probes)
+    return members <= matcher.threshold.distance, strangers <= matcher.threshold.distance

@@ -36,6 +36,10 @@ def split(people: People, enrolled: int) -> tuple[People, People]:
     )
 
 
+def few(run: Run, people: People) -> People:
+    return {name: images[:2] for name, images in list(people.items())[:4]} if run.tiny else people
+
+
 def labelled(people: People) -> list[tuple[str, bytes]]:
     return [(name, image) for name, images in people.items() for image in images]
 

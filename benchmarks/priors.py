@@ -54,7 +54,7 @@ def main() -> None:
         ("TEXTURE_OF_PHOTOS", TEXTURE, photos),
         ("PIXELS", PIXELS, crops + photos),
     ):
-        vectors = [(source.vectors[channel], source.names) for source in sources]
+        vectors = [(source.vectors(channel), source.names) for source in sources]
         populations = [Population(kind_of(channel).distances(rows, rows), names) for rows, names in vectors]
         print(f"{name}: {_prior(populations, decisive=False)}")
 
@@ -128,7 +128,7 @@ def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Ga
         gallery, others = draw(faces, people, each, chance)
         matcher = gallery.fit(recipe)
         chances, space = chances_of(np.bincount(matcher.labels)), matcher.space
-        prior, share = (space.prior(), space.share) if recipe == "kfda" else (space.support.prior.among(chances), 0)
+        prior, share = (space.prior(), space.share) if recipe == "kfda" else (space.kind.prior.among(chances), 0)
         strangers = np.sort(outcome(matcher, gallery, others).strangers)
         galleries.append(
             Gallery(matcher.held_out, chances, prior, strangers, share, people / len(faces.by_person()) ** 2)

@@ -71,7 +71,7 @@ def compare(
     for label, recipe in recipes.items():
         recipe.check_size(max(len(split.gallery) for split in plan.splits))
         pipeline = Pipeline.of(extractor, recipe.model_copy(update={"modalities": sources}))
-        by_descriptor["+".join(recipe.face_descriptors)][label] = pipeline
+        by_descriptor["+".join(channel.descriptor for channel in recipe.face_channels)][label] = pipeline
 
     notes = [*_identical(dataset, plan), *dataset.notes, *_never_probed(dataset, plan)]
     results = {}
@@ -100,7 +100,8 @@ def compare(
 
 
 def _result(label: str, recipe: Recipe, view: View, runs: list[Run], dataset: Dataset) -> Result:
-    descriptors = dict.fromkeys(channel.descriptor for channel in recipe.channels if channel.source in view)
+    channels = [channel for channel in recipe.channels if channel.source in view and channel.of_probes]
+    descriptors = dict.fromkeys(channel.descriptor for channel in channels)
     timed = [run.probe_seconds for run in runs if run.probe_seconds is not None]
     return Result(
         label=label,
