@@ -46,7 +46,7 @@ class Training:
         firsts, embeddings = sampled(labels), support.terms[0].vectors
         views = np.stack([term.vectors[firsts] for term in support.terms], axis=1)
         families = np.full(len(support.terms), ORDINARY)
-        if VIEWS in samples.kinds:
+        if VIEWS in samples.kinds and len(firsts) > 1:  # one person's would count for nothing
             altered = samples.fetch(VIEWS, support.rows[firsts]).reshape(len(firsts), len(FAMILY_OF_VIEW), -1)
             views, families = np.hstack([views, altered]), np.append(families, FAMILY_OF_VIEW)
         others = np.setdiff1d(np.flatnonzero(np.isin(labels, labels[firsts])), firsts)[::-1]
