@@ -56,7 +56,7 @@ def sync(
     """Make a gallery agree with a member list. The exit status is 1 if a row was skipped."""
     from .photo_folder import PhotoFolder
 
-    options = {"column": column, "keep": keep, "missing": missing, "dry_run": dry_run, "force": force}
+    options: dict[str, Any] = {"column": column, "keep": keep, "missing": missing, "dry_run": dry_run, "force": force}
     options |= {"date_order": date_order, "encoding": encoding, "worksheet": worksheet}
     with connect(gallery, url, adds=not dry_run) as client:
         given = {name: value for name, value in options.items() if value}
