@@ -50,6 +50,8 @@ def _rows(answer: dict[str, Any]) -> list[list[object]]:
         notes = ["{width}x{height} at {x},{y}".format(**face["box"])] if face["box"] else []
         if face["identity"] is None:
             notes.append(f"nearest is {face['candidates'][0]['identity']}")
+        if face["lapsed"]:
+            notes.append("lapsed")
         numbers = f"{face['distance']:.3f}", f"{face['threshold']:.3f}"
         rows.append([answer["file"], face["identity"] or "(unknown)", *numbers, "; ".join(notes)])
     return rows

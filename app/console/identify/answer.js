@@ -25,6 +25,7 @@ export function verdict(face, canvas, index, total) {
       total > 1 ? `${state} · face ${index + 1} of ${total}` : state,
     ),
     element("h2", named ? personName(face.identity) : "Unknown"),
+    face.lapsed && element("p.danger", "Their membership has ended. Renew it under People."),
     !named && element("p", advice(face, canvas)),
     face.candidates?.length > 0 && !resemblesNoFace(face) && element("p.muted", measurement(face, named)),
   ];
