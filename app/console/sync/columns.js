@@ -23,7 +23,8 @@ export function columnChoices(headings) {
   const menus = Object.keys(FIELD_LABELS).map((name) => [name, choice(name), FIELD_LABELS[name]]);
   menus.splice(2, 0, ["name", choice(""), "Rest of the name"]);
   menus[0][1].required = true;
-  const kept = headings.map((heading) => checkbox({ value: heading }));
+  const others = headings.filter((heading) => !menus.some(([, { value }]) => value === heading));
+  const kept = others.map((heading) => checkbox({ value: heading }));
   const node = element(
     "div.stack",
     element(

@@ -13,6 +13,7 @@ const ROW_WORDS = {
   several_faces: "It shows several people. Crop it to the member's face.",
   not_same_person: "The photo is not of the person who is enrolled. Check the photo and the member number.",
 };
+const PLAIN_DETAILS = ["external_id_conflict", "invalid_name"];
 
 export const changesAnything = ({ added, changed, missing }) =>
   added.length + changed.length > 0 || missing.some(({ action }) => action !== "report");
@@ -42,7 +43,7 @@ export function sections({ added, changed, missing, skipped, photo_problems: pho
 
 const reason = (row) =>
   ROW_WORDS[row.code] ??
-  (row.code === "external_id_conflict" ? row.detail : explain(row)).replace(
+  (PLAIN_DETAILS.includes(row.code) ? row.detail : explain(row)).replace(
     /`(\w+)`/g,
     (_, name) => `“${FIELD_LABELS[name] ?? name}”`,
   );
