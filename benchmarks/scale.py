@@ -30,7 +30,7 @@ from .page import Run, duration, table, timed
 
 class Size(NamedTuple):
     people: int
-    real: int  # the latest ones, which are all that the fit looks at closely
+    real: int  # the first ones, whose altered views the model is fitted on
 
 
 _SIZES = Size(300, 300), Size(3_000, 3_000), Size(100_000, 300)
@@ -64,9 +64,10 @@ def _one_size(
 ) -> tuple[dict[str, float], dict[str, str]]:
     with TemporaryDirectory() as store:
         variables = {"KERNELFACE_STORE": store, "KERNELFACE_WEIGHTS": str(run.weights)}
-        seed(variables, size.people - size.real)
         with Server(variables) as server, server.client(timeout=900) as client:
-            bulk, enrolled = _enrol_all(server, photos), client.get("/model").json()["image_count"]
+            bulk = _enrol_all(server, photos)
+            seed(variables, size.people - size.real)
+            enrolled = client.get("/model").json()["image_count"]
             request = upload_request(server.port, "/identify", joiners[0])
             answers = repeat(server.port, request, run.size(200, 2))
             seconds, written, ids = zip(
@@ -91,29 +92,30 @@ def _one_size(
         "memory while serving": f"{resting:.0f} MB",
         "peak memory": f"{peak:.0f} MB",
         "photos sent by `kernelface enrol`": f"{len(photos):,}",
-        "time for those photos": duration(bulk),
-        "people then enrolled": f"{enrolled:,}",
+        "time for those photos, into an empty gallery": duration(bulk),
+        "people enrolled in all": f"{enrolled:,}",
         "store on disk": f"{on_disk / 1e6:,.0f} MB",
     }
 
 
 def seed(variables: dict[str, str], count: int) -> None:
-    """People with random embeddings of a clear face's length. The server fits their model when it first needs it."""
+    """People with random embeddings of a clear face's length."""
     random, blank = np.random.default_rng(0), encode_png(np.full(CROP_SIZE[::-1], 128, np.uint8))
     with opened_store(variables) as store:
-        for numbers in batches(range(count), 10_000):
+        for numbers in batches(range(count), 20_000):
             people = [IdentityRow(new_id(), f"member {number}", {}, now(), str(number)) for number in numbers]
             rows = [ImageRow(new_id(), person.id, person.id, now(), "", None, blank, None, None) for person in people]
-            embeddings = random.normal(size=(len(rows), 128))
             with store.changing("default") as change:
                 pipeline = change.before.pipeline
                 identities.add(change.connection, change.gallery_id(), people)
                 images.add(change.connection, change.gallery_id(), rows)
+                embeddings = random.normal(size=(len(rows), 128))
                 described = {
-                    row.id: {pipeline.main_kind.channel: own} for row, own in zip(rows, embeddings, strict=True)
+                    row.id: dict.fromkeys(pipeline.stored_channels, own)
+                    for row, own in zip(rows, embeddings, strict=True)
                 }
                 store_vectors(change.connection, pipeline, described)
-                change.renamed()
+                change.refit()
 
 
 def _enrol_all(server: Server, photos: list[bytes]) -> float:
