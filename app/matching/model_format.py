@@ -30,8 +30,10 @@ from .spaces.fisher import FisherSpace
 from .spaces.space import AxesSpace, DescriptorSpace
 from .spaces.support import Support, Term
 
-VERSION = 4
+VERSION = 5
 _HEADER = struct.Struct("<4sII")
+_LENGTH = struct.Struct("<I")  # of the archive
+_BLOCK = 2**14  # zeros fill the last, so that successive models mostly have the same length
 _MAGIC = b"KFMD"
 _loading = Lock()  # NumPy parses headers with `ast`, which fails now and then in two threads of an early Python 3.11
 _SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, FusedSpace, LandmarkSpace)
@@ -48,15 +50,18 @@ def dump_model(model: Model) -> bytes:
     description = json.dumps([model.fit_seconds, _pack(tuple(model.matchers.items()), arrays)])
     buffer = BytesIO()
     np.savez(buffer, description=np.array(description), **arrays)
-    body = buffer.getbuffer()
+    archive = buffer.getbuffer()
+    body = b"".join([_LENGTH.pack(len(archive)), archive, bytes(-len(archive) % _BLOCK)])
     return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)) + body
 
 
 def load_model(data: bytes, samples: Samples) -> Model:
     """`samples` must start with the images that the model was fitted on."""
-    if data[: _HEADER.size] != _HEADER.pack(_MAGIC, VERSION, zlib.crc32(memoryview(data)[_HEADER.size :])):
+    body = memoryview(data)[_HEADER.size :]
+    if data[: _HEADER.size] != _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)):
         raise DamagedModelError
-    with _loading, np.load(BytesIO(data[_HEADER.size :]), allow_pickle=False) as archive:
+    (length,) = _LENGTH.unpack_from(body)
+    with _loading, np.load(BytesIO(body[_LENGTH.size :][:length]), allow_pickle=False) as archive:
         fit_seconds, matchers = json.loads(archive["description"].item())
         return Model(dict(_unpack(matchers, archive, samples)), fit_seconds)
 

@@ -106,7 +106,7 @@ def _tried(store: Store, snapshot: Snapshot, pipeline: Pipeline) -> Snapshot:
     if not snapshot.roster.image_ids:
         return tried
     with store.database.read() as connection:
-        lacking, _ = undescribed(connection, pipeline, snapshot)
+        lacking = undescribed(connection, pipeline, snapshot)
     with store.showing_progress(gallery.name, len(lacking)) as count:
         samples = TrainingSet(store.database.read, tried, snapshot, count).samples
         return replace(tried, model=train(pipeline.recipe, samples))

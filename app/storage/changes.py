@@ -61,7 +61,8 @@ def _rows_of(
     gallery = person.table.c.gallery_id
     query = query.add_columns(gallery)
     if people is None:
-        yield from connection.execute(query.where(gallery == gallery_id))
+        for rows in connection.execute(query.where(gallery == gallery_id)).partitions(1_000):
+            yield from rows
         return
     # Given both conditions, SQLite would go by the gallery's index and read everyone.
     for batch in batches(list(people)):

@@ -58,7 +58,9 @@ def add(connection: Connection, gallery: GalleryRow) -> None:
 
 
 def update(connection: Connection, gallery: GalleryRow) -> None:
-    connection.execute(galleries.update().where(galleries.c.id == gallery.id), asdict(gallery))
+    """Setting the id, even to itself, would make SQLite check every row that refers to it."""
+    values = {name: value for name, value in asdict(gallery).items() if name != "id"}
+    connection.execute(galleries.update().where(galleries.c.id == gallery.id), values)
 
 
 def delete(connection: Connection, gallery_id: str) -> None:
@@ -94,6 +96,10 @@ def delete_model(connection: Connection, gallery_id: str) -> None:
 
 
 def replace_model(connection: Connection, gallery_id: str, header: ModelHeader, data: bytes) -> None:
-    """A kernel model contains its training faces, so no earlier one is kept."""
-    delete_model(connection, gallery_id)
-    connection.execute(models.insert(), {"gallery_id": gallery_id, "data": data} | header._asdict())
+    """A kernel model contains its training faces, so no earlier one is kept.
+
+    SQLite overwrites one of the same length where it lies, which saves writing zeros over it.
+    """
+    values = {"data": data} | header._asdict()
+    if not connection.execute(models.update().where(models.c.gallery_id == gallery_id), values).rowcount:
+        connection.execute(models.insert(), {"gallery_id": gallery_id} | values)

@@ -28,7 +28,7 @@ def fetch(connection: Connection, kind: str, ids: Sequence[str]) -> dict[str, by
     query = select(descriptors.c.image_id, descriptors.c.checksum, descriptors.c.vector).where(
         descriptors.c.kind == kind, descriptors.c.image_id.in_(ids)
     )
-    return {key: vector for key, checksum, vector in connection.execute(query) if crc32(vector) == checksum}
+    return {key: vector for key, checksum, vector in connection.execute(query).all() if crc32(vector) == checksum}
 
 
 def of_every_kind(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, bytes]]:

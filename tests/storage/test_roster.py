@@ -1,10 +1,14 @@
 """A worker's roster follows the tables, and reads only the people who changed."""
 
+import gc
 import random
+import weakref
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
+from kernelface.service.people import delete_person
 from kernelface.service.state.column import Column
 from kernelface.service.state.embeddings import Embeddings
 from kernelface.service.state.reading import without_model
@@ -123,7 +127,7 @@ def test_a_deleted_gallery_leaves_no_notes(api):
 
 
 def test_values_with_the_same_hash_are_told_apart():
-    column = Column.empty().spliced(["plumless", "buckeroo", None], slice(None))
+    column = Column.empty().spliced(["plumless", "buckeroo", None], np.arange(3))
     assert column.hashes[0] == column.hashes[1]
     assert (column.find("buckeroo"), column.find_all(["plumless"]), column.find("")) == ([1], [0], [])
 
@@ -131,7 +135,8 @@ def test_values_with_the_same_hash_are_told_apart():
 def test_embeddings_in_memory_stay_those_of_the_store_and_are_read_once(networks, api, orl, monkeypatch):
     def matrix(client):
         snapshot = client.app.state.backend.store.reader.current("default")
-        return snapshot.embeddings.matrix, snapshot.pipeline.main_kind.name
+        kind = snapshot.pipeline.main_kind.name
+        return snapshot.embeddings[kind].matrix, kind
 
     ids = enrol_people(api, {name: orl[name][:1] for name in ("s1", "s2", "s3", "s4")})
     with running_app() as other:
@@ -154,7 +159,51 @@ def test_two_extensions_of_one_matrix_do_not_share_rows():
     def rows(*values):
         return np.array(values, np.float32)[:, None]
 
-    base = Embeddings.of("", rows(1)).extended(rows(2))
+    base = Embeddings.of(rows(1)).extended(rows(2))
     undone, kept = base.extended(rows(3)), base.extended(rows(4))
     assert np.shares_memory(base.matrix, undone.matrix)
     assert [each.matrix.ravel().tolist() for each in (base, undone, kept)] == [[1, 2], [1, 2, 3], [1, 2, 4]]
+
+
+def test_a_write_lets_go_of_the_snapshot_before_it_at_once(api):
+    """Or several large galleries' worth of memory would wait for the garbage collector."""
+    ids = enrol_people(api, patterned_people(3, shots=1))
+    store = api.app.state.backend.store
+    before = weakref.ref(store.reader.current("default"))
+    gc.disable()
+    try:
+        delete_person(store, "default", ids["s1"])
+        assert before() is None
+    finally:
+        gc.enable()
+
+
+def test_no_write_makes_sqlite_visit_the_people_it_does_not_concern(tmp_path):
+    def steps_of_writes(store, number):
+        def count():
+            steps.append(None)
+
+        steps, changing = [], store.changing
+
+        @contextmanager
+        def counting(gallery):
+            with changing(gallery) as change:
+                driver = change.connection.connection.dbapi_connection
+                driver.set_progress_handler(count, 1)
+                yield change
+                driver.set_progress_handler(None, 1)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(store, "changing", counting)
+            person = enrol(client, f"joiner {number}", [pattern(50 + number)]).json()["identity"]["id"]
+            client.patch(f"/identities/{person}", json={"name": "renamed"}).raise_for_status()
+            client.delete(f"/identities/{person}").raise_for_status()
+        return len(steps)
+
+    with running_app(store=tmp_path) as client, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(changes, "_ROWS_KEPT", 10)
+        store = client.app.state.backend.store
+        enrol_people(client, patterned_people(25, shots=1))
+        among_few = steps_of_writes(store, 1)
+        add_without_picture(store, *(f"member {number}" for number in range(2_000)))
+        assert steps_of_writes(store, 2) < among_few + 1_000

@@ -54,9 +54,12 @@ class Column(Sequence[T], Generic[T]):
 
     def spliced(self, added: Sequence[T], order: Ints) -> "Column[T]":
         """The values at `order`, where `added` follow this column's own."""
-        values = np.concatenate([self.values, np.fromiter(added, object, len(added))])
+        # Each copy of an array of objects touches them all, so there is only one.
+        values = self.values.take(order, mode="clip") if len(self) else np.empty(len(order), object)
+        new = order >= len(self)
+        values[new] = np.fromiter(added, object, len(added))[order[new] - len(self)]
         hashes = np.concatenate([self.hashes, _hashes(map(self.key, added))])
-        return Column(values[order], hashes[order], self.key)
+        return Column(values, hashes[order], self.key)
 
 
 class Places:

@@ -66,19 +66,19 @@ class Store:
         They go again if the block fails to put them to use.
         """
         with self.database.read() as connection:
-            ids, channels = undescribed(connection, pipeline, self.reader.within(connection, gallery))
+            lacking = undescribed(connection, pipeline, self.reader.within(connection, gallery))
         try:
-            with self.showing_progress(gallery, len(ids)) as count:
-                for batch in batches(ids, DESCRIBED_AT_A_TIME):
+            with self.showing_progress(gallery, len(lacking)) as count:
+                for batch in batches(list(lacking), DESCRIBED_AT_A_TIME):
                     with self.database.read() as connection:
                         rows = images.fetch(connection, batch)
-                    described = describe_rows(pipeline, rows, channels)
+                    described = describe_rows(pipeline, rows, lacking)
                     with self.database.write(gallery) as connection:
                         store_vectors(connection, pipeline, described)
                     count(batch)
                 yield
         except Exception:
-            if ids:
+            if lacking:
                 self._drop_unused_descriptors(gallery)
             raise
 

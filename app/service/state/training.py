@@ -27,8 +27,13 @@ class TrainingSet:
     ) -> None:
         self._connect, self._snapshot, self._earlier, self._on_described = connect, snapshot, earlier, on_described
         self.embeddings: dict[str, Embeddings] = {}  # by kind, once any have been fetched
+
+    @property
+    def samples(self) -> Samples:
+        """Not kept here: they refer to this, and a cycle would hold on to two snapshots' matrices."""
+        snapshot = self._snapshot
         kinds = kinds_for(snapshot.pipeline.kinds, snapshot.recently_detected)
-        self.samples = Samples(snapshot.roster.labels, kinds, shown_in(snapshot.roster), self._fetch)
+        return Samples(snapshot.roster.labels, kinds, shown_in(snapshot.roster), self._fetch)
 
     def _fetch(self, channel: Channel, rows: Ints) -> Floats:
         kind = self._snapshot.pipeline.kinds[channel]

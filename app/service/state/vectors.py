@@ -17,6 +17,7 @@ from ...images.geometry import Box
 from ...matching.pipeline import Pipeline
 from ...matching.review.misfits import MOST_COMPARED
 from ...matching.samples import Vectors
+from ...matching.spaces.embedding_fit import sampled
 from ...storage import images, vectors
 from ...storage.images import ImageRow
 from ...storage.rows import batches
@@ -34,13 +35,13 @@ def through(connection: Connection) -> Connect:
 
 
 def describe_rows(
-    pipeline: Pipeline, rows: Sequence[ImageRow], channels: Collection[Channel] | None = None
+    pipeline: Pipeline, rows: Sequence[ImageRow], channels: Mapping[str, Collection[Channel]] | None = None
 ) -> Described:
-    """By default in all of the recipe's channels."""
+    """`channels` has those of each image. By default they are the ones that every image has."""
 
     def describe(row: ImageRow) -> Vectors:
         sample = Sample(row.digest, row.crop, row.region, Box(*row.box) if row.box else None, row.ear)
-        return pipeline.extract_stored(sample, channels or None)
+        return pipeline.extract_stored(sample, channels[row.id] if channels else None)
 
     return dict(zip((row.id for row in rows), in_parallel(partial(describe, row) for row in rows), strict=True))
 
@@ -52,16 +53,15 @@ def store_vectors(connection: Connection, pipeline: Pipeline, described: Describ
             vectors.put(connection, kind.name, stored)
 
 
-def undescribed(connection: Connection, pipeline: Pipeline, snapshot: Snapshot) -> tuple[list[str], set[Channel]]:
-    """The images that lack a descriptor which the pipeline needs, and the channels concerned."""
-    roster, ids, channels = snapshot.roster, set(), set()
-    for channel in pipeline.stored_channels:
-        kind = pipeline.kinds[channel]
-        shown = roster.image_ids[np.flatnonzero(shown_in(roster)[channel.source])]
-        if lacking := vectors.lacking(connection, snapshot.gallery.id, kind.name).intersection(shown):
-            ids |= lacking
-            channels.add(channel)
-    return [key for key in roster.image_ids if key in ids], channels
+def undescribed(connection: Connection, pipeline: Pipeline, snapshot: Snapshot) -> dict[str, list[Channel]]:
+    """For each image that lacks a descriptor which the pipeline's fit needs, the channels concerned."""
+    roster, found = snapshot.roster, dict[str, list[Channel]]()
+    for channel, kind in pipeline.kinds.items():
+        rows = sampled(roster.labels) if channel.lazy else np.flatnonzero(shown_in(roster)[channel.source])
+        lacking = vectors.lacking(connection, snapshot.gallery.id, kind.name)
+        for image_id in filter(lacking.__contains__, roster.image_ids[rows]):
+            found.setdefault(image_id, []).append(channel)
+    return found
 
 
 def read_vectors(
@@ -80,7 +80,7 @@ def read_vectors(
             rows = images.fetch(connection, batch)
         if len(rows) < len(batch):  # only a dry run reads in several transactions
             raise KernelfaceError(Code.STALE_REVISION, "An image was deleted meanwhile. Try again.")
-        described = describe_rows(pipeline, rows, [kind.channel])
+        described = describe_rows(pipeline, rows, dict.fromkeys(batch, (kind.channel,)))
         on_described(described)
         found |= {key: own[kind.channel] for key, own in described.items()}
     return np.array([found[key] for key in ids], np.float32)

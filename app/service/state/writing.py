@@ -98,9 +98,9 @@ class Change:
     def _settle_descriptors(self) -> None:
         """Keep exactly those that the recipe needs."""
         pipeline = self.after.pipeline
-        ids, channels = undescribed(self.connection, pipeline, self.after)
-        for batch in batches(ids):
-            described = describe_rows(pipeline, images.fetch(self.connection, batch), channels)
+        lacking = undescribed(self.connection, pipeline, self.after)
+        for batch in batches(list(lacking)):
+            described = describe_rows(pipeline, images.fetch(self.connection, batch), lacking)
             store_vectors(self.connection, pipeline, described)
         vectors.keep_only(self.connection, self._gallery.id, [kind.name for kind in pipeline.kinds.values()])
 
