@@ -2,6 +2,7 @@
 
 import asyncio
 from contextvars import Context
+from typing import Any
 
 from fastapi import Request
 from starlette.types import Scope
@@ -30,7 +31,10 @@ class Waiting:
         self._waiters[changed] = gallery, seen
         if self._looking is None or self._looking.done():
             self._looking = asyncio.create_task(self._look(), context=Context())  # it serves no one caller
-        ends = [asyncio.create_task(end) for end in (departure(request), server_stopping(request.scope).wait())]
+        ends: list[asyncio.Future[Any]] = [
+            asyncio.create_task(departure(request)),
+            asyncio.create_task(server_stopping(request.scope).wait()),
+        ]
         try:
             await asyncio.wait([changed, *ends], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             return changed.done()
