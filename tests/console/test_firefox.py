@@ -16,7 +16,7 @@ from tests.support.server import Server
 def test_the_main_paths_work_in_firefox(orl, tmp_path, tmp_path_factory):
     program = require(shutil.which("firefox-esr") or shutil.which("firefox"), "firefox-esr on the PATH")
     members = {f"s{person}/{number}.pgm": orl[f"s{person}"][number] for person in range(1, 9) for number in range(5)}
-    group = Image.open(BytesIO(photo((orl["s6"][0], 3), (orl["s34"][0], 2))))
+    group = Image.open(BytesIO(photo((orl["s6"][0], 3.4), (orl["s34"][0], 1.7))))
     files = {"faces.zip": zipped(members), "group.webp": stored_turned(group, "WEBP", 6), "6.pgm": orl["s2"][5]}
     folder = write(tmp_path / "files", files)
 

@@ -66,7 +66,7 @@ def test_a_stranger_is_enrolled_in_one_step_and_markup_stays_text(console, orl, 
 
 def test_the_selected_face_of_several_is_the_one_enrolled(console, orl, expect):
     console.open("identify")
-    console.identify(photo((orl["s6"][0], 3), (orl["s34"][0], 2)), "two.jpg")
+    console.identify(photo((orl["s6"][0], 3.4), (orl["s34"][0], 1.7)), "two.jpg")
     expect(console.verdict).to_have_text("s6")
     console.press("Face 2: Unknown")
     console.page.get_by_label("Enrol this face as").fill("s34")
