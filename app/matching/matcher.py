@@ -48,10 +48,11 @@ class Matcher:
 
     def _nearest_people(self, squared: Floats, top_k: int) -> list[int]:
         """Each of the nearest people's closest column."""
+        measured = np.flatnonzero(squared < np.inf)
         columns = [int(squared.argmin())]
         while len(columns) < top_k:
-            squared = np.where(self.labels == self.labels[columns[-1]], np.inf, squared)
-            if squared[column := int(squared.argmin())] == np.inf:
+            measured = measured[self.labels[measured] != self.labels[columns[-1]]]
+            if not len(measured):
                 break
-            columns.append(column)
+            columns.append(int(measured[squared[measured].argmin()]))
         return columns

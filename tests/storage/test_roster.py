@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from kernelface.service.people import delete_person
+from kernelface.service.state import training
 from kernelface.service.state.column import Column
 from kernelface.service.state.embeddings import Embeddings
 from kernelface.service.state.reading import without_model
-from kernelface.storage import changes, identities, images, vectors
+from kernelface.storage import changes, identities, images
 from kernelface.storage.identities import IdentityRow
 from kernelface.storage.images import ImageRow
 from kernelface.storage.rows import new_id, now
@@ -141,14 +142,14 @@ def test_embeddings_in_memory_stay_those_of_the_store_and_are_read_once(networks
     ids = enrol_people(api, {name: orl[name][:1] for name in ("s1", "s2", "s3", "s4")})
     with running_app() as other:
         _, kind = matrix(other)
-        read, fetch = [], vectors.fetch
-        monkeypatch.setattr(vectors, "fetch", lambda *given: (read.append(given[1:]), fetch(*given))[1])
+        read, read_vectors = [], training.read_vectors
+        monkeypatch.setattr(training, "read_vectors", lambda *given: (read.append(given[2:4]), read_vectors(*given))[1])
         first = enrol(api, "s5", orl["s5"][:1]).json()["enrolled"][0]["image_id"]
         held, as_it_was = matrix(other)[0], matrix(other)[0].copy()
         api.delete(f"/identities/{ids['s2']}").raise_for_status()
         second = enrol(api, "s6", orl["s6"][:1]).json()["enrolled"][0]["image_id"]
         caught_up = matrix(other)[0]
-    assert {key for name, keys in read if name == kind for key in keys} == {first, second}
+    assert {key for each, keys in read if each.name == kind for key in keys} == {first, second}
     assert np.array_equal(held, as_it_was), "a snapshot never changes"
     with running_app() as restarted:
         assert np.array_equal(matrix(api)[0], matrix(restarted)[0])

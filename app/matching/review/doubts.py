@@ -17,7 +17,7 @@ _TWIN_SHARE = 0.05
 _SAME_OF_APART = 0.8
 # A picture that is unlike its own person shows another member if only this share of strangers come as near to one.
 _BY_CHANCE = 0.05
-_TYPICAL_ROWS = 200
+_TYPICAL_ROWS, _TYPICAL_COLUMNS = 200, 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,8 @@ class Neighbours:
         same = labels[:, None] == column_labels
         own = np.sqrt(np.maximum(squared.min(axis=1, where=same, initial=np.inf), 0))
         others = np.where(same, np.inf, squared)
-        step = 1 + len(rows) // _TYPICAL_ROWS
-        between = others[::step][~same[::step]]
+        some = np.s_[:: 1 + len(rows) // _TYPICAL_ROWS, :: 1 + len(column_labels) // _TYPICAL_COLUMNS]
+        between = others[some][~same[some]]
         typical = float(np.median(between).clip(0) ** 0.5) if len(between) else np.inf
         return cls(Trials.of(rows, labels, others, column_labels), np.where(own < np.inf, own, np.nan), typical)
 

@@ -5,6 +5,7 @@ the embedding alone, and measures only those through the model. The distance to 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from ...subspace.axes import unit_rows
 from ...subspace.local_fisher import ORDINARY, LocalFisher
 from ..samples import Vectors
 from .cohort import Cohort
+from .screen import Screen
 from .space import Measures, Space
 from .support import Term
 
@@ -23,6 +25,8 @@ from .support import Term
 _POOR_STRETCH = 2.5
 _SHORTLIST = 24  # images
 _SPARE_PEOPLE = 7  # on the shortlist, besides those who are asked for
+_SCREENED_FROM = 30_000  # images. Scanning fewer takes under 1.5 ms
+_MOST_SCREENED = 2  # probes. More of them share one scan
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,22 +75,40 @@ class EmbeddingSpace(Space):
         return stretched_if_poor(squared, self.kind.clarity(embeddings), self.support.terms[0].clarity[columns])
 
     def _shortlists(self, embeddings: Floats, excluded: NDArray[np.bool_] | None, people: int) -> NDArray[np.bool_]:
-        """For each probe, its nearest images, and more of them until they show this many people."""
-        nearness = self.support.terms[0].cosines(embeddings)
-        allowed = len(self.labels)
-        if excluded is not None:
-            nearness[:, excluded] = -np.inf
-            allowed -= np.count_nonzero(excluded)
-        listed = nearness > -np.inf
-        for row, marks in zip(nearness, listed, strict=True):
-            size = max(_SHORTLIST, people)
-            while size < allowed:
-                nearest = row >= np.partition(row, -size)[-size]
-                if len(set(self.labels[nearest].tolist())) >= people:
-                    marks[:] = nearest
-                    break
-                size *= 4
+        listed = np.zeros((len(embeddings), len(self.labels)), bool)
+        for marks, (columns, nearness) in zip(listed, self._candidates(embeddings, excluded, people), strict=True):
+            marks[columns[_shortlist(nearness, self.labels[columns], people)]] = True
         return listed
+
+    def _candidates(
+        self, embeddings: Floats, excluded: NDArray[np.bool_] | None, people: int
+    ) -> list[tuple[Ints, Floats]]:
+        """For each probe, the images that may be on its shortlist, and its cosines with them."""
+        term = self.support.terms[0]
+        if len(self.labels) >= _SCREENED_FROM and len(embeddings) <= _MOST_SCREENED and excluded is None:
+            screened = [self._screen.nearest(embedding) for embedding in embeddings]
+            if all(len(set(self.labels[columns].tolist())) >= people for columns in screened):
+                pairs = zip(screened, unit_rows(embeddings), strict=True)
+                return [(columns, unit_rows(term.vectors[columns]) @ probe) for columns, probe in pairs]
+        columns = np.arange(len(self.labels)) if excluded is None else np.flatnonzero(~excluded)
+        if len(columns) <= _SHORTLIST:  # as when a claim is verified: all are listed, so nothing is scanned
+            return [(columns, np.zeros(len(columns), np.float32))] * len(embeddings)
+        return [(columns, row[columns]) for row in term.cosines(embeddings)]
+
+    @cached_property
+    def _screen(self) -> Screen:
+        return Screen.of(self.support.terms[0].vectors)
+
+
+def _shortlist(nearness: Floats, labels: Ints, people: int) -> NDArray[np.bool_]:
+    """The nearest images, and more of them until they show this many people."""
+    size = max(_SHORTLIST, people)
+    while size < len(labels):
+        nearest: NDArray[np.bool_] = nearness >= np.partition(nearness, -size)[-size]
+        if len(set(labels[nearest].tolist())) >= people:
+            return nearest
+        size *= 4
+    return np.ones(len(labels), bool)
 
 
 @dataclass(frozen=True, eq=False)
