@@ -49,16 +49,22 @@ class Extractor:
         """What to say of a network whose record was never measured."""
         return how_to_calibrate(self._own_network) if network and not record_of(network).calibrated else None
 
+    def align(self, network: str, faces: Sequence[Face]) -> list[Pixels]:
+        return [self.embedder(network).align(face) for face in faces]
+
     def describe(
-        self, channels: Collection[Channel], network: str, subjects: Sequence[Face | Ear]
+        self,
+        channels: Collection[Channel],
+        network: str,
+        subjects: Sequence[Face | Ear],
+        aligned: Sequence[Pixels] = (),
     ) -> dict[Channel, Floats]:
-        """A row for each subject, in each channel."""
-        found, aligned = {}, None
+        """A row for each subject, in each channel. `aligned` saves aligning them again."""
+        found = {}
         for channel in channels:
             if channel.from_network:
-                embedder = self.embedder(network)
-                aligned = aligned or [embedder.align(face) for face in cast(Sequence[Face], subjects)]
-                found[channel] = np.array([embedder.embed_aligned(_shown(channel, face)).ravel() for face in aligned])
+                aligned = aligned or self.align(network, cast(Sequence[Face], subjects))
+                found[channel] = np.array([self.embed(channel, network, face) for face in aligned])
                 continue
             crops = np.array([subject.crop for subject in subjects])
             if channel.descriptor == "texture":
@@ -66,6 +72,10 @@ class Extractor:
             else:
                 found[channel] = crops.reshape(len(crops), -1).astype(np.float32)
         return found
+
+    def embed(self, channel: Channel, network: str, aligned: Pixels) -> Floats:
+        shown = altered_views(aligned) if channel == VIEWS else [mirrored(aligned) if channel == MIRROR else aligned]
+        return self.embedder(network).embed_aligned(shown).ravel()
 
     def embedder(self, network: str) -> Embedder:
         if network not in self._embedders:
@@ -105,10 +115,3 @@ class Extractor:
         """The preferred one first."""
         found = [self._own_network, *(locate(weights, self._folders) for weights in (SFACE, SFACE_FLOAT))]
         return [path for path in found if path]
-
-
-def _shown(channel: Channel, aligned: Pixels) -> list[Pixels]:
-    """What the network sees for this channel."""
-    if channel == VIEWS:
-        return altered_views(aligned)
-    return [mirrored(aligned) if channel == MIRROR else aligned]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from ..errors import Code, KernelfaceError
 from ..faces.ears import Ear, read_ear
@@ -10,7 +10,7 @@ from ..faces.face import MAX_FACES, Face, find_faces
 from ..faces.photo_check import PhotoCheck
 from ..faces.sample import Sample
 from ..features.extractor import Extractor
-from ..features.kinds import Channel, Kind, Source, kind_of
+from ..features.kinds import MIRROR, Channel, Kind, Source, kind_of
 from ..features.template import Template
 from ..images.decode import Decodable
 from .recipes.catalogue import default_recipe
@@ -68,12 +68,14 @@ class Pipeline:
     def extract(self, faces: Sequence[Face]) -> list[Template]:
         """A template for each face. Here each network adds what it knows to the face, whose pixels are let go."""
         channels = [channel for channel in self.kinds if channel.source == "face" and channel.of_probes]
-        rows = self.extractor.describe(channels, self.network, faces)
+        aligned = self.extractor.align(self.network, faces) if MIRROR in self.kinds else []
+        rows = self.extractor.describe(channels, self.network, faces, aligned)
         templates = []
         for index, face in enumerate(faces):
             vectors = {channel: rows[channel][index] for channel in channels}
             known = replace(face, given_crop=None, source=None, quality=self._quality(face, vectors))
-            templates.append(Template((known,), vectors, frozenset(["face"] if face.featureless else [])))
+            mirror = cache(partial(self.extractor.embed, MIRROR, self.network, aligned[index])) if aligned else None
+            templates.append(Template((known,), vectors, frozenset(["face"] if face.featureless else []), mirror))
         return templates
 
     def probes(
@@ -95,7 +97,7 @@ class Pipeline:
         side = read_ear(ear)
         face = self.extract(faces[:1])[0] if faces else Template((), {})
         vectors = {**face.vectors, **self._vectors("ear", side, self.kinds)}
-        return [Template(face.faces, vectors, face.blank.union(["ear"] if side.featureless else []))], 0
+        return [replace(face, vectors=vectors, blank=face.blank.union(["ear"] if side.featureless else []))], 0
 
     def probe(self, image: Decodable | None, ear: Decodable | None = None, *, cropped: bool = False) -> Template:
         """The subject alone."""

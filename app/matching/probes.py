@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from .pipeline import Pipeline
 from .samples import FACE, Samples, Vectors, View, kinds_for
 
 _PROBES_AT_A_TIME = 32  # their distances to the largest gallery take 32 MB
+_CLOSE_CALL = 0.04  # of the threshold. The mirror image seldom moves a distance by more
 
 
 def decide(
@@ -30,10 +32,12 @@ def decide(
     views = [_view(model, probe, only, hidden) for probe in probes]
     for view in set(views):
         alike = [index for index, own in enumerate(views) if own == view]
+        match = partial(model.matchers[view].match, top_k=top_k, only=only, hidden=hidden)
         for start in range(0, len(alike), _PROBES_AT_A_TIME):
             batch = alike[start : start + _PROBES_AT_A_TIME]
-            found = model.matchers[view].match(_stacked([probes[index] for index in batch], view), top_k, only, hidden)
-            for index, decision in zip(batch, found, strict=True):
+            for index, decision in zip(batch, match(_stacked([probes[index] for index in batch], view)), strict=True):
+                if "face" in view and probes[index].mirror and _is_close_call(decision):
+                    (decision,) = match(_stacked([probes[index].with_mirror()], view))
                 refusal = _refusal(probes[index], view) or decision.refusal
                 decisions[index] = replace(decision, refusal=refusal, face=probes[index].face, view=view)
     return [decisions[index] for index in range(len(probes))]
@@ -47,6 +51,10 @@ def compare(pipeline: Pipeline, reference: Template, probes: Sequence[Template])
     decisions = decide(train(pipeline.recipe, Samples.of([0], kinds, _stacked([reference], FACE))), probes)
     refusal = _refusal(reference, FACE)
     return [replace(decision, refusal=refusal or decision.refusal) for decision in decisions]
+
+
+def _is_close_call(decision: Decision) -> bool:
+    return abs(decision.candidates[0].distance - decision.threshold) < _CLOSE_CALL * decision.threshold
 
 
 def _refusal(probe: Template, view: View) -> Refusal | None:

@@ -1,11 +1,14 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
-from kernelface.features.kinds import VIEWS, kind_of
+from kernelface.features.kinds import EMBEDDING, VIEWS, kind_of
+from kernelface.features.template import Template
 from kernelface.matching.model import train
 from kernelface.matching.model_format import dump_model, load_model
+from kernelface.matching.probes import decide
 from kernelface.matching.review.insights import inspect
 from kernelface.matching.samples import FACE, Samples
 from kernelface.matching.spaces.embedding_fit import SAMPLED_PEOPLE
@@ -189,3 +192,19 @@ def test_dim_pictures_do_not_drag_a_small_gallerys_threshold_down():
     people, faces = shots(range(5), range(3))
     dim = fit([*people, *range(5)], [*faces, *shots(range(5), [9], poor=True)[1]])
     assert dim.threshold.distance == pytest.approx(fit(people, faces).threshold.distance, rel=0.02)
+
+
+def test_only_a_close_call_pays_for_the_mirror_image():
+    model, own = train(recipe("hybrid"), samples(*shots(range(10), [0]))), face(3, 1)
+    blends = [share * own + (1 - share) * face(99, 0) for share in np.linspace(0, 1, 100, dtype=np.float32)]
+    alone, asked = model.matchers[FACE].match(described(blends)), []
+
+    def mirror(index):
+        asked.append(index)
+        return own
+
+    found = decide(model, [Template((), {EMBEDDING: v}, mirror=partial(mirror, i)) for i, v in enumerate(blends)])
+    assert 0 < len(asked) < 20
+    assert not accepted(alone)[asked].all()
+    assert accepted(found)[asked].all()
+    assert np.array_equal(np.delete(distances(found), asked), np.delete(distances(alone), asked))
