@@ -16,7 +16,7 @@ from ...subspace.axes import unit_rows
 from ...subspace.local_fisher import ORDINARY, LocalFisher
 from ..samples import Vectors
 from .cohort import Cohort
-from .screen import Screen
+from .quantised import QuantisedIndex
 from .space import Measures, Space
 from .support import Term
 
@@ -25,8 +25,8 @@ from .support import Term
 _POOR_STRETCH = 2.5
 _SHORTLIST = 24  # images
 _SPARE_PEOPLE = 7  # on the shortlist, besides those who are asked for
-_SCREENED_FROM = 30_000  # images. Scanning fewer takes under 1.5 ms
-_MOST_SCREENED = 2  # probes. More of them share one scan
+_INDEXED_FROM = 30_000  # images. Scanning fewer takes under 1.5 ms
+_MOST_INDEXED = 2  # probes. More of them share one scan
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +85,10 @@ class EmbeddingSpace(Space):
     ) -> list[tuple[Ints, Floats]]:
         """For each probe, the images that may be on its shortlist, and its cosines with them."""
         term = self.support.terms[0]
-        if len(self.labels) >= _SCREENED_FROM and len(embeddings) <= _MOST_SCREENED and excluded is None:
-            screened = [self._screen.nearest(embedding) for embedding in embeddings]
-            if all(len(set(self.labels[columns].tolist())) >= people for columns in screened):
-                pairs = zip(screened, unit_rows(embeddings), strict=True)
+        if len(self.labels) >= _INDEXED_FROM and len(embeddings) <= _MOST_INDEXED and excluded is None:
+            rough = [self._index.nearest(embedding) for embedding in embeddings]
+            if all(len(set(self.labels[columns].tolist())) >= people for columns in rough):
+                pairs = zip(rough, unit_rows(embeddings), strict=True)
                 return [(columns, unit_rows(term.vectors[columns]) @ probe) for columns, probe in pairs]
         columns = np.arange(len(self.labels)) if excluded is None else np.flatnonzero(~excluded)
         if len(columns) <= _SHORTLIST:  # as when a claim is verified: all are listed, so nothing is scanned
@@ -96,8 +96,8 @@ class EmbeddingSpace(Space):
         return [(columns, row[columns]) for row in term.cosines(embeddings)]
 
     @cached_property
-    def _screen(self) -> Screen:
-        return Screen.of(self.support.terms[0].vectors)
+    def _index(self) -> QuantisedIndex:
+        return QuantisedIndex.of(self.support.terms[0].vectors)
 
 
 def _shortlist(nearness: Floats, labels: Ints, people: int) -> NDArray[np.bool_]:

@@ -19,11 +19,11 @@ _ROWS_AT_A_TIME = 512  # which stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
-class Screen:
+class QuantisedIndex:
     codes: NDArray[np.uint8]
 
     @classmethod
-    def of(cls, embeddings: Floats) -> "Screen":
+    def of(cls, embeddings: Floats) -> "QuantisedIndex":
         codes = np.empty(embeddings.shape, np.uint8)
         for start in range(0, len(codes), _ROWS_AT_A_TIME):
             codes[start : start + _ROWS_AT_A_TIME] = _encoded(embeddings[start : start + _ROWS_AT_A_TIME])
