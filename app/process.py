@@ -1,6 +1,9 @@
 """What the server and the commands set for their whole process. As a library, kernelface sets none of it."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 
@@ -17,3 +20,14 @@ def keep_libraries_quiet() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """What is made meanwhile lasts as long as the process. Searching it for garbage took a third of a short command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

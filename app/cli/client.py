@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import Code, KernelfaceError
+from ..process import loading
 from ..settings import Settings
 from .terminal import plain, stderr
 
@@ -99,12 +100,13 @@ def connect(gallery: str | None, url: str | None, *, adds: bool = True) -> Itera
             if url:
                 http = _remote(url, options)
             else:
-                from ..main import create_app
-
                 if not adds and (absence := missing_store(settings)):
                     stderr.print(plain(absence), soft_wrap=True)
                     settings.store = Path(stack.enter_context(TemporaryDirectory(prefix="kernelface-")))
-                app = create_app(settings, serving=False)
+                with loading():
+                    from ..main import create_app
+
+                    app = create_app(settings, serving=False)
                 runner.run(stack.enter_async_context(app.router.lifespan_context(app)))
                 http = httpx.AsyncClient(base_url="http://localhost", transport=httpx.ASGITransport(app), **options)
             stack.push_async_callback(http.aclose)

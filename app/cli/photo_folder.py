@@ -16,7 +16,6 @@ from platformdirs import user_cache_path
 from ..enrolment.folders import is_clutter
 from .batches import read_upload
 
-_WORTH_CACHING = 128 * 2**10  # bytes. 3,000 smaller files are read in a quarter of a second
 _CLOCK_STEP = 2  # seconds, on FAT. A newer file could change again and keep its time
 
 
@@ -37,7 +36,7 @@ class PhotoFolder:
                 state = os.stat(path)  # noqa: PTH116 - making a Path of each would double the cost
                 key = f"{zlib.crc32(name.encode())} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
                 checksums[name] = known.get(key) or _checksum(read_upload(Path(path)))
-                if state.st_size >= _WORTH_CACHING and time.time() - state.st_mtime > _CLOCK_STEP:
+                if time.time() - state.st_mtime > _CLOCK_STEP:
                     lasting[key] = checksums[name]
         if lasting != known:
             with suppress(OSError):

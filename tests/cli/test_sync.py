@@ -11,6 +11,7 @@ from tests.support.sheets import changes, listing, people
 
 
 def test_the_command_sends_only_new_photos_and_none_from_outside(run, settings_env, tmp_path, monkeypatch):
+    monkeypatch.setattr(photo_folder, "user_cache_path", lambda _: tmp_path / "cache")
     (folder := tmp_path / "photos").mkdir()
     for path, number in ((folder / "1.pgm", 1), (folder / "2.pgm", 2), (tmp_path / "outside.pgm", 3)):
         path.write_bytes(pgm(pattern(number)))
@@ -35,12 +36,12 @@ def test_the_command_sends_only_new_photos_and_none_from_outside(run, settings_e
         assert people(api) == {"1": 1}
 
 
-def test_a_large_photo_is_read_again_only_once_it_has_changed(tmp_path, monkeypatch):
+def test_a_photo_is_read_again_only_once_it_has_changed(tmp_path, monkeypatch):
     monkeypatch.setattr(photo_folder, "user_cache_path", lambda _: tmp_path / "cache")
     (path := tmp_path / "photos" / "1.jpg").parent.mkdir()
 
     def save(byte, time):
-        path.write_bytes(byte * 2**18)
+        path.write_bytes(byte)
         os.utime(path, (time, time))
         return photo_folder.PhotoFolder(path.parent).checksums()
 

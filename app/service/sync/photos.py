@@ -43,7 +43,7 @@ class Photos:
         self._exact = {path.partition("/")[2]: photo for path, photo in photos.items() if wrapped} | photos
         self._alike: dict[str, set[Photo]] = defaultdict(set)
         for path, photo in self._exact.items():
-            for spelling in (key := caseless(path), re.sub(r"\.\w+$", "", key)):
+            for spelling in (key := caseless(path), key.rpartition(".")[0]):
                 self._alike[spelling].add(photo)
 
     def has(self, cell: str) -> bool:

@@ -168,16 +168,15 @@ def _header(headings: list[str], wanted: dict[str, list[str]], layout: SheetLayo
 
 
 def _texts(line: Line, header: _Header) -> dict[str, str]:
-    """Of the fields that the line reaches."""
     return {
-        field: " ".join(_cell(line, index) for index in indexes if index < len(line.cells)).strip()
-        for field, indexes in header.fields.items()
+        field: " ".join([_cell(line, index) for index in indexes]).strip() for field, indexes in header.fields.items()
     }
 
 
 def _cell(line: Line, index: int) -> str:
+    """Programs leave out the empty cells at a row's end."""
     cell = line.cells[index] if index < len(line.cells) else ""
-    match = _KEPT_AS_TEXT.match(cell)
+    match = _KEPT_AS_TEXT.match(cell) if cell.startswith(("=", "'")) else None
     return (match[1] or match[2] or "") if match else cell
 
 
