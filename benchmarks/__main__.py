@@ -13,6 +13,8 @@ SECTIONS = (
     "calibration",
     "compare",
     "photos",
+    "visits",
+    "cameras",
     "refusals",
     "peers",
     "accuracy",

@@ -14,7 +14,7 @@ def upload_request(port: int, path: str, image: bytes) -> bytes:
     return b"POST %s HTTP/1.1\r\n%s\r\n%s" % (path.encode(), headers, request.read())
 
 
-def drive(port: int, request: bytes, connections: int, done: Callable[[int], bool]) -> list[float]:
+def drive(port: int, request: bytes, connections: int, done: Callable[[int], bool], status: int = 200) -> list[float]:
     """Keep one request in flight on each connection until `done(count)`, and return the latencies."""
     latencies: list[float] = []
     with DefaultSelector() as selector:
@@ -30,7 +30,7 @@ def drive(port: int, request: bytes, connections: int, done: Callable[[int], boo
                 connection, received = key.fileobj, key.data
                 chunk = connection.recv(65_536)
                 received += chunk
-                if not chunk or not received.startswith(b"HTTP/1.1 200"):
+                if not chunk or not received.startswith(b"HTTP/1.1 %d" % status):
                     raise RuntimeError(f"the server answered {bytes(received)!r}")
                 head, _, body = received.partition(b"\r\n\r\n")
                 if not body or len(body) < int(head.partition(b"content-length: ")[2].split()[0]):
@@ -46,5 +46,5 @@ def drive(port: int, request: bytes, connections: int, done: Callable[[int], boo
     return latencies
 
 
-def repeat(port: int, request: bytes, count: int, connections: int = 1) -> list[float]:
-    return drive(port, request, connections, lambda answered: answered >= count)
+def repeat(port: int, request: bytes, count: int, connections: int = 1, status: int = 200) -> list[float]:
+    return drive(port, request, connections, lambda answered: answered >= count, status)

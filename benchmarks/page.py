@@ -46,3 +46,9 @@ def timed(work: Callable[..., T], *args: object, **kwargs: object) -> tuple[floa
 
 def median_time(work: Callable[[T], object], inputs: Iterable[T]) -> float:
     return statistics.median(timed(work, item)[0] for item in inputs)
+
+
+def in_turns(timers: Sequence[Callable[[T], float]], inputs: Iterable[T]) -> list[float]:
+    """Each one's median. It runs an input twice and the second counts, so none pays for another's use of the caches."""
+    turns = [[[timer(item), timer(item)][1] for timer in timers] for item in inputs]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]

@@ -9,13 +9,11 @@ from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cv2
 import httpx
 import numpy as np
 import psutil
 from PIL import Image
 
-from kernelface.networks.weights import SFACE, YUNET
 from tests.support.api import enrol_people
 from tests.support.server import Server
 
@@ -23,7 +21,8 @@ from . import faces
 from .faces import People
 from .load import repeat, upload_request
 from .memory import memory_mb, reset_peak
-from .page import Run, duration, table, timed
+from .opencv import OpenCvPipeline
+from .page import Run, duration, in_turns, table, timed
 from .recognisers import Recogniser, dlib_resnet, kernelface
 from .service import named_rightly, serving
 
@@ -90,18 +89,8 @@ def _latency(server: Server, image: bytes) -> float:
 
 
 def _opencv_pipeline(weights: Path) -> Timer:
-    detector = cv2.FaceDetectorYN.create(str(weights / YUNET.filename), "", _FRAME, 0.8)
-    aligner = cv2.FaceRecognizerSF.create(str(weights / SFACE.filename), "")
-    network = cv2.dnn.readNetFromONNX(str(weights / SFACE.filename))
-
-    def embed(data: bytes) -> None:
-        picture = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
-        face = aligner.alignCrop(picture, detector.detect(picture)[1][0])
-        # What `aligner.feature` does, but with the input named, which this file needs.
-        network.setInput(cv2.dnn.blobFromImage(face, swapRB=True), "data")
-        network.forward()
-
-    return lambda data: timed(embed, data)[0]
+    opencv = OpenCvPipeline(weights)
+    return lambda data: timed(opencv.embed_file, data)[0]
 
 
 def _timer(recogniser: Recogniser, enrolled: list[tuple[str, bytes]]) -> Timer:
@@ -110,9 +99,7 @@ def _timer(recogniser: Recogniser, enrolled: list[tuple[str, bytes]]) -> Timer:
 
 
 def _race(title: str, images: list[bytes], us: Timer, rival_name: str, rival: Timer | None) -> Row:
-    """Each runs an image twice and the second counts, so that neither pays for the other's use of the caches."""
-    timers = [us, rival] if rival else [us]
-    ours, *theirs = np.median([[[timer(image), timer(image)][1] for timer in timers] for image in images], axis=0)
+    ours, *theirs = in_turns([us, rival] if rival else [us], images)
     verdict = f"{rival_name} takes {duration(theirs[0])}, {theirs[0] / ours:.1f}x as long" if theirs else ""
     return [title, duration(ours), verdict]
 

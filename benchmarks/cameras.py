@@ -1,0 +1,143 @@
+"""What a camera's frames cost, through /identify and in `kernelface watch`, beside OpenCV's own pipeline."""
+
+import json
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import cv2
+import psutil
+
+from kernelface.cli.watchers import WatchOptions, watcher
+from kernelface.visits.video import Recording
+from kernelface.visits.watching import watch
+from tests.support.api import enrol_people
+from tests.support.cameras import PASSWORD, rtsp_camera
+from tests.support.server import COMMAND, environment
+
+from . import footage
+from .load import repeat, upload_request
+from .memory import memory_mb
+from .opencv import OpenCvPipeline
+from .page import Run, duration, in_turns, table, timed
+from .service import serving
+
+_CAMERAS = 4
+_FRAMES_AWAY = 10  # between two visitors, who stay for as many
+
+
+def measure(run: Run) -> str:
+    # Each person once, and as many from each session as there are.
+    clips = list(dict(footage.clips(run, "same-day") + footage.clips(run, "later")).items())
+    shots = [frames[-1] for session in ("same-day", "later") for _, frames in footage.clips(run, session)]
+    rooms = footage.empty_rooms(run, shots[::2])
+    busy = [picture for _, frames in clips for picture in [*[rooms[0]] * _FRAMES_AWAY, *map(footage.pixels_of, frames)]]
+    opencv = OpenCvPipeline(run.weights) if run.weights else None
+    weights = {"KERNELFACE_WEIGHTS": str(run.weights)} if run.weights else {}
+    with serving(**weights) as (server, client), TemporaryDirectory() as scratch:
+        enrol_people(client, footage.enrolled(run))
+        client.patch("/galleries/default", json={"keep_checkins_days": 1}).raise_for_status()
+        folder, variables = Path(scratch), server.variables
+        empty = [cv2.imencode(".jpg", room)[1].tobytes() for room in rooms]
+        people = footage.record(folder / "people.mp4", busy)
+        races = {
+            "`/identify`, a frame with a face": _through_http(server.port, shots, 200, opencv),
+            "`/identify`, an empty room": _through_http(server.port, empty, 422, opencv),
+            "`watch`, an empty room": _watched(
+                footage.record(folder / "room.mp4", rooms[:1] * run.size(100, 5)), variables, opencv
+            ),
+            "`watch`, people coming and going": _watched(people, variables, opencv),
+        }
+        full_hd = footage.record(
+            folder / "hd.mp4", busy[: run.size(80, 13)], fps=10, size=run.size("1920:1080", "640:480")
+        )
+        endurance = _four_cameras(run, footage.looped(full_hd, run.size(3, 8)), variables)
+        endurance += _an_hour(run, people, len(busy) / 5, variables)
+    rows = [
+        [title, duration(ours), *([duration(theirs[0]), f"{theirs[0] / ours:.1f}x"] if theirs else ["", ""])]
+        for title, (ours, *theirs) in races.items()
+    ]
+    return f"""## Camera speed
+
+Real 640x480 webcam frames, with their {len(clips)} people enrolled. An empty room is such a frame with its faces covered. The baseline is
+OpenCV {cv2.__version__}, which decodes, detects at the frame's size and embeds one face, without HTTP. Both run on one thread, in turns.
+`/identify` is the median of whole requests. `watch --checkin` is CPU time for each frame of an H.264 file, decoding included and
+start-up not. The file has five frames a second, and a face in half of them. From a faster camera, `watch` only decodes the rest.
+
+{table(["for each frame", "kernelface", "OpenCV", "ratio"], rows)}
+
+{table(["`watch`, as whole processes", "measured"], endurance)}
+"""
+
+
+def _through_http(port: int, frames: list[bytes], status: int, opencv: OpenCvPipeline | None) -> list[float]:
+    def ours(frame: bytes) -> float:
+        return repeat(port, upload_request(port, "/identify", frame), 1, status=status)[0]
+
+    return in_turns([ours, lambda frame: timed(opencv.embed_file, frame)[0]] if opencv else [ours], frames)
+
+
+def _watched(video: Path, variables: dict[str, str], opencv: OpenCvPipeline | None) -> list[float]:
+    count = cv2.VideoCapture(str(video)).get(cv2.CAP_PROP_FRAME_COUNT)
+
+    def ours(_: object) -> float:
+        with watcher(None, None, WatchOptions(True, None, time.time() - 3_600)) as look:
+            look(next(Recording(video).frames()))  # loads the networks and the gallery
+            started = time.process_time()
+            list(watch(Recording(video).frames(), look))
+            return (time.process_time() - started) / count
+
+    def theirs(_: object) -> float:
+        capture, started = (
+            cv2.VideoCapture(str(video), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1]),
+            time.process_time(),
+        )
+        while (picture := capture.read()[1]) is not None:
+            opencv.embed(picture)
+        return (time.process_time() - started) / count
+
+    with patch.dict("os.environ", variables):
+        return in_turns([ours, theirs] if opencv else [ours], [None])
+
+
+def _watching(source: object, variables: dict[str, str]) -> psutil.Popen:
+    command = [*COMMAND, "watch", str(source), "--json", "--checkin"]
+    variables = environment(variables | {"KERNELFACE_CAMERA_PASSWORD": PASSWORD})
+    return psutil.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+
+
+def _four_cameras(run: Run, video: Path, variables: dict[str, str]) -> list[list[str]]:
+    """Four visitors come round every 16 s. A watcher that fell behind would tell of the second round later."""
+    lines = run.size(9, 1)
+
+    def listen(process: psutil.Popen) -> list[tuple[float, float, str]]:
+        heard = []
+        for _ in range(lines):
+            name = json.loads(process.stdout.readline())["identity"]
+            heard.append((time.monotonic(), sum(process.cpu_times()[:2]), name))
+        return heard
+
+    with ExitStack() as stack, ThreadPoolExecutor(_CAMERAS) as threads:
+        source, processes = f"rtsp://admin@127.0.0.1:{stack.enter_context(rtsp_camera(video))}/door", []
+        for _ in range(run.size(_CAMERAS, 1)):
+            processes.append(stack.enter_context(_watching(source, variables)))
+            stack.callback(processes[-1].kill)
+        # From the second round on, once every process has started.
+        rounds = [(heard[lines // 2], heard[-1]) for heard in threads.map(listen, processes)]
+    cores = sum((last[1] - first[1]) / max(last[0] - first[0], 1) for first, last in rounds)
+    drift = max(last[0] - first[0] - run.size(16, 0) for first, last in rounds)
+    title = f"{_CAMERAS} RTSP cameras, 1080p H.264 at 10 frames a second"
+    return [[f"{title}: cores busy", f"{cores:.2f}"], ["their worst growth in delay over 16 s", f"{drift:+.2f} s"]]
+
+
+def _an_hour(run: Run, video: Path, seconds: float, variables: dict[str, str]) -> list[list[str]]:
+    memory = []
+    with _watching(footage.looped(video, round(run.size(3_600, 16) / seconds)), variables) as process:
+        for line in process.stdout:
+            if 300 * (len(memory) + 1) * run.size(1, 0) <= json.loads(line)["first_seen"] < run.size(3_550, 3):
+                memory.append(memory_mb(process.pid))
+    return [["memory after 5 minutes of footage", f"{memory[0]:.0f} MB"], ["after 55 minutes", f"{memory[-1]:.0f} MB"]]
