@@ -22,6 +22,7 @@ SECTIONS = (
     "fitting",
     "scale",
     "members",
+    "checkins",
     "backups",
 )
 
