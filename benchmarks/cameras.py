@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Timer
 from unittest.mock import patch
 
 import cv2
@@ -26,7 +27,7 @@ from .opencv import OpenCvPipeline
 from .page import Run, duration, in_turns, table, timed
 from .service import serving
 
-_CAMERAS = 4
+_CAMERAS, _PATIENCE_SECONDS = 4, 90
 _FRAMES_AWAY = 10  # between two visitors, who stay for as many
 
 
@@ -63,10 +64,11 @@ def measure(run: Run) -> str:
     ]
     return f"""## Camera speed
 
-Real 640x480 webcam frames, with their {len(clips)} people enrolled. An empty room is such a frame with its faces covered. The baseline is
-OpenCV {cv2.__version__}, which decodes, detects at the frame's size and embeds one face, without HTTP. Both run on one thread, in turns.
-`/identify` is the median of whole requests. `watch --checkin` is CPU time for each frame of an H.264 file, decoding included and
-start-up not. The file has five frames a second, and a face in half of them. From a faster camera, `watch` only decodes the rest.
+Real 640x480 webcam frames, with their {len(clips)} people enrolled. An empty room is such a frame with its faces
+covered. The baseline is OpenCV {cv2.__version__}, which decodes, detects at the frame's size and embeds one face,
+without HTTP. Both run on one thread, in turns. `/identify` is the median of whole requests. `watch --checkin` is CPU
+time for each frame of an H.264 file, decoding included and start-up not. The file has five frames a second, and a face
+in half of them. From a faster camera, `watch` only decodes the rest.
 
 {table(["for each frame", "kernelface", "OpenCV", "ratio"], rows)}
 
@@ -126,6 +128,9 @@ def _four_cameras(run: Run, video: Path, variables: dict[str, str]) -> list[list
         for _ in range(run.size(_CAMERAS, 1)):
             processes.append(stack.enter_context(_watching(source, variables)))
             stack.callback(processes[-1].kill)
+            deadline = Timer(_PATIENCE_SECONDS, processes[-1].kill)
+            stack.callback(deadline.cancel)
+            deadline.start()
         # From the second round on, once every process has started.
         rounds = [(heard[lines // 2], heard[-1]) for heard in threads.map(listen, processes)]
     cores = sum((last[1] - first[1]) / max(last[0] - first[0], 1) for first, last in rounds)

@@ -41,16 +41,18 @@ def measure(run: Run) -> str:
     galleries = {"alone": members, "among others": members | ({} if run.tiny else others)}
     with serving(**({"KERNELFACE_WEIGHTS": str(run.weights)} if run.weights else {})) as (_, client):
         columns = []
-        for number, people in enumerate(galleries.values()):
+        for number, enrolled in enumerate(galleries.values()):
             client.params = {"gallery": f"club{number}"}
-            columns.append((len(enrol_people(client, people)), _members_named(client, later)))
+            columns.append((len(enrol_people(client, enrolled)), _members_named(client, later)))
     headings = ["members named", *(f"{count} enrolled" for count, _ in columns)]
     rows = [[title, *(column[title] for _, column in columns)] for title in columns[0][1]]
+    people = len(dict(later))
     return f"""## Visits
 
-The {len(later)} clips of `webcam/later` show {len(dict(later))} people on later days than the one frame that each is enrolled from. The
-larger gallery adds news photos from `crowd`. All goes through HTTP. A followed clip is sent frame by frame, as the Desk and `watch` do. Its
-time runs from the face's first frame, at {FRAMES_A_SECOND} frames a second, to the end of the request that names it.
+The {len(later)} clips of `webcam/later` show {people} people on later days than the one frame that each is enrolled
+from. The larger gallery adds news photos from `crowd`. All goes through HTTP. A followed clip is sent frame by frame,
+as the Desk and `watch` do. Its time runs from the face's first frame, at {FRAMES_A_SECOND} frames a second, to the end
+of the request that names it.
 
 {table(headings, rows)}
 
@@ -112,9 +114,10 @@ def _strangers(run: Run, members: People, clips: list[Clip]) -> str:
                     named[way, rate] += sum(outcomes)
                     tried[way, rate] += len(outcomes)
     rows = [[way, *(_share(named[way, rate], tried[way, rate]) for rate in _RATES)] for way in _WAYS]
-    return f"""Strangers are the webcam's {len(members)} people, before {galleries} random galleries that hold {half} of the others, from the same camera,
-and 16 people of `london`. One who waits is shown their clips in turn for a minute, from every day that there is. The last row is what a loop
-over `/identify` would do. The counts reuse the same few faces, so they are far from independent.
+    return f"""Strangers are the webcam's {len(members)} people, before {galleries} random galleries that hold {half} of
+the others, from the same camera, and 16 people of `london`. One who waits is shown their clips in turn for a minute,
+from every day that there is. The last row is what a loop over `/identify` would do. The counts reuse the same few
+faces, so they are far from independent.
 
 {table(["strangers named", *(f"`false_accept_rate` {rate}" for rate in _RATES)], rows)}"""
 

@@ -3,9 +3,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-if ! command -v buildah >/dev/null || ! command -v debootstrap >/dev/null; then
+# After the builders come a camera's video and an RTSP server, for `kernelface watch` in the image.
+packages=(buildah debootstrap ffmpeg python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-good)
+if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
     apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends buildah debootstrap
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}"
 fi
 work=$(mktemp -d)
 trap 'rm -rf --one-file-system "$work"' EXIT

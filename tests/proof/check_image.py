@@ -8,6 +8,7 @@ import subprocess
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
+from select import select
 
 import psutil
 import pytest
@@ -15,6 +16,8 @@ from PIL import Image
 from pillow_heif import from_pillow
 
 from tests.support.api import enrol, identify, photo, problem
+from tests.support.cameras import PASSWORD, rtsp_camera
+from tests.support.scenes import Figure, open_club, scene, write_video
 from tests.support.server import Server
 
 KEY = {"KERNELFACE_API_KEY": "key"}
@@ -104,3 +107,25 @@ def test_it_carries_the_networks_and_reads_an_iphones_photo(tmp_path, weights_fo
         assert enrol(client, "s1", [heic.getvalue()]).status_code == 201
         assert client.get("/model").json()["recipe"] == "hybrid"
         assert identify(client, photo((orl["s1"][2], 2.5))).json()["identity"] == "s1"
+
+
+def test_it_watches_an_rtsp_camera_and_a_file(tmp_path, weights_folder, orl):
+    with serving(tmp_path, {}) as client:
+        open_club(client, orl)
+        video = write_video(tmp_path / "tmp" / "door.mp4", scene(10, Figure(orl["s1"][2])) * 6)
+        watcher = Container(tmp_path, KEY | {"KERNELFACE_CAMERA_PASSWORD": PASSWORD})
+        with rtsp_camera(video) as port:
+            arguments = f"rtsp://admin@127.0.0.1:{port}/door", "--json", "--checkin", "--url", str(client.base_url)
+            with subprocess.Popen(
+                watcher.command("kernelface", "watch", *arguments), stdout=subprocess.PIPE
+            ) as process:
+                try:
+                    assert select([process.stdout], [], [], 120)[0]
+                    visit = json.loads(process.stdout.readline())
+                    psutil.Process(process.pid).children()[0].terminate()
+                    assert process.wait(30) == 0
+                finally:
+                    process.kill()
+        assert (visit["identity"], visit["checkin"]["status"]) == ("s1", "recorded")
+        on_the_store = watcher.run("kernelface", "watch", "/tmp/door.mp4", "--json")
+        assert json.loads(on_the_store.stdout)["identity"] == "s1", on_the_store.stderr
