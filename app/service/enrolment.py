@@ -71,7 +71,15 @@ def all_their_images(change: Change, offers: Sequence[Offer]) -> Iterable[int]:
 
 
 def enrol_in_place_of(
-    store: Store, gallery: str, image_id: str, face: Upload, ears: list[Upload], *, cropped: bool, force: bool
+    store: Store,
+    gallery: str,
+    image_id: str,
+    face: Upload,
+    ears: list[Upload],
+    *,
+    cropped: bool,
+    force: bool,
+    if_version: str | None,
 ) -> EnrolmentReport:
     roster = store.reader.current(gallery).roster
     owner = roster.identity_ids[roster.labels[roster.row_of(image_id)]]
@@ -82,7 +90,7 @@ def enrol_in_place_of(
             raise no_such_image()
         return [row]
 
-    applicant = Applicant(Who(identity_id=owner))
+    applicant = Applicant(Who(identity_id=owner), if_version=if_version)
     return enrol_person(store, gallery, applicant, [face], ears, cropped=cropped, force=force, replacing=that_image)
 
 

@@ -1,6 +1,5 @@
 """Whole galleries: their status and settings, and erasing them."""
 
-import hashlib
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -13,8 +12,8 @@ from .checkins.webhook import WebhookStatus, webhook_status
 from .photo_check import PhotoCheckStatus, get_networks, photo_check_status
 from .state.snapshot import Snapshot
 from .state.store import Store
-from .state.writing import Change
 from .times import check_time_zone
+from .versions import gallery_version, require_gallery_as_seen
 
 
 class GalleryStatus(NamedTuple):
@@ -26,7 +25,7 @@ class GalleryStatus(NamedTuple):
 
     @property
     def version(self) -> str:
-        return _version(self.row)
+        return gallery_version(self.row)
 
 
 def gallery_statuses(store: Store, only: str | None = None) -> list[GalleryStatus]:
@@ -40,6 +39,13 @@ def gallery_status(store: Store, gallery: str) -> GalleryStatus:
     raise KernelfaceError(Code.GALLERY_NOT_FOUND, f'There is no gallery "{gallery}". GET /galleries lists them.')
 
 
+def spellings(store: Store, name: str) -> list[str]:
+    """The galleries that have this name in any letter case. The exact one comes first."""
+    with store.database.read() as connection:
+        names = [row.name for row in galleries.every(connection) if row.name.lower() == name.lower()]
+    return sorted(names, key=lambda other: (other != name, other))
+
+
 def update_gallery(store: Store, gallery: str, settings: dict[str, Any], if_version: str | None) -> GalleryStatus:
     """`settings` are `keep_checkins_days`, and fields of the gallery's row."""
     if "time_zone" in settings:
@@ -48,7 +54,8 @@ def update_gallery(store: Store, gallery: str, settings: dict[str, Any], if_vers
         store.reader.current(gallery).require_existing()
         get_networks(store)
     with store.changing(gallery) as change:
-        _require_as_seen(change, if_version)
+        change.before.require_existing()
+        require_gallery_as_seen(change.before.gallery, if_version)
         threshold = change.before.gallery.photo_check_threshold
         if settings.get("photo_check") == "off" or settings.get("photo_check_threshold", threshold) != threshold:
             photo_checks.forget(change.connection, change.gallery_id())
@@ -62,7 +69,8 @@ def update_gallery(store: Store, gallery: str, settings: dict[str, Any], if_vers
 
 def delete_gallery(store: Store, gallery: str, if_version: str | None = None) -> None:
     with store.changing(gallery) as change:
-        _require_as_seen(change, if_version)
+        change.before.require_existing()
+        require_gallery_as_seen(change.before.gallery, if_version)
         galleries.delete(change.connection, change.gallery_id())
         change.audit("delete_gallery", identity_ids=list(change.before.roster.identity_ids))
         change.after = Snapshot.absent(gallery, store.extractor)
@@ -81,16 +89,3 @@ def _statuses(store: Store, connection: Connection, only: str | None) -> list[Ga
         for summary in galleries.summaries(connection)
         if (row := rows.get(summary.name))
     ]
-
-
-def _version(gallery: GalleryRow) -> str:
-    """The token is new with each change of people, pictures or settings, and not with a check-in."""
-    return hashlib.sha256(gallery.token.encode()).hexdigest()[:16]
-
-
-def _require_as_seen(change: Change, version: str | None) -> None:
-    change.before.require_existing()
-    if version not in (None, _version(change.before.gallery)):
-        raise KernelfaceError(
-            Code.STALE_REVISION, "The gallery has changed since that version, so nothing was done. Look at it again."
-        )

@@ -11,7 +11,7 @@ from ..storage.identities import IdentityRow
 from ..storage.rows import new_id, now
 from .details import Details, checked_anew
 from .names import Who
-from .people import Person, edit_person, person_in
+from .people import Person, edit_person, person_in, require_as_seen
 from .retention import erase_expired
 from .state.roster import no_such_identity
 from .state.snapshot import Snapshot
@@ -24,6 +24,7 @@ class Applicant:
     who: Who
     details: Details = field(default_factory=dict)  # as they were sent
     only_new: bool = False
+    if_version: str | None = None
 
 
 class Enrollee(NamedTuple):
@@ -51,6 +52,7 @@ class Intake:
         self._roster, self._time_zone = snapshot.roster, snapshot.gallery.time_zone
         self._newcomers: dict[str, IdentityRow] = {}  # by caseless name
         self._edits: dict[str, Details] = {}
+        self._versions: dict[str, str] = {}
 
     def person(self, applicant: Applicant) -> Enrollee:
         roster, who = self._roster, applicant.who
@@ -66,11 +68,15 @@ class Intake:
         if applicant.only_new:
             detail = f'"{person.name}" is already enrolled. Add to them by `identity_id`, or choose another name.'
             raise KernelfaceError(Code.NAME_CONFLICT, detail, identity_ids=[person.id])
+        if applicant.if_version is not None:
+            self._versions[person.id] = applicant.if_version
         if details:
             self._edits[person.id] = details
         return person
 
     def keep(self, change: Change, identity_ids: Collection[str]) -> None:
+        for identity_id, version in self._versions.items():
+            require_as_seen(change, identity_id, version)
         for identity_id, details in self._edits.items():
             if identity_id in identity_ids:
                 edit_person(change, identity_id, details)

@@ -11,7 +11,7 @@ from ..matching.review.misfits import misfits
 from ..storage import checkins, identities, images
 from ..storage.identities import IdentityRow
 from .details import TIME_FIELDS, check_metadata
-from .people import Person, differ, forget_name
+from .people import Person, differ, forget_name, require_as_seen
 from .state.store import Store
 from .state.vectors import recent_vectors
 from .state.writing import Change
@@ -24,9 +24,19 @@ class Merged(NamedTuple):
 
 
 def merge_people(
-    store: Store, gallery: str, target_id: str, source_id: str, *, external_id: str | None, force: bool, dry_run: bool
+    store: Store,
+    gallery: str,
+    target_id: str,
+    source_id: str,
+    *,
+    external_id: str | None,
+    force: bool,
+    dry_run: bool,
+    versions: tuple[str | None, str | None],
 ) -> Merged:
     with store.changing(gallery, commit=not dry_run) as change:
+        for identity_id, version in zip((target_id, source_id), versions, strict=True):
+            require_as_seen(change, identity_id, version)
         merged = merge(change, target_id, source_id, external_id=external_id, force=force)
         if not dry_run:
             change.refit()
@@ -57,8 +67,9 @@ def merge(
     checkins.reassign(change.connection, source_id, target_id)
     identities.delete(change.connection, source_id)
     change.audit("merge_identities", identity_ids=[target_id, source_id])
+    count, checksum = (int(values[labels].sum()) for values in (roster.image_counts, roster.image_checksums))
     # Labels go by each person's first image.
-    return Merged(Person(row, int(roster.image_counts[labels].sum()), roster.cover_image_id(min(labels))), dropped)
+    return Merged(Person(row, count, roster.cover_image_id(min(labels)), checksum), dropped)
 
 
 def _merged(target: IdentityRow, source: IdentityRow, external_id: str | None) -> tuple[IdentityRow, dict[str, Any]]:

@@ -16,12 +16,19 @@ from .names import Who, searchable
 from .state.roster import Place, Roster, no_such_identity, no_such_image
 from .state.store import Store
 from .state.writing import Change
+from .versions import out_of_date, version_of
 
 
 class Person(NamedTuple):
     row: IdentityRow
     image_count: int
     cover_image_id: str | None
+    image_checksum: int
+
+    @property
+    def version(self) -> str:
+        """New with each change of their details or pictures, and not with a check-in."""
+        return version_of(self.row, self.image_checksum)
 
 
 class Page(NamedTuple):
@@ -30,23 +37,35 @@ class Page(NamedTuple):
     last: str | None  # the next page's `after`
 
 
-def list_people(store: Store, gallery: str, containing: str, external_id: str | None, after: str, limit: int) -> Page:
-    roster, wanted = store.reader.current(gallery).roster, searchable(containing)
-    if external_id is None:
-        places = roster.alphabetical
-    else:
-        holders = roster.external_ids.find(tidy(external_id))
-        places = [Place.of(roster.names[label], roster.identity_ids[label]) for label in holders]
-    if wanted:
+def list_people(
+    store: Store, gallery: str, containing: str, external_id: str | None, search: str, after: str, limit: int
+) -> Page:
+    """`search` is a part of a name, or a whole external id, whose holder then comes first."""
+    roster = store.reader.current(gallery).roster
+    places = roster.alphabetical if external_id is None else _holders(roster, external_id)
+    holders = _holders(roster, search)
+    if wanted := searchable(containing):
         places = [place for place in places if wanted in place.searchable]
+    leading = [place for place in holders if place in places]
+    if (wanted := searchable(search)) or leading:
+        places = [place for place in places if wanted in place.searchable and place not in leading]
+    total = len(leading) + len(places)
+    if after:
+        leading = []
     last_id, _, last_name = after.partition(" ")
     start = bisect_right(places, Place.of(last_name, last_id))
-    page = places[start : start + limit]
+    rest = places[start : start + limit - len(leading)]
+    ids = [place.identity_id for place in leading + rest]
     with store.database.read() as connection:
-        rows = identities.fetch(connection, [place.identity_id for place in page])
-    people = [person_in(roster, rows[place.identity_id]) for place in page if place.identity_id in rows]
-    more = start + limit < len(places)
-    return Page(people, len(places), f"{page[-1].identity_id} {page[-1].name}" if more else None)
+        rows = identities.fetch(connection, ids)
+    people = [person_in(roster, rows[key]) for key in ids if key in rows]
+    last = rest[-1] if rest else Place.of("", "")
+    return Page(people, total, f"{last.identity_id} {last.name}" if start + len(rest) < len(places) else None)
+
+
+def _holders(roster: Roster, external_id: str) -> list[Place]:
+    labels = roster.external_ids.find(tidy(external_id)) if external_id else []
+    return [Place.of(roster.names[label], roster.identity_ids[label]) for label in labels]
 
 
 def get_person(store: Store, gallery: str, identity_id: str) -> Person:
@@ -59,9 +78,19 @@ def get_person(store: Store, gallery: str, identity_id: str) -> Person:
     return person_in(roster, row)
 
 
-def update_person(store: Store, gallery: str, identity_id: str, details: Details) -> Person:
+def require_as_seen(change: Change, identity_id: str, version: str | None) -> None:
+    """That the person is there and, if a `version` is given, still has it."""
+    roster = change.before.roster
+    roster.label_of(identity_id)
+    if version is None:
+        return
+    if version != person_in(roster, identities.fetch(change.connection, [identity_id])[identity_id]).version:
+        raise out_of_date("person's record", identity_ids=[identity_id])
+
+
+def update_person(store: Store, gallery: str, identity_id: str, details: Details, if_version: str | None) -> Person:
     with store.changing(gallery) as change:
-        change.before.roster.label_of(identity_id)
+        require_as_seen(change, identity_id, if_version)
         row = edit_person(change, identity_id, checked_anew(details, change.before.gallery.time_zone))
     return person_in(change.after.roster, row)
 
@@ -76,7 +105,6 @@ def edit_person(change: Change, identity_id: str, details: Details) -> IdentityR
         roster.require_free_name(row.name, row.external_id, but=roster.label_of(identity_id))
     if fields := save_edits(change, [(old, row)])[0]:
         change.audit("update_identity", identity_ids=[identity_id], fields=fields)
-    if set(fields) & set(identities.Heading._fields):
         change.renamed()
     return row
 
@@ -113,9 +141,9 @@ def _words(name: str) -> set[str]:
     return set(re.findall(r"\w+", searchable(name)) or [searchable(name)])
 
 
-def delete_person(store: Store, gallery: str, identity_id: str) -> None:
+def delete_person(store: Store, gallery: str, identity_id: str, if_version: str | None) -> None:
     with store.changing(gallery) as change:
-        change.before.roster.label_of(identity_id)
+        require_as_seen(change, identity_id, if_version)
         erase(change, [identity_id], "delete_identity")
 
 
@@ -160,9 +188,11 @@ def get_image(store: Store, gallery: str, image_id: str) -> ImageRow:
     return found[0]
 
 
-def delete_image(store: Store, gallery: str, image_id: str) -> None:
+def delete_image(store: Store, gallery: str, image_id: str, if_version: str | None) -> None:
     with store.changing(gallery) as change:
-        erase_images(change, owners_of(change.before.roster, [change.before.roster.row_of(image_id)]))
+        owners = owners_of(change.before.roster, [change.before.roster.row_of(image_id)])
+        require_as_seen(change, owners[image_id], if_version)
+        erase_images(change, owners)
         change.erased()
 
 
@@ -177,11 +207,12 @@ def owners_of(roster: Roster, rows: Iterable[int]) -> dict[str, str]:
     return {roster.image_ids[row]: roster.identity_ids[roster.labels[row]] for row in rows}
 
 
-def move_image(store: Store, gallery: str, image_id: str, target_id: str) -> ImageRow:
+def move_image(store: Store, gallery: str, image_id: str, target_id: str, if_version: str | None) -> ImageRow:
     """It leaves its file name behind, which may say whose it was."""
     with store.changing(gallery) as change:
         roster = change.before.roster
         owner, target = roster.labels[roster.row_of(image_id)], roster.find(Who(identity_id=target_id))
+        require_as_seen(change, roster.identity_ids[owner], if_version)
         if owner != target:
             images.move(change.connection, image_id, target_id)
             images.set_filename(change.connection, image_id, "")
@@ -192,4 +223,6 @@ def move_image(store: Store, gallery: str, image_id: str, target_id: str) -> Ima
 
 def person_in(roster: Roster, row: IdentityRow) -> Person:
     label = roster.label_of(row.id)
-    return Person(row, int(roster.image_counts[label]), roster.cover_image_id(label))
+    return Person(
+        row, int(roster.image_counts[label]), roster.cover_image_id(label), int(roster.image_checksums[label])
+    )

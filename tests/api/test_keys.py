@@ -244,3 +244,10 @@ def test_only_the_listed_origins_pages_may_call(tmp_path, api_key):
 def test_what_is_not_an_origin_is_refused(origins):
     with pytest.raises(ValidationError):
         Settings(cors_origins=origins)
+
+
+def test_a_gallery_is_found_in_any_letter_case_only_by_a_key_that_opens_it(main):
+    own = issue(main)
+    assert use(main, "door").get("/key?find=Gym").json()["found"] == "gym"
+    assert use(main, own).get("/key?find=GYM").json()["found"] == "gym"
+    assert use(main, own).get("/key?find=Default").json()["found"] is None

@@ -2,6 +2,7 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from kernelface.features.texture import describe_texture
@@ -125,3 +126,16 @@ def test_the_best_part_of_an_image_is_its_region_or_else_its_crop(api, orl):
     for image, part in zip(enrolled, ("crop", "region"), strict=True):
         best, wanted = (api.get(f"/images/{image['image_id']}", params={"part": name}) for name in ("best", part))
         assert (best.headers["content-type"], best.content) == (wanted.headers["content-type"], wanted.content)
+
+
+@pytest.mark.parametrize("limit", [1, 2, 10])
+def test_a_search_gives_the_holder_of_a_number_first_and_everyone_once(api, limit):
+    for name, number in {"1011": None, "1012": "101", "1013": None, "s1": "1010"}.items():
+        api.post("/identities", json={"name": name, "external_id": number}).raise_for_status()
+    names, query = [], {"search": "101", "limit": limit}
+    while query.get("cursor", True):
+        page = api.get("/identities", params=query).json()
+        names += [person["name"] for person in page["items"]]
+        query["cursor"] = page["next_cursor"]
+    assert (names, page["total"]) == (["1012", "1011", "1013"], 3)
+    assert [person["name"] for person in api.get("/identities?search=1010").json()["items"]] == ["s1"]

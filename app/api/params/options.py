@@ -14,6 +14,12 @@ Gallery = Annotated[
     ),
 ]
 GalleryName = Annotated[str, Path(pattern=GALLERY_PATTERN)]
+IfGalleryVersion = Annotated[
+    str | None, Query(max_length=64, description="The gallery's `version` as you saw it. If it has changed since: 409.")
+]
+IfPersonVersion = Annotated[
+    str | None, Query(max_length=64, description="The person's `version` as you saw it. If it has changed since: 409.")
+]
 Cropped = Annotated[
     bool, Query(description="The image is a face crop, to be fitted to 92x112. A whole photo is still taken as one.")
 ]

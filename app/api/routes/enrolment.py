@@ -18,7 +18,7 @@ from ...service.names import DEFAULT_GALLERY
 from ..auth.guard import Guarded
 from ..auth.policy import MIB, Policy, Queue, Role
 from ..params.forms import Field, Form, Part
-from ..params.options import Cropped, Gallery
+from ..params.options import Cropped, Gallery, IfPersonVersion
 from ..params.who import WHO_CODES, who_in
 from ..problems import MODEL_CODES, documented
 from ..schemas.enrolment import ArchiveEnrolment, EnrolmentJson, archive_enrolment, enrolment
@@ -70,7 +70,7 @@ _ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=Field("A zip with a fo
     "/enrol",
     status_code=201,
     openapi_extra=_IMAGES.openapi,
-    responses=documented(*WHO_CODES, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, *_CODES),
+    responses=documented(*WHO_CODES, Code.STALE_REVISION, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, *_CODES),
 )
 @Policy(max_body=1024 * MIB)
 async def enrol(
@@ -84,6 +84,7 @@ async def enrol(
     replace: Annotated[
         bool, Query(description="Erase their other images, whoever those show. They stay if none of these is usable.")
     ] = False,
+    if_version: IfPersonVersion = None,
 ) -> EnrolmentJson:
     """Store a person's images and details, retrain, persist, and only then answer.
 
@@ -92,7 +93,7 @@ async def enrol(
     async with _IMAGES.read(request) as form:
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
         faces = pointed(faces, _point(form["point"]))
-        applicant = _applicant(form, only_new)
+        applicant = _applicant(form, only_new, if_version)
         report = await Backend.of(request).write(
             enrol_person,
             gallery,
@@ -116,28 +117,40 @@ def _point(parts: list[Part]) -> Point | None:
     return x, y
 
 
-def _applicant(form: dict[str, list[Part]], only_new: bool) -> Applicant:
+def _applicant(form: dict[str, list[Part]], only_new: bool, if_version: str | None) -> Applicant:
     who = who_in(form)
     details: dict[str, object] = {name: part.text() for name in TIME_FIELDS for part in form[name]}
     for part in form["metadata"]:
         details["metadata"] = parse_metadata(part.text())
-    return Applicant(who, details, only_new)
+    return Applicant(who, details, only_new, if_version)
 
 
 @router.put(
     "/images/{image_id}",
     openapi_extra=_REPLACEMENT.openapi,
-    responses=documented(Code.IMAGE_NOT_FOUND, Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND, Code.EARS_NOT_ENABLED, *_CODES),
+    responses=documented(
+        Code.STALE_REVISION,
+        Code.IMAGE_NOT_FOUND,
+        Code.IDENTITY_NOT_FOUND,
+        Code.NOT_FOUND,
+        Code.EARS_NOT_ENABLED,
+        *_CODES,
+    ),
 )
 @Policy(max_body=64 * MIB)
 async def replace_image(
-    request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False, force: Force = False
+    request: Request,
+    image_id: str,
+    gallery: Gallery = DEFAULT_GALLERY,
+    cropped: Cropped = False,
+    force: Force = False,
+    if_version: IfPersonVersion = None,
 ) -> EnrolmentJson:
     """Enrol a picture in place of this one, which may show the wrong person. If it is refused, nothing changes."""
     async with _REPLACEMENT.read(request) as form:
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("image", "ear"))
         report = await Backend.of(request).write(
-            enrol_in_place_of, gallery, image_id, faces[0], ears, cropped=cropped, force=force
+            enrol_in_place_of, gallery, image_id, faces[0], ears, cropped=cropped, force=force, if_version=if_version
         )
     return enrolment(report)
 

@@ -12,7 +12,7 @@ from ..auth.caller import Caller
 from ..auth.guard import Guarded
 from ..auth.policy import Policy, Role
 from ..params.cursors import Cursor, Limit, number_of, to_cursor
-from ..params.options import Gallery, GalleryName
+from ..params.options import Gallery, GalleryName, IfGalleryVersion
 from ..params.times import Since, Until
 from ..problems import documented
 from ..schemas.galleries import AuditEvent, AuditPage, GalleryItem, GalleryList, GalleryUpdate
@@ -20,9 +20,6 @@ from ..server.backend import Backend
 
 router = APIRouter(tags=["galleries"], route_class=Guarded)
 
-IfVersion = Annotated[
-    str | None, Query(max_length=64, description="The gallery's `version` as you saw it. If it has changed since: 409.")
-]
 _NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
 
 
@@ -47,7 +44,7 @@ async def get_gallery(request: Request, name: GalleryName) -> GalleryItem:
 )
 @Policy(Role.MANAGE)
 async def update_gallery(
-    request: Request, name: GalleryName, body: GalleryUpdate, if_version: IfVersion = None
+    request: Request, name: GalleryName, body: GalleryUpdate, if_version: IfGalleryVersion = None
 ) -> GalleryItem:
     """Change a gallery's settings, such as its time zone and how long it keeps check-ins."""
     Caller.of(request).require_gallery(name)
@@ -57,7 +54,7 @@ async def update_gallery(
 
 @router.delete("/galleries/{name}", status_code=204, responses=documented(*_NO_GALLERY, Code.STALE_REVISION))
 @Policy(Role.MANAGE)
-async def delete_gallery(request: Request, name: GalleryName, if_version: IfVersion = None) -> None:
+async def delete_gallery(request: Request, name: GalleryName, if_version: IfGalleryVersion = None) -> None:
     """Erase a gallery, everyone in it, its check-ins, its webhook and its keys. Its audit trail stays."""
     Caller.of(request).require_gallery(name)
     await Backend.of(request).write(galleries.delete_gallery, name, if_version)

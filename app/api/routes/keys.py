@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from ...errors import Code
-from ...service import keys
+from ...service import galleries, keys
 from ...service.names import GALLERY_PATTERN
 from ..auth.caller import Caller
 from ..auth.guard import Guarded
@@ -46,9 +46,16 @@ async def revoke_key(request: Request, key_id: str) -> None:
     await Backend.of(request).revoke(key_id)
 
 
-@router.get("/key", responses=documented())
+@router.get("/key", responses=documented(), response_model_exclude_unset=True)
 @Policy(Role.ANY_KEY)
-async def get_own_key(request: Request) -> OwnKey:
+async def get_own_key(
+    request: Request,
+    find: Annotated[str | None, Query(max_length=200, description="A gallery's name, in any letter case.")] = None,
+) -> OwnKey:
     """Say what the key that was sent may do."""
     caller = Caller.of(request)
-    return OwnKey.model_validate({"role": caller.role.value, "gallery": caller.gallery})
+    own = OwnKey.model_validate({"role": caller.role.value, "gallery": caller.gallery})
+    if find is not None:
+        names = await Backend.of(request).read(galleries.spellings, find)
+        own.found = next(filter(caller.opens, names), None) if caller.role.includes(Role.IDENTIFY) else None
+    return own

@@ -15,7 +15,7 @@ from ...service.names import DEFAULT_GALLERY, Who
 from ..auth.guard import Guarded
 from ..auth.policy import MIB, Policy, Queue
 from ..params.cursors import Cursor, Limit, number_of, text_of, to_cursor
-from ..params.options import Gallery
+from ..params.options import Gallery, IfPersonVersion
 from ..problems import MODEL_CODES, documented
 from ..schemas.people import (
     Deleted,
@@ -57,11 +57,20 @@ async def list_identities(
     external_id: Annotated[
         str | None, Query(max_length=2 * MAX_NAME_LENGTH, description="Only the person with exactly this one.")
     ] = None,
+    search: Annotated[
+        str,
+        Query(
+            max_length=2 * MAX_NAME_LENGTH,
+            description="As `name`, but the person with exactly this external id is found too, and comes first.",
+        ),
+    ] = "",
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> IdentityPage:
     """List people by name, with s2 before s10."""
-    page = await Backend.of(request).read(people.list_people, gallery, name, external_id, text_of(cursor), limit)
+    page = await Backend.of(request).read(
+        people.list_people, gallery, name, external_id, search, text_of(cursor), limit
+    )
     items = [IdentitySummary(**person_fields(person)) for person in page.people]
     return IdentityPage(items=items, total=page.total, next_cursor=to_cursor(page.last))
 
@@ -88,24 +97,30 @@ async def get_identity(request: Request, identity_id: str, gallery: Gallery = DE
     return Identity(**person_fields(await Backend.of(request).read(people.get_person, gallery, identity_id)))
 
 
-@router.patch("/identities/{identity_id}", responses=documented(*_NO_PERSON, *_CONFLICTS))
+@router.patch("/identities/{identity_id}", responses=documented(*_NO_PERSON, *_CONFLICTS, Code.STALE_REVISION))
 async def update_identity(
-    request: Request, identity_id: str, body: IdentityUpdate, gallery: Gallery = DEFAULT_GALLERY
+    request: Request,
+    identity_id: str,
+    body: IdentityUpdate,
+    gallery: Gallery = DEFAULT_GALLERY,
+    if_version: IfPersonVersion = None,
 ) -> Identity:
     """Change a person's name, external id, metadata or dates. A later `valid_until` renews them."""
-    person = await Backend.of(request).write(people.update_person, gallery, identity_id, body.details())
+    person = await Backend.of(request).write(people.update_person, gallery, identity_id, body.details(), if_version)
     return Identity(**person_fields(person))
 
 
-@router.delete("/identities/{identity_id}", status_code=204, responses=documented(*_NO_PERSON))
-async def delete_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> None:
+@router.delete("/identities/{identity_id}", status_code=204, responses=documented(*_NO_PERSON, Code.STALE_REVISION))
+async def delete_identity(
+    request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
+) -> None:
     """Erase a person: their details, images, descriptors and check-ins, and their part in the model."""
-    await Backend.of(request).write(people.delete_person, gallery, identity_id)
+    await Backend.of(request).write(people.delete_person, gallery, identity_id, if_version)
 
 
 @router.post(
     "/identities/{identity_id}/merge",
-    responses=documented(*_NO_PERSON, Code.MERGE_CONFLICT, Code.NOT_SAME_PERSON, *MODEL_CODES),
+    responses=documented(*_NO_PERSON, Code.MERGE_CONFLICT, Code.NOT_SAME_PERSON, Code.STALE_REVISION, *MODEL_CODES),
 )
 async def merge_identities(
     request: Request,
@@ -114,13 +129,21 @@ async def merge_identities(
     gallery: Gallery = DEFAULT_GALLERY,
     force: Annotated[bool, Query(description="Merge them even if their pictures show two people.")] = False,
     dry_run: Annotated[bool, Query(description="Give the answer, and change nothing.")] = False,
+    if_version: IfPersonVersion = None,
 ) -> MergedIdentity:
     """Move another identity's images and check-ins to this one, and remove the other.
 
     This one keeps its name, and gets the later consent and the longer membership and life.
     """
     person, dropped = await Backend.of(request).write(
-        merge_people, gallery, identity_id, body.source_id, external_id=body.external_id, force=force, dry_run=dry_run
+        merge_people,
+        gallery,
+        identity_id,
+        body.source_id,
+        external_id=body.external_id,
+        force=force,
+        dry_run=dry_run,
+        versions=(if_version, body.source_version),
     )
     return MergedIdentity(**person_fields(person), dropped=dropped)
 
@@ -175,14 +198,20 @@ async def get_image(
     return Response(data, media_type="image/jpeg" if part == "region" else "image/png")
 
 
-@router.patch("/images/{image_id}", responses=documented(*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, *MODEL_CODES))
-async def move_image(request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY) -> ImageSummary:
+@router.patch(
+    "/images/{image_id}", responses=documented(*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, Code.STALE_REVISION, *MODEL_CODES)
+)
+async def move_image(
+    request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
+) -> ImageSummary:
     """Move an image to another person, without its file name."""
-    row = await Backend.of(request).write(people.move_image, gallery, image_id, body.identity_id)
+    row = await Backend.of(request).write(people.move_image, gallery, image_id, body.identity_id, if_version)
     return ImageSummary(**image_fields(row))
 
 
-@router.delete("/images/{image_id}", status_code=204, responses=documented(*_NO_IMAGE))
-async def delete_image(request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY) -> None:
+@router.delete("/images/{image_id}", status_code=204, responses=documented(*_NO_IMAGE, Code.STALE_REVISION))
+async def delete_image(
+    request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
+) -> None:
     """Erase an image. Its person stays, even if it was their last."""
-    await Backend.of(request).write(people.delete_image, gallery, image_id)
+    await Backend.of(request).write(people.delete_image, gallery, image_id, if_version)

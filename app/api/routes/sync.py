@@ -16,7 +16,7 @@ from ...service.sync.sheet import FIELDS, SheetLayout
 from ..auth.guard import Guarded
 from ..auth.policy import MIB, Policy
 from ..params.forms import Field, Form, Part
-from ..params.options import Gallery
+from ..params.options import Gallery, IfGalleryVersion
 from ..problems import MODEL_CODES, documented
 from ..schemas.sync import SyncReport, sync_report
 from ..server.backend import Backend
@@ -48,7 +48,7 @@ _Text = Annotated[str, StringConstraints(max_length=200)]
 @router.post(
     "/identities/sync",
     openapi_extra=_FORM.openapi,
-    responses=documented(*_CODES, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES),
+    responses=documented(*_CODES, Code.STALE_REVISION, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES),
 )
 @Policy(max_body=32 * 1024 * MIB)  # one transaction, for 5,000 members with a phone's photos
 async def sync_identities(
@@ -74,13 +74,14 @@ async def sync_identities(
         str | None, Query(pattern=r"^[\w-]{1,30}$", description="Of a CSV file, such as cp1254. It is detected.")
     ] = None,
     worksheet: Annotated[_Text | None, Query(description="Where several list members.")] = None,
+    if_version: IfGalleryVersion = None,
 ) -> SyncReport:
     """Add, rename and renew members, and replace their photos, in one transaction and one fit.
 
     A bad row is reported, and the others go on. A repeat changes nothing.
     """
     layout = SheetLayout(column, keep, date_order, encoding, worksheet)
-    options = SyncOptions(missing, confirm_missing, dry_run, force)
+    options = SyncOptions(missing, confirm_missing, dry_run, force, if_version)
     async with _FORM.read(request) as form:
         return await Backend.of(request).write(_sync, gallery, form, layout, options)
 

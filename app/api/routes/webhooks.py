@@ -7,7 +7,7 @@ from ...errors import Code
 from ...service.checkins import webhook
 from ..auth.guard import Guarded
 from ..auth.policy import Policy, Role
-from ..params.options import GalleryName
+from ..params.options import GalleryName, IfGalleryVersion
 from ..problems import documented
 from ..server.backend import Backend
 
@@ -33,11 +33,13 @@ class Webhook(BaseModel):
     secret: str = Field(description="With it, any Standard Webhooks library checks a message's signature.")
 
 
-@router.put(_PATH, responses=documented(*_NO_GALLERY))
+@router.put(_PATH, responses=documented(*_NO_GALLERY, Code.STALE_REVISION))
 @Policy(Role.MAIN)
-async def set_webhook(request: Request, name: GalleryName, body: WebhookUpdate) -> Webhook:
+async def set_webhook(
+    request: Request, name: GalleryName, body: WebhookUpdate, if_version: IfGalleryVersion = None
+) -> Webhook:
     """Post each check-in from now on. Setting it again keeps what is undelivered, and tries that at once."""
-    row = await Backend.of(request).write(webhook.set_webhook, name, body.url, body.secret)
+    row = await Backend.of(request).write(webhook.set_webhook, name, body.url, body.secret, if_version)
     return Webhook(url=row.url, secret=row.secret)
 
 
@@ -49,8 +51,8 @@ async def get_webhook(request: Request, name: GalleryName) -> Webhook:
     return Webhook(url=row.url, secret=row.secret)
 
 
-@router.delete(_PATH, status_code=204, responses=documented(*_NO_GALLERY))
+@router.delete(_PATH, status_code=204, responses=documented(*_NO_GALLERY, Code.STALE_REVISION))
 @Policy(Role.MAIN)
-async def delete_webhook(request: Request, name: GalleryName) -> None:
+async def delete_webhook(request: Request, name: GalleryName, if_version: IfGalleryVersion = None) -> None:
     """Stop posting. What was undelivered stays in the log."""
-    await Backend.of(request).write(webhook.delete_webhook, name)
+    await Backend.of(request).write(webhook.delete_webhook, name, if_version)

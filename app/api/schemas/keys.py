@@ -43,3 +43,4 @@ class KeyList(BaseModel):
 class OwnKey(BaseModel):
     role: Literal[KeyRole, "main"]
     gallery: str | None = Field(description="The only gallery that the key opens, or null if it opens them all.")
+    found: str | None = Field(None, description="With `find`: the gallery of that name, if the key opens one.")

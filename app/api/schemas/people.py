@@ -42,6 +42,7 @@ class IdentitySummary(IdentityRef):
     metadata: Metadata
     image_count: int = Field(examples=[5])
     cover_image_id: str | None = Field(description="Their first image, if they have one.")
+    version: str = Field(description="New with every change of their details or pictures. See `if_version`.")
 
 
 class IdentityPage(BaseModel):
@@ -86,6 +87,7 @@ class Merge(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     source_id: str = Field(description="The identity that gives up its images and is removed.")
+    source_version: str | None = Field(None, max_length=64, description="As `if_version`, for the source.")
     external_id: _Echoed | None = Field(None, description="Where each has one: that which is kept.")
 
 
@@ -126,7 +128,11 @@ class Move(BaseModel):
 
 
 def person_fields(person: Person) -> dict[str, Any]:
-    return person._asdict() | person.row._asdict() | {"lapsed": has_passed(person.row.valid_until)}
+    return (
+        person._asdict()
+        | person.row._asdict()
+        | {"lapsed": has_passed(person.row.valid_until), "version": person.version}
+    )
 
 
 def ref_fields(roster: Roster, label: int) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from ...storage import checkins, webhooks
 from ...storage.webhooks import WebhookRow
 from ..state.store import Store
 from ..times import seconds_of
+from ..versions import require_gallery_as_seen
 from .signing import clean_secret, new_secret
 
 
@@ -25,11 +26,12 @@ class WebhookStatus(NamedTuple):
     next_attempt_at: float | None
 
 
-def set_webhook(store: Store, gallery: str, url: str, secret: str | None) -> WebhookRow:
+def set_webhook(store: Store, gallery: str, url: str, secret: str | None, if_version: str | None = None) -> WebhookRow:
     """A new one starts at the log's end. One that is mended goes on from where it was stuck, at once."""
     url, secret = _clean_url(url), None if secret is None else clean_secret(secret)
     with store.changing(gallery) as change:
         change.before.require_existing()
+        require_gallery_as_seen(change.before.gallery, if_version)
         connection, gallery_id = change.connection, change.gallery_id()
         if earlier := webhooks.find(connection, gallery_id):
             webhook = earlier._replace(url=url, secret=secret or earlier.secret)
@@ -40,6 +42,7 @@ def set_webhook(store: Store, gallery: str, url: str, secret: str | None) -> Web
             webhook = WebhookRow(url, secret or new_secret(), checkins.last_id(connection, gallery_id))
             webhooks.add(connection, gallery_id, webhook)
         change.audit("set_webhook", host=_host(url))
+        change.renamed()
     return webhook
 
 
@@ -53,12 +56,14 @@ def get_webhook(store: Store, gallery: str) -> WebhookRow:
     return webhook
 
 
-def delete_webhook(store: Store, gallery: str) -> None:
+def delete_webhook(store: Store, gallery: str, if_version: str | None = None) -> None:
     with store.changing(gallery) as change:
         change.before.require_existing()
+        require_gallery_as_seen(change.before.gallery, if_version)
         if webhooks.find(change.connection, change.gallery_id()):
             webhooks.delete(change.connection, change.gallery_id())
             change.audit("delete_webhook")
+            change.renamed()
 
 
 def webhook_status(connection: Connection, gallery_id: str) -> WebhookStatus | None:

@@ -224,6 +224,11 @@ class Roster:
         return np.bincount(self.labels, minlength=len(self.identity_ids))
 
     @cached_property
+    def image_checksums(self) -> NDArray[np.float64]:
+        """Of each person's image ids. They add up, as the images do in a merge."""
+        return np.bincount(self.labels, self.image_ids.hashes, len(self.identity_ids)).astype(np.float64)
+
+    @cached_property
     def first_rows(self) -> Ints:
         """Of those who have a picture."""
         return np.searchsorted(np.maximum.accumulate(self.labels), np.arange(self.pictured))

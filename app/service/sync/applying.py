@@ -22,6 +22,7 @@ from ..state.store import Store
 from ..state.writing import Change
 from ..stored_gallery import StoredGallery
 from ..times import has_passed
+from ..versions import require_gallery_as_seen
 from .differences import Differences, Member, Missing, compare
 from .photos import Photo, Photos, earlier_refusal, refused, synced
 from .report import PhotoProblem, SyncOutcome
@@ -40,6 +41,7 @@ class SyncOptions:
     confirm_missing: int | None = None  # how many the caller has agreed to lapse or erase
     dry_run: bool = False
     force: bool = False
+    if_version: str | None = None  # the gallery's, when the changes were shown
 
 
 class _Wanted(NamedTuple):
@@ -80,6 +82,7 @@ def _draft(
     connection: Connection, gallery: GalleryRow, sheet: Sheet, photos: Photos | None, options: SyncOptions
 ) -> tuple[SyncOutcome, list[_Wanted]]:
     """All that can be said without opening a photo. Raises where the caller has to send or confirm something."""
+    require_gallery_as_seen(gallery, options.if_version)
     people = [person for person in identities.every(connection, gallery.id) if not has_passed(person.expires_at)]
     report = SyncOutcome(sheet, gallery.time_zone, compare(sheet, people, options.missing), [])
     if not options.dry_run:
