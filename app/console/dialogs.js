@@ -2,8 +2,9 @@
 
 import { element } from "./dom.js";
 import { holdPage } from "./route.js";
-import { button, form, submitButton } from "./widgets.js";
+import { button, form, note, submitButton, toast } from "./widgets.js";
 
+const CHANGED_MEANWHILE = "Nothing was done, because this was changed elsewhere meanwhile. Here it is as it is now.";
 let dialogCount = 0;
 
 /** The dialog closes with the view that `signal` belongs to. `closed` resolves when it has gone. */
@@ -75,4 +76,28 @@ export async function ask({ title, signal, verb, refusal = "Cancel", destructive
   input?.select();
   await dialog.closed;
   return succeeded;
+}
+
+/**
+ * For a change that carries the version that the user saw. `look` gives the arguments of `ask`. If the server finds
+ * them out of date, `look` is called again, with that refusal, and the user is asked anew.
+ */
+export async function askAsSeen(look, refusal = null) {
+  let question, content, nextRefusal;
+  try {
+    [question, ...content] = await look(refusal);
+  } catch (error) {
+    if (error.name !== "AbortError") toast(error.message);
+    return false;
+  }
+  async function action() {
+    try {
+      await question.action();
+    } catch (error) {
+      if (error.code !== "stale_revision") throw error;
+      nextRefusal = error;
+    }
+  }
+  const succeeded = await ask({ ...question, action }, refusal && note(CHANGED_MEANWHILE), ...content);
+  return nextRefusal ? askAsSeen(look, nextRefusal) : succeeded;
 }

@@ -3,6 +3,8 @@
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
 export const percent = (share) => (share === null ? "–" : `${(100 * share).toFixed(1)}%`);
+/** A rate as the percentage that someone would type: 0.07 is 7, and not 7.000000000000001. */
+export const inPercent = (rate) => Number((100 * rate).toPrecision(10));
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 export const fieldName = (name) => sentence(name.replaceAll("_", " ").replace(/\bpca\b/, "PCA"));
 export const cssPercent = (share) => `${100 * share}%`;
@@ -18,11 +20,10 @@ export const clock = (time) => new Date(time).toLocaleTimeString(undefined, { ti
 
 export const deviceZone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
 
-/** When a day where the user is, or one `later` days on, begins. */
+/** When a day where the user is, or one `later` days on, begins. That is not at midnight if the clocks skip it. */
 export function startOf(day, later = 0) {
-  const moment = new Date(`${day}T00:00`);
-  moment.setDate(moment.getDate() + later);
-  return moment.toISOString();
+  const [year, month, dayOfMonth] = day.split("-").map(Number);
+  return new Date(year, month - 1, dayOfMonth + later).toISOString();
 }
 
 export const census = (gallery) =>

@@ -39,7 +39,7 @@ function startVisit() {
 async function showView({ moveFocus = true } = {}) {
   const route = currentRoute();
   const view = VIEWS.find(({ name }) => name === route.view) ?? VIEWS[0];
-  const api = new Api(null, startVisit(), askForKey);
+  const api = new Api(null, startVisit(), () => askForKey({ wasRefused: hasKey() }));
   fill(main, element("p.loading", "Loading…"));
   let content;
   try {
@@ -69,7 +69,7 @@ function drawMasthead(context, current) {
     context.canSwitch
       ? button(label, () => openGallerySwitcher(context, current.name), "plain.switcher")
       : element("span.only-gallery", label),
-    hasKey() && button("Forget key", askForKey, "quiet"),
+    hasKey() && button("Forget key", () => askForKey(), "quiet"),
   );
   navigation.hidden = tools.hidden = false;
 }
@@ -79,11 +79,11 @@ const otherKeyNeeded = (view) => [
   emptyState(
     "This key may only identify",
     element("p", "This view takes a key that may manage the gallery."),
-    button("Use another key", askForKey, "primary"),
+    button("Use another key", () => askForKey(), "primary"),
   ),
 ];
 
-function askForKey() {
+function askForKey({ wasRefused = false } = {}) {
   const api = new Api(null, startVisit(), forgetKey);
   const tryKey = async (key) => {
     setKey(key);
@@ -91,7 +91,8 @@ function askForKey() {
     showView();
   };
   const isDesk = currentRoute().view === "desk";
-  fill(main, isDesk ? stoppedDesk(keyPrompt(tryKey), hasKey()) : keyPrompt(tryKey));
+  const prompt = keyPrompt(tryKey, wasRefused);
+  fill(main, isDesk ? stoppedDesk(prompt, hasKey()) : prompt);
   forgetKey();
   navigation.hidden = tools.hidden = true;
   if (!isDesk) main.querySelector("input").focus(); // a tablet's keyboard would cover the message

@@ -48,7 +48,8 @@ class Thumbnail extends HTMLElement {
 }
 customElements.define("face-thumbnail", Thumbnail);
 
-const lazily = (draw, description) =>
+/** `draw` resolves to a canvas, or to null. */
+export const lazily = (draw, description) =>
   Object.assign(element("face-thumbnail", description ? { role: "img", "aria-label": description } : {}), { draw });
 
 const stored = async (api, imageId) => decode(await api.image(imageId), PREVIEW_SIDE);

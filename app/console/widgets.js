@@ -1,6 +1,7 @@
 // The small parts that every view uses.
 
 import { element, fill } from "./dom.js";
+import { currentRoute } from "./route.js";
 
 const TOAST_MILLISECONDS = 6000;
 let toastTimer;
@@ -19,9 +20,16 @@ export const personName = (name) => element("bdi", name);
 export const personLabel = ({ name, external_id: number }) =>
   element("span.who", element("strong", personName(name)), number && element("span.hint", personName(number)));
 
+/** The same, within a line of text. */
+export const personTitle = ({ name, external_id: number }) =>
+  element("span", personName(name), number && [" (", personName(number), ")"]);
+
 export const emptyState = (title, ...content) => element("section.card.empty", element("h2", title), content);
 
 export const note = (...content) => element("div.note", content);
+
+/** What most users never need, behind its `title`. */
+export const fold = (title, ...content) => element("details", element("summary", title), element("div.stack", content));
 
 export const checkbox = (attributes) => element("input", { type: "checkbox", ...attributes });
 
@@ -79,6 +87,10 @@ export function withSubmit(entry, label, kind) {
 export const nameInput = (value = "") =>
   element("input", { type: "text", value, required: true, autocomplete: "off", spellcheck: "false", dir: "auto" });
 
+/** A browser takes years of up to six digits, and 26 for the year 26. */
+export const dayInput = (attributes) =>
+  element("input", { type: "date", min: "1900-01-01", max: "9999-12-30", ...attributes });
+
 /** A button that opens the browser's file chooser. */
 export function filePicker(label, attributes, onFiles, kind) {
   const input = element("input", { type: "file", hidden: true, ...attributes });
@@ -108,13 +120,14 @@ export function showError(alert, error) {
  */
 export async function attempt(area, alert, action) {
   if (area.ariaBusy === "true") return;
+  const startedIn = currentRoute();
   area.ariaBusy = "true";
   fill(alert);
   try {
     await action();
   } catch (error) {
     showError(alert, error);
-    if (!alert.isConnected && alert.firstChild) toast(error.message);
+    if (!alert.isConnected && alert.firstChild) announce(startedIn, error.message);
   } finally {
     area.ariaBusy = null;
   }
@@ -128,8 +141,17 @@ export function form(action, ...content) {
     event.preventDefault();
     attempt(node, alert, action);
   });
+  node.addEventListener("invalid", ({ target }) => unfold(target), { capture: true });
   return node;
 }
+
+/** The browser says nothing of a bad value in a field that it cannot show. */
+function unfold(control) {
+  for (let part = control; (part = part.parentElement.closest("details")); ) part.open = true;
+}
+
+/** What became of a change. It names the gallery, since the user may be in another by then. */
+export const announce = ({ gallery }, ...message) => toast(element("strong", gallery), ": ", message);
 
 export function toast(...message) {
   const node = document.getElementById("toast");

@@ -4,6 +4,11 @@ const RELOAD = "Reload the page, and try again.";
 const PULL_WEIGHTS = "On the server, run “kernelface weights pull” and start it again.";
 const UNREADABLE_ZIP_NAME =
   "The zip does not say how to read this name. Go back, and choose the language of the computer that made it.";
+const NO_FOLDERS =
+  "The zip has no folder for each person. If each file is named after its person, go back and choose its file names " +
+  "under “Names come from”. If they all show one person, unzip it and choose the photos.";
+const NUMBER_AS_NAME =
+  "Its name is the member number of someone who is enrolled. Use their name, or add the photo on their page.";
 const FIELD_NAMES = {
   external_id: "member number",
   consented_at: "day of consent",
@@ -31,9 +36,7 @@ export const WORDING = {
   name_conflict: "Someone already has this name. Two people can share one only if each has a member number.",
   ambiguous_name: "Several people have this name. Open the right one under People, and add the photos there.",
   external_id_conflict: "Someone else already has this member number.",
-  merge_conflict:
-    "The two have different member numbers, or too much metadata together. If they are one " +
-    "person, edit one of them first.",
+  merge_conflict: "The two cannot be merged: one is about to be erased, or together they hold too much metadata.",
   no_picture: "This person has no picture yet. Open them under People, and add one.",
   many_missing: "More members are missing from the list than you were shown. Go back, and look at the changes again.",
   photos_needed: "The gallery changed while the photos were being sent. Try again.",
@@ -55,12 +58,11 @@ export const WORDING = {
   unsupported_image: "This is not a picture that the server can read. Save it as JPEG or PNG.",
   invalid_archive: "The zip is damaged or has a password. Unzip it, and choose the folder.",
   invalid_name: "A name or member number needs 1 to 200 characters, on one line.",
-  no_person_folder: "It is not directly inside a person's folder, so it is not clear whose it is.",
   empty_file: "The file is empty.",
   damaged_image: "The picture is cut short or damaged. Copy the original again.",
   blank_image: "The picture is blank, or only noise. Check the camera and the light.",
   no_face: "No face was found. Use a photo of someone facing the camera.",
-  several_faces: "It shows several people. Crop it, or open it under Identify and enrol one face.",
+  several_faces: "It shows several people. Crop it, or add it as a photo of one person: you can then pick the face.",
   face_too_small: "The face is too small. Move closer, or use a larger picture.",
   face_too_blurred: "The face is too blurred. Use a sharper picture.",
   no_usable_image: "There was no picture to enrol.",
@@ -91,6 +93,9 @@ export const PHOTO_REASONS = {
 /** For an error, a skipped file, a warning or a notice. */
 export function explain({ code, detail, errors, filename }) {
   if (code === "invalid_name" && filename?.includes("\ufffd")) return UNREADABLE_ZIP_NAME;
+  if (code === "no_person_folder" && detail.includes("name_from")) return NO_FOLDERS;
+  if (code === "name_conflict" && filename) return detail; // a folder has no number, and this gives the spelling
+  if (code === "external_id_conflict" && filename) return NUMBER_AS_NAME;
   if (code === "invalid_request" && errors) return errors.map(explainField).join(" ");
   return WORDING[code] ?? detail;
 }

@@ -61,11 +61,16 @@ def server(chromium, tmp_path_factory):
 
 
 @pytest.fixture
-def console(browser, server):
+def device_zone():
+    return "Asia/Tokyo"
+
+
+@pytest.fixture
+def console(browser, server, device_zone):
     """A test fails if the page threw, broke its content security policy, or asked another origin for anything."""
     headers = {"X-API-Key": server.variables.get("KERNELFACE_API_KEY", "")}
     with (
-        browser.new_context(locale="en-US", timezone_id="Asia/Tokyo") as context,
+        browser.new_context(locale="en-US", timezone_id=device_zone) as context,
         server.client(headers=headers) as client,
     ):
         context.set_default_timeout(PATIENCE_MILLISECONDS)
@@ -74,6 +79,14 @@ def console(browser, server):
         yield driver
         print(server.log()[logged:])  # shown if the test fails
         assert driver.faults() == []
+
+
+@pytest.fixture
+def colleague(console):
+    """A second page on the same gallery."""
+    driver = Console(console.page.context.new_page(), console.url, console.client, console.gallery)
+    yield driver
+    assert driver.faults() == []
 
 
 @pytest.fixture

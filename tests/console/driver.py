@@ -82,6 +82,9 @@ class Console:
         self.tiles.get_by_text(name, exact=True).click()
         self.dialog.get_by_role("listitem").first.wait_for()
 
+    def unfold(self, title):
+        self.page.locator("summary").filter(has_text=title).click()
+
     def type(self, label, text):
         self.page.get_by_label(label, exact=True).fill(text)
 

@@ -133,7 +133,7 @@ def test_an_old_settings_page_erases_nothing_unseen(console, settings, log, orl,
     enrol(console.client, "s9", orl["s9"][:1], gallery=console.gallery)
     console.page.get_by_label("Time zone").select_option("Europe/Berlin")
     console.page.get_by_label("Least time").select_option("2 hours")
-    console.press("Save these")
+    console.press("Save days and visits")
     expect(console.toast).to_contain_text("are saved")
     saved = {"keep_checkins_days": 365, "time_zone": "Europe/Berlin", "checkin_interval_seconds": 7_200}
     assert settings().items() >= saved.items()

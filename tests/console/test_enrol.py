@@ -1,8 +1,13 @@
 import re
+from io import BytesIO
+
+import pytest
+from PIL import Image
 
 from tests.console.driver import MARKUP, undetectable_crop
 from tests.evaluation.folders import write
-from tests.support.api import first, zipped
+from tests.imaging.pictures import encoded
+from tests.support.api import first, identify, photo, zipped
 
 BATCH = "**/enrol/archive?*"
 
@@ -163,3 +168,51 @@ def test_a_zip_reports_a_look_alike_and_asks_for_its_language_in_plain_words(con
     console.dialog.get_by_label("Language of the computer").select_option(label="Chinese, simplified")
     console.press("Enrol")
     expect(console.dialog.get_by_label("New people")).to_have_text("会员")
+
+
+@pytest.mark.parametrize("in_folders", [False, True])
+def test_the_face_is_picked_in_a_first_photo_with_a_bystander(console, orl, in_folders, expect, tmp_path):
+    pair = Image.open(BytesIO(photo((orl["s1"][0], 2.5), (orl["s5"][0], 2.5))))
+    large = encoded(pair.resize((3200, 1920)), "JPEG")  # more than is ever shown or searched at once
+    if in_folders:
+        start_enrolment(console, "Choose folder", write(tmp_path / "faces", {"s5/pair.jpg": large}))
+    else:
+        start_enrolment(console, "Choose photos", {"pair.jpg": large})
+        console.type("Name", "s5")
+    console.press("Enrol")
+    expect(console.dialog.locator(".faces-of canvas")).to_have_count(2)
+    console.dialog.get_by_role("radio", name="Face 2").check()
+    console.press("Enrol the chosen face")
+    expect(outcome(console)).to_have_text("Enrolled 1 image of 1 person.")
+    alone = {name: photo((orl[name][0], 2.5)) for name in ("s1", "s5")}
+    distances = {
+        name: identify(console.client, alone[name], gallery=console.gallery).json()["distance"] for name in alone
+    }
+    assert console.enrolled() == {"s5": 1}
+    assert distances["s5"] < distances["s1"]
+
+
+def test_each_folder_adds_to_the_choice(console, orl, expect, tmp_path):
+    def folder(name, files):
+        return write(tmp_path / name, {path: orl[person][number] for path, (person, number) in files.items()})
+
+    start_enrolment(console, "Choose folder", folder("one", {"s1/1.pgm": ("s1", 0), "s2/1.pgm": ("s2", 0)}))
+    expect(console.dialog).to_contain_text("2 files of 2 people")
+    console.choose("Choose folder", folder("two", {"s2/1.pgm": ("s2", 1), "s3/1.pgm": ("s3", 0)}))
+    expect(console.dialog).to_contain_text("4 files of 3 people")
+    console.choose("Choose folder", folder("s4", {"1.pgm": ("s4", 0), "2.pgm": ("s4", 1)}))
+    console.dialog.get_by_role("radio", name="Each folder is a person").check()
+    expect(console.dialog).to_contain_text("6 files of 4 people")
+    console.press("Enrol")
+    expect(outcome(console)).to_have_text("Enrolled 6 images of 4 people.")
+    assert console.enrolled() == {"s1": 1, "s2": 2, "s3": 1, "s4": 2}
+
+
+@pytest.mark.parametrize(
+    ("paths", "advice"),
+    [(["1011.pgm", "1012.pgm"], "under “Names come from”"), (["S1/1.pgm", "S2/1.pgm"], '"s1" is already enrolled')],
+)
+def test_a_skipped_file_gets_advice_that_can_be_followed(console, people, orl, paths, advice, expect):
+    start_enrolment(console, "Choose zip", {"faces.zip": zipped(dict(zip(paths, orl["s9"], strict=False)))})
+    console.press("Enrol")
+    expect(console.dialog.get_by_label("Skipped")).to_contain_text(advice)

@@ -55,7 +55,7 @@ def test_a_stranger_is_enrolled_in_one_step_and_markup_stays_text(console, orl, 
     console.page.get_by_label("Enrol this face as").fill(MARKUP)
     console.page.keyboard.press("Enter")
     expect(console.verdict).to_have_text(MARKUP)
-    expect(console.toast).to_have_text(f"Enrolled {MARKUP} as a new person.")
+    expect(console.toast).to_have_text(f"{console.gallery}: Enrolled {MARKUP} as a new person.")
     console.go_to("Model")
     expect(console.page.get_by_label("People who need another photo")).to_contain_text(MARKUP)
     console.go_to("People")
@@ -99,7 +99,7 @@ def test_a_typed_name_adds_to_an_enrolled_person_only_after_showing_them(console
     console.type("Enrol this face as", "s2")
     console.press("Enrol")
     console.press("Yes, add to them")
-    expect(console.toast).to_have_text("Added this picture to s2.")
+    expect(console.toast).to_have_text(f"{console.gallery}: Added this picture to s2.")
     assert {name: count for name, count in console.enrolled().items() if count != 5} == {"s2": 6}
 
 
@@ -122,6 +122,18 @@ def test_every_face_of_a_group_can_be_read_and_tapped_on_a_phone(console, people
         area = box.bounding_box()
         console.page.mouse.click(area["x"] + area["width"] / 2, area["y"] + area["height"] / 2)
         expect(console.verdict).to_have_text(name)
+
+
+def test_no_label_covers_a_face_of_the_row_below(console, orl, expect):
+    group = Image.new("L", (1300, 500), 60)
+    for place in range(12):
+        face = Image.fromarray(orl[f"s{place + 1}"][0]).resize((184, 224))
+        group.paste(face, (40 + 205 * (place % 6), 20 + 228 * (place // 6)))
+    console.page.set_viewport_size({"width": 390, "height": 844})
+    console.open("identify")
+    console.identify(encoded(group, "PNG"))
+    expect(console.page.locator(".face")).to_have_count(12)
+    expect(console.page.locator(".label:visible")).to_have_count(0)
 
 
 def test_the_box_lies_on_the_face_of_a_photo_however_it_is_stored(console, orl, expect):

@@ -32,12 +32,13 @@ def test_the_key_is_asked_for_and_stays_out_of_urls_and_lasting_storage(console,
 
 
 def test_an_identify_key_identifies_and_the_other_views_explain(console, orl, expect):
-    console.open("identify")
+    console.page.goto(f"{console.url}/#identify?gallery={console.gallery.upper()}")
     console.enter_key(IDENTIFY_KEY)
     console.identify(orl["s2"][6])
     expect(console.verdict).to_have_text("s2")
     console.identify(orl["s34"][0])
     expect(console.verdict).to_have_text("Unknown")
+    expect(console.page.locator(".verdict")).not_to_contain_text("enrol this face")
     expect(console.page.locator("face-thumbnail, form")).to_have_count(0)
 
     expect(console.page.get_by_role("navigation").get_by_role("link")).to_have_text(["Identify", "Desk"])
@@ -46,7 +47,7 @@ def test_an_identify_key_identifies_and_the_other_views_explain(console, orl, ex
         expect(console.page.get_by_role("main")).to_contain_text(f"{view}This key may only identify")
     console.press("Use another key")
     console.enter_key(MAIN_KEY)
-    expect(console.page.get_by_role("heading", name="Held-out accuracy")).to_be_visible()
+    expect(console.page.get_by_role("heading", name="How well it works")).to_be_visible()
     assert IDENTIFY_KEY not in str(console.page.context.storage_state())
 
 
@@ -119,3 +120,23 @@ def test_the_first_key_of_a_server_with_no_main_key_locks_nobody_out(console, ex
         expect(console.page.get_by_role("main")).to_contain_text("Only the server's main key manages keys.")
         console.press("Forget key")
         expect(console.page.get_by_role("main")).to_contain_text("kernelface keys create")
+
+
+def test_a_new_gallerys_first_key_brings_its_settings_and_a_revoked_key_gets_a_reason(console, expect):
+    console.gallery += "-new"
+    console.open("settings")
+    console.enter_key(MAIN_KEY)
+    console.press("New key")
+    console.type("Label", "desk")
+    console.press("Create")
+    key = console.dialog.get_by_label("Key", exact=True).input_value()
+    console.press("Done")
+    expect(console.page.get_by_role("button", name="Turn on")).to_be_visible()
+
+    console.press("Forget key")
+    expect(console.page.get_by_role("main")).not_to_contain_text("revoked")
+    console.enter_key(key)
+    console.page.get_by_text("This key may only identify").wait_for()
+    console.client.delete(f"/keys/{console.get('/keys')['items'][0]['id']}").raise_for_status()
+    console.go_to("Identify")
+    expect(console.page.get_by_role("main")).to_contain_text("It was revoked")

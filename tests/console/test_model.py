@@ -3,13 +3,18 @@ import pytest
 from kernelface.matching.recipes.catalogue import RECIPES, parse_recipe
 from tests.support.api import enrol
 
+RATE = "Strangers who may be named, in %"
+
 
 def test_the_figures_and_the_plot_are_the_models(console, people, expect):
     model = console.get("/model")
     held_out, plot = model["held_out"], console.page.locator(".plot")
     console.open("model")
-    shares = [held_out[name] for name in ("rank1", "members_named", "strangers_named")]
-    expect(console.page.locator(".statistics .value")).to_have_text([f"{share:.1%}" for share in shares])
+    shares = [f"{held_out[name]:.1%}" for name in ("members_named", "strangers_named")]
+    expect(console.page.locator(".statistics .value")).to_have_text([*shares, str(model["needs_photo_total"])])
+    expect(console.page.locator(".statistics")).to_contain_text(f"Tried on {held_out['member_people']} people")
+    expect(plot).to_be_hidden()
+    console.unfold("Technical details")
     for series in ("members", "strangers"):
         drawn = plot.locator(f".{series} > span").evaluate_all("bins => bins.map((bin) => bin.children.length > 0)")
         assert drawn == [count > 0 for count in held_out["histogram"][series]]
@@ -35,9 +40,10 @@ def test_the_form_shows_the_kernels_own_fields_and_applies_them(console, people,
         return console.page.get_by_label(label, exact=True)
 
     console.open("model")
+    console.unfold("Recipe")
     expect(field("Width")).to_be_visible()
     expect(field("Degree")).to_be_hidden()
-    field("False accept rate").fill("0.05")
+    field(RATE).fill("5")
     field("Recipe").select_option("kpca")
     expect(field("Width")).to_be_hidden()
     field("Degree").fill("3")
@@ -52,6 +58,7 @@ def test_the_form_shows_the_kernels_own_fields_and_applies_them(console, people,
 
 def test_every_recipes_untouched_form_gives_its_defaults(console, expect):
     console.open("model")
+    console.unfold("Recipe")
     names = list(RECIPES)
     for name in names:
         console.page.get_by_label("Recipe", exact=True).select_option(name)
@@ -64,6 +71,7 @@ def test_every_recipes_untouched_form_gives_its_defaults(console, expect):
 
 def test_an_old_page_undoes_nothing_unseen(console, people, expect):
     console.open("model")
+    console.unfold("Recipe")
     console.type("Width", "3")
     console.send("PUT", "/model", {"false_accept_rate": 0.001})
     console.press("Try this change")
@@ -82,6 +90,7 @@ def test_an_old_page_undoes_nothing_unseen(console, people, expect):
 
 def test_a_worse_recipe_is_questioned_and_its_refit_is_shown_on_returning(console, people, expect):
     console.open("model")
+    console.unfold("Recipe")
     console.page.get_by_label("Recipe", exact=True).select_option("kpca")
     console.type("Components", "1")
     console.press("Try this change")
@@ -111,6 +120,46 @@ def test_a_refit_that_someone_else_began_is_followed_to_its_end(console, people,
 
 def test_tuning_shows_its_trials(console, people, expect):
     console.open("model")
+    console.unfold("Technical details")
     console.press("Tune")
     expect(console.page.get_by_text("Tested on 40 held-out images.")).to_be_visible()
     expect(console.page.get_by_role("row").filter(has_text="baseline")).to_contain_text("0.005")
+
+
+def test_the_rate_is_typed_as_it_is_shown_and_a_lax_one_is_questioned(console, people, expect):
+    console.open("model")
+    expect(console.page.get_by_label(RATE)).to_have_value("1")
+    console.type(RATE, "50")
+    console.press("Try this change")
+    expect(console.dialog).to_contain_text("About 1 in 2 strangers")
+    console.press("Cancel")
+    console.type(RATE, "0.7")
+    console.press("Try this change")
+    console.press("Apply")
+    expect(console.toast).to_have_text(f"{console.gallery}: The change is applied.")
+    assert console.get("/model")["false_accept_rate"] == 0.007
+
+
+def test_a_bad_value_that_is_folded_away_is_shown(console, people, expect):
+    console.open("model")
+    console.unfold("Recipe")
+    console.type("Width", "-1")
+    console.unfold("Recipe")
+    console.press("Try this change")
+    expect(console.page.get_by_label("Width", exact=True)).to_be_focused()
+
+
+def test_namesakes_who_look_alike_are_merged_under_the_chosen_number(console, people, orl, expect):
+    twin = enrol(console.client, "s9", orl["s2"][5:], gallery=console.gallery).json()["identity"]["id"]
+    console.send("PATCH", f"/identities/{people['s2']}", {"external_id": "1", "valid_until": "2040-01-31"})
+    console.send("PATCH", f"/identities/{twin}", {"name": "s2", "external_id": "2", "valid_until": "2041-01-31"})
+    console.open("model")
+    pair = console.page.get_by_role("listitem").filter(has_text="s2 (1)").filter(has_text="s2 (2)")
+    console.press("Merge", pair)
+    days = console.dialog.get_by_role("row", name="Member until").get_by_role("cell")
+    expect(days.last).to_have_text("Jan 31, 2041")
+    assert sorted(days.all_inner_texts()[1:3]) == ["Jan 31, 2040", "Jan 31, 2041"]
+    console.dialog.get_by_role("radio", name="2", exact=True).check()
+    console.press("Merge", console.dialog)
+    expect(console.toast).to_contain_text("now one: s2 (2)")
+    assert console.enrolled()["s2"] == 10

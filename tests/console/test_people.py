@@ -63,6 +63,8 @@ def test_the_merge_list_starts_with_the_look_alike_and_reaches_everyone(console,
     expect(console.dialog.get_by_role("status")).to_have_text("30 people in this list.")
     expect(console.dialog.locator(".choice").first).to_have_text("s99Most alike")
     console.dialog.get_by_role("radio").first.check()
+    console.press("Next", console.dialog)
+    console.dialog.get_by_role("heading", name="Name to keep").wait_for()
     console.press("Merge", console.dialog)
     expect(console.dialog.get_by_role("status")).to_have_text("4 images")
 

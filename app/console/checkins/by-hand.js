@@ -5,7 +5,7 @@ import { element } from "../dom.js";
 import { openEnrolment } from "../enrol/dialog.js";
 import { clock, date } from "../format.js";
 import { thumbnail } from "../thumbnails.js";
-import { attempt, button, field, personLabel, personName, toast } from "../widgets.js";
+import { announce, attempt, button, field, personLabel, personTitle } from "../widgets.js";
 
 /** Now, unless `at` gives a time. */
 export async function checkIn(api, person, at) {
@@ -14,7 +14,7 @@ export async function checkIn(api, person, at) {
     body: { identity_id: person.id, at },
     onStatus: (status) => (isNew = status === 201),
   });
-  toast(personName(person.name), isNew ? " is" : " was already", ` checked in at ${api.gallery}, ${when(checkin)}.`);
+  announce(api, personTitle(person), isNew ? " is" : " was already", ` checked in, ${when(checkin)}.`);
 }
 
 const when = ({ at }) => `${date(at)} at ${clock(at)}`;
@@ -22,7 +22,7 @@ const when = ({ at }) => `${date(at)} at ${clock(at)}`;
 function checkInEarlier(api, person) {
   const time = element("input", { type: "datetime-local", required: true, max: "9999-12-31T23:59" });
   const action = () => checkIn(api, person, new Date(time.value).toISOString());
-  const title = ["When did ", personName(person.name), " come?"];
+  const title = ["When did ", personTitle(person), " come?"];
   return ask({ title, verb: "Check in", signal: api.signal, action }, field("Day and time", time));
 }
 
@@ -35,7 +35,7 @@ export const removeCheckin = (api, checkin) =>
       signal: api.signal,
       action: () => api.delete(`checkins/${checkin.id}`),
     },
-    element("p", personLabel({ ...checkin, name: checkin.identity }), ` on ${when(checkin)}.`),
+    element("p", personTitle({ ...checkin, name: checkin.identity }), ` on ${when(checkin)}.`),
     element("p.muted", "A system that has already been told of it keeps its own copy."),
   );
 

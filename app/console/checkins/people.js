@@ -16,11 +16,8 @@ export function peopleAtHand(api, alert, person) {
   async function listed(search) {
     if (person) return { title: "By hand", people: [person] };
     if (search) {
-      const [numbered, named] = await Promise.all(
-        [{ external_id: search }, { name: search, limit: MOST_FOUND }].map((query) => api.get("identities", query)),
-      );
-      const others = named.items.filter(({ id }) => id !== numbered.items[0]?.id);
-      return { title: "By hand", people: [...numbered.items, ...others], hasMore: Boolean(named.next_cursor) };
+      const found = await api.get("identities", { search, limit: MOST_FOUND });
+      return { title: "By hand", people: found.items, hasMore: Boolean(found.next_cursor) };
     }
     const needs = (await api.get("model")).needs_photo.filter(({ reason }) => FROM_THE_LOG.includes(reason));
     const people = needs.map(({ identity, reason }) => ({ ...identity, remark: PHOTO_REASONS[reason] }));

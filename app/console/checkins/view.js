@@ -10,11 +10,12 @@ import {
   alertLine,
   attempt,
   button,
+  dayInput,
   download,
   emptyState,
   field,
   pageTitle,
-  personLabel,
+  personTitle,
   showError,
 } from "../widgets.js";
 import { logRows } from "./log.js";
@@ -30,9 +31,7 @@ export async function checkinsView(context) {
   const route = currentRoute();
   const person = route.person && (await api.get(`identities/${encodeURIComponent(route.person)}`));
   const search = element("input", { type: "search", autocomplete: "off", maxlength: 200, oninput: refilter });
-  const [from, to] = [route.from, route.to].map((value) =>
-    element("input", { type: "date", max: "9999-12-30", value, onchange: refilter }),
-  );
+  const [from, to] = [route.from, route.to].map((value) => dayInput({ value, onchange: refilter }));
   const alert = alertLine();
   const log = logRows(api);
   const people = peopleAtHand(api, alert, person);
@@ -46,7 +45,7 @@ export async function checkinsView(context) {
 
   function refilter() {
     remember({ from: from.value, to: to.value });
-    fill(alert);
+    fill(alert, [from, to].some((day) => !day.validity.valid) && "Check the year: that day is not used as a filter.");
     people.show(filter().search);
     log.show(filter()).catch((error) => showError(alert, error));
   }
@@ -81,7 +80,7 @@ export async function checkinsView(context) {
 
 function summary({ name, keep_checkins_days: days, time_zone: zone }, person) {
   const link = (view, text) => element("a", { href: linkTo(view, { gallery: name }) }, text);
-  if (person) return ["Of ", personLabel(person), ". ", link("checkins", "Show everyone")];
+  if (person) return ["Of ", personTitle(person), ". ", link("checkins", "Show everyone")];
   return [
     `Kept for ${count(days, "day")}. To check someone in by hand, search for them. `,
     zone !== deviceZone() && [`Times here are this device's, and in a download ${zone}'s. `, link("settings", "Change")],

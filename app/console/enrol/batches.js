@@ -9,14 +9,18 @@ const BATCH_FILES = { least: 6, most: 100 };
 const BATCH_BYTES = 32 * 2 ** 20;
 const UNREADABLE = { code: "unreadable", detail: "The browser could not read this file. It may have been moved." };
 
-/** A batch runs on to the end of a person where it can, so that the server can check their files against each other. */
+/**
+ * A batch runs on to the end of a person where it can, so that the server can check their files against each other.
+ * A picture with a `point` in the wanted face goes alone.
+ */
 function* batchesOf(uploads) {
   const size = Math.min(BATCH_FILES.most, Math.max(BATCH_FILES.least, uploads.length / STEPS));
   let batch = [];
   let bytes = 0;
   for (const upload of uploads) {
     const room = upload.person === batch.at(-1)?.person ? 2 * size : size;
-    if (batch.length >= room || (batch.length && bytes + upload.file.size > BATCH_BYTES)) {
+    const isFull = batch.length >= room || bytes + upload.file.size > BATCH_BYTES;
+    if (batch.length && (isFull || upload.point || batch[0].point)) {
       yield batch;
       [batch, bytes] = [[], 0];
     }
@@ -39,27 +43,32 @@ async function readable(batch, report) {
   return members;
 }
 
-async function requestFor({ kind, who, query }, batch, report) {
+async function requestFor({ kind, who, version, query }, batch, report) {
   if (kind === "zip") {
     return ["enrol/archive", { query, body: multipart(["archive", batch[0].file]), patience: PATIENCE.job }];
   }
   const members = await readable(batch, report);
   if (!members.length) return null;
-  if (kind === "people") {
+  const [{ person, point }] = batch;
+  if (kind === "people" && !point) {
     return ["enrol/archive", { query: { ...query, name_from: "folder" }, body: multipart(["archive", zip(members)]) }];
   }
   const images = members.map(({ filename, bytes }) => ["images", new File([bytes], filename)]);
+  const request = (fields, options) => [
+    "enrol",
+    { query: { ...query, ...options }, body: multipart(...Object.entries({ ...fields, point }), ...images) },
+  ];
+  if (kind === "people") return request({ identity: person });
   // Once the person exists they go by id, which a rename or a deletion meanwhile cannot turn into someone new.
-  const fields = report.identities.length ? { identity_id: report.identities[0].id } : who;
-  const body = multipart(...Object.entries(fields), ...images);
-  return ["enrol", { query: { ...query, only_new: !fields.identity_id }, body }];
+  if (report.identities.length) return request({ identity_id: report.identities[0].id });
+  return request(who, { only_new: !who.identity_id, if_version: version });
 }
 
 export const emptyReport = (skipped) => ({ enrolled: [], warnings: [], identities: [], skipped: [...skipped] });
 
 /**
  * Adds to `report` as it goes, so that a failure or a stop still accounts for what was done. Each file is reported by
- * the path that the user knows, and with the query that it was tried under.
+ * the path that the user knows, and with the query and point that it was tried under.
  */
 export async function sendInBatches(api, job, report, { onProgress, shouldStop, signal }) {
   let done = 0;
@@ -79,6 +88,7 @@ export async function sendInBatches(api, job, report, { onProgress, shouldStop, 
         ...note,
         filename: batch.find(({ sentAs }) => sentAs === note.filename)?.filename ?? note.filename,
         query: job.query,
+        point: batch[0].point,
       });
       for (const list of ["enrolled", "skipped", "warnings"]) report[list].push(...answer[list].map(asChosen));
       report.identities.push(...(answer.identities ?? [answer.identity]));

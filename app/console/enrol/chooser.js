@@ -2,10 +2,27 @@
 
 import { element, fill } from "../dom.js";
 import { count } from "../format.js";
-import { button, checkbox, choices, field, form, option, recoverFocus, showError, submitButton } from "../widgets.js";
+import {
+  button,
+  checkbox,
+  choices,
+  field,
+  form,
+  option,
+  personName,
+  recoverFocus,
+  showError,
+  submitButton,
+} from "../widgets.js";
 import { peopleForm, photosForm, zipForm } from "./forms.js";
-import { isZip, layOut, withAdded } from "./selection.js";
+import { isZip, layOut, nameAfter, withAdded } from "./selection.js";
 import { sources } from "./sources.js";
+
+const WHOSE = {
+  one: "They are all of one person",
+  file: "Each file is a person, named after the file",
+  folder: "Each folder is a person, named after the folder",
+};
 
 export function chooser(api, { person, withCamera, signal, alert, onStart }) {
   const onError = (error) => showError(alert, error);
@@ -13,11 +30,11 @@ export function chooser(api, { person, withCamera, signal, alert, onStart }) {
   const photos = photosForm(api, person);
   const cropped = checkbox();
   const [listing, questions, extras] = [1, 2, 3].map(() => element("div.stack"));
-  const whose = choices(
-    "Whose are they?",
-    option({ name: "whose", value: "one", onchange: redraw }, "They are all of one person"),
-    option({ name: "whose", value: "each", onchange: redraw }, "Each file is a person, named after the file"),
+  const answers = Object.entries(WHOSE).map(([value, text]) =>
+    option({ name: "whose", value, onchange: redraw }, text),
   );
+  const whoseTitle = element("h3");
+  const whose = element("div.stack.tight", whoseTitle, choices("Whose are they?", answers));
   const submit = submitButton("Enrol");
   const ending = element("div.row.end", { hidden: true }, submit);
   const croppedField = field("These are already face crops", cropped, "Each is used whole, if no face is found in it.");
@@ -49,20 +66,35 @@ export function chooser(api, { person, withCamera, signal, alert, onStart }) {
   async function formFor(files) {
     if (!files.length) return null;
     if (isZip(files[0])) return zipForm(files[0]);
-    const { pictures, folder, flat } = await layOut(api, files);
+    const pictures = await layOut(api, files);
     if (!pictures.length) {
       fill(alert, "There are no pictures among those files.");
       return null;
     }
     if (person) return photos(pictures, leaveOut);
-    if (!flat) return peopleForm(pictures, leaveOut);
-    // A folder of portraits is as likely as a folder of one person, so there it is never guessed.
-    if (!folder && !whose.querySelector(":checked")) whose.querySelector("input").checked = true;
-    const answer = whose.querySelector(":checked")?.value;
+    const [placed, loose] = [false, true].map((wanted) => pictures.filter(({ isLoose }) => isLoose === wanted));
+    if (!loose.length) return peopleForm(pictures, leaveOut);
+    const answer = askWhose(loose, placed.length > 0);
     const asksWhose = pictures.length > 1 || answer !== "one";
-    if (answer === "each") return { ...peopleForm((await layOut(api, files, "file")).pictures, leaveOut), asksWhose };
+    if (answer === "file" || answer === "folder") {
+      return { ...peopleForm([...placed, ...(await nameAfter(api, loose, answer))], leaveOut), asksWhose };
+    }
     if (answer === "one") return { ...photos(pictures, leaveOut), asksWhose };
     return { ...photos(pictures, leaveOut), summary: count(pictures.length, "file"), questions: null, asksWhose };
+  }
+
+  /** Offers the answers that can apply, and gives the one that is chosen. */
+  function askWhose(loose, besidePeople) {
+    const folders = new Set(loose.map(({ parts }) => parts.at(-2)).filter(Boolean));
+    const applies = { one: !besidePeople, file: true, folder: folders.size > (besidePeople ? 0 : 1) };
+    for (const answer of answers) {
+      answer.hidden = answer.control.disabled = !applies[answer.control.value];
+      if (answer.hidden) answer.control.checked = false;
+    }
+    // A folder of portraits is as likely as a folder of one person, so there it is never guessed.
+    if (applies.one && !folders.size && !whose.querySelector(":checked")) answers[0].control.checked = true;
+    fill(whoseTitle, besidePeople ? ["Whose are ", personName(loose[0].path), " and the like?"] : "Whose are they?");
+    return whose.querySelector(":checked")?.value;
   }
 
   async function redraw() {

@@ -4,7 +4,7 @@ import { openDialog } from "../dialogs.js";
 import { element, fill } from "../dom.js";
 import { acceptDrops } from "../drops.js";
 import { preview } from "../thumbnails.js";
-import { alertLine, button, personName, showError, toast } from "../widgets.js";
+import { alertLine, button, personTitle, showError, toast } from "../widgets.js";
 import { emptyReport } from "./batches.js";
 import { chooser } from "./chooser.js";
 import { chooseNamesake, isTaken } from "./namesake.js";
@@ -17,7 +17,7 @@ export async function openEnrolment(api, { person, files, withCamera } = {}) {
   const status = element("p.outcome", { role: "status", tabindex: -1 });
   const alert = alertLine();
   const body = element("div.stack");
-  const title = person ? ["Add photos of ", personName(person.name)] : "Enrol people";
+  const title = person ? ["Add photos of ", personTitle(person)] : "Enrol people";
   const dialog = openDialog({ title, signal: api.signal, wide: true }, status, alert, body);
   const open = new AbortController();
   const onStart = (job) => send(job, emptyReport(job.skipped));
@@ -47,8 +47,9 @@ export async function openEnrolment(api, { person, files, withCamera } = {}) {
   async function chooseAgain(job, error) {
     goBack();
     if (!isTaken(error) || !job.who?.identity) throw error;
-    const namesake = await chooseNamesake(api, error, preview(job.uploads[0].file));
-    onStart({ ...job, who: { ...job.who, identity: null, identity_id: namesake.id } });
+    const namesake = await chooseNamesake(api, error, preview(job.uploads[0].file), job.who);
+    const who = { ...job.who, identity: null, identity_id: namesake.id };
+    onStart({ ...job, who, version: namesake.version });
   }
 
   function showReport(job, report) {

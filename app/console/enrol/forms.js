@@ -4,7 +4,7 @@ import { element } from "../dom.js";
 import { count } from "../format.js";
 import { detailFields } from "../people/details.js";
 import { preview } from "../thumbnails.js";
-import { button, field, menu, nameInput, personName } from "../widgets.js";
+import { button, field, fold, menu, nameInput, personName } from "../widgets.js";
 import { fileNotes } from "./report.js";
 import { uploadsOf } from "./selection.js";
 import { suggestNames } from "./suggestions.js";
@@ -41,7 +41,7 @@ export function photosForm(api, person) {
   const questions = !person && [
     field("Name", name),
     suggestNames(api, name),
-    element("details", element("summary", "Member number, consent and expiry"), details.node),
+    fold("Member number, consent and expiry", details.node),
   ];
   return (pictures, leaveOut) => {
     const tile = (picture) =>

@@ -3,6 +3,7 @@
 import { element } from "../dom.js";
 import { preview } from "../thumbnails.js";
 import { checkbox, form, personName, submitButton } from "../widgets.js";
+import { facePicker } from "./pick-face.js";
 
 const OVERRULES = {
   no_face: {
@@ -22,16 +23,18 @@ const OVERRULES = {
 /** `offers` are forms, and `rest` the skipped files in none of them. The browser cannot show what is inside a zip. */
 export function secondChances(job, report, retry) {
   const uploads = new Map(job.kind === "zip" || report.unsent ? [] : job.uploads.map((one) => [one.filename, one]));
-  const isOffered = ({ code, filename, query }) =>
-    uploads.has(filename) && code in OVERRULES && !query[OVERRULES[code].option];
+  const isOffered = ({ code, filename, query, boxes }) =>
+    uploads.has(filename) && (code in OVERRULES ? !query[OVERRULES[code].option] : boxes?.length > 0);
+  const asTried = ({ filename, query, point, boxes }) => ({ ...uploads.get(filename), query, point, boxes });
+  // What was overruled before stays so, or two refusals would take turns.
+  const again = (chosen, options) => {
+    const earlier = chosen.flatMap(({ query }) => Object.entries(query).filter(([, value]) => value));
+    retry(chosen, { ...Object.fromEntries(earlier), ...options });
+  };
   const byCode = Map.groupBy(report.skipped.filter(isOffered), ({ code }) => code);
   return {
     offers: [...byCode].map(([code, files]) =>
-      offer(
-        OVERRULES[code],
-        files.map(({ filename, query }) => ({ ...uploads.get(filename), query })),
-        retry,
-      ),
+      code in OVERRULES ? offer(OVERRULES[code], files.map(asTried), again) : facePicker(files.map(asTried), again),
     ),
     rest: report.skipped.filter((file) => !isOffered(file)),
   };
@@ -44,9 +47,7 @@ function offer({ title, hint, verb, option }, uploads, retry) {
   const submit = () => {
     const ticked = uploads.filter((_, index) => ticks[index].checked);
     if (!ticked.length) throw new Error("Tick at least one picture first.");
-    // What was overruled before stays so, or the two refusals would take turns.
-    const earlier = ticked.flatMap(({ query }) => Object.entries(query).filter(([, value]) => value));
-    retry(ticked, { ...Object.fromEntries(earlier), [option]: true });
+    retry(ticked, { [option]: true });
   };
   return form(
     submit,

@@ -16,7 +16,7 @@ const ADVICE = {
 // A threshold of 0 is the API's way to say so.
 export const resemblesNoFace = (face) => face.threshold === 0;
 
-export function verdict(face, canvas, index, total) {
+export function verdict(face, canvas, index, total, canManage) {
   const named = face.identity !== null;
   const state = named ? "Identified" : "No match";
   return [
@@ -25,16 +25,17 @@ export function verdict(face, canvas, index, total) {
       total > 1 ? `${state} · face ${index + 1} of ${total}` : state,
     ),
     element("h2", named ? personName(face.identity) : "Unknown"),
-    face.lapsed && element("p.danger", "Their membership has ended. Renew it under People."),
-    !named && element("p", advice(face, canvas)),
+    face.lapsed && element("p.danger", "Their membership has ended.", canManage && " Renew it under People."),
+    !named && element("p", advice(face, canvas, canManage)),
     face.candidates?.length > 0 && !resemblesNoFace(face) && element("p.muted", measurement(face, named)),
   ];
 }
 
-function advice(face, canvas) {
+function advice(face, canvas, canManage) {
   if (resemblesNoFace(face)) return "This image does not resemble any face in the gallery. Try another picture.";
   const trouble = troubleWith(face, canvas);
   if (trouble) return ADVICE[trouble];
+  if (!canManage) return "If they should be known, ask someone who manages this gallery to enrol them.";
   const nearest = face.candidates?.[0];
   if (nearest?.similarity >= NEAR_MISS) {
     return ["It is close to ", personName(nearest.identity), ". If that is who it is, add this picture to them."];

@@ -7,7 +7,7 @@ import { chooseNamesake, isTaken } from "../enrol/namesake.js";
 import { suggestNames } from "../enrol/suggestions.js";
 import { cutOut, toFile } from "../pictures/pixels.js";
 import { comparison, thumbnail } from "../thumbnails.js";
-import { field, form, nameInput, personName, toast, withSubmit } from "../widgets.js";
+import { announce, field, form, nameInput, personTitle, withSubmit } from "../widgets.js";
 import { explain } from "../words.js";
 import { portraitOf } from "./picture.js";
 
@@ -24,7 +24,7 @@ export function enrolFaceForm(api, { file, canvas, upload, cropped }, faces, fac
     const report = await api.send("POST", "enrol", { query: { cropped, ...query }, body }).catch((error) => {
       throw error.skipped?.length ? new ApiError(error.skipped[0]) : error;
     });
-    toast(outcome(report), " ", !query?.force && report.warnings.map(explain).join(" "));
+    announce(api, outcome(report), " ", !query?.force && report.warnings.map(explain).join(" "));
     onEnrolled();
   }
 
@@ -34,12 +34,12 @@ export function enrolFaceForm(api, { file, canvas, upload, cropped }, faces, fac
       await send(who);
     } catch (error) {
       if (error.code !== "not_same_person") throw error;
-      const title = ["This does not look like ", personName(person.name)];
+      const title = ["This does not look like ", personTitle(person)];
       await ask(
         { title, verb: "Add anyway", destructive: true, signal: api.signal, action: () => send(who, { force: true }) },
         comparison(
           [portraitOf(canvas, face), "This face"],
-          [thumbnail(api, person.cover_image_id), personName(person.name)],
+          [thumbnail(api, person.cover_image_id), personTitle(person)],
         ),
         element("p", "If it is someone else, they will be named and checked in as this person."),
       );
@@ -60,7 +60,7 @@ export function enrolFaceForm(api, { file, canvas, upload, cropped }, faces, fac
 }
 
 function outcome({ identity, enrolled }) {
-  const name = personName(identity.name);
+  const name = personTitle(identity);
   if (identity.created) return ["Enrolled ", name, " as a new person."];
   return enrolled[0].already_enrolled ? [name, " already has this picture."] : ["Added this picture to ", name, "."];
 }

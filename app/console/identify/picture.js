@@ -24,8 +24,8 @@ export function pictureOf({ file, canvas }) {
   return element("div.picture", { style: { width } }, canvas);
 }
 
-export const portraitOf = (canvas, face) =>
-  framed(canvas && copy(canvas, around(canvas, face.box ?? whole(canvas), PORTRAIT.margin), PORTRAIT.side));
+export const portraitCanvas = (canvas, box) => copy(canvas, around(canvas, box, PORTRAIT.margin), PORTRAIT.side);
+export const portraitOf = (canvas, face) => framed(canvas && portraitCanvas(canvas, face.box ?? whole(canvas)));
 
 const nameOf = (face) => personName(face.identity ?? "Unknown");
 const kindOf = (face) => (face.identity === null ? "unknown" : "named");
@@ -53,7 +53,7 @@ export function markFaces(picture, canvas, faces, onSelect, signal) {
   return boxes;
 }
 
-/** Whole names where all have room, else the list's numbers, else only the selected face's number. */
+/** Whole names where all have room, else the list's numbers, else none. A label covers no other, and no face. */
 function fitLabels(picture) {
   const frame = picture.parentElement.getBoundingClientRect();
   const overlap = (one, other) =>
@@ -63,11 +63,14 @@ function fitLabels(picture) {
     const roomBelow = frame.bottom - label.parentElement.getBoundingClientRect().bottom;
     label.classList.toggle("inside", roomBelow < LABEL_PIXELS);
   }
-  for (const shown of ["names", "numbers", "selected"]) {
+  const boxes = labels.map((label) => label.parentElement.getBoundingClientRect());
+  for (const shown of ["names", "numbers", "none"]) {
     picture.dataset.labels = shown;
     const areas = labels.map((label) => label.getBoundingClientRect());
     const fits = (area, index) =>
-      area.left >= frame.left && area.right <= frame.right && !areas.slice(0, index).some(overlap.bind(null, area));
+      area.left >= frame.left &&
+      area.right <= frame.right &&
+      ![...areas.slice(0, index), ...boxes.toSpliced(index, 1)].some((other) => overlap(area, other));
     if (areas.every(fits)) return;
   }
 }

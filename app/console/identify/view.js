@@ -131,7 +131,7 @@ export function identifyView(context) {
       const offersForm = face.identity === null || probe.forms[index];
       probe.selected = index;
       for (const buttons of [boxes, listed]) buttons.forEach((one, at) => (one.ariaPressed = String(at === index)));
-      fill(summary, verdict(face, probe.canvas, index, faces.length));
+      fill(summary, verdict(face, probe.canvas, index, faces.length, canManage));
       if (!canManage) return;
       fill(
         details,

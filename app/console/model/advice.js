@@ -1,18 +1,19 @@
 // What the gallery's owner should look at.
 
 import { element } from "../dom.js";
-import { distance, number } from "../format.js";
+import { number } from "../format.js";
 import { moveImage, removeImage } from "../people/edits.js";
+import { mergePair } from "../people/merge.js";
 import { openPerson } from "../people/person.js";
 import { comparison, otherImage, thumbnail } from "../thumbnails.js";
-import { button, card, personName } from "../widgets.js";
+import { button, card, personTitle } from "../widgets.js";
 import { PHOTO_REASONS } from "../words.js";
 
 export function advice(api, model, onChanged) {
   const changing = (change) => async () => (await change()) && onChanged();
   const link = (person) =>
     button(
-      personName(person.name),
+      personTitle(person),
       changing(() => openPerson(api, person)),
       "link",
     );
@@ -27,7 +28,7 @@ export function advice(api, model, onChanged) {
       element(
         "div.row",
         button(
-          other ? element("span", "Move to ", personName(other.name)) : "Move",
+          other ? element("span", "Move to ", personTitle(other)) : "Move",
           changing(() => moveImage(api, owner, imageId, other)),
         ),
         button(
@@ -43,11 +44,21 @@ export function advice(api, model, onChanged) {
       otherImage(api, people.first),
       otherImage(api, people.second),
       element("p", link(people.first), " and ", link(people.second)),
-      element("span.hint.figure.last", distance(people.distance)),
+      button(
+        "Merge",
+        changing(() => mergePair(api, people.first.id, people.second.id)),
+        "plain.small.last",
+      ),
     );
   const need = ({ identity, reason }) => element("li", link(identity), ` ${PHOTO_REASONS[reason]}`);
   return card(
     "Worth a look",
+    list(
+      "People who need another photo",
+      model.needs_photo.map(need),
+      model.needs_photo_total,
+      "Nobody in particular.",
+    ),
     list(
       "Images that look mislabelled",
       model.mislabelled.map(suspect),
@@ -59,12 +70,6 @@ export function advice(api, model, onChanged) {
       model.look_alikes.map(pair),
       model.look_alikes_total,
       "Nobody passes for another person.",
-    ),
-    list(
-      "People who need another photo",
-      model.needs_photo.map(need),
-      model.needs_photo_total,
-      "Nobody in particular.",
     ),
   );
 }

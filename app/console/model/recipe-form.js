@@ -1,19 +1,21 @@
 // The recipe form. Its fields, limits and help come from the server's OpenAPI document.
 
 import { element, fill } from "../dom.js";
-import { fieldName } from "../format.js";
-import { checkbox, field, form, menu, submitButton } from "../widgets.js";
+import { fieldName, inPercent } from "../format.js";
+import { checkbox, field, fold, form, menu, submitButton } from "../widgets.js";
 
 // The schema cannot say which kernels use a parameter.
 const KERNELS_USING = { width: ["gaussian", "sigmoid"], degree: ["polynomial"], offset: ["polynomial", "sigmoid"] };
+const NOT_FOR_NETWORKS = ["exact_limit", "dimension"]; // but for their model of ears
+const RATE = "false_accept_rate";
 const LONG_HINT = 120;
 
-function applies(name, values) {
-  if (name === "ear_weight") return values.modalities.includes("ear");
+function applies(name, values, usesNetwork) {
+  if (name === "ear_weight" || (usesNetwork && NOT_FOR_NETWORKS.includes(name))) return values.modalities.includes("ear");
   return KERNELS_USING[name]?.includes(values.kernel) ?? true;
 }
 
-export function recipeForm(openapi, model, onApply) {
+export function recipeForm(openapi, model, onApply, isUnfolded) {
   const bodies = openapi.paths["/model"].put.requestBody.content["application/json"].schema.oneOf.map(
     ({ $ref }) => openapi.components.schemas[$ref.split("/").at(-1)],
   );
@@ -46,7 +48,10 @@ export function recipeForm(openapi, model, onApply) {
 
   function hideUnused() {
     const current = values(entries());
-    for (const { name, node, control } of entries()) node.hidden = control.disabled = !applies(name, current);
+    const usesNetwork = recipes.get(recipeMenu.value).properties.descriptor?.const === "neural";
+    for (const { name, node, control } of entries()) {
+      node.hidden = control.disabled = !applies(name, current, usesNetwork);
+    }
   }
 
   /** Only what was edited, so that an old page cannot undo the rest. A recipe goes whole, or it takes its defaults. */
@@ -60,14 +65,21 @@ export function recipeForm(openapi, model, onApply) {
     };
   }
 
-  const node = form(
-    () => onApply(changes()),
+  const rate = settings.find(({ name }) => name === RATE);
+  const advanced = fold(
+    `Recipe: ${model.recipe}`,
     menuField,
-    element("details", { open: model.recipe !== "hybrid" }, element("summary", "Parameters"), parameterArea),
+    parameterArea,
     element(
       "div.fields.divided",
-      settings.map((setting) => setting.node),
+      settings.filter((setting) => setting !== rate).map((setting) => setting.node),
     ),
+  );
+  advanced.open = isUnfolded;
+  const node = form(
+    () => onApply(changes()),
+    rate.node,
+    advanced,
     element("div.row", submitButton("Try this change"), element("span.hint", "You see its effect first.")),
   );
   recipeMenu.addEventListener("change", showRecipe);
@@ -77,7 +89,16 @@ export function recipeForm(openapi, model, onApply) {
   return node;
 }
 
+/** It is typed as it is shown: in per cent. */
+function rateEntry({ minimum, maximum }, value) {
+  const control = numberInput({ minimum: inPercent(minimum), maximum: inPercent(maximum) }, inPercent(value));
+  const hint = "Usually 1. With less, fewer strangers get a name, and more members are not recognised.";
+  const read = () => Number((control.valueAsNumber / 100).toPrecision(10));
+  return { name: RATE, control, read, node: field("Strangers who may be named, in %", control, hint) };
+}
+
 function entry(name, schema, value) {
+  if (name === RATE) return rateEntry(schema, value);
   if (name === "modalities") {
     const control = checkbox({ checked: value.includes("ear") });
     const node = field("Use ears too", control, "Ear crops are sent through the API.");

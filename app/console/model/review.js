@@ -1,14 +1,20 @@
 // Try a change of model without storing it, and show what it would do.
 
-import { PATIENCE } from "../api.js";
+import { ApiError, PATIENCE } from "../api.js";
 import { ask } from "../dialogs.js";
 import { element } from "../dom.js";
-import { fieldName, percent } from "../format.js";
+import { fieldName, inPercent, percent } from "../format.js";
 import { note, table, tableRow } from "../widgets.js";
 
 const REAL_LOSS = 0.05; // held-out shares of a small gallery move by less than this between like recipes
+const USUAL_RATE = 0.01;
 
-const settingsOf = (model) => ({ recipe: model.recipe, ...model.parameters });
+const settingsOf = ({ recipe, parameters, false_accept_rate: rate }) => ({
+  recipe,
+  ...parameters,
+  false_accept_rate: `${inPercent(rate)}%`,
+});
+const labelOf = (name) => (name === "false_accept_rate" ? "Strangers who may be named" : fieldName(name));
 const text = (value) => (value === undefined ? "–" : value === null ? "all" : [value].flat().join(" and "));
 
 /**
@@ -17,6 +23,7 @@ const text = (value) => (value === undefined ? "–" : value === null ? "all" : 
  */
 export async function review(api, shown, body) {
   const now = await api.get("model");
+  if (shown.revision && !now.revision) throw new ApiError({ code: "gallery_not_found" });
   const next = await api.send("PUT", "model", { query: { dry_run: true }, body, patience: PATIENCE.job });
   const [before, after] = [now, next].map(settingsOf);
   const isNewRecipe = now.recipe !== next.recipe;
@@ -28,9 +35,13 @@ export async function review(api, shown, body) {
   const isWorse = now.held_out?.members_named - next.held_out?.members_named > REAL_LOSS;
   const isUnmeasured = isNewRecipe && next.recipe !== "hybrid" && now.held_out?.members_named === null;
   const isStale = JSON.stringify(settingsOf(shown)) !== JSON.stringify(before);
+  const isLax = next.false_accept_rate > Math.max(now.false_accept_rate, USUAL_RATE);
+  const oneIn = Math.round(1 / next.false_accept_rate);
+  const isRisky = isWorse || isLax;
   const agreed = await ask(
-    { title: "Apply this change?", verb: isWorse ? "Apply anyway" : "Apply", destructive: isWorse, signal: api.signal },
+    { title: "Apply this change?", verb: isRisky ? "Apply anyway" : "Apply", destructive: isRisky, signal: api.signal },
     isStale && note("Someone has changed the model since this page was loaded. “Now” shows their settings."),
+    isLax && note(`About 1 in ${oneIn} strangers may be named, and checked in, as a member.`),
     isWorse &&
       note(
         `This would name fewer members: ${percent(next.held_out.members_named)} of them, against ${percent(now.held_out.members_named)} now.`,
@@ -42,7 +53,7 @@ export async function review(api, shown, body) {
       table(
         ["", "Now", "After"],
         [
-          changed.map((name) => tableRow(fieldName(name), text(before[name]), text(after[name]))),
+          changed.map((name) => tableRow(labelOf(name), text(before[name]), text(after[name]))),
           figure("Members named", "members_named"),
           figure("Strangers named", "strangers_named"),
         ],

@@ -3,8 +3,8 @@
 import { PATIENCE, pause } from "../api.js";
 import { element, fill } from "../dom.js";
 import { firstSteps } from "../enrol/first-steps.js";
-import { census, count, distance, number, percent, sentence } from "../format.js";
-import { alertLine, card, pageTitle, recoverFocus, showError, toast } from "../widgets.js";
+import { census, count, distance, inPercent, number, percent, sentence } from "../format.js";
+import { alertLine, announce, card, fold, pageTitle, recoverFocus, showError } from "../widgets.js";
 import { advice } from "./advice.js";
 import { histogram } from "./histogram.js";
 import { noticeNotes } from "./notices.js";
@@ -13,6 +13,7 @@ import { review } from "./review.js";
 import { tuningCard } from "./tuning.js";
 
 const POLL_MILLISECONDS = 1000;
+const FEW_PEOPLE = 20; // below this, one person moves a share by over five points
 // By gallery. A change goes on when its view is left, and is followed again on return.
 const changesUnderWay = new Map();
 
@@ -25,9 +26,11 @@ export async function modelView(context) {
   const notices = element("div.stack");
   const refitting = element("div.stack", { role: "status" });
   const findings = element("div.column");
-  const recipe = element("section.card", { "aria-label": "Recipe and parameters" });
+  const recipe = element("div");
+  const technical = element("div.column");
   const refresh = () => api.get("model").then(draw, (error) => showError(alert, error));
   const tuning = tuningCard(api, refresh);
+  const details = fold("Technical details", element("div.model", technical, tuning.node));
   let shown;
 
   async function apply(body) {
@@ -39,7 +42,8 @@ export async function modelView(context) {
     changesUnderWay.set(api.gallery, settled);
     tuning.clear();
     const followed = followRefit(null).catch((error) => showError(alert, error));
-    toast(`The change is applied. The gallery uses ${(await change).recipe}.`);
+    const applied = await change;
+    announce(api, `The change is applied${body.recipe ? `, with the recipe ${applied.recipe}` : ""}.`);
     await followed;
     await refresh();
     recipe.querySelector("[type=submit]").focus();
@@ -65,12 +69,11 @@ export async function modelView(context) {
     fill(notices, noticeNotes(model.notices));
     fill(
       findings,
-      model.held_out
-        ? [accuracy(model), advice(api, model, refresh), fit(model)]
-        : context.isEmpty && firstSteps(context),
+      model.held_out ? [outlook(model), advice(api, model, refresh)] : context.isEmpty && firstSteps(context),
     );
-    fill(recipe, recipeForm(openapi, model, apply));
-    tuning.node.hidden = !model.held_out;
+    fill(recipe, recipeForm(openapi, model, apply, Boolean(recipe.querySelector("details[open]"))));
+    fill(technical, model.held_out && [distances(model), fit(model)]);
+    details.hidden = !model.held_out;
     recoverFocus(title);
   }
 
@@ -83,7 +86,8 @@ export async function modelView(context) {
     alert,
     refitting,
     notices,
-    element("div.model", findings, element("div.column", recipe, tuning.node)),
+    element("div.model", findings, card("How strict it is", recipe)),
+    details,
   ];
 }
 
@@ -97,33 +101,54 @@ const refitNote = (refit) =>
     element("progress", { "aria-label": "Refit", max: refit?.total, value: refit?.done || null }),
   );
 
-function accuracy({ held_out: heldOut, threshold, false_accept_rate: rate }) {
-  const strangerTrials = count(heldOut.stranger_trials, "trial");
-  const aim = `${Number((100 * rate).toPrecision(3))}%`;
-  const statistic = (label, share, note) =>
-    element("div", element("dt", label), element("dd.value", percent(share)), element("dd.hint", note));
+function outlook({ held_out: heldOut, false_accept_rate: rate, needs_photo_total: needy, identity_count: everyone }) {
+  const people = (total) => count(total, "person", "people");
+  const statistic = (label, value, basis) =>
+    element("div", element("dt", label), element("dd.value", value), element("dd.hint", basis));
+  const basis = (total, otherwise) => (total ? `Tried on ${people(total)}.` : otherwise);
+  const isThin = heldOut.member_people > 0 && heldOut.member_people < FEW_PEOPLE;
   return card(
-    "Held-out accuracy",
+    "How well it works",
     element(
       "dl.statistics",
-      statistic("Nearest is right", heldOut.rank1, `of ${count(heldOut.member_trials, "trial")}`),
-      statistic("Members named", heldOut.members_named, "right, and within the threshold"),
-      statistic("Strangers named", heldOut.strangers_named, `of ${strangerTrials}; at most ${aim} wanted`),
+      statistic(
+        "Members named",
+        percent(heldOut.members_named),
+        basis(heldOut.member_people, "Known once people have two photos."),
+      ),
+      statistic(
+        "Strangers named",
+        percent(heldOut.strangers_named),
+        `${basis(heldOut.stranger_people, "Too few people to try.")} The aim is ${inPercent(rate)}% at most.`,
+      ),
+      statistic("Need another photo", number(needy), `Of ${people(everyone)}.`),
     ),
-    heldOut.member_trials + heldOut.stranger_trials > 0 && histogram(heldOut, threshold),
     element(
       "p.hint",
-      heldOut.member_trials
-        ? "Measured on gallery images that the model was refitted without. New pictures often differ more than these."
-        : "Accuracy can be measured once people have two images or more.",
+      "Estimated from the enrolled photos, each tried as if it were new, and each person as if a stranger. ",
+      isThin && "With so few people, take it as a rough guide. ",
+      "New pictures often differ more than these.",
     ),
   );
 }
 
+const distances = ({ held_out: heldOut, threshold }) =>
+  heldOut.member_trials + heldOut.stranger_trials > 0 &&
+  card(
+    "Held-out distances",
+    histogram(heldOut, threshold),
+    heldOut.member_trials > 0 &&
+      element(
+        "p.hint",
+        `The nearest person is the right one in ${percent(heldOut.rank1)} of ${count(heldOut.member_trials, "trial")}.`,
+      ),
+  );
+
 function fit(model) {
+  const isSubspace = model.parameters.descriptor !== "neural";
   const facts = {
-    Method: `${sentence(model.answering)} (${model.mode})`,
-    Axes: number(model.dimension),
+    Method: sentence(model.answering),
+    ...(isSubspace && { Fit: sentence(model.mode), Dimensions: number(model.dimension) }),
     Threshold: distance(model.threshold),
     "It rests on": sentence(model.threshold_basis),
     Capacity: `${number(model.image_count)} of ${count(model.image_limit, "image")}`,

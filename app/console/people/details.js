@@ -2,14 +2,14 @@
 // Days are the gallery's. A person who has any comes with its `time_zone`.
 
 import { element } from "../dom.js";
-import { field, personName } from "../widgets.js";
+import { dayInput, field, personName } from "../widgets.js";
 
 /** As a date field holds it. Swedish writes ISO 8601. */
 const dayIn = (time, timeZone) => new Date(time).toLocaleDateString("sv", { timeZone });
 
 /** `changes()` gives only what was edited, so that it cannot undo what someone else has set meanwhile. */
 export function detailFields(person = {}) {
-  const day = (time) => element("input", { type: "date", max: "9999-12-31", value: time && dayIn(time, person.time_zone) });
+  const day = (time) => dayInput({ value: time && dayIn(time, person.time_zone) });
   const inputs = {
     external_id: element("input", {
       type: "text",
@@ -44,21 +44,39 @@ export function detailFields(person = {}) {
   return { node, changes };
 }
 
-export function detailFacts(person) {
-  const timeZone = person.time_zone;
-  const date = (time, style) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeZone, ...style });
-  const isDaysEnd = (time) => dayIn(time, timeZone) !== dayIn(Date.parse(time) + 1000, timeZone);
-  const end = (time) => date(time, !isDaysEnd(time) && { timeStyle: "short" });
+const DAYS = { consented_at: "Consent", valid_until: "Member until", expires_at: "Erased after" };
+const dateIn = (time, timeZone, style) =>
+  new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeZone, ...style });
+
+export function dayFacts({ consented_at: consent, valid_until: until, expires_at: expiry, time_zone: zone }) {
+  const isDaysEnd = (time) => dayIn(time, zone) !== dayIn(Date.parse(time) + 1000, zone);
+  const end = (time) => dateIn(time, zone, !isDaysEnd(time) && { timeStyle: "short" });
   return {
-    "Member number": person.external_id ? personName(person.external_id) : "None",
-    Enrolled: date(person.created_at),
-    Consent: person.consented_at ? date(person.consented_at) : "Not recorded",
-    [person.lapsed ? "Lapsed after" : "Member until"]: person.valid_until ? end(person.valid_until) : "No end",
-    "Erased after": person.expires_at ? end(person.expires_at) : "Never",
+    [DAYS.consented_at]: consent ? dateIn(consent, zone) : "Not recorded",
+    [DAYS.valid_until]: until ? end(until) : "No end",
+    [DAYS.expires_at]: expiry ? end(expiry) : "Never",
   };
 }
 
-export const withTimeZone = async (api, person) => ({
-  ...person,
-  time_zone: (await api.get(`galleries/${api.gallery}`)).time_zone,
-});
+export function detailFacts(person) {
+  const days = Object.entries(dayFacts(person));
+  return [
+    ["Member number", person.external_id ? personName(person.external_id) : "None"],
+    ["Enrolled", dateIn(person.created_at, person.time_zone)],
+    ...days.map(([term, text]) => [person.lapsed && term === DAYS.valid_until ? "Lapsed after" : term, text]),
+  ];
+}
+
+/** What the `typed` details would change, each as `[term, now, after]`. */
+export function detailChanges(person, typed) {
+  const now = dayFacts(person);
+  return [
+    ["Member number", person.external_id ?? "None", typed.external_id],
+    ...Object.entries(DAYS).map(([name, term]) => [term, now[term], typed[name] && dateIn(typed[name], "UTC")]),
+  ].filter(([, before, after]) => after && after !== before);
+}
+
+export async function fetchPerson(api, id) {
+  const person = await api.get(`identities/${id}`);
+  return { ...person, time_zone: (await api.get(`galleries/${api.gallery}`)).time_zone };
+}

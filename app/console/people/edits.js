@@ -1,98 +1,91 @@
 // Changes to a person. Each asks first, and resolves to whether it was made.
 
 import { ApiError, multipart } from "../api.js";
-import { ask } from "../dialogs.js";
+import { askAsSeen } from "../dialogs.js";
 import { element } from "../dom.js";
+import { count } from "../format.js";
 import { thumbnail } from "../thumbnails.js";
-import { IMAGE_TYPES, field, nameInput, personName } from "../widgets.js";
-import { detailFields } from "./details.js";
+import { IMAGE_TYPES, field, nameInput, personTitle } from "../widgets.js";
+import { detailFields, fetchPerson } from "./details.js";
 import { personPicker } from "./picker.js";
 
-export function editDetails(api, person) {
-  const name = nameInput(person.name);
-  const details = detailFields(person);
-  const action = () => {
-    const body = { ...(name.value !== name.defaultValue && { name: name.value }), ...details.changes() };
-    return api.send("PATCH", `identities/${person.id}`, { body });
-  };
-  const title = ["Edit ", personName(person.name)];
-  return ask({ title, verb: "Save", signal: api.signal, action }, field("Name", name), details.node);
-}
-
-export function deletePerson(api, person) {
-  const action = () => api.delete(`identities/${person.id}`);
-  return ask(
-    { title: ["Delete ", personName(person.name), "?"], verb: "Delete", destructive: true, signal: api.signal, action },
-    element("p", "This erases their name, their images, their check-ins and their part in the model for good."),
-  );
-}
-
-/** Another person's images move to `person`. */
-export async function merge(api, person) {
-  const picker = personPicker(api, {
-    label: "Who is the same person?",
-    hint: "Their images and check-ins move here. The later consent and the longer membership are kept.",
-    except: person,
-    imageId: person.cover_image_id,
+/** `question` gets the person as last seen. The server's refusal says whom to look at: an image may have moved. */
+const askAbout = (api, seen, question) =>
+  askAsSeen(async (refusal) => {
+    const person = refusal || !seen.version ? await fetchPerson(api, refusal?.identityIds[0] ?? seen.id) : seen;
+    const [options, ...content] = question(person, { if_version: person.version });
+    return [{ ...options, signal: api.signal }, ...content];
   });
-  let body;
-  let twoFaces = false;
-  const send = (query) => api.send("POST", `identities/${person.id}/merge`, { query, body });
-  const action = () => {
-    body = { source_id: picker.chosen() };
-    return send().catch((error) => {
-      if (error.code !== "not_same_person") throw error;
-      twoFaces = true;
-    });
-  };
-  const question = { title: ["Merge into ", personName(person.name)], verb: "Merge", signal: api.signal, action };
-  if (!(await ask(question, picker.node))) return false;
-  if (!twoFaces) return true;
-  const forced = () => send({ force: true });
-  return ask(
-    { title: "Merge two different faces?", verb: "Merge anyway", destructive: true, signal: api.signal, action: forced },
-    element("p", "Their pictures seem to show two people. After a merge, each would be checked in as the other."),
-  );
-}
 
-export const removeImage = (api, person, imageId) =>
-  ask(
+export const editDetails = (api, seen) =>
+  askAbout(api, seen, (person) => {
+    const name = nameInput(person.name);
+    const details = detailFields(person);
+    const path = `identities/${person.id}`;
+    async function action() {
+      const body = { ...(name.value !== name.defaultValue && { name: name.value }), ...details.changes() };
+      // What someone else did to the other fields is no reason to refuse.
+      const now = await api.get(path);
+      const overwrites = Object.keys(body).some((key) => now[key] !== person[key]);
+      await api.send("PATCH", path, { query: { if_version: (overwrites ? person : now).version }, body });
+    }
+    return [{ title: ["Edit ", personTitle(person)], verb: "Save", action }, field("Name", name), details.node];
+  });
+
+export const deletePerson = (api, seen) =>
+  askAbout(api, seen, (person, query) => [
+    {
+      title: ["Delete ", personTitle(person), "?"],
+      verb: "Delete",
+      destructive: true,
+      action: () => api.delete(`identities/${person.id}`, query),
+    },
+    withImage(
+      api,
+      person.cover_image_id,
+      `This erases their name, their ${count(person.image_count, "image")} and their check-ins for good.`,
+    ),
+  ]);
+
+export const removeImage = (api, owner, imageId) =>
+  askAbout(api, owner, (person, query) => [
     {
       title: "Remove this image?",
       verb: "Remove",
       destructive: true,
-      signal: api.signal,
-      action: () => api.delete(`images/${imageId}`),
+      action: () => api.delete(`images/${imageId}`, query),
     },
-    withImage(api, imageId, "It is erased from ", personName(person.name), " for good."),
+    withImage(api, imageId, "It is erased from ", personTitle(person), " for good."),
     ifLast(person),
-  );
+  ]);
 
-export function replaceImage(api, person, imageId) {
+export function replaceImage(api, owner, imageId) {
   const file = element("input", { type: "file", accept: IMAGE_TYPES, required: true });
-  const action = () =>
-    api.send("PUT", `images/${imageId}`, { body: multipart(["image", file.files[0]]) }).catch((error) => {
+  const send = (query) =>
+    api.send("PUT", `images/${imageId}`, { query, body: multipart(["image", file.files[0]]) }).catch((error) => {
       throw error.skipped?.length ? new ApiError(error.skipped[0]) : error;
     });
-  return ask(
-    { title: "Replace this image?", verb: "Replace", signal: api.signal, action },
-    withImage(api, imageId, "It is erased once ", personName(person.name), " has the new one."),
+  return askAbout(api, owner, (person, query) => [
+    { title: "Replace this image?", verb: "Replace", action: () => send(query) },
+    withImage(api, imageId, "It is erased once ", personTitle(person), " has the new one."),
     field("New photo", file),
-  );
+  ]);
 }
 
 /** To `target`, or to someone who is yet to be chosen. */
-export function moveImage(api, person, imageId, target) {
-  const picker = !target && personPicker(api, { label: "Whose is it?", except: person, imageId });
-  const destination = target ? personName(target.name) : "the person whom you choose";
-  const action = () => api.send("PATCH", `images/${imageId}`, { body: { identity_id: target?.id ?? picker.chosen() } });
-  return ask(
-    { title: "Move this image?", verb: "Move", signal: api.signal, action },
-    withImage(api, imageId, "It moves from ", personName(person.name), " to ", destination, "."),
-    ifLast(person),
-    picker && picker.node,
-  );
-}
+export const moveImage = (api, owner, imageId, target) =>
+  askAbout(api, owner, (person, query) => {
+    const picker = target ? null : personPicker(api, { label: "Whose is it?", except: person, imageId });
+    const destination = target ? personTitle(target) : "the person whom you choose";
+    const action = () =>
+      api.send("PATCH", `images/${imageId}`, { query, body: { identity_id: target?.id ?? picker.chosen() } });
+    return [
+      { title: "Move this image?", verb: "Move", action },
+      withImage(api, imageId, "It moves from ", personTitle(person), " to ", destination, "."),
+      ifLast(person),
+      picker?.node,
+    ];
+  });
 
 const withImage = (api, imageId, ...text) =>
   element("div.media", thumbnail(api, imageId, "The image"), element("p", text));

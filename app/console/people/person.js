@@ -8,14 +8,26 @@ import { openEnrolment } from "../enrol/dialog.js";
 import { count } from "../format.js";
 import { linkTo } from "../route.js";
 import { thumbnail } from "../thumbnails.js";
-import { alertLine, attempt, button, download, personName, recoverFocus, showError, toast } from "../widgets.js";
-import { detailFacts, withTimeZone } from "./details.js";
-import { deletePerson, editDetails, merge, moveImage, removeImage, replaceImage } from "./edits.js";
+import {
+  alertLine,
+  announce,
+  attempt,
+  button,
+  download,
+  personName,
+  personTitle,
+  recoverFocus,
+  showError,
+} from "../widgets.js";
+import { detailFacts, fetchPerson } from "./details.js";
+import { deletePerson, editDetails, moveImage, removeImage, replaceImage } from "./edits.js";
+import { merge } from "./merge.js";
 
 const IMAGES_PER_PAGE = 60;
 
 /** Resolves, once closed, to whether the lists behind it may be out of date. */
-export async function openPerson(api, { id, name }) {
+export async function openPerson(api, listed) {
+  const { id, name } = listed;
   const facts = element("dl.person-facts");
   const total = element("h3", { role: "status" }, "Loading…");
   const alert = alertLine();
@@ -75,13 +87,13 @@ export async function openPerson(api, { id, name }) {
   async function load() {
     try {
       const before = JSON.stringify(person);
-      person = await withTimeZone(api, await api.get(`identities/${id}`));
+      person = await fetchPerson(api, id);
       fill(alert);
       if (JSON.stringify(person) === before) return;
       fill(dialog.heading, personName(person.name));
       fill(
         facts,
-        Object.entries(detailFacts(person)).map(([term, text]) =>
+        detailFacts(person).map(([term, text]) =>
           element("div", element("dt.hint", term), element("dd", text)),
         ),
       );
@@ -94,7 +106,7 @@ export async function openPerson(api, { id, name }) {
       if (error.code !== "identity_not_found") return showError(alert, error);
       changed = true;
       dialog.close();
-      toast(personName(person?.name ?? name), " is no longer enrolled.");
+      announce(api, personTitle(person ?? listed), " is no longer enrolled.");
     }
   }
 

@@ -18,7 +18,13 @@ export const personOption = (api, person, remark, attributes) =>
 
 /** `except` is a person. `chosen()` gives an id, once the form is valid. */
 export function personPicker(api, { label, hint, except, imageId }) {
-  const search = element("input", { type: "search", autocomplete: "off", maxlength: 200, oninput: () => list() });
+  const search = element("input", {
+    type: "search",
+    placeholder: "Name or number",
+    autocomplete: "off",
+    maxlength: 200,
+    oninput: () => list(),
+  });
   const options = choices("People");
   const alert = alertLine();
   const position = element("p.hint", { role: "status" }, "Loading…");
@@ -32,10 +38,10 @@ export function personPicker(api, { label, hint, except, imageId }) {
 
   async function list(after) {
     const request = ++latestRequest;
-    const name = search.value.trim();
+    const text = search.value.trim();
     try {
-      const first = name ? [] : await nearest;
-      const page = await api.get("identities", { name, limit: PEOPLE_PER_PAGE, cursor: after });
+      const first = text ? [] : await nearest;
+      const page = await api.get("identities", { search: text, limit: PEOPLE_PER_PAGE, cursor: after });
       if (request !== latestRequest) return;
       const rest = page.items.filter(({ id }) => ![except, ...first].some((person) => person.id === id));
       if (!after)

@@ -38,13 +38,13 @@ export async function peopleView(context) {
 
   async function showPage(cursors) {
     const request = ++latestRequest;
-    const name = search.value.trim();
+    const text = search.value.trim();
     try {
-      const page = await findPeople(api, name, cursors.at(-1));
+      const page = await api.get("identities", { search: text, limit: PEOPLE_PER_PAGE, cursor: cursors.at(-1) });
       if (request !== latestRequest) return;
       if (!page.items.length && cursors.length > 1) return await showPage(cursors.slice(0, -1));
       [trail, nextCursor] = [cursors, page.next_cursor];
-      remember({ search: name }, { trail });
+      remember({ search: text }, { trail });
       const skipped = PEOPLE_PER_PAGE * (trail.length - 1);
       const range = `Showing ${number(skipped + 1)} to ${number(skipped + page.items.length)} of ${number(page.total)}`;
       const wasPaging = pager.contains(document.activeElement);
@@ -108,10 +108,4 @@ export async function peopleView(context) {
     grid,
     element("div.row.spread", position, pager),
   ];
-}
-
-/** By a part of the name, or else by the whole member number. */
-async function findPeople(api, text, cursor) {
-  const page = await api.get("identities", { name: text, limit: PEOPLE_PER_PAGE, cursor });
-  return page.total || !text ? page : api.get("identities", { external_id: text });
 }

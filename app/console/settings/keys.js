@@ -28,16 +28,15 @@ const FIRST_KEY =
   "From the first key on, the server answers nobody who has none. This tab goes on with a Manage key. More keys " +
   "then come from “kernelface keys create”, or from here once the server has KERNELFACE_API_KEY.";
 
-export async function keysCard({ api, reload }) {
+export async function keysCard({ api, gallery, reload }) {
   const list = element("div.stack");
   const alert = alertLine();
   const create = button("New key", async () => {
     const made = await createKey(api);
-    if (made && hasKey()) refresh();
-    else if (made) {
-      if (made.role === "manage") setKey(made.key);
-      reload();
-    }
+    if (!made) return;
+    if (hasKey() && gallery) return refresh();
+    if (!hasKey() && made.role === "manage") setKey(made.key);
+    reload(); // the key has created the gallery, or ended keyless access
   });
 
   const row = (key) =>

@@ -3,24 +3,24 @@
 import { ask } from "../dialogs.js";
 import { element } from "../dom.js";
 import { count, deviceZone } from "../format.js";
-import { button, checkbox, field, form, menu, submitButton, toast, withSubmit } from "../widgets.js";
+import { button, checkbox, field, form, menu, submitButton, withSubmit } from "../widgets.js";
 import { saveSettings } from "./save.js";
 
 const USUAL_DAYS = 90;
 const INTERVALS = { 60: "1 minute", 300: "5 minutes", 1800: "30 minutes", 7200: "2 hours", 43200: "12 hours" };
 
 export function logForm(context) {
-  const { api, gallery, reload } = context;
+  const { api, gallery } = context;
   if (!gallery) return element("p.muted", "Enrol someone, or make a key: that creates the gallery.");
   const kept = gallery.keep_checkins_days;
   const days = element("input", { type: "number", min: 1, max: 3650, required: true, value: kept ?? USUAL_DAYS });
 
-  async function save(value) {
-    if (!(await saveSettings(context, { keep_checkins_days: value }))) return;
-    toast(`${gallery.name} ${value ? `keeps check-ins for ${count(value, "day")}` : "keeps no check-ins now"}.`);
-    reload();
-  }
-
+  const save = (value) =>
+    saveSettings(
+      context,
+      { keep_checkins_days: value },
+      value ? `Check-ins are kept for ${count(value, "day")}.` : "No check-ins are kept now.",
+    );
   const askToErase = (value) =>
     ask(
       {
@@ -46,23 +46,20 @@ export function logForm(context) {
 }
 
 export function visitsForm(context) {
-  const { gallery, reload } = context;
+  const { gallery } = context;
   const zones = [gallery.time_zone, deviceZone(), "UTC", ...Intl.supportedValuesOf("timeZone")];
   const zone = menu(Object.fromEntries(zones.map((name) => [name, name.replaceAll("_", " ")])), gallery.time_zone);
   const seconds = gallery.checkin_interval_seconds;
   const interval = menu({ [seconds]: count(seconds, "second"), ...INTERVALS }, String(seconds));
   const compreface = checkbox({ checked: gallery.compreface_checkins });
 
-  async function save() {
+  function save() {
     const wanted = {
       time_zone: zone.value,
       checkin_interval_seconds: Number(interval.value),
       compreface_checkins: compreface.checked,
     };
-    const changes = Object.entries(wanted).filter(([name, value]) => value !== gallery[name]);
-    if (!(await saveSettings(context, Object.fromEntries(changes)))) return;
-    toast(`The settings of ${gallery.name} are saved.`);
-    reload();
+    return saveSettings(context, wanted, "The settings are saved.");
   }
 
   return form(
@@ -70,6 +67,6 @@ export function visitsForm(context) {
     field("Time zone", zone, "The gallery's days begin and end in it, and downloaded check-ins show its time."),
     field("Least time between a person's check-ins", interval, "A longer stay is still one check-in."),
     field("Check in those whom CompreFace clients recognise", compreface, "Such as Double Take."),
-    element("div.row", submitButton("Save these", "plain")),
+    element("div.row", submitButton("Save days and visits", "plain")),
   );
 }

@@ -2,7 +2,7 @@
 
 import { element } from "../dom.js";
 import { count, percent } from "../format.js";
-import { card, field, form, menu, note, submitButton, toast } from "../widgets.js";
+import { card, field, form, menu, note, submitButton } from "../widgets.js";
 import { saveSettings } from "./save.js";
 
 const MODES = { off: "Off", mark: "Mark it, and let it through", refuse: "Refuse it" };
@@ -15,7 +15,7 @@ const UNJUDGED = {
 };
 
 export function photoCheckCard(context) {
-  const { gallery, reload } = context;
+  const { gallery } = context;
   const mode = menu(MODES, gallery.photo_check);
   const threshold = element("input", {
     type: "number",
@@ -26,12 +26,9 @@ export function photoCheckCard(context) {
     value: gallery.photo_check_threshold,
   });
 
-  async function save() {
+  function save() {
     const wanted = { photo_check: mode.value, photo_check_threshold: threshold.valueAsNumber };
-    const changes = Object.entries(wanted).filter(([name, value]) => value !== gallery[name]);
-    if (!(await saveSettings(context, Object.fromEntries(changes)))) return;
-    toast(`The photo check of ${gallery.name} is saved.`);
-    reload();
+    return saveSettings(context, wanted, "The photo check is saved.");
   }
 
   return card(

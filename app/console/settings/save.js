@@ -1,16 +1,30 @@
 // Change a gallery's settings, but never on the strength of a page that is out of date.
 
-import { toast } from "../widgets.js";
+import { announce } from "../widgets.js";
 
-/** Resolves to whether they were saved. If one was changed elsewhere meanwhile, the page is drawn again instead. */
-export async function saveSettings({ api, gallery: seen, reload }, body) {
-  const path = `galleries/${seen.name}`;
-  const current = await api.get(path);
-  if (Object.keys(body).some((name) => current[name] !== seen[name])) {
-    toast(`Nothing was saved: this setting of ${seen.name} was changed elsewhere. The page now shows it as it is.`);
-    reload();
-    return false;
-  }
-  await api.send("PATCH", path, { query: { if_version: current.version }, body });
-  return true;
+const CHANGED_ELSEWHERE = "Nothing was saved, as this setting was changed elsewhere. The page now shows it as it is.";
+
+/**
+ * Runs `change` with the query that ties it to the gallery as it is now, unless `isAsShown` finds that the
+ * setting was changed elsewhere. Either way, the page is drawn again.
+ */
+export async function changeSetting({ api, reload }, isAsShown, change, outcome) {
+  const current = await api.get(`galleries/${api.gallery}`);
+  const goesAhead = await isAsShown(current);
+  if (goesAhead) await change({ if_version: current.version });
+  announce(api, goesAhead ? outcome : CHANGED_ELSEWHERE);
+  reload();
+}
+
+/** Saves those of the `wanted` settings that differ from the page's. */
+export function saveSettings(context, wanted, outcome) {
+  const { api, gallery: shown } = context;
+  const body = Object.fromEntries(Object.entries(wanted).filter(([name, value]) => value !== shown[name]));
+  const vouchedFor = Object.keys(Object.keys(body).length ? body : wanted); // by the `outcome`
+  return changeSetting(
+    context,
+    (current) => vouchedFor.every((name) => current[name] === shown[name]),
+    (query) => api.send("PATCH", `galleries/${shown.name}`, { query, body }),
+    outcome,
+  );
 }

@@ -1,10 +1,10 @@
 // Settings: a gallery's check-in log, webhook and photo check, its keys, and its deletion.
 
-import { ask } from "../dialogs.js";
-import { element, fill } from "../dom.js";
+import { askAsSeen } from "../dialogs.js";
+import { element } from "../dom.js";
 import { census } from "../format.js";
 import { remember } from "../route.js";
-import { button, card, field, nameInput, pageTitle, toast } from "../widgets.js";
+import { announce, button, card, field, nameInput, pageTitle } from "../widgets.js";
 import { keysCard } from "./keys.js";
 import { logForm, visitsForm } from "./log.js";
 import { photoCheckCard } from "./photo-check.js";
@@ -38,7 +38,7 @@ export async function settingsView(context) {
             element("p.muted", "Erases everyone in it, with their images and check-ins, and revokes its keys."),
             element(
               "div.row",
-              button("Delete gallery", () => deleteGallery(context).catch((error) => toast(error.message)), "plain.danger"),
+              button("Delete gallery", () => deleteGallery(context), "plain.danger"),
             ),
           ),
       ),
@@ -48,32 +48,20 @@ export async function settingsView(context) {
 
 async function deleteGallery({ api, gallery: { name }, reload }) {
   const typed = Object.assign(nameInput(), { autocapitalize: "off" });
-  const contents = element("p");
-  let gallery;
-
-  async function look() {
-    gallery = await api.get(`galleries/${name}`);
-    fill(contents, `Everything in it is erased for good: ${census(gallery)}.`);
-  }
-
-  async function action() {
-    if (typed.value.trim() !== name) throw new Error("That is not this gallery's name.");
-    try {
+  const deleted = await askAsSeen(async () => {
+    const gallery = await api.get(`galleries/${name}`);
+    async function action() {
+      if (typed.value.trim() !== name) throw new Error("That is not this gallery's name.");
       await api.delete(`galleries/${name}`, { if_version: gallery.version });
-    } catch (error) {
-      if (error.code === "stale_revision") await look();
-      throw error;
     }
-  }
-
-  await look();
-  const deleted = await ask(
-    { title: `Delete ${name}?`, verb: "Delete", destructive: true, signal: api.signal, action },
-    contents,
-    field("Type its name to confirm", typed),
-  );
+    return [
+      { title: `Delete ${name}?`, verb: "Delete", destructive: true, signal: api.signal, action },
+      element("p", `Everything in it is erased for good: ${census(gallery)}.`),
+      field("Type its name to confirm", typed),
+    ];
+  });
   if (!deleted) return;
-  toast(`The gallery ${name} is deleted.`);
+  announce(api, "The gallery is deleted.");
   remember({ gallery: null });
   reload();
 }

@@ -3,7 +3,8 @@
 import { ask } from "../dialogs.js";
 import { element } from "../dom.js";
 import { clock, count } from "../format.js";
-import { button, card, field, form, note, submitButton, toast } from "../widgets.js";
+import { button, card, field, form, note, submitButton } from "../widgets.js";
+import { changeSetting } from "./save.js";
 
 export async function webhookCard(context) {
   const { api, gallery, role } = context;
@@ -30,23 +31,29 @@ function standing(webhook) {
   return webhookTrouble(webhook) || element("p.muted", `Each check-in is posted to ${webhook.host}. ${waiting}`);
 }
 
-function addressForm({ api, gallery, reload }, current) {
+function addressForm(context, current) {
+  const { api, gallery } = context;
   const path = `galleries/${gallery.name}/webhook`;
   const url = element("input", { type: "url", required: true, value: current?.url, autocomplete: "off" });
   // Under "off", a password manager would fill in the API key.
   const secret = element("input.secret", { type: "password", value: current?.secret, autocomplete: "new-password" });
   secret.addEventListener("focus", () => (secret.type = "text"));
 
-  async function save() {
-    await api.send("PUT", path, { body: { url: url.value, secret: secret.value || null } });
-    toast(`New check-ins of ${gallery.name} are posted to the webhook.`);
-    reload();
+  async function isAsShown({ webhook }) {
+    const now = webhook && (await api.get(path));
+    return now?.url === current?.url && now?.secret === current?.secret;
   }
 
-  async function remove() {
-    const question = { title: "Remove the webhook?", verb: "Remove", destructive: true, signal: api.signal };
+  function save() {
+    const put = (query) => api.send("PUT", path, { query, body: { url: url.value, secret: secret.value || null } });
+    return changeSetting(context, isAsShown, put, "New check-ins are posted to the webhook.");
+  }
+
+  function remove() {
+    const erase = (query) => api.delete(path, query);
+    const action = () => changeSetting(context, isAsShown, erase, "The webhook is removed.");
     const warning = element("p", "Nothing more is posted, not even what is still waiting. The log stays as it is.");
-    if (await ask({ ...question, action: () => api.delete(path) }, warning)) reload();
+    ask({ title: "Remove the webhook?", verb: "Remove", destructive: true, signal: api.signal, action }, warning);
   }
 
   const hint = current ? "Your system checks each message with it. Click to see it." : "Leave it empty to get one.";

@@ -3,7 +3,7 @@
 import { ask, openDialog } from "../dialogs.js";
 import { element, fill } from "../dom.js";
 import { count } from "../format.js";
-import { button, field, filePicker, form, menu, personName, submitButton } from "../widgets.js";
+import { button, field, filePicker, fold, form, menu, note, personName, submitButton } from "../widgets.js";
 import { columnChoices } from "./columns.js";
 import { changesAnything, sections, summary } from "./report.js";
 import { photoFolder, sendList } from "./request.js";
@@ -33,12 +33,14 @@ export async function openSync(api) {
   const [body, columnArea, worksheetArea] = ["div.stack", "div", "div"].map((selector) => element(selector));
   const [sheetName, folderName] = ["No list yet", "No photos"].map((text) => element("span.hint", text));
   const [missing, dateOrder, encoding] = [MISSING, DATE_ORDERS, ENCODINGS].map((labels) => menu(labels));
-  const more = element(
-    "details",
-    element("summary", "Columns, dates and alphabet"),
-    element("div.stack", worksheetArea, columnArea, field("Dates", dateOrder), field("Alphabet", encoding)),
+  const more = fold(
+    "Columns, dates and alphabet",
+    worksheetArea,
+    columnArea,
+    field("Dates", dateOrder),
+    field("Alphabet", encoding),
   );
-  let sheet, folder, columns, worksheet;
+  let sheet, folder, columns, worksheet, version;
   let applied = false;
 
   function chooseSheet([file]) {
@@ -81,8 +83,9 @@ export async function openSync(api) {
     return new Error(worksheets ? "Choose the worksheet." : `${detail.split(" Say ")[0]} Choose under Dates.`);
   }
 
-  async function preview() {
+  async function preview(remark) {
     if (!sheet) throw new Error("Choose the list first.");
+    version = (await api.get("galleries")).items.find(({ name }) => name === api.gallery)?.version;
     const report = await send({ dry_run: true }).catch((error) => Promise.reject(question(error)));
     if (!columns) offerColumns([...Object.values(report.columns).flat(), ...report.ignored_columns]);
     const changes = changesAnything(report);
@@ -93,6 +96,7 @@ export async function openSync(api) {
       body,
       form(
         () => apply(report),
+        remark,
         unread && element("p.hint", "Columns that are not read: ", personName(unread)),
         sections(report),
         element("div.row.end", back, changes ? submitButton("Apply") : button("Done", dialog.close, "primary")),
@@ -107,14 +111,20 @@ export async function openSync(api) {
       const reason = element("p", "That is a large share of the members. The list may be cut short, or be only a part.");
       if (!(await ask({ title, verb: "Go on", destructive: true, signal: api.signal }, reason))) return;
     }
-    const report = await dialog.holdDuring(send({ confirm_missing: total }));
+    let report;
+    try {
+      report = await dialog.holdDuring(send({ confirm_missing: total, if_version: version }));
+    } catch (error) {
+      if (error.code !== "stale_revision") throw error;
+      return preview(note("The gallery was changed elsewhere meanwhile. These are the changes as they are now."));
+    }
     applied = true;
     fill(status, `Done: ${summary(report)}.`).focus();
     fill(body, sections(report), element("div.row.end", button("Done", dialog.close, "primary")));
   }
 
   const choice = form(
-    preview,
+    () => preview(),
     element("p", "A CSV or Excel sheet with a row for each member. You will see the changes before they are made."),
     element("div.row", filePicker("Choose list", { accept: ".csv,.tsv,.txt,.xlsx,.xlsm,.xls" }, chooseSheet), sheetName),
     element("div.row", filePicker("Choose photo folder", { webkitdirectory: true }, chooseFolder), folderName),

@@ -1,0 +1,87 @@
+// Make two records one: choose the other, see both and what is kept, and then merge.
+
+import { ask, askAsSeen } from "../dialogs.js";
+import { element } from "../dom.js";
+import { comparison, thumbnail } from "../thumbnails.js";
+import { announce, choices, note, option, personLabel, personName, personTitle, table, tableRow } from "../widgets.js";
+import { dayFacts, fetchPerson } from "./details.js";
+import { personPicker } from "./picker.js";
+
+export async function merge(api, person) {
+  const picker = personPicker(api, {
+    label: "Who is the same person?",
+    hint: "You see both records before anything changes.",
+    except: person,
+    imageId: person.cover_image_id,
+  });
+  const title = ["Merge ", personTitle(person)];
+  const isChosen = await ask({ title, verb: "Next", signal: api.signal, action: picker.chosen }, picker.node);
+  return isChosen && mergePair(api, person.id, picker.chosen());
+}
+
+export const mergePair = (api, ...ids) =>
+  askAsSeen(async () => {
+    const pair = await Promise.all(ids.map((id) => fetchPerson(api, id)));
+    const { result, twoFaces } = await tryOut(api, pair);
+    const [name, number] = [choiceOf(pair, "name", "Name to keep"), choiceOf(pair, "external_id", "Number to keep")];
+    const action = async () => {
+      const merged = await send(api, name.holder() === pair[0] ? pair : pair.toReversed(), number.holder(), {
+        force: twoFaces,
+      });
+      announce(api, "The two records are now one: ", personTitle(merged), ".");
+    };
+    const lostNotes = Object.keys(result.dropped.metadata ?? {}).join(", ");
+    return [
+      {
+        title: "Merge these two records?",
+        verb: twoFaces ? "Merge anyway" : "Merge",
+        destructive: twoFaces,
+        signal: api.signal,
+        action,
+      },
+      twoFaces && note("Their pictures seem to show two people. After a merge, each would be checked in as the other."),
+      comparison(...pair.map((person) => [thumbnail(api, person.cover_image_id), personLabel(person)])),
+      name.node,
+      number.node,
+      sideBySide(pair, { ...result, time_zone: pair[0].time_zone }),
+      lostNotes && note(element("p", "They also differ in ", personName(lostNotes), ". That goes with the name.")),
+      element("p.hint", "All their images and check-ins are kept. A merge cannot be undone."),
+    ];
+  });
+
+const send = (api, [target, source], numbered, query) =>
+  api.send("POST", `identities/${target.id}/merge`, {
+    query: { if_version: target.version, ...query },
+    body: { source_id: source.id, source_version: source.version, external_id: numbered.external_id },
+  });
+
+async function tryOut(api, pair) {
+  const dryRun = (force) => send(api, pair, pair[0], { dry_run: true, force });
+  try {
+    return { result: await dryRun(false), twoFaces: false };
+  } catch (error) {
+    if (error.code !== "not_same_person") throw error;
+    return { result: await dryRun(true), twoFaces: true };
+  }
+}
+
+/** Asks only where each has a value of its own. No number is chosen for the user, as other systems hang on it. */
+function choiceOf(pair, field, title) {
+  const values = pair.map((person) => person[field]);
+  if (!values.every(Boolean) || values[0] === values[1]) return { node: null, holder: () => pair[0] };
+  const options = choices(
+    title,
+    values.map((text, value) => option({ name: field, value, checked: field === "name" && !value }, personName(text))),
+  );
+  options.classList.add("pair");
+  return {
+    node: element("div.stack.tight", element("h3", title), options),
+    holder: () => pair[options.querySelector(":checked").value],
+  };
+}
+
+function sideBySide(pair, result) {
+  const columns = [...pair, result].map((person) => ({ Images: String(person.image_count), ...dayFacts(person) }));
+  const rows = Object.keys(columns[0]).map((term) => tableRow(term, ...columns.map((facts) => facts[term])));
+  return element("div.wrapping", table(["", ...pair.map(personTitle), "Kept"], rows));
+}
