@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from kernelface.features.priors import chances_of
+from kernelface.features.priors import effective_size
 from kernelface.matching.calibration.threshold import calibrate
-from kernelface.matching.review.insights import inspect
+from kernelface.matching.review.summary import inspect
 
 from . import faces
 from .described import Described, Picture, describe_people, described, draw, named, outcome
@@ -81,13 +81,13 @@ def _asked_against_measured(run: Run, sets: dict[str, Described]) -> str:
             for _ in range(run.size(20 if people >= 100 else 60, 1)):
                 gallery, others = draw(everyone, people, each, chance)
                 matcher = gallery.fit("hybrid")
-                strangers, chances = (
+                strangers, size = (
                     outcome(matcher, gallery, others).strangers,
-                    chances_of(np.bincount(matcher.labels)),
+                    effective_size(np.bincount(matcher.labels)),
                 )
-                prior = matcher.space.kind.prior.among(chances)
+                prior = matcher.space.kind.prior.among(size)
                 admitted += [
-                    np.sum(strangers <= calibrate(matcher.held_out, rate, chances, prior).distance) for rate in _RATES
+                    np.sum(strangers <= calibrate(matcher.held_out, rate, size, prior).distance) for rate in _RATES
                 ]
                 tried += len(strangers)
             rows.append([name, f"{people} x {each}", *(f"{share:.3f}" for share in 100 * admitted / tried)])

@@ -12,7 +12,7 @@ from kernelface.faces.sample import take_sample
 from kernelface.features.extractor import Extractor
 from kernelface.features.kinds import EMBEDDING, Channel, kind_of
 from kernelface.features.parallel import in_parallel
-from kernelface.features.priors import chances_of
+from kernelface.features.priors import effective_size
 from kernelface.matching.calibration.threshold import calibrate
 from kernelface.matching.matcher import Matcher
 from kernelface.matching.pipeline import Pipeline
@@ -83,9 +83,9 @@ class Described:
         recipe, kind = parse_recipe({"recipe": "neural"}), kind_of(EMBEDDING, self.network)
         rows, labels, vectors = np.arange(len(self.names)), number_people(self.names), self.vectors(EMBEDDING)
         support = recipe.support({EMBEDDING: kind}, {EMBEDDING: vectors}, rows)
-        (term,), chances = support.terms, chances_of(np.bincount(labels))
-        held_out = trials_among(rows, labels, term.gaps(vectors), survey(term, labels, len(rows) ** 2))
-        threshold = calibrate(held_out, recipe.false_accept_rate, chances, kind.prior.among(chances))
+        (term,), size = support.terms, effective_size(np.bincount(labels))
+        held_out = trials_among(rows, labels, term.squared_distances(vectors), survey(term, labels, len(rows) ** 2))
+        threshold = calibrate(held_out, recipe.false_accept_rate, size, kind.prior.among(size))
         return Matcher("exact", COSINE, rows, labels, len(rows), DescriptorSpace(support), held_out, threshold)
 
 

@@ -18,7 +18,7 @@ from kernelface.evaluation.network_calibration import measure, read_faces
 from kernelface.features.extractor import Extractor
 from kernelface.features.kinds import kind_of
 from kernelface.features.prior_fitting import Population, fit_lengths, fit_prior
-from kernelface.features.priors import SEVERAL, Prior, chances_of, tail_position
+from kernelface.features.priors import SEVERAL, Prior, effective_size, tail_position
 from kernelface.matching.calibration.held_out import HeldOut
 from kernelface.matching.calibration.threshold import calibrate
 from kernelface.settings import Settings
@@ -32,7 +32,7 @@ _FEW = 6  # people
 
 class Gallery(NamedTuple):
     held_out: HeldOut
-    chances: float
+    size: float
     prior: Prior
     strangers: np.ndarray  # sorted distances
     share: float
@@ -117,7 +117,7 @@ def _axis_prior(cases: list[list[Gallery]]) -> str:
     for galleries in cases:
         radius, common = np.quantile(np.concatenate([gallery.strangers for gallery in galleries]), [0.01, 0.2])
         tail, share = np.log(common / radius) / (tail_position(0.2) - tail_position(0.01)), galleries[0].share
-        radii.append(((radius**2 - (1 - share) * texture.at(0.01, galleries[0].chances) ** 2) / share) ** 0.5)
+        radii.append(((radius**2 - (1 - share) * texture.at(0.01, galleries[0].size) ** 2) / share) ** 0.5)
         tails.append((tail - (1 - share) * texture.tail) / share)
     return f"AXIS_RADIUS {min(radii):.2f}, AXIS_TAIL {np.median(tails):.3f}"
 
@@ -127,12 +127,10 @@ def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Ga
     for _ in range(100):
         gallery, others = draw(faces, people, each, chance)
         matcher = gallery.fit(recipe)
-        chances, space = chances_of(np.bincount(matcher.labels)), matcher.space
-        prior, share = (space.prior(), space.share) if recipe == "kfda" else (space.kind.prior.among(chances), 0)
+        size, space = effective_size(np.bincount(matcher.labels)), matcher.space
+        prior, share = (space.prior(), space.share) if recipe == "kfda" else (space.kind.prior.among(size), 0)
         strangers = np.sort(outcome(matcher, gallery, others).strangers)
-        galleries.append(
-            Gallery(matcher.held_out, chances, prior, strangers, share, people / len(faces.by_person()) ** 2)
-        )
+        galleries.append(Gallery(matcher.held_out, size, prior, strangers, share, people / len(faces.by_person()) ** 2))
     return galleries
 
 
@@ -142,9 +140,9 @@ def _fault(galleries: list[Gallery], rate: float, tail_people: int, sface_people
     Otherwise it only costs members, of whom texture has the fewest to spare.
     """
     shares = []
-    for held_out, chances, prior, strangers, *_ in galleries:
+    for held_out, size, prior, strangers, *_ in galleries:
         prior = prior._replace(people=sface_people if prior.decisive else other_people)
-        threshold = calibrate(held_out, rate, chances, prior, tail_people)
+        threshold = calibrate(held_out, rate, size, prior, tail_people)
         shares.append(strangers.searchsorted(threshold.distance) / len(strangers))
     seen, people = np.mean(shares), len(np.unique(galleries[0].held_out.strangers.labels))
     # A gallery's own evidence can show no rate below what one pair of look-alikes makes. A prior has to hold anyway.

@@ -67,7 +67,9 @@ class _Local:
         for visit in outcome.visits:
             if not visit.is_ignored:
                 report = visits.report_of(outcome, visit, self._options.start) if self._options.checkin else None
-                recorded = report and CheckinOutcome(**check_in(self._store, outcome.snapshot, report)._asdict())
+                recorded = (
+                    CheckinOutcome(**check_in(self._store, outcome.snapshot, report)._asdict()) if report else None
+                )
                 answers.append(visit_of(outcome.snapshot.roster, visit, recorded, sees_everyone=True))
         return answers
 

@@ -203,7 +203,7 @@ def _separation(faces: Population) -> float:
 
 
 def _embed(embedder: Embedder, aligned: Iterable[Pixels]) -> Floats:
-    return np.concatenate(list(in_parallel(partial(embedder.embed_aligned, [face]) for face in aligned)))
+    return np.concatenate(list(in_parallel(partial(embedder.embed, [face]) for face in aligned)))
 
 
 def _population(vectors: Floats, faces: Faces) -> Population:

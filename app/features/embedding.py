@@ -35,9 +35,6 @@ class Embedder:
                 raise ValueError("the output is not one vector")
         self.dimension = output.size
 
-    def embed(self, faces: Sequence[Face]) -> Floats:
-        return self.embed_aligned([self.align(face) for face in faces])
-
     def align(self, face: Face) -> Pixels:
         """Grey or RGB, at `ALIGNED_SIZE` whatever the network's own size."""
         pixels, landmarks = face.surroundings, face.landmarks
@@ -47,7 +44,7 @@ class Embedder:
             pixels, landmarks = face.crop, CROP_LANDMARKS
         return warp(pixels, similarity(landmarks, ARCFACE_LANDMARKS), ALIGNED_SIZE, for_network=True)
 
-    def embed_aligned(self, faces: Sequence[Pixels]) -> Floats:
+    def embed(self, faces: Sequence[Pixels]) -> Floats:
         """Return float32 (n, dimension) rows as the network gives them, since a length may tell a face's clarity."""
         rows = np.empty((len(faces), self.dimension), np.float32)
         for row, face in zip(rows, faces, strict=True):

@@ -16,7 +16,7 @@ from ..faces.face import Face
 from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, is_readable, locate, sha256_of, why_lacking
 from ..settings import Settings
 from .embedding import Embedder
-from .kinds import MIRROR, VIEWS, Channel
+from .kinds import ALTERED_VIEWS, MIRROR, Channel
 from .records import how_to_calibrate, network_in, record_of
 from .texture import describe_texture
 from .views import altered_views, mirrored
@@ -74,8 +74,12 @@ class Extractor:
         return found
 
     def embed(self, channel: Channel, network: str, aligned: Pixels) -> Floats:
-        shown = altered_views(aligned) if channel == VIEWS else [mirrored(aligned) if channel == MIRROR else aligned]
-        return self.embedder(network).embed_aligned(shown).ravel()
+        shown = (
+            altered_views(aligned)
+            if channel == ALTERED_VIEWS
+            else [mirrored(aligned) if channel == MIRROR else aligned]
+        )
+        return self.embedder(network).embed(shown).ravel()
 
     def embedder(self, network: str) -> Embedder:
         if network not in self._embedders:

@@ -32,17 +32,17 @@ class Channel(NamedTuple):
     @property
     def of_probes(self) -> bool:
         """The others are only computed for enrolled images."""
-        return self not in (MIRROR, VIEWS)
+        return self not in (MIRROR, ALTERED_VIEWS)
 
     @property
     def lazy(self) -> bool:
         """Few images need it, so it is computed when a fit asks."""
-        return self == VIEWS
+        return self == ALTERED_VIEWS
 
 
 EMBEDDING = Channel("face", "neural")
 MIRROR = Channel("face", "mirror")  # the embedding of the mirror image
-VIEWS = Channel("face", "views")  # those of the altered views, end to end
+ALTERED_VIEWS = Channel("face", "views")  # those of the altered views, end to end
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Kind:
         """
         if self.lengths is None:
             return np.ones(len(vectors), np.float32)
-        return np.interp(np.sqrt(np.vecdot(vectors, vectors)), self.lengths, (0, 1)).astype(np.float32)
+        return np.asarray(np.interp(np.sqrt(np.vecdot(vectors, vectors)), self.lengths, (0, 1)), np.float32)
 
 
 def kind_of(channel: Channel, network: str = "") -> Kind:

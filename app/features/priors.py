@@ -12,8 +12,8 @@ import numpy as np
 from ..arrays import Floats, Ints
 
 _RADIUS_RATE = 0.01
-# One person's pictures resemble each other, so n of them give a stranger only n to this power chances.
-_CHANCES_EXPONENT = 0.75  # the median of the descriptors
+# One person's pictures resemble each other, so n of them count as only n to this power unrelated ones.
+_SIZE_EXPONENT = 0.75  # the median of the descriptors
 SEVERAL = 4  # pictures of one person; more tell little more about who is not them
 
 
@@ -25,12 +25,12 @@ class Prior(NamedTuple):
     decisive: bool = False  # whether `apart` is right often enough to refuse a picture by
     lowest_rate: float = 0.01  # of strangers named, at which it has been checked
 
-    def at(self, rate: float, chances: float = 1.0) -> float:
+    def at(self, rate: float, size: float = 1.0) -> float:
         """The distance within which this share of strangers come."""
-        return self.radius * exp(self.tail * (tail_position(rate) - tail_position(_RADIUS_RATE) - log(chances)))
+        return self.radius * exp(self.tail * (tail_position(rate) - tail_position(_RADIUS_RATE) - log(size)))
 
-    def among(self, chances: float) -> "Prior":
-        return self._replace(radius=self.at(_RADIUS_RATE, chances))
+    def among(self, size: float) -> "Prior":
+        return self._replace(radius=self.at(_RADIUS_RATE, size))
 
     def apart_from(self, pictures: Ints | int) -> Floats:
         """A person's own picture comes nearer to the nearest of several."""
@@ -42,9 +42,9 @@ def tail_position(share: float) -> float:
     return log(-log1p(-share))
 
 
-def chances_of(counts: Ints | int) -> float:
-    """How many unrelated pictures these people's numbers of pictures are worth."""
-    return float(np.sum(np.power(counts, _CHANCES_EXPONENT)))
+def effective_size(counts: Ints | int) -> float:
+    """Of a gallery whose people have these numbers of pictures: how many unrelated pictures would match as often."""
+    return float(np.sum(np.power(counts, _SIZE_EXPONENT)))
 
 
 TEXTURE = Prior(0.725, 0.032, 0.953)

@@ -33,11 +33,11 @@ class Matcher:
     ) -> list[Decision]:
         """Match each probe with everyone but the `hidden` labels, or with `only`, which must be among `labels`."""
         excluded = np.isin(self.labels, list(hidden)) if hidden else None
-        squared, gaps = self.space.search(probes, excluded if only is None else self.labels != only, top_k)
+        squared, screened = self.space.search(probes, excluded if only is None else self.labels != only, top_k)
         screen, decisions = self.threshold.screen, []
         for probe, row in enumerate(squared):
             nearest = self._nearest_people(row, top_k)
-            screened_out = screen < np.inf and gaps[probe, self.labels == self.labels[nearest[0]]].min() > screen**2
+            screened_out = screen < np.inf and screened[probe, self.labels == self.labels[nearest[0]]].min() > screen**2
             candidates = [
                 Candidate(self.labels.item(column), self.rows.item(column), max(row.item(column), 0) ** 0.5)
                 for column in nearest

@@ -18,26 +18,26 @@ import numpy as np
 from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel
 from ..subspace.local_fisher import LocalFisher
-from .calibration.held_out import Doubts, HeldOut, Trials
+from .calibration.held_out import Findings, HeldOut, Trials
 from .calibration.threshold import Threshold
 from .matcher import Matcher
 from .model import Model
 from .samples import Samples
-from .spaces.bounded import LandmarkSpace
+from .spaces.bounded import NystromSpace
 from .spaces.cohort import Cohort
 from .spaces.embedding import EmbeddingSpace, FusedSpace
 from .spaces.fisher import FisherSpace
 from .spaces.space import AxesSpace, DescriptorSpace
 from .spaces.support import Support, Term
 
-VERSION = 5
+VERSION = 6
 _HEADER = struct.Struct("<4sII")
 _LENGTH = struct.Struct("<I")  # of the archive
 _BLOCK = 2**14  # zeros fill the last, so that successive models mostly have the same length
 _MAGIC = b"KFMD"
 _loading = Lock()  # NumPy parses headers with `ast`, which fails now and then in two threads of an early Python 3.11
-_SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, FusedSpace, LandmarkSpace)
-_PARTS = (Axes, Cohort, Doubts, HeldOut, Kernel, LocalFisher, Matcher, Support, Term, Threshold, Trials)
+_SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, FusedSpace, NystromSpace)
+_PARTS = (Axes, Cohort, Findings, HeldOut, Kernel, LocalFisher, Matcher, Support, Term, Threshold, Trials)
 _TYPES = {part.__name__: part for part in (*_SPACES, *_PARTS)}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
-from ..features.kinds import VIEWS
+from ..features.kinds import ALTERED_VIEWS
 from .recipes.recipe import Recipe
 from .samples import FACE, Samples, spread_sample
 from .spaces.embedding_fit import sampled
@@ -42,10 +42,10 @@ def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
     rows = rows[spread_sample(samples.labels[rows], recipe.tuning_limit, 5)]
     channels = samples.channels_of(view)
     vectors = dict(samples.vectors([channel for channel in channels if not channel.lazy], rows))
-    if VIEWS in channels:
-        views = samples.fetch(VIEWS, rows[needed := sampled(samples.labels[rows])])
-        vectors[VIEWS] = np.zeros((len(rows), views.shape[1]), np.float32)
-        vectors[VIEWS][needed] = views
+    if ALTERED_VIEWS in channels:
+        views = samples.fetch(ALTERED_VIEWS, rows[needed := sampled(samples.labels[rows])])
+        vectors[ALTERED_VIEWS] = np.zeros((len(rows), views.shape[1]), np.float32)
+        vectors[ALTERED_VIEWS][needed] = views
     return Samples.of(samples.labels[rows], samples.kinds, vectors)
 
 

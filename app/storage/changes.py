@@ -47,7 +47,7 @@ def headings_of(connection: Connection, gallery_id: str, people: Collection[str]
 def entries_of(connection: Connection, gallery_id: str, people: Collection[str] | None) -> list[Entry]:
     """The images of those `people` who are in the gallery, or of everyone."""
     query = select(*(images.c[name] for name in Entry._fields))
-    return [Entry(*row[:-1]) for row in _rows_of(connection, query, images.c.identity_id, gallery_id, people)]
+    return [Entry._make(row[:-1]) for row in _rows_of(connection, query, images.c.identity_id, gallery_id, people)]
 
 
 def _latest_first(gallery_id: str) -> Select[Any]:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ..arrays import Pixels
-from ..faces.detection.detector import Detection, distinct
+from ..faces.detection.detector import Detection, suppress_overlaps
 from ..faces.face import Face
 from ..faces.photo_check import PhotoCheck
 from ..features.template import Template
@@ -116,7 +116,9 @@ class Tracker:
         turns = self._memory.turns
         found = self._detector.propose(pixels, smallest, 0)
         if turns or (turns is None and not found):
-            found = distinct(found + self._detector.propose(pixels, smallest, turns or 1 + self._memory.frames % 3))
+            found = suppress_overlaps(
+                found + self._detector.propose(pixels, smallest, turns or 1 + self._memory.frames % 3)
+            )
         return sorted(found, key=lambda proposal: -proposal.box.area)[:MAX_FACES_IN_VIEW]
 
     def _settle(self, frame: Frame, faces: list[tuple[Detection, Pixels]], waiting: list[Track]) -> None:

@@ -37,8 +37,12 @@ def gallery(embedder, orl):
     return directions(embedder, [Face(orl[f"s{number}"][0]) for number in range(1, 11)])
 
 
+def embedded(embedder, faces):
+    return embedder.embed([embedder.align(face) for face in faces])
+
+
 def directions(embedder, faces):
-    rows = embedder.embed(faces)
+    rows = embedded(embedder, faces)
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
@@ -68,7 +72,7 @@ def test_rows_are_those_of_opencv_for_the_same_landmarks(embedder, weights_folde
     (face,) = faces_in(photo, embedder.detector)
     recogniser, network = cv2.FaceRecognizerSF.create(str(path), ""), cv2.dnn.readNetFromONNX(str(path))
     aligned = recogniser.alignCrop(face.surroundings, np.array([*face.box, *face.landmarks.ravel(), 1], np.float32))
-    (ours,) = embedder.embed([face])
+    (ours,) = embedded(embedder, [face])
 
     def distance(*, swapped):
         network.setInput(cv2.dnn.blobFromImage(aligned, swapRB=swapped), "data")
@@ -128,15 +132,15 @@ def test_faces_in_deep_shadow_are_aligned(embedder, shared):
 
 
 def test_rows_are_raw_and_shorter_without_a_face(embedder, orl):
-    rows = embedder.embed([Face(orl["s1"][0]), Face(np.zeros((112, 92), np.uint8))])
+    rows = embedded(embedder, [Face(orl["s1"][0]), Face(np.zeros((112, 92), np.uint8))])
     clear, blank = np.linalg.norm(rows, axis=1)
     assert rows.dtype == np.float32
     assert clear > 10 > 6 > blank
-    assert embedder.embed([]).shape == (0, 128)
+    assert embedded(embedder, []).shape == (0, 128)
 
 
 def test_threads_get_the_answers_of_one(embedder, orl):
     faces = [Face(crop) for crop in orl["s2"]]
     with ThreadPoolExecutor(3) as pool:
-        together = np.vstack(list(pool.map(lambda face: embedder.embed([face]), faces)))
-    assert np.array_equal(together, embedder.embed(faces))
+        together = np.vstack(list(pool.map(lambda face: embedded(embedder, [face]), faces)))
+    assert np.array_equal(together, embedded(embedder, faces))

@@ -8,7 +8,7 @@ from PIL import Image
 
 from kernelface.errors import Code, KernelfaceError
 from kernelface.faces.alignment.framing import CROP_LANDMARKS
-from kernelface.faces.detection.detector import Detection, any_way_up
+from kernelface.faces.detection.detector import Detection, rotation_search
 from kernelface.faces.detection.yunet import YuNetDetector
 from kernelface.images.geometry import Box, quarter_turns, turn
 from tests.imaging.pictures import faces_in, likeness, scene
@@ -82,7 +82,7 @@ def test_no_sharp_studio_portrait_passes_for_upright_either(shared, yunet, turns
 def test_an_upright_photo_is_searched_once():
     searched = []
     upright = [Detection(Box(0, 0, 92, 112), CROP_LANDMARKS, 0.9)]
-    assert any_way_up(lambda turns: searched.append(turns) or upright, 0.85) is upright
+    assert rotation_search(lambda turns: searched.append(turns) or upright, 0.85) is upright
     assert searched == [0]
 
 

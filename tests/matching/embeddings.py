@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from kernelface.features.kinds import EMBEDDING, MIRROR, VIEWS, kind_of
+from kernelface.features.kinds import ALTERED_VIEWS, EMBEDDING, MIRROR, kind_of
 from kernelface.features.views import FAMILY_OF_VIEW
 from kernelface.matching.model import train
 from kernelface.matching.samples import FACE, Samples
@@ -13,7 +13,7 @@ from kernelface.networks.weights import SFACE
 from kernelface.subspace.axes import unit_rows
 from tests.matching.galleries import recipe
 
-KINDS = {channel: kind_of(channel, SFACE.sha256) for channel in (EMBEDDING, MIRROR, VIEWS)}
+KINDS = {channel: kind_of(channel, SFACE.sha256) for channel in (EMBEDDING, MIRROR, ALTERED_VIEWS)}
 
 
 @cache
@@ -50,7 +50,7 @@ def shots(people, numbers, **conditions):
 
 def vectors(faces, name="hybrid"):
     mirrors, views = (np.array(rows, np.float32) for rows in zip(*map(_views, faces), strict=True))
-    return described(faces) | ({MIRROR: mirrors, VIEWS: views} if name == "hybrid" else {})
+    return described(faces) | ({MIRROR: mirrors, ALTERED_VIEWS: views} if name == "hybrid" else {})
 
 
 def samples(people, faces, name="hybrid"):

@@ -18,7 +18,7 @@ def test_the_bounded_model_starts_past_the_exact_limit():
     assert [fit(BOUNDED, GALLERY[:size]).matchers[FACE].mode for size in (100, 101)] == ["exact", "bounded"]
 
 
-def test_it_keeps_only_landmarks_and_still_recognises(model):
+def test_it_keeps_only_centres_and_still_recognises(model):
     assert len(model.matchers[FACE].space.terms[0].vectors) <= 100
     probes = rows(range(30), range(6, 10))
     members = match(model, probes)

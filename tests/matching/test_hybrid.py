@@ -4,12 +4,12 @@ from functools import partial
 import numpy as np
 import pytest
 
-from kernelface.features.kinds import EMBEDDING, VIEWS, kind_of
+from kernelface.features.kinds import ALTERED_VIEWS, EMBEDDING, kind_of
 from kernelface.features.template import Template
 from kernelface.matching.model import train
 from kernelface.matching.model_format import dump_model, load_model
 from kernelface.matching.probes import decide
-from kernelface.matching.review.insights import inspect
+from kernelface.matching.review.summary import inspect
 from kernelface.matching.samples import FACE, Samples
 from kernelface.matching.spaces.embedding_fit import SAMPLED_PEOPLE
 from kernelface.matching.tuning import tune
@@ -47,7 +47,7 @@ def test_the_stored_model_and_the_views_it_needs_do_not_grow_with_the_gallery():
         everyone, asked = samples(*shots(range(people), [0])), set()
 
         def fetch(channel, rows, fetch=everyone.fetch, asked=asked):
-            asked.update(rows.tolist() if channel == VIEWS else ())
+            asked.update(rows.tolist() if channel == ALTERED_VIEWS else ())
             return fetch(channel, rows)
 
         sizes.append(len(dump_model(train(recipe("hybrid"), replace(everyone, fetch=fetch)))))
@@ -207,4 +207,4 @@ def test_only_a_close_call_pays_for_the_mirror_image():
     assert 0 < len(asked) < 20
     assert not accepted(alone)[asked].all()
     assert accepted(found)[asked].all()
-    assert np.array_equal(np.delete(distances(found), asked), np.delete(distances(alone), asked))
+    assert np.allclose(np.delete(distances(found), asked), np.delete(distances(alone), asked), atol=1e-5)

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from kernelface.errors import Code, KernelfaceError
 from kernelface.matching.model import train
 from kernelface.matching.recipes.recipe import EIGEN_IMAGE_LIMIT
-from kernelface.matching.review.insights import inspect
+from kernelface.matching.review.summary import inspect
 from kernelface.matching.samples import FACE
 from tests.matching.galleries import (
     PIXELS,

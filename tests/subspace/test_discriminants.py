@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from kernelface.subspace.full_space import fit_full_space
 from kernelface.subspace.klda import fit_klda
-from kernelface.subspace.landmark_fisher import fit_landmark_fisher
 from kernelface.subspace.lda import fit_lda
+from kernelface.subspace.nystrom_fisher import fit_nystrom_fisher
 from kernelface.subspace.scatter import scatter
 from tests.subspace import naive
 
@@ -61,14 +61,14 @@ def test_one_image_each_leaves_only_the_null_space():
 
 
 @pytest.mark.parametrize("dimension", [2, 50])
-def test_landmark_fisher_solves_its_generalised_eigenproblem(dimension):
+def test_nystrom_fisher_solves_its_generalised_eigenproblem(dimension):
     problem = naive.make_problem(counts=(9, 6, 8, 7, 10))
-    landmarks, ridge = problem.features[:12], 0.3
-    rows = problem.features @ landmarks.T
-    axes = fit_landmark_fisher(rows.astype(np.float32), problem.labels, landmarks @ landmarks.T, ridge, dimension)
+    centres, ridge = problem.features[:12], 0.3
+    rows = problem.features @ centres.T
+    axes = fit_nystrom_fisher(rows.astype(np.float32), problem.labels, centres @ centres.T, ridge, dimension)
 
     within, between = naive.scatters(rows, problem.labels)
-    directions = naive.leading(within + between, within + ridge * landmarks @ landmarks.T, min(dimension, 4))
-    probe_rows = problem.probe_features @ landmarks.T
+    directions = naive.leading(within + between, within + ridge * centres @ centres.T, min(dimension, 4))
+    probe_rows = problem.probe_features @ centres.T
     found, expected = axes.project(probe_rows), (probe_rows - rows.mean(axis=0)) @ directions
     np.testing.assert_allclose(found * np.sign((found * expected).sum(axis=0)), expected, atol=2e-3)

@@ -101,8 +101,8 @@ def test_watching_tells_of_a_member_at_once_and_of_a_waiting_stranger_once(recog
 
 
 def test_a_named_face_is_extracted_about_once_a_second(recogniser, who, monkeypatch):
-    embed, calls = Embedder.embed_aligned, []
-    monkeypatch.setattr(Embedder, "embed_aligned", lambda *arguments: calls.append(1) or embed(*arguments))
+    embed, calls = Embedder.embed, []
+    monkeypatch.setattr(Embedder, "embed", lambda *arguments: calls.append(1) or embed(*arguments))
     assert len(list(recogniser.watch(scene(22, who("s1"))))) == 1
     assert 5 <= len(calls) <= 8
 

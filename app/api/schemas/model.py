@@ -7,7 +7,7 @@ from pydantic import BaseModel, Discriminator, Field, Tag
 from ...features.kinds import Source
 from ...matching.recipes.catalogue import RECIPES
 from ...matching.recipes.recipe import GallerySettings
-from ...matching.review.insights import Insights, Need, Reason, inspect
+from ...matching.review.summary import ModelSummary, Need, Reason, inspect
 from ...matching.samples import FACE
 from ...service.checkins.strain import Strain
 from ...service.models import ModelReport, NoticeCode
@@ -187,7 +187,7 @@ def model_info(report: ModelReport) -> ModelInfo:
             for view, matcher in model.matchers.items()
         ]
         found = inspect(face)
-        _add_insights(info, found, roster)
+        _add_summary(info, found, roster)
     _add_needs(info, report, found.needs_photo if model and "hybrid_would_do_better" not in report.notices else [])
     return info
 
@@ -204,7 +204,7 @@ def _add_needs(info: ModelInfo, report: ModelReport, by_pictures: list[Need]) ->
     info.needs_photo_total = len(needs)
 
 
-def _add_insights(info: ModelInfo, found: Insights, roster: Roster) -> None:
+def _add_summary(info: ModelInfo, found: ModelSummary, roster: Roster) -> None:
     def person(label: int) -> IdentityRef:
         return IdentityRef(**ref_fields(roster, label))
 

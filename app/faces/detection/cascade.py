@@ -16,7 +16,7 @@ from ...images.modes import to_grey
 from ...images.pool import InstancePool
 from ..alignment.framing import CROP_LANDMARKS
 from ..alignment.landmarks import refine
-from .detector import Detection, any_way_up, distinct, smallest_face
+from .detector import Detection, rotation_search, smallest_face, suppress_overlaps
 
 if TYPE_CHECKING:
     from ...images.opencv import cv2
@@ -73,7 +73,7 @@ class CascadeDetector:
         def search(turns: int) -> list[Detection]:
             return self._search(grey, turns, (plain, _CLOSE_UP) if turns else (plain, _CLOSE_UP, _DIM_OR_TILTED))
 
-        faces = any_way_up(search, _MIN_VOTES_AFTER_FIRST / _FULL_VOTES)
+        faces = rotation_search(search, _MIN_VOTES_AFTER_FIRST / _FULL_VOTES)
         return faces or self._search(grey, 0, (_DISTANT,) if plain.side < _DISTANT.side else ())
 
     def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
@@ -143,7 +143,7 @@ def _confirm(
 
 
 def _believable(faces: list[Detection]) -> list[Detection]:
-    ranked = distinct([face for face in faces if face.score >= _MIN_VOTES / _FULL_VOTES])
+    ranked = suppress_overlaps([face for face in faces if face.score >= _MIN_VOTES / _FULL_VOTES])
     return ranked[:1] + [face for face in ranked[1:] if face.score >= _MIN_VOTES_AFTER_FIRST / _FULL_VOTES]
 
 

@@ -63,7 +63,7 @@ def smallest_face(pixels: Pixels, reduction: float) -> float:
     return max(_SMALLEST_WIDTH / reduction, _SMALLEST_SHARE * max(size_of(pixels)))
 
 
-def any_way_up(search: Callable[[int], list[Detection]], clear_score: float) -> list[Detection]:
+def rotation_search(search: Callable[[int], list[Detection]], clear_score: float) -> list[Detection]:
     """`search` turns the picture by so many quarters. It is turned only until a clear face stands upright in it."""
     as_sent = search(0)
     for turns in (0, 2, 1, 3):
@@ -73,7 +73,7 @@ def any_way_up(search: Callable[[int], list[Detection]], clear_score: float) -> 
     return as_sent
 
 
-def distinct(detections: list[Detection]) -> list[Detection]:
+def suppress_overlaps(detections: list[Detection]) -> list[Detection]:
     """The best detection of each face, best first."""
     ranked = sorted(detections, key=lambda detection: -detection.score)
     boxes = np.array([detection.box for detection in ranked]).reshape(-1, 4)

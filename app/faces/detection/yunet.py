@@ -14,7 +14,7 @@ from ...arrays import Floats, Pixels
 from ...images.geometry import Box, invert, move_back, resize, size_of, turn
 from ...images.light import lighten, with_gamma
 from ..alignment.framing import CROP_COVER
-from .detector import Detection, any_way_up, distinct, smallest_face
+from .detector import Detection, rotation_search, smallest_face, suppress_overlaps
 from .refinement import FOUND, confirm, glimpse
 
 if TYPE_CHECKING:
@@ -96,13 +96,13 @@ class YuNetDetector:
                     return []
             return self._confirmed(pixels, self._propose(pixels, small, turns) if turns else upright)
 
-        faces = any_way_up(search, _CLEAR)
+        faces = rotation_search(search, _CLEAR)
         best = faces[0].score if faces else 0
         faint = [proposal for proposal in upright if proposal.score <= _PROPOSED]
         if best >= FOUND or (is_large and best < _FAINT and not self._hints_at_a_face(pixels, faint)):
             return faces
         finer_and_lighter = with_gamma(resize(pixels, min(longest, _MAX_SIDE)), _DARK_GAMMA)
-        return distinct(faces + self._confirmed(pixels, self._propose(pixels, finer_and_lighter, 0)))
+        return suppress_overlaps(faces + self._confirmed(pixels, self._propose(pixels, finer_and_lighter, 0)))
 
     def _hints_at_a_face(self, pixels: Pixels, hints: list[Detection]) -> bool:
         return any(
@@ -112,11 +112,11 @@ class YuNetDetector:
 
     def _confirmed(self, pixels: Pixels, proposals: list[Detection]) -> list[Detection]:
         faces = (confirm(self._network(), pixels, rough, score) for _, rough, score in proposals if score > _PROPOSED)
-        return distinct([face for face in faces if face and face.score >= _PROPOSED])
+        return suppress_overlaps([face for face in faces if face and face.score >= _PROPOSED])
 
     def _one_pass(self, pixels: Pixels, small: Pixels, turns: int, least: float) -> list[Detection]:
         view, to_view = turn(small, turns)
-        return _placed(distinct(list(self._guess(view, 1, (0, 0), least))), to_view, small, pixels)
+        return _placed(suppress_overlaps(list(self._guess(view, 1, (0, 0), least))), to_view, small, pixels)
 
     def _propose(self, pixels: Pixels, small: Pixels, turns: int, least: float = _PROPOSED) -> list[Detection]:
         view, to_view = turn(small, turns)
@@ -131,7 +131,7 @@ class YuNetDetector:
             margins = [(_CLOSE_UP_MARGIN,) * 2, (_CLOSE_UP_MARGIN,) * 2, (0, 0)][: view.ndim]
             scale = max(width, height) / _CLOSE_UP_SIDE
             found += self._guess(np.pad(resize(view, _CLOSE_UP_SIDE), margins), scale, (-_CLOSE_UP_MARGIN * scale,) * 2)
-        return _placed(distinct(found)[:_MAX_PROPOSALS], to_view, small, pixels)
+        return _placed(suppress_overlaps(found)[:_MAX_PROPOSALS], to_view, small, pixels)
 
     def _guess(
         self, part: Pixels, scale: float, corner: tuple[float, float], least: float = _PROPOSED

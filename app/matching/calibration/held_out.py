@@ -16,7 +16,7 @@ class Trials:
     labels: Ints
     nearest: Ints
     distances: Floats
-    gaps: Floats  # to the same person, as a screen measures it
+    screened: Floats  # to the same person, as a screen measures it
 
     @classmethod
     def of(cls, rows: Ints, labels: Ints, squared: Floats, column_labels: Ints) -> "Trials":
@@ -50,11 +50,11 @@ class Trials:
 
 
 @dataclass(frozen=True, eq=False)
-class Doubts:
+class Findings:
     """Where the pictures contradict their names, with descriptor distances."""
 
-    odd: Trials  # unlike their person's other pictures; `nearest` is whom they show, or NOBODY
-    twins: Trials  # showing the same face as a picture of `nearest`
+    mislabelled: Trials  # unlike their person's other pictures; `nearest` is whom they show, or NOBODY
+    duplicates: Trials  # showing the same face as a picture of `nearest`
 
 
 NOBODY = -1
@@ -64,11 +64,11 @@ NOBODY = -1
 class HeldOut:
     members: Trials  # the image was left out, and its person's other images were not
     strangers: Trials  # its whole person was left out
-    chances: float  # that each stranger had of matching someone
-    doubts: Doubts
+    size: float  # the effective size of the gallery that each stranger was matched with
+    findings: Findings
 
     @property
     def true_strangers(self) -> Trials:
         """Someone who is enrolled under a second name is no stranger when the first is left out."""
-        strangers, twins = self.strangers, self.doubts.twins
-        return strangers[~np.isin(strangers.pairs, twins.pairs) & ~np.isin(strangers.rows, twins.rows)]
+        strangers, duplicates = self.strangers, self.findings.duplicates
+        return strangers[~np.isin(strangers.pairs, duplicates.pairs) & ~np.isin(strangers.rows, duplicates.rows)]

@@ -23,7 +23,7 @@ ENOUGH_PEOPLE = 8
 
 # Lie below the quantile that is read. They come in pairs, and with fewer than five of those it jumps with each one.
 _ANCHOR_PEOPLE = 10
-_TAIL_PEOPLE = 2  # witnesses show the tail as well as the prior does
+_TAIL_PEOPLE = 2  # in the tail sample show it as well as the prior does
 _USUAL_TAIL, _CAUTION = 0.1, 4  # where there is no prior: about that of the Fisher outputs, and a margin of them
 _FLOOR = 1e-3  # rounding leaves a repeat of an enrolled image this far from itself
 
@@ -37,13 +37,13 @@ class Threshold:
     screen: float = inf  # a probe whose descriptor is farther than this from the nearest person's gets no name
 
     def admits(self, trials: Trials) -> NDArray[np.bool_]:
-        return (trials.distances <= self.distance) & (trials.gaps <= self.screen)
+        return (trials.distances <= self.distance) & (trials.screened <= self.screen)
 
 
 def calibrate(
-    held_out: HeldOut, rate: float, chances: float, prior: Prior | None, tail_people: int = _TAIL_PEOPLE
+    held_out: HeldOut, rate: float, size: float, prior: Prior | None, tail_people: int = _TAIL_PEOPLE
 ) -> Threshold:
-    """The threshold for a gallery that gives a stranger these `chances`, and for which `prior` is scaled."""
+    """The threshold for a gallery of this effective `size`, for which `prior` is scaled."""
     strangers = held_out.true_strangers
     people = len(np.unique(strangers.labels))
     lowest_rate = prior.lowest_rate if prior else 0.5
@@ -56,21 +56,23 @@ def calibrate(
     at_anchor, median = _quantiles(strangers, [anchor, 0.5])
     tail = usual_tail
     # Only those between the anchor and the median show the tail: the far half is spread by poor pictures.
-    if witnesses := people * (0.5 - anchor):
+    if tail_sample := people * (0.5 - anchor):
         seen_tail = (median - at_anchor) / (tail_position(0.5) - tail_position(anchor))
-        tail += (seen_tail - tail) * witnesses / (witnesses + tail_people)
-    # A stranger has more chances against the whole gallery than a held-out person had against the rest.
-    wanted = tail_position(rate) + log(held_out.chances / chances)
+        tail += (seen_tail - tail) * tail_sample / (tail_sample + tail_people)
+    # A stranger meets the whole gallery, and a held-out person met only the rest.
+    wanted = tail_position(rate) + log(held_out.size / size)
     estimate = at_anchor + tail * (wanted - tail_position(anchor))
 
     # Where there is no prior, a stricter threshold stands in for one. The evidence is in pairs of people.
-    pull, worth = (log(prior.at(rate)) - estimate, prior.people) if prior else (-_CAUTION * tail, ENOUGH_PEOPLE)
-    distance = exp(estimate + min(pull, 0) * worth**2 / (worth**2 + people * (people - 1)))
+    shrinkage, prior_people = (
+        (log(prior.at(rate)) - estimate, prior.people) if prior else (-_CAUTION * tail, ENOUGH_PEOPLE)
+    )
+    distance = exp(estimate + min(shrinkage, 0) * prior_people**2 / (prior_people**2 + people * (people - 1)))
 
     evidence = f"{len(strangers)} held-out images of {people} people"
-    if prior and pull < 0:
+    if prior and shrinkage < 0:
         evidence += ", and the descriptor's prior"
-    if left_out := len(np.unique(held_out.doubts.twins.pairs)):
+    if left_out := len(np.unique(held_out.findings.duplicates.pairs)):
         evidence += f", without {left_out} of the look-alike pairs, which seem to share a face"
     return Threshold(max(distance, _FLOOR), evidence, min(1 / people, lowest_rate), usual_tail)
 

@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field
 
 from ...arrays import Ints
-from ...features.kinds import EMBEDDING, MIRROR, VIEWS, Channel
-from ...features.priors import chances_of
+from ...features.kinds import ALTERED_VIEWS, EMBEDDING, MIRROR, Channel
+from ...features.priors import effective_size
 from ..calibration.held_out import Trials
 from ..calibration.threshold import calibrate
 from ..matcher import Matcher
-from ..review.doubts import trusted
+from ..review.findings import trusted
 from ..review.survey import survey
 from ..samples import FACE, Samples, View
 from ..spaces.embedding import FusedSpace
@@ -35,15 +35,15 @@ class _NetworkRecipe(FisherRecipe):
         if "face" not in view:
             return super().fit(samples, view, earlier)
         everyone = samples.rows_of(view)
-        support, odd = self._without_misfiled(samples, everyone)
+        support, mislabelled = self._without_misfiled(samples, everyone)
         rows, labels = support.rows, samples.labels[support.rows]
 
         training, tried = Training.of(samples, support, labels), held_out_positions(labels)
         part = support.part(tried)
-        doubts = replace(survey(part.terms[0], labels[tried], len(tried) ** 2), odd=odd)
-        held_out, scale = hold_out(training, part, labels[tried], self.regularisation, doubts)
-        chances = chances_of(np.bincount(labels))
-        threshold = calibrate(held_out, self.false_accept_rate, chances, support.terms[0].kind.prior.among(chances))
+        findings = replace(survey(part.terms[0], labels[tried], len(tried) ** 2), mislabelled=mislabelled)
+        held_out, scale = hold_out(training, part, labels[tried], self.regularisation, findings)
+        size = effective_size(np.bincount(labels))
+        threshold = calibrate(held_out, self.false_accept_rate, size, support.terms[0].kind.prior.among(size))
 
         face = replace(training.fit(support, labels, self.regularisation), scale=scale)
         ears = [channel for channel in samples.channels_of(view) if channel.source == "ear"]
@@ -62,11 +62,11 @@ class _NetworkRecipe(FisherRecipe):
         channels, left_out = [channel for channel in (EMBEDDING, MIRROR) if channel in samples.kinds], list[Trials]()
         while True:
             support, labels = self._support(samples, channels, rows), samples.labels[rows]
-            doubts = survey(support.terms[0], labels, _SURVEYED_PAIRS)
-            kept = trusted(rows, labels, doubts)
+            findings = survey(support.terms[0], labels, _SURVEYED_PAIRS)
+            kept = trusted(rows, labels, findings)
             if kept.all() or len(left_out) == _MOST_CLEANINGS:
-                return support, Trials.joined([*left_out, doubts.odd])
-            left_out.append(doubts.odd[np.isin(doubts.odd.rows, rows[~kept])])
+                return support, Trials.joined([*left_out, findings.mislabelled])
+            left_out.append(findings.mislabelled[np.isin(findings.mislabelled.rows, rows[~kept])])
             rows = rows[kept]
 
     def _support(self, samples: Samples, channels: list[Channel], rows: Ints) -> Support:
@@ -84,7 +84,7 @@ class HybridRecipe(_NetworkRecipe):
 
     @property
     def face_channels(self) -> list[Channel]:
-        return [EMBEDDING, MIRROR, VIEWS]
+        return [EMBEDDING, MIRROR, ALTERED_VIEWS]
 
 
 class NeuralRecipe(_NetworkRecipe):

@@ -7,12 +7,12 @@ from pydantic import Field
 
 from ...arrays import Floats, Ints
 from ...features.kinds import Kind
-from ...features.priors import chances_of
+from ...features.priors import effective_size
 from ..calibration.held_out import HeldOut, Trials
 from ..calibration.threshold import ENOUGH_PEOPLE, Threshold, calibrate
 from ..matcher import Matcher
 from ..samples import Samples, View, spread_sample
-from ..spaces.bounded import LandmarkFit, extended_space
+from ..spaces.bounded import NystromFit, extended_space
 from ..spaces.fisher import train_fisher
 from ..spaces.space import Space
 from .recipe import REGULARISATIONS, Descriptor, Grid, Recipe, Regularisation, Width
@@ -29,7 +29,7 @@ class FisherRecipe(Recipe):
         3_000,
         ge=50,
         le=6_000,
-        description="With more images than this, a bounded model with at most this many landmarks answers.",
+        description="With more images than this, a bounded model with at most this many Nyström centres answers.",
     )
     dimension: int = Field(256, ge=8, le=384, description="The most axes that the bounded model keeps.")
 
@@ -37,14 +37,16 @@ class FisherRecipe(Recipe):
         (rows, bounded), channels = self.rows_to_fit(samples, view), samples.channels_of(view)
         space: Space
         if bounded:
-            landmarks = LandmarkFit(self, samples, channels, rows)
-            space, held_out, prior = landmarks.space(), landmarks.held_out(), None
+            bounded = NystromFit(self, samples, channels, rows)
+            space, held_out, prior = bounded.space(), bounded.held_out(), None
         else:
             support = self.support(samples.kinds, samples.vectors(channels, rows), rows)
             known = [earlier.space] if earlier else []
             space, held_out = train_fisher(support, samples.labels[rows], self.regularisation, known)
             rows, prior = space.support.rows, space.prior()
-        threshold = calibrate(held_out, self.false_accept_rate, chances_of(np.bincount(samples.labels[rows])), prior)
+        threshold = calibrate(
+            held_out, self.false_accept_rate, effective_size(np.bincount(samples.labels[rows])), prior
+        )
         return self.matcher(samples, view, rows, space, held_out, threshold)
 
     def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:
@@ -52,12 +54,12 @@ class FisherRecipe(Recipe):
         rows = samples.rows_of(view)
         if (space := extended_space(matcher.space, samples, rows, self.dimension)) is None:
             return None
-        chances = chances_of(np.bincount(samples.labels[rows]))
-        threshold = calibrate(matcher.held_out, self.false_accept_rate, chances, None)
+        size = effective_size(np.bincount(samples.labels[rows]))
+        threshold = calibrate(matcher.held_out, self.false_accept_rate, size, None)
         return self.matcher(samples, view, rows, space, matcher.held_out, threshold)
 
     def rows_to_fit(self, samples: Samples, view: View) -> tuple[Ints, bool]:
-        """And whether they take landmarks. A few people do not: they need the descriptors to reject strangers."""
+        """And whether they take Nyström centres. A few people do not: they need the descriptors to reject strangers."""
         rows = samples.rows_of(view)
         if len(rows) <= self.exact_limit or len(np.unique(samples.labels[rows])) >= ENOUGH_PEOPLE:
             return rows, len(rows) > self.exact_limit
@@ -72,7 +74,7 @@ class FisherRecipe(Recipe):
         if people == 1:
             answering = "nearest descriptor, as there is one person"
         if bounded:
-            answering += ", on landmarks" if people >= ENOUGH_PEOPLE else f", on a sample of {len(rows)} images"
+            answering += ", on Nyström centres" if people >= ENOUGH_PEOPLE else f", on a sample of {len(rows)} images"
         return Matcher("bounded" if bounded else "exact", answering, rows, labels, seen, space, held_out, threshold)
 
     def member_trials(self, samples: Samples, view: View) -> Trials:

@@ -7,17 +7,17 @@ import numpy as np
 from ...arrays import Floats, Ints
 from ...features.kinds import CLEAR, Kind
 from ...subspace.axes import unit_rows
-from ..calibration.held_out import NOBODY, Doubts, Trials
+from ..calibration.held_out import NOBODY, Findings, Trials
 from ..spaces.embedding import stretched_if_poor
 from ..spaces.support import Term
-from .doubts import Neighbours, examine, trusted
+from .findings import Neighbours, examine, trusted
 from .misfits import MOST_COMPARED
 
 _PAIRS_AT_A_TIME = 4_000_000
 _MOST_PEOPLE_SPLIT = 300  # the latest
 
 
-def survey(term: Term, labels: Ints, pairs: int) -> Doubts:
+def survey(term: Term, labels: Ints, pairs: int) -> Findings:
     """Compare as many images with all the others as `pairs` allows: first the suspects, and then the latest."""
     spread = _distances_to_first(term, labels)
     suspects = np.isin(labels, labels[spread > term.kind.prior.radius])
@@ -25,11 +25,14 @@ def survey(term: Term, labels: Ints, pairs: int) -> Doubts:
     positions = np.sort(order[: max(pairs // len(labels), 1)])
     parts = np.array_split(positions, 1 + len(positions) * len(labels) // _PAIRS_AT_A_TIME)
     neighbours = Neighbours.joined([_neighbours(term, labels, part) for part in parts if len(part)])
-    doubts = examine(neighbours, term.kind.prior, np.bincount(labels))
+    findings = examine(neighbours, term.kind.prior, np.bincount(labels))
     if not term.kind.prior.decisive:
-        return doubts
-    remaining = np.flatnonzero(suspects & trusted(term.rows, labels, doubts))
-    return replace(doubts, odd=Trials.joined([doubts.odd, *_outsiders(term, labels, remaining, doubts.twins)]))
+        return findings
+    remaining = np.flatnonzero(suspects & trusted(term.rows, labels, findings))
+    return replace(
+        findings,
+        mislabelled=Trials.joined([findings.mislabelled, *_outsiders(term, labels, remaining, findings.duplicates)]),
+    )
 
 
 def _distances_to_first(term: Term, labels: Ints) -> Floats:
@@ -45,21 +48,21 @@ def _distances_to_first(term: Term, labels: Ints) -> Floats:
 
 def _neighbours(term: Term, labels: Ints, positions: Ints) -> Neighbours:
     probes, clear = term.vectors[positions], term.clarity >= CLEAR
-    squared = stretched_if_poor(term.gaps(probes), term.clarity[positions], term.clarity)
+    squared = stretched_if_poor(term.squared_distances(probes), term.clarity[positions], term.clarity)
     squared[np.arange(len(positions)), positions] = np.inf
     found = Neighbours.of(term.rows[positions], labels[positions], squared, labels)
     comparable = clear[positions] & (np.bincount(labels, clear)[labels[positions]] > 1)
     return replace(found, own=np.where(comparable, found.own, np.nan))
 
 
-def _outsiders(term: Term, labels: Ints, suspects: Ints, twins: Trials) -> list[Trials]:
+def _outsiders(term: Term, labels: Ints, suspects: Ints, duplicates: Trials) -> list[Trials]:
     """Clear pictures that are not linked to most of their person's. Several of them may vouch for each other."""
     suspects, distances = suspects[term.clarity[suspects] >= CLEAR], np.zeros(len(labels))
     for label in np.unique(labels[suspects])[-_MOST_PEOPLE_SPLIT:]:
         own = suspects[labels[suspects] == label][-MOST_COMPARED:]
         distances[own] = _distances_to_majority(term.kind, term.vectors[own])
     outsiders = Trials(term.rows, labels, np.full(len(labels), NOBODY), distances, distances)[distances > 0]
-    return [twins[np.isin(twins.rows, outsiders.rows)], outsiders[~np.isin(outsiders.rows, twins.rows)]]
+    return [duplicates[np.isin(duplicates.rows, outsiders.rows)], outsiders[~np.isin(outsiders.rows, duplicates.rows)]]
 
 
 def _distances_to_majority(kind: Kind, pictures: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """Train the bounded model, which the Fisher recipes use past their exact limit.
 
-The axes are fitted on a sample of the gallery and built from a fixed number of landmarks. Every image is
+The axes are fitted on a sample of the gallery and built from a fixed number of Nyström centres. Every image is
 then projected on them, so the cost is linear in the gallery, and only the projections stay in memory.
 """
 
@@ -12,20 +12,20 @@ from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints
 from ...features.kinds import Channel
-from ...features.priors import Prior, chances_of
+from ...features.priors import Prior, effective_size
 from ...subspace.axes import Axes, unit_rows
-from ...subspace.landmark_fisher import fit_landmark_fisher
+from ...subspace.nystrom_fisher import fit_nystrom_fisher
 from ...subspace.scatter import person_means
 from ..calibration.held_out import HeldOut, Trials
-from ..review.doubts import Neighbours, examine
+from ..review.findings import Neighbours, examine
 from ..samples import Samples, Vectors, number_people, rank_within_person, spread_sample
 from .space import AxesSpace, Measures, Space, squared_distances
-from .support import LANDMARK_ROWS, Support
+from .support import NO_ROWS, Support
 
 if TYPE_CHECKING:
     from ..recipes.kfda import FisherRecipe
 
-LANDMARKS = 1_500
+CENTRES = 1_500
 SAMPLE = 16_000
 _SAMPLE_PER_PERSON = 8  # or more, when there are too few people to fill the sample
 _FOLDS = 8
@@ -39,7 +39,7 @@ _SAME_OF_MEDIAN = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class LandmarkSpace(AxesSpace):
+class NystromSpace(AxesSpace):
     """Points are scaled to unit length."""
 
     fitted_rows: int  # later ones were projected without a refit
@@ -49,7 +49,7 @@ class LandmarkSpace(AxesSpace):
         return Measures(squared, squared)
 
 
-class LandmarkFit:
+class NystromFit:
     """The kernel values of a sample of the gallery's rows, from which axes are fitted for any part of it."""
 
     def __init__(self, recipe: "FisherRecipe", samples: Samples, channels: list[Channel], rows: Ints) -> None:
@@ -58,23 +58,23 @@ class LandmarkFit:
         self._labels = samples.labels[self._sample]
         vectors = samples.vectors(channels, self._sample)
 
-        self._groups = groups = _landmark_groups(number_people(self._labels), min(LANDMARKS, recipe.exact_limit))
+        self._groups = groups = _centre_groups(number_people(self._labels), min(CENTRES, recipe.exact_limit))
         used = groups >= 0
-        landmarks = {channel: person_means(part[used], groups[used]) for channel, part in vectors.items()}
-        self._support = support = recipe.support(samples.kinds, landmarks, LANDMARK_ROWS)
+        centres = {channel: person_means(part[used], groups[used]) for channel, part in vectors.items()}
+        self._support = support = recipe.support(samples.kinds, centres, NO_ROWS)
         self._gram, _ = support.compare(support.own())
         self._kernel_rows = np.empty((len(self._sample), len(self._gram)), np.float32)
         for start in range(0, len(self._sample), _CHUNK):
             chunk = {channel: part[start : start + _CHUNK] for channel, part in vectors.items()}
             self._kernel_rows[start : start + _CHUNK], _ = support.compare(chunk)
 
-    def space(self) -> LandmarkSpace:
+    def space(self) -> NystromSpace:
         axes, sample_points = self._fit(np.ones(len(self._sample), bool))
         points = np.empty((len(self._rows), axes.dimension), np.float32)
         sampled = np.isin(self._rows, self._sample)
         points[sampled] = sample_points
         points[~sampled] = _project(self._support, axes, self._samples, self._rows[~sampled])
-        return LandmarkSpace(self._support, axes, points, len(points))
+        return NystromSpace(self._support, axes, points, len(points))
 
     def held_out(self) -> HeldOut:
         labels, people = self._labels, number_people(self._labels)
@@ -101,14 +101,14 @@ class LandmarkFit:
                 break
         tried_strangers = Trials.joined(strangers)
         same_face = Prior(max(_SAME_OF_MEDIAN * float(np.median(tried_strangers.distances)), 1e-6), 0.0, np.inf)
-        doubts = examine(Neighbours.joined(neighbours), same_face, np.bincount(labels))
-        return HeldOut(Trials.joined(members), tried_strangers, chances_of(np.bincount(labels[kept])), doubts)
+        findings = examine(Neighbours.joined(neighbours), same_face, np.bincount(labels))
+        return HeldOut(Trials.joined(members), tried_strangers, effective_size(np.bincount(labels[kept])), findings)
 
     def _fit(self, kept: NDArray[np.bool_]) -> tuple[Axes, Floats]:
         """Axes that owe nothing to the images left out, and the whole sample's points on them."""
         columns = np.setdiff1d(np.arange(len(self._gram)), self._groups[~kept])
         features = self._kernel_rows[:, columns]
-        axes = fit_landmark_fisher(
+        axes = fit_nystrom_fisher(
             features[kept],
             number_people(self._labels[kept]),
             self._gram[np.ix_(columns, columns)],
@@ -118,9 +118,9 @@ class LandmarkFit:
         return axes, unit_rows(axes.project(features))
 
 
-def extended_space(space: Space, samples: Samples, rows: Ints, dimension: int) -> LandmarkSpace | None:
+def extended_space(space: Space, samples: Samples, rows: Ints, dimension: int) -> NystromSpace | None:
     """Project the last of `rows`, which were enrolled since. None for an exact model, or if the axes no longer suit."""
-    if not isinstance(space, LandmarkSpace):
+    if not isinstance(space, NystromSpace):
         return None
     labels = samples.labels[rows]
     before, now = len(np.unique(labels[: space.fitted_rows])), len(np.unique(labels))
@@ -133,13 +133,13 @@ def extended_space(space: Space, samples: Samples, rows: Ints, dimension: int) -
 
 
 def _is_spare(people: Ints) -> NDArray[np.bool_]:
-    """Images that go into no landmark, so that they can be held out as members. Never a person's first."""
+    """Images that go into no centre, so that they can be held out as members. Never a person's first."""
     ranks = rank_within_person(people)
     return (ranks > 0) & ((ranks + people) % _FOLDS == 0)
 
 
-def _landmark_groups(people: Ints, count: int) -> Ints:
-    """For each image, the landmark that it is averaged into, or -1.
+def _centre_groups(people: Ints, count: int) -> Ints:
+    """For each image, the centre that it is averaged into, or -1.
 
     A mean of a person's images lies much nearer to the discriminant axes than any one of them.
     """

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints
-from ...features.priors import chances_of
+from ...features.priors import effective_size
 from ...subspace.axes import Axes
-from ..calibration.held_out import Doubts, HeldOut, Trials
+from ..calibration.held_out import Findings, HeldOut, Trials
 from ..calibration.threshold import ENOUGH_PEOPLE, calibrate
 from ..matcher import Matcher
 from ..recipes.recipe import EIGEN_IMAGE_LIMIT, Components, Grid, Recipe
-from ..review.doubts import Neighbours, examine
+from ..review.findings import Neighbours, examine
 from ..samples import Samples, View, number_people, rank_within_person
 from .space import AxesSpace, DescriptorSpace, Space, squared_distances
 from .support import Support
@@ -47,19 +47,19 @@ class EigenRecipe(Recipe):
         folds = _Folds(self, samples, view)
         support, rows, labels = folds.support, folds.rows, folds.labels
         axes = self.axes(folds.gram, number_people(labels))
-        chances, by_descriptor = chances_of(np.bincount(labels)), folds.by_descriptor()
-        radius = calibrate(by_descriptor, self.false_accept_rate, chances, support.prior.among(chances))
+        size, by_descriptor = effective_size(np.bincount(labels)), folds.by_descriptor()
+        radius = calibrate(by_descriptor, self.false_accept_rate, size, support.prior.among(size))
         if not axes.dimension:
             answering = f"nearest descriptor, as {self.title} is undefined for this gallery"
             space: Space = DescriptorSpace(folds.plain)
             return Matcher("exact", answering, rows, labels, len(rows), space, by_descriptor, radius)
 
-        points, held_out = axes.project(folds.gram), folds.held_out(by_descriptor.doubts)
+        points, held_out = axes.project(folds.gram), folds.held_out(by_descriptor.findings)
         if min(len(np.unique(held_out.true_strangers.labels)), axes.dimension + 1) >= ENOUGH_PEOPLE:
             # Held-out people vouch only for probes like the gallery's. One that is farther from it than nearly
             # all of them, as under very different light, can land anywhere on the axes.
             screen = max(float(np.quantile(by_descriptor.strangers.distances, 0.99)), radius.distance)
-            threshold = replace(calibrate(held_out, self.false_accept_rate, chances, None), screen=screen)
+            threshold = replace(calibrate(held_out, self.false_accept_rate, size, None), screen=screen)
         else:
             # On so few axes, as a few people span, strangers land on top of members. The descriptor has to reject.
             span = float(np.sqrt(squared_distances(points, points).max()))
@@ -82,7 +82,7 @@ class _Folds:
         self.labels = samples.labels[self.rows]
         self.plain = recipe.support(samples.kinds, samples.vectors(samples.channels_of(view), self.rows), self.rows)
         self.support = recipe.prepared(self.plain)
-        self.gram, self.gaps = self.support.compare(self.support.own())
+        self.gram, self.squared = self.support.compare(self.support.own())
 
     def members(self) -> Trials:
         """Hold out each image once, unless it is its person's only one."""
@@ -91,21 +91,21 @@ class _Folds:
         fold_of[np.bincount(people)[people] == 1] = -1
         return Trials.joined([self._refitted(fold_of == fold) for fold in range(_MEMBER_FOLDS)])
 
-    def held_out(self, doubts: Doubts) -> HeldOut:
+    def held_out(self, findings: Findings) -> HeldOut:
         people = number_people(self.labels)
         folds = 10 if len(people) <= 300 else 4
         strangers = Trials.joined([self._refitted(people % folds == fold) for fold in range(folds)])
-        chances = chances_of(np.bincount(people)) * (1 - 1 / min(folds, people.max() + 1))
-        return HeldOut(self.members(), strangers, chances, doubts)
+        size = effective_size(np.bincount(people)) * (1 - 1 / min(folds, people.max() + 1))
+        return HeldOut(self.members(), strangers, size, findings)
 
     def by_descriptor(self) -> HeldOut:
         rows, labels, counts = self.rows, self.labels, np.bincount(self.labels)
-        gaps = np.where(np.eye(len(rows), dtype=bool), np.inf, self.gaps)
-        neighbours = Neighbours.of(rows, labels, gaps, labels)
+        squared = np.where(np.eye(len(rows), dtype=bool), np.inf, self.squared)
+        neighbours = Neighbours.of(rows, labels, squared, labels)
         return HeldOut(
-            Trials.of(rows, labels, gaps, labels)[counts[labels] > 1],
+            Trials.of(rows, labels, squared, labels)[counts[labels] > 1],
             neighbours.others[neighbours.others.distances < np.inf],
-            chances_of(counts) * (1 - 1 / np.count_nonzero(counts)),
+            effective_size(counts) * (1 - 1 / np.count_nonzero(counts)),
             examine(neighbours, self.support.prior, counts),
         )
 
@@ -121,5 +121,5 @@ class _Folds:
         points = axes.project(kernel_rows)
         labels = self.labels[kept]
         trials = Trials.of(self.rows[held], self.labels[held], squared_distances(points[held], points[kept]), labels)
-        gaps = self.gaps[np.ix_(held, kept)].min(axis=1, where=trials.nearest[:, None] == labels, initial=np.inf)
-        return replace(trials, gaps=np.sqrt(np.maximum(gaps, 0)))
+        squared = self.squared[np.ix_(held, kept)].min(axis=1, where=trials.nearest[:, None] == labels, initial=np.inf)
+        return replace(trials, screened=np.sqrt(np.maximum(squared, 0)))

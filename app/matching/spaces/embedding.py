@@ -132,7 +132,7 @@ class FusedSpace(Space):
     def search(self, probes: Vectors, excluded: NDArray[np.bool_] | None, people: int) -> Measures:
         (ears,) = self.support.terms
         by_face = self.face.search(probes, excluded, people).squared
-        both = by_face + ears.gaps(probes[ears.kind.channel]) * (self.ear_weight / (1 - self.ear_weight))
+        both = by_face + ears.squared_distances(probes[ears.kind.channel]) * (self.ear_weight / (1 - self.ear_weight))
         best = both.argmin(axis=1, keepdims=True)
         behind_best = both - np.take_along_axis(both, best, axis=1)
         squared = np.maximum(by_face, np.take_along_axis(by_face, best, axis=1) + behind_best)

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints
-from ...features.kinds import VIEWS
-from ...features.priors import chances_of
+from ...features.kinds import ALTERED_VIEWS
+from ...features.priors import effective_size
 from ...features.views import FAMILY_OF_VIEW
 from ...subspace.axes import unit_rows
 from ...subspace.local_fisher import ORDINARY, fit_local_fisher
-from ..calibration.held_out import Doubts, HeldOut, Trials
+from ..calibration.held_out import Findings, HeldOut, Trials
 from ..samples import Samples, number_people, rank_within_person
 from .cohort import Cohort
 from .embedding import EmbeddingSpace
@@ -46,8 +46,8 @@ class Training:
         firsts, embeddings = sampled(labels), support.terms[0].vectors
         views = np.stack([term.vectors[firsts] for term in support.terms], axis=1)
         families = np.full(len(support.terms), ORDINARY)
-        if VIEWS in samples.kinds and len(firsts) > 1:  # one person's would count for nothing
-            altered = samples.fetch(VIEWS, support.rows[firsts]).reshape(len(firsts), len(FAMILY_OF_VIEW), -1)
+        if ALTERED_VIEWS in samples.kinds and len(firsts) > 1:  # one person's would count for nothing
+            altered = samples.fetch(ALTERED_VIEWS, support.rows[firsts]).reshape(len(firsts), len(FAMILY_OF_VIEW), -1)
             views, families = np.hstack([views, altered]), np.append(families, FAMILY_OF_VIEW)
         others = np.setdiff1d(np.flatnonzero(np.isin(labels, labels[firsts])), firsts)[::-1]
         others = others[rank_within_person(labels[others]) < _PICTURES_EACH]
@@ -85,7 +85,7 @@ def held_out_positions(labels: Ints) -> Ints:
 
 
 def hold_out(
-    training: Training, support: Support, labels: Ints, regularisation: float, doubts: Doubts
+    training: Training, support: Support, labels: Ints, regularisation: float, findings: Findings
 ) -> tuple[HeldOut, float]:
     """Match each of these images with the rest, through a model that was fitted without its person.
 
@@ -103,19 +103,19 @@ def hold_out(
     if not same.all():
         # Where most of the names are one person's, what is usual between them is no distance between people.
         least = term.kind.prior.at(0.5) ** 2
-        scale = max(_median(term.gaps(term.vectors), ~same), least) / max(_median(squared, ~same), least)
-    return trials_among(support.rows, labels, scale * squared, doubts), scale
+        scale = max(_median(term.squared_distances(term.vectors), ~same), least) / max(_median(squared, ~same), least)
+    return trials_among(support.rows, labels, scale * squared, findings), scale
 
 
-def trials_among(rows: Ints, labels: Ints, squared: Floats, doubts: Doubts) -> HeldOut:
-    """From the squared distances between some images. One that is listed as odd is no trial of its person."""
+def trials_among(rows: Ints, labels: Ints, squared: Floats, findings: Findings) -> HeldOut:
+    """From the squared distances between some images. One that is listed as mislabelled is no trial of its person."""
     same, counts = labels[:, None] == labels, np.bincount(labels)
     strangers = Trials.of(rows, labels, np.where(same, np.inf, squared), labels)
-    sound = ~np.isin(rows, doubts.odd.rows)
+    sound = ~np.isin(rows, findings.mislabelled.rows)
     members = Trials.of(rows, labels, np.where(np.eye(len(rows), dtype=bool), np.inf, squared), labels)
     members = members[sound & (np.bincount(labels, sound)[labels] > 1)]
-    chances = chances_of(counts) * (1 - 1 / np.count_nonzero(counts))
-    return HeldOut(members, strangers[strangers.distances < np.inf], chances, doubts)
+    size = effective_size(counts) * (1 - 1 / np.count_nonzero(counts))
+    return HeldOut(members, strangers[strangers.distances < np.inf], size, findings)
 
 
 def _median(squared: Floats, where: NDArray[np.bool_]) -> float:

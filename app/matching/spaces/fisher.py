@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...arrays import Floats, Ints
-from ...features.priors import Prior, chances_of
+from ...features.priors import Prior, effective_size
 from ...subspace.axes import unit_rows
 from ...subspace.kfda import BLOCK, FisherFit, training_outputs
 from ...subspace.scatter import groups_by_size, person_means
-from ..calibration.held_out import Doubts, HeldOut, Trials
-from ..review.doubts import Neighbours, examine, trusted
+from ..calibration.held_out import Findings, HeldOut, Trials
+from ..review.findings import Neighbours, examine, trusted
 from ..samples import Vectors, number_people
 from .space import Measures, Space
 from .support import Support
@@ -35,12 +35,12 @@ class Solver:
 
     support: Support
     fit: FisherFit
-    person_gaps: Floats  # (N, C): from each image to each person's nearest other image
+    to_people: Floats  # (N, C): from each image to each person's nearest other image
 
 
 @dataclass(frozen=True, eq=False)
 class FisherSpace(Space):
-    """A squared distance is `share` times that between unit Fisher outputs, plus the rest times the descriptor gap."""
+    """A squared distance is `share` times that between unit Fisher outputs, plus the rest times the descriptors'."""
 
     coefficients: Floats  # (N, C)
     people: Ints  # (N,) each image's column of them
@@ -62,13 +62,14 @@ class FisherSpace(Space):
         return self.coefficients.shape[1]
 
     def measure(self, probes: Vectors) -> Measures:
-        kernel_rows, gaps = self.support.compare(probes)
+        kernel_rows, by_descriptor = self.support.compare(probes)
         return Measures(
-            self.share * (2 - 2 * self._outputs(kernel_rows) @ self.points.T) + (1 - self.share) * gaps, gaps
+            self.share * (2 - 2 * self._outputs(kernel_rows) @ self.points.T) + (1 - self.share) * by_descriptor,
+            by_descriptor,
         )
 
     def prior(self) -> Prior:
-        descriptors = self.support.prior.among(chances_of(np.bincount(self.people)))
+        descriptors = self.support.prior.among(effective_size(np.bincount(self.people)))
         return descriptors._replace(
             radius=((1 - self.share) * descriptors.radius**2 + self.share * AXIS_RADIUS**2) ** 0.5,
             tail=(1 - self.share) * descriptors.tail + self.share * AXIS_TAIL,
@@ -94,18 +95,18 @@ def train_fisher(
 ) -> tuple[FisherSpace, HeldOut]:
     """Fit, and fit again without any picture that shows another member."""
     space = fit_fisher(support, labels, regularisation, earlier)
-    doubts = _doubts(space, labels)
-    if not (kept := trusted(support.rows, labels, doubts)).all():
+    findings = _findings(space, labels)
+    if not (kept := trusted(support.rows, labels, findings)).all():
         labels = labels[kept]
         cleaned = fit_fisher(support.part(np.flatnonzero(kept)), labels, regularisation, earlier)
         space = replace(cleaned, solvers=space.solvers + cleaned.solvers)
-        doubts = replace(_doubts(space, labels), odd=doubts.odd)
-    return space, _hold_out(space, labels, doubts)
+        findings = replace(_findings(space, labels), mislabelled=findings.mislabelled)
+    return space, _hold_out(space, labels, findings)
 
 
-def _doubts(space: FisherSpace, labels: Ints) -> Doubts:
+def _findings(space: FisherSpace, labels: Ints) -> Findings:
     label_of = labels[np.unique(space.people, return_index=True)[1]]
-    neighbours = Neighbours.of(space.support.rows, labels, space.solvers[-1].person_gaps, label_of)
+    neighbours = Neighbours.of(space.support.rows, labels, space.solvers[-1].to_people, label_of)
     return examine(neighbours, space.support.prior, np.bincount(labels))
 
 
@@ -124,39 +125,39 @@ def _precision(ridge: float, support: Support) -> DTypeLike:
 
 
 def _solve(support: Support, labels: Ints, ridge: float, precision: DTypeLike, earlier: Solver | None) -> Solver:
-    person_gaps = np.full((len(labels), labels.max() + 1), np.inf, np.float32)
+    to_people = np.full((len(labels), labels.max() + 1), np.inf, np.float32)
     fit = FisherFit(ridge)
     if earlier:
         fit = earlier.fit
-        person_gaps[: len(fit.labels), : earlier.person_gaps.shape[1]] = earlier.person_gaps
+        to_people[: len(fit.labels), : earlier.to_people.shape[1]] = earlier.to_people
     for start in range(len(fit.labels), len(labels), BLOCK):
         stop = min(start + BLOCK, len(labels))
-        kernel_rows, gaps = support.compare(support.own(slice(start, stop)), stop)
+        kernel_rows, by_descriptor = support.compare(support.own(slice(start, stop)), stop)
         fit = fit.extended(kernel_rows.astype(precision, copy=False), labels[start:stop])
 
-        np.fill_diagonal(gaps[:, start:], np.inf)
+        np.fill_diagonal(by_descriptor[:, start:], np.inf)
         for people, members in groups_by_size(labels[:stop]):
-            person_gaps[start:stop, people] = gaps.T[members].min(axis=1).T
+            to_people[start:stop, people] = by_descriptor.T[members].min(axis=1).T
         for people, members in groups_by_size(labels[start:stop]):
-            nearest = gaps[members, :start].min(axis=1).T
-            person_gaps[:start, people] = np.minimum(person_gaps[:start, people], nearest)
-    return Solver(support, fit, person_gaps)
+            nearest = by_descriptor[members, :start].min(axis=1).T
+            to_people[:start, people] = np.minimum(to_people[:start, people], nearest)
+    return Solver(support, fit, to_people)
 
 
-def _hold_out(space: FisherSpace, labels: Ints, doubts: Doubts) -> HeldOut:
+def _hold_out(space: FisherSpace, labels: Ints, findings: Findings) -> HeldOut:
     solver, points, share, rows = space.solvers[-1], space.points, space.share, space.support.rows
     own = solver.fit.labels
     counts = np.bincount(own)
     label_of = np.empty(len(counts), np.intp)
     label_of[own] = labels
     centres = unit_rows(person_means(points, own))
-    gaps = solver.person_gaps * np.float32(1 - share)
+    by_descriptor = solver.to_people * np.float32(1 - share)
 
     def trials(tried: Ints, outputs: Floats, *, as_strangers: bool) -> Trials:
         """Pick the nearest person by the centre of their points, then measure to the nearest of those points."""
         lengths = np.linalg.norm(outputs, axis=1)
         outputs = unit_rows(outputs)
-        rough = gaps[tried] - np.float32(2 * share) * (outputs @ centres.T)
+        rough = by_descriptor[tried] - np.float32(2 * share) * (outputs @ centres.T)
         if as_strangers:
             rough[np.arange(len(tried)), own[tried]] = np.inf
         nearest = rough.argmin(axis=1)
@@ -175,7 +176,7 @@ def _hold_out(space: FisherSpace, labels: Ints, doubts: Doubts) -> HeldOut:
                 dots = (dots + moved) / np.sqrt(np.maximum(1 - lost**2 + moved * (2 * dots + moved), 1e-6))
             counted = (own[columns] == nearest[probes, None]) & (columns != tried[probes, None])
             cosines[probes] = np.where(counted, dots, -1).max(axis=1)
-        squared = gaps[tried, nearest] + 2 * share * np.maximum(1 - cosines, 0)
+        squared = by_descriptor[tried, nearest] + 2 * share * np.maximum(1 - cosines, 0)
         distances = np.sqrt(np.maximum(squared, 0))
         return Trials(rows[tried], labels[tried], label_of[nearest], distances, distances)
 
@@ -183,4 +184,4 @@ def _hold_out(space: FisherSpace, labels: Ints, doubts: Doubts) -> HeldOut:
     has_others = np.flatnonzero(counts[own] > 1)
     members = trials(has_others, without_image[has_others], as_strangers=False)
     strangers = trials(np.arange(len(own)), without_person, as_strangers=True) if len(counts) > 1 else Trials.joined([])
-    return HeldOut(members, strangers, chances_of(counts) * (1 - 1 / len(counts)), doubts)
+    return HeldOut(members, strangers, effective_size(counts) * (1 - 1 / len(counts)), findings)

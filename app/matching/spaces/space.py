@@ -18,7 +18,7 @@ class Measures(NamedTuple):
     """(p, n) squared distances: in the space, and those that a screen looks at."""
 
     squared: Floats
-    gaps: Floats
+    screened: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,8 @@ class Space(ABC):
 
     def search(self, probes: Vectors, excluded: NDArray[np.bool_] | None, people: int) -> Measures:
         """As `measure`, but infinite for `excluded` images, and perhaps for all but the nearest `people`."""
-        squared, gaps = self.measure(probes)
-        return Measures(squared if excluded is None else np.where(excluded, np.inf, squared), gaps)
+        squared, screened = self.measure(probes)
+        return Measures(squared if excluded is None else np.where(excluded, np.inf, squared), screened)
 
     @property
     @abstractmethod
@@ -47,8 +47,8 @@ class Space(ABC):
 
 class DescriptorSpace(Space):
     def measure(self, probes: Vectors) -> Measures:
-        _, gaps = self.support.compare(probes)
-        return Measures(gaps, gaps)
+        _, squared = self.support.compare(probes)
+        return Measures(squared, squared)
 
     @property
     def dimension(self) -> int:
@@ -65,8 +65,8 @@ class AxesSpace(Space):
         return np.vecdot(self.points, self.points)
 
     def measure(self, probes: Vectors) -> Measures:
-        kernel_rows, gaps = self.support.compare(probes)
-        return Measures(squared_distances(self.axes.project(kernel_rows), self.points, self.squares), gaps)
+        kernel_rows, by_descriptor = self.support.compare(probes)
+        return Measures(squared_distances(self.axes.project(kernel_rows), self.points, self.squares), by_descriptor)
 
     @property
     def dimension(self) -> int:

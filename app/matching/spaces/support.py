@@ -17,7 +17,7 @@ from ...subspace.individual import individual_basis
 from ...subspace.kernels import Kernel
 from ..samples import Vectors
 
-LANDMARK_ROWS = np.zeros(0, np.intp)
+NO_ROWS = np.zeros(0, np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Term:
     weight: float
     kernel: Kernel
     vectors: Floats  # (n, D)
-    rows: Ints  # of the gallery, whose descriptors the vectors are; none for landmarks
+    rows: Ints  # of the gallery, whose descriptors the vectors are; none for Nyström centres
     # With the common face removed: dot products times `basis` are coordinates, and these are the vectors' own.
     basis: Floats | None = None
     coordinates: Floats | None = None
@@ -46,10 +46,10 @@ class Term:
     def _moments(self) -> tuple[Floats, Floats]:
         return _sums_and_spreads(self.vectors)
 
-    def gaps(self, probes: Floats) -> Floats:
+    def squared_distances(self, probes: Floats) -> Floats:
         if self.kind.channel.from_network:  # without a normalised copy of a large gallery
             return (2 - 2 * self.cosines(probes)) * self.weight
-        return self._dots_and_gaps(probes, None)[2]
+        return self._dots_and_squared(probes, None)[2]
 
     def cosines(self, probes: Floats) -> Floats:
         cosines = unit_rows(probes) @ self.vectors.T
@@ -64,7 +64,7 @@ class Term:
     def _inverse_lengths(self) -> Floats:
         return 1 / np.sqrt(np.vecdot(self.vectors, self.vectors) + 1e-30)
 
-    def _dots_and_gaps(self, probes: Floats, count: int | None) -> tuple[Floats, Floats, Floats]:
+    def _dots_and_squared(self, probes: Floats, count: int | None) -> tuple[Floats, Floats, Floats]:
         probes = self.kind.comparable(probes.astype(self.vectors.dtype, copy=False))
         likeness = dots = probes @ self._comparable[:count].T
         if not self.kind.unit_length:
@@ -73,14 +73,14 @@ class Term:
         return probes, dots, (1 - likeness) * (2 * self.weight)
 
     def compare(self, probes: Floats, count: int | None) -> tuple[Floats, Floats]:
-        probes, dots, gaps = self._dots_and_gaps(probes, count)
+        probes, dots, squared = self._dots_and_squared(probes, count)
         if self.basis is not None and self.coordinates is not None:
             probes = dots @ self.basis
             dots = probes @ self.coordinates.T
         values = self.kernel(dots, np.vecdot(probes, probes), self._squares[:count])
         if self.weight != 1:
             values *= self.weight
-        return values, gaps
+        return values, squared
 
     def without_common_face(self) -> "Term":
         dots = self._comparable @ self._comparable.T
@@ -93,16 +93,16 @@ class Support:
     terms: tuple[Term, ...]
 
     def compare(self, probes: Vectors, count: int | None = None) -> tuple[Floats, Floats]:
-        """The (p, n) kernel values and descriptor gaps between probes and the first `count` vectors.
+        """The (p, n) kernel values and squared distances between probes and the first `count` vectors.
 
-        A gap is 2 - 2r, for the correlation r of two descriptors: the squared distance, if they are unit.
+        A squared distance is 2 - 2r, for the correlation r of two descriptors.
         """
         first, *others = self.terms
-        values, gaps = first.compare(probes[first.kind.channel], count)
+        values, squared = first.compare(probes[first.kind.channel], count)
         for term in others:
-            more_values, more_gaps = term.compare(probes[term.kind.channel], count)
-            values, gaps = values + more_values, gaps + more_gaps
-        return values, gaps
+            more_values, more_squared = term.compare(probes[term.kind.channel], count)
+            values, squared = values + more_values, squared + more_squared
+        return values, squared
 
     def own(self, positions: Ints | slice = slice(None)) -> Vectors:
         return {term.kind.channel: term.vectors[positions] for term in self.terms}
@@ -132,7 +132,7 @@ class Support:
 
     @property
     def prior(self) -> Prior:
-        """Of the gap."""
+        """Of the distance between descriptors."""
         first = self.terms[0].kind.prior
         radius = sum(term.weight * term.kind.prior.radius**2 for term in self.terms) ** 0.5
         return first._replace(radius=radius, apart=first.apart * radius / first.radius)

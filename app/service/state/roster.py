@@ -48,9 +48,9 @@ class Roster:
 
     # By row.
     image_ids: Column[str] = field(default_factory=Column.empty)
-    labels: Ints = field(default_factory=partial(np.zeros, 0, np.intp))
-    has_ear: NDArray[np.bool_] = field(default_factory=partial(np.zeros, 0, bool))
-    positions: Ints = field(default_factory=partial(np.zeros, 0, np.int64))
+    labels: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
+    has_ear: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
+    positions: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     # By label.
     identity_ids: Column[str] = field(default_factory=Column.empty)
     names: Column[str] = field(default_factory=partial(Column.empty, caseless))

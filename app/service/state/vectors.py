@@ -31,7 +31,7 @@ DESCRIBED_AT_A_TIME = 100
 
 
 def through(connection: Connection) -> Connect:
-    return partial(nullcontext, connection)
+    return lambda: nullcontext(connection)
 
 
 def describe_rows(

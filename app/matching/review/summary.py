@@ -8,7 +8,7 @@ import numpy as np
 
 from ...arrays import Ints
 from ...features.kinds import CLEAR
-from ..calibration.held_out import NOBODY, Doubts, Trials
+from ..calibration.held_out import NOBODY, Findings, Trials
 from ..matcher import Matcher
 from ..spaces.embedding import EmbeddingSpace
 from .survey import survey
@@ -37,7 +37,7 @@ class Need(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Insights:
+class ModelSummary:
     """Shares count each person once, and are None when no image could be held out. Each list has the worst first."""
 
     member_trials: int
@@ -55,33 +55,35 @@ class Insights:
     needs_photo: list[Need]
 
 
-_inspected: WeakKeyDictionary[Matcher, Insights] = WeakKeyDictionary()
+_inspected: WeakKeyDictionary[Matcher, ModelSummary] = WeakKeyDictionary()
 
 
-def inspect(matcher: Matcher) -> Insights:
+def inspect(matcher: Matcher) -> ModelSummary:
     if matcher not in _inspected:
-        _inspected[matcher] = _inspect(matcher, _doubts(matcher))
+        _inspected[matcher] = _inspect(matcher, _findings(matcher))
     return _inspected[matcher]
 
 
-def _doubts(matcher: Matcher) -> Doubts:
+def _findings(matcher: Matcher) -> Findings:
     """Every write pays for what a fit surveys, so a large gallery gets its full survey only when someone asks."""
-    known = matcher.held_out.doubts
+    known = matcher.held_out.findings
     if not isinstance(matcher.space, EmbeddingSpace) or len(matcher.held_out.strangers) == len(matcher.rows):
         return known
     found = survey(matcher.space.terms[0], matcher.labels, _SURVEYED_PAIRS)
-    odd = Trials.joined([known.odd, found.odd[~np.isin(found.odd.rows, known.odd.rows)]])
-    return Doubts(odd, Trials.joined([known.twins, found.twins]))
+    mislabelled = Trials.joined(
+        [known.mislabelled, found.mislabelled[~np.isin(found.mislabelled.rows, known.mislabelled.rows)]]
+    )
+    return Findings(mislabelled, Trials.joined([known.duplicates, found.duplicates]))
 
 
-def _inspect(matcher: Matcher, doubts: Doubts) -> Insights:
+def _inspect(matcher: Matcher, findings: Findings) -> ModelSummary:
     held_out, threshold = matcher.held_out, matcher.threshold
-    members, strangers, odd = held_out.members, held_out.true_strangers, doubts.odd
+    members, strangers, mislabelled = held_out.members, held_out.true_strangers, findings.mislabelled
     correct = members.nearest == members.labels
     named = correct & threshold.admits(members)
     farthest = max(members.distances.max(initial=0), strangers.distances.max(initial=0), threshold.distance, 1e-6)
     edges = np.linspace(0, 1.02 * farthest, _BINS + 1)
-    return Insights(
+    return ModelSummary(
         member_trials=len(members),
         member_people=len(np.unique(members.labels)),
         stranger_trials=len(strangers),
@@ -93,11 +95,17 @@ def _inspect(matcher: Matcher, doubts: Doubts) -> Insights:
         member_counts=np.histogram(members.distances, edges)[0].tolist(),
         stranger_counts=np.histogram(strangers.distances, edges)[0].tolist(),
         mislabelled=[
-            Suspect(odd.rows.item(i), None if odd.nearest[i] == NOBODY else odd.nearest.item(i), odd.distances.item(i))
-            for i in np.lexsort((np.where(odd.nearest == NOBODY, -1, 1) * odd.distances, odd.nearest == NOBODY))
+            Suspect(
+                mislabelled.rows.item(i),
+                None if mislabelled.nearest[i] == NOBODY else mislabelled.nearest.item(i),
+                mislabelled.distances.item(i),
+            )
+            for i in np.lexsort(
+                (np.where(mislabelled.nearest == NOBODY, -1, 1) * mislabelled.distances, mislabelled.nearest == NOBODY)
+            )
         ],
-        look_alikes=_look_alikes(matcher, doubts),
-        needs_photo=_needs(matcher, doubts, named),
+        look_alikes=_look_alikes(matcher, findings),
+        needs_photo=_needs(matcher, findings, named),
     )
 
 
@@ -105,17 +113,17 @@ def _share(trials: Trials, counted: np.ndarray) -> float | None:
     return float(np.average(counted, weights=trials.person_weights)) if len(trials) else None
 
 
-def _look_alikes(matcher: Matcher, doubts: Doubts) -> list[Pair]:
+def _look_alikes(matcher: Matcher, findings: Findings) -> list[Pair]:
     """Those who share a face or would pass for each other, but not by a misfiled picture, which no merge cures."""
-    strangers, odd = matcher.held_out.strangers, doubts.odd
-    close = Trials.joined([doubts.twins, strangers[matcher.threshold.admits(strangers)]])
+    strangers, mislabelled = matcher.held_out.strangers, findings.mislabelled
+    close = Trials.joined([findings.duplicates, strangers[matcher.threshold.admits(strangers)]])
     close = close[close.distances.argsort(kind="stable")]
-    close = close[~np.isin(close.pairs, odd[np.isin(odd.rows, matcher.rows)].pairs)]
+    close = close[~np.isin(close.pairs, mislabelled[np.isin(mislabelled.rows, matcher.rows)].pairs)]
     firsts = np.sort(np.unique(close.pairs, return_index=True)[1])
     return [Pair(close.labels.item(i), close.nearest.item(i), close.distances.item(i)) for i in firsts]
 
 
-def _needs(matcher: Matcher, doubts: Doubts, named: np.ndarray) -> list[Need]:
+def _needs(matcher: Matcher, findings: Findings, named: np.ndarray) -> list[Need]:
     """Those whom another picture would help, and not a better recipe, a merge or a correction."""
     members, term = matcher.held_out.members, matcher.space.terms[0]
     counts = np.bincount(matcher.labels)
@@ -127,6 +135,11 @@ def _needs(matcher: Matcher, doubts: Doubts, named: np.ndarray) -> list[Need]:
         needs["poor_images"] = np.flatnonzero((counts > 0) & (clear == 0))
     if (_share(members, named) or 0) >= 0.5:
         failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0
-        explained = [doubts.odd.labels, doubts.twins.labels, doubts.twins.nearest, *needs.values()]
+        explained = [
+            findings.mislabelled.labels,
+            findings.duplicates.labels,
+            findings.duplicates.nearest,
+            *needs.values(),
+        ]
         needs["often_unknown"] = np.setdiff1d(np.flatnonzero(failing), np.concatenate(explained))
     return [Need(label, reason) for reason, labels in reversed(needs.items()) for label in labels.tolist()]

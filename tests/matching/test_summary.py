@@ -1,44 +1,44 @@
 import numpy as np
 import pytest
 
-from kernelface.matching.review.insights import inspect
+from kernelface.matching.review.summary import inspect
 from kernelface.matching.samples import FACE
 from tests.matching.galleries import accepted, fit, match, nearest, recipe, rows
 
 GALLERY = rows(range(20), range(5))
 
 
-def insights(gallery, people=None):
+def summary(gallery, people=None):
     matcher = fit(recipe(), gallery, people).matchers[FACE]
     return inspect(matcher)
 
 
 def test_a_clean_gallery_raises_no_alarm():
-    found = insights(GALLERY)
+    found = summary(GALLERY)
     assert found.mislabelled == []
     assert sum(found.member_counts) == sum(found.stranger_counts) == 100
 
 
 @pytest.mark.parametrize("person", [0, 3, 11])
 def test_a_mislabelled_image_is_found(person):
-    suspects = insights([*GALLERY, 10 * person + 5], [*GALLERY // 10, 12]).mislabelled
+    suspects = summary([*GALLERY, 10 * person + 5], [*GALLERY // 10, 12]).mislabelled
     assert (suspects[0].row, suspects[0].looks_like) == (100, person)
 
 
 def test_one_person_under_two_names_is_the_closest_pair():
-    pair = insights([*GALLERY, 65, 66, 67], [*GALLERY // 10, 20, 20, 20]).look_alikes[0]
+    pair = summary([*GALLERY, 65, 66, 67], [*GALLERY // 10, 20, 20, 20]).look_alikes[0]
     assert {pair.first, pair.second} == {6, 20}
 
 
 @pytest.mark.parametrize("people", [1, 3, 10])
 def test_a_second_name_is_found_in_a_small_gallery(people):
     gallery = rows(range(1, people + 1), range(5))
-    pair = insights([*gallery, *rows([1], range(5, 10))], [*gallery // 10, *[99] * 5]).look_alikes[0]
+    pair = summary([*gallery, *rows([1], range(5, 10))], [*gallery // 10, *[99] * 5]).look_alikes[0]
     assert {pair.first, pair.second} == {0, people}
 
 
 def test_it_says_who_needs_another_photo():
-    needs = insights([*GALLERY, 200, 210, 220], [*GALLERY // 10, 20, 21, 21]).needs_photo
+    needs = summary([*GALLERY, 200, 210, 220], [*GALLERY // 10, 20, 21, 21]).needs_photo
     assert needs == [(21, "often_unknown"), (20, "one_image")]
 
 
@@ -53,7 +53,7 @@ def test_the_estimate_is_near_the_accuracy_on_new_images():
 
 
 def test_one_image_gives_no_estimates():
-    found = insights([0])
+    found = summary([0])
     assert (found.rank1, found.members_named, found.strangers_named) == (None, None, None)
 
 

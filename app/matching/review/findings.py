@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints
-from ...features.priors import Prior, chances_of
-from ..calibration.held_out import NOBODY, Doubts, Trials
+from ...features.priors import Prior, effective_size
+from ..calibration.held_out import NOBODY, Findings, Trials
 from ..calibration.threshold import anchor_rate
 
 # Two people are taken for one only so far out in the tail that real strangers are this share of the calibration's.
-_TWIN_SHARE = 0.05
+_DUPLICATE_SHARE = 0.05
 # One face is nearer to itself than this share of the distance between two. The prior alone would call everyone the
 # same where pictures have much in common, such as their background.
 _SAME_OF_APART = 0.8
@@ -43,22 +43,22 @@ class Neighbours:
         return cls(Trials.joined([part.others for part in parts]), np.concatenate([p.own for p in parts]), typical)
 
 
-def examine(neighbours: Neighbours, prior: Prior, counts: Ints) -> Doubts:
+def examine(neighbours: Neighbours, prior: Prior, counts: Ints) -> Findings:
     """`counts` has the number of images of each label."""
     others, own = neighbours.others, neighbours.own
-    rate = _TWIN_SHARE * anchor_rate(int(np.count_nonzero(counts)))
+    rate = _DUPLICATE_SHARE * anchor_rate(int(np.count_nonzero(counts)))
     # Where most of the names are one person's, what is typical between them is no distance between people.
     typical = max(neighbours.typical, prior.apart) if prior.decisive else neighbours.typical
-    same_face = min(prior.at(rate, chances_of(counts)), _SAME_OF_APART * typical)
+    same_face = min(prior.at(rate, effective_size(counts)), _SAME_OF_APART * typical)
 
-    shows_other = others.distances < np.minimum(prior.at(_BY_CHANCE, chances_of(counts)), _SAME_OF_APART * own)
+    shows_other = others.distances < np.minimum(prior.at(_BY_CHANCE, effective_size(counts)), _SAME_OF_APART * own)
     misfiled = _odder_side(others, own, shows_other & (own > prior.radius))
-    return Doubts(others[misfiled], others[others.distances < same_face])
+    return Findings(others[misfiled], others[others.distances < same_face])
 
 
-def trusted(rows: Ints, labels: Ints, doubts: Doubts) -> NDArray[np.bool_]:
+def trusted(rows: Ints, labels: Ints, findings: Findings) -> NDArray[np.bool_]:
     """Which rows a model should learn from: not those that show another member, unless a person has no others."""
-    kept = ~np.isin(rows, doubts.odd.rows[doubts.odd.nearest != NOBODY])
+    kept = ~np.isin(rows, findings.mislabelled.rows[findings.mislabelled.nearest != NOBODY])
     return kept | (np.bincount(labels, kept)[labels] == 0)
 
 
