@@ -15,6 +15,7 @@ SECTIONS = (
     "photos",
     "visits",
     "cameras",
+    "photo_check",
     "refusals",
     "peers",
     "accuracy",

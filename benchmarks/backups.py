@@ -40,8 +40,8 @@ def _section(sizes: Sequence[int]) -> str:
     rows = [row for size in sizes for row in _measured(size)]
     return f"""## Backups and exports
 
-`python -m benchmarks --only backups`. Each command ran on a SQLite store of {_PEOPLE} people under `kfda`,
-with its memory capped at {_CAP_MB} MB. The times include starting it.
+Each command ran on a SQLite store of {_PEOPLE} people under `kfda`, with its memory capped at {_CAP_MB} MB. The
+times include starting it.
 
 {table(["check-ins", "command", "time", "peak memory, MB", "file, MB"], rows)}
 """

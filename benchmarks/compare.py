@@ -56,7 +56,7 @@ def _pairs(extractor: Extractor, first: People, second: People) -> str:
     for rate in _RATES:
         pipeline = comparer(extractor, rate)
         matched = np.array([[each.accepted for each in compare(pipeline, one, probes)] for _, one in references])
-        rows.append([rate, f"{percent(matched[same])}%", f"{matched[~same].sum()} ({matched[~same].mean():.3%})"])
+        rows.append([rate, f"{percent(matched[same])}%", matched[~same].sum()])
     headings = [f"of {same.sum():,} pairs of one person, matched", f"of {(~same).sum():,} pairs of two, matched"]
     return table(["`false_match_rate`", *headings], rows)
 

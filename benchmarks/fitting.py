@@ -21,27 +21,19 @@ KFDA, TEXTURE = parse_recipe({"recipe": "kfda"}), Channel("face", "texture")
 
 
 def measure(run: Run) -> str:
-    rows = [_compare(run, people, each) for people, each in run.size(((200, 10), (400, 5)), ((10, 5),))]
-    headings = [
-        "people x images",
-        "scikit-learn KernelPCA + LDA",
-        "our fit with calibration",
-        "adding one image",
-        "`PUT /model`",
-        "`POST /enrol` of one image",
-        "largest change in a distance",
-    ]
+    sizes = run.size(((200, 10), (400, 5)), ((10, 5),))
+    columns = [_compare(run, people, each) for people, each in sizes]
+    rows = [[title, *(column[title] for column in columns)] for title in columns[0]]
     return f"""## Fitting
 
-`kfda` on 2,000 synthetic images. The first three columns are in process, on the same descriptors; the next two are
-whole requests, with the commit. The last compares the grown model with a full fit, over one unseen image of each
-person.
+`kfda` on 2,000 synthetic images. The first three rows are in process, on the same descriptors. The next two are whole
+requests, with the commit. The last compares the grown model with a full fit, over one unseen image of each person.
 
-{table(headings, rows)}
+{table(["people x images", *(f"{people} x {each}" for people, each in sizes)], rows)}
 """
 
 
-def _compare(run: Run, people: int, each: int) -> list[str]:
+def _compare(run: Run, people: int, each: int) -> dict[str, str]:
     gallery, spare = faces.split(dict(faces.synthetic(people, each + 1)), each)
     names, images = zip(*faces.labelled(gallery), *faces.labelled(spare), strict=True)
     vectors, count = describe_texture(np.array([decoded(image) for image in images])), people * each
@@ -64,12 +56,11 @@ def _compare(run: Run, people: int, each: int) -> list[str]:
         enrol_people(client, gallery)
         put_seconds = median_time(lambda _: client.put("/model", json={"recipe": "kfda"}).raise_for_status(), repeats)
         post_seconds = median_time(lambda person: enrol(client, *person).raise_for_status(), list(spare.items())[:15])
-    return [
-        f"{people} x {each}",
-        duration(peer_seconds),
-        f"{duration(fit_seconds)} ({peer_seconds / fit_seconds:.1f}x faster)",
-        f"{duration(grow_seconds)} ({fit_seconds / grow_seconds:.1f}x cheaper)",
-        duration(put_seconds),
-        f"{duration(post_seconds)} ({put_seconds / post_seconds:.1f}x cheaper)",
-        f"{change:.0e}",
-    ]
+    return {
+        "scikit-learn KernelPCA + LDA": duration(peer_seconds),
+        "our fit with calibration": duration(fit_seconds),
+        "adding one image": duration(grow_seconds),
+        "`PUT /model`": duration(put_seconds),
+        "`POST /enrol` of one image": duration(post_seconds),
+        "largest change in a distance": f"{change:.0e}",
+    }

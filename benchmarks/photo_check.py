@@ -61,8 +61,8 @@ def measure(run: Run) -> str:
     return f"""
 {_HEADING}
 
-`python -m benchmarks --only photo_check`. Each visit is the first five frames of a `webcam` clip, sent to
-`/identify/frames` with `checkin=true` under `refuse`, at the threshold of 0.5. Live clips are `same-day` and `later`.
+Each visit is the first five frames of a `webcam` clip, sent to `/identify/frames` with
+`checkin=true` under `refuse`, at the threshold of 0.5. Live clips are `same-day` and `later`.
 Darkened frames have their levels divided, with no noise added. With the check off, {unchecked} prints are named.
 
 {table(["frames", "prints named", "live visits refused", "of those, as too dark to judge"], by_light)}

@@ -1,6 +1,5 @@
 """How fast `hybrid` answers photos, beside OpenCV's own pipeline on the same two networks, and beside dlib."""
 
-import os
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +8,7 @@ from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import cv2
 import httpx
 import numpy as np
 import psutil
@@ -24,7 +24,7 @@ from .memory import memory_mb, reset_peak
 from .opencv import OpenCvPipeline
 from .page import Run, duration, in_turns, table, timed
 from .recognisers import Recogniser, dlib_resnet, kernelface
-from .service import named_rightly, serving
+from .service import answers, named_rightly, serving
 
 Row = list[str]
 # Seconds for one image.
@@ -48,16 +48,18 @@ def measure(run: Run) -> str:
         at_start = memory_mb(server.process.pid)
         opencv = _opencv_pipeline(run.weights) if run.weights else None
         dlib = _timer(dlib_resnet(Path()), faces.labelled(gallery)[:1]) if find_spec("dlib") else None
-        rows = [
-            _race("a 640x480 photo", frames, partial(_latency, server), "OpenCV", opencv),
+        races = [
+            _race("a 640x480 photo", frames, partial(_latency, server), f"OpenCV {cv2.__version__}", opencv),
             _race("a 92x112 crop, from bytes to answer", crops, without_http, "dlib", dlib),
-            _two_clients(run, server, frames[0]),
-            ["start to the first photo's answer", duration(start), f"{at_start:.0f} MB then"],
-            _endurance(run, server, crops),
-            _large(server, [pasted(crop, chance, _LARGE) for crop in crops[: run.size(7, 1)]]),
-            _bulk(
-                server, client, {name: [pasted(crop, chance, _FRAME) for crop in own] for name, own in others.items()}
-            ),
+        ]
+        joiners = {name: [pasted(crop, chance, _FRAME) for crop in own] for name, own in others.items()}
+        rows = [
+            *_throughput(run, server, client, frames),
+            ["start to the first photo's answer", duration(start)],
+            ["memory then", f"{at_start:.0f} MB"],
+            *_endurance(run, server, crops),
+            *_large(server, [pasted(crop, chance, _LARGE) for crop in crops[: run.size(7, 1)]]),
+            *_bulk(server, client, joiners),
         ]
         named = sum(named_rightly(client, [(name, frame) for (name, _), frame in zip(probes, frames, strict=True)]))
         recipe = client.get("/model").json()["recipe"]
@@ -68,7 +70,9 @@ noisy colour JPEG frames; {named} of the {len(frames)} at 640x480 are named righ
 requests, but for the crop's. OpenCV and dlib run on one thread and without HTTP, taking turns with us image by image.
 OpenCV's pipeline uses the same two networks: it decodes, runs `FaceDetectorYN` at the photo's size, aligns and embeds.
 
-{table(["", "measured", ""], rows)}
+{table(["", "kernelface", "peer", "its time", "ratio"], races)}
+
+{table(["on two cores", "measured"], rows)}
 """
 
 
@@ -100,43 +104,53 @@ def _timer(recogniser: Recogniser, enrolled: list[tuple[str, bytes]]) -> Timer:
 
 def _race(title: str, images: list[bytes], us: Timer, rival_name: str, rival: Timer | None) -> Row:
     ours, *theirs = in_turns([us, rival] if rival else [us], images)
-    verdict = f"{rival_name} takes {duration(theirs[0])}, {theirs[0] / ours:.1f}x as long" if theirs else ""
-    return [title, duration(ours), verdict]
+    beside = [duration(theirs[0]), f"{theirs[0] / ours:.1f}x"] if theirs else ["", ""]
+    return [title, duration(ours), rival_name, *beside]
 
 
-def _two_clients(run: Run, server: Server, frame: bytes) -> Row:
-    request = upload_request(server.port, "/identify", frame)
+def _throughput(run: Run, server: Server, client: httpx.Client, frames: list[bytes]) -> list[Row]:
+    requests = [upload_request(server.port, "/identify", frame) for frame in frames[::5]]
 
-    def rate(clients: int) -> float:
-        seconds, latencies = timed(repeat, server.port, request, run.size(30, 2), clients)
-        return len(latencies) / seconds
+    def by_clients(clients: int) -> int:
+        return sum(len(repeat(server.port, request, run.size(10, 2), clients)) for request in requests)
 
-    one, two = np.median([[rate(1), rate(2)] for _ in range(run.size(7, 1))], axis=0)
-    return ["two clients at once, at 640x480", f"{two:.0f} photos/s", f"{two / one:.2f}x one client's {one:.0f}"]
+    def rate(send: Callable[[], int]) -> float:
+        seconds, photos = timed(send)
+        return photos / seconds
+
+    ways = {
+        "one client": partial(by_clients, 1),
+        "two clients": partial(by_clients, 2),
+        f"`/identify/batch` of {len(frames)}": lambda: len(answers(client, frames)),
+    }
+    rates = np.median([list(map(rate, ways.values())) for _ in range(run.size(5, 1))], axis=0)
+    return [[f"640x480 photos a second, {way}", f"{own:.0f}"] for way, own in zip(ways, rates, strict=True)]
 
 
-def _endurance(run: Run, server: Server, crops: list[bytes]) -> Row:
+def _endurance(run: Run, server: Server, crops: list[bytes]) -> list[Row]:
     """The photos are small, to save time, and of many sizes, since a runtime may keep memory for each size."""
     chance, count, memory = np.random.default_rng(1), run.size(10_000, 12) // len(crops), []
     for number, crop in enumerate(crops):
         photo = pasted(crop, chance, (160 + 2 * number, 160 + number))
         repeat(server.port, upload_request(server.port, "/identify", photo), count - 1, connections=2)
         memory.append(memory_mb(server.process.pid))
-    title = f"memory after {count:,} small photos, and after {count * len(crops):,}"
-    return [title, f"{memory[0]:.0f} MB, {memory[-1]:.0f} MB", ""]
+    return [
+        [f"memory after {count:,} small photos", f"{memory[0]:.0f} MB"],
+        [f"memory after {count * len(crops):,}", f"{memory[-1]:.0f} MB"],
+    ]
 
 
-def _large(server: Server, photos: list[bytes]) -> Row:
+def _large(server: Server, photos: list[bytes]) -> list[Row]:
     reset_peak(server.process.pid)
     before = memory_mb(server.process.pid)
     seconds = statistics.median(_latency(server, photo) for photo in 3 * photos)
     extra = memory_mb(server.process.pid, peak=True) - before
-    return ["a 12 MP photo", duration(seconds), f"{extra:.0f} MB extra at the peak"]
+    return [["a 12 MP photo", duration(seconds)], ["its extra memory at the peak", f"{extra:.0f} MB"]]
 
 
-def _bulk(server: Server, client: httpx.Client, people: People) -> Row:
+def _bulk(server: Server, client: httpx.Client, people: People) -> list[Row]:
     process, count = psutil.Process(server.process.pid), len(faces.labelled(people))
     before = sum(process.cpu_times()[:2])
     seconds, _ = timed(enrol_people, client, people, gallery="bulk")
     busy = (sum(process.cpu_times()[:2]) - before) / seconds
-    return [f"enrol {count} photos of 640x480 at once", duration(seconds), f"{busy:.1f} of {os.cpu_count()} cores busy"]
+    return [[f"enrol {count} photos of 640x480 at once", duration(seconds)], ["cores busy meanwhile", f"{busy:.1f}"]]

@@ -47,15 +47,13 @@ def measure(run: Run) -> str:
         ["`/identify`, one client, median", duration(alone)],
         [f"`/identify`, {_CONNECTIONS} connections", f"{rates['/identify']:,.0f} requests/s"],
         *(
-            [
-                f"an empty endpoint with {parser}",
-                f"{rates[path]:,.0f} requests/s; we reach {rates['/identify'] / rates[path]:.0%} of it",
-            ]
+            [f"an empty endpoint with {parser}", f"{rates[path]:,.0f} requests/s"]
             for path, parser in (("/stock", "FastAPI's multipart parser"), ("/ours", "our multipart parser"))
         ),
         [f"`/identify/batch` of {len(batch)}, for each image", duration(batch_seconds)],
         ["start to the first answer", duration(start_seconds)],
-        [f"memory before and after {requests:,} requests", f"{memory_before:.0f} MB, {memory_after:.0f} MB"],
+        ["memory then", f"{memory_before:.0f} MB"],
+        [f"memory after {requests:,} requests", f"{memory_after:.0f} MB"],
         [
             f"enrol one image into {len(faces.labelled(orl))}, with refit, calibration and commit",
             duration(enrol_seconds),
