@@ -34,7 +34,7 @@ def test_the_commands_print_what_their_comments_say(tmp_path, orl, networks):
     write_video(tmp_path / "door.mp4", scene(2) + scene(10, Figure(orl["s1"][2])))
 
     port, receivers_port = free_port(), free_port()
-    (tmp_path / "receiver.py").write_text(blocks("python", "check-in-log.md").replace("9000", str(receivers_port)))
+    (tmp_path / "receiver.py").write_text(blocks("python", "webhook.md").replace("9000", str(receivers_port)))
     script = blocks("sh", "check-in.md").replace(":8000", f":{port}").replace(":9000", f":{receivers_port}")
     script += f"{{\n{blocks('sh', 'backup.md')}}} > backups.log < /dev/null\n"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
