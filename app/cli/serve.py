@@ -54,7 +54,8 @@ def _check(settings: Settings) -> list["GalleryRow"]:
         )
     dictConfig(logging_config(settings.log_level))
     with closing(Database(settings, upgrades=True)) as database:
-        database.open()
+        if not database.open():
+            return []
         with database.read() as connection:
             return galleries.every(connection)
 

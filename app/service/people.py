@@ -141,7 +141,7 @@ def _words(name: str) -> set[str]:
     return set(re.findall(r"\w+", searchable(name)) or [searchable(name)])
 
 
-def delete_person(store: Store, gallery: str, identity_id: str, if_version: str | None) -> None:
+def delete_person(store: Store, gallery: str, identity_id: str, if_version: str | None = None) -> None:
     with store.changing(gallery) as change:
         require_as_seen(change, identity_id, if_version)
         erase(change, [identity_id], "delete_identity")

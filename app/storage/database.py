@@ -44,13 +44,14 @@ class Database:
         self._migrating = threading.Lock()
         self._token_connections: dict[int, Any] = {}
 
-    def open(self) -> None:
-        """Migrate, or refuse a store that waiting will not mend. A database server that is down can come up later."""
+    def open(self) -> bool:
+        """Migrate, or refuse a store that waiting will not mend. False for a server that is down, and may come up."""
         try:
             self.prepare()
         except KernelfaceError as error:
             if isinstance(error, UnusableDatabaseError) or isinstance(self.dialect, Sqlite):
                 raise
+        return self._migrated
 
     def prepare(self) -> None:
         """Migrate the store if need be. Every transaction does this, so a database may come up after us."""

@@ -55,8 +55,8 @@ identities = Table(
     Column("external_id", Text),
     Column("consented_at", Text),
     Column("expires_at", Text),  # when they are erased
-    Column("valid_until", Text),
-    Column("sheet_photo", JSON(none_as_null=True)),  # when their membership ends, which erases nothing
+    Column("valid_until", Text),  # when their membership ends, which erases nothing
+    Column("sheet_photo", JSON(none_as_null=True)),  # which file of a member list they were last given
 )
 
 images = Table(

@@ -34,7 +34,7 @@ def restored(api, data, gallery="copy"):
 def everyone(api, gallery):
     listed = api.get("/identities", params={"gallery": gallery}).json()["items"]
     people = [api.get(f"/identities/{person['id']}", params={"gallery": gallery}).json() for person in listed]
-    return [person | {"id": None, "cover_image_id": None} for person in people]
+    return [person | {"id": None, "cover_image_id": None, "version": None} for person in people]
 
 
 def contents(data):

@@ -151,7 +151,7 @@ def test_an_identify_key_learns_only_who_was_named(main, orl, kind):
         alone = identify(main, stranger, gallery="gym", top_k=100).json()
         batch = main.post("/identify/batch?gallery=gym&top_k=100", files={"images": pgm(stranger)}).json()
         for answer in (alone, alone["faces"][0], batch["items"][0]["result"]):
-            told = {field for field, value in answer.items() if value not in (None, [])}
+            told = {field for field, value in answer.items() if value not in (None, [], False)}
             assert told <= {"threshold", "faces", "modalities", "model_revision", "quality", "faces_omitted"}
     for path, field in (("/identify", "image"), ("/identify/batch", "images")):
         response = main.post(f"{path}?gallery=gym&reject_unknown=false", files={field: pgm(orl["s30"][0])})

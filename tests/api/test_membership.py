@@ -46,7 +46,12 @@ def test_times_are_kept_cleared_and_audited_without_their_values(api):
     edit(api, person, consented_at="2026-01-01T02:00:00.25+02:00", expires_at=SOON)
     kept = edit(api, person, name=None, metadata=None).json()
     assert (kept["name"], kept["consented_at"], kept["expires_at"]) == ("s1", "2026-01-01T00:00:00.250000Z", SOON)
-    assert edit(api, person, expires_at=None).json() == kept | {"expires_at": None}
+    cleared = edit(api, person, expires_at=None).json()
+    assert {field: value for field, value in cleared.items() if value != kept[field]}.keys() == {
+        "expires_at",
+        "version",
+    }
+    assert cleared["expires_at"] is None
     assert api.get("/audit").json()["items"][0]["subjects"] == {"identity_ids": [person], "fields": ["expires_at"]}
 
 

@@ -36,7 +36,7 @@ def shot(orl, tmp_path):
 
     def save(*faces):
         path = tmp_path / f"{'-'.join(f'{name}.{number}' for name, number in faces)}.jpg"
-        path.write_bytes(photo(*((orl[name][number], 2.5 - 0.9 * place) for place, (name, number) in enumerate(faces))))
+        path.write_bytes(photo(*((orl[name][number], 2.5 - 1.2 * place) for place, (name, number) in enumerate(faces))))
         return str(path)
 
     return save
@@ -75,8 +75,8 @@ def test_examples_and_recognition(sdk, key, shot):
     assert member["subjects"][0]["similarity"] > 0.6
     assert stranger["subjects"][0]["similarity"] < 0.5
     options = {"limit": 1, "prediction_count": 2, "face_plugins": "age,landmarks", "status": True}
-    (largest,) = service.recognize(shot(("s2", 1), ("s30", 0)), options)["result"]
-    assert (largest["box"], len(largest["subjects"])) == (member["box"], 2)
+    (subject,) = service.recognize(shot(("s2", 1), ("s30", 0)), options)["result"]
+    assert (subject["box"], len(subject["subjects"])) == (member["box"], 2)
 
     same, other = faces.verify(shot(("s2", 1), ("s1", 1)), added["s2"]["image_id"])["result"]
     assert same["subject"] == other["subject"] == "s2"

@@ -75,7 +75,7 @@ def test_it_greets_checks_in_once_and_outlasts_the_camera_the_server_and_the_tab
 def test_it_is_ready_for_each_next_person_and_says_what_is_wrong(console, key, orl, expect):
     scenes = [
         (photo((orl["s2"][2], 1.3)), "Look at the camera"),  # at the side, which the screen does not show
-        (centred((orl["s2"][2], 0.8)), "Come closer"),
+        (centred((orl["s2"][2], 1.0)), "Come closer"),
         (centred((orl["s34"][0] // 8, 2.5)), "More light, please"),
         (centred((orl["s34"][0], 2.5)), "Not recognised"),
         (centred((orl["s3"][2], 2.5)), "Welcome, s3"),

@@ -167,8 +167,8 @@ def test_only_a_near_miss_suggests_adding_the_face_to_someone(console, orl, expe
     face = answer["faces"][0]
     console.page.route("**/identify?*", lambda route: route.fulfill(json=answer))
     console.open("identify")
-    for times, words in [(1.02, "It is close to"), (1.1, "Nobody enrolled looks like this")]:
-        face["threshold"] = face["distance"] / times
+    for similarity, words in [(0.3, "It is close to"), (0.05, "Nobody enrolled looks like this")]:
+        face["candidates"][0]["similarity"] = similarity
         console.identify(orl["s34"][0])
         expect(console.page.locator(".verdict")).to_contain_text(words)
 

@@ -73,7 +73,8 @@ def test_a_manage_key_opens_its_own_gallery_whatever_the_address_says(console, e
     console.enter_key(key)
     expect(console.tiles).to_have_count(8)
     console.go_to("Settings")
-    expect(console.page.get_by_role("main").get_by_role("button")).to_have_text(["Turn on"])
+    allowed = ["Save photo check", "Turn on", "Save days and visits"]  # not keys, the webhook or deletion
+    expect(console.page.get_by_role("main").get_by_role("button")).to_have_text(allowed)
 
 
 def test_deleting_a_gallery_takes_its_name_and_leads_to_one_that_has_people(console, orl, expect):

@@ -12,6 +12,7 @@ from tests.support.patterns import pattern
 
 _client = httpx.Client(base_url=os.environ["FUZZED_URL"], headers={"X-API-Key": "key"}, trust_env=False, timeout=60)
 _OWN_ADDRESS = f"{os.environ['FUZZED_URL']}/healthz"
+_LEFT_OUT = ("ear", "photos", "checksums")
 _numbers = count(1_000)
 _calls = Counter()
 
@@ -41,6 +42,8 @@ def _real_path_parameter(name):
 def _make_real(case):
     if "gallery" in (case.query or {}):
         case.query["gallery"] = "default"
+    if case.path.endswith(("/merge", "/sync")):
+        case.query = {"force": True}
     for name in case.path_parameters or {}:
         case.path_parameters[name] = _real_path_parameter(name)
     if case.path.endswith("/webhook"):
@@ -58,12 +61,13 @@ def _make_real(case):
             "images": [image],
             "archive": zipped({"s1/1.pgm": image}),
             "identity": "s1",
+            "sheet": b"external_id,name\n1011,s1011\n",
         }
         if "source_id" in case.body:
             real["source_id"] = _newcomer()["identity_id"]
         if case.path in ("/identify", "/verify"):
             case.body = case.body | {"image": image}
-        case.body = {name: real.get(name, value) for name, value in case.body.items() if name != "ear"}
+        case.body = {name: real.get(name, value) for name, value in case.body.items() if name not in _LEFT_OUT}
 
 
 @schemathesis.hook

@@ -131,7 +131,7 @@ def test_one_sample_of_each_class_is_enough_under_every_kernel(kind, kernel):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (KernelPCA(kernel="rbf"), "kernel must be one of .*'gaussian'"),
+        (KernelPCA(kernel="gauss"), "kernel must be one of .*'gaussian'"),
         (KernelPCA(0), "n_components"),
         (KernelLDA(width=float("nan")), "width must be a positive number"),
         (KernelFisher(regularisation=0), "regularisation must be a positive number"),

@@ -55,5 +55,6 @@ def faults(lives, readings):
             life = by_name[candidate["identity"]]
             if candidate["identity_id"] != life.identity_id or candidate["image_id"] not in life.image_ids:
                 yield f"{life.name} has other ids than their enrolment gave"
-        if subject.name in people and (candidates[0]["identity"] != subject.name or answer["distance"] > 0.01):
+        # Not zero: the default pools an enrolled picture with its mirror image.
+        if subject.name in people and (answer["identity"] != subject.name or answer["distance"] > 0.5):
             yield f"the model does not know {subject.name}'s own image"

@@ -18,18 +18,19 @@ from PIL import Image
 
 from kernelface.storage.sqlite import FILENAME
 from kernelface.storage.versions import FORMAT_VERSION
-from tests.storage.recorded import GALLERIES, answers, recording_path
-from tests.support.api import enrol, enrol_people, identify, operators_app, pgm
+from tests.storage.recorded import GALLERIES, SETTINGS, answers, recording_path
+from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, zipped
 from tests.support.databases import new_postgres_database
 from tests.support.exports import exported
 from tests.support.patterns import pattern, patterned_people
 from tests.support.server import ISOLATED
 
 PROBES = [pgm(pattern(person, 9)) for person in (1, 2, 99)]
+SHEET = b"external_id,name,photo,valid_until\n007,s8,8.pgm,2999-01-31\n"
 
 
 def populate(client):
-    """Something in every table and column."""
+    """Something in every table and column, but for those that would call a webhook or need a network."""
     ids = enrol_people(client, patterned_people(6, shots=2))
     colour = BytesIO()
     Image.fromarray(np.dstack([pattern(1, shot) for shot in (3, 4, 5)])).save(colour, "PNG")
@@ -41,7 +42,9 @@ def populate(client):
             json={"external_id": "1011", "consented_at": "2026-01-01T00:00:00Z", "expires_at": "2999-01-01T00:00:00Z"},
         ),
         client.delete(f"/identities/{ids['s6']}"),
-        client.patch("/galleries/default", json={"keep_checkins_days": 3_650}),
+        client.patch("/galleries/default", json=SETTINGS),
+        client.post("/identities/sync", files={"sheet": SHEET, "photos": zipped({"8.pgm": pattern(8)})}),
+        client.post("/checkins", json={"external_id": "007"}),
         identify(client, pattern(3), checkin=True),
         client.post("/api/v1/recognition/subjects", json={"subject": "s7"}),
         client.post("/keys", json={"gallery": "default", "role": "identify", "label": "desk"}),

@@ -8,6 +8,13 @@ from kernelface.storage.sqlite import FILENAME
 from tests.support.api import identify
 
 GALLERIES = ("default", "ears")
+SETTINGS = {
+    "keep_checkins_days": 3_650,
+    "time_zone": "America/New_York",
+    "checkin_interval_seconds": 600,
+    "compreface_checkins": True,
+    "photo_check_threshold": 0.4,
+}
 
 
 def recording_path(version):
@@ -36,7 +43,9 @@ def _of_gallery(client, gallery, probes):
     people = [get(f"/identities/{person['id']}").json() for person in get("/identities").json()["items"]]
     images = [image for person in people for image in get(f"/identities/{person['id']}/images").json()["items"]]
     model = get("/model").json()
+    (settings,) = (item for item in get("/galleries").json()["items"] if item["name"] == gallery)
     return {
+        "settings": {name: settings[name] for name in SETTINGS},
         "people": people,
         "images": images,
         "pictures": [

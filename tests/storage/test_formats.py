@@ -46,7 +46,7 @@ def assert_holds(actual, recorded, upgraded, path=""):
     elif isinstance(recorded, list):
         for number, pair in enumerate(zip(actual, recorded, strict=True)):
             assert_holds(*pair, upgraded, f"{path}/{number}")
-    elif path.endswith(("distance", "threshold")):
+    elif path.endswith(("distance", "threshold", "similarity")):
         assert actual == pytest.approx(recorded, rel=1e-3), path
     else:
         assert actual == recorded, path

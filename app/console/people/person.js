@@ -37,11 +37,13 @@ export async function openPerson(api, listed) {
   let person;
   let cursor;
   let changed = false;
+  let loading;
 
   // A change that failed is read back too: the cause may be that the person has gone.
   const edit = (change) => async () => {
+    await loading; // or the change would rest on the version before the last one
     changed = (await change(api, person)) || changed;
-    await load();
+    loading = load();
   };
   const exportData = async () => download(await api.file(`identities/${id}/export`), `${person.name}.zip`);
   const addPhotos = (files) => edit(() => openEnrolment(api, { person, files }))();
@@ -120,7 +122,7 @@ export async function openPerson(api, listed) {
     more,
     actions,
   );
-  load();
+  loading = load();
   await dialog.closed;
   return changed && !api.signal.aborted;
 }
