@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # Below this score lie clutter, and also faces in deep shadow, whose landmarks still beat a guess.
 FOUND = 0.8
 # Upside down, a sharp face can average 0.91 between its proposal and its close look, and seem upright.
-_SURELY_UPRIGHT = 0.92
+SURELY_UPRIGHT = 0.92
 # On its side, one can score 0.88 as if upright.
 _SURELY_NOT_SIDEWAYS = 0.9
 # A close look underrates a face whose brow and chin are outside the picture, so its proposal counts too, less this.
@@ -33,13 +33,15 @@ _MAX_LOOKS = 3
 _MIRRORED_ORDER = [1, 0, 2, 4, 3]
 
 
-def confirm(network: "YuNet", pixels: Pixels, rough: Floats, proposed_score: float) -> Detection | None:
-    """The face that was proposed at about `rough`. It may turn out to lie another way up, or to score very low."""
-    face = _settle(network, pixels, rough)
-    if face and (face.score + proposed_score) / 2 >= _SURELY_UPRIGHT:
+def confirm(network: "YuNet", pixels: Pixels, proposal: Detection, *, may_turn: bool = True) -> Detection | None:
+    """The face that was proposed. It may turn out to lie another way up, or to score very low."""
+    face = _settle(network, pixels, proposal.landmarks)
+    if face and (face.score + proposal.score) / 2 >= SURELY_UPRIGHT:
         return face
-    score = max(face.score if face else 0, proposed_score - _PROPOSAL_DISCOUNT)
-    best, seen = face and face._replace(score=score), face.landmarks if face else rough
+    score = max(face.score if face else 0, proposal.score - _PROPOSAL_DISCOUNT)
+    best, seen = face and face._replace(score=score), face.landmarks if face else proposal.landmarks
+    if not may_turn:
+        return best
     for turns in (2, 1, 3) if FOUND <= score < _SURELY_NOT_SIDEWAYS else (2,):
         turned = _settle(network, pixels, _turned(seen, turns), worth=max(score - 0.1, FOUND / 2))
         if turned and turned.score > max(score, FOUND):

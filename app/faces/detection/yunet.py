@@ -15,7 +15,7 @@ from ...images.geometry import Box, invert, move_back, resize, size_of, turn
 from ...images.light import lighten, with_gamma
 from ..alignment.framing import CROP_COVER
 from .detector import Detection, rotation_search, smallest_face, suppress_overlaps
-from .refinement import FOUND, confirm, glimpse
+from .refinement import FOUND, SURELY_UPRIGHT, confirm, glimpse
 
 if TYPE_CHECKING:
     from .yunet_network import YuNet
@@ -41,6 +41,8 @@ _TRIAL_SCALE, _HINTED, _MOST_HINTS = 0.52, 0.07, 3
 _FAINT = 0.6
 # Nearly all upright faces reach this, and hardly anything that is not a face.
 _CLEAR = 0.85
+# A face with less than this share of another's area is hardly ever the subject.
+_BACKGROUND_AREA = 0.5
 # Crops of full profiles score from 0.77, of ears up to 0.62, and of rooms and scenery under 0.5.
 _IN_PROFILE = 0.7
 
@@ -69,7 +71,7 @@ class YuNetDetector:
         return self._one_pass(pixels, lighten(resize(pixels, side)), turns, _PROPOSED_IN_VIDEO)
 
     def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
-        face = confirm(self._network(), pixels, proposal.landmarks, proposal.score)
+        face = confirm(self._network(), pixels, proposal)
         return face if face and face.score >= FOUND else None
 
     def locate(self, pixels: Pixels, box: Box) -> Floats | None:
@@ -111,8 +113,17 @@ class YuNetDetector:
         )
 
     def _confirmed(self, pixels: Pixels, proposals: list[Detection]) -> list[Detection]:
-        faces = (confirm(self._network(), pixels, rough, score) for _, rough, score in proposals if score > _PROPOSED)
-        return suppress_overlaps([face for face in faces if face and face.score >= _PROPOSED])
+        """The best proposal comes first. A sure face shows which way is up, and that what is smaller is background."""
+        faces: list[Detection] = []
+        for proposal in (proposal for proposal in proposals if proposal.score > _PROPOSED):
+            sure_area = max((face.box.area for face in faces if face.score >= SURELY_UPRIGHT), default=0)
+            is_background = proposal.box.area < _BACKGROUND_AREA * sure_area
+            if is_background and not self._hints_at_a_face(pixels, [proposal]):
+                continue
+            face = confirm(self._network(), pixels, proposal, may_turn=not is_background)
+            if face and face.score >= _PROPOSED:
+                faces.append(face)
+        return suppress_overlaps(faces)
 
     def _one_pass(self, pixels: Pixels, small: Pixels, turns: int, least: float) -> list[Detection]:
         view, to_view = turn(small, turns)
