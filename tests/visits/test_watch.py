@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from threading import Timer
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -125,6 +126,20 @@ def test_an_unchanged_room_is_looked_at_only_now_and_then(orl):
     frames = (Frame(picture, index / 5) for index, picture in enumerate(pictures))
     assert list(watch(frames, lambda frame: looked.append(frame.seconds) or [])) == []
     assert looked == [0, 5, 6]
+
+
+def test_every_frame_is_looked_at_only_while_someone_is_undecided():
+    looked = []
+
+    def look(frame):
+        """One person, who is named in their third frame and leaves after a second and a half."""
+        looked.append(frame.seconds)
+        status = "named" if len(looked) >= 3 else "undecided"
+        return [SimpleNamespace(id="a", status=status, first_seen=0, last_seen=min(frame.seconds, 1.5))]
+
+    frames = (Frame(picture, index / 5) for index, picture in enumerate(scene(1) * 20))
+    assert [visit.status for visit in watch(frames, look)] == ["named"]
+    assert looked == [0, 0.2, 0.4, 0.8, 1.2, 1.6, 1.8, 2.8, 3.8]
 
 
 @pytest.mark.parametrize(
