@@ -5,9 +5,12 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import combinations
+from math import nan, remainder
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Timer
+from typing import NamedTuple
 from unittest.mock import patch
 
 import cv2
@@ -29,6 +32,13 @@ from .service import serving
 
 _CAMERAS, _PATIENCE_SECONDS = 4, 90
 _FRAMES_AWAY = 10  # between two visitors, who stay for as many
+_ROUND_SECONDS = 16  # of four visitors
+
+
+class _Heard(NamedTuple):
+    at: float
+    cpu: float  # the watcher's, so far
+    name: str | None
 
 
 def measure(run: Run) -> str:
@@ -53,10 +63,11 @@ def measure(run: Run) -> str:
             ),
             "`watch`, people coming and going": _watched(people, variables, opencv),
         }
+        decoding = _decoding(people)
         full_hd = footage.record(
             folder / "hd.mp4", busy[: run.size(80, 13)], fps=10, size=run.size("1920:1080", "640:480")
         )
-        endurance = _four_cameras(run, footage.looped(full_hd, run.size(3, 8)), variables)
+        endurance = _four_cameras(run, footage.looped(full_hd, run.size(5, 8)), variables)
         endurance += _an_hour(run, people, len(busy) / 5, variables)
     rows = [
         [title, duration(ours), *([duration(theirs[0]), f"{theirs[0] / ours:.1f}x"] if theirs else ["", ""])]
@@ -68,7 +79,8 @@ Real 640x480 webcam frames, with their {len(clips)} people enrolled. An empty ro
 covered. The baseline is OpenCV {cv2.__version__}, which decodes, detects at the frame's size and embeds one face,
 without HTTP. Both run on one thread, in turns. `/identify` is the median of whole requests. `watch --checkin` is CPU
 time for each frame of an H.264 file, decoding included and start-up not. The file has five frames a second, and a face
-in half of them. From a faster camera, `watch` only decodes the rest.
+in half of them. Decoding alone takes {duration(decoding)} a frame, on both sides, which bounds the ratio. From a faster
+camera, `watch` only decodes the rest.
 
 {table(["for each frame", "kernelface", "OpenCV", "ratio"], rows)}
 
@@ -94,16 +106,23 @@ def _watched(video: Path, variables: dict[str, str], opencv: OpenCvPipeline | No
             return (time.process_time() - started) / count
 
     def theirs(_: object) -> float:
-        capture, started = (
-            cv2.VideoCapture(str(video), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1]),
-            time.process_time(),
-        )
+        capture, started = _opened(video), time.process_time()
         while (picture := capture.read()[1]) is not None:
             opencv.embed(picture)
         return (time.process_time() - started) / count
 
     with patch.dict("os.environ", variables):
         return in_turns([ours, theirs] if opencv else [ours], [None])
+
+
+def _decoding(video: Path) -> float:
+    capture, started = _opened(video), time.process_time()
+    count = sum(iter(capture.grab, False))
+    return (time.process_time() - started) / count
+
+
+def _opened(video: Path) -> cv2.VideoCapture:
+    return cv2.VideoCapture(str(video), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
 
 
 def _watching(source: object, variables: dict[str, str]) -> psutil.Popen:
@@ -113,14 +132,14 @@ def _watching(source: object, variables: dict[str, str]) -> psutil.Popen:
 
 
 def _four_cameras(run: Run, video: Path, variables: dict[str, str]) -> list[list[str]]:
-    """Four visitors come round every 16 s. A watcher that fell behind would tell of the second round later."""
-    lines = run.size(9, 1)
+    """The same four visitors come round again. A watcher that fell behind would tell of them later each time."""
+    lines = run.size(12, 1)
 
-    def listen(process: psutil.Popen) -> list[tuple[float, float, str]]:
+    def listen(process: psutil.Popen) -> list[_Heard]:
         heard = []
         for _ in range(lines):
             name = json.loads(process.stdout.readline())["identity"]
-            heard.append((time.monotonic(), sum(process.cpu_times()[:2]), name))
+            heard.append(_Heard(time.monotonic(), sum(process.cpu_times()[:2]), name))
         return heard
 
     with ExitStack() as stack, ThreadPoolExecutor(_CAMERAS) as threads:
@@ -132,11 +151,15 @@ def _four_cameras(run: Run, video: Path, variables: dict[str, str]) -> list[list
             stack.callback(deadline.cancel)
             deadline.start()
         # From the second round on, once every process has started.
-        rounds = [(heard[lines // 2], heard[-1]) for heard in threads.map(listen, processes)]
-    cores = sum((last[1] - first[1]) / max(last[0] - first[0], 1) for first, last in rounds)
-    drift = max(last[0] - first[0] - run.size(16, 0) for first, last in rounds)
+        cameras = [heard[lines // 3 :] for heard in threads.map(listen, processes)]
+    cores = sum((heard[-1].cpu - heard[0].cpu) / max(heard[-1].at - heard[0].at, 1) for heard in cameras)
+    pairs = [(one, later) for heard in cameras for one, later in combinations(heard, 2) if one.name == later.name]
+    drift = max((remainder(later.at - one.at, _ROUND_SECONDS) for one, later in pairs if one.name), default=nan)
     title = f"{_CAMERAS} RTSP cameras, 1080p H.264 at 10 frames a second"
-    return [[f"{title}: cores busy", f"{cores:.2f}"], ["their worst growth in delay over 16 s", f"{drift:+.2f} s"]]
+    return [
+        [f"{title}: cores busy", f"{cores:.2f}"],
+        [f"their worst growth in delay over {_ROUND_SECONDS} s", f"{drift:+.2f} s"],
+    ]
 
 
 def _an_hour(run: Run, video: Path, seconds: float, variables: dict[str, str]) -> list[list[str]]:
