@@ -9,6 +9,7 @@ from ..storage import checkins, galleries, photo_checks
 from ..storage.galleries import GalleryRow, GallerySummary
 from .checkins.keeping import keep
 from .checkins.webhook import WebhookStatus, webhook_status
+from .names import DEFAULT_GALLERY
 from .photo_check import PhotoCheckStatus, get_networks, photo_check_status
 from .state.snapshot import Snapshot
 from .state.store import Store
@@ -46,22 +47,32 @@ def spellings(store: Store, name: str) -> list[str]:
     return sorted(names, key=lambda other: (other != name, other))
 
 
-def update_gallery(store: Store, gallery: str, settings: dict[str, Any], if_version: str | None) -> GalleryStatus:
+def update_gallery(
+    store: Store, gallery: str, settings: dict[str, Any], if_version: str | None, create: bool = False
+) -> GalleryStatus:
     """`settings` are `keep_checkins_days`, and fields of the gallery's row."""
+
+    def require_meant(snapshot: Snapshot) -> None:
+        """A gallery that was seen and is gone has been deleted, and an unknown name may be a typing mistake."""
+        if if_version is not None:
+            snapshot.require_existing()
+        elif not (create or gallery == DEFAULT_GALLERY):
+            snapshot.require_existing("GET /galleries lists them, and `?create=true` makes a new one.")
+
     if "time_zone" in settings:
         settings = settings | {"time_zone": check_time_zone(settings["time_zone"])}
     if settings.get("photo_check", "off") != "off":
-        store.reader.current(gallery).require_existing()
+        require_meant(store.reader.current(gallery))
         get_networks(store)
     with store.changing(gallery) as change:
-        change.before.require_existing()
+        require_meant(change.before)
         require_gallery_as_seen(change.before.gallery, if_version)
         threshold = change.before.gallery.photo_check_threshold
         if settings.get("photo_check") == "off" or settings.get("photo_check_threshold", threshold) != threshold:
             photo_checks.forget(change.connection, change.gallery_id())
         if "keep_checkins_days" in settings:
             keep(change.connection, change.gallery_id(), settings["keep_checkins_days"])
-        if settings:
+        if settings or not change.before.exists:
             change.configure(**{name: value for name, value in settings.items() if name != "keep_checkins_days"})
             change.audit("update_gallery", **settings)
         return _statuses(store, change.connection, gallery)[0]

@@ -27,6 +27,25 @@ def test_each_setting_stays_until_it_is_named_and_every_worker_sees_it(api):
     assert identify(api, pattern(1)).json()["identity"] == "s1"
 
 
+def test_a_gallery_can_be_set_up_before_anyone_is_in_it(api):
+    api.delete("/galleries/default").raise_for_status()
+    sheet = {"sheet": "external_id,name,valid_until\n1,s1,2099-02-28\n"}
+    for name, query in (("default", ""), ("gym", "?create=true"), ("gym", "?create=true")):
+        api.patch(f"/galleries/{name}{query}", json={"time_zone": "Asia/Tokyo"}).raise_for_status()
+        api.post(f"/identities/sync?gallery={name}", files=sheet).raise_for_status()
+        assert api.get(f"/identities?gallery={name}").json()["items"][0]["valid_until"] == "2099-02-28T14:59:59Z"
+    assert api.patch("/galleries/lab?create=true", json={}).json()["identity_count"] == 0
+
+
+def test_neither_a_mistyped_name_nor_a_stale_page_makes_a_gallery(api):
+    seen = status(api)["version"]
+    api.delete("/galleries/default").raise_for_status()
+    for path in ("defualt", f"default?if_version={seen}", f"default?if_version={seen}&create=true"):
+        assert problem(api.patch(f"/galleries/{path}", json={"time_zone": "UTC"})) == (404, "gallery_not_found")
+    assert problem(api.patch("/galleries/default", json={"time_zone": "Mars/Olympus"}))[0] == 422
+    assert api.get("/galleries").json()["items"] == []
+
+
 def test_a_bad_setting_changes_nothing(api):
     before = status(api)
     for bad in (

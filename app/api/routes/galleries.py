@@ -26,7 +26,7 @@ _NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
 @router.get("/galleries", responses=documented())
 @Policy(Role.MANAGE)
 async def list_galleries(request: Request) -> GalleryList:
-    """List the galleries that the key opens. The first enrolment, PUT /model or POST /keys creates one."""
+    """List the galleries that the key opens. The first enrolment, sync, recipe or key creates one, as PATCH can."""
     statuses = await Backend.of(request).read(galleries.gallery_statuses, Caller.of(request).gallery)
     return GalleryList(items=[GalleryItem.of(status) for status in statuses])
 
@@ -44,12 +44,17 @@ async def get_gallery(request: Request, name: GalleryName) -> GalleryItem:
 )
 @Policy(Role.MANAGE)
 async def update_gallery(
-    request: Request, name: GalleryName, body: GalleryUpdate, if_version: IfGalleryVersion = None
+    request: Request,
+    name: GalleryName,
+    body: GalleryUpdate,
+    create: Annotated[bool, Query(description="Make the gallery if it is new. `default` is made without it.")] = False,
+    if_version: IfGalleryVersion = None,
 ) -> GalleryItem:
     """Change a gallery's settings, such as its time zone and how long it keeps check-ins."""
     Caller.of(request).require_gallery(name)
     settings = body.model_dump(exclude_unset=True)
-    return GalleryItem.of(await Backend.of(request).write(galleries.update_gallery, name, settings, if_version))
+    status = await Backend.of(request).write(galleries.update_gallery, name, settings, if_version, create)
+    return GalleryItem.of(status)
 
 
 @router.delete("/galleries/{name}", status_code=204, responses=documented(*_NO_GALLERY, Code.STALE_REVISION))

@@ -63,11 +63,9 @@ class Snapshot:
         """`earlier` has the same images."""
         return replace(self, model=earlier.model, header=earlier.header, embeddings=earlier.embeddings)
 
-    def require_existing(self) -> None:
+    def require_existing(self, advice: str = "GET /galleries lists them.") -> None:
         if not self.exists:
-            raise KernelfaceError(
-                Code.GALLERY_NOT_FOUND, f'There is no gallery "{self.gallery.name}". GET /galleries lists them.'
-            )
+            raise KernelfaceError(Code.GALLERY_NOT_FOUND, f'There is no gallery "{self.gallery.name}". {advice}')
 
     def require_model(self) -> Model:
         if self.model is None:
