@@ -38,6 +38,10 @@ def calibrate(
     if not os.access(target if target.exists() else target.parent, os.W_OK):
         raise KernelfaceError(Code.INVALID_REQUEST, f"{target} cannot be written. Copy the network to another folder.")
     settings = Settings(embedding_model=None)
+    if network.resolve() in [(folder / SFACE.filename).resolve() for folder in settings.weights_folders]:
+        raise KernelfaceError(
+            Code.INVALID_REQUEST, f"{network} is where SFace is kept. Give your own network another name or folder."
+        )
     fetch_if_allowed([YUNET, SFACE], settings)
     extractor = Extractor(settings)
     sface = extractor.embedder(extractor.preferred_network())

@@ -1,16 +1,20 @@
 """Fetch published files. Whatever a server says, only a file with the published hash is kept."""
 
 import hashlib
+import logging
 import os
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path, PurePosixPath
 from time import sleep
 
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
-from .weights import Weights, lacking
+from .weights import Weights, lacking, locate
+
+_log = logging.getLogger("kernelface")
 
 # Seconds that a download may stall, and also that it may wait to try again. A start that gives up is ready in ten.
 BRIEF_PATIENCE = 5
@@ -40,6 +44,8 @@ def fetch(
             # Beside the target, so that the rename is atomic.
             with tempfile.TemporaryDirectory(dir=target.parent, prefix=".download-") as scratch:
                 (whole := Path(scratch) / target.name).write_bytes(content)
+                if target.exists() and not locate(weights, settings.weights_folders):  # a replica may have been faster
+                    _set_aside(target)
                 whole.replace(target)
         except OSError as error:
             raise KernelfaceError(Code.DOWNLOAD_FAILED, f"Could not write {target}: {error.strerror}.") from error
@@ -55,6 +61,13 @@ def other_ways(files: Sequence[Weights], settings: Settings) -> str:
         f"mirror, or copy {names} (from {repositories}) into "
         f"{(settings.weights_folders[0] / files[0].filename).parent.absolute()}. KERNELFACE_WEIGHTS moves that folder."
     )
+
+
+def _set_aside(path: Path) -> None:
+    """A file with another hash may be damaged, or be the only copy of someone's own network."""
+    names = (path.with_stem(f"{path.stem}.kept-{number}") for number in count(1))
+    kept = path.rename(next(name for name in names if not name.exists()))
+    _log.warning(f"{path.name} was not the published file, and is kept beside it as {kept.name}.")
 
 
 def _download(

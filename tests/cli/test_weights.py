@@ -72,7 +72,7 @@ def test_a_damaged_file_is_fetched_again(hub, start, tmp_path):
     (tmp_path / "cache" / "weights" / NAMES[1]).write_bytes(b"damaged")
     start()
     assert hub.asked[2:] == NAMES[1:]
-    assert held(tmp_path / "cache") == hub.files
+    assert held(tmp_path / "cache") == hub.files | {NAMES[1].replace(".onnx", ".kept-1.onnx"): b"damaged"}
 
 
 def test_an_embedding_of_ones_own_needs_only_the_detector(hub, start):

@@ -178,6 +178,14 @@ def test_a_network_with_another_scale_gets_its_own(settings_env, networks, share
         assert [compare(api, orl["s2"][0], orl[name][2]).json()["match"] for name in ("s2", "s3")] == [True, False]
 
 
+def test_a_network_in_sfaces_place_is_not_taken_for_it(folder, tmp_path):
+    (own := tmp_path / SFACE.filename).write_bytes(b"mine")
+    arguments = ["weights", "calibrate", str(own), "--faces", str(folder)]
+    result = CliRunner().invoke(cli, arguments, env={"KERNELFACE_WEIGHTS": str(tmp_path)})
+    assert "another name or folder" in f"{result.output} {result.exception}"
+    assert own.read_bytes() == b"mine"
+
+
 def test_what_cannot_be_calibrated_is_refused_with_its_cause(weights_folder, sface, faces, tmp_path, levels_known):
     def refusal(path, faces):
         with pytest.raises(KernelfaceError) as caught:

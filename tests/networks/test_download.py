@@ -59,6 +59,16 @@ def revisions(hub):
     return [path.split("/")[-2] for path, _ in hub.requests if "/resolve/" in path]
 
 
+def test_another_file_of_the_same_name_is_kept(hub, fetch, tmp_path, monkeypatch):
+    monkeypatch.setattr(download._log, "warning", (said := []).append)
+    for own in (b"mine", b"mine too"):
+        (tmp_path / FILE.filename).write_bytes(own)
+        assert fetch() is None
+    kept = sorted(tmp_path.glob("*.kept-*.onnx"))
+    assert [path.read_bytes() for path in kept] == [b"mine", b"mine too"]
+    assert all(path.name in line for path, line in zip(kept, said, strict=True))
+
+
 def test_a_busy_server_is_tried_again_after_the_time_that_it_names(hub, fetch, pauses):
     hub.refusals = [(503, {}), (429, {"Retry-After": "2"})]
     assert fetch() is None
