@@ -75,11 +75,14 @@ def merge(
 def _merged(target: IdentityRow, source: IdentityRow, external_id: str | None) -> tuple[IdentityRow, dict[str, Any]]:
     """The later consent and the longer life. No end at all is the longest."""
     listed = _listed(target, source, external_id)
+    valid_until = target.valid_until or source.valid_until
+    if valid_until:  # a day pass is valid until it is erased, and not for ever
+        valid_until = max((each.valid_until or each.expires_at for each in (target, source)), key=seconds_of)
     row = target._replace(
         external_id=listed.external_id,
         sheet_photo=listed.sheet_photo,
         consented_at=max(filter(None, (target.consented_at, source.consented_at)), key=seconds_of, default=None),
-        valid_until=max(target.valid_until, source.valid_until, key=seconds_of),
+        valid_until=valid_until,
         expires_at=max(target.expires_at, source.expires_at, key=seconds_of),
         metadata=source.metadata | target.metadata,
     )

@@ -36,6 +36,13 @@ def test_the_later_consent_and_the_longer_life_are_kept_whichever_way_round(api,
     assert api.get(f"/identities/{target}").json() == merged
 
 
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(("end", "merged_end"), [(LATER, LATER), (EARLY, SOON), (None, None)])
+def test_a_day_pass_does_not_make_a_membership_endless(api, step, end, merged_end):
+    merged = merge(api, *pair(api, {"valid_until": end}, {"expires_at": SOON})[::step]).json()
+    assert (merged["valid_until"], merged["expires_at"]) == (merged_end, None)
+
+
 def test_the_caller_chooses_between_two_member_numbers(api):
     target, source = pair(api, {"external_id": "1"}, {"external_id": "2", "name": "s1"})
     for choice in ({}, {"external_id": "3"}):
