@@ -78,7 +78,7 @@ def deaf():
 
 
 def test_check_ins_and_the_webhooks_lag_show(deaf, main):
-    enrol_people(main, patterned_people(3))
+    ids = enrol_people(main, patterned_people(3))
     main.patch("/galleries/default", json={"keep_checkins_days": 30}).raise_for_status()
     assert scraped(main, "last_checkin_timestamp_seconds", "gallery") == {}
     main.put("/galleries/default/webhook", json={"url": f"http://127.0.0.1:{deaf.getsockname()[1]}"}).raise_for_status()
@@ -89,6 +89,9 @@ def test_check_ins_and_the_webhooks_lag_show(deaf, main):
     assert scraped(main, "last_checkin_timestamp_seconds", "gallery") == {"default": pytest.approx(time.time(), abs=99)}
     assert scraped(main, "webhook_undelivered", "gallery") == {"default": 1}
     eventually(lambda: scraped(main, "webhook_lag_seconds", "gallery")["default"] > 0)
+    yesterday = time.strftime("%Y-%m-%d", time.gmtime(time.time() - 86_400))
+    main.post("/checkins", json={"identity_id": ids["s2"], "at": yesterday}).raise_for_status()
+    assert scraped(main, "last_checkin_timestamp_seconds", "gallery") == {"default": pytest.approx(time.time(), abs=99)}
 
 
 def test_each_working_key_shows_when_it_last_called_any_worker(store_env):

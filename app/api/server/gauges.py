@@ -27,12 +27,12 @@ def gallery_gauges(store: Store) -> Iterator[GaugeMetricFamily]:
     def last_checkin(status: GalleryStatus) -> float | None:
         with store.database.read() as connection:
             newest = checkins.page(connection, status.row.id, limit=1, newest_first=True)
-        return seconds_of(newest[0].at) if newest else None
+        return seconds_of(newest[0].entered_at or newest[0].at) if newest else None
 
     yield gauge("gallery_identities", "People enrolled.", lambda it: it.summary.identity_count)
     yield gauge("gallery_images", "Images enrolled.", lambda it: it.summary.image_count)
     yield gauge("gallery_ready", "1 if this server has its networks.", lambda it: has_its_networks(store, it.row))
-    yield gauge("last_checkin_timestamp_seconds", "The time of the log's newest row.", last_checkin)
+    yield gauge("last_checkin_timestamp_seconds", "When the log's newest row was recorded.", last_checkin)
     yield gauge(
         "webhook_lag_seconds",
         "The age of the oldest undelivered check-in.",
