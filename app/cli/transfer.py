@@ -65,11 +65,15 @@ def _existing_gallery(store: "Store", wanted: str | None) -> str:
     from ..service.galleries import gallery_statuses
     from ..service.names import DEFAULT_GALLERY
 
-    names = [status.row.name for status in gallery_statuses(store)]
+    statuses = gallery_statuses(store)
+    names = [status.row.name for status in statuses]
+    if not wanted:  # a key or a setting may have made an empty `default`
+        names = [status.row.name for status in statuses if status.summary.identity_count] or names
     name = wanted or (names[0] if len(names) == 1 else DEFAULT_GALLERY)
     if name not in names:
+        lack = "There is no gallery" if wanted else "Nobody is in the gallery"
         advice = f"Give --gallery one of: {', '.join(names)}." if names else "The store is empty."
-        raise KernelfaceError(Code.GALLERY_NOT_FOUND, f'There is no gallery "{name}". {advice}')
+        raise KernelfaceError(Code.GALLERY_NOT_FOUND, f'{lack} "{name}". {advice}')
     return name
 
 

@@ -128,6 +128,14 @@ def test_an_export_restores_on_any_database_with_the_same_answers(settings_env, 
         assert identify(api, orl["s2"][0], gallery="copy").json()["identity"] == "s2"
 
 
+def test_an_export_passes_over_an_empty_default(settings_env, run, folder, tmp_path):
+    run("keys", "create", "--role", "metrics")
+    run("enrol", folder, "--gallery", "gym")
+    assert "3 people" in run("export", tmp_path / "gym.zip")
+    run("enrol", folder, "--gallery", "lab")
+    assert "gym, lab" in run("export", tmp_path / "gym.zip", status=1)
+
+
 def test_a_faulty_export_is_refused_whole(settings_env, run, orl, tmp_path):
     with running_app() as api:
         enrol_people(api, first(orl, 2, 2))
