@@ -10,7 +10,7 @@ _PATIENCE_SECONDS = 5.0
 # Once everyone in view has been told of, every second frame is enough to see who comes next.
 _SETTLED_SECONDS = 1.8 / FRAMES_A_SECOND
 # A face that the detector missed may not have left, so an unchanged room is looked at this often until its visit ends.
-_ABSENT_SECONDS = 1.0
+_ABSENT_SECONDS = 0.9
 _TIME_ROUNDING = 0.001  # of a server's answer
 
 
