@@ -139,7 +139,7 @@ def test_every_frame_is_looked_at_only_while_someone_is_undecided():
 
     frames = (Frame(picture, index / 5) for index, picture in enumerate(scene(1) * 20))
     assert [visit.status for visit in watch(frames, look)] == ["named"]
-    assert looked == [0, 0.2, 0.4, 0.8, 1.2, 1.6, 1.8, 2.8, 3.8]
+    assert looked == [0, 0.2, 0.4, 0.8, 1.2, 1.6, 2.6, 3.6]
 
 
 @pytest.mark.parametrize(
