@@ -64,6 +64,14 @@ def test_two_photos_that_were_mixed_up_are_put_right(face, api):
     assert people(api) == {"1": 1, "2": 1}
 
 
+def test_the_advice_on_a_group_photo_is_one_that_a_sheet_can_follow(networks, api, orl):
+    group = {"1.jpg": photo((orl["s1"][0], 2), (orl["s2"][0], 2))}
+    for _ in range(2):
+        (trouble,) = sync(api, listing("1,s1,1.jpg,"), group).json()["photo_problems"]
+        assert trouble["code"] == "several_faces"
+        assert "`point`" not in trouble["detail"]
+
+
 def test_a_strangers_photo_or_a_reused_number_takes_nothing_from_a_member(face, api):
     sync(api, listing("1,s1,1,", "2,s2,2,"), {"1.jpg": face(1), "2.jpg": face(2)})
     enrol(api, "s1", [face(1, 2)])

@@ -28,7 +28,10 @@ from .photos import Photo, Photos, earlier_refusal, refused, synced
 from .report import PhotoProblem, SyncOutcome
 from .sheet import Sheet, SheetLayout, read_sheet
 
-_OWN_WORDS = {Code.NOT_SAME_PERSON: "The photo is not of the person in their other pictures. Check it, or use `force`."}
+_OWN_WORDS = {
+    Code.NOT_SAME_PERSON: "The photo is not of the person in their other pictures. Check it, or use `force`.",
+    Code.SEVERAL_FACES: "The photo has several faces, and none is clearly its subject. Crop it to the member.",
+}
 _OTHER_PERSON = (
     "The row would give an enrolled person another name or number, and its photo shows someone else. Check the row, "
     "or use `force`."
@@ -188,6 +191,7 @@ def _offers(
         if isinstance(outcome := read[photo.path], Offer):
             offers.append(outcome._replace(person=member.new.id, image=member.new.id))
             continue
+        outcome = outcome._replace(detail=_OWN_WORDS.get(outcome.code, outcome.detail))
         report.photo_problems.append(PhotoProblem(member, photo.path, outcome.code, outcome.detail))
         if outcome.code is not Code.INVALID_ARCHIVE:  # which is no fault of the photo's
             member.new = member.new._replace(sheet_photo=refused(member.new.sheet_photo, photo, recipe, outcome))
