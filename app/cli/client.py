@@ -118,8 +118,7 @@ def connect(gallery: str | None, url: str | None, *, adds: bool = True) -> Itera
 def _remote(url: str, options: dict[str, Any]) -> "httpx.AsyncClient":
     import httpx
 
-    from ..api.auth.access import is_loopback
-    from ..proxies import proxy_for
+    from ..proxies import is_loopback, proxy_for
 
     if not url.lower().startswith(("http://", "https://")):
         raise KernelfaceError(Code.INVALID_REQUEST, "The server's address must start with http:// or https://.")

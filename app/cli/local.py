@@ -37,7 +37,7 @@ ExpiredOption = Annotated[
 
 def local_settings(*, existing: bool) -> Settings:
     """Where KERNELFACE_URL names a server, the store must be one that may well be that server's."""
-    from ..api.auth.access import is_loopback
+    from ..proxies import is_loopback
 
     settings = Settings()
     absence = missing_store(settings)

@@ -41,8 +41,8 @@ def serve(
 
 def _check(settings: Settings) -> list["GalleryRow"]:
     """What would stop the service is reported here, in plain words, before any download or worker starts."""
-    from ..api.auth.access import is_loopback
     from ..api.server.logs import logging_config
+    from ..proxies import is_loopback
     from ..storage import galleries
     from ..storage.database import Database
 

@@ -2,6 +2,7 @@ import json
 import re
 import shlex
 import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 from zipfile import ZipFile
@@ -202,3 +203,11 @@ def test_badge_photos_are_enrolled_when_asked_and_namesakes_are_not_guessed_at(s
     run("export", tmp_path / "one.zip", "--external-id", "m1")
     run("people", "delete", "1003", "m1", "--yes")
     assert "New: 1002, 1003." in run("enrol", badges, "--name-from", "file")
+
+
+def test_calling_a_server_loads_none_of_its_code():
+    script = (
+        "import sys, kernelface.cli.client as client\n"
+        "with client.connect(None, 'http://127.0.0.1'): sys.exit(bool({'numpy', 'sqlalchemy'} & {*sys.modules}))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -3,14 +3,13 @@
 import hmac
 import re
 import time
-from functools import lru_cache
-from ipaddress import ip_address
 
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Scope
 
 from ...errors import Code, KernelfaceError
+from ...proxies import is_loopback
 from ...service.keys import KeylessPermit, KeyPermit, unauthorised
 from ...service.state.store import Store
 from ...settings import Settings
@@ -27,14 +26,6 @@ _FORWARDED = frozenset(
 )
 # A stream of probes saves a hop to a thread each. Every answer is still checked against the store.
 _LOOK_UP_SECONDS = 1
-
-
-@lru_cache(maxsize=16)
-def is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return False
 
 
 class AccessControl:
