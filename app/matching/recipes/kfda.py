@@ -37,8 +37,8 @@ class FisherRecipe(Recipe):
         (rows, bounded), channels = self.rows_to_fit(samples, view), samples.channels_of(view)
         space: Space
         if bounded:
-            bounded = NystromFit(self, samples, channels, rows)
-            space, held_out, prior = bounded.space(), bounded.held_out(), None
+            fit = NystromFit(self, samples, channels, rows)
+            space, held_out, prior = fit.space(), fit.held_out(), None
         else:
             support = self.support(samples.kinds, samples.vectors(channels, rows), rows)
             known = [earlier.space] if earlier else []
