@@ -1,10 +1,13 @@
 """`kernelface people`."""
 
+from itertools import product
 from typing import Annotated, Any
 
 import typer
 
 from ..errors import Code, KernelfaceError
+from ..service.names import DEFAULT_GALLERY
+from ..service.times import format_time
 from .client import Client, GalleryOption, JsonOption, UrlOption, connect
 from .terminal import plain, print_json, print_table, say
 
@@ -30,6 +33,8 @@ def list_people(
     """List who is enrolled."""
     with connect(gallery, url, adds=False) as client:
         found = _everyone(client, name)
+        if found and not as_json:
+            _localise_dates(client, gallery, found)
     if as_json:
         print_json(found)
     elif found:
@@ -55,6 +60,13 @@ def delete(
             typer.confirm(plain(f"Erase {names} and their {images} images?").plain, abort=True)
         client.call("POST", "/identities/delete", json={"identity_ids": list(found)})
     say(f"Erased {names}.")
+
+
+def _localise_dates(client: Client, gallery: str | None, found: list[dict[str, Any]]) -> None:
+    gallery = gallery or client.call("GET", "/key")["gallery"] or DEFAULT_GALLERY
+    time_zone = client.call("GET", f"/galleries/{gallery}")["time_zone"]
+    for person, field in product(found, ("valid_until", "expires_at")):
+        person[field] = person[field] and format_time(person[field], time_zone, end_of_day=True)
 
 
 def _one_each(client: Client, wanted: list[str]) -> dict[str, dict[str, Any]]:

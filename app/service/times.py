@@ -31,6 +31,15 @@ def _moment(text: str, time_of_day: time) -> datetime:
         return datetime.fromisoformat(text)
 
 
+def format_time(stored: str, time_zone: str, *, end_of_day: bool = False) -> str:
+    """As a user would type it: a bare day where `parse_time` would read that the same, or else the local time."""
+    if stored.startswith(("0001", "9999")):  # which may have no local time
+        return stored
+    local = datetime.fromisoformat(stored).astimezone(ZoneInfo(time_zone))
+    is_bare_day = local.time() == (_LAST_SECOND if end_of_day else time.min)
+    return local.date().isoformat() if is_bare_day else local.isoformat()
+
+
 def seconds_of(stored: str | None) -> float:
     """Since the epoch. No time at all never comes."""
     return float("inf") if stored is None else datetime.fromisoformat(stored).timestamp()

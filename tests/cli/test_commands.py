@@ -211,3 +211,9 @@ def test_calling_a_server_loads_none_of_its_code():
         "with client.connect(None, 'http://127.0.0.1'): sys.exit(bool({'numpy', 'sqlalchemy'} & {*sys.modules}))"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_people_are_listed_with_the_gallery_s_own_days(api, run):
+    api.patch("/galleries/default", json={"time_zone": "America/New_York"}).raise_for_status()
+    api.post("/identities", json={"name": "s1", "valid_until": "2036-02-29"}).raise_for_status()
+    assert "2036-02-29 " in run("people", "list")

@@ -2,12 +2,11 @@
 
 import json
 from dataclasses import dataclass, field
-from datetime import datetime, time
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from ..details import TIME_FIELDS
 from ..people import changed_fields
+from ..times import format_time
 from .differences import Differences, Member
 from .sheet import Sheet
 
@@ -51,8 +50,4 @@ class SyncOutcome:
         """A time as a sheet would give it."""
         if not isinstance(value, str):
             return json.dumps(value, ensure_ascii=False) if value else None
-        if name not in TIME_FIELDS or value.startswith(("0001", "9999")):  # which may have no local time
-            return value
-        local = datetime.fromisoformat(value).astimezone(ZoneInfo(self.time_zone))
-        is_bare_day = local.time() == (time.min if name == "consented_at" else time(23, 59, 59))
-        return local.date().isoformat() if is_bare_day else local.isoformat()
+        return format_time(value, self.time_zone, end_of_day=name != "consented_at") if name in TIME_FIELDS else value
