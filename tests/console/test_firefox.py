@@ -55,7 +55,7 @@ def test_the_main_paths_work_in_firefox(orl, tmp_path, tmp_path_factory):
         firefox.press("Model", "a")
         firefox.press("Try this change")
         firefox.press("Apply")
-        firefox.wait_for("default: The change is applied.")
+        firefox.wait_for(f"default: The change is applied, with the recipe {client.get('/model').json()['recipe']}.")
 
         firefox.press("Settings", "a")
         firefox.press("Turn on")
