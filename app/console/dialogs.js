@@ -72,7 +72,7 @@ export async function ask({ title, signal, verb, refusal = "Cancel", destructive
   );
   const dialog = openDialog({ title, signal }, question);
   const input = question.querySelector("input:not([type=radio])");
-  (input ?? cancel).focus();
+  (input ?? cancel).focus({ preventScroll: true }); // the question and its warnings are at the top
   input?.select();
   await dialog.closed;
   return succeeded;

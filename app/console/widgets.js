@@ -110,8 +110,11 @@ export function download(blob, filename) {
 
 export const IMAGE_TYPES = "image/*,.pgm,.ppm,.tif,.tiff,.heic,.heif";
 
+/** In a long dialog or page, the line may be far from the button that was pressed. */
+export const showInView = (line, text) => fill(line, text).scrollIntoView({ block: "nearest" });
+
 export function showError(alert, error) {
-  if (error.name !== "AbortError") fill(alert, error.message);
+  if (error.name !== "AbortError") showInView(alert, error.message);
 }
 
 /**

@@ -172,7 +172,9 @@ def test_deletion_by_keyboard_needs_a_confirmation(console, people, expect):
     expect(delete).to_be_focused()
     assert "s3" in console.enrolled()
 
-    for key in ("Enter", "Tab", "Enter"):
+    keyboard.press("Enter")
+    expect(console.dialog.get_by_role("button", name="Cancel")).to_be_focused()
+    for key in ("Tab", "Enter"):
         keyboard.press(key)
     expect(console.tiles).to_have_count(7)
     expect(console.page.get_by_role("heading", name="People")).to_be_focused()
@@ -203,3 +205,13 @@ def test_long_names_fit_a_phone(console, orl, expect):
         expect(console.page.get_by_role("heading", level=1)).to_have_text(view)
         expect(console.page.get_by_role("main")).to_contain_text(name)
         assert console.page.evaluate("document.documentElement.scrollWidth") == 320, view
+
+
+def test_a_question_that_is_longer_than_the_screen_opens_at_its_top(console, people, expect):
+    console.page.set_viewport_size({"width": 390, "height": 500})
+    console.open("people")
+    console.open_person("s1")
+    console.press("Merge")
+    console.dialog.get_by_role("radio").first.check()
+    console.press("Next")
+    expect(console.page.get_by_role("heading", name="Merge these two records?")).to_be_in_viewport(ratio=1)
