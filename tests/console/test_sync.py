@@ -15,9 +15,13 @@ def test_a_list_is_mapped_previewed_and_applied(console, orl, expect, tmp_path):
     console.press("Sync a list")
     console.choose("Choose list", sheet("1;s1;é;S1.pgm;01/02/2036", "2;s2;b;s2.pgm;", "3;s3;c;s3.pgm;", "4;s4;d;;x"))
     console.choose("Choose photo folder", folder)
+    console.page.set_viewport_size({"width": 390, "height": 700})
     console.press("Show changes")
+    expect(console.dialog.get_by_text("Choose the column that holds")).to_be_in_viewport(ratio=1)
+    console.page.get_by_text("Choose the column that holds").click(trial=True)  # and the buttons do not cover it
     for label, heading in {"Member number": "No", "Name": "First", "Rest of the name": "Last"}.items():
         console.page.get_by_label(label, exact=True).select_option(heading)
+    expect(console.dialog.get_by_role("checkbox")).to_have_count(0)  # no column is left over to keep
     console.press("Show changes")
     expect(console.dialog.get_by_role("alert")).to_contain_text("Day and month cannot be told apart")
     console.page.get_by_label("Dates", exact=True).select_option("dmy")
@@ -47,3 +51,16 @@ def test_erasing_a_large_share_takes_a_second_question(console, expect):
     console.press("Go on")
     console.press("Done")
     expect(console.tiles).to_have_text(["s1"])
+
+
+def test_a_list_does_not_bring_back_a_gallery_that_was_deleted_meanwhile(console, expect):
+    console.send("POST", "/identities", {"name": "s1"})
+    console.open("people")
+    console.press("Sync a list")
+    console.choose("Choose list", {"members.csv": b"external_id,name\n2,s2\n"})
+    console.press("Show changes")
+    expect(console.dialog.get_by_role("status")).to_contain_text("1 new")
+    console.send("DELETE", f"/galleries/{console.gallery}")
+    console.press("Apply")
+    expect(console.dialog.get_by_role("alert")).to_have_text("This gallery no longer exists.")
+    assert console.gallery not in [gallery["name"] for gallery in console.get("/galleries")["items"]]

@@ -23,10 +23,16 @@ export function columnChoices(headings) {
   const menus = Object.keys(FIELD_LABELS).map((name) => [name, choice(name), FIELD_LABELS[name]]);
   menus.splice(2, 0, ["name", choice(""), "Rest of the name"]);
   menus[0][1].required = true;
-  const others = headings.filter((heading) => !menus.some(([, { value }]) => value === heading));
-  const kept = others.map((heading) => checkbox({ value: heading }));
+  const kept = headings.map((heading) => checkbox({ value: heading }));
+  function offerUnused() {
+    for (const box of kept) {
+      box.parentElement.hidden = menus.some(([, { value }]) => value === box.value);
+      box.checked &&= !box.parentElement.hidden;
+    }
+  }
   const node = element(
     "div.stack",
+    { onchange: offerUnused },
     element(
       "div.fields",
       menus.map(([, control, label]) => field(label, control)),
@@ -37,6 +43,7 @@ export function columnChoices(headings) {
       kept.map((box) => field(`Keep ${box.value}`, box)),
     ),
   );
+  offerUnused();
   const query = () => ({
     column: menus.map(([name, { value }]) => `${name}=${value}`),
     keep: kept.filter((box) => box.checked).map((box) => box.value),

@@ -1,9 +1,10 @@
 // Make the gallery agree with a member list: choose it, see the changes, apply them.
 
+import { ApiError } from "../api.js";
 import { ask, openDialog } from "../dialogs.js";
 import { element, fill } from "../dom.js";
 import { count } from "../format.js";
-import { button, field, filePicker, fold, form, menu, note, personName, submitButton } from "../widgets.js";
+import { button, field, filePicker, fold, form, menu, note, personName, showInView, submitButton } from "../widgets.js";
 import { columnChoices } from "./columns.js";
 import { changesAnything, sections, summary } from "./report.js";
 import { photoFolder, sendList } from "./request.js";
@@ -63,7 +64,7 @@ export async function openSync(api) {
     const query = { missing: missing.value, date_order: dateOrder.value, encoding: encoding.value, ...extra };
     const job = { sheet, folder, query: { ...query, worksheet: worksheet?.value, ...columns?.query() } };
     try {
-      return await sendList(api, job, { onProgress: (text) => fill(status, text), signal: open.signal });
+      return await sendList(api, job, { onProgress: (text) => showInView(status, text), signal: open.signal });
     } finally {
       fill(status);
     }
@@ -85,7 +86,9 @@ export async function openSync(api) {
 
   async function preview(remark) {
     if (!sheet) throw new Error("Choose the list first.");
-    version = (await api.get("galleries")).items.find(({ name }) => name === api.gallery)?.version;
+    const gallery = (await api.get("galleries")).items.find(({ name }) => name === api.gallery);
+    if (version && !gallery) throw new ApiError({ code: "gallery_not_found" });
+    version = gallery?.version;
     const report = await send({ dry_run: true }).catch((error) => Promise.reject(question(error)));
     if (!columns) offerColumns([...Object.values(report.columns).flat(), ...report.ignored_columns]);
     const changes = changesAnything(report);
