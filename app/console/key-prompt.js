@@ -6,7 +6,7 @@ import { field, form, note, pageTitle, submitButton } from "./widgets.js";
 const REFUSED =
   "The server no longer accepts the key that was in use here. It was revoked or replaced, or its gallery was deleted.";
 
-export function keyPrompt(onKey, wasRefused) {
+export function keyPrompt(onKey, wasRefused, role) {
   const input = element("input", { type: "password", required: true, autocomplete: "current-password" });
   return element(
     "section.card.key-prompt",
@@ -17,6 +17,6 @@ export function keyPrompt(onKey, wasRefused) {
       field("API key", input, "An identify key is kept on this device. Any other is kept until this tab closes."),
       submitButton("Continue"),
     ),
-    element("p.hint", "No key? On the server, “kernelface keys create --gallery NAME --role manage” makes one."),
+    element("p.hint", `No key? On the server, “kernelface keys create --gallery NAME --role ${role}” makes one.`),
   );
 }

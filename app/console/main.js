@@ -91,7 +91,7 @@ function askForKey({ wasRefused = false } = {}) {
     showView();
   };
   const isDesk = currentRoute().view === "desk";
-  const prompt = keyPrompt(tryKey, wasRefused);
+  const prompt = keyPrompt(tryKey, wasRefused, isDesk ? "identify" : "manage");
   fill(main, isDesk ? stoppedDesk(prompt, hasKey()) : prompt);
   forgetKey();
   navigation.hidden = tools.hidden = true;

@@ -74,7 +74,7 @@ def test_it_greets_checks_in_once_and_outlasts_the_camera_the_server_and_the_tab
 
 def test_it_is_ready_for_each_next_person_and_says_what_is_wrong(console, key, orl, expect):
     scenes = [
-        (photo((orl["s2"][2], 1.3)), "Look at the camera"),  # at the side, which the screen does not show
+        (photo(), "Look at the camera"),
         (centred((orl["s2"][2], 1.0)), "Come closer"),
         (centred((orl["s34"][0] // 8, 2.5)), "More light, please"),
         (centred((orl["s34"][0], 2.5)), "Not recognised"),
@@ -117,7 +117,7 @@ def test_two_members_are_each_greeted_once_at_their_own_face_until_they_leave(co
     page = console.page
     lapsed = next(person for person in console.get("/identities")["items"] if person["name"] == "s2")
     console.send("PATCH", f"/identities/{lapsed['id']}", {"valid_until": "2020-01-01"})
-    page.set_viewport_size({"width": 800, "height": 820})
+    page.set_viewport_size({"width": 1024, "height": 768})  # a tablet on its side
     page.add_init_script(STAGED_CAMERA)
     console.open("desk")
     console.enter_key(key)
@@ -140,8 +140,11 @@ def test_a_hanging_server_and_a_revoked_key_are_told_at_the_desks_own_size(conso
     page = console.page
     console.open("desk")
     expect(page.locator(".headline")).to_have_text("Check-in is not set up")
-    page.route("**/identify/frames*", lambda route: None)
+    expect(page.get_by_text("--role identify")).to_be_visible()
     console.enter_key(key)
+    expect(page.locator(".headline")).to_have_text("Welcome, s1")
+    page.route("**/identify/frames*", lambda route: None)
+    expect(page.locator(".headline")).to_have_text("One moment")  # or the next person stands under that welcome
     expect(page.locator(".subline")).to_have_text("The server does not answer. Trying again.")
     page.unroute_all(behavior="ignoreErrors")
 

@@ -21,6 +21,7 @@ export function deskView({ api, canManage }) {
   function show(said, frame) {
     desk.dataset.state = said[0].state;
     showCards(message, said);
+    if (frame) outlines.style.setProperty("--shape", frame.width / frame.height);
     fill(
       outlines,
       said.filter(({ box }) => box).map((one) => outline(one, frame)),
@@ -31,6 +32,7 @@ export function deskView({ api, canManage }) {
   watch(api, {
     onVideo: (video) => fill(mirror, video, outlines),
     onAnswer: (answer, frame) => show(messages.for(answer, frame), frame),
+    onLate: () => show([messageOf("looking")]),
     onFailure: (state, error) => show([failureMessage(state, error)]),
   });
   keepAwake(api.signal, (isHeld) => (touch.hidden = isHeld));

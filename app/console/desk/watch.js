@@ -4,19 +4,23 @@
 // a proxy needs nothing special.
 
 import { multipart, pause } from "../api.js";
-import { startCamera, visibleFrameOf } from "../pictures/camera.js";
+import { frameOf, startCamera } from "../pictures/camera.js";
 import { greyLevels, toJpeg } from "../pictures/pixels.js";
 
 const FRAME_SIDE = 640;
 const FRAME_MILLISECONDS = 160;
 const RETRY_MILLISECONDS = 2000;
 const PATIENCE_SECONDS = 8;
+const LATE_MILLISECONDS = 1500; // by then the last answer's faces may have given way to others
 // An empty scene that does not change is sent only this often, which also shows that the server is still there.
 const STILL_MILLISECONDS = 5000;
 const MOVEMENT_LEVELS = 12; // in any cell of the grid; a sensor's noise averages out well below this
 const STALLED_MILLISECONDS = 3000;
 
-/** Until the view ends. `onAnswer` also gets the frame, and `onFailure` "no-camera" or "no-server" and the error. */
+/**
+ * Until the view ends. `onAnswer` also gets the frame, and `onFailure` "no-camera" or "no-server" and the error.
+ * `onLate` says that the last answer is too old to show.
+ */
 export async function watch(api, { onVideo, ...listeners }) {
   while (!api.signal.aborted) {
     const camera = new AbortController();
@@ -36,15 +40,16 @@ export async function watch(api, { onVideo, ...listeners }) {
 }
 
 /** Returns when the view ends, and throws when the camera does. */
-async function follow(api, video, { onAnswer, onFailure }) {
+async function follow(api, video, { onAnswer, onLate, onFailure }) {
   const isLive = liveness(video);
   let [state, emptyScene] = [null, null];
   for (let next; !api.signal.aborted; await next) {
     next = pause(FRAME_MILLISECONDS);
     if (document.hidden || !isLive()) continue;
-    const frame = visibleFrameOf(video, FRAME_SIDE); // nobody is checked in from outside the picture
+    const frame = frameOf(video, FRAME_SIDE);
     const scene = { levels: greyLevels(frame), at: performance.now() };
     if (emptyScene && isStill(emptyScene, scene)) continue;
+    const late = state && setTimeout(onLate, LATE_MILLISECONDS);
     try {
       const body = multipart(["images", await toJpeg(frame)], ["times", String(scene.at / 1000)], ["state", state]);
       const query = { follow: true, checkin: true };
@@ -54,8 +59,9 @@ async function follow(api, video, { onAnswer, onFailure }) {
     } catch (error) {
       [state, emptyScene] = [null, null];
       onFailure("no-server", error);
-      await pause(RETRY_MILLISECONDS);
+      next = pause(RETRY_MILLISECONDS);
     }
+    clearTimeout(late);
   }
 }
 

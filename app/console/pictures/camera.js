@@ -35,13 +35,4 @@ export async function startCamera(signal) {
 const sizeOf = (video) => ({ width: video.videoWidth, height: video.videoHeight });
 
 /** What the camera sees now, as a canvas. */
-export const frameOf = (video) => copy(video, whole(sizeOf(video)));
-
-/** The middle part that shows when the video covers its element, at the scale that makes the whole `side` wide. */
-export function visibleFrameOf(video, side) {
-  const full = sizeOf(video);
-  const zoom = Math.max(video.clientWidth / full.width, video.clientHeight / full.height);
-  const [width, height] = [video.clientWidth / zoom, video.clientHeight / zoom];
-  const area = { x: (full.width - width) / 2, y: (full.height - height) / 2, width, height };
-  return copy(video, area, (side * Math.max(width, height)) / Math.max(full.width, full.height));
-}
+export const frameOf = (video, maxSide) => copy(video, whole(sizeOf(video)), maxSide);
