@@ -77,6 +77,8 @@ def test_staff_search_check_in_and_remove_a_wrong_row(console, people, log, expe
     console.send("PATCH", f"/identities/{people['s1']}", {"name": MARKUP, "external_id": "101"})
     came(console, people["s2"], hours=1)
     console.open("checkins")
+    console.type("Name or member number", "999")
+    expect(console.page.get_by_text("Nobody has such a name or number.")).to_be_visible()
     console.type("Name or member number", "101")
     expect(log).to_have_count(0)
     console.press(f"Check in: {MARKUP} 101")
@@ -86,6 +88,8 @@ def test_staff_search_check_in_and_remove_a_wrong_row(console, people, log, expe
 
     yesterday = (datetime.now(ZoneInfo("Asia/Tokyo")) - timedelta(days=1)).strftime("%Y-%m-%d")
     console.press(f"Came earlier: {MARKUP} 101")
+    console.type("Day and time", "2999-01-01T18:30")
+    expect(console.dialog.locator("input:out-of-range")).to_be_visible()
     console.type("Day and time", f"{yesterday}T18:30")
     console.press("Check in", console.dialog)
     expect(log).to_have_count(2)
@@ -169,3 +173,12 @@ def test_a_webhook_is_set_shown_failing_mended_and_removed(console, people, log,
         console.press("Remove")
         expect(secret).to_have_value("")
         assert settings()["webhook"] is None
+
+
+def test_a_phone_shows_a_rows_name_on_one_line_and_its_button(console, people, log, expect):
+    console.send("PATCH", f"/identities/{people['s1']}", {"name": "Maximiliana Bergerdorff"})
+    came(console, people["s1"], hours=1)
+    console.page.set_viewport_size({"width": 390, "height": 800})
+    console.open("checkins")
+    expect(console.page.get_by_role("button", name="Remove the check-in")).to_be_in_viewport(ratio=1)
+    assert log.locator("bdi").evaluate("name => name.getClientRects().length") == 1

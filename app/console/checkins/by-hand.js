@@ -20,7 +20,8 @@ export async function checkIn(api, person, at) {
 const when = ({ at }) => `${date(at)} at ${clock(at)}`;
 
 function checkInEarlier(api, person) {
-  const time = element("input", { type: "datetime-local", required: true, max: "9999-12-31T23:59" });
+  const time = element("input", { type: "datetime-local", required: true });
+  time.oninput = () => (time.max = new Date().toLocaleString("sv").slice(0, 16).replace(" ", "T")); // now, in ISO 8601
   const action = () => checkIn(api, person, new Date(time.value).toISOString());
   const title = ["When did ", personTitle(person), " come?"];
   return ask({ title, verb: "Check in", signal: api.signal, action }, field("Day and time", time));

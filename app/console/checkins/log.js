@@ -88,7 +88,7 @@ export function logRows(api) {
     }
   }
 
-  return { node: fill(node, alert, element("div.scrolls", grid), none, more), show };
+  return { node: fill(node, alert, element("div.scrolls.log", grid), none, more), show };
 }
 
 /** A waiting request takes one of the browser's six connections to the server, so a hidden page makes none. */

@@ -31,11 +31,13 @@ export function peopleAtHand(api, alert, person) {
       if (request !== latestRequest) return;
       const onDone = () => search || person || show(search); // a new picture takes someone off the list
       const rows = people.map((one) => personRow(api, one, { alert, onDone, remark: one.remark }));
-      node.hidden = !people.length;
+      node.hidden = !people.length && !search;
       fill(
         node,
         element("h2", title),
-        element("ul.notes", { "aria-label": title }, rows),
+        rows.length
+          ? element("ul.notes", { "aria-label": title }, rows)
+          : element("p.muted", "Nobody has such a name or number."),
         hasMore && element("p.hint", "More people have such a name. Type more of it."),
       );
     } catch (error) {
