@@ -83,6 +83,7 @@ export const WORDING = {
 
 /** Each follows the name of someone who needs another photo. */
 export const PHOTO_REASONS = {
+  no_picture: "has no image",
   one_image: "has only one image",
   often_unknown: "is often not recognised",
   poor_images: "has only dark or turned images",

@@ -153,3 +153,9 @@ def test_a_long_list_has_its_total(api):
     enrol_people(api, patterned_people(55, shots=1))
     model = api.get("/model").json()
     assert (len(model["needs_photo"]), model["needs_photo_total"]) == (50, 55)
+
+
+def test_someone_with_no_picture_needs_a_photo(api):
+    api.post("/identities", json={"name": "s1"}).raise_for_status()
+    (need,) = api.get("/model").json()["needs_photo"]
+    assert (need["identity"]["name"], need["reason"]) == ("s1", "no_picture")

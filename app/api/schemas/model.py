@@ -80,9 +80,12 @@ class LookAlikePair(BaseModel):
     distance: float
 
 
+PhotoReason = Literal[Reason, Strain, "no_picture"]
+
+
 class PhotoNeeded(BaseModel):
     identity: IdentityRef
-    reason: Literal[Reason, Strain]
+    reason: PhotoReason
 
 
 class Notice(BaseModel):
@@ -194,11 +197,14 @@ def model_info(report: ModelReport) -> ModelInfo:
 
 def _add_needs(info: ModelInfo, report: ModelReport, by_pictures: list[Need]) -> None:
     """What happened at the desk comes before what the pictures suggest."""
-    needs: dict[int, Reason | Strain] = dict(report.hard_to_name)
+    roster = report.snapshot.roster
+    needs: dict[int, PhotoReason] = dict(report.hard_to_name)
+    for label in range(roster.pictured, len(roster.identity_ids)):
+        needs.setdefault(label, "no_picture")
     for label, reason in by_pictures:
         needs.setdefault(label, reason)
     info.needs_photo = [
-        PhotoNeeded(identity=IdentityRef(**ref_fields(report.snapshot.roster, label)), reason=reason)
+        PhotoNeeded(identity=IdentityRef(**ref_fields(roster, label)), reason=reason)
         for label, reason in list(needs.items())[:MOST_LISTED]
     ]
     info.needs_photo_total = len(needs)
