@@ -136,8 +136,9 @@ def _follow(run: Run, pipeline: Pipeline, clips: list[list[bytes]]) -> tuple[lis
     tracker, states = Tracker(pipeline, memory := Memory()), []
     for index, pixels in enumerate(islice(cycle(every), run.size(60 * FRAMES_A_SECOND, 4))):
         if tracker.see(Frame(pixels, index / FRAMES_A_SECOND)):
-            in_view = (track for track in memory.tracks if track.in_view)
-            states += [replace(track, id=f"{track.id} {index}", pool=deepcopy(track.pool)) for track in in_view]
+            # The subject alone: in some clips, a member sits behind them and is rightly named.
+            own = max((track for track in memory.tracks if track.in_view), key=lambda track: track.prominence)
+            states.append(replace(own, id=f"{own.id} {index}", pool=deepcopy(own.pool)))
     return [pipeline.probe(pixels) for pixels in every], whole_clips, states
 
 

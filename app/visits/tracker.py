@@ -26,7 +26,7 @@ LEAST_MIN_FACE = 32
 _ABSENCE_SECONDS, _SILENCE_SECONDS = 5.0, 30.0
 _MAX_TRACKS = 2 * MAX_FACES_IN_VIEW
 # A smaller face is a passer-by's. At a 640x480 webcam, people at the desk are 95 to 225 pixels wide, and those behind
-# them up to 62. The share is of the frame's short side.
+# them seldom over 62. The share is of the frame's short side.
 _NEAR_PIXELS, _NEAR_SHARE = 70, 0.1
 # A face that was near stays so down to this share of that size, or one at the limit would come and go.
 _STAYS_NEAR = 0.8
