@@ -35,6 +35,7 @@ class Size(NamedTuple):
 
 _SIZES = Size(300, 300), Size(3_000, 3_000), Size(100_000, 300)
 _PHOTOS = "crowd/enrol", "crowd/strangers", "lfw/strangers", "crowd/probe"  # 3,000 of 250x250, of 2,250 people
+_RESTART = "restart to the first answer"
 
 
 def measure(run: Run) -> str:
@@ -43,7 +44,11 @@ def measure(run: Run) -> str:
     sizes = run.size(_SIZES, (Size(4, 4), Size(100, 4)))
     photos = [photo for folder in _PHOTOS for _, photo in faces.labelled(faces.folder(run, folder))]
     joiners = [own[0] for own in faces.folder(run, "lfw/enrol").values()][-run.size(15, 1) :]
-    times, others = zip(*(_one_size(run, size, photos[: size.real], joiners) for size in sizes), strict=True)
+    times, others, peaks = zip(*(_one_size(run, size, photos[: size.real], joiners) for size in sizes), strict=True)
+    to_a_million = (1e6 - sizes[-2].people) / (sizes[-1].people - sizes[-2].people)
+    peak, restart = (
+        own[-2] + (own[-1] - own[-2]) * to_a_million for own in (peaks, [entry[_RESTART] for entry in times])
+    )
     _plot(run, [size.people for size in sizes], times)
     rows = [[name, *(duration(entry[name]) for entry in times)] for name in times[0]]
     rows += [[name, *(entry[name] for entry in others)] for name in others[0]]
@@ -55,13 +60,17 @@ So these figures say nothing about accuracy, and real pictures would take more d
 
 {table(["people", *(f"{size.people:,}" for size in sizes)], rows)}
 
+A million people are past [the limit](limits.md), and were not measured. A straight line through the last two columns
+gives them a peak of {peak / 1000:.1f} GB, and {restart:.0f} s to restart.
+
 ![Cost against gallery size](figures/cost-against-size.png)
 """
 
 
 def _one_size(
     run: Run, size: Size, photos: list[bytes], joiners: list[bytes]
-) -> tuple[dict[str, float], dict[str, str]]:
+) -> tuple[dict[str, float], dict[str, str], float]:
+    """The times, the other figures as text, and the peak memory."""
     with TemporaryDirectory() as store:
         variables = {"KERNELFACE_STORE": store, "KERNELFACE_WEIGHTS": str(run.weights)}
         with Server(variables) as server, server.client(timeout=900) as client:
@@ -85,9 +94,9 @@ def _one_size(
         "enrol one photo, median": statistics.median(seconds),
         "delete a person, median": statistics.median(deletions),
         "a photo's answer, median": statistics.median(answers),
-        "restart to the first answer": restart,
+        _RESTART: restart,
     }
-    return times, {
+    others = {
         "written by one enrolment, median": f"{statistics.median(written) / 1e6:.1f} MB",
         "memory while serving": f"{resting:.0f} MB",
         "peak memory": f"{peak:.0f} MB",
@@ -96,6 +105,7 @@ def _one_size(
         "people enrolled in all": f"{enrolled:,}",
         "store on disk": f"{on_disk / 1e6:,.0f} MB",
     }
+    return times, others, peak
 
 
 def seed(variables: dict[str, str], count: int) -> None:
