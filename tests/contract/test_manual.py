@@ -28,8 +28,6 @@ def prose(page):
 def anchors(page):
     """As GitHub makes them."""
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    if page.name == "performance.md":  # the benchmarks write it, so a link may come before its section's first run
-        headings += re.findall(r'## ([^\n"\\]+)', "".join(map(read, (ROOT / "benchmarks").glob("*.py"))))
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
