@@ -36,14 +36,15 @@ function startVisit() {
   return visit.signal;
 }
 
-async function showView({ moveFocus = true } = {}) {
+/** `earlier` is what a view that draws itself again wants to be handed back. */
+async function showView({ moveFocus = true, earlier } = {}) {
   const route = currentRoute();
   const view = VIEWS.find(({ name }) => name === route.view) ?? VIEWS[0];
   const api = new Api(null, startVisit(), () => askForKey({ wasRefused: hasKey() }));
   fill(main, element("p.loading", "Loading…"));
   let content;
   try {
-    const context = { api, reload: showView, ...(await accessTo(api, route.gallery)) };
+    const context = { api, reload: showView, earlier, ...(await accessTo(api, route.gallery)) };
     remember({ view: view.name, gallery: api.gallery });
     document.title = `${view.title} · ${api.gallery} · kernelface`;
     drawMasthead(context, view);

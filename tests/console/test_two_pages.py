@@ -46,6 +46,22 @@ def test_a_stale_page_neither_shortens_the_log_nor_turns_it_back_on(console, col
     assert console.get(path)["keep_checkins_days"] is None
 
 
+def test_saving_one_card_keeps_the_edits_in_others_unless_their_setting_changed_elsewhere(console, expect):
+    path, field = f"/galleries/{console.gallery}", console.page.get_by_label
+    console.open("settings")
+    field("Time zone").select_option("Asia/Tokyo")
+    field("CompreFace clients").check()
+    console.type("Threshold", "0.3")
+    console.send("PATCH", path, {"photo_check_threshold": 0.7})
+    keep_for(console, 30, "Turn on")
+    expect(console.page.get_by_role("button", name="Turn off and erase")).to_be_visible()
+    expect(field("Threshold")).to_have_value("0.7")
+    console.press("Save days and visits")
+    expect(console.toast).to_contain_text("The settings are saved.")
+    saved = console.get(path)
+    assert (saved["keep_checkins_days"], saved["time_zone"], saved["compreface_checkins"]) == (30, "Asia/Tokyo", True)
+
+
 def test_a_deleted_gallery_does_not_come_back_by_a_change_of_model(console, colleague, expect):
     console.open("model")
     console.type("Strangers who may be named, in %", "0.1")
