@@ -78,7 +78,8 @@ def _send(client: Client, file: Path, folder: "PhotoFolder | None", options: dic
     with ExitStack() as stack:
         while True:
             try:
-                return client.call("POST", "/identities/sync", params=options, files=parts)
+                with stderr.status("Syncing"):
+                    return client.call("POST", "/identities/sync", params=options, files=parts)
             except KernelfaceError as error:
                 extra: dict[str, Any] = error.extra
                 if error.code is Code.PHOTOS_NEEDED and folder and not needed.issuperset(extra["photos"]):
