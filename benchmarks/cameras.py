@@ -54,15 +54,15 @@ def measure(run: Run) -> str:
         client.patch("/galleries/default", json={"keep_checkins_days": 1}).raise_for_status()
         folder, variables = Path(scratch), server.variables
         empty = [cv2.imencode(".jpg", room)[1].tobytes() for room in rooms]
-        people = footage.record(folder / "people.mp4", busy)
         races = {
             "`/identify`, a frame with a face": _through_http(server.port, shots, 200, opencv),
             "`/identify`, an empty room": _through_http(server.port, empty, 422, opencv),
-            "`watch`, an empty room": _watched(
-                footage.record(folder / "room.mp4", rooms[:1] * run.size(100, 5)), variables, opencv
-            ),
-            "`watch`, people coming and going": _watched(people, variables, opencv),
         }
+        for scene, frames in (("an empty room", rooms[:1] * run.size(100, 5)), ("people coming and going", busy)):
+            for fps in run.size((5, 10, 25), (5,)):
+                video = footage.record(folder / f"{scene} {fps}.mp4", frames, fps=fps)
+                races[f"`watch`, {scene}, {fps} frames a second"] = _watched(video, variables, opencv)
+        people = folder / "people coming and going 5.mp4"
         decoding = _decoding(people)
         full_hd = footage.record(
             folder / "hd.mp4", busy[: run.size(80, 13)], fps=10, size=run.size("1920:1080", "640:480")
@@ -78,9 +78,11 @@ def measure(run: Run) -> str:
 Real 640x480 webcam frames, with their {len(clips)} people enrolled. An empty room is such a frame with its faces
 covered. The baseline is OpenCV {cv2.__version__}, which decodes, detects at the frame's size and embeds one face,
 without HTTP. Both run on one thread, in turns. `/identify` is the median of whole requests. `watch --checkin` is CPU
-time for each frame of an H.264 file, decoding included and start-up not. The file has five frames a second, and a face
-in half of them. Decoding alone takes {duration(decoding)} a frame, on both sides, which bounds the ratio. From a faster
-camera, `watch` only decodes the rest.
+time for each frame of an H.264 file, decoding included and start-up not. Where people come and go, half the frames
+show a face.
+
+`watch` looks at five frames a second at most, and only decodes the rest, while the baseline treats every frame alike.
+At five a second, decoding alone takes {duration(decoding)} a frame on both sides, which bounds the ratio.
 
 {table(["for each frame", "kernelface", "OpenCV", "ratio"], rows)}
 
