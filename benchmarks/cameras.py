@@ -5,7 +5,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import combinations
+from itertools import combinations, product
 from math import nan, remainder
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -58,11 +58,11 @@ def measure(run: Run) -> str:
             "`/identify`, a frame with a face": _through_http(server.port, shots, 200, opencv),
             "`/identify`, an empty room": _through_http(server.port, empty, 422, opencv),
         }
-        for scene, frames in (("an empty room", rooms[:1] * run.size(100, 5)), ("people coming and going", busy)):
-            for fps in run.size((5, 10, 25), (5,)):
-                video = footage.record(folder / f"{scene} {fps}.mp4", frames, fps=fps)
-                races[f"`watch`, {scene}, {fps} frames a second"] = _watched(video, variables, opencv)
-        people = folder / "people coming and going 5.mp4"
+        scenes = {"an empty room": rooms[:1] * run.size(100, 5), "people coming and going": busy}
+        for (scene, frames), fps in product(scenes.items(), run.size((5, 10, 25), (5,))):
+            video = footage.record(folder / f"{scene} {fps}.mp4", frames, fps=fps)
+            races[f"`watch`, {scene}, {fps} frames a second"] = _watched(video, variables, opencv)
+        people = footage.record(folder / "people.mp4", busy)
         decoding = _decoding(people)
         full_hd = footage.record(
             folder / "hd.mp4", busy[: run.size(80, 13)], fps=10, size=run.size("1920:1080", "640:480")
