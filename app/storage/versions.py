@@ -6,7 +6,7 @@ from ..errors import Code
 from .dialect import UnusableDatabaseError
 from .tables import schema
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def stored_format(connection: Connection) -> int:
