@@ -89,6 +89,7 @@ class Manifest(BaseModel):
     keep_checkins_days: int | None = Field(None, ge=1)
     checkin_count: int = 0
     identities: list[ExportedIdentity]
+    distinct_pairs: list[tuple[UUID, UUID]] = []  # look-alikes who are known to be two people
     images: list[ExportedImage] = []  # in enrolment order
 
 

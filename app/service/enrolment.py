@@ -53,6 +53,7 @@ def enrol_person(
     cropped: bool,
     force: bool,
     replacing: Replacing | None = None,
+    dry_run: bool = False,
 ) -> EnrolmentReport:
     erase_expired(store, gallery)
     snapshot = store.reader.current(gallery)
@@ -61,7 +62,14 @@ def enrol_person(
         snapshot.pipeline.require_ears()
     submissions = paired([name] * len(faces), faces, ears or None)
     return enrol(
-        store, gallery, submissions, cropped=cropped, applicants={name: applicant}, force=force, replacing=replacing
+        store,
+        gallery,
+        submissions,
+        cropped=cropped,
+        applicants={name: applicant},
+        force=force,
+        replacing=replacing,
+        dry_run=dry_run,
     )
 
 
@@ -79,6 +87,7 @@ def enrol_in_place_of(
     *,
     cropped: bool,
     force: bool,
+    dry_run: bool,
     if_version: str | None,
 ) -> EnrolmentReport:
     roster = store.reader.current(gallery).roster
@@ -91,7 +100,9 @@ def enrol_in_place_of(
         return [row]
 
     applicant = Applicant(Who(identity_id=owner), if_version=if_version)
-    return enrol_person(store, gallery, applicant, [face], ears, cropped=cropped, force=force, replacing=that_image)
+    return enrol_person(
+        store, gallery, applicant, [face], ears, cropped=cropped, force=force, replacing=that_image, dry_run=dry_run
+    )
 
 
 def enrol(
@@ -104,6 +115,7 @@ def enrol(
     applicants: Mapping[str, Applicant] | None = None,
     force: bool = False,
     replacing: Replacing | None = None,
+    dry_run: bool = False,
 ) -> EnrolmentReport:
     """One transaction and one fit for all. `skipped` holds the files that the caller has already refused.
 
@@ -117,7 +129,7 @@ def enrol(
 
     erase_expired(store, gallery)  # their names, external ids and images are free again
     store.describe_if_outdated(gallery)
-    with store.changing(gallery) as change:
+    with store.changing(gallery, commit=not dry_run) as change:
         if (latest := change.before.pipeline).kinds != pipeline.kinds:  # the recipe changed meanwhile
             offers = [offer._replace(vectors=latest.extract_stored(offer.sample)) for offer in offers]
         intake = Intake(change.before)
@@ -136,7 +148,7 @@ def enrol(
         report.people = [people[key] for key in dict.fromkeys(step.offer.person for step in plan.steps)]
         intake.keep(change, {person.id for person in report.people})
         image_ids, report.removed = enrolled.apply(plan)
-        if report.removed or any(step.action is not Action.REPEAT for step in plan.steps):
+        if not dry_run and (report.removed or any(step.action is not Action.REPEAT for step in plan.steps)):
             change.refit()
         report.enrolled = [
             StoredImage(

@@ -1,6 +1,6 @@
 """A gallery's model: report on it, and change or tune its recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple, cast, get_args
 
@@ -10,6 +10,7 @@ from ..matching.pipeline import Pipeline
 from ..matching.recipes.recipe import GallerySettings
 from ..matching.samples import FACE
 from ..matching.tuning import Tuning, tune, tuning_sample
+from ..storage import distinct_pairs
 from .checkins.strain import Strain, hard_to_name
 from .state.snapshot import Snapshot
 from .state.store import Store
@@ -34,6 +35,7 @@ class ModelReport(NamedTuple):
     notices: dict[NoticeCode, str]
     refit: tuple[int, int] | None = None
     hard_to_name: Sequence[tuple[int, Strain]] = ()  # by label, as the check-in log shows
+    dismissed_pairs: Collection[frozenset[str]] = ()  # identity ids of look-alikes who are known to be two people
 
 
 def report_model(store: Store, gallery: str) -> ModelReport:
@@ -46,7 +48,23 @@ def report_model(store: Store, gallery: str) -> ModelReport:
         return ModelReport(store.reader.current(gallery), False, {cast(NoticeCode, error.code.value): error.detail})
     with store.database.read() as connection:
         strained = hard_to_name(connection, snapshot)
-    return ModelReport(snapshot, True, _advice(store, snapshot), store.refits.get(gallery), strained)
+        dismissed = distinct_pairs.every(connection, snapshot.gallery.id)
+    return ModelReport(snapshot, True, _advice(store, snapshot), store.refits.get(gallery), strained, dismissed)
+
+
+def _report_after_change(store: Store, snapshot: Snapshot) -> ModelReport:
+    with store.database.read() as connection:
+        dismissed = distinct_pairs.every(connection, snapshot.gallery.id)
+    return ModelReport(snapshot, True, _advice(store, snapshot), dismissed_pairs=dismissed)
+
+
+def dismiss_look_alikes(store: Store, gallery: str, identity_ids: Sequence[str]) -> None:
+    """Record that two people are different people, so that the model's report no longer lists them as a pair."""
+    with store.changing(gallery) as change:
+        if len({change.before.roster.label_of(identity_id) for identity_id in identity_ids}) != 2:
+            raise KernelfaceError(Code.INVALID_REQUEST, "Send the ids of two different people.")
+        distinct_pairs.add(change.connection, change.gallery_id(), [frozenset(identity_ids)])
+        change.audit("dismiss_look_alikes", identity_ids=list(identity_ids))
 
 
 def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
@@ -91,12 +109,11 @@ def set_recipe(
 
     snapshot = store.reader.current(gallery)
     if dry_run:
-        tried = _tried(store, snapshot, planned(snapshot))
-        return ModelReport(tried, True, _advice(store, tried))
+        return _report_after_change(store, _tried(store, snapshot, planned(snapshot)))
     with store.described_for(gallery, planned(snapshot)), store.changing(gallery) as change:
         change.use(planned(change.before), chosen=wanted.names_recipe)
         change.audit("set_recipe", recipe=change.after.recipe.model_dump())
-    return ModelReport(change.after, True, _advice(store, change.after))
+    return _report_after_change(store, change.after)
 
 
 def _tried(store: Store, snapshot: Snapshot, pipeline: Pipeline) -> Snapshot:

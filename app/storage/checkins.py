@@ -151,8 +151,13 @@ def page(
     return [CheckinRow(*row) for row in connection.execute(query)]
 
 
-def count(connection: Connection, gallery_id: str) -> int:
-    return connection.execute(select(func.count()).where(checkins.c.gallery_id == gallery_id)).scalar_one()
+def count(connection: Connection, gallery_id: str, identity_id: str | None = None, until: str | None = None) -> int:
+    query = select(func.count()).where(checkins.c.gallery_id == gallery_id)
+    if identity_id is not None:
+        query = query.where(checkins.c.identity_id == identity_id)
+    if until is not None:
+        query = query.where(checkins.c.at < until)
+    return connection.execute(query).scalar_one()
 
 
 def strained(connection: Connection, gallery_id: str, *, among_last: int, ratio: float, times: int) -> list[str]:

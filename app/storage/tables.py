@@ -59,6 +59,14 @@ identities = Table(
     Column("sheet_photo", JSON(none_as_null=True)),  # which file of a member list they were last given
 )
 
+distinct_pairs = Table(
+    "distinct_pairs",
+    schema,
+    Column("gallery_id", Text),
+    Column("first_id", Text, primary_key=True),  # the lesser of the two identity ids
+    Column("second_id", Text, primary_key=True),
+)
+
 images = Table(
     "images",
     schema,

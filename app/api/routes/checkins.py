@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
 
 from ...enrolment.names import MAX_NAME_LENGTH, clean_external_id
 from ...errors import Code, KernelfaceError
-from ...service.checkins import by_hand, cursors, listing, spreadsheets
+from ...service.checkins import by_hand, cursors, keeping, listing, spreadsheets
 from ...service.checkins.listing import LogPage, Selection
 from ...service.checkins.spreadsheets import HEADINGS, ROWS_AT_A_TIME, csv_lines, rows_of
 from ...service.names import DEFAULT_GALLERY, Who
@@ -77,6 +78,22 @@ async def list_checkins(
                 break
         page = await backend.read(listing.list_checkins, gallery, selection, page.follow_cursor, limit)
     return CheckinPage.of(page)
+
+
+class CheckinCount(BaseModel):
+    count: int
+
+
+@router.get("/checkins/count", responses=documented())
+async def count_checkins(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    identity_id: Annotated[str | None, Query(pattern=r"^[\w-]{1,64}$", description="Only this person's.")] = None,
+    older_than_days: Annotated[int | None, Query(ge=1, le=keeping.MAX_KEEP_DAYS)] = None,
+) -> CheckinCount:
+    """Count the check-ins that would be erased with a gallery, with a person, or by shortening the log."""
+    count = await Backend.of(request).read(keeping.count_checkins, gallery, identity_id, older_than_days)
+    return CheckinCount(count=count)
 
 
 @router.post(

@@ -144,13 +144,22 @@ async def replace_image(
     gallery: Gallery = DEFAULT_GALLERY,
     cropped: Cropped = False,
     force: Force = False,
+    dry_run: Annotated[bool, Query(description="Give the answer with its warnings, and change nothing.")] = False,
     if_version: IfPersonVersion = None,
 ) -> EnrolmentJson:
     """Enrol a picture in place of this one, which may show the wrong person. If it is refused, nothing changes."""
     async with _REPLACEMENT.read(request) as form:
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("image", "ear"))
         report = await Backend.of(request).write(
-            enrol_in_place_of, gallery, image_id, faces[0], ears, cropped=cropped, force=force, if_version=if_version
+            enrol_in_place_of,
+            gallery,
+            image_id,
+            faces[0],
+            ears,
+            cropped=cropped,
+            force=force,
+            dry_run=dry_run,
+            if_version=if_version,
         )
     return enrolment(report)
 

@@ -10,7 +10,7 @@ from ...service.names import DEFAULT_GALLERY
 from ..auth.guard import Guarded
 from ..params.options import Gallery
 from ..problems import MODEL_CODES, documented
-from ..schemas.model import ModelChange, ModelInfo, TuneRequest, TuneResult, TuneTrial, model_info
+from ..schemas.model import Dismissal, ModelChange, ModelInfo, TuneRequest, TuneResult, TuneTrial, model_info
 from ..server.backend import Backend
 
 router = APIRouter(tags=["model"], route_class=Guarded)
@@ -48,6 +48,12 @@ async def set_model(
     return model_info(
         await Backend.of(request).write(models.set_recipe, gallery, body, if_revision=if_revision, dry_run=dry_run)
     )
+
+
+@router.post("/model/look-alikes/dismiss", status_code=204, responses=documented(Code.IDENTITY_NOT_FOUND))
+async def dismiss_look_alikes(request: Request, body: Dismissal, gallery: Gallery = DEFAULT_GALLERY) -> None:
+    """Confirm that two people who look alike are different people, so that `look_alikes` no longer lists them."""
+    await Backend.of(request).write(models.dismiss_look_alikes, gallery, body.identity_ids)
 
 
 @router.post("/model/tune", responses=documented(Code.EMPTY_GALLERY, Code.TOO_FEW_IMAGES, *MODEL_CODES))

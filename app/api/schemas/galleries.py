@@ -66,6 +66,7 @@ class WebhookStatusJson(BaseModel):
 
 
 class GalleryItem(BaseModel):
+    id: str = Field(description="A gallery that is deleted and made again under the same name gets a new id.")
     name: str = Field(examples=["default"])
     recipe: str = Field(examples=["kfda"])
     revision: int

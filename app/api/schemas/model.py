@@ -11,7 +11,6 @@ from ...matching.review.summary import ModelSummary, Need, Reason, inspect
 from ...matching.samples import FACE
 from ...service.checkins.strain import Strain
 from ...service.models import ModelReport, NoticeCode
-from ...service.state.roster import Roster
 from .people import IdentityRef, ref_fields
 
 MOST_LISTED = 50
@@ -78,6 +77,10 @@ class LookAlikePair(BaseModel):
     first: IdentityRef
     second: IdentityRef
     distance: float
+
+
+class Dismissal(BaseModel, extra="forbid"):
+    identity_ids: list[str] = Field(min_length=2, max_length=2)
 
 
 PhotoReason = Literal[Reason, Strain, "no_picture"]
@@ -190,7 +193,7 @@ def model_info(report: ModelReport) -> ModelInfo:
             for view, matcher in model.matchers.items()
         ]
         found = inspect(face)
-        _add_summary(info, found, roster)
+        _add_summary(info, found, report)
     _add_needs(info, report, found.needs_photo if model and "hybrid_would_do_better" not in report.notices else [])
     return info
 
@@ -210,7 +213,9 @@ def _add_needs(info: ModelInfo, report: ModelReport, by_pictures: list[Need]) ->
     info.needs_photo_total = len(needs)
 
 
-def _add_summary(info: ModelInfo, found: ModelSummary, roster: Roster) -> None:
+def _add_summary(info: ModelInfo, found: ModelSummary, report: ModelReport) -> None:
+    roster = report.snapshot.roster
+
     def person(label: int) -> IdentityRef:
         return IdentityRef(**ref_fields(roster, label))
 
@@ -233,8 +238,13 @@ def _add_summary(info: ModelInfo, found: ModelSummary, roster: Roster) -> None:
         )
         for row, other, distance in found.mislabelled[:MOST_LISTED]
     ]
+    look_alikes = [
+        pair
+        for pair in found.look_alikes
+        if frozenset((roster.identity_ids[pair.first], roster.identity_ids[pair.second])) not in report.dismissed_pairs
+    ]
     info.look_alikes = [
         LookAlikePair(first=person(first), second=person(second), distance=distance)
-        for first, second, distance in found.look_alikes[:MOST_LISTED]
+        for first, second, distance in look_alikes[:MOST_LISTED]
     ]
-    info.mislabelled_total, info.look_alikes_total = len(found.mislabelled), len(found.look_alikes)
+    info.mislabelled_total, info.look_alikes_total = len(found.mislabelled), len(look_alikes)

@@ -10,7 +10,7 @@ from ...exports.manifest import ExportedIdentity, ExportedSettings, Manifest
 from ...exports.writing import writing_export
 from ...faces.sample import Sample
 from ...images.geometry import Box
-from ...storage import checkins, identities, images, vectors
+from ...storage import checkins, distinct_pairs, identities, images, vectors
 from ...storage.checkins import CheckinRow
 from ...storage.rows import batches
 from ..audit_trail import history_of
@@ -55,6 +55,7 @@ def export_gallery(
             settings=ExportedSettings.model_validate(row, from_attributes=True),
             keep_checkins_days=checkins.keep_days(connection, row.id),
             identities=[ExportedIdentity(**rows[identity_id]._asdict()) for identity_id in people],
+            distinct_pairs=[] if only else sorted(map(sorted, distinct_pairs.every(connection, row.id))),
         ) as export:
             for ids in batches(image_ids):
                 descriptors = vectors.of_every_kind(connection, ids) if only else {}

@@ -12,7 +12,7 @@ from ...errors import Code, KernelfaceError
 from ...exports.manifest import ExportedCheckin, ExportedIdentity, ExportedImage, Manifest, invalid_export
 from ...exports.reading import ExportReader, reading_export
 from ...matching.pipeline import Pipeline
-from ...storage import checkins, identities, images, webhooks
+from ...storage import checkins, distinct_pairs, identities, images, webhooks
 from ...storage.checkins import NewCheckin
 from ...storage.identities import IdentityRow
 from ...storage.images import ImageRow
@@ -56,6 +56,7 @@ def import_gallery(
             change.configure(checkin_history=new_id(), **settings)
             ids = _ids(connection, people, manifest)
             identities.add(connection, gallery_id, [person._replace(id=ids[person.id]) for person in people])
+            distinct_pairs.add(connection, gallery_id, _distinct_pairs(manifest, people, ids))
             pictures = [image for image in manifest.images if str(image.identity_id) in ids]
             tally.add(len(manifest.images) - len(pictures))
             for batch in batches(pictures):
@@ -120,6 +121,13 @@ def _ids(connection: Connection, people: list[IdentityRow], manifest: Manifest) 
     person_ids, image_ids = [person.id for person in people], [str(image.id) for image in manifest.images]
     taken = identities.fetch(connection, person_ids) or images.any_exist(connection, image_ids)
     return {old: new_id() if taken else old for old in (*person_ids, *image_ids)}
+
+
+def _distinct_pairs(manifest: Manifest, people: list[IdentityRow], ids: Mapping[str, str]) -> list[frozenset[str]]:
+    """Return the pairs of which both people are imported, under the ids that are stored."""
+    imported = {person.id for person in people}
+    pairs = (imported.intersection(map(str, pair)) for pair in manifest.distinct_pairs)
+    return [frozenset(ids[old] for old in pair) for pair in pairs if len(pair) == 2]
 
 
 def _image(export: ExportReader, image: ExportedImage, ids: Mapping[str, str]) -> ImageRow:

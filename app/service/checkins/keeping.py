@@ -32,6 +32,12 @@ def prune(store: Store, gallery: str | None = None) -> None:
                 checkins.delete_older(connection, log.gallery_id, cutoff(days))
 
 
+def count_checkins(store: Store, gallery: str, identity_id: str | None, older_than_days: int | None) -> int:
+    until = None if older_than_days is None else cutoff(older_than_days)
+    with store.database.read() as connection:
+        return checkins.count(connection, store.reader.within(connection, gallery).gallery.id, identity_id, until)
+
+
 def cutoff(days: int) -> str:
     """The oldest time that is kept."""
     return timestamp(datetime.now(UTC) - timedelta(days=days))
