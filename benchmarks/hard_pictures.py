@@ -45,7 +45,6 @@ In per cent. `hybrid` answers through HTTP, with default settings.
 ### Strangers who share a change with a member
 
 `field/alike` has 20 members, of whom 5 were enrolled from altered pictures, and 30 strangers with the same change.
-Enrolment refuses the streaked pictures, so in the first row those 5 are not members.
 
 {table(["strangers named", *headings], _alike(run, contenders))}
 

@@ -1,4 +1,4 @@
-"""What enrolment refuses: of ordinary pictures, of streaked ones, and of second pictures under a name."""
+"""What enrolment refuses or warns of: ordinary pictures, streaked ones, and second pictures under a name."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -26,6 +26,7 @@ from .faces import labelled
 from .page import Run, percent, table
 
 _CODES = (Code.NO_FACE, Code.SEVERAL_FACES, Code.FACE_TOO_SMALL, Code.FACE_TOO_BLURRED)
+_WARNINGS = ("other_faces", "motion_blur")
 _ANGLES = (0, 20, 45, 70, 90)
 
 
@@ -33,12 +34,13 @@ def measure(run: Run) -> str:
     pipeline = Pipeline.of(Extractor(Settings(weights=run.weights or NO_WEIGHTS)))
     return f"""## Refusals at enrolment
 
-This calls what `POST /enrol` calls, with default settings. Ordinary pictures that are refused, by their code:
+This calls what `POST /enrol` calls, with default settings. Ordinary pictures that are refused, by their code,
+and in the last two columns those that are enrolled with a warning:
 
 {_ordinary(run, pipeline)}
 
-Streaked pictures that are refused, in per cent, by the streak's angle from the level. They are `london` photos, and
-lengths are in pixels of the face's 92x112 crop.
+Streaked pictures that are warned of or refused, in per cent, by the streak's angle from the level. They are `london`
+photos, and lengths are in pixels of the face's 92x112 crop.
 
 {_streaks(run, pipeline)}
 
@@ -49,24 +51,26 @@ A second picture under the name of someone who has one, in per cent. Other peopl
 """
 
 
-def _refusals(pipeline: Pipeline, images: Iterable[bytes | np.ndarray]) -> list[Code | None]:
-    def refusal(image: bytes | np.ndarray) -> Code | None:
-        try:
-            take_sample(image, pipeline.extractor.detector, cropped=False)
-        except KernelfaceError as error:
-            return error.code
-        return None
+def _codes(pipeline: Pipeline, images: Iterable[bytes | np.ndarray]) -> list[list[str]]:
+    """For each image, the code of its refusal or those of its warnings."""
 
-    return list(in_parallel(partial(refusal, image) for image in images))
+    def codes(image: bytes | np.ndarray) -> list[str]:
+        try:
+            return [warning.code for warning in take_sample(image, pipeline.extractor.detector, cropped=False).warnings]
+        except KernelfaceError as error:
+            return [error.code]
+
+    return list(in_parallel(partial(codes, image) for image in images))
 
 
 def _ordinary(run: Run, pipeline: Pipeline) -> str:
     rows = []
     sets = ("lfw/enrol", "crowd/enrol", "london/enrol", "webcam/enrol", "orl", "yaleb/enrol", "profiles/enrol")
     for path in run.size(sets, sets[:1]):
-        codes = Counter(_refusals(pipeline, (image for _, image in labelled(faces.folder(run, path)))))
-        rows.append([f"`{path}`", codes.total(), *(codes[code] for code in _CODES)])
-    return table(["set", "pictures", *(f"`{code}`" for code in _CODES)], rows)
+        outcomes = _codes(pipeline, (image for _, image in labelled(faces.folder(run, path))))
+        counts = Counter(code for codes in outcomes for code in codes)
+        rows.append([f"`{path}`", len(outcomes), *(counts[code] for code in _CODES + _WARNINGS)])
+    return table(["set", "pictures", *(f"`{code}`" for code in _CODES + _WARNINGS)], rows)
 
 
 def _streaks(run: Run, pipeline: Pipeline) -> str:
@@ -75,10 +79,10 @@ def _streaks(run: Run, pipeline: Pipeline) -> str:
         box = pipeline.detect(image)[0].box
         photos.append((np.asarray(Image.open(BytesIO(image))), box.width / 72 if box else 1))  # its width in a crop
 
-    def refused(length: int, degrees: int) -> str:
-        return percent(map(bool, _refusals(pipeline, (streaked(own, length * zoom, degrees) for own, zoom in photos))))
+    def noticed(length: int, degrees: int) -> str:
+        return percent(map(bool, _codes(pipeline, (streaked(own, length * zoom, degrees) for own, zoom in photos))))
 
-    rows = [[length, *(refused(length, degrees) for degrees in _ANGLES)] for length in run.size((3, 5, 7, 12), (7,))]
+    rows = [[length, *(noticed(length, degrees) for degrees in _ANGLES)] for length in run.size((3, 5, 7, 12), (7,))]
     return table(["length", *(f"{degrees}°" for degrees in _ANGLES)], rows)
 
 

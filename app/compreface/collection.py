@@ -65,7 +65,8 @@ async def add_example(request: Request, subject: str | None = None) -> dict[str,
     body = await Body.of(request)
     if (name := body.text("subject") if subject is None else subject) is None:
         raise CompreFaceError(Fault.MISSING_PARAMETER, "Say whose face this is, with the parameter `subject`.")
-    face = Upload(body.file("file").filename, body.file("file").read)
+    # CompreFace refuses any second face too, and its answer has no place for a warning.
+    face = Upload(body.file("file").filename, body.file("file").read, only_face=True)
     return (await Backend.of(request).write(subjects.add_example, gallery_of(request), name, face))._asdict()
 
 

@@ -63,6 +63,7 @@ export const WORDING = {
   blank_image: "The picture is blank, or only noise. Check the camera and the light.",
   no_face: "No face was found. Use a photo of someone facing the camera.",
   several_faces: "It shows several people. Crop it, or add it as a photo of one person: you can then pick the face.",
+  other_faces: "It shows other people too. Check that the enrolled face is the right one, and delete it if not.",
   face_too_small: "The face is too small. Move closer, or use a larger picture.",
   face_too_blurred: "The face is too blurred. Use a sharper picture.",
   no_usable_image: "There was no picture to enrol.",

@@ -19,6 +19,7 @@ class Upload(NamedTuple):
     filename: str
     read: Callable[[], Decodable]
     point: Point | None = None  # in the face that is wanted, if the picture has several
+    only_face: bool = False  # skip the picture if it has a second face, however small
 
 
 class Submission(NamedTuple):
@@ -66,16 +67,16 @@ def prepare(
 ) -> tuple[list[Offer], list[Skipped]]:
     """The slow part of an enrolment, on every core."""
     pipeline.require_networks()
+    detector = pipeline.extractor.detector
 
     def offer(submission: Submission, face: Decodable, ear: Decodable | None) -> Offer | Skipped:
+        filename, _, point, only_face = submission.face
         try:
-            sample = take_sample(
-                face, pipeline.extractor.detector, ear=ear, cropped=cropped, point=submission.face.point
-            )
-            return Offer(submission.face.filename, submission.person, sample, pipeline.extract_stored(sample))
+            sample = take_sample(face, detector, ear=ear, cropped=cropped, point=point, only_face=only_face)
+            return Offer(filename, submission.person, sample, pipeline.extract_stored(sample))
         except KernelfaceError as error:
             boxes = cast(Sequence[Box], error.extra.get("boxes", ()))
-            return Skipped(submission.face.filename, error.code, error.detail, boxes)
+            return Skipped(filename, error.code, error.detail, boxes)
 
     def task(submission: Submission) -> Callable[[], Offer | Skipped]:
         """The files are read now, as they may share one stream."""

@@ -10,12 +10,13 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import Code
+from ..faces.sample import PictureWarningCode
 from ..features.kinds import Kind
 from ..matching.samples import mostly_photos
 from .offers import Offer, Skipped
 from .resemblance import Misfit, misfits_among, nearest_others
 
-WarningCode = Literal["looks_like_other", "not_same_person"]
+WarningCode = Literal["looks_like_other", "not_same_person", PictureWarningCode]
 
 NOT_SAME_PERSON = "This face is clearly not the one in their other pictures, or those do not agree on one person."
 _SOMEONE_ELSE = (
@@ -74,7 +75,7 @@ class Step(NamedTuple):
 
 
 class ImageWarning(NamedTuple):
-    """An image that is added all the same. `person` is whom it looks like, or does not."""
+    """An image that is added all the same. `person` is whom it looks like, or else whose image it is."""
 
     offer: Offer
     code: WarningCode
@@ -131,6 +132,8 @@ def _warnings(
 
     same_face = kind.prior.at(_LOOK_ALIKE_RATE, gallery.image_count + len(added))
     for offer, other in zip(added, nearest_others(added, gallery.shortlist(added), kind), strict=True):
+        for code, detail in offer.sample.warnings:
+            yield ImageWarning(offer, code, detail, offer.person)
         if other.distance < same_face:
             yield warning(offer, "looks_like_other", other.person)
         unlike = (offer.person, offer.sample.digest) in misfits

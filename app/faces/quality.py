@@ -49,7 +49,7 @@ def _wedges(lowest: float, highest: float) -> Floats:
 _COARSE_WEDGES, _FINE_WEDGES = _wedges(0.03, 0.09), _wedges(0.11, 0.25)
 # Brows, eyes and mouth lie level, so a sharp face has half as much detail again from top to bottom as across.
 _USUAL_BESIDE_ACROSS = 1.5 ** -np.cos(2 * _DIRECTIONS)
-# Streaks reach this at about 6 pixels. `python -m benchmarks --only refusals` counts what it refuses.
+# Streaks reach this at about 6 pixels. `python -m benchmarks --only refusals` counts the warnings.
 _STREAK_RATIO = 0.042
 
 
@@ -80,7 +80,7 @@ def sharpness(crop: Pixels) -> float:
 
 
 def _detail(crop: Pixels) -> float:
-    """As a multiple of the least that is enrolled, as is the next."""
+    """Fine detail, as a multiple of the least that is enrolled."""
     _, middle, fine = _contrasts(crop)
     return fine / (_BLUR_RATIO * middle + _TINY)
 

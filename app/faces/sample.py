@@ -1,8 +1,10 @@
 """What is stored of an enrolled image: its one face, if that is safe to enrol."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from math import dist
+from typing import Literal, NamedTuple
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
@@ -17,7 +19,7 @@ from .detection.detector import Detection, Detector
 from .ears import Ear, read_ear
 from .face import MAX_FACES, Face, box_in_upload, detect, has_crop_size, is_crop, no_face
 from .quality import is_blurred, is_featureless, is_streaked
-from .subject import is_a_guess
+from .subject import is_ambiguous
 
 # The least width, in pixels, of what is enlarged to an enrolled crop.
 MIN_FACE_WIDTH = 46
@@ -25,6 +27,21 @@ MIN_FACE_WIDTH = 46
 _FRAME_SHAPE = 1.2
 
 Point = tuple[float, float]  # x and y in the upright upload, as boxes are
+PictureWarningCode = Literal["other_faces", "motion_blur"]
+
+
+class PictureWarning(NamedTuple):
+    """A reason to look again at a picture that is enrolled all the same."""
+
+    code: PictureWarningCode
+    detail: str
+
+
+_MOTION_BLUR = PictureWarning(
+    "motion_blur",
+    "The face is soft or streaked, as when the person or the camera moves, so they may be recognised less often. "
+    "Add a sharper picture if you can.",
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,7 @@ class Sample:
     region: bytes | None  # a JPEG around the face; None when the crop says everything
     box: Box | None  # the face in the region; None for a crop
     ear: bytes | None = None  # a 92x112 grey PNG
+    warnings: tuple[PictureWarning, ...] = field(default=(), compare=False)  # about the upload, and not stored
 
     def restore_face(self) -> Face:
         return Face(decode_png(self.crop), self.box, source=self.region)
@@ -43,13 +61,29 @@ class Sample:
 
 
 def take_sample(
-    data: Decodable, detector: Detector, *, cropped: bool, ear: Decodable | None = None, point: Point | None = None
+    data: Decodable,
+    detector: Detector,
+    *,
+    cropped: bool,
+    ear: Decodable | None = None,
+    point: Point | None = None,
+    only_face: bool = False,
 ) -> Sample:
-    """The face at `point`, or else the subject. Where that would be a guess or unsafe, the error says why."""
+    """Take the face at `point`, or else the subject. Where that would be a guess or unsafe, the error says why.
+
+    With `only_face`, any second face is an error. That suits a caller who cannot be given a warning.
+    """
     picture = decode(data)
     pixels = _without_false_colour(picture.pixels)
     found = [] if has_crop_size(picture) and not detector.sees_every_crop else detect(picture, detector)
-    chosen = _choose(picture, found, point) if found else 0
+    boxes = [box_in_upload(face, picture) for face in found]
+    chosen, warnings = 0, []
+    if found and point is not None:
+        chosen = _index_at(point, boxes)
+    elif len(found) > 1:
+        if only_face or is_ambiguous(found[0], found[1:], size_of(pixels), partial(_can_enrol, pixels, detector)):
+            raise _several_faces(boxes)
+        warnings.append(_other_faces(boxes))
     region: Pixels | None
     if is_crop(picture, found[chosen:], declared=cropped):
         crop, box = _usable_crop(picture, detector, seen=bool(found)), None
@@ -60,24 +94,33 @@ def take_sample(
         region, box = cut_region(pixels, face.box, quarter_turns(face.landmarks))
     else:
         raise no_face(picture)
+    if is_streaked(crop):
+        warnings.append(_MOTION_BLUR)
     digest = hashlib.sha256(repr(pixels.shape).encode())
     digest.update(pixels.tobytes())
     digest.update(f"face {chosen}".encode() if chosen else b"")  # so that a group photo can enrol each of its people
     jpeg = None if region is None else encode_jpeg(region)
-    return Sample(digest.hexdigest(), encode_png(crop), jpeg, box, None if ear is None else _usable_ear(ear))
+    ear_png = None if ear is None else _usable_ear(ear)
+    return Sample(digest.hexdigest(), encode_png(crop), jpeg, box, ear_png, tuple(warnings))
 
 
-def _choose(picture: Picture, found: list[Detection], point: Point | None) -> int:
-    """The index of the face to enrol."""
-    boxes = [box_in_upload(face, picture) for face in found]
-    if point is None and not is_a_guess(found[0], found[1:], size_of(picture.pixels)):
-        return 0
-    if point is None:
-        detail = (
-            f"The photo has {len(boxes)} faces, and none is clearly its subject. Crop it to the person being enrolled, "
-            f"or give a `point` in their face, such as {_centres(boxes)}."
-        )
-        raise KernelfaceError(Code.SEVERAL_FACES, detail, boxes=boxes[:MAX_FACES])
+def _several_faces(boxes: list[Box]) -> KernelfaceError:
+    detail = (
+        f"The photo has {len(boxes)} faces. Crop it to the person being enrolled, or give a `point` in their face, "
+        f"such as {_centres(boxes)}."
+    )
+    return KernelfaceError(Code.SEVERAL_FACES, detail, boxes=boxes[:MAX_FACES])
+
+
+def _other_faces(boxes: list[Box]) -> PictureWarning:
+    detail = (
+        f"The photo has {len(boxes)} faces, and the most prominent, at {_centres(boxes[:1])}, was taken. If that is "
+        "the wrong person, delete the image and crop the photo."
+    )
+    return PictureWarning("other_faces", detail)
+
+
+def _index_at(point: Point, boxes: list[Box]) -> int:
     x, y = point
     around = [box for box in boxes if 0 <= x - box.x <= box.width and 0 <= y - box.y <= box.height]
     if not around:
@@ -115,6 +158,14 @@ def _usable_face(pixels: Pixels, face: Detection, detector: Detector) -> Pixels:
     return crop
 
 
+def _can_enrol(pixels: Pixels, detector: Detector, face: Detection) -> bool:
+    try:
+        _usable_face(pixels, face, detector)
+    except KernelfaceError:
+        return False
+    return True
+
+
 def _usable_ear(data: Decodable) -> bytes:
     try:
         ear = read_ear(data)
@@ -148,10 +199,4 @@ def _refuse_poor(crop: Pixels, width: float) -> None:
         raise KernelfaceError(
             Code.FACE_TOO_BLURRED,
             "The face is too blurred to enrol safely: strangers could match it. Send a sharper picture.",
-        )
-    if is_streaked(crop):
-        raise KernelfaceError(
-            Code.FACE_TOO_BLURRED,
-            "The face is blurred in one direction, as when the person or the camera moves, so strangers could match "
-            "it. Hold still, in more light, and take another picture.",
         )

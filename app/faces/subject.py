@@ -1,6 +1,6 @@
 """Which of a picture's faces it is a picture of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import exp
 
 from ..images.geometry import Box, similarity, zoom_of
@@ -12,10 +12,8 @@ Size = tuple[int, int]
 # Halfway from the centre to an edge, a face counts for 0.6 of its area, and halfway to a corner for 0.4. So a poster
 # in a corner yields to the visitor, while a visitor at the side still outweighs a central face of half their width.
 _FALL_OFF = 2.0
-# To be enrolled unasked, the subject must have this many times any other face's area, and prominence.
-_DOMINANCE = 2.0
-# Beside a subject in the middle, a smaller face with under this share of its prominence is at the very edge.
-_BYSTANDER = 0.25
+# A second face with this share of the subject's area may be the one that was meant, however unclear it is.
+_RIVAL_AREA = 0.5
 # From the eye to the face's outline, in a crop's pixels.
 _CHEEK_WIDTH = 20
 
@@ -26,19 +24,20 @@ def prominence(box: Box, size: Size) -> float:
     return box.area * exp(-_FALL_OFF * (across**2 + down**2))
 
 
-def is_a_guess(subject: Detection, others: Sequence[Detection], size: Size) -> bool:
-    """Whether the picture could as well be of one of the others."""
+def is_ambiguous(
+    subject: Detection, others: Sequence[Detection], size: Size, can_enrol: Callable[[Detection], bool]
+) -> bool:
+    """Whether the sender could have meant one of the other faces."""
     centre = Box(size[0] // 2, size[1] // 2, 1, 1)
-    aimed_at = subject.box.shared_area(centre) and not _is_cut_off(subject, size)
+    is_aimed_at = subject.box.shared_area(centre) and not _is_cut_off(subject, size)
 
     def is_rival(other: Detection) -> bool:
-        share = prominence(other.box, size) / prominence(subject.box, size)
-        if aimed_at and other.box.area <= subject.box.area and (share < _BYSTANDER or _is_cut_off(other, size)):
-            return False
+        if is_aimed_at and other.box.area <= subject.box.area and _is_cut_off(other, size):
+            return False  # a bystander who is partly outside a portrait
         return (
-            _DOMINANCE * other.box.area > subject.box.area
-            or _DOMINANCE * share > 1
+            other.box.area > _RIVAL_AREA * subject.box.area
             or other.box.shared_area(centre) > subject.box.shared_area(centre)
+            or can_enrol(other)
         )
 
     return any(map(is_rival, others))

@@ -30,7 +30,7 @@ class Warned(NamedTuple):
     image: str
     code: WarningCode
     detail: str
-    identity: str  # whom it looks like, or does not
+    identity: str  # whom the image looks like, or else whose it is
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,12 @@ def test_the_dotnet_sdk_renames_with_a_bare_string(api, ids):
     assert subjects(api)[-1] == "s9"
 
 
+def test_an_example_with_a_tiny_second_face_is_refused_where_enrol_only_warns(networks, api, ids, orl):
+    picture = photo((orl["s8"][0], 3), (orl["s9"][0], 0.45))
+    assert fault(api.post(f"{ROOT}/faces?subject=s8", files={"file": picture})) == (400, 31)
+    assert "other_faces" in [warning["code"] for warning in enrol(api, "s8", [picture]).json()["warnings"]]
+
+
 def test_errors_have_its_codes(api, ids, orl):
     face, two = pgm(orl["s1"][0]), photo((orl["s8"][0], 2.5), (orl["s9"][0], 2.5))
     for response, expected in [

@@ -151,11 +151,22 @@ def test_no_face_names_the_size(detector, size):
     assert "{}x{}".format(*size) in error.detail
 
 
-def test_enrolment_takes_a_dominant_face_and_never_guesses(orl, detector):
+@pytest.mark.parametrize("zoom", [2.3, 1.7, 1.2, 0.8])
+@pytest.mark.parametrize("x", [200, 360], ids=["subject in the middle", "side by side"])
+def test_a_second_face_that_could_be_enrolled_is_asked_about(orl, detector, x, zoom):
+    error = refusal(scene((orl["s1"][0], x + 25, 100, 2.6), (orl["s5"][0], 10, 130, zoom)), detector)
+    assert (error.code, len(error.extra["boxes"])) == (Code.SEVERAL_FACES, 2)
+
+
+def test_a_second_face_that_is_too_small_to_enrol_brings_a_warning(orl, yunet):
     main = (orl["s1"][0], 300, 100, 2.6)
-    sample = take_sample(encoded(scene(main, (orl["s5"][0], 20, 50, 1.2))), detector, cropped=False)
-    assert likeness(sample.restore_face().crop, faces_in(scene(main), detector)[0].crop) > 0.95
-    assert refusal(scene(main, (orl["s5"][0], 20, 50, 2.3)), detector).code == Code.SEVERAL_FACES
+    photo = encoded(scene(main, (orl["s5"][0], 40, 50, 0.45)))
+    sample = take_sample(photo, yunet, cropped=False)
+    assert likeness(sample.restore_face().crop, faces_in(scene(main), yunet)[0].crop) > 0.95
+    assert [warning.code for warning in sample.warnings] == ["other_faces"]
+    assert take_sample(photo, yunet, cropped=False, point=(420, 260)).warnings == ()
+    with pytest.raises(KernelfaceError, match="has 2 faces"):
+        take_sample(photo, yunet, cropped=False, only_face=True)
 
 
 def test_a_group_is_refused_even_with_someone_in_its_middle(orl, detector):
@@ -167,7 +178,9 @@ def test_someone_half_out_of_the_picture_is_no_rival_to_its_middle(orl, yunet):
     passer_by = (orl["s5"][0], -32, 130, 2)
     aimed = scene((orl["s1"][0], 220, 120, 2.2), passer_by)
     subject, _ = faces_in(aimed, yunet)
-    assert np.array_equal(Sample.restore_face(take_sample(encoded(aimed), yunet, cropped=False)).crop, subject.crop)
+    sample = take_sample(encoded(aimed), yunet, cropped=False)
+    assert np.array_equal(sample.restore_face().crop, subject.crop)
+    assert [warning.code for warning in sample.warnings] == ["other_faces"]
     assert refusal(scene((orl["s1"][0], 400, 120, 2.2), passer_by), yunet).code == Code.SEVERAL_FACES
 
 
@@ -182,11 +195,17 @@ def test_blurred_faces_are_not_enrolled(face, detector):
 
 
 @pytest.mark.parametrize("degrees", [0, 30, 65, 90, 135])
-def test_streaked_faces_are_not_enrolled(orl, degrees):
+def test_streaked_faces_are_enrolled_with_a_warning(orl, degrees):
     crops = [streaked(person[0], 9, degrees) for person in orl.values()]
     assert np.mean([is_streaked(crop) and sharpness(crop) < 0.5 for crop in crops]) >= 0.9
-    assert "one direction" in refusal(next(crop for crop in crops if not is_blurred(crop))).detail
+    sample = take_sample(next(crop for crop in crops if not is_blurred(crop)), CASCADE, cropped=False)
+    assert [warning.code for warning in sample.warnings] == ["motion_blur"]
     assert min(sharpness(person[0]) for person in orl.values()) > 0.9
+
+
+def test_soft_crops_are_enrolled(shared, detector):
+    crops = [path.read_bytes() for path in shared.glob("field/soft/*.png")]
+    assert len({take_sample(crop, detector, cropped=False).digest for crop in crops}) == 10
 
 
 def test_profile_crops_are_enrolled_and_ears_are_not(shared, yunet):

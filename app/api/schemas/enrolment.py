@@ -21,7 +21,7 @@ class EnrolledImage(BaseModel):
 
 
 class EnrolmentWarning(BaseModel):
-    """The image was enrolled, but it looks like the other person named here, or unlike its own."""
+    """An enrolled image that needs a look. `identity` is the person it resembles, or else the one it belongs to."""
 
     image_id: str
     filename: str

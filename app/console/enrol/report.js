@@ -2,6 +2,7 @@
 
 import { element } from "../dom.js";
 import { count, number } from "../format.js";
+import { thumbnail } from "../thumbnails.js";
 import { personName } from "../widgets.js";
 import { explain } from "../words.js";
 
@@ -46,8 +47,17 @@ export function peopleNotes({ enrolled, identities }) {
   ];
 }
 
-export function fileNotes(title, notes) {
-  const note = (file) => element("li", element("strong", personName(file.filename)), element("p.hint", explain(file)));
+/** Warnings about enrolled files, each beside the face that was taken. */
+export const warningNotes = (api, warnings) =>
+  fileNotes("Enrolled, but worth a look", warnings, (file) => thumbnail(api, file.image_id, "The enrolled face"));
+
+export function fileNotes(title, notes, pictureOf = () => null) {
+  const note = (file) =>
+    element(
+      "li.note",
+      pictureOf(file),
+      element("div", element("strong", personName(file.filename)), element("p.hint", explain(file))),
+    );
   return (
     notes.length > 0 &&
     element(
