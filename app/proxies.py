@@ -1,13 +1,18 @@
-"""Whether an address is this machine's, and the proxy that the environment gives it.
+"""Outgoing connections: the proxy that the environment gives an address, and the trusted certificate authorities.
 
-httpx reads the same variables, but fails on entries of NO_PROXY such as `[::1]` and `fd00::/8`, and ignores ranges.
+httpx reads the same proxy variables, but fails on entries of NO_PROXY such as `[::1]` and `fd00::/8`, and
+ignores ranges.
 """
 
+import os
+import ssl
 from contextlib import suppress
 from functools import lru_cache
 from ipaddress import ip_address, ip_network
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
+
+import certifi
 
 
 @lru_cache(maxsize=16)
@@ -28,3 +33,25 @@ def proxy_for(url: str) -> str | None:
             if entry == "*" or ip_address(address.hostname or "") in ip_network(entry, strict=False):
                 return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def authority_files() -> list[str]:
+    """The public authorities, and those in SSL_CERT_FILE or else the system's."""
+    return [path for path in (certifi.where(), ssl.get_default_verify_paths().cafile) if path]
+
+
+def tls_context() -> ssl.SSLContext:
+    """A context that trusts `authority_files`. httpx's own lets SSL_CERT_FILE replace the public authorities."""
+    context = ssl.create_default_context()  # OpenSSL reads SSL_CERT_FILE, and skips a file that it cannot use
+    context.load_verify_locations(certifi.where())
+    return context
+
+
+def advice_on_trust() -> str:
+    """What to say, without a full stop, after a certificate has failed verification."""
+    if path := os.environ.get("SSL_CERT_FILE"):
+        try:
+            ssl.create_default_context(cafile=path)
+        except OSError as error:
+            return f"SSL_CERT_FILE names {path}, which cannot be used ({error.strerror})"
+    return "To trust a certificate authority of your own, name its file in SSL_CERT_FILE"

@@ -1,6 +1,5 @@
 """One try at getting a file over HTTP. A failure names the host at fault, which a redirect may have changed."""
 
-import os
 import queue
 import threading
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from ..proxies import proxy_for
+from ..proxies import advice_on_trust, proxy_for, tls_context
 
 _MAX_BYTES = 64 * 2**20
 _MAX_REDIRECTS = 10
@@ -67,7 +66,9 @@ class _Transfer:
             proxy = proxy_for(str(request.url))
             self.place = _host(str(request.url)) + (f" (through the proxy {_host(proxy)})" if proxy else "")
             with (
-                httpx.Client(transport=httpx.HTTPTransport(proxy=proxy), timeout=self._timeout) as client,
+                httpx.Client(
+                    transport=httpx.HTTPTransport(tls_context(), proxy=proxy), timeout=self._timeout
+                ) as client,
                 closing(client.send(request, stream=True)) as reply,
             ):
                 if reply.next_request is None:
@@ -100,11 +101,9 @@ class _Transfer:
             return TransferError(f"the way to {self.place} was refused: {cause}. Have the proxy allow that host")
         if "CERTIFICATE_VERIFY_FAILED" in cause:
             return TransferError(
-                f"the certificate of {self.place} is not trusted ({cause}). If a proxy inspects HTTPS here, name the "
-                "file of its certificate authority in SSL_CERT_FILE"
+                f"the certificate of {self.place} is not trusted ({cause}), as when a proxy inspects HTTPS. "
+                + advice_on_trust()
             )
-        if isinstance(error, OSError) and (authorities := os.environ.get("SSL_CERT_FILE")):  # httpx wraps all others
-            return TransferError(f"SSL_CERT_FILE names {authorities}, which cannot be used ({cause})")
         return TransferError(f"{self.place} cannot be reached ({cause})")
 
 

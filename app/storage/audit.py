@@ -3,10 +3,12 @@
 import json
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Text, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
 
 from .rows import now
 from .tables import audit
+
+DELETE_CHECKIN = "delete_checkin"
 
 
 class Event(NamedTuple):
@@ -16,6 +18,14 @@ class Event(NamedTuple):
     action: str
     request_id: str | None
     subjects: dict[str, Any]
+
+
+class Removal(NamedTuple):
+    """The removal of a check-in by staff. It does not say whose the check-in was."""
+
+    id: int  # of the audit event. The log's lock is held, so these commit in order
+    at: str
+    checkin_id: int
 
 
 class Filter(NamedTuple):
@@ -47,3 +57,16 @@ def latest(
         erasures = select(func.max(audit.c.id)).where(audit.c.gallery == gallery, audit.c.action == "delete_gallery")
         query = query.where(audit.c.id > (connection.scalar(erasures) or 0))
     return [Event(*row) for row in connection.execute(query)]
+
+
+def is_removal(gallery: str | ColumnElement[str]) -> ColumnElement[bool]:
+    return (audit.c.gallery == gallery) & (audit.c.action == DELETE_CHECKIN)
+
+
+def removals(connection: Connection, gallery: str | ColumnElement[str], after: int, limit: int | None) -> list[Removal]:
+    query = select(audit).where(is_removal(gallery), audit.c.id > after).order_by(audit.c.id).limit(limit)
+    return [Removal(row.id, row.at, row.subjects["checkin_id"]) for row in connection.execute(query)]
+
+
+def last_removal_id(connection: Connection, gallery: str) -> int:
+    return connection.scalar(select(func.max(audit.c.id)).where(is_removal(gallery))) or 0

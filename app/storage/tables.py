@@ -162,4 +162,6 @@ webhooks = Table(
     Column("last_error", Text),
     Column("not_before", Float),  # seconds since the epoch: the end of a retry's wait, or of the lease
     Column("lease", Text),  # random, and known to the one worker that is delivering
+    Column("delivered_removal_id", BigInteger),  # the audit id of the last removal taken; null if it wants none
+    Column("disabled", Boolean),  # the receiver answered 410
 )

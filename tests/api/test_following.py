@@ -177,3 +177,27 @@ def test_a_waiter_is_answered_when_the_server_stops_and_dropped_when_it_leaves(t
         server.process.send_signal(signal.SIGTERM)
         assert answer.result()["items"] == []
         assert server.process.wait() == 0
+
+
+def test_a_follower_is_told_of_each_removal_once_and_is_woken_for_it(api, ids):
+    for number in (1, 2, 3, 4):
+        check_in(api, number)
+    first, second, third, _ = (item["id"] for item in page(api)["items"])
+    api.delete(f"/checkins/{first}")
+    start = page(api, order="newest")
+    assert start["removed"] == []
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(page, api, cursor=start["follow_cursor"], wait=60)
+        eventually(lambda: waiters(api))
+        api.delete(f"/checkins/{third}")
+        woken = waiting.result(30)
+    assert (woken["items"], woken["removed"]) == ([], [third])
+
+    api.delete(f"/checkins/{second}")
+    api.delete(f"/identities/{ids['s4']}")
+    cursor, removed = start["follow_cursor"], []
+    for _ in range(3):
+        answer = page(api, cursor=cursor, limit=1)
+        cursor = answer["follow_cursor"]
+        removed.append(answer["removed"])
+    assert removed == [[third], [second], []]

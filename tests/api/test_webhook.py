@@ -1,12 +1,16 @@
 import time
 from base64 import b64encode
 
+import certifi
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from kernelface import proxies
 from kernelface.service.checkins import delivery
+from kernelface.storage import webhooks
 from tests.support.api import enrol, problem, running_app
-from tests.support.checkins import check_in, club, keep
+from tests.support.certificates import self_signed
+from tests.support.checkins import check_in, club, keep, store_of
 from tests.support.patterns import pattern
 from tests.support.receiver import Receiver, eventually
 from tests.support.server import free_port
@@ -68,7 +72,7 @@ def test_a_secret_is_kept_until_another_is_given(api, ids, receiver):
         "http://\n",
     ):
         assert problem(api.put(PATH, json={"url": url})) == (422, "invalid_request")
-    assert api.get(PATH).json() == {"url": receiver.url, "secret": f"whsec_{given}"}
+    assert api.get(PATH).json() == {"url": receiver.url, "secret": f"whsec_{given}", "removals": False}
 
 
 def test_only_the_main_key_sets_or_sees_the_address(settings_env, receiver):
@@ -160,3 +164,80 @@ def test_a_hanging_receiver_holds_up_no_write_and_no_other_gallery(api, ids, rec
         assert other.names(1) == ["s9"]
     assert status(api)["failures"] == 0
     receiver.answering.set()
+
+
+def remove_first_checkin(api):
+    checkin_id = api.get("/checkins").json()["items"][0]["id"]
+    assert api.delete(f"/checkins/{checkin_id}").status_code == 204
+    return checkin_id
+
+
+def test_a_removal_is_posted_only_on_request_and_names_nobody(api, ids, receiver):
+    api.put(PATH, json={"url": receiver.url})
+    check_in(api, 1)
+    receiver.names(1)
+    remove_first_checkin(api)
+    check_in(api, 2)
+    assert receiver.names(2) == ["s1", "s2"]
+    status(api, undelivered=0)
+
+    secret = api.put(PATH, json={"url": receiver.url, "removals": True}).json()["secret"]
+    receiver.status = 503
+    removed = remove_first_checkin(api)
+    api.delete(f"/identities/{ids['s2']}")
+    check_in(api, 3)
+    status(api, state="failing", undelivered=2)
+    with Receiver() as mended:
+        assert api.put(PATH, json={"url": mended.url}).json()["removals"]
+        status(api, state="ok", undelivered=0)
+        removal, checkin = (Webhook(secret).verify(message.body, message.headers) for message in mended.messages)
+    assert (removal["type"], removal["data"]) == ("checkin.removed", {"gallery": "default", "id": removed})
+    assert (checkin["type"], checkin["data"]["identity"]) == ("checkin.recorded", "s3")
+    _, recorded, refused, *_ = (message.headers["webhook-id"] for message in receiver.messages)
+    assert recorded != refused == mended.messages[0].headers["webhook-id"]
+    assert not api.put(PATH, json={"url": receiver.url, "removals": False}).json()["removals"]
+
+
+def test_a_410_stops_the_posting_until_the_webhook_is_set_again(api, ids, receiver, monkeypatch):
+    monkeypatch.setattr(delivery, "FIRST_RETRY_SECONDS", 0)
+    receiver.status = 410
+    api.put(PATH, json={"url": receiver.url})
+    check_in(api, 1)
+    status(api, state="failing", disabled=True, next_attempt_at=None)
+    check_in(api, 2)
+    with store_of(api).database.read() as connection:
+        assert webhooks.due(connection, time.time()) == []
+    receiver.status = 204
+    api.put(PATH, json={"url": receiver.url})
+    status(api, state="ok", disabled=False, undelivered=0)
+    assert receiver.names() == ["s1", "s1", "s2"]
+
+
+def test_a_retry_that_was_planned_under_a_fast_clock_is_due_at_once(api, ids, receiver):
+    receiver.status, receiver.headers = 503, {"Retry-After": "300"}
+    api.put(PATH, json={"url": receiver.url})
+    check_in(api, 1)
+    status(api, failures=1)
+    receiver.status, store = 204, store_of(api)
+    gallery_id = store.reader.current("default").gallery.id
+    with store.database.write("default/webhook") as connection:
+        assert webhooks.due(connection, time.time()) == []
+        webhooks.update(connection, gallery_id, not_before=time.time() + 3_600)
+    assert receiver.names(2) == ["s1", "s1"]
+
+
+def test_ssl_cert_file_adds_to_the_public_authorities_and_a_wrong_path_is_named(api, ids, tmp_path, monkeypatch):
+    public, own = self_signed(tmp_path / "public.pem"), self_signed(tmp_path / "own.pem")
+    monkeypatch.setattr(certifi, "where", lambda: str(tmp_path / "public.pem"))
+    monkeypatch.setattr(delivery, "_tls_context", proxies.tls_context)  # a server reads the variable only once
+    for number, (file, tls) in enumerate([("own.pem", public), ("own.pem", own), ("mistyped.pem", None)], 1):
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / file))
+        with Receiver(tls) as receiver:
+            api.put(PATH, json={"url": receiver.url})
+            check_in(api, number)
+            status(api, undelivered=0)
+            assert receiver.names() == [f"s{number}"]
+    with Receiver(own) as receiver:
+        api.put(PATH, json={"url": receiver.url})
+        check_in(api, 4)
+        assert "mistyped.pem, which cannot be used" in status(api, state="failing")["last_error"]

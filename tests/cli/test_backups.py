@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import closing
 from zipfile import ZipFile
 
@@ -175,7 +174,7 @@ def test_an_imported_check_in_is_not_left_for_the_webhook(api, club, run, copy):
     api.post("/identities/delete", json={"identity_ids": list(club.values())})
     store = api.app.state.backend.store
     with store.changing("default") as change:
-        webhooks.add(change.connection, change.gallery_id(), WebhookRow("", "", 0, not_before=time.time() + 3_600))
+        webhooks.add(change.connection, change.gallery_id(), WebhookRow("", "", 0, disabled=True))
     assert "1 check-in" in run("import", copy)
     with store.database.read() as connection:
         assert webhooks.find(connection, change.gallery_id()).delivered_id == 2

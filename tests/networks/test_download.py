@@ -1,9 +1,6 @@
 """A download from mirrors and through proxies, all on loopback."""
 
 import hashlib
-import shutil
-import ssl
-import subprocess
 
 import pytest
 
@@ -12,8 +9,8 @@ from kernelface.networks import download
 from kernelface.networks.weights import YUNET, locate
 from kernelface.proxies import proxy_for
 from kernelface.settings import Settings
+from tests.support.certificates import self_signed
 from tests.support.hub import serving
-from tests.support.optional import require
 
 CONTENT = b"network" * 5000
 FILE = YUNET._replace(sha256=hashlib.sha256(CONTENT).hexdigest())
@@ -120,12 +117,8 @@ def test_the_host_that_a_proxy_refuses_is_named_and_its_password_is_not(hub, fet
 
 
 def test_an_unknown_authority_is_cured_by_the_variable_that_the_message_names(fetch, monkeypatch, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    openssl = require(shutil.which("openssl"), "the program openssl")
-    options = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([openssl, *options.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    certificate = tmp_path / "certificate.pem"
+    tls = self_signed(certificate)
     with serving(FILES, tls) as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         said = fetch()

@@ -29,7 +29,7 @@ def eventually(condition, seconds=60):
 class Receiver:
     """It notes each message, waits for `answering`, and answers with `status` and `headers`."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.messages, self.status, self.headers, self.answering = [], 204, {}, Event()
         self.answering.set()
         receiver = self
@@ -50,7 +50,9 @@ class Receiver:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.handle_error = lambda *_: None  # a sender may have left
-        self.url = f"http://127.0.0.1:{self._server.server_port}/hook"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}/hook"
 
     def names(self, at_least=0):
         eventually(lambda: len(self.messages) >= at_least)

@@ -72,7 +72,7 @@ async def list_checkins(
 
     deadline = time.monotonic() + wait
     page = await backend.read(listing.list_checkins, gallery, selection, start, limit)
-    while not page.items and not start.between and (seconds := deadline - time.monotonic()) > 0:
+    while not (page.items or page.removed or start.between) and (seconds := deadline - time.monotonic()) > 0:
         with request.app.state.admission.stepping_aside(Queue.WAIT):
             if not await request.app.state.waiting.for_change(request, gallery, page.head, seconds):
                 break
@@ -123,7 +123,7 @@ async def delete_checkin(
     checkin_id: Annotated[int, Path(ge=0, le=2**53)],
     gallery: Gallery = DEFAULT_GALLERY,
 ) -> None:
-    """Remove a wrong check-in. A follower or a webhook that already has it is not told."""
+    """Remove a wrong check-in. Followers are told, and so is a webhook that asks for `removals`."""
     await Backend.of(request).record(by_hand.delete_checkin, gallery, checkin_id)
 
 

@@ -37,6 +37,7 @@ class CheckinItem(BaseModel):
 
 class CheckinPage(BaseModel):
     items: list[CheckinItem]
+    removed: list[int] = Field(description="The ids of the check-ins that staff removed since `cursor`, whoever's.")
     next_cursor: str | None = Field(description="Null on the last page.")
     follow_cursor: str = Field(
         description="Send it as `cursor`, in either order, for what was recorded since. None is missed or repeated."
@@ -46,6 +47,7 @@ class CheckinPage(BaseModel):
     def of(cls, page: LogPage) -> Self:
         return cls(
             items=[CheckinItem(**checkin._asdict()) for checkin in page.items],
+            removed=page.removed,
             next_cursor=to_cursor(str(page.next_cursor)) if page.next_cursor else None,
             follow_cursor=to_cursor(str(page.follow_cursor)),
         )

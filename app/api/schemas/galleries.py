@@ -63,6 +63,7 @@ class WebhookStatusJson(BaseModel):
     failures: int = Field(description="How often that one has been tried.")
     last_error: str | None = Field(examples=["The receiver answered 500."])
     next_attempt_at: datetime | None
+    disabled: bool = Field(description="The receiver answered 410. Nothing is tried until the webhook is set again.")
 
 
 class GalleryItem(BaseModel):

@@ -14,7 +14,7 @@ from ...errors import Code, KernelfaceError
 from ...storage import checkins
 from ...storage.galleries import GalleryRow
 
-_FORM = re.compile(r"([0-9]{1,18})(?:\.(\w*)\.(\w*)(?:\.([0-9]{1,18})\.([0-9]{1,18}))?)?")
+_FORM = re.compile(r"([0-9]{1,18})(?:\.(\w*)\.(\w*)(?:\.([0-9]{1,18})\.([0-9]{1,18}))?)?(?:-([0-9]{1,18}))?")
 
 
 class Cursor(NamedTuple):
@@ -23,6 +23,7 @@ class Cursor(NamedTuple):
     row_stamp: str = ""
     # While paging newest first: the rows that are still to come lie between these ids.
     between: tuple[int, int] | None = None
+    last_removal_id: int = 0  # the audit id of the last removal that the reader has been given
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -31,11 +32,13 @@ class Cursor(NamedTuple):
             raise KernelfaceError(
                 Code.INVALID_REQUEST, "The cursor is not one of this log's. Send a page's cursor unchanged."
             )
-        last_id, history, row_stamp, after, before = found.groups("")
-        return cls(int(last_id), history, row_stamp, (int(after), int(before)) if before else None)
+        last_id, history, row_stamp, after, before, removal_id = found.groups("")
+        between = (int(after), int(before)) if before else None
+        return cls(int(last_id), history, row_stamp, between, int(removal_id or 0))
 
     def __str__(self) -> str:
-        return ".".join(map(str, (self.last_id, self.history, self.row_stamp, *(self.between or ()))))
+        place = ".".join(map(str, (self.last_id, self.history, self.row_stamp, *(self.between or ()))))
+        return f"{place}-{self.last_removal_id}"
 
     def past(self, gallery: GalleryRow, row: checkins.CheckinRow) -> Self:
         return self._replace(last_id=row.id, row_stamp=_stamp(gallery.id, row.at))

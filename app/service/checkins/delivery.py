@@ -1,16 +1,18 @@
-"""Post each check-in to its gallery's webhook: in order, and at least once.
+"""Post each check-in, and each removal if asked, to the gallery's webhook: in order, and at least once.
 
 The log is the outbox, and the webhook's row holds the id of the last check-in that the receiver took. Every worker
 looks for galleries that are behind. The one that takes a gallery's lease posts its rows, and moves that id after each.
+Removals are read from the audit trail in the same way.
 """
 
 import asyncio
 import hashlib
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cache, partial
-from ssl import SSLContext, SSLError
+from ssl import SSLCertVerificationError, SSLError
 from threading import Event, Thread
 from typing import NamedTuple
 
@@ -18,10 +20,10 @@ import httpx
 from pydantic_core import to_json
 from sqlalchemy import Connection
 
-from ...proxies import proxy_for
+from ...proxies import advice_on_trust, proxy_for, tls_context
 from ...storage import checkins, identities, webhooks
 from ...storage.rows import new_id
-from ...storage.webhooks import Due, WebhookRow
+from ...storage.webhooks import LONGEST_WAIT_SECONDS, Due, WebhookRow
 from ..background import failure_logged, in_background
 from ..state.store import Store
 from .listing import Checkin
@@ -33,20 +35,22 @@ _LOOK_SECONDS = 0.25  # well within the second that a check-in may take to be po
 ANSWER_SECONDS = 15.0  # the least that the specification advises
 LEASE_SECONDS = ANSWER_SECONDS + 5  # after which another worker takes over from one that was killed
 FIRST_RETRY_SECONDS = 5.0
-_LONGEST_RETRY_SECONDS = 300.0
 _STOPPING_SECONDS = 3.0
+
+_tls_context = cache(tls_context)
 
 
 class _Message(NamedTuple):
     webhook: WebhookRow
-    checkin_id: int
     id: str
     body: bytes
+    progress: dict[str, int]  # the webhook's columns, once this message is delivered
 
 
 class _Failure(NamedTuple):
     reason: str
     retry_after: float = 0
+    is_gone: bool = False
 
 
 def delivering(store: Store) -> AbstractContextManager[None]:
@@ -86,29 +90,54 @@ def _next_message(connection: Connection, due: Due, lease: str, stop: Event) -> 
     webhook = webhooks.find(connection, due.gallery_id)
     if webhook is None or webhook.lease != lease:
         return None
-    rows = checkins.page(connection, due.gallery_id, after=webhook.delivered_id, limit=1)
-    people = identities.headings(connection, [row.identity_id for row in rows])
-    if not people or stop.is_set():
+    message = _next_removal(connection, due, webhook) or _next_checkin(connection, due, webhook)
+    if message is None or stop.is_set():
         webhooks.update_if_leased(connection, due.gallery_id, lease, lease=None, not_before=0)
         return None
+    return message
+
+
+def _next_removal(connection: Connection, due: Due, webhook: WebhookRow) -> _Message | None:
+    """Removals go first: the removed check-in has been posted already or never will be, and its correction follows."""
+    for removal in webhooks.undelivered_removals(connection, due.gallery_id, webhook, limit=1):
+        body = _body("checkin.removed", removal.at, {"gallery": due.gallery, "id": removal.checkin_id})
+        message_id = _message_id(due.gallery_id, "removed", removal.checkin_id, removal.at)
+        return _Message(webhook, message_id, body, {"delivered_removal_id": removal.id})
+    return None
+
+
+def _next_checkin(connection: Connection, due: Due, webhook: WebhookRow) -> _Message | None:
+    rows = checkins.page(connection, due.gallery_id, after=webhook.delivered_id, limit=1)
+    if not (people := identities.headings(connection, [row.identity_id for row in rows])):
+        return None
     item = Checkin.of(rows[0], people[rows[0].identity_id])
-    data = {"gallery": due.gallery} | item._asdict() | {"at": item.at.replace("+00:00", "Z")}
-    body = to_json({"type": "checkin.recorded", "timestamp": data["at"], "data": data})
-    # Receivers drop an id that they have seen, and after a restore the row's own id can be another visit's.
-    message_id = hashlib.sha256(f"{due.gallery_id} {item.id} {item.at}".encode()).hexdigest()[:32]
-    return _Message(webhook, item.id, f"msg_{message_id}", body)
+    body = _body("checkin.recorded", item.at, {"gallery": due.gallery} | item._asdict() | {"at": _zulu(item.at)})
+    return _Message(webhook, _message_id(due.gallery_id, item.id, item.at), body, {"delivered_id": item.id})
+
+
+def _body(event_type: str, at: str, data: Mapping[str, object]) -> bytes:
+    return to_json({"type": event_type, "timestamp": _zulu(at), "data": data})
+
+
+def _zulu(at: str) -> str:
+    return at.replace("+00:00", "Z")
+
+
+def _message_id(*parts: object) -> str:
+    """Receivers drop an id that they have seen, and after a restore a row's own id can be another visit's."""
+    return "msg_" + hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:32]
 
 
 def _settle(connection: Connection, due: Due, message: _Message, failure: _Failure | None) -> None:
     values: dict[str, object]
     if failure:
         failures = message.webhook.failures + 1
-        wait = min(max(FIRST_RETRY_SECONDS * 2 ** min(failures - 1, 20), failure.retry_after), _LONGEST_RETRY_SECONDS)
-        values = {"failures": failures, "last_error": failure.reason, "not_before": time.time() + wait, "lease": None}
+        wait = min(max(FIRST_RETRY_SECONDS * 2 ** min(failures - 1, 20), failure.retry_after), LONGEST_WAIT_SECONDS)
+        values = {"failures": failures, "last_error": failure.reason, "not_before": time.time() + wait}
+        values |= {"lease": None, "disabled": failure.is_gone}
         _log.warning("a webhook failed", extra={"fields": {"gallery": due.gallery, "cause": failure.reason}})
     else:
-        renewed = time.time() + LEASE_SECONDS
-        values = {"delivered_id": message.checkin_id, "failures": 0, "last_error": None, "not_before": renewed}
+        values = {**message.progress, "failures": 0, "last_error": None, "not_before": time.time() + LEASE_SECONDS}
     webhooks.update_if_leased(connection, due.gallery_id, message.webhook.lease, **values)
 
 
@@ -120,7 +149,7 @@ async def _post(message: _Message) -> _Failure | None:
     try:
         async with (
             asyncio.timeout(ANSWER_SECONDS),
-            httpx.AsyncClient(proxy=proxy_for(url), verify=_certificates(), trust_env=False, timeout=None) as client,
+            httpx.AsyncClient(proxy=proxy_for(url), verify=_tls_context(), trust_env=False, timeout=None) as client,
             client.stream("POST", url, content=message.body, headers=headers) as answer,
         ):
             return None if answer.is_success else _refusal(answer)
@@ -131,6 +160,8 @@ async def _post(message: _Message) -> _Failure | None:
 
 
 def _refusal(answer: httpx.Response) -> _Failure:
+    if answer.status_code == httpx.codes.GONE:
+        return _Failure("The receiver answered 410, so posting has stopped. Save the webhook to resume.", is_gone=True)
     advice = " Redirects are not followed: set the address that it moved to." if answer.is_redirect else ""
     wait = answer.headers.get("retry-after", "")
     return _Failure(f"The receiver answered {answer.status_code}.{advice}", float(wait) if wait.isdecimal() else 0)
@@ -141,16 +172,13 @@ def _unreachable(error: Exception) -> str:
     cause: BaseException | None = error
     while cause and not isinstance(cause, SSLError):
         cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, SSLCertVerificationError):
+        return f"The receiver's certificate is not trusted ({cause.verify_message}). {advice_on_trust()}."
     if cause:
-        return "TLS failed. If the receiver's certificate is your own authority's, name that in SSL_CERT_FILE."
+        return "TLS failed. Check that the receiver speaks HTTPS on that port."
     if isinstance(error, httpx.ConnectError):
         return "Nothing could be reached at the address. Check its host and port."
     return f"The connection failed ({type(error).__name__})."
-
-
-@cache
-def _certificates() -> SSLContext:
-    return httpx.create_ssl_context()
 
 
 def _surviving(stop: Event) -> AbstractContextManager[None]:

@@ -4,9 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from sqlalchemy import Connection
+
 from ...errors import Code, KernelfaceError
-from ...storage import checkins, galleries
+from ...storage import audit, checkins, galleries
 from ...storage.checkins import CheckinRow, Source
+from ...storage.galleries import GalleryRow
 from ...storage.identities import Heading
 from ..names import searchable
 from ..periods import period
@@ -47,10 +50,17 @@ class Head(NamedTuple):
 
     token: str = ""
     last_id: int = 0
+    last_removal_id: int = 0
+
+    @classmethod
+    def of(cls, connection: Connection, gallery: GalleryRow) -> Self:
+        last_removal_id = audit.last_removal_id(connection, gallery.name)
+        return cls(gallery.token, checkins.last_id(connection, gallery.id), last_removal_id)
 
 
 class LogPage(NamedTuple):
     items: list[Checkin]
+    removed: list[int]
     next_cursor: Cursor | None
     follow_cursor: Cursor
     head: Head
@@ -78,7 +88,10 @@ def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Curs
                 newest_first=newest_first,
                 limit=limit + 1,
             )
-        head = Head(row.token, checkins.last_id(connection, row.id))
+        head = Head.of(connection, row)
+        # A reader who has been given no row has none to take back.
+        removals = audit.removals(connection, gallery, cursor.last_removal_id, limit) if cursor.last_id else []
+    cursor = cursor._replace(last_removal_id=removals[-1].id if removals else head.last_removal_id)
     shown = rows[:limit]
     follow = cursor.past(row, max(shown)) if shown and before is None else cursor._replace(between=None)
     following = None
@@ -87,15 +100,13 @@ def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Curs
     labels = roster.identity_ids.find_all(item.identity_id for item in shown)
     people = {roster.identity_ids[label]: roster.headings[label] for label in labels}
     items = [Checkin.of(item, people[item.identity_id]) for item in shown]
-    return LogPage(items, following, follow, head, row.time_zone)
+    return LogPage(items, [removal.checkin_id for removal in removals], following, follow, head, row.time_zone)
 
 
 def heads(store: Store, names: Collection[str]) -> dict[str, Head]:
     with store.database.read() as connection:
         rows = {name: galleries.find(connection, name) for name in names}
-        return {
-            name: Head(row.token, checkins.last_id(connection, row.id)) if row else Head() for name, row in rows.items()
-        }
+        return {name: Head.of(connection, row) if row else Head() for name, row in rows.items()}
 
 
 def _selected_people(roster: Roster, selection: Selection) -> list[str] | None:

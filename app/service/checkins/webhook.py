@@ -8,7 +8,7 @@ from httpx import URL, InvalidURL
 from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
-from ...storage import checkins, webhooks
+from ...storage import audit, checkins, webhooks
 from ...storage.webhooks import WebhookRow
 from ..state.store import Store
 from ..times import seconds_of
@@ -24,22 +24,30 @@ class WebhookStatus(NamedTuple):
     failures: int
     last_error: str | None
     next_attempt_at: float | None
+    disabled: bool
 
 
-def set_webhook(store: Store, gallery: str, url: str, secret: str | None, if_version: str | None = None) -> WebhookRow:
+def set_webhook(
+    store: Store, gallery: str, url: str, secret: str | None, removals: bool | None, if_version: str | None = None
+) -> WebhookRow:
     """A new one starts at the log's end. One that is mended goes on from where it was stuck, at once."""
     url, secret = _clean_url(url), None if secret is None else clean_secret(secret)
     with store.changing(gallery) as change:
         change.before.require_existing()
         require_gallery_as_seen(change.before.gallery, if_version)
         connection, gallery_id = change.connection, change.gallery_id()
-        if earlier := webhooks.find(connection, gallery_id):
-            webhook = earlier._replace(url=url, secret=secret or earlier.secret)
-            webhooks.update(
-                connection, gallery_id, url=url, secret=webhook.secret, failures=0, not_before=0, lease=None
-            )
+        earlier = webhooks.find(connection, gallery_id)
+        webhook = earlier or WebhookRow(url, new_secret(), checkins.last_id(connection, gallery_id))
+        webhook = webhook._replace(
+            url=url, secret=secret or webhook.secret, failures=0, not_before=0, lease=None, disabled=False
+        )
+        if removals is False:
+            webhook = webhook._replace(delivered_removal_id=None)
+        elif removals and webhook.delivered_removal_id is None:
+            webhook = webhook._replace(delivered_removal_id=audit.last_removal_id(connection, gallery))
+        if earlier:
+            webhooks.update(connection, gallery_id, **webhook._asdict())
         else:
-            webhook = WebhookRow(url, secret or new_secret(), checkins.last_id(connection, gallery_id))
             webhooks.add(connection, gallery_id, webhook)
         change.audit("set_webhook", host=_host(url))
         change.renamed()
@@ -70,16 +78,19 @@ def webhook_status(connection: Connection, gallery_id: str) -> WebhookStatus | N
     webhook = webhooks.find(connection, gallery_id)
     if webhook is None:
         return None
-    waiting = checkins.page(connection, gallery_id, after=webhook.delivered_id, limit=1)
-    failing = bool(waiting and webhook.failures)
+    removals = webhooks.undelivered_removals(connection, gallery_id, webhook)
+    first_checkin = checkins.page(connection, gallery_id, after=webhook.delivered_id, limit=1)
+    waiting_since = min([row.made_at for row in first_checkin] + [removal.at for removal in removals], default=None)
+    failing = webhook.disabled or bool(waiting_since and webhook.failures)
     return WebhookStatus(
-        "log_off" if checkins.keep_days(connection, gallery_id) is None else "failing" if failing else "ok",
-        _host(webhook.url),
-        webhooks.count_undelivered(connection, gallery_id, webhook.delivered_id),
-        max(0.0, round(time.time() - seconds_of(waiting[0].made_at), 1)) if waiting else 0.0,
-        webhook.failures if failing else 0,
-        webhook.last_error if failing else None,
-        webhook.not_before if failing and webhook.lease is None else None,
+        state="log_off" if checkins.keep_days(connection, gallery_id) is None else "failing" if failing else "ok",
+        host=_host(webhook.url),
+        undelivered=webhooks.count_undelivered(connection, gallery_id, webhook.delivered_id) + len(removals),
+        lag_seconds=max(0.0, round(time.time() - seconds_of(waiting_since), 1)) if waiting_since else 0.0,
+        failures=webhook.failures if failing else 0,
+        last_error=webhook.last_error if failing else None,
+        next_attempt_at=webhook.not_before if failing and webhook.lease is None and not webhook.disabled else None,
+        disabled=webhook.disabled,
     )
 
 

@@ -9,6 +9,7 @@ down_revision = "3"
 
 def upgrade() -> None:
     _add_distinct_pairs()
+    _extend_webhooks()
     op.execute("DELETE FROM models")  # each is fitted again on first use
 
 
@@ -20,3 +21,9 @@ def _add_distinct_pairs() -> None:
         sa.Column("second_id", sa.Text, sa.ForeignKey("identities.id", ondelete="CASCADE"), primary_key=True),
         sa.Index("ix_distinct_pairs_second", "second_id"),
     )
+
+
+def _extend_webhooks() -> None:
+    op.add_column("webhooks", sa.Column("delivered_removal_id", sa.BigInteger))
+    op.add_column("webhooks", sa.Column("disabled", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.create_index("ix_audit_gallery_action", "audit", ["gallery", "action", "id"])
