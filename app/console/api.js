@@ -1,5 +1,6 @@
 // Calls to the public API.
 
+import { deviceZone } from "./format.js";
 import { hasKey, keyHeader } from "./key.js";
 import { explain } from "./words.js";
 
@@ -91,6 +92,7 @@ function transmit(method, url, signal, { body, onUpload, patience = PATIENCE[met
     }
     request.open(method, url);
     request.responseType = "blob";
+    request.setRequestHeader("Time-Zone", deviceZone()); // a new gallery takes this zone
     if (hasKey()) request.setRequestHeader("X-API-Key", keyHeader());
     if (isJson) request.setRequestHeader("Content-Type", "application/json");
     request.upload.onprogress = ({ loaded, total }) => {

@@ -52,10 +52,18 @@ export function openDialog({ title, signal, wide = false }, ...content) {
   return { node, heading, close, closed, holdDuring };
 }
 
-/** Asks, and runs `action` on a yes, after which there is no way back. Resolves to whether it succeeded. */
-export async function ask({ title, signal, verb, refusal = "Cancel", destructive = false, action }, ...content) {
+/**
+ * Asks a question, and runs `action` on a yes. Resolves to whether the action succeeded. An `alternative`, as
+ * `{verb, action}`, is a third answer, which counts as a no.
+ */
+export async function ask({ title, signal, verb, refusal = "Cancel", destructive, action, alternative }, ...content) {
   let succeeded = false;
   const cancel = button(refusal, () => dialog.close());
+  function chooseAlternative() {
+    if (cancel.disabled) return;
+    dialog.close();
+    alternative.action();
+  }
   const question = form(
     async () => {
       cancel.disabled = true;
@@ -68,7 +76,12 @@ export async function ask({ title, signal, verb, refusal = "Cancel", destructive
       dialog.close();
     },
     ...content,
-    element("div.row.end", cancel, submitButton(verb, destructive ? "destructive" : "primary")),
+    element(
+      "div.row.end",
+      cancel,
+      alternative && button(alternative.verb, chooseAlternative),
+      submitButton(verb, destructive ? "destructive" : "primary"),
+    ),
   );
   const dialog = openDialog({ title, signal }, question);
   const input = question.querySelector("input:not([type=radio])");
@@ -101,3 +114,5 @@ export async function askAsSeen(look, refusal = null) {
   const succeeded = await ask({ ...question, action }, refusal && note(CHANGED_MEANWHILE), ...content);
   return nextRefusal ? askAsSeen(look, nextRefusal) : succeeded;
 }
+
+export const isDialogOpen = () => document.querySelector("dialog[open]") !== null;

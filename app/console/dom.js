@@ -21,3 +21,9 @@ export function fill(node, ...children) {
   node.replaceChildren(...children.flat(Infinity).filter(present));
   return node;
 }
+
+/** Like `fill`, but leaves equal content in place, so that it keeps the focus and is not read out again. */
+export function update(node, ...children) {
+  const fresh = fill(node.cloneNode(), ...children);
+  return fresh.isEqualNode(node) ? node : fill(node, [...fresh.childNodes]);
+}

@@ -6,60 +6,54 @@ import pytest
 
 from kernelface.service.archives.exporting import export_gallery
 from kernelface.service.archives.importing import import_gallery
-from tests.support.api import enrol, enrol_people, first, running_app, upload
+from tests.support.api import enrol, enrol_people, first, upload
 from tests.support.checkins import time_ago
 
 
 @pytest.fixture
-def client(tmp_path):
-    with running_app(store=tmp_path) as client:
-        yield client
+def ids(api, orl):
+    return enrol_people(api, first(orl, 8))
 
 
-@pytest.fixture
-def ids(client, orl):
-    return enrol_people(client, first(orl, 8))
-
-
-def test_check_ins_are_counted_by_person_and_by_age(client, ids):
-    client.patch("/galleries/default", json={"keep_checkins_days": 30})
+def test_check_ins_are_counted_by_person_and_by_age(api, ids):
+    api.patch("/galleries/default", json={"keep_checkins_days": 30})
     for name, days in (("s1", 1), ("s1", 10), ("s2", 20)):
-        client.post("/checkins", json={"identity_id": ids[name], "at": time_ago(days=days)})
+        api.post("/checkins", json={"identity_id": ids[name], "at": time_ago(days=days)})
     filters = [{}, {"identity_id": ids["s1"]}, {"older_than_days": 15}, {"gallery": "other"}]
-    assert [client.get("/checkins/count", params=query).json()["count"] for query in filters] == [3, 2, 1, 0]
+    assert [api.get("/checkins/count", params=query).json()["count"] for query in filters] == [3, 2, 1, 0]
 
 
-def test_a_gallery_that_is_made_again_has_a_new_id(client, ids):
-    before = client.get("/galleries/default").json()["id"]
-    assert client.patch("/galleries/default", json={"keep_checkins_days": 30}).json()["id"] == before
-    client.delete("/galleries/default")
-    assert client.patch("/galleries/default", json={"keep_checkins_days": 30}).json()["id"] != before
+def test_a_gallery_that_is_made_again_has_a_new_id(api, ids):
+    before = api.get("/galleries/default").json()["id"]
+    assert api.patch("/galleries/default", json={"keep_checkins_days": 30}).json()["id"] == before
+    api.delete("/galleries/default")
+    assert api.patch("/galleries/default", json={"keep_checkins_days": 30}).json()["id"] != before
 
 
-def test_a_dry_run_of_a_replacement_warns_and_changes_nothing(client, ids, orl):
+def test_a_dry_run_of_a_replacement_warns_and_changes_nothing(api, ids, orl):
     path = f"/identities/{ids['s1']}/images"
-    before = client.get(path).json()
+    before = api.get(path).json()
     files = {"image": ("new.pgm", upload(orl["s2"][6]))}
-    answer = client.put(f"/images/{before['items'][0]['id']}", params={"dry_run": True}, files=files).json()
+    answer = api.put(f"/images/{before['items'][0]['id']}", params={"dry_run": True}, files=files).json()
     assert "not_same_person" in [warning["code"] for warning in answer["warnings"]]
-    assert client.get(path).json() == before
+    assert api.get(path).json() == before
 
 
-def test_a_dismissed_pair_stays_dismissed_in_an_export_and_goes_with_its_people(client, ids, orl):
+def test_a_dismissed_pair_stays_dismissed_in_an_export_and_goes_with_its_people(api, ids, orl):
     def listed(gallery="default"):
-        model = client.get("/model", params={"gallery": gallery}).json()
+        model = api.get("/model", params={"gallery": gallery}).json()
         assert model["look_alikes_total"] == len(model["look_alikes"])
         return [{pair["first"]["name"], pair["second"]["name"]} for pair in model["look_alikes"]]
 
-    twin = enrol(client, "twin", orl["s2"][5:]).json()["identity"]["id"]
+    twin = enrol(api, "twin", orl["s2"][5:]).json()["identity"]["id"]
     assert {"s2", "twin"} in listed()
     for pair, status in (([twin, ids["s2"]], 204), ([ids["s2"], twin], 204), ([twin, twin], 422), ([twin, "x"], 404)):
-        assert client.post("/model/look-alikes/dismiss", json={"identity_ids": pair}).status_code == status
+        assert api.post("/model/look-alikes/dismiss", json={"identity_ids": pair}).status_code == status
     assert {"s2", "twin"} not in listed()
 
-    store, file = client.app.state.backend.store, BytesIO()
+    store, file = api.app.state.backend.store, BytesIO()
     export_gallery(store, "default", file)
     import_gallery(store, "copy", file, keep_expired=lambda expired: False)
     assert {"s2", "twin"} not in listed("copy")
-    client.delete(f"/identities/{twin}")
+    api.delete(f"/identities/{twin}")
     assert export_gallery(store, "default", BytesIO()).distinct_pairs == []

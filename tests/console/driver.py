@@ -43,6 +43,11 @@ class Console:
     def open(self, view):
         self.page.goto(f"{self.url}/#{view}?gallery={self.gallery}")
 
+    def stop_following(self):
+        """A hidden tab does not poll, so its page goes stale."""
+        self.page.locator("h1").wait_for()
+        self.page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
+
     def go_to(self, view):
         self.page.get_by_role("link", name=view, exact=True).click()
 

@@ -155,7 +155,7 @@ def test_an_old_settings_page_erases_nothing_unseen(console, settings, log, orl,
 
 def test_a_webhook_is_set_shown_failing_mended_and_removed(console, people, log, settings, expect):
     with Receiver() as receiver:
-        receiver.status = 503
+        receiver.status, receiver.headers = 503, {"retry-after": "300"}  # so that only the button retries
         console.open("settings")
         console.type("Address", receiver.url)
         console.press("Save webhook")
@@ -163,12 +163,17 @@ def test_a_webhook_is_set_shown_failing_mended_and_removed(console, people, log,
         console.page.get_by_text("None is waiting").wait_for()
         assert secret.input_value() == console.get(f"/galleries/{console.gallery}/webhook")["secret"]
         came(console, people["s1"], hours=1)
-        receiver.names(2)
-        console.go_to("Check-ins")
         console.page.get_by_text("1 check-in could not be posted").wait_for()
-        console.go_to("Settings")
         console.press("Save and try now")
-        receiver.names(3)
+        expect(console.toast).to_contain_text("the try failed. The receiver answered 503.")
+        console.go_to("Check-ins")
+        came(console, people["s2"], hours=1)
+        console.page.get_by_text("2 check-ins could not be posted").wait_for()
+        console.go_to("Settings")
+        console.page.get_by_role("button", name="Save and try now").wait_for()
+        receiver.status = 204
+        console.press("Save and try now")
+        expect(console.toast).to_contain_text("accepted what was sent")
         console.press("Remove webhook")
         console.press("Remove")
         expect(secret).to_have_value("")
@@ -182,3 +187,30 @@ def test_a_phone_shows_a_rows_name_on_one_line_and_its_button(console, people, l
     console.open("checkins")
     expect(console.page.get_by_role("button", name="Remove the check-in")).to_be_in_viewport(ratio=1)
     assert log.locator("bdi").evaluate("name => name.getClientRects().length") == 1
+
+
+def test_each_erase_dialog_counts_the_check_ins(console, people, log, expect):
+    for name, days in (("s1", 1), ("s1", 10), ("s2", 2)):
+        came(console, people[name], days=days)
+    console.open("settings")
+    console.type("Days to keep each check-in", "5")
+    questions = {"Save": "the 1 check-in older", "Turn off and erase": "3 check-ins", "Delete gallery": "3 check-ins"}
+    for button, words in questions.items():
+        console.press(button)
+        expect(console.dialog).to_contain_text(words)
+        console.press("Cancel")
+    console.go_to("People")
+    console.open_person("s1")
+    console.press("Delete person")
+    expect(console.dialog).to_contain_text("their 2 check-ins")
+
+
+def test_the_log_follows_what_is_removed_elsewhere(console, people, log, settings, expect):
+    for name in ("s1", "s2", "s3"):
+        came(console, people[name], hours=1)
+    console.open("checkins")
+    expect(log).to_have_text(["s3", "s2", "s1"])
+    console.send("DELETE", f"/identities/{people['s2']}")
+    expect(log).to_have_text(["s3", "s1"])
+    settings(keep_checkins_days=None)
+    expect(console.page.get_by_text("The check-in log is off")).to_be_visible()

@@ -24,6 +24,15 @@ OUTLINES_MIDDLES = """[...document.querySelectorAll(".outline")].map((outline) =
 COUNT_REWRITES = """window.rewrites = 0;
     const everything = {subtree: true, childList: true, characterData: true};
     new MutationObserver(() => rewrites++).observe(document.querySelector(".message"), everything)"""
+LINES_OF_EACH_WORD = """(selector) => {
+    const text = document.querySelector(selector).firstChild;
+    return [...text.data.matchAll(/\\S+/g)].map((word) => {
+        const range = new Range();
+        range.setStart(text, word.index);
+        range.setEnd(text, word.index + word[0].length);
+        return range.getClientRects().length;
+    });
+}"""
 LOCK_NEEDS_A_TOUCH = """window.touched = false;
     navigator.wakeLock.request = async () => (touched ? {release() {}} : Promise.reject(new Error("No gesture.")));"""
 
@@ -169,3 +178,28 @@ def test_it_can_be_installed_for_its_gallery_and_takes_the_wake_lock_on_a_touch(
     assert devtools.send("Page.getAppManifest")["manifest"]["startUrl"] == page.url
     faults = devtools.send("Page.getInstallabilityErrors")["installabilityErrors"]
     assert [fault["errorId"] for fault in faults if fault["errorId"] != "in-incognito"] == []
+
+
+@pytest.mark.parametrize("size", [(1024, 768), (390, 844)])
+def test_a_long_name_fits_its_card_in_whole_words(console, key, size, expect):
+    name = "Maximiliana Wolfeschlegelsteinhausen Ramasubramanian"
+    (member,) = [person for person in console.get("/identities")["items"] if person["name"] == "s1"]
+    console.send("PATCH", f"/identities/{member['id']}", {"name": name})
+    console.page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
+    console.open("desk")
+    console.enter_key(key)
+    expect(console.page.locator(".headline")).to_have_text(f"Welcome, {name}")
+    for selector in (".headline bdi", ".outline bdi"):
+        assert console.page.evaluate(LINES_OF_EACH_WORD, selector) == [1, 1, 1]
+    expect(console.page.locator(".headline bdi")).to_be_in_viewport(ratio=1)
+
+
+def test_the_key_form_is_on_screen_on_a_phone_on_its_side(console, key, expect):
+    console.page.set_viewport_size({"width": 667, "height": 375})
+    console.open("desk")
+    expect(console.page.locator(".key-prompt")).to_be_in_viewport(ratio=0.99)
+    console.enter_key(key)
+    console.page.locator(".mirror").wait_for()
+    (issued,) = [item for item in console.get("/keys")["items"] if item["gallery"] == console.gallery]
+    console.send("DELETE", f"/keys/{issued['id']}")
+    expect(console.page.locator(".key-prompt")).to_be_in_viewport(ratio=0.99)

@@ -32,14 +32,26 @@ def test_the_first_photos_create_the_gallery_and_only_a_crop_that_was_seen_is_re
     expect(console.dialog.get_by_label("Skipped", exact=True)).to_contain_text(f"{MARKUP}.jpgThis is not a picture")
     expect(console.dialog.get_by_label("Skipped: no face was found").locator("canvas")).to_have_count(2)
 
-    console.press("Retry as face crops")
-    expect(console.dialog).to_contain_text("Tick at least one")
     console.dialog.get_by_role("checkbox", name="crop1.png").check()
     console.press("Retry as face crops")
     expect(outcome(console)).to_have_text("Enrolled 2 images of 1 person. 2 skipped.")
     console.press("Done")
     expect(console.tiles).to_have_text(["s1"])
     assert console.enrolled() == {"s1": 2}
+
+
+def test_the_main_button_sends_a_chosen_face_and_a_ticked_crop_together(console, orl, expect):
+    files = {"two.jpg": photo((orl["s1"][0], 2), (orl["s5"][0], 2)), "crop.png": undetectable_crop(orl["s5"][1])}
+    start_enrolment(console, "Choose photos", files)
+    console.type("Name", "s5")
+    console.press("Enrol")
+    main_button = console.dialog.locator("button.primary")
+    expect(main_button).to_have_text("Done")
+    console.dialog.get_by_role("radio", name="Face 2").check()
+    expect(main_button).to_have_text("Enrol the chosen face")
+    console.dialog.get_by_role("checkbox", name="crop.png").check()
+    main_button.click()
+    expect(outcome(console)).to_have_text("Enrolled 2 images of 1 person.")
 
 
 def test_a_refusal_is_overruled_once_and_stays_overruled(console, orl, expect):
@@ -55,7 +67,7 @@ def test_a_refusal_is_overruled_once_and_stays_overruled(console, orl, expect):
     console.type("Name", "s1")
     console.press("Enrol")
     for verb in ("Retry as face crops", "Enrol anyway"):
-        console.dialog.get_by_role("button", name=verb).wait_for()
+        console.dialog.get_by_role("button", name="Done").wait_for()
         console.dialog.get_by_role("checkbox", name="1.pgm").check()
         console.press(verb)
     expect(console.dialog.get_by_label("Skipped", exact=True)).to_contain_text("1.pgmNo face was found")
@@ -182,7 +194,7 @@ def test_the_face_is_picked_in_a_first_photo_with_a_bystander(console, orl, in_f
     console.press("Enrol")
     expect(console.dialog.locator(".faces-of canvas")).to_have_count(2)
     console.dialog.get_by_role("radio", name="Face 2").check()
-    console.press("Enrol the chosen face")
+    console.dialog.locator("button.primary").click()
     expect(outcome(console)).to_have_text("Enrolled 1 image of 1 person.")
     alone = {name: photo((orl[name][0], 2.5)) for name in ("s1", "s5")}
     distances = {

@@ -136,6 +136,21 @@ def test_no_label_covers_a_face_of_the_row_below(console, orl, expect):
     expect(console.page.locator(".label:visible")).to_have_count(0)
 
 
+def test_no_label_covers_its_own_face_at_the_bottom_of_a_picture(console, people, orl, expect):
+    group = Image.new("L", (1300, 500), 60)
+    for place in range(3):
+        group.paste(Image.fromarray(orl[f"s{place + 1}"][0]).resize((184, 224)), (100 + 450 * place, 276))
+    console.page.set_viewport_size({"width": 390, "height": 844})
+    console.open("identify")
+    console.identify(encoded(group, "PNG"))
+    console.page.locator(".picture[data-labels=names]").wait_for()
+    expect(console.page.locator(".label")).to_have_count(3)
+    for box in console.page.locator(".box").all():
+        face, label = box.bounding_box(), box.locator(".label")
+        assert label.bounding_box()["y"] >= face["y"] + face["height"]
+        expect(label).to_be_in_viewport(ratio=0.99)
+
+
 def test_the_box_lies_on_the_face_of_a_photo_however_it_is_stored(console, orl, expect):
     upright = Image.open(BytesIO(photo((orl["s6"][0], 2))))
     console.open("identify")

@@ -160,6 +160,20 @@ def test_namesakes_who_look_alike_are_merged_under_the_chosen_number(console, pe
     expect(days.last).to_have_text("Jan 31, 2041")
     assert sorted(days.all_inner_texts()[1:3]) == ["Jan 31, 2040", "Jan 31, 2041"]
     console.dialog.get_by_role("radio", name="2", exact=True).check()
-    console.press("Merge", console.dialog)
+    console.press("Merge anyway")
     expect(console.toast).to_contain_text("now one: s2 (2)")
     assert console.enrolled()["s2"] == 10
+
+
+def test_a_look_alike_pair_gets_a_caution_and_is_dismissed_for_everyone(console, colleague, people, orl, expect):
+    enrol(console.client, "twin", orl["s2"][5:], gallery=console.gallery)
+    for driver in (console, colleague):
+        driver.open("model")
+    pair = console.page.get_by_label("People who look alike").get_by_role("listitem").filter(has_text="twin")
+    console.press("Merge", pair.filter(has_text="s2"))
+    expect(console.dialog).to_contain_text("Two different people can look alike")
+    console.press("Different people", console.dialog)
+    expect(pair.filter(has_text="s2")).to_have_count(0)
+    colleague.page.reload()
+    expect(colleague.page.get_by_text("No pair needs a look.")).to_be_visible()
+    assert console.enrolled()["twin"] == 5

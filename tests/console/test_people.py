@@ -1,6 +1,6 @@
 from zipfile import ZipFile
 
-from tests.support.api import enrol_people, first, upload
+from tests.support.api import enrol, enrol_people, first, upload
 
 
 def leave_only(console, person, filename):
@@ -67,6 +67,20 @@ def test_the_merge_list_starts_with_the_look_alike_and_reaches_everyone(console,
     console.dialog.get_by_role("heading", name="Name to keep").wait_for()
     console.press("Merge", console.dialog)
     expect(console.dialog.get_by_role("status")).to_have_text("4 images")
+
+
+def test_a_merge_that_keeps_the_other_name_shows_the_merged_person(console, people, orl, expect):
+    enrol(console.client, "s99", orl["s2"][5:7], gallery=console.gallery)
+    console.open("people")
+    console.open_person("s2")
+    console.press("Merge")
+    console.dialog.get_by_role("radio", name="s99").check()
+    console.press("Next", console.dialog)
+    console.dialog.get_by_role("radiogroup", name="Name to keep").get_by_role("radio", name="s99").check()
+    console.press("Merge", console.dialog)
+    expect(console.dialog.get_by_role("status")).to_have_text("7 images")
+    expect(console.dialog.get_by_role("heading", level=2)).to_have_text("s99")
+    expect(console.toast).to_contain_text("now one: s99")
 
 
 def test_number_consent_and_expiry_are_edited_alone_and_exported(console, people, expect):

@@ -31,3 +31,26 @@ def test_the_desk_sends_a_refused_person_to_the_staff_and_settings_say_why(conso
     console.open("settings")
     expect(page.get_by_text("could not be judged, as the picture was grey")).to_be_visible()
     expect(page.get_by_text("0.0% looked like a picture")).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("reason", "advice"),
+    [
+        ("looks_like_picture", "Step away, and try again"),
+        ("too_dark", "More light, please"),
+        ("too_small", "Come closer"),
+    ],
+)
+def test_the_desk_says_what_would_help_after_a_refusal(console, reason, advice, expect):
+    """The grey camera is always refused as grey, so the answers with other reasons are staged."""
+
+    def refuse(route):
+        box = {"x": 230, "y": 80, "width": 180, "height": 220}
+        visit = {"id": "1", "status": "refused", "in_view": True, "box": box, "photo_check": {"reason": reason}}
+        route.fulfill(json={"visits": [visit], "ignored": [], "state": None})
+
+    console.page.context.grant_permissions(["camera"])
+    console.page.route("**/identify/frames*", refuse)
+    console.open("desk")
+    console.enter_key(MAIN_KEY)
+    expect(console.page.locator(".headline")).to_have_text(advice)

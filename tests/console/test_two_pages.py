@@ -30,7 +30,7 @@ def test_a_stale_page_neither_shortens_the_log_nor_turns_it_back_on(console, col
     path = f"/galleries/{console.gallery}"
     console.send("PATCH", path, {"keep_checkins_days": 30})
     console.open("settings")
-    console.page.get_by_label("Days to keep").wait_for()
+    console.stop_following()
     colleague.open("settings")
     keep_for(colleague, 365)
     expect(colleague.toast).to_have_text(f"{console.gallery}: Check-ins are kept for 365 days.")
@@ -60,6 +60,31 @@ def test_saving_one_card_keeps_the_edits_in_others_unless_their_setting_changed_
     expect(console.toast).to_contain_text("The settings are saved.")
     saved = console.get(path)
     assert (saved["keep_checkins_days"], saved["time_zone"], saved["compreface_checkins"]) == (30, "Asia/Tokyo", True)
+
+
+@pytest.mark.parametrize("remade", ["before the question", "during the question"])
+def test_a_stale_page_erases_nothing_in_a_gallery_that_was_made_again(console, orl, remade, expect):
+    path = f"/galleries/{console.gallery}"
+    console.send("PATCH", path, {"keep_checkins_days": 30})
+    console.open("settings")
+    console.stop_following()
+    if remade == "during the question":
+        console.press("Turn off and erase")
+        console.dialog.wait_for()
+    console.send("DELETE", path)
+    person = enrol(console.client, "s1", orl["s1"][:1], gallery=console.gallery).json()["identity"]
+    console.send("PATCH", path, {"keep_checkins_days": 30})
+    console.send("POST", "/checkins", {"identity_id": person["id"]})
+    console.press("Erase" if remade == "during the question" else "Turn off and erase")
+    expect(console.page.get_by_text("This gallery was deleted elsewhere")).to_be_visible()
+    assert len(console.get("/checkins")["items"]) == 1
+
+
+def test_settings_follow_a_change_made_elsewhere(console, expect):
+    console.open("settings")
+    expect(console.page.get_by_label("Days to keep")).to_have_value("90")
+    console.send("PATCH", f"/galleries/{console.gallery}", {"keep_checkins_days": 7})
+    expect(console.page.get_by_label("Days to keep")).to_have_value("7")
 
 
 def test_a_deleted_gallery_does_not_come_back_by_a_change_of_model(console, colleague, expect):

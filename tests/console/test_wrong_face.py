@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.api import enrol_people, first
+from tests.support.api import enrol_people, first, photo
+from tests.support.scenes import open_club
 from tests.support.server import Server
 
 
@@ -55,5 +56,26 @@ def test_a_number_is_found_among_names_that_hold_it_and_two_faces_merge_only_aft
     expect(console.dialog).to_contain_text("seem to show two people")
     console.dialog.get_by_role("radio", name="s3").check()
     console.press("Merge anyway")
+    expect(console.dialog.get_by_role("status")).to_have_text("4 images")
+    console.press("Close")
     expect(console.tiles).to_have_text(["s3", "1012"])
     assert console.enrolled()["s3"] == 4
+
+
+def test_another_members_face_replaces_a_photo_only_after_a_warning(console, orl, expect):
+    images = f"/identities/{open_club(console.client, orl, console.gallery)['s1']}/images"
+    before = console.get(images)["items"]
+    console.open("people")
+    console.open_person("s1")
+    console.dialog.get_by_role("button", name="Replace").click()
+    new = {"name": "new.jpg", "mimeType": "image/jpeg", "buffer": photo((orl["s3"][2], 2))}
+    console.page.get_by_label("New photo").set_input_files(new)
+    console.press("Replace", console.dialog)
+    expect(console.dialog.get_by_role("heading")).to_have_text("This photo looks like s3")
+    console.press("Cancel", console.dialog)
+    expect(console.dialog.get_by_role("alert")).to_contain_text("Nothing was replaced")
+    assert console.get(images)["items"] == before
+
+    console.press("Replace", console.dialog)
+    console.press("Replace anyway")
+    expect(console.dialog.get_by_role("listitem")).to_contain_text("new.jpg")

@@ -3,11 +3,13 @@
 import { PATIENCE, pause } from "../api.js";
 import { element, fill } from "../dom.js";
 import { clock, date } from "../format.js";
+import { whenVisible } from "../gallery.js";
 import { linkTo } from "../route.js";
 import { alertLine, attempt, button, personLabel, recoverFocus, showError, table, tableRow } from "../widgets.js";
 import { removeCheckin } from "./by-hand.js";
 
 const ROWS_PER_PAGE = 50;
+const MAX_ROWS_PER_REQUEST = 1000;
 const WAIT_SECONDS = PATIENCE.read - 5;
 const RETRY_MILLISECONDS = 3000;
 const SOURCES = { face: "Face", hand: "By hand" };
@@ -22,7 +24,7 @@ export function logRows(api) {
   const more = button("Show earlier", () => attempt(node, alert, showEarlier));
   const node = element("section.card", { "aria-label": "Check-ins", tabindex: -1 });
   let showing = new AbortController();
-  let read, earlier;
+  let read, earlier, shownFilter;
 
   function row(checkin) {
     const remove = button("Remove", async () => (await removeCheckin(api, checkin)) && takeOut(line), "quiet.small");
@@ -58,13 +60,14 @@ export function logRows(api) {
     settle();
   }
 
-  async function show(filter) {
+  async function show(filter, limit = ROWS_PER_PAGE) {
+    shownFilter = filter;
     showing.abort();
     showing = new AbortController();
     const signal = AbortSignal.any([api.signal, showing.signal]);
     read = (query) => api.send("GET", "checkins", { query: { ...filter, limit: ROWS_PER_PAGE, ...query }, signal });
     earlier = null;
-    const page = await read({ order: "newest" });
+    const page = await read({ order: "newest", limit });
     fill(rows, page.items.map(row));
     fill(alert);
     earlier = page.next_cursor;
@@ -73,7 +76,7 @@ export function logRows(api) {
   }
 
   async function follow(cursor, signal, startAgain) {
-    while (await inView(signal)) {
+    while (await whenVisible(signal)) {
       try {
         const page = await read({ cursor, wait: alert.firstChild ? 0 : WAIT_SECONDS });
         cursor = page.follow_cursor;
@@ -88,13 +91,9 @@ export function logRows(api) {
     }
   }
 
-  return { node: fill(node, alert, element("div.scrolls.log", grid), none, more), show };
-}
+  /** Reads the rows again, as many as are shown. */
+  const refresh = () =>
+    show(shownFilter, Math.min(Math.max(rows.children.length, ROWS_PER_PAGE), MAX_ROWS_PER_REQUEST));
 
-/** A waiting request takes one of the browser's six connections to the server, so a hidden page makes none. */
-async function inView(signal) {
-  if (document.hidden) {
-    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
-  }
-  return !signal.aborted;
+  return { refresh, node: fill(node, alert, element("div.scrolls.log", grid), none, more), show };
 }

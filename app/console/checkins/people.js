@@ -14,7 +14,7 @@ export function peopleAtHand(api, alert, person) {
   let latestRequest = 0;
 
   async function listed(search) {
-    if (person) return { title: "By hand", people: [person] };
+    if (person) return { title: "By hand", people: [await api.get(`identities/${person.id}`)] };
     if (search) {
       const found = await api.get("identities", { search, limit: MOST_FOUND });
       return { title: "By hand", people: found.items, hasMore: Boolean(found.next_cursor) };
@@ -41,6 +41,7 @@ export function peopleAtHand(api, alert, person) {
         hasMore && element("p.hint", "More people have such a name. Type more of it."),
       );
     } catch (error) {
+      if (error.code === "identity_not_found") node.hidden = true;
       showError(alert, error);
     }
   }

@@ -1,8 +1,10 @@
 // Check-ins: who came and when, and a way to mend that by hand.
 
 import { PATIENCE } from "../api.js";
-import { element, fill } from "../dom.js";
+import { isDialogOpen } from "../dialogs.js";
+import { element, fill, update } from "../dom.js";
 import { count, deviceZone, startOf } from "../format.js";
+import { erasureHoldNote, pollGallery } from "../gallery.js";
 import { currentRoute, linkTo, remember } from "../route.js";
 import { logForm } from "../settings/log.js";
 import { webhookTrouble } from "../settings/webhook.js";
@@ -21,9 +23,17 @@ import {
 import { logRows } from "./log.js";
 import { peopleAtHand } from "./people.js";
 
+const galleryNotes = (gallery) => [erasureHoldNote(gallery), webhookTrouble(gallery.webhook)];
+const logSettings = (gallery) => String([gallery?.id, gallery?.keep_checkins_days, gallery?.time_zone]);
+
 export async function checkinsView(context) {
   const { api, gallery } = context;
   const title = pageTitle("Check-ins");
+  let onUpdate;
+  pollGallery(api, (current) => {
+    if (logSettings(current) === logSettings(gallery)) return onUpdate?.(current);
+    if (!isDialogOpen()) context.reload({ moveFocus: false });
+  });
   if (!gallery?.keep_checkins_days) {
     const about = "With the log on, the Desk records who came and when. It keeps no picture, and no stranger.";
     return [title, emptyState("The check-in log is off", element("p.muted", about), logForm(context))];
@@ -68,9 +78,18 @@ export async function checkinsView(context) {
 
   await log.show(filter());
   people.show("");
+  const trouble = element("div.stack", { role: "status" }, galleryNotes(gallery));
+  let { version } = gallery;
+  onUpdate = async (current) => {
+    update(trouble, galleryNotes(current));
+    if (current.version === version || isDialogOpen()) return;
+    // People may have been renamed, merged or erased, along with their rows.
+    await Promise.all([log.refresh(), people.show(filter().search)]);
+    version = current.version;
+  };
   return [
     element("div.page-head", element("div", title, element("p.muted", summary(gallery, person)))),
-    webhookTrouble(gallery.webhook),
+    trouble,
     filters,
     alert,
     people.node,
@@ -83,6 +102,9 @@ function summary({ name, keep_checkins_days: days, time_zone: zone }, person) {
   if (person) return ["Of ", personTitle(person), ". ", link("checkins", "Show everyone")];
   return [
     `Kept for ${count(days, "day")}. To check someone in by hand, search for them. `,
-    zone !== deviceZone() && [`Times here are this device's, and in a download ${zone}'s. `, link("settings", "Change")],
+    zone !== deviceZone() && [
+      `Times here are this device's, and in a download ${zone}'s. `,
+      link("settings", "Change"),
+    ],
   ];
 }

@@ -15,6 +15,8 @@ const WORDS = {
   dark: ["More light, please", "It is too dark to see a face."],
   poor: ["Look straight at the camera", "Hold still, with nothing over your face."],
   unknown: ["Not recognised", "Please ask a member of staff."],
+  picture: ["Step away, and try again", "Put away any photo, and stay out of view for five seconds. Or ask the staff."],
+  "dark-picture": ["More light, please", "Then step out of view for five seconds, and try again."],
   refused: ["Please see a member of staff", "The desk could not check you in this time."],
   "no-camera": ["The camera is not working", "Trying again."],
   "no-server": ["Check-in is not available", "Trying again."],
@@ -39,7 +41,8 @@ export class Messages {
     const now = performance.now();
     const present = visits.filter((visit) => visit.in_view);
     const isAnyoneUnnamed = ignored.some(isDistant) || present.some((visit) => !this.#greetings.has(visit.id));
-    const wasJustMissed = (visit) => !isAnyoneUnnamed && now - this.#greetings.get(visit.id)?.seen < MISSED_MILLISECONDS;
+    const wasJustMissed = (visit) =>
+      !isAnyoneUnnamed && now - this.#greetings.get(visit.id)?.seen < MISSED_MILLISECONDS;
     this.#greetings = new Map(
       visits.filter((visit) => visit.status === "named").map((visit) => [visit.id, this.#greeting(visit, now)]),
     );
@@ -55,21 +58,33 @@ export class Messages {
 
   #greeting(visit, now) {
     const earlier = this.#greetings.get(visit.id);
-    const isSame = earlier?.name === visit.identity && earlier.state === (visit.lapsed ? "lapsed" : "greeting");
+    const isSame = earlier?.name === visit.identity && earlier.state === (needsStaff(visit) ? "lapsed" : "greeting");
     return { ...(isSame ? earlier : greetingFor(visit)), box: visit.box, seen: visit.in_view ? now : earlier?.seen };
   }
 }
 
 const isDistant = (face) => face.reason === "distant";
 
-function greetingFor({ identity: name, lapsed, checkin }) {
-  if (lapsed) return { state: "lapsed", headline: "Hello, ", name, subline: "Please see a member of staff." };
+/** The membership has ended, or staff have removed this stay's check-in. */
+const needsStaff = (visit) => visit.lapsed || visit.checkin?.status === "removed";
+
+function greetingFor(visit) {
+  const { identity: name, checkin } = visit;
+  if (needsStaff(visit))
+    return { state: "lapsed", headline: "Hello, ", name, subline: "Please see a member of staff." };
   const logged = { recorded: "Checked in", repeat: "Already checked in" }[checkin?.status];
   return { state: "greeting", headline: "Welcome, ", name, subline: logged && `${logged} at ${clock(checkin.at)}` };
 }
 
 function unnamedMessage(visit, frame) {
-  if (visit.status === "refused") return messageOf("refused", visit.box);
+  if (visit.status === "refused") return messageOf(refusalState(visit, frame), visit.box);
   if (visit.status === "undecided" && visit.last_seen - visit.first_seen < SECONDS_TO_ASK_FOR_PATIENCE) return null;
   return messageOf(troubleWith(visit, frame) ?? (visit.status === "unknown" ? "unknown" : "looking"), visit.box);
+}
+
+/** The photo check's verdict on a picture stands until the face has been out of view. Its other refusals do not. */
+function refusalState({ photo_check: { reason }, box }, frame) {
+  if (reason === "looks_like_picture") return isDark(frame, box) ? "dark-picture" : "picture";
+  if (reason === "too_dark" || (reason === "grey" && isDark(frame, box))) return "dark";
+  return reason === "too_small" ? "small" : "refused";
 }

@@ -8,6 +8,8 @@ import { Messages, failureMessage, messageOf } from "./messages.js";
 import { keepAwake, offerInstall } from "./tablet.js";
 import { watch } from "./watch.js";
 
+const HEADLINE_SCALES = [1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.42, 0.35, 0.3, 0.25];
+
 export function deskView({ api, canManage }) {
   const [mirror, outlines] = [element("div.mirror"), element("div.outlines", { "aria-hidden": "true" })];
   const message = element("div.message", { role: "status", "aria-atomic": "false" });
@@ -20,7 +22,7 @@ export function deskView({ api, canManage }) {
 
   function show(said, frame) {
     desk.dataset.state = said[0].state;
-    showCards(message, said);
+    if (showCards(message, said)) fitText(message);
     if (frame) outlines.style.setProperty("--shape", frame.width / frame.height);
     fill(
       outlines,
@@ -35,6 +37,7 @@ export function deskView({ api, canManage }) {
     onLate: () => show([messageOf("looking")]),
     onFailure: (state, error) => show([failureMessage(state, error)]),
   });
+  window.addEventListener("resize", () => fitText(message), { signal: api.signal });
   keepAwake(api.signal, (isHeld) => (touch.hidden = isHeld));
   offerInstall(api);
   return desk;
@@ -47,8 +50,9 @@ export function stoppedDesk(keyPrompt, hadKey) {
   return element("section.desk.stopped", element("div.message", { role: "alert" }, said), keyPrompt);
 }
 
-/** A card whose words have not changed is left alone, so that a screen reader reads it out once. */
+/** A card whose words have not changed is left alone, so that a screen reader reads it out once. Returns whether any card changed. */
 function showCards(message, said) {
+  const before = message.textContent;
   const old = [...message.children];
   const cards = said.map(card).map((fresh) => {
     const at = old.findIndex((one) => one.isEqualNode(fresh));
@@ -56,6 +60,19 @@ function showCards(message, said) {
   });
   old.forEach((one) => one.remove());
   cards.forEach((one, at) => message.children[at] === one || message.insertBefore(one, message.children[at] ?? null));
+  return message.textContent !== before;
+}
+
+/** Shrinks the headlines until every word fits its card. A word that is too long even then may break. */
+function fitText(message) {
+  const overflows = (node) => node.scrollWidth > node.clientWidth;
+  const isTooLarge = (said) => overflows(said.firstChild) || said.scrollHeight > said.clientHeight;
+  message.classList.remove("breaks-words");
+  for (const scale of HEADLINE_SCALES) {
+    message.style.setProperty("--fit", scale);
+    if (![...message.children].some(isTooLarge)) return;
+  }
+  message.classList.add("breaks-words");
 }
 
 const card = ({ state, headline, name, subline }) =>

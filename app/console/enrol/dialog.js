@@ -10,7 +10,7 @@ import { chooser } from "./chooser.js";
 import { chooseNamesake, isTaken } from "./namesake.js";
 import { sendWithProgress } from "./progress.js";
 import { fileNotes, peopleNotes, reportSummary } from "./report.js";
-import { secondChances } from "./second-chance.js";
+import { retryChoices } from "./second-chance.js";
 
 /** With `person`, it adds photos to them. Resolves, once closed, to whether anything was sent. */
 export async function openEnrolment(api, { person, files, withCamera } = {}) {
@@ -24,12 +24,17 @@ export async function openEnrolment(api, { person, files, withCamera } = {}) {
   const choice = chooser(api, { person, withCamera, signal: open.signal, alert, onStart });
   let sent = false;
 
-  /** `part` is what to send now: the whole job, or some of its files again. */
-  async function send(job, report, part = job) {
+  /** `parts` are what to send now: the whole job, or groups of its skipped files. */
+  async function send(job, report, parts = [job]) {
     sent = true;
     fill(alert);
     try {
-      await sendWithProgress(api, part, report, { dialog, status, body });
+      for (const { uploads, query } of parts) {
+        const filenames = new Set(uploads.map(({ filename }) => filename));
+        report.skipped = report.skipped.filter(({ filename }) => !filenames.has(filename));
+        await sendWithProgress(api, { ...job, uploads, query }, report, { dialog, status, body });
+        if (report.unsent) break;
+      }
     } catch (error) {
       if (!report.enrolled.length) return chooseAgain(job, error).catch((next) => showError(alert, next));
       showError(alert, error);
@@ -53,23 +58,22 @@ export async function openEnrolment(api, { person, files, withCamera } = {}) {
   }
 
   function showReport(job, report) {
-    const retry = (uploads, query) => {
-      const skipped = report.skipped.filter(({ filename }) => !uploads.some((one) => one.filename === filename));
-      send(job, { ...report, skipped }, { ...job, uploads, query });
-    };
-    const { offers, rest } = secondChances(job, report, retry);
+    const retries = retryChoices(job, report);
+    // One button either sends every choice or closes the dialog, so that no choice is discarded by mistake.
+    const finish = () => (retries.selected().length ? send(job, report, retries.selected()) : dialog.close());
+    const mainButton = button("Done", finish, "primary");
+    function labelMainButton() {
+      const verbs = retries.selected().map(({ verb }) => verb);
+      fill(mainButton, verbs.length > 1 ? "Enrol the chosen pictures" : (verbs[0] ?? "Done"));
+    }
     fill(status, reportSummary(report)).focus();
     fill(
       body,
       peopleNotes(report),
-      offers,
-      fileNotes("Skipped", rest),
+      retries.nodes.length > 0 && element("div.stack", { onchange: labelMainButton }, retries.nodes),
+      fileNotes("Skipped", retries.rest),
       fileNotes("Enrolled, but worth a look", report.warnings),
-      element(
-        "div.row.end",
-        (report.skipped.length > 0 || report.unsent > 0) && button("Back", goBack),
-        button("Done", dialog.close, "primary"),
-      ),
+      element("div.row.end", (report.skipped.length > 0 || report.unsent > 0) && button("Back", goBack), mainButton),
     );
   }
 

@@ -7,7 +7,7 @@ import { framed } from "../thumbnails.js";
 import { personName } from "../widgets.js";
 
 const MAX_ZOOM = 3;
-const LABEL_PIXELS = 24;
+const LABEL_PIXELS = 28;
 const PORTRAIT = { margin: 0.15, side: 256 };
 
 export function pictureOf({ file, canvas }) {
@@ -59,10 +59,10 @@ function fitLabels(picture) {
   const overlap = (one, other) =>
     one.left < other.right && other.left < one.right && one.top < other.bottom && other.top < one.bottom;
   const labels = [...picture.querySelectorAll(".label")];
-  for (const label of labels) {
-    const roomBelow = frame.bottom - label.parentElement.getBoundingClientRect().bottom;
-    label.classList.toggle("inside", roomBelow < LABEL_PIXELS);
-  }
+  // Labels hang below their boxes, so a face at the bottom edge needs a margin below the picture.
+  const { bottom } = picture.getBoundingClientRect();
+  const lowest = Math.max(...labels.map((label) => label.parentElement.getBoundingClientRect().bottom));
+  picture.style.marginBottom = `${Math.max(0, lowest + LABEL_PIXELS - bottom)}px`;
   const boxes = labels.map((label) => label.parentElement.getBoundingClientRect());
   for (const shown of ["names", "numbers", "none"]) {
     picture.dataset.labels = shown;

@@ -6,10 +6,11 @@ import { moveImage, removeImage } from "../people/edits.js";
 import { mergePair } from "../people/merge.js";
 import { openPerson } from "../people/person.js";
 import { comparison, otherImage, thumbnail } from "../thumbnails.js";
-import { button, card, personTitle } from "../widgets.js";
+import { alertLine, announce, attempt, button, card, personTitle } from "../widgets.js";
 import { PHOTO_REASONS } from "../words.js";
 
 export function advice(api, model, onChanged) {
+  const alert = alertLine();
   const changing = (change) => async () => (await change()) && onChanged();
   const link = (person) =>
     button(
@@ -38,18 +39,31 @@ export function advice(api, model, onChanged) {
         ),
       ),
     );
-  const pair = (people) =>
-    element(
-      "li.media",
-      otherImage(api, people.first),
-      otherImage(api, people.second),
-      element("p", link(people.first), " and ", link(people.second)),
-      button(
-        "Merge",
-        changing(() => mergePair(api, people.first.id, people.second.id)),
-        "plain.small.last",
+  function pair({ first, second }) {
+    const ids = [first.id, second.id];
+    const dismiss = () =>
+      attempt(row, alert, async () => {
+        await api.send("POST", "model/look-alikes/dismiss", { body: { identity_ids: ids } });
+        announce(api, personTitle(first), " and ", personTitle(second), " are no longer listed as a pair.");
+        await onChanged();
+      });
+    const row = element(
+      "li.media.wraps",
+      otherImage(api, first),
+      otherImage(api, second),
+      element("p", link(first), " and ", link(second)),
+      element(
+        "div.row.last",
+        button("Different people", dismiss, "quiet.small"),
+        button(
+          "Merge",
+          changing(() => mergePair(api, ids, dismiss)),
+          "plain.small",
+        ),
       ),
     );
+    return row;
+  }
   const need = ({ identity, reason }) => element("li", link(identity), ` ${PHOTO_REASONS[reason]}`);
   return card(
     "Worth a look",
@@ -65,12 +79,8 @@ export function advice(api, model, onChanged) {
       model.mislabelled_total,
       "No image passes for someone else.",
     ),
-    list(
-      "People who look alike",
-      model.look_alikes.map(pair),
-      model.look_alikes_total,
-      "Nobody passes for another person.",
-    ),
+    list("People who look alike", model.look_alikes.map(pair), model.look_alikes_total, "No pair needs a look."),
+    alert,
   );
 }
 

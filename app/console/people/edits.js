@@ -1,11 +1,12 @@
 // Changes to a person. Each asks first, and resolves to whether it was made.
 
 import { ApiError, multipart } from "../api.js";
-import { askAsSeen } from "../dialogs.js";
+import { ask, askAsSeen } from "../dialogs.js";
 import { element } from "../dom.js";
 import { count } from "../format.js";
-import { thumbnail } from "../thumbnails.js";
-import { IMAGE_TYPES, field, nameInput, personTitle } from "../widgets.js";
+import { countCheckins } from "../gallery.js";
+import { comparison, otherImage, preview, thumbnail } from "../thumbnails.js";
+import { IMAGE_TYPES, field, nameInput, note, personName, personTitle } from "../widgets.js";
 import { detailFields, fetchPerson } from "./details.js";
 import { personPicker } from "./picker.js";
 
@@ -13,7 +14,7 @@ import { personPicker } from "./picker.js";
 const askAbout = (api, seen, question) =>
   askAsSeen(async (refusal) => {
     const person = refusal || !seen.version ? await fetchPerson(api, refusal?.identityIds[0] ?? seen.id) : seen;
-    const [options, ...content] = question(person, { if_version: person.version });
+    const [options, ...content] = await question(person, { if_version: person.version });
     return [{ ...options, signal: api.signal }, ...content];
   });
 
@@ -33,7 +34,7 @@ export const editDetails = (api, seen) =>
   });
 
 export const deletePerson = (api, seen) =>
-  askAbout(api, seen, (person, query) => [
+  askAbout(api, seen, async (person, query) => [
     {
       title: ["Delete ", personTitle(person), "?"],
       verb: "Delete",
@@ -43,7 +44,8 @@ export const deletePerson = (api, seen) =>
     withImage(
       api,
       person.cover_image_id,
-      `This erases their name, their ${count(person.image_count, "image")} and their check-ins for good.`,
+      `This erases their name, their ${count(person.image_count, "image")} and `,
+      `their ${await countCheckins(api, { identity_id: person.id })} for good.`,
     ),
   ]);
 
@@ -60,16 +62,46 @@ export const removeImage = (api, owner, imageId) =>
   ]);
 
 export function replaceImage(api, owner, imageId) {
-  const file = element("input", { type: "file", accept: IMAGE_TYPES, required: true });
-  const send = (query) =>
-    api.send("PUT", `images/${imageId}`, { query, body: multipart(["image", file.files[0]]) }).catch((error) => {
-      throw error.skipped?.length ? new ApiError(error.skipped[0]) : error;
-    });
+  const input = element("input", { type: "file", accept: IMAGE_TYPES, required: true });
+
+  /** The old image cannot be brought back, so a dry run fetches the server's warnings first. */
+  async function replace(person, query) {
+    const [file] = input.files;
+    const send = (options) =>
+      api
+        .send("PUT", `images/${imageId}`, { query: { ...query, ...options }, body: multipart(["image", file]) })
+        .catch((error) => {
+          throw error.skipped?.length ? new ApiError(error.skipped[0]) : error;
+        });
+    const { warnings } = await send({ dry_run: true, force: true });
+    if (warnings.length && !(await confirmDoubtfulPhoto(api, person, imageId, file, warnings))) {
+      throw new Error("Nothing was replaced. Choose another photo.");
+    }
+    await send({ force: warnings.length > 0 });
+  }
+
   return askAbout(api, owner, (person, query) => [
-    { title: "Replace this image?", verb: "Replace", action: () => send(query) },
+    { title: "Replace this image?", verb: "Replace", action: () => replace(person, query) },
     withImage(api, imageId, "It is erased once ", personTitle(person), " has the new one."),
-    field("New photo", file),
+    field("New photo", input),
   ]);
+}
+
+function confirmDoubtfulPhoto(api, person, imageId, file, warnings) {
+  const match = warnings.find(({ code }) => code === "looks_like_other");
+  const other = match && { id: match.identity_id, name: match.identity };
+  const title = other
+    ? ["This photo looks like ", personName(other.name)]
+    : ["This does not look like ", personTitle(person)];
+  return ask(
+    { title, verb: "Replace anyway", destructive: true, signal: api.signal },
+    note(element("p", "If it shows someone else, they may be named and checked in as ", personTitle(person), ".")),
+    comparison(
+      [thumbnail(api, imageId), personTitle(person)],
+      [preview(file), "The new photo"],
+      ...(other ? [[otherImage(api, other), personName(other.name)]] : []),
+    ),
+  );
 }
 
 /** To `target`, or to someone who is yet to be chosen. */

@@ -7,6 +7,14 @@ import { announce, choices, note, option, personLabel, personName, personTitle, 
 import { dayFacts, fetchPerson } from "./details.js";
 import { personPicker } from "./picker.js";
 
+const CAUTIONS = {
+  twoFaces: "Their pictures seem to show two people. ",
+  lookAlike: "Two different people can look alike, above all relatives. ",
+  twoNumbers: "Each has a member number of their own. ",
+  consequence: "Merge only if you know that they are one person, or each will be checked in as the other.",
+};
+
+/** Resolves to the merged person, or to false. */
 export async function merge(api, person) {
   const picker = personPicker(api, {
     label: "Who is the same person?",
@@ -16,30 +24,35 @@ export async function merge(api, person) {
   });
   const title = ["Merge ", personTitle(person)];
   const isChosen = await ask({ title, verb: "Next", signal: api.signal, action: picker.chosen }, picker.node);
-  return isChosen && mergePair(api, person.id, picker.chosen());
+  return isChosen && mergePair(api, [person.id, picker.chosen()]);
 }
 
-export const mergePair = (api, ...ids) =>
-  askAsSeen(async () => {
+/** Resolves to the merged person, or to false. `onDifferent` adds a button that says the two are different people. */
+export async function mergePair(api, ids, onDifferent) {
+  let merged;
+  const isMerged = await askAsSeen(async () => {
     const pair = await Promise.all(ids.map((id) => fetchPerson(api, id)));
     const { result, twoFaces } = await tryOut(api, pair);
     const [name, number] = [choiceOf(pair, "name", "Name to keep"), choiceOf(pair, "external_id", "Number to keep")];
     const action = async () => {
-      const merged = await send(api, name.holder() === pair[0] ? pair : pair.toReversed(), number.holder(), {
+      merged = await send(api, name.holder() === pair[0] ? pair : pair.toReversed(), number.holder(), {
         force: twoFaces,
       });
       announce(api, "The two records are now one: ", personTitle(merged), ".");
     };
+    const twoNumbers = pair.every((person) => person.external_id);
+    const isDoubtful = twoFaces || twoNumbers;
     const lostNotes = Object.keys(result.dropped.metadata ?? {}).join(", ");
     return [
       {
         title: "Merge these two records?",
-        verb: twoFaces ? "Merge anyway" : "Merge",
-        destructive: twoFaces,
+        verb: isDoubtful ? "Merge anyway" : "Merge",
+        destructive: isDoubtful,
+        alternative: onDifferent && { verb: "Different people", action: onDifferent },
         signal: api.signal,
         action,
       },
-      twoFaces && note("Their pictures seem to show two people. After a merge, each would be checked in as the other."),
+      note(twoFaces ? CAUTIONS.twoFaces : CAUTIONS.lookAlike, twoNumbers && CAUTIONS.twoNumbers, CAUTIONS.consequence),
       comparison(...pair.map((person) => [thumbnail(api, person.cover_image_id), personLabel(person)])),
       name.node,
       number.node,
@@ -48,6 +61,8 @@ export const mergePair = (api, ...ids) =>
       element("p.hint", "All their images and check-ins are kept. A merge cannot be undone."),
     ];
   });
+  return isMerged && merged;
+}
 
 const send = (api, [target, source], numbered, query) =>
   api.send("POST", `identities/${target.id}/merge`, {

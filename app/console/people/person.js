@@ -27,7 +27,7 @@ const IMAGES_PER_PAGE = 60;
 
 /** Resolves, once closed, to whether the lists behind it may be out of date. */
 export async function openPerson(api, listed) {
-  const { id, name } = listed;
+  let { id } = listed;
   const facts = element("dl.person-facts");
   const total = element("h3", { role: "status" }, "Loading…");
   const alert = alertLine();
@@ -47,12 +47,17 @@ export async function openPerson(api, listed) {
   };
   const exportData = async () => download(await api.file(`identities/${id}/export`), `${person.name}.zip`);
   const addPhotos = (files) => edit(() => openEnrolment(api, { person, files }))();
+  async function mergeAndFollow() {
+    const merged = await merge(api, person);
+    if (merged) id = merged.id; // the other record is the one that remains if its name was kept
+    return Boolean(merged);
+  }
   const buttons = [
     button("Check in", () => attempt(actions, alert, () => checkIn(api, person))),
     button("Visits", () => location.assign(linkTo("checkins", { gallery: api.gallery, person: id }))),
     button("Add photos", () => addPhotos()),
     button("Edit", edit(editDetails)),
-    button("Merge", edit(merge)),
+    button("Merge", edit(mergeAndFollow)),
     button("Export", () => attempt(actions, alert, exportData)),
     button("Delete person", edit(deletePerson), "quiet.danger.last"),
   ];
@@ -95,11 +100,12 @@ export async function openPerson(api, listed) {
       fill(dialog.heading, personName(person.name));
       fill(
         facts,
-        detailFacts(person).map(([term, text]) =>
-          element("div", element("dt.hint", term), element("dd", text)),
-        ),
+        detailFacts(person).map(([term, text]) => element("div", element("dt.hint", term), element("dd", text))),
       );
-      fill(total, person.image_count ? count(person.image_count, "image") : "No picture, so the camera cannot name them");
+      fill(
+        total,
+        person.image_count ? count(person.image_count, "image") : "No picture, so the camera cannot name them",
+      );
       if (!actions.firstChild) fill(actions, buttons);
       acceptDrops(dialog.node, addPhotos);
       cursor = null;
@@ -114,7 +120,7 @@ export async function openPerson(api, listed) {
 
   more.hidden = true;
   const dialog = openDialog(
-    { title: personName(name), signal: api.signal, wide: true },
+    { title: personName(listed.name), signal: api.signal, wide: true },
     facts,
     alert,
     total,

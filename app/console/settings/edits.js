@@ -21,3 +21,5 @@ export function carryEdits(page, earlier = []) {
   }
   return fields;
 }
+
+export const isEdited = ({ control, drawn }) => control[valueIn(control)] !== drawn;

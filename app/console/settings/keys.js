@@ -1,7 +1,7 @@
 // The keys that open this gallery alone.
 
 import { ask, openDialog } from "../dialogs.js";
-import { element, fill } from "../dom.js";
+import { element, fill, update } from "../dom.js";
 import { date } from "../format.js";
 import { hasKey, setKey } from "../key.js";
 import { linkTo } from "../route.js";
@@ -28,13 +28,13 @@ const FIRST_KEY =
   "From the first key on, the server answers nobody who has none. This tab goes on with a Manage key. More keys " +
   "then come from “kernelface keys create”, or from here once the server has KERNELFACE_API_KEY.";
 
-export async function keysCard({ api, gallery, reload }) {
+export async function keysCard({ api, gallery, reload, onGalleryUpdate }) {
   const list = element("div.stack");
   const alert = alertLine();
   const create = button("New key", async () => {
     const made = await createKey(api);
     if (!made) return;
-    if (hasKey() && gallery) return refresh();
+    if (hasKey() && gallery) return refreshAfterChange();
     if (!hasKey() && made.role === "manage") setKey(made.key);
     reload(); // the key has created the gallery, or ended keyless access
   });
@@ -42,13 +42,14 @@ export async function keysCard({ api, gallery, reload }) {
   const row = (key) =>
     element(
       "li.media",
+      { "data-id": key.id },
       element(
         "div",
         element("strong", personName(key.label || "Unnamed")),
         element("p.hint", `${ROLES[key.role][0]} · made ${date(key.created_at)}`),
       ),
       Object.assign(
-        button("Revoke", async () => (await revoke(api, key)) && refresh(), "quiet.danger.small.last"),
+        button("Revoke", async () => (await revoke(api, key)) && refreshAfterChange(), "quiet.danger.small.last"),
         {
           ariaLabel: `Revoke ${key.label || "unnamed key"}`,
         },
@@ -58,14 +59,17 @@ export async function keysCard({ api, gallery, reload }) {
   async function refresh() {
     try {
       const { items } = await api.get("keys");
-      fill(list, items.length > 0 && element("ul.notes", { "aria-label": "Keys" }, items.map(row)));
-      if (create.isConnected) recoverFocus(create);
+      update(list, items.length > 0 && element("ul.notes", { "aria-label": "Keys" }, items.map(row)));
+      fill(alert);
     } catch (error) {
       showError(alert, error);
     }
   }
 
+  const refreshAfterChange = () => refresh().then(() => recoverFocus(create));
+
   await refresh();
+  onGalleryUpdate(refresh);
   return card(
     "Keys",
     element("p.muted", "Each opens this gallery alone. Give every tablet its own, so that a lost one can be revoked."),

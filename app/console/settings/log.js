@@ -1,8 +1,9 @@
 // Turn the check-in log on or off, and say how long it is kept and what counts as a visit.
 
-import { ask } from "../dialogs.js";
+import { askAsSeen } from "../dialogs.js";
 import { element } from "../dom.js";
 import { count, deviceZone } from "../format.js";
+import { countCheckins, fetchSameGallery } from "../gallery.js";
 import { button, checkbox, field, form, menu, submitButton, withSubmit } from "../widgets.js";
 import { saveSettings } from "./save.js";
 
@@ -22,16 +23,16 @@ export function logForm(context) {
       value ? `Check-ins are kept for ${count(value, "day")}.` : "No check-ins are kept now.",
     );
   const askToErase = (value) =>
-    ask(
-      {
-        title: value ? "Shorten the log?" : "Turn the log off?",
-        verb: "Erase",
-        destructive: true,
-        signal: api.signal,
-        action: () => save(value),
-      },
-      element("p", `This erases ${value ? `check-ins older than ${count(value, "day")}` : "every check-in"} for good.`),
-    );
+    askAsSeen(async () => {
+      await fetchSameGallery(context);
+      const erased = await countCheckins(api, { older_than_days: value });
+      const which = value ? `the ${erased} older than ${count(value, "day")}` : `the whole log, ${erased},`;
+      const title = value ? "Shorten the log?" : "Turn the log off?";
+      return [
+        { title, verb: "Erase", destructive: true, signal: api.signal, action: () => save(value) },
+        element("p", `This erases ${which} for good.`),
+      ];
+    });
   const keepFor = (value) => (!kept || value >= kept ? save(value) : askToErase(value));
 
   return form(

@@ -1,6 +1,6 @@
 // Turn the photo check on, and see how it suits the desk's camera.
 
-import { element } from "../dom.js";
+import { element, update } from "../dom.js";
 import { count, percent } from "../format.js";
 import { card, field, form, menu, note, submitButton } from "../widgets.js";
 import { saveSettings } from "./save.js";
@@ -26,6 +26,11 @@ export function photoCheckCard(context) {
     value: gallery.photo_check_threshold,
   });
 
+  const recent = element("div.stack");
+  const showRecent = ({ photo_check_status: status }) => update(recent, status && recentVisits(status));
+  showRecent(gallery);
+  context.onGalleryUpdate(showRecent);
+
   function save() {
     const wanted = { photo_check: mode.value, photo_check_threshold: threshold.valueAsNumber };
     return saveSettings(context, wanted, "The photo check is saved.");
@@ -38,7 +43,7 @@ export function photoCheckCard(context) {
       "It deters someone who holds a member's photo up to a colour camera. It is no security control: a picture " +
         "that fills the frame usually passes. Mark first, to see how it suits your camera.",
     ),
-    gallery.photo_check_status && recentVisits(gallery.photo_check_status),
+    recent,
     form(
       save,
       field("A visit that looks like a picture", mode),

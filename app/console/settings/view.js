@@ -1,19 +1,37 @@
 // Settings: a gallery's check-in log, webhook and photo check, its keys, and its deletion.
 
-import { askAsSeen } from "../dialogs.js";
-import { element } from "../dom.js";
+import { askAsSeen, isDialogOpen } from "../dialogs.js";
+import { element, update } from "../dom.js";
 import { census } from "../format.js";
+import { countCheckins, erasureHoldNote, fetchSameGallery, pollGallery } from "../gallery.js";
 import { remember } from "../route.js";
 import { announce, button, card, field, nameInput, pageTitle } from "../widgets.js";
-import { carryEdits } from "./edits.js";
+import { carryEdits, isEdited } from "./edits.js";
 import { keysCard } from "./keys.js";
 import { logForm, visitsForm } from "./log.js";
 import { photoCheckCard } from "./photo-check.js";
 import { webhookCard } from "./webhook.js";
 
+const SHOWN_SETTINGS = [
+  "id",
+  "keep_checkins_days",
+  "time_zone",
+  "checkin_interval_seconds",
+  "compreface_checkins",
+  "photo_check",
+  "photo_check_threshold",
+];
+const settingsOf = (gallery) =>
+  JSON.stringify([...SHOWN_SETTINGS.map((name) => gallery?.[name]), gallery?.webhook?.host]);
+
 export async function settingsView(given) {
-  const context = { ...given, reload: () => given.reload({ earlier: fields }) };
-  const { gallery, role } = context;
+  const listeners = [];
+  const context = {
+    ...given,
+    reload: () => given.reload({ earlier: fields }),
+    onGalleryUpdate: (listener) => listeners.push(listener),
+  };
+  const { api, gallery, role } = context;
   const log = gallery?.keep_checkins_days
     ? "On. The Desk records who came and when."
     : "Off. Nobody's visit is recorded.";
@@ -43,21 +61,32 @@ export async function settingsView(given) {
         ),
     ),
   );
+  const notices = element("div.stack", { role: "status" }, erasureHoldNote(gallery));
+  context.onGalleryUpdate((current) => update(notices, erasureHoldNote(current)));
   const fields = carryEdits(page, given.earlier);
-  return [pageTitle("Settings"), page];
+  pollGallery(api, async (current) => {
+    if (current && current.id === gallery?.id) await Promise.all(listeners.map((listener) => listener(current)));
+    if (api.signal.aborted || settingsOf(current) === settingsOf(gallery)) return;
+    // The page is not redrawn under someone who is using it. Their change is checked when they save it.
+    if (!isDialogOpen() && !fields.some(isEdited) && !page.querySelector("[aria-busy]"))
+      given.reload({ moveFocus: false });
+  });
+  return [pageTitle("Settings"), notices, page];
 }
 
-async function deleteGallery({ api, gallery: { name }, reload }) {
+async function deleteGallery(context) {
+  const { api, reload } = context;
+  const { name } = context.gallery;
   const typed = Object.assign(nameInput(), { autocapitalize: "off" });
   const deleted = await askAsSeen(async () => {
-    const gallery = await api.get(`galleries/${name}`);
+    const gallery = await fetchSameGallery(context);
     async function action() {
       if (typed.value.trim() !== name) throw new Error("That is not this gallery's name.");
       await api.delete(`galleries/${name}`, { if_version: gallery.version });
     }
     return [
       { title: `Delete ${name}?`, verb: "Delete", destructive: true, signal: api.signal, action },
-      element("p", `Everything in it is erased for good: ${census(gallery)}.`),
+      element("p", `Everything in it is erased for good: ${census(gallery)} · ${await countCheckins(api)}.`),
       field("Type its name to confirm", typed),
     ];
   });

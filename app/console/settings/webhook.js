@@ -1,15 +1,20 @@
 // Where a gallery's check-ins are posted, and whether they arrive.
 
+import { pause } from "../api.js";
 import { ask } from "../dialogs.js";
-import { element } from "../dom.js";
+import { element, update } from "../dom.js";
 import { clock, count } from "../format.js";
 import { button, card, field, form, note, submitButton } from "../widgets.js";
 import { changeSetting } from "./save.js";
 
+const TRY_POLL_MILLISECONDS = 300;
+const TRY_MILLISECONDS = 20_000; // the server gives a receiver 15 s to answer
+
 export async function webhookCard(context) {
   const { api, gallery, role } = context;
   const { webhook } = gallery;
-  const about = webhook ? standing(webhook) : element("p.muted", "Posts each check-in to your membership system.");
+  const about = element("div", { role: "status" }, standing(webhook));
+  context.onGalleryUpdate((current) => update(about, standing(current.webhook)));
   if (role !== "main") return card("Webhook", about, element("p.muted", "Only the server's main key sets it."));
   return card("Webhook", about, addressForm(context, webhook && (await api.get(`galleries/${gallery.name}/webhook`))));
 }
@@ -26,9 +31,22 @@ export const webhookTrouble = (webhook) =>
   );
 
 function standing(webhook) {
+  if (!webhook) return element("p.muted", "Posts each check-in to your membership system.");
   if (webhook.state === "log_off") return note("Nothing is posted while the check-in log is off.");
   const waiting = webhook.undelivered ? `${count(webhook.undelivered, "check-in")} on the way.` : "None is waiting.";
   return webhookTrouble(webhook) || element("p.muted", `Each check-in is posted to ${webhook.host}. ${waiting}`);
+}
+
+/** Saving a webhook makes the server retry what is waiting. Resolves to a message that gives the result. */
+async function resultOfTry(api, waitingBefore) {
+  for (const start = performance.now(); performance.now() - start < TRY_MILLISECONDS;) {
+    const { webhook } = await api.get(`galleries/${api.gallery}`);
+    if (!webhook) break;
+    if (webhook.last_error) return `The webhook is saved, but the try failed. ${webhook.last_error}`;
+    if (webhook.undelivered < waitingBefore) return `The webhook is saved, and ${webhook.host} accepted what was sent.`;
+    await pause(TRY_POLL_MILLISECONDS);
+  }
+  return "The webhook is saved. The receiver has not answered yet.";
 }
 
 function addressForm(context, current) {
@@ -39,19 +57,26 @@ function addressForm(context, current) {
   const secret = element("input.secret", { type: "password", value: current?.secret, autocomplete: "new-password" });
   secret.addEventListener("focus", () => (secret.type = "text"));
 
+  const saveLabel = ({ webhook }) => (webhook?.last_error ? "Save and try now" : "Save webhook");
+  const saveButton = submitButton(saveLabel(gallery), "plain");
+  context.onGalleryUpdate((latest) => update(saveButton, saveLabel(latest)));
+  let waiting;
+
   async function isAsShown({ webhook }) {
+    waiting = webhook?.undelivered;
     const now = webhook && (await api.get(path));
     return now?.url === current?.url && now?.secret === current?.secret;
   }
 
-  function save() {
-    const put = (query) => api.send("PUT", path, { query, body: { url: url.value, secret: secret.value || null } });
-    return changeSetting(context, isAsShown, put, "New check-ins are posted to the webhook.");
-  }
+  const save = () =>
+    changeSetting(context, isAsShown, async (query) => {
+      await api.send("PUT", path, { query, body: { url: url.value, secret: secret.value || null } });
+      return waiting ? resultOfTry(api, waiting) : "The webhook is saved. It will be tried with the next check-in.";
+    });
 
   function remove() {
-    const erase = (query) => api.delete(path, query);
-    const action = () => changeSetting(context, isAsShown, erase, "The webhook is removed.");
+    const erase = (query) => api.delete(path, query).then(() => "The webhook is removed.");
+    const action = () => changeSetting(context, isAsShown, erase);
     const warning = element("p", "Nothing more is posted, not even what is still waiting. The log stays as it is.");
     ask({ title: "Remove the webhook?", verb: "Remove", destructive: true, signal: api.signal, action }, warning);
   }
@@ -61,10 +86,6 @@ function addressForm(context, current) {
     save,
     field("Address", url),
     field("Signing secret", secret, hint),
-    element(
-      "div.row",
-      submitButton(gallery.webhook?.state === "failing" ? "Save and try now" : "Save webhook", "plain"),
-      current && button("Remove webhook", remove, "quiet.danger"),
-    ),
+    element("div.row", saveButton, current && button("Remove webhook", remove, "quiet.danger")),
   );
 }

@@ -1,0 +1,59 @@
+// The gallery that a view shows, as the server has it now.
+
+import { pause } from "./api.js";
+import { clock, count, date } from "./format.js";
+import { note } from "./widgets.js";
+
+const POLL_MILLISECONDS = 3000;
+
+/** Resolves to the gallery, or to null if it does not exist. */
+const findGallery = (api) =>
+  api.get(`galleries/${api.gallery}`).catch((error) => {
+    if (error.code !== "gallery_not_found") throw error;
+    return null;
+  });
+
+/** Fetches the gallery before a change, and throws if it is not the gallery that the page was drawn from. */
+export async function fetchSameGallery({ api, gallery: shown }) {
+  const current = await api.get(`galleries/${api.gallery}`);
+  if (current.id === shown.id) return current;
+  throw new Error(
+    "Nothing was changed. This gallery was deleted elsewhere, and a new one has its name. Reload the page.",
+  );
+}
+
+/** Calls `onUpdate` with the gallery, or with null, every few seconds until the view ends. */
+export async function pollGallery(api, onUpdate) {
+  await pause(POLL_MILLISECONDS);
+  while (await whenVisible(api.signal)) {
+    try {
+      await onUpdate(await findGallery(api));
+    } catch (error) {
+      if (!error.code && error.name !== "AbortError") throw error; // a failed request is retried by the next poll
+    }
+    await pause(POLL_MILLISECONDS);
+  }
+}
+
+/**
+ * Waits until the page is visible, and resolves to whether the view is still open. A browser has only six connections
+ * to a server for all its tabs, so a hidden tab makes no requests.
+ */
+export async function whenVisible(signal) {
+  if (document.hidden) {
+    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  }
+  return !signal.aborted;
+}
+
+/** Resolves to a phrase such as "12 check-ins", for a dialog that is about to erase them. */
+export const countCheckins = async (api, filter) => count((await api.get("checkins/count", filter)).count, "check-in");
+
+export function erasureHoldNote(gallery) {
+  const until = gallery?.erasure_held_until;
+  if (!until) return null;
+  return note(
+    "The server's clock jumped forward, or the server was off for a long time. Expired people and old check-ins " +
+      `are not erased until ${date(until)} at ${clock(until)}. Check the server's date.`,
+  );
+}
