@@ -158,14 +158,18 @@ def test_a_webhook_is_set_shown_failing_mended_and_removed(console, people, log,
         receiver.status, receiver.headers = 503, {"retry-after": "300"}  # so that only the button retries
         console.open("settings")
         console.type("Address", receiver.url)
+        console.page.get_by_label("Post removed check-ins").check()
         console.press("Save webhook")
         secret = console.page.get_by_label("Signing secret")
         console.page.get_by_text("None is waiting").wait_for()
-        assert secret.input_value() == console.get(f"/galleries/{console.gallery}/webhook")["secret"]
+        saved = console.get(f"/galleries/{console.gallery}/webhook")
+        assert (saved["secret"], saved["removals"]) == (secret.input_value(), True)
         came(console, people["s1"], hours=1)
         console.page.get_by_text("1 check-in could not be posted").wait_for()
+        receiver.status = 410
         console.press("Save and try now")
-        expect(console.toast).to_contain_text("the try failed. The receiver answered 503.")
+        expect(console.toast).to_contain_text("the try failed. The receiver answered 410")
+        expect(console.page.get_by_text("Nothing more is tried until")).to_be_visible()
         console.go_to("Check-ins")
         came(console, people["s2"], hours=1)
         console.page.get_by_text("2 check-ins could not be posted").wait_for()
@@ -212,5 +216,7 @@ def test_the_log_follows_what_is_removed_elsewhere(console, people, log, setting
     expect(log).to_have_text(["s3", "s2", "s1"])
     console.send("DELETE", f"/identities/{people['s2']}")
     expect(log).to_have_text(["s3", "s1"])
+    console.send("DELETE", f"/checkins/{console.get('/checkins')['items'][0]['id']}")
+    expect(log).to_have_text(["s3"])
     settings(keep_checkins_days=None)
     expect(console.page.get_by_text("The check-in log is off")).to_be_visible()

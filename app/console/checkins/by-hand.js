@@ -37,7 +37,7 @@ export const removeCheckin = (api, checkin) =>
       action: () => api.delete(`checkins/${checkin.id}`),
     },
     element("p", personTitle({ ...checkin, name: checkin.identity }), ` on ${when(checkin)}.`),
-    element("p.muted", "A system that has already been told of it keeps its own copy."),
+    element("p.muted", "Another system that has received it keeps its copy, unless it handles removals."),
   );
 
 /** A person in a list, with what can be done for them. `onDone` follows each change. */

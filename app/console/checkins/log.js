@@ -38,6 +38,7 @@ export function logRows(api) {
       [SOURCES[checkin.source], doubt && [" ", element("span.badge.unknown", doubt)]],
       remove,
     );
+    line.dataset.id = checkin.id;
     return line;
   }
 
@@ -81,6 +82,7 @@ export function logRows(api) {
         const page = await read({ cursor, wait: alert.firstChild ? 0 : WAIT_SECONDS });
         cursor = page.follow_cursor;
         rows.prepend(...page.items.reverse().map(row));
+        for (const id of page.removed) rows.querySelector(`[data-id="${id}"]`)?.remove();
         fill(alert);
         settle();
       } catch (error) {

@@ -9,7 +9,7 @@ import { emptyReport } from "./batches.js";
 import { chooser } from "./chooser.js";
 import { chooseNamesake, isTaken } from "./namesake.js";
 import { sendWithProgress } from "./progress.js";
-import { fileNotes, peopleNotes, reportSummary } from "./report.js";
+import { fileNotes, peopleNotes, reportSummary, warningNotes } from "./report.js";
 import { retryChoices } from "./second-chance.js";
 
 /** With `person`, it adds photos to them. Resolves, once closed, to whether anything was sent. */
@@ -72,7 +72,7 @@ export async function openEnrolment(api, { person, files, withCamera } = {}) {
       peopleNotes(report),
       retries.nodes.length > 0 && element("div.stack", { onchange: labelMainButton }, retries.nodes),
       fileNotes("Skipped", retries.rest),
-      fileNotes("Enrolled, but worth a look", report.warnings),
+      warningNotes(api, report.warnings),
       element("div.row.end", (report.skipped.length > 0 || report.unsent > 0) && button("Back", goBack), mainButton),
     );
   }

@@ -54,7 +54,7 @@ export const warningNotes = (api, warnings) =>
 export function fileNotes(title, notes, pictureOf = () => null) {
   const note = (file) =>
     element(
-      "li.note",
+      "li.media",
       pictureOf(file),
       element("div", element("strong", personName(file.filename)), element("p.hint", explain(file))),
     );

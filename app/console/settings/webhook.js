@@ -4,7 +4,7 @@ import { pause } from "../api.js";
 import { ask } from "../dialogs.js";
 import { element, update } from "../dom.js";
 import { clock, count } from "../format.js";
-import { button, card, field, form, note, submitButton } from "../widgets.js";
+import { button, card, checkbox, field, form, note, submitButton } from "../widgets.js";
 import { changeSetting } from "./save.js";
 
 const TRY_POLL_MILLISECONDS = 300;
@@ -26,9 +26,14 @@ export const webhookTrouble = (webhook) =>
     element(
       "p",
       `${count(webhook.undelivered, "check-in")} could not be posted to ${webhook.host} yet. ${webhook.last_error} `,
-      webhook.next_attempt_at ? `The next try is at ${clock(webhook.next_attempt_at)}.` : "It is being tried again.",
+      nextTry(webhook),
     ),
   );
+
+function nextTry({ disabled, next_attempt_at: time }) {
+  if (disabled) return "Nothing more is tried until the webhook is saved again under Settings.";
+  return time ? `The next try is at ${clock(time)}.` : "It is being tried again.";
+}
 
 function standing(webhook) {
   if (!webhook) return element("p.muted", "Posts each check-in to your membership system.");
@@ -56,6 +61,7 @@ function addressForm(context, current) {
   // Under "off", a password manager would fill in the API key.
   const secret = element("input.secret", { type: "password", value: current?.secret, autocomplete: "new-password" });
   secret.addEventListener("focus", () => (secret.type = "text"));
+  const removals = checkbox({ checked: current?.removals });
 
   const saveLabel = ({ webhook }) => (webhook?.last_error ? "Save and try now" : "Save webhook");
   const saveButton = submitButton(saveLabel(gallery), "plain");
@@ -65,12 +71,13 @@ function addressForm(context, current) {
   async function isAsShown({ webhook }) {
     waiting = webhook?.undelivered;
     const now = webhook && (await api.get(path));
-    return now?.url === current?.url && now?.secret === current?.secret;
+    return ["url", "secret", "removals"].every((name) => now?.[name] === current?.[name]);
   }
 
   const save = () =>
     changeSetting(context, isAsShown, async (query) => {
-      await api.send("PUT", path, { query, body: { url: url.value, secret: secret.value || null } });
+      const body = { url: url.value, secret: secret.value || null, removals: removals.checked };
+      await api.send("PUT", path, { query, body });
       return waiting ? resultOfTry(api, waiting) : "The webhook is saved. It will be tried with the next check-in.";
     });
 
@@ -86,6 +93,7 @@ function addressForm(context, current) {
     save,
     field("Address", url),
     field("Signing secret", secret, hint),
+    field("Post removed check-ins too", removals, "Your system must understand the event checkin.removed."),
     element("div.row", saveButton, current && button("Remove webhook", remove, "quiet.danger")),
   );
 }
