@@ -21,7 +21,7 @@ from .people import people
 from .reproduce import reproduce
 from .serve import serve
 from .sync import sync
-from .terminal import plain, say, stderr
+from .terminal import plain, say, stderr, write_utf8
 from .transfer import export, import_
 from .tune import tune
 from .watch import watch
@@ -58,6 +58,7 @@ def _options(
 
 def main() -> None:
     keep_libraries_quiet()
+    write_utf8()
     try:
         cli()
     except KernelfaceError as error:

@@ -48,10 +48,10 @@ def _rows(answer: dict[str, Any]) -> list[list[object]]:
     rows: list[list[object]] = []
     for face in answer["faces"]:
         notes = ["{width}x{height} at {x},{y}".format(**face["box"])] if face["box"] else []
-        if face["identity"] is None:
+        if face["identity"] is None and face["candidates"]:  # an identify key is shown neither these nor a distance
             notes.append(f"nearest is {face['candidates'][0]['identity']}")
         if face["lapsed"]:
             notes.append("lapsed")
-        numbers = f"{face['distance']:.3f}", f"{face['threshold']:.3f}"
+        numbers = ["" if face[name] is None else f"{face[name]:.3f}" for name in ("distance", "threshold")]
         rows.append([answer["file"], face["identity"] or "(unknown)", *numbers, "; ".join(notes)])
     return rows

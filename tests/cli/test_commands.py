@@ -54,6 +54,28 @@ def test_commands_reach_a_server_with_its_key(tmp_path, run, folder, monkeypatch
     assert "Cannot reach" in run("people", "list", "--url", server.url, status=1)
 
 
+def test_an_identify_key_is_told_of_a_stranger_without_a_distance(run, folder, orl, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELFACE_STORE", str(tmp_path / "store"))
+    run("enrol", folder)
+    monkeypatch.setenv("KERNELFACE_API_KEY", run("keys", "create", "--role", "identify").strip())
+    (tmp_path / "stranger.pgm").write_bytes(pgm(orl["s34"][0]))
+    with Server({"KERNELFACE_STORE": str(tmp_path / "store")}) as server:
+        output = run("identify", folder / "s1" / "1.pgm", tmp_path / "stranger.pgm", "--url", server.url)
+    _, member, stranger = (line.split() for line in output.splitlines())
+    assert (member[1], stranger[1]) == ("s1", "(unknown)")
+    assert "nearest" not in stranger
+
+
+def test_redirected_output_is_utf8_whatever_the_code_page(orl, run, tmp_path, monkeypatch):
+    (tmp_path / "faces" / "Łucja").mkdir(parents=True)
+    (tmp_path / "faces" / "Łucja" / "1.pgm").write_bytes(pgm(orl["s1"][0]))
+    monkeypatch.setenv("KERNELFACE_STORE", str(tmp_path / "store"))
+    run("enrol", tmp_path / "faces")
+    variables = environment({"KERNELFACE_STORE": str(tmp_path / "store"), "PYTHONIOENCODING": "cp1252"})
+    listed = subprocess.run([*COMMAND, "people", "list"], env=variables, capture_output=True, check=True)
+    assert "Łucja" in listed.stdout.decode()
+
+
 def test_serve_refuses_another_address_without_a_key_and_names_a_bad_setting(run, monkeypatch):
     assert "KERNELFACE_API_KEY" in run("serve", "--host", "0.0.0.0", status=1)
     monkeypatch.setenv("KERNELFACE_PORT", "eighty")
