@@ -1,9 +1,16 @@
 """Every failure that a user can meet, with its stable code and HTTP status."""
 
+import errno
 import re
 from enum import StrEnum
 
-_NO_MEMORY = re.compile(r"memory|bad_alloc|failed to allocate|start new thread", re.IGNORECASE)
+# The words in which each library reports a failed allocation, when it raises no MemoryError.
+_NO_MEMORY = re.compile(
+    r"\(-4:Insufficient memory\)"  # OpenCV
+    r"|std::bad_alloc|bad allocation|Failed to allocate memory for requested buffer"  # ONNX Runtime
+    r"|^out of memory (error )?when|: Out of memory$|^Memory allocation error"  # Pillow, libavif and libheif
+    r"|^can't start new thread$"
+)
 
 
 class Code(StrEnum):
@@ -101,5 +108,6 @@ class KernelfaceError(Exception):
 
 
 def is_lack_of_memory(error: Exception) -> bool:
-    """Codecs, OpenCV and ONNX Runtime each report it in an error of their own."""
-    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+    """Whether an allocation failed. Any other error is a fault to report, whatever words it holds."""
+    is_enomem = isinstance(error, OSError) and error.errno == errno.ENOMEM
+    return isinstance(error, MemoryError) or is_enomem or bool(_NO_MEMORY.search(str(error)))

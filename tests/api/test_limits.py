@@ -5,10 +5,13 @@ import json
 import threading
 from contextlib import suppress
 
+import cv2
 import httpx
+import numpy as np
 import pytest
 
 from kernelface.api.server import admission, backend
+from kernelface.errors import is_lack_of_memory
 from kernelface.matching.pipeline import Pipeline
 from kernelface.service import allowance, people
 from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, problem
@@ -198,6 +201,18 @@ def test_a_lack_of_memory_is_an_overload(main, monkeypatch, error):
 
     monkeypatch.setattr(Pipeline, "extract", fail)
     assert problem(batch(main, 3)) == problem(identify(main, pattern(1))) == (503, "overloaded")
+
+
+def test_an_error_is_not_taken_for_a_lack_of_memory_by_one_word():
+    for bug in (
+        AttributeError("'Memory' object has no attribute 'tracks'"),
+        TypeError("a bytes-like object is required, not 'memoryview'"),
+        KeyError("memory"),
+    ):
+        assert not is_lack_of_memory(bug)
+    with pytest.raises(cv2.error) as caught:
+        cv2.resize(np.zeros((2, 2, 3)), (2**27, 2**27))  # more bytes than any address space has
+    assert is_lack_of_memory(caught.value)
 
 
 @pytest.mark.parametrize("path", ["/api/v1/recognition/recognize", "/enrol/layout", "/identities/delete"])
