@@ -65,10 +65,9 @@ class _Transfer:
         for _ in range(_MAX_REDIRECTS):
             proxy = proxy_for(str(request.url))
             self.place = _host(str(request.url)) + (f" (through the proxy {_host(proxy)})" if proxy else "")
+            transport = httpx.HTTPTransport(tls_context(), proxy=proxy)
             with (
-                httpx.Client(
-                    transport=httpx.HTTPTransport(tls_context(), proxy=proxy), timeout=self._timeout
-                ) as client,
+                httpx.Client(transport=transport, timeout=self._timeout) as client,
                 closing(client.send(request, stream=True)) as reply,
             ):
                 if reply.next_request is None:

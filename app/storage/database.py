@@ -16,7 +16,7 @@ from .dialect import Dialect, UnusableDatabaseError
 from .keys import EVER_ISSUED
 from .postgres import Postgres
 from .sqlite import Sqlite
-from .versions import FORMAT_VERSION, migrate, stored_format
+from .versions import FORMAT_QUERY, FORMAT_VERSION, migrate, stored_format
 
 _log = logging.getLogger("kernelface")
 _MIGRATION_LOCK = "/migration"  # no gallery can have this name
@@ -86,15 +86,14 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        self.prepare()
-        with self._transaction(None) as connection:
+        with self._checked_transaction(None) as connection:
             yield connection
 
     @contextmanager
     def write(self, gallery: str) -> Iterator[Connection]:
         """Hold the gallery's write lock, and commit on leaving. Readers go on meanwhile."""
         self.prepare()
-        with self._translated(), self.dialect.turn_to_write(), self._transaction(gallery) as connection:
+        with self._translated(), self.dialect.turn_to_write(), self._checked_transaction(gallery) as connection:
             if check := write_check.get():
                 check(connection)
             yield connection
@@ -152,6 +151,21 @@ class Database:
         pooled.detach()
         self.dialect.engine.dialect.set_isolation_level(connection, "AUTOCOMMIT")  # type: ignore[arg-type]
         return connection
+
+    @contextmanager
+    def _checked_transaction(self, lock: str | None) -> Iterator[Connection]:
+        """A transaction on a store of this release's format, which a restore can replace at any time.
+
+        On PostgreSQL the check also waits for a restore that is under way. A snapshot from before its commit sees the
+        new tables empty, the format's included, so the transaction starts again.
+        """
+        while True:
+            self.prepare()
+            with self._transaction(lock) as connection:
+                if connection.exec_driver_sql(FORMAT_QUERY).scalar() == str(FORMAT_VERSION):
+                    yield connection
+                    return
+            self._migrated = False
 
     @contextmanager
     def _transaction(self, lock: str | None) -> Iterator[Connection]:

@@ -35,6 +35,9 @@ class Dialect(Protocol):
     def begin_write(self, connection: Connection, lock: str) -> None:
         """Start a transaction that excludes every other writer with the same `lock`."""
 
+    def replacing_tables(self, connection: Connection) -> AbstractContextManager[None]:
+        """Held while a store's tables are dropped and made again, to keep who may use them."""
+
     def in_bulk(self, connection: Connection) -> AbstractContextManager[None]:
         """Held around writes of any size, so that they do not pile up in memory until the commit."""
 

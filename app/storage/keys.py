@@ -1,10 +1,10 @@
 """The keys that each open one gallery. Only a key's hash is stored."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from .tables import galleries, gallery_keys
+from .tables import audit, galleries, gallery_keys
 
 KeyRole = Literal["identify", "manage", "checkins", "metrics"]
 ISSUED = "create_key"  # the audit trail's action
@@ -42,3 +42,9 @@ def every(connection: Connection) -> list[KeyRow]:
 
 def delete(connection: Connection, key_id: str) -> bool:
     return bool(connection.execute(gallery_keys.delete().where(_keys.id == key_id)).rowcount)
+
+
+def first_issue(connection: Connection) -> dict[str, Any] | None:
+    """The audit event that closed the store to requests with no key, without its id."""
+    row = connection.execute(select(audit).where(audit.c.action == ISSUED).order_by(audit.c.id).limit(1)).first()
+    return {name: value for name, value in row._asdict().items() if name != "id"} if row else None

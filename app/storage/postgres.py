@@ -20,6 +20,34 @@ _IDLE_LIMIT = "30min"
 _TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "30000", "keepalives_idle": "15", "keepalives_interval": "5"}
 _SEVERAL_HOSTS = re.compile(r"(?P<before>[\w+]+://(?:[^?]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<after>[/?][^@]*)?")
 
+# For each table, sequence and column of the schema, the statements that give it its present owner and grants.
+_PRIVILEGES = """
+WITH relation AS (
+    SELECT pg_class.oid, quote_ident(relname) AS name, relkind, relowner, relacl
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE nspname = current_schema() AND relkind IN ('r', 'S')
+), privilege AS (
+    SELECT oid, name, NULL AS attname, (aclexplode(relacl)).* FROM relation
+    UNION ALL
+    SELECT oid, name, attname, (aclexplode(attacl)).* FROM relation JOIN pg_attribute ON attrelid = oid
+)
+SELECT oid, name, NULL, concat('ALTER TABLE ', name, ' OWNER TO ', CAST(relowner AS regrole))
+FROM relation WHERE relkind = 'r'
+UNION ALL
+SELECT oid, name, attname, concat(
+    'GRANT ', privilege_type, ' (' || quote_ident(attname) || ')', ' ON ', name, ' TO ',
+    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END,
+    CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END
+) FROM privilege
+"""
+# False for another program's table, and for a table or column that the backup's format lacks.
+_WAS_REPLACED = """
+SELECT EXISTS (
+    SELECT FROM pg_attribute WHERE attrelid = to_regclass(:name) AND attrelid <> :old_oid
+    AND attname = coalesce(CAST(:column AS name), attname)
+)
+"""
+
 
 class Postgres:
     token_query = "SELECT token FROM galleries WHERE name = %s"
@@ -70,6 +98,25 @@ class Postgres:
                 f"This role cannot create or alter kernelface's tables ({error.orig.diag.message_primary}), so make it "
                 "the owner of the database, or run `GRANT USAGE, CREATE ON SCHEMA public TO` the role.",
             ) from error
+
+    @contextmanager
+    def replacing_tables(self, connection: Connection) -> Iterator[None]:
+        import psycopg
+
+        privileges = connection.execute(text(_PRIVILEGES)).all()
+        try:
+            yield
+        except DBAPIError as error:
+            if not isinstance(error.orig, psycopg.errors.DependentObjectsStillExist):
+                raise
+            raise UnusableDatabaseError(
+                Code.DATABASE_UNAVAILABLE,
+                f"A restore replaces kernelface's tables, but {error.orig.diag.message_detail}. Nothing was changed. "
+                "Drop what depends on them, and make it again after the restore.",
+            ) from error
+        for old_oid, name, column, statement in privileges:
+            if connection.scalar(text(_WAS_REPLACED), {"old_oid": old_oid, "name": name, "column": column}):
+                connection.exec_driver_sql(statement.replace("%", "%%"))
 
     def begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")

@@ -66,6 +66,9 @@ class Sqlite:
     def migrating(self, connection: Connection) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def replacing_tables(self, connection: Connection) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 

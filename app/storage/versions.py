@@ -1,12 +1,13 @@
 """The store's format version, and the migrations that reach it."""
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, inspect
 
-from ..errors import Code
+from ..errors import Code, KernelfaceError
 from .dialect import UnusableDatabaseError
 from .tables import schema
 
 FORMAT_VERSION = 4
+FORMAT_QUERY = "SELECT version_num FROM alembic_version"
 
 
 def stored_format(connection: Connection) -> int:
@@ -20,7 +21,9 @@ def stored_format(connection: Connection) -> int:
                 "database of its own, or a schema with ?options=-csearch_path%3DNAME in KERNELFACE_DATABASE_URL.",
             )
         return 0
-    stored = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    stored = connection.exec_driver_sql(FORMAT_QUERY).scalar()
+    if stored is None:  # PostgreSQL shows a restore's new tables as empty to a snapshot from before its commit
+        raise KernelfaceError(Code.DATABASE_UNAVAILABLE, "The store was being restored just now. Try again.")
     if stored not in map(str, range(1, FORMAT_VERSION + 1)):
         raise UnusableDatabaseError(
             Code.STORE_TOO_NEW,

@@ -67,10 +67,13 @@ def set_last_ids(connection: Connection, dialect: Dialect, tables: Iterable[Tabl
             dialect.set_last_id(connection, table.name, key.name, last[table.name])
 
 
+def lock(connection: Connection) -> None:
+    """Wait for every other transaction, and keep new ones out. Each begins by reading this table."""
+    if connection.dialect.name == "postgresql":  # SQLite's one write lock is held already
+        connection.exec_driver_sql("LOCK TABLE alembic_version")
+
+
 def drop(connection: Connection, tables: Iterable[Table]) -> None:
-    if connection.dialect.name == "postgresql":
-        # A server's writes begin with this table. Taken last, it would deadlock with one that is under way.
-        connection.exec_driver_sql("LOCK TABLE galleries")
     for table in [*reversed(list(tables)), Table("alembic_version", MetaData())]:
         table.drop(connection)
 

@@ -112,6 +112,29 @@ def test_a_restore_brings_back_everything_and_a_running_server_follows(networks,
     assert api.get("/audit").json()["items"][0]["action"] == "restore"
 
 
+def test_a_backup_from_before_the_first_key_does_not_reopen_the_store(api, club, run, copy):
+    run("backup", copy)
+    run("keys", "create", "--role", "manage")
+    for _ in range(2):
+        run("restore", copy, "--replace")
+        assert problem(api.get("/identities")) == (401, "unauthorised")
+    api.headers["X-API-Key"] = run("keys", "create", "--role", "manage").strip()
+    assert names(api) == ["s1", "s2", "s3"]
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+def test_a_running_server_migrates_a_restored_store_of_an_older_format(settings_env, run, copy, version):
+    with ZipFile(recording_path(version)) as recording:
+        lay_out(recording, settings_env)
+    run("backup", copy)
+    with operators_app() as api:
+        people = names(api)
+        run("restore", copy, "--replace")
+        assert api.get("/readyz").json().get("code") in (None, "not_ready")  # a recording may need the networks
+        assert names(api) == people
+    assert stored()[0] == FORMAT_VERSION
+
+
 def test_a_backup_moves_a_store_to_the_other_database(club, run, copy, tmp_path, monkeypatch):
     run("backup", copy)
     before = stored()

@@ -7,6 +7,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
@@ -15,6 +16,7 @@ import pytest
 from sqlalchemy import make_url
 
 from kernelface.errors import KernelfaceError
+from kernelface.service.archives import backups
 from kernelface.settings import Settings
 from kernelface.storage.database import Database
 from kernelface.storage.versions import migrate
@@ -22,6 +24,7 @@ from tests.support.api import enrol, identify, problem, running_app
 from tests.support.databases import new_postgres_database
 from tests.support.optional import require
 from tests.support.patterns import pattern
+from tests.support.receiver import eventually
 from tests.support.server import free_port
 
 LATIN1 = "ENCODING 'LATIN1' TEMPLATE template0 LOCALE 'C'"
@@ -130,3 +133,56 @@ def test_the_next_of_several_hosts_is_tried(url):
 )
 def test_an_address_that_libpq_cannot_use_is_named(server_url, address):
     assert "KERNELFACE_DATABASE_URL must look like" in refusal(address)
+
+
+def back_up_and_restore(url, progress=lambda *_: None):
+    with closing(Database(Settings(database_url=url))) as database, BytesIO() as file:
+        backups.back_up(database, file, lambda *_: None)
+        with backups.open_backup(file) as backup:
+            backups.restore(database, backup, lambda _: True, progress)
+
+
+def test_a_request_during_a_restore_waits_and_sees_the_restored_store(url):
+    waiting = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    with running_app(database_url=url) as api, ThreadPoolExecutor(1) as pool:
+        enrol(api, "s1", [pattern(1)])
+        key = api.post("/keys", json={"gallery": "default", "role": "manage"}).json()["key"]
+        answers = []
+
+        def ask_meanwhile(*_):
+            if not answers:
+                answers.append(pool.submit(api.get, "/identities", headers={"X-API-Key": key}))
+                eventually(lambda: execute(url, waiting) >= 2)  # the webhooks' thread waits too
+
+        back_up_and_restore(url, ask_meanwhile)
+        answer = answers[0].result()
+    assert answer.status_code == 200
+    assert [person["name"] for person in answer.json()["items"]] == ["s1"]
+
+
+def test_a_restore_keeps_owners_and_grants_and_names_a_view_that_is_in_its_way(url):
+    assert_works(url)
+    role = f'"Reports 100% {uuid4().hex}"'
+    privileges = (
+        "SELECT relname, relowner, relacl::text, attname, attacl::text "
+        "FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid "
+        "WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'S')"
+    )
+    execute(
+        url,
+        f"""CREATE ROLE {role};
+        GRANT SELECT ON checkins TO {role} WITH GRANT OPTION;
+        GRANT SELECT (id, name) ON identities TO {role};
+        GRANT USAGE ON checkins_id_seq TO PUBLIC;
+        ALTER TABLE audit OWNER TO {role};
+        CREATE TABLE before_restore AS {privileges}""",
+    )
+    try:
+        back_up_and_restore(url)
+        assert execute(url, "SELECT FROM before_restore WHERE relacl LIKE '%Reports%'")
+        assert execute(url, f"TABLE before_restore EXCEPT {privileges}") == 0
+        execute(url, "CREATE VIEW attendance AS SELECT at FROM checkins")
+        with pytest.raises(KernelfaceError, match="view attendance depends on table checkins"):
+            back_up_and_restore(url)
+    finally:
+        execute(url, f"DROP OWNED BY {role} CASCADE; DROP ROLE {role}")

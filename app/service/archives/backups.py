@@ -4,6 +4,7 @@ A table's file has one JSON list for each row. A binary value is given there by 
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -16,7 +17,7 @@ from sqlalchemy.exc import DataError, IntegrityError
 
 from ...errors import Code, KernelfaceError
 from ...exports.zips import open_member, open_zip, read_member
-from ...storage import audit, whole
+from ...storage import audit, keys, whole
 from ...storage.database import Database
 from ...storage.rows import batches, now
 from ...storage.versions import FORMAT_VERSION, migrate, stored_format
@@ -135,26 +136,31 @@ def gallery_names(database: Database) -> list[str]:
 
 
 def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progress: Progress) -> None:
-    """Replace all that the store holds, in one transaction."""
+    """Replace all that the store holds, in one transaction. A store that needed a key still does."""
     expired = backup.expired()
-    kept = list(expired) if expired and keep_expired(list(expired.values())) else []
-    tables, dialect, last_ids = backup.tables, database.dialect, dict(backup.contents.last_ids)
+    kept = expired if expired and keep_expired(list(expired.values())) else {}
+    tables, dialect, last_ids = backup.tables, database.dialect, Counter(backup.contents.last_ids)
     with database.rebuilding() as connection, dialect.in_bulk(connection):
-        if replaced := stored_format(connection):
-            old_tables = whole.tables_of(replaced).values()
-            # Another system may have seen the numbers that were given since the backup.
-            for name, last in whole.last_ids(connection, dialect, old_tables).items():
-                last_ids[name] = max(last, last_ids.get(name, 0))
-            whole.drop(connection, old_tables)
-        migrate(connection, backup.contents.store_format)
+        first_key = None
+        with dialect.replacing_tables(connection):
+            if replaced := stored_format(connection):
+                old_tables = whole.tables_of(replaced).values()
+                whole.lock(connection)
+                # The greater of each: another system may have seen the numbers that were given since the backup.
+                last_ids |= Counter(whole.last_ids(connection, dialect, old_tables))
+                first_key = keys.first_issue(connection)
+                whole.drop(connection, old_tables)
+            migrate(connection, backup.contents.store_format)
         _fill(connection, backup, progress)
         whole.set_last_ids(connection, dialect, tables.values(), last_ids)
+        if first_key and not keys.first_issue(connection):
+            connection.execute(tables["audit"].insert(), first_key)
         people = tables["identities"]
-        for ids in batches(kept):
+        for ids in batches(list(kept)):
             connection.execute(people.update().where(people.c.id.in_(ids)).values(expires_at=None))
         for gallery_id, name in whole.gallery_names(connection, tables["galleries"]).items():
             whole.start_new_history(connection, tables["galleries"], gallery_id)
-            own = [key for key in kept if expired[key].gallery == name]
+            own = [identity_id for identity_id, person in kept.items() if person.gallery == name]
             audit.record(connection, name, "restore", None, {"identity_ids": own})
 
 
