@@ -1,7 +1,7 @@
 // Calls to the public API.
 
+import { hasKey, keyHeader } from "./auth.js";
 import { deviceZone } from "./format.js";
-import { hasKey, keyHeader } from "./key.js";
 import { explain } from "./words.js";
 
 const ROOT = new URL("../", import.meta.url);

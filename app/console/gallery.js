@@ -1,8 +1,12 @@
-// The gallery that a view shows, as the server has it now.
+// The current gallery: fetching it, polling it for changes, and switching to another.
 
 import { pause } from "./api.js";
-import { clock, count, date } from "./format.js";
-import { note } from "./widgets.js";
+import { openDialog } from "./dialogs.js";
+import { element, fill } from "./dom.js";
+import { census, clock, count, date } from "./format.js";
+import { linkTo } from "./route.js";
+import { field, form, note, showError, submitButton } from "./widgets.js";
+import { GALLERY_NAME_RULE } from "./words.js";
 
 const POLL_MILLISECONDS = 3000;
 
@@ -55,5 +59,49 @@ export function erasureHoldNote(gallery) {
   return note(
     "The server's clock jumped forward, or the server was off for a long time. Expired people and old check-ins " +
       `are not erased until ${date(until)} at ${clock(until)}. Check the server's date.`,
+  );
+}
+
+export function openGallerySwitcher({ api, canManage }, view) {
+  const list = element("div.choices");
+  const name = element("input", {
+    type: "text",
+    required: true,
+    pattern: "[A-Za-z0-9][A-Za-z0-9._\\-]{0,63}",
+    title: GALLERY_NAME_RULE,
+    autocapitalize: "off",
+    spellcheck: "false",
+  });
+  const hint = canManage
+    ? `${GALLERY_NAME_RULE} The first enrolment creates it.`
+    : "This key cannot list the galleries.";
+  const dialog = openDialog(
+    { title: "Galleries", signal: api.signal },
+    list,
+    form(
+      () => {
+        dialog.close();
+        location.hash = linkTo(view, { gallery: name.value });
+      },
+      field(canManage ? "New gallery" : "Gallery name", name, hint),
+      element("div.row.end", submitButton("Open")),
+    ),
+  );
+
+  const choice = (gallery) =>
+    element(
+      "a.choice",
+      {
+        href: linkTo(view, { gallery: gallery.name }),
+        "aria-current": String(gallery.name === api.gallery),
+        onclick: dialog.close,
+      },
+      element("strong", gallery.name),
+      element("span.hint", census(gallery)),
+    );
+  if (!canManage) return name.focus();
+  api.get("galleries").then(
+    ({ items }) => fill(list, items.map(choice)),
+    (error) => showError(list, error),
   );
 }

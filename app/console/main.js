@@ -1,15 +1,13 @@
 // The frame around the views: it follows the address, and asks for a key when the server wants one.
 
-import { accessTo } from "./access.js";
 import { Api, pause } from "./api.js";
+import { accessTo, forgetKey, hasKey, keepKeyOnDevice, keyPrompt, setKey } from "./auth.js";
 import { checkinsView } from "./checkins/view.js";
 import { deskView, stoppedDesk } from "./desk/view.js";
 import { element, fill } from "./dom.js";
 import { watchDrops } from "./drops.js";
-import { openGallerySwitcher } from "./gallery-switcher.js";
+import { openGallerySwitcher } from "./gallery.js";
 import { identifyView } from "./identify/view.js";
-import { keyPrompt } from "./key-prompt.js";
-import { forgetKey, hasKey, keepKeyOnDevice, setKey } from "./key.js";
 import { modelView } from "./model/view.js";
 import { peopleView } from "./people/view.js";
 import { currentRoute, followAddress, linkTo, remember } from "./route.js";

@@ -1,7 +1,7 @@
 // Small pictures, each loaded when it nears the screen. Gallery images need the key's header, so they come as blobs.
 
 import { element } from "./dom.js";
-import { decode } from "./pictures/pixels.js";
+import { decode } from "./pictures/canvas.js";
 
 // A browser opens six connections to a host. Two stay free for what the user asks next.
 const CONCURRENT_FETCHES = 4;

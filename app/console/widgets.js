@@ -150,7 +150,7 @@ export function form(action, ...content) {
 
 /** The browser says nothing of a bad value in a field that it cannot show. */
 function unfold(control) {
-  for (let part = control; (part = part.parentElement.closest("details")); ) part.open = true;
+  for (let part = control; (part = part.parentElement.closest("details"));) part.open = true;
 }
 
 /** What became of a change. It names the gallery, since the user may be in another by then. */

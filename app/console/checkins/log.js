@@ -6,7 +6,7 @@ import { clock, date } from "../format.js";
 import { whenVisible } from "../gallery.js";
 import { linkTo } from "../route.js";
 import { alertLine, attempt, button, personLabel, recoverFocus, showError, table, tableRow } from "../widgets.js";
-import { removeCheckin } from "./by-hand.js";
+import { removeCheckin } from "./manual.js";
 
 const ROWS_PER_PAGE = 50;
 const MAX_ROWS_PER_REQUEST = 1000;

@@ -6,7 +6,7 @@ import { element, fill, update } from "../dom.js";
 import { count, deviceZone, startOf } from "../format.js";
 import { erasureHoldNote, pollGallery } from "../gallery.js";
 import { currentRoute, linkTo, remember } from "../route.js";
-import { logForm } from "../settings/log.js";
+import { logForm } from "../settings/forms.js";
 import { webhookTrouble } from "../settings/webhook.js";
 import {
   alertLine,
@@ -21,7 +21,7 @@ import {
   showError,
 } from "../widgets.js";
 import { logRows } from "./log.js";
-import { peopleAtHand } from "./people.js";
+import { peopleAtHand } from "./manual.js";
 
 const galleryNotes = (gallery) => [erasureHoldNote(gallery), webhookTrouble(gallery.webhook)];
 const logSettings = (gallery) => String([gallery?.id, gallery?.keep_checkins_days, gallery?.time_zone]);

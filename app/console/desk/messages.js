@@ -1,7 +1,7 @@
 // What the desk says to each face in an answer. The server decides who they are.
 
 import { clock } from "../format.js";
-import { isDark, troubleWith } from "../pictures/trouble.js";
+import { isDark, troubleWith } from "../pictures/canvas.js";
 
 // Most members are named by then, and need not be told to wait.
 const SECONDS_TO_ASK_FOR_PATIENCE = 0.8;

@@ -1,11 +1,10 @@
-// Desk: a tablet that greets everyone who stands before it. It shows no distances, and nobody else's name.
+// The Desk view: an unattended tablet that greets people. It shows no distances and no other candidates.
 
+import { hasKey } from "../auth.js";
 import { element, fill } from "../dom.js";
-import { hasKey } from "../key.js";
 import { linkTo } from "../route.js";
 import { pageTitle, personName } from "../widgets.js";
 import { Messages, failureMessage, messageOf } from "./messages.js";
-import { keepAwake, offerInstall } from "./tablet.js";
 import { watch } from "./watch.js";
 
 const HEADLINE_SCALES = [1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.42, 0.35, 0.3, 0.25];
@@ -88,4 +87,31 @@ function outline({ state, headline, name, box }, frame) {
   const [across, down] = [frame.width, frame.height].map((side) => (pixels) => `${(100 * pixels) / side}%`);
   const style = { right: across(box.x), top: down(box.y), width: across(box.width), height: down(box.height) };
   return element("div.outline", { "data-state": state, style }, element("span", name ? personName(name) : headline));
+}
+
+/** The browser drops the lock whenever the page is hidden, and Safari grants one only on a touch. */
+function keepAwake(signal, onChange) {
+  if (!navigator.wakeLock) return;
+  let lock = null;
+  async function request() {
+    if (document.hidden || (lock && !lock.released)) return;
+    const granted = await navigator.wakeLock.request().catch(() => null);
+    await lock?.release();
+    lock = granted;
+    if (signal.aborted) lock?.release();
+    onChange(Boolean(lock));
+  }
+  request();
+  for (const type of ["visibilitychange", "click"]) document.addEventListener(type, request, { signal });
+  signal.addEventListener("abort", () => lock?.release());
+}
+
+/** While the desk shows, the browser offers to install it, for this gallery. */
+function offerInstall({ gallery, signal }) {
+  const links = [
+    element("link", { rel: "manifest", href: `console/desk.webmanifest?${new URLSearchParams({ gallery })}` }),
+    element("link", { rel: "apple-touch-icon", href: "console/desk/icon.png" }),
+  ];
+  document.head.append(...links);
+  signal.addEventListener("abort", () => links.forEach((link) => link.remove()));
 }

@@ -5,7 +5,7 @@
 
 import { multipart, pause } from "../api.js";
 import { frameOf, startCamera } from "../pictures/camera.js";
-import { greyLevels, toJpeg } from "../pictures/pixels.js";
+import { greyLevels, toJpeg } from "../pictures/canvas.js";
 
 const FRAME_SIDE = 640;
 const FRAME_MILLISECONDS = 160;

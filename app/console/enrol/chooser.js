@@ -1,12 +1,17 @@
-// Choose what to enrol. Each drop adds to the choice, which stays on show.
+// Chooses the pictures to enrol, from files, a folder, a zip or the camera. Each drop adds to the selection.
 
 import { element, fill } from "../dom.js";
+import { withPath } from "../drops.js";
 import { count } from "../format.js";
+import { frameOf, startCamera } from "../pictures/camera.js";
+import { toFile } from "../pictures/canvas.js";
 import {
+  IMAGE_TYPES,
   button,
   checkbox,
   choices,
   field,
+  filePicker,
   form,
   option,
   personName,
@@ -16,7 +21,6 @@ import {
 } from "../widgets.js";
 import { peopleForm, photosForm, zipForm } from "./forms.js";
 import { isZip, layOut, nameAfter, withAdded } from "./selection.js";
-import { sources } from "./sources.js";
 
 const WHOSE = {
   one: "They are all of one person",
@@ -145,4 +149,51 @@ export function chooser(api, { person, withCamera, signal, alert, onStart }) {
 
   const node = form(start, source.node, listing, questions, extras, ending);
   return { node, add };
+}
+
+/** The camera runs until `stopCamera` is called, or `signal` aborts. */
+function sources({ onePerson, withCamera, signal, onFiles, onError }) {
+  const node = element("div.drop-zone");
+  const pick = (files) => onFiles(files.map(withPath));
+  const cameraButton = button("Use camera", () => useCamera().catch(onError));
+  const invitation = [
+    element("strong", onePerson ? "Drop photos here" : "Drop photos, a folder or a zip here"),
+    element(
+      "p.hint",
+      onePerson
+        ? "Different days, light and poses help most."
+        : "For many people, use a folder for each, or one photo each, named after them.",
+    ),
+    element(
+      "div.row",
+      filePicker("Choose photos", { accept: IMAGE_TYPES, multiple: true }, pick),
+      !onePerson && filePicker("Choose folder", { webkitdirectory: true }, pick),
+      !onePerson && filePicker("Choose zip", { accept: ".zip" }, pick),
+      cameraButton,
+    ),
+  ];
+  let camera = new AbortController();
+  let taken = 0;
+
+  function stopCamera() {
+    camera.abort();
+    camera = new AbortController();
+    fill(node, invitation);
+  }
+
+  async function useCamera() {
+    stopCamera();
+    const video = await startCamera(AbortSignal.any([signal, camera.signal]));
+    const shutter = button("Take picture", async () => pick([await toFile(frameOf(video), `camera-${++taken}.jpg`)]));
+    const close = () => {
+      stopCamera();
+      cameraButton.focus();
+    };
+    fill(node, video, element("div.row", shutter, button("Close camera", close, "quiet")));
+    shutter.focus();
+  }
+
+  fill(node, invitation);
+  if (withCamera) cameraButton.click();
+  return { node, stopCamera };
 }

@@ -1,16 +1,21 @@
-// The enrolment dialog: choose, send, report.
+// The enrolment dialog (choose, send, report), and the empty gallery's panel that opens it.
 
 import { openDialog } from "../dialogs.js";
 import { element, fill } from "../dom.js";
 import { acceptDrops } from "../drops.js";
+import { openSync } from "../sync/dialog.js";
 import { preview } from "../thumbnails.js";
-import { alertLine, button, personTitle, showError, toast } from "../widgets.js";
-import { emptyReport } from "./batches.js";
+import { alertLine, button, emptyState, personTitle, showError, toast } from "../widgets.js";
 import { chooser } from "./chooser.js";
-import { chooseNamesake, isTaken } from "./namesake.js";
-import { sendWithProgress } from "./progress.js";
-import { fileNotes, peopleNotes, reportSummary, warningNotes } from "./report.js";
-import { retryChoices } from "./second-chance.js";
+import { chooseNamesake, isTaken } from "./names.js";
+import { fileNotes, peopleNotes, reportSummary, retryChoices, warningNotes } from "./report.js";
+import { emptyReport, sendWithProgress } from "./upload.js";
+
+const STEPS = [
+  ["Enrol people", "From the camera, from photos, or from a folder or zip of everyone."],
+  ["Try a face", "Drop a new picture on Identify, or use the camera."],
+  ["Open the desk", "A tablet greets each person by name, and can log who came."],
+];
 
 /** With `person`, it adds photos to them. Resolves, once closed, to whether anything was sent. */
 export async function openEnrolment(api, { person, files, withCamera } = {}) {
@@ -85,4 +90,22 @@ export async function openEnrolment(api, { person, files, withCamera } = {}) {
   await dialog.closed;
   open.abort();
   return sent && !api.signal.aborted;
+}
+
+export function firstSteps({ api, reload }) {
+  const enrol = async (files) => (await openEnrolment(api, { files })) && reload();
+  const panel = emptyState(
+    "Nobody is enrolled here yet",
+    element(
+      "ol.steps",
+      STEPS.map(([title, text]) => element("li", element("strong", title), element("p.muted", text))),
+    ),
+    element(
+      "div.row",
+      button("Enrol people", () => enrol(), "primary"),
+      button("Sync a list", async () => (await openSync(api)) && reload()),
+    ),
+  );
+  acceptDrops(panel, enrol);
+  return panel;
 }

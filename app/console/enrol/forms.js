@@ -5,9 +5,9 @@ import { count } from "../format.js";
 import { detailFields } from "../people/details.js";
 import { preview } from "../thumbnails.js";
 import { button, field, fold, menu, nameInput, personName } from "../widgets.js";
+import { suggestNames } from "./names.js";
 import { fileNotes } from "./report.js";
 import { uploadsOf } from "./selection.js";
-import { suggestNames } from "./suggestions.js";
 
 // Windows writes a zip's names in the code page of its own language.
 const ZIP_LANGUAGES = {

@@ -2,7 +2,7 @@
 
 import { element } from "../dom.js";
 import { cssPercent } from "../format.js";
-import { around, copy, whole } from "../pictures/pixels.js";
+import { around, copy, whole } from "../pictures/canvas.js";
 import { framed } from "../thumbnails.js";
 import { personName } from "../widgets.js";
 

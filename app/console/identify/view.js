@@ -2,15 +2,13 @@
 
 import { element, fill } from "../dom.js";
 import { acceptDrops, withPath } from "../drops.js";
-import { openEnrolment } from "../enrol/dialog.js";
-import { firstSteps } from "../enrol/first-steps.js";
+import { firstSteps, openEnrolment } from "../enrol/dialog.js";
 import { count } from "../format.js";
-import { recipeNotices } from "../model/notices.js";
+import { recipeNotices } from "../model/findings.js";
 import { frameOf, startCamera } from "../pictures/camera.js";
-import { decode, toFile } from "../pictures/pixels.js";
+import { decode, toFile } from "../pictures/canvas.js";
 import { IMAGE_TYPES, alertLine, button, filePicker, note, pageTitle, recoverFocus, showError } from "../widgets.js";
-import { candidates, resemblesNoFace, verdict } from "./answer.js";
-import { enrolFaceForm } from "./enrol-face.js";
+import { candidates, enrolFaceForm, resemblesNoFace, verdict } from "./answer.js";
 import { faceButtons, markFaces, pictureOf } from "./picture.js";
 
 const CANDIDATES = 4;

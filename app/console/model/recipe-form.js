@@ -11,7 +11,8 @@ const RATE = "false_accept_rate";
 const LONG_HINT = 120;
 
 function applies(name, values, usesNetwork) {
-  if (name === "ear_weight" || (usesNetwork && NOT_FOR_NETWORKS.includes(name))) return values.modalities.includes("ear");
+  if (name === "ear_weight" || (usesNetwork && NOT_FOR_NETWORKS.includes(name)))
+    return values.modalities.includes("ear");
   return KERNELS_USING[name]?.includes(values.kernel) ?? true;
 }
 

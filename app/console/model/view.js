@@ -2,18 +2,15 @@
 
 import { PATIENCE, pause } from "../api.js";
 import { element, fill } from "../dom.js";
-import { firstSteps } from "../enrol/first-steps.js";
-import { census, count, distance, inPercent, number, percent, sentence } from "../format.js";
+import { firstSteps } from "../enrol/dialog.js";
+import { census, count, number } from "../format.js";
 import { alertLine, announce, card, fold, pageTitle, recoverFocus, showError } from "../widgets.js";
-import { advice } from "./advice.js";
-import { histogram } from "./histogram.js";
-import { noticeNotes } from "./notices.js";
+import { review, tuningCard } from "./changes.js";
+import { advice, noticeNotes } from "./findings.js";
 import { recipeForm } from "./recipe-form.js";
-import { review } from "./review.js";
-import { tuningCard } from "./tuning.js";
+import { distances, fit, outlook } from "./statistics.js";
 
 const POLL_MILLISECONDS = 1000;
-const FEW_PEOPLE = 20; // below this, one person moves a share by over five points
 // By gallery. A change goes on when its view is left, and is followed again on return.
 const changesUnderWay = new Map();
 
@@ -100,65 +97,3 @@ const refitNote = (refit) =>
     ),
     element("progress", { "aria-label": "Refit", max: refit?.total, value: refit?.done || null }),
   );
-
-function outlook({ held_out: heldOut, false_accept_rate: rate, needs_photo_total: needy, identity_count: everyone }) {
-  const people = (total) => count(total, "person", "people");
-  const statistic = (label, value, basis) =>
-    element("div", element("dt", label), element("dd.value", value), element("dd.hint", basis));
-  const basis = (total, otherwise) => (total ? `Tried on ${people(total)}.` : otherwise);
-  const isThin = heldOut.member_people > 0 && heldOut.member_people < FEW_PEOPLE;
-  return card(
-    "How well it works",
-    element(
-      "dl.statistics",
-      statistic(
-        "Members named",
-        percent(heldOut.members_named),
-        basis(heldOut.member_people, "Known once people have two photos."),
-      ),
-      statistic(
-        "Strangers named",
-        percent(heldOut.strangers_named),
-        `${basis(heldOut.stranger_people, "Too few people to try.")} The aim is ${inPercent(rate)}% at most.`,
-      ),
-      statistic("Need another photo", number(needy), `Of ${people(everyone)}.`),
-    ),
-    element(
-      "p.hint",
-      "Estimated from the enrolled photos, each tried as if it were new, and each person as if a stranger. ",
-      isThin && "With so few people, take it as a rough guide. ",
-      "New pictures often differ more than these.",
-    ),
-  );
-}
-
-const distances = ({ held_out: heldOut, threshold }) =>
-  heldOut.member_trials + heldOut.stranger_trials > 0 &&
-  card(
-    "Held-out distances",
-    histogram(heldOut, threshold),
-    heldOut.member_trials > 0 &&
-      element(
-        "p.hint",
-        `The nearest person is the right one in ${percent(heldOut.rank1)} of ${count(heldOut.member_trials, "trial")}.`,
-      ),
-  );
-
-function fit(model) {
-  const isSubspace = model.parameters.descriptor !== "neural";
-  const facts = {
-    Method: sentence(model.answering),
-    ...(isSubspace && { Fit: sentence(model.mode), Dimensions: number(model.dimension) }),
-    Threshold: distance(model.threshold),
-    "It rests on": sentence(model.threshold_basis),
-    Capacity: `${number(model.image_count)} of ${count(model.image_limit, "image")}`,
-    "Last fit": `${model.fit_seconds.toFixed(2)} s, revision ${model.revision}`,
-  };
-  return card(
-    "This fit",
-    element(
-      "dl.facts",
-      Object.entries(facts).map(([term, text]) => [element("dt", term), element("dd", text)]),
-    ),
-  );
-}

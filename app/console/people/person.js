@@ -1,6 +1,6 @@
 // One person's images, and what can be done to them.
 
-import { checkIn } from "../checkins/by-hand.js";
+import { checkIn } from "../checkins/manual.js";
 import { openDialog } from "../dialogs.js";
 import { element, fill } from "../dom.js";
 import { acceptDrops } from "../drops.js";

@@ -2,8 +2,7 @@
 
 import { element, fill } from "../dom.js";
 import { acceptDrops } from "../drops.js";
-import { openEnrolment } from "../enrol/dialog.js";
-import { firstSteps } from "../enrol/first-steps.js";
+import { firstSteps, openEnrolment } from "../enrol/dialog.js";
 import { census, count, number } from "../format.js";
 import { currentRoute, remember } from "../route.js";
 import { openSync } from "../sync/dialog.js";

@@ -1,7 +1,7 @@
 // The webcam.
 
 import { element } from "../dom.js";
-import { copy, whole } from "./pixels.js";
+import { copy, whole } from "./canvas.js";
 
 const START_MILLISECONDS = 10_000;
 const REASONS = {

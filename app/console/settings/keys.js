@@ -1,9 +1,9 @@
 // The keys that open this gallery alone.
 
+import { hasKey, setKey } from "../auth.js";
 import { ask, openDialog } from "../dialogs.js";
 import { element, fill, update } from "../dom.js";
 import { date } from "../format.js";
-import { hasKey, setKey } from "../key.js";
 import { linkTo } from "../route.js";
 import {
   alertLine,

@@ -1,4 +1,4 @@
-// Settings: a gallery's check-in log, webhook and photo check, its keys, and its deletion.
+// The Settings view: a gallery's check-in log, webhook, photo check and keys, and its deletion.
 
 import { askAsSeen, isDialogOpen } from "../dialogs.js";
 import { element, update } from "../dom.js";
@@ -6,10 +6,8 @@ import { census } from "../format.js";
 import { countCheckins, erasureHoldNote, fetchSameGallery, pollGallery } from "../gallery.js";
 import { remember } from "../route.js";
 import { announce, button, card, field, nameInput, pageTitle } from "../widgets.js";
-import { carryEdits, isEdited } from "./edits.js";
+import { logForm, photoCheckCard, visitsForm } from "./forms.js";
 import { keysCard } from "./keys.js";
-import { logForm, visitsForm } from "./log.js";
-import { photoCheckCard } from "./photo-check.js";
 import { webhookCard } from "./webhook.js";
 
 const SHOWN_SETTINGS = [
@@ -95,3 +93,27 @@ async function deleteGallery(context) {
   remember({ gallery: null });
   reload();
 }
+
+const valueIn = (control) => (control.type === "checkbox" ? "checked" : "value");
+
+function fieldsOf(page) {
+  return [...page.querySelectorAll(".field > label")].map((label) => {
+    const control = page.querySelector(`#${label.htmlFor}`);
+    return { name: label.textContent, control, drawn: control[valueIn(control)] };
+  });
+}
+
+/**
+ * Puts the `earlier` drawing's edits into a new `page`, and returns its fields for the next. A setting that has
+ * changed meanwhile is shown as it is.
+ */
+function carryEdits(page, earlier = []) {
+  const fields = fieldsOf(page);
+  for (const { name, control, drawn } of fields) {
+    const before = earlier.find((entry) => entry.name === name && entry.drawn === drawn);
+    if (before) control[valueIn(control)] = before.control[valueIn(control)];
+  }
+  return fields;
+}
+
+const isEdited = ({ control, drawn }) => control[valueIn(control)] !== drawn;

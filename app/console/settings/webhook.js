@@ -5,7 +5,7 @@ import { ask } from "../dialogs.js";
 import { element, update } from "../dom.js";
 import { clock, count } from "../format.js";
 import { button, card, checkbox, field, form, note, submitButton } from "../widgets.js";
-import { changeSetting } from "./save.js";
+import { changeSetting } from "./forms.js";
 
 const TRY_POLL_MILLISECONDS = 300;
 const TRY_MILLISECONDS = 20_000; // the server gives a receiver 15 s to answer

@@ -1,8 +1,7 @@
-// Pictures as canvases: decoded upright, cut down to one face, and encoded for the server.
+// Canvas helpers: cropping, scaling, encoding, and simple checks of size and light.
 
 import { element } from "../dom.js";
-import { readNetpbm } from "./netpbm.js";
-import { splitWebp } from "./webp.js";
+import { readNetpbm, splitWebp } from "./formats.js";
 
 const MAX_SIDE = 2500; // the server halves anything from 2,560
 const MAX_LOSSLESS_PIXELS = 250_000; // a face crop is sent exactly
@@ -19,6 +18,11 @@ const UPRIGHT = {
   7: [0, -1, -1, 0],
   8: [0, -1, 1, 0],
 };
+const SMALL_FACE_PIXELS = 60; // about half of the 112 that the recipes read
+const POOR_QUALITY = 0.5;
+// Even the highlights are below this grey level. The mean would call dark skin in good light a dark picture.
+const DARK_LEVEL = 56;
+const HIGHLIGHT_QUANTILE = 0.95;
 
 /** Null for what this browser cannot draw, such as TIFF or HEIC. The server may still read it. */
 export async function decode(file, maxSide = MAX_SIDE) {
@@ -87,3 +91,15 @@ export async function toFile(canvas, filename) {
 
 /** For a camera's frame, of which several are sent each second. */
 export const toJpeg = (canvas) => new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", 0.9));
+
+export function isDark(canvas, box) {
+  const levels = greyLevels(canvas, box).sort((first, second) => first - second);
+  return levels[Math.floor(HIGHLIGHT_QUANTILE * (levels.length - 1))] < DARK_LEVEL;
+}
+
+/** "small", "dark", "poor" or null. `canvas` is null where the browser cannot draw the picture. */
+export function troubleWith(face, canvas) {
+  if (face.box && face.box.width < SMALL_FACE_PIXELS) return "small";
+  if (canvas && isDark(canvas, face.box ?? undefined)) return "dark";
+  return (face.quality ?? 1) < POOR_QUALITY ? "poor" : null;
+}

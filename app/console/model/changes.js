@@ -1,13 +1,14 @@
-// Try a change of model without storing it, and show what it would do.
+// Changes to the model: previewing a new recipe before it is applied, and tuning its parameters.
 
 import { ApiError, PATIENCE } from "../api.js";
 import { ask } from "../dialogs.js";
-import { element } from "../dom.js";
-import { fieldName, inPercent, percent } from "../format.js";
-import { note, table, tableRow } from "../widgets.js";
+import { element, fill } from "../dom.js";
+import { count, fieldName, inPercent, percent } from "../format.js";
+import { card, form, note, submitButton, table, tableRow } from "../widgets.js";
 
 const REAL_LOSS = 0.05; // held-out shares of a small gallery move by less than this between like recipes
 const USUAL_RATE = 0.01;
+const TRIALS_SHOWN = 5;
 
 const settingsOf = ({ recipe, parameters, false_accept_rate: rate }) => ({
   recipe,
@@ -62,4 +63,47 @@ export async function review(api, shown, body) {
     !changed.length && element("p.muted", "No setting changes. The model is only fitted again."),
   );
   return agreed ? now.revision : null;
+}
+
+/** The card outlives a redraw of the view, so that its result stays on show. */
+export function tuningCard(api, onApplied) {
+  const status = element("p", { role: "status" });
+  const trials = element("div.scrolls");
+  const clear = () => [status, trials].forEach((node) => fill(node));
+  async function tune() {
+    clear();
+    fill(status, "Trying parameters…");
+    const result = await api
+      .send("POST", "model/tune", { body: { apply: true }, patience: PATIENCE.job })
+      .finally(clear);
+    fill(status, `${outcome(result)} Tested on ${count(result.held_out_images, "held-out image")}.`);
+    fill(trials, trialTable(result.trials));
+    if (result.applied) await onApplied();
+  }
+  const node = card(
+    "Tune",
+    element(
+      "p.muted",
+      "Cross-validates the applied recipe's parameters, and changes them only for a gain beyond noise.",
+    ),
+    form(tune, status, trials, element("div.row", submitButton("Tune", "plain"))),
+  );
+  return { node, clear };
+}
+
+function outcome({ applied, improved }) {
+  if (applied) return "Better parameters were found and applied.";
+  return improved ? "The recipe changed meanwhile, so nothing was applied." : "Nothing beats the current parameters.";
+}
+
+function trialTable(trials) {
+  const names = Object.keys(trials[0].parameters);
+  const row = (trial) =>
+    tableRow(
+      ...names.map((name) => trial.parameters[name] ?? "all"),
+      percent(trial.rank1),
+      trial.current ? "baseline" : `${percent(trial.gain)} ± ${percent(trial.noise)}`,
+    );
+  const listed = trials.filter((trial, rank) => rank < TRIALS_SHOWN || trial.current);
+  return table([...names.map(fieldName), "Right", "Gain"], listed.map(row));
 }

@@ -1,6 +1,10 @@
-// Send a job in requests of bounded size, and gather what became of each file.
+// Uploads an enrolment in batches of bounded size, shows its progress, and collects each file's result.
 
 import { PATIENCE, multipart } from "../api.js";
+import { ask } from "../dialogs.js";
+import { element, fill } from "../dom.js";
+import { count, number } from "../format.js";
+import { button } from "../widgets.js";
 import { zip } from "./zip.js";
 
 // Each request ends in a fit. Twenty are few enough to cost little, and enough for progress and Stop to mean something.
@@ -8,6 +12,55 @@ const STEPS = 20;
 const BATCH_FILES = { least: 6, most: 100 };
 const BATCH_BYTES = 32 * 2 ** 20;
 const UNREADABLE = { code: "unreadable", detail: "The browser could not read this file. It may have been moved." };
+
+/** Sends `job`, and shows how far it is in `status` and `body`. Leaving the dialog meanwhile asks whether to stop. */
+export async function sendWithProgress(api, job, report, { dialog, status, body }) {
+  const progress = element("progress", { max: job.uploads.length, "aria-label": "Enrolment" });
+  const [upload, finished] = [new AbortController(), new AbortController()];
+  const stopButton = button("Stop", stop);
+  let stopped = false;
+  let asking = false;
+
+  function onProgress(done, uploaded) {
+    if (job.kind !== "zip") {
+      progress.value = done;
+      fill(status, `Enrolling… ${number(done)} of ${count(job.uploads.length, "file")} done.`);
+    } else if (uploaded < 1) {
+      progress.value = uploaded;
+    } else {
+      progress.removeAttribute("value");
+      stopButton.hidden = true;
+      fill(status, "The server has the whole zip and is enrolling it. This can no longer be stopped.");
+    }
+  }
+
+  function stop() {
+    if (stopButton.hidden) return;
+    stopped = true;
+    fill(stopButton, "Stopping…");
+    if (job.kind === "zip") upload.abort();
+  }
+
+  async function askToStop() {
+    if (asking || stopped || stopButton.hidden) return;
+    asking = true;
+    const question = { title: "Stop enrolling?", verb: "Stop", refusal: "Go on", signal: finished.signal };
+    if (await ask(question, element("p", "What has been enrolled so far stays, and you will see who that is."))) stop();
+    asking = false;
+  }
+
+  fill(body, progress, element("div.row.end", stopButton));
+  fill(status, "Sending…").focus();
+  const signal = AbortSignal.any([api.signal, upload.signal]);
+  try {
+    await dialog.holdDuring(
+      sendInBatches(api, job, report, { onProgress, shouldStop: () => stopped, signal }),
+      askToStop,
+    );
+  } finally {
+    finished.abort();
+  }
+}
 
 /**
  * A batch runs on to the end of a person where it can, so that the server can check their files against each other.
@@ -70,7 +123,7 @@ export const emptyReport = (skipped) => ({ enrolled: [], warnings: [], identitie
  * Adds to `report` as it goes, so that a failure or a stop still accounts for what was done. Each file is reported by
  * the path that the user knows, and with the query and point that it was tried under.
  */
-export async function sendInBatches(api, job, report, { onProgress, shouldStop, signal }) {
+async function sendInBatches(api, job, report, { onProgress, shouldStop, signal }) {
   let done = 0;
   report.unsent = job.uploads.length;
   for (const batch of batchesOf(job.uploads)) {

@@ -1,13 +1,48 @@
-// What the gallery's owner should look at.
+// The model's notices and findings: missing photos, mislabelled images and look-alikes.
 
-import { element } from "../dom.js";
+import { element, fill } from "../dom.js";
 import { number } from "../format.js";
 import { moveImage, removeImage } from "../people/edits.js";
 import { mergePair } from "../people/merge.js";
 import { openPerson } from "../people/person.js";
+import { linkTo } from "../route.js";
 import { comparison, otherImage, thumbnail } from "../thumbnails.js";
-import { alertLine, announce, attempt, button, card, personTitle } from "../widgets.js";
-import { PHOTO_REASONS } from "../words.js";
+import { alertLine, announce, attempt, button, card, note, personTitle } from "../widgets.js";
+import { PHOTO_REASONS, explain } from "../words.js";
+
+// These decide whether anyone is named at all, so they are shown where people are named.
+const BEYOND_MODEL = [
+  "hybrid_would_do_better",
+  "networks_missing",
+  "network_uncalibrated",
+  "weights_missing",
+  "weights_invalid",
+  "embedding_mismatch",
+  "fit_failed",
+];
+
+/** `hybrid` is not recommended to someone who cannot choose it yet. */
+export function noticeNotes(notices, action = () => null) {
+  const lacksNetworks = notices.some(({ code }) => code === "networks_missing");
+  return notices
+    .filter(({ code }) => !lacksNetworks || code !== "hybrid_would_do_better")
+    .map((notice) => note(element("p", explain(notice)), action()));
+}
+
+/** For other views. They do not wait for it, and work without it. */
+export function recipeNotices({ api, canManage }) {
+  if (!canManage) return null;
+  const area = element("div.stack");
+  const link = () => element("a", { href: linkTo("model", { gallery: api.gallery }) }, "Open Model");
+  api.get("model").then(
+    ({ notices }) => {
+      const shown = notices.filter(({ code }) => BEYOND_MODEL.includes(code));
+      fill(area, noticeNotes(shown, link));
+    },
+    () => {},
+  );
+  return area;
+}
 
 export function advice(api, model, onChanged) {
   const alert = alertLine();

@@ -1,10 +1,32 @@
-// A typed name never adds to an enrolled person, or changes their details, unasked.
+// A typed name: suggestions while typing, and a confirmation if the name is already enrolled.
 
 import { ask } from "../dialogs.js";
 import { element, fill } from "../dom.js";
 import { detailChanges, fetchPerson } from "../people/details.js";
 import { personOption } from "../people/picker.js";
 import { choices, table, tableRow } from "../widgets.js";
+
+const SUGGESTIONS = 8;
+let listCount = 0;
+
+/** Gives the list, which must be put on the page. */
+export function suggestNames(api, input) {
+  const list = element("datalist", { id: `names-${++listCount}` });
+  input.setAttribute("list", list.id);
+  input.addEventListener("input", async () => {
+    const name = input.value;
+    const { items } = await api
+      .get("identities", { name: name.trim(), limit: SUGGESTIONS })
+      .catch(() => ({ items: [] }));
+    const names = new Set(items.map((person) => person.name));
+    if (name === input.value)
+      fill(
+        list,
+        [...names].map((value) => element("option", { value })),
+      );
+  });
+  return list;
+}
 
 /** Whether an enrolment of someone new failed because the name or the member number is taken. */
 export const isTaken = (error) => error.identityIds?.length > 0;
