@@ -1,4 +1,4 @@
-// Calls to the public API.
+// The client for the public API.
 
 import { hasKey, keyHeader } from "./auth.js";
 import { deviceZone } from "./format.js";
@@ -8,7 +8,7 @@ const ROOT = new URL("../", import.meta.url);
 const RETRIES_WHEN_OVERLOADED = 3;
 const RETRY_MILLISECONDS = 1000;
 
-/** How many seconds of silence end a request. A write waits its turn and fits; a job goes through every image. */
+/** Inactivity timeouts, in seconds. A write may queue and then refit the model; a job processes every image. */
 export const PATIENCE = { read: 30, write: 180, job: 3600 };
 
 export class ApiError extends Error {
@@ -21,7 +21,7 @@ export class ApiError extends Error {
   }
 }
 
-/** The API as one view sees it: one gallery, and no answer once `signal` says that the view is gone. */
+/** One view's API client. It addresses one gallery, and rejects every request once `signal` has aborted. */
 export class Api {
   constructor(gallery, signal, onUnauthorised) {
     Object.assign(this, { gallery, signal, onUnauthorised });
@@ -57,7 +57,7 @@ export class Api {
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** Entries without a value are left out. */
+/** Builds FormData from `[name, value]` entries, and omits the entries that have no value. */
 export function multipart(...entries) {
   const form = new FormData();
   for (const [name, value] of entries) if (value) form.append(name, value);
@@ -67,7 +67,7 @@ export function multipart(...entries) {
 const readJson = async (blob) => (blob?.size ? JSON.parse(await blob.text()) : null);
 
 async function readProblem(status, blob) {
-  const problem = await readJson(blob).catch(() => null); // a proxy answers in HTML
+  const problem = await readJson(blob).catch(() => null); // a proxy's error page is HTML
   if (problem?.code) return problem;
   if (status === 413) return { code: "too_large" };
   return { code: "unreachable", detail: `The server could not be reached (status ${status}).` };

@@ -1,15 +1,15 @@
-// The API key: where it is kept, what it allows, and the form that asks for it.
+// The API key: where it is stored, what it allows, and the form that asks for it. The key is sent only in a header.
 
 import { element } from "./dom.js";
 import { field, form, note, pageTitle, submitButton } from "./widgets.js";
 
-const ITEM = "kernelface-key";
+const STORAGE_KEY = "kernelface-key";
 const DEFAULT_GALLERY = "default";
-const FOR_PROGRAMS = { checkins: "follow the check-in log", metrics: "read the metrics" };
+const PROGRAM_ROLES = { checkins: "follow the check-in log", metrics: "read the metrics" };
 const REFUSED =
   "The server no longer accepts the key that was in use here. It was revoked or replaced, or its gallery was deleted.";
 
-function stored(use) {
+function tryStorage(use) {
   try {
     return use();
   } catch {
@@ -17,41 +17,45 @@ function stored(use) {
   }
 }
 
-let key = stored(() => sessionStorage.getItem(ITEM) ?? localStorage.getItem(ITEM)) ?? "";
+let key = tryStorage(() => sessionStorage.getItem(STORAGE_KEY) ?? localStorage.getItem(STORAGE_KEY)) ?? "";
 
 export const hasKey = () => key !== "";
 
-/** As bytes: a mistyped key outside Latin-1 must reach the server and be refused, and not throw here. */
+/** Encodes the key as UTF-8 bytes. A header outside Latin-1 would throw here, and the server should refuse the key. */
 export const keyHeader = () => String.fromCharCode(...new TextEncoder().encode(key));
 
 export function setKey(value) {
   key = value;
-  stored(() => sessionStorage.setItem(ITEM, key));
+  tryStorage(() => sessionStorage.setItem(STORAGE_KEY, key));
 }
 
-/** So that a desk comes back by itself when its tablet restarts. */
-export const keepKeyOnDevice = () => stored(() => localStorage.setItem(ITEM, key));
+/** Stores an identify key in localStorage, so that the Desk recovers by itself when its tablet restarts. */
+export const keepKeyOnDevice = () => tryStorage(() => localStorage.setItem(STORAGE_KEY, key));
 
 export function forgetKey() {
-  stored(() => [sessionStorage, localStorage].forEach((it) => it.getItem(ITEM) === key && it.removeItem(ITEM)));
+  tryStorage(() =>
+    [sessionStorage, localStorage].forEach(
+      (storage) => storage.getItem(STORAGE_KEY) === key && storage.removeItem(STORAGE_KEY),
+    ),
+  );
   key = "";
 }
 
-/** Sets `api.gallery`, and gives what every view needs to know. */
-export async function accessTo(api, named) {
-  const { role, gallery: own, found } = await api.get("key", { find: named });
-  if (role in FOR_PROGRAMS) {
+/** Resolves the gallery's name, sets `api.gallery`, and returns the role and gallery details that every view needs. */
+export async function loadAccess(api, requestedName) {
+  const { role, gallery: keyGallery, found } = await api.get("key", { find: requestedName });
+  if (role in PROGRAM_ROLES) {
     forgetKey();
-    throw new Error(`That key is for a program, and may only ${FOR_PROGRAMS[role]}. Try again with another.`);
+    throw new Error(`That key is for a program, and may only ${PROGRAM_ROLES[role]}. Try again with another.`);
   }
   const canManage = role !== "identify";
   const galleries = canManage ? (await api.get("galleries")).items : [];
-  api.gallery = own ?? found ?? (named || usualGallery(galleries));
+  api.gallery = keyGallery ?? found ?? (requestedName || defaultGallery(galleries));
   const gallery = galleries.find(({ name }) => name === api.gallery);
-  return { role, canManage, canSwitch: !own, galleries, gallery, isEmpty: canManage && !gallery?.image_count };
+  return { role, canManage, canSwitch: !keyGallery, galleries, gallery, isEmpty: canManage && !gallery?.image_count };
 }
 
-function usualGallery(galleries) {
+function defaultGallery(galleries) {
   const inUse = galleries.filter((gallery) => gallery.identity_count);
   const usual = inUse.find(({ name }) => name.toLowerCase() === DEFAULT_GALLERY);
   return (usual ?? inUse[0] ?? galleries[0])?.name ?? DEFAULT_GALLERY;

@@ -1,16 +1,16 @@
 // Modal dialogs. The browser traps and restores the focus.
 
 import { element } from "./dom.js";
-import { holdPage } from "./route.js";
+import { blockNavigation } from "./route.js";
 import { button, form, note, submitButton, toast } from "./widgets.js";
 
 const CHANGED_MEANWHILE = "Nothing was done, because this was changed elsewhere meanwhile. Here it is as it is now.";
 let dialogCount = 0;
 
-/** The dialog closes with the view that `signal` belongs to. `closed` resolves when it has gone. */
+/** Opens a dialog, which closes when `signal` aborts. The returned `closed` promise resolves after it has closed. */
 export function openDialog({ title, signal, wide = false }, ...content) {
-  let onHeld = null;
-  const close = () => (onHeld ? onHeld() : node.close());
+  let onCloseAttempt = null;
+  const close = () => (onCloseAttempt ? onCloseAttempt() : node.close());
   const heading = element("h2", { id: `dialog-${++dialogCount}`, tabindex: -1 }, title);
   const dismiss = button("×", close, "dismiss");
   dismiss.ariaLabel = "Close";
@@ -21,13 +21,13 @@ export function openDialog({ title, signal, wide = false }, ...content) {
     element("div.stack", content),
   );
 
-  /** Until `work` settles, Close, Escape and Back call `onAttempt` instead, so that its outcome is seen. */
+  /** Keeps the dialog open until `work` settles. Meanwhile Close, Escape and Back call `onAttempt`. */
   async function holdDuring(work, onAttempt = () => {}) {
-    const release = holdPage((onHeld = onAttempt));
+    const release = blockNavigation((onCloseAttempt = onAttempt));
     try {
       return await work;
     } finally {
-      onHeld = null;
+      onCloseAttempt = null;
       release();
     }
   }
@@ -35,12 +35,13 @@ export function openDialog({ title, signal, wide = false }, ...content) {
   const end = () => node.close();
   const closed = new Promise((resolve) => {
     node.addEventListener("cancel", (event) => {
-      if (!onHeld || !event.cancelable) return;
+      if (!onCloseAttempt || !event.cancelable) return;
       event.preventDefault();
-      onHeld();
+      onCloseAttempt();
     });
     node.addEventListener("close", () => {
-      if (onHeld && !signal.aborted) return node.showModal(); // a second Escape cannot be refused
+      // Browsers do not let a page cancel a second Escape, so the dialog is opened again.
+      if (onCloseAttempt && !signal.aborted) return node.showModal();
       signal.removeEventListener("abort", end);
       node.remove();
       resolve();
@@ -53,8 +54,8 @@ export function openDialog({ title, signal, wide = false }, ...content) {
 }
 
 /**
- * Asks a question, and runs `action` on a yes. Resolves to whether the action succeeded. An `alternative`, as
- * `{verb, action}`, is a third answer, which counts as a no.
+ * Asks a question, and runs `action` on a yes. Resolves to whether the action succeeded. An `alternative`, as `{verb,
+ * action}`, adds a third button that closes the dialog and runs its own action.
  */
 export async function ask({ title, signal, verb, refusal = "Cancel", destructive, action, alternative }, ...content) {
   let succeeded = false;
@@ -85,20 +86,20 @@ export async function ask({ title, signal, verb, refusal = "Cancel", destructive
   );
   const dialog = openDialog({ title, signal }, question);
   const input = question.querySelector("input:not([type=radio])");
-  (input ?? cancel).focus({ preventScroll: true }); // the question and its warnings are at the top
+  (input ?? cancel).focus({ preventScroll: true }); // keep the question and its warnings in view
   input?.select();
   await dialog.closed;
   return succeeded;
 }
 
 /**
- * For a change that carries the version that the user saw. `look` gives the arguments of `ask`. If the server finds
- * them out of date, `look` is called again, with that refusal, and the user is asked anew.
+ * Confirms a change that carries the version that the user saw. `buildQuestion` returns the arguments of `ask`. If the
+ * server refuses the version as stale, `buildQuestion` is called again with that error, and the user is asked again.
  */
-export async function askAsSeen(look, refusal = null) {
-  let question, content, nextRefusal;
+export async function askWithVersion(buildQuestion, refusal = null) {
+  let question, content, nextError;
   try {
-    [question, ...content] = await look(refusal);
+    [question, ...content] = await buildQuestion(refusal);
   } catch (error) {
     if (error.name !== "AbortError") toast(error.message);
     return false;
@@ -108,11 +109,11 @@ export async function askAsSeen(look, refusal = null) {
       await question.action();
     } catch (error) {
       if (error.code !== "stale_revision") throw error;
-      nextRefusal = error;
+      nextError = error;
     }
   }
   const succeeded = await ask({ ...question, action }, refusal && note(CHANGED_MEANWHILE), ...content);
-  return nextRefusal ? askAsSeen(look, nextRefusal) : succeeded;
+  return nextError ? askWithVersion(buildQuestion, nextError) : succeeded;
 }
 
 export const isDialogOpen = () => document.querySelector("dialog[open]") !== null;

@@ -1,4 +1,4 @@
-// Elements are built from nodes and text alone, so no name or file name can become markup.
+// DOM helpers. Elements are built only from nodes and text, so a name or file name can never become markup.
 
 const present = (child) => child !== null && child !== undefined && child !== false;
 
@@ -11,7 +11,7 @@ export function element(selector, ...children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if (name === "style")
-      Object.assign(node.style, value); // the policy forbids the attribute
+      Object.assign(node.style, value); // the content security policy forbids the style attribute
     else if (present(value)) node.setAttribute(name, value === true ? "" : value);
   }
   return fill(node, ...children);

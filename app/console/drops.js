@@ -1,11 +1,11 @@
-// Files and folders dragged onto the page. Wherever they land, they go to the dialog on top, or else to the view.
+// Drag and drop of files and folders. A drop anywhere goes to the top dialog or, if none is open, to the view.
 
 import { toast } from "./widgets.js";
 
 const receivers = new WeakMap();
 const carriesFiles = (event) => event.dataTransfer.types.includes("Files");
 
-/** `area` is a dialog, or a child of the view. `onFiles` gets a list of `{file, parts}`, where `parts` is a path. */
+/** Registers a dialog, or a child of the view, for drops. `onFiles` gets `{file, parts}` items; `parts` is the path. */
 export function acceptDrops(area, onFiles) {
   receivers.set(area, onFiles);
 }
@@ -22,7 +22,7 @@ export function watchDrops(view) {
   window.addEventListener("dragleave", () => highlight(false));
   window.addEventListener("drop", (event) => {
     if (!carriesFiles(event)) return;
-    event.preventDefault(); // or the file would replace the console
+    event.preventDefault(); // otherwise the browser navigates to the file
     highlight(false);
     const onFiles = receivers.get(receiver());
     if (!onFiles) return toast("Files cannot be dropped here. Drop them on Identify or People.");
@@ -52,7 +52,7 @@ async function filesUnder(entry) {
   const reader = entry.createReader();
   const found = [];
   for (;;) {
-    const children = await new Promise(reader.readEntries.bind(reader)); // at most 100 a call
+    const children = await new Promise(reader.readEntries.bind(reader)); // returns at most 100 entries per call
     if (!children.length) return found.flat();
     found.push(...(await Promise.all(children.map(filesUnder))));
   }

@@ -1,15 +1,15 @@
-// Numbers as people read them.
+// Formatting of numbers, dates and times.
 
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
 export const percent = (share) => (share === null ? "–" : `${(100 * share).toFixed(1)}%`);
-/** A rate as the percentage that someone would type: 0.07 is 7, and not 7.000000000000001. */
+/** Converts a rate to a percentage without rounding noise: 0.07 gives 7, not 7.000000000000001. */
 export const inPercent = (rate) => Number((100 * rate).toPrecision(10));
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 export const fieldName = (name) => sentence(name.replaceAll("_", " ").replace(/\bpca\b/, "PCA"));
 export const cssPercent = (share) => `${100 * share}%`;
 
-/** Distances span many orders of magnitude between recipes. */
+/** Formats a distance. Distances differ by orders of magnitude between recipes. */
 export function distance(value) {
   if (value < 10) return value.toFixed(3);
   return value < 1e6 ? value.toLocaleString("en", { maximumSignificantDigits: 4 }) : value.toExponential(2);
@@ -20,11 +20,11 @@ export const clock = (time) => new Date(time).toLocaleTimeString(undefined, { ti
 
 export const deviceZone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
 
-/** When a day where the user is, or one `later` days on, begins. That is not at midnight if the clocks skip it. */
+/** Returns the start of a local day, plus `later` days, in ISO 8601. Daylight saving time can move it from midnight. */
 export function startOf(day, later = 0) {
   const [year, month, dayOfMonth] = day.split("-").map(Number);
   return new Date(year, month - 1, dayOfMonth + later).toISOString();
 }
 
-export const census = (gallery) =>
+export const gallerySize = (gallery) =>
   `${count(gallery.identity_count, "person", "people")} · ${count(gallery.image_count, "image")}`;

@@ -3,7 +3,7 @@
 import { pause } from "./api.js";
 import { openDialog } from "./dialogs.js";
 import { element, fill } from "./dom.js";
-import { census, clock, count, date } from "./format.js";
+import { clock, count, date, gallerySize } from "./format.js";
 import { linkTo } from "./route.js";
 import { field, form, note, showError, submitButton } from "./widgets.js";
 import { GALLERY_NAME_RULE } from "./words.js";
@@ -97,7 +97,7 @@ export function openGallerySwitcher({ api, canManage }, view) {
         onclick: dialog.close,
       },
       element("strong", gallery.name),
-      element("span.hint", census(gallery)),
+      element("span.hint", gallerySize(gallery)),
     );
   if (!canManage) return name.focus();
   api.get("galleries").then(

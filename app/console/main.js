@@ -1,7 +1,7 @@
-// The frame around the views: it follows the address, and asks for a key when the server wants one.
+// The entry point: it shows the view that the address names, and asks for a key when the server needs one.
 
 import { Api, pause } from "./api.js";
-import { accessTo, forgetKey, hasKey, keepKeyOnDevice, keyPrompt, setKey } from "./auth.js";
+import { forgetKey, hasKey, keepKeyOnDevice, keyPrompt, loadAccess, setKey } from "./auth.js";
 import { checkinsView } from "./checkins/view.js";
 import { deskView, stoppedDesk } from "./desk/view.js";
 import { element, fill } from "./dom.js";
@@ -10,7 +10,7 @@ import { openGallerySwitcher } from "./gallery.js";
 import { identifyView } from "./identify/view.js";
 import { modelView } from "./model/view.js";
 import { peopleView } from "./people/view.js";
-import { currentRoute, followAddress, linkTo, remember } from "./route.js";
+import { currentRoute, linkTo, onRouteChange, updateRoute } from "./route.js";
 import { settingsView } from "./settings/view.js";
 import { button, emptyState, pageTitle } from "./widgets.js";
 
@@ -25,25 +25,25 @@ const VIEWS = [
 ];
 
 const [main, navigation, tools] = ["view", "views", "tools"].map((id) => document.getElementById(id));
-let visit = new AbortController();
+let viewController = new AbortController();
 
-/** Ends the last view's requests, dialogs and camera. */
-function startVisit() {
-  visit.abort();
-  visit = new AbortController();
-  return visit.signal;
+/** Ends the previous view's requests, dialogs and camera, and returns the new view's signal. */
+function startView() {
+  viewController.abort();
+  viewController = new AbortController();
+  return viewController.signal;
 }
 
-/** `earlier` is what a view that draws itself again wants to be handed back. */
+/** Draws the current view. A view that redraws itself can pass state to its next drawing in `earlier`. */
 async function showView({ moveFocus = true, earlier } = {}) {
   const route = currentRoute();
   const view = VIEWS.find(({ name }) => name === route.view) ?? VIEWS[0];
-  const api = new Api(null, startVisit(), () => askForKey({ wasRefused: hasKey() }));
+  const api = new Api(null, startView(), () => askForKey({ wasRefused: hasKey() }));
   fill(main, element("p.loading", "Loading…"));
   let content;
   try {
-    const context = { api, reload: showView, earlier, ...(await accessTo(api, route.gallery)) };
-    remember({ view: view.name, gallery: api.gallery });
+    const context = { api, reload: showView, earlier, ...(await loadAccess(api, route.gallery)) };
+    updateRoute({ view: view.name, gallery: api.gallery });
     document.title = `${view.title} · ${api.gallery} · kernelface`;
     drawMasthead(context, view);
     content = view.manages && !context.canManage ? otherKeyNeeded(view) : await view.build(context);
@@ -77,13 +77,13 @@ const otherKeyNeeded = (view) => [
   pageTitle(view.title),
   emptyState(
     "This key may only identify",
-    element("p", "This view takes a key that may manage the gallery."),
+    element("p", "This view needs a manage key."),
     button("Use another key", () => askForKey(), "primary"),
   ),
 ];
 
 function askForKey({ wasRefused = false } = {}) {
-  const api = new Api(null, startVisit(), forgetKey);
+  const api = new Api(null, startView(), forgetKey);
   const tryKey = async (key) => {
     setKey(key);
     if ((await api.get("key")).role === "identify") keepKeyOnDevice();
@@ -98,5 +98,5 @@ function askForKey({ wasRefused = false } = {}) {
 }
 
 watchDrops(main);
-followAddress(showView);
+onRouteChange(showView);
 showView({ moveFocus: false });

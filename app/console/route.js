@@ -1,4 +1,4 @@
-// The address holds the view, the gallery and a view's own state, so that Back, reloads and bookmarks work.
+// Routing. The address holds the view, the gallery and the view's state, so that Back, reloads and bookmarks work.
 
 const holds = [];
 
@@ -12,19 +12,19 @@ export function currentRoute() {
   return { ...Object.fromEntries(new URLSearchParams(query)), view };
 }
 
-/** Changes the address with no new visit. `state` is for what is no use in a bookmark. */
-export function remember(changes, state = history.state) {
+/** Updates the address without adding a history entry. `state` holds values that do not belong in a bookmark. */
+export function updateRoute(changes, state = history.state) {
   const { view, ...parameters } = { ...currentRoute(), ...changes };
   history.replaceState(state, "", linkTo(view, parameters));
 }
 
-/** Until the result is called, going to another view calls `onAttempt` instead, and closing the tab asks. */
-export function holdPage(onAttempt) {
+/** Blocks navigation until the returned function is called. Meanwhile, an attempt to leave calls `onAttempt`. */
+export function blockNavigation(onAttempt) {
   holds.push(onAttempt);
   return () => holds.splice(holds.indexOf(onAttempt), 1);
 }
 
-export function followAddress(onChange) {
+export function onRouteChange(onChange) {
   window.addEventListener("beforeunload", (event) => holds.length && event.preventDefault());
   window.addEventListener("hashchange", ({ oldURL }) => {
     if (!holds.length) return onChange();

@@ -1,9 +1,9 @@
-// Small pictures, each loaded when it nears the screen. Gallery images need the key's header, so they come as blobs.
+// Lazily loaded thumbnails. Gallery images are fetched as blobs, because each request needs the key's header.
 
 import { element } from "./dom.js";
 import { decode } from "./pictures/canvas.js";
 
-// A browser opens six connections to a host. Two stay free for what the user asks next.
+// A browser opens six connections to a host. Two are left free for the user's next action.
 const CONCURRENT_FETCHES = 4;
 const PREVIEW_SIDE = 256;
 const waiting = [];
@@ -48,28 +48,28 @@ class Thumbnail extends HTMLElement {
 }
 customElements.define("face-thumbnail", Thumbnail);
 
-/** `draw` resolves to a canvas, or to null. */
-export const lazily = (draw, description) =>
+/** Builds a thumbnail that calls `draw` when it nears the viewport. `draw` resolves to a canvas, or to null. */
+export const lazyThumbnail = (draw, description) =>
   Object.assign(element("face-thumbnail", description ? { role: "img", "aria-label": description } : {}), { draw });
 
 const stored = async (api, imageId) => decode(await api.image(imageId), PREVIEW_SIDE);
 
 export const thumbnail = (api, imageId, description) =>
-  lazily(async () => (imageId ? stored(api, imageId) : element("span.hint", "No picture")), description);
+  lazyThumbnail(async () => (imageId ? stored(api, imageId) : element("span.hint", "No picture")), description);
 
-/** Of a file that has not been sent. */
-export const preview = (file) => lazily(() => decode(file, PREVIEW_SIDE), file.name);
+/** Builds a thumbnail of a local file. */
+export const preview = (file) => lazyThumbnail(() => decode(file, PREVIEW_SIDE), file.name);
 
-export const framed = (canvas, description) => lazily(async () => canvas, description);
+export const canvasThumbnail = (canvas, description) => lazyThumbnail(async () => canvas, description);
 
-/** Any image of `person` but one. */
+/** Builds a thumbnail of one of `person`'s images other than `imageId`. */
 export const otherImage = (api, person, imageId) =>
-  lazily(async () => {
+  lazyThumbnail(async () => {
     const { items } = await api.get(`identities/${person.id}/images`, { limit: 2 });
     return stored(api, items.find(({ id }) => id !== imageId).id);
   }, person.name);
 
-/** Pictures side by side, each as `[thumbnail, ...caption]`. */
+/** Shows pictures side by side. Each argument is `[thumbnail, ...caption]`. */
 export const comparison = (...pictures) =>
   element(
     "div.comparison",

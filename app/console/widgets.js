@@ -1,4 +1,4 @@
-// The small parts that every view uses.
+// Buttons, fields, forms, tables and toasts that all views share.
 
 import { element, fill } from "./dom.js";
 import { currentRoute } from "./route.js";
@@ -13,14 +13,14 @@ export const alertLine = () => element("p.alert", { role: "alert" });
 export const pageTitle = (text) => element("h1", { tabindex: -1 }, text);
 export const card = (title, ...content) => element("section.card", element("h2", title), content);
 
-/** Isolated, so that a right-to-left name cannot reorder the words around it. */
+/** Wraps a name in <bdi>, so that a right-to-left name cannot reorder the text around it. */
 export const personName = (name) => element("bdi", name);
 
-/** A name, with the member number that tells namesakes apart. */
+/** Shows a name above the member number, which tells namesakes apart. */
 export const personLabel = ({ name, external_id: number }) =>
   element("span.who", element("strong", personName(name)), number && element("span.hint", personName(number)));
 
-/** The same, within a line of text. */
+/** Shows a name and its member number inline. */
 export const personTitle = ({ name, external_id: number }) =>
   element("span", personName(name), number && [" (", personName(number), ")"]);
 
@@ -28,7 +28,7 @@ export const emptyState = (title, ...content) => element("section.card.empty", e
 
 export const note = (...content) => element("div.note", content);
 
-/** What most users never need, behind its `title`. */
+/** Builds a collapsed section, for controls that most users never need. */
 export const fold = (title, ...content) => element("details", element("summary", title), element("div.stack", content));
 
 export const checkbox = (attributes) => element("input", { type: "checkbox", ...attributes });
@@ -40,7 +40,7 @@ export const option = (attributes, ...content) =>
 export const choices = (label, ...options) =>
   element("div.choices", { role: "radiogroup", "aria-label": label }, options);
 
-/** `labels` maps each value to its text. */
+/** Builds a select. `labels` maps each value to its text. */
 export const menu = (labels, chosen) =>
   element(
     "select",
@@ -87,7 +87,7 @@ export function withSubmit(entry, label, kind) {
 export const nameInput = (value = "") =>
   element("input", { type: "text", value, required: true, autocomplete: "off", spellcheck: "false", dir: "auto" });
 
-/** A browser takes years of up to six digits, and 26 for the year 26. */
+/** Builds a date input with limits, because browsers accept six-digit years and read "26" as the year 26. */
 export const dayInput = (attributes) =>
   element("input", { type: "date", min: "1900-01-01", max: "9999-12-30", ...attributes });
 
@@ -110,7 +110,7 @@ export function download(blob, filename) {
 
 export const IMAGE_TYPES = "image/*,.pgm,.ppm,.tif,.tiff,.heic,.heif";
 
-/** In a long dialog or page, the line may be far from the button that was pressed. */
+/** Shows a message and scrolls to it, because it may be far from the button that was pressed. */
 export const showInView = (line, text) => fill(line, text).scrollIntoView({ block: "nearest" });
 
 export function showError(alert, error) {
@@ -118,8 +118,8 @@ export function showError(alert, error) {
 }
 
 /**
- * Runs one action at a time in `area`. Its controls stay enabled, since disabling one drops the focus.
- * A failure is told even if the user has moved on.
+ * Runs one action at a time in `area`, and shows a failure in `alert`, or in a toast if the user has left. The controls
+ * stay enabled, because disabling a control drops the focus.
  */
 export async function attempt(area, alert, action) {
   if (area.ariaBusy === "true") return;
@@ -136,7 +136,7 @@ export async function attempt(area, alert, action) {
   }
 }
 
-/** A form that shows its action's failure above its last child. */
+/** Builds a form that runs `action` on submit, and shows any error above the form's last child. */
 export function form(action, ...content) {
   const alert = alertLine();
   const node = element("form.stack", content.slice(0, -1), alert, content.at(-1));
@@ -148,24 +148,24 @@ export function form(action, ...content) {
   return node;
 }
 
-/** The browser says nothing of a bad value in a field that it cannot show. */
+/** Opens the collapsed sections around an invalid control. Browsers report nothing for a hidden control. */
 function unfold(control) {
   for (let part = control; (part = part.parentElement.closest("details"));) part.open = true;
 }
 
-/** What became of a change. It names the gallery, since the user may be in another by then. */
+/** Shows the result of a change in a toast. It names the gallery, because the user may have switched to another. */
 export const announce = ({ gallery }, ...message) => toast(element("strong", gallery), ": ", message);
 
 export function toast(...message) {
   const node = document.getElementById("toast");
   node.hidePopover();
-  node.showPopover(); // which puts it above any dialog
+  node.showPopover(); // showing it again raises it above any dialog
   fill(node, message);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => fill(node), TOAST_MILLISECONDS);
 }
 
-/** After a redraw has removed the focused control, the keyboard goes on from `node`. */
+/** Focuses `node` if a redraw has removed the focused control. */
 export function recoverFocus(node) {
   if (document.activeElement === document.body) node?.focus({ preventScroll: true });
 }

@@ -1,4 +1,4 @@
-// What the console says for each of the API's codes. The API's own `detail` speaks of routes and parameters.
+// The console's message for each API code. The API's own `detail` often mentions routes and parameters.
 
 const RELOAD = "Reload the page, and try again.";
 const PULL_WEIGHTS = "On the server, run “kernelface weights pull” and start it again.";
@@ -16,7 +16,7 @@ const FIELD_NAMES = {
   expires_at: "day of erasure",
 };
 
-// A code that is not here has a `detail` in plain words, which names the person or the fault.
+// Codes that are not listed here show their `detail`, which is already in plain words.
 export const WORDING = {
   malformed_request: `The server could not read the request. ${RELOAD}`,
   unauthorised: "The server does not accept this key.",
@@ -82,7 +82,7 @@ export const WORDING = {
   database_unavailable: "The server cannot reach its database. Try again in a moment.",
 };
 
-/** Each follows the name of someone who needs another photo. */
+/** Why a person needs another photo. Each phrase follows the person's name. */
 export const PHOTO_REASONS = {
   no_picture: "has no image",
   one_image: "has only one image",
@@ -92,11 +92,11 @@ export const PHOTO_REASONS = {
   only_just_named: "is often only just recognised",
 };
 
-/** For an error, a skipped file, a warning or a notice. */
+/** Returns the message for an error, a skipped file, a warning or a notice. */
 export function explain({ code, detail, errors, filename }) {
   if (code === "invalid_name" && filename?.includes("\ufffd")) return UNREADABLE_ZIP_NAME;
   if (code === "no_person_folder" && detail.includes("name_from")) return NO_FOLDERS;
-  if (code === "name_conflict" && filename) return detail; // a folder has no number, and this gives the spelling
+  if (code === "name_conflict" && filename) return detail; // the detail gives the enrolled spelling
   if (code === "external_id_conflict" && filename) return NUMBER_AS_NAME;
   if (code === "invalid_request" && errors) return errors.map(explainField).join(" ");
   return WORDING[code] ?? detail;

@@ -22,7 +22,7 @@ def test_the_desk_sends_a_refused_person_to_the_staff_and_settings_say_why(conso
     console.enter_key(MAIN_KEY)
     page.get_by_label("A visit that looks like a picture").select_option("refuse")
     console.press("Save photo check")
-    expect(page.get_by_text("It has seen no visit at this threshold yet.")).to_be_visible()
+    expect(page.get_by_text("No visit has been checked at this threshold yet.")).to_be_visible()
 
     console.open("desk")
     expect(page.locator(".headline")).to_have_text("Please see a member of staff")

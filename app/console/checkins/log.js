@@ -1,4 +1,4 @@
-// The log's rows, the newest first. New ones come in at the top, however many earlier ones are shown.
+// The table of check-ins, newest first. It long-polls the server for new and removed rows.
 
 import { PATIENCE, pause } from "../api.js";
 import { element, fill } from "../dom.js";
@@ -15,64 +15,64 @@ const RETRY_MILLISECONDS = 3000;
 const SOURCES = { face: "Face", hand: "By hand" };
 const PHOTO_CHECKS = { marked: "Looked like a picture", not_judged: "No photo check was possible" };
 
-/** `show(filter)` fills `node`, and follows the log until it is called again. */
+/** Builds the table. `show(filter)` fills `node`, and follows the log until the next call. */
 export function logRows(api) {
   const alert = alertLine();
   const grid = table(["Name", "Day", "Time", "How", ""], []);
   const rows = grid.tBodies[0];
-  const none = element("p.muted", "No check-ins to show. They appear here as the Desk greets people.");
+  const emptyMessage = element("p.muted", "No check-ins to show. They appear here as the Desk greets people.");
   const more = button("Show earlier", () => attempt(node, alert, showEarlier));
   const node = element("section.card", { "aria-label": "Check-ins", tabindex: -1 });
-  let showing = new AbortController();
-  let read, earlier, shownFilter;
+  let following = new AbortController();
+  let read, earlierCursor, shownFilter;
 
   function row(checkin) {
-    const remove = button("Remove", async () => (await removeCheckin(api, checkin)) && takeOut(line), "quiet.small");
+    const remove = button("Remove", async () => (await removeCheckin(api, checkin)) && removeRow(line), "quiet.small");
     remove.ariaLabel = `Remove the check-in of ${checkin.identity} at ${clock(checkin.at)}`;
     const link = { href: linkTo("checkins", { gallery: api.gallery, person: checkin.identity_id }) };
-    const doubt = PHOTO_CHECKS[checkin.photo_check];
+    const photoCheckLabel = PHOTO_CHECKS[checkin.photo_check];
     const line = tableRow(
       element("a", link, personLabel({ ...checkin, name: checkin.identity })),
       date(checkin.at),
       clock(checkin.at),
-      [SOURCES[checkin.source], doubt && [" ", element("span.badge.unknown", doubt)]],
+      [SOURCES[checkin.source], photoCheckLabel && [" ", element("span.badge.unknown", photoCheckLabel)]],
       remove,
     );
     line.dataset.id = checkin.id;
     return line;
   }
 
-  function takeOut(line) {
+  function removeRow(line) {
     line.remove();
-    settle();
+    updateVisibility();
     recoverFocus(node);
   }
 
-  function settle() {
+  function updateVisibility() {
     grid.hidden = !rows.firstChild;
-    none.hidden = !grid.hidden;
-    more.hidden = !earlier;
+    emptyMessage.hidden = !grid.hidden;
+    more.hidden = !earlierCursor;
   }
 
   async function showEarlier() {
-    const page = await read({ order: "newest", cursor: earlier });
+    const page = await read({ order: "newest", cursor: earlierCursor });
     rows.append(...page.items.map(row));
-    earlier = page.next_cursor;
-    settle();
+    earlierCursor = page.next_cursor;
+    updateVisibility();
   }
 
   async function show(filter, limit = ROWS_PER_PAGE) {
     shownFilter = filter;
-    showing.abort();
-    showing = new AbortController();
-    const signal = AbortSignal.any([api.signal, showing.signal]);
+    following.abort();
+    following = new AbortController();
+    const signal = AbortSignal.any([api.signal, following.signal]);
     read = (query) => api.send("GET", "checkins", { query: { ...filter, limit: ROWS_PER_PAGE, ...query }, signal });
-    earlier = null;
+    earlierCursor = null;
     const page = await read({ order: "newest", limit });
     fill(rows, page.items.map(row));
     fill(alert);
-    earlier = page.next_cursor;
-    settle();
+    earlierCursor = page.next_cursor;
+    updateVisibility();
     follow(page.follow_cursor, signal, () => show(filter));
   }
 
@@ -84,7 +84,7 @@ export function logRows(api) {
         rows.prepend(...page.items.reverse().map(row));
         for (const id of page.removed) rows.querySelector(`[data-id="${id}"]`)?.remove();
         fill(alert);
-        settle();
+        updateVisibility();
       } catch (error) {
         if (error.code === "stale_cursor") return startAgain().catch((next) => showError(alert, next));
         if (!signal.aborted) fill(alert, `New check-ins are not coming in. ${error.message}`);
@@ -97,5 +97,5 @@ export function logRows(api) {
   const refresh = () =>
     show(shownFilter, Math.min(Math.max(rows.children.length, ROWS_PER_PAGE), MAX_ROWS_PER_REQUEST));
 
-  return { refresh, node: fill(node, alert, element("div.scrolls.log", grid), none, more), show };
+  return { refresh, node: fill(node, alert, element("div.scrolls.log", grid), emptyMessage, more), show };
 }

@@ -8,21 +8,24 @@ import { thumbnail } from "../thumbnails.js";
 import { announce, attempt, button, field, personLabel, personTitle, showError } from "../widgets.js";
 import { PHOTO_REASONS } from "../words.js";
 
-const MOST_FOUND = 5;
-const FROM_THE_LOG = ["often_by_hand", "only_just_named"];
+const MAX_SEARCH_RESULTS = 5;
+const CHECKIN_REASONS = ["often_by_hand", "only_just_named"];
 
-/** `show(search)` fills `node`. With `person`, it lists only them. */
-export function peopleAtHand(api, alert, person) {
+/**
+ * Builds the list above the log. `show(search)` lists the search results or, without a search, the people whom the
+ * camera often misses. With `person`, the list shows only that person.
+ */
+export function manualCheckinList(api, alert, person) {
   const node = element("section.card", { hidden: true });
   let latestRequest = 0;
 
   async function listed(search) {
     if (person) return { title: "By hand", people: [await api.get(`identities/${person.id}`)] };
     if (search) {
-      const found = await api.get("identities", { search, limit: MOST_FOUND });
+      const found = await api.get("identities", { search, limit: MAX_SEARCH_RESULTS });
       return { title: "By hand", people: found.items, hasMore: Boolean(found.next_cursor) };
     }
-    const needs = (await api.get("model")).needs_photo.filter(({ reason }) => FROM_THE_LOG.includes(reason));
+    const needs = (await api.get("model")).needs_photo.filter(({ reason }) => CHECKIN_REASONS.includes(reason));
     const people = needs.map(({ identity, reason }) => ({ ...identity, remark: PHOTO_REASONS[reason] }));
     return { title: "A picture from the desk's camera would help", people };
   }
@@ -32,7 +35,7 @@ export function peopleAtHand(api, alert, person) {
     try {
       const { title, people, hasMore } = await listed(search);
       if (request !== latestRequest) return;
-      const onDone = () => search || person || show(search); // a new picture takes someone off the list
+      const onDone = () => search || person || show(search); // a new photo removes the person from the list
       const rows = people.map((one) => personRow(api, one, { alert, onDone, remark: one.remark }));
       node.hidden = !people.length && !search;
       fill(
@@ -52,7 +55,7 @@ export function peopleAtHand(api, alert, person) {
   return { node, show };
 }
 
-/** Now, unless `at` gives a time. */
+/** Checks a person in at the time `at`, or now. */
 export async function checkIn(api, person, at) {
   let isNew;
   const checkin = await api.send("POST", "checkins", {
@@ -66,7 +69,8 @@ const when = ({ at }) => `${date(at)} at ${clock(at)}`;
 
 function checkInEarlier(api, person) {
   const time = element("input", { type: "datetime-local", required: true });
-  time.oninput = () => (time.max = new Date().toLocaleString("sv").slice(0, 16).replace(" ", "T")); // now, in ISO 8601
+  // The Swedish locale writes the local time in ISO 8601.
+  time.oninput = () => (time.max = new Date().toLocaleString("sv").slice(0, 16).replace(" ", "T"));
   const action = () => checkIn(api, person, new Date(time.value).toISOString());
   const title = ["When did ", personTitle(person), " come?"];
   return ask({ title, verb: "Check in", signal: api.signal, action }, field("Day and time", time));
@@ -85,7 +89,7 @@ export const removeCheckin = (api, checkin) =>
     element("p.muted", "Another system that has received it keeps its copy, unless it handles removals."),
   );
 
-/** A person in a list, with what can be done for them. `onDone` follows each change. */
+/** Builds a list item with the staff's actions for one person. `onDone` is called after each action. */
 function personRow(api, person, { alert, onDone, remark }) {
   const action = (label, change, kind) => {
     const control = button(label, () => attempt(row, alert, () => change().then(onDone)), `${kind}.small`);

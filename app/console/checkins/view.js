@@ -1,13 +1,13 @@
-// Check-ins: who came and when, and a way to mend that by hand.
+// The Check-ins view: the log with its filters and downloads, and manual check-in.
 
 import { PATIENCE } from "../api.js";
 import { isDialogOpen } from "../dialogs.js";
 import { element, fill, update } from "../dom.js";
 import { count, deviceZone, startOf } from "../format.js";
 import { erasureHoldNote, pollGallery } from "../gallery.js";
-import { currentRoute, linkTo, remember } from "../route.js";
+import { currentRoute, linkTo, updateRoute } from "../route.js";
 import { logForm } from "../settings/forms.js";
-import { webhookTrouble } from "../settings/webhook.js";
+import { webhookWarning } from "../settings/webhook.js";
 import {
   alertLine,
   attempt,
@@ -21,9 +21,9 @@ import {
   showError,
 } from "../widgets.js";
 import { logRows } from "./log.js";
-import { peopleAtHand } from "./manual.js";
+import { manualCheckinList } from "./manual.js";
 
-const galleryNotes = (gallery) => [erasureHoldNote(gallery), webhookTrouble(gallery.webhook)];
+const galleryNotes = (gallery) => [erasureHoldNote(gallery), webhookWarning(gallery.webhook)];
 const logSettings = (gallery) => String([gallery?.id, gallery?.keep_checkins_days, gallery?.time_zone]);
 
 export async function checkinsView(context) {
@@ -40,11 +40,11 @@ export async function checkinsView(context) {
   }
   const route = currentRoute();
   const person = route.person && (await api.get(`identities/${encodeURIComponent(route.person)}`));
-  const search = element("input", { type: "search", autocomplete: "off", maxlength: 200, oninput: refilter });
-  const [from, to] = [route.from, route.to].map((value) => dayInput({ value, onchange: refilter }));
+  const search = element("input", { type: "search", autocomplete: "off", maxlength: 200, oninput: applyFilters });
+  const [from, to] = [route.from, route.to].map((value) => dayInput({ value, onchange: applyFilters }));
   const alert = alertLine();
   const log = logRows(api);
-  const people = peopleAtHand(api, alert, person);
+  const people = manualCheckinList(api, alert, person);
 
   const filter = () => ({
     identity_id: person?.id,
@@ -53,8 +53,8 @@ export async function checkinsView(context) {
     until: to.value && to.validity.valid && startOf(to.value, 1),
   });
 
-  function refilter() {
-    remember({ from: from.value, to: to.value });
+  function applyFilters() {
+    updateRoute({ from: from.value, to: to.value });
     fill(alert, [from, to].some((day) => !day.validity.valid) && "Check the year: that day is not used as a filter.");
     people.show(filter().search);
     log.show(filter()).catch((error) => showError(alert, error));
@@ -78,10 +78,10 @@ export async function checkinsView(context) {
 
   await log.show(filter());
   people.show("");
-  const trouble = element("div.stack", { role: "status" }, galleryNotes(gallery));
+  const notices = element("div.stack", { role: "status" }, galleryNotes(gallery));
   let { version } = gallery;
   onUpdate = async (current) => {
-    update(trouble, galleryNotes(current));
+    update(notices, galleryNotes(current));
     if (current.version === version || isDialogOpen()) return;
     // People may have been renamed, merged or erased, along with their rows.
     await Promise.all([log.refresh(), people.show(filter().search)]);
@@ -89,7 +89,7 @@ export async function checkinsView(context) {
   };
   return [
     element("div.page-head", element("div", title, element("p.muted", summary(gallery, person)))),
-    trouble,
+    notices,
     filters,
     alert,
     people.node,

@@ -1,11 +1,11 @@
-// What the desk says to each face in an answer. The server decides who they are.
+// Turns the server's answer for a frame into the Desk's messages, one for each face.
 
 import { clock } from "../format.js";
-import { isDark, troubleWith } from "../pictures/canvas.js";
+import { isDark, qualityProblem } from "../pictures/canvas.js";
 
-// Most members are named by then, and need not be told to wait.
-const SECONDS_TO_ASK_FOR_PATIENCE = 0.8;
-// A greeting outlasts a frame in which its face was missed, unless someone else may take it for their own.
+// Most members are recognised within this time, so they never see "One moment".
+const WAIT_MESSAGE_SECONDS = 0.8;
+// A greeting stays up this long after its face was missed, unless an unnamed person is in view.
 const MISSED_MILLISECONDS = 400;
 const WORDS = {
   starting: ["One moment", "Starting the camera. Allow it, if the browser asks."],
@@ -21,22 +21,22 @@ const WORDS = {
   "no-camera": ["The camera is not working", "Trying again."],
   "no-server": ["Check-in is not available", "Trying again."],
 };
-// What these errors say is advice for someone who has pressed a button.
-const PASSING = ["unreachable", "overloaded", "database_unavailable", "request_timeout"];
+// The usual text of these errors tells the user to try again, but the Desk retries by itself.
+const TRANSIENT_ERRORS = ["unreachable", "overloaded", "database_unavailable", "request_timeout"];
 
-/** A message is {state, headline, subline}. One about a face has its `box`, and a greeting has a `name`. */
+/** A message is {state, headline, subline}. A message about a face has a `box`, and a greeting has a `name`. */
 export const messageOf = (state, box) => ({ state, headline: WORDS[state][0], subline: WORDS[state][1], box });
 
 export function failureMessage(state, error) {
   const message = messageOf(state);
-  const cause = PASSING.includes(error.code) ? "The server does not answer." : error.message;
+  const cause = TRANSIENT_ERRORS.includes(error.code) ? "The server does not answer." : error.message;
   return { ...message, subline: `${cause} ${message.subline}` };
 }
 
 export class Messages {
-  #greetings = new Map(); // by visit. The first answer's words stay, as each later one says "repeat"
+  #greetings = new Map(); // by visit id. The first greeting is kept, because later answers all say "repeat"
 
-  /** At least one, from left to right in the mirror. */
+  /** Returns at least one message, ordered from left to right in the mirrored picture. */
   for({ visits, ignored }, frame) {
     const now = performance.now();
     const present = visits.filter((visit) => visit.in_view);
@@ -78,11 +78,11 @@ function greetingFor(visit) {
 
 function unnamedMessage(visit, frame) {
   if (visit.status === "refused") return messageOf(refusalState(visit, frame), visit.box);
-  if (visit.status === "undecided" && visit.last_seen - visit.first_seen < SECONDS_TO_ASK_FOR_PATIENCE) return null;
-  return messageOf(troubleWith(visit, frame) ?? (visit.status === "unknown" ? "unknown" : "looking"), visit.box);
+  if (visit.status === "undecided" && visit.last_seen - visit.first_seen < WAIT_MESSAGE_SECONDS) return null;
+  return messageOf(qualityProblem(visit, frame) ?? (visit.status === "unknown" ? "unknown" : "looking"), visit.box);
 }
 
-/** The photo check's verdict on a picture stands until the face has been out of view. Its other refusals do not. */
+/** Chooses advice for a refused visit. A "looks like a picture" verdict holds until the face has left the view. */
 function refusalState({ photo_check: { reason }, box }, frame) {
   if (reason === "looks_like_picture") return isDark(frame, box) ? "dark-picture" : "picture";
   if (reason === "too_dark" || (reason === "grey" && isDark(frame, box))) return "dark";

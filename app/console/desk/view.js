@@ -19,13 +19,13 @@ export function deskView({ api, canManage }) {
   const desk = element("section.desk", pageTitle("Desk"), mirror, message, footer);
   const messages = new Messages();
 
-  function show(said, frame) {
-    desk.dataset.state = said[0].state;
-    if (showCards(message, said)) fitText(message);
+  function show(shown, frame) {
+    desk.dataset.state = shown[0].state;
+    if (showCards(message, shown)) fitText(message);
     if (frame) outlines.style.setProperty("--shape", frame.width / frame.height);
     fill(
       outlines,
-      said.filter(({ box }) => box).map((one) => outline(one, frame)),
+      shown.filter(({ box }) => box).map((one) => outline(one, frame)),
     );
   }
 
@@ -42,18 +42,18 @@ export function deskView({ api, canManage }) {
   return desk;
 }
 
-/** In the desk's place, and as large, while the server wants a key. Members read it first, and then the staff. */
+/** Builds the full-screen page that replaces the Desk while the server needs a key. */
 export function stoppedDesk(keyPrompt, hadKey) {
   const headline = hadKey ? "Check-in has stopped" : "Check-in is not set up";
-  const said = card({ state: "no-key", headline, subline: "Please ask a member of staff." });
-  return element("section.desk.stopped", element("div.message", { role: "alert" }, said), keyPrompt);
+  const shown = card({ state: "no-key", headline, subline: "Please ask a member of staff." });
+  return element("section.desk.stopped", element("div.message", { role: "alert" }, shown), keyPrompt);
 }
 
-/** A card whose words have not changed is left alone, so that a screen reader reads it out once. Returns whether any card changed. */
-function showCards(message, said) {
+/** Updates the cards, and returns whether any changed. Unchanged cards stay, so a screen reader announces them once. */
+function showCards(message, shown) {
   const before = message.textContent;
   const old = [...message.children];
-  const cards = said.map(card).map((fresh) => {
+  const cards = shown.map(card).map((fresh) => {
     const at = old.findIndex((one) => one.isEqualNode(fresh));
     return at < 0 ? fresh : old.splice(at, 1)[0];
   });
@@ -65,7 +65,7 @@ function showCards(message, said) {
 /** Shrinks the headlines until every word fits its card. A word that is too long even then may break. */
 function fitText(message) {
   const overflows = (node) => node.scrollWidth > node.clientWidth;
-  const isTooLarge = (said) => overflows(said.firstChild) || said.scrollHeight > said.clientHeight;
+  const isTooLarge = (node) => overflows(node.firstChild) || node.scrollHeight > node.clientHeight;
   message.classList.remove("breaks-words");
   for (const scale of HEADLINE_SCALES) {
     message.style.setProperty("--fit", scale);
@@ -82,14 +82,16 @@ const card = ({ state, headline, name, subline }) =>
     element("p.subline", subline),
   );
 
-/** Round the face that a message is about, in the card's colour. The picture is mirrored. */
+/** Builds a labelled box around a message's face. It is placed from the right, because the picture is mirrored. */
 function outline({ state, headline, name, box }, frame) {
   const [across, down] = [frame.width, frame.height].map((side) => (pixels) => `${(100 * pixels) / side}%`);
   const style = { right: across(box.x), top: down(box.y), width: across(box.width), height: down(box.height) };
   return element("div.outline", { "data-state": state, style }, element("span", name ? personName(name) : headline));
 }
 
-/** The browser drops the lock whenever the page is hidden, and Safari grants one only on a touch. */
+/**
+ * Holds a screen wake lock. Browsers release the lock when the page is hidden, and Safari grants it only on a touch.
+ */
 function keepAwake(signal, onChange) {
   if (!navigator.wakeLock) return;
   let lock = null;
@@ -106,7 +108,7 @@ function keepAwake(signal, onChange) {
   signal.addEventListener("abort", () => lock?.release());
 }
 
-/** While the desk shows, the browser offers to install it, for this gallery. */
+/** Adds the web app manifest while the Desk is shown, so that the browser offers to install this gallery's Desk. */
 function offerInstall({ gallery, signal }) {
   const links = [
     element("link", { rel: "manifest", href: `console/desk.webmanifest?${new URLSearchParams({ gallery })}` }),

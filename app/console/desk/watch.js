@@ -1,7 +1,5 @@
-// The desk's loop: keep the camera on, send the server what it sees, and outlast the loss of either.
-//
-// Each frame is one request, which carries the tracker's state from the answer before. So any replica can answer, and
-// a proxy needs nothing special.
+// The Desk's main loop: it sends camera frames to the server, and recovers if the camera or the server fails. Each
+// frame is one request that carries the tracker's state from the previous answer, so any replica can answer.
 
 import { multipart, pause } from "../api.js";
 import { frameOf, startCamera } from "../pictures/camera.js";
@@ -10,16 +8,16 @@ import { greyLevels, toJpeg } from "../pictures/canvas.js";
 const FRAME_SIDE = 640;
 const FRAME_MILLISECONDS = 160;
 const RETRY_MILLISECONDS = 2000;
-const PATIENCE_SECONDS = 8;
-const LATE_MILLISECONDS = 1500; // by then the last answer's faces may have given way to others
-// An empty scene that does not change is sent only this often, which also shows that the server is still there.
+const TIMEOUT_SECONDS = 8;
+const LATE_MILLISECONDS = 1500; // after this, different people may be in front of the camera
+// An empty, unchanging scene is sent only this often, which also checks that the server is up.
 const STILL_MILLISECONDS = 5000;
-const MOVEMENT_LEVELS = 12; // in any cell of the grid; a sensor's noise averages out well below this
+const MOVEMENT_LEVELS = 12; // grey levels, in any cell of the grid; sensor noise averages well below this
 const STALLED_MILLISECONDS = 3000;
 
 /**
- * Until the view ends. `onAnswer` also gets the frame, and `onFailure` "no-camera" or "no-server" and the error.
- * `onLate` says that the last answer is too old to show.
+ * Runs until the view ends. Calls `onAnswer(answer, frame)` for each answer, `onFailure(state, error)` with the state
+ * "no-camera" or "no-server", and `onLate()` when the last answer is too old to show.
  */
 export async function watch(api, { onVideo, ...listeners }) {
   while (!api.signal.aborted) {
@@ -29,7 +27,7 @@ export async function watch(api, { onVideo, ...listeners }) {
     try {
       const video = await startCamera(camera.signal);
       onVideo(video);
-      await follow(api, video, listeners);
+      await sendFrames(api, video, listeners);
     } catch (error) {
       listeners.onFailure("no-camera", error);
     }
@@ -39,13 +37,13 @@ export async function watch(api, { onVideo, ...listeners }) {
   }
 }
 
-/** Returns when the view ends, and throws when the camera does. */
-async function follow(api, video, { onAnswer, onLate, onFailure }) {
-  const isLive = liveness(video);
+/** Sends frames until the view ends. Throws if the camera stops. */
+async function sendFrames(api, video, { onAnswer, onLate, onFailure }) {
+  const hasNewFrame = frameMonitor(video);
   let [state, emptyScene] = [null, null];
   for (let next; !api.signal.aborted; await next) {
     next = pause(FRAME_MILLISECONDS);
-    if (document.hidden || !isLive()) continue;
+    if (document.hidden || !hasNewFrame()) continue;
     const frame = frameOf(video, FRAME_SIDE);
     const scene = { levels: greyLevels(frame), at: performance.now() };
     if (emptyScene && isStill(emptyScene, scene)) continue;
@@ -53,7 +51,7 @@ async function follow(api, video, { onAnswer, onLate, onFailure }) {
     try {
       const body = multipart(["images", await toJpeg(frame)], ["times", String(scene.at / 1000)], ["state", state]);
       const query = { follow: true, checkin: true };
-      const answer = await api.send("POST", "identify/frames", { query, body, patience: PATIENCE_SECONDS });
+      const answer = await api.send("POST", "identify/frames", { query, body, patience: TIMEOUT_SECONDS });
       [state, emptyScene] = [answer.state, answer.visits.length ? null : scene];
       onAnswer(answer, frame);
     } catch (error) {
@@ -69,8 +67,11 @@ const isStill = (before, now) =>
   now.at - before.at < STILL_MILLISECONDS &&
   now.levels.every((level, cell) => Math.abs(level - before.levels[cell]) < MOVEMENT_LEVELS);
 
-/** A test of whether a new frame has come. A frozen frame would greet its person for ever, so a long wait throws. */
-function liveness(video) {
+/**
+ * Returns a function that tells whether a new frame has arrived. It throws if the camera has stalled, because a frozen
+ * frame would keep greeting the same person.
+ */
+function frameMonitor(video) {
   const [track] = video.srcObject.getVideoTracks();
   let waited = 0;
   const onFrame = () => {

@@ -20,9 +20,9 @@ import {
   submitButton,
 } from "../widgets.js";
 import { peopleForm, photosForm, zipForm } from "./forms.js";
-import { isZip, layOut, nameAfter, withAdded } from "./selection.js";
+import { assignPeople, isZip, nameFromPath, withAdded } from "./selection.js";
 
-const WHOSE = {
+const NAMING_OPTIONS = {
   one: "They are all of one person",
   file: "Each file is a person, named after the file",
   folder: "Each folder is a person, named after the folder",
@@ -30,17 +30,17 @@ const WHOSE = {
 
 export function chooser(api, { person, withCamera, signal, alert, onStart }) {
   const onError = (error) => showError(alert, error);
-  const source = sources({ onePerson: Boolean(person), withCamera, signal, onFiles: add, onError });
+  const source = pictureSources({ onePerson: Boolean(person), withCamera, signal, onFiles: add, onError });
   const photos = photosForm(api, person);
   const cropped = checkbox();
   const [listing, questions, extras] = [1, 2, 3].map(() => element("div.stack"));
-  const answers = Object.entries(WHOSE).map(([value, text]) =>
+  const answers = Object.entries(NAMING_OPTIONS).map(([value, text]) =>
     option({ name: "whose", value, onchange: redraw }, text),
   );
-  const whoseTitle = element("h3");
-  const whose = element("div.stack.tight", whoseTitle, choices("Whose are they?", answers));
+  const namingTitle = element("h3");
+  const naming = element("div.stack.tight", namingTitle, choices("Whose are they?", answers));
   const submit = submitButton("Enrol");
-  const ending = element("div.row.end", { hidden: true }, submit);
+  const submitRow = element("div.row.end", { hidden: true }, submit);
   const croppedField = field("These are already face crops", cropped, "Each is used whole, if no face is found in it.");
   let chosen = [];
   let shownFiles = [];
@@ -70,7 +70,7 @@ export function chooser(api, { person, withCamera, signal, alert, onStart }) {
   async function formFor(files) {
     if (!files.length) return null;
     if (isZip(files[0])) return zipForm(files[0]);
-    const pictures = await layOut(api, files);
+    const pictures = await assignPeople(api, files);
     if (!pictures.length) {
       fill(alert, "There are no pictures among those files.");
       return null;
@@ -78,39 +78,42 @@ export function chooser(api, { person, withCamera, signal, alert, onStart }) {
     if (person) return photos(pictures, leaveOut);
     const [placed, loose] = [false, true].map((wanted) => pictures.filter(({ isLoose }) => isLoose === wanted));
     if (!loose.length) return peopleForm(pictures, leaveOut);
-    const answer = askWhose(loose, placed.length > 0);
-    const asksWhose = pictures.length > 1 || answer !== "one";
+    const answer = selectedNaming(loose, placed.length > 0);
+    const showsNaming = pictures.length > 1 || answer !== "one";
     if (answer === "file" || answer === "folder") {
-      return { ...peopleForm([...placed, ...(await nameAfter(api, loose, answer))], leaveOut), asksWhose };
+      return { ...peopleForm([...placed, ...(await nameFromPath(api, loose, answer))], leaveOut), showsNaming };
     }
-    if (answer === "one") return { ...photos(pictures, leaveOut), asksWhose };
-    return { ...photos(pictures, leaveOut), summary: count(pictures.length, "file"), questions: null, asksWhose };
+    if (answer === "one") return { ...photos(pictures, leaveOut), showsNaming };
+    return { ...photos(pictures, leaveOut), summary: count(pictures.length, "file"), questions: null, showsNaming };
   }
 
-  /** Offers the answers that can apply, and gives the one that is chosen. */
-  function askWhose(loose, besidePeople) {
+  /** Shows the naming options that apply to the unnamed pictures, and returns the selected option. */
+  function selectedNaming(loose, besidePeople) {
     const folders = new Set(loose.map(({ parts }) => parts.at(-2)).filter(Boolean));
     const applies = { one: !besidePeople, file: true, folder: folders.size > (besidePeople ? 0 : 1) };
     for (const answer of answers) {
       answer.hidden = answer.control.disabled = !applies[answer.control.value];
       if (answer.hidden) answer.control.checked = false;
     }
-    // A folder of portraits is as likely as a folder of one person, so there it is never guessed.
-    if (applies.one && !folders.size && !whose.querySelector(":checked")) answers[0].control.checked = true;
-    fill(whoseTitle, besidePeople ? ["Whose are ", personName(loose[0].path), " and the like?"] : "Whose are they?");
-    return whose.querySelector(":checked")?.value;
+    // A folder may hold one person's photos or one portrait per person, so no option is preselected for a folder.
+    if (applies.one && !folders.size && !naming.querySelector(":checked")) answers[0].control.checked = true;
+    fill(
+      namingTitle,
+      besidePeople ? ["Whose are the files such as ", personName(loose[0].path), "?"] : "Whose are they?",
+    );
+    return naming.querySelector(":checked")?.value;
   }
 
   async function redraw() {
     const request = ++latestRequest;
-    submit.disabled = true; // until the form shows what would be sent
+    submit.disabled = true; // until the form matches the new selection
     try {
       const next = await formFor(chosen);
       if (request === latestRequest) show(next);
     } catch (error) {
       if (request !== latestRequest) return;
       onError(error);
-      chosen = shownFiles; // what could not be added costs nothing that was already chosen
+      chosen = shownFiles; // keep the previous selection
       submit.disabled = false;
     }
   }
@@ -132,9 +135,9 @@ export function chooser(api, { person, withCamera, signal, alert, onStart }) {
         shown.listing,
       ],
     );
-    fill(questions, shown?.asksWhose && whose, shown?.questions);
+    fill(questions, shown?.showsNaming && naming, shown?.questions);
     fill(extras, shown && croppedField);
-    ending.hidden = !shown;
+    submitRow.hidden = !shown;
     const first =
       isFirst && shown && !node.querySelector("video") && (questions.querySelector("[type=text]") ?? submit);
     (first || focused).focus({ preventScroll: !first });
@@ -147,12 +150,12 @@ export function chooser(api, { person, withCamera, signal, alert, onStart }) {
     onStart({ ...job, query: { ...job.query, cropped: cropped.checked } });
   }
 
-  const node = form(start, source.node, listing, questions, extras, ending);
+  const node = form(start, source.node, listing, questions, extras, submitRow);
   return { node, add };
 }
 
-/** The camera runs until `stopCamera` is called, or `signal` aborts. */
-function sources({ onePerson, withCamera, signal, onFiles, onError }) {
+/** Builds the drop zone and its buttons. The camera runs until `stopCamera` is called or `signal` aborts. */
+function pictureSources({ onePerson, withCamera, signal, onFiles, onError }) {
   const node = element("div.drop-zone");
   const pick = (files) => onFiles(files.map(withPath));
   const cameraButton = button("Use camera", () => useCamera().catch(onError));

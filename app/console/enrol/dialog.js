@@ -17,7 +17,9 @@ const STEPS = [
   ["Open the desk", "A tablet greets each person by name, and can log who came."],
 ];
 
-/** With `person`, it adds photos to them. Resolves, once closed, to whether anything was sent. */
+/**
+ * Opens the dialog; with `person`, it adds photos to that person. Resolves, on closing, to whether anything was sent.
+ */
 export async function openEnrolment(api, { person, files, withCamera } = {}) {
   const status = element("p.outcome", { role: "status", tabindex: -1 });
   const alert = alertLine();
@@ -47,7 +49,7 @@ export async function openEnrolment(api, { person, files, withCamera } = {}) {
     showReport(job, report);
   }
 
-  /** The choice is kept, so that it can be corrected. */
+  /** Returns to the chooser, which still holds the selection. */
   function goBack() {
     fill(status);
     fill(body, choice.node);

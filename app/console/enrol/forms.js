@@ -1,4 +1,5 @@
-// What is shown and asked for each kind of choice. Each form gives its nodes, and `job()` for what to send.
+// The form for each kind of selection: one person's photos, many people, or a zip. Each form returns its nodes, and a
+// `job()` that describes what to upload.
 
 import { element } from "../dom.js";
 import { count } from "../format.js";
@@ -9,7 +10,7 @@ import { suggestNames } from "./names.js";
 import { fileNotes } from "./report.js";
 import { uploadsOf } from "./selection.js";
 
-// Windows writes a zip's names in the code page of its own language.
+// Windows encodes a zip's file names in the code page of the system's language.
 const ZIP_LANGUAGES = {
   auto: "As the zip says",
   cp720: "Arabic",
@@ -34,7 +35,10 @@ function removeButton(what, onclick) {
   return Object.assign(button("×", onclick, "dismiss"), { ariaLabel: `Leave out ${what}` });
 }
 
-/** Made once, so that a typed name outlasts the next photo. `person` is who gains the photos, if that is settled. */
+/**
+ * Returns a function that draws the form. The fields are created once, so a typed name survives when a photo is added.
+ * `person` is set when the photos are for someone who is already enrolled.
+ */
 export function photosForm(api, person) {
   const name = nameInput();
   const details = detailFields();

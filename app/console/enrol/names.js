@@ -9,7 +9,7 @@ import { choices, table, tableRow } from "../widgets.js";
 const SUGGESTIONS = 8;
 let listCount = 0;
 
-/** Gives the list, which must be put on the page. */
+/** Returns a datalist of enrolled names for `input`. The caller must add it to the page. */
 export function suggestNames(api, input) {
   const list = element("datalist", { id: `names-${++listCount}` });
   input.setAttribute("list", list.id);
@@ -28,12 +28,12 @@ export function suggestNames(api, input) {
   return list;
 }
 
-/** Whether an enrolment of someone new failed because the name or the member number is taken. */
+/** Tells whether enrolling a new person failed because the name or the member number is taken. */
 export const isTaken = (error) => error.identityIds?.length > 0;
 
 /**
- * Shows `picture` beside those who have the name, and what the `typed` details would change. Resolves to the person
- * that it is of, or throws.
+ * Shows `picture` beside the people who have the name, with the changes that the `typed` details would make. Resolves
+ * to the person whom the user confirms, and throws if the user declines.
  */
 export async function chooseNamesake(api, error, picture, typed = {}) {
   const people = await Promise.all(error.identityIds.map((id) => fetchPerson(api, id)));

@@ -4,7 +4,7 @@ import { element } from "../dom.js";
 import { count, number } from "../format.js";
 import { portraitCanvas } from "../identify/picture.js";
 import { decode } from "../pictures/canvas.js";
-import { lazily, preview, thumbnail } from "../thumbnails.js";
+import { lazyThumbnail, preview, thumbnail } from "../thumbnails.js";
 import { checkbox, choices, option, personName } from "../widgets.js";
 import { explain } from "../words.js";
 
@@ -39,7 +39,7 @@ export function reportSummary({ enrolled, skipped, unsent }) {
     .join(" ");
 }
 
-/** Who is new, by name: enrolling an old folder again brings back anyone who has been deleted since. */
+/** Lists the new and the updated people by name, because enrolling an old folder again brings back deleted people. */
 export function peopleNotes({ enrolled, identities }) {
   const names = new Map(identities.map(({ id, name }) => [id, name]));
   const created = new Set(identities.filter((person) => person.created).map(({ id }) => id));
@@ -159,7 +159,7 @@ function facePicker({ file, filename, boxes }, group) {
   const face = (box, index) =>
     option(
       { name: `face-${group}`, value: centreOf(box), required: false },
-      lazily(async () => (await (portraits ??= cutPortraits()))[index]),
+      lazyThumbnail(async () => (await (portraits ??= cutPortraits()))[index]),
       `Face ${index + 1}`,
     );
   return choices(filename, faces.map(face));

@@ -1,4 +1,4 @@
-// The chosen files, and whose the server takes them to be.
+// The selected files, and the person to whom the server assigns each file.
 
 const MAX_IMAGE_BYTES = 64 * 2 ** 20;
 const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
@@ -8,8 +8,8 @@ const numbered = (path, copy) => path.replace(/(\.\w+)?$/, copy > 1 ? ` (${copy}
 export const isZip = ({ parts }) => parts.length === 1 && /\.zip$/i.test(parts[0]);
 
 /**
- * Adds to a list of `{file, parts, choice}`. A repeat is left out, and another file of the same path gets a number.
- * What was added together has one `choice`, and so have all loose files.
+ * Adds files to a list of `{file, parts, choice}`. A duplicate is dropped, and a different file with the same path gets
+ * a number. Files that were added together share one `choice`, as do all files outside a folder.
  */
 export function withAdded(chosen, added) {
   const byPath = new Map(chosen.map((item) => [item.parts.join("/"), item]));
@@ -17,36 +17,37 @@ export function withAdded(chosen, added) {
   for (const { file, parts } of added) {
     for (let copy = 1; ; copy++) {
       const path = numbered(parts.join("/"), copy);
-      const twin = byPath.get(path)?.file;
-      if (!twin) byPath.set(path, { file, parts: path.split("/"), choice });
-      if (!twin || (twin.size === file.size && twin.lastModified === file.lastModified)) break;
+      const existing = byPath.get(path)?.file;
+      if (!existing) byPath.set(path, { file, parts: path.split("/"), choice });
+      if (!existing || (existing.size === file.size && existing.lastModified === file.lastModified)) break;
     }
   }
   return [...byPath.keys()].sort(naturalOrder).map((path) => byPath.get(path));
 }
 
-/** How many of each path's parts are the one folder that holds them all: 1 or 0. */
+/** Returns 1 if all the paths are inside one top folder, and 0 otherwise. */
 const sharedDepth = (items) => Number(items.every(({ parts }) => parts.length > 1 && parts[0] === items[0].parts[0]));
 
 /**
- * The pictures among `chosen`, each with its `path` and either its `person` or a `fault`. One that `isLoose` lies with
- * others that name nobody. Each choice is laid out by itself, so that a second folder cannot unsettle the first.
+ * Returns the pictures among `chosen`, each with its `path` and either its `person` or a `fault`. `isLoose` marks a
+ * picture whose path names no person. Each choice is assigned separately, so adding a folder cannot change how an
+ * earlier folder is read.
  */
-export async function layOut(api, chosen) {
+export async function assignPeople(api, chosen) {
   const shown = sharedDepth(chosen);
   const choices = Map.groupBy(
     chosen.map((item) => ({ ...item, path: item.parts.slice(shown).join("/") })),
     ({ choice }) => choice,
   );
-  const layOutOne = (items) => place(api, items, sharedDepth(items));
-  return (await Promise.all([...choices.values()].map(layOutOne))).flat();
+  const assignChoice = (items) => requestLayout(api, items, sharedDepth(items));
+  return (await Promise.all([...choices.values()].map(assignChoice))).flat();
 }
 
-/** Loose pictures, each named after its own "file" or "folder". */
-export const nameAfter = (api, pictures, nameFrom) => place(api, pictures, -2, nameFrom);
+/** Names each loose picture after its own file or folder. `nameFrom` is "file" or "folder". */
+export const nameFromPath = (api, pictures, nameFrom) => requestLayout(api, pictures, -2, nameFrom);
 
-/** Asks the server whose they are, by their paths `from` that part on. */
-async function place(api, chosen, from, nameFrom) {
+/** Asks the server which person each file belongs to, using the parts of its path from index `from` onwards. */
+async function requestLayout(api, chosen, from, nameFrom) {
   const paths = chosen.map(({ parts }) => parts.slice(from).join("/"));
   const { items, flat } = await api.send("POST", "enrol/layout", { body: { paths, name_from: nameFrom } });
   return items
@@ -54,10 +55,10 @@ async function place(api, chosen, from, nameFrom) {
     .filter((_, index) => !items[index].ignored);
 }
 
-/** What to send, as `{uploads, skipped}`. An upload is `{file, filename, sentAs, person}`. */
+/** Splits pictures into `{uploads, skipped}`. An upload is `{file, filename, sentAs, person}`. */
 export function uploadsOf(pictures, { onePerson }) {
   const [uploads, skipped] = [[], []];
-  const copies = new Map(); // two folders may each hold a person's 1.jpg
+  const copies = new Map(); // two folders may each hold a 1.jpg for the same person
   const unique = (path) => numbered(path, copies.set(path, (copies.get(path) ?? 0) + 1).get(path));
   for (const { file, parts, path, person, fault } of pictures) {
     const refusal = file.size > MAX_IMAGE_BYTES ? { code: "too_large" } : !onePerson && fault;

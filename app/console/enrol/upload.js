@@ -7,13 +7,13 @@ import { count, number } from "../format.js";
 import { button } from "../widgets.js";
 import { zip } from "./zip.js";
 
-// Each request ends in a fit. Twenty are few enough to cost little, and enough for progress and Stop to mean something.
+// Each request refits the model. Twenty refits cost little, and are enough for useful progress and Stop.
 const STEPS = 20;
-const BATCH_FILES = { least: 6, most: 100 };
+const BATCH_FILES = { min: 6, max: 100 };
 const BATCH_BYTES = 32 * 2 ** 20;
 const UNREADABLE = { code: "unreadable", detail: "The browser could not read this file. It may have been moved." };
 
-/** Sends `job`, and shows how far it is in `status` and `body`. Leaving the dialog meanwhile asks whether to stop. */
+/** Sends `job`, and shows its progress in `status` and `body`. Closing the dialog meanwhile asks whether to stop. */
 export async function sendWithProgress(api, job, report, { dialog, status, body }) {
   const progress = element("progress", { max: job.uploads.length, "aria-label": "Enrolment" });
   const [upload, finished] = [new AbortController(), new AbortController()];
@@ -63,16 +63,16 @@ export async function sendWithProgress(api, job, report, { dialog, status, body 
 }
 
 /**
- * A batch runs on to the end of a person where it can, so that the server can check their files against each other.
- * A picture with a `point` in the wanted face goes alone.
+ * Splits uploads into batches. One person's files stay together where possible, so that the server can compare them. A
+ * picture with a `point` on the chosen face is sent alone.
  */
 function* batchesOf(uploads) {
-  const size = Math.min(BATCH_FILES.most, Math.max(BATCH_FILES.least, uploads.length / STEPS));
+  const size = Math.min(BATCH_FILES.max, Math.max(BATCH_FILES.min, uploads.length / STEPS));
   let batch = [];
   let bytes = 0;
   for (const upload of uploads) {
-    const room = upload.person === batch.at(-1)?.person ? 2 * size : size;
-    const isFull = batch.length >= room || bytes + upload.file.size > BATCH_BYTES;
+    const capacity = upload.person === batch.at(-1)?.person ? 2 * size : size;
+    const isFull = batch.length >= capacity || bytes + upload.file.size > BATCH_BYTES;
     if (batch.length && (isFull || upload.point || batch[0].point)) {
       yield batch;
       [batch, bytes] = [[], 0];
@@ -83,8 +83,8 @@ function* batchesOf(uploads) {
   if (batch.length) yield batch;
 }
 
-/** A file that has gone would fail its whole request, as if the server had not answered. */
-async function readable(batch, report) {
+/** Reads a batch's files, and reports the unreadable ones. A missing file would otherwise fail the whole request. */
+async function readFiles(batch, report) {
   const members = [];
   for (const { file, filename, sentAs } of batch) {
     try {
@@ -100,7 +100,7 @@ async function requestFor({ kind, who, version, query }, batch, report) {
   if (kind === "zip") {
     return ["enrol/archive", { query, body: multipart(["archive", batch[0].file]), patience: PATIENCE.job }];
   }
-  const members = await readable(batch, report);
+  const members = await readFiles(batch, report);
   if (!members.length) return null;
   const [{ person, point }] = batch;
   if (kind === "people" && !point) {
@@ -112,7 +112,7 @@ async function requestFor({ kind, who, version, query }, batch, report) {
     { query: { ...query, ...options }, body: multipart(...Object.entries({ ...fields, point }), ...images) },
   ];
   if (kind === "people") return request({ identity: person });
-  // Once the person exists they go by id, which a rename or a deletion meanwhile cannot turn into someone new.
+  // Later batches use the person's id, so a concurrent rename or deletion cannot create a second person.
   if (report.identities.length) return request({ identity_id: report.identities[0].id });
   return request(who, { only_new: !who.identity_id, if_version: version });
 }
@@ -120,8 +120,8 @@ async function requestFor({ kind, who, version, query }, batch, report) {
 export const emptyReport = (skipped) => ({ enrolled: [], warnings: [], identities: [], skipped: [...skipped] });
 
 /**
- * Adds to `report` as it goes, so that a failure or a stop still accounts for what was done. Each file is reported by
- * the path that the user knows, and with the query and point that it was tried under.
+ * Sends the batches, and adds each result to `report` at once, so that the report is right after a failure or a stop.
+ * Each file is reported under the path that the user chose, with the query and point that it was sent with.
  */
 async function sendInBatches(api, job, report, { onProgress, shouldStop, signal }) {
   let done = 0;

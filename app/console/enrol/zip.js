@@ -1,4 +1,4 @@
-// An uncompressed zip. It lets many people share one request, and so one fit of the model.
+// Writes an uncompressed zip, so that many people share one request and one refit of the model.
 
 const VERSION = 20;
 const UTF8_NAMES = 0x800;
@@ -18,7 +18,7 @@ export function crc32(bytes) {
 const u16 = (...values) => values.flatMap((value) => [value & 255, (value >>> 8) & 255]);
 const u32 = (...values) => values.flatMap((value) => u16(value, value >>> 16));
 
-/** `members` are `{filename, bytes}`, where a Blob needs its `crc` too. There is no Zip64, so all must fit in 4 GB. */
+/** Builds a zip of `{filename, bytes}` members. A Blob member also needs its `crc`. The limit is 4 GB (no Zip64). */
 export function zip(members) {
   const contents = [];
   const directory = [];

@@ -5,20 +5,20 @@ import { ask } from "../dialogs.js";
 import { element } from "../dom.js";
 import { chooseNamesake, isTaken, suggestNames } from "../enrol/names.js";
 import { cssPercent, distance } from "../format.js";
-import { cutOut, toFile, troubleWith } from "../pictures/canvas.js";
+import { cutOut, qualityProblem, toFile } from "../pictures/canvas.js";
 import { comparison, thumbnail } from "../thumbnails.js";
 import { announce, field, form, nameInput, personLabel, personName, personTitle, withSubmit } from "../widgets.js";
 import { explain } from "../words.js";
 import { portraitOf } from "./picture.js";
 
-const NEAR_MISS = 0.15; // a similarity. About six times as many strangers come this near as are named
+const NEAR_MISS = 0.15; // a similarity; about six times as many strangers reach it as reach the threshold
 const ADVICE = {
   small: "The face is small. Try a closer picture.",
   dark: "The face is dark. Try more light from the front.",
   poor: "The face is blurred, covered or turned away. Try a sharp picture from the front.",
 };
 
-// A threshold of 0 is the API's way to say so.
+// The API gives a threshold of 0 for an image that resembles no face in the gallery.
 export const resemblesNoFace = (face) => face.threshold === 0;
 
 export function verdict(face, canvas, index, total, canManage) {
@@ -38,7 +38,7 @@ export function verdict(face, canvas, index, total, canManage) {
 
 function advice(face, canvas, canManage) {
   if (resemblesNoFace(face)) return "This image does not resemble any face in the gallery. Try another picture.";
-  const trouble = troubleWith(face, canvas);
+  const trouble = qualityProblem(face, canvas);
   if (trouble) return ADVICE[trouble];
   if (!canManage) return "If they should be known, ask someone who manages this gallery to enrol them.";
   const nearest = face.candidates?.[0];

@@ -1,9 +1,9 @@
-// The probe as it is shown: a selectable box on each face, and a list in which every face can be read and reached.
+// The picture being identified, with a selectable box on each face and a list of the faces.
 
 import { element } from "../dom.js";
 import { cssPercent } from "../format.js";
 import { around, copy, whole } from "../pictures/canvas.js";
-import { framed } from "../thumbnails.js";
+import { canvasThumbnail } from "../thumbnails.js";
 import { personName } from "../widgets.js";
 
 const MAX_ZOOM = 3;
@@ -25,7 +25,8 @@ export function pictureOf({ file, canvas }) {
 }
 
 export const portraitCanvas = (canvas, box) => copy(canvas, around(canvas, box, PORTRAIT.margin), PORTRAIT.side);
-export const portraitOf = (canvas, face) => framed(canvas && portraitCanvas(canvas, face.box ?? whole(canvas)));
+export const portraitOf = (canvas, face) =>
+  canvasThumbnail(canvas && portraitCanvas(canvas, face.box ?? whole(canvas)));
 
 const nameOf = (face) => personName(face.identity ?? "Unknown");
 const kindOf = (face) => (face.identity === null ? "unknown" : "named");
@@ -42,7 +43,7 @@ export function markFaces(picture, canvas, faces, onSelect, signal) {
       height: cssPercent(height / canvas.height),
     };
     const label = element("span.label", element("span.number", index + 1), nameOf(face));
-    // The list serves the keyboard and screen readers.
+    // Keyboards and screen readers use the list of faces instead.
     const attributes = { type: "button", tabindex: -1, "aria-hidden": "true", style, onclick: () => onSelect(index) };
     return element(`button.box.${kindOf(face)}`, attributes, label);
   });
@@ -53,7 +54,7 @@ export function markFaces(picture, canvas, faces, onSelect, signal) {
   return boxes;
 }
 
-/** Whole names where all have room, else the list's numbers, else none. A label covers no other, and no face. */
+/** Shows names if they all fit, otherwise numbers, otherwise no labels. No label may cover a face or another label. */
 function fitLabels(picture) {
   const frame = picture.parentElement.getBoundingClientRect();
   const overlap = (one, other) =>

@@ -1,4 +1,4 @@
-// Identify: a picture on one side, and the answer on the other.
+// The Identify view: a picture on one side, and the result on the other.
 
 import { element, fill } from "../dom.js";
 import { acceptDrops, withPath } from "../drops.js";
@@ -32,7 +32,7 @@ export function identifyView(context) {
   let step = new AbortController();
   let shown = null;
 
-  /** Each new picture overtakes the last one's answer, and stops the camera. */
+  /** Starts a new step, which stops the camera and discards any answer that is still pending. */
   function startStep(status, probe = null) {
     step.abort();
     step = new AbortController();
@@ -71,12 +71,12 @@ export function identifyView(context) {
   async function open(file) {
     const signal = startStep("Reading the picture…");
     const canvas = await decode(file);
-    // The server gets the pixels that are shown, so its boxes fit them whatever the file says of its orientation.
+    // Upload the displayed pixels, so that the server's boxes fit them whatever the file's EXIF orientation.
     const upload = canvas ? await toFile(canvas, file.name) : file;
     if (!signal.aborted) identify({ file, canvas, upload, cropped: false, forms: [] });
   }
 
-  /** A probe keeps its selection and its faces' forms, so what was typed outlasts a new answer. */
+  /** Identifies a probe. The probe holds its selected face and its forms, so typed text survives a new answer. */
   async function identify(probe) {
     const signal = startStep("Identifying…", probe);
     const picture = pictureOf(probe);

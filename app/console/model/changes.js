@@ -6,8 +6,8 @@ import { element, fill } from "../dom.js";
 import { count, fieldName, inPercent, percent } from "../format.js";
 import { card, form, note, submitButton, table, tableRow } from "../widgets.js";
 
-const REAL_LOSS = 0.05; // held-out shares of a small gallery move by less than this between like recipes
-const USUAL_RATE = 0.01;
+const SIGNIFICANT_LOSS = 0.05; // on a small gallery, held-out rates differ by less than this between similar recipes
+const DEFAULT_RATE = 0.01;
 const TRIALS_SHOWN = 5;
 
 const settingsOf = ({ recipe, parameters, false_accept_rate: rate }) => ({
@@ -19,10 +19,10 @@ const labelOf = (name) => (name === "false_accept_rate" ? "Strangers who may be 
 const text = (value) => (value === undefined ? "–" : value === null ? "all" : [value].flat().join(" and "));
 
 /**
- * Resolves to the revision to which the user agreed to apply `body`, or to null. It is compared with the model as
- * the server has it now, which may be newer than `shown`.
+ * Previews the change `body`, and resolves to the revision that the user agreed to change, or to null. The preview
+ * compares with the server's current model, which may be newer than `shown`.
  */
-export async function review(api, shown, body) {
+export async function confirmModelChange(api, shown, body) {
   const now = await api.get("model");
   if (shown.revision && !now.revision) throw new ApiError({ code: "gallery_not_found" });
   const next = await api.send("PUT", "model", { query: { dry_run: true }, body, patience: PATIENCE.job });
@@ -33,16 +33,16 @@ export async function review(api, shown, body) {
   );
   const figure = (label, name) =>
     now.held_out && tableRow(label, percent(now.held_out[name]), percent(next.held_out?.[name] ?? null));
-  const isWorse = now.held_out?.members_named - next.held_out?.members_named > REAL_LOSS;
+  const isWorse = now.held_out?.members_named - next.held_out?.members_named > SIGNIFICANT_LOSS;
   const isUnmeasured = isNewRecipe && next.recipe !== "hybrid" && now.held_out?.members_named === null;
   const isStale = JSON.stringify(settingsOf(shown)) !== JSON.stringify(before);
-  const isLax = next.false_accept_rate > Math.max(now.false_accept_rate, USUAL_RATE);
+  const isLessStrict = next.false_accept_rate > Math.max(now.false_accept_rate, DEFAULT_RATE);
   const oneIn = Math.round(1 / next.false_accept_rate);
-  const isRisky = isWorse || isLax;
+  const isRisky = isWorse || isLessStrict;
   const agreed = await ask(
     { title: "Apply this change?", verb: isRisky ? "Apply anyway" : "Apply", destructive: isRisky, signal: api.signal },
     isStale && note("Someone has changed the model since this page was loaded. “Now” shows their settings."),
-    isLax && note(`About 1 in ${oneIn} strangers may be named, and checked in, as a member.`),
+    isLessStrict && note(`About 1 in ${oneIn} strangers may be named, and checked in, as a member.`),
     isWorse &&
       note(
         `This would name fewer members: ${percent(next.held_out.members_named)} of them, against ${percent(now.held_out.members_named)} now.`,
@@ -65,7 +65,7 @@ export async function review(api, shown, body) {
   return agreed ? now.revision : null;
 }
 
-/** The card outlives a redraw of the view, so that its result stays on show. */
+/** Builds the Tune card. The view reuses the card when it redraws, so the result stays visible. */
 export function tuningCard(api, onApplied) {
   const status = element("p", { role: "status" });
   const trials = element("div.scrolls");

@@ -10,8 +10,8 @@ import { comparison, otherImage, thumbnail } from "../thumbnails.js";
 import { alertLine, announce, attempt, button, card, note, personTitle } from "../widgets.js";
 import { PHOTO_REASONS, explain } from "../words.js";
 
-// These decide whether anyone is named at all, so they are shown where people are named.
-const BEYOND_MODEL = [
+// These notices affect whether anyone is recognised at all, so Identify shows them too.
+const BLOCKING_NOTICES = [
   "hybrid_would_do_better",
   "networks_missing",
   "network_uncalibrated",
@@ -21,7 +21,7 @@ const BEYOND_MODEL = [
   "fit_failed",
 ];
 
-/** `hybrid` is not recommended to someone who cannot choose it yet. */
+/** Builds a note for each notice. `hybrid` is not recommended while its networks are missing. */
 export function noticeNotes(notices, action = () => null) {
   const lacksNetworks = notices.some(({ code }) => code === "networks_missing");
   return notices
@@ -29,14 +29,14 @@ export function noticeNotes(notices, action = () => null) {
     .map((notice) => note(element("p", explain(notice)), action()));
 }
 
-/** For other views. They do not wait for it, and work without it. */
+/** Returns an area for another view, which is filled when the notices arrive. A failed request leaves it empty. */
 export function recipeNotices({ api, canManage }) {
   if (!canManage) return null;
   const area = element("div.stack");
   const link = () => element("a", { href: linkTo("model", { gallery: api.gallery }) }, "Open Model");
   api.get("model").then(
     ({ notices }) => {
-      const shown = notices.filter(({ code }) => BEYOND_MODEL.includes(code));
+      const shown = notices.filter(({ code }) => BLOCKING_NOTICES.includes(code));
       fill(area, noticeNotes(shown, link));
     },
     () => {},
@@ -44,13 +44,13 @@ export function recipeNotices({ api, canManage }) {
   return area;
 }
 
-export function advice(api, model, onChanged) {
+export function findingsCard(api, model, onChanged) {
   const alert = alertLine();
-  const changing = (change) => async () => (await change()) && onChanged();
+  const refreshAfter = (change) => async () => (await change()) && onChanged();
   const link = (person) =>
     button(
       personTitle(person),
-      changing(() => openPerson(api, person)),
+      refreshAfter(() => openPerson(api, person)),
       "link",
     );
   const suspect = ({ image_id: imageId, identity: owner, looks_like: other }) =>
@@ -65,11 +65,11 @@ export function advice(api, model, onChanged) {
         "div.row",
         button(
           other ? element("span", "Move to ", personTitle(other)) : "Move",
-          changing(() => moveImage(api, owner, imageId, other)),
+          refreshAfter(() => moveImage(api, owner, imageId, other)),
         ),
         button(
           "Remove",
-          changing(() => removeImage(api, owner, imageId)),
+          refreshAfter(() => removeImage(api, owner, imageId)),
           "quiet",
         ),
       ),
@@ -92,7 +92,7 @@ export function advice(api, model, onChanged) {
         button("Different people", dismiss, "quiet.small"),
         button(
           "Merge",
-          changing(() => mergePair(api, ids, dismiss)),
+          refreshAfter(() => mergePair(api, ids, dismiss)),
           "plain.small",
         ),
       ),

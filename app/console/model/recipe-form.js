@@ -6,7 +6,7 @@ import { checkbox, field, fold, form, menu, submitButton } from "../widgets.js";
 
 // The schema cannot say which kernels use a parameter.
 const KERNELS_USING = { width: ["gaussian", "sigmoid"], degree: ["polynomial"], offset: ["polynomial", "sigmoid"] };
-const NOT_FOR_NETWORKS = ["exact_limit", "dimension"]; // but for their model of ears
+const NOT_FOR_NETWORKS = ["exact_limit", "dimension"]; // except for the model of ears
 const RATE = "false_accept_rate";
 const LONG_HINT = 120;
 
@@ -55,7 +55,10 @@ export function recipeForm(openapi, model, onApply, isUnfolded) {
     }
   }
 
-  /** Only what was edited, so that an old page cannot undo the rest. A recipe goes whole, or it takes its defaults. */
+  /**
+   * Returns only the edited settings, so that a stale page cannot undo other changes. A recipe is sent with all its
+   * parameters, because omitted ones take their defaults.
+   */
   function changes() {
     const inUse = (some) => some.filter(({ control }) => !control.disabled);
     const edited = (some) => inUse(some).filter(({ name, read }) => String(read()) !== String(model.parameters[name]));
@@ -90,7 +93,7 @@ export function recipeForm(openapi, model, onApply, isUnfolded) {
   return node;
 }
 
-/** It is typed as it is shown: in per cent. */
+/** Builds the field for the false accept rate, which is shown and typed in per cent. */
 function rateEntry({ minimum, maximum }, value) {
   const control = numberInput({ minimum: inPercent(minimum), maximum: inPercent(maximum) }, inPercent(value));
   const hint = "Usually 1. With less, fewer strangers get a name, and more members are not recognised.";

@@ -4,7 +4,7 @@ import { element } from "../dom.js";
 import { count, cssPercent, distance, inPercent, number, percent, sentence } from "../format.js";
 import { card } from "../widgets.js";
 
-const FEW_PEOPLE = 20; // below this, one person moves a share by over five points
+const FEW_PEOPLE = 20; // below this, one person moves a rate by over five percentage points
 const AXIS_MARKS = [0, 0.25, 0.5, 0.75, 1];
 
 function histogram({ histogram: { edges, members, strangers }, member_trials, stranger_trials }, threshold) {
@@ -48,17 +48,17 @@ function histogram({ histogram: { edges, members, strangers }, member_trials, st
   );
 }
 
-export function outlook({
+export function accuracyCard({
   held_out: heldOut,
   false_accept_rate: rate,
-  needs_photo_total: needy,
+  needs_photo_total: needingPhoto,
   identity_count: everyone,
 }) {
   const people = (total) => count(total, "person", "people");
   const statistic = (label, value, basis) =>
     element("div", element("dt", label), element("dd.value", value), element("dd.hint", basis));
   const basis = (total, otherwise) => (total ? `Tried on ${people(total)}.` : otherwise);
-  const isThin = heldOut.member_people > 0 && heldOut.member_people < FEW_PEOPLE;
+  const hasFewPeople = heldOut.member_people > 0 && heldOut.member_people < FEW_PEOPLE;
   return card(
     "How well it works",
     element(
@@ -73,18 +73,18 @@ export function outlook({
         percent(heldOut.strangers_named),
         `${basis(heldOut.stranger_people, "Too few people to try.")} The aim is ${inPercent(rate)}% at most.`,
       ),
-      statistic("Need another photo", number(needy), `Of ${people(everyone)}.`),
+      statistic("Need another photo", number(needingPhoto), `Of ${people(everyone)}.`),
     ),
     element(
       "p.hint",
-      "Estimated from the enrolled photos, each tried as if it were new, and each person as if a stranger. ",
-      isThin && "With so few people, take it as a rough guide. ",
+      "Estimated from the enrolled photos, by treating each photo as new and each person as a stranger in turn. ",
+      hasFewPeople && "With so few people, take it as a rough guide. ",
       "New pictures often differ more than these.",
     ),
   );
 }
 
-export const distances = ({ held_out: heldOut, threshold }) =>
+export const distancesCard = ({ held_out: heldOut, threshold }) =>
   heldOut.member_trials + heldOut.stranger_trials > 0 &&
   card(
     "Held-out distances",
@@ -96,13 +96,13 @@ export const distances = ({ held_out: heldOut, threshold }) =>
       ),
   );
 
-export function fit(model) {
+export function fitCard(model) {
   const isSubspace = model.parameters.descriptor !== "neural";
   const facts = {
     Method: sentence(model.answering),
     ...(isSubspace && { Fit: sentence(model.mode), Dimensions: number(model.dimension) }),
     Threshold: distance(model.threshold),
-    "It rests on": sentence(model.threshold_basis),
+    "Threshold basis": sentence(model.threshold_basis),
     Capacity: `${number(model.image_count)} of ${count(model.image_limit, "image")}`,
     "Last fit": `${model.fit_seconds.toFixed(2)} s, revision ${model.revision}`,
   };

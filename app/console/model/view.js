@@ -1,18 +1,18 @@
-// Model: how well the gallery works, and the recipe behind it.
+// The Model view: how well the gallery works, and its recipe.
 
 import { PATIENCE, pause } from "../api.js";
 import { element, fill } from "../dom.js";
 import { firstSteps } from "../enrol/dialog.js";
-import { census, count, number } from "../format.js";
+import { count, gallerySize, number } from "../format.js";
 import { alertLine, announce, card, fold, pageTitle, recoverFocus, showError } from "../widgets.js";
-import { review, tuningCard } from "./changes.js";
-import { advice, noticeNotes } from "./findings.js";
+import { confirmModelChange, tuningCard } from "./changes.js";
+import { findingsCard, noticeNotes } from "./findings.js";
 import { recipeForm } from "./recipe-form.js";
-import { distances, fit, outlook } from "./statistics.js";
+import { accuracyCard, distancesCard, fitCard } from "./statistics.js";
 
 const POLL_MILLISECONDS = 1000;
-// By gallery. A change goes on when its view is left, and is followed again on return.
-const changesUnderWay = new Map();
+// Pending changes by gallery. A change continues after the user leaves the view, and its progress shows on return.
+const pendingChanges = new Map();
 
 export async function modelView(context) {
   const { api } = context;
@@ -31,12 +31,12 @@ export async function modelView(context) {
   let shown;
 
   async function apply(body) {
-    const revision = await review(api, shown, body);
+    const revision = await confirmModelChange(api, shown, body);
     if (revision === null) return;
     const options = { query: { if_revision: revision }, body, patience: PATIENCE.job };
     const change = api.send("PUT", "model", { ...options, signal: new AbortController().signal });
-    const settled = change.catch(() => {}).then(() => changesUnderWay.delete(api.gallery));
-    changesUnderWay.set(api.gallery, settled);
+    const settled = change.catch(() => {}).then(() => pendingChanges.delete(api.gallery));
+    pendingChanges.set(api.gallery, settled);
     tuning.clear();
     const followed = followRefit(null).catch((error) => showError(alert, error));
     const applied = await change;
@@ -46,12 +46,12 @@ export async function modelView(context) {
     recipe.querySelector("[type=submit]").focus();
   }
 
-  /** Shows progress until neither this tab nor anyone else is changing the recipe. */
+  /** Shows progress until no refit is running, whether this tab or another client started it. */
   async function followRefit(refit) {
     try {
-      while (refit || changesUnderWay.has(api.gallery)) {
+      while (refit || pendingChanges.has(api.gallery)) {
         fill(refitting, refitNote(refit));
-        await Promise.race([pause(POLL_MILLISECONDS), changesUnderWay.get(api.gallery)].filter(Boolean));
+        await Promise.race([pause(POLL_MILLISECONDS), pendingChanges.get(api.gallery)].filter(Boolean));
         ({ refit } = await api.get("model"));
       }
     } finally {
@@ -62,20 +62,22 @@ export async function modelView(context) {
   function draw(model) {
     shown = model;
     fill(alert);
-    fill(totals, census(model));
+    fill(totals, gallerySize(model));
     fill(notices, noticeNotes(model.notices));
     fill(
       findings,
-      model.held_out ? [outlook(model), advice(api, model, refresh)] : context.isEmpty && firstSteps(context),
+      model.held_out
+        ? [accuracyCard(model), findingsCard(api, model, refresh)]
+        : context.isEmpty && firstSteps(context),
     );
     fill(recipe, recipeForm(openapi, model, apply, Boolean(recipe.querySelector("details[open]"))));
-    fill(technical, model.held_out && [distances(model), fit(model)]);
+    fill(technical, model.held_out && [distancesCard(model), fitCard(model)]);
     details.hidden = !model.held_out;
     recoverFocus(title);
   }
 
   draw(current);
-  if (current.refit || changesUnderWay.has(api.gallery)) {
+  if (current.refit || pendingChanges.has(api.gallery)) {
     followRefit(current.refit).then(refresh, (error) => showError(alert, error));
   }
   return [

@@ -1,13 +1,15 @@
-// What is kept on a person beside their name: a member number, and the days of their consent, membership and erasure.
-// Days are the gallery's. A person who has any comes with its `time_zone`.
+// A person's details: the member number, and the dates of consent, end of membership and erasure. Dates are in the
+// gallery's time zone, which `fetchPerson` adds to the person as `time_zone`.
 
 import { element } from "../dom.js";
 import { dayInput, field, personName } from "../widgets.js";
 
-/** As a date field holds it. Swedish writes ISO 8601. */
+/** Formats a time as the value of a date input. The Swedish locale writes ISO 8601. */
 const dayIn = (time, timeZone) => new Date(time).toLocaleDateString("sv", { timeZone });
 
-/** `changes()` gives only what was edited, so that it cannot undo what someone else has set meanwhile. */
+/**
+ * Builds the fields. `changes()` returns only the edited values, so it cannot undo someone else's concurrent change.
+ */
 export function detailFields(person = {}) {
   const day = (time) => dayInput({ value: time && dayIn(time, person.time_zone) });
   const inputs = {
@@ -22,7 +24,8 @@ export function detailFields(person = {}) {
     valid_until: day(person.valid_until),
     expires_at: day(person.expires_at),
   };
-  const today = [dayIn(Date.now(), person.time_zone), dayIn(Date.now())].sort(); // there, and where the user is
+  // Today's date in the gallery's zone and in the device's, the earlier first.
+  const today = [dayIn(Date.now(), person.time_zone), dayIn(Date.now())].sort();
   inputs.consented_at.oninput = ({ target }) => (target.max = today[1]);
   inputs.expires_at.oninput = ({ target }) => (target.min = today[1]);
   const changes = () =>
@@ -48,9 +51,9 @@ const DAYS = { consented_at: "Consent", valid_until: "Member until", expires_at:
 const dateIn = (time, timeZone, style) =>
   new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeZone, ...style });
 
-export function dayFacts({ consented_at: consent, valid_until: until, expires_at: expiry, time_zone: zone }) {
-  const isDaysEnd = (time) => dayIn(time, zone) !== dayIn(Date.parse(time) + 1000, zone);
-  const end = (time) => dateIn(time, zone, !isDaysEnd(time) && { timeStyle: "short" });
+export function dateFacts({ consented_at: consent, valid_until: until, expires_at: expiry, time_zone: zone }) {
+  const isEndOfDay = (time) => dayIn(time, zone) !== dayIn(Date.parse(time) + 1000, zone);
+  const end = (time) => dateIn(time, zone, !isEndOfDay(time) && { timeStyle: "short" });
   return {
     [DAYS.consented_at]: consent ? dateIn(consent, zone) : "Not recorded",
     [DAYS.valid_until]: until ? end(until) : "No end",
@@ -59,7 +62,7 @@ export function dayFacts({ consented_at: consent, valid_until: until, expires_at
 }
 
 export function detailFacts(person) {
-  const days = Object.entries(dayFacts(person));
+  const days = Object.entries(dateFacts(person));
   return [
     ["Member number", person.external_id ? personName(person.external_id) : "None"],
     ["Enrolled", dateIn(person.created_at, person.time_zone)],
@@ -67,9 +70,9 @@ export function detailFacts(person) {
   ];
 }
 
-/** What the `typed` details would change, each as `[term, now, after]`. */
+/** Lists the changes that the `typed` details would make, each as `[term, now, after]`. */
 export function detailChanges(person, typed) {
-  const now = dayFacts(person);
+  const now = dateFacts(person);
   return [
     ["Member number", person.external_id ?? "None", typed.external_id],
     ...Object.entries(DAYS).map(([name, term]) => [term, now[term], typed[name] && dateIn(typed[name], "UTC")]),

@@ -1,7 +1,7 @@
-// Changes to a person. Each asks first, and resolves to whether it was made.
+// Changes to a person. Each function asks for confirmation, and resolves to whether the change was made.
 
 import { ApiError, multipart } from "../api.js";
-import { ask, askAsSeen } from "../dialogs.js";
+import { ask, askWithVersion } from "../dialogs.js";
 import { element } from "../dom.js";
 import { count } from "../format.js";
 import { countCheckins } from "../gallery.js";
@@ -10,22 +10,25 @@ import { IMAGE_TYPES, field, nameInput, note, personName, personTitle } from "..
 import { detailFields, fetchPerson } from "./details.js";
 import { personPicker } from "./picker.js";
 
-/** `question` gets the person as last seen. The server's refusal says whom to look at: an image may have moved. */
-const askAbout = (api, seen, question) =>
-  askAsSeen(async (refusal) => {
+/**
+ * Confirms a change to a person. `question` gets the person, and the query that carries their version. After a stale
+ * refusal it gets the person whom the server names, because an image may have moved to someone else.
+ */
+const confirmChange = (api, seen, question) =>
+  askWithVersion(async (refusal) => {
     const person = refusal || !seen.version ? await fetchPerson(api, refusal?.identityIds[0] ?? seen.id) : seen;
     const [options, ...content] = await question(person, { if_version: person.version });
     return [{ ...options, signal: api.signal }, ...content];
   });
 
 export const editDetails = (api, seen) =>
-  askAbout(api, seen, (person) => {
+  confirmChange(api, seen, (person) => {
     const name = nameInput(person.name);
     const details = detailFields(person);
     const path = `identities/${person.id}`;
     async function action() {
       const body = { ...(name.value !== name.defaultValue && { name: name.value }), ...details.changes() };
-      // What someone else did to the other fields is no reason to refuse.
+      // A concurrent change to the other fields is not a conflict.
       const now = await api.get(path);
       const overwrites = Object.keys(body).some((key) => now[key] !== person[key]);
       await api.send("PATCH", path, { query: { if_version: (overwrites ? person : now).version }, body });
@@ -34,7 +37,7 @@ export const editDetails = (api, seen) =>
   });
 
 export const deletePerson = (api, seen) =>
-  askAbout(api, seen, async (person, query) => [
+  confirmChange(api, seen, async (person, query) => [
     {
       title: ["Delete ", personTitle(person), "?"],
       verb: "Delete",
@@ -50,7 +53,7 @@ export const deletePerson = (api, seen) =>
   ]);
 
 export const removeImage = (api, owner, imageId) =>
-  askAbout(api, owner, (person, query) => [
+  confirmChange(api, owner, (person, query) => [
     {
       title: "Remove this image?",
       verb: "Remove",
@@ -58,7 +61,7 @@ export const removeImage = (api, owner, imageId) =>
       action: () => api.delete(`images/${imageId}`, query),
     },
     withImage(api, imageId, "It is erased from ", personTitle(person), " for good."),
-    ifLast(person),
+    lastImageNote(person),
   ]);
 
 export function replaceImage(api, owner, imageId) {
@@ -80,7 +83,7 @@ export function replaceImage(api, owner, imageId) {
     await send({ force: warnings.length > 0 });
   }
 
-  return askAbout(api, owner, (person, query) => [
+  return confirmChange(api, owner, (person, query) => [
     { title: "Replace this image?", verb: "Replace", action: () => replace(person, query) },
     withImage(api, imageId, "It is erased once ", personTitle(person), " has the new one."),
     field("New photo", input),
@@ -104,9 +107,9 @@ function confirmDoubtfulPhoto(api, person, imageId, file, warnings) {
   );
 }
 
-/** To `target`, or to someone who is yet to be chosen. */
+/** Moves an image to `target` or, without a target, to a person whom the user picks. */
 export const moveImage = (api, owner, imageId, target) =>
-  askAbout(api, owner, (person, query) => {
+  confirmChange(api, owner, (person, query) => {
     const picker = target ? null : personPicker(api, { label: "Whose is it?", except: person, imageId });
     const destination = target ? personTitle(target) : "the person whom you choose";
     const action = () =>
@@ -114,7 +117,7 @@ export const moveImage = (api, owner, imageId, target) =>
     return [
       { title: "Move this image?", verb: "Move", action },
       withImage(api, imageId, "It moves from ", personTitle(person), " to ", destination, "."),
-      ifLast(person),
+      lastImageNote(person),
       picker?.node,
     ];
   });
@@ -122,5 +125,5 @@ export const moveImage = (api, owner, imageId, target) =>
 const withImage = (api, imageId, ...text) =>
   element("div.media", thumbnail(api, imageId, "The image"), element("p", text));
 
-const ifLast = (person) =>
-  person.image_count === 1 && element("p", "It is their last. They stay listed, and can be checked in by hand.");
+const lastImageNote = (person) =>
+  person.image_count === 1 && element("p", "It is their last image. They stay listed, and can be checked in by hand.");

@@ -1,15 +1,15 @@
-// Make two records one: choose the other, see both and what is kept, and then merge.
+// Merging two records of one person: choosing the other record, previewing the result, and confirming.
 
-import { ask, askAsSeen } from "../dialogs.js";
+import { ask, askWithVersion } from "../dialogs.js";
 import { element } from "../dom.js";
 import { comparison, thumbnail } from "../thumbnails.js";
 import { announce, choices, note, option, personLabel, personName, personTitle, table, tableRow } from "../widgets.js";
-import { dayFacts, fetchPerson } from "./details.js";
+import { dateFacts, fetchPerson } from "./details.js";
 import { personPicker } from "./picker.js";
 
 const CAUTIONS = {
   twoFaces: "Their pictures seem to show two people. ",
-  lookAlike: "Two different people can look alike, above all relatives. ",
+  lookAlike: "Two different people can look alike, especially relatives. ",
   twoNumbers: "Each has a member number of their own. ",
   consequence: "Merge only if you know that they are one person, or each will be checked in as the other.",
 };
@@ -30,9 +30,9 @@ export async function merge(api, person) {
 /** Resolves to the merged person, or to false. `onDifferent` adds a button that says the two are different people. */
 export async function mergePair(api, ids, onDifferent) {
   let merged;
-  const isMerged = await askAsSeen(async () => {
+  const isMerged = await askWithVersion(async () => {
     const pair = await Promise.all(ids.map((id) => fetchPerson(api, id)));
-    const { result, twoFaces } = await tryOut(api, pair);
+    const { result, twoFaces } = await previewMerge(api, pair);
     const [name, number] = [choiceOf(pair, "name", "Name to keep"), choiceOf(pair, "external_id", "Number to keep")];
     const action = async () => {
       merged = await send(api, name.holder() === pair[0] ? pair : pair.toReversed(), number.holder(), {
@@ -57,7 +57,15 @@ export async function mergePair(api, ids, onDifferent) {
       name.node,
       number.node,
       sideBySide(pair, { ...result, time_zone: pair[0].time_zone }),
-      lostNotes && note(element("p", "They also differ in ", personName(lostNotes), ". That goes with the name.")),
+      lostNotes &&
+        note(
+          element(
+            "p",
+            "They also differ in ",
+            personName(lostNotes),
+            ". The record whose name you keep supplies those values.",
+          ),
+        ),
       element("p.hint", "All their images and check-ins are kept. A merge cannot be undone."),
     ];
   });
@@ -70,7 +78,7 @@ const send = (api, [target, source], numbered, query) =>
     body: { source_id: source.id, source_version: source.version, external_id: numbered.external_id },
   });
 
-async function tryOut(api, pair) {
+async function previewMerge(api, pair) {
   const dryRun = (force) => send(api, pair, pair[0], { dry_run: true, force });
   try {
     return { result: await dryRun(false), twoFaces: false };
@@ -80,7 +88,10 @@ async function tryOut(api, pair) {
   }
 }
 
-/** Asks only where each has a value of its own. No number is chosen for the user, as other systems hang on it. */
+/**
+ * Offers a choice if the two records have different values of `field`. No member number is preselected, because other
+ * systems depend on it.
+ */
 function choiceOf(pair, field, title) {
   const values = pair.map((person) => person[field]);
   if (!values.every(Boolean) || values[0] === values[1]) return { node: null, holder: () => pair[0] };
@@ -96,7 +107,7 @@ function choiceOf(pair, field, title) {
 }
 
 function sideBySide(pair, result) {
-  const columns = [...pair, result].map((person) => ({ Images: String(person.image_count), ...dayFacts(person) }));
+  const columns = [...pair, result].map((person) => ({ Images: String(person.image_count), ...dateFacts(person) }));
   const rows = Object.keys(columns[0]).map((term) => tableRow(term, ...columns.map((facts) => facts[term])));
   return element("div.wrapping", table(["", ...pair.map(personTitle), "Kept"], rows));
 }

@@ -1,4 +1,4 @@
-// One person's images, and what can be done to them.
+// The dialog for one person: their details, their images, and the actions on both.
 
 import { checkIn } from "../checkins/manual.js";
 import { openDialog } from "../dialogs.js";
@@ -25,7 +25,7 @@ import { merge } from "./merge.js";
 
 const IMAGES_PER_PAGE = 60;
 
-/** Resolves, once closed, to whether the lists behind it may be out of date. */
+/** Opens the dialog. Resolves, on closing, to whether anything changed. */
 export async function openPerson(api, listed) {
   let { id } = listed;
   const facts = element("dl.person-facts");
@@ -39,9 +39,9 @@ export async function openPerson(api, listed) {
   let changed = false;
   let loading;
 
-  // A change that failed is read back too: the cause may be that the person has gone.
+  // The person is fetched again after a failed change too, because they may have been deleted.
   const edit = (change) => async () => {
-    await loading; // or the change would rest on the version before the last one
+    await loading; // otherwise the change would carry an outdated version
     changed = (await change(api, person)) || changed;
     loading = load();
   };

@@ -1,4 +1,4 @@
-// Choose one other person, starting with those whom a picture resembles.
+// A searchable list for choosing a person, which starts with the people who resemble an image.
 
 import { element, fill } from "../dom.js";
 import { count } from "../format.js";
@@ -16,7 +16,7 @@ export const personOption = (api, person, remark, attributes) =>
     element("span.hint", remark ?? count(person.image_count, "image")),
   );
 
-/** `except` is a person. `chosen()` gives an id, once the form is valid. */
+/** Builds the picker, without the person `except`. `chosen()` returns the selected id, or throws if there is none. */
 export function personPicker(api, { label, hint, except, imageId }) {
   const search = element("input", {
     type: "search",
@@ -32,7 +32,7 @@ export function personPicker(api, { label, hint, except, imageId }) {
     button("Show more", () => list(cursor), "quiet.small"),
     { hidden: true },
   );
-  const nearest = imageId ? lookAlikes(api, imageId, except).catch(() => []) : []; // the list works without them
+  const nearest = imageId ? similarPeople(api, imageId, except).catch(() => []) : []; // the look-alikes are optional
   let cursor;
   let latestRequest = 0;
 
@@ -79,7 +79,7 @@ export function personPicker(api, { label, hint, except, imageId }) {
   return { node, chosen };
 }
 
-async function lookAlikes(api, imageId, except) {
+async function similarPeople(api, imageId, except) {
   const { candidates } = await api.identify(await api.image(imageId), { top_k: LOOK_ALIKES + 1 });
   const others = candidates.filter((candidate) => candidate.identity_id !== except.id).slice(0, LOOK_ALIKES);
   return others.map((one) => ({ ...one, id: one.identity_id, name: one.identity, cover_image_id: one.image_id }));

@@ -1,10 +1,10 @@
-// People: a searchable grid, a page at a time.
+// The People view: a searchable, paginated grid.
 
 import { element, fill } from "../dom.js";
 import { acceptDrops } from "../drops.js";
 import { firstSteps, openEnrolment } from "../enrol/dialog.js";
-import { census, count, number } from "../format.js";
-import { currentRoute, remember } from "../route.js";
+import { count, gallerySize, number } from "../format.js";
+import { currentRoute, updateRoute } from "../route.js";
 import { openSync } from "../sync/dialog.js";
 import { thumbnail } from "../thumbnails.js";
 import { alertLine, button, pageTitle, personLabel, recoverFocus, showError } from "../widgets.js";
@@ -28,11 +28,11 @@ export async function peopleView(context) {
     maxlength: 200,
     oninput: () => showPage([null]),
   });
-  let trail = history.state?.trail ?? [null]; // the cursor of each page up to this one
+  let pageCursors = history.state?.pageCursors ?? [null]; // the cursor of each page up to this one
   let nextCursor = null;
   let latestRequest = 0;
-  const previous = button("Previous", () => showPage(trail.slice(0, -1)));
-  const next = button("Next", () => showPage([...trail, nextCursor]));
+  const previous = button("Previous", () => showPage(pageCursors.slice(0, -1)));
+  const next = button("Next", () => showPage([...pageCursors, nextCursor]));
   const pager = element("div.row", previous, next);
 
   async function showPage(cursors) {
@@ -42,15 +42,15 @@ export async function peopleView(context) {
       const page = await api.get("identities", { search: text, limit: PEOPLE_PER_PAGE, cursor: cursors.at(-1) });
       if (request !== latestRequest) return;
       if (!page.items.length && cursors.length > 1) return await showPage(cursors.slice(0, -1));
-      [trail, nextCursor] = [cursors, page.next_cursor];
-      remember({ search: text }, { trail });
-      const skipped = PEOPLE_PER_PAGE * (trail.length - 1);
+      [pageCursors, nextCursor] = [cursors, page.next_cursor];
+      updateRoute({ search: text }, { pageCursors });
+      const skipped = PEOPLE_PER_PAGE * (pageCursors.length - 1);
       const range = `Showing ${number(skipped + 1)} to ${number(skipped + page.items.length)} of ${number(page.total)}`;
       const wasPaging = pager.contains(document.activeElement);
       fill(alert);
       fill(grid, page.items.map(tile));
       fill(position, page.items.length ? range : "Nobody has such a name or number.");
-      previous.disabled = trail.length === 1;
+      previous.disabled = pageCursors.length === 1;
       next.disabled = !nextCursor;
       pager.hidden = previous.disabled && next.disabled;
       if (wasPaging) grid.querySelector("button")?.focus();
@@ -63,8 +63,8 @@ export async function peopleView(context) {
     try {
       const gallery = (await api.get("galleries")).items.find(({ name }) => name === api.gallery);
       if (!gallery?.identity_count) return context.reload();
-      fill(totals, census(gallery));
-      await showPage(trail);
+      fill(totals, gallerySize(gallery));
+      await showPage(pageCursors);
     } catch (error) {
       showError(alert, error);
     }

@@ -10,7 +10,7 @@ const REASONS = {
   NotReadableError: "The camera could not be started. Another program may be using it.",
 };
 
-/** Resolves when the first frame shows. The camera runs until `signal` aborts. */
+/** Starts the camera, and resolves to a playing video element. The camera runs until `signal` aborts. */
 export async function startCamera(signal) {
   if (!navigator.mediaDevices) throw new Error("Browsers allow the camera only over HTTPS or at localhost.");
   const stream = await navigator.mediaDevices
@@ -19,7 +19,7 @@ export async function startCamera(signal) {
       throw new Error(REASONS[error.name] ?? `The camera could not be started: ${error.message}`);
     });
   const stop = () => stream.getTracks().forEach((track) => track.stop());
-  if (signal.aborted) stop(); // the user moved on while the browser was asking
+  if (signal.aborted) stop(); // the user left while the browser was asking for permission
   signal.throwIfAborted();
   signal.addEventListener("abort", stop);
 
@@ -34,5 +34,5 @@ export async function startCamera(signal) {
 
 const sizeOf = (video) => ({ width: video.videoWidth, height: video.videoHeight });
 
-/** What the camera sees now, as a canvas. */
+/** Copies the camera's current frame to a canvas. */
 export const frameOf = (video, maxSide) => copy(video, whole(sizeOf(video)), maxSide);

@@ -3,8 +3,8 @@
 import { element } from "../dom.js";
 import { readNetpbm, splitWebp } from "./formats.js";
 
-const MAX_SIDE = 2500; // the server halves anything from 2,560
-const MAX_LOSSLESS_PIXELS = 250_000; // a face crop is sent exactly
+const MAX_SIDE = 2500; // pixels; the server halves any picture with a side of 2,560 or more
+const MAX_LOSSLESS_PIXELS = 250_000; // so that a face crop is sent without JPEG loss
 const MARGIN_IN_FACES = 0.75;
 const SAMPLE_SIDE = 24;
 // For each EXIF orientation, the matrix that turns it upright.
@@ -18,16 +18,18 @@ const UPRIGHT = {
   7: [0, -1, -1, 0],
   8: [0, -1, 1, 0],
 };
-const SMALL_FACE_PIXELS = 60; // about half of the 112 that the recipes read
+const SMALL_FACE_PIXELS = 60; // about half of the 112 pixels that the recipes use
 const POOR_QUALITY = 0.5;
-// Even the highlights are below this grey level. The mean would call dark skin in good light a dark picture.
+// A picture is dark if its highlights are below this grey level. The mean would misjudge dark skin in good light.
 const DARK_LEVEL = 56;
 const HIGHLIGHT_QUANTILE = 0.95;
 
-/** Null for what this browser cannot draw, such as TIFF or HEIC. The server may still read it. */
+/**
+ * Decodes a file to an upright canvas. Returns null for a format that the browser cannot draw, such as TIFF or HEIC.
+ */
 export async function decode(file, maxSide = MAX_SIDE) {
   try {
-    const webp = await splitWebp(file).catch(() => null); // broken metadata is no reason to refuse good pixels
+    const webp = await splitWebp(file).catch(() => null); // ignore damaged metadata
     const bitmap = await createImageBitmap(webp?.plain ?? (await readNetpbm(file)) ?? file);
     const scale = Math.min(1, maxSide / Math.max(bitmap.width, bitmap.height));
     const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.ceil(scale * side));
@@ -49,7 +51,7 @@ function blank({ width, height }) {
 const edges = (box) => [box.x, box.y, box.width, box.height];
 export const whole = ({ width, height }) => ({ x: 0, y: 0, width, height });
 
-/** A new canvas of `area`, no larger than `maxSide`. */
+/** Copies `area` to a new canvas, scaled down to at most `maxSide`. */
 export function copy(source, area, maxSide = Infinity) {
   const scale = Math.min(1, maxSide / Math.max(area.width, area.height));
   const context = blank({ width: Math.ceil(scale * area.width), height: Math.ceil(scale * area.height) });
@@ -57,7 +59,7 @@ export function copy(source, area, maxSide = Infinity) {
   return context.canvas;
 }
 
-/** `box` with a margin, given in faces, as far as the picture goes. */
+/** Expands `box` by a margin, in face sizes, and clips it to the canvas. */
 export function around(canvas, box, marginInFaces) {
   const margin = Math.round(marginInFaces * Math.max(box.width, box.height));
   const [x, y] = [Math.max(0, box.x - margin), Math.max(0, box.y - margin)];
@@ -65,7 +67,7 @@ export function around(canvas, box, marginInFaces) {
   return { x, y, width, height: Math.min(canvas.height, box.y + box.height + margin) - y };
 }
 
-/** The face in `box` with its surroundings. Other faces are painted out, or the server could enrol one of them. */
+/** Crops a face with its surroundings. Other faces are painted over, so that the server cannot enrol one of them. */
 export function cutOut(canvas, box, otherBoxes) {
   const area = around(canvas, box, MARGIN_IN_FACES);
   const context = copy(canvas, area).getContext("2d");
@@ -76,7 +78,7 @@ export function cutOut(canvas, box, otherBoxes) {
   return context.canvas;
 }
 
-/** A coarse grid of grey levels, from 0 to 255. */
+/** Returns a coarse grid of grey levels, from 0 to 255. */
 export function greyLevels(canvas, area = whole(canvas)) {
   const sample = copy(canvas, area, SAMPLE_SIDE);
   const { data } = sample.getContext("2d").getImageData(...edges(whole(sample)));
@@ -89,7 +91,7 @@ export async function toFile(canvas, filename) {
   return new File([blob], filename, { type });
 }
 
-/** For a camera's frame, of which several are sent each second. */
+/** Encodes a camera frame. The quality is lower than in `toFile`, because several frames are sent each second. */
 export const toJpeg = (canvas) => new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", 0.9));
 
 export function isDark(canvas, box) {
@@ -97,8 +99,8 @@ export function isDark(canvas, box) {
   return levels[Math.floor(HIGHLIGHT_QUANTILE * (levels.length - 1))] < DARK_LEVEL;
 }
 
-/** "small", "dark", "poor" or null. `canvas` is null where the browser cannot draw the picture. */
-export function troubleWith(face, canvas) {
+/** Returns "small", "dark", "poor" or null. `canvas` is null if the browser cannot draw the picture. */
+export function qualityProblem(face, canvas) {
   if (face.box && face.box.width < SMALL_FACE_PIXELS) return "small";
   if (canvas && isDark(canvas, face.box ?? undefined)) return "dark";
   return (face.quality ?? 1) < POOR_QUALITY ? "poor" : null;

@@ -5,7 +5,7 @@ const HEADER = new RegExp(String.raw`^P([56])${NUMBER.repeat(3)}\s`);
 const MAX_HEADER_BYTES = 4096;
 const ORIENTATION_TAG = 0x0112;
 
-/** The file's pixels, or null if it is not a whole PGM or PPM. */
+/** Decodes a binary PGM or PPM, the format of the ORL faces. Returns null for any other or truncated file. */
 export async function readNetpbm(file) {
   const header = HEADER.exec(new TextDecoder("latin1").decode(await file.slice(0, MAX_HEADER_BYTES).arrayBuffer()));
   if (!header) return null;
@@ -26,7 +26,10 @@ export async function readNetpbm(file) {
   return image;
 }
 
-/** Null for any other file. Otherwise its orientation, 1 to 8, and a copy in which no browser will find one. */
+/**
+ * Returns a WebP's EXIF orientation (1 to 8) and a copy without it, because only some browsers apply the orientation.
+ * Returns null for any other file.
+ */
 export async function splitWebp(file) {
   if ((await file.slice(8, 12).text()) !== "WEBP") return null;
   const bytes = new Uint8Array(await file.arrayBuffer());

@@ -1,16 +1,16 @@
 // The forms for the check-in log, the time zone and the photo check, and saving a setting safely.
 
-import { askAsSeen } from "../dialogs.js";
+import { askWithVersion } from "../dialogs.js";
 import { element, update } from "../dom.js";
 import { count, deviceZone, percent } from "../format.js";
 import { countCheckins, fetchSameGallery } from "../gallery.js";
 import { announce, button, card, checkbox, field, form, menu, note, submitButton, withSubmit } from "../widgets.js";
 
 const CHANGED_ELSEWHERE = "Nothing was saved, as this setting was changed elsewhere. The page now shows it as it is.";
-const USUAL_DAYS = 90;
+const DEFAULT_KEEP_DAYS = 90;
 const INTERVALS = { 60: "1 minute", 300: "5 minutes", 1800: "30 minutes", 7200: "2 hours", 43200: "12 hours" };
 const MODES = { off: "Off", mark: "Mark it, and let it through", refuse: "Refuse it" };
-const UNJUDGED = {
+const NOT_JUDGED_REASONS = {
   grey: "the picture was grey or infrared",
   too_dark: "the picture was too dark",
   too_small: "the face was too small",
@@ -19,24 +19,24 @@ const UNJUDGED = {
 };
 
 /**
- * Runs `change` with the query that ties it to the gallery as it is now, unless `isAsShown` finds that the
- * setting was changed elsewhere. `change` resolves to the message to show. Either way, the page is drawn again.
+ * Runs `change` with the gallery's current version, unless `isUnchanged` finds that the setting was changed elsewhere.
+ * `change` resolves to the message to show. In both cases the page is drawn again.
  */
-export async function changeSetting(context, isAsShown, change) {
+export async function changeSetting(context, isUnchanged, change) {
   const { api, reload } = context;
   const current = await fetchSameGallery(context);
-  announce(api, (await isAsShown(current)) ? await change({ if_version: current.version }) : CHANGED_ELSEWHERE);
+  announce(api, (await isUnchanged(current)) ? await change({ if_version: current.version }) : CHANGED_ELSEWHERE);
   reload();
 }
 
-/** Saves those of the `wanted` settings that differ from the page's. */
+/** Saves the `wanted` settings that differ from the ones on the page. */
 function saveSettings(context, wanted, outcome) {
   const { api, gallery: shown } = context;
   const body = Object.fromEntries(Object.entries(wanted).filter(([name, value]) => value !== shown[name]));
-  const vouchedFor = Object.keys(Object.keys(body).length ? body : wanted); // by the `outcome`
+  const checked = Object.keys(Object.keys(body).length ? body : wanted); // the settings that `outcome` speaks of
   return changeSetting(
     context,
-    (current) => vouchedFor.every((name) => current[name] === shown[name]),
+    (current) => checked.every((name) => current[name] === shown[name]),
     (query) => api.send("PATCH", `galleries/${shown.name}`, { query, body }).then(() => outcome),
   );
 }
@@ -45,7 +45,13 @@ export function logForm(context) {
   const { api, gallery } = context;
   if (!gallery) return element("p.muted", "Enrol someone, or make a key: that creates the gallery.");
   const kept = gallery.keep_checkins_days;
-  const days = element("input", { type: "number", min: 1, max: 3650, required: true, value: kept ?? USUAL_DAYS });
+  const days = element("input", {
+    type: "number",
+    min: 1,
+    max: 3650,
+    required: true,
+    value: kept ?? DEFAULT_KEEP_DAYS,
+  });
 
   const save = (value) =>
     saveSettings(
@@ -54,7 +60,7 @@ export function logForm(context) {
       value ? `Check-ins are kept for ${count(value, "day")}.` : "No check-ins are kept now.",
     );
   const askToErase = (value) =>
-    askAsSeen(async () => {
+    askWithVersion(async () => {
       await fetchSameGallery(context);
       const erased = await countCheckins(api, { older_than_days: value });
       const which = value ? `the ${erased} older than ${count(value, "day")}` : `the whole log, ${erased},`;
@@ -98,7 +104,7 @@ export function visitsForm(context) {
     save,
     field("Time zone", zone, "The gallery's days begin and end in it, and downloaded check-ins show its time."),
     field("Least time between a person's check-ins", interval, "A longer stay is still one check-in."),
-    field("Check in those whom CompreFace clients recognise", compreface, "Such as Double Take."),
+    field("Check in people whom CompreFace clients recognise", compreface, "Such as Double Take."),
     element("div.row", submitButton("Save days and visits", "plain")),
   );
 }
@@ -146,9 +152,9 @@ function recentVisits({ problem, visits, marked, not_judged: notJudged }) {
   const share = `${percent(marked / visits)} looked like a picture: ${marked} of the last ${count(visits, "visit")}.`;
   return [
     problem && note(element("p", problem)),
-    element("p", visits ? share : "It has seen no visit at this threshold yet."),
+    element("p", visits ? share : "No visit has been checked at this threshold yet."),
     ...Object.entries(notJudged).map(([reason, number]) =>
-      element("p", `${count(number, "visit")} could not be judged, as ${UNJUDGED[reason]}.`),
+      element("p", `${count(number, "visit")} could not be judged, as ${NOT_JUDGED_REASONS[reason]}.`),
     ),
   ];
 }

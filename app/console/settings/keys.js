@@ -1,4 +1,4 @@
-// The keys that open this gallery alone.
+// The card that lists, creates and revokes this gallery's keys.
 
 import { hasKey, setKey } from "../auth.js";
 import { ask, openDialog } from "../dialogs.js";
@@ -109,7 +109,7 @@ function showKey(api, { key, role }) {
   const text = element("input.secret", { type: "text", value: key, readonly: true });
   const copy = button("Copy", async () => {
     text.select();
-    // There is no clipboard without HTTPS, and then the selection is the help that can be given.
+    // The clipboard API needs HTTPS. Without it, the text stays selected for the user to copy.
     await navigator.clipboard?.writeText(key).then(
       () => fill(copy, "Copied"),
       () => {},

@@ -1,10 +1,10 @@
 // The Settings view: a gallery's check-in log, webhook, photo check and keys, and its deletion.
 
-import { askAsSeen, isDialogOpen } from "../dialogs.js";
+import { askWithVersion, isDialogOpen } from "../dialogs.js";
 import { element, update } from "../dom.js";
-import { census } from "../format.js";
+import { gallerySize } from "../format.js";
 import { countCheckins, erasureHoldNote, fetchSameGallery, pollGallery } from "../gallery.js";
-import { remember } from "../route.js";
+import { updateRoute } from "../route.js";
 import { announce, button, card, field, nameInput, pageTitle } from "../widgets.js";
 import { logForm, photoCheckCard, visitsForm } from "./forms.js";
 import { keysCard } from "./keys.js";
@@ -61,7 +61,7 @@ export async function settingsView(given) {
   );
   const notices = element("div.stack", { role: "status" }, erasureHoldNote(gallery));
   context.onGalleryUpdate((current) => update(notices, erasureHoldNote(current)));
-  const fields = carryEdits(page, given.earlier);
+  const fields = restoreEdits(page, given.earlier);
   pollGallery(api, async (current) => {
     if (current && current.id === gallery?.id) await Promise.all(listeners.map((listener) => listener(current)));
     if (api.signal.aborted || settingsOf(current) === settingsOf(gallery)) return;
@@ -76,7 +76,7 @@ async function deleteGallery(context) {
   const { api, reload } = context;
   const { name } = context.gallery;
   const typed = Object.assign(nameInput(), { autocapitalize: "off" });
-  const deleted = await askAsSeen(async () => {
+  const deleted = await askWithVersion(async () => {
     const gallery = await fetchSameGallery(context);
     async function action() {
       if (typed.value.trim() !== name) throw new Error("That is not this gallery's name.");
@@ -84,13 +84,13 @@ async function deleteGallery(context) {
     }
     return [
       { title: `Delete ${name}?`, verb: "Delete", destructive: true, signal: api.signal, action },
-      element("p", `Everything in it is erased for good: ${census(gallery)} · ${await countCheckins(api)}.`),
+      element("p", `Everything in it is erased for good: ${gallerySize(gallery)} · ${await countCheckins(api)}.`),
       field("Type its name to confirm", typed),
     ];
   });
   if (!deleted) return;
   announce(api, "The gallery is deleted.");
-  remember({ gallery: null });
+  updateRoute({ gallery: null });
   reload();
 }
 
@@ -104,10 +104,10 @@ function fieldsOf(page) {
 }
 
 /**
- * Puts the `earlier` drawing's edits into a new `page`, and returns its fields for the next. A setting that has
- * changed meanwhile is shown as it is.
+ * Copies unsaved edits from the `earlier` fields into a redrawn `page`, and returns the new fields. An edit is dropped
+ * if its setting has changed meanwhile.
  */
-function carryEdits(page, earlier = []) {
+function restoreEdits(page, earlier = []) {
   const fields = fieldsOf(page);
   for (const { name, control, drawn } of fields) {
     const before = earlier.find((entry) => entry.name === name && entry.drawn === drawn);

@@ -1,4 +1,4 @@
-// Where a gallery's check-ins are posted, and whether they arrive.
+// The webhook's card: its address, its secret and the state of its deliveries.
 
 import { pause } from "../api.js";
 import { ask } from "../dialogs.js";
@@ -13,14 +13,14 @@ const TRY_MILLISECONDS = 20_000; // the server gives a receiver 15 s to answer
 export async function webhookCard(context) {
   const { api, gallery, role } = context;
   const { webhook } = gallery;
-  const about = element("div", { role: "status" }, standing(webhook));
-  context.onGalleryUpdate((current) => update(about, standing(current.webhook)));
+  const about = element("div", { role: "status" }, deliveryStatus(webhook));
+  context.onGalleryUpdate((current) => update(about, deliveryStatus(current.webhook)));
   if (role !== "main") return card("Webhook", about, element("p.muted", "Only the server's main key sets it."));
   return card("Webhook", about, addressForm(context, webhook && (await api.get(`galleries/${gallery.name}/webhook`))));
 }
 
-/** For any page on which staff should learn that check-ins are not getting through. */
-export const webhookTrouble = (webhook) =>
+/** Returns a warning if the webhook is failing, for Settings and Check-ins. */
+export const webhookWarning = (webhook) =>
   webhook?.state === "failing" &&
   note(
     element(
@@ -35,11 +35,11 @@ function nextTry({ disabled, next_attempt_at: time }) {
   return time ? `The next try is at ${clock(time)}.` : "It is being tried again.";
 }
 
-function standing(webhook) {
+function deliveryStatus(webhook) {
   if (!webhook) return element("p.muted", "Posts each check-in to your membership system.");
   if (webhook.state === "log_off") return note("Nothing is posted while the check-in log is off.");
   const waiting = webhook.undelivered ? `${count(webhook.undelivered, "check-in")} on the way.` : "None is waiting.";
-  return webhookTrouble(webhook) || element("p.muted", `Each check-in is posted to ${webhook.host}. ${waiting}`);
+  return webhookWarning(webhook) || element("p.muted", `Each check-in is posted to ${webhook.host}. ${waiting}`);
 }
 
 /** Saving a webhook makes the server retry what is waiting. Resolves to a message that gives the result. */
@@ -58,7 +58,7 @@ function addressForm(context, current) {
   const { api, gallery } = context;
   const path = `galleries/${gallery.name}/webhook`;
   const url = element("input", { type: "url", required: true, value: current?.url, autocomplete: "off" });
-  // Under "off", a password manager would fill in the API key.
+  // With autocomplete="off", a password manager would fill in the API key.
   const secret = element("input.secret", { type: "password", value: current?.secret, autocomplete: "new-password" });
   secret.addEventListener("focus", () => (secret.type = "text"));
   const removals = checkbox({ checked: current?.removals });
@@ -68,14 +68,14 @@ function addressForm(context, current) {
   context.onGalleryUpdate((latest) => update(saveButton, saveLabel(latest)));
   let waiting;
 
-  async function isAsShown({ webhook }) {
+  async function isUnchanged({ webhook }) {
     waiting = webhook?.undelivered;
     const now = webhook && (await api.get(path));
     return ["url", "secret", "removals"].every((name) => now?.[name] === current?.[name]);
   }
 
   const save = () =>
-    changeSetting(context, isAsShown, async (query) => {
+    changeSetting(context, isUnchanged, async (query) => {
       const body = { url: url.value, secret: secret.value || null, removals: removals.checked };
       await api.send("PUT", path, { query, body });
       return waiting ? resultOfTry(api, waiting) : "The webhook is saved. It will be tried with the next check-in.";
@@ -83,7 +83,7 @@ function addressForm(context, current) {
 
   function remove() {
     const erase = (query) => api.delete(path, query).then(() => "The webhook is removed.");
-    const action = () => changeSetting(context, isAsShown, erase);
+    const action = () => changeSetting(context, isUnchanged, erase);
     const warning = element("p", "Nothing more is posted, not even what is still waiting. The log stays as it is.");
     ask({ title: "Remove the webhook?", verb: "Remove", destructive: true, signal: api.signal, action }, warning);
   }
