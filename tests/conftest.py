@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import tzlocal
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
@@ -120,3 +121,16 @@ def no_inherited_settings():
         for name, value in ISOLATED.items():
             patch.setenv(name, value)
         yield
+
+
+@pytest.fixture
+def machine_zone():
+    """Call it with a zone's name to set this machine's zone for one test."""
+    with pytest.MonkeyPatch.context() as patch:
+
+        def set_zone(name):
+            patch.setenv("TZ", name)
+            tzlocal.reload_localzone()
+
+        yield set_zone
+    tzlocal.reload_localzone()

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import Code, KernelfaceError
+from ..service.times import format_time
 from ..settings import Settings
 from .client import describe_store, missing_store
 from .local import ExpiredOption, ask, counted, keep_expired, local_settings, showing_progress, writing
-from .terminal import say
+from .terminal import print_table, say
 
 if TYPE_CHECKING:
     from ..service.archives.backups import Contents
@@ -72,10 +73,28 @@ def upgrade() -> None:
         with database.copying() as connection:
             found = stored_format(connection)
         database.prepare()
+        to_be_erased = _people_with_only_an_erase_date(database)
     if 0 < found < FORMAT_VERSION:
         say(f"Migrated {describe_store(settings)} from format {found} to format {FORMAT_VERSION}.")
     else:
         say(f"Nothing to migrate: {describe_store(settings)} has format {FORMAT_VERSION}.")
+    if to_be_erased:
+        say("These people have an erase date and no end of membership:")
+        print_table(["gallery", "name", "external id", "erased after"], to_be_erased)
+        say("To end their memberships on those dates instead, run `kernelface people move-erase-dates --gallery NAME`.")
+
+
+def _people_with_only_an_erase_date(database: "Database") -> list[list[object]]:
+    from ..storage import galleries, identities
+
+    rows: list[list[object]] = []
+    with database.read() as connection:
+        for gallery in galleries.every(connection):
+            for person in identities.every(connection, gallery.id):
+                if person.expires_at and not person.valid_until:
+                    day = format_time(person.expires_at, gallery.time_zone, end_of_day=True)
+                    rows.append([gallery.name, person.name, person.external_id or "", day])
+    return sorted(rows)
 
 
 @contextmanager

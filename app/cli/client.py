@@ -11,6 +11,8 @@ import typer
 
 from ..errors import Code, KernelfaceError
 from ..process import loading
+from ..service.names import DEFAULT_GALLERY
+from ..service.times import default_time_zone
 from ..settings import Settings
 from .terminal import plain, stderr
 
@@ -64,6 +66,16 @@ class Client:
             )
         return response.json()
 
+    def time_zone(self) -> str:
+        """Return the gallery's zone, or this machine's if the gallery is new or the key may not read its settings."""
+        try:
+            gallery = self._http.params.get("gallery") or self.call("GET", "/key")["gallery"] or DEFAULT_GALLERY
+            return self.call("GET", f"/galleries/{gallery}")["time_zone"]
+        except KernelfaceError as error:
+            if error.code not in (Code.GALLERY_NOT_FOUND, Code.KEY_NOT_ALLOWED):
+                raise
+            return default_time_zone()
+
     @contextmanager
     def watching(self, path: str, seen: Callable[[Any], None]) -> Iterator[None]:
         """Fetch a document twice a second, while other calls are waiting for their answers."""
@@ -92,7 +104,7 @@ def connect(gallery: str | None, url: str | None, *, adds: bool = True) -> Itera
     place = url or describe_store(settings)
     options: dict[str, Any] = {
         "params": {"gallery": gallery} if gallery else {},
-        "headers": {"X-API-Key": keys[0]} if keys else {},
+        "headers": {"Time-Zone": default_time_zone()} | ({"X-API-Key": keys[0]} if keys else {}),
     }
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import Code, KernelfaceError
-from ..service.names import DEFAULT_GALLERY
 from ..service.times import format_time
 from .client import Client, GalleryOption, JsonOption, UrlOption, connect
+from .local import counted
 from .terminal import plain, print_json, print_table, say
 
-people = typer.Typer(help="List and delete people.", no_args_is_help=True)
+people = typer.Typer(help="List and delete people, and move their erase dates.", no_args_is_help=True)
 
 _COLUMNS = {
     "name": "name",
@@ -34,12 +34,11 @@ def list_people(
     with connect(gallery, url, adds=False) as client:
         found = _everyone(client, name)
         if found and not as_json:
-            _localise_dates(client, gallery, found)
+            _localise_dates(client, found)
     if as_json:
         print_json(found)
     elif found:
-        used = {heading: field for heading, field in _COLUMNS.items() if any(person[field] for person in found)}
-        print_table(list(used), [[person[field] or "" for field in used.values()] for person in found])
+        _print_people(found)
     else:
         say(f"Nobody found in {client.gallery_place}.")
 
@@ -62,9 +61,44 @@ def delete(
     say(f"Erased {names}.")
 
 
-def _localise_dates(client: Client, gallery: str | None, found: list[dict[str, Any]]) -> None:
-    gallery = gallery or client.call("GET", "/key")["gallery"] or DEFAULT_GALLERY
-    time_zone = client.call("GET", f"/galleries/{gallery}")["time_zone"]
+@people.command("move-erase-dates")
+def move_erase_dates(
+    spared: Annotated[
+        list[str] | None,
+        typer.Option("--except", metavar="PERSON", help="Someone who should be erased, such as a day-pass holder."),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    gallery: GalleryOption = None,
+    url: UrlOption = None,
+) -> None:
+    """For each person who has only an erase date, make that date the end of their membership, which erases nothing."""
+    with connect(gallery, url, adds=False) as client:
+        skipped = _one_each(client, spared) if spared else {}
+        found = [
+            person
+            for person in _everyone(client, "")
+            if person["expires_at"] and not person["valid_until"] and person["id"] not in skipped
+        ]
+        if not found:
+            say(f"There is no erase date to move in {client.gallery_place}.")
+            return
+        _localise_dates(client, found)
+        _print_people(found)
+        if not yes:
+            typer.confirm("End their memberships on these dates, and no longer erase them?", abort=True)
+        for person in found:
+            dates = {"valid_until": person["expires_at"], "expires_at": None}
+            client.call("PATCH", f"/identities/{person['id']}", json=dates, params={"if_version": person["version"]})
+    say(f"Moved the erase date of {counted(len(found), 'person', 'people')} to the end of their membership.")
+
+
+def _print_people(found: list[dict[str, Any]]) -> None:
+    used = {heading: field for heading, field in _COLUMNS.items() if any(person[field] for person in found)}
+    print_table(list(used), [[person[field] or "" for field in used.values()] for person in found])
+
+
+def _localise_dates(client: Client, found: list[dict[str, Any]]) -> None:
+    time_zone = client.time_zone()
     for person, field in product(found, ("valid_until", "expires_at")):
         person[field] = person[field] and format_time(person[field], time_zone, end_of_day=True)
 

@@ -14,15 +14,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import Code, KernelfaceError
+from ..service.times import local_time, parse_time
 from .camera import ADDRESS_VARIABLE, PASSWORD_VARIABLE, name_of, source_of
-from .client import GalleryOption, UrlOption
+from .client import GalleryOption, UrlOption, connect
 from .terminal import plain, say, stderr
 
 if TYPE_CHECKING:
     from ..api.schemas.visits import VisitJson
     from ..visits.frames import Frame
 
-_CHECKIN_WORDS = {"recorded": "checked in", "repeat": "already checked in", "log_off": "the check-in log is off"}
+_CHECKIN_WORDS = {
+    "recorded": "checked in",
+    "repeat": "already checked in",
+    "removed": "check-in removed by staff",
+    "log_off": "the check-in log is off",
+}
 
 
 def watch(
@@ -46,11 +52,10 @@ def watch(
         ),
     ] = None,
     start: Annotated[
-        datetime | None,
+        str | None,
         typer.Option(
-            formats=["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"],
             metavar="TIME",
-            help="When a file's recording began, such as 2026-03-01T08:00:00.",
+            help="When a file's recording began, such as 2026-03-01T08:00:00. Without a zone, it is in the gallery's.",
             show_default="the file's time, less its length",
         ),
     ] = None,
@@ -60,12 +65,15 @@ def watch(
     """Print each visit to a camera, until Ctrl-C or the end of the file."""
     # Their messages can quote the address, with its password.
     os.environ.update(OPENCV_LOG_LEVEL="SILENT", OPENCV_FFMPEG_LOGLEVEL="-8")
+    from ..service.visits import FrameOptions
     from ..visits import watching
-    from .watchers import WatchOptions, watcher
+    from .watchers import watcher
 
     chosen = source_of(source)
-    frames, origin = _frames(chosen, start)
-    options = WatchOptions(checkin, min_face, origin if isinstance(chosen, Path) else None)
+    began = _start_time(start, gallery, url) if start else None
+    frames, origin = _frames(chosen, began)
+    recorded_at = datetime.fromtimestamp(origin, UTC).isoformat() if isinstance(chosen, Path) else None
+    options = FrameOptions(checkin, min_face, recorded_at)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), watcher(gallery, url, options) as look, closing(frames):
         for visit in watching.watch(frames, look):
@@ -73,8 +81,15 @@ def watch(
             if as_json:
                 print(json.dumps({"at": f"{at:%Y-%m-%dT%H:%M:%SZ}"} | visit.model_dump(mode="json")))
             else:
-                say(f"{at.astimezone():%Y-%m-%d %H:%M:%S}  {_in_words(visit)}")
+                say(f"{at.astimezone(began.tzinfo if began else None):%Y-%m-%d %H:%M:%S}  {_in_words(visit)}")
             sys.stdout.flush()
+
+
+def _start_time(text: str, gallery: str | None, url: str | None) -> datetime:
+    """Read `--start` in the gallery's zone, in which the visits are then printed."""
+    with connect(gallery, url, adds=False) as client:
+        zone = client.time_zone()
+    return local_time(parse_time(text, "--start", zone), zone)
 
 
 def _frames(source: Path | str | int, start: datetime | None) -> tuple[Generator["Frame", None, None], float]:

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..api.schemas.checkins import CheckinOutcome
-from ..api.schemas.visits import FramesIdentification, VisitJson, visit_of
+from ..api.schemas.visits import FramesIdentification, VisitJson
 from ..errors import Code, KernelfaceError
 from ..images.encode import encode_jpeg
 from ..service import visits
 from ..service.checkins.delivery import delivering
 from ..service.checkins.recording import check_in
 from ..service.names import DEFAULT_GALLERY
+from ..service.retention import sweeping
 from ..service.state.repairs import RepairPendingError
 from ..service.state.store import Store
+from ..service.visits import FrameOptions
 from ..settings import Settings
-from ..storage.rows import timestamp
 from ..visits.frames import Frame
 from ..visits.tracker import Memory
 from .client import Client, connect, missing_store
@@ -29,14 +28,8 @@ _PATIENCE_SECONDS = 30
 _FATAL = (Code.UNAUTHORISED, Code.KEY_NOT_ALLOWED, Code.FOREIGN_ORIGIN, Code.NOT_FOUND, Code.STORE_TOO_NEW)
 
 
-class WatchOptions(NamedTuple):
-    checkin: bool
-    min_face: int | None
-    start: float | None  # the POSIX time at which a recording began. None for a live source
-
-
 @contextmanager
-def watcher(gallery: str | None, url: str | None, options: WatchOptions) -> Iterator[Look]:
+def watcher(gallery: str | None, url: str | None, options: FrameOptions) -> Iterator[Look]:
     """For a live source it outlasts the server's or the database's failures. For a file, any failure ends it."""
     settings = Settings()
     with ExitStack() as stack:
@@ -48,34 +41,29 @@ def watcher(gallery: str | None, url: str | None, options: WatchOptions) -> Iter
             store = stack.enter_context(closing(Store(settings)))
             store.open()
             if options.checkin:
-                stack.enter_context(delivering(store))  # to the webhook, in case no server runs
+                # In case no server runs, post to the webhook and erase what has expired.
+                stack.enter_context(delivering(store))
+                stack.enter_context(sweeping(store))
             look = _Local(store, gallery or DEFAULT_GALLERY, options)
         yield _Persistent(look) if options.start is None else look
 
 
 class _Local:
-    def __init__(self, store: Store, gallery: str, options: WatchOptions) -> None:
+    def __init__(self, store: Store, gallery: str, options: FrameOptions) -> None:
         self._store, self._gallery, self._options, self._memory = store, gallery, options, Memory()
 
     def __call__(self, frame: Frame) -> list[VisitJson]:
         try:
-            outcome = visits.see_frame(self._store, self._gallery, self._memory, frame, self._options.min_face)
+            outcome = visits.see_frame(self._store, self._gallery, self._memory, frame, self._options)
         except RepairPendingError as pending:
             pending.done.result()
             return self(frame)
-        answers = []
-        for visit in outcome.visits:
-            if not visit.is_ignored:
-                report = visits.report_of(outcome, visit, self._options.start) if self._options.checkin else None
-                recorded = (
-                    CheckinOutcome(**check_in(self._store, outcome.snapshot, report)._asdict()) if report else None
-                )
-                answers.append(visit_of(outcome.snapshot.roster, visit, recorded, sees_everyone=True))
-        return answers
+        checkins = check_in(self._store, outcome.snapshot, list(outcome.reports.values()))
+        return FramesIdentification.of(outcome, checkins, sees_everyone=True).visits
 
 
 class _Remote:
-    def __init__(self, client: Client, options: WatchOptions) -> None:
+    def __init__(self, client: Client, options: FrameOptions) -> None:
         self._client, self._state = client, ""
         self._query: dict[str, Any] = {"follow": True, "checkin": options.checkin}
         if options.min_face:
@@ -84,7 +72,7 @@ class _Remote:
             if client.call("GET", "/key")["role"] == "identify":
                 stderr.print("An identify key cannot backdate, so the file's check-ins are dated now.", soft_wrap=True)
             else:
-                self._query["start"] = timestamp(datetime.fromtimestamp(options.start, UTC))
+                self._query["start"] = options.start
 
     def __call__(self, frame: Frame) -> list[VisitJson]:
         form = {"times": f"{frame.seconds:.3f}", "state": self._state}

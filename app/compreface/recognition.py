@@ -49,10 +49,11 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
     backend, image = Backend.of(request), (await Body.of(request)).file("file").read()
     snapshot, decisions = await backend.read(spotting.identify_all, gallery_of(request), image, search, top_k)
     backend.metrics.count_identification(decisions[0])
+    if snapshot.gallery.compreface_checkins:
+        reports = [Report.of(snapshot, decision) for decision in decisions if decision.accepted or decision.photo_check]
+        await check_in(request, snapshot, reports)
     result, sees_everyone = [], Caller.of(request).sees_everyone
     for decision in decisions:
-        if snapshot.gallery.compreface_checkins and (decision.accepted or decision.photo_check):
-            await check_in(request, snapshot, Report.of(snapshot, decision))
         subjects = [
             {"subject": snapshot.roster.names[candidate.label], "similarity": _similarity(decision, rank)}
             for rank, candidate in enumerate(decision.candidates)

@@ -1,7 +1,6 @@
 """The faces of a picture that CompreFace's parameters select, each with a box, on the service's own path."""
 
 from dataclasses import replace
-from math import nan
 from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
@@ -10,7 +9,7 @@ from ..faces.photo_check import PhotoCheck
 from ..features.template import Template
 from ..images.decode import decode
 from ..images.geometry import Box
-from ..matching.decision import Decision, Refusal
+from ..matching.decision import Decision
 from ..matching.pipeline import Pipeline
 from ..matching.probes import compare
 from ..service.comparison import comparer
@@ -38,10 +37,7 @@ def identify_all(
 ) -> tuple[Snapshot, list[Decision]]:
     snapshot = store.fitted(gallery)
     check = photo_check_of(store, snapshot.gallery) if snapshot.gallery.compreface_checkins else None
-    roster, probes = snapshot.roster, _probes(snapshot.pipeline, image, search, check)
-    if len(roster.expired()) == len(roster.identity_ids):
-        return snapshot, [Decision([], nan, Refusal.NOBODY_ENROLLED, probe.face) for probe in probes]
-    return snapshot, [decision.under(check) for decision in identify_probes(snapshot, probes, top_k)]
+    return snapshot, identify_probes(snapshot, _probes(snapshot.pipeline, image, search, check), top_k, check)
 
 
 def verify_all(

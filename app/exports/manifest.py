@@ -1,6 +1,6 @@
 """What an export says of a gallery. docs/backup.md describes the format.
 
-A field of `ExportedIdentity`, `ExportedCheckin` or `ExportedSettings` is written from, and read into, the store's
+A field of `ExportedIdentity`, `ExportedCheckin` or `GallerySettings` is written from, and read into, the store's
 column of the same name. So a new fact is one line here, with a default for the files that were written without it.
 """
 
@@ -14,9 +14,10 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, Validation
 
 from ..enrolment.names import clean_external_id
 from ..errors import Code, KernelfaceError
+from ..gallery_settings import GallerySettings, KeepDays
 from ..matching.recipes.catalogue import AnyRecipe
 
-VERSION = 3
+VERSION = 4
 MANIFEST, CHECKINS, MODEL = "manifest.json", "checkins.jsonl", "model"
 
 
@@ -54,14 +55,6 @@ class ExportedCheckin(BaseModel):
     photo_check: str | None = Field(None, pattern="^[a-z_]+$")
 
 
-class ExportedSettings(BaseModel):
-    time_zone: str = "UTC"
-    checkin_interval_seconds: int = Field(60, ge=1, lt=2**31)
-    compreface_checkins: bool = False
-    photo_check: Literal["off", "mark", "refuse"] = "off"
-    photo_check_threshold: float = Field(0.5, ge=0, le=1)
-
-
 class ExportedImage(BaseModel):
     id: UUID
     identity_id: UUID
@@ -85,8 +78,8 @@ class Manifest(BaseModel):
     recipe_chosen: bool = True  # False for a fallback, which gives way to the default once the networks are there
     network: str | None = None  # empty if the recipe needs none, and None if the file does not say
     descriptor_kind: str
-    settings: ExportedSettings | None = None  # only a server's gallery has any
-    keep_checkins_days: int | None = Field(None, ge=1)
+    settings: GallerySettings | None = None  # only a server's gallery has any
+    keep_checkins_days: KeepDays | None = None
     checkin_count: int = 0
     identities: list[ExportedIdentity]
     distinct_pairs: list[tuple[UUID, UUID]] = []  # look-alikes who are known to be two people

@@ -11,6 +11,7 @@ from ..matching.recipes.catalogue import AnyRecipe
 from .manifest import MANIFEST, VERSION, ExportedIdentity, ExportedImage, Manifest, check_version, invalid_export
 
 SAVED_MANIFEST = "recogniser.json"
+LAST_WITH_INLINE_CHECKINS = 2
 
 # Format 2 kept its check-ins, which can be millions, in the manifest. It indented that by one space for each level,
 # and a JSON string holds no line break, so these lines are exactly the list's start and the ends of its entries.

@@ -98,7 +98,7 @@ class ExportReader:
             raise invalid_export(f"it has {found:,} check-ins of {self.manifest.checkin_count:,}")
 
     def _unchecked_checkins(self) -> Iterator[ExportedCheckin]:
-        if self.manifest.version < VERSION:
+        if self.manifest.version <= older.LAST_WITH_INLINE_CHECKINS:
             yield from map(ExportedCheckin.model_validate, self._old_checkins)
             if self.manifest.checkin_count > len(self._old_checkins):
                 entries = older.checkins_in(self._lines(MANIFEST, self._limit))
@@ -113,7 +113,7 @@ class ExportReader:
         document = json.loads(text)
         check_version(version := _Versioned.model_validate(document).version, VERSION)
         manifest = Manifest.model_validate(document)
-        if version < VERSION:
+        if version <= older.LAST_WITH_INLINE_CHECKINS:
             retired = older.RetiredFields.model_validate(document)
             self._old_checkins = retired.checkins
             manifest.checkin_count = passed_over + len(retired.checkins)

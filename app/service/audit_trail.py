@@ -4,8 +4,8 @@ from sqlalchemy import Connection
 
 from ..storage import audit, galleries
 from ..storage.audit import Event, Filter
-from .periods import period
 from .state.store import Store
+from .times import parse_period
 
 
 def list_events(
@@ -13,7 +13,7 @@ def list_events(
 ) -> tuple[list[Event], int | None]:
     with store.database.read() as connection:
         row = galleries.find(connection, gallery)
-        since, until = period(wanted.since, wanted.until, row.time_zone if row else "UTC")
+        since, until = parse_period(wanted.since, wanted.until, row.time_zone if row else "UTC")
         events = audit.latest(connection, gallery, wanted._replace(since=since, until=until), before, limit + 1)
     return events[:limit], events[limit - 1].id if len(events) > limit else None
 

@@ -1,14 +1,15 @@
 """What a caller may set on a person, checked alike for enrolment, editing and import."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic_core import to_json
 
 from ..enrolment.names import clean_external_id, clean_name
 from ..errors import Code, KernelfaceError
-from .times import has_passed, parse_time
+from ..storage.identities import IdentityRow
+from .times import format_time, has_passed, parse_time, seconds_of
 
 MAX_METADATA_BYTES = 4_096
 TIME_FIELDS = ("consented_at", "valid_until", "expires_at")
@@ -49,7 +50,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def checked(details: Details, time_zone: str = "UTC") -> dict[str, Any]:
+def checked(details: Details, time_zone: str) -> dict[str, Any]:
     """In the form in which they are stored. A membership, or a person's record, lasts to the end of its last day."""
 
     def stored(field: str, value: Any) -> Any:
@@ -70,3 +71,36 @@ def checked_anew(details: Details, time_zone: str) -> dict[str, Any]:
             "nothing, set `valid_until`.",
         )
     return details
+
+
+def check_erase_date(old: IdentityRow | None, new: IdentityRow) -> None:
+    """Refuse a change of dates that would have someone erased while they are still a member."""
+    is_unchanged = old is not None and (old.valid_until, old.expires_at) == (new.valid_until, new.expires_at)
+    if not is_unchanged and _is_erased_early(new):
+        raise KernelfaceError(
+            Code.INVALID_REQUEST,
+            "`expires_at` is before `valid_until`, so this person would be erased while still a member. Move or "
+            "clear `expires_at` in the same change.",
+        )
+
+
+def erased_after_membership(person: IdentityRow) -> IdentityRow:
+    """Postpone the erase date to the membership's end, if it is earlier."""
+    return person._replace(expires_at=person.valid_until) if _is_erased_early(person) else person
+
+
+def _is_erased_early(person: IdentityRow) -> bool:
+    return person.valid_until is not None and seconds_of(person.expires_at) < seconds_of(person.valid_until)
+
+
+def in_new_zone(person: IdentityRow, old_zone: str, new_zone: str, fields: Sequence[str] = TIME_FIELDS) -> IdentityRow:
+    """Move each date that is a day in the old zone to the same day in the new zone. Other times stay."""
+    dates: dict[str, Any] = {
+        field: format_time(stored, old_zone, end_of_day=field != "consented_at")
+        for field in fields
+        if (stored := getattr(person, field))
+    }
+    moved = person._replace(**checked(dates, new_zone))
+    if has_passed(moved.expires_at):  # choosing the wrong zone must not erase anyone at once
+        moved = moved._replace(expires_at=person.expires_at)
+    return erased_after_membership(moved)

@@ -1,18 +1,22 @@
 """Whole galleries: their status and settings, and erasing them."""
 
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from ..errors import Code, KernelfaceError
-from ..storage import checkins, galleries, photo_checks
+from ..storage import checkins, galleries, identities, photo_checks
 from ..storage.galleries import GalleryRow, GallerySummary
 from .checkins.keeping import keep
 from .checkins.webhook import WebhookStatus, webhook_status
+from .details import in_new_zone
 from .names import DEFAULT_GALLERY
 from .photo_check import PhotoCheckStatus, get_networks, photo_check_status
+from .retention import erasure_held_until
 from .state.snapshot import Snapshot
 from .state.store import Store
+from .state.writing import Change
 from .times import check_time_zone
 from .versions import gallery_version, require_gallery_as_seen
 
@@ -23,6 +27,7 @@ class GalleryStatus(NamedTuple):
     keep_checkins_days: int | None
     webhook: WebhookStatus | None
     photo_check: PhotoCheckStatus | None
+    erasure_held_until: datetime | None
 
     @property
     def version(self) -> str:
@@ -70,12 +75,23 @@ def update_gallery(
         threshold = change.before.gallery.photo_check_threshold
         if settings.get("photo_check") == "off" or settings.get("photo_check_threshold", threshold) != threshold:
             photo_checks.forget(change.connection, change.gallery_id())
+        if "time_zone" in settings:
+            _move_days(change, settings["time_zone"])
         if "keep_checkins_days" in settings:
             keep(change.connection, change.gallery_id(), settings["keep_checkins_days"])
         if settings or not change.before.exists:
             change.configure(**{name: value for name, value in settings.items() if name != "keep_checkins_days"})
             change.audit("update_gallery", **settings)
         return _statuses(store, change.connection, gallery)[0]
+
+
+def _move_days(change: Change, time_zone: str) -> None:
+    """Keep each of the people's days the same day in the gallery's new zone."""
+    gallery = change.before.gallery
+    if time_zone != gallery.time_zone:
+        people = identities.every(change.connection, gallery.id)
+        pairs = ((person, in_new_zone(person, gallery.time_zone, time_zone)) for person in people)
+        identities.update(change.connection, *(moved for person, moved in pairs if moved != person))
 
 
 def delete_gallery(store: Store, gallery: str, if_version: str | None = None) -> None:
@@ -96,6 +112,7 @@ def _statuses(store: Store, connection: Connection, only: str | None) -> list[Ga
             checkins.keep_days(connection, row.id),
             webhook_status(connection, row.id),
             photo_check_status(store, connection, row),
+            erasure_held_until(connection, row),
         )
         for summary in galleries.summaries(connection)
         if (row := rows.get(summary.name))

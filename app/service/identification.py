@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..errors import Code, KernelfaceError
 from ..faces.face import MAX_FACES, Face
+from ..faces.photo_check import PhotoCheck
 from ..features.template import Template
 from ..images.large import sparing_memory
 from ..matching.decision import Decision, Refusal
@@ -39,7 +40,7 @@ def identify(
     snapshot = ready_to_answer(store, gallery)
     check = photo_check_of(store, snapshot.gallery) if checkin else None
     probes, omitted = snapshot.pipeline.probes(image, ear, cropped=cropped, check=check)
-    return snapshot, Scene([decision.under(check) for decision in identify_probes(snapshot, probes, top_k)], omitted)
+    return snapshot, Scene(identify_probes(snapshot, probes, top_k, check), omitted)
 
 
 def ready_to_answer(store: Store, gallery: str) -> Snapshot:
@@ -78,9 +79,14 @@ def identify_several(
     return [next(scenes) if isinstance(picture, tuple) else picture for picture in pictures]
 
 
-def identify_probes(snapshot: Snapshot, probes: Sequence[Template], top_k: int) -> list[Decision]:
-    """Nobody who has expired is a candidate."""
-    return decide(snapshot.model, probes, top_k=top_k, hidden=snapshot.roster.expired())
+def identify_probes(
+    snapshot: Snapshot, probes: Sequence[Template], top_k: int, check: PhotoCheck | None = None
+) -> list[Decision]:
+    """Match probes with everyone who has a picture and has not expired. With nobody left, all are strangers."""
+    if not snapshot.has_candidates:
+        return [Decision([], nan, Refusal.NOBODY_ENROLLED, probe.face) for probe in probes]
+    decisions = decide(snapshot.model, probes, top_k=top_k, hidden=snapshot.roster.expired())
+    return [decision.under(check) for decision in decisions]
 
 
 def verify(

@@ -9,7 +9,7 @@ from ..errors import Code, KernelfaceError
 from ..storage import identities
 from ..storage.identities import IdentityRow
 from ..storage.rows import new_id, now
-from .details import Details, checked_anew
+from .details import Details, check_erase_date, checked_anew
 from .names import Who
 from .people import Person, edit_person, person_in, require_as_seen
 from .retention import erase_expired
@@ -106,6 +106,7 @@ class Intake:
         if external_id is not None:
             self._roster.require_free_external_id(external_id)
         row = IdentityRow(new_id(), name, {}, now(), external_id)._replace(**details)
+        check_erase_date(None, row)
         row = self._newcomers.setdefault(caseless(name), row)
         if row.name != name:
             raise name_conflict(row.name)

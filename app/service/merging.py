@@ -73,17 +73,15 @@ def merge(
 
 
 def _merged(target: IdentityRow, source: IdentityRow, external_id: str | None) -> tuple[IdentityRow, dict[str, Any]]:
-    """The later consent and the longer life. No end at all is the longest."""
+    """Return the merged record, and the values of either record that were dropped."""
     listed = _listed(target, source, external_id)
-    valid_until = target.valid_until or source.valid_until
-    if valid_until:  # a day pass is valid until it is erased, and not for ever
-        valid_until = max((each.valid_until or each.expires_at for each in (target, source)), key=seconds_of)
+    valid_until, expires_at = _merged_dates(target, source)
     row = target._replace(
         external_id=listed.external_id,
         sheet_photo=listed.sheet_photo,
         consented_at=max(filter(None, (target.consented_at, source.consented_at)), key=seconds_of, default=None),
         valid_until=valid_until,
-        expires_at=max(target.expires_at, source.expires_at, key=seconds_of),
+        expires_at=expires_at,
         metadata=source.metadata | target.metadata,
     )
     try:
@@ -99,6 +97,17 @@ def _merged(target: IdentityRow, source: IdentityRow, external_id: str | None) -
     if overridden := {key: value for key, value in source.metadata.items() if differ(row.metadata[key], value)}:
         dropped["metadata"] = overridden
     return row, dropped
+
+
+def _merged_dates(*pair: IdentityRow) -> tuple[str | None, str | None]:
+    """Return the membership's end and the erase date: the later of each. A record with no dates extends nothing."""
+    dated = [row for row in pair if row.valid_until or row.expires_at]
+    # A day pass is valid until it is erased.
+    end = max((row.valid_until or row.expires_at for row in dated), key=seconds_of, default=None)
+    if any(row.valid_until for row in dated):
+        return end, max((row.expires_at for row in dated), key=seconds_of)
+    # An undated record may be a member's, so another record's day pass ends the membership but erases nobody.
+    return (None, end) if len(dated) == len(pair) else (end, None)
 
 
 def _listed(target: IdentityRow, source: IdentityRow, external_id: str | None) -> IdentityRow:

@@ -46,6 +46,11 @@ def searchable(name: str) -> str:
     return tidy(letters)
 
 
+def search_words(search: str) -> list[str]:
+    """Split a search into words that may match in any order, so that "Smith, Ann" finds Ann Smith."""
+    return list(dict.fromkeys(searchable(search).replace(",", " ").split()))
+
+
 def clean_filename(filename: str) -> str:
     """A file name is only a label, so it is made storable and never refused."""
     return re.sub(r"[\x00-\x1f\ud800-\udfff]", "\ufffd", filename[-255:])

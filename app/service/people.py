@@ -11,8 +11,8 @@ from ..enrolment.names import caseless, tidy
 from ..storage import identities, images
 from ..storage.identities import IdentityRow
 from ..storage.images import ImageRow
-from .details import Details, checked_anew
-from .names import Who, searchable
+from .details import Details, check_erase_date, checked_anew
+from .names import Who, search_words, searchable
 from .state.roster import Place, Roster, no_such_identity, no_such_image
 from .state.store import Store
 from .state.writing import Change
@@ -40,15 +40,15 @@ class Page(NamedTuple):
 def list_people(
     store: Store, gallery: str, containing: str, external_id: str | None, search: str, after: str, limit: int
 ) -> Page:
-    """`search` is a part of a name, or a whole external id, whose holder then comes first."""
+    """`search` holds parts of a name or an external id, in any order. The holder of a whole external id comes first."""
     roster = store.reader.current(gallery).roster
     places = roster.alphabetical if external_id is None else _holders(roster, external_id)
     holders = _holders(roster, search)
     if wanted := searchable(containing):
         places = [place for place in places if wanted in place.searchable]
     leading = [place for place in holders if place in places]
-    if (wanted := searchable(search)) or leading:
-        places = [place for place in places if wanted in place.searchable and place not in leading]
+    if (words := search_words(search)) or leading:
+        places = [place for place in _matching(roster, places, words) if place not in leading]
     total = len(leading) + len(places)
     if after:
         leading = []
@@ -61,6 +61,17 @@ def list_people(
     people = [person_in(roster, rows[key]) for key in ids if key in rows]
     last = rest[-1] if rest else Place.of("", "")
     return Page(people, total, f"{last.identity_id} {last.name}" if start + len(rest) < len(places) else None)
+
+
+def _matching(roster: Roster, places: list[Place], words: list[str]) -> list[Place]:
+    external_ids = dict(zip(roster.identity_ids, roster.external_ids, strict=True))
+    for word in words:
+        places = [
+            place
+            for place in places
+            if word in place.searchable or word in (external_ids[place.identity_id] or "").casefold()
+        ]
+    return places
 
 
 def _holders(roster: Roster, external_id: str) -> list[Place]:
@@ -99,6 +110,7 @@ def edit_person(change: Change, identity_id: str, details: Details) -> IdentityR
     """The audit trail gets the names of the fields that changed, and never their values."""
     roster, old = change.before.roster, identities.fetch(change.connection, [identity_id])[identity_id]
     row = old._replace(**details)
+    check_erase_date(old, row)
     if row.external_id and row.external_id != old.external_id:
         roster.require_free_external_id(row.external_id)
     if caseless(row.name) != caseless(old.name) or (old.external_id and not row.external_id):

@@ -1,50 +1,96 @@
-"""Erase what may no longer be kept. Every worker does it, and the gallery's lock lets only one find anything."""
+"""Erase what may no longer be kept. Every worker sweeps, and the gallery's lock lets only one find anything."""
 
-import time
+import logging
 from contextlib import AbstractContextManager
+from datetime import UTC, datetime
 from threading import Event
 
-from ..storage import galleries
+import numpy as np
+from sqlalchemy import Connection
+
+from ..storage import checkins, galleries
+from ..storage.galleries import GalleryRow
 from .background import failure_logged, in_background
-from .checkins.keeping import prune
+from .checkins.keeping import cutoff, prune
+from .checkins.recording import forget_removed_stays
+from .clock import read_clock, save_clock
 from .people import erase
+from .state.roster import Roster
 from .state.store import Store
 
-_FAILED = "a sweep for expired data failed"  # the next one tries again
+_log = logging.getLogger("kernelface")
+_FAILED = "a sweep for expired data failed"  # the next sweep tries again
 SWEEP_SECONDS = 30.0
 
 
 def erase_expired(store: Store, gallery: str) -> None:
-    """All who are due, in one refit."""
-    if not store.reader.current(gallery).roster.expired():
+    """Erase everyone who is due, in one refit."""
+    roster = store.reader.current(gallery).roster
+    if not roster.expired():
         return
+    with store.database.read() as connection:
+        if not _due(connection, roster):
+            return
     with store.changing(gallery) as change:
-        roster = change.before.roster
-        erase(change, [roster.identity_ids[label] for label in sorted(roster.expired())], "expire_identity")
+        erase(change, _due(change.connection, change.before.roster), "expire_identity")
+
+
+def _due(connection: Connection, roster: Roster) -> list[str]:
+    labels = np.flatnonzero(roster.expiries <= read_clock(connection).trusted_at)
+    return [roster.identity_ids[label] for label in labels.tolist()]
+
+
+def erasure_held_until(connection: Connection, gallery: GalleryRow) -> datetime | None:
+    """Return the end of the hold after a clock jump, if the hold keeps any of this gallery's data from erasure."""
+    reading = read_clock(connection)
+    if reading.held_until is None:
+        return None
+    days = checkins.keep_days(connection, gallery.id)
+    has_old_checkins = days is not None and checkins.any_older(connection, gallery.id, cutoff(days))
+    has_expired_people = gallery.first_expiry is not None and gallery.first_expiry <= reading.seen_at
+    return datetime.fromtimestamp(round(reading.held_until), UTC) if has_old_checkins or has_expired_people else None
 
 
 class Sweeper:
-    """A sweep that finds nothing due reads a few rows, takes no lock, and loads no model."""
+    """A sweep that finds nothing due reads a few rows, takes no gallery's lock, and loads no model."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._reported_hold: datetime | None = None
 
     def sweep(self) -> None:
+        reading = save_clock(self._store.database)
+        if reading.held_until:
+            self._report_hold()
         with self._store.database.read() as connection:
-            due = galleries.with_expired_people(connection, time.time())
+            due = galleries.with_expired_people(connection, reading.trusted_at)
         for gallery in due:
             with failure_logged(_FAILED, gallery):
                 erase_expired(self._store, gallery)
         prune(self._store)
+        forget_removed_stays(self._store)
+
+    def _report_hold(self) -> None:
+        with self._store.database.read() as connection:
+            ends = (erasure_held_until(connection, gallery) for gallery in galleries.every(connection))
+            until = next(filter(None, ends), None)
+        if until and until != self._reported_hold:
+            self._reported_hold = until
+            _log.warning(
+                "The clock jumped forward, or the store was not used for over a day. Erasure waits until %s. "
+                "Check this machine's date.",
+                f"{until:%Y-%m-%d %H:%M} UTC",
+            )
 
 
 def sweeping(store: Store) -> AbstractContextManager[None]:
     """Sweep now and at intervals, in a thread. Leaving waits for a sweep that is under way."""
 
     def run(stop: Event) -> None:
+        sweeper = Sweeper(store)
         while True:
             with failure_logged(_FAILED):
-                Sweeper(store).sweep()
+                sweeper.sweep()
             if stop.wait(SWEEP_SECONDS):
                 return
 

@@ -165,3 +165,20 @@ webhooks = Table(
     Column("delivered_removal_id", BigInteger),  # the audit id of the last removal taken; null if it wants none
     Column("disabled", Boolean),  # the receiver answered 410
 )
+
+removed_stays = Table(
+    "removed_stays",
+    schema,
+    Column("identity_id", Text, primary_key=True),
+    Column("gallery_id", Text),
+    Column("last_seen_at", Text),
+)
+
+# It has at most one row. clock.py explains the columns.
+clock = Table(
+    "clock",
+    schema,
+    Column("seen_at", Float, primary_key=True),
+    Column("trusted_at", Float),
+    Column("held_until", Float),
+)

@@ -33,6 +33,7 @@ class VisitDecision:
     first_seen: float
     last_seen: float
     in_view: bool
+    last_frame: int  # the number of the last frame that showed the face, even from a distance
     is_news: bool  # it is named, unknown or refused for the first time
 
     @property
@@ -68,7 +69,7 @@ def visits_of(
             status = _status(track, decision, is_over=is_over)
         is_news = status in ("named", "unknown", "refused") and not track.decided
         track.named, track.decided = status == "named", track.decided or is_news
-        seen = track.first_seen, track.last_seen, track.in_view
+        seen = track.first_seen, track.last_seen, track.in_view, track.last_frame
         box = Box(*(round(value * track.reduction) for value in track.box))
         visits.append(VisitDecision(track.id, status, decision, box, track.pool.frames, *seen, is_news))
     return visits

@@ -29,6 +29,8 @@ class Track:
     id: str = field(default_factory=lambda: token_hex(8))
     in_view: bool = True
     ended: bool = False
+    last_frame: int = 0  # the number of the last frame that showed the face, near or distant
+    seen_distant_at: float = 0.0  # when a named person was last found among the distant faces
     reduction: float = 1  # of its last frame
     prominence: float = 0  # in its last frame
     presence: float = 0  # its prominence, summed over the frames

@@ -33,6 +33,9 @@ _STAYS_NEAR = 0.8
 # Faces are sought down to this share of it, so that one at the limit is seen well, and the next can be asked closer.
 _SOUGHT = 0.7
 _SAME_PLACE = 0.3
+# A named person who steps back is sought among the largest distant faces, about once a second, so that their visit
+# goes on. That stops after a while, or their picture on the wall would keep the visit going for ever.
+_DISTANT_FACES_COMPARED, _COMPARE_SECONDS, _LONGEST_STEP_BACK_SECONDS = 3, 0.8, 600.0
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Memory:
     tracks: list[Track] = field(default_factory=list)
     frames: int = 0
     seconds: float | None = None  # of the last frame
+    compared_at: float = 0.0  # when distant faces were last compared with the people who had stepped back
+    answered_at: float = 0.0  # the POSIX time at which the server last decided on the tracks
     turns: int | None = None  # that bring the camera's frames upright, once a face has shown them
 
 
@@ -70,12 +75,13 @@ class Tracker:
 
         near = max(_NEAR_PIXELS, _NEAR_SHARE * min(size_of(frame.pixels)))
         near = self._min_face / frame.reduction if self._min_face else near
-        unsettled = []
+        unsettled, distant = [], []
         for proposal in self._propose(frame.pixels, near * _SOUGHT):
             before = _at(proposal.box, [track for track in waiting if track.id in was_in_view and track.pool.frames])
             if min(proposal.box[2:]) < near * (_STAYS_NEAR if before else 1):
                 if _at(proposal.box, waiting) or self._detector.refine(frame.pixels, proposal):
                     self._distant_track(frame, proposal.box, waiting).follow(frame, proposal.box)
+                    distant.append(proposal)
                 continue
             appearance = appearance_of(frame.pixels, proposal.landmarks)
             if before and _continues(before, appearance, frame.seconds):
@@ -85,7 +91,10 @@ class Tracker:
                 unsettled.append((face, appearance))
         if unsettled:
             self._settle(frame, unsettled, waiting)
-        return len(unsettled)
+        for track in memory.tracks:
+            if track.in_view:
+                track.last_frame = memory.frames
+        return len(unsettled) + self._find_stepped_back(frame, distant, waiting)
 
     def visits(self, model: Model | None, hidden: Collection[int] = (), *, final: bool = False) -> list[VisitDecision]:
         """Decide on every face, the subject first. One that has ended is given for the last time.
@@ -106,7 +115,7 @@ class Tracker:
         going = sorted((track for track in memory.tracks if not track.ended), key=lambda track: -track.last_seen)
         for rank, track in enumerate(going):
             patience = _SILENCE_SECONDS if track.in_view else _ABSENCE_SECONDS
-            if seconds - track.last_seen >= patience or rank >= _MAX_TRACKS:
+            if seconds - max(track.last_seen, track.seen_distant_at) >= patience or rank >= _MAX_TRACKS:
                 track.end()
         memory.tracks = [track for track in memory.tracks if not track.ended or track.pool.frames > 1]
         return [track for track in going if not track.ended]
@@ -142,6 +151,25 @@ class Tracker:
             track = self._distant_track(frame, faces[index][0].box, waiting)
             track.first_seen = frame.seconds  # a visit begins on coming near
             self._extend(track, frame, *faces[index], templates[index])
+
+    def _find_stepped_back(self, frame: Frame, distant: list[Detection], waiting: list[Track]) -> int:
+        """Prolong the visits of named people who are now among the distant faces. Returns how many were extracted."""
+        memory = self._memory
+        missing = [
+            track
+            for track in waiting
+            if track.named and not track.in_view and frame.seconds - track.last_seen < _LONGEST_STEP_BACK_SECONDS
+        ]
+        if not missing or not distant or frame.seconds - memory.compared_at < _COMPARE_SECONDS:
+            return 0
+        memory.compared_at = frame.seconds
+        refined = (self._detector.refine(frame.pixels, proposal) for proposal in distant[:_DISTANT_FACES_COMPARED])
+        faces = [Face(None, face.box, face.score, frame.pixels, face.landmarks) for face in refined if face]
+        for template in self._pipeline.extract(faces) if faces else ():
+            for track in missing:
+                if track.pool.distance_to(template, self._pipeline.main_kind) is not None:
+                    track.seen_distant_at, track.last_frame = frame.seconds, memory.frames
+        return len(faces)
 
     def _extend(self, track: Track, frame: Frame, face: Detection, appearance: Pixels, template: Template) -> None:
         if not track.named:

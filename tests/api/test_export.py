@@ -7,8 +7,9 @@ from zipfile import ZipFile
 import pytest
 
 from kernelface.errors import KernelfaceError
-from kernelface.exports.manifest import ExportedCheckin, ExportedIdentity, ExportedSettings
+from kernelface.exports.manifest import ExportedCheckin, ExportedIdentity
 from kernelface.exports.reading import reading_export
+from kernelface.gallery_settings import GallerySettings
 from kernelface.storage import checkins, galleries, identities, tables, vectors
 from kernelface.storage.checkins import NewCheckin
 from kernelface.storage.identities import IdentityRow
@@ -107,7 +108,7 @@ def test_a_format_1_export_with_deep_metadata_and_names_that_are_now_alike_arriv
         (tables.checkins, ExportedCheckin, "id gallery_id backdated"),
         (
             tables.galleries,
-            ExportedSettings,
+            GallerySettings,
             "id name recipe recipe_chosen network revision token checkin_history first_expiry secret",
         ),
     ],
@@ -129,7 +130,7 @@ def rows_of(api, gallery):
         people = identities.fetch(connection, list(change.before.roster.identity_ids))
         log = checkins.page(connection, change.gallery_id(), limit=100)
         return (
-            ExportedSettings.model_validate(galleries.find(connection, gallery), from_attributes=True),
+            GallerySettings.model_validate(galleries.find(connection, gallery), from_attributes=True),
             sorted(person._replace(id="") for person in people.values()),
             [row._replace(id=0, identity_id=people[row.identity_id].name) for row in log],
         )

@@ -21,9 +21,8 @@ def merge(api, target, source, query="", **body):
 
 
 @pytest.mark.parametrize("step", [1, -1])
-@pytest.mark.parametrize("end", [LATER, None])
-def test_the_later_consent_and_the_longer_life_are_kept_whichever_way_round(api, step, end):
-    member = {"consented_at": EARLY, "valid_until": end, "expires_at": end, "external_id": "7"}
+def test_the_later_consent_and_the_longer_life_are_kept_whichever_way_round(api, step):
+    member = {"consented_at": EARLY, "valid_until": LATER, "expires_at": LATER, "external_id": "7"}
     day_pass = {"consented_at": LATE, "valid_until": SOON, "expires_at": SOON}
     target, source = pair(api, member, day_pass)[::step]
     preview = merge(api, target, source, "?dry_run=true").json()
@@ -37,10 +36,17 @@ def test_the_later_consent_and_the_longer_life_are_kept_whichever_way_round(api,
 
 
 @pytest.mark.parametrize("step", [1, -1])
-@pytest.mark.parametrize(("end", "merged_end"), [(LATER, LATER), (EARLY, SOON), (None, None)])
+@pytest.mark.parametrize(("end", "merged_end"), [(LATER, LATER), (EARLY, SOON), (None, SOON)])
 def test_a_day_pass_does_not_make_a_membership_endless(api, step, end, merged_end):
     merged = merge(api, *pair(api, {"valid_until": end}, {"expires_at": SOON})[::step]).json()
     assert (merged["valid_until"], merged["expires_at"]) == (merged_end, None)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("erase_date", [None, LATER])
+def test_an_undated_duplicate_changes_no_date(api, step, erase_date):
+    merged = merge(api, *pair(api, {"valid_until": EARLY, "expires_at": erase_date}, {})[::step]).json()
+    assert (merged["valid_until"], merged["expires_at"], merged["lapsed"]) == (EARLY, erase_date, True)
 
 
 def test_the_caller_chooses_between_two_member_numbers(api):

@@ -137,5 +137,5 @@ def test_a_search_gives_the_holder_of_a_number_first_and_everyone_once(api, limi
         page = api.get("/identities", params=query).json()
         names += [person["name"] for person in page["items"]]
         query["cursor"] = page["next_cursor"]
-    assert (names, page["total"]) == (["1012", "1011", "1013"], 3)
+    assert (names, page["total"]) == (["1012", "1011", "1013", "s1"], 4)
     assert [person["name"] for person in api.get("/identities?search=1010").json()["items"]] == ["s1"]

@@ -129,6 +129,7 @@ def test_from_the_very_second_a_person_is_never_named(unswept, orl, monkeypatch)
     assert not any(answers(0))
     assert identify(unswept, probe).json()["identity"] is None
     assert "s1" in names(unswept), "and they are not yet erased"
+    expire(unswept, ids["s1"])  # by the real clock, which erasure follows
     newcomer = enrol(unswept, "newcomer", [orl["s1"][0], orl["s1"][4]])
     assert (len(newcomer.json()["enrolled"]), ids["s1"] in newcomer.text) == (2, False)
 

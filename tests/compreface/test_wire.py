@@ -223,3 +223,8 @@ def test_recognitions_reach_the_check_in_log_only_where_the_gallery_asks(api, id
     assert logged() == []
     api.patch("/galleries/default", json={"compreface_checkins": True})
     assert logged() == ["s1", "s2"]
+
+
+def test_people_without_a_picture_are_no_candidates(api, orl):
+    api.post("/identities", json={"name": "Ada"}).raise_for_status()
+    assert [face["subjects"] for face in recognise(api, orl["s1"][0]).json()["result"]] == [[]]

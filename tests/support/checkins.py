@@ -29,7 +29,7 @@ def time_ago(**ago):
 
 
 def report(store, identity_id, at, **fields):
-    return recording.check_in(store, store.reader.current("default"), Report(identity_id, at, **fields))
+    return recording.check_in(store, store.reader.current("default"), [Report(identity_id, at, **fields)])[0]
 
 
 def visited(api, identity_id, **ago):

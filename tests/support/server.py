@@ -14,7 +14,7 @@ import httpx
 
 COMMAND = [sys.executable, "-c", "from kernelface.cli.commands import main; main()"]
 NO_WEIGHTS = str(Path(__file__) / "no-weights")  # below a file, so it can never come to exist
-ISOLATED = {"KERNELFACE_WEIGHTS": NO_WEIGHTS, "HF_HUB_OFFLINE": "1"}
+ISOLATED = {"KERNELFACE_WEIGHTS": NO_WEIGHTS, "HF_HUB_OFFLINE": "1", "TZ": "UTC"}
 
 
 def free_port():

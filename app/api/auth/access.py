@@ -93,7 +93,7 @@ def cross_origin(settings: Settings) -> list[Middleware]:
         CORSMiddleware,
         allow_origins=settings.allowed_origins,
         allow_methods=["*"],
-        allow_headers=["X-API-Key", "X-Request-ID"],
+        allow_headers=["Time-Zone", "X-API-Key", "X-Request-ID"],
         expose_headers=["Content-Disposition", "Retry-After", "X-Request-ID"],
         allow_private_network=True,
     )

@@ -1,4 +1,4 @@
-"""The query options that filter a log by time."""
+"""The query options that hold a time."""
 
 import re
 from typing import Annotated
@@ -12,14 +12,8 @@ def _with_plus(text: str | None) -> str | None:
     return text and re.sub(r"(:[\d.]+) (?=[\d:]+$)", r"\1+", text)
 
 
+TimeText = Annotated[str | None, AfterValidator(_with_plus)]
+
 _FORM = "A time, or a day, which means its start. Without a zone, it is in the gallery's `time_zone`."
-Since = Annotated[
-    str | None,
-    AfterValidator(_with_plus),
-    Query(max_length=64, description=f"From then on. {_FORM}", examples=["2026-01-01"]),
-]
-Until = Annotated[
-    str | None,
-    AfterValidator(_with_plus),
-    Query(max_length=64, description=f"Before then. {_FORM}", examples=["2036-01-01"]),
-]
+Since = Annotated[TimeText, Query(max_length=64, description=f"From then on. {_FORM}", examples=["2026-01-01"])]
+Until = Annotated[TimeText, Query(max_length=64, description=f"Before then. {_FORM}", examples=["2036-01-01"])]

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from ...enrolment.names import MAX_NAME_LENGTH, clean_external_id
 from ...errors import Code, KernelfaceError
+from ...gallery_settings import MAX_KEEP_DAYS
 from ...service.checkins import by_hand, cursors, keeping, listing, spreadsheets
 from ...service.checkins.listing import LogPage, Selection
 from ...service.checkins.spreadsheets import HEADINGS, ROWS_AT_A_TIME, csv_lines, rows_of
@@ -89,7 +90,7 @@ async def count_checkins(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
     identity_id: Annotated[str | None, Query(pattern=r"^[\w-]{1,64}$", description="Only this person's.")] = None,
-    older_than_days: Annotated[int | None, Query(ge=1, le=keeping.MAX_KEEP_DAYS)] = None,
+    older_than_days: Annotated[int | None, Query(ge=1, le=MAX_KEEP_DAYS)] = None,
 ) -> CheckinCount:
     """Count the check-ins that would be erased with a gallery, with a person, or by shortening the log."""
     count = await Backend.of(request).read(keeping.count_checkins, gallery, identity_id, older_than_days)

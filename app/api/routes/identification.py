@@ -19,6 +19,7 @@ from ..params.forms import Field, Form, Part
 from ..params.options import Cropped, Gallery, RejectUnknown, TopK
 from ..params.who import WHO_CODES, who_in
 from ..problems import IMAGE_CODES, MODEL_CODES, documented
+from ..schemas.checkins import CheckinOutcome
 from ..schemas.identification import (
     BatchError,
     BatchIdentification,
@@ -76,7 +77,8 @@ async def identify(
     )
     answer = _answer(request, snapshot, scene, reject_unknown)
     if checkin:
-        answer.checkin = await check_in(request, snapshot, Report.of(snapshot, scene.decisions[0]))
+        (outcome,) = await check_in(request, snapshot, [Report.of(snapshot, scene.decisions[0])])
+        answer.checkin = CheckinOutcome(**outcome._asdict())
     return answer
 
 

@@ -61,7 +61,7 @@ async def list_identities(
         str,
         Query(
             max_length=2 * MAX_NAME_LENGTH,
-            description="As `name`, but the person with exactly this external id is found too, and comes first.",
+            description="Parts of a name or an external id, in any order. A whole external id's holder comes first.",
         ),
     ] = "",
     limit: Limit = 100,

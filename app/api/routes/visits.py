@@ -7,7 +7,6 @@ from fastapi import APIRouter, Query, Request
 from ...errors import Code, KernelfaceError
 from ...service import visits as use_cases
 from ...service.names import DEFAULT_GALLERY
-from ...service.times import parse_time, seconds_of
 from ...visits.frames import FRAMES_A_SECOND
 from ...visits.tracker import LEAST_MIN_FACE
 from ..auth.caller import Caller
@@ -15,8 +14,9 @@ from ..auth.guard import Guarded
 from ..auth.policy import MIB, Policy, Queue, Role
 from ..params.forms import Field, Form, Part
 from ..params.options import Gallery
+from ..params.times import TimeText
 from ..problems import IMAGE_CODES, MODEL_CODES, documented
-from ..schemas.visits import FramesIdentification, ignored_face, visit_of
+from ..schemas.visits import FramesIdentification
 from ..server.allowance import allowance_for
 from ..server.backend import Backend
 from ..server.recording import check_in
@@ -65,11 +65,11 @@ async def identify_frames(
         ),
     ] = None,
     start: Annotated[
-        str | None,
+        TimeText,
         Query(
             max_length=64,
-            description="For a recording: the time at which `times` was 0, from which check-ins are dated. It takes a "
-            "key that may manage the gallery.",
+            description="For a recording: the time at which `times` was 0, from which check-ins are dated. Without a "
+            "zone, it is in the gallery's `time_zone`. It takes a key that may manage the gallery.",
             examples=["2026-03-01T08:00:00Z"],
         ),
     ] = None,
@@ -78,7 +78,6 @@ async def identify_frames(
     backend, caller = Backend.of(request), Caller.of(request)
     if start is not None:
         caller.require_role(Role.MANAGE)
-    origin = None if start is None else seconds_of(parse_time(start, "start"))
     async with _FRAMES.read(request) as form, allowance_for(request) as allowance:
         state = _text(form["state"])
         outcome = await backend.read(
@@ -87,24 +86,15 @@ async def identify_frames(
             [part.read for part in form["images"]],
             _seconds(_text(form["times"])),
             allowance,
+            use_cases.FrameOptions(checkin, min_face, start),
             follow=follow or bool(state),
             state=state,
-            min_face=min_face,
         )
-    snapshot, visits = outcome.snapshot, []
     for visit in outcome.visits:
         if visit.is_news:
             backend.metrics.count_visit(gallery, named=visit.status == "named")
-        if not visit.is_ignored:
-            report = use_cases.report_of(outcome, visit, origin) if checkin else None
-            recorded = await check_in(request, snapshot, report) if report else None
-            visits.append(visit_of(snapshot.roster, visit, recorded, sees_everyone=caller.sees_everyone))
-    return FramesIdentification(
-        visits=visits,
-        ignored=[ignored_face(visit) for visit in outcome.visits if visit.is_ignored and visit.in_view],
-        state=outcome.state,
-        model_revision=snapshot.gallery.revision,
-    )
+    checkins = await check_in(request, outcome.snapshot, list(outcome.reports.values()))
+    return FramesIdentification.of(outcome, checkins, sees_everyone=caller.sees_everyone)
 
 
 def _text(parts: list[Part]) -> str | None:

@@ -16,7 +16,8 @@ _Id = Annotated[str, Field(max_length=10 * MAX_NAME_LENGTH)]
 
 class CheckinOutcome(BaseModel):
     status: Status = Field(
-        description="`repeat` if an earlier check-in stands for this visit, `unknown` if nobody was recognised, "
+        description="`repeat` if an earlier check-in stands for this visit, `removed` if staff removed that check-in, "
+        "`unknown` if nobody was recognised, "
         "`lapsed` if the person's `valid_until` has passed, `refused` if the photo check refused the face, and "
         "`log_off` if the gallery keeps no check-ins."
     )

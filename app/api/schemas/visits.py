@@ -1,14 +1,18 @@
 """The answer to a camera's frames."""
 
-from typing import Literal, cast
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal, Self, cast
 
 from pydantic import BaseModel, Field
 
+from ...service.checkins.recording import Outcome
 from ...service.state.roster import Roster
+from ...service.visits import VisitOutcome
 from ...visits import decisions
 from .box import BoxJson
 from .checkins import CheckinOutcome
-from .people import membership_fields
+from .people import VALID_UNTIL, membership_fields
 from .photo_check import PhotoCheckJson
 
 Status = Literal["named", "unknown", "refused", "undecided"]
@@ -26,7 +30,7 @@ class VisitJson(BaseModel):
     identity: str | None = Field(description="Null unless the visit is `named`.", examples=["s1"])
     identity_id: str | None
     external_id: str | None = Field(examples=["1011"])
-    valid_until: str | None
+    valid_until: datetime | None = Field(description=VALID_UNTIL)
     lapsed: bool = Field(description="Whether the named person's `valid_until` has passed.")
     distance: float | None = Field(
         description="From the pooled template to the nearest person. An identify key gets null for a stranger.",
@@ -57,9 +61,28 @@ class FramesIdentification(BaseModel):
     state: str | None = Field(description="With `follow=true`: send it with the next frames.")
     model_revision: int = Field(examples=[7])
 
+    @classmethod
+    def of(cls, outcome: VisitOutcome, checkins: Sequence[Outcome], *, sees_everyone: bool) -> Self:
+        """`checkins` say what became of the outcome's reports."""
+        roster, by_visit = outcome.snapshot.roster, dict(zip(outcome.reports, checkins, strict=True))
+        return cls(
+            visits=[
+                _visit(roster, visit, by_visit.get(visit.id), sees_everyone=sees_everyone)
+                for visit in outcome.visits
+                if not visit.is_ignored
+            ],
+            ignored=[
+                IgnoredFace(reason=cast(Reason, visit.status), box=BoxJson(**visit.box._asdict()))
+                for visit in outcome.visits
+                if visit.is_ignored and visit.in_view
+            ],
+            state=outcome.state,
+            model_revision=outcome.snapshot.gallery.revision,
+        )
 
-def visit_of(
-    roster: Roster, visit: decisions.VisitDecision, checkin: CheckinOutcome | None, *, sees_everyone: bool
+
+def _visit(
+    roster: Roster, visit: decisions.VisitDecision, checkin: Outcome | None, *, sees_everyone: bool
 ) -> VisitJson:
     decision = visit.decision
     nearest = (
@@ -83,9 +106,5 @@ def visit_of(
         last_seen=visit.last_seen,
         in_view=visit.in_view,
         photo_check=PhotoCheckJson.of(decision, sees_everyone=sees_everyone),
-        checkin=checkin,
+        checkin=CheckinOutcome(**checkin._asdict()) if checkin else None,
     )
-
-
-def ignored_face(visit: decisions.VisitDecision) -> IgnoredFace:
-    return IgnoredFace(reason=cast(Reason, visit.status), box=BoxJson(**visit.box._asdict()))

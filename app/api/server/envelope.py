@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...errors import Code, KernelfaceError
 from ...service.state.writing import request_id
+from ...service.times import caller_time_zone
 from ..problems import problem_response
 from .logs import log_request
 from .metrics import Metrics
@@ -31,9 +32,11 @@ class Envelope:
         if self._root_path:  # uvicorn's own option also prefixes the path, which suits only a proxy that strips it
             scope["root_path"] = self._root_path
         started, status = time.perf_counter(), 0
-        sent = dict(scope["headers"]).get(b"x-request-id", b"")
+        headers = dict(scope["headers"])
+        sent = headers.get(b"x-request-id", b"")
         identifier = sent.decode() if _REQUEST_ID.fullmatch(sent) else random.randbytes(8).hex()
         request_id.set(identifier)
+        caller_time_zone.set(headers.get(b"time-zone", b"").decode("latin-1"))
 
         async def send_with_headers(message: Message) -> None:
             nonlocal status

@@ -32,6 +32,7 @@ def gallery_gauges(store: Store) -> Iterator[GaugeMetricFamily]:
     yield gauge("gallery_identities", "People enrolled.", lambda it: it.summary.identity_count)
     yield gauge("gallery_images", "Images enrolled.", lambda it: it.summary.image_count)
     yield gauge("gallery_ready", "1 if this server has its networks.", lambda it: has_its_networks(store, it.row))
+    yield gauge("erasure_held", "1 while a clock jump holds erasure.", lambda it: bool(it.erasure_held_until))
     yield gauge("last_checkin_timestamp_seconds", "When the log's newest row was recorded.", last_checkin)
     yield gauge(
         "webhook_lag_seconds",

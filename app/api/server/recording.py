@@ -1,23 +1,24 @@
 """How any route checks someone in."""
 
+from collections.abc import Sequence
+
 from fastapi import Request
 
 from ...service.checkins import recording
-from ...service.checkins.recording import Report
+from ...service.checkins.recording import Outcome, Report
 from ...service.state.snapshot import Snapshot
-from ..schemas.checkins import CheckinOutcome
 from .backend import Backend
 
 
-async def check_in(request: Request, snapshot: Snapshot, report: Report) -> CheckinOutcome:
-    """`recording.check_in`, in which only a report that needs a write waits for one."""
+async def check_in(request: Request, snapshot: Snapshot, reports: Sequence[Report]) -> list[Outcome]:
+    """Record the reports. Only those that need a write wait for the log's thread."""
+    if not reports:
+        return []
     backend = Backend.of(request)
-    if report.finding:
+    outcomes = await backend.read(recording.check_in_without_writing, snapshot, reports)
+    if outcomes is None:
         with request.app.state.admission.stepping_aside():
-            await backend.record(recording.count_finding, snapshot.gallery, report.finding)
-    outcome = await backend.read(recording.outcome_without_writing, snapshot, report)
-    if outcome is None:
-        with request.app.state.admission.stepping_aside():
-            outcome = await backend.record(recording.record, snapshot.gallery, report)
-    backend.metrics.count_checkin(snapshot.gallery.name, outcome.status)
-    return CheckinOutcome(**outcome._asdict())
+            outcomes = await backend.record(recording.check_in, snapshot, reports)
+    for outcome in outcomes:
+        backend.metrics.count_checkin(snapshot.gallery.name, outcome.status)
+    return outcomes

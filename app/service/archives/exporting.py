@@ -6,9 +6,10 @@ from typing import IO
 
 from sqlalchemy import Connection
 
-from ...exports.manifest import ExportedIdentity, ExportedSettings, Manifest
+from ...exports.manifest import ExportedIdentity, Manifest
 from ...exports.writing import writing_export
 from ...faces.sample import Sample
+from ...gallery_settings import GallerySettings
 from ...images.geometry import Box
 from ...storage import checkins, distinct_pairs, identities, images, vectors
 from ...storage.checkins import CheckinRow
@@ -52,7 +53,7 @@ def export_gallery(
             recipe_chosen=row.recipe_chosen,
             network=row.network,
             descriptor_kind=snapshot.pipeline.descriptor_kind,
-            settings=ExportedSettings.model_validate(row, from_attributes=True),
+            settings=GallerySettings.model_validate(row, from_attributes=True),
             keep_checkins_days=checkins.keep_days(connection, row.id),
             identities=[ExportedIdentity(**rows[identity_id]._asdict()) for identity_id in people],
             distinct_pairs=[] if only else sorted(map(sorted, distinct_pairs.every(connection, row.id))),

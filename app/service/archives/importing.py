@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from ...enrolment.names import clean_external_id, clean_name
 from ...errors import Code, KernelfaceError
-from ...exports.manifest import ExportedCheckin, ExportedIdentity, ExportedImage, Manifest, invalid_export
+from ...exports.manifest import ExportedCheckin, ExportedIdentity, ExportedImage, Manifest
 from ...exports.reading import ExportReader, reading_export
 from ...matching.pipeline import Pipeline
 from ...storage import checkins, distinct_pairs, identities, images, webhooks
@@ -17,8 +17,8 @@ from ...storage.checkins import NewCheckin
 from ...storage.identities import IdentityRow
 from ...storage.images import ImageRow
 from ...storage.rows import batches, new_id, timestamp
-from ..checkins.keeping import MAX_KEEP_DAYS, cutoff
-from ..details import check_metadata
+from ..checkins.keeping import cutoff
+from ..details import check_metadata, erased_after_membership, in_new_zone
 from ..names import check_gallery_name, clean_filename
 from ..state.snapshot import Snapshot
 from ..state.store import Store
@@ -47,8 +47,9 @@ def import_gallery(
         gallery = check_gallery_name(gallery or manifest.gallery)
         manifest.recipe.check_size(len(manifest.images))
         pipeline, settings = Pipeline.of(store.extractor, manifest.recipe), _settings(manifest)
-        _require_empty(store.reader.current(gallery))  # before anyone is asked a question
-        people = _without_old_dates(gallery, list(map(_person, manifest.identities)), keep_expired)
+        _require_empty(snapshot := store.reader.current(gallery))  # before anyone is asked a question
+        people = _people(manifest, settings.get("time_zone", snapshot.gallery.time_zone))
+        people = _without_old_dates(gallery, people, keep_expired)
         tally = Tally(progress, len(manifest.images) + manifest.checkin_count)
         with store.changing(gallery) as change:
             _require_empty(change.before)
@@ -85,11 +86,16 @@ def _require_empty(snapshot: Snapshot) -> None:
 
 
 def _settings(manifest: Manifest) -> dict[str, Any]:
-    if (manifest.keep_checkins_days or 0) > MAX_KEEP_DAYS:
-        raise invalid_export(f"it keeps check-ins for over {MAX_KEEP_DAYS:,} days")
     if manifest.settings is None:
         return {}
     return manifest.settings.model_dump() | {"time_zone": check_time_zone(manifest.settings.time_zone)}
+
+
+def _people(manifest: Manifest, time_zone: str) -> list[IdentityRow]:
+    people = [erased_after_membership(_person(person)) for person in manifest.identities]
+    if manifest.version < 4:  # a gallery began on UTC, and its last days stayed there when its zone was set
+        return [in_new_zone(person, "UTC", time_zone, ("valid_until", "expires_at")) for person in people]
+    return people
 
 
 def _person(person: ExportedIdentity) -> IdentityRow:

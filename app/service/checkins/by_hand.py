@@ -12,7 +12,7 @@ from ..state.writing import request_id
 from ..times import parse_time, seconds_of
 from .keeping import cutoff
 from .listing import Checkin
-from .recording import Report, enter, has_lapsed, locked_log
+from .recording import Report, enter, has_lapsed, hold_person, locked_log, remember_removed_stay
 
 _CLOCK_SLACK_SECONDS = 60  # by which the caller's clock may be ahead of ours
 
@@ -34,7 +34,7 @@ def add_checkin(store: Store, gallery: str, who: Who, at: str | None) -> tuple[C
             )
         if report.at < cutoff(days):
             raise KernelfaceError(Code.INVALID_REQUEST, f"That time is too long ago: the log keeps {days} days.")
-        row, is_new = enter(connection, snapshot.gallery, report)
+        row, is_new = enter(connection, snapshot.gallery, hold_person(connection, snapshot.gallery, report), report)
         if is_new:
             audit.record(connection, gallery, "add_checkin", request_id.get(), _subjects(row))
     return Checkin.of(row, snapshot.roster.headings[label]), is_new
@@ -44,11 +44,12 @@ def delete_checkin(store: Store, gallery: str, checkin_id: int) -> None:
     with locked_log(store, gallery) as connection:
         owner = galleries.find(connection, gallery)
         row = checkins.find(connection, owner.id, checkin_id) if owner else None
-        if row is None:
+        if owner is None or row is None:
             raise KernelfaceError(
                 Code.CHECKIN_NOT_FOUND, "This gallery has no such check-in. It may be deleted by now."
             )
         checkins.delete(connection, row.id)
+        remember_removed_stay(connection, owner, row)
         audit.record(connection, gallery, "delete_checkin", request_id.get(), _subjects(row))
 
 

@@ -11,10 +11,10 @@ from ...storage import audit, checkins, galleries
 from ...storage.checkins import CheckinRow, Source
 from ...storage.galleries import GalleryRow
 from ...storage.identities import Heading
-from ..names import searchable
-from ..periods import period
+from ..names import search_words, searchable
 from ..state.roster import Roster
 from ..state.store import Store
+from ..times import parse_period
 from .cursors import Cursor
 from .keeping import cutoff
 
@@ -72,7 +72,7 @@ def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Curs
         snapshot = store.reader.within(connection, gallery)
         row, roster = snapshot.gallery, snapshot.roster
         cursor = cursor.checked(connection, row)
-        since, until = period(selection.since, selection.until, row.time_zone)
+        since, until = parse_period(selection.since, selection.until, row.time_zone)
         after, before = cursor.between or (cursor.last_id, None)
         newest_first = selection.newest_first or before is not None
         rows = []
@@ -117,17 +117,14 @@ def _selected_people(roster: Roster, selection: Selection) -> list[str] | None:
     if selection.external_id is not None:
         label = roster.labels_by_external_id.get(selection.external_id)
         chosen.append(set() if label is None else {label})
-    if wanted := searchable(selection.search):
-        chosen.append(_matching(roster, wanted))
+    if words := search_words(selection.search):
+        chosen.append(_matching(roster, words))
     return [roster.identity_ids[label] for label in set.intersection(*chosen)] if chosen else None
 
 
-def _matching(roster: Roster, wanted: str) -> set[int]:
-    labels = {
-        label
-        for label, person in enumerate(roster.headings)
-        if wanted in searchable(person.name) or wanted in searchable(person.external_id or "")
-    }
+def _matching(roster: Roster, words: list[str]) -> set[int]:
+    texts = (searchable(f"{person.name} {person.external_id or ''}") for person in roster.headings)
+    labels = {label for label, text in enumerate(texts) if all(word in text for word in words)}
     if len(labels) > _MOST_SEARCHED:
         raise KernelfaceError(Code.INVALID_REQUEST, f"Over {_MOST_SEARCHED:,} people fit this search. Type more.")
     return labels

@@ -1,10 +1,10 @@
 """Record a visit. One stay is one row, whichever camera, worker or replica reports it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple, Self
 
 from sqlalchemy import Connection
@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from ...errors import Code, KernelfaceError
 from ...faces.photo_check import Verdict
 from ...matching.decision import Decision
-from ...storage import checkins, photo_checks
+from ...storage import checkins, photo_checks, removed_stays
 from ...storage.checkins import CheckinRow, NewCheckin, Source
 from ...storage.galleries import GalleryRow
 from ...storage.rows import now, timestamp
@@ -20,10 +20,6 @@ from ..state.snapshot import Snapshot
 from ..state.store import Store
 from ..times import seconds_of
 
-# Whoever follows a face reports it this often, so that the log knows the stay goes on.
-REPORT_EVERY_SECONDS = 5
-MIN_INTERVAL_SECONDS = 2 * REPORT_EVERY_SECONDS
-MAX_INTERVAL_SECONDS = 24 * 3_600
 # A stay ends once its person is out of sight for the gallery's interval, or for this if it is shorter. Or else, under
 # an interval of a day, one row would stand for someone who comes every day.
 _LONGEST_BREAK_SECONDS = 300
@@ -31,7 +27,7 @@ _LONGEST_BREAK_SECONDS = 300
 _NOTE_STAY_AFTER_SECONDS = 3
 _LATE_SECONDS = 60  # beyond any delay on the way, so the visit was typed in or found in a recording
 
-Status = Literal["recorded", "repeat", "unknown", "lapsed", "refused", "log_off"]
+Status = Literal["recorded", "repeat", "removed", "unknown", "lapsed", "refused", "log_off"]
 
 
 @dataclass(frozen=True)
@@ -64,19 +60,27 @@ class Outcome(NamedTuple):
     at: str | None = None
 
 
-def check_in(store: Store, snapshot: Snapshot, report: Report) -> Outcome:
-    if report.finding:
-        count_finding(store, snapshot.gallery, report.finding)
-    return outcome_without_writing(store, snapshot, report) or record(store, snapshot.gallery, report)
+def check_in(store: Store, snapshot: Snapshot, reports: Sequence[Report]) -> list[Outcome]:
+    """Record the reports, and return what became of each."""
+    gallery = snapshot.gallery
+    for finding in filter(None, (report.finding for report in reports)):
+        with locked_log(store, gallery.name) as connection:
+            photo_checks.add(connection, gallery.id, finding)
+    return [_known_outcome(store, snapshot, report) or _record(store, gallery, report) for report in reports]
 
 
-def count_finding(store: Store, gallery: GalleryRow, finding: str) -> None:
-    with locked_log(store, gallery.name) as connection:
-        photo_checks.add(connection, gallery.id, finding)
+def check_in_without_writing(store: Store, snapshot: Snapshot, reports: Sequence[Report]) -> list[Outcome] | None:
+    """Return what `check_in` would, or None if any report needs a write. Most reports of a stay need none."""
+    outcomes = []
+    for report in reports:
+        if report.finding or (outcome := _known_outcome(store, snapshot, report)) is None:
+            return None
+        outcomes.append(outcome)
+    return outcomes
 
 
-def outcome_without_writing(store: Store, snapshot: Snapshot, report: Report) -> Outcome | None:
-    """None if the report is one to `record`."""
+def _known_outcome(store: Store, snapshot: Snapshot, report: Report) -> Outcome | None:
+    """Return None if the report has to be written."""
     if report.photo_check and report.photo_check.result == "refused":
         return Outcome("refused")
     if has_lapsed(snapshot, report):
@@ -86,13 +90,20 @@ def outcome_without_writing(store: Store, snapshot: Snapshot, report: Report) ->
             return Outcome("log_off")
         if report.identity_id is None:
             return Outcome("unknown")
-        stay = _stay(connection, snapshot.gallery, report.identity_id, report.at)
-    return Outcome("repeat", stay.at) if stay and not _prolongs(stay, report) else None
+        if stay := _stay(connection, snapshot.gallery, report.identity_id, report.at):
+            return None if _prolongs(stay.last_seen_at or stay.at, report) else Outcome("repeat", stay.at)
+        last_seen = _removed_stay(connection, snapshot.gallery, report.identity_id, report.at)
+    return Outcome("removed") if last_seen and not _prolongs(last_seen, report) else None
 
 
-def record(store: Store, gallery: GalleryRow, report: Report) -> Outcome:
+def _record(store: Store, gallery: GalleryRow, report: Report) -> Outcome:
     with locked_log(store, gallery.name) as connection:
-        row, is_new = enter(connection, gallery, report)
+        person = hold_person(connection, gallery, report)
+        last_seen = _removed_stay(connection, gallery, person, report.at)
+        if last_seen and not _stay(connection, gallery, person, report.at):
+            removed_stays.save(connection, gallery.id, person, max(last_seen, report.at))
+            return Outcome("removed")
+        row, is_new = enter(connection, gallery, person, report)
     return Outcome("recorded" if is_new else "repeat", row.at)
 
 
@@ -113,19 +124,24 @@ def locked_log(store: Store, gallery: str) -> Iterator[Connection]:
         yield connection
 
 
-def enter(connection: Connection, gallery: GalleryRow, report: Report) -> tuple[CheckinRow, bool]:
-    """Under `locked_log`: the row that stands for the report, and whether it is new."""
+def hold_person(connection: Connection, gallery: GalleryRow, report: Report) -> str:
+    """Keep the report's person and the log from being erased until the commit. Returns the person's id."""
     if report.identity_id is None or not checkins.hold(connection, gallery.id, report.identity_id):
         raise KernelfaceError(
             Code.OVERLOADED, "This person or the log was changed just now, and nothing was recorded. Try again."
         )
-    if stay := _stay(connection, gallery, report.identity_id, report.at):
-        if _prolongs(stay, report):
+    return report.identity_id
+
+
+def enter(connection: Connection, gallery: GalleryRow, identity_id: str, report: Report) -> tuple[CheckinRow, bool]:
+    """Return the row that stands for the report, and whether it is new. Call it after `hold_person`."""
+    if stay := _stay(connection, gallery, identity_id, report.at):
+        if _prolongs(stay.last_seen_at or stay.at, report):
             checkins.set_last_seen(connection, stay.id, report.at)
         return stay, False
     mark = report.photo_check.result if report.photo_check else None
     entered_at = now() if time.time() - seconds_of(report.at) > _LATE_SECONDS else None
-    visit = NewCheckin(report.identity_id, report.at, None, report.source, report.distance_ratio, mark, entered_at)
+    visit = NewCheckin(identity_id, report.at, None, report.source, report.distance_ratio, mark, entered_at)
     checkins.add_many(connection, gallery.id, [visit])
     return CheckinRow(checkins.last_id(connection, gallery.id), *visit), True
 
@@ -138,10 +154,36 @@ def _stay(connection: Connection, gallery: GalleryRow, identity_id: str, at: str
         identity_id,
         before=timestamp(moment + interval),
         after=timestamp(moment - interval),
-        seen_after=timestamp(moment - min(interval, timedelta(seconds=_LONGEST_BREAK_SECONDS))),
+        seen_after=timestamp(moment - timedelta(seconds=_break_seconds(gallery))),
     )
 
 
-def _prolongs(stay: CheckinRow, report: Report) -> bool:
-    unseen = seconds_of(report.at) - seconds_of(stay.last_seen_at or stay.at)
-    return report.source == "face" and unseen >= _NOTE_STAY_AFTER_SECONDS
+def _break_seconds(gallery: GalleryRow) -> int:
+    return min(gallery.checkin_interval_seconds, _LONGEST_BREAK_SECONDS)
+
+
+def _prolongs(last_seen: str, report: Report) -> bool:
+    return report.source == "face" and seconds_of(report.at) - seconds_of(last_seen) >= _NOTE_STAY_AFTER_SECONDS
+
+
+def remember_removed_stay(connection: Connection, gallery: GalleryRow, row: CheckinRow) -> None:
+    """Keep the camera from writing a removed row again while its person is still there."""
+    last_seen = row.last_seen_at or (row.at if row.source == "face" else None)
+    if last_seen and time.time() - seconds_of(last_seen) < _break_seconds(gallery):
+        removed_stays.save(connection, gallery.id, row.identity_id, last_seen)
+
+
+def _removed_stay(connection: Connection, gallery: GalleryRow, identity_id: str, at: str) -> str | None:
+    """Return when the person was last seen, if this time belongs to a stay whose row was removed."""
+    last_seen = removed_stays.last_seen(connection, identity_id)
+    return last_seen if abs(seconds_of(at) - seconds_of(last_seen)) < _break_seconds(gallery) else None
+
+
+def forget_removed_stays(store: Store) -> None:
+    """Erase the removed stays that have ended."""
+    cutoff = timestamp(datetime.now(UTC) - timedelta(seconds=_LONGEST_BREAK_SECONDS))
+    with store.database.read() as connection:
+        if not removed_stays.any_older(connection, cutoff):
+            return
+    with store.database.write("/removed stays") as connection:
+        removed_stays.delete_older(connection, cutoff)

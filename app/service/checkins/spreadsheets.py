@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from io import BytesIO, StringIO
-from zoneinfo import ZoneInfo
 
 from ...errors import Code, KernelfaceError
 from ..state.store import Store
+from ..times import local_time
 from .cursors import Cursor
-from .listing import Checkin, LogPage, Selection, list_checkins
+from .listing import LogPage, Selection, list_checkins
 
 ROWS_AT_A_TIME = 2_000  # no write waits for more than one such read
 MAX_EXCEL_ROWS = 250_000  # a year of 3,000 members. Unlike CSV, the file is made whole before it is sent
-_WIDTHS = {"name": 32, "external_id": 14, "time": 20, "source": 9, "photo_check": 13}
+_WIDTHS = {"name": 32, "external_id": 14, "time": 20, "source": 9, "photo_check": 13, "time_zone": 22}
 HEADINGS = tuple(_WIDTHS)
 
 # Where the list separator is a semicolon, a spreadsheet starts a new cell at one, even within quotes.
@@ -26,8 +26,12 @@ Row = Sequence[str | datetime | None]
 
 
 def rows_of(page: LogPage) -> list[Row]:
-    zone = ZoneInfo(page.time_zone)
-    return [(item.identity, item.external_id, _local(item, zone), item.source, item.photo_check) for item in page.items]
+    """The zone has its own column, because no spreadsheet takes a time with an offset for a date."""
+    rows: list[Row] = []
+    for item in page.items:
+        time = local_time(item.at, page.time_zone).replace(tzinfo=None)
+        rows.append((item.identity, item.external_id, time, item.source, item.photo_check, page.time_zone))
+    return rows
 
 
 def csv_lines(rows: Iterable[Row]) -> str:
@@ -58,7 +62,7 @@ def _workbook(rows: Sequence[Row]) -> bytes:
     book = Workbook(write_only=True)
     sheet = book.create_sheet("Check-ins")
     sheet.freeze_panes = "A2"
-    for letter, width in zip("ABCDE", _WIDTHS.values(), strict=True):
+    for letter, width in zip("ABCDEF", _WIDTHS.values(), strict=True):
         sheet.column_dimensions[letter].width = width
 
     def as_text(value: str) -> Cell:
@@ -71,8 +75,3 @@ def _workbook(rows: Sequence[Row]) -> bytes:
     file = BytesIO()
     book.save(file)
     return file.getvalue()
-
-
-def _local(item: Checkin, zone: ZoneInfo) -> datetime:
-    """Without its zone, with which no spreadsheet takes it for a date."""
-    return datetime.fromisoformat(item.at).astimezone(zone).replace(tzinfo=None)

@@ -10,6 +10,7 @@ from ...matching.pipeline import Pipeline
 from ...matching.recipes.recipe import Recipe
 from ...matching.samples import mostly_photos
 from ...storage.galleries import GalleryRow, ModelHeader
+from ..times import default_time_zone
 from .embeddings import Embeddings
 from .roster import Roster
 
@@ -29,7 +30,8 @@ class Snapshot:
     def absent(cls, name: str, extractor: Extractor) -> "Snapshot":
         """A gallery that does not exist reads as an empty one."""
         pipeline = Pipeline.of(extractor)
-        return cls(GalleryRow("", name, pipeline.recipe.model_dump(), pipeline.network, 0, ""), pipeline)
+        row = GalleryRow("", name, pipeline.recipe.model_dump(), pipeline.network, 0, "", default_time_zone())
+        return cls(row, pipeline)
 
     @property
     def recipe(self) -> Recipe:
@@ -42,6 +44,12 @@ class Snapshot:
     @property
     def needs_repair(self) -> bool:
         return self.model is None and bool(self.roster.image_ids)
+
+    @property
+    def has_candidates(self) -> bool:
+        """Whether anyone has a picture and has not expired."""
+        pictured = self.roster.pictured
+        return sum(label < pictured for label in self.roster.expired()) < pictured
 
     @property
     def holds_photos(self) -> bool:
@@ -68,7 +76,7 @@ class Snapshot:
             raise KernelfaceError(Code.GALLERY_NOT_FOUND, f'There is no gallery "{self.gallery.name}". {advice}')
 
     def require_model(self) -> Model:
-        if self.model is None:
+        if self.model is None or not self.has_candidates:
             lack = "has a picture" if self.roster.identity_ids else "is enrolled"
             raise KernelfaceError(
                 Code.EMPTY_GALLERY, f'Nobody {lack} in the gallery "{self.gallery.name}". POST /enrol first.'

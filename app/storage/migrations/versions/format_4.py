@@ -1,5 +1,8 @@
 """Store format 4."""
 
+from datetime import UTC, date, datetime, time
+from zoneinfo import ZoneInfo
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -10,6 +13,10 @@ down_revision = "3"
 def upgrade() -> None:
     _add_distinct_pairs()
     _extend_webhooks()
+    _add_removed_stays()
+    _add_clock()
+    _mend_dates()
+    _mend_imported_settings()
     op.execute("DELETE FROM models")  # each is fitted again on first use
 
 
@@ -27,3 +34,60 @@ def _extend_webhooks() -> None:
     op.add_column("webhooks", sa.Column("delivered_removal_id", sa.BigInteger))
     op.add_column("webhooks", sa.Column("disabled", sa.Boolean, nullable=False, server_default=sa.false()))
     op.create_index("ix_audit_gallery_action", "audit", ["gallery", "action", "id"])
+
+
+def _add_removed_stays() -> None:
+    op.create_table(
+        "removed_stays",
+        sa.Column("identity_id", sa.Text, sa.ForeignKey("identities.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("gallery_id", sa.Text, sa.ForeignKey("checkin_logs.gallery_id", ondelete="CASCADE"), nullable=False),
+        sa.Column("last_seen_at", sa.Text, nullable=False),
+    )
+
+
+def _add_clock() -> None:
+    """The first reading is the time of the last audited change, since the clock may be wrong right now."""
+    table = op.create_table(
+        "clock",
+        sa.Column("seen_at", sa.Float, primary_key=True),
+        sa.Column("trusted_at", sa.Float, nullable=False),
+        sa.Column("held_until", sa.Float),
+    )
+    if last_change := op.get_bind().scalar(sa.text("SELECT at FROM audit ORDER BY id DESC LIMIT 1")):
+        seconds = datetime.fromisoformat(last_change).timestamp()
+        op.bulk_insert(table, [{"seen_at": seconds, "trusted_at": seconds}])
+
+
+def _mend_dates() -> None:
+    """Move days that were left on UTC into the gallery's zone, and erase nobody before their membership ends."""
+    connection, first_expiries = op.get_bind(), dict[str, float]()
+    query = """SELECT identities.id, gallery_id, time_zone, valid_until, expires_at
+        FROM identities JOIN galleries ON galleries.id = gallery_id"""
+    update = sa.text("UPDATE identities SET valid_until = :end, expires_at = :erase WHERE id = :id")
+    for person in connection.execute(sa.text(query)).all():
+        end, erase = (_in_zone(stored, person.time_zone) for stored in (person.valid_until, person.expires_at))
+        if end and erase:
+            erase = max(erase, end, key=datetime.fromisoformat)
+        if (end, erase) != (person.valid_until, person.expires_at):
+            connection.execute(update, {"end": end, "erase": erase, "id": person.id})
+        if erase:
+            seconds = datetime.fromisoformat(erase).timestamp()
+            first_expiries[person.gallery_id] = min(seconds, first_expiries.get(person.gallery_id, seconds))
+    for gallery_id, seconds in first_expiries.items():
+        update = sa.text("UPDATE galleries SET first_expiry = :seconds WHERE id = :id")
+        connection.execute(update, {"seconds": seconds, "id": gallery_id})
+
+
+def _in_zone(stored: str | None, time_zone: str) -> str | None:
+    """Every gallery began on UTC, where a last day was stored as 23:59:59. Setting the zone did not move it."""
+    if not stored or not stored.endswith("T23:59:59+00:00") or stored.startswith(("0001", "9999")):
+        return stored
+    end = datetime.combine(date.fromisoformat(stored[:10]), time(23, 59, 59, fold=1), ZoneInfo(time_zone))
+    return end.astimezone(UTC).isoformat()
+
+
+def _mend_imported_settings() -> None:
+    """An import could store values that the API refuses."""
+    op.execute("UPDATE galleries SET photo_check_threshold = 0.5 WHERE photo_check_threshold IN (0, 1)")
+    op.execute("UPDATE galleries SET checkin_interval_seconds = 10 WHERE checkin_interval_seconds < 10")
+    op.execute("UPDATE galleries SET checkin_interval_seconds = 86400 WHERE checkin_interval_seconds > 86400")

@@ -1,0 +1,39 @@
+"""The commands' side of time zones and erase dates."""
+
+from tests.support.api import pgm
+from tests.support.patterns import pattern
+
+
+def test_a_gallery_takes_the_zone_of_the_command_that_makes_it(run, api, machine_zone, tmp_path):
+    machine_zone("America/Los_Angeles")
+    (sheet := tmp_path / "members.csv").write_text("external_id,name,valid_until\n1,Ada,2099-01-31\n")
+    (folder := tmp_path / "photos" / "s1").mkdir(parents=True)
+    (folder / "1.pgm").write_bytes(pgm(pattern(1)))
+    run("sync", sheet)
+    run("enrol", folder.parent, "--gallery", "enrolled")
+    assert [gallery["time_zone"] for gallery in api.get("/galleries").json()["items"]] == ["America/Los_Angeles"] * 2
+    assert api.get("/identities").json()["items"][0]["valid_until"] == "2099-02-01T07:59:59Z"
+
+
+def test_upgrade_lists_those_with_only_an_erase_date_and_one_command_moves_the_dates(run, api):
+    api.patch("/galleries/gym?create=true", json={"time_zone": "Asia/Tokyo"})
+    people = {
+        "Ada": {"expires_at": "2099-01-31"},
+        "Guest": {"expires_at": "2099-01-30"},
+        "Dated": {"valid_until": "2098-01-31", "expires_at": "2099-01-31"},
+        "Undated": {},
+    }
+    for name, dates in people.items():
+        api.post("/identities?gallery=gym", json={"name": name} | dates).raise_for_status()
+
+    def listed():
+        said = run("upgrade")
+        return [name for name in people if name in said]
+
+    assert listed() == ["Ada", "Guest"]
+    run("people", "move-erase-dates", "--gallery", "gym", status=1, typed="n\n")
+    assert listed() == ["Ada", "Guest"]
+    assert "1 person" in run("people", "move-erase-dates", "--gallery", "gym", "--except", "Guest", "--yes")
+    assert listed() == ["Guest"]
+    ada = api.get("/identities?gallery=gym&name=Ada").json()["items"][0]
+    assert (ada["valid_until"], ada["expires_at"]) == ("2099-01-31T14:59:59Z", None)
