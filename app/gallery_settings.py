@@ -1,6 +1,6 @@
 """A gallery's settings. The API and the export both use this record, so they accept the same values."""
 
-from typing import Annotated, Literal, cast
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,6 +10,7 @@ MIN_INTERVAL_SECONDS = 10
 MAX_INTERVAL_SECONDS = 24 * 3_600
 
 PhotoCheckMode = Literal["off", "mark", "refuse"]
+_OFF: PhotoCheckMode = "off"
 KeepDays = Annotated[int, Field(ge=1, le=MAX_KEEP_DAYS)]
 
 
@@ -36,7 +37,7 @@ class GallerySettings(BaseModel):
         default_factory=lambda: False, description="Check in the people whom CompreFace's `recognize` route names."
     )
     photo_check: PhotoCheckMode = Field(
-        default_factory=lambda: cast(PhotoCheckMode, "off"),
+        default_factory=lambda: _OFF,
         description="What becomes of a visit or check-in that looks like a picture held up to the camera. It is a "
         "deterrent, and no security control. Turning it on downloads its networks if they are lacking.",
     )
