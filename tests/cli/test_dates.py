@@ -1,7 +1,12 @@
 """The commands' side of time zones and erase dates."""
 
+import subprocess
+from datetime import UTC, datetime, timedelta
+
 from tests.support.api import pgm
 from tests.support.patterns import pattern
+from tests.support.scenes import Figure, open_club, scene, write_video
+from tests.support.server import COMMAND, environment
 
 
 def test_a_gallery_takes_the_zone_of_the_command_that_makes_it(run, api, machine_zone, tmp_path):
@@ -37,3 +42,14 @@ def test_upgrade_lists_those_with_only_an_erase_date_and_one_command_moves_the_d
     assert listed() == ["Guest"]
     ada = api.get("/identities?gallery=gym&name=Ada").json()["items"][0]
     assert (ada["valid_until"], ada["expires_at"]) == ("2099-01-31T14:59:59Z", None)
+
+
+def test_watch_reads_its_start_in_the_gallerys_zone(networks, api, store_env, orl, tmp_path):
+    open_club(api, orl)
+    api.patch("/galleries/default", json={"time_zone": "Asia/Tokyo"})
+    video = write_video(tmp_path / "door.mp4", scene(4, Figure(orl["s1"][2])))
+    day = datetime.now(UTC).date() - timedelta(days=2)
+    command = [*COMMAND, "watch", video, "--checkin", "--start", f"{day} 12:00:00"]
+    printed = subprocess.run(command, env=environment(store_env), capture_output=True, text=True, check=True).stdout
+    assert printed == f"{day} 12:00:00  s1  checked in\n"
+    assert [row["at"] for row in api.get("/checkins").json()["items"]] == [f"{day}T03:00:00Z"]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from io import BytesIO
 
 import numpy as np
@@ -187,6 +188,16 @@ def test_a_live_stranger_passes_nothing_on_to_a_print(desk, shared, prints):
     api = desk("refuse")
     answers = followed(api, clip(shared, "same-day", "0002")[:6] + prints)
     assert (answers[5][0]["photo_check"]["result"], answers[-1][0]["status"], marks(api)) == ("passed", "refused", [])
+
+
+def test_replaying_the_state_of_someone_who_left_undecided_records_no_second_check_in(desk, live, monkeypatch):
+    api, real_time = desk("mark"), time.time
+    api.patch("/galleries/default", json={"checkin_interval_seconds": 10})
+    state = send_frames(api, live[:4], follow=True, checkin=True).json()["state"]
+    for seconds in (0, 30, 3_600):
+        monkeypatch.setattr(time, "time", lambda seconds=seconds: real_time() + seconds)
+        send_frames(api, [np.zeros((480, 640), np.uint8)], {"state": state}, checkin=True).raise_for_status()
+        assert marks(api) == ["passed"]
 
 
 def test_someone_who_leaves_before_five_frames_is_still_checked_in(desk, live):
