@@ -81,8 +81,9 @@ _FILES: dict[str, Callable[[], bytes]] = {
     "PNG, 16-bit": _deep_png,
     "PGM": _saved(netpbm.LIMIT._replace(megapixels=67), "L", "PPM"),
     "PGM, ASCII": _text_pgm,
+    "BMP": _saved(others.BMP._replace(megapixels=67), "L", "BMP"),
     "BMP, run-length": lambda: files.bmp_of_runs(
-        (8160, 8570), (b"\xff\1" * 32 + b"\0\0") * 8570 + b"\0\1", [(9, 0, 0)] * 256
+        (4080, 3180), (b"\4\1" * 1020 + b"\0\0") * 3180 + b"\0\1", [(9, 0, 0)] * 256
     ),
     "GIF": _saved(others.GIF, "L", "GIF"),
     "TIFF": _saved(tiff.LIMIT, "RGBA", "TIFF", compression="tiff_lzw"),

@@ -16,7 +16,7 @@ from .weights import Weights, lacking, locate
 
 _log = logging.getLogger("kernelface")
 
-# Seconds that a download may stall, and also that it may wait to try again. A start that gives up is ready in ten.
+# Seconds that a download may stall, and also that it may wait to try again.
 BRIEF_PATIENCE = 5
 _PAUSES = (0.5, 1, 2)  # seconds before each further try, unless the server names its own
 
@@ -86,7 +86,7 @@ def _download(
         except TransferError as failure:
             if failure.status == 401 and token:
                 token = None  # the files are public, so an expired token must not stop them
-            elif failure.passing and pauses and (pause := max(pauses.pop(0), failure.retry_after)) <= time_left:
+            elif failure.temporary and pauses and (pause := max(pauses.pop(0), failure.retry_after)) <= time_left:
                 time_left -= pause
                 sleep(pause)
             elif failure.answered and urls[1:] and not failure.retry_after:

@@ -37,10 +37,17 @@ def test_a_jpeg_needs_no_end_marker(colours, options, ending):
 
 
 @pytest.mark.parametrize("options", JPEGS)
-def test_a_jpeg_cut_anywhere_before_its_last_blocks_is_refused(colours, options):
+def test_a_jpeg_cut_anywhere_before_its_last_blocks_or_scan_is_refused(colours, options):
     data = encoded(colours, "JPEG", quality=90, **options)
-    markers = [at for at in range(2, len(data) - 40) if data[at] == 0xFF and data[at + 1]]
-    assert {outcome(data[:end]) for end in [*range(3, len(data) - 40, 11), *markers]} == {Code.DAMAGED_IMAGE}
+    needed = data.rindex(b"\xff\xda") if options.get("progressive") else len(data) - 40
+    markers = [at for at in range(2, needed + 1) if data[at] == 0xFF and data[at + 1]]
+    assert {outcome(data[:end]) for end in [*range(3, needed, 11), *markers]} == {Code.DAMAGED_IMAGE}
+
+
+def test_a_progressive_jpeg_cut_in_its_last_scan_lacks_only_fine_detail(colours):
+    data = encoded(colours, "JPEG", quality=90, progressive=True)
+    cut = decode(data[: data.rindex(b"\xff\xda") + 20]).pixels
+    assert np.abs(cut - decode(data).pixels.astype(int)).mean() < 4
 
 
 def test_half_a_jpeg_is_refused_even_with_an_end_marker(orl):

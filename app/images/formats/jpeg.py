@@ -1,11 +1,8 @@
 """JPEG (ITU-T T.81). Its segments are walked first, to learn what decoding will cost and whether it is whole."""
 
 import io
-import random
 import re
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from ..picture import Picture, orientation_in, picture_of, reduction_for
 from .limits import Limit, too_intricate
@@ -28,10 +25,6 @@ _METADATA = {*range(0xE1, 0xF0), 0xFE} - {0xEE}
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _END_MARKER = b"\xff\xd9"
 _ONE_BITS = b"\xff\x00"
-# Restart markers let the noise reach a scan that was cut between two intervals.
-_NOISE = b"".join(
-    b"\0" + random.Random(n).randbytes(256).replace(b"\xff", b"") + bytes([255, 0xD0 + n % 8]) for n in range(9)
-)
 
 
 @dataclass
@@ -62,23 +55,17 @@ def read(data: bytes) -> Picture:
         return _decode(layout, scans, _ONE_BITS * 8)
 
     limit = PROGRESSIVE if layout.coding in (*_SEQUENTIAL_FRAMES, 0xC2) else UNUSUAL
-    # Four components need more memory, and a missing end marker takes a second decoding.
-    if len(layout.components) > 3 or not layout.ended:
+    if len(layout.components) > 3:  # which take more memory
         limit = Limit(f"this kind of {limit.name}", limit.megapixels / 2, limit.mebibytes // 2)
     limit.check_bytes(data)
     limit.check_size(*layout.size)
     if sum(scan[0] for scan in layout.scans) * layout.size[0] * layout.size[1] > _MAX_PIXEL_PASSES:
         raise too_intricate(f"{len(layout.scans)} scans")
+    # A progressive picture's last scan adds only the finest detail, so it does not matter whether that scan is whole.
+    if not layout.ended and not (layout.coding in _PROGRESSIVE_FRAMES and _has_every_scan(layout)):
+        raise ValueError("it ends before its last scan does")
     with limit.room_for(*layout.size):
-        if layout.ended:
-            return _decode(layout, scans, b"")
-        # A whole last scan never reads past its own end, so what follows it makes no difference.
-        picture = _decode(layout, scans, _END_MARKER)
-        if not _has_every_scan(layout) or not np.array_equal(
-            picture.pixels, _decode(layout, scans, _NOISE + _END_MARKER).pixels
-        ):
-            raise ValueError("it ends before its last scan does")
-        return picture
+        return _decode(layout, scans, _END_MARKER)
 
 
 def _walk(data: bytes) -> _Layout:
@@ -110,10 +97,10 @@ def _walk(data: bytes) -> _Layout:
 
 
 def _has_every_scan(layout: _Layout) -> bool:
-    """Whether each coefficient of each component was sent, down to its last bit."""
+    """Whether a progressive file has a scan for the last bit of each coefficient of each component."""
     sent = set()
     for scan in layout.scans:
-        first, last, bits = scan[-3:] if layout.coding in _PROGRESSIVE_FRAMES else (0, 63, 0)
+        first, last, bits = scan[-3:]
         if not bits & 0x0F:
             sent |= {(component, index) for component in scan[1:-3:2][:4] for index in range(first, last + 1)}
     return len(sent) >= 64 * len(layout.components)

@@ -1,6 +1,7 @@
 """The formats that need little more than a limit: BMP, GIF, WebP, AVIF and HEIC."""
 
-import numpy as np
+import io
+
 from PIL import Image
 
 from ...errors import Code, KernelfaceError
@@ -8,6 +9,8 @@ from ..picture import Picture, orientation_in, picture_of
 from .limits import Limit, MeteredStream
 
 BMP = Limit("BMP", 70)
+# Pillow expands run lengths in Python, which takes about a second at these limits.
+RUN_LENGTH_BMP = Limit("run-length BMP", 13, 8)
 GIF = Limit("GIF", 70)
 # These codecs hold several copies of the picture, and are slow for each byte.
 WEBP = Limit("WebP", 27, 32)
@@ -18,19 +21,10 @@ HEIC = Limit("HEIC", 51, 16)
 def read_bmp(data: bytes) -> Picture:
     from PIL.BmpImagePlugin import BmpImageFile
 
-    image = BmpImageFile(MeteredStream(data))
-    if image.tile[0].codec_name != "bmp_rle":
-        return _read(image, BMP)
-    # Pillow expands run lengths in Python, pixel by pixel.
-    from ..opencv import cv2
-
-    with BMP.room_for(*image.size):
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR)
-        if pixels is None:
-            raise ValueError("its runs do not make a picture")
-        if pixels.ndim == 2:
-            return picture_of(Image.fromarray(pixels))
-        return picture_of(Image.frombuffer("RGB", image.size, pixels, "raw", "BGR", 0, 1))
+    image = BmpImageFile(io.BytesIO(data))
+    limit = RUN_LENGTH_BMP if image.tile[0].codec_name == "bmp_rle" else BMP
+    limit.check_bytes(data)
+    return _read(image, limit)
 
 
 def read_gif(data: bytes) -> Picture:

@@ -36,7 +36,8 @@ def read(data: bytes) -> Picture:
 def _simplify(data: bytes) -> tuple[bytes, int, bool]:
     """The file with a bare first directory, its orientation, and whether white is zero in it.
 
-    Left to itself, Pillow would turn the picture at full size, believe XMP, and ignore WhiteIsZero above 8 bits.
+    Left to itself, Pillow would believe XMP and ignore WhiteIsZero above 8 bits. It would also turn a large picture
+    before reducing it. That gives other pixels, so a repeat would no longer match the stored digest.
     """
     order = "<" if data.startswith(b"II") else ">"
     big = b"+" in data[2:4]
