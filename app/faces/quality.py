@@ -36,11 +36,15 @@ _TINY = 1e-6
 _INNER = np.s_[26:106, 6:86]
 _WINDOW = np.outer(np.hanning(80), np.hanning(80)).astype(np.float32)
 _DIRECTIONS = np.radians(np.arange(0, 180, 15))
+# Only frequencies under a quarter are used, so two small products give them sooner than a whole Fourier transform.
+_FREQUENCIES_DOWN, _FREQUENCIES_ACROSS = np.arange(-19, 20) / 80, np.arange(20) / 80
+_WAVES_DOWN = np.exp(-2j * np.pi * np.outer(_FREQUENCIES_DOWN, np.arange(80))).astype(np.complex64)
+_WAVES_ACROSS = np.exp(-2j * np.pi * np.outer(np.arange(80), _FREQUENCIES_ACROSS)).astype(np.complex64)
 
 
 def _wedges(lowest: float, highest: float) -> Floats:
     """For each direction, weights that average a band's power in it. They rise as a picture's power falls."""
-    waves = (np.fft.rfftfreq(80) + 1j * np.fft.fftfreq(80)[:, None]).ravel()
+    waves = (_FREQUENCIES_ACROSS + 1j * _FREQUENCIES_DOWN[:, None]).ravel()
     band = ((lowest <= abs(waves)) & (abs(waves) < highest)) * abs(waves) ** 2
     weights = band * np.cos(np.angle(waves) - _DIRECTIONS[:, None]) ** 12
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
@@ -49,6 +53,7 @@ def _wedges(lowest: float, highest: float) -> Floats:
 _COARSE_WEDGES, _FINE_WEDGES = _wedges(0.03, 0.09), _wedges(0.11, 0.25)
 # Brows, eyes and mouth lie level, so a sharp face has half as much detail again from top to bottom as across.
 _USUAL_BESIDE_ACROSS = 1.5 ** -np.cos(2 * _DIRECTIONS)
+_AT_RIGHT_ANGLES = np.roll(np.arange(len(_DIRECTIONS)), len(_DIRECTIONS) // 2)
 # Streaks reach this at about 6 pixels. `python -m benchmarks --only refusals` counts the warnings.
 _STREAK_RATIO = 0.042
 
@@ -91,8 +96,8 @@ def _least_directional_detail(crop: Pixels) -> float:
     Neither would do alone: a soft picture has the first, and a hard shadow or a profile the second.
     """
     inner = np.sqrt(crop[_INNER], dtype=np.float32)  # the root keeps a highlight from outweighing the face
-    spectrum = np.fft.rfft2((inner - np.vdot(inner, _WINDOW) / _WINDOW.sum()) * _WINDOW).ravel()
-    power = (spectrum.real**2 + spectrum.imag**2).astype(np.float32)
+    windowed = (inner - np.vdot(inner, _WINDOW) / _WINDOW.sum()) * _WINDOW
+    power = abs(_WAVES_DOWN @ (windowed @ _WAVES_ACROSS)).ravel() ** 2
     fine, coarse = np.sqrt(_FINE_WEDGES @ power) + _TINY, np.sqrt(_COARSE_WEDGES @ power) + _TINY
-    beside_across = fine / np.roll(fine, len(fine) // 2) / _USUAL_BESIDE_ACROSS
+    beside_across = fine / fine[_AT_RIGHT_ANGLES] / _USUAL_BESIDE_ACROSS
     return float((fine / coarse * np.sqrt(beside_across)).min()) / _STREAK_RATIO

@@ -80,13 +80,9 @@ def move_back(points: Floats, transform: Floats) -> Floats:
     return (points - transform[:, 2]) @ transform[:, :2] / zoom_of(transform) ** 2
 
 
-def invert(transform: Floats) -> Floats:
-    return np.linalg.inv(np.vstack([transform, (0, 0, 1)]))[:2]
-
-
 def quarter_turns(landmarks: Floats) -> int:
     """How many quarter turns anticlockwise bring the face nearest to upright."""
-    across, down = landmarks[3] + landmarks[4] - landmarks[0] - landmarks[1]
+    across, down = (landmarks[3] + landmarks[4] - landmarks[0] - landmarks[1]).tolist()
     return round(atan2(-across, down) / (pi / 2)) % 4
 
 
@@ -113,16 +109,18 @@ def resize(pixels: Pixels, longest: int) -> Pixels:
     return pixels if size_of(pixels) == (width, height) else np.asarray(cv2.resize(pixels, (width, height)), np.uint8)
 
 
-def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_network: bool = False) -> Pixels:
-    """Resample under a similarity transform, without aliasing. Beyond its edge the image repeats it.
+def warp(
+    pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_network: bool = False, step: float = 1
+) -> Pixels:
+    """Resample under a similarity transform, from samples about `step` pixels apart. A step of 1 avoids aliasing.
 
-    For a network it is black there, as in training: both lose their way among the streaks of a repeated edge.
+    Beyond the picture its edge repeats. For a network it is black there, as in training, since streaks mislead it.
     """
     from .opencv import cv2
 
     zoom = zoom_of(transform)
     # Interpolation alone skips pixels when it shrinks, so sample finely and then average.
-    fineness = min(max(round(1 / zoom), 1), _MAX_FINENESS)
+    fineness = min(max(round(1 / (zoom * step)), 1), _MAX_FINENESS)
     fine = transform * fineness
     fine[:, 2] += (fineness - 1) / 2
     border = cv2.BORDER_CONSTANT if for_network else cv2.BORDER_REPLICATE
@@ -132,11 +130,10 @@ def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_networ
 
 def beyond_edge(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> NDArray[np.bool_] | None:
     """Which pixels of a warp lie outside the picture, or None if none do."""
-
-    def outside(points: Floats) -> NDArray[np.bool_]:
-        sources = move_back(points, transform)
-        return np.asarray(((sources < 0) | (sources >= size_of(pixels))).any(axis=-1))
-
-    if not outside(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * size).any():
+    corners = move_back(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * size, transform)
+    if corners.min() >= 0 and (corners < size_of(pixels)).all():
         return None
-    return outside(np.indices(size, float).T)
+    across = np.linspace(corners[0], corners[1], size[0], endpoint=False)
+    down = np.linspace((0, 0), corners[2] - corners[0], size[1], endpoint=False)
+    x, y = (np.add.outer(down[:, axis], across[:, axis]) for axis in (0, 1))
+    return np.asarray((x < 0) | (x >= pixels.shape[1]) | (y < 0) | (y >= pixels.shape[0]))

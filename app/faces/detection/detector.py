@@ -75,13 +75,22 @@ def rotation_search(search: Callable[[int], list[Detection]], clear_score: float
 
 def suppress_overlaps(detections: list[Detection]) -> list[Detection]:
     """The best detection of each face, best first."""
-    ranked = sorted(detections, key=lambda detection: -detection.score)
-    boxes = np.array([detection.box for detection in ranked]).reshape(-1, 4)
-    starts, ends, areas = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], boxes[:, 2] * boxes[:, 3]
-    kept, waiting = [], np.arange(len(ranked))
-    while len(waiting):
-        best, rest = waiting[0], waiting[1:]
-        kept.append(ranked[best])
-        shared = (np.minimum(ends[best], ends[rest]) - np.maximum(starts[best], starts[rest])).clip(0).prod(axis=1)
-        waiting = rest[shared < _SAME_FACE_OVERLAP * np.minimum(areas[best], areas[rest])]
+    if len(detections) < 2:
+        return detections
+    boxes = np.array([detection.box for detection in detections]).reshape(-1, 4)
+    scores = np.array([detection.score for detection in detections])
+    return [detections[index] for index in best_of_each_face(scores, boxes[:, :2], boxes[:, 2:])]
+
+
+def best_of_each_face(scores: Floats, corners: Floats, sizes: Floats) -> list[int]:
+    """Non-maximum suppression. Returns indices, best first. Boxes are given by (n, 2) top left corners and sizes."""
+    (lefts, tops), (rights, bottoms) = corners.T, (corners + sizes).T
+    least_shared = _SAME_FACE_OVERLAP * sizes[:, 0] * sizes[:, 1]
+    kept, waiting = [], np.ones(len(scores), bool)
+    for best in np.argsort(-scores, kind="stable").tolist():
+        if waiting[best]:
+            kept.append(best)
+            widths = np.minimum(rights[best], rights) - np.maximum(lefts[best], lefts)
+            heights = np.minimum(bottoms[best], bottoms) - np.maximum(tops[best], tops)
+            waiting &= np.maximum(widths, 0) * heights < np.minimum(least_shared[best], least_shared)
     return kept

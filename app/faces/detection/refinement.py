@@ -31,6 +31,8 @@ _LOOK_SIDES, _CLOSE_UP_LOOK_SIDES = (128, 96), (192, 160)
 _GLIMPSE_SIDE = 64
 _MAX_LOOKS = 3
 _MIRRORED_ORDER = [1, 0, 2, 4, 3]
+# A look may skip pixels of the picture, up to this step. Averaging them would cost half as much again, for no gain.
+_LOOK_STEP = 2
 
 
 def confirm(network: "YuNet", pixels: Pixels, proposal: Detection, *, may_turn: bool = True) -> Detection | None:
@@ -62,7 +64,8 @@ def _settle(network: "YuNet", pixels: Pixels, rough: Floats, worth: float = 0) -
     A look that scores under `worth` ends it.
     """
     # How much of a look the whole picture could fill.
-    cover = pixels.shape[0] * pixels.shape[1] * zoom_of(similarity(rough, _LOOK_LANDMARKS)) ** 2
+    zoom = zoom_of(similarity(rough, _LOOK_LANDMARKS))
+    cover = pixels.shape[0] * pixels.shape[1] * zoom**2
     side, mirrored_side = _LOOK_SIDES if cover > 0.5 else _CLOSE_UP_LOOK_SIDES
     face, estimates = None, []
     for _ in range(_MAX_LOOKS):
@@ -70,32 +73,34 @@ def _settle(network: "YuNet", pixels: Pixels, rough: Floats, worth: float = 0) -
         if not seen or seen.score < max(worth, face.score - 0.1 if face else 0):
             break
         face = seen
-        drift = np.linalg.norm(face.landmarks - rough, axis=1).mean() * zoom_of(similarity(rough, _LOOK_LANDMARKS))
-        if drift < _SETTLED:
+        if np.hypot(*(face.landmarks - rough).T).mean() * zoom < _SETTLED:
             estimates.append(face._replace(landmarks=rough))
             break
-        rough = face.landmarks
+        rough, zoom = face.landmarks, zoom_of(similarity(face.landmarks, _LOOK_LANDMARKS))
     if not face:
         return None
     other = _look(network, pixels, face.landmarks, mirrored_side, mirrored=True) or face._replace(score=0)
-    _, landmarks, scores = zip(*estimates, face, other, strict=True)
-    return Detection(face.box, np.average(landmarks, axis=0, weights=scores), (face.score + other.score) / 2)
+    estimates += [face, other]
+    landmarks = sum(each.score * each.landmarks for each in estimates) / sum(each.score for each in estimates)
+    return Detection(face.box, np.asarray(landmarks), (face.score + other.score) / 2)
 
 
 def _look(network: "YuNet", pixels: Pixels, rough: Floats, side: int, *, mirrored: bool = False) -> Detection | None:
     to_patch = similarity(rough, _LOOK_LANDMARKS * side)
-    patch = lighten(warp(pixels, to_patch, (side, side), for_network=True))
-    scores, centres, sizes, landmarks = network.guess(patch[:, ::-1] if mirrored else patch, 0.05)
-    scores = scores * (np.linalg.norm(centres / side - 0.5, axis=1) < _MAX_OFFSET)
+    if mirrored:
+        to_patch[0] = (0, 0, side - 1) - to_patch[0]
+    patch = lighten(warp(pixels, to_patch, (side, side), for_network=True, step=_LOOK_STEP))
+    scores, sizes, points = network.guess(patch, 0.05)
+    scores = scores * (np.hypot(*(points[:, 0] - side / 2).T) < _MAX_OFFSET * side)
     if not scores.any():
         return None
     best = scores.argmax()
-    points = np.vstack([landmarks[best, _MIRRORED_ORDER] if mirrored else landmarks[best], centres[best]])
-    if mirrored:
-        points[:, 0] = side - 1 - points[:, 0]
-    points = move_back(points, to_patch)
-    size = sizes[best, :: -1 if quarter_turns(points[:5]) % 2 else 1] / zoom_of(to_patch)
-    return Detection(Box.within(size_of(pixels), *(points[5] - size / 2), *size), points[:5], float(scores[best]))
+    points = move_back(points[best], to_patch)
+    landmarks = points[1:][_MIRRORED_ORDER] if mirrored else points[1:]
+    width, height = (sizes[best, :: -1 if quarter_turns(landmarks) % 2 else 1] / zoom_of(to_patch)).tolist()
+    x, y = points[0].tolist()
+    box = Box.within(size_of(pixels), x - width / 2, y - height / 2, width, height)
+    return Detection(box, landmarks, scores.item(best))
 
 
 def _turned(landmarks: Floats, quarters: int) -> Floats:

@@ -3,7 +3,6 @@
 A lenient search of the shrunken picture proposes faces. A close look at each gives its score, box and landmarks.
 """
 
-from collections.abc import Iterator
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING
@@ -11,23 +10,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...arrays import Floats, Pixels
-from ...images.geometry import Box, invert, move_back, resize, size_of, turn
+from ...images.geometry import Box, move_back, resize, size_of, turn
 from ...images.light import lighten, with_gamma
 from ..alignment.framing import CROP_COVER
-from .detector import Detection, rotation_search, smallest_face, suppress_overlaps
+from .detector import Detection, best_of_each_face, rotation_search, smallest_face, suppress_overlaps
 from .refinement import FOUND, SURELY_UPRIGHT, confirm, glimpse
 
 if TYPE_CHECKING:
-    from .yunet_network import YuNet
+    from .yunet_network import Guesses, YuNet
 
 # YuNet proposes nearly every face from this width up to about 300 pixels, and under half of those of 16.
 _SEEN_WIDTH = 25.6
 # A small picture is cheap to search, and may hold a face that is smaller than promised.
 _MIN_SIDE, _MAX_SIDE = 160, 1280
-# A larger search goes strip by strip, which bounds its memory. One at `_COARSE_SIDE` sees the faces that strips cut.
+# A larger search goes strip by strip, which bounds its memory. One at `_COARSE_SIDE` sees the largest faces.
 _STRIP_AREA, _STRIP_OVERLAP, _COARSE_SIDE = 1280 * 320, 64, 320
-# A face that overfills the picture shows when the picture is this small, in a margin.
-_CLOSE_UP_SIDE, _CLOSE_UP_MARGIN = 64, 16
 _DARK_GAMMA = 0.5
 
 _PROPOSED = 0.2
@@ -127,31 +124,17 @@ class YuNetDetector:
 
     def _one_pass(self, pixels: Pixels, small: Pixels, turns: int, least: float) -> list[Detection]:
         view, to_view = turn(small, turns)
-        return _placed(suppress_overlaps(list(self._guess(view, 1, (0, 0), least))), to_view, small, pixels)
+        return _placed([self._network().guess(view, least)], to_view, small, pixels)
 
     def _propose(self, pixels: Pixels, small: Pixels, turns: int, least: float = _PROPOSED) -> list[Detection]:
-        view, to_view = turn(small, turns)
+        network, (view, to_view) = self._network(), turn(small, turns)
         width, height = size_of(view)
         rows = _STRIP_AREA // width // 32 * 32
-        found: list[Detection] = []
-        for top in range(0, max(height - _STRIP_OVERLAP, 1), rows - _STRIP_OVERLAP):
-            found += self._guess(view[top : top + rows], 1, (0, top), least)
-        if max(width, height) > 1.5 * _COARSE_SIDE:
-            found += self._guess(resize(view, _COARSE_SIDE), max(width, height) / _COARSE_SIDE, (0, 0))
-        if all(proposal.score < _CLEAR for proposal in found):
-            margins = [(_CLOSE_UP_MARGIN,) * 2, (_CLOSE_UP_MARGIN,) * 2, (0, 0)][: view.ndim]
-            scale = max(width, height) / _CLOSE_UP_SIDE
-            found += self._guess(np.pad(resize(view, _CLOSE_UP_SIDE), margins), scale, (-_CLOSE_UP_MARGIN * scale,) * 2)
-        return _placed(suppress_overlaps(found)[:_MAX_PROPOSALS], to_view, small, pixels)
-
-    def _guess(
-        self, part: Pixels, scale: float, corner: tuple[float, float], least: float = _PROPOSED
-    ) -> Iterator[Detection]:
-        """`part` is a piece of the view that starts at `corner`, `scale` times smaller."""
-        scores, centres, sizes, landmarks = self._network().guess(part, least)
-        boxes = np.concatenate([(centres - sizes / 2) * scale + corner, sizes * scale], axis=1).astype(int)
-        for score, box, points in zip(scores.tolist(), boxes.tolist(), landmarks * scale + corner, strict=True):
-            yield Detection(Box(*box), points, score)
+        tops = range(0, max(height - _STRIP_OVERLAP, 1), rows - _STRIP_OVERLAP)
+        passes = [network.guess(view[top : top + rows], least).moved(down=top) for top in tops]
+        if (scale := max(width, height) / _COARSE_SIDE) > 1.5:
+            passes.append(network.guess(resize(view, _COARSE_SIDE), _PROPOSED).moved(scale=scale))
+        return _placed(passes, to_view, small, pixels)
 
     def _network(self) -> "YuNet":
         with self._loading:
@@ -162,14 +145,15 @@ class YuNetDetector:
             return self._loaded
 
 
-def _placed(proposals: list[Detection], to_view: Floats, small: Pixels, pixels: Pixels) -> list[Detection]:
-    """From a turned view of `small`, back into the picture that it was shrunk from."""
-    to_small, scale = invert(to_view), np.divide(size_of(pixels), size_of(small))
+def _placed(passes: list["Guesses"], to_view: Floats, small: Pixels, pixels: Pixels) -> list[Detection]:
+    """The best guess at each face, moved from a turned view of `small` into the picture that it was shrunk from."""
+    scores, sizes, points = (np.concatenate(parts) for parts in zip(*passes, strict=True))
+    kept = best_of_each_face(scores, points[:, 0] - sizes / 2, sizes)[:_MAX_PROPOSALS]
+    scale = np.divide(size_of(pixels), size_of(small))
+    points = (move_back(points[kept], to_view) + 0.5) * scale - 0.5
+    sizes = sizes[kept] @ abs(to_view[:, :2]) * scale
+    boxes = np.hstack([points[:, 0] - sizes / 2, sizes]).tolist()
     return [
-        Detection(
-            box.moved(to_small).rescaled(size_of(small), size_of(pixels)),
-            (move_back(landmarks, to_view) + 0.5) * scale - 0.5,
-            score,
-        )
-        for box, landmarks, score in proposals
+        Detection(Box.within(size_of(pixels), *box), landmarks, score)
+        for box, landmarks, score in zip(boxes, points[:, 1:], scores[kept].tolist(), strict=True)
     ]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arrays import Floats, Pixels
+from ...images.opencv import cv2
 from ...networks.onnx_schema import Model, add_weights, new_node, weights_named
 from ...networks.runtime import Network, blaming
 
@@ -14,15 +15,18 @@ from ...networks.runtime import Network, blaming
 # and an object, the box's centre and log size, and five points.
 _STRIDES = (8, 16, 32)
 _HEADS, _NUMBERS = ("cls", "obj", "bbox", "kps"), 16
+_LOG_SIZE, _POINTS = np.s_[4:6], np.r_[2:4, 6:16]
 
 
 class Guesses(NamedTuple):
     """Several cells see each face. Points are x and y."""
 
     scores: Floats  # (n,)
-    centres: Floats  # (n, 2)
     sizes: Floats  # (n, 2)
-    landmarks: Floats  # (n, 5, 2)
+    points: Floats  # (n, 6, 2): the box's centre, and then the five landmarks
+
+    def moved(self, *, scale: float = 1, down: float = 0) -> "Guesses":
+        return Guesses(self.scores, self.sizes * scale, self.points * scale + (0, down))
 
 
 class YuNet:
@@ -32,22 +36,25 @@ class YuNet:
             self.guess(np.zeros((32, 32), np.uint8), 0)
 
     def guess(self, pixels: Pixels, min_score: float) -> Guesses:
-        below, beside = -pixels.shape[0] % _STRIDES[-1], -pixels.shape[1] % _STRIDES[-1]
-        if below or beside:
-            pixels = np.pad(pixels, [(0, below), (0, beside), (0, 0)][: pixels.ndim])
-        grids = self._network.run(pixels if pixels.ndim == 2 else pixels[..., ::-1])  # it reads BGR
-        numbers = np.concatenate([grid.reshape(_NUMBERS, -1) for grid in grids], axis=1)
-        odds_against = 1 + np.exp(-numbers[:2].clip(-30, 30))
-        scores = (odds_against[0] * odds_against[1]) ** -0.5
-        chosen = np.flatnonzero(scores > min_score)
-        found, cells = numbers[2:, chosen].T, _cells(*pixels.shape[:2])[chosen]
-        places, strides = cells[:, :2], cells[:, 2:]
-        return Guesses(
-            scores[chosen],
-            (places + found[:, :2]) * strides,
-            np.exp(found[:, 2:4]) * strides,
-            (places[:, None] + found[:, 4:].reshape(-1, 5, 2)) * strides[:, None],
-        )
+        planes = _planes(pixels)
+        numbers = np.concatenate([grid.reshape(_NUMBERS, -1) for grid in self._network.run_tensor(planes)], axis=1)
+        odds_against = 1 + np.exp(-np.maximum(numbers[:2], -30))
+        scores = 1 / np.sqrt(odds_against[0] * odds_against[1])
+        (chosen,) = (scores > min_score).nonzero()
+        found, cells = numbers.T[chosen], _cells(*planes.shape[2:])[chosen]
+        places, strides = cells[:, None, :2], cells[:, 2:]
+        points = (places + found[:, _POINTS].reshape(-1, 6, 2)) * strides[:, None]
+        return Guesses(scores[chosen], np.exp(found[:, _LOG_SIZE]) * strides, points)
+
+
+def _planes(pixels: Pixels) -> Floats:
+    """The network's input: blue, green and red planes, padded with black to whole cells of the coarsest grid."""
+    height, width = pixels.shape[:2]
+    planes = np.zeros((1, 3, height + -height % _STRIDES[-1], width + -width % _STRIDES[-1]), np.float32)
+    # OpenCV separates the channels twice as fast as NumPy's transposed copy does.
+    for plane, channel in zip(planes[0], [pixels] * 3 if pixels.ndim == 2 else cv2.split(pixels)[::-1], strict=True):
+        plane[:height, :width] = channel
+    return planes
 
 
 @lru_cache(maxsize=16)
@@ -60,7 +67,8 @@ def _cells(height: int, width: int) -> Floats:
 def _with_joined_heads(onnx: bytes) -> bytes:
     """One output for each grid. A head is a 1x1 convolution and a 3x3 one of single channels, so the four stack.
 
-    ONNX Runtime computes channels in blocks of up to 16, which makes all four cost what one did.
+    ONNX Runtime computes channels in blocks of up to 16, which makes all four cost what one did. That saves about
+    0.35 ms of a webcam frame's 9.
     """
     model = Model.FromString(onnx)
     graph = model.graph
