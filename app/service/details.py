@@ -79,8 +79,8 @@ def check_erase_date(old: IdentityRow | None, new: IdentityRow) -> None:
     if not is_unchanged and _is_erased_early(new):
         raise KernelfaceError(
             Code.INVALID_REQUEST,
-            "`expires_at` is before `valid_until`, so this person would be erased while still a member. Move or "
-            "clear `expires_at` in the same change.",
+            "The erase date is before the membership's end, so this person would be erased while still a member. "
+            "Move or clear the erase date (expires_at) in the same change.",
         )
 
 
