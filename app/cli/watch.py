@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from ..api.schemas.visits import VisitJson
     from ..visits.frames import Frame
 
+    Frames = Generator[Frame, None, None]
+
 _CHECKIN_WORDS = {
     "recorded": "checked in",
     "repeat": "already checked in",
@@ -35,8 +37,8 @@ def watch(
     source: Annotated[
         str | None,
         typer.Argument(
-            help="An rtsp:// or http:// stream, a local camera's number, or a video file. A stream's password goes "
-            f"in {PASSWORD_VARIABLE}.",
+            help="An rtsp(s):// or http(s):// stream, a local camera's number, or a video file. A stream's password "
+            f"goes in {PASSWORD_VARIABLE}.",
             show_default=ADDRESS_VARIABLE,
         ),
     ] = None,
@@ -59,6 +61,13 @@ def watch(
             show_default="the file's time, less its length",
         ),
     ] = None,
+    fps: Annotated[
+        float | None, typer.Option(min=0.01, max=1_000, help="The frame rate of a file that has no timestamps.")
+    ] = None,
+    certificate: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="The PEM file of a camera's self-signed certificate, to trust."),
+    ] = None,
     gallery: GalleryOption = None,
     url: UrlOption = None,
 ) -> None:
@@ -70,8 +79,13 @@ def watch(
     from .watchers import watcher
 
     chosen = source_of(source)
+    if (start or fps) and not isinstance(chosen, Path):
+        raise KernelfaceError(Code.INVALID_REQUEST, "--start and --fps are for a file. A camera is timed as it comes.")
     began = _start_time(start, gallery, url) if start else None
-    frames, origin = _frames(chosen, began)
+    if isinstance(chosen, Path):
+        frames, origin = _recorded_frames(chosen, began, fps)
+    else:
+        frames, origin = _live_frames(chosen, certificate)
     recorded_at = datetime.fromtimestamp(origin, UTC).isoformat() if isinstance(chosen, Path) else None
     options = FrameOptions(checkin, min_face, recorded_at)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -92,22 +106,33 @@ def _start_time(text: str, gallery: str | None, url: str | None) -> datetime:
     return local_time(parse_time(text, "--start", zone), zone)
 
 
-def _frames(source: Path | str | int, start: datetime | None) -> tuple[Generator["Frame", None, None], float]:
-    """With the POSIX time at which their clock was at 0."""
-    from ..visits.video import Camera, Recording
+def _recorded_frames(path: Path, start: datetime | None, fps: float | None) -> tuple["Frames", float]:
+    """A file's frames, and the POSIX time at which their clock was at 0."""
+    from ..visits.video import Recording
 
-    if isinstance(source, Path):
-        recording = Recording(source)
-        return recording.frames(), start.timestamp() if start else source.stat().st_mtime - recording.seconds
-    if start:
-        raise KernelfaceError(Code.INVALID_REQUEST, "--start is for a file. A camera's visits are dated as they come.")
+    recording = Recording(path, fps)
+    if recording.missing_seconds:
+        _note(
+            f"The video in {path} ends after {recording.seconds:,.0f} s, which is {recording.missing_seconds:,.0f} s "
+            "before its header says. The file may be cut short, and later visits missing."
+        )
+    return recording.frames(), start.timestamp() if start else path.stat().st_mtime - recording.seconds
 
-    def on_signal(has_signal: bool) -> None:
-        lost = f"No picture from {name_of(source)}. Check the camera, its address and its password. Still trying."
-        stderr.print(plain(f"Watching {name_of(source)}." if has_signal else lost), soft_wrap=True)
 
-    origin = time.time()
-    return Camera(source, on_signal).frames(), origin
+def _live_frames(source: str | int, certificate: Path | None) -> tuple["Frames", float]:
+    """A camera's frames, and the POSIX time at which their clock was at 0."""
+    from ..visits.streams import Stream
+    from ..visits.video import Camera
+
+    def report(trouble: str | None) -> None:
+        name = name_of(source)
+        _note(f"No picture from {name}. {trouble} Still trying." if trouble else f"Watching {name}.")
+
+    return Camera(source if isinstance(source, int) else Stream(source, certificate), report).frames(), time.time()
+
+
+def _note(message: str) -> None:
+    stderr.print(plain(message), soft_wrap=True)
 
 
 def _in_words(visit: "VisitJson") -> str:

@@ -7,6 +7,7 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import cycle
 from pathlib import Path
+from socketserver import StreamRequestHandler, ThreadingTCPServer
 from threading import Event, Thread
 
 from tests.support.optional import require
@@ -22,10 +23,11 @@ def has_rtsp_server():
 
 
 @contextmanager
-def rtsp_camera(video, port=0):
-    """Gives its port. The stream is rtsp://admin@127.0.0.1:PORT/door, and takes `PASSWORD`."""
-    require(has_rtsp_server(), "Debian's python3-gi and gir1.2-gst-rtsp-server-1.0")
+def rtsp_camera(video, port=0, certificate=None):
+    """Gives its port. The stream is rtsp://admin@127.0.0.1:PORT/door, or rtsps://, and takes `PASSWORD`."""
+    require(has_rtsp_server(), "Debian's python3-gi, glib-networking and gir1.2-gst-rtsp-server-1.0")
     command = [_PYTHON, "-I", str(Path(__file__).with_name("rtsp_server.py")), str(video), str(port), "admin"]
+    command += [str(certificate), str(certificate.with_suffix(".key"))] if certificate else []
     with subprocess.Popen(command, env=os.environ | {"RTSP_PASSWORD": PASSWORD}, stdout=subprocess.PIPE) as server:
         try:
             yield int(server.stdout.readline())
@@ -34,7 +36,7 @@ def rtsp_camera(video, port=0):
 
 
 @contextmanager
-def mjpeg_camera(jpegs, gap_seconds=0.1):
+def mjpeg_camera(jpegs, gap_seconds=0.1, tls=None):
     """Gives the address of an endless HTTP stream of these pictures."""
     closing = Event()
 
@@ -56,9 +58,29 @@ def mjpeg_camera(jpegs, gap_seconds=0.1):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}/video"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}/video"
         finally:
             closing.set()
+            server.shutdown()
+
+
+@contextmanager
+def refusing_camera(answer):
+    """Gives the port of a server that sends `answer` to each request, and the requests that it has had."""
+    requests = []
+
+    class Handler(StreamRequestHandler):
+        def handle(self):
+            requests.append(self.request.recv(4096))
+            self.wfile.write(answer.encode() + b"\r\nContent-Length: 0\r\n\r\n")
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server.server_address[1], requests
+        finally:
             server.shutdown()

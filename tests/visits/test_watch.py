@@ -16,9 +16,11 @@ import pytest
 from kernelface.cli.camera import name_of, source_of
 from kernelface.errors import KernelfaceError
 from kernelface.visits.frames import Frame
+from kernelface.visits.streams import Stream
 from kernelface.visits.video import Camera, Recording
 from kernelface.visits.watching import watch
 from tests.support.cameras import PASSWORD, mjpeg_camera, rtsp_camera
+from tests.support.certificates import self_signed
 from tests.support.scenes import Figure, jpeg, open_club, scene, write_video
 from tests.support.server import COMMAND, Server, environment, free_port
 
@@ -107,7 +109,7 @@ def test_a_slow_reader_gets_the_cameras_newest_frame_and_no_backlog():
             return super().__len__()
 
     greys = [Counted(jpeg(np.full((48, 64), level, np.uint8))) for level in range(256)]
-    with mjpeg_camera(greys, 0.05) as address, closing(Camera(address, lambda _: None).frames()) as frames:
+    with mjpeg_camera(greys, 0.05) as address, closing(Camera(Stream(address), lambda _: None).frames()) as frames:
         before = len(sent) if next(frames) else 0
         while len(sent) < before + 40:
             time.sleep(0.05)
@@ -172,3 +174,23 @@ def test_a_file_that_is_no_video_is_an_error(tmp_path):
             1,
             f"Error: {tmp_path}/notes.mp4 cannot be read as a video.\n",
         )
+
+
+def test_a_file_that_ends_early_is_watched_with_a_warning(networks, api, store_env, orl, tmp_path):
+    open_club(api, orl)
+    video = write_video(tmp_path / "door.mkv", scene(10, Figure(orl["s1"][2])) * 6)
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 2])
+    with watching(video, **store_env) as process:
+        printed, warned = process.communicate()
+    assert (process.returncode, printed.split()[-1]) == (0, "s1")
+    assert "may be cut short" in warned
+
+
+def test_a_self_signed_camera_is_watched_once_its_certificate_is_given(networks, api, store_env, orl, tmp_path):
+    open_club(api, orl)
+    tls = self_signed(tmp_path / "IPC.pem", name=None)
+    with mjpeg_camera([jpeg(frame) for frame in scene(7, Figure(orl["s1"][2]))], tls=tls) as address:
+        with watching(address, **store_env) as process:
+            assert "certificate is not trusted" in process.stderr.readline()
+        with watching(address, "--certificate", tmp_path / "IPC.pem", **store_env) as process:
+            assert process.stdout.readline().endswith("  s1\n")
