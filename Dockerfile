@@ -1,4 +1,4 @@
-# Any glibc image with Python 3.11 or later and its venv module.
+# Any glibc image with Python 3.11 to 3.14 and its venv module.
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
