@@ -1,11 +1,15 @@
 # PostgreSQL, and two replicas behind nginx. docs/deployment.md has the commands.
 name: kernelface
 
+x-service: &service
+  restart: unless-stopped
+  logging: {driver: local}  # unlike the default, it rotates. Each frame from a Desk writes a line
+
 x-locked-down: &locked-down
+  <<: *service
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  restart: unless-stopped
 
 x-replica: &replica
   <<: *locked-down
@@ -23,8 +27,8 @@ x-replica: &replica
 
 services:
   database:
+    <<: *service
     image: postgres:15
-    restart: unless-stopped
     # By default, an error's log entry quotes its statement and the values at fault.
     command: [postgres, -c, log_error_verbosity=terse, -c, log_min_error_statement=panic]
     environment:

@@ -59,6 +59,8 @@ def restore(
             backups.restore(database, copy, partial(keep_expired, expired), report)
     say(f"Restored the backup of {contents.created_at} to {place}: {_summary(contents)}.")
     say("People who were erased since then are back, and so are keys that were revoked.")
+    if not contents.rows("gallery_keys"):
+        say("The backup has no keys. A store that needed one still does, and `kernelface keys create` makes one.")
     if contents.store_format < FORMAT_VERSION:
         say(f"The store has format {contents.store_format}, as it had. `kernelface serve` or `upgrade` migrates it.")
 

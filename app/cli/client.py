@@ -130,7 +130,7 @@ def connect(gallery: str | None, url: str | None, *, adds: bool = True) -> Itera
 def _remote(url: str, options: dict[str, Any]) -> "httpx.AsyncClient":
     import httpx
 
-    from ..proxies import is_loopback, proxy_for
+    from ..proxies import is_loopback, proxy_for, tls_context
 
     if not url.lower().startswith(("http://", "https://")):
         raise KernelfaceError(Code.INVALID_REQUEST, "The server's address must start with http:// or https://.")
@@ -138,7 +138,7 @@ def _remote(url: str, options: dict[str, Any]) -> "httpx.AsyncClient":
         host = httpx.URL(url).host
         # A proxy would see the key and the faces, and cannot reach this machine's own server anyway.
         proxy = None if is_loopback(host) or host in ("0.0.0.0", "::") else proxy_for(url)
-        transport = httpx.AsyncHTTPTransport(proxy=proxy)
+        transport = httpx.AsyncHTTPTransport(tls_context(), proxy=proxy)
         return httpx.AsyncClient(base_url=url, transport=transport, timeout=httpx.Timeout(None, connect=10), **options)
     except (httpx.InvalidURL, ValueError) as error:
         raise KernelfaceError(

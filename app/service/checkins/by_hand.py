@@ -50,7 +50,7 @@ def delete_checkin(store: Store, gallery: str, checkin_id: int) -> None:
             )
         checkins.delete(connection, row.id)
         remember_removed_stay(connection, owner, row)
-        audit.record(connection, gallery, "delete_checkin", request_id.get(), _subjects(row))
+        audit.record(connection, gallery, audit.DELETE_CHECKIN, request_id.get(), _subjects(row))
 
 
 def _visit_time(text: str | None, time_zone: str) -> str:
