@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from ..errors import Code, KernelfaceError
+from ..service.sync.choices import SheetChoices
 from .schemas.box import BoxJson
 
 MEDIA_TYPE = "application/problem+json"
@@ -38,6 +39,12 @@ class FieldError(BaseModel):
     message: str
 
 
+class EncodingSample(BaseModel):
+    encoding: str = Field(examples=["cp1252"])
+    label: str = Field(examples=["Western European"])
+    names: list[str] = Field(description="Some of the sheet's cells, as they would read.")
+
+
 class Problem(BaseModel):
     type: str = Field(examples=["about:blank"])
     title: str = Field(examples=["Conflict"])
@@ -48,6 +55,9 @@ class Problem(BaseModel):
     identity_ids: list[str] | None = Field(None, description="With a conflict of names or ids: the people concerned.")
     photos: list[str] | None = Field(None, description="With `photos_needed`: the paths to send.")
     missing_count: int | None = Field(None, description="With `many_missing`: how many would be lapsed or erased.")
+    parameter: str | None = Field(None, description="The query parameter with which to send the request again.")
+    choices: SheetChoices | None = Field(None, description="With an error in a sheet: how it was being read.")
+    encodings: list[EncodingSample] | None = Field(None, description="With `invalid_sheet`: those to choose from.")
     headings: list[str] | None = Field(None, description="With `invalid_sheet`, for a column that is not there.")
     worksheets: list[str] | None = Field(None, description="With `invalid_sheet`, where one has to be chosen.")
     errors: list[FieldError] | None = Field(None, description="With `invalid_request`: each field at fault.")

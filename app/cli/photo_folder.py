@@ -1,4 +1,4 @@
-"""A folder of members' photos: their checksums, by which the server knows the unchanged ones, and a zip of the rest."""
+"""A folder of members' photos. The server gets every file's checksum, and then a zip of the files that are new."""
 
 import json
 import os
@@ -22,26 +22,26 @@ _CLOCK_STEP = 2  # seconds, on FAT. A newer file could change again and keep its
 class PhotoFolder:
     def __init__(self, folder: Path) -> None:
         self._root = folder.resolve()
-        self._files = dict(self._listed())
+        self._files = dict(self._list_files())
 
     def checksums(self) -> dict[str, str]:
         """As in Git's index, a file whose size and times are unchanged is not read again."""
         cache = user_cache_path("kernelface") / "checksums" / sha256(os.fsencode(self._root)).hexdigest()
-        known: dict[str, str] = {}
+        cached: dict[str, str] = {}
         with suppress(OSError, ValueError):
-            known = json.loads(cache.read_bytes())
-        checksums, lasting = {}, {}
+            cached = json.loads(cache.read_bytes())
+        checksums, cacheable = {}, {}
         for name, path in self._files.items():
             with suppress(OSError):  # its row then reports that it is not there
                 state = os.stat(path)  # noqa: PTH116 - making a Path of each would double the cost
                 key = f"{zlib.crc32(name.encode())} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
-                checksums[name] = known.get(key) or _checksum(read_upload(Path(path)))
+                checksums[name] = cached.get(key) or _checksum(read_upload(Path(path)))
                 if time.time() - state.st_mtime > _CLOCK_STEP:
-                    lasting[key] = checksums[name]
-        if lasting != known:
+                    cacheable[key] = checksums[name]
+        if cacheable != cached:
             with suppress(OSError):
                 cache.parent.mkdir(parents=True, exist_ok=True)
-                cache.write_text(json.dumps(lasting))
+                cache.write_text(json.dumps(cacheable))
         return checksums
 
     def write_zip(self, names: Iterable[str], file: IO[bytes]) -> None:
@@ -49,7 +49,7 @@ class PhotoFolder:
             for name in names:
                 archive.writestr(name, read_upload(Path(self._files[name])))
 
-    def _listed(self) -> Iterator[tuple[str, str]]:
+    def _list_files(self) -> Iterator[tuple[str, str]]:
         """Each name begins with the folder's own, as in a zip of it. No link is followed out of the folder."""
         folders = [(str(self._root), self._root.name or "photos")]
         for folder, prefix in folders:

@@ -1,9 +1,9 @@
 """`kernelface sync`."""
 
 import json
-import re
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -20,10 +20,23 @@ if TYPE_CHECKING:
     from .photo_folder import PhotoFolder
 
 _MISSING = {"report": "Missing", "lapse": "Missing, lapsed", "erase": "Missing, erased"}
+_HELD_ACTIONS = {"add": "would be added", "lapse": "missing, and would lapse", "erase": "missing, and would be erased"}
+_DATES = {"consented_at": "consent on", "valid_until": "member until", "expires_at": "erased after"}
+# For each parameter that an error can name, how to give it to this command.
+_HINTS = {
+    "column": 'Use --column, as in --column "external_id=Member No".',
+    "keep": "Use --keep.",
+    "only": "Use --only.",
+    "worksheet": "Use --worksheet.",
+    "date_order": "Use --date-order dmy or --date-order mdy.",
+    "encoding": "Use --encoding, which the gallery then remembers.",
+}
+_UNUSED_PHOTOS_SHOWN = 20
+_ANY_NUMBER = 2**31 - 1
 
 
 def sync(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The member list, as CSV or Excel.")],
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The member list: CSV, Excel or .ods.")],
     photos: Annotated[
         Path | None, typer.Option(exists=True, file_okay=False, help="The folder that the `photo` column points into.")
     ] = None,
@@ -31,46 +44,76 @@ def sync(
         list[str] | None,
         typer.Option(
             metavar="FIELD=HEADING",
-            help="The sheet's own heading for external_id, name, photo, consented_at, valid_until or expires_at. "
-            "Give `name` twice to join two columns.",
+            help="The sheet's own heading for external_id, name, photo, consent, consented_at, valid_until or "
+            "expires_at. Give `name` twice to join two columns.",
         ),
     ] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="HEADING", help="Store this column too, in each person's metadata.")
     ] = None,
-    missing: Annotated[
-        Literal["report", "lapse", "erase"], typer.Option(help="What to do with members who are not in the file.")
-    ] = "report",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and make none.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, however many are missing.")] = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HEADING=VALUE", help="Take only the matching rows. The others count as missing."),
+    ] = None,
     date_order: Annotated[
         Literal["dmy", "mdy"] | None, typer.Option(help="Whether 03/04/2031 has its day or its month first.")
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of a CSV file whose names come out wrong: cp1254, say.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of a CSV file that is not Unicode, such as cp1252.")] = None,
     worksheet: Annotated[str | None, typer.Option(help="Of a workbook in which several list members.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Take photos that clearly show someone else.")] = False,
+    forget_choices: Annotated[
+        bool, typer.Option("--forget-choices", help="Drop the six options above, which the gallery remembers.")
+    ] = False,
+    missing: Annotated[
+        Literal["report", "lapse", "erase"], typer.Option(help="What to do with members who are not in the file.")
+    ] = "report",
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, however many are missing.")] = False,
+    release: Annotated[
+        list[str] | None, typer.Option(metavar="NUMBER", help="Apply this member's held change.")
+    ] = None,
+    release_all: Annotated[bool, typer.Option("--release-all", help="Apply every held change.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Release photos that are held as a different face.")] = False,
+    bring_back: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NUMBER", help="Take this member's erased photo or merged record again."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and make none.")] = False,
     gallery: GalleryOption = None,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Make a gallery agree with a member list. The exit status is 1 if a row was skipped."""
+    """Make a gallery agree with a member list. The exit status is 1 if a change was held or a row was skipped."""
     from .photo_folder import PhotoFolder
 
-    options: dict[str, Any] = {"column": column, "keep": keep, "missing": missing, "dry_run": dry_run, "force": force}
-    options |= {"date_order": date_order, "encoding": encoding, "worksheet": worksheet}
+    options: dict[str, Any] = {
+        "column": column,
+        "keep": keep,
+        "only": only,
+        "date_order": date_order,
+        "encoding": encoding,
+        "worksheet": worksheet,
+        "forget_choices": forget_choices,
+        "missing": missing,
+        "confirm_missing": _ANY_NUMBER if yes else None,
+        "release": release,
+        "release_all": release_all,
+        "force": force,
+        "bring_back": bring_back,
+        "dry_run": dry_run,
+    }
     with connect(gallery, url, adds=not dry_run) as client:
-        given = {name: value for name, value in options.items() if value}
-        report = _send(client, file, PhotoFolder(photos) if photos else None, given, yes=yes)
+        given = {name: value for name, value in options.items() if value not in (None, False)}
+        report = _send(client, file, PhotoFolder(photos) if photos else None, given)
     if as_json:
         print_json(report)
     else:
-        _describe(report, client.gallery_place, has_photos=photos is not None)
-    if report["skipped"]:
+        notes = _notes(report, has_photos=photos is not None)
+        say("\n".join([*_member_lines(report), *notes, _summary(report, client.gallery_place)]))
+    if report["held"] or report["skipped"]:
         raise typer.Exit(1)
 
 
-def _send(client: Client, file: Path, folder: "PhotoFolder | None", options: dict[str, Any], *, yes: bool) -> Any:
-    """Each refusal that asks for something is answered, and the request is sent again."""
+def _send(client: Client, file: Path, folder: "PhotoFolder | None", options: dict[str, Any]) -> Any:
+    """Send the list. If the server asks for photos or for a choice, supply that and send the list again."""
     parts: dict[str, Any] = {"sheet": ("sheet", read_upload(file))}
     if folder:
         parts["checksums"] = (None, json.dumps(folder.checksums()))
@@ -81,56 +124,91 @@ def _send(client: Client, file: Path, folder: "PhotoFolder | None", options: dic
                 with stderr.status("Syncing"):
                     return client.call("POST", "/identities/sync", params=options, files=parts)
             except KernelfaceError as error:
-                extra: dict[str, Any] = error.extra
-                if error.code is Code.PHOTOS_NEEDED and folder and not needed.issuperset(extra["photos"]):
-                    needed.update(extra["photos"])
+                problem: dict[str, Any] = error.extra
+                if error.code is Code.PHOTOS_NEEDED and folder and not needed.issuperset(problem["photos"]):
+                    needed.update(problem["photos"])
                     stderr.print(f"Reading {len(needed)} photos")
                     folder.write_zip(sorted(needed), archive := stack.enter_context(TemporaryFile()))
                     parts["photos"] = ("photos.zip", archive)
-                elif error.code is Code.MANY_MISSING:
-                    if not yes:
-                        stderr.print(plain(error.detail.partition(" To go on")[0]), soft_wrap=True)
-                        stderr.print("--dry-run names them, and --yes goes on without asking.")
-                        typer.confirm(f"{options['missing'].capitalize()} all of those?", abort=True, err=True)
-                    options["confirm_missing"] = extra["missing_count"]
-                elif error.code is Code.AMBIGUOUS_DATES and sys.stdin.isatty():
-                    stderr.print(plain(_in_options(error.detail)), soft_wrap=True)
-                    options["date_order"] = typer.prompt("dmy or mdy", err=True).strip().lower()
+                elif "parameter" in problem:
+                    options[problem["parameter"]] = _ask(error, options)
                 else:
-                    raise KernelfaceError(error.code, _in_options(error.detail)) from error
+                    raise
 
 
-def _in_options(detail: str) -> str:
-    """The API's words for its parameters, as this command's."""
-    options = r"`(column|date_order|encoding|worksheet|force)`"
-    return re.sub(options, lambda match: "--" + match[1].replace("_", "-"), detail)
+def _ask(error: KernelfaceError, options: dict[str, Any]) -> object:
+    """Ask the user for the parameter that the error names. If nobody can answer, raise with the option to give."""
+    problem: dict[str, Any] = error.extra
+    parameter = problem["parameter"]
+    if parameter == "confirm_missing":
+        stderr.print(plain(error.detail), soft_wrap=True)
+        stderr.print("--dry-run names them, and --yes goes on without asking.")
+        typer.confirm(f"{options['missing'].capitalize()} all of those?", abort=True, err=True)
+        return problem["missing_count"]
+    readings = [
+        f"  {reading['encoding']:<10} {', '.join(reading['names'])}  ({reading['label']})"
+        for reading in problem.get("encodings", ())
+    ]
+    prompts = {"date_order": "dmy or mdy", "encoding": "Encoding", "worksheet": "Worksheet"}
+    if parameter in prompts and sys.stdin.isatty():
+        stderr.print(plain("\n".join([error.detail, *readings])), soft_wrap=True)
+        return typer.prompt(prompts[parameter], err=True).strip().lower()
+    hints = [_HINTS.get(parameter, "")]
+    if parameter != "worksheet" and "worksheets" in problem:
+        hints.append(f"--worksheet chooses among {', '.join(problem['worksheets'])}.")
+    if "headings" in problem and any(map(problem.get("choices", {}).get, ("columns", "keep", "only"))):
+        hints.append("--forget-choices drops what the gallery remembers of earlier lists.")
+    raise KernelfaceError(error.code, "\n".join([" ".join([error.detail, *hints]), *readings])) from error
 
 
-def _describe(report: dict[str, Any], place: str, *, has_photos: bool) -> None:
-    lines = [f"New: {_who(person)}{'' if person['has_photo'] else ', with no photo'}" for person in report["added"]]
+def _member_lines(report: dict[str, Any]) -> Iterator[str]:
+    for person in report["added"]:
+        dates = [f"{_DATES[field]} {date}" for field, date in person["dates"].items()]
+        yield ", ".join([f"New: {_who(person)}", *dates, *([] if person["has_photo"] else ["with no photo"])])
     for person in report["changed"]:
-        lines.append(f"Changed: {_who(person)}: {'; '.join(map(_change, person['changes']))}")
-    lines += [f"{_MISSING[person['action']]}: {_who(person)}" for person in report["missing"]]
-    for heading, key in (("Photo", "photo_problems"), ("Skipped", "skipped")):
+        yield f"Changed: {_who(person)}: {_changes(person)}"
+    for person in report["missing"]:
+        yield f"{_MISSING[person['action']]}: {_who(person)}"
+    for heading, key in (("Photo", "photo_problems"), ("Left out", "left_out"), ("Skipped", "skipped")):
         for row in report[key]:
-            about = ", ".join(filter(None, [f"line {row['line']}", _who(row), row.get("photo")]))
-            lines.append(f"{heading}: {about}: {_in_options(row['detail'])}")
+            yield f"{heading}: {_place(row)}: {row['detail']}"
+    for row in report["held"]:
+        yield f"Held: {_place(row)}: {_HELD_ACTIONS.get(row['action']) or _changes(row)}. {row['detail']}"
+
+
+def _notes(report: dict[str, Any], *, has_photos: bool) -> Iterator[str]:
+    if unused := report["unused_photos"]:
+        rest = len(unused) - _UNUSED_PHOTOS_SHOWN
+        more = f" and {rest} more, which --json lists" if rest > 0 else ""
+        yield f"Photos that no row used: {', '.join(unused[:_UNUSED_PHOTOS_SHOWN])}{more}"
     if report["ignored_columns"]:
-        lines.append(f"Columns not read: {', '.join(report['ignored_columns'])}. See --column and --keep.")
+        yield f"Columns not read: {', '.join(report['ignored_columns'])}. See --column and --keep."
     if "photo" in report["columns"] and not has_photos:
-        lines.append("No photos were read. Give their folder with --photos.")
-    if report["encoding"] and not report["encoding"].startswith(("ascii", "utf")):
-        lines.append(f"The file was read as {report['encoding']}. If names look wrong, give --encoding.")
-    if report["time_zone"] == "UTC" and report["added"] and report["columns"].keys() & {"valid_until", "expires_at"}:
-        lines.append("Days end at midnight UTC. Set the gallery's time zone under Settings in the console.")
+        yield "No photos were read. Give their folder with --photos."
+    if only := report["choices"]["only"]:
+        conditions = " and ".join(f"{heading}={' or '.join(values)}" for heading, values in only.items())
+        yield f"Only rows with {conditions} were taken, which leaves out {report['filtered_out']}."
+    if report["left_out"]:
+        yield "To take a row that was left out, add --bring-back NUMBER."
+    if report["stopped"]:
+        yield f"So many rows are held that the file may be damaged. {report['postponed']} other changes wait too."
+    if report["held"]:
+        yield "Mend the list, or apply held changes with --release NUMBER or --release-all."
+
+
+def _summary(report: dict[str, Any], place: str) -> str:
     actions = Counter(person["action"] for person in report["missing"])
     acted = [f" ({actions[key]} {word})" for key, word in (("lapse", "lapsed"), ("erase", "erased")) if actions[key]]
-    lines.append(
-        f"{'Dry run, so nothing was changed in' if report['dry_run'] else 'Synced'} {place}: {len(report['added'])} "
-        f"new, {len(report['changed'])} changed, {report['unchanged']} unchanged, {len(report['missing'])} "
-        f"missing{''.join(acted)}, {len(report['skipped'])} skipped."
+    verb = "Stopped syncing" if report["stopped"] else "Synced"
+    return (
+        f"{'Dry run, so nothing was changed in' if report['dry_run'] else verb} {place}: {len(report['added'])} new, "
+        f"{len(report['changed'])} changed, {report['unchanged']} unchanged, {len(report['missing'])} "
+        f"missing{''.join(acted)}, {len(report['skipped'])} skipped, {len(report['held'])} held."
     )
-    say("\n".join(lines))
+
+
+def _place(row: dict[str, Any]) -> str:
+    return ", ".join(filter(None, [row["line"] and f"line {row['line']}", _who(row), row.get("photo")]))
 
 
 def _who(person: dict[str, Any]) -> str:
@@ -138,5 +216,7 @@ def _who(person: dict[str, Any]) -> str:
     return f"{name} ({number})" if name and number else name or number or ""
 
 
-def _change(change: dict[str, Any]) -> str:
-    return f"{change['field']} {change['old'] or 'none'} -> {change['new'] or 'none'}"
+def _changes(person: dict[str, Any]) -> str:
+    return "; ".join(
+        f"{each['field']} {each['old'] or 'none'} -> {each['new'] or 'none'}" for each in person["changes"]
+    )

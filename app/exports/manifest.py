@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError
+from typing_extensions import TypedDict
 
 from ..enrolment.names import clean_external_id
 from ..errors import Code, KernelfaceError
@@ -28,9 +29,16 @@ def _in_utc(text: str) -> str:
     raise ValueError("it must be a time with its zone")
 
 
+_Hex = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 _StoredTime = Annotated[str, AfterValidator(_in_utc)]
 # So that it can be written in every zone.
 _Time = Annotated[AwareDatetime, Field(gt=datetime(2, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))]
+
+
+class ExportedSheetHistory(TypedDict, total=False):
+    merged_ids: list[str]
+    lapsed_at: _StoredTime
+    valid_until: _StoredTime | None
 
 
 class ExportedIdentity(BaseModel):
@@ -43,6 +51,7 @@ class ExportedIdentity(BaseModel):
     expires_at: _StoredTime | None = None
     valid_until: _StoredTime | None = None
     sheet_photo: dict[str, str] | None = None
+    sheet_history: ExportedSheetHistory | None = None
 
 
 class ExportedCheckin(BaseModel):
@@ -53,6 +62,14 @@ class ExportedCheckin(BaseModel):
     source: Literal["face", "hand"] = "face"
     distance_ratio: float | None = Field(None, allow_inf_nan=False)
     photo_check: str | None = Field(None, pattern="^[a-z_]+$")
+
+
+class ExportedSync(BaseModel):
+    """What the gallery remembers between syncs of a member list."""
+
+    choices: dict[str, Any] = {}
+    last_member_id: UUID | None = None
+    erased_files: dict[_Hex, list[_Hex]] = {}  # keyed hashes, by their key
 
 
 class ExportedImage(BaseModel):
@@ -83,6 +100,7 @@ class Manifest(BaseModel):
     checkin_count: int = 0
     identities: list[ExportedIdentity]
     distinct_pairs: list[tuple[UUID, UUID]] = []  # look-alikes who are known to be two people
+    sync: ExportedSync | None = None  # only in the export of a server's whole gallery
     images: list[ExportedImage] = []  # in enrolment order
 
 

@@ -15,6 +15,7 @@ from .people import Person, differ, forget_name, require_as_seen
 from .state.store import Store
 from .state.vectors import recent_vectors
 from .state.writing import Change
+from .sync.memory import history_after_merge
 from .times import seconds_of
 
 
@@ -79,6 +80,7 @@ def _merged(target: IdentityRow, source: IdentityRow, external_id: str | None) -
     row = target._replace(
         external_id=listed.external_id,
         sheet_photo=listed.sheet_photo,
+        sheet_history=history_after_merge(listed, source if listed is target else target),
         consented_at=max(filter(None, (target.consented_at, source.consented_at)), key=seconds_of, default=None),
         valid_until=valid_until,
         expires_at=expires_at,

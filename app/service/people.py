@@ -16,6 +16,7 @@ from .names import Who, search_words, searchable
 from .state.roster import Place, Roster, no_such_identity, no_such_image
 from .state.store import Store
 from .state.writing import Change
+from .sync.memory import remember_erased_images, remember_erased_people
 from .versions import out_of_date, version_of
 
 
@@ -176,6 +177,7 @@ def delete_people(
 
 def erase(change: Change, identity_ids: list[str], action: str) -> None:
     if identity_ids:
+        remember_erased_people(change, identity_ids)
         identities.delete(change.connection, *identity_ids)
         change.audit(action, identity_ids=identity_ids)
         change.erased()
@@ -211,6 +213,7 @@ def delete_image(store: Store, gallery: str, image_id: str, if_version: str | No
 def erase_images(change: Change, owners: Mapping[str, str]) -> None:
     """`owners` has each image's person, who stays. The caller then has the change fitted."""
     if owners:
+        remember_erased_images(change, list(owners))
         images.delete(change.connection, *owners)
         change.audit("delete_image", identity_ids=sorted(set(owners.values())), image_ids=list(owners))
 

@@ -19,6 +19,7 @@ class IdentityRow(NamedTuple):
     expires_at: str | None = None
     valid_until: str | None = None
     sheet_photo: dict[str, str] | None = None  # what became of their photo in the member list
+    sheet_history: dict[str, Any] | None = None  # member numbers that were merged into theirs, and a lapse by sync
 
 
 class Heading(NamedTuple):

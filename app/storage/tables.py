@@ -57,6 +57,7 @@ identities = Table(
     Column("expires_at", Text),  # when they are erased
     Column("valid_until", Text),  # when their membership ends, which erases nothing
     Column("sheet_photo", JSON(none_as_null=True)),  # which file of a member list they were last given
+    Column("sheet_history", JSON(none_as_null=True)),  # member numbers merged into theirs, and a lapse by sync
 )
 
 distinct_pairs = Table(
@@ -65,6 +66,22 @@ distinct_pairs = Table(
     Column("gallery_id", Text),
     Column("first_id", Text, primary_key=True),  # the lesser of the two identity ids
     Column("second_id", Text, primary_key=True),
+)
+
+sync_states = Table(
+    "sync_states",
+    schema,
+    Column("gallery_id", Text, primary_key=True),
+    Column("choices", JSON),  # how the member list is read
+    Column("last_member_id", Text),  # the person with whom the list last ended. A list without them may be cut
+)
+
+erased_files = Table(
+    "erased_files",
+    schema,
+    Column("gallery_id", Text, primary_key=True),
+    Column("hash", Text, primary_key=True),  # of a picture that sync must not enrol again
+    Column("hash_key", Text),
 )
 
 images = Table(

@@ -40,6 +40,8 @@ def assert_holds(actual, recorded, upgraded, path=""):
     """An answer may gain fields, and another processor rounds differently."""
     if upgraded and path.endswith(("fit_seconds", "threshold")):  # the model is fitted and calibrated again
         return
+    if upgraded and path.endswith("/version"):  # a hash of a record, which has gained fields
+        return
     if isinstance(recorded, dict):
         for key, value in recorded.items():
             assert_holds(actual[key], value, upgraded, f"{path}/{key}")

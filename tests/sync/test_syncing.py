@@ -3,19 +3,10 @@
 import pytest
 
 from kernelface.service.state.store import Store
-from tests.support.api import enrol, identify, photo, problem, zipped
+from tests.support.api import enrol, identify, photo, problem
 from tests.support.exports import exported, imported
 from tests.support.patterns import pattern
-from tests.support.sheets import changes, listing, people
-
-
-def numbered(count):
-    return listing(*(f"{number},s{number}" for number in range(count)), header="external_id,name")
-
-
-def sync(api, sheet, photos=None, **params):
-    files = {"photos": zipped(photos)} if photos else {}
-    return api.post("/identities/sync", files=files | {"sheet": sheet}, params=params)
+from tests.support.sheets import changes, listing, numbered, people, risks, sync
 
 
 def codes(rows):
@@ -28,7 +19,7 @@ def face(networks, orl):
 
 
 def test_a_list_is_loaded_then_followed_in_one_fit_each(face, api, monkeypatch):
-    sheet = listing("1,s1,01.JPG,2020-01-31", "2,s2,02.jpg,", "3,s3,03.jpg,", "4,s4,../02.jpg,", "5,s5,,soon")
+    sheet = listing("1,s1,01.JPG,2020-01-31", "2,s2,02.jpg,", "3,s3,03.jpg,", "4,s4,../04.jpg,", "5,s5,,soon")
     photos = {"photos/01.jpg": face(1), "photos/02.jpg": face(2), "photos/03.jpg": photo()}
     preview = sync(api, sheet, photos, dry_run=True).json()
     assert api.get("/galleries").json()["items"] == []
@@ -43,23 +34,25 @@ def test_a_list_is_loaded_then_followed_in_one_fit_each(face, api, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.delattr(Store, "changing")
-        patch.delattr("kernelface.service.sync.applying.prepare")
+        patch.delattr("kernelface.service.sync.photos.prepare")
         repeat = sync(api, sheet, photos).json()
     assert (repeat["unchanged"], repeat["photo_problems"]) == (4, report["photo_problems"])
 
     enrol(api, "s1", [face(1, 2)])
-    sheet = listing("1,s1 b,01.jpg,2100-01-31", "2,s2,02.jpg,", "3,s3,03.jpg,", "6,s6,,")
+    sheet = listing("1,S1,01.jpg,2100-01-31", "2,s2,02.jpg,", "3,s3,03.jpg,", "6,s6,,")
     report = sync(api, sheet, photos | {"photos/01.jpg": face(1, 6), "photos/03.jpg": face(3)}).json()
     assert changes(report) == {"1": ["name", "valid_until", "photo"], "3": ["photo"]}
     assert report["changed"][0]["changes"][1] == {"field": "valid_until", "old": "2020-01-31", "new": "2100-01-31"}
     assert [(each["name"], each["action"]) for each in report["missing"]] == [("s4", "report")]
     assert (people(api), api.get("/model").json()["revision"]) == ({"1": 2, "2": 1, "3": 1, "4": 0, "6": 0}, 3)
-    assert enrol(api, "s1 b", [face(1, 2)]).json()["enrolled"][0]["already_enrolled"]
+    assert enrol(api, "S1", [face(1, 2)]).json()["enrolled"][0]["already_enrolled"]
 
 
 def test_two_photos_that_were_mixed_up_are_put_right(face, api):
     sync(api, listing("1,s1,b.jpg,", "2,s2,a.jpg,"), photos := {"a.jpg": face(1), "b.jpg": face(2)})
-    assert sync(api, listing("1,s1,a.jpg,", "2,s2,b.jpg,"), photos).json()["photo_problems"] == []
+    mended = listing("1,s1,a.jpg,", "2,s2,b.jpg,")
+    assert risks(sync(api, mended, photos).json()) == {key: ["photo_of_another_member"] for key in "12"}
+    assert sync(api, mended, photos, release_all=True).json()["photo_problems"] == []
     assert [identify(api, face(number)).json()["identity"] for number in (1, 2)] == ["s1", "s2"]
     assert people(api) == {"1": 1, "2": 1}
 
@@ -72,12 +65,52 @@ def test_the_advice_on_a_group_photo_is_one_that_a_sheet_can_follow(networks, ap
         assert "`point`" not in trouble["detail"]
 
 
-def test_a_strangers_photo_or_a_reused_number_takes_nothing_from_a_member(face, api):
-    sync(api, listing("1,s1,1,", "2,s2,2,"), {"1.jpg": face(1), "2.jpg": face(2)})
-    enrol(api, "s1", [face(1, 2)])
-    report = sync(api, listing("1,s1,1,", "2,s9,2,"), {"1.jpg": face(8), "2.jpg": face(30)}).json()
-    assert codes(report["photo_problems"] + report["skipped"]) == [(2, "not_same_person"), (3, "not_same_person")]
-    assert (people(api), people(api, "name"), report["missing"]) == ({"1": 2, "2": 1}, {"1": "s1", "2": "s2"}, [])
+def test_a_new_photo_is_compared_with_the_one_that_it_replaces(face, api):
+    sync(api, sheet := listing("1,s1,1,", "2,s2,2,"), {"1.jpg": face(1), "2.jpg": face(2)})
+    photos = {"1.jpg": face(8), "2.jpg": face(2, 1)}
+    report = sync(api, sheet, photos).json()
+    assert (risks(report), changes(report)) == ({"1": ["different_face"]}, {"2": ["photo"]})
+    assert identify(api, face(1, 2)).json()["identity"] == "s1"
+    assert changes(sync(api, sheet, photos, force=True).json()) == {"1": ["photo"]}
+
+
+def test_a_photo_is_found_by_the_end_of_a_path_or_address_and_unused_files_are_listed(api):
+    rows = [r"1,s1,C:\Club\1.pgm,", "2,s2,https://club.example/up/a%20b.pgm?v=2,", "3,s3,x.pgm,", "4,s4,x.pgm,"]
+    photos = {"1.pgm": pattern(1), "a b.pgm": pattern(2), "x.pgm": pattern(3), "001005.pgm": pattern(5)}
+    report = sync(api, listing(*rows), photos).json()
+    assert (people(api), report["unused_photos"]) == ({"1": 1, "2": 1, "3": 0, "4": 0}, ["001005.pgm"])
+    assert codes(report["photo_problems"]) == [(4, "enrolled_as_other"), (5, "enrolled_as_other")]
+
+
+def test_the_gallery_remembers_how_its_list_is_read(api):
+    def sheet(*rows):
+        return "\n".join(["No;Who;Status;Until;Plan", *rows, ""]).encode("cp1252")
+
+    choices = {"column": ["external_id=No", "name=Who", "valid_until=Until"], "only": "status=active", "keep": "Plan"}
+    first = sheet("1;José;Active;03/14/2036;gold", "2;s2;Cancelled;;")
+    sync(api, first, dry_run=True, encoding="cp1252", **choices).raise_for_status()
+    assert sync(api, first).json()["parameter"] == "encoding"
+    assert sync(api, first, encoding="cp1252", **choices).json()["filtered_out"] == 1
+    second = sheet("1;José;Cancelled;03/14/2036;gold", "2;Zoë;Active;01/02/2036;day")
+    report = sync(api, second).json()
+    assert [(each["name"], each["dates"]) for each in report["added"]] == [("Zoë", {"valid_until": "2036-01-02"})]
+    assert ([each["name"] for each in report["missing"]], people(api, "metadata")["2"]) == (["José"], {"Plan": "day"})
+    assert sync(api, second, only="").json()["missing"] == []
+    assert sync(api, numbered(0)).json()["headings"] == ["external_id", "name"]
+    sync(api, numbered(0), forget_choices=True).raise_for_status()
+
+
+def test_a_member_without_consent_has_no_picture(api):
+    def sheet(*answers):
+        rows = (f"{number},s{number},{answer}" for number, answer in enumerate(answers))
+        return listing(*rows, header="external_id,name,Face")
+
+    photos = {f"{number}.pgm": pattern(number) for number in range(4)}
+    sync(api, sheet("Yes", "yes", "No", ""), photos, column="consent=Face").raise_for_status()
+    assert people(api) == {"0": 1, "1": 1, "2": 0, "3": 0}
+    enrol(api, "s0", [pattern(0, 1)])
+    report = sync(api, sheet("no", "", "yes", "maybe"), photos).json()
+    assert (people(api), codes(report["skipped"])) == ({"0": 0, "1": 1, "2": 1, "3": 0}, [(5, "invalid_request")])
 
 
 def test_those_enrolled_before_are_found_by_name_badge_or_shortened_number(api):
@@ -98,7 +131,7 @@ def test_many_missing_members_stop_the_sync_until_it_is_confirmed(api, missing):
     def members():
         return [number for number, lapsed in people(api, "lapsed").items() if not lapsed]
 
-    sync(api, numbered(27) + b"27,s27,a bad row\n", missing=missing).raise_for_status()
+    sync(api, numbered(30).replace(b"\n3,s3\n4,s4", b""), missing=missing).raise_for_status()
     assert len(members()) == 29
     for confirmation in ({}, {"confirm_missing": 27}):
         refusal = sync(api, numbered(0), missing=missing, **confirmation)

@@ -9,10 +9,10 @@ from ...errors import Code, KernelfaceError
 from ...service.names import DEFAULT_GALLERY
 from ...service.state.store import Store
 from ...service.sync.applying import SyncOptions, sync
+from ...service.sync.choices import FIELDS, parse_choices
 from ...service.sync.dates import DateOrder
-from ...service.sync.differences import Missing
-from ...service.sync.photos import MAX_FILES, Photos
-from ...service.sync.sheet import FIELDS, SheetLayout
+from ...service.sync.folder import MAX_FILES, Folder
+from ...service.sync.plan import MissingAction, Release, Risk
 from ..auth.guard import Guarded
 from ..auth.policy import MIB, Policy
 from ..params.forms import Field, Form, Part
@@ -27,7 +27,7 @@ _CODES = (Code.INVALID_SHEET, Code.AMBIGUOUS_DATES, Code.PHOTOS_NEEDED, Code.MAN
 _FORM = Form(
     "SyncForm",
     may_use_disk=True,
-    sheet=Field("The member list, as CSV or Excel."),
+    sheet=Field("The member list, as CSV, Excel or OpenDocument."),
     photos=Field("A zip of the files that the `photo` column names.", required=False),
     checksums=Field(
         "To send only new photos: a JSON object that gives each file's path its SIZE-CRC32, as in "
@@ -63,37 +63,59 @@ async def sync_identities(
         ),
     ] = (),
     keep: Annotated[tuple[_Text, ...], Query(max_length=100, description="Headings to store in `metadata`.")] = (),
-    missing: Annotated[Missing, Query(description="What to do with members who are not in the sheet.")] = "report",
+    only: Annotated[
+        tuple[_Text, ...],
+        Query(max_length=100, description="HEADING=VALUE. Only matching rows are taken, and the others are missing."),
+    ] = (),
+    date_order: Annotated[DateOrder | None, Query(description="Where the sheet's dates do not show it.")] = None,
+    encoding: Annotated[
+        str | None, Query(pattern=r"^[\w-]{1,30}$", description="Of a CSV file that is not Unicode, such as cp1252.")
+    ] = None,
+    worksheet: Annotated[_Text | None, Query(description="Where several list members.")] = None,
+    forget_choices: Annotated[
+        bool, Query(description="Start afresh. Otherwise the gallery remembers `column` and the five after it.")
+    ] = False,
+    missing: Annotated[MissingAction, Query(description="What to do with members who are not listed.")] = "report",
     confirm_missing: Annotated[
         int | None, Query(ge=0, description="The most that may be lapsed or erased. A large share needs it.")
     ] = None,
+    release: Annotated[
+        tuple[_Text, ...], Query(max_length=1_000, description="External ids whose held changes are to be applied.")
+    ] = (),
+    release_all: Annotated[bool, Query(description="Apply every held change.")] = False,
+    force: Annotated[bool, Query(description="Release the changes that are held only for a different face.")] = False,
+    bring_back: Annotated[
+        tuple[_Text, ...],
+        Query(max_length=1_000, description="External ids whose erased photo or merged record is to be taken again."),
+    ] = (),
     dry_run: Annotated[bool, Query(description="Report the changes, and make none.")] = False,
-    force: Annotated[bool, Query(description="Take photos that clearly show someone else.")] = False,
-    date_order: Annotated[DateOrder | None, Query(description="Where the sheet's dates do not show it.")] = None,
-    encoding: Annotated[
-        str | None, Query(pattern=r"^[\w-]{1,30}$", description="Of a CSV file, such as cp1254. It is detected.")
-    ] = None,
-    worksheet: Annotated[_Text | None, Query(description="Where several list members.")] = None,
     if_version: IfGalleryVersion = None,
 ) -> SyncReport:
-    """Add, rename and renew members, and replace their photos, in one transaction and one fit.
+    """Add and renew members, correct their names and replace their photos, in one transaction and one fit.
 
-    A bad row is reported, and the others go on. A repeat changes nothing.
+    A risky change is held, and a bad row is skipped. Both are reported. A repeat changes nothing.
     """
-    layout = SheetLayout(column, keep, date_order, encoding, worksheet)
-    options = SyncOptions(missing, confirm_missing, dry_run, force, if_version)
+    accepted: list[Risk] = ["different_face"] if force else []
+    accepted += [] if confirm_missing is None else ["list_may_be_cut"]
+    options = SyncOptions(
+        parse_choices(column, keep, only, date_order=date_order, encoding=encoding, worksheet=worksheet),
+        forget_choices,
+        missing,
+        confirm_missing,
+        Release(set(release), release_all, accepted),
+        set(bring_back),
+        dry_run,
+        if_version,
+    )
     async with _FORM.read(request) as form:
-        return await Backend.of(request).write(_sync, gallery, form, layout, options)
+        return await Backend.of(request).write(_sync, gallery, form, options)
 
 
-def _sync(
-    store: Store, gallery: str, form: dict[str, list[Part]], layout: SheetLayout, options: SyncOptions
-) -> SyncReport:
+def _sync(store: Store, gallery: str, form: dict[str, list[Part]], options: SyncOptions) -> SyncReport:
     archive = form["photos"][0].open() if form["photos"] else None
     unsent = _checksums(form["checksums"][0]) if form["checksums"] else None
-    photos = None if archive is None and unsent is None else Photos(archive, unsent or {})
-    report = sync(store, gallery, form["sheet"][0].as_sent(), layout, photos, options)
-    return sync_report(report, dry_run=options.dry_run)
+    folder = None if archive is None and unsent is None else Folder(archive, unsent or {})
+    return sync_report(sync(store, gallery, form["sheet"][0].as_sent(), folder, options), dry_run=options.dry_run)
 
 
 def _checksums(part: Part) -> dict[str, str]:

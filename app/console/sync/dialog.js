@@ -1,53 +1,55 @@
-// Make the gallery agree with a member list: choose it, see the changes, apply them.
+// Make the gallery agree with a member list: choose the list, see the changes, release held ones, and apply them.
 
 import { ApiError } from "../api.js";
 import { ask, openDialog } from "../dialogs.js";
 import { element, fill } from "../dom.js";
 import { count } from "../format.js";
-import { button, field, filePicker, fold, form, menu, note, personName, showInView, submitButton } from "../widgets.js";
-import { columnChoices } from "./columns.js";
+import {
+  attempt,
+  button,
+  field,
+  filePicker,
+  fold,
+  form,
+  menu,
+  note,
+  personName,
+  showInView,
+  submitButton,
+} from "../widgets.js";
+import { columnControls, fillMenu } from "./columns.js";
 import { changesAnything, sections, summary } from "./report.js";
-import { photoFolder, sendList } from "./request.js";
+import { photoFolder, readList, sendList } from "./request.js";
 
+const FILE_TYPES = ".csv,.tsv,.txt,.xlsx,.xlsm,.xls,.ods";
 const MISSING = { report: "Leave them alone", lapse: "End their membership", erase: "Erase them for good" };
-const DATE_ORDERS = { "": "As the list shows", dmy: "Day first: 14/03/2031", mdy: "Month first: 03/14/2031" };
-const ENCODINGS = {
-  "": "As the file suggests",
-  cp1256: "Arabic",
-  cp1257: "Baltic",
-  cp1250: "Central European",
-  gb18030: "Chinese, simplified",
-  cp950: "Chinese, traditional",
-  cp1251: "Cyrillic",
-  cp1253: "Greek",
-  cp1255: "Hebrew",
-  cp932: "Japanese",
-  cp949: "Korean",
-  cp1254: "Turkish",
-  cp1252: "Western European",
+const NOTHING_RELEASED = { release: [], bring_back: [] };
+const DATE_ORDERS = {
+  "": "As the list shows, or as last time",
+  dmy: "Day first: 14/03/2031",
+  mdy: "Month first: 03/14/2031",
 };
 
 /** Resolves, once closed, to whether a list was applied. */
 export async function openSync(api) {
   const open = new AbortController();
   const status = element("p.outcome", { role: "status", tabindex: -1 });
-  const [body, columnArea, worksheetArea] = ["div.stack", "div", "div"].map((selector) => element(selector));
-  const [sheetName, folderName] = ["No list yet", "No photos"].map((text) => element("span.hint", text));
-  const [missing, dateOrder, encoding] = [MISSING, DATE_ORDERS, ENCODINGS].map((labels) => menu(labels));
-  const more = fold(
-    "Columns, dates and alphabet",
-    worksheetArea,
-    columnArea,
-    field("Dates", dateOrder),
-    field("Alphabet", encoding),
-  );
-  let sheet, folder, columns, worksheet, version;
+  const body = element("div.stack");
+  const [worksheetArea, columnArea, encodingArea] = [element("div"), element("div"), element("div")];
+  const [fileName, folderName] = ["No list yet", "No photos"].map((text) => element("span.hint", text));
+  const [missing, dateOrder] = [menu(MISSING), menu(DATE_ORDERS)];
+  const more = fold("Columns, rows and dates", encodingArea, worksheetArea, columnArea, field("Dates", dateOrder));
+  let file, folder, columns, worksheet, encoding;
   let applied = false;
 
-  function chooseSheet([file]) {
-    [sheet, columns, worksheet] = [file];
-    fill(sheetName, personName(file.name));
-    for (const area of [columnArea, worksheetArea]) fill(area);
+  function chooseFile([chosen]) {
+    if (chosen.name !== file?.name) {
+      // A list that was mended and chosen again keeps the user's choices.
+      columns = worksheet = encoding = undefined;
+      for (const area of [worksheetArea, columnArea, encodingArea]) fill(area);
+    }
+    file = chosen;
+    fill(fileName, personName(file.name));
   }
 
   function chooseFolder(files) {
@@ -55,87 +57,137 @@ export async function openSync(api) {
     fill(folderName, personName(folder.label));
   }
 
-  function offerColumns(headings) {
-    columns = columnChoices(headings);
+  function offerColumns(headings, choices) {
+    columns = columnControls([...new Set(headings)], choices);
     fill(columnArea, columns.node);
   }
 
-  async function send(extra) {
-    const query = { missing: missing.value, date_order: dateOrder.value, encoding: encoding.value, ...extra };
-    const job = { sheet, folder, query: { ...query, worksheet: worksheet?.value, ...columns?.query() } };
+  function offerWorksheets(titles) {
+    worksheet = fillMenu(menu({}), titles);
+    worksheet.addEventListener("change", () => {
+      columns = undefined; // the other worksheet has its own headings
+      fill(columnArea);
+    });
+    fill(worksheetArea, field("Worksheet", worksheet));
+  }
+
+  function offerEncodings(readings) {
+    const labels = readings.map((each) => [each.encoding, `${each.names.join(", ")} (${each.label})`]);
+    encoding = menu({ "": "Choose the correct spelling", ...Object.fromEntries(labels) });
+    encoding.required = true;
+    fill(encodingArea, field("Encoding", encoding));
+  }
+
+  /** Show the controls that answer the server's question about the sheet. */
+  function offerAnswers({ parameter, headings, worksheets, encodings, choices }) {
+    if (parameter) more.open = true;
+    if (headings) offerColumns(headings, choices);
+    if (worksheets) offerWorksheets(worksheets);
+    if (encodings) offerEncodings(encodings);
+  }
+
+  /** The first argument is a job: the sheet's bytes, and the parameters that say what the user has released. */
+  async function send({ sheet, released }, extra) {
+    const choices = { date_order: dateOrder.value, encoding: encoding?.value, worksheet: worksheet?.value };
+    const query = { missing: missing.value, ...choices, ...columns?.query(), ...released, ...extra };
+    const onProgress = (text) => showInView(status, text);
     try {
-      return await sendList(api, job, { onProgress: (text) => showInView(status, text), signal: open.signal });
+      return await sendList(api, { sheet, folder, query }, { onProgress, signal: open.signal });
     } finally {
       fill(status);
     }
   }
 
-  /** The server's question about the sheet, put beside the control that answers it. */
-  function question(error) {
-    const { headings, worksheets, code, detail } = error.problem ?? {};
-    if (!headings && !worksheets && code !== "ambiguous_dates") return error;
-    more.open = true;
-    if (headings) offerColumns(headings);
-    if (worksheets) {
-      worksheet = menu(Object.fromEntries(worksheets.map((title) => [title, title])));
-      fill(worksheetArea, field("Worksheet", worksheet));
+  async function previewChosenFile() {
+    if (!file) throw new Error("Choose the list first.");
+    try {
+      await preview({ sheet: await readList(file), released: NOTHING_RELEASED });
+    } catch (error) {
+      offerAnswers(error.problem ?? {});
+      throw error;
     }
-    if (headings) return new Error("Choose the column that holds the member number, and any others.");
-    return new Error(worksheets ? "Choose the worksheet." : `${detail.split(" Say ")[0]} Choose under Dates.`);
   }
 
-  async function preview(remark) {
-    if (!sheet) throw new Error("Choose the list first.");
+  async function preview(job, remark) {
     const gallery = (await api.get("galleries")).items.find(({ name }) => name === api.gallery);
-    if (version && !gallery) throw new ApiError({ code: "gallery_not_found" });
-    version = gallery?.version;
-    const report = await send({ dry_run: true }).catch((error) => Promise.reject(question(error)));
-    if (!columns) offerColumns([...Object.values(report.columns).flat(), ...report.ignored_columns]);
-    const changes = changesAnything(report);
-    fill(status, `${changes ? "Nothing is changed yet" : "There is nothing to change"}: ${summary(report)}.`).focus();
+    if (job.version && !gallery) throw new ApiError({ code: "gallery_not_found" });
+    job = { ...job, version: gallery?.version };
+    const report = await send(job, { dry_run: true });
+    if (!columns) {
+      const { keep, only } = report.choices;
+      const used = [...Object.values(report.columns).flat(), ...keep, ...Object.keys(only)];
+      offerColumns([...used, ...report.ignored_columns], report.choices);
+    }
+
+    // A release can let other changes through, so the user sees a new preview before anything is applied.
+    function previewWith(parameter, numbers) {
+      const released = { ...job.released };
+      if (numbers === "all") released.release_all = true;
+      else released[parameter] = [...released[parameter], ...numbers];
+      return attempt(page, page.querySelector("[role=alert]"), () => preview({ ...job, released }));
+    }
+
+    const hasChanges = changesAnything(report);
     const unread = report.ignored_columns.join(", ");
-    const back = button("Back", () => (fill(status), fill(body, choice).querySelector("button").focus()));
-    fill(
-      body,
-      form(
-        () => apply(report),
-        remark,
-        unread && element("p.hint", "Columns that are not read: ", personName(unread)),
-        sections(report),
-        element("div.row.end", back, changes ? submitButton("Apply") : button("Done", dialog.close, "primary")),
-      ),
+    const filter = Object.entries(report.choices.only).map(([name, values]) => `${name} is ${values.join(" or ")}`);
+    const page = form(
+      () => apply(job, report),
+      remark,
+      unread && element("p.hint", "Columns that are not read: ", personName(unread)),
+      filter.length > 0 && element("p.hint", "Only rows where ", personName(filter.join(" and ")), " are taken."),
+      sections(report, {
+        onRelease: (numbers) => previewWith("release", numbers),
+        onBringBack: (numbers) => previewWith("bring_back", numbers),
+      }),
+      element("div.row.end", button("Back", goBack), submitButton(hasChanges ? "Apply" : "Done")),
     );
+    fill(body, page);
+    const isQuiet = !hasChanges && !report.held.length;
+    fill(status, `${isQuiet ? "There is nothing to change" : "Nothing is changed yet"}: ${summary(report)}.`).focus();
   }
 
-  async function apply({ missing: absent, many_missing: isMany }) {
-    const total = absent.filter(({ action }) => action !== "report").length;
-    if (isMany) {
-      const title = `${missing.value === "erase" ? "Erase" : "End the membership of"} ${count(total, "person", "people")}?`;
-      const reason = element("p", "That is a large share of the members. The list may be cut short, or be only a part.");
-      if (!(await ask({ title, verb: "Go on", destructive: true, signal: api.signal }, reason))) return;
-    }
+  function goBack() {
+    fill(status);
+    fill(body, firstPage).querySelector("button").focus();
+  }
+
+  /** A list that changes nobody is sent too, so that the gallery remembers the choices. */
+  async function apply(job, shown) {
+    const total = [...shown.missing, ...shown.held].filter(({ action }) => ["lapse", "erase"].includes(action)).length;
+    if (shown.many_missing && changesAnything(shown) && !(await confirmMany(total))) return;
+    const extra = { confirm_missing: shown.many_missing ? total : undefined, if_version: job.version };
     let report;
     try {
-      report = await dialog.holdDuring(send({ confirm_missing: total, if_version: version }));
+      report = await dialog.holdDuring(send(job, extra));
     } catch (error) {
       if (error.code !== "stale_revision") throw error;
-      return preview(note("The gallery was changed elsewhere meanwhile. These are the changes as they are now."));
+      const remark = note("The gallery was changed elsewhere meanwhile. These are the changes as they are now.");
+      return preview({ ...job, released: NOTHING_RELEASED }, remark);
     }
+    if (!changesAnything(report)) return dialog.close();
     applied = true;
     fill(status, `Done: ${summary(report)}.`).focus();
     fill(body, sections(report), element("div.row.end", button("Done", dialog.close, "primary")));
   }
 
-  const choice = form(
-    () => preview(),
-    element("p", "A CSV or Excel sheet with a row for each member. You will see the changes before they are made."),
-    element("div.row", filePicker("Choose list", { accept: ".csv,.tsv,.txt,.xlsx,.xlsm,.xls" }, chooseSheet), sheetName),
+  function confirmMany(total) {
+    const verb = missing.value === "erase" ? "Erase" : "End the membership of";
+    const title = `${verb} ${count(total, "person", "people")}?`;
+    const reason = element("p", "That is a large share of the members. The list may be cut short, or be only a part.");
+    return ask({ title, verb: "Go on", destructive: true, signal: api.signal }, reason);
+  }
+
+  const firstPage = form(
+    previewChosenFile,
+    element("p", "A sheet with a row for each member. You will see the changes before they are made."),
+    element("div.row", filePicker("Choose list", { accept: FILE_TYPES }, chooseFile), fileName),
     element("div.row", filePicker("Choose photo folder", { webkitdirectory: true }, chooseFolder), folderName),
     field("Members who are not in the list", missing),
     more,
     element("div.row.end", submitButton("Show changes")),
   );
-  const dialog = openDialog({ title: "Sync a member list", signal: api.signal, wide: true }, status, fill(body, choice));
+  fill(body, firstPage);
+  const dialog = openDialog({ title: "Sync a member list", signal: api.signal, wide: true }, status, body);
   await dialog.closed;
   open.abort();
   return applied && !api.signal.aborted;

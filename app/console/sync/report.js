@@ -1,70 +1,98 @@
 // What a sync would change, or has changed.
 
 import { element } from "../dom.js";
-import { number } from "../format.js";
-import { personName } from "../widgets.js";
+import { count, number } from "../format.js";
+import { button, checkbox, note, personName } from "../widgets.js";
 import { explain } from "../words.js";
 import { FIELD_LABELS } from "./columns.js";
 
 const MISSING = { report: "Not in the list, and left alone", lapse: "Membership ends", erase: "Erased for good" };
-// Where the console's usual words for a code would speak of something else.
-const ROW_WORDS = {
-  image_not_found: "The folder has no such file.",
-  several_faces: "It shows several people. Crop it to the member's face.",
-  not_same_person: "The photo is not of the person who is enrolled. Check the photo and the member number.",
-};
-const PLAIN_DETAILS = ["external_id_conflict", "invalid_name"];
+const HELD_ACTIONS = { add: "Would be added", lapse: "Membership would end", erase: "Would be erased for good" };
+const LABELS = { ...FIELD_LABELS, pictures: "Pictures", metadata: "Kept columns" };
+// For these codes the sync's own detail is more exact than the console's usual words.
+const OWN_DETAILS = ["image_not_found", "several_faces", "enrolled_as_other", "invalid_request"];
 
 export const changesAnything = ({ added, changed, missing }) =>
   added.length + changed.length > 0 || missing.some(({ action }) => action !== "report");
 
-export function summary({ added, changed, unchanged, missing, skipped }) {
+export function summary({ added, changed, unchanged, missing, skipped, held }) {
   const counts = { new: added.length, changed: changed.length, unchanged, missing: missing.length };
-  return Object.entries({ ...counts, skipped: skipped.length })
+  return Object.entries({ ...counts, skipped: skipped.length, held: held.length })
     .map(([word, total]) => `${number(total)} ${word}`)
     .join(", ");
 }
 
-export function sections({ added, changed, missing, skipped, photo_problems: photos }) {
-  const fault = (row) => [`Line ${row.line}: `, row.photo && [personName(row.photo), ". "], reason(row)];
+/** A preview passes `onRelease` and `onBringBack`, which are called with the member numbers that the user picks. */
+export function sections(report, { onRelease, onBringBack } = {}) {
+  const { added, changed, held, missing, skipped, left_out: leftOut, photo_problems: photoProblems } = report;
+  const missingSection = ([action, title]) => {
+    const people = missing.filter((person) => person.action === action);
+    return section(title, people);
+  };
+  const unusedPhoto = (path) => ({ name: path });
   return [
-    Object.entries(MISSING).map(([action, title]) =>
-      section(
-        title,
-        missing.filter((person) => person.action === action),
+    report.stopped &&
+      note(
+        "So many rows are held that the list may be damaged, so only released changes are made. ",
+        `Waiting: ${count(report.postponed, "other change")}.`,
       ),
-    ),
-    section("Skipped rows", skipped, fault),
-    section("Photos to look at", photos, fault),
-    section("New", added, (person) => !person.has_photo && "No photo"),
-    section("Changed", changed, (person) => personName(person.changes.map(change).join("; "))),
+    section("Held", held, describeHeld, onRelease && { verb: "Release", onPick: onRelease, offersAll: true }),
+    Object.entries(MISSING).map(missingSection),
+    section("Skipped rows", skipped, describeRow),
+    section("Left out", leftOut, describeRow, onBringBack && { verb: "Bring back", onPick: onBringBack }),
+    section("Photos to look at", photoProblems, describePhotoProblem),
+    section("New", added, describeJoiner),
+    section("Changed", changed, (person) => personName(describeChanges(person))),
+    section("Photos that no row used", report.unused_photos.map(unusedPhoto)),
   ];
 }
 
-const reason = (row) =>
-  ROW_WORDS[row.code] ??
-  (PLAIN_DETAILS.includes(row.code) ? row.detail : explain(row)).replace(
-    /`(\w+)`/g,
-    (_, name) => `“${FIELD_LABELS[name] ?? name}”`,
-  );
+const describeRow = ({ line, photo, detail }) => [`Line ${line}: `, photo && [personName(photo), ". "], detail];
 
-const change = ({ field, old, new: next }) => `${FIELD_LABELS[field] ?? field}: ${old ?? "none"} → ${next ?? "none"}`;
+const describePhotoProblem = (row) =>
+  describeRow({ ...row, detail: OWN_DETAILS.includes(row.code) ? row.detail : explain(row) });
 
-function section(title, people, remark = () => null) {
-  const item = (person) =>
+const describeChanges = ({ changes }) =>
+  changes.map((each) => `${LABELS[each.field]}: ${each.old ?? "none"} → ${each.new ?? "none"}`).join("; ");
+
+const describeHeld = (row) => [
+  row.line && `Line ${row.line}: `,
+  HELD_ACTIONS[row.action] ?? personName(describeChanges(row)),
+  `. ${row.detail}`,
+];
+
+function describeJoiner({ dates, has_photo: hasPhoto }) {
+  const facts = Object.entries(dates).map(([name, date]) => `${LABELS[name]} ${date}`);
+  if (!dates.valid_until) facts.push("No end date");
+  return [...facts, ...(hasPhoto ? [] : ["No photo"])].join("; ");
+}
+
+const nameAndNumber = ({ name, external_id: memberNumber }) => [
+  element("strong", personName(name ?? "")),
+  " ",
+  element("span.hint", personName(memberNumber ?? "")),
+];
+
+/** With `picking`, each person has a checkbox, and buttons under the list act on the ticked people. */
+function section(title, people, describe = () => null, picking = null) {
+  if (!people.length) return null;
+  const boxes = picking ? people.map((person) => checkbox({ value: person.external_id })) : [];
+  const item = (person, index) =>
     element(
       "li",
-      element("strong", personName(person.name ?? "")),
-      " ",
-      element("span.hint", personName(person.external_id ?? "")),
-      element("p.hint", remark(person)),
+      picking ? element("label", boxes[index], " ", nameAndNumber(person)) : nameAndNumber(person),
+      element("p.hint", describe(person)),
     );
-  return (
-    people.length > 0 &&
-    element(
-      "section.stack.tight",
-      element("h3", `${title} (${number(people.length)})`),
-      element("ul.notes", { tabindex: 0, "aria-label": title }, people.map(item)),
-    )
+  const pick = (picked) => picking.onPick(picked.map((box) => box.value));
+  return element(
+    "section.stack.tight",
+    element("h3", `${title} (${number(people.length)})`),
+    element("ul.notes", { tabindex: 0, "aria-label": title }, people.map(item)),
+    picking &&
+      element(
+        "div.row",
+        button(`${picking.verb} ticked`, () => pick(boxes.filter((box) => box.checked))),
+        picking.offersAll && button(`${picking.verb} all`, () => picking.onPick("all")),
+      ),
   );
 }

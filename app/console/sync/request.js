@@ -8,6 +8,21 @@ const MAX_PHOTO_BYTES = 32 * 2 ** 20;
 const MAX_ZIP = { bytes: 4e9, files: 65_535 }; // without Zip64
 const TOO_MUCH = "That is more photos than a browser can send at once. Run “kernelface sync” instead.";
 
+/** A browser refuses to read a file that was saved again after it was chosen. */
+async function readChosen(blob, advice) {
+  try {
+    return await blob.arrayBuffer();
+  } catch {
+    throw new Error(advice);
+  }
+}
+
+const readPhoto = (blob) => readChosen(blob, "A photo has changed since you chose the folder. Choose the folder again.");
+
+/** A copy in memory, so that the list that is applied is the list that was previewed. */
+export const readList = async (file) =>
+  new File([await readChosen(file, "The list has changed since you chose it. Choose it again.")], file.name);
+
 /** A chosen folder. Each file is read once, however often the list is previewed. */
 export function photoFolder(files) {
   const members = new Map();
@@ -16,7 +31,7 @@ export function photoFolder(files) {
       signal.throwIfAborted();
       onProgress(`Reading photos… ${number(members.size)} of ${number(files.length)}.`);
       const bytes = file.slice(0, MAX_PHOTO_BYTES + 1); // of a video, enough to be refused
-      const crc = crc32(new Uint8Array(await bytes.arrayBuffer())) >>> 0;
+      const crc = crc32(new Uint8Array(await readPhoto(bytes))) >>> 0;
       members.set(file.webkitRelativePath, { filename: file.webkitRelativePath, bytes, crc });
     }
     return members;
@@ -43,6 +58,7 @@ export async function sendList(api, { sheet, folder, query }, { onProgress, sign
     const needed = error.problem.photos.map((path) => members.get(path));
     const size = needed.reduce((sum, { bytes }) => sum + bytes.size, 0);
     if (size > MAX_ZIP.bytes || needed.length > MAX_ZIP.files) throw new Error(TOO_MUCH);
+    for (const { bytes } of needed) await readPhoto(bytes.slice(0, 1));
     return send(zip(needed));
   }
 }

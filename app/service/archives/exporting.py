@@ -19,6 +19,7 @@ from ..checkins.keeping import prune
 from ..names import Who
 from ..retention import erase_expired
 from ..state.store import Store
+from ..sync.memory import export_sync_memory
 from .progress import Progress, Tally
 
 _CHECKINS_AT_A_TIME = 5_000
@@ -57,6 +58,7 @@ def export_gallery(
             keep_checkins_days=checkins.keep_days(connection, row.id),
             identities=[ExportedIdentity(**rows[identity_id]._asdict()) for identity_id in people],
             distinct_pairs=[] if only else sorted(map(sorted, distinct_pairs.every(connection, row.id))),
+            sync=None if only else export_sync_memory(connection, row.id),
         ) as export:
             for ids in batches(image_ids):
                 descriptors = vectors.of_every_kind(connection, ids) if only else {}

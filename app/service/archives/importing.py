@@ -23,6 +23,7 @@ from ..names import check_gallery_name, clean_filename
 from ..state.snapshot import Snapshot
 from ..state.store import Store
 from ..state.vectors import describe_rows, store_vectors
+from ..sync.memory import import_sync_memory
 from ..times import check_time_zone, has_passed
 from .expired import Expired, KeepExpired
 from .progress import Progress, Tally
@@ -58,6 +59,8 @@ def import_gallery(
             ids = _ids(connection, people, manifest)
             identities.add(connection, gallery_id, [person._replace(id=ids[person.id]) for person in people])
             distinct_pairs.add(connection, gallery_id, _distinct_pairs(manifest, people, ids))
+            if manifest.sync:
+                import_sync_memory(connection, gallery_id, manifest.sync, ids)
             pictures = [image for image in manifest.images if str(image.identity_id) in ids]
             tally.add(len(manifest.images) - len(pictures))
             for batch in batches(pictures):

@@ -1,150 +1,165 @@
-"""The cells of a CSV or Excel file, as the text that a person sees in them."""
+"""The cells of a sheet as text, and the reader for CSV files. workbooks.py reads the other formats."""
 
 import csv
+import json
 import re
-import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator
-from datetime import date
-from io import BytesIO, StringIO
+from contextlib import suppress
+from io import BytesIO, TextIOWrapper
+from itertools import islice
 from typing import NamedTuple
 
 from ...errors import Code, KernelfaceError
-from ...exports.zips import open_zip
 
-MAX_CELLS = 2_000_000  # 100,000 members with 20 columns
-_MAX_WORKBOOK_BYTES = 128 * 2**20  # unzipped
-_XLSX, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_SNIFFED_LINES, _SNIFFED_LENGTH = 50, 500
-_CELL_BEYOND_ASCII = re.compile(rb"(?<![^\n,;\t])[^\n,;\t\x80-\xff]*[\x80-\xff][^\n,;\t]*")
+MAX_CELLS = 2_000_000  # that are not empty: 100,000 members with 20 columns
+_MAX_LINES = 2**21  # twice the rows of an Excel worksheet
+_MAX_LINE_LENGTH = 2**20  # characters
+_DELIMITERS = ",;\t|"
+_SAMPLE_LINES = 50
+_SAMPLE_NAMES = 3
+_CELL_WITH_NON_ASCII = re.compile(r'(?<![^\r\n,;\t|"])[^\r\n,;\t|"\x80-\U0010ffff]*[^\x00-\x7f][^\r\n,;\t|"]*')
+
+CODE_PAGES = {
+    "cp1252": "Western European",
+    "cp1250": "Central European",
+    "cp1257": "Baltic",
+    "cp1254": "Turkish",
+    "cp1251": "Cyrillic",
+    "cp1253": "Greek",
+    "cp1255": "Hebrew",
+    "cp1256": "Arabic",
+    "cp874": "Thai",
+    "cp1258": "Vietnamese",
+    "cp932": "Japanese",
+    "cp949": "Korean",
+    "gb18030": "Chinese, simplified",
+    "cp950": "Chinese, traditional",
+    "mac_roman": "Western European, from a Mac",
+    "cp850": "Western European, from MS-DOS",
+}
 
 
 class Line(NamedTuple):
     number: int
-    cells: list[str]
-    fault: str | None = None  # why its cells cannot be trusted
-    unfinished: bool = False  # a text file ends within it
+    cells: dict[int, str]  # by column index, without the empty cells
+    width: int = 0  # in a CSV file, the number of cells including the empty ones
+    has_stray_quote: bool = False
 
 
 class Table(NamedTuple):
     title: str  # of a worksheet
-    lines: list[Line]  # without the empty ones
-    encoding: str | None = None  # of a text file
+    lines: list[Line]  # without the empty lines
+    encoding: str | None = None  # None for a worksheet
+    lacks_final_line_break: bool = False
 
 
-def tables_in(data: bytes, encoding: str | None) -> list[Table]:
-    """One for a text file, and one for each visible sheet of a workbook."""
-    if not data.startswith((_XLSX, _XLS)):
-        text, encoding = _decoded(data, encoding)
-        return [Table("", _filled(_csv_lines(text)), encoding)]
-    try:
-        return list(_xlsx_tables(data) if data.startswith(_XLSX) else _xls_tables(data))
-    except KernelfaceError as error:
-        if error.code is not Code.INVALID_ARCHIVE:
-            raise
-        raise _unreadable_workbook() from error
-    except Exception as error:  # neither library has an error of its own for damage
-        raise _unreadable_workbook() from error
-
-
-def _decoded(data: bytes, encoding: str | None) -> tuple[str, str]:
-    import chardet
-
-    # A list is mostly ASCII, which would drown the few names that tell code pages apart. UTF-16 has zero bytes.
-    telling = data if 0 in data else b" ".join(_CELL_BEYOND_ASCII.findall(data))
-    encoding = encoding or chardet.detect(telling, prefer_superset=True)["encoding"]
-    if encoding is None:
-        raise KernelfaceError(Code.INVALID_SHEET, "The file is not a sheet. Save it as CSV or as an Excel workbook.")
-    try:
-        return data.decode(encoding).removeprefix("\ufeff"), encoding.lower()
-    except (LookupError, ValueError):
-        raise KernelfaceError(
-            Code.INVALID_SHEET,
-            f'The sheet cannot be read as "{encoding}". Save it as CSV UTF-8, or give its `encoding`, such as cp1252.',
-        ) from None
-
-
-def _csv_lines(text: str) -> Iterator[Line]:
-    import clevercsv
-
-    lines = list(StringIO(text, newline=""))
-    sample = "\n".join([line[:_SNIFFED_LENGTH].rstrip("\r\n") for line in lines if line.strip()][:_SNIFFED_LINES])
-    # Only the delimiter is taken: an apostrophe in a name is no quote, and a backslash in a path no escape.
-    dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), delimiters=",;\t|") if sample else None
-    delimiter, start = (dialect and dialect.delimiter) or ",", 0
-    while start < len(lines):
-        rest, first = map(lines.__getitem__, range(start, len(lines))), start
-        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            for cells in reader:
-                end = first + reader.line_num
-                yield Line(start + 1, cells, unfinished=not lines[end - 1].endswith(("\r", "\n")))
-                start = end
-        except csv.Error:
-            cells = lines[start].replace('"', "").split(delimiter)
-            yield Line(start := start + 1, cells, "A quotation mark is misplaced, or is never closed.")
-
-
-def _xlsx_tables(data: bytes) -> Iterator[Table]:
-    import openpyxl
-
-    with open_zip(BytesIO(data), 2**20) as archive:
-        if sum(part.file_size for part in archive.infolist()) > _MAX_WORKBOOK_BYTES:
-            raise _too_large()
-    with warnings.catch_warnings(action="ignore"):  # about styles and rules, which are not read
-        for sheet in openpyxl.load_workbook(BytesIO(data), read_only=True, data_only=True).worksheets:
-            if sheet.sheet_state == "visible":
-                sheet.reset_dimensions()  # some programs state them wrongly
-                rows = ([_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows())
-                yield Table(sheet.title, _filled(Line(*row) for row in enumerate(rows, 1)))
-
-
-def _xls_tables(data: bytes) -> Iterator[Table]:
-    import xlrd
-
-    book = xlrd.open_workbook(file_contents=data, formatting_info=True, ragged_rows=True, logfile=StringIO())
-
-    def shown(cell: xlrd.sheet.Cell) -> str:
-        if cell.ctype == xlrd.XL_CELL_DATE:
-            return _shown(xlrd.xldate_as_datetime(cell.value, book.datemode), None)
-        if cell.ctype == xlrd.XL_CELL_ERROR:
-            return xlrd.error_text_from_code[cell.value]
-        return _shown(cell.value, book.format_map[book.xf_list[cell.xf_index].format_key].format_str)
-
-    for sheet in book.sheets():
-        if not sheet.visibility:
-            rows = (list(map(shown, row)) for row in sheet.get_rows())
-            yield Table(sheet.name, _filled(Line(*row) for row in enumerate(rows, 1)))
-
-
-def _shown(value: object, number_format: str | None) -> str:
-    if isinstance(value, date):
-        return value.isoformat()
-    if type(value) is int or (isinstance(value, float) and value.is_integer()):
-        # The format 000 shows 7 as 007.
-        return f"{int(value):0{len(number_format) if number_format and not number_format.strip('0') else 1}}"
-    return "" if value is None else str(value)
-
-
-def _filled(lines: Iterable[Line]) -> list[Line]:
-    kept, count = [], 0
+def collect_lines(lines: Iterable[Line]) -> list[Line]:
+    """Keep the lines that have content. Only content counts towards the limit."""
+    kept, cell_count = [], 0
     for line in lines:
-        if (count := count + max(1, len(line.cells))) > MAX_CELLS:
-            raise _too_large()
-        if any(cells := [cell.strip() for cell in line.cells]):
+        if cells := {column: text for column, cell in line.cells.items() if (text := cell.strip())}:
             kept.append(line._replace(cells=cells))
+            cell_count += len(cells)
+            if cell_count > MAX_CELLS:
+                raise too_large(f"A sheet can have {MAX_CELLS:,} cells that are not empty.")
     return kept
 
 
-def _too_large() -> KernelfaceError:
-    return KernelfaceError(
-        Code.TOO_LARGE,
-        f"A sheet can have {MAX_CELLS:,} cells, and a workbook can unzip to {_MAX_WORKBOOK_BYTES // 2**20} MiB. "
-        "Save only the members' columns.",
-    )
+def too_large(limit: str) -> KernelfaceError:
+    return KernelfaceError(Code.TOO_LARGE, f"{limit} Save only the members' rows and columns.")
 
 
-def _unreadable_workbook() -> KernelfaceError:
-    return KernelfaceError(
+def read_csv(data: bytes, code_page: str | None) -> Table:
+    if max(data.count(b"\n"), data.count(b"\r")) > _MAX_LINES:
+        raise too_large(f"A CSV file can have {_MAX_LINES:,} lines.")
+    encoding, last_character = _choose_encoding(data, code_page)
+    sample = list(islice(filter(str.strip, _text_lines(data, encoding)), _SAMPLE_LINES))
+    if sample and re.match(r"\s*<[!?a-zA-Z]", sample[0]):
+        detail = "The file is a web page or XML, whatever its name says. Open it in a spreadsheet and save it as .xlsx."
+        raise KernelfaceError(Code.INVALID_SHEET, detail)
+    delimiter = max(_DELIMITERS, key=lambda candidate: _count_splits(sample, candidate))
+    lines = collect_lines(_parse(_text_lines(data, encoding), delimiter))
+    return Table("", lines, encoding, lacks_final_line_break=last_character not in "\r\n")
+
+
+def _choose_encoding(data: bytes, code_page: str | None) -> tuple[str, str]:
+    """Return the file's encoding and its last character. A few names cannot show a code page, so none is guessed."""
+    unicode_encoding = json.detect_encoding(data)  # UTF-8, UTF-16 or UTF-32, with or without a byte order mark
+    for encoding in filter(None, (unicode_encoding, code_page)):
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError as error:
+            if encoding == unicode_encoding and error.end == len(data) and not data[: error.start].isascii():
+                raise cut_off("in the middle of a letter") from None
+        except (LookupError, ValueError):
+            break
+        else:
+            return encoding, text[-1:]
+    if 0 in data:
+        raise KernelfaceError(Code.INVALID_SHEET, "The file is not a sheet. Save it as CSV UTF-8 or as .xlsx.")
+    detail = f'The file cannot be read as "{code_page}".' if code_page else "The file is not saved as Unicode."
+    raise KernelfaceError(
         Code.INVALID_SHEET,
-        "The file is damaged, has a password, or is not an Excel workbook. Save it again as .xlsx or CSV.",
+        f"{detail} Choose the encoding in which its names are spelt correctly, or save it as CSV UTF-8.",
+        parameter="encoding",
+        encodings=list(_sample_readings(data)),
     )
+
+
+def cut_off(where: str) -> KernelfaceError:
+    detail = f"The file is cut off {where}, so nothing was changed. Export it again."
+    return KernelfaceError(Code.INVALID_SHEET, detail)
+
+
+def _sample_readings(data: bytes) -> Iterator[dict[str, object]]:
+    """Show some of the file's names in each code page that can decode them."""
+    lines = (line for line in BytesIO(data) if not line.isascii())
+    sample = b"".join(islice(lines, _SAMPLE_LINES))
+    for encoding, label in CODE_PAGES.items():
+        with suppress(UnicodeDecodeError):
+            cells = islice(_CELL_WITH_NON_ASCII.finditer(sample.decode(encoding)), _SAMPLE_LINES)
+            names = list(dict.fromkeys(cell[0].strip()[:40] for cell in cells))
+            yield {"encoding": encoding, "label": label, "names": names[:_SAMPLE_NAMES]}
+
+
+def _text_lines(data: bytes, encoding: str) -> Iterator[str]:
+    stream = TextIOWrapper(BytesIO(data), encoding, newline="")
+    while line := stream.readline(_MAX_LINE_LENGTH):
+        if len(line) == _MAX_LINE_LENGTH:
+            raise too_large(f"A line can have {_MAX_LINE_LENGTH:,} characters.")
+        yield line.removeprefix("\ufeff")
+
+
+def _count_splits(sample: list[str], delimiter: str) -> tuple[int, int]:
+    """The true delimiter splits the most lines, since it also splits the header. The number of cells breaks a tie."""
+    widths = [line.width for line in _parse(iter(sample), delimiter, strict=False) if line.width > 1]
+    return len(widths), sum(widths)
+
+
+def _parse(text_lines: Iterator[str], delimiter: str, *, strict: bool = True) -> Iterator[Line]:
+    """A stray quotation mark spoils only its own line. The lines that it swallowed are parsed again."""
+    swallowed: deque[str] = deque()
+    record: list[str] = []  # the text lines of the row that is being parsed
+
+    def next_text_line() -> str:
+        record.append(swallowed.popleft() if swallowed else next(text_lines, ""))
+        return record[-1]
+
+    def start_reader() -> Iterator[list[str]]:
+        return csv.reader(iter(next_text_line, ""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+    reader, number = start_reader(), 1
+    while True:
+        record.clear()
+        try:
+            cells, has_stray_quote = next(reader), False
+        except StopIteration:
+            return
+        except csv.Error:
+            swallowed.extendleft(reversed(record[1:]))
+            del record[1:]
+            cells, has_stray_quote, reader = record[0].replace('"', "").split(delimiter), True, start_reader()
+        if any(cells):
+            yield Line(number, dict(enumerate(cells)), len(cells), has_stray_quote)
+        number += len(record)

@@ -1,78 +1,96 @@
-"""Dates as spreadsheets write them, put into ISO 8601."""
+"""Convert the dates that spreadsheets and membership systems write to ISO 8601."""
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from typing import Literal
+from functools import cache
+from typing import TYPE_CHECKING, Literal
 
 from ...errors import Code, KernelfaceError
 
+if TYPE_CHECKING:
+    from dateparser.date import DateDataParser
+
 DateOrder = Literal["dmy", "mdy"]
 
-_YEAR_LAST = re.compile(r"(\d\d?)[./-] ?(\d\d?)[./-] ?(\d{4}|\d\d)(?![\d:])")
-_YEAR_FIRST = re.compile(r"(\d{4})[./-] ?(\d\d?)[./-] ?(\d\d?)\.?|(\d{4})(\d\d)(\d\d)")
+_YEAR_LAST = re.compile(r"(?:[^\W\d]+[.,]? )?(\d\d?)[./ -] ?(\d\d?)[./ -] ?(\d{4}|\d\d)(?![\d:])(?: ?[^\W\d]?\.)?")
+_YEAR_FIRST = re.compile(r"(\d{4})[./年년-] ?(\d\d?)[./月월-] ?(\d\d?)[.日일]?|(\d{4})(\d\d)(\d\d)")
+_WITH_MONTH_NAME = re.compile(r"\D{0,25}\d{1,4}\D{1,25}\d{2,4}\D{0,10}")
 _CLOCK = re.compile(r"[T ]\d\d?:\d\d.*")
-_WITH_MONTH_NAME = [
-    f"{weekday}{layout} {year}"
-    for weekday in ("", "%A ", "%a ")
-    for layout in ("%d %b", "%d %B", "%b %d", "%B %d")
-    for year in ("%Y", "%y")
-]
-# A date cell that lost its format shows its count of days. These are the years 1982 to 2119.
-_DAY_COUNTS, _DAY_ZERO = range(30_000, 80_000), date(1899, 12, 30)
-_FIRST_YEAR = 1900
+_SERIAL_NUMBER = re.compile(r"([3-7]\d{4})(?:[.,]\d+)?")  # a date cell that lost its format: the years 1982 to 2119
+_SERIAL_ZERO = date(1899, 12, 30)
+_ZERO_DATES = (date(1900, 1, 1), date(1970, 1, 1))  # databases write these for "no date" and for "long ago" alike
+_BUDDHIST_YEARS = range(2400, 2700)  # Thai sheets count 543 years more
+# These month names mean one month in Croatian, and the following month in Czech or Polish.
+_AMBIGUOUS_MONTH = re.compile(r"\b(listopada?|lis|lip|srp)\b", re.IGNORECASE)
 
 
-def order_of(cells: Iterable[tuple[int, str]]) -> DateOrder:
-    """From each date of a sheet, with its line. Raises if some can be read both ways and the rest do not settle it."""
+def find_date_order(cells: Iterable[tuple[int, str]], remembered: DateOrder | None) -> DateOrder | None:
+    """Find the order of day and month from a sheet's dates, each with its line number.
+
+    Raises if some dates can be read both ways, unless the other dates and the remembered order agree on one way.
+    """
     shown: set[DateOrder] = set()
-    doubtful = None
+    example = None
     for line, text in cells:
         if match := _YEAR_LAST.match(text):
             first, second = int(match[1]), int(match[2])
             if min(first, second) <= 12 < max(first, second) <= 31:
                 shown.add("dmy" if first > second else "mdy")
             elif first != second and max(first, second) <= 12:
-                doubtful = doubtful or (line, match[0])
-    if len(shown) == 1 or not (shown or doubtful):
-        return shown.pop() if shown else "dmy"
+                example = example or f'"{match[0]}", on line {line}'
+    if remembered in shown or not (shown or (example and not remembered)):
+        return remembered
+    if len(shown) == 1 and not (remembered and example):
+        return shown.pop()
     trouble = "Some dates have the day first, and others the month."
-    if doubtful:
-        trouble = f'Day and month cannot be told apart in "{doubtful[1]}", on line {doubtful[0]}.'
-    raise KernelfaceError(Code.AMBIGUOUS_DATES, f"{trouble} Say which comes first: `date_order` is dmy or mdy.")
+    if example:
+        trouble = f"Day and month cannot be told apart in {example}."
+    raise KernelfaceError(Code.AMBIGUOUS_DATES, f"{trouble} Choose which comes first.", parameter="date_order")
 
 
-def in_iso(text: str, order: DateOrder) -> str:
-    """Raises ValueError. Midnight with no zone is a bare day, since that is how a spreadsheet holds one."""
+def to_iso(text: str, order: DateOrder | None, *, is_past: bool) -> str:
+    """Return a day or a time, or raise ValueError. A spreadsheet stores a day as midnight with no zone.
+
+    A year of two digits is in this century, unless the date `is_past` and would then lie years ahead.
+    """
     clock = _CLOCK.search(text)
-    day = _day(text[: clock.start() if clock else None].strip(" ,"), order)
-    if day.year < _FIRST_YEAR:
+    day_text = text[: clock.start() if clock else None].strip(" ,")
+    day = _parse_day(day_text, order)
+    if not re.search(r"\d{4}", day_text):
+        year = 2000 + day.year % 100
+        day = day.replace(year=year - 100 if is_past and year > date.today().year + 1 else year)
+    if day.year < 1900 or day in _ZERO_DATES or day.year in _BUDDHIST_YEARS:
         raise ValueError
-    time_of_day = _time(clock[0][1:]) if clock else time.min
+    time_of_day = _parse_time(clock[0][1:]) if clock else time.min
     return (day if time_of_day == time.min else datetime.combine(day, time_of_day)).isoformat()
 
 
-def _day(text: str, order: DateOrder) -> date:
+def _parse_day(text: str, order: DateOrder | None) -> date:
     if match := _YEAR_FIRST.fullmatch(text):
         return date(*(int(number) for number in match.groups() if number))
-    if match := _YEAR_LAST.fullmatch(text.removesuffix(".")):
-        day, month = match.group(1, 2) if order == "dmy" else match.group(2, 1)
-        return date(int(match[3].rjust(3, "0").rjust(4, "2")), int(month), int(day))
-    if text.isdecimal() and int(text) in _DAY_COUNTS:
-        return _DAY_ZERO + timedelta(int(text))
-    return _parsed(re.sub(r"(?:(?<=\d)(?:st|nd|rd|th))?[\s,./-]+", " ", text), _WITH_MONTH_NAME).date()
-
-
-def _time(text: str) -> time:
-    if text[-1] in "mM":
-        return _parsed("".join(text.split()), ["%I:%M%p", "%I:%M:%S%p"]).time()
-    text = "".join(text.split()).replace("UTC", "Z")
-    return time.fromisoformat(text if text[2] == ":" else f"0{text}")
-
-
-def _parsed(text: str, formats: list[str]) -> datetime:
-    for form in formats:
-        with suppress(ValueError):
-            return datetime.strptime(text, form)
+    if match := _YEAR_LAST.fullmatch(text):
+        month, day = match.group(1, 2) if order == "mdy" else match.group(2, 1)
+        return date(int(match[3]) + (2000 if len(match[3]) == 2 else 0), int(month), int(day))
+    if match := _SERIAL_NUMBER.fullmatch(text):
+        return _SERIAL_ZERO + timedelta(int(match[1]))
+    is_worth_parsing = _WITH_MONTH_NAME.fullmatch(text) and not _AMBIGUOUS_MONTH.search(text)
+    if is_worth_parsing and (parsed := _month_name_parser().get_date_data(text).date_obj):
+        return parsed.date()
     raise ValueError
+
+
+@cache
+def _month_name_parser() -> "DateDataParser":
+    """It knows the months in about 200 languages, and is set to refuse relative and incomplete dates."""
+    from dateparser.date import DateDataParser
+
+    settings = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"], "DATE_ORDER": "DMY", "TIMEZONE": "UTC"}
+    return DateDataParser(settings=settings)
+
+
+def _parse_time(text: str) -> time:
+    text = "".join(text.split()).replace("UTC", "Z")
+    if text[-1] in "mM":
+        return datetime.strptime(text, "%I:%M:%S%p" if text.count(":") == 2 else "%I:%M%p").time()
+    return time.fromisoformat(text if text[2] == ":" else f"0{text}")

@@ -17,6 +17,7 @@ def upgrade() -> None:
     _add_clock()
     _mend_dates()
     _mend_imported_settings()
+    _add_sync_memory()
     op.execute("DELETE FROM models")  # each is fitted again on first use
 
 
@@ -91,3 +92,19 @@ def _mend_imported_settings() -> None:
     op.execute("UPDATE galleries SET photo_check_threshold = 0.5 WHERE photo_check_threshold IN (0, 1)")
     op.execute("UPDATE galleries SET checkin_interval_seconds = 10 WHERE checkin_interval_seconds < 10")
     op.execute("UPDATE galleries SET checkin_interval_seconds = 86400 WHERE checkin_interval_seconds > 86400")
+
+
+def _add_sync_memory() -> None:
+    op.add_column("identities", sa.Column("sheet_history", sa.JSON))  # personal, so it follows the padding
+    op.create_table(
+        "sync_states",
+        sa.Column("gallery_id", sa.Text, sa.ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("choices", sa.JSON, nullable=False),
+        sa.Column("last_member_id", sa.Text),
+    )
+    op.create_table(
+        "erased_files",
+        sa.Column("gallery_id", sa.Text, sa.ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("hash", sa.Text, primary_key=True),
+        sa.Column("hash_key", sa.Text, nullable=False),
+    )
