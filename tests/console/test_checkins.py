@@ -220,3 +220,27 @@ def test_the_log_follows_what_is_removed_elsewhere(console, people, log, setting
     expect(log).to_have_text(["s3"])
     settings(keep_checkins_days=None)
     expect(console.page.get_by_text("The check-in log is off")).to_be_visible()
+
+
+@pytest.mark.parametrize("search", ["lovelace, ada", "471"])
+def test_search_takes_the_surname_first_and_part_of_a_number(console, people, log, search, expect):
+    console.send("PATCH", f"/identities/{people['s1']}", {"name": "Ada Lovelace", "external_id": "104711"})
+    for name in ("s1", "s2"):
+        came(console, people[name], hours=1)
+    console.open("checkins")
+    console.type("Name or member number", search)
+    expect(log).to_have_text(["Ada Lovelace104711"])
+    expect(console.page.get_by_label("By hand").locator("strong")).to_have_text(["Ada Lovelace"])
+    console.go_to("People")
+    console.type("Search", search)
+    expect(console.tiles).to_have_text(["Ada Lovelace"])
+
+
+def test_a_hold_on_erasure_is_shown_without_a_reload(console, log, expect):
+    def held(route):
+        route.fulfill(json=route.fetch().json() | {"erasure_held_until": "2040-01-01T00:00:00Z"})
+
+    console.open("checkins")
+    console.page.route(f"**/galleries/{console.gallery}?*", held)
+    expect(console.page.get_by_text("not erased until Jan 1, 2040")).to_be_visible()
+    console.page.unroute_all(behavior="ignoreErrors")

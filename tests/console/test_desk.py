@@ -203,3 +203,12 @@ def test_the_key_form_is_on_screen_on_a_phone_on_its_side(console, key, expect):
     (issued,) = [item for item in console.get("/keys")["items"] if item["gallery"] == console.gallery]
     console.send("DELETE", f"/keys/{issued['id']}")
     expect(console.page.locator(".key-prompt")).to_be_in_viewport(ratio=0.99)
+
+
+def test_a_member_whose_check_in_is_removed_is_sent_to_the_staff(console, key, expect):
+    console.open("desk")
+    console.enter_key(key)
+    expect(console.page.locator(".said")).to_contain_text("Welcome, s1Checked in")
+    console.send("DELETE", f"/checkins/{console.get('/checkins')['items'][0]['id']}")
+    expect(console.page.locator(".said")).to_contain_text("Hello, s1Please see a member of staff")
+    assert checked_in(console) == []

@@ -38,6 +38,7 @@ def test_the_first_photos_create_the_gallery_and_only_a_crop_that_was_seen_is_re
     console.press("Done")
     expect(console.tiles).to_have_text(["s1"])
     assert console.enrolled() == {"s1": 2}
+    assert console.get(f"/galleries/{console.gallery}")["time_zone"] == "Asia/Tokyo"  # the browser's
 
 
 def test_the_main_button_sends_a_chosen_face_and_a_ticked_crop_together(console, orl, expect):

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from kernelface.api.schemas.model import NoticeCode
+from kernelface.enrolment.plan import WarningCode
 from kernelface.errors import Code
 from tests.console.driver import MARKUP, stored_turned, undetectable_crop
 from tests.evaluation.folders import write
@@ -270,7 +271,7 @@ def test_a_refused_camera_is_explained(console, expect):
 def test_every_worded_code_is_one_that_the_api_gives(console):
     console.open("identify")
     worded = console.page.evaluate("import('./console/words.js').then(({ WORDING }) => Object.keys(WORDING))")
-    assert set(worded) - {*Code, *get_args(NoticeCode)} == set()
+    assert set(worded) - {*Code, *get_args(NoticeCode), *get_args(WarningCode)} == set()
 
 
 def test_a_bad_gallery_name_and_a_proxys_refusal_are_told_in_plain_words(console, orl, expect):

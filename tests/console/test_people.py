@@ -229,3 +229,15 @@ def test_a_question_that_is_longer_than_the_screen_opens_at_its_top(console, peo
     console.dialog.get_by_role("radio").first.check()
     console.press("Next")
     expect(console.page.get_by_role("heading", name="Merge these two records?")).to_be_in_viewport(ratio=1)
+
+
+def test_a_replacement_with_another_kind_of_warning_is_not_called_someone_else(console, people, orl, expect):
+    console.page.route("**/images/*dry_run*", lambda route: route.fulfill(json={"warnings": [{"code": "other_faces"}]}))
+    console.open("people")
+    console.open_person("s3")
+    console.press("Replace s3/1.pgm")
+    new = {"name": "new.pgm", "mimeType": "application/octet-stream", "buffer": upload(orl["s3"][7])}
+    console.page.get_by_label("New photo").set_input_files(new)
+    console.press("Replace", console.dialog)
+    expect(console.dialog.get_by_role("heading")).to_have_text("Use this photo?")
+    expect(console.dialog).to_contain_text("It shows other people too")

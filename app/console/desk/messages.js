@@ -58,7 +58,9 @@ export class Messages {
 
   #greeting(visit, now) {
     const earlier = this.#greetings.get(visit.id);
-    const isSame = earlier?.name === visit.identity && earlier.state === (needsStaff(visit) ? "lapsed" : "greeting");
+    const state = needsStaff(visit) ? "lapsed" : "greeting";
+    // A face that this frame missed has no check-in status, so its message stays as it was.
+    const isSame = earlier?.name === visit.identity && (earlier.state === state || !visit.in_view);
     return { ...(isSame ? earlier : greetingFor(visit)), box: visit.box, seen: visit.in_view ? now : earlier?.seen };
   }
 }

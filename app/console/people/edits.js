@@ -7,6 +7,7 @@ import { count } from "../format.js";
 import { countCheckins } from "../gallery.js";
 import { comparison, otherImage, preview, thumbnail } from "../thumbnails.js";
 import { IMAGE_TYPES, field, nameInput, note, personName, personTitle } from "../widgets.js";
+import { explain } from "../words.js";
 import { detailFields, fetchPerson } from "./details.js";
 import { personPicker } from "./picker.js";
 
@@ -93,12 +94,15 @@ export function replaceImage(api, owner, imageId) {
 function confirmDoubtfulPhoto(api, person, imageId, file, warnings) {
   const match = warnings.find(({ code }) => code === "looks_like_other");
   const other = match && { id: match.identity_id, name: match.identity };
-  const title = other
-    ? ["This photo looks like ", personName(other.name)]
-    : ["This does not look like ", personTitle(person)];
+  const isWrongFace = ({ code }) => code === "looks_like_other" || code === "not_same_person";
+  const risk = ["If it shows someone else, they may be named and checked in as ", personTitle(person), "."];
+  let title = "Use this photo?";
+  if (other) title = ["This photo looks like ", personName(other.name)];
+  else if (warnings.some(isWrongFace)) title = ["This does not look like ", personTitle(person)];
   return ask(
     { title, verb: "Replace anyway", destructive: true, signal: api.signal },
-    note(element("p", "If it shows someone else, they may be named and checked in as ", personTitle(person), ".")),
+    warnings.some(isWrongFace) && note(element("p", risk)),
+    warnings.filter((warning) => !isWrongFace(warning)).map((warning) => note(explain(warning))),
     comparison(
       [thumbnail(api, imageId), personTitle(person)],
       [preview(file), "The new photo"],
