@@ -187,8 +187,8 @@ def test_no_write_makes_sqlite_visit_the_people_it_does_not_concern(tmp_path):
         steps, changing = [], store.changing
 
         @contextmanager
-        def counting(gallery):
-            with changing(gallery) as change:
+        def counting(gallery, **options):
+            with changing(gallery, **options) as change:
                 driver = change.connection.connection.dbapi_connection
                 driver.set_progress_handler(count, 1)
                 yield change
