@@ -8,6 +8,7 @@ from zipfile import ZipFile
 import pytest
 from openpyxl import Workbook
 from openpyxl.styles import Font
+from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 from kernelface.errors import KernelfaceError
 from kernelface.service.sync.choices import SheetChoices, parse_choices
@@ -148,6 +149,15 @@ def test_a_merged_date_applies_to_each_row_and_a_formula_needs_a_stored_value():
     sheet = read(workbook(Members=[HEADER, [1, "s1", "=EDATE(D2,12)"], [2, 0]]))
     assert (sheet.rows, len(sheet.skipped)) == ([], 2)
     assert "no stored value" in sheet.skipped[0].detail
+
+
+def test_a_date_in_an_east_asian_format_counts_from_the_workbooks_own_epoch():
+    def as_saved_on_an_old_mac(sheet):
+        sheet.parent.epoch = CALENDAR_MAC_1904
+        sheet["C2"]._style.numFmtId = 31  # yyyy年m月d日
+
+    rows = [HEADER, [1, "s1", date(2036, 3, 14)]]
+    assert ends(workbook(as_saved_on_an_old_mac, Members=rows)) == ["2036-03-14"]
 
 
 def test_only_content_counts_and_empty_space_takes_no_memory():

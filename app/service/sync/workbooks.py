@@ -22,6 +22,7 @@ NO_STORED_VALUE = "#FORMULA!"  # stands for a formula that no spreadsheet progra
 _ZIP_SIGNATURE, _XLS_SIGNATURE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _MAX_UNZIPPED_BYTES = 256 * 2**20
 _MAX_ZIP_DIRECTORY_BYTES = 2**20
+_ASIAN_DATE_FORMATS = {*range(27, 37), *range(50, 59), *range(71, 82)}  # built into Excel, and unknown to openpyxl
 _MAX_ODS_COLUMNS = 16_384
 _ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
@@ -72,9 +73,14 @@ def _read_xlsx(data: bytes) -> Iterator[Table]:
 
     with warnings.catch_warnings(action="ignore"):  # about styles and rules, which are not read
         book = load_workbook(BytesIO(data), read_only=True)
+        styles = enumerate(book._cell_styles)
+        date_styles = {
+            *book._date_formats,
+            *(index for index, style in styles if style.numFmtId in _ASIAN_DATE_FORMATS),
+        }
         for sheet in book.worksheets:
             if sheet.sheet_state == "visible":
-                parser = Parser(sheet._get_source(), sheet._shared_strings, True, book.epoch, book._date_formats)
+                parser = Parser(sheet._get_source(), sheet._shared_strings, True, book.epoch, date_styles)
                 lines = collect_lines(read_lines(sheet, parser))
                 ranges = parser.merged_cells.mergeCell if parser.merged_cells else []
                 yield _table(sheet.title, lines, [(area.min_row, area.max_row, area.min_col - 1) for area in ranges])
