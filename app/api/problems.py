@@ -31,12 +31,14 @@ class SkippedFile(BaseModel):
     boxes: list[BoxJson] = Field(
         [], description="For `several_faces`, or a `point` that missed: the faces to choose from."
     )
+    parameter: str | None = Field(None, description="For `no_person_folder`: `name_from`, where that would help.")
 
 
 class FieldError(BaseModel):
     type: str
     location: str
     message: str
+    limit: float | None = Field(None, description="The bound that a number or a length broke.")
 
 
 class EncodingSample(BaseModel):
@@ -80,12 +82,18 @@ def invalid_request(faults: Sequence[Mapping[str, Any]]) -> KernelfaceError:
         {
             "type": fault["type"],
             "location": _printable(".".join(map(str, fault["loc"]))),
-            "message": _printable(fault["msg"]),
+            "message": _printable(fault["msg"].removeprefix("Value error, ")),
+            "limit": _limit_of(fault),
         }
         for fault in faults[:20]
     ]
     detail = "Correct the request. " + "; ".join(f"{fault['location']}: {fault['message']}" for fault in errors)
     return KernelfaceError(Code.INVALID_REQUEST, detail, errors=errors)
+
+
+def _limit_of(fault: Mapping[str, Any]) -> float | None:
+    bounds = map(fault.get("ctx", {}).get, ("gt", "ge", "lt", "le", "min_length", "max_length"))
+    return next((bound for bound in bounds if isinstance(bound, int | float)), None)
 
 
 def documented(*codes: Code) -> dict[int | str, dict[str, Any]]:

@@ -9,6 +9,13 @@ const NO_FOLDERS =
   "under “Names come from”. If they all show one person, unzip it and choose the photos.";
 const NUMBER_AS_NAME =
   "Its name is the member number of someone who is enrolled. Use their name, or add the photo on their page.";
+const LIMIT_RULES = {
+  greater_than: (limit) => `be more than ${limit}`,
+  greater_than_equal: (limit) => `be at least ${limit}`,
+  less_than: (limit) => `be less than ${limit}`,
+  less_than_equal: (limit) => `be at most ${limit}`,
+  string_too_long: (limit) => `have at most ${limit} characters`,
+};
 const FIELD_NAMES = {
   external_id: "member number",
   consented_at: "day of consent",
@@ -93,21 +100,22 @@ export const PHOTO_REASONS = {
 };
 
 /** Returns the message for an error, a skipped file, a warning or a notice. */
-export function explain({ code, detail, errors, filename }) {
+export function explain({ code, detail, errors, filename, parameter }) {
   if (code === "invalid_name" && filename?.includes("\ufffd")) return UNREADABLE_ZIP_NAME;
-  if (code === "no_person_folder" && detail.includes("name_from")) return NO_FOLDERS;
+  if (code === "no_person_folder" && parameter === "name_from") return NO_FOLDERS;
   if (code === "name_conflict" && filename) return detail; // the detail gives the enrolled spelling
   if (code === "external_id_conflict" && filename) return NUMBER_AS_NAME;
   if (code === "invalid_request" && errors) return errors.map(explainField).join(" ");
   return WORDING[code] ?? detail;
 }
 
-function explainField({ type, location, message }) {
+function explainField({ type, location, message, limit }) {
   const key = location.split(".").at(-1);
   const name = FIELD_NAMES[key] ?? key.replaceAll("_", " ");
   if (name === "gallery") return `That cannot be a gallery's name. ${GALLERY_NAME_RULE}`;
   if (type === "string_pattern_mismatch") return `The ${name} holds a character that is not allowed.`;
-  return `${message.replace(/^(Input|String)\b/, `The ${name}`).replace(/^Value error,/, `Check the ${name}:`)}.`;
+  if (type in LIMIT_RULES && limit !== undefined) return `The ${name} must ${LIMIT_RULES[type](limit)}.`;
+  return `Check the ${name}: ${message}.`;
 }
 
 export const GALLERY_NAME_RULE = "Use up to 64 of A to Z, digits, dots and dashes, with no spaces.";

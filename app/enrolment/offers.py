@@ -42,6 +42,7 @@ class Skipped(NamedTuple):
     code: Code
     detail: str
     boxes: Sequence[Box] = ()  # the faces to choose from, where that is the trouble
+    parameter: str | None = None  # the option with which the file could be enrolled, if the error names one
 
 
 def pointed(faces: list[Upload], point: Point | None) -> list[Upload]:

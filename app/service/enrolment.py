@@ -188,7 +188,13 @@ def _owned(
 def fields_of(file: Skipped) -> dict[str, Any]:
     """As the API gives them, in an answer or a problem."""
     boxes = [box._asdict() for box in file.boxes]
-    return {"filename": file.image, "code": file.code, "detail": file.detail, "boxes": boxes}
+    return {
+        "filename": file.image,
+        "code": file.code,
+        "detail": file.detail,
+        "boxes": boxes,
+        "parameter": file.parameter,
+    }
 
 
 def _nothing_usable(report: EnrolmentReport) -> KernelfaceError:

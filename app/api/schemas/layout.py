@@ -30,6 +30,7 @@ class PlacedPath(BaseModel):
     ignored: bool = Field(False, description="It is a hidden file or a note, and was never meant as a picture.")
     code: Code | None = Field(None, description="Why it would be skipped.")
     detail: str | None = None
+    parameter: str | None = Field(None, description="`name_from`, where that would give it a person.")
 
 
 class FolderLayout(BaseModel):
@@ -45,4 +46,5 @@ def folder_layout(paths: Sequence[str], name_from: NameFrom | None) -> FolderLay
         item.ignored, item.identity = False, person
         if person is None:
             item.code, item.detail = Code.NO_PERSON_FOLDER, layout.reason
+            item.parameter = "name_from" if layout.flat else None
     return FolderLayout(items=items, flat=layout.flat)

@@ -48,7 +48,8 @@ def enrol_archive(
         for (parts, member), owner in zip(files, layout.people, strict=True):
             path = clean_filename("/".join(parts))
             if owner is None:
-                skipped.append(Skipped(path, Code.NO_PERSON_FOLDER, layout.reason))
+                parameter = "name_from" if layout.flat else None
+                skipped.append(Skipped(path, Code.NO_PERSON_FOLDER, layout.reason, parameter=parameter))
             elif is_unreadable(owner):
                 skipped.append(Skipped(path, Code.INVALID_NAME, UNREADABLE_NAME))
             else:
