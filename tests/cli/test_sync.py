@@ -36,6 +36,15 @@ def test_the_command_sends_only_new_photos_and_none_from_outside(run, settings_e
         assert people(api) == {"1": 1}
 
 
+def test_a_held_change_exits_with_1_and_a_code_page_is_asked_for_once(run, settings_env, tmp_path):
+    (sheet := tmp_path / "members.csv").write_bytes("external_id,name\n1,José\n".encode("cp1252"))
+    assert "cp1252     José  (Western European)" in run("sync", sheet, status=1)
+    assert "New: José (1)" in run("sync", sheet, "--encoding", "cp1252")
+    sheet.write_bytes("external_id,name\n1,Zoë\n".encode("cp1252"))
+    assert "Held: line 2, José (1): name José -> Zoë. The name is more than" in run("sync", sheet, status=1)
+    assert "Changed: Zoë (1)" in run("sync", sheet, "--release", "1")
+
+
 def test_a_photo_is_read_again_only_once_it_has_changed(tmp_path, monkeypatch):
     monkeypatch.setattr(photo_folder, "user_cache_path", lambda _: tmp_path / "cache")
     (path := tmp_path / "photos" / "1.jpg").parent.mkdir()

@@ -1,6 +1,9 @@
 """A member list, chosen in the browser."""
 
+import os
+
 from tests.support.api import pgm
+from tests.support.sheets import listing, sync
 
 
 def sheet(*rows):
@@ -17,8 +20,10 @@ def test_a_list_is_mapped_previewed_and_applied(console, orl, expect, tmp_path):
     console.choose("Choose photo folder", folder)
     console.page.set_viewport_size({"width": 390, "height": 700})
     console.press("Show changes")
-    expect(console.dialog.get_by_text("Choose the column that holds")).to_be_in_viewport(ratio=1)
-    console.page.get_by_text("Choose the column that holds").click(trial=True)  # and the buttons do not cover it
+    console.page.get_by_label("Encoding").select_option(label="é (Western European)")
+    console.press("Show changes")
+    expect(console.dialog.get_by_text("Choose which column is which")).to_be_in_viewport(ratio=1)
+    console.page.get_by_text("Choose which column is which").click(trial=True)  # and the buttons do not cover it
     for label, heading in {"Member number": "No", "Name": "First", "Rest of the name": "Last"}.items():
         console.page.get_by_label(label, exact=True).select_option(heading)
     expect(console.dialog.get_by_role("checkbox")).to_have_count(0)  # no column is left over to keep
@@ -27,13 +32,64 @@ def test_a_list_is_mapped_previewed_and_applied(console, orl, expect, tmp_path):
     console.page.get_by_label("Dates", exact=True).select_option("dmy")
     console.press("Show changes")
     expect(console.dialog.get_by_role("status")).to_contain_text("Nothing is changed yet: 3 new")
-    expect(console.dialog.get_by_label("Skipped rows")).to_contain_text('Line 5: "x" is not a date, in “Member until”')
+    expect(console.dialog.get_by_label("Skipped rows")).to_contain_text(
+        'Line 5: "x" is not a clear date, in "Valid until"'
+    )
+    expect(console.dialog.get_by_label("New")).to_contain_text("Member until 2036-02-01")
     assert console.enrolled() == {}
     console.press("Apply")
     console.press("Done")
     expect(console.tiles).to_have_text(["s1 é", "s2 b", "s3 c"])
     assert console.enrolled() == {"s1 é": 1, "s2 b": 1, "s3 c": 0}
     assert console.get("/identities")["items"][0]["valid_until"][:10] == "2036-02-01"
+
+    console.press("Sync a list")  # the gallery has remembered every choice
+    console.choose("Choose list", sheet("1;s1;é;S1.pgm;01/02/2037"))
+    console.press("Show changes")
+    expect(console.dialog.get_by_label("Changed")).to_contain_text("Member until: 2036-02-01 → 2037-02-01")
+    console.press("Back")
+    console.page.get_by_text("Columns, rows and dates").click()
+    expect(console.page.get_by_label("Rest of the name")).to_have_value("Last")
+
+
+def test_held_changes_are_released_one_by_one_or_together(console, expect):
+    sync(console.client, listing("1,s1,,2020-01-31", "2,s2,,"), gallery=console.gallery)
+    console.open("people")
+    console.press("Sync a list")
+    console.choose("Choose list", {"members.csv": listing("1,s1,,", "2,s9,,")})
+    console.press("Show changes")
+    held = console.dialog.get_by_label("Held")
+    expect(held).to_contain_text("Member until: 2020-01-31 → none. The membership would lose its end date.")
+    held.get_by_label("s2").check()
+    console.press("Release ticked")
+    expect(console.dialog.get_by_role("status")).to_contain_text("1 changed, 0 unchanged, 0 missing, 0 skipped, 1 held")
+    console.press("Release all")
+    expect(console.dialog.get_by_role("status")).to_contain_text("2 changed")
+    assert list(console.enrolled()) == ["s1", "s2"]
+    console.press("Apply")
+    console.press("Done")
+    expect(console.tiles).to_have_text(["s1", "s9"])
+
+
+def test_no_erase_date_is_preselected_and_a_mended_list_keeps_its_choices(console, expect, tmp_path):
+    (path := tmp_path / "members.csv").write_text("No,Name,Status,Expires at\n1,s1,Active,2036-03-14\n")
+    console.open("people")
+    console.press("Sync a list")
+    console.choose("Choose list", path)
+    console.press("Show changes")
+    console.page.get_by_label("Member number", exact=True).select_option("No")
+    expect(console.page.get_by_label("Erase after")).to_have_value("")
+    console.page.get_by_label("Only rows where").select_option("Status")
+    console.page.get_by_label("Is", exact=True).fill("active")
+    path.write_text(path.read_text() + "2,s2,Cancelled,\n3,s3,Active,\n")
+    os.utime(path, (1_000, 1_000))
+    console.press("Show changes")
+    expect(console.dialog.get_by_role("alert")).to_have_text(
+        "The list has changed since you chose it. Choose it again."
+    )
+    console.choose("Choose list", path)
+    console.press("Show changes")
+    expect(console.dialog.get_by_label("New").locator("strong")).to_have_text(["s1", "s3"])
 
 
 def test_erasing_a_large_share_takes_a_second_question(console, expect):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.api import enrol
+from tests.support.sheets import sync
 
 CHANGED = "changed elsewhere"
 
@@ -139,6 +140,7 @@ def test_an_image_that_has_moved_is_not_erased_from_its_new_owner_unasked(consol
 def test_a_sync_erases_only_those_who_were_listed(console, people, expect):
     for name in ("s1", "s2"):
         console.send("PATCH", f"/identities/{people[name]}", {"external_id": name[1]})
+    sync(console.client, b"external_id,name\n2,s2\n1,s1\n", gallery=console.gallery).raise_for_status()
     erased = console.dialog.get_by_label("Erased for good").locator("strong")
     console.open("people")
     console.press("Sync a list")
