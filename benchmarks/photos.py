@@ -49,6 +49,7 @@ def measure(run: Run) -> str:
         opencv = _opencv_pipeline(run.weights) if run.weights else None
         dlib = _timer(dlib_resnet(Path()), faces.labelled(gallery)[:1]) if find_spec("dlib") else None
         races = [
+            *_webcam_race(run, server, client, opencv),
             _race("a 640x480 photo", frames, partial(_latency, server), f"OpenCV {cv2.__version__}", opencv),
             _race("a 92x112 crop, from bytes to answer", crops, without_http, "dlib", dlib),
         ]
@@ -65,7 +66,8 @@ def measure(run: Run) -> str:
         recipe = client.get("/model").json()["recipe"]
     return f"""## Photo speed
 
-One worker on `{recipe}`, with ORL's files 1-5 enrolled (200 images). The photos are files 6-10, enlarged in
+One worker on `{recipe}`. The webcam frames are every fourth of `webcam`'s live clips, with its 8 people enrolled.
+The other rows have ORL's files 1-5 enrolled (200 images). Their photos are files 6-10, enlarged in
 noisy colour JPEG frames; {named} of the {len(frames)} at 640x480 are named rightly. Our times are medians of whole HTTP
 requests, but for the crop's. OpenCV and dlib run on one thread and without HTTP, taking turns with us image by image.
 OpenCV's pipeline uses the same two networks: it decodes, runs `FaceDetectorYN` at the photo's size, aligns and embeds.
@@ -88,8 +90,21 @@ def pasted(image: bytes, chance: np.random.Generator, size: tuple[int, int]) -> 
     return buffer.getvalue()
 
 
-def _latency(server: Server, image: bytes) -> float:
-    return repeat(server.port, upload_request(server.port, "/identify", image), 1)[0]
+def _latency(server: Server, image: bytes, path: str = "/identify") -> float:
+    return repeat(server.port, upload_request(server.port, path, image), 1)[0]
+
+
+def _webcam_race(run: Run, server: Server, client: httpx.Client, opencv: Timer | None) -> list[Row]:
+    """Real frames cost more than pasted ones: some have a second face, or clutter that needs a close look."""
+    if run.data is None or run.tiny:
+        return []
+    enrol_people(client, faces.folder(run, "webcam/enrol"), gallery="webcam")
+    paths = [path for day in ("same-day", "later") for path in sorted(run.data.glob(f"faces/webcam/{day}/**/*.jpg"))]
+    frames, ours = (
+        [path.read_bytes() for path in paths[::4]],
+        partial(_latency, server, path="/identify?gallery=webcam"),
+    )
+    return [_race("a 640x480 webcam frame", frames, ours, f"OpenCV {cv2.__version__}", opencv)]
 
 
 def _opencv_pipeline(weights: Path) -> Timer:

@@ -205,6 +205,15 @@ def test_the_face_is_picked_in_a_first_photo_with_a_bystander(console, orl, in_f
     assert distances["s5"] < distances["s1"]
 
 
+def test_the_face_that_was_taken_from_beside_a_tiny_one_is_shown(console, orl, expect):
+    start_enrolment(console, "Choose photos", {"pair.jpg": photo((orl["s1"][0], 3), (orl["s5"][0], 0.42))})
+    console.type("Name", "s1")
+    console.press("Enrol")
+    warnings = console.dialog.get_by_label("Enrolled, but worth a look")
+    expect(warnings).to_contain_text("It shows other people too")
+    expect(warnings.get_by_role("img", name="The enrolled face").locator("canvas")).to_be_visible()
+
+
 def test_each_folder_adds_to_the_choice(console, orl, expect, tmp_path):
     def folder(name, files):
         return write(tmp_path / name, {path: orl[person][number] for path, (person, number) in files.items()})

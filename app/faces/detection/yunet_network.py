@@ -68,7 +68,7 @@ def _with_joined_heads(onnx: bytes) -> bytes:
     """One output for each grid. A head is a 1x1 convolution and a 3x3 one of single channels, so the four stack.
 
     ONNX Runtime computes channels in blocks of up to 16, which makes all four cost what one did. That saves about
-    0.35 ms of a webcam frame's 9.
+    0.35 ms on a webcam frame, or 3% of a request.
     """
     model = Model.FromString(onnx)
     graph = model.graph
