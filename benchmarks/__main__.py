@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 SECTIONS = (
     "naming",
+    "groups",
     "hard_pictures",
     "calibration",
     "compare",

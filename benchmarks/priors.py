@@ -1,10 +1,11 @@
 """Fit the calibration's constants: `KERNELFACE_TEST_DATA=FOLDER python -m benchmarks.priors`.
 
 It sees only enrolment pictures of the first half of each set's people. Each step uses the values that are in the
-source, so copy a step's answer there and run it again for the next.
+source, so copy a step's answer there and run it again for the next. With `--cohorts` it only writes SFace's cohorts.
 """
 
 import os
+import sys
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -14,16 +15,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from kernelface.evaluation.dataset import read_dataset
-from kernelface.evaluation.network_calibration import measure, read_faces
-from kernelface.features.extractor import Extractor
+from kernelface.evaluation.network_calibration import fit_cohorts, measure, read_faces, read_groups
+from kernelface.features.embedding import Embedder
 from kernelface.features.kinds import kind_of
 from kernelface.features.prior_fitting import Population, fit_lengths, fit_prior
 from kernelface.features.priors import SEVERAL, Prior, effective_size, tail_position
+from kernelface.features.records import SFACE_COHORTS
 from kernelface.matching.calibration.held_out import HeldOut
 from kernelface.matching.calibration.threshold import calibrate
-from kernelface.settings import Settings
 
-from .described import PIXELS, TEXTURE, Described, described, draw, outcome
+from .described import PIXELS, TEXTURE, Described, described, draw, outcome, pipeline_of
+from .groups import age_files
 from .page import Run
 
 _MOST, _LEAST = 1.2, 0.65  # of the rate asked for: inside the promised 1.5 and 0.5, to leave room for other sets
@@ -42,12 +44,17 @@ class Gallery(NamedTuple):
 def main() -> None:
     threadpool_limits(1)
     run = Run(Path(os.environ["KERNELFACE_TEST_DATA"]), False, Path())
+    sface = pipeline_of(run).extractor.embedder(pipeline_of(run).network)
+    SFACE_COHORTS.write_bytes(fit_cohorts(sface, read_groups(age_files(run, fitting=True), sface)).to_bytes())
+    print(f"0. Wrote {SFACE_COHORTS}")
+    if "--cohorts" in sys.argv:
+        return
     sets = {name: described(run, f"{name}/enrol").half(False) for name in ("yaleb", "london", "lfw", "crowd")}
     sets["orl"] = described(run, "orl").half(False).first(5)
     crops = [sets["orl"], sets["yaleb"]]
 
     print("1. app/features/records.py and priors.py")
-    print(f"SFACE_RECORD: {_sface(run)}")
+    print(f"SFACE_RECORD: {_sface(run, sface)}")
     photos = [sets["london"], sets["lfw"]]
     for name, channel, sources in (
         ("TEXTURE", TEXTURE, crops),
@@ -81,10 +88,9 @@ def main() -> None:
     print("_TAIL_PEOPLE {}; people: SFACE {}, the others {}".format(*best))
 
 
-def _sface(run: Run) -> str:
+def _sface(run: Run, sface: Embedder) -> str:
     """By the steps of `kernelface weights calibrate`, on all the sets together."""
-    extractor = Extractor(Settings(weights=run.weights))
-    sface, measured = extractor.embedder(extractor.preferred_network()), []
+    measured = []
     for path in ("orl", "yaleb/enrol", "london/enrol", "lfw/enrol", "crowd/enrol"):
         dataset = read_dataset(run.data / "faces" / path)
         people = list(dataset.rows_by_person().values())

@@ -21,6 +21,14 @@ def calibrate(
         Path,
         typer.Option(exists=True, file_okay=False, help="A folder for each person, with two pictures or more of each."),
     ],
+    groups: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            file_okay=False,
+            help="A folder for each group of people, such as children of 4 to 7, with one picture of each person.",
+        ),
+    ] = None,
     cropped: CroppedOption = False,
 ) -> None:
     """Measure what a network of your own needs, and write that beside it for KERNELFACE_EMBEDDING_MODEL."""
@@ -47,7 +55,9 @@ def calibrate(
     sface = extractor.embedder(extractor.preferred_network())
     with threadpool_limits(1):
         found = network_calibration.read_faces(read_dataset(faces, track=track), sface, cropped=cropped, track=track)
-        result = network_calibration.calibrate(network, found, sface, track)
+        files = network_calibration.group_files(groups) if groups else {}
+        by_group = network_calibration.read_groups(files, sface, cropped=cropped, track=track)
+        result = network_calibration.calibrate(network, found, sface, track, by_group)
     target.write_text(result.record.model_dump_json(indent=2) + "\n", "utf-8")
     _report(result, found)
     say(
@@ -58,6 +68,7 @@ def calibrate(
 
 def _report(result: "Calibration", faces: "Faces") -> None:
     from ..evaluation.network_calibration import ENOUGH_PEOPLE
+    from ..features.records import LACKS_COHORTS
 
     record, wants = result.record, result.record.input
     say(f"{len(faces.people):,} faces of {len(set(faces.people)):,} people; {faces.unusable:,} pictures were unusable.")
@@ -75,6 +86,7 @@ def _report(result: "Calibration", faces: "Faces") -> None:
         "The faces are grey, so RGB is assumed. If the network may want BGR, use colour photos.": not faces.in_colour,
         "Its vectors' lengths say nothing of a face's quality, so answers have no `quality`.": not record.lengths,
         "It is too unsure to refuse a picture as `not_same_person`, and will only warn.": not record.prior.decisive,
+        LACKS_COHORTS: not record.cohorts,
     }
     for note in filter(notes.get, notes):
         say(f"\n{note}")

@@ -94,6 +94,7 @@ export const PHOTO_REASONS = {
   no_picture: "has no image",
   one_image: "has only one image",
   often_unknown: "is often not recognised",
+  hard_to_recognise: "resembles many other faces, so needs four recent pictures from the check-in camera",
   poor_images: "has only dark or turned images",
   often_by_hand: "is often checked in by hand",
   only_just_named: "is often only just recognised",

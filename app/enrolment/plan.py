@@ -14,9 +14,9 @@ from ..faces.sample import PictureWarningCode
 from ..features.kinds import Kind
 from ..matching.samples import mostly_photos
 from .offers import Offer, Skipped
-from .resemblance import Misfit, misfits_among, nearest_others
+from .resemblance import Misfit, hard_to_recognise, misfits_among, nearest_others
 
-WarningCode = Literal["looks_like_other", "not_same_person", PictureWarningCode]
+WarningCode = Literal["looks_like_other", "not_same_person", "hard_to_recognise", PictureWarningCode]
 
 NOT_SAME_PERSON = "This face is clearly not the one in their other pictures, or those do not agree on one person."
 _SOMEONE_ELSE = (
@@ -29,6 +29,9 @@ _ENROLLED_AS_OTHER = (
 _WARNINGS = {
     "looks_like_other": 'This image looks like "{}". Move it if it is misfiled, or merge the two.',
     "not_same_person": 'This image is unlike the other pictures of "{}". Delete it if it shows someone else.',
+    "hard_to_recognise": 'Many other faces look like this one to the network, so "{}" needs a closer match than most '
+    "people, and will often get no name. Enrol four recent pictures from the camera that will identify them, and "
+    "renew them often. Staff can check them in by hand.",
 }
 _LOOK_ALIKE_RATE = 0.01  # of newcomers who may be warned of by chance, as a gallery names strangers by default
 
@@ -130,8 +133,13 @@ def _warnings(
     def warning(offer: Offer, code: WarningCode, person: str) -> ImageWarning:
         return ImageWarning(offer, code, _WARNINGS[code].format(gallery.name_of(person)), person)
 
-    same_face = kind.prior.at(_LOOK_ALIKE_RATE, gallery.image_count + len(added))
-    for offer, other in zip(added, nearest_others(added, gallery.shortlist(added), kind), strict=True):
+    vectors = np.array([offer.vectors[kind.channel] for offer in added])
+    radii = kind.radii(vectors, _LOOK_ALIKE_RATE, gallery.image_count + len(added))
+    for offer in hard_to_recognise(added, enrolled, kind):
+        yield warning(offer, "hard_to_recognise", offer.person)
+    for offer, other, same_face in zip(
+        added, nearest_others(added, gallery.shortlist(added), kind), radii, strict=True
+    ):
         for code, detail in offer.sample.warnings:
             yield ImageWarning(offer, code, detail, offer.person)
         if other.distance < same_face:

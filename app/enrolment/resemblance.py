@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..features.kinds import Kind
+from ..features.priors import SEVERAL
 from ..matching.review.misfits import clear_misfits, misfits
 from ..matching.samples import number_people
 from .offers import Offer
@@ -46,6 +47,19 @@ def misfits_among(
         ):
             if possible:
                 found[person, digest] = Misfit.CLEAR if clear else Misfit.POSSIBLE
+    return found
+
+
+def hard_to_recognise(offers: Sequence[Offer], enrolled: Callable[[str], Sequence[Floats]], kind: Kind) -> list[Offer]:
+    """The last offer of each person who will have only a few pictures, all of them indistinct."""
+    by_person: dict[str, list[Offer]] = defaultdict(list)
+    for offer in offers if kind.cohorts else ():
+        by_person[offer.person].append(offer)
+    found = []
+    for person, own in by_person.items():
+        pictures = np.array([*enrolled(person), *(offer.vectors[kind.channel] for offer in own)])
+        if len(pictures) < SEVERAL and kind.indistinct(pictures).all():
+            found.append(own[-1])
     return found
 
 

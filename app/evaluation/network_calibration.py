@@ -5,10 +5,12 @@
 2. The prior and quality scale are fitted by the code that fitted SFace's.
 3. A record must hold for faces that are more alike, or poorer, than one folder's. SFace's was fitted on five sets, so
    SFace is measured on the folder too, and each constant is scaled by what SFace's then lacks of its own record.
+4. Given a folder of groups of people, a cohort is fitted to each.
 """
 
+import base64
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -20,8 +22,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Pixels
+from ..enrolment.folders import read_folder
 from ..errors import Code, KernelfaceError
 from ..faces.sample import take_sample
+from ..features.cohorts import FEWEST_PICTURES, Cohorts
 from ..features.embedding import ALIGNED_SIZE, Embedder
 from ..features.kinds import Channel, kind_of
 from ..features.parallel import in_parallel
@@ -44,6 +48,7 @@ LEVELS = {
 FEWEST_PEOPLE, ENOUGH_PEOPLE = 20, 50
 _MOST_FACES, _MOST_EACH = 600, 8
 _TRIAL_FACES, _RUINED_FACES = 120, 40
+_MOST_IN_GROUP, _MOST_GROUPS = 300, 32
 _NEAR_TIE = 1.02
 _LEAST_SEPARATION = 2.0  # SFace's is about 5 on news photos, and that of raw pixels under 1
 _TELLING_LENGTH = 0.8  # a ruined face's embedding is shorter than this share of the usual, if length means quality
@@ -102,18 +107,56 @@ def read_faces(dataset: Dataset, sface: Embedder, *, cropped: bool = False, trac
     images.sort(key=lambda image: (counts[image.person] == 1, image.person))
     images = list(compress(images, _first([image.person for image in images], _MOST_FACES, _MOST_EACH)))
 
+    found = _aligned(track([image.path for image in images], "Finding faces"), sface, cropped)
+    people = [image.person for image, face in zip(images, found, strict=True) if face is not None]
+    return Faces(np.array(people, str), [face for face in found if face is not None], len(found) - len(people))
+
+
+def group_files(folder: Path) -> Mapping[str, Sequence[Path]]:
+    groups = read_folder(folder, "folder").people
+    if not 0 < len(groups) <= _MOST_GROUPS:
+        raise KernelfaceError(
+            Code.INVALID_DATASET,
+            f"{folder} has {len(groups)} folders of pictures. Give it one for each group of people, such as children "
+            f"of 4 to 7, and at most {_MOST_GROUPS}.",
+        )
+    return groups
+
+
+def read_groups(
+    groups: Mapping[str, Sequence[Path]], sface: Embedder, *, cropped: bool = False, track: ShowProgress = untracked
+) -> list[list[Pixels]]:
+    """Each group's aligned faces."""
+    found = []
+    for name, paths in groups.items():
+        faces = _aligned(track(paths[:: 1 + len(paths) // _MOST_IN_GROUP], f"Finding faces in {name}"), sface, cropped)
+        found.append([face for face in faces if face is not None])
+        if len(found[-1]) < FEWEST_PICTURES:
+            raise KernelfaceError(
+                Code.TOO_FEW_IMAGES,
+                f"The group {name} has {len(found[-1])} usable pictures. Each needs {FEWEST_PICTURES}, of different "
+                "people, and 100 are better.",
+            )
+    return found
+
+
+def _aligned(paths: Iterable[Path], sface: Embedder, cropped: bool) -> list[Pixels | None]:
     def align(path: Path) -> Pixels | None:
         try:
             return sface.align(take_sample(path.read_bytes(), sface.detector, cropped=cropped).restore_face())
         except KernelfaceError:
             return None
 
-    found = list(in_parallel(partial(align, image.path) for image in track(images, "Finding faces")))
-    people = [image.person for image, face in zip(images, found, strict=True) if face is not None]
-    return Faces(np.array(people, str), [face for face in found if face is not None], len(found) - len(people))
+    return list(in_parallel(partial(align, path) for path in paths))
 
 
-def calibrate(path: Path, faces: Faces, sface: Embedder, track: ShowProgress = untracked) -> Calibration:
+def fit_cohorts(embedder: Embedder, groups: Sequence[Sequence[Pixels]], track: ShowProgress = untracked) -> Cohorts:
+    return Cohorts.fit([_embed(embedder, faces) for faces in track(groups, "Measuring groups")])
+
+
+def calibrate(
+    path: Path, faces: Faces, sface: Embedder, track: ShowProgress = untracked, groups: Sequence[Sequence[Pixels]] = ()
+) -> Calibration:
     if faces.repeated_people < FEWEST_PEOPLE:
         raise KernelfaceError(
             Code.TOO_FEW_IMAGES,
@@ -129,7 +172,10 @@ def calibrate(path: Path, faces: Faces, sface: Embedder, track: ShowProgress = u
         if _separation(measured.population) < _LEAST_SEPARATION:
             raise KernelfaceError(Code.INVALID_DATASET if measured is reference else Code.WEIGHTS_INVALID, fault)
     prior, lengths = _prior(own.population, reference.population), _lengths(own, reference)
-    record = Record(file=path.name, sha256=sha256_of(path), input=embedder.wants, prior=prior, lengths=lengths)
+    cohorts = base64.b64encode(fit_cohorts(embedder, groups, track).to_bytes()).decode() if groups else ""
+    record = Record(
+        file=path.name, sha256=sha256_of(path), input=embedder.wants, prior=prior, lengths=lengths, cohorts=cohorts
+    )
     return Calibration(record, levels, own, reference)
 
 

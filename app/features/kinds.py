@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import Floats
 from . import priors, texture, views
+from .cohorts import Cohorts, cohorts_in, rarity_of
 from .records import Input, record_of
 
 Source = Literal["face", "ear"]
@@ -17,6 +19,10 @@ DescriptorName = Literal["pixels", "texture", "neural"]
 _NEURAL_VERSION = 2
 # A picture of lower clarity than this is no evidence of showing another person.
 CLEAR = 0.75
+# A face is indistinct if 1 stranger in 1,000 of some cohort comes within this share of the prior's distance. Another
+# photo of the same person is then seldom near enough.
+_INDISTINCT_RATE, _INDISTINCT_RADIUS = 0.001, 0.82
+_ROWS_AT_A_TIME = 2_000
 
 
 class Channel(NamedTuple):
@@ -57,6 +63,7 @@ class Kind:
     prior: priors.Prior
     # The lengths of a worthless and of a clear face's vector, if the length says that.
     lengths: tuple[float, float] | None = None
+    cohorts: Cohorts | None = None
 
     @property
     def stored_as(self) -> str:
@@ -86,6 +93,20 @@ class Kind:
         lengths = np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
         return np.sqrt(np.maximum(2 - 2 * (first @ second.T) / np.maximum(lengths, 1e-12), 0))
 
+    def radii(self, vectors: Floats, rate: float, size: float = 1.0) -> Floats:
+        """For each row, the distance within which `rate` of some group's strangers come to one of `size` rows."""
+        radii = np.full(len(vectors), self.prior.at(rate, size))
+        if self.cohorts:
+            for start in range(0, len(vectors), _ROWS_AT_A_TIME):
+                part = slice(start, start + _ROWS_AT_A_TIME)
+                squared = self.cohorts.cosines(vectors[part]).squared_radii(rarity_of(rate / size))
+                radii[part] = np.minimum(radii[part], np.sqrt(squared))
+        return radii
+
+    def indistinct(self, vectors: Floats) -> NDArray[np.bool_]:
+        """Which faces lie so near to many strangers' that their own person will seldom be named."""
+        return self.radii(vectors, _INDISTINCT_RATE) < _INDISTINCT_RADIUS * self.prior.at(_INDISTINCT_RATE)
+
     def clarity(self, vectors: Floats) -> Floats:
         """From 0 to 1 for each row, by its length: the part of a face's quality that a stored vector still tells.
 
@@ -109,4 +130,4 @@ def kind_of(channel: Channel, network: str = "") -> Kind:
         name += f"-{zlib.crc32(record.input.model_dump_json().encode()):08x}"
     if channel != EMBEDDING:
         name = f"{channel.descriptor}-{views.VERSION}-{name}"
-    return Kind(channel, name, record.prior, record.lengths)
+    return Kind(channel, name, record.prior, record.lengths, cohorts_in(record.cohorts))

@@ -47,6 +47,11 @@ def effective_size(counts: Ints | int) -> float:
     return float(np.sum(np.power(counts, _SIZE_EXPONENT)))
 
 
+def picture_weights(labels: Ints) -> Floats:
+    """Each picture's part of the effective size."""
+    return np.power(np.bincount(labels)[labels], _SIZE_EXPONENT - 1)
+
+
 TEXTURE = Prior(0.725, 0.032, 0.953)
 # Framing makes faces more alike than crops are, and a studio's light and backdrop more alike still.
 TEXTURE_OF_PHOTOS = Prior(0.568, 0.044, 1.231)

@@ -4,6 +4,7 @@ A gallery names its network by a string: the file's SHA-256 or, if it was calibr
 cannot disagree about it, and a gallery can be fitted again, to erase someone, on a server that lacks the file.
 """
 
+import base64
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serial
 
 from ..errors import Code, KernelfaceError
 from ..networks.weights import SFACE, SFACE_FLOAT, is_readable, sha256_of
+from .cohorts import cohorts_in
 from .priors import Prior
 
 Side = Annotated[int, Field(ge=16, le=1024)]
@@ -39,6 +41,7 @@ class Record(_Value):
     prior: Prior
     # The lengths of a worthless and of a clear face's vector, if the length says that.
     lengths: tuple[Positive, Positive] | None
+    cohorts: str = Field("", repr=False)  # as `cohorts_in` reads them. Empty if no groups of people were measured
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
@@ -47,6 +50,7 @@ class Record(_Value):
             raise ValueError("the prior is out of range")
         if self.lengths and self.lengths[0] >= self.lengths[1]:
             raise ValueError("the lengths must rise")
+        cohorts_in(self.cohorts)
         return self
 
     @field_serializer("prior")
@@ -58,6 +62,7 @@ class Record(_Value):
         return self.prior != _UNCALIBRATED
 
 
+SFACE_COHORTS = Path(__file__).with_name("sface_cohorts.npy")
 # `python -m benchmarks.priors` measures SFace, with the code that calibrates any network.
 SFACE_RECORD = Record(
     file=SFACE.filename,
@@ -65,6 +70,7 @@ SFACE_RECORD = Record(
     input=Input(),
     prior=Prior(1.076, 0.025, 1.181, people=24, decisive=True, lowest_rate=0.001),
     lengths=(5.8, 9.9),
+    cohorts=base64.b64encode(SFACE_COHORTS.read_bytes()).decode(),
 )
 _PUBLISHED = {
     file.sha256: SFACE_RECORD.model_copy(update={"file": file.filename, "sha256": file.sha256})
@@ -72,6 +78,11 @@ _PUBLISHED = {
 }
 # Any other network may, like dlib's, pack all faces into a narrow cone. No distance is sure to be two people's.
 _UNCALIBRATED = Prior(0.34, 0.05, 2.0, people=2, lowest_rate=0.5)
+LACKS_COHORTS = (
+    "The network was calibrated without groups of people. Strangers of a group that it places close together, children "
+    "above all, may get a name far more often than the gallery's rate. Run `kernelface weights calibrate` with "
+    "`--groups FOLDER`."
+)
 
 
 @lru_cache(maxsize=64)

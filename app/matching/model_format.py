@@ -24,20 +24,20 @@ from .matcher import Matcher
 from .model import Model
 from .samples import Samples
 from .spaces.bounded import NystromSpace
-from .spaces.cohort import Cohort
+from .spaces.cohort import ViewCohort
 from .spaces.embedding import EmbeddingSpace, FusedSpace
 from .spaces.fisher import FisherSpace
 from .spaces.space import AxesSpace, DescriptorSpace
 from .spaces.support import Support, Term
 
-VERSION = 6
+VERSION = 7
 _HEADER = struct.Struct("<4sII")
 _LENGTH = struct.Struct("<I")  # of the archive
 _BLOCK = 2**14  # zeros fill the last, so that successive models mostly have the same length
 _MAGIC = b"KFMD"
 _loading = Lock()  # NumPy parses headers with `ast`, which fails now and then in two threads of an early Python 3.11
 _SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, FusedSpace, NystromSpace)
-_PARTS = (Axes, Cohort, Findings, HeldOut, Kernel, LocalFisher, Matcher, Support, Term, Threshold, Trials)
+_PARTS = (Axes, Findings, HeldOut, Kernel, LocalFisher, Matcher, Support, Term, Threshold, Trials, ViewCohort)
 _TYPES = {part.__name__: part for part in (*_SPACES, *_PARTS)}
 
 

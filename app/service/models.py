@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple, cast, get_args
 
 from ..errors import Code, KernelfaceError
+from ..features.records import LACKS_COHORTS
 from ..matching.model import train
 from ..matching.pipeline import Pipeline
 from ..matching.recipes.recipe import GallerySettings
@@ -25,6 +26,7 @@ NoticeCode = Literal[
     "hybrid_would_do_better",
     "networks_missing",
     "network_uncalibrated",
+    "network_lacks_groups",
     "rate_beyond_evidence",
 ]
 
@@ -78,6 +80,8 @@ def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
         notices["networks_missing"] = f"The recipe hybrid cannot be used. {missing}"
     if advice := store.extractor.uncalibrated(snapshot.gallery.network):
         notices["network_uncalibrated"] = f"{advice} Then `kernelface model set hybrid` gives this gallery the result."
+    elif snapshot.gallery.network and not snapshot.pipeline.main_kind.cohorts:
+        notices["network_lacks_groups"] = f"{LACKS_COHORTS} Then run `kernelface model set hybrid`."
     rate = snapshot.recipe.false_accept_rate
     if snapshot.model and rate < (lowest := snapshot.model.matchers[FACE].threshold.lowest_rate):
         notices["rate_beyond_evidence"] = (

@@ -69,7 +69,7 @@ def fit_local_fisher(
     uncentred = LocalFisher(kernel, centres, basis, np.zeros(1, np.float32), np.zeros(0), gate)
     features = uncentred.features(vectors)
 
-    within = scatter(features, labels)[0] / len(features)
+    within = _within_scatter(features, labels)
     scatters, own_trust = [within], people / (people + _HALF_TRUST_IN_FAMILY)
     ordinary = person_means(features[families == ORDINARY], labels[families == ORDINARY])
     for family in range(ORDINARY + 1, families.max() + 1):
@@ -79,6 +79,16 @@ def fit_local_fisher(
     factors = np.linalg.cholesky(trust * np.array(scatters, np.float64) + ridge * np.eye(len(within)))
     axes = np.ascontiguousarray(np.linalg.inv(factors).transpose(0, 2, 1), np.float32)
     return replace(uncentred, mean=np.float32(trust) * features.mean(axis=0), axes=axes)
+
+
+def _within_scatter(features: Floats, labels: Ints) -> Floats:
+    """Without each person's own direction. A poor view only shrinks along it, and axes that distrusted that would
+    shorten the very part of an enrolled face that says who it is, most of all in a small gallery.
+    """
+    means = person_means(features, labels)[labels]
+    residuals, directions = features - means, unit_rows(means)
+    residuals -= directions * np.vecdot(residuals, directions)[:, None]
+    return residuals.T @ residuals / len(features)
 
 
 def _kernel_rows(kernel: Kernel, vectors: Floats, centres: Floats) -> Floats:

@@ -36,7 +36,7 @@ def test_views_keep_strangers_from_matching_by_what_their_pictures_share():
     faces[:2] = shots(range(2), [0], changed=2)[1]
     alike, members = shots(range(100, 400), [0], changed=2)[1], shots(range(20), [1], changed=2)[1]
     hybrid, neural = fit(people, faces), fit(people, faces, "neural")
-    assert np.mean(names(neural, alike) >= 0) > 0.1
+    assert np.mean(names(neural, alike) >= 0) > 0.05
     assert np.mean(names(hybrid, alike) >= 0) <= 0.01
     assert names(hybrid, members).tolist() == people
 

@@ -18,7 +18,7 @@ from kernelface.evaluation.dataset import read_dataset
 from kernelface.evaluation.network_calibration import calibrate, read_faces
 from kernelface.features.embedding import Embedder
 from kernelface.features.extractor import Extractor
-from kernelface.features.records import SFACE_RECORD, Input, record_path
+from kernelface.features.records import SFACE_RECORD, Input, record_of, record_path
 from kernelface.networks.weights import SFACE
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
@@ -91,12 +91,13 @@ def test_the_command_finds_the_input_and_reports_beside_sface(normalised):
     assert record["prior"] == pytest.approx(SFACE_RECORD.prior._asdict() | {"lowest_rate": 0.01}, abs=0.02)
     assert record["lengths"] == pytest.approx(SFACE_RECORD.lengths, rel=0.03)
     assert all(words in said for words in ("-1 to 1", "SFace", "rank-1", "These faces are few", "RGB is assumed"))
+    assert (record["cohorts"], "`--groups FOLDER`" in said) == ("", True)
 
 
 def test_a_calibrated_network_gets_everything(settings_env, networks, normalised, orl):
     with running_app(embedding_model=normalised[0]) as api:
         enrol_people(api, first(orl, 4))
-        assert notices(api) == {}
+        assert list(notices(api)) == ["network_lacks_groups"]
         member, stranger = (identify(api, orl[name][1]).json() for name in ("s2", "s12"))
         assert (member["identity"], member["quality"], stranger["identity"]) == ("s2", 1, None)
         assert member["candidates"][0]["similarity"] > 0.6 > 0.4 > stranger["candidates"][0]["similarity"]
@@ -119,12 +120,43 @@ def test_an_uncalibrated_network_names_the_command_until_the_gallery_takes_its_r
         assert (problem(refused), command in refused.json()["detail"]) == ((409, "network_uncalibrated"), True)
         shutil.copyfile(record_path(normalised[0]), record_path(path))
         api.put("/model", json={"recipe": "hybrid"})
-        assert (notices(api), identify(api, orl["s2"][1]).json()["identity"]) == ({}, "s2")
+        assert "network_uncalibrated" not in notices(api)
+        assert identify(api, orl["s2"][1]).json()["identity"] == "s2"
     record_path(path).unlink()  # the gallery holds its own copy
     with running_app(embedding_model=path) as api:
         assert identify(api, orl["s2"][1]).json()["identity"] == "s2"
     with running_app() as api:
         assert api.delete(f"/identities/{ids['s1']}").status_code == 204
+
+
+def test_groups_give_the_record_cohorts_that_a_gallery_keeps(
+    settings_env, networks, weights_folder, folder, orl, tmp_path, levels_known
+):
+    path = tmp_path / "own.onnx"
+    path.write_bytes((weights_folder / SFACE.filename).read_bytes() + b"\x32\x01x")  # a doc_string field
+    for number in range(9, 41):
+        (group := tmp_path / "groups" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(orl[f"s{number}"][1]).save(group / f"{number}.png")
+    arguments = ["weights", "calibrate", str(path), "--faces", str(folder), "--groups", str(tmp_path / "groups")]
+    said = CliRunner().invoke(cli, arguments, catch_exceptions=False).stdout
+    assert "--groups" not in said
+    with running_app(embedding_model=path) as api:
+        enrol_people(api, first(orl, 4))
+        assert notices(api) == {}
+        assert [identify(api, orl[name][1]).json()["identity"] for name in ("s2", "s7")] == ["s2", None]
+    for picture in list(group.iterdir())[:5]:
+        picture.unlink()
+    refused = CliRunner().invoke(cli, arguments)
+    assert "has 11 usable pictures" in f"{refused.output} {refused.exception}"
+
+
+def test_a_record_from_before_cohorts_opens_and_damaged_cohorts_are_refused(normalised):
+    fields = json.loads(record_path(normalised[0]).read_text())
+    del fields["cohorts"]
+    assert record_of(json.dumps(fields)).calibrated
+    for damaged in ("?", "AAAA", SFACE_RECORD.cohorts[:400]):
+        with pytest.raises(KernelfaceError, match="is not valid"):
+            record_of(json.dumps(fields | {"cohorts": damaged}))
 
 
 def test_a_record_counts_only_for_its_own_file_and_when_whole(networks, normalised, tmp_path):

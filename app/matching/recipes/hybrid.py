@@ -8,15 +8,13 @@ from pydantic import Field
 
 from ...arrays import Ints
 from ...features.kinds import ALTERED_VIEWS, EMBEDDING, MIRROR, Channel
-from ...features.priors import effective_size
 from ..calibration.held_out import Trials
-from ..calibration.threshold import calibrate
 from ..matcher import Matcher
 from ..review.findings import trusted
 from ..review.survey import survey
 from ..samples import FACE, Samples, View
 from ..spaces.embedding import FusedSpace
-from ..spaces.embedding_fit import Training, held_out_positions, hold_out
+from ..spaces.embedding_fit import fit_and_calibrate, held_out_positions
 from ..spaces.support import Support
 from .kfda import FisherRecipe
 
@@ -38,17 +36,17 @@ class _NetworkRecipe(FisherRecipe):
         support, mislabelled = self._without_misfiled(samples, everyone)
         rows, labels = support.rows, samples.labels[support.rows]
 
-        training, tried = Training.of(samples, support, labels), held_out_positions(labels)
-        part = support.part(tried)
-        findings = replace(survey(part.terms[0], labels[tried], len(tried) ** 2), mislabelled=mislabelled)
-        held_out, scale = hold_out(training, part, labels[tried], self.regularisation, findings)
-        size = effective_size(np.bincount(labels))
-        threshold = calibrate(held_out, self.false_accept_rate, size, support.terms[0].kind.prior.among(size))
+        tried = held_out_positions(labels)
+        findings = replace(
+            survey(support.part(tried).terms[0], labels[tried], len(tried) ** 2), mislabelled=mislabelled
+        )
+        face, held_out, threshold = fit_and_calibrate(
+            samples, support, findings, self.regularisation, self.false_accept_rate
+        )
 
-        face = replace(training.fit(support, labels, self.regularisation), scale=scale)
         ears = [channel for channel in samples.channels_of(view) if channel.source == "ear"]
         space = face if view == FACE else FusedSpace(self._support(samples, ears, rows), face, self.ear_weight)
-        answering = self.title if len(training.people) > 1 else "nearest descriptor, as there is one person"
+        answering = self.title if np.ptp(labels) > 0 else "nearest descriptor, as there is one person"
         return Matcher("bounded", answering, rows, labels, len(everyone), space, held_out, threshold)
 
     def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:

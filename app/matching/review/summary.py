@@ -8,12 +8,13 @@ import numpy as np
 
 from ...arrays import Ints
 from ...features.kinds import CLEAR
+from ...features.priors import SEVERAL
 from ..calibration.held_out import NOBODY, Findings, Trials
 from ..matcher import Matcher
 from ..spaces.embedding import EmbeddingSpace
 from .survey import survey
 
-Reason = Literal["one_image", "poor_images", "often_unknown"]
+Reason = Literal["one_image", "poor_images", "hard_to_recognise", "often_unknown"]
 
 _BINS = 30
 _SURVEYED_PAIRS = 40_000_000  # every pair of 6,000 images, in about half a second
@@ -133,6 +134,8 @@ def _needs(matcher: Matcher, findings: Findings, named: np.ndarray) -> list[Need
     elif len(term.rows):
         clear = np.bincount(matcher.labels, term.clarity >= CLEAR)
         needs["poor_images"] = np.flatnonzero((counts > 0) & (clear == 0))
+        distinct = np.bincount(matcher.labels, ~term.kind.indistinct(term.vectors))
+        needs["hard_to_recognise"] = np.flatnonzero((clear > 0) & (distinct == 0) & (counts < SEVERAL))
     if (_share(members, named) or 0) >= 0.5:
         failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0
         explained = [

@@ -6,14 +6,15 @@ import numpy as np
 
 from ...arrays import Floats, Ints
 from ...features.kinds import CLEAR, Kind
+from ...features.priors import effective_size
 from ...subspace.axes import unit_rows
 from ..calibration.held_out import NOBODY, Findings, Trials
-from ..spaces.embedding import stretched_if_poor
 from ..spaces.support import Term
 from .findings import Neighbours, examine, trusted
 from .misfits import MOST_COMPARED
 
-_PAIRS_AT_A_TIME = 4_000_000
+_RARE = 0.01  # of strangers
+_PAIRS_AT_A_TIME = 1_000_000
 _MOST_PEOPLE_SPLIT = 300  # the latest
 
 
@@ -48,11 +49,16 @@ def _distances_to_first(term: Term, labels: Ints) -> Floats:
 
 def _neighbours(term: Term, labels: Ints, positions: Ints) -> Neighbours:
     probes, clear = term.vectors[positions], term.clarity >= CLEAR
-    squared = stretched_if_poor(term.squared_distances(probes), term.clarity[positions], term.clarity)
+    squared, poor = term.squared_distances(probes), np.ix_(~clear[positions], ~clear)
+    squared[poor] = np.maximum(squared[poor], term.kind.prior.radius**2)  # poor faces resemble each other
     squared[np.arange(len(positions)), positions] = np.inf
     found = Neighbours.of(term.rows[positions], labels[positions], squared, labels)
     comparable = clear[positions] & (np.bincount(labels, clear)[labels[positions]] > 1)
-    return replace(found, own=np.where(comparable, found.own, np.nan))
+    # Where strangers come nearer than the prior says, another member must come as much nearer to be the same face.
+    size = effective_size(np.bincount(labels))
+    stretch = term.kind.prior.at(_RARE, size) / term.kind.radii(probes, _RARE, size)
+    others = replace(found.others, distances=found.others.distances * stretch)
+    return replace(found, others=others, own=np.where(comparable, found.own, np.nan))
 
 
 def _outsiders(term: Term, labels: Ints, suspects: Ints, duplicates: Trials) -> list[Trials]:

@@ -1,6 +1,6 @@
 """The space of `hybrid` and `neural`: a kernel Fisher discriminant on a face network's embedding.
 
-Nothing is projected or stored for each image, so a fit costs the same at any size. A search shortlists images by
+No point is stored for each image, so a fit costs the same at any size. A search shortlists images by
 the embedding alone, and measures only those through the model. The distance to an image depends on no rival's.
 """
 
@@ -11,18 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints
+from ...features.cohorts import Cosines
 from ...features.kinds import Kind
 from ...subspace.axes import unit_rows
 from ...subspace.local_fisher import ORDINARY, LocalFisher
 from ..samples import Vectors
-from .cohort import Cohort
+from .cohort import Crowding, ViewCohort, stretch_if_poor
 from .quantised import QuantisedIndex
 from .space import Measures, Space
 from .support import Term
 
-# Poor faces resemble each other. Between two of no clarity, strangers' squared distances are a third of the usual.
-# On Yale B that fades quickly: between two of half clarity they are only a tenth shorter.
-_POOR_STRETCH = 2.5
 _SHORTLIST = 24  # images
 _SPARE_PEOPLE = 7  # on the shortlist, besides those who are asked for
 _INDEXED_FROM = 30_000  # images. Scanning fewer takes under 1.5 ms
@@ -35,8 +33,10 @@ class EmbeddingSpace(Space):
 
     labels: Ints
     fisher: LocalFisher
-    cohort: Cohort
+    views: ViewCohort
     scale: float = 1.0  # keeps the usual squared distance between people that of the embedding, whose prior then holds
+    rarities: Floats | None = None  # for each of the network's cohorts, from `share_out`
+    threshold: float = 0.0  # the distance that a picture's radius is stretched to
 
     @property
     def dimension(self) -> int:
@@ -59,20 +59,55 @@ class EmbeddingSpace(Space):
         return Measures(squared, squared)
 
     def distances_to(self, embeddings: Floats, columns: Ints) -> Floats:
-        """(p, len(columns)), squared."""
-        fisher, probes = self.fisher, unit_rows(embeddings)
-        enrolled = [fisher.features(unit_rows(term.vectors[columns])) for term in self.support.terms]
+        """(p, len(columns)), squared and normalised."""
+        if len(new := columns[np.isnan(self._factors[columns])]):
+            self._factors[new] = self.crowding(new).factors(self.threshold)
+        return self.raw_distances(embeddings, columns) * self._factors[columns]
 
-        def templates(family: int) -> Floats:
-            return unit_rows(np.sum([fisher.points(features, family) for features in enrolled], axis=0))
-
-        features, families, ordinary = fisher.features(probes), fisher.families(probes), templates(ORDINARY)
+    def raw_distances(self, embeddings: Floats, columns: Ints) -> Floats:
+        """(p, len(columns)), squared, along the axes of each probe's family."""
+        fisher, probes, enrolled = self.fisher, unit_rows(embeddings), self._features(columns)
+        features, families = fisher.features(probes), fisher.families(probes)
         squared = np.empty((len(probes), len(columns)), np.float32)
         for family in set(families.tolist()):
             points = fisher.points(features[families == family], family)
-            squared[families == family] = 2 - 2 * points @ (ordinary if family == ORDINARY else templates(family)).T
-        squared *= self.scale * self.cohort.stretch(ordinary, self.labels[columns])
-        return stretched_if_poor(squared, self.kind.clarity(embeddings), self.support.terms[0].clarity[columns])
+            squared[families == family] = 2 - 2 * points @ self._templates(enrolled, family).T
+        return squared
+
+    def crowding(self, columns: Ints) -> Crowding:
+        stretch = self.views.stretch(self._templates(self._features(columns)), self.labels[columns])
+        least = self.scale * np.maximum(stretch, stretch_if_poor(self.support.terms[0].clarity[columns]))
+        if self.rarities is None:
+            return Crowding(least, np.full(len(columns), np.inf))
+        return Crowding(least, self.cohort_cosines(columns).squared_radii(self.rarities))
+
+    def cohort_cosines(self, columns: Ints) -> Cosines:
+        """Between these images and the network's cohorts, which it must have, in the model's space."""
+        assert self.kind.cohorts
+        means, spreads = self._cohort_points
+        templates, embeddings = self._templates(self._features(columns)), self.support.terms[0].vectors[columns]
+        deviations = np.array([np.linalg.norm(templates @ spread.T, axis=1) for spread in spreads]).T
+        return Cosines(templates @ means.T + self.kind.cohorts.allowance(embeddings), deviations)
+
+    def _features(self, columns: Ints) -> list[Floats]:
+        return [self.fisher.features(unit_rows(term.vectors[columns])) for term in self.support.terms]
+
+    def _templates(self, features: list[Floats], family: int = ORDINARY) -> Floats:
+        return unit_rows(np.sum([self.fisher.points(own, family) for own in features], axis=0))
+
+    @cached_property
+    def _cohort_points(self) -> tuple[Floats, Floats]:
+        """Each cohort's mean, and a factor of its covariance."""
+        assert self.kind.cohorts
+        fisher = self.fisher
+        points = np.array([fisher.points(fisher.features(cohort), ORDINARY) for cohort in self.kind.cohorts.points])
+        means = points.mean(axis=1)
+        return means, (points - means[:, None]) / points.shape[1] ** 0.5
+
+    @cached_property
+    def _factors(self) -> Floats:
+        """Each image's, worked out when a search first reaches it."""
+        return np.full(len(self.labels), np.nan, np.float32)
 
     def _shortlists(self, embeddings: Floats, excluded: NDArray[np.bool_] | None, people: int) -> NDArray[np.bool_]:
         listed = np.zeros((len(embeddings), len(self.labels)), bool)
@@ -137,11 +172,3 @@ class FusedSpace(Space):
         behind_best = both - np.take_along_axis(both, best, axis=1)
         squared = np.maximum(by_face, np.take_along_axis(by_face, best, axis=1) + behind_best)
         return Measures(squared, squared)
-
-
-def stretched_if_poor(squared: Floats, probe_clarity: Floats, own_clarity: Floats) -> Floats:
-    """Lengthen, in place, the distances between two poor faces. A poor probe can still match a clear picture."""
-    lacks, own_lacks = 1 - probe_clarity, 1 - own_clarity
-    poor, own_poor = np.flatnonzero(lacks), np.flatnonzero(own_lacks)
-    squared[np.ix_(poor, own_poor)] *= 1 + _POOR_STRETCH * np.outer(lacks[poor], own_lacks[own_poor]) ** 2
-    return squared

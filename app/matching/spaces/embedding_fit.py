@@ -1,19 +1,20 @@
 """Fit and calibrate an `EmbeddingSpace`, each on a bounded part of the gallery."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints
 from ...features.kinds import ALTERED_VIEWS
-from ...features.priors import effective_size
+from ...features.priors import effective_size, picture_weights
 from ...features.views import FAMILY_OF_VIEW
 from ...subspace.axes import unit_rows
-from ...subspace.local_fisher import ORDINARY, fit_local_fisher
+from ...subspace.local_fisher import ORDINARY, LocalFisher, fit_local_fisher
 from ..calibration.held_out import Findings, HeldOut, Trials
+from ..calibration.threshold import Threshold, calibrate
 from ..samples import Samples, number_people, rank_within_person
-from .cohort import Cohort
+from .cohort import ViewCohort, share_out
 from .embedding import EmbeddingSpace
 from .support import Support
 
@@ -23,6 +24,8 @@ SAMPLED_PEOPLE = 200
 _PICTURES_EACH = 4  # besides the first. They show what the gallery's own cameras change
 _HELD_OUT_IMAGES, _HELD_OUT_EACH = 1_000, 8
 _FOLDS = 3
+_ROUNDS = 2  # of calibration
+_COUNTED_IMAGES = 500  # spread over the gallery, to tell how many members lie near each cohort
 
 
 def sampled(labels: Ints) -> Ints:
@@ -62,10 +65,10 @@ class Training:
             self.people[kept], self.views[kept], np.full_like(self.families, ORDINARY), *pictures, self.size
         )
 
-    def fit(self, support: Support, labels: Ints, regularisation: float) -> EmbeddingSpace:
+    def fisher(self, support: Support, regularisation: float) -> LocalFisher:
         people, views, dimension = self.views.shape
         flat = self.views.reshape(-1, dimension)
-        fisher = fit_local_fisher(
+        return fit_local_fisher(
             np.concatenate([flat, self.pictures]),
             number_people(np.append(np.repeat(self.people, views), self.picture_labels)),
             np.append(np.tile(self.families, people), np.full(len(self.pictures), ORDINARY)),
@@ -73,8 +76,11 @@ class Training:
             regularisation * support.terms[0].kind.prior.radius ** 2,  # networks spread faces differently
             self.size,
         )
-        points = fisher.points(fisher.features(flat), ORDINARY).reshape(people, views, -1)
-        return EmbeddingSpace(support, labels, fisher, Cohort.of(points, self.people))
+
+    def fit(self, support: Support, labels: Ints, regularisation: float) -> EmbeddingSpace:
+        fisher, (people, views, dimension) = self.fisher(support, regularisation), self.views.shape
+        points = fisher.points(fisher.features(self.views.reshape(-1, dimension)), ORDINARY).reshape(people, views, -1)
+        return EmbeddingSpace(support, labels, fisher, ViewCohort.of(points, self.people))
 
 
 def held_out_positions(labels: Ints) -> Ints:
@@ -84,27 +90,58 @@ def held_out_positions(labels: Ints) -> Ints:
     return np.sort(latest[np.argsort(-labels[latest], kind="stable")[:_HELD_OUT_IMAGES]])
 
 
-def hold_out(
-    training: Training, support: Support, labels: Ints, regularisation: float, findings: Findings
-) -> tuple[HeldOut, float]:
-    """Match each of these images with the rest, through a model that was fitted without its person.
+def fit_and_calibrate(
+    samples: Samples, support: Support, findings: Findings, regularisation: float, rate: float
+) -> tuple[EmbeddingSpace, HeldOut, Threshold]:
+    """`findings` are about the images at `held_out_positions`."""
+    labels = samples.labels[support.rows]
+    training, tried = Training.of(samples, support, labels), held_out_positions(labels)
+    space, part = training.fit(support, labels, regularisation), support.part(tried)
+    squared = _held_out_distances(training, replace(space, support=part, labels=labels[tried]), regularisation)
+    size = effective_size(np.bincount(labels))
+    prior, scale = space.kind.prior.among(size), _scale(part, labels[tried], squared)
 
-    Also returns the factor that gives that model's squared distances the embedding's scale, as the trials' have.
-    """
-    term, everyone = support.terms[0], np.arange(len(labels))
-    squared = np.empty((len(labels), len(labels)), np.float32)
-    folds = number_people(labels) % _FOLDS
+    rarities, usual = None, prior.at(rate)
+    if space.kind.cohorts:
+        counted = np.arange(len(labels))[:: 1 + len(labels) // _COUNTED_IMAGES]
+        cosines, weights = space.cohort_cosines(counted), picture_weights(labels)[counted]
+        rarities = share_out(cosines, weights * size / weights.sum(), rate)
+        radii = np.sqrt(scale * cosines.squared_radii(rarities))
+        if len(uncrowded := radii[radii > usual]):
+            usual = float(np.median(uncrowded))
+    space = replace(space, scale=scale, rarities=rarities)
+
+    # The factors depend on the threshold. Starting from an uncrowded picture's radius keeps crowded ones from
+    # tightening it for everyone. No threshold, however loose, lets a picture match beyond its own radius.
+    crowding, distance = space.crowding(tried), usual
+    for _ in range(_ROUNDS):
+        held_out = trials_among(part.rows, labels[tried], squared * crowding.factors(min(distance, usual)), findings)
+        threshold = calibrate(held_out, rate, size, prior)
+        distance = threshold.distance
+    return replace(space, threshold=distance), held_out, threshold
+
+
+def _held_out_distances(training: Training, space: EmbeddingSpace, regularisation: float) -> Floats:
+    """From each of the space's images to all, squared and raw, through a model that was fitted without its person."""
+    labels, embeddings = space.labels, space.support.terms[0].vectors
+    squared, folds = np.empty((len(labels), len(labels)), np.float32), number_people(labels) % _FOLDS
     for fold in np.unique(folds):
         rest = training.without(labels[folds == fold])
-        space = (rest if len(rest.people) else training).fit(support, labels, regularisation)
-        squared[folds == fold] = space.distances_to(term.vectors[folds == fold], everyone)
-    same = labels[:, None] == labels
-    scale = 1.0
-    if not same.all():
-        # Where most of the names are one person's, what is usual between them is no distance between people.
-        least = term.kind.prior.at(0.5) ** 2
-        scale = max(_median(term.squared_distances(term.vectors), ~same), least) / max(_median(squared, ~same), least)
-    return trials_among(support.rows, labels, scale * squared, findings), scale
+        fisher = (rest if len(rest.people) else training).fisher(space.support, regularisation)
+        refitted = replace(space, fisher=fisher)
+        squared[folds == fold] = refitted.raw_distances(embeddings[folds == fold], np.arange(len(labels)))
+    return squared
+
+
+def _scale(support: Support, labels: Ints, squared: Floats) -> float:
+    """The factor that makes the median of these squared distances between people that of their embeddings."""
+    term, different = support.terms[0], labels[:, None] != labels
+    if not different.any():
+        return 1.0
+    # Where most of the names are one person's, what is usual between them is no distance between people.
+    least = term.kind.prior.at(0.5) ** 2
+    plain = _median(term.squared_distances(term.vectors), different)
+    return max(plain, least) / max(_median(squared, different), least)
 
 
 def trials_among(rows: Ints, labels: Ints, squared: Floats, findings: Findings) -> HeldOut:
