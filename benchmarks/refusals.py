@@ -95,7 +95,8 @@ def _second_pictures(run: Run, pipeline: Pipeline) -> str:
     def outcomes(pairs: Iterable[tuple[Offer, Offer]]) -> list[str]:
         albums = ((Album(pipeline, [(one.person, one.sample, one.vectors)]), one, two) for one, two in pairs)
         plans = [plan_enrolment([two._replace(person=one.person)], album, kind) for album, one, two in albums]
-        return [percent(bool(plan.skipped) for plan in plans), percent(bool(plan.warnings) for plan in plans)]
+        warned = (any(warning.code not in _WARNINGS for warning in plan.warnings) for plan in plans)
+        return [percent(bool(plan.skipped) for plan in plans), percent(warned)]
 
     kind, rows = pipeline.main_kind, []
     for name in run.size(("crowd", "lfw", "london"), ("crowd",)):

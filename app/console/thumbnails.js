@@ -69,6 +69,13 @@ export const otherImage = (api, person, imageId) =>
     return stored(api, items.find(({ id }) => id !== imageId).id);
   }, person.name);
 
+/** Builds a thumbnail of the image that a person was given last. */
+export const newestImage = (api, identityId, description) =>
+  lazyThumbnail(async () => {
+    const { items } = await api.get(`identities/${identityId}/images`, { limit: 1000 });
+    return stored(api, items.at(-1).id);
+  }, description);
+
 /** Shows pictures side by side. Each argument is `[thumbnail, ...caption]`. */
 export const comparison = (...pictures) =>
   element(

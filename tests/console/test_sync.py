@@ -2,7 +2,7 @@
 
 import os
 
-from tests.support.api import pgm
+from tests.support.api import pgm, photo
 from tests.support.sheets import listing, sync
 
 
@@ -50,6 +50,20 @@ def test_a_list_is_mapped_previewed_and_applied(console, orl, expect, tmp_path):
     console.press("Back")
     console.page.get_by_text("Columns, rows and dates").click()
     expect(console.page.get_by_label("Rest of the name")).to_have_value("Last")
+
+
+def test_the_face_that_was_taken_from_a_photo_with_a_bystander_is_shown(console, orl, expect, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    (folder / "1.jpg").write_bytes(photo((orl["s1"][0], 3), (orl["s5"][0], 0.42)))
+    console.open("people")
+    console.press("Sync a list")
+    console.choose("Choose list", {"members.csv": listing("1,s1,1.jpg,")})
+    console.choose("Choose photo folder", folder)
+    console.press("Show changes")
+    problems = console.dialog.get_by_label("Photos to look at")
+    expect(problems).to_contain_text("It shows other people too")
+    console.press("Apply")
+    expect(problems.get_by_role("img", name="The enrolled face").locator("canvas")).to_be_visible()
 
 
 def test_held_changes_are_released_one_by_one_or_together(console, expect):

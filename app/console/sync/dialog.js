@@ -167,7 +167,7 @@ export async function openSync(api) {
     if (!changesAnything(report)) return dialog.close();
     applied = true;
     fill(status, `Done: ${summary(report)}.`).focus();
-    fill(body, sections(report), element("div.row.end", button("Done", dialog.close, "primary")));
+    fill(body, sections(report, { api }), element("div.row.end", button("Done", dialog.close, "primary")));
   }
 
   function confirmMany(total) {

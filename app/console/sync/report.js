@@ -2,6 +2,7 @@
 
 import { element } from "../dom.js";
 import { count, number } from "../format.js";
+import { newestImage } from "../thumbnails.js";
 import { button, checkbox, note, personName } from "../widgets.js";
 import { explain } from "../words.js";
 import { FIELD_LABELS } from "./columns.js";
@@ -22,12 +23,19 @@ export function summary({ added, changed, unchanged, missing, skipped, held }) {
     .join(", ");
 }
 
-/** A preview passes `onRelease` and `onBringBack`, which are called with the member numbers that the user picks. */
-export function sections(report, { onRelease, onBringBack } = {}) {
+/**
+ * A preview passes `onRelease` and `onBringBack`, which are called with the member numbers that the user picks.
+ * An applied sync passes `api`, to show which face was taken from a photo of several people.
+ */
+export function sections(report, { onRelease, onBringBack, api }) {
   const { added, changed, held, missing, skipped, left_out: leftOut, photo_problems: photoProblems } = report;
   const missingSection = ([action, title]) => {
     const people = missing.filter((person) => person.action === action);
     return section(title, people);
+  };
+  const enrolledFace = (row) => {
+    const person = row.code === "other_faces" && [...added, ...changed].find(({ line }) => line === row.line);
+    return api && person && newestImage(api, person.identity_id, "The enrolled face");
   };
   const unusedPhoto = (path) => ({ name: path });
   return [
@@ -40,7 +48,7 @@ export function sections(report, { onRelease, onBringBack } = {}) {
     Object.entries(MISSING).map(missingSection),
     section("Skipped rows", skipped, describeRow),
     section("Left out", leftOut, describeRow, onBringBack && { verb: "Bring back", onPick: onBringBack }),
-    section("Photos to look at", photoProblems, describePhotoProblem),
+    section("Photos to look at", photoProblems, (row) => [enrolledFace(row), describePhotoProblem(row)]),
     section("New", added, describeJoiner),
     section("Changed", changed, (person) => personName(describeChanges(person))),
     section("Photos that no row used", report.unused_photos.map(unusedPhoto)),
