@@ -1,4 +1,4 @@
-"""Names for the array types that the layers exchange."""
+"""Names for the array types that the layers exchange, and the one operation that they all need."""
 
 from typing import Any
 
@@ -8,3 +8,7 @@ from numpy.typing import NDArray
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+
+
+def unit_rows(points: Floats) -> Floats:
+    return points / np.sqrt(np.vecdot(points, points) + 1e-30)[:, None]

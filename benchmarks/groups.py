@@ -8,9 +8,9 @@ from pathlib import Path
 import httpx
 import numpy as np
 
+from kernelface.arrays import unit_rows
 from kernelface.evaluation.network_calibration import group_files
 from kernelface.features.kinds import EMBEDDING, kind_of
-from kernelface.subspace.axes import unit_rows
 from tests.support.api import enrol_people
 
 from . import faces

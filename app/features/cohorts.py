@@ -16,8 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats
-from ..subspace.axes import unit_rows
+from ..arrays import Floats, unit_rows
 
 FEWEST_PICTURES = 15  # of a group
 _AXES = 24  # of each covariance. Keeping all would widen the deviations by 3% more

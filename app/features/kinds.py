@@ -21,7 +21,7 @@ _NEURAL_VERSION = 2
 CLEAR = 0.75
 # A face is indistinct if 1 stranger in 1,000 of some cohort comes within this share of the prior's distance. Another
 # photo of the same person is then seldom near enough.
-_INDISTINCT_RATE, _INDISTINCT_RADIUS = 0.001, 0.82
+_INDISTINCT_RATE, _INDISTINCT_RADIUS = 0.001, 0.9
 _ROWS_AT_A_TIME = 2_000
 
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..arrays import Floats
 
 
@@ -23,7 +21,3 @@ class Axes:
     def then(self, directions: Floats) -> "Axes":
         """These axes followed by a (d, e) linear map."""
         return Axes(self.coefficients @ directions, self.origin @ directions)
-
-
-def unit_rows(points: Floats) -> Floats:
-    return points / np.sqrt(np.vecdot(points, points) + 1e-30)[:, None]

@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from .axes import Axes, unit_rows
+from ..arrays import Floats, Ints, unit_rows
+from .axes import Axes
 from .kernels import Kernel
 from .scatter import person_means, scatter
 

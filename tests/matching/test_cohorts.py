@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from kernelface.arrays import unit_rows
 from kernelface.features.cohorts import Cohorts, rarity_of
 from kernelface.features.kinds import EMBEDDING
 from kernelface.features.template import Template
 from kernelface.matching.review.summary import inspect
-from kernelface.subspace.axes import unit_rows
 from kernelface.visits.pool import Pool
 from tests.matching.embeddings import KINDS, described, fit, names, shots
 
@@ -45,10 +45,7 @@ def test_children_do_not_tighten_the_threshold_for_adults_nor_adults_for_childre
 
     assert usual_margin(club(100, 100)) == pytest.approx(usual_margin(club(200, 0)), rel=0.06)
 
-    def radii(matcher):
-        return matcher.space.crowding(np.arange(len(matcher.labels))[-10:]).squared_radii
-
-    assert radii(club(400, 10, "neural")).mean() == pytest.approx(radii(club(40, 10, "neural")).mean(), rel=0.1)
+    assert club(1_200, 10).space.rarities.min() < rarity_of(0.01 / 200)
 
 
 def test_different_children_share_no_face_but_one_child_under_two_names_does():

@@ -4,6 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from kernelface.arrays import unit_rows
 from kernelface.features.kinds import ALTERED_VIEWS, EMBEDDING, kind_of
 from kernelface.features.template import Template
 from kernelface.matching.model import train
@@ -13,7 +14,6 @@ from kernelface.matching.review.summary import inspect
 from kernelface.matching.samples import FACE, Samples
 from kernelface.matching.spaces.embedding_fit import SAMPLED_PEOPLE
 from kernelface.matching.tuning import tune
-from kernelface.subspace.axes import unit_rows
 from tests.matching.embeddings import KINDS, described, face, fit, names, samples, shots, vectors
 from tests.matching.galleries import TEXTURE, accepted, distances, recipe
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from kernelface.arrays import unit_rows
 from kernelface.features.texture import DIMENSION
 from kernelface.matching.model import train
 from kernelface.matching.samples import FACE
-from kernelface.subspace.axes import unit_rows
 from tests.matching.galleries import (
     RECIPES,
     TEXTURE,

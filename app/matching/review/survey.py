@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats, Ints, unit_rows
 from ...features.kinds import CLEAR, Kind
 from ...features.priors import effective_size
-from ...subspace.axes import unit_rows
 from ..calibration.held_out import NOBODY, Findings, Trials
 from ..spaces.support import Term
 from .findings import Neighbours, examine, trusted

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats, Ints, unit_rows
 from ...features.kinds import Channel
 from ...features.priors import Prior, effective_size
-from ...subspace.axes import Axes, unit_rows
+from ...subspace.axes import Axes
 from ...subspace.nystrom_fisher import fit_nystrom_fisher
 from ...subspace.scatter import person_means
 from ..calibration.held_out import HeldOut, Trials

@@ -10,10 +10,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats, Ints, unit_rows
 from ...features.cohorts import Cosines
 from ...features.kinds import Kind
-from ...subspace.axes import unit_rows
 from ...subspace.local_fisher import ORDINARY, LocalFisher
 from ..samples import Vectors
 from .cohort import Crowding, ViewCohort, stretch_if_poor

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats, Ints, unit_rows
 from ...features.kinds import ALTERED_VIEWS
 from ...features.priors import effective_size, picture_weights
 from ...features.views import FAMILY_OF_VIEW
-from ...subspace.axes import unit_rows
 from ...subspace.local_fisher import ORDINARY, LocalFisher, fit_local_fisher
 from ..calibration.held_out import Findings, HeldOut, Trials
 from ..calibration.threshold import Threshold, calibrate

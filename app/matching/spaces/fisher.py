@@ -12,9 +12,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats, Ints, unit_rows
 from ...features.priors import Prior, effective_size
-from ...subspace.axes import unit_rows
 from ...subspace.kfda import BLOCK, FisherFit, training_outputs
 from ...subspace.scatter import groups_by_size, person_means
 from ..calibration.held_out import Findings, HeldOut, Trials

@@ -9,10 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats, Ints, unit_rows
 from ...features.kinds import Channel, Kind
 from ...features.priors import Prior
-from ...subspace.axes import unit_rows
 from ...subspace.individual import individual_basis
 from ...subspace.kernels import Kernel
 from ..samples import Vectors
