@@ -59,3 +59,17 @@ def test_a_photo_is_read_again_only_once_it_has_changed(tmp_path, monkeypatch):
         patch.delattr(photo_folder, "read_upload")
         assert photo_folder.PhotoFolder(path.parent).checksums() == first
     assert save(b"b", 2_000) != first
+
+
+def test_a_backup_keeps_the_choices_and_the_erased_files(run, settings_env, tmp_path, monkeypatch):
+    monkeypatch.setattr(photo_folder, "user_cache_path", lambda _: tmp_path / "cache")
+    (folder := tmp_path / "photos").mkdir()
+    (folder / "1.pgm").write_bytes(pgm(pattern(1)))
+    (sheet := tmp_path / "members.csv").write_bytes(listing("1,s1", header="No,name"))
+    run("sync", sheet, "--photos", folder, "--column", "external_id=No")
+    with running_app() as api:
+        api.post("/identities/delete", json={"external_ids": ["1"]}).raise_for_status()
+        run("backup", tmp_path / "backup.zip")
+        api.delete("/galleries/default").raise_for_status()
+    run("restore", tmp_path / "backup.zip")
+    assert "Left out: line 2, s1 (1), photos/1.pgm" in run("sync", sheet, "--photos", folder)

@@ -26,7 +26,7 @@ def test_a_list_is_mapped_previewed_and_applied(console, orl, expect, tmp_path):
     console.page.get_by_text("Choose which column is which").click(trial=True)  # and the buttons do not cover it
     for label, heading in {"Member number": "No", "Name": "First", "Rest of the name": "Last"}.items():
         console.page.get_by_label(label, exact=True).select_option(heading)
-    expect(console.dialog.get_by_role("checkbox")).to_have_count(0)  # no column is left over to keep
+    expect(console.dialog.get_by_role("checkbox", name="Keep")).to_have_count(0)  # no column is left over to keep
     console.press("Show changes")
     expect(console.dialog.get_by_role("alert")).to_contain_text("Day and month cannot be told apart")
     console.page.get_by_label("Dates", exact=True).select_option("dmy")
@@ -50,6 +50,9 @@ def test_a_list_is_mapped_previewed_and_applied(console, orl, expect, tmp_path):
     console.press("Back")
     console.page.get_by_text("Columns, rows and dates").click()
     expect(console.page.get_by_label("Rest of the name")).to_have_value("Last")
+    console.page.get_by_label("Forget how earlier lists were read").check()
+    console.press("Show changes")
+    expect(console.page.get_by_label("Encoding")).to_be_visible()
 
 
 def test_the_face_that_was_taken_from_a_photo_with_a_bystander_is_shown(console, orl, expect, tmp_path):

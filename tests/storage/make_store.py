@@ -29,6 +29,12 @@ PROBES = [pgm(pattern(person, 9)) for person in (1, 2, 99)]
 SHEET = b"external_id,name,photo,valid_until\n007,s8,8.pgm,2999-01-31\n"
 
 
+def merge_a_second_number(client):
+    (member,) = client.get("/identities", params={"external_id": "007"}).json()["items"]
+    second = client.post("/identities", json={"name": "s9", "external_id": "009"}).json()
+    return client.post(f"/identities/{member['id']}/merge", json={"source_id": second["id"], "external_id": "007"})
+
+
 def populate(client):
     """Something in every table and column, but for those that would call a webhook or need a network."""
     ids = enrol_people(client, patterned_people(6, shots=2))
@@ -44,6 +50,7 @@ def populate(client):
         client.delete(f"/identities/{ids['s6']}"),
         client.patch("/galleries/default", json=SETTINGS),
         client.post("/identities/sync", files={"sheet": SHEET, "photos": zipped({"8.pgm": pattern(8)})}),
+        merge_a_second_number(client),
         client.post("/checkins", json={"external_id": "007"}),
         identify(client, pattern(3), checkin=True),
         client.post("/api/v1/recognition/subjects", json={"subject": "s7"}),

@@ -12,7 +12,10 @@ from tests.support.patterns import pattern
 from tests.support.sheets import listing, people, sync
 
 SHEET = listing("1011,s1,1.pgm,", "1012,s2,2.pgm,")
-PHOTOS = {"1.pgm": pattern(1), "2.pgm": pattern(2)}
+
+
+def photos():
+    return {"1.pgm": pattern(1), "2.pgm": pattern(2)}
 
 
 def left_out(report):
@@ -20,23 +23,23 @@ def left_out(report):
 
 
 @pytest.fixture
-def ids(api):
-    sync(api, SHEET, PHOTOS).raise_for_status()
+def ids(either_recipe, api):
+    sync(api, SHEET, photos()).raise_for_status()
     return people(api, "id")
 
 
 def test_a_deleted_person_stays_deleted_until_they_are_brought_back(api, ids):
     api.delete(f"/identities/{ids['1011']}")
-    report = sync(api, SHEET, PHOTOS, release_all=True).json()
+    report = sync(api, SHEET, photos(), release_all=True).json()
     assert (left_out(report), report["held"], people(api)) == ([("1011", "erased")], [], {"1012": 1})
-    sync(api, SHEET, PHOTOS, bring_back="1011")
-    assert (left_out(sync(api, SHEET, PHOTOS).json()), people(api)) == ([], {"1011": 1, "1012": 1})
+    sync(api, SHEET, photos(), bring_back="1011")
+    assert (left_out(sync(api, SHEET, photos()).json()), people(api)) == ([], {"1011": 1, "1012": 1})
 
 
-def test_so_does_a_person_who_was_enrolled_from_the_same_file_in_another_way(api):
+def test_a_deleted_person_stays_deleted_however_their_file_was_enrolled(api):
     enrol(api, "s1", [pattern(1)])
     api.delete(f"/identities/{people(api, 'id')[None]}")
-    assert (left_out(sync(api, SHEET, PHOTOS).json()), people(api)) == ([("1011", "erased")], {"1012": 1})
+    assert (left_out(sync(api, SHEET, photos()).json()), people(api)) == ([("1011", "erased")], {"1012": 1})
 
 
 def test_a_deleted_or_replaced_picture_stays_away_and_a_new_file_is_taken(api, ids):
@@ -44,9 +47,9 @@ def test_a_deleted_or_replaced_picture_stays_away_and_a_new_file_is_taken(api, i
     api.delete(f"/images/{pictures['1011']}").raise_for_status()
     api.put(f"/images/{pictures['1012']}", files={"image": pgm(pattern(2, 1))}).raise_for_status()
     pictures = people(api, "cover_image_id")
-    assert left_out(sync(api, SHEET, PHOTOS).json()) == [("1011", "erased"), ("1012", "erased")]
+    assert left_out(sync(api, SHEET, photos()).json()) == [("1011", "erased"), ("1012", "erased")]
     assert people(api, "cover_image_id") == pictures
-    sync(api, SHEET, PHOTOS | {"1.pgm": pattern(1, 1)})
+    sync(api, SHEET, photos() | {"1.pgm": pattern(1, 1)})
     assert people(api) == {"1011": 1, "1012": 1}
 
 
@@ -56,11 +59,11 @@ def test_a_record_that_was_merged_away_stays_away(api, ids):
     assert (left_out(sync(api, SHEET).json()), people(api)) == ([("1012", "merged")], {"1011": 2})
     assert sync(api, listing("1012,s2,,"), missing="erase").json()["missing"] == []
     api.delete(f"/identities/{ids['1011']}")
-    assert (len(sync(api, SHEET, PHOTOS).json()["left_out"]), people(api)) == (2, {})
+    assert (len(sync(api, SHEET, photos()).json()["left_out"]), people(api)) == (2, {})
 
 
 def test_an_export_carries_what_sync_remembers_and_nothing_of_the_erased_person(api, ids):
-    sync(api, SHEET, PHOTOS, date_order="mdy")
+    sync(api, SHEET, photos(), date_order="mdy")
     before = ZipFile(BytesIO(exported(api))).read("manifest.json")
     (person,) = (each for each in json.loads(before)["identities"] if each["name"] == "s1")
     api.delete(f"/identities/{ids['1011']}")
@@ -71,5 +74,5 @@ def test_an_export_carries_what_sync_remembers_and_nothing_of_the_erased_person(
 
     api.delete("/galleries/default")
     imported(api, data, "default")
-    report = sync(api, SHEET, PHOTOS).json()
+    report = sync(api, SHEET, photos()).json()
     assert (left_out(report), report["choices"]["date_order"]) == ([("1011", "erased")], "mdy")

@@ -75,6 +75,7 @@ def test_a_cut_file_removes_nobody_however_often_it_is_synced(api, missing):
     for _ in range(2):
         held = risks(sync(api, numbered(91), missing=missing).json())
         assert held == {str(number): ["list_may_be_cut"] for number in range(91, 100)}
+        sync(api, numbered(91)).raise_for_status()  # staff look at the same file, and leave the missing alone
     assert len(sync(api, numbered(91), missing=missing, release_all=True).json()["missing"]) == 9
 
 
@@ -97,8 +98,8 @@ def damaged(rows, rng):
     return data[: len(data) - rng.randrange(rng.choice([80, len(data)]))] if kind == "cut" else data
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_no_damage_moves_a_face_removes_an_end_date_or_erases_anyone(api, seed):
+@pytest.mark.parametrize("seed", range(2))
+def test_no_damage_moves_a_face_removes_an_end_date_or_erases_anyone(either_recipe, api, seed):
     rng = random.Random(seed)
     names = [f"{first} {last}" for first in ("Ann", "Anne", "Jon", "John", "Dev") for last in ("Reed", "Reid", "Lind")]
     names = rng.sample([*names, "Ann Reed"], 16)
@@ -116,7 +117,7 @@ def test_no_damage_moves_a_face_removes_an_end_date_or_erases_anyone(api, seed):
     sync(api, good, photos).raise_for_status()
     before = faces()
     assert all(image_id for *_, image_id in before.values())
-    for _ in range(25):
+    for _ in range(40):
         sheet = damaged(rows, rng)
         assert sync(api, sheet, photos, missing="erase").status_code in (200, 409, 422)
         assert faces() == before, sheet.decode()

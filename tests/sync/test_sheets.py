@@ -241,6 +241,16 @@ def test_each_bad_row_has_its_line_and_the_others_go_on():
     assert sorted(row.line for row in sheet.skipped) == [2, 3, 4, 5, 7, 8, 9, 10, 11]
 
 
+def test_a_stray_quote_does_not_spoil_a_later_cell_of_several_lines():
+    sheet = read('external_id,name,note\n1,"s1,\n2,s2,\n3,s3,"two\nlines"\n4,s4,\n')
+    assert ([row.line for row in sheet.skipped], [row.line for row in sheet.rows]) == ([2], [3, 4, 6])
+
+
+def test_a_column_that_holds_no_dates_refuses_the_sheet():
+    rows = "".join(f"{number},s1,plan {number}\n" for number in range(300))
+    assert "dates cannot be read" in refusal(f"external_id,name,valid_until\n{rows}").detail
+
+
 @pytest.mark.parametrize("end", ["14/03/20", "14/03/2", "14/0", '"14/03'])
 def test_a_file_that_is_cut_in_its_last_date_is_refused(end):
     error = refusal(f"external_id,name,valid_until\n1,s1,1/3/2036\n2,s2,{end}")

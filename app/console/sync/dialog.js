@@ -7,6 +7,7 @@ import { count } from "../format.js";
 import {
   attempt,
   button,
+  checkbox,
   field,
   filePicker,
   fold,
@@ -38,16 +39,25 @@ export async function openSync(api) {
   const [worksheetArea, columnArea, encodingArea] = [element("div"), element("div"), element("div")];
   const [fileName, folderName] = ["No list yet", "No photos"].map((text) => element("span.hint", text));
   const [missing, dateOrder] = [menu(MISSING), menu(DATE_ORDERS)];
-  const more = fold("Columns, rows and dates", encodingArea, worksheetArea, columnArea, field("Dates", dateOrder));
+  const forget = checkbox({ onchange: clearChoices });
+  const more = fold(
+    "Columns, rows and dates",
+    encodingArea,
+    worksheetArea,
+    columnArea,
+    field("Dates", dateOrder),
+    field("Forget how earlier lists were read", forget),
+  );
   let file, folder, columns, worksheet, encoding;
   let applied = false;
 
+  function clearChoices() {
+    columns = worksheet = encoding = undefined;
+    for (const area of [worksheetArea, columnArea, encodingArea]) fill(area);
+  }
+
   function chooseFile([chosen]) {
-    if (chosen.name !== file?.name) {
-      // A list that was mended and chosen again keeps the user's choices.
-      columns = worksheet = encoding = undefined;
-      for (const area of [worksheetArea, columnArea, encodingArea]) fill(area);
-    }
+    if (chosen.name !== file?.name) clearChoices(); // a list that was mended and chosen again keeps them
     file = chosen;
     fill(fileName, personName(file.name));
   }
@@ -88,8 +98,16 @@ export async function openSync(api) {
 
   /** The first argument is a job: the sheet's bytes, and the parameters that say what the user has released. */
   async function send({ sheet, released }, extra) {
-    const choices = { date_order: dateOrder.value, encoding: encoding?.value, worksheet: worksheet?.value };
-    const query = { missing: missing.value, ...choices, ...columns?.query(), ...released, ...extra };
+    const query = {
+      missing: missing.value,
+      date_order: dateOrder.value,
+      encoding: encoding?.value,
+      worksheet: worksheet?.value,
+      forget_choices: forget.checked,
+      ...columns?.query(),
+      ...released,
+      ...extra,
+    };
     const onProgress = (text) => showInView(status, text);
     try {
       return await sendList(api, { sheet, folder, query }, { onProgress, signal: open.signal });

@@ -151,7 +151,8 @@ def _next_state(state: SyncState, choices: SheetChoices, proposal: Proposal, pla
     if plan.is_stopped:
         return state
     last_member_id = state.last_member_id
-    if not plan.held_absences:
+    is_only_reporting = proposal.missing == "report" and proposal.reaches_last_member is False
+    if not (plan.held_absences or is_only_reporting):
         staying = {update.new.id for update in [*plan.applied, *(update for update in plan.held if update.old)]}
         staying |= {absence.person.id for absence in plan.absences if absence.action != "erase"}
         last_member_id = next((key for key in reversed(proposal.listed_ids.values()) if key in staying), last_member_id)

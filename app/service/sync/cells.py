@@ -143,6 +143,8 @@ def _parse(text_lines: Iterator[str], delimiter: str, *, strict: bool = True) ->
     record: list[str] = []  # the text lines of the row that is being parsed
 
     def next_text_line() -> str:
+        if record and swallowed:  # only the last swallowed line can start a cell of several lines
+            return ""
         record.append(swallowed.popleft() if swallowed else next(text_lines, ""))
         return record[-1]
 
@@ -157,7 +159,7 @@ def _parse(text_lines: Iterator[str], delimiter: str, *, strict: bool = True) ->
         except StopIteration:
             return
         except csv.Error:
-            swallowed.extendleft(reversed(record[1:]))
+            swallowed.extendleft(filter(None, reversed(record[1:])))
             del record[1:]
             cells, has_stray_quote, reader = record[0].replace('"', "").split(delimiter), True, start_reader()
         if any(cells):

@@ -16,6 +16,7 @@ from .dates import DateOrder, find_date_order, to_iso
 from .header import Header, find_header
 from .workbooks import NO_STORED_VALUE, is_workbook, read_workbook
 
+_MAX_UNCLEAR_DATES = 200  # different texts. Each takes about 10 ms to rule out in every language
 # What databases write in an empty cell. Letter case matters, because Null and Nan are also names.
 _NULL_CELLS = {"NULL", "null", "(null)", "\\N", "N/A", "n/a", "NaN", "nan", "-", "--", "\u2013", "\u2014"}
 _NO_DATE = re.compile(r"never|none|lifetime|life|unlimited|indefinite|ongoing|no (end|expiry)( date)?|0000-00-00.*")
@@ -82,6 +83,9 @@ def read_member_list(data: bytes, remembered: SheetChoices, given: SheetChoices,
         except KernelfaceError as error:
             members.skipped.append(SkippedRow(line.number, external_id, texts.get("name"), error.code, error.detail))
             members.skipped_cells |= {tidy(cell) for cell in [*line.cells.values(), *texts.values(), external_id]}
+            if reader.unclear_date_count > _MAX_UNCLEAR_DATES:
+                detail = f"Over {_MAX_UNCLEAR_DATES} dates cannot be read. In line {line.number}: {error.detail}"
+                raise KernelfaceError(Code.INVALID_SHEET, detail) from error
     skipped_ids = {row.external_id for row in members.skipped}
     for external_id, rows in rows_by_id.items():
         if external_id not in skipped_ids:  # the unreadable row may be the member's current contract
@@ -169,6 +173,7 @@ class _RowReader:
         self._header, self._date_order, self._time_zone = header, date_order, time_zone
         self._places = {name: f'"{" ".join(header.headings_of(name))}"' for name in header.fields}
         self._times: dict[tuple[str, str], str | None] = {}  # many members share a date
+        self.unclear_date_count = 0
 
     def read(self, line: Line, texts: dict[str, str]) -> Row:
         for field_name, text in texts.items():
@@ -198,6 +203,7 @@ class _RowReader:
                 self._times[name, text] = checked({name: iso}, self._time_zone)[name]
             except (ValueError, KernelfaceError):
                 self._times[name, text] = None
+                self.unclear_date_count += 1
         if (stored := self._times[name, text]) is None:
             raise _bad_row(f'"{text[:40]}" is not a clear date, in {self._places[name]}. Write it as 2031-03-14.')
         if name == "expires_at" and has_passed(stored):

@@ -75,13 +75,15 @@ class PhotoSync:
             is_same_file, has_consent = state.get("checksum") == photo.checksum, may_enrol_photo(update.row, update.new)
             if (is_same_file and own_image_id) or (update.old and not has_consent):
                 continue
-            if (is_same_file or photo.checksum in self._erased) and not self._is_brought_back(update):
+            is_shared = row_counts[photo.checksum] > 1  # such as a placeholder, which says nothing of who was erased
+            was_erased = is_same_file or (photo.checksum in self._erased and not is_shared)
+            if was_erased and not self._is_brought_back(update):
                 self._leave_out(update, photo.path)
             elif not has_consent:
                 continue
             elif state.get("refused") == self._refusal_key(photo):
                 self.problems.append(PhotoProblem(update, photo.path, state.get("code", ""), state.get("detail", "")))
-            elif row_counts[photo.checksum] > 1 and not own_image_id:
+            elif is_shared and not own_image_id:
                 self.problems.append(PhotoProblem(update, photo.path, Code.ENROLLED_AS_OTHER, _SHARED))
             else:
                 update.new_photo, update.replaced_image_id = photo.path, own_image_id

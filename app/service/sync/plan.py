@@ -113,6 +113,7 @@ class Proposal:
     absences: list[Absence]
     skipped: list[SkippedRow]
     left_out: list[LeftOut]
+    missing: MissingAction
     removable_count: int  # how many people the list could have lapsed or erased
     listed_ids: dict[str, str]  # each row's person, by the row's external id, in the file's order
     reaches_last_member: bool | None  # whether the member with whom the list last ended is in it. None if unknown
@@ -200,6 +201,7 @@ def propose(
         absences,
         skipped,
         left_out,
+        missing,
         removable_count=sum(action_on(person) != "report" for person in people),
         listed_ids={number: ids[number] for number in members.external_ids if number in ids},
         reaches_last_member=last_member_id in ids.values() if is_known else None,
