@@ -17,7 +17,8 @@ async function readChosen(blob, advice) {
   }
 }
 
-const readPhoto = (blob) => readChosen(blob, "A photo has changed since you chose the folder. Choose the folder again.");
+const readPhoto = (blob) =>
+  readChosen(blob, "A photo has changed since you chose the folder. Choose the folder again.");
 
 /** A copy in memory, so that the list that is applied is the list that was previewed. */
 export const readList = async (file) =>

@@ -18,7 +18,9 @@ FIELDS = (*AUTOMATIC_FIELDS, "consent", "expires_at")
 
 
 class SheetChoices(BaseModel, frozen=True):
-    columns: dict[str, list[str]] = Field({}, description="Each chosen field's headings. An empty list ignores it.")
+    columns: dict[str, list[str]] = Field(
+        {}, title="Chosen columns", description="Each chosen field's headings. An empty list ignores it."
+    )
     keep: list[str] = Field([], description="The headings of the columns that are stored in `metadata`.")
     only: dict[str, list[str]] = Field({}, description="For each heading, the values of the rows that are taken.")
     worksheet: str | None = None
