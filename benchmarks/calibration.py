@@ -9,8 +9,6 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from kernelface.features.priors import effective_size
-from kernelface.matching.calibration.threshold import calibrate
 from kernelface.matching.review.summary import inspect
 
 from . import faces
@@ -78,17 +76,12 @@ def _asked_against_measured(run: Run, sets: dict[str, Described]) -> str:
         for people in run.size(sizes[name], (2,)):
             each, chance = 1 if name in ("`crowd`", "`london`") else 4, np.random.default_rng(0)
             admitted, tried = np.zeros(len(_RATES)), 0
-            for _ in range(run.size(20 if people >= 100 else 60, 1)):
+            for _ in range(run.size(10 if people >= 100 else 40, 1)):
                 gallery, others = draw(everyone, people, each, chance)
-                matcher = gallery.fit("hybrid")
-                strangers, size = (
-                    outcome(matcher, gallery, others).strangers,
-                    effective_size(np.bincount(matcher.labels)),
-                )
-                prior = matcher.space.kind.prior.among(size)
-                admitted += [
-                    np.sum(strangers <= calibrate(matcher.held_out, rate, size, prior).distance) for rate in _RATES
-                ]
+                for index, rate in enumerate(_RATES):
+                    matcher = gallery.fit("hybrid", false_accept_rate=rate)
+                    strangers = outcome(matcher, gallery, others).strangers
+                    admitted[index] += np.sum(strangers <= matcher.threshold.distance)
                 tried += len(strangers)
             rows.append([name, f"{people} x {each}", *(f"{share:.3f}" for share in 100 * admitted / tried)])
             style = (

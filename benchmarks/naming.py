@@ -1,6 +1,5 @@
 """Who gets a name from ordinary photos, beside OpenCV's own pipeline and dlib at their published thresholds."""
 
-import csv
 from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
@@ -48,20 +47,13 @@ In per cent, with default settings and the calibrated threshold. Members are the
 count only under the right name. A photo with no face found is nobody's.
 
 - `hybrid` and `kfda` answer through HTTP.
-- Plain cosine is the nearest of our own embeddings, with the same calibration and no model.
+- Plain cosine is the nearest of our own embeddings, with the same calibration, and no model or cohorts.
 - OpenCV (YuNet and SFace) and dlib take the largest face and the nearest neighbour, at their published thresholds: a
   cosine of 0.363 and a distance of 0.6.
 - The last column gives each the loosest threshold that names as many of these strangers as `hybrid` did. That is
   chosen with hindsight, which a user does not have.
 
 {table(["set", "recogniser", *headings], rows)}
-
-### By gender and ethnicity
-
-`london` under `hybrid`, by what people reported of themselves. Each half is enrolled in turn, so everyone is once a
-member and once a stranger. **These groups are far too small to prove fairness.** Measure your own people.
-
-{_groups(run, ours["`hybrid`"])}
 """
 
 
@@ -76,19 +68,16 @@ def _tasks(run: Run) -> dict[str, Task]:
         "`crowd`, 750 people x 1": task("crowd"),
         "`lfw`, 80 x 1": lfw._replace(gallery=faces.split(lfw.gallery, 1)[0]),
         "`lfw`, 80 x 5": lfw,
-        "`london`, 51 x 1": _london(run)[0],
+        "`london`, 51 x 1": _london(run),
         "ORL crops, 40 x 5, probed in 640x480 frames": Task(crops, frames, {}),
     }
 
 
-def _london(run: Run) -> list[Task]:
+def _london(run: Run) -> Task:
     neutral, smiling = (faces.few(run, faces.folder(run, f"london/{side}")) for side in ("enrol", "probe"))
     names = list(neutral)
-    halves = names[: len(names) // 2], names[len(names) // 2 :]
-    return [
-        Task({n: neutral[n] for n in inside}, {n: smiling[n] for n in inside}, {n: smiling[n] for n in outside})
-        for inside, outside in (halves, halves[::-1])
-    ]
+    inside, outside = names[: len(names) // 2], names[len(names) // 2 :]
+    return Task({n: neutral[n] for n in inside}, {n: smiling[n] for n in inside}, {n: smiling[n] for n in outside})
 
 
 def _rows(title: str, task: Task, ours: dict[str, Contender], peers: dict[str, Contender]) -> Iterator[list[str]]:
@@ -105,26 +94,6 @@ def _rows(title: str, task: Task, ours: dict[str, Contender], peers: dict[str, C
         allowed = sum(guess.named for guess in strangers) if allowed is None else allowed
         limit = [*sorted(guess.distance for guess in strangers), np.inf][allowed]
         yield [*row, percent(guess.named for guess in strangers), percent(distances < limit)]
-
-
-def _groups(run: Run, contender: Contender) -> str:
-    member, stranger = {}, {}
-    for task in _london(run):
-        probes = labelled(task.members | task.strangers)
-        guesses = contender(task.gallery).guess([image for _, image in probes])
-        for (name, _), guess in zip(probes, guesses, strict=True):
-            if name in task.gallery:
-                member[name] = guess.named and guess.nearest == name
-            else:
-                stranger[name] = guess.named
-    groups: dict[str, list[str]] = {}
-    with (run.data / "faces/london/people.csv").open() as file:
-        people = [person for person in csv.DictReader(file) if person["face_id"] in member]
-    for column in ("face_gender", "face_eth"):
-        for person in sorted(people, key=lambda person: person[column]):
-            groups.setdefault(person[column].replace("_", " "), []).append(person["face_id"])
-    rows = [[group, len(ids), sum(map(member.get, ids)), sum(map(stranger.get, ids))] for group, ids in groups.items()]
-    return table(["group", "people", "named as members", "named as strangers"], rows)
 
 
 def _opencv_embedder(weights: Path) -> Embed:
