@@ -6,6 +6,7 @@ it became. It also notes a file that was `refused`, so that the file is not sent
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from importlib.metadata import version
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -24,7 +25,8 @@ from .member_list import MemberList
 from .memory import ErasedFiles, remember_erased
 from .plan import LeftOut, Proposal, Update, may_enrol_photo
 
-_SEVERAL_FACES = "The photo has several faces, and none is clearly its subject. Crop it to the member."
+_RELEASE = version("kernelface")
+_SEVERAL_FACES = "The photo has several faces. Crop it to the member."
 _SHARED = "Several rows have this same photo. Give each member their own."
 
 Readings = Mapping[str, Offer | Skipped]  # what each file turned out to hold, by path
@@ -171,8 +173,8 @@ class PhotoSync:
             update.new = update.new._replace(sheet_photo=(update.new.sheet_photo or {}) | note)
 
     def _refusal_key(self, photo: Photo) -> str:
-        """Another recipe may accept the file."""
-        return f"{photo.checksum} {self._gallery.recipe['recipe']}"
+        """Another recipe or another release may accept the file."""
+        return f"{photo.checksum} {self._gallery.recipe['recipe']} {_RELEASE}"
 
     def _is_brought_back(self, update: Update) -> bool:
         return update.new.external_id in self._bring_back or update.row.external_id in self._bring_back
