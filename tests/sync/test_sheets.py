@@ -187,6 +187,17 @@ def test_a_code_page_is_asked_for_and_unicode_never_needs_one(name, encoding):
         assert members(saved, remembered={"encoding": encoding})[-1] == ("2", {"name": name})
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "unicode_escape", "hex", "no-such-encoding"])
+def test_an_encoding_that_does_not_fit_is_asked_for_again(encoding):
+    assert refusal(b"external_id,name\n1,\\ud800Jos\xe9\n", encoding=encoding).extra["parameter"] == "encoding"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_that_is_cut_within_a_letter_is_not_read_in_the_remembered_code_page(encoding):
+    cut = "external_id,name\n1,Zoë A\n2,José".encode(encoding)[:-1]
+    assert "cut off" in refusal(cut, remembered={"encoding": "cp1252"}).detail
+
+
 def test_day_and_month_are_never_guessed():
     error = refusal(unclear := dated("01/02/2036", "03/04/2036"))
     assert (error.code, '"01/02/2036", on line 2' in error.detail) == ("ambiguous_dates", True)

@@ -15,6 +15,7 @@ from ...errors import Code, KernelfaceError
 MAX_CELLS = 2_000_000  # that are not empty: 100,000 members with 20 columns
 _MAX_LINES = 2**21  # twice the rows of an Excel worksheet
 _MAX_LINE_LENGTH = 2**20  # characters
+_CUT_LETTER = ("unexpected end of data", "truncated data")  # the reasons that the Unicode codecs give
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 50
 _SAMPLE_NAMES = 3
@@ -88,9 +89,10 @@ def _choose_encoding(data: bytes, code_page: str | None) -> tuple[str, str]:
     unicode_encoding = json.detect_encoding(data)  # UTF-8, UTF-16 or UTF-32, with or without a byte order mark
     for encoding in filter(None, (unicode_encoding, code_page)):
         try:
-            text = data.decode(encoding)
+            text = TextIOWrapper(BytesIO(data), encoding, newline="").read()
+            text.encode()  # some codecs give lone surrogates, which cannot be stored or reported
         except UnicodeDecodeError as error:
-            if encoding == unicode_encoding and error.end == len(data) and not data[: error.start].isascii():
+            if encoding == unicode_encoding and error.reason in _CUT_LETTER and not data[:-3].isascii():
                 raise cut_off("in the middle of a letter") from None
         except (LookupError, ValueError):
             break
