@@ -109,10 +109,8 @@ def resize(pixels: Pixels, longest: int) -> Pixels:
     return pixels if size_of(pixels) == (width, height) else np.asarray(cv2.resize(pixels, (width, height)), np.uint8)
 
 
-def warp(
-    pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_network: bool = False, step: float = 1
-) -> Pixels:
-    """Resample under a similarity transform, from samples about `step` pixels apart. A step of 1 avoids aliasing.
+def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_network: bool = False) -> Pixels:
+    """Resample under a similarity transform, without aliasing.
 
     Beyond the picture its edge repeats. For a network it is black there, as in training, since streaks mislead it.
     """
@@ -120,7 +118,7 @@ def warp(
 
     zoom = zoom_of(transform)
     # Interpolation alone skips pixels when it shrinks, so sample finely and then average.
-    fineness = min(max(round(1 / (zoom * step)), 1), _MAX_FINENESS)
+    fineness = min(max(round(1 / zoom), 1), _MAX_FINENESS)
     fine = transform * fineness
     fine[:, 2] += (fineness - 1) / 2
     border = cv2.BORDER_CONSTANT if for_network else cv2.BORDER_REPLICATE

@@ -31,8 +31,6 @@ _LOOK_SIDES, _CLOSE_UP_LOOK_SIDES = (128, 96), (192, 160)
 _GLIMPSE_SIDE = 64
 _MAX_LOOKS = 3
 _MIRRORED_ORDER = [1, 0, 2, 4, 3]
-# A look may skip pixels of the picture, up to this step. Averaging them would cost half as much again, for no gain.
-_LOOK_STEP = 2
 
 
 def confirm(network: "YuNet", pixels: Pixels, proposal: Detection, *, may_turn: bool = True) -> Detection | None:
@@ -89,7 +87,7 @@ def _look(network: "YuNet", pixels: Pixels, rough: Floats, side: int, *, mirrore
     to_patch = similarity(rough, _LOOK_LANDMARKS * side)
     if mirrored:
         to_patch[0] = (0, 0, side - 1) - to_patch[0]
-    patch = lighten(warp(pixels, to_patch, (side, side), for_network=True, step=_LOOK_STEP))
+    patch = lighten(warp(pixels, to_patch, (side, side), for_network=True))
     scores, sizes, points = network.guess(patch, 0.05)
     scores = scores * (np.hypot(*(points[:, 0] - side / 2).T) < _MAX_OFFSET * side)
     if not scores.any():
