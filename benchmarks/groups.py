@@ -23,6 +23,7 @@ Row = list[object]
 
 _CHILDREN = ("00-03", "04-07", "08-12")
 _ADULTS = 200
+_GALLERIES, _SERVED = 16, 2
 _SAME_PICTURE = 0.8  # a cosine
 # The group, how many of it are enrolled, and whether the adults are too.
 _HEADLINE = [
@@ -56,8 +57,8 @@ def measure(run: Run) -> str:
 ### Strangers of the same group who are named
 
 In per cent, at the default rate of 1%. Some pictures of a group in `ages` are enrolled, alone or after {_ADULTS}
-adults of `crowd`, and the group's other pictures are the strangers. Each figure is over 20 random galleries in process,
-but that through HTTP is over the first 3 of them, and `kfda`'s over the first 5.
+adults of `crowd`, and the group's other pictures are the strangers. Each figure is over {_GALLERIES} random
+galleries in process, but that through HTTP is over the first {_SERVED} of them, and `kfda`'s over the first 3.
 
 {table(headings, strangers)}
 
@@ -95,7 +96,7 @@ def _adults(run: Run) -> Described:
 
 def _strangers(run: Run, client: httpx.Client, group: str, count: int, mixed: bool) -> Row:
     everyone, chance = _group(run, group), np.random.default_rng(0)
-    draws = [draw(everyone, count, 1, chance) for _ in range(20)]
+    draws = [draw(everyone, count, 1, chance) for _ in range(_GALLERIES)]
 
     def admitted(recipe: str, galleries: int) -> np.ndarray:
         runs = (named(recipe, _adults(run) + own if mixed else own, others) for own, others in draws[:galleries])
@@ -108,18 +109,22 @@ def _strangers(run: Run, client: httpx.Client, group: str, count: int, mixed: bo
         pictures, gallery = _pictures(run, group), "mixed" if mixed else "alone"
         ids = enrol_people(client, {name: pictures[name] for name in own.names.tolist()}, gallery=gallery)
         found = list(named_at_all(client, [pictures[name][0] for name in others.names], gallery=gallery))
-        for identity in (ids[name] for name in own.names if name in ids):
-            client.delete(f"/identities/{identity}", params={"gallery": gallery}).raise_for_status()
+        for path in (
+            [f"/identities/{ids[name]}" for name in own.names if name in ids] if mixed else ["/galleries/alone"]
+        ):
+            client.delete(path, params={"gallery": gallery}).raise_for_status()
         return found
 
-    hybrid, repeats = admitted("hybrid", 20), np.concatenate([is_repeat(*one) for one in draws])
-    over_http = [found for one in draws[:3] for found in served(*one)]
-    shares = hybrid, over_http, hybrid[~repeats], admitted(COSINE, 20), admitted("kfda", 5)
+    hybrid, repeats = admitted("hybrid", _GALLERIES), np.concatenate([is_repeat(*one) for one in draws])
+    over_http = [
+        found for one in draws[: _SERVED if (group, count, mixed) in _HEADLINE else 0] for found in served(*one)
+    ]
+    shares = hybrid, over_http, hybrid[~repeats], admitted(COSINE, _GALLERIES), admitted("kfda", 3)
     return [
         _title(group),
         len(everyone.names),
         f"adults and {count}" if mixed else f"only {count}",
-        *map(percent, shares),
+        *(percent(share) if len(share) else "" for share in shares),
     ]
 
 

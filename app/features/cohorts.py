@@ -22,9 +22,12 @@ FEWEST_PICTURES = 15  # of a group
 _AXES = 24  # of each covariance. Keeping all would widen the deviations by 3% more
 _POOLED_PICTURES = 30  # the weight of all groups' covariance in each group's
 _POINTS = 129  # the fewest that can have a covariance in 128 dimensions
-# A cohort mixes origins and cameras, while one club's children share theirs. So a face gets an allowance: what its mean
-# cosine with a cohort has above that within the most diverse one, less the first number, and at most the second.
-_ORDINARY_EXCESS, _MOST_ALLOWANCE = 0.04, 0.08
+# A crowded cohort's tail is heavier than a Gaussian's, since it mixes origins and cameras. So the mean squared distance
+# from a face inside one is cut by a share, its allowance. That goes by the face's mean cosine with the cohort, above
+# the most diverse cohort's own. It peaks near children of 10, and falls for toddlers, whose tail has little room.
+_EXCESS, _ALLOWANCE = (0.06, 0.13, 0.35), (0.0, 0.24, 0.12)
+# Only the far tail needs all of it.
+_RARITY, _SHARE_OF_ALLOWANCE = (2.3, 3.6), (0.25, 1.0)
 _LEAST_SHARE = 0.15  # of the mean squared distance to a cohort. A second photo of one sitting is nearer still
 
 
@@ -33,11 +36,12 @@ class Cosines(NamedTuple):
 
     means: Floats
     deviations: Floats
+    allowances: Floats
 
     def squared_radii(self, rarity: Floats | float) -> Floats:
         """For each face, the least squared distance that a cohort reaches, at so many deviations above its mean."""
-        mean_gaps = 1 - self.means
-        return 2 * np.maximum(mean_gaps - self.deviations * rarity, _LEAST_SHARE * mean_gaps).min(axis=1)
+        gaps = (1 - self.means) * (1 - self.allowances * np.interp(rarity, _RARITY, _SHARE_OF_ALLOWANCE))
+        return 2 * np.maximum(gaps - self.deviations * rarity, _LEAST_SHARE * (1 - self.means)).min(axis=1)
 
 
 def rarity_of(share: float) -> float:
@@ -72,14 +76,13 @@ class Cohorts:
         count, rows, dimension = self.parameters.shape
         dots = (unit_rows(embeddings) @ self.parameters.reshape(-1, dimension).T).reshape(-1, count, rows)
         deviations = np.sqrt(np.vecdot(dots[..., 1:], dots[..., 1:]) + self._other_variance)
-        return Cosines(dots[..., 0] + self.allowance(embeddings), deviations)
+        return Cosines(dots[..., 0], deviations, self.allowances(embeddings))
 
-    def allowance(self, embeddings: Floats) -> Floats:
-        """(n, K), to add to the mean cosines."""
+    def allowances(self, embeddings: Floats) -> Floats:
+        """(n, K), as shares of the mean squared distances."""
         means = self.parameters[:, 0]
         least = np.vecdot(means, means).min()  # near 0, unless the network packs all faces into a cone
-        excess = (unit_rows(embeddings) @ means.T - least) / (1 - least) - _ORDINARY_EXCESS
-        return np.clip(excess, 0, _MOST_ALLOWANCE) * (1 - least)
+        return np.interp((unit_rows(embeddings) @ means.T - least) / (1 - least), _EXCESS, _ALLOWANCE)
 
     @cached_property
     def points(self) -> Floats:

@@ -16,9 +16,10 @@ from .portable import PortableArray
 # A dark or turned face counts for this much of a clear one, so that a few clear frames outweigh a poor start.
 _LEAST_WEIGHT = 0.1
 # Two frames show one face if they are as near as this share of strangers come. For SFace that is a cosine of 0.55:
-# at a webcam, consecutive frames of one person are above 0.75, and different people below 0.53. It is more
-# for a face that many strangers resemble, as a child's.
+# at a webcam, consecutive frames of one person are above 0.75, and different people below 0.53.
 _MISTAKEN_RATE = 1e-4
+# Of strangers of the face's own group. For a toddler that is a cosine of about 0.75, and more would split their visit.
+_MISTAKEN_RATE_IN_GROUP = 1e-3
 
 
 @dataclass
@@ -60,8 +61,8 @@ class Pool:
         own = np.array([self._mean(kind.channel), self.latest])
         from_mean, from_latest = kind.distances(own, template.vectors[kind.channel][None]).ravel().tolist()
         nearest = min(from_mean, from_latest)
-        near_enough = nearest <= kind.radii(own[:1], _MISTAKEN_RATE).item()
-        return nearest if near_enough and from_mean <= kind.prior.apart else None
+        limit = min(kind.prior.at(_MISTAKEN_RATE), kind.radii(own[:1], _MISTAKEN_RATE_IN_GROUP).item())
+        return nearest if nearest <= limit and from_mean <= kind.prior.apart else None
 
     def _mean(self, channel: Channel) -> Floats:
         """At the frames' mean length. A plain mean is shorter, which would pass for a poorer face."""

@@ -86,7 +86,7 @@ class EmbeddingSpace(Space):
         means, spreads = self._cohort_points
         templates, embeddings = self._templates(self._features(columns)), self.support.terms[0].vectors[columns]
         deviations = np.array([np.linalg.norm(templates @ spread.T, axis=1) for spread in spreads]).T
-        return Cosines(templates @ means.T + self.kind.cohorts.allowance(embeddings), deviations)
+        return Cosines(templates @ means.T, deviations, self.kind.cohorts.allowances(embeddings))
 
     def _features(self, columns: Ints) -> list[Floats]:
         return [self.fisher.features(unit_rows(term.vectors[columns])) for term in self.support.terms]
