@@ -16,18 +16,18 @@ import numpy as np
 
 from ...arrays import Floats, Ints
 from ...features.cohorts import Cosines, rarity_of
-from ...features.kinds import CLEAR
 
 _PEOPLE = 64
 # The nearest other person may be the same face under another name, so the next two say how crowded a place is.
 _NEIGHBOURS = slice(1, 3)
 # Crowding, a cosine, is in units of the distance between people. Ordinary pictures vary by about the margin.
-_MARGIN = 0.05
+_MARGIN = 0.047
+_MARGIN_OF_FEW = 0.1  # divided by the number of people, whose median is less sure when they are few
 _SLOPE = 3.5
 _MOST_STRETCH = 1.25  # a person's own clear picture still matches
-# Between two faces of no clarity, strangers' squared distances are a third of the usual. On Yale B that fades quickly:
-# between two of half clarity they are only a tenth shorter.
-_POOR_STRETCH = 2.5
+# Between two faces of no clarity, strangers' squared distances are a third of the usual. That has faded by half
+# clarity, which a usable picture of dark skin in a dim room may have.
+_POOR_STRETCH, _POOR_CLARITY = 2.5, 0.5
 
 
 class Crowding(NamedTuple):
@@ -61,7 +61,8 @@ class ViewCohort:
         """The factor for the squared distance to each template."""
         if self.usual == np.inf:
             return np.ones(len(templates), np.float32)
-        excess = (self._crowding(templates, labels) - self.usual) / max(1 - self.usual, 1e-6) - _MARGIN
+        margin = _MARGIN + _MARGIN_OF_FEW / len(self.people)
+        excess = (self._crowding(templates, labels) - self.usual) / max(1 - self.usual, 1e-6) - margin
         return np.clip(1 + _SLOPE * excess, 1, _MOST_STRETCH)
 
     def _crowding(self, templates: Floats, labels: Ints) -> Floats:
@@ -72,7 +73,7 @@ class ViewCohort:
 
 
 def stretch_if_poor(clarity: Floats) -> Floats:
-    return 1 + _POOR_STRETCH * np.maximum(1 - clarity / CLEAR, 0) ** 3
+    return 1 + _POOR_STRETCH * np.maximum(1 - clarity / _POOR_CLARITY, 0) ** 3
 
 
 def share_out(sample: Cosines, weights: Floats, rate: float) -> Floats:
