@@ -10,7 +10,7 @@ from kernelface.features import extractor as extractor
 from kernelface.features.extractor import Extractor
 from kernelface.settings import Settings
 from tests.evaluation.folders import faces, write
-from tests.matching.galleries import accepted, fit, match, nearest, recipe, rows
+from tests.recognition.galleries import accepted, fit, match, nearest, recipe, rows
 
 BLANK = np.full((112, 92), 128, np.uint8)
 

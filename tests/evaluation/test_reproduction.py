@@ -4,7 +4,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from kernelface.evaluation import reproduction
 from kernelface.evaluation.dataset import read_dataset
-from tests.matching.galleries import rows, vectors
+from tests.recognition.galleries import rows, vectors
 
 
 def scikit_learn_correct(pixels, choice, degree):

@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime, timedelta
 
-from kernelface.service.checkins import recording
-from kernelface.service.checkins.recording import Report
 from tests.support.api import enrol_people, identify
 from tests.support.patterns import pattern, patterned_people
 
@@ -20,22 +18,8 @@ def keep(api, days):
     return api.patch("/galleries/default", json={"keep_checkins_days": days})
 
 
-def store_of(api):
-    return api.app.state.backend.store
-
-
 def time_ago(**ago):
     return (datetime.now(UTC) - timedelta(**ago)).isoformat(timespec="seconds")
-
-
-def report(store, identity_id, at, **fields):
-    return recording.check_in(store, store.reader.current("default"), [Report(identity_id, at, **fields)])[0]
-
-
-def visited(api, identity_id, **ago):
-    outcome = report(store_of(api), identity_id, time_ago(**ago))
-    assert outcome.status == "recorded"
-    return outcome.at
 
 
 def check_in(api, number, **params):

@@ -1,9 +1,12 @@
-"""Reach the store of a `store_env` directly, beside the servers that use it."""
+"""Reach a store directly, beside the servers that use it."""
 
 from contextlib import closing, contextmanager
 
+from kernelface.service.checkins import recording
+from kernelface.service.checkins.recording import Report
 from kernelface.service.state.store import Store
 from kernelface.settings import Settings
+from tests.support.checkins import time_ago
 
 
 def opened_store(variables):
@@ -16,3 +19,17 @@ def locked(variables, gallery="default"):
     """A connection that holds the gallery's write lock, and commits on leaving."""
     with opened_store(variables) as store, store.database.write(gallery) as connection:
         yield connection
+
+
+def store_of(api):
+    return api.app.state.backend.store
+
+
+def report(store, identity_id, at, **fields):
+    return recording.check_in(store, store.reader.current("default"), [Report(identity_id, at, **fields)])[0]
+
+
+def visited(api, identity_id, **ago):
+    outcome = report(store_of(api), identity_id, time_ago(**ago))
+    assert outcome.status == "recorded"
+    return outcome.at
