@@ -6,24 +6,23 @@ from typing import TYPE_CHECKING
 from .errors import KernelfaceError
 
 if TYPE_CHECKING:
-    from .library.evaluation import evaluate
-    from .library.outcomes import Answer, Enrolment
-    from .library.recogniser import Recogniser
-    from .library.visits import Visit
+    from .evaluation.library import evaluate
+    from .gallery.arguments import Answer, Enrolment, Visit
+    from .gallery.recogniser import Recogniser
 else:
     _MODULES = {
-        "Answer": "outcomes",
-        "Enrolment": "outcomes",
-        "Recogniser": "recogniser",
-        "evaluate": "evaluation",
-        "Visit": "visits",
+        "Answer": "gallery.arguments",
+        "Enrolment": "gallery.arguments",
+        "Recogniser": "gallery.recogniser",
+        "evaluate": "evaluation.library",
+        "Visit": "gallery.arguments",
     }
 
     def __getattr__(name):
         """Loaded on first use, because every command imports this package, and most need no NumPy."""
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f".library.{_MODULES[name]}", __name__), name)
+        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
 
     def __dir__():
         return __all__

@@ -10,41 +10,48 @@ from fastapi import FastAPI
 from starlette.middleware import Middleware
 from threadpoolctl import threadpool_limits
 
-from .api.auth.access import AccessControl, cross_origin
-from .api.pages import console, docs
-from .api.pages.openapi import complete_openapi
-from .api.problems import handle_errors
-from .api.routes import (
-    checkins,
-    comparison,
-    enrolment,
-    galleries,
-    identification,
-    keys,
-    model,
-    operations,
-    people,
-    sync,
-    visits,
-    webhooks,
-)
-from .api.server.admission import Admission
-from .api.server.backend import Backend
-from .api.server.envelope import Envelope
-from .api.server.metrics import Metrics
-from .api.server.waiting import Waiting
-from .compreface import collection, recognition
-from .compreface.routing import SpareSlashes
 from .process import keep_libraries_quiet
-from .service.checkins.delivery import delivering
-from .service.retention import sweeping
-from .service.state.store import Store
+from .server.checkins.routes import Waiting
+from .server.checkins.routes import router as checkins_router
+from .server.checkins.webhook import delivering
+from .server.compreface.routes import collection_router, recognition_router
+from .server.compreface.wire import SpareSlashes
+from .server.galleries.routes import keys_router, model_router
+from .server.galleries.routes import router as galleries_router
+from .server.health import router as health_router
+from .server.http.auth import AccessControl, complete_openapi, cross_origin
+from .server.http.metrics import Metrics
+from .server.http.middleware import Envelope
+from .server.http.pages import router as pages_router
+from .server.http.problems import handle_errors
+from .server.http.workers import Admission, Backend
+from .server.identify.routes import router as identify_router
+from .server.members.routes import router as members_router
+from .server.people.enrolment_routes import router as enrolment_router
+from .server.people.routes import router as people_router
+from .server.retention import sweeping
 from .settings import Settings
+from .store.store import Store
 
 _DESCRIPTION = """Enrol people who have agreed to it, then ask whose face a picture shows.
 A member's photo passes as the member, which a gallery's `photo_check` only deters.
 
 Every error is an RFC 9457 problem document with a stable `code`."""
+
+_ROUTERS = (
+    identify_router,
+    enrolment_router,
+    people_router,
+    members_router,
+    checkins_router,
+    model_router,
+    galleries_router,
+    keys_router,
+    health_router,
+    pages_router,
+    collection_router,
+    recognition_router,
+)
 
 
 def create_app(settings: Settings | None = None, *, serving: bool = True) -> FastAPI:
@@ -81,26 +88,12 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         redirect_slashes=False,
         # A trace would carry query strings, which can hold names.
         telemetry={"tracing": False, "metrics": False, "logs": False},
-        openapi_url=None,  # `docs` serves it
+        openapi_url=None,  # `pages` serves it
     )
     app.state.admission = Admission(config)
     app.state.access = AccessControl(config, app.state.admission, serving=serving)
-    own = (
-        identification,
-        visits,
-        comparison,
-        enrolment,
-        people,
-        sync,
-        checkins,
-        webhooks,
-        model,
-        galleries,
-        keys,
-        operations,
-    )
-    for group in (*own, docs, console, collection, recognition):
-        app.include_router(group.router)
+    for router in _ROUTERS:
+        app.include_router(router)
     handle_errors(app)
     complete_openapi(app)
     return app

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from kernelface.errors import KernelfaceError
-from kernelface.faces.face import Face
-from kernelface.features.parallel import in_parallel
+from kernelface.imaging.face import Face
+from kernelface.imaging.parallel import in_parallel
 
 from .described import pipeline_of
 from .faces import People, labelled

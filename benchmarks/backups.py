@@ -11,9 +11,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kernelface.storage import checkins
-from kernelface.storage.checkins import NewCheckin
-from kernelface.storage.rows import timestamp
+from kernelface.server.checkins.queries import NewCheckin, insert_checkins
+from kernelface.store.tables import timestamp
 from tests.support.api import enrol_people, running_app
 from tests.support.patterns import patterned_people
 from tests.support.server import NO_WEIGHTS, environment
@@ -77,7 +76,7 @@ def _fill(folder: Path, size: int) -> None:
                     NewCheckin(ids[number % _PEOPLE], timestamp(first + timedelta(seconds=10 * number)))
                     for number in range(start, min(size, start + 10_000))
                 ]
-                checkins.add_many(change.connection, change.gallery_id(), visits)
+                insert_checkins(change.connection, change.gallery_id(), visits)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from kernelface.matching.review.summary import inspect
+from kernelface.recognition.review import inspect
 
 from . import faces
 from .described import Described, Picture, describe_people, described, draw, named, outcome

@@ -17,8 +17,8 @@ import cv2
 import psutil
 
 from kernelface.cli.watchers import WatchOptions, watcher
-from kernelface.visits.video import Recording
-from kernelface.visits.watching import watch
+from kernelface.tracking.frames import watch
+from kernelface.tracking.video import Recording
 from tests.support.api import enrol_people
 from tests.support.cameras import PASSWORD, rtsp_camera
 from tests.support.server import COMMAND, environment

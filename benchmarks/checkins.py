@@ -7,7 +7,7 @@ from itertools import count, cycle
 
 import httpx
 
-from kernelface.storage import checkins
+from kernelface.server.checkins.queries import NewCheckin, all_logs, insert_checkins
 from tests.support.api import identify
 from tests.support.checkins import club, keep, time_ago
 from tests.support.patterns import pattern
@@ -61,8 +61,8 @@ def _get(client: httpx.Client, **params: object) -> httpx.Response:
 def _fill(variables: dict[str, str], people: list[str], size: int) -> None:
     times = (time_ago(days=1_000, minutes=minutes) for minutes in range(size, 0, -1))
     with locked(variables) as connection:
-        visits = [checkins.NewCheckin(person, at) for at, person in zip(times, cycle(people))]
-        checkins.add_many(connection, checkins.logs(connection)[0].gallery_id, visits)
+        visits = [NewCheckin(person, at) for at, person in zip(times, cycle(people))]
+        insert_checkins(connection, all_logs(connection)[0].gallery_id, visits)
 
 
 def _delays(client: httpx.Client, receiver: Receiver, phase: float) -> tuple[float, float]:

@@ -6,10 +6,9 @@ import httpx
 import numpy as np
 
 from kernelface.errors import KernelfaceError
-from kernelface.features.extractor import Extractor
-from kernelface.features.template import Template
-from kernelface.matching.probes import compare
-from kernelface.service.comparison import comparer
+from kernelface.recognition.descriptors import Template
+from kernelface.recognition.pipeline import Extractor, compare
+from kernelface.server.identify.service import comparer
 from kernelface.settings import Settings
 from tests.support.api import enrol_people
 from tests.support.server import NO_WEIGHTS

@@ -8,19 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelface.errors import KernelfaceError
-from kernelface.faces.sample import take_sample
-from kernelface.features.extractor import Extractor
-from kernelface.features.kinds import EMBEDDING, Channel, kind_of
-from kernelface.features.parallel import in_parallel
-from kernelface.features.priors import effective_size
-from kernelface.matching.calibration.threshold import calibrate
-from kernelface.matching.matcher import Matcher
-from kernelface.matching.pipeline import Pipeline
-from kernelface.matching.recipes.catalogue import parse_recipe
-from kernelface.matching.review.survey import survey
-from kernelface.matching.samples import FACE, Samples, number_people
-from kernelface.matching.spaces.embedding_fit import trials_among
-from kernelface.matching.spaces.space import DescriptorSpace
+from kernelface.imaging.parallel import in_parallel
+from kernelface.imaging.sample import take_sample
+from kernelface.recognition.calibration import calibrate
+from kernelface.recognition.descriptors import EMBEDDING, FACE, Channel, Samples, kind_of, number_people
+from kernelface.recognition.hybrid import survey, trials_among
+from kernelface.recognition.model import parse_recipe
+from kernelface.recognition.pipeline import Extractor, Pipeline
+from kernelface.recognition.priors import effective_size
+from kernelface.recognition.spaces import DescriptorSpace, Matcher
 from kernelface.settings import Settings
 
 from . import faces

@@ -2,10 +2,10 @@
 
 from fastapi import FastAPI, Request, UploadFile
 
-from kernelface.api.params.forms import Field, Form
+from kernelface.server.http.forms import Form, FormField
 
 app = FastAPI()
-_FORM = Form("EmptyForm", may_use_disk=False, image=Field("Ignored."))
+_FORM = Form("EmptyForm", may_use_disk=False, image=FormField("Ignored."))
 
 
 @app.post("/stock")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelface.enrolment.folders import read_folder
-from kernelface.evaluation.orl import packaged_orl
+from kernelface.evaluation.dataset import packaged_orl
+from kernelface.gallery.folders import read_folder
 from tests.support.api import pgm
 
 from .page import Run

@@ -5,11 +5,9 @@ from sklearn.decomposition import KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import make_pipeline
 
-from kernelface.features.kinds import Channel, kind_of
-from kernelface.features.texture import describe_texture
-from kernelface.matching.model import train
-from kernelface.matching.recipes.catalogue import parse_recipe
-from kernelface.matching.samples import FACE, Samples
+from kernelface.recognition.descriptors import FACE, Channel, Samples, kind_of
+from kernelface.recognition.model import parse_recipe, train
+from kernelface.recognition.texture import describe_texture
 from tests.support.api import enrol, enrol_people
 
 from . import faces

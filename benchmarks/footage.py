@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from kernelface.faces.detection.yunet import YuNetDetector
+from kernelface.imaging.yunet import YuNetDetector
 from kernelface.networks.weights import YUNET
 from tests.support.scenes import Figure, jpeg, scene
 

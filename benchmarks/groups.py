@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelface.arrays import unit_rows
 from kernelface.evaluation.network_calibration import group_files
-from kernelface.features.kinds import EMBEDDING, kind_of
+from kernelface.recognition.descriptors import EMBEDDING, kind_of
 from tests.support.api import enrol_people
 
 from . import faces

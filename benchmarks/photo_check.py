@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from kernelface.faces.face import Face
-from kernelface.faces.photo_check import FRAMES, PhotoCheck, PhotoNetworks
+from kernelface.imaging.face import Face
+from kernelface.imaging.photo_check import FRAMES, PhotoCheck, PhotoNetworks
 from tests.support.scenes import jpeg, send_frames
 
 from .page import Run, table

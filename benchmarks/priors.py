@@ -16,13 +16,19 @@ from threadpoolctl import threadpool_limits
 
 from kernelface.evaluation.dataset import read_dataset
 from kernelface.evaluation.network_calibration import fit_cohorts, measure, read_faces, read_groups
-from kernelface.features.embedding import Embedder
-from kernelface.features.kinds import kind_of
-from kernelface.features.prior_fitting import Population, fit_lengths, fit_prior
-from kernelface.features.priors import SEVERAL, Prior, effective_size, tail_position
-from kernelface.features.records import SFACE_COHORTS
-from kernelface.matching.calibration.held_out import HeldOut
-from kernelface.matching.calibration.threshold import calibrate
+from kernelface.recognition.calibration import HeldOut, calibrate
+from kernelface.recognition.descriptors import kind_of
+from kernelface.recognition.embedding import Embedder
+from kernelface.recognition.priors import (
+    SEVERAL,
+    SFACE_COHORTS,
+    Population,
+    Prior,
+    effective_size,
+    fit_lengths,
+    fit_prior,
+    tail_position,
+)
 
 from .described import PIXELS, TEXTURE, Described, described, draw, outcome, pipeline_of
 from .groups import age_files

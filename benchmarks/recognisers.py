@@ -28,11 +28,11 @@ def decoded(data: bytes) -> np.ndarray:
 
 def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
     """`hybrid` with the networks, and `kfda` without."""
-    from kernelface.enrolment.offers import Submission, Upload
-    from kernelface.service.enrolment import enrol
-    from kernelface.service.identification import identify
-    from kernelface.service.state.store import Store
+    from kernelface.gallery.enrolment import Submission, Upload
+    from kernelface.server.identify.service import identify
+    from kernelface.server.people.enrolment import enrol
     from kernelface.settings import Settings
+    from kernelface.store.store import Store
 
     store = Store(Settings(store=scratch, weights=weights or scratch))
     store.open()

@@ -8,15 +8,12 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from kernelface.enrolment.album import Album
-from kernelface.enrolment.offers import Offer, Submission, Upload, prepare
-from kernelface.enrolment.plan import plan_enrolment
 from kernelface.errors import Code, KernelfaceError
-from kernelface.faces.sample import take_sample
-from kernelface.features.extractor import Extractor
-from kernelface.features.kinds import CLEAR
-from kernelface.features.parallel import in_parallel
-from kernelface.matching.pipeline import Pipeline
+from kernelface.gallery.enrolment import Album, Offer, Submission, Upload, plan_enrolment, prepare
+from kernelface.imaging.parallel import in_parallel
+from kernelface.imaging.sample import take_sample
+from kernelface.recognition.descriptors import CLEAR
+from kernelface.recognition.pipeline import Extractor, Pipeline
 from kernelface.settings import Settings
 from tests.imaging.pictures import streaked
 from tests.support.server import NO_WEIGHTS

@@ -11,13 +11,11 @@ import numpy as np
 import psutil
 from matplotlib.figure import Figure
 
-from kernelface.faces.alignment.framing import CROP_SIZE
-from kernelface.images.encode import encode_png
-from kernelface.service.state.vectors import store_vectors
-from kernelface.storage import identities, images
-from kernelface.storage.identities import IdentityRow
-from kernelface.storage.images import ImageRow
-from kernelface.storage.rows import batches, new_id, now
+from kernelface.imaging.alignment import CROP_SIZE
+from kernelface.imaging.codec import encode_png
+from kernelface.store.people import IdentityRow, ImageRow, insert_identities, insert_images
+from kernelface.store.snapshot import store_vectors
+from kernelface.store.tables import batches, new_id, now
 from tests.support.api import enrol
 from tests.support.server import COMMAND, Server, environment
 from tests.support.stores import opened_store
@@ -117,8 +115,8 @@ def seed(variables: dict[str, str], count: int) -> None:
             rows = [ImageRow(new_id(), person.id, person.id, now(), "", None, blank, None, None) for person in people]
             with store.changing("default") as change:
                 pipeline = change.before.pipeline
-                identities.add(change.connection, change.gallery_id(), people)
-                images.add(change.connection, change.gallery_id(), rows)
+                insert_identities(change.connection, change.gallery_id(), people)
+                insert_images(change.connection, change.gallery_id(), rows)
                 embeddings = random.normal(size=(len(rows), 128))
                 described = {
                     row.id: dict.fromkeys(pipeline.stored_channels, own)

@@ -9,19 +9,16 @@ from math import inf
 import httpx
 import numpy as np
 
-from kernelface.enrolment.album import Album
-from kernelface.faces.sample import take_sample
-from kernelface.features.extractor import Extractor
-from kernelface.features.template import Template
-from kernelface.images.decode import decode
-from kernelface.matching.model import train
-from kernelface.matching.pipeline import Pipeline
-from kernelface.matching.probes import decide
+from kernelface.gallery.enrolment import Album
+from kernelface.imaging.codec import decode
+from kernelface.imaging.sample import take_sample
+from kernelface.recognition.descriptors import Template
+from kernelface.recognition.model import train
+from kernelface.recognition.pipeline import Extractor, Pipeline, decide
 from kernelface.settings import Settings
-from kernelface.visits.decisions import visits_of
-from kernelface.visits.frames import FRAMES_A_SECOND, Frame
-from kernelface.visits.track import Track
-from kernelface.visits.tracker import Memory, Tracker
+from kernelface.tracking.frames import FRAMES_A_SECOND, Frame
+from kernelface.tracking.track import Track
+from kernelface.tracking.tracker import Memory, Tracker, visits_of
 from tests.support.api import enrol_people
 from tests.support.scenes import send_frames
 

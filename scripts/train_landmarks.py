@@ -1,6 +1,6 @@
 """Fit the stages that `landmarks` ships with, on ORL's files 1-5 as labelled by YuNet.
 
-python -m scripts.train_landmarks ORL_FOLDER YUNET_FILE app/faces/alignment/landmark_stages.npy
+python -m scripts.train_landmarks ORL_FOLDER YUNET_FILE app/imaging/landmark_stages.npy
 """
 
 import sys
@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from kernelface.arrays import Floats, Pixels
-from kernelface.faces.alignment.framing import CROP_LANDMARKS
-from kernelface.faces.alignment.landmarks import MOTIONS, PATCH_LANDMARKS, describe_patch
-from kernelface.faces.detection.yunet import YuNetDetector
-from kernelface.images.decode import decode
-from kernelface.images.geometry import Box, move, similarity, size_of
-from kernelface.images.opencv import cv2
+from kernelface.imaging.alignment import CROP_LANDMARKS, MOTIONS, PATCH_LANDMARKS, describe_patch
+from kernelface.imaging.codec import decode
+from kernelface.imaging.geometry import Box, move, similarity, size_of
+from kernelface.imaging.opencv import cv2
+from kernelface.imaging.yunet import YuNetDetector
 
 # How far each stage's starting points stray: 1 is a rough detection of a tilted head.
 _SPREADS = (1.0, 0.4, 0.15)

@@ -6,7 +6,7 @@ import tzlocal
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from kernelface.evaluation.orl import packaged_orl
+from kernelface.evaluation.dataset import packaged_orl
 from kernelface.networks.weights import PHOTO_CHECK, SFACE, YUNET, lacking
 from kernelface.settings import Settings
 from tests.support import patterns

@@ -1,32 +1,133 @@
-"""`kernelface backup`, `restore` and `upgrade`."""
+"""`kernelface backup`, `restore`, `upgrade`, `export` and `import`, which open the store directly."""
 
-from collections.abc import Iterator
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
 
 import typer
 
 from ..errors import Code, KernelfaceError
-from ..service.times import format_time
 from ..settings import Settings
+from ..times import format_time
 from .client import describe_store, missing_store
-from .local import ExpiredOption, ask, counted, keep_expired, local_settings, showing_progress, writing
-from .terminal import print_table, say
+from .terminal import print_table, progress_bar, say
 
 if TYPE_CHECKING:
-    from ..service.archives.backups import Contents
-    from ..storage.database import Database
+    from ..store.backup import Contents
+    from ..store.database import Database
+    from ..store.store import Store
+
+if TYPE_CHECKING:
+    from ..store.backup import Expired
 
 
 _YES = ("y", "yes")
 
 
+class Fate(StrEnum):
+    KEEP = "keep"
+    ERASE = "erase"
+
+
+ExpiredOption = Annotated[
+    Fate | None,
+    typer.Option(
+        "--expired",
+        help="For people whose erase date has passed: keep them, with no erase date, or erase them.",
+        show_default="name them and ask",
+    ),
+]
+
+
+def local_settings(*, existing: bool) -> Settings:
+    """Where KERNELFACE_URL names a server, the store must be one that may well be that server's."""
+    from ..process import is_loopback
+
+    settings = Settings()
+    absence = missing_store(settings)
+    if settings.url and not is_loopback(urlsplit(settings.url).hostname or ""):
+        raise KernelfaceError(
+            Code.INVALID_REQUEST,
+            "This command works on the store itself, not through KERNELFACE_URL. Unset that, and run it where the "
+            "store is, or with KERNELFACE_DATABASE_URL.",
+        )
+    if absence and (existing or (settings.url and "store" not in settings.model_fields_set)):
+        raise KernelfaceError(Code.GALLERY_NOT_FOUND, absence)
+    return settings
+
+
+@contextmanager
+def writing(path: Path, settings: Settings) -> Iterator[IO[bytes]]:
+    """Being stopped unwinds the command as Ctrl+C does, so that no part of the file stays."""
+    from ..gallery.zips import replacing
+    from ..store.dialects import FILENAME
+
+    if not path.parent.is_dir():
+        raise typer.BadParameter(f"there is no folder {path.parent}")
+    if path.resolve() == (settings.store / FILENAME).resolve():
+        raise typer.BadParameter(f"{path} is the store itself")
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    stops = [stop for stop in stops if signal.getsignal(stop) is signal.SIG_DFL]  # nohup ignores SIGHUP
+    for stop in stops:
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    try:
+        with replacing(path) as file:
+            yield file
+    finally:
+        for stop in stops:
+            signal.signal(stop, signal.SIG_DFL)
+
+
+@contextmanager
+def showing_progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """The bar appears with the first report, after any question."""
+    bar = progress_bar()
+    task = bar.add_task(title, total=None)
+
+    def report(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        bar.start()
+
+    try:
+        yield report
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def keep_expired(fate: Fate | None, people: Sequence["Expired"]) -> bool:
+    say(f"The erase date of {counted(len(people), 'person', 'people')} in this file has passed:")
+    print_table(["gallery", "name", "external id", "erase date"], [[v or "" for v in person] for person in people])
+    say("They may have renewed since it was written.")
+    while fate is None:
+        answer = ask("Keep them, with no erase date, or erase them? [keep/erase]", "--expired keep or --expired erase")
+        fate = next((option for option in Fate if option == answer), None)
+    say("Keeping them. Give each a new erase date, or delete them." if fate is Fate.KEEP else "They will be erased.")
+    return fate is Fate.KEEP
+
+
+def ask(question: str, options: str) -> str:
+    try:
+        return input(f"{question} ").strip().lower()
+    except EOFError:
+        print()
+        raise KernelfaceError(Code.INVALID_REQUEST, f"Nothing was changed. To answer ahead, add {options}.") from None
+
+
+def counted(number: int, one: str, several: str = "") -> str:
+    return f"{number:,} {one if number == 1 else several or one + 's'}"
+
+
 def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to write.")]) -> None:
     """Copy the whole store, keys included, without changing it. A server can keep running."""
-    from ..service.archives.backups import back_up
-    from ..storage.database import Database
+    from ..store.backup import back_up
+    from ..store.database import Database
 
     settings = local_settings(existing=True)
     with (
@@ -35,7 +136,7 @@ def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to
         showing_progress("Backing up") as report,
     ):
         contents = back_up(database, output, report)
-    say(f"Backed up {describe_store(settings)} to {file}: {_summary(contents)}.")
+    say(f"Backed up {describe_store(settings)} to {file}: {_backup_summary(contents)}.")
 
 
 def restore(
@@ -44,8 +145,8 @@ def restore(
     expired: ExpiredOption = None,
 ) -> None:
     """Make the store what it was at a backup, on either database."""
-    from ..service.archives import backups
-    from ..storage.versions import FORMAT_VERSION
+    from ..store import backup as backups
+    from ..store.database import FORMAT_VERSION
 
     settings = local_settings(existing=False)
     place = describe_store(settings)
@@ -57,7 +158,7 @@ def restore(
                 if ask(f"Replace them with the backup of {contents.created_at}? [y/N]", "--replace") not in _YES:
                     raise KernelfaceError(Code.GALLERY_EXISTS, "Nothing was changed.")
             backups.restore(database, copy, partial(keep_expired, expired), report)
-    say(f"Restored the backup of {contents.created_at} to {place}: {_summary(contents)}.")
+    say(f"Restored the backup of {contents.created_at} to {place}: {_backup_summary(contents)}.")
     say("People who were erased since then are back, and so are keys that were revoked.")
     if not contents.rows("gallery_keys"):
         say("The backup has no keys. A store that needed one still does, and `kernelface keys create` makes one.")
@@ -67,8 +168,7 @@ def restore(
 
 def upgrade() -> None:
     """Migrate the store to this release's format, as `serve` does when it starts. Back it up first."""
-    from ..storage.database import Database
-    from ..storage.versions import FORMAT_VERSION, stored_format
+    from ..store.database import FORMAT_VERSION, Database, stored_format
 
     settings = local_settings(existing=True)
     with closing(Database(settings, upgrades=True)) as database:
@@ -87,12 +187,13 @@ def upgrade() -> None:
 
 
 def _people_with_only_an_erase_date(database: "Database") -> list[list[object]]:
-    from ..storage import galleries, identities
+    from ..store.galleries import all_galleries
+    from ..store.people import all_identities
 
     rows: list[list[object]] = []
     with database.read() as connection:
-        for gallery in galleries.every(connection):
-            for person in identities.every(connection, gallery.id):
+        for gallery in all_galleries(connection):
+            for person in all_identities(connection, gallery.id):
                 if person.expires_at and not person.valid_until:
                     day = format_time(person.expires_at, gallery.time_zone, end_of_day=True)
                     rows.append([gallery.name, person.name, person.external_id or "", day])
@@ -102,7 +203,7 @@ def _people_with_only_an_erase_date(database: "Database") -> list[list[object]]:
 @contextmanager
 def _database_to_restore(settings: Settings) -> Iterator["Database"]:
     """Damage is the likeliest reason to restore, and a damaged SQLite file cannot be written over safely."""
-    from ..storage.database import Database
+    from ..store.database import Database
 
     with closing(Database(settings)) as database:
         try:
@@ -117,10 +218,75 @@ def _database_to_restore(settings: Settings) -> Iterator["Database"]:
             ) from error
 
 
-def _summary(contents: "Contents") -> str:
+def _backup_summary(contents: "Contents") -> str:
     rows = contents.rows
     return (
         f"{counted(rows('galleries'), 'gallery', 'galleries')}, {counted(rows('identities'), 'person', 'people')}, "
         f"{counted(rows('images'), 'image')}, {counted(rows('checkins'), 'check-in')} and "
         f"{counted(rows('gallery_keys'), 'key')}"
     )
+
+
+def export(
+    file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to write.")],
+    gallery: Annotated[
+        str | None, typer.Option(help="The gallery to export.", show_default="`default`, or the only one")
+    ] = None,
+    person: Annotated[str | None, typer.Option(help="Export only the person with this name or id.")] = None,
+    external_id: Annotated[str | None, typer.Option(help="Export only the person with this external id.")] = None,
+) -> None:
+    """Write a gallery, or one person's data, as a zip. A server can keep running."""
+    from ..gallery.names import Who
+    from ..server.galleries.transfer import export_gallery
+    from ..store.store import Store
+
+    settings = local_settings(existing=True)
+    with closing(Store(settings)) as store, writing(file, settings) as output, showing_progress("Exporting") as report:
+        gallery, who = _existing_gallery(store, gallery), None
+        if person and store.reader.current(gallery).roster.has(person):
+            who = Who.of(None, external_id, person)
+        elif person is not None or external_id is not None:
+            who = Who.of(person, external_id)
+        manifest = export_gallery(store, gallery, output, who, report)
+    summary = _export_summary(len(manifest.identities), len(manifest.images), manifest.checkin_count)
+    say(f'Exported {summary} from the gallery "{gallery}" of {describe_store(settings)} to {file}.')
+
+
+def import_(
+    file: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help="A zip that `export` or `Recogniser.save` wrote.")
+    ],
+    gallery: Annotated[str | None, typer.Option(help="An empty gallery.", show_default="the one exported")] = None,
+    expired: ExpiredOption = None,
+) -> None:
+    """Bring an exported gallery into the store, on either database."""
+    from ..server.galleries.transfer import import_gallery
+    from ..store.store import Store
+
+    settings = local_settings(existing=False)
+    with closing(Store(settings)) as store, file.open("rb") as archive, showing_progress("Importing") as report:
+        imported = import_gallery(store, gallery, archive, partial(keep_expired, expired), report)
+    summary = _export_summary(imported.people, imported.images, imported.checkins)
+    say(f'Imported {summary} into the gallery "{imported.gallery}" of {describe_store(settings)}.')
+    if imported.described_otherwise:
+        say("It was exported under other descriptors, and was described again with these, so distances will differ.")
+
+
+def _existing_gallery(store: "Store", wanted: str | None) -> str:
+    from ..gallery.names import DEFAULT_GALLERY
+    from ..server.galleries.service import gallery_statuses
+
+    statuses = gallery_statuses(store)
+    names = [status.row.name for status in statuses]
+    if not wanted:  # a key or a setting may have made an empty `default`
+        names = [status.row.name for status in statuses if status.summary.identity_count] or names
+    name = wanted or (names[0] if len(names) == 1 else DEFAULT_GALLERY)
+    if name not in names:
+        lack = "There is no gallery" if wanted else "Nobody is in the gallery"
+        advice = f"Give --gallery one of: {', '.join(names)}." if names else "The store is empty."
+        raise KernelfaceError(Code.GALLERY_NOT_FOUND, f'{lack} "{name}". {advice}')
+    return name
+
+
+def _export_summary(people: int, images: int, checkins: int) -> str:
+    return f"{counted(people, 'person', 'people')}, {counted(images, 'image')} and {counted(checkins, 'check-in')}"

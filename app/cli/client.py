@@ -1,7 +1,7 @@
-"""How commands reach a gallery: through the HTTP API, of a server or of the store in this process."""
+"""The HTTP client through which commands reach a server, or the store in their own process."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import Code, KernelfaceError
+from ..gallery.names import DEFAULT_GALLERY
 from ..process import loading
-from ..service.names import DEFAULT_GALLERY
-from ..service.times import default_time_zone
 from ..settings import Settings
+from ..times import default_time_zone
 from .terminal import plain, stderr
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ UrlOption = Annotated[
 ]
 CroppedOption = Annotated[bool, typer.Option("--cropped", help="The images are face crops, whatever their size.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_BATCH_BYTES = 48 * 2**20
 
 
 class Client:
@@ -130,7 +132,7 @@ def connect(gallery: str | None, url: str | None, *, adds: bool = True) -> Itera
 def _remote(url: str, options: dict[str, Any]) -> "httpx.AsyncClient":
     import httpx
 
-    from ..proxies import is_loopback, proxy_for, tls_context
+    from ..process import is_loopback, proxy_for, tls_context
 
     if not url.lower().startswith(("http://", "https://")):
         raise KernelfaceError(Code.INVALID_REQUEST, "The server's address must start with http:// or https://.")
@@ -148,7 +150,7 @@ def _remote(url: str, options: dict[str, Any]) -> "httpx.AsyncClient":
 
 def missing_store(settings: Settings) -> str | None:
     """What to say if no store has been made here, which most often means the wrong folder."""
-    from ..storage.sqlite import FILENAME
+    from ..store.dialects import FILENAME
 
     if settings.database_url or (settings.store / FILENAME).exists():
         return None
@@ -157,3 +159,24 @@ def missing_store(settings: Settings) -> str | None:
 
 def describe_store(settings: Settings) -> str:
     return "the PostgreSQL database" if settings.database_url else str(settings.store.absolute())
+
+
+def file_batches(paths: Sequence[Path], most: int) -> Iterator[list[Path]]:
+    batch: list[Path] = []
+    size = 0
+    for path in paths:
+        batch.append(path)
+        size += path.stat().st_size
+        if len(batch) == most or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def read_upload(path: Path) -> bytes:
+    """Of a file over the limit, such as a video, just enough for the server to refuse it."""
+    from ..imaging.formats import MAX_IMAGE_BYTES
+
+    with path.open("rb") as file:
+        return file.read(min(path.stat().st_size, MAX_IMAGE_BYTES + 1))

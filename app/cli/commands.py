@@ -1,4 +1,4 @@
-"""The list of commands, and how a failure ends one. Commands import what is heavy only when they run."""
+"""The list of commands, and how errors end them. A command imports heavy libraries only when it runs."""
 
 import sys
 from importlib.metadata import version
@@ -9,21 +9,13 @@ from pydantic import ValidationError
 
 from ..errors import KernelfaceError
 from ..process import keep_libraries_quiet
-from .backups import backup, restore, upgrade
-from .demo import demo
-from .enrol import enrol
-from .evaluate import evaluate
-from .identify import identify
-from .keys import keys
-from .model import model
-from .openapi import openapi
-from .people import people
-from .reproduce import reproduce
-from .serve import serve
+from .backups import backup, export, import_, restore, upgrade
+from .evaluate import evaluate, reproduce
+from .manage import keys, model, people, tune
+from .pictures import enrol, identify
+from .serve import demo, serve
 from .sync import sync
-from .terminal import plain, say, stderr, write_utf8
-from .transfer import export, import_
-from .tune import tune
+from .terminal import plain, print_json, say, stderr, write_utf8
 from .watch import watch
 from .weights import weights
 
@@ -33,6 +25,15 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables: names and keys
 )
+
+
+def openapi() -> None:
+    """Print the OpenAPI document."""
+    from ..main import create_app
+
+    print_json(create_app().openapi())
+
+
 for command in (serve, demo, enrol, sync, identify, watch, tune, evaluate, reproduce, backup, restore, upgrade, export):
     cli.command()(command)
 cli.command("import")(import_)

@@ -6,7 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from ..evaluation import summary
+from ..evaluation import tables
 from ..evaluation.comparison import Evaluation
 from .terminal import plain, say, stdout
 
@@ -27,23 +27,23 @@ def figures_table(word_headings: Iterable[str], figure_headings: Iterable[str]) 
 
 def print_comparison(comparison: Evaluation) -> None:
     console = table_console()
-    console.print(plain(f"{comparison.dataset.name}: {summary.overview(comparison)}"))
-    whole = _results_table(comparison, summary.HEADINGS)
+    console.print(plain(f"{comparison.dataset.name}: {tables.overview(comparison)}"))
+    whole = _results_table(comparison, tables.HEADINGS)
     if console.measure(whole, options=console.options.update_width(_PIPED_WIDTH)).maximum <= console.width:
         console.print(whole)
     else:
-        others = [heading for heading in summary.HEADINGS if heading not in summary.AT_THRESHOLD]
-        console.print(_results_table(comparison, others), _results_table(comparison, summary.AT_THRESHOLD))
-    for line in summary.footnotes(comparison):
+        others = [heading for heading in tables.HEADINGS if heading not in tables.AT_THRESHOLD]
+        console.print(_results_table(comparison, others), _results_table(comparison, tables.AT_THRESHOLD))
+    for line in tables.footnotes(comparison):
         console.print(plain(line), style="dim")
 
-    if confused := [result for result in summary.featured(comparison) if result.confusions]:
+    if confused := [result for result in tables.featured(comparison) if result.confusions]:
         console.print("\nMost confused pairs", style="bold")
         for result in confused:
             pairs = [f"{' and '.join(pair.people)} ({pair.count})" for pair in result.confusions[:_PAIRS_SHOWN]]
-            say(f"  {summary.caption(result)}: {', '.join(pairs)}")
+            say(f"  {tables.caption(result)}: {', '.join(pairs)}")
 
-    for heading, notes in summary.note_groups(comparison):
+    for heading, notes in tables.note_groups(comparison):
         console.print(f"\n{heading}: {len(notes):,}", style="yellow")
         for note in notes[:_NOTES_SHOWN]:
             say(f"  {note.subject}  {note.detail}".rstrip())
@@ -54,6 +54,6 @@ def print_comparison(comparison: Evaluation) -> None:
 def _results_table(comparison: Evaluation, headings: Sequence[str]) -> Table:
     table = figures_table(["Recipe", "Descriptor"], [heading.replace(" ", "\n") for heading in headings])
     for result in comparison.results:
-        cells = dict(zip(summary.HEADINGS, summary.cells(result), strict=True))
+        cells = dict(zip(tables.HEADINGS, tables.cells(result), strict=True))
         table.add_row(plain(result.title), result.descriptor, *(cells[heading] for heading in headings))
     return table

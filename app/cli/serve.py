@@ -1,10 +1,12 @@
-"""`kernelface serve`."""
+"""`kernelface serve` and `kernelface demo`."""
 
 import os
+import shlex
 import signal
 import sys
 from contextlib import ExitStack, closing
 from logging.config import dictConfig
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,12 +14,18 @@ import typer
 
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
+from .client import connect
+from .pictures import enrol_folder
+from .terminal import say
 from .weights import fetch_at_start, fetch_photo_check
 
 if TYPE_CHECKING:
-    from ..storage.galleries import GalleryRow
+    from ..store.galleries import GalleryRow
 
 _SHUTDOWN_SECONDS = 25
+
+_STRANGERS = 5
+_ENROLLED_EACH = 5
 
 
 def serve(
@@ -41,10 +49,10 @@ def serve(
 
 def _check(settings: Settings) -> list["GalleryRow"]:
     """What would stop the service is reported here, in plain words, before any download or worker starts."""
-    from ..api.server.logs import logging_config
-    from ..proxies import is_loopback
-    from ..storage import galleries
-    from ..storage.database import Database
+    from ..process import is_loopback
+    from ..server.http.middleware import logging_config
+    from ..store.database import Database
+    from ..store.galleries import all_galleries
 
     if not settings.api_keys and not is_loopback(settings.host):
         raise KernelfaceError(
@@ -57,14 +65,14 @@ def _check(settings: Settings) -> list["GalleryRow"]:
         if not database.open():
             return []
         with database.read() as connection:
-            return galleries.every(connection)
+            return all_galleries(connection)
 
 
 def run_server(settings: Settings) -> None:
     """Workers read their own settings from the environment."""
     import uvicorn
 
-    from ..api.server.logs import logging_config
+    from ..server.http.middleware import logging_config
 
     with ExitStack() as stack:
         if settings.workers > 1:
@@ -79,8 +87,53 @@ def run_server(settings: Settings) -> None:
             access_log=False,  # it would log query strings, which can hold names
             proxy_headers=False,
             server_header=False,
-            http="kernelface.api.server.connection:Connection",
+            http="kernelface.server.http.connection:Connection",
             ws="none",
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             timeout_worker_healthcheck=60,
         )
+
+
+def demo(port: Annotated[int, typer.Option(min=1, max=65_535, help="The port.")] = 8000) -> None:
+    """Serve a throwaway store with the ORL faces enrolled, and print requests to try."""
+    from ..evaluation.dataset import CREDIT
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the folder is removed
+    with TemporaryDirectory(prefix="kernelface-demo-") as name:
+        folder = Path(name)
+        # Keep the demo away from any real store, key or server that the environment names.
+        for variable in [key for key in os.environ if key.startswith("KERNELFACE_")]:
+            if variable not in ("KERNELFACE_WEIGHTS", "KERNELFACE_EMBEDDING_MODEL"):
+                del os.environ[variable]
+        os.environ.update(KERNELFACE_STORE=str(folder / "store"), KERNELFACE_LOG_LEVEL="warning")
+        fetch_at_start(Settings())
+        _write_faces(folder)
+        with connect("default", None) as client:
+            enrol_folder(client, folder / "enrol", cropped=False)
+
+        address = f"http://127.0.0.1:{port}"
+        member, stranger = (
+            shlex.quote(f"image=@{folder / path}") for path in ("probe/s1/6.png", "strangers/s40/1.png")
+        )
+        say(
+            f"{CREDIT}.\nUnseen pictures of them: {folder / 'probe'}\nStrangers: {folder / 'strangers'}\n\n"
+            f"  curl -F {member} {address}/identify\n"
+            f"  curl -F {stranger} {address}/identify\n"
+            f"  curl -F {member} -F identity=s1 {address}/verify\n\n"
+            f"Console: {address}/\nAPI reference: {address}/docs\nCtrl+C stops the demo and removes its files."
+        )
+        run_server(Settings(port=port))
+
+
+def _write_faces(folder: Path) -> None:
+    from ..evaluation.dataset import packaged_orl
+    from ..imaging.codec import encode_png
+
+    people = packaged_orl()
+    strangers = list(people)[-_STRANGERS:]
+    for name, faces in people.items():
+        for number, face in enumerate(faces, 1):
+            role = "strangers" if name in strangers else "enrol" if number <= _ENROLLED_EACH else "probe"
+            path = folder / role / name / f"{number}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(encode_png(face))

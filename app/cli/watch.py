@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -10,20 +11,25 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote, urlsplit
 
 import typer
 
 from ..errors import Code, KernelfaceError
-from ..service.times import local_time, parse_time
-from .camera import ADDRESS_VARIABLE, PASSWORD_VARIABLE, name_of, source_of
+from ..times import local_time, parse_time
 from .client import GalleryOption, UrlOption, connect
 from .terminal import plain, say, stderr
 
 if TYPE_CHECKING:
-    from ..api.schemas.visits import VisitJson
-    from ..visits.frames import Frame
+    from ..server.identify.schemas import VisitJson
+    from ..tracking.frames import Frame
 
     Frames = Generator[Frame, None, None]
+
+ADDRESS_VARIABLE, PASSWORD_VARIABLE = "KERNELFACE_CAMERA", "KERNELFACE_CAMERA_PASSWORD"
+_SCHEMES = ("rtsp", "rtsps", "http", "https")
+# After the user's name, or as some makers have it, in the path or the query.
+_PASSWORD = re.compile(r"^[^/]*//[^/:]*:.*@|(?:pass|passwd|password|pwd|loginpas|token)=", re.IGNORECASE)
 
 _CHECKIN_WORDS = {
     "recorded": "checked in",
@@ -31,6 +37,53 @@ _CHECKIN_WORDS = {
     "removed": "check-in removed by staff",
     "log_off": "the check-in log is off",
 }
+
+
+def source_of(argument: str | None) -> Path | str | int:
+    """A file, a whole address, or a local camera's number."""
+    source = argument or os.environ.get(ADDRESS_VARIABLE)
+    if not source:
+        raise _invalid(f"Give a camera's address or number, or a video file, or set {ADDRESS_VARIABLE}.")
+    if "://" in source:
+        if argument and _PASSWORD.search(argument):
+            raise _invalid(
+                "Every user of this machine can read a command line, so it may not hold the camera's password. Write "
+                f"rtsp://USER@HOST/PATH and set {PASSWORD_VARIABLE}, or set {ADDRESS_VARIABLE} to the whole address."
+            )
+        return _with_password(source)
+    if number := re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", source):
+        return int(number[1])
+    if not Path(source).is_file():
+        raise _invalid("There is no such video file. A camera's address starts with rtsp:// or http://.")
+    return Path(source)
+
+
+def name_of(source: str | int) -> str:
+    """The host alone, as any other part of an address may hold a secret."""
+    return f"camera {source}" if isinstance(source, int) else urlsplit(source).netloc.rpartition("@")[2]
+
+
+def _with_password(address: str) -> str:
+    try:
+        parts = urlsplit(address)
+        # A password with a bare / or # ends the host early, and its start would be shown as the port.
+        is_valid = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0 and "@" not in parts.fragment
+    except ValueError:
+        is_valid = False
+    if not is_valid or (parts.username is None and _PASSWORD.match(address)):
+        raise _invalid(
+            "A camera's address is rtsp://USER@HOST:PORT/PATH, or the like with http. A password with signs such as / "
+            f"and # goes in {PASSWORD_VARIABLE}."
+        )
+    if not (password := os.environ.get(PASSWORD_VARIABLE)):
+        return parts.geturl()
+    if not parts.username:
+        raise _invalid(f"{PASSWORD_VARIABLE} needs a user in the address, as in rtsp://admin@HOST/PATH.")
+    return parts._replace(netloc=f"{parts.username}:{quote(password, safe='')}@{name_of(address)}").geturl()
+
+
+def _invalid(detail: str) -> KernelfaceError:
+    return KernelfaceError(Code.INVALID_REQUEST, detail)
 
 
 def watch(
@@ -74,8 +127,8 @@ def watch(
     """Print each visit to a camera, until Ctrl-C or the end of the file."""
     # Their messages can quote the address, with its password.
     os.environ.update(OPENCV_LOG_LEVEL="SILENT", OPENCV_FFMPEG_LOGLEVEL="-8")
-    from ..service.visits import FrameOptions
-    from ..visits import watching
+    from ..server.identify.service import FrameOptions
+    from ..tracking import frames as watching
     from .watchers import watcher
 
     chosen = source_of(source)
@@ -108,7 +161,7 @@ def _start_time(text: str, gallery: str | None, url: str | None) -> datetime:
 
 def _recorded_frames(path: Path, start: datetime | None, fps: float | None) -> tuple["Frames", float]:
     """A file's frames, and the POSIX time at which their clock was at 0."""
-    from ..visits.video import Recording
+    from ..tracking.video import Recording
 
     recording = Recording(path, fps)
     if recording.missing_seconds:
@@ -121,8 +174,7 @@ def _recorded_frames(path: Path, start: datetime | None, fps: float | None) -> t
 
 def _live_frames(source: str | int, certificate: Path | None) -> tuple["Frames", float]:
     """A camera's frames, and the POSIX time at which their clock was at 0."""
-    from ..visits.streams import Stream
-    from ..visits.video import Camera
+    from ..tracking.video import Camera, Stream
 
     def report(trouble: str | None) -> None:
         name = name_of(source)

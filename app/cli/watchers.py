@@ -4,20 +4,18 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from ..api.schemas.visits import FramesIdentification, VisitJson
 from ..errors import Code, KernelfaceError
-from ..images.encode import encode_jpeg
-from ..service import visits
-from ..service.checkins.delivery import delivering
-from ..service.checkins.recording import check_in
-from ..service.names import DEFAULT_GALLERY
-from ..service.retention import sweeping
-from ..service.state.repairs import RepairPendingError
-from ..service.state.store import Store
-from ..service.visits import FrameOptions
+from ..gallery.names import DEFAULT_GALLERY
+from ..imaging.codec import encode_jpeg
+from ..server.checkins.recording import check_in
+from ..server.checkins.webhook import delivering
+from ..server.identify.schemas import FramesIdentification, VisitJson
+from ..server.identify.service import FrameOptions, see_frame
+from ..server.retention import sweeping
 from ..settings import Settings
-from ..visits.frames import Frame
-from ..visits.tracker import Memory
+from ..store.store import RepairPendingError, Store
+from ..tracking.frames import Frame
+from ..tracking.tracker import Memory
 from .client import Client, connect, missing_store
 from .terminal import plain, stderr
 
@@ -54,7 +52,7 @@ class _Local:
 
     def __call__(self, frame: Frame) -> list[VisitJson]:
         try:
-            outcome = visits.see_frame(self._store, self._gallery, self._memory, frame, self._options)
+            outcome = see_frame(self._store, self._gallery, self._memory, frame, self._options)
         except RepairPendingError as pending:
             pending.done.result()
             return self(frame)

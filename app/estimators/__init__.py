@@ -8,8 +8,6 @@ if not find_spec("sklearn"):
         name="sklearn",
     )
 
-from .discriminants import FullSpaceKFDA, IndividualKLDA, KernelLDA
-from .fisher import KernelFisher
-from .pca import KernelPCA
+from .methods import FullSpaceKFDA, IndividualKLDA, KernelFisher, KernelLDA, KernelPCA
 
 __all__ = ["FullSpaceKFDA", "IndividualKLDA", "KernelFisher", "KernelLDA", "KernelPCA"]

@@ -3,22 +3,24 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median
 
-from ..features.extractor import Extractor
-from ..matching.pipeline import Pipeline
-from ..matching.recipes.recipe import Recipe
-from ..matching.samples import View
-from .dataset import Dataset, Note
-from .metrics import Confusion, Rate, confusions, cumulative_match, rates_of
-from .mistakes import Mistake, worst_mistakes
-from .progress import ShowProgress, untracked
-from .protocols import Plan, Split
-from .readings import take_readings
-from .runs import Run, admitted, run_split
-from .sweeps import Sweep
+from ..gallery.folders import NameFrom
+from ..recognition.descriptors import View
+from ..recognition.model import default_recipe
+from ..recognition.pipeline import Extractor, Pipeline
+from ..recognition.recipes import Recipe
+from .dataset import Dataset, Note, ShowProgress, read_dataset, untracked
+from .metrics import Confusion, Mistake, Rate, confusions, cumulative_match, rates_of, worst_mistakes
+from .protocol_name import ProtocolName
+from .protocols import Plan, Split, make_plan
+from .recipe_list import Sweep, parse_recipes
+from .runs import Run, admitted, run_split, take_readings
 
 _WARM_UP_IMAGES = 12
+
+WITHOUT_NETWORKS = "The networks are not here, so this measures kfda. `kernelface weights pull` gets them."
 
 
 @dataclass(frozen=True)
@@ -150,3 +152,27 @@ def _never_probed(dataset: Dataset, plan: Plan) -> list[Note]:
     enrolled = {dataset.images[row].person for split in plan.splits for row in split.gallery}
     probed = {dataset.images[row].person for split in plan.splits for row in split.members}
     return [Note("never_probed", person) for person in dataset.rows_by_person() if person in enrolled - probed]
+
+
+def evaluate_folder(
+    folder: Path,
+    extractor: Extractor,
+    *,
+    recipes: Sequence[str],
+    descriptors: Sequence[str],
+    protocol: ProtocolName | None,
+    enrol: int | None,
+    splits: int,
+    seed: int,
+    stranger_percent: float,
+    name_from: NameFrom | None,
+    cropped: bool,
+    ears: Path | None,
+    track: ShowProgress = untracked,
+) -> Evaluation:
+    # With the networks, the usual recipe has no choice of descriptor.
+    usual = default_recipe(has_networks=extractor.has_networks and not descriptors).recipe
+    chosen, sweeps = parse_recipes(recipes or [usual], descriptors=descriptors, has_networks=extractor.has_networks)
+    dataset = read_dataset(folder, ears, track, name_from)
+    plan = make_plan(dataset, protocol, enrol=enrol, splits=splits, seed=seed, stranger_share=stranger_percent / 100)
+    return compare(dataset, plan, chosen, extractor, sweeps=sweeps, cropped=cropped, track=track)

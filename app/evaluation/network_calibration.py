@@ -22,19 +22,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Pixels
-from ..enrolment.folders import read_folder
 from ..errors import Code, KernelfaceError
-from ..faces.sample import take_sample
-from ..features.cohorts import FEWEST_PICTURES, Cohorts
-from ..features.embedding import ALIGNED_SIZE, Embedder
-from ..features.kinds import Channel, kind_of
-from ..features.parallel import in_parallel
-from ..features.prior_fitting import Population, fit_lengths, fit_prior, ruin
-from ..features.priors import Prior
-from ..features.records import SFACE_RECORD, Input, Record
+from ..gallery.folders import read_folder
+from ..imaging.parallel import in_parallel
+from ..imaging.sample import take_sample
 from ..networks.weights import sha256_of
-from .dataset import Dataset
-from .progress import ShowProgress, untracked
+from ..recognition.descriptors import Channel, kind_of
+from ..recognition.embedding import ALIGNED_SIZE, Embedder
+from ..recognition.priors import (
+    FEWEST_PICTURES,
+    SFACE_RECORD,
+    Cohorts,
+    Input,
+    Population,
+    Prior,
+    Record,
+    fit_lengths,
+    fit_prior,
+    ruin,
+)
+from .dataset import Dataset, ShowProgress, untracked
 
 # A mean and a deviation for red, green and blue. The commonest come first, and win a near tie.
 LEVELS = {

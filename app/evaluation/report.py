@@ -4,17 +4,14 @@ from base64 import b64encode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..faces.ears import read_ear
-from ..faces.face import find_faces
-from ..faces.sample import take_sample
-from ..features.extractor import Extractor
-from ..images.encode import decode_png, encode_png
-from . import summary
-from .canvas import draw
-from .charts import cmc_chart, distance_chart, open_set_chart
+from ..imaging.codec import decode_png, encode_png
+from ..imaging.face import find_faces, read_ear
+from ..imaging.sample import take_sample
+from ..recognition.pipeline import Extractor
+from . import tables
+from .charts import cmc_chart, distance_chart, draw, open_set_chart, sweep_charts
 from .comparison import Evaluation, Result
-from .mistakes import Mistake, MistakeKind
-from .sweep_charts import sweep_charts
+from .metrics import Mistake, MistakeKind
 
 _MISTAKES: dict[MistakeKind, str] = {
     "wrong_name": "Given the wrong name",
@@ -45,10 +42,10 @@ def render_report(comparison: Evaluation, extractor: Extractor, *, cropped: bool
         lstrip_blocks=True,
     )
     environment.filters["svg"] = lambda chart: _data_url(draw([chart]), "image/svg+xml")
-    featured = summary.featured(comparison)
+    featured = tables.featured(comparison)
     return environment.get_template("report.html").render(
         comparison=comparison,
-        summary=summary,
+        summary=tables,
         featured=featured,
         sweep_charts=sweep_charts(comparison),
         cmc_chart=cmc_chart(featured),

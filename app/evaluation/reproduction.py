@@ -1,22 +1,28 @@
-"""The experiments of Yang (2008) on the ORL faces: its Table 1, and the data of its figures 3 and 4."""
+"""The experiments of Yang (2008), and every method side by side, on the ORL faces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 from timeit import repeat
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
-from ..images.decode import decode
-from ..images.modes import to_grey
-from ..matching.spaces.space import squared_distances
+from ..imaging.codec import decode
+from ..imaging.pixels import to_grey
+from ..recognition.pipeline import Extractor
+from ..recognition.spaces import squared_distances
 from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel, scaled_kernel
 from ..subspace.kpca import fit_kpca
-from .dataset import Dataset
-from .progress import ShowProgress, untracked
+from .comparison import compare
+from .dataset import Dataset, ShowProgress, untracked
+from .metrics import Rate, rate_of
+from .protocol_name import ProtocolName
+from .protocols import make_plan
+from .recipe_list import parse_recipes
 
 PEOPLE, EACH, ENROLLED = 40, 10, 5
 _SHAPE = (112, 92)
@@ -27,6 +33,21 @@ PUBLISHED = (185, 185, 184, 183, 182, 181, 176)
 CHOICES = list(combinations(range(EACH), ENROLLED))
 _COMPONENT_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 25, 32, 40, 50, 60, 70, 80, 90, 100)
 _LABELS = np.arange(PEOPLE * EACH) // EACH
+
+RANDOM_SPLITS = 10
+RECIPES = [
+    "pca",
+    "kpca",
+    "kpca:kernel=gaussian,components=null",
+    "lda",
+    "klda",
+    "full-space-kfda:space=null",
+    "full-space-kfda:space=range",
+    "full-space-kfda",
+    "individual-klda",
+    "kfda:descriptor=pixels",
+    "kfda",
+]
 
 
 @dataclass(frozen=True)
@@ -118,3 +139,22 @@ def _correct_with(kernel_rows: Floats, gallery: Ints, probes: Ints) -> int:
 def _correct(probe_points: Floats, gallery_points: Floats, gallery: Ints, probes: Ints) -> int:
     nearest = squared_distances(probe_points, gallery_points).argmin(axis=1)
     return int(np.sum(_LABELS[gallery[nearest]] == _LABELS[probes]))
+
+
+class MethodRow(NamedTuple):
+    recipe: str
+    descriptor: str
+    first_five: Rate
+    random_splits: Rate
+
+
+def compare_methods(dataset: Dataset, extractor: Extractor, track: ShowProgress) -> list[MethodRow]:
+    first = make_plan(dataset, ProtocolName.FIRST, enrol=ENROLLED)
+    random = make_plan(dataset, ProtocolName.RANDOM, enrol=ENROLLED, splits=RANDOM_SPLITS)
+    both = replace(random, splits=first.splits + random.splits)
+    rows = []
+    for result in compare(dataset, both, parse_recipes(RECIPES).recipes, extractor, track=track).results:
+        members = [run.members for run in result.runs]
+        rates = [rate_of(part, lambda answer: answer.rank == 1, dataset) for part in (members[:1], members[1:])]
+        rows.append(MethodRow(result.label, result.descriptor, *filter(None, rates)))
+    return rows

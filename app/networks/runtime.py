@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-# Its official builds report to Microsoft on every system, unless this is set before they start.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
 import numpy as np
 import onnxruntime
 
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
-from .onnx_graph import streamline
+from .onnx import streamline
+
+# Its official builds report to Microsoft on every system, unless this is set before they start.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # For a program that had started ONNX Runtime before it imported us.
 onnxruntime.disable_telemetry_events()

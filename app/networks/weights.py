@@ -1,14 +1,40 @@
-"""The published networks' files, and where this machine has them."""
+"""Find and download the published networks. A file is kept only if it has the published hash."""
 
 import hashlib
+import logging
 import os
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from pathlib import Path
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import lru_cache, partial
+from itertools import count
+from pathlib import Path, PurePosixPath
+from time import monotonic, sleep
 from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+
+import httpx
 
 from ..errors import Code, KernelfaceError
+from ..process import advice_on_trust, proxy_for, tls_context
 from ..settings import Settings
+
+_MAX_BYTES = 64 * 2**20
+_MAX_REDIRECTS = 10
+# A download has stalled if it brings less than this within the timeout.
+_MIN_PROGRESS_BYTES = 4096
+
+# Called with the bytes received, and the bytes expected if the server says.
+TransferProgress = Callable[[int, int | None], None]
+
+_log = logging.getLogger("kernelface")
+
+# Seconds that a download may stall, and also that it may wait to try again.
+BRIEF_PATIENCE = 5
+_PAUSES = (0.5, 1, 2)  # seconds before each further try, unless the server names its own
+
+# Called with the file's path, the bytes received, and the bytes expected if the server says.
+Progress = Callable[[Path, int, int | None], None]
 
 
 class Source(NamedTuple):
@@ -105,3 +131,179 @@ def _sha256_of(path: Path, version: tuple[int, ...]) -> str:
 
 def _copies(weights: Weights, folders: Sequence[Path]) -> Iterator[Path]:
     return filter(is_readable, (folder / weights.filename for folder in folders))
+
+
+class TransferError(Exception):
+    """`answered`: the host replied, so another URL on it may work. `temporary`: the same URL may work soon."""
+
+    def __init__(
+        self, cause: str, *, answered: bool = False, temporary: bool = False, status: int = 0, retry_after: int = 0
+    ) -> None:
+        super().__init__(cause)
+        self.answered, self.temporary, self.status, self.retry_after = answered, temporary, status, retry_after
+
+
+def receive(url: str, token: str | None, timeout: float, progress: TransferProgress) -> bytes:
+    """Download `url`. Redirects are followed here, because each host may need another proxy."""
+    # httpx drops the token from a redirect that leaves the host.
+    headers = {"User-Agent": "kernelface"} | ({"Authorization": f"Bearer {token}"} if token else {})
+    host = "the mirror"
+    try:
+        request = httpx.Request("GET", url, headers=headers)
+        for _ in range(_MAX_REDIRECTS):
+            proxy = proxy_for(str(request.url))
+            host = _host(str(request.url)) + (f" (through the proxy {_host(proxy)})" if proxy else "")
+            with (
+                httpx.Client(transport=httpx.HTTPTransport(tls_context(), proxy=proxy), timeout=timeout) as client,
+                closing(client.send(request, stream=True)) as reply,
+            ):
+                if reply.next_request is None:
+                    return _read_body(reply, host, timeout, progress)
+                request = reply.next_request
+    except TransferError:
+        raise
+    except Exception as error:  # of the network, or of a proxy's settings: none may stop a server from starting
+        raise _explained(error, host, timeout) from error
+    raise TransferError(f"{host} redirects without end")
+
+
+def _read_body(reply: httpx.Response, host: str, timeout: float, progress: TransferProgress) -> bytes:
+    if not reply.is_success:
+        status, wait = reply.status_code, reply.headers.get("retry-after", "")
+        raise TransferError(
+            f"{host} answered {status} {reply.reason_phrase}",
+            answered=True,
+            temporary=status in (408, 429) or reply.is_server_error,
+            status=status,
+            retry_after=int(wait) if wait.isdecimal() else 0,
+        )
+    expected = int(reply.headers.get("content-length", 0)) or None
+    content, due_bytes, deadline = bytearray(), _MIN_PROGRESS_BYTES, monotonic() + timeout
+    for piece in reply.iter_bytes():
+        content += piece
+        if len(content) > _MAX_BYTES:
+            raise TransferError(f"{host} sends far more than the published file")
+        if len(content) >= due_bytes:
+            due_bytes, deadline = len(content) + _MIN_PROGRESS_BYTES, monotonic() + timeout
+        elif monotonic() > deadline:
+            raise httpx.ReadTimeout("the reply only drips")
+        progress(len(content), expected)
+    return bytes(content)
+
+
+def _explained(error: Exception, host: str, timeout: float) -> TransferError:
+    cause = str(error).rstrip(".") or type(error).__name__
+    if isinstance(error, httpx.TimeoutException):
+        return TransferError(f"{host} stalled for {timeout:g} s")
+    if isinstance(error, httpx.ReadError | httpx.RemoteProtocolError):
+        return TransferError(f"{host} broke off ({cause})", temporary=True)
+    if isinstance(error, httpx.ProxyError):
+        return TransferError(f"the way to {host} was refused: {cause}. Have the proxy allow that host")
+    if "CERTIFICATE_VERIFY_FAILED" in cause:
+        return TransferError(
+            f"the certificate of {host} is not trusted ({cause}), as when a proxy inspects HTTPS. {advice_on_trust()}"
+        )
+    return TransferError(f"{host} cannot be reached ({cause})")
+
+
+def _host(url: str) -> str:
+    """The URL's host and port, without any password."""
+    return urlsplit(url).netloc.rpartition("@")[2] or url
+
+
+def may_download() -> bool:
+    """Without being asked to by `kernelface weights pull`."""
+    return os.environ.get("HF_HUB_OFFLINE", "").lower() not in ("1", "true", "yes", "on")
+
+
+def fetch(
+    files: Sequence[Weights],
+    settings: Settings,
+    patience: float = BRIEF_PATIENCE,
+    progress: Progress = lambda *_: None,
+) -> None:
+    """Download those that are missing or damaged."""
+    for weights in lacking(files, settings.weights_folders):
+        target = _writable(settings.weights_folders) / weights.filename
+        content = _download(weights, settings, patience, partial(progress, target))
+        try:
+            target.parent.mkdir(exist_ok=True)
+            # Beside the target, so that the rename is atomic.
+            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".download-") as scratch:
+                (whole := Path(scratch) / target.name).write_bytes(content)
+                if target.exists() and not locate(weights, settings.weights_folders):  # a replica may have been faster
+                    _set_aside(target)
+                whole.replace(target)
+        except OSError as error:
+            raise KernelfaceError(Code.DOWNLOAD_FAILED, f"Could not write {target}: {error.strerror}.") from error
+
+
+def other_ways(files: Sequence[Weights], settings: Settings) -> str:
+    """What to do where the files' site cannot be reached."""
+    site = files[0].source.site
+    names = ", ".join(PurePosixPath(weights.filename).name for weights in files)
+    repositories = " and ".join(dict.fromkeys(weights.source.repository for weights in files))
+    return (
+        f"If {site} is out of reach, set {'KERNELFACE_GITHUB_MIRROR' if site == 'GitHub' else 'HF_ENDPOINT'} to a "
+        f"mirror, or copy {names} (from {repositories}) into "
+        f"{(settings.weights_folders[0] / files[0].filename).parent.absolute()}. KERNELFACE_WEIGHTS moves that folder."
+    )
+
+
+def _set_aside(path: Path) -> None:
+    """A file with another hash may be damaged, or be the only copy of someone's own network."""
+    names = (path.with_stem(f"{path.stem}.kept-{number}") for number in count(1))
+    kept = path.rename(next(name for name in names if not name.exists()))
+    _log.warning(f"{path.name} was not the published file, and is kept beside it as {kept.name}.")
+
+
+def _download(
+    weights: Weights, settings: Settings, patience: float, progress: Callable[[int, int | None], None]
+) -> bytes:
+
+    urls, token = _addresses(weights, settings)
+    pauses, time_left = list(_PAUSES), patience
+    while True:
+        try:
+            content = receive(urls[0], token, patience, progress)
+            if hashlib.sha256(content).hexdigest() == weights.sha256:
+                return content
+            raise TransferError("its SHA-256 is not the published one", answered=True)
+        except TransferError as failure:
+            if failure.status == 401 and token:
+                token = None  # the files are public, so an expired token must not stop them
+            elif failure.temporary and pauses and (pause := max(pauses.pop(0), failure.retry_after)) <= time_left:
+                time_left -= pause
+                sleep(pause)
+            elif failure.answered and urls[1:] and not failure.retry_after:
+                del urls[0]
+            else:
+                raise KernelfaceError(
+                    Code.DOWNLOAD_FAILED, f"Could not download {weights.filename}: {failure}."
+                ) from failure
+
+
+def _addresses(weights: Weights, settings: Settings) -> tuple[list[str], str | None]:
+    """Where to try, in order, and the token for there. A mirror may know only a repository's newest revision."""
+    source, name = weights.source, PurePosixPath(weights.filename).name
+    if source.site == "GitHub":
+        mirror = settings.github_mirror.rstrip("/")
+        return [f"{mirror}/{source.repository}/{source.revision}/{source.folder}{name}"], None
+    hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+    urls = [f"{hub}/{source.repository}/resolve/{revision}/{name}" for revision in (source.revision, "main")]
+    token = os.environ.get("HF_TOKEN", "").strip()
+    # The error for a value that no header can hold would show it.
+    return urls, token if token and token.isascii() and token.isprintable() else None
+
+
+def _writable(folders: Sequence[Path]) -> Path:
+    """The first folder that takes a file. A container's or a service's home often does not."""
+    for folder in folders:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            cause = f"{folder}: {error.strerror}"
+        else:
+            return folder
+    raise KernelfaceError(Code.DOWNLOAD_FAILED, f"There is nowhere to keep the networks ({cause}).")

@@ -10,14 +10,13 @@ from typing import Literal
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .axes import Axes
+from .axes import Axes, leading_between, scatter
 from .kpca import fit_kpca
-from .scatter import leading_between, scatter
 
-Space = Literal["full", "null", "range"]
+ScatterSpace = Literal["full", "null", "range"]
 
 
-def fit_full_space(gram: Floats, labels: Ints, components: int | None, space: Space) -> Axes:
+def fit_full_space(gram: Floats, labels: Ints, components: int | None, space: ScatterSpace) -> Axes:
     """At most `components` axes from each space, the null space's first."""
     # 1. The non-null space of the total scatter.
     principal = fit_kpca(gram)

@@ -1,20 +1,22 @@
-"""Regularised kernel Fisher analysis in its regression form: A = (K + ridge I)^-1 Y, with one-hot Y.
-
-Its outputs span the same space as the Fisher discriminants, one triangular factorisation replaces the
-eigenproblems, and it is defined for one person and for one image each.
-
-G = (K + ridge I)^-1 is held as U U', with U the upper-triangular inverse of the Cholesky factor. New images
-only add columns to U, so a full fit is the same bordered update repeated from an empty gallery.
-"""
+"""Regularised kernel Fisher analysis: exact in its regression form, and approximated on Nyström centres."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .scatter import groups_by_size
+from .axes import Axes, groups_by_size, scatter
 
 BLOCK = 192  # images per update: enough for BLAS to run at full speed
+
+
+# Regularised kernel Fisher analysis in its regression form: A = (K + ridge I)^-1 Y, with one-hot Y.
+#
+# Its outputs span the same space as the Fisher discriminants, one triangular factorisation replaces the
+# eigenproblems, and it is defined for one person and for one image each.
+#
+# G = (K + ridge I)^-1 is held as U U', with U the upper-triangular inverse of the Cholesky factor. New images
+# only add columns to U, so a full fit is the same bordered update repeated from an empty gallery.
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,3 +97,25 @@ def _appended(panels: tuple[Floats, ...], panel: Floats) -> tuple[Floats, ...]:
         return (*panels, panel)
     padded = np.pad(panels[-1], ((0, panel.shape[1]), (0, 0)))
     return (*panels[:-1], np.hstack([padded, panel]))
+
+
+# A kernel Fisher discriminant whose axes are combinations of m Nyström centres, not of all N images.
+#
+# With f(x) the kernel values between x and the centres, an axis is w'f(x), and its squared length in feature
+# space is w'L w for the centres' Gram matrix L. The axes maximise w'St w / w'(Sw + ridge L)w. The total
+# scatter St gives the same directions as Sb, and still ranks them when everyone has a single image.
+# The cost is O(N m^2 + m^3).
+
+
+def fit_nystrom_fisher(kernel_rows: Floats, labels: Ints, centre_gram: Floats, ridge: float, dimension: int) -> Axes:
+    """`kernel_rows` is (N, m) float32. Returns at most min(`dimension`, C - 1) axes."""
+    within, between = scatter(kernel_rows, labels)
+    total = within + between.T @ between
+    values, vectors = np.linalg.eigh(within + ridge * centre_gram)
+    # Directions below float32's rounding, and the sigmoid kernel's negative ones, carry nothing.
+    kept = values > 1e-7 * values[-1]
+    whitening = vectors[:, kept] / np.sqrt(values[kept])
+    _, directions = np.linalg.eigh(whitening.T @ total @ whitening)
+    coefficients = whitening @ directions[:, ::-1][:, : min(dimension, len(between) - 1)]
+    origin = kernel_rows.mean(axis=0, dtype=np.float64) @ coefficients
+    return Axes(coefficients.astype(np.float32), origin.astype(np.float32))

@@ -7,9 +7,8 @@ images, so the problem is solved in the coordinates of a full kernel PCA.
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .axes import Axes
+from .axes import Axes, leading_between, scatter
 from .kpca import fit_kpca
-from .scatter import leading_between, scatter
 
 
 def fit_klda(gram: Floats, labels: Ints, components: int | None, regularisation: float) -> Axes:

@@ -6,9 +6,8 @@ Belhumeur, Hespanha and Kriegman, "Eigenfaces vs. Fisherfaces", IEEE PAMI 19(7),
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .axes import Axes
+from .axes import Axes, leading_between, scatter
 from .kpca import fit_kpca
-from .scatter import leading_between, scatter
 
 
 def fit_lda(gram: Floats, labels: Ints, components: int | None, pca_components: int | None) -> Axes:

@@ -16,9 +16,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..arrays import Floats, Ints, unit_rows
-from .axes import Axes
+from .axes import Axes, person_means, scatter
 from .kernels import Kernel
-from .scatter import person_means, scatter
 
 ORDINARY = 0  # the family of unaltered pictures
 

@@ -9,11 +9,10 @@ from zipfile import ZipFile
 import pytest
 from sqlalchemy import text
 
+from kernelface.server.checkins.queries import WebhookRow, find_webhook, insert_webhook
 from kernelface.settings import Settings
-from kernelface.storage import webhooks, whole
-from kernelface.storage.database import Database
-from kernelface.storage.versions import FORMAT_VERSION, stored_format
-from kernelface.storage.webhooks import WebhookRow
+from kernelface.store.backup import copied_tables
+from kernelface.store.database import FORMAT_VERSION, Database, stored_format
 from tests.storage.recorded import lay_out, recording_path
 from tests.support.api import enrol, enrol_people, identify, operators_app, problem, running_app, zipped
 from tests.support.patterns import pattern, patterned_people
@@ -47,7 +46,7 @@ def stored():
                 for row in connection.execute(table.select())
                 if row._mapping.get("action") != "restore"
             )
-            for name, table in whole.copied_tables(version).items()
+            for name, table in copied_tables(version).items()
         }
     return version, rows
 
@@ -197,10 +196,10 @@ def test_an_imported_check_in_is_not_left_for_the_webhook(api, club, run, copy):
     api.post("/identities/delete", json={"identity_ids": list(club.values())})
     store = api.app.state.backend.store
     with store.changing("default") as change:
-        webhooks.add(change.connection, change.gallery_id(), WebhookRow("", "", 0, disabled=True))
+        insert_webhook(change.connection, change.gallery_id(), WebhookRow("", "", 0, disabled=True))
     assert "1 check-in" in run("import", copy)
     with store.database.read() as connection:
-        assert webhooks.find(connection, change.gallery_id()).delivered_id == 2
+        assert find_webhook(connection, change.gallery_id()).delivered_id == 2
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from kernelface.cli import enrol as enrol_command
+from kernelface.cli import pictures as enrol_command
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app, zipped
 from tests.support.hub import serving
@@ -28,7 +28,7 @@ def folder(tmp_path, orl):
 
 
 def test_enrol_identify_list_and_delete(settings_env, run, folder, monkeypatch):
-    monkeypatch.setattr(enrol_command, "_FILES_PER_REQUEST", 1)
+    monkeypatch.setattr(enrol_command, "_FILES_PER_ENROLMENT", 1)
     output = run("enrol", folder)
     assert "Skipped s1/broken.jpg" in output
     assert "Enrolled 9 images of 3 people" in output

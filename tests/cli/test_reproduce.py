@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from kernelface.cli.commands import cli
 from kernelface.errors import Code
-from kernelface.evaluation import method_table, reproduction
+from kernelface.evaluation import reproduction
 from tests.evaluation.folders import faces, write
 
 
@@ -25,7 +25,7 @@ def fewer_splits(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(reproduction, "CHOICES", reproduction.CHOICES[::50])
     monkeypatch.setattr(reproduction, "_COMPONENT_COUNTS", (4, 32))
-    monkeypatch.setattr(method_table, "RANDOM_SPLITS", 1)
+    monkeypatch.setattr(reproduction, "RANDOM_SPLITS", 1)
 
 
 def test_json_has_the_two_rows_and_writes_nothing(folder, tmp_path):
@@ -40,7 +40,7 @@ def test_it_prints_both_tables_and_draws_both_figures(folder, tmp_path):
     output = run(folder, "--output", tmp_path / "new" / "plots").stdout
     assert re.search(r"Published +185 +185 +184", output)
     first_five = {name: float(rank1) for name, rank1 in re.findall(r"^ (\S+) +\w+ +([\d.]+) +[\d.]+ ±", output, re.M)}
-    assert list(first_five) == method_table.RECIPES
+    assert list(first_five) == reproduction.RECIPES
     references = {
         "kpca:kernel=gaussian,components=null": 90.0,
         "klda": 92.0,

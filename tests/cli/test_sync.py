@@ -4,14 +4,14 @@ import json
 import os
 from zipfile import ZipFile
 
-from kernelface.cli import photo_folder
+from kernelface.cli import sync
 from tests.support.api import pgm, running_app
 from tests.support.patterns import pattern
 from tests.support.sheets import changes, listing, people
 
 
 def test_the_command_sends_only_new_photos_and_none_from_outside(run, settings_env, tmp_path, monkeypatch):
-    monkeypatch.setattr(photo_folder, "user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr(sync, "user_cache_path", lambda _: tmp_path / "cache")
     (folder := tmp_path / "photos").mkdir()
     for path, number in ((folder / "1.pgm", 1), (folder / "2.pgm", 2), (tmp_path / "outside.pgm", 3)):
         path.write_bytes(pgm(pattern(number)))
@@ -46,23 +46,23 @@ def test_a_held_change_exits_with_1_and_a_code_page_is_asked_for_once(run, setti
 
 
 def test_a_photo_is_read_again_only_once_it_has_changed(tmp_path, monkeypatch):
-    monkeypatch.setattr(photo_folder, "user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr(sync, "user_cache_path", lambda _: tmp_path / "cache")
     (path := tmp_path / "photos" / "1.jpg").parent.mkdir()
 
     def save(byte, time):
         path.write_bytes(byte)
         os.utime(path, (time, time))
-        return photo_folder.PhotoFolder(path.parent).checksums()
+        return sync.PhotoFolder(path.parent).checksums()
 
     first = save(b"a", 1_000)
     with monkeypatch.context() as patch:
-        patch.delattr(photo_folder, "read_upload")
-        assert photo_folder.PhotoFolder(path.parent).checksums() == first
+        patch.delattr(sync, "read_upload")
+        assert sync.PhotoFolder(path.parent).checksums() == first
     assert save(b"b", 2_000) != first
 
 
 def test_a_backup_keeps_the_choices_and_the_erased_files(run, settings_env, tmp_path, monkeypatch):
-    monkeypatch.setattr(photo_folder, "user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr(sync, "user_cache_path", lambda _: tmp_path / "cache")
     (folder := tmp_path / "photos").mkdir()
     (folder / "1.pgm").write_bytes(pgm(pattern(1)))
     (sheet := tmp_path / "members.csv").write_bytes(listing("1,s1", header="No,name"))

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from kernelface.api.schemas.model import NoticeCode
-from kernelface.enrolment.plan import WarningCode
 from kernelface.errors import Code
+from kernelface.gallery.enrolment import WarningCode
+from kernelface.server.galleries.model import NoticeCode
 from tests.console.driver import MARKUP, stored_turned, undetectable_crop
 from tests.evaluation.folders import write
 from tests.imaging.pictures import encoded

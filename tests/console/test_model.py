@@ -1,6 +1,6 @@
 import pytest
 
-from kernelface.matching.recipes.catalogue import RECIPES, parse_recipe
+from kernelface.recognition.model import RECIPES, parse_recipe
 from tests.support.api import enrol
 
 RATE = "Strangers who may be named, in %"

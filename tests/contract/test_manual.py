@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from kernelface.api.schemas.galleries import GalleryUpdate
 from kernelface.cli.commands import cli
 from kernelface.errors import Code
+from kernelface.server.galleries.schemas import GalleryUpdate
 from kernelface.settings import Settings
 
 ROOT = Path(__file__).parents[2]

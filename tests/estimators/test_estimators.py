@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from kernelface.estimators import FullSpaceKFDA, IndividualKLDA, KernelFisher, KernelLDA, KernelPCA
-from kernelface.matching.recipes.catalogue import parse_recipe
+from kernelface.recognition.model import parse_recipe
 from tests.subspace.naive import make_problem
 from tests.support.optional import require_module
 

@@ -6,8 +6,8 @@ from kernelface.evaluation.dataset import read_dataset
 from kernelface.evaluation.protocol_name import ProtocolName
 from kernelface.evaluation.protocols import make_plan
 from kernelface.evaluation.recipe_list import parse_recipes
-from kernelface.features import extractor as extractor
-from kernelface.features.extractor import Extractor
+from kernelface.recognition import pipeline as extractor
+from kernelface.recognition.pipeline import Extractor
 from kernelface.settings import Settings
 from tests.evaluation.folders import faces, write
 from tests.recognition.galleries import accepted, fit, match, nearest, recipe, rows

@@ -1,8 +1,8 @@
 import pytest
 
-from kernelface.enrolment.folders import read_folder
 from kernelface.errors import Code, KernelfaceError
 from kernelface.evaluation.dataset import read_dataset
+from kernelface.gallery.folders import read_folder
 from tests.evaluation.folders import faces, write
 
 

@@ -4,8 +4,14 @@ from statistics import stdev
 import pytest
 
 from kernelface.evaluation.dataset import Dataset, Image
-from kernelface.evaluation.metrics import Confusion, confusions, cumulative_match, open_set_curve, rate_of
-from kernelface.evaluation.mistakes import worst_mistakes
+from kernelface.evaluation.metrics import (
+    Confusion,
+    confusions,
+    cumulative_match,
+    open_set_curve,
+    rate_of,
+    worst_mistakes,
+)
 from kernelface.evaluation.runs import ProbeResult, Run
 
 # Rows 0-2 are enrolled, 3-8 are members' probes, and 9-11 are strangers'.

@@ -16,10 +16,10 @@ from kernelface.errors import Code, KernelfaceError
 from kernelface.evaluation import network_calibration
 from kernelface.evaluation.dataset import read_dataset
 from kernelface.evaluation.network_calibration import calibrate, read_faces
-from kernelface.features.embedding import Embedder
-from kernelface.features.extractor import Extractor
-from kernelface.features.records import SFACE_RECORD, Input, record_of, record_path
 from kernelface.networks.weights import SFACE
+from kernelface.recognition.embedding import Embedder
+from kernelface.recognition.pipeline import Extractor
+from kernelface.recognition.priors import SFACE_RECORD, Input, record_of, record_path
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
 

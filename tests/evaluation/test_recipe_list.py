@@ -2,7 +2,7 @@ import pytest
 
 from kernelface.errors import KernelfaceError
 from kernelface.evaluation.recipe_list import parse_recipes
-from kernelface.matching.recipes.catalogue import RECIPES
+from kernelface.recognition.model import RECIPES
 
 WITHOUT_NETWORKS = {"kfda", "pca", "kpca", "lda", "klda", "individual-klda", "full-space-kfda"}
 

@@ -1,13 +1,13 @@
 import pytest
 from matplotlib.figure import Figure
 
+from kernelface.evaluation.charts import sweep_charts
 from kernelface.evaluation.comparison import compare
 from kernelface.evaluation.dataset import read_dataset
 from kernelface.evaluation.protocols import make_plan
 from kernelface.evaluation.recipe_list import parse_recipes
-from kernelface.evaluation.summary import featured
-from kernelface.evaluation.sweep_charts import sweep_charts
-from kernelface.features.extractor import Extractor
+from kernelface.evaluation.tables import featured
+from kernelface.recognition.pipeline import Extractor
 from kernelface.settings import Settings
 from tests.evaluation.folders import faces, write
 

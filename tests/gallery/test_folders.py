@@ -1,6 +1,6 @@
 import pytest
 
-from kernelface.enrolment.folders import read_folder, read_layout
+from kernelface.gallery.folders import read_folder, read_layout
 
 LAYOUTS = [
     {"s1/1.pgm": "s1"},

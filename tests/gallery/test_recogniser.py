@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from kernelface import Enrolment, KernelfaceError, Recogniser
-from kernelface.library import recogniser as module
-from kernelface.matching.recipes.catalogue import RECIPES, parse_recipe
+from kernelface.gallery import recogniser as module
+from kernelface.recognition.model import RECIPES, parse_recipe
 from tests.evaluation.folders import faces, write
 from tests.imaging.pictures import streaked
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app, upload

@@ -8,10 +8,9 @@ import pytest
 
 from kernelface import KernelfaceError, Recogniser
 from kernelface.errors import Code
-from kernelface.exports import writing
-from kernelface.features import texture
-from kernelface.library import recogniser as module
-from kernelface.matching import model_format
+from kernelface.gallery import export
+from kernelface.gallery import recogniser as module
+from kernelface.recognition import model, texture
 from tests.storage.recorded import recording_path
 from tests.support.api import enrol_people, first, identify, photo
 from tests.support.exports import exported, imported
@@ -77,7 +76,7 @@ def test_an_empty_one_keeps_its_recipe(path):
     assert (loaded.names, loaded.recipe.degree) == ([], 3)
 
 
-@pytest.mark.parametrize("versioned", [texture, model_format])
+@pytest.mark.parametrize("versioned", [texture, model])
 def test_a_later_release_makes_descriptors_and_models_again(orl, path, monkeypatch, versioned):
     recogniser = filled(orl, "kfda", modalities=["face", "ear"])
     recogniser.save(path)
@@ -100,7 +99,7 @@ def test_a_deleted_person_leaves_nothing_in_the_file(orl, path, tmp_path):
 def test_a_failed_save_leaves_the_old_file(orl, path, monkeypatch):
     recogniser = filled(orl, "kfda")
     path.write_bytes(b"old")
-    monkeypatch.setattr(writing, "dump_manifest", None)
+    monkeypatch.setattr(export, "dump_manifest", None)
     with pytest.raises(TypeError):
         recogniser.save(path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]

@@ -1,7 +1,7 @@
 import pytest
 
-from kernelface.faces.detection.cascade import CascadeDetector
-from kernelface.faces.detection.yunet import YuNetDetector
+from kernelface.imaging.cascade import CascadeDetector
+from kernelface.imaging.yunet import YuNetDetector
 from kernelface.networks.weights import YUNET
 
 

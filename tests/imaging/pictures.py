@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
-from kernelface.faces.face import find_faces
+from kernelface.imaging.face import find_faces
 
 
 def encoded(image, kind="PNG", **options):

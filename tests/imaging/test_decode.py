@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps, PngImagePlugin
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.faces.ears import read_ear
-from kernelface.images.decode import MAX_IMAGE_BYTES, decode
-from kernelface.images.encode import decode_png, encode_png
-from kernelface.images.modes import to_grey
-from kernelface.images.picture import WORKING_SIDE
+from kernelface.imaging.codec import decode, decode_png, encode_png
+from kernelface.imaging.face import read_ear
+from kernelface.imaging.formats import MAX_IMAGE_BYTES
+from kernelface.imaging.pixels import WORKING_SIDE, to_grey
 from tests.imaging.files import run_length_bmp
 from tests.imaging.pictures import encoded
 from tests.support.optional import require_module

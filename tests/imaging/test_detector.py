@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.faces.alignment.framing import CROP_LANDMARKS
-from kernelface.faces.detection.detector import Detection, rotation_search
-from kernelface.faces.detection.yunet import YuNetDetector
-from kernelface.images.geometry import Box, quarter_turns, turn
+from kernelface.imaging.alignment import CROP_LANDMARKS
+from kernelface.imaging.detection import Detection, rotation_search
+from kernelface.imaging.geometry import Box, quarter_turns, turn
+from kernelface.imaging.yunet import YuNetDetector
 from tests.imaging.pictures import faces_in, likeness, scene
 
 # Of an ORL crop's 92 pixels.

@@ -8,13 +8,12 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.faces.alignment.framing import REGION_SIDE
-from kernelface.faces.detection.cascade import CascadeDetector
-from kernelface.faces.detection.yunet import YuNetDetector
-from kernelface.faces.face import find_faces
-from kernelface.faces.quality import is_blurred, is_streaked, sharpness
-from kernelface.faces.sample import Sample, take_sample
-from kernelface.images.geometry import Box, quarter_turns
+from kernelface.imaging.alignment import REGION_SIDE
+from kernelface.imaging.cascade import CascadeDetector
+from kernelface.imaging.face import find_faces, is_blurred, is_streaked, sharpness
+from kernelface.imaging.geometry import Box, quarter_turns
+from kernelface.imaging.sample import Sample, take_sample
+from kernelface.imaging.yunet import YuNetDetector
 from tests.imaging.pictures import encoded, faces_in, likeness, scene, scenery, streaked
 
 CASCADE = CascadeDetector()
@@ -34,7 +33,7 @@ def test_a_crop_is_used_as_it_is(face):
 
 def test_crops_never_load_opencv_or_a_network(face):
     script = (
-        "import sys, kernelface.features.embedding;"
+        "import sys, kernelface.recognition.embedding;"
         "from kernelface.faces import sample; from kernelface.faces.detection import cascade;"
         "sample.take_sample(sys.stdin.buffer.read(), cascade.CascadeDetector(), cropped=True);"
         "print({'cv2', 'onnxruntime'} & sys.modules.keys())"

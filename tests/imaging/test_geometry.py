@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelface.faces.alignment.framing import CROP_LANDMARKS
-from kernelface.images.geometry import Box, move, move_back, similarity, warp
+from kernelface.imaging.alignment import CROP_LANDMARKS
+from kernelface.imaging.geometry import Box, move, move_back, similarity, warp
 
 coordinates = st.floats(-500, 500)
 

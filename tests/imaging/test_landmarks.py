@@ -1,7 +1,7 @@
 import numpy as np
 
-from kernelface.faces.alignment import landmarks
-from kernelface.images.geometry import Box
+from kernelface.imaging import alignment
+from kernelface.imaging.geometry import Box
 from scripts import train_landmarks
 from tests.imaging.pictures import scene
 
@@ -13,7 +13,7 @@ def error(crops, yunet):
         corner, angle = random.integers(10, 90, 2), random.uniform(0, 2 * np.pi)
         truth = yunet.locate(crop, Box(0, 0, 92, 112)) + corner
         start = truth + 6 * np.array([np.cos(angle), np.sin(angle)])
-        found = landmarks.refine(scene((crop, *corner.tolist(), 1), size=(200, 220)), start)
+        found = alignment.refine(scene((crop, *corner.tolist(), 1), size=(200, 220)), start)
         errors.append(np.linalg.norm((found - truth)[[0, 1, 3, 4]].mean(axis=0)))  # the nose is not regressed
     return np.mean(errors)
 
@@ -25,6 +25,6 @@ def test_a_rough_start_settles_on_the_face(orl, yunet):
 def test_training_gives_stages_that_settle_other_people(orl, yunet, monkeypatch):
     crops = [person[0] for person in orl.values()]
     stages = train_landmarks.fit_stages(crops[:6], yunet)
-    assert stages.shape == landmarks._STAGES.shape
-    monkeypatch.setattr(landmarks, "_STAGES", stages)
+    assert stages.shape == alignment._STAGES.shape
+    monkeypatch.setattr(alignment, "_STAGES", stages)
     assert error(crops[6:], yunet) < 2.5

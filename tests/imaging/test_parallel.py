@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from kernelface import process
-from kernelface.features import parallel
-from kernelface.images.decode import decode
+from kernelface.imaging import parallel
+from kernelface.imaging.codec import decode
 
 
 def test_threads_follow_the_cpu_quota_and_not_the_affinity_mask(monkeypatch):

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from kernelface.faces.face import Face, find_faces
-from kernelface.faces.photo_check import PhotoCheck, PhotoNetworks
-from kernelface.features.extractor import Extractor
+from kernelface.imaging.face import Face, find_faces
+from kernelface.imaging.photo_check import PhotoCheck, PhotoNetworks
 from kernelface.networks import weights
-from kernelface.networks.ncnn import to_onnx
+from kernelface.networks.onnx import to_onnx
 from kernelface.networks.runtime import Network
+from kernelface.recognition.pipeline import Extractor
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, problem, running_app
 from tests.support.exports import exported, imported

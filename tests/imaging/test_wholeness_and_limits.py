@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.images.decode import decode
-from kernelface.images.formats import jpeg
+from kernelface.imaging import formats
+from kernelface.imaging.codec import decode
 from tests.imaging.files import bmp_of_runs, jpeg_resized, jpeg_with_more_scans, png, png_chunk
 from tests.imaging.pictures import encoded
 
@@ -117,7 +117,7 @@ def test_a_file_that_would_hold_a_worker_is_refused(name):
 
 
 def test_only_a_baseline_jpeg_may_exceed_the_buffered_limit(monkeypatch):
-    monkeypatch.setattr(jpeg, "PROGRESSIVE", jpeg.PROGRESSIVE._replace(megapixels=1e-4))
+    monkeypatch.setattr(formats, "PROGRESSIVE", formats.PROGRESSIVE._replace(megapixels=1e-4))
     assert outcome(small("JPEG")) == (16, 16, 3)
     assert outcome(small("JPEG", progressive=True)) == Code.TOO_MANY_PIXELS
 

@@ -5,9 +5,9 @@ import hashlib
 import pytest
 
 from kernelface.errors import KernelfaceError
-from kernelface.networks import download
+from kernelface.networks import weights
 from kernelface.networks.weights import YUNET, locate
-from kernelface.proxies import proxy_for
+from kernelface.process import proxy_for
 from kernelface.settings import Settings
 from tests.support.certificates import self_signed
 from tests.support.hub import serving
@@ -33,7 +33,7 @@ def hub(monkeypatch):
 
 @pytest.fixture
 def pauses(monkeypatch):
-    monkeypatch.setattr(download, "sleep", (taken := []).append)
+    monkeypatch.setattr(weights, "sleep", (taken := []).append)
     return taken
 
 
@@ -43,7 +43,7 @@ def fetch(tmp_path, pauses):
 
     def run():
         try:
-            download.fetch([FILE], Settings(weights=tmp_path))
+            weights.fetch([FILE], Settings(weights=tmp_path))
         except KernelfaceError as error:
             return error.detail
         assert locate(FILE, [tmp_path])
@@ -57,7 +57,7 @@ def revisions(hub):
 
 
 def test_another_file_of_the_same_name_is_kept(hub, fetch, tmp_path, monkeypatch):
-    monkeypatch.setattr(download._log, "warning", (said := []).append)
+    monkeypatch.setattr(weights._log, "warning", (said := []).append)
     for own in (b"mine", b"mine too"):
         (tmp_path / FILE.filename).write_bytes(own)
         assert fetch() is None
@@ -81,7 +81,7 @@ def test_a_reply_that_breaks_off_is_tried_again(hub, fetch):
 def test_trying_again_is_brief(hub, fetch, pauses, refusal):
     hub.refusals = [refusal] * 20
     assert f"127.0.0.1:{hub.server_port} answered {refusal[0]}" in fetch()
-    assert sum(pauses) <= download.BRIEF_PATIENCE
+    assert sum(pauses) <= weights.BRIEF_PATIENCE
     assert len(hub.requests) <= 5
 
 

@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from kernelface.networks.onnx_graph import streamline
+from kernelface.networks.onnx import streamline
 from kernelface.networks.runtime import Network
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)

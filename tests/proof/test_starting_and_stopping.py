@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from kernelface.storage.tables import models
+from kernelface.store.tables import models
 from tests.support.api import enrol, enrol_people, identify
 from tests.support.patterns import pattern, patterned_people
 from tests.support.server import Server

@@ -6,11 +6,10 @@ from functools import cache
 import numpy as np
 
 from kernelface.arrays import unit_rows
-from kernelface.features.kinds import ALTERED_VIEWS, EMBEDDING, MIRROR, kind_of
-from kernelface.features.views import FAMILY_OF_VIEW
-from kernelface.matching.model import train
-from kernelface.matching.samples import FACE, Samples
 from kernelface.networks.weights import SFACE
+from kernelface.recognition.descriptors import ALTERED_VIEWS, EMBEDDING, FACE, MIRROR, Samples, kind_of
+from kernelface.recognition.embedding import FAMILY_OF_VIEW
+from kernelface.recognition.model import train
 from tests.recognition.galleries import recipe
 
 KINDS = {channel: kind_of(channel, SFACE.sha256) for channel in (EMBEDDING, MIRROR, ALTERED_VIEWS)}

@@ -4,12 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from kernelface.evaluation.orl import packaged_orl
-from kernelface.features.kinds import Channel, kind_of
-from kernelface.features.texture import describe_texture
-from kernelface.matching.model import train
-from kernelface.matching.recipes.catalogue import parse_recipe
-from kernelface.matching.samples import FACE, Samples
+from kernelface.evaluation.dataset import packaged_orl
+from kernelface.recognition.descriptors import FACE, Channel, Samples, kind_of
+from kernelface.recognition.model import parse_recipe, train
+from kernelface.recognition.texture import describe_texture
 
 RECIPES = ["kfda", "pca", "kpca", "lda", "klda", "individual-klda", "full-space-kfda"]
 PIXELS, TEXTURE = Channel("face", "pixels"), Channel("face", "texture")

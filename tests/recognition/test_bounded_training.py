@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from kernelface.matching.model import extend
-from kernelface.matching.samples import FACE
+from kernelface.recognition.descriptors import FACE
+from kernelface.recognition.model import extend
 from tests.recognition.galleries import accepted, distances, fit, match, nearest, recipe, rows, samples
 
 BOUNDED = recipe(exact_limit=100)

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from kernelface.arrays import unit_rows
-from kernelface.features.cohorts import Cohorts, rarity_of
-from kernelface.features.kinds import EMBEDDING
-from kernelface.features.template import Template
-from kernelface.matching.review.summary import inspect
-from kernelface.visits.pool import Pool
+from kernelface.recognition.descriptors import EMBEDDING, Template
+from kernelface.recognition.priors import Cohorts, rarity_of
+from kernelface.recognition.review import inspect
+from kernelface.tracking.track import Pool
 from tests.recognition.embeddings import KINDS, described, fit, names, shots
 
 KIND = KINDS[EMBEDDING]

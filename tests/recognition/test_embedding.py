@@ -6,14 +6,14 @@ import pytest
 from matplotlib.cbook import get_sample_data
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.faces.alignment.framing import fit_crop
-from kernelface.faces.detection.cascade import CascadeDetector
-from kernelface.faces.detection.yunet import YuNetDetector
-from kernelface.faces.face import Face, find_faces
-from kernelface.faces.sample import Sample, take_sample
-from kernelface.features.embedding import Embedder
-from kernelface.images.encode import encode_jpeg, encode_png
+from kernelface.imaging.alignment import fit_crop
+from kernelface.imaging.cascade import CascadeDetector
+from kernelface.imaging.codec import encode_jpeg, encode_png
+from kernelface.imaging.face import Face, find_faces
+from kernelface.imaging.sample import Sample, take_sample
+from kernelface.imaging.yunet import YuNetDetector
 from kernelface.networks.weights import SFACE, YUNET
+from kernelface.recognition.embedding import Embedder
 from tests.imaging.pictures import faces_in, scene
 
 # Different people's cosines are nearly all below this.

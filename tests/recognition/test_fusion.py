@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kernelface.matching.model import train
-from kernelface.matching.model_format import dump_model, load_model
-from kernelface.matching.samples import FACE
+from kernelface.recognition.descriptors import FACE
+from kernelface.recognition.model import dump_model, load_model, train
 from tests.recognition.galleries import PIXELS, distances, fit, match, nearest, recipe, rows, samples_of, vectors
 
 EAR, FUSED = ("ear",), ("face", "ear")

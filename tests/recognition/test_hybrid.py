@@ -5,15 +5,11 @@ import numpy as np
 import pytest
 
 from kernelface.arrays import unit_rows
-from kernelface.features.kinds import ALTERED_VIEWS, EMBEDDING, kind_of
-from kernelface.features.template import Template
-from kernelface.matching.model import train
-from kernelface.matching.model_format import dump_model, load_model
-from kernelface.matching.probes import decide
-from kernelface.matching.review.summary import inspect
-from kernelface.matching.samples import FACE, Samples
-from kernelface.matching.spaces.embedding_fit import SAMPLED_PEOPLE
-from kernelface.matching.tuning import tune
+from kernelface.recognition.descriptors import ALTERED_VIEWS, EMBEDDING, FACE, Samples, Template, kind_of
+from kernelface.recognition.hybrid import SAMPLED_PEOPLE
+from kernelface.recognition.model import dump_model, load_model, train
+from kernelface.recognition.pipeline import decide
+from kernelface.recognition.review import inspect, tune
 from tests.recognition.embeddings import KINDS, described, face, fit, names, samples, shots, vectors
 from tests.recognition.galleries import TEXTURE, accepted, distances, recipe
 

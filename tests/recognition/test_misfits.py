@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from kernelface.matching.review import misfits as module
-from kernelface.matching.review.misfits import clear_misfits, misfits
+from kernelface.recognition import calibration as module
+from kernelface.recognition.calibration import clear_misfits, misfits
 from tests.recognition.embeddings import EMBEDDING, KINDS, face
 
 POOR = -1

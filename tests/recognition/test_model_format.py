@@ -1,7 +1,7 @@
 import pytest
 
-from kernelface.matching.model_format import DamagedModelError, dump_model, load_model
-from kernelface.matching.samples import FACE
+from kernelface.recognition.descriptors import FACE
+from kernelface.recognition.model import DamagedModelError, dump_model, load_model
 from tests.recognition.galleries import RECIPES, TEXTURE, fit, match, recipe, rows, samples
 
 GALLERY = rows(range(12), range(5))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from kernelface.matching.review.summary import inspect
-from kernelface.matching.samples import FACE
+from kernelface.recognition.descriptors import FACE
+from kernelface.recognition.review import inspect
 from tests.recognition.galleries import accepted, fit, match, nearest, recipe, rows
 
 GALLERY = rows(range(20), range(5))

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from kernelface.arrays import unit_rows
-from kernelface.features.texture import DIMENSION
-from kernelface.matching.model import train
-from kernelface.matching.samples import FACE
+from kernelface.recognition.descriptors import FACE
+from kernelface.recognition.model import train
+from kernelface.recognition.texture import DIMENSION
 from tests.recognition.galleries import (
     RECIPES,
     TEXTURE,

@@ -6,10 +6,10 @@ from scipy.linalg import orth
 from scipy.spatial.distance import cdist
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.matching.model import train
-from kernelface.matching.recipes.recipe import EIGEN_IMAGE_LIMIT
-from kernelface.matching.review.summary import inspect
-from kernelface.matching.samples import FACE
+from kernelface.recognition.descriptors import FACE
+from kernelface.recognition.model import train
+from kernelface.recognition.recipes import EIGEN_IMAGE_LIMIT
+from kernelface.recognition.review import inspect
 from tests.recognition.galleries import (
     PIXELS,
     RECIPES,

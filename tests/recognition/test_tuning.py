@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.matching.tuning import tune
+from kernelface.recognition.review import tune
 from tests.recognition.galleries import fit, match, nearest, recipe, rows, samples
 
 GALLERY, PROBES = rows(range(15), range(4)), rows(range(15), range(4, 10))

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from kernelface.service.retention import Sweeper
+from kernelface.server.retention import Sweeper
 from tests.support.api import running_app
 from tests.support.checkins import club, keep
 from tests.support.exports import exported

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernelface.service import retention
-from kernelface.service.retention import Sweeper
-from kernelface.service.state import roster
+from kernelface.server import retention
+from kernelface.server.retention import Sweeper
+from kernelface.store import roster
 from tests.support.api import enrol, enrol_people, first, identify, problem, running_app, upload
 from tests.support.expiry import expire
 from tests.support.patterns import pattern, patterned_people

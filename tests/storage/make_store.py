@@ -16,8 +16,8 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 from PIL import Image
 
-from kernelface.storage.sqlite import FILENAME
-from kernelface.storage.versions import FORMAT_VERSION
+from kernelface.store.database import FORMAT_VERSION
+from kernelface.store.dialects import FILENAME
 from tests.storage.recorded import GALLERIES, SETTINGS, answers, recording_path
 from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, zipped
 from tests.support.databases import new_postgres_database

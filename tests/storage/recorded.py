@@ -3,8 +3,8 @@
 from hashlib import sha256
 from pathlib import Path
 
-from kernelface.compreface.subjects import list_subjects
-from kernelface.storage.sqlite import FILENAME
+from kernelface.server.compreface.service import list_subjects
+from kernelface.store.dialects import FILENAME
 from tests.support.api import identify
 
 GALLERIES = ("default", "ears")

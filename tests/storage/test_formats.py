@@ -5,7 +5,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from kernelface.storage.versions import FORMAT_VERSION
+from kernelface.store.database import FORMAT_VERSION
 from tests.storage.recorded import GALLERIES, answers, lay_out, recording_path
 from tests.support.api import enrol, identify, operators_app
 from tests.support.exports import imported

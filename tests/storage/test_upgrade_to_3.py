@@ -6,9 +6,9 @@ from zipfile import ZipFile
 import pytest
 from sqlalchemy import select
 
-from kernelface.storage import galleries
-from kernelface.storage.sqlite import FILENAME
-from kernelface.storage.tables import descriptors
+from kernelface.store.dialects import FILENAME
+from kernelface.store.galleries import galleries_with_expired_people
+from kernelface.store.tables import descriptors
 from tests.storage.recorded import lay_out, recording_path
 from tests.support.api import enrol, identify, operators_app, running_app
 from tests.support.exports import imported
@@ -38,7 +38,7 @@ def test_the_sweep_knows_of_expiries_from_before(settings_env):
     upgraded_galleries(2, settings_env)
     expiry = datetime(2999, 1, 1, tzinfo=UTC).timestamp()
     with locked(settings_env) as connection:
-        assert [galleries.with_expired_people(connection, now) for now in (expiry - 1, expiry)] == [[], ["default"]]
+        assert [galleries_with_expired_people(connection, now) for now in (expiry - 1, expiry)] == [[], ["default"]]
 
 
 def test_a_reserved_name_becomes_a_person_without_a_picture(settings_env):

@@ -6,7 +6,7 @@ from zipfile import ZipFile
 from sqlalchemy import text
 
 from kernelface.settings import Settings
-from kernelface.storage.database import Database
+from kernelface.store.database import Database
 from tests.storage.recorded import lay_out, recording_path
 from tests.support.api import operators_app
 

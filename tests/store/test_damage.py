@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from kernelface.features import texture
-from kernelface.matching.recipes.catalogue import RECIPES
-from kernelface.service.state import writing
-from kernelface.storage.tables import descriptors, models
+from kernelface.recognition import texture
+from kernelface.recognition.model import RECIPES
+from kernelface.store import transactions
+from kernelface.store.tables import descriptors, models
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.patterns import pattern, patterned_people
 from tests.support.stores import locked, opened_store
@@ -112,7 +112,7 @@ def test_a_write_that_comes_first_after_a_new_version_stores_the_new_descriptors
     monkeypatch.setattr(texture, "VERSION", texture.VERSION + 1)
     with running_app() as client:
         if write == "enrol":
-            monkeypatch.delattr(writing, "describe_rows")  # which runs under the lock
+            monkeypatch.delattr(transactions, "describe_rows")  # which runs under the lock
             assert enrol(client, "s5", [pattern(5)]).is_success
         else:
             assert client.post(f"/identities/{ids['s1']}/merge?force=true", json={"source_id": ids["s2"]}).is_success

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from kernelface.service.retention import Sweeper
-from kernelface.storage import identities
-from kernelface.storage.identities import IdentityRow
-from kernelface.storage.tables import descriptors, images, models, pictures
+from kernelface.server.retention import Sweeper
+from kernelface.store.people import IdentityRow, delete_identity_rows, insert_identities
+from kernelface.store.tables import descriptors, images, models, pictures
 from tests.support import expiry
 from tests.support.api import enrol_people, identify, pgm, running_app
 from tests.support.patterns import pattern, patterned_people
@@ -129,9 +128,9 @@ def names_left_by_churn(folder, *, padded):
             ]
             living |= {person.id: person.name for person in people}
             with store.database.write("default") as connection:
-                identities.add(connection, gallery_id, people)
+                insert_identities(connection, gallery_id, people)
                 for identity_id in chance.sample(list(living), 200):
-                    identities.delete(connection, identity_id)
+                    delete_identity_rows(connection, identity_id)
                     del living[identity_id]
     found = {name.decode() for name in re.findall(rb"(s\d{6})\{", bytes_on_disk(folder))}
     assert len(found & set(living.values())) > 0.9 * len(living), "the search finds the names that are there"

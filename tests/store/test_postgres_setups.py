@@ -16,10 +16,9 @@ import pytest
 from sqlalchemy import make_url
 
 from kernelface.errors import KernelfaceError
-from kernelface.service.archives import backups
 from kernelface.settings import Settings
-from kernelface.storage.database import Database
-from kernelface.storage.versions import migrate
+from kernelface.store import backup as backups
+from kernelface.store.database import Database, migrate
 from tests.support.api import enrol, identify, problem, running_app
 from tests.support.databases import new_postgres_database
 from tests.support.optional import require

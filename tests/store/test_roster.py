@@ -8,15 +8,24 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from kernelface.service.people import delete_person
-from kernelface.service.state import training
-from kernelface.service.state.column import Column
-from kernelface.service.state.embeddings import Embeddings
-from kernelface.service.state.reading import without_model
-from kernelface.storage import changes, identities, images
-from kernelface.storage.identities import IdentityRow
-from kernelface.storage.images import ImageRow
-from kernelface.storage.rows import new_id, now
+from kernelface.server.people.service import delete_person
+from kernelface.store import galleries, snapshot
+from kernelface.store.galleries import people_changed_since, read_headings
+from kernelface.store.people import (
+    IdentityRow,
+    ImageRow,
+    attach_ear,
+    delete_identity_rows,
+    delete_image_rows,
+    insert_identities,
+    insert_images,
+    move_image_row,
+    update_identity_row,
+)
+from kernelface.store.roster import Column
+from kernelface.store.snapshot import Embeddings
+from kernelface.store.tables import new_id, now
+from kernelface.store.transactions import without_model
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.patterns import pattern, patterned_people
 from tests.support.stores import opened_store
@@ -25,7 +34,7 @@ from tests.support.stores import opened_store
 def add_without_picture(store, *names):
     people = [IdentityRow(new_id(), name, {}, now()) for name in names]
     with store.changing("default") as change:
-        identities.add(change.connection, change.gallery_id(), people)
+        insert_identities(change.connection, change.gallery_id(), people)
         change.refit()
     return [person.id for person in people]
 
@@ -50,24 +59,26 @@ def edit_at_random(connection, gallery_id, roster, dice):
     image = dice.choice(roster.image_ids) if roster.image_ids else None
     action = dice.choice(["join", "join", "picture", "picture", "picture", "edit", "leave", "move", "ear", "delete"])
     if action == "join" or not person:
-        identities.add(connection, gallery_id, [IdentityRow(new_id(), f"s{dice.randrange(20)}", {}, now())])
+        insert_identities(connection, gallery_id, [IdentityRow(new_id(), f"s{dice.randrange(20)}", {}, now())])
     elif action == "picture" or not image:
-        images.add(connection, gallery_id, [ImageRow(new_id(), person, new_id(), now(), "", None, b"", None, None)])
+        insert_images(connection, gallery_id, [ImageRow(new_id(), person, new_id(), now(), "", None, b"", None, None)])
     elif action == "edit":
         expiry = f"21{dice.randrange(10, 99)}-01-01T00:00:00+00:00"
-        identities.update(connection, IdentityRow(person, f"S{dice.randrange(20)}", {}, now(), new_id(), None, expiry))
+        update_identity_row(
+            connection, IdentityRow(person, f"S{dice.randrange(20)}", {}, now(), new_id(), None, expiry)
+        )
     elif action == "leave":
-        identities.delete(connection, person)
+        delete_identity_rows(connection, person)
     elif action == "move":
-        images.move(connection, image, person)
+        move_image_row(connection, image, person)
     elif action == "ear":
-        images.attach_ear(connection, image, b"")
+        attach_ear(connection, image, b"")
     else:
-        images.delete(connection, image)
+        delete_image_rows(connection, image)
 
 
 def test_catching_up_from_any_state_gives_what_a_fresh_read_does(store_env, monkeypatch):
-    monkeypatch.setattr(changes, "_ROWS_KEPT", 40)  # so the oldest states are too far behind
+    monkeypatch.setattr(galleries, "_ROWS_KEPT", 40)  # so the oldest states are too far behind
     dice = random.Random(0)
     with opened_store(store_env) as store, store.changing("default") as change:
         connection, absent, states = change.connection, change.before, []
@@ -79,7 +90,7 @@ def test_catching_up_from_any_state_gives_what_a_fresh_read_does(store_env, monk
             fresh = contents(without_model(connection, gallery, absent).roster)
             assert contents(change.after.roster) == fresh
             assert contents(without_model(connection, gallery, dice.choice(states[-30:])).roster) == fresh
-        assert changes.people_since(connection, gallery.id, states[0].gallery.token) is None
+        assert people_changed_since(connection, gallery.id, states[0].gallery.token) is None
         roster = change.after.roster
         assert 0 < roster.pictured < len(roster.identity_ids)
         assert list(dict.fromkeys(roster.labels.tolist())) == list(range(roster.pictured))
@@ -90,8 +101,8 @@ def test_neither_the_writer_nor_another_worker_reads_the_people_who_did_not_chan
     ids = enrol_people(api, patterned_people(6, shots=1))
     with running_app() as other:
         identify(other, pattern(1)).raise_for_status()
-        asked, headings_of = [], changes.headings_of
-        monkeypatch.setattr(changes, "headings_of", lambda *given: (asked.append(given[2]), headings_of(*given))[1])
+        asked, headings_of = [], read_headings
+        monkeypatch.setattr(galleries, "read_headings", lambda *given: (asked.append(given[2]), headings_of(*given))[1])
         if write == "enrol":
             enrol(api, "s2", [pattern(2, 1)]).raise_for_status()
         elif write == "rename":
@@ -142,8 +153,8 @@ def test_embeddings_in_memory_stay_those_of_the_store_and_are_read_once(networks
     ids = enrol_people(api, {name: orl[name][:1] for name in ("s1", "s2", "s3", "s4")})
     with running_app() as other:
         _, kind = matrix(other)
-        read, read_vectors = [], training.read_vectors
-        monkeypatch.setattr(training, "read_vectors", lambda *given: (read.append(given[2:4]), read_vectors(*given))[1])
+        read, read_vectors = [], snapshot.read_vectors
+        monkeypatch.setattr(snapshot, "read_vectors", lambda *given: (read.append(given[2:4]), read_vectors(*given))[1])
         first = enrol(api, "s5", orl["s5"][:1]).json()["enrolled"][0]["image_id"]
         held, as_it_was = matrix(other)[0], matrix(other)[0].copy()
         api.delete(f"/identities/{ids['s2']}").raise_for_status()
@@ -202,7 +213,7 @@ def test_no_write_makes_sqlite_visit_the_people_it_does_not_concern(tmp_path):
         return len(steps)
 
     with running_app(store=tmp_path) as client, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(changes, "_ROWS_KEPT", 10)
+        patch.setattr(galleries, "_ROWS_KEPT", 10)
         store = client.app.state.backend.store
         enrol_people(client, patterned_people(25, shots=1))
         among_few = steps_of_writes(store, 1)

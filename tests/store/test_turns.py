@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.storage.tables import galleries
+from kernelface.store.tables import galleries
 from tests.support.api import enrol_people, running_app
 from tests.support.patterns import patterned_people
 from tests.support.stores import locked, opened_store

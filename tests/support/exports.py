@@ -2,8 +2,7 @@
 
 from io import BytesIO
 
-from kernelface.service.archives.exporting import export_gallery
-from kernelface.service.archives.importing import import_gallery
+from kernelface.server.galleries.transfer import export_gallery, import_gallery
 
 
 def exported(api, gallery="default"):

@@ -2,10 +2,10 @@
 
 from contextlib import closing, contextmanager
 
-from kernelface.service.checkins import recording
-from kernelface.service.checkins.recording import Report
-from kernelface.service.state.store import Store
+from kernelface.server.checkins import recording
+from kernelface.server.checkins.recording import Report
 from kernelface.settings import Settings
+from kernelface.store.store import Store
 from tests.support.checkins import time_ago
 
 

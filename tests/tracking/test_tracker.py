@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kernelface import KernelfaceError, Recogniser
-from kernelface.features.embedding import Embedder
+from kernelface.recognition.embedding import Embedder
 from tests.support.scenes import Figure, members, scene
 
 

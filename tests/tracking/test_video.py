@@ -11,8 +11,7 @@ import cv2
 import pytest
 
 from kernelface.errors import KernelfaceError
-from kernelface.visits.streams import Stream
-from kernelface.visits.video import Camera, Recording
+from kernelface.tracking.video import Camera, Recording, Stream
 from tests.support.cameras import PASSWORD, mjpeg_camera, refusing_camera, rtsp_camera
 from tests.support.certificates import self_signed
 from tests.support.optional import require

@@ -13,12 +13,10 @@ import numpy as np
 import psutil
 import pytest
 
-from kernelface.cli.camera import name_of, source_of
+from kernelface.cli.watch import name_of, source_of
 from kernelface.errors import KernelfaceError
-from kernelface.visits.frames import Frame
-from kernelface.visits.streams import Stream
-from kernelface.visits.video import Camera, Recording
-from kernelface.visits.watching import watch
+from kernelface.tracking.frames import Frame, watch
+from kernelface.tracking.video import Camera, Recording, Stream
 from tests.support.cameras import PASSWORD, mjpeg_camera, rtsp_camera
 from tests.support.certificates import self_signed
 from tests.support.scenes import Figure, jpeg, open_club, scene, write_video

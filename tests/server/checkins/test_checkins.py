@@ -7,12 +7,12 @@ from typing import get_args
 import pytest
 from sqlalchemy import select
 
-from kernelface.api.auth.policy import Queue
-from kernelface.service.checkins import recording
-from kernelface.service.checkins.strain import Strain
-from kernelface.service.merging import merge
-from kernelface.service.retention import Sweeper
-from kernelface.storage import tables
+from kernelface.server.checkins import recording
+from kernelface.server.checkins.log import Strain
+from kernelface.server.http.roles import Queue
+from kernelface.server.people.merging import merge
+from kernelface.server.retention import Sweeper
+from kernelface.store import tables
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.checkins import check_in, club, keep, names, time_ago
 from tests.support.exports import exported, imported

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import httpx
 import pytest
 
-from kernelface.api.auth.policy import Queue
-from kernelface.api.params.cursors import to_cursor
+from kernelface.server.http.parameters import to_cursor
+from kernelface.server.http.roles import Queue
 from tests.support.api import problem, running_app
 from tests.support.checkins import check_in, club, keep, names, time_ago
 from tests.support.receiver import eventually

@@ -8,8 +8,7 @@ import pytest
 from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 
-from kernelface.api.routes import checkins as routes
-from kernelface.service.checkins import spreadsheets
+from kernelface.server.checkins import log, routes
 from tests.support.api import problem
 from tests.support.checkins import check_in, club, keep
 from tests.support.stores import report, store_of
@@ -19,7 +18,7 @@ PEOPLE = {'=HYPERLINK("x")': "+1", "@s2, é": "007", "s3;-1+1": "#N/A", "<r>s4_x
 
 @pytest.fixture
 def ids(api, monkeypatch):
-    for module in (routes, spreadsheets):
+    for module in (routes, log):
         monkeypatch.setattr(module, "ROWS_AT_A_TIME", 3)
     enrolled = club(api)
     for number, (name, external_id) in enumerate(PEOPLE.items(), 1):
@@ -64,5 +63,5 @@ def test_times_are_the_gallerys_own_in_summer_and_in_winter(api, ids):
 
 
 def test_too_many_rows_for_excel_are_refused(api, ids, monkeypatch):
-    monkeypatch.setattr(spreadsheets, "MAX_EXCEL_ROWS", 3)
+    monkeypatch.setattr(log, "MAX_EXCEL_ROWS", 3)
     assert problem(api.get("/checkins?format=xlsx")) == (413, "too_large")

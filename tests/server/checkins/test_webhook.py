@@ -5,9 +5,9 @@ import certifi
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from kernelface import proxies
-from kernelface.service.checkins import delivery
-from kernelface.storage import webhooks
+from kernelface import process
+from kernelface.server.checkins import webhook
+from kernelface.server.checkins.queries import due_webhooks, update_webhook_row
 from tests.support.api import enrol, problem, running_app
 from tests.support.certificates import self_signed
 from tests.support.checkins import check_in, club, keep
@@ -94,7 +94,7 @@ def test_only_the_main_key_sets_or_sees_the_address(settings_env, receiver):
 
 
 def test_retries_wait_longer_keep_their_id_and_keep_the_order(api, ids, receiver, monkeypatch):
-    monkeypatch.setattr(delivery, "FIRST_RETRY_SECONDS", 0.3)
+    monkeypatch.setattr(webhook, "FIRST_RETRY_SECONDS", 0.3)
     receiver.status = 500
     api.put(PATH, json={"url": receiver.url})
     for number in (1, 2, 3):
@@ -135,7 +135,7 @@ def test_a_redirect_is_not_followed(api, ids, receiver):
 
 
 def test_each_kind_of_dead_receiver_shows_in_the_status(api, ids, receiver, monkeypatch):
-    monkeypatch.setattr(delivery, "ANSWER_SECONDS", 1)
+    monkeypatch.setattr(webhook, "ANSWER_SECONDS", 1)
     receiver.answering.clear()
     api.put(PATH, json={"url": receiver.url})
     check_in(api, 1)
@@ -200,14 +200,14 @@ def test_a_removal_is_posted_only_on_request_and_names_nobody(api, ids, receiver
 
 
 def test_a_410_stops_the_posting_until_the_webhook_is_set_again(api, ids, receiver, monkeypatch):
-    monkeypatch.setattr(delivery, "FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr(webhook, "FIRST_RETRY_SECONDS", 0)
     receiver.status = 410
     api.put(PATH, json={"url": receiver.url})
     check_in(api, 1)
     status(api, state="failing", disabled=True, next_attempt_at=None)
     check_in(api, 2)
     with store_of(api).database.read() as connection:
-        assert webhooks.due(connection, time.time()) == []
+        assert due_webhooks(connection, time.time()) == []
     receiver.status = 204
     api.put(PATH, json={"url": receiver.url})
     status(api, state="ok", disabled=False, undelivered=0)
@@ -222,15 +222,15 @@ def test_a_retry_that_was_planned_under_a_fast_clock_is_due_at_once(api, ids, re
     receiver.status, store = 204, store_of(api)
     gallery_id = store.reader.current("default").gallery.id
     with store.database.write("default/webhook") as connection:
-        assert webhooks.due(connection, time.time()) == []
-        webhooks.update(connection, gallery_id, not_before=time.time() + 3_600)
+        assert due_webhooks(connection, time.time()) == []
+        update_webhook_row(connection, gallery_id, not_before=time.time() + 3_600)
     assert receiver.names(2) == ["s1", "s1"]
 
 
 def test_ssl_cert_file_adds_to_the_public_authorities_and_a_wrong_path_is_named(api, ids, tmp_path, monkeypatch):
     public, own = self_signed(tmp_path / "public.pem"), self_signed(tmp_path / "own.pem")
     monkeypatch.setattr(certifi, "where", lambda: str(tmp_path / "public.pem"))
-    monkeypatch.setattr(delivery, "_tls_context", proxies.tls_context)  # a server reads the variable only once
+    monkeypatch.setattr(webhook, "_tls_context", process.tls_context)  # a server reads the variable only once
     for number, (file, tls) in enumerate([("own.pem", public), ("own.pem", own), ("mistyped.pem", None)], 1):
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / file))
         with Receiver(tls) as receiver:

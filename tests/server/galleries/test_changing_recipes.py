@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from kernelface.matching.recipes.hybrid import HybridRecipe
-from kernelface.matching.recipes.kpca import PcaRecipe
 from kernelface.networks.weights import SFACE, YUNET
-from kernelface.storage.tables import descriptors, schema
+from kernelface.recognition.paper_recipes import PcaRecipe
+from kernelface.recognition.recipes import HybridRecipe
+from kernelface.store.tables import descriptors, schema
 from tests.support.api import enrol, enrol_people, first, identify, photo, problem, running_app
 from tests.support.patterns import patterned_people
 from tests.support.stores import locked

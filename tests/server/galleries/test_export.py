@@ -7,13 +7,18 @@ from zipfile import ZipFile
 import pytest
 
 from kernelface.errors import KernelfaceError
-from kernelface.exports.manifest import ExportedCheckin, ExportedIdentity
-from kernelface.exports.reading import reading_export
-from kernelface.gallery_settings import GallerySettings
-from kernelface.storage import checkins, galleries, identities, tables, vectors
-from kernelface.storage.checkins import NewCheckin
-from kernelface.storage.identities import IdentityRow
-from kernelface.storage.rows import new_id, now, timestamp
+from kernelface.gallery.export import ExportedCheckin, ExportedIdentity, GallerySettings, reading_export
+from kernelface.server.checkins.queries import NewCheckin, insert_checkins, page_of_checkins
+from kernelface.store import tables
+from kernelface.store.galleries import find_gallery
+from kernelface.store.people import (
+    IdentityRow,
+    descriptors_of_every_kind,
+    fetch_identities,
+    insert_descriptors,
+    insert_identities,
+)
+from kernelface.store.tables import new_id, now, timestamp
 from tests.support.api import enrol_people, problem, zipped
 from tests.support.exports import exported, imported
 from tests.support.patterns import patterned_people
@@ -127,10 +132,10 @@ def rows_of(api, gallery):
     """The gallery's settings, people and check-ins, with names in place of ids."""
     with changing(api, gallery) as change:
         connection = change.connection
-        people = identities.fetch(connection, list(change.before.roster.identity_ids))
-        log = checkins.page(connection, change.gallery_id(), limit=100)
+        people = fetch_identities(connection, list(change.before.roster.identity_ids))
+        log = page_of_checkins(connection, change.gallery_id(), limit=100)
         return (
-            GallerySettings.model_validate(galleries.find(connection, gallery), from_attributes=True),
+            GallerySettings.model_validate(find_gallery(connection, gallery), from_attributes=True),
             sorted(person._replace(id="") for person in people.values()),
             [row._replace(id=0, identity_id=people[row.identity_id].name) for row in log],
         )
@@ -145,9 +150,9 @@ def test_settings_people_without_pictures_and_whole_check_ins_travel(api):
     api.patch("/galleries/default", json={"keep_checkins_days": 30})
     unseen = IdentityRow(new_id(), "s9", {}, now(), "1019", valid_until="2020-01-01T00:00:00+00:00")
     with changing(api) as change:
-        identities.add(change.connection, change.gallery_id(), [unseen])
+        insert_identities(change.connection, change.gallery_id(), [unseen])
         visits = [NewCheckin(ids["s1"], ago(hours=1), now(), "face", 0.5, "marked"), NewCheckin(unseen.id, ago(days=2))]
-        checkins.add_many(change.connection, change.gallery_id(), [*visits, visits[1]._replace(source="hand")])
+        insert_checkins(change.connection, change.gallery_id(), [*visits, visits[1]._replace(source="hand")])
         change.configure(time_zone="Asia/Tokyo", checkin_interval_seconds=600, photo_check_threshold=0.25)
     assert imported(api, exported(api), "copy")[1:4] == (3, 2, 3)
     assert rows_of(api, "copy") == rows_of(api, "default")
@@ -161,8 +166,8 @@ def test_settings_people_without_pictures_and_whole_check_ins_travel(api):
 def test_a_persons_export_holds_descriptors_that_the_recipe_does_not_use(networks, api, orl):
     ids = enrol_people(api, {"s1": orl["s1"][:1], "s2": orl["s2"][:1]})
     with changing(api) as change:
-        vectors.put(change.connection, "spare", dict.fromkeys(change.before.roster.image_ids, b"numbers"))
-        stored = vectors.of_every_kind(change.connection, list(change.before.roster.image_ids))
+        insert_descriptors(change.connection, "spare", dict.fromkeys(change.before.roster.image_ids, b"numbers"))
+        stored = descriptors_of_every_kind(change.connection, list(change.before.roster.image_ids))
         embedding = change.before.pipeline.main_kind.name
     files = contents(api.get(f"/identities/{ids['s1']}/export").content)
     (image,) = json.loads(files["manifest.json"])["images"]
@@ -204,7 +209,7 @@ def test_an_import_asks_about_erase_dates_that_have_passed(api, keep, names, vis
     ids = enrol_people(api, patterned_people(2, shots=1))
     api.patch("/galleries/default", json={"keep_checkins_days": 30})
     with changing(api) as change:
-        checkins.add_many(change.connection, change.gallery_id(), [NewCheckin(ids["s1"], now())])
+        insert_checkins(change.connection, change.gallery_id(), [NewCheckin(ids["s1"], now())])
     files, asked = contents(exported(api)), []
     manifest = json.loads(files["manifest.json"])
     manifest["identities"][0]["expires_at"] = "2020-01-01T00:00:00Z"
@@ -223,7 +228,7 @@ def test_a_faulty_log_is_refused_whole(api, line, message):
     ids = enrol_people(api, patterned_people(1, shots=1))
     api.patch("/galleries/default", json={"keep_checkins_days": 30})
     with changing(api) as change:
-        checkins.add_many(change.connection, change.gallery_id(), [NewCheckin(ids["s1"], now())])
+        insert_checkins(change.connection, change.gallery_id(), [NewCheckin(ids["s1"], now())])
     with pytest.raises(KernelfaceError, match=message):
         imported(api, zipped(contents(exported(api)) | {"checkins.jsonl": line}), "copy")
     assert [gallery["name"] for gallery in api.get("/galleries").json()["items"]] == ["default"]

@@ -4,7 +4,7 @@ import shutil
 import threading
 
 from kernelface.networks.weights import SFACE, YUNET
-from kernelface.service.state import store
+from kernelface.store import store
 from tests.black_box.test_hybrid import notices
 from tests.support.api import enrol, enrol_people, first, identify, problem, running_app
 

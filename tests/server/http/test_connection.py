@@ -11,7 +11,7 @@ import time
 import pytest
 import uvicorn
 
-from kernelface.api.server import connection
+from kernelface.server.http import connection
 from tests.support.api import enrol_people, first, pgm
 from tests.support.optional import require
 from tests.support.server import Server

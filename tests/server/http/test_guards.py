@@ -4,11 +4,11 @@ import pytest
 from fastapi import APIRouter
 from typer.testing import CliRunner
 
-from kernelface.api.auth.guard import guarded_routes
-from kernelface.api.params import forms
 from kernelface.cli.commands import cli
 from kernelface.main import create_app
-from kernelface.matching import pipeline
+from kernelface.recognition import pipeline
+from kernelface.server.http import forms
+from kernelface.server.http.auth import guarded_routes
 from tests.black_box.test_http import MULTIPART, body
 from tests.black_box.test_keys import issue, use, verify
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app

@@ -10,10 +10,10 @@ import httpx
 import numpy as np
 import pytest
 
-from kernelface.api.server import admission, backend
 from kernelface.errors import is_lack_of_memory
-from kernelface.matching.pipeline import Pipeline
-from kernelface.service import allowance, people
+from kernelface.recognition.pipeline import Pipeline
+from kernelface.server.http import workers
+from kernelface.server.people import service as people
 from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, problem
 from tests.support.patterns import pattern, patterned_people
 
@@ -70,7 +70,7 @@ def batch(client, count):
 
 @pytest.mark.parametrize("path", ["/identify", "/identities/delete"])
 def test_a_key_holds_half_the_places_and_gives_them_back_once_revoked(main, monkeypatch, path):
-    monkeypatch.setattr(admission, "_KEY_CHECK_SECONDS", 0)
+    monkeypatch.setattr(workers, "_KEY_CHECK_SECONDS", 0)
     greedy, other = issue(main), issue(main)
     uploads = [Upload(main, greedy["key"], path) for _ in range(PLACES)]
     assert [upload.status for upload in uploads] == [None] * (PLACES // 2) + [503] * (PLACES // 2)
@@ -84,7 +84,7 @@ def test_a_key_holds_half_the_places_and_gives_them_back_once_revoked(main, monk
 
 
 def test_a_key_holds_half_of_the_memory_for_probes(settings_env, monkeypatch):
-    monkeypatch.setattr(admission, "_PROBE_BYTES_IN_MEMORY", 100_000)
+    monkeypatch.setattr(workers, "_PROBE_BYTES_IN_MEMORY", 100_000)
     with operators_app() as main:
         enrol_people(main, patterned_people(3))
         key = issue(main)["key"]
@@ -128,7 +128,7 @@ def test_one_keys_long_work_leaves_a_thread_for_the_others(settings_env, monkeyp
         uploads = [Upload(main, key) for _ in range(12)]
         for upload in uploads:
             upload.send(b"endless", more=False)
-        assert all(entered.acquire(timeout=60) for _ in range(backend._READ_THREADS))
+        assert all(entered.acquire(timeout=60) for _ in range(workers._READ_THREADS))
         assert identify(main, pattern(1)).json()["identity"] == "s1"
         assert not any(upload.status for upload in uploads)
         release.set()
@@ -136,7 +136,7 @@ def test_one_keys_long_work_leaves_a_thread_for_the_others(settings_env, monkeyp
 
 
 def test_a_body_that_drips_is_cut_off_though_it_is_never_silent(main, monkeypatch):
-    monkeypatch.setattr(admission, "_GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(workers, "_GRACE_SECONDS", 0.2)
     upload = Upload(main, "main")
     for _ in range(1_000):
         upload.send(b"x")
@@ -146,8 +146,8 @@ def test_a_body_that_drips_is_cut_off_though_it_is_never_silent(main, monkeypatc
 
 
 def test_a_body_earns_time_as_it_comes(main, monkeypatch):
-    monkeypatch.setattr(admission, "_GRACE_SECONDS", 1)
-    monkeypatch.setattr(admission, "_BYTES_A_SECOND", 1)
+    monkeypatch.setattr(workers, "_GRACE_SECONDS", 1)
+    monkeypatch.setattr(workers, "_BYTES_A_SECOND", 1)
     upload, picture = Upload(main, "main"), pgm(pattern(1))
     upload.send(picture[:100])
     assert upload.answer(1.2) is None
@@ -157,10 +157,10 @@ def test_a_body_earns_time_as_it_comes(main, monkeypatch):
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_FACES", 1), ("MAX_CPU_SECONDS", 1e-9)])
 def test_a_batch_stops_at_its_allowance_and_says_which_files_are_left(main, monkeypatch, limit, value):
-    monkeypatch.setattr(allowance, limit, value)
+    monkeypatch.setattr(workers, limit, value)
     items = batch(main, 40).json()["items"]
     done = [item for item in items if item["result"]]
-    assert 1 <= len(done) <= backend.picture_threads()
+    assert 1 <= len(done) <= workers.picture_threads()
     assert [item["error"]["code"] for item in items if item not in done] == ["too_much_work"] * (40 - len(done))
 
 
@@ -177,11 +177,11 @@ def test_a_batch_stops_when_its_client_leaves(main, monkeypatch):
     upload.send(request.read(), more=False)
     threading.Timer(0.3, left.set).start()
     upload.leave()
-    assert len(started) <= backend.picture_threads()
+    assert len(started) <= workers.picture_threads()
 
 
 def test_a_batch_runs_on_every_core_and_keeps_its_order(settings_env, monkeypatch):
-    monkeypatch.setattr(backend, "picture_threads", lambda: 3)
+    monkeypatch.setattr(workers, "picture_threads", lambda: 3)
     detect, together = Pipeline.detect, threading.Barrier(3, timeout=60)
 
     def side_by_side(*args, **options):

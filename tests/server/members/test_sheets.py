@@ -11,10 +11,9 @@ from openpyxl.styles import Font
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 from kernelface.errors import KernelfaceError
-from kernelface.service.sync.choices import SheetChoices, parse_choices
-from kernelface.service.sync.corrections import is_small_correction
-from kernelface.service.sync.member_list import read_member_list
-from kernelface.service.times import format_time
+from kernelface.server.members.columns import SheetChoices, parse_choices
+from kernelface.server.members.member_list import is_small_correction, read_member_list
+from kernelface.times import format_time
 
 CLEAN = 'external_id,name,valid_until\n007,"O\'Neil, Zoë",2036-03-14\n1012,Jürgen Weiß,2036-04-03\n'
 MEMBERS = [

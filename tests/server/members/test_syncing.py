@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernelface.service.state.store import Store
+from kernelface.store.store import Store
 from tests.support.api import enrol, identify, photo, problem
 from tests.support.exports import exported, imported
 from tests.support.patterns import pattern
@@ -34,7 +34,7 @@ def test_a_list_is_loaded_then_followed_in_one_fit_each(face, api, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.delattr(Store, "changing")
-        patch.delattr("kernelface.service.sync.photos.prepare")
+        patch.delattr("kernelface.server.members.photos.prepare")
         repeat = sync(api, sheet, photos).json()
     assert (repeat["unchanged"], repeat["photo_problems"]) == (4, report["photo_problems"])
 
@@ -145,7 +145,7 @@ def test_many_missing_members_stop_the_sync_until_it_is_confirmed(api, missing):
 
 
 def test_a_failure_leaves_nothing_behind(api, monkeypatch):
-    monkeypatch.setattr("kernelface.matching.recipes.recipe.Recipe.check_size", lambda *_: 1 / 0)
+    monkeypatch.setattr("kernelface.recognition.recipes.Recipe.check_size", lambda *_: 1 / 0)
     assert sync(api, listing("1,s1,1.pgm,", "2,s2,,"), {"1.pgm": pattern(1)}).status_code == 500
     assert people(api) == {}
 

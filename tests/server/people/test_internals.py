@@ -6,13 +6,12 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZipFile
 
 import pytest
 
-from kernelface.features.texture import describe_texture
-from kernelface.matching.spaces import eigen as eigen_training
-from kernelface.service.archives import enrolment as archives
-from kernelface.service.archives.exporting import export_gallery
-from kernelface.service.archives.importing import import_gallery
-from kernelface.service.archives.zip_names import UNREADABLE_NAME
-from kernelface.storage import identities
+from kernelface.recognition import paper_recipes as eigen_training
+from kernelface.recognition.texture import describe_texture
+from kernelface.server.galleries.transfer import export_gallery, import_gallery
+from kernelface.server.people import archives
+from kernelface.server.people.archives import UNREADABLE_NAME
+from kernelface.store.people import fetch_identities, update_identity_row
 from tests.black_box.test_archives import UNIX, WINDOWS, names, send, with_raw_name
 from tests.black_box.test_membership import LATER, SOON, edit, enrol_names, join, listed
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
@@ -108,7 +107,7 @@ def test_nothing_of_a_deleted_person_or_a_probe_stays_in_the_files(tmp_path, orl
 def test_two_names_from_format_1_that_now_count_as_one_stay_two_people(api, settings_env):
     ids = list(enrol_names(api, ["s1 a", "s2"]).values())
     with opened_store(settings_env) as store, store.changing("default") as change:
-        identities.update(change.connection, identities.fetch(change.connection, ids)[ids[1]]._replace(name="s1  a"))
+        update_identity_row(change.connection, fetch_identities(change.connection, ids)[ids[1]]._replace(name="s1  a"))
         change.renamed()
     assert listed(api) == ["s1  a", "s1 a"]
     assert [identify(api, pattern(number)).json()["identity_id"] for number in (0, 1)] == ids

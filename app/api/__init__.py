@@ -1,1 +1,0 @@
-"""HTTP only: routes, schemas, problem details and access control."""

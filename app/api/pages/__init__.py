@@ -1,1 +1,0 @@
-"""The console, the API reference and the OpenAPI document."""

@@ -1,1 +1,0 @@
-"""What requests carry: forms, options and cursors."""

@@ -1,1 +1,0 @@
-"""What surrounds every request: connections, limits, threads, logs and metrics."""

@@ -1,1 +1,0 @@
-"""CompreFace 1.2's HTTP API, translated onto our own use cases. docs/compreface.md lists the differences."""

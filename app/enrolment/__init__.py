@@ -1,1 +1,0 @@
-"""Decide which pictures join a gallery, and under which names."""

@@ -1,1 +1,0 @@
-"""Find the faces of a picture, align them and judge their quality."""

@@ -1,1 +1,0 @@
-"""Bring a face to a standard position."""

@@ -1,1 +1,0 @@
-"""Find faces: with YuNet, or with OpenCV's cascades where there are no networks."""

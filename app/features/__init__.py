@@ -1,1 +1,0 @@
-"""Turn a face or an ear into vectors."""

@@ -1,0 +1,1 @@
+"""What the server and the library share: names, the enrolment plan and the export format."""

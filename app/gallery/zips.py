@@ -1,0 +1,93 @@
+"""Read untrusted zips within limits, and write private files atomically."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader, RawIOBase
+from pathlib import Path
+from secrets import token_hex
+from typing import IO, Any, cast
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+
+from ..errors import Code, KernelfaceError
+
+_ENCRYPTED = 0x1
+_DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError, OverflowError)
+
+_OPEN_FILES = Path("/proc/self/fd")
+
+
+class _BoundedDirectory:
+    """zipfile reads the whole directory at once, and makes an object of each entry before we can count them."""
+
+    def __init__(self, file: IO[bytes], limit: int) -> None:
+        self._file = file
+        self.limit: int | None = limit
+
+    def read(self, size: int = -1) -> bytes:
+        if self.limit is not None and size > self.limit:
+            raise KernelfaceError(Code.TOO_MANY_FILES, "The zip lists too many files. Split it into several.")
+        return self._file.read(size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+def open_zip(file: IO[bytes], directory_bytes: int) -> ZipFile:
+    bounded = _BoundedDirectory(file, directory_bytes)
+    try:
+        archive = ZipFile(cast(IO[bytes], bounded))
+    except _DAMAGE as error:
+        raise KernelfaceError(
+            Code.INVALID_ARCHIVE, "The file is not a zip, or is cut short. Copy the whole file again."
+        ) from error
+    bounded.limit = None
+    return archive
+
+
+def read_member(archive: ZipFile, member: ZipInfo, limit: int) -> bytes:
+    if member.file_size > limit:
+        raise KernelfaceError(Code.TOO_LARGE, f"The file unzips to more than {limit // 2**20} MiB. Make it smaller.")
+    with open_member(archive, member) as file:
+        return file.read(member.file_size)
+
+
+@contextmanager
+def open_member(archive: ZipFile, member: ZipInfo) -> Iterator[IO[bytes]]:
+    # Python unpacks the other methods without a bound on their output.
+    if member.flag_bits & _ENCRYPTED or member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+        raise KernelfaceError(Code.INVALID_ARCHIVE, "Zip the file again with no password and ordinary compression.")
+    try:
+        with archive.open(member) as file:
+            yield BufferedReader(cast(RawIOBase, file))  # whose lines come several times as fast
+    except _DAMAGE as error:
+        raise KernelfaceError(Code.INVALID_ARCHIVE, "The file is damaged inside the zip. Zip it again.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """An older file at `path` stays until the new one is complete.
+
+    On Linux the new one has no name until then, so that not even a kill leaves a part of it behind.
+    """
+    partial = path.parent.resolve(strict=True) / f"kernelface-{token_hex(8)}.part"
+    nameless = _open_nameless(partial.parent)
+    try:
+        with nameless or open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if nameless:
+                # Only when it is given a descriptor does Python call linkat, which follows the link in /proc.
+                os.link(_OPEN_FILES / str(file.fileno()), partial, src_dir_fd=file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _open_nameless(folder: Path) -> IO[bytes] | None:
+    if (flag := getattr(os, "O_TMPFILE", 0)) and _OPEN_FILES.is_dir():
+        with suppress(OSError):  # not every file system can
+            return os.fdopen(os.open(folder, flag | os.O_WRONLY, 0o600), "wb")
+    return None

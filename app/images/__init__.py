@@ -1,1 +1,0 @@
-"""Decode a picture into pixels, and move those about."""

@@ -1,0 +1,1 @@
+"""Decode images, then detect, align and assess faces."""

@@ -1,0 +1,166 @@
+"""Find faces with the Viola-Jones cascades that ship with OpenCV: no download, works offline.
+
+A quick, lenient search proposes boxes. Each is settled on its landmarks and levelled, and counts as a face
+only if a second cascade then sees it from many nearby windows. Clutter rarely survives that.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Pixels
+from .alignment import CROP_LANDMARKS, refine
+from .detection import Detection, rotation_search, smallest_face, suppress_overlaps
+from .geometry import Box, move, move_back, resize, similarity, size_of, turn, warp, zoom_of
+from .parallel import InstancePool
+from .pixels import to_grey
+
+if TYPE_CHECKING:
+    from .opencv import cv2
+
+
+class _Search(NamedTuple):
+    """The image is scaled until its long side is `side`, and tilted by `degrees`. Faces' sides are at that scale."""
+
+    side: int
+    degrees: tuple[int, ...] = (0,)
+    smallest: int = 24
+    largest: int = 0
+    equalised: bool = False
+
+
+_DIM_OR_TILTED = _Search(240, degrees=(0, -20, 20), smallest=20, equalised=True)
+# At this size the border is wide enough for a face that overfills the picture.
+_CLOSE_UP = _Search(48, smallest=36)
+_DISTANT = _Search(640, smallest=24, largest=52)
+# The cascade's window takes in the whole head, so a face of this width fills the smallest.
+_SEEN_WIDTH, _MIN_SIDE = 21, 320
+_SCALE_STEP = 1.2
+# The cascade needs its whole window, which overhangs the image when a face is at the edge.
+_BORDER = 16
+_MAX_PROPOSALS = 300
+
+# The mean landmarks of ORL's files 1-5 within the cascade's box, whose side is 1.
+_BOX_LANDMARKS = (CROP_LANDMARKS - (1.3, 17)) / 88.4
+# OpenCV tries every position, not every other one, only for windows of twice the cascade's 20 pixels or more.
+_CHECK_SIDE, _CHECK_FACE, _CHECK_WINDOWS = 76, 60, (48, 72)
+_CHECK_LANDMARKS = _BOX_LANDMARKS * _CHECK_FACE + (_CHECK_SIDE - _CHECK_FACE) / 2
+# A fainter face is raised to this standard deviation, in grey levels.
+_CHECK_CONTRAST = 18
+# A clear face gets about 70 votes, counting its mirror image's.
+# A false second face could displace the true one, so it needs more.
+_MIN_VOTES, _MIN_VOTES_AFTER_FIRST, _FULL_VOTES = 14, 24, 70
+
+
+class CascadeDetector:
+    sees_every_crop = False
+    enrolment_score = 0.0
+
+    def __init__(self) -> None:
+        self._proposers = InstancePool(lambda: _load_cascade("alt2"))
+        self._checkers = InstancePool(lambda: _load_cascade("alt"))
+
+    def allows_crop(self, crop: Pixels) -> bool:
+        return True
+
+    def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
+        grey = to_grey(pixels)
+        plain = _Search(max(round(max(grey.shape) * _SEEN_WIDTH / smallest_face(grey, reduction)), _MIN_SIDE))
+
+        def search(turns: int) -> list[Detection]:
+            return self._search(grey, turns, (plain, _CLOSE_UP) if turns else (plain, _CLOSE_UP, _DIM_OR_TILTED))
+
+        faces = rotation_search(search, _MIN_VOTES_AFTER_FIRST / _FULL_VOTES)
+        return faces or self._search(grey, 0, (_DISTANT,) if plain.side < _DISTANT.side else ())
+
+    def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
+        grey = to_grey(pixels)
+        return self._search(grey, turns, (_Search(round(max(grey.shape) * _SEEN_WIDTH / max(smallest, _SEEN_WIDTH))),))
+
+    def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
+        return proposal  # the search has checked it already
+
+    def _search(self, grey: Pixels, turns: int, searches: tuple[_Search, ...]) -> list[Detection]:
+        view, to_view = turn(grey, turns)
+        faces: list[Detection] = []
+        with self._proposers.borrow() as proposer, self._checkers.borrow() as checker:
+            for search in searches:
+                proposals = (move_back(rough, to_view) for rough in _propose(proposer, view, search))
+                faces += _confirm(checker, grey, proposals, faces)
+        return _believable(faces)
+
+
+def _load_cascade(variant: str) -> "cv2.CascadeClassifier":
+    from .opencv import cv2, haarcascades
+
+    # From memory, since on Windows OpenCV cannot open a path that is not ASCII.
+    xml = Path(haarcascades, f"haarcascade_frontalface_{variant}.xml").read_text("utf-8")
+    storage = cv2.FileStorage(xml, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+    cascade = cv2.CascadeClassifier()
+    cascade.read(storage.getFirstTopLevelNode())
+    return cascade
+
+
+def _propose(cascade: "cv2.CascadeClassifier", grey: Pixels, search: _Search) -> Iterator[Floats]:
+    """Yield the rough landmarks of whatever the cascade takes for a face, the likeliest first."""
+    from .opencv import cv2
+
+    small = resize(grey, min(search.side, max(grey.shape)))
+    scale = np.divide(size_of(grey), size_of(small))
+    # The cascade skips windows of low contrast, such as a face in a dim room or against the light.
+    if search.equalised:
+        small = np.asarray(cv2.createCLAHE(clipLimit=4, tileGridSize=(4, 4)).apply(small), np.uint8)
+    small = np.pad(small, _BORDER, "edge")
+    for degrees in search.degrees:
+        tilt = cv2.getRotationMatrix2D((small.shape[1] / 2, small.shape[0] / 2), degrees, 1).astype(float)
+        tilted = cv2.warpAffine(small, tilt, size_of(small), borderMode=cv2.BORDER_REPLICATE)
+        windows = cascade.detectMultiScale(
+            tilted, _SCALE_STEP, 0, minSize=(search.smallest,) * 2, maxSize=(search.largest,) * 2
+        )
+        # Grouping drops lone windows, and a tilted face may have only one: count each twice.
+        boxes, votes = cv2.groupRectangles(2 * list(windows), 1)
+        for index in np.argsort(np.negative(votes), kind="stable")[:_MAX_PROPOSALS]:
+            x, y, side, _ = boxes[index]
+            yield (move_back(_BOX_LANDMARKS * side + (x, y), tilt) - _BORDER) * scale
+
+
+def _confirm(
+    cascade: "cv2.CascadeClassifier", grey: Pixels, proposals: Iterator[Floats], known: list[Detection]
+) -> Iterator[Detection]:
+    """Score each proposal that is not part of a face that is already beyond doubt."""
+    settled = [face.box for face in known if face.score > 0.5]
+    for rough in proposals:
+        box = _box(grey, rough)
+        if all(box.overlap(other) < 0.5 for other in settled):
+            landmarks = refine(grey, rough)
+            face = Detection(_box(grey, landmarks), landmarks, min(_votes(cascade, grey, landmarks) / _FULL_VOTES, 1))
+            if face.score > 0.5:
+                settled.append(face.box)
+            yield face
+
+
+def _believable(faces: list[Detection]) -> list[Detection]:
+    ranked = suppress_overlaps([face for face in faces if face.score >= _MIN_VOTES / _FULL_VOTES])
+    return ranked[:1] + [face for face in ranked[1:] if face.score >= _MIN_VOTES_AFTER_FIRST / _FULL_VOTES]
+
+
+def _votes(cascade: "cv2.CascadeClassifier", grey: Pixels, landmarks: Floats) -> int:
+    patch = warp(grey, similarity(landmarks, _CHECK_LANDMARKS), (_CHECK_SIDE, _CHECK_SIDE))
+    middle = patch[_CHECK_SIDE // 4 : -_CHECK_SIDE // 4, _CHECK_SIDE // 4 : -_CHECK_SIDE // 4]
+    if (contrast := float(middle.std())) < _CHECK_CONTRAST:
+        stretched = (patch - middle.mean()) * _CHECK_CONTRAST / max(contrast, 2) + 128
+        patch = stretched.clip(0, 255).astype(np.uint8)
+    smallest, largest = _CHECK_WINDOWS
+    return sum(
+        len(cascade.detectMultiScale(view, 1.1, 0, minSize=(smallest,) * 2, maxSize=(largest,) * 2))
+        for view in (patch, patch[:, ::-1])
+    )
+
+
+def _box(grey: Pixels, landmarks: Floats) -> Box:
+    from_box = similarity(_BOX_LANDMARKS, landmarks)
+    side = zoom_of(from_box)
+    x, y = move(np.array([0.5, 0.5]), from_box) - side / 2
+    return Box.within(size_of(grey), x, y, side, side)

@@ -1,0 +1,125 @@
+"""Decode uploaded images, and encode pixels for the store."""
+
+import io
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from ..arrays import Pixels
+from ..errors import Code, KernelfaceError, is_lack_of_memory
+from . import formats
+from .formats import Limit
+from .pixels import Picture, orientation_in, peak_of, picture_of, to_eight_bits
+
+# A file's bytes, a Pillow image, or an array: (h, w) grey, or (h, w, channels) in RGB order with any alpha last.
+Decodable = bytes | Image.Image | NDArray[Any]
+
+_FORMATS: list[tuple[str, re.Pattern[bytes], Callable[[bytes], Picture]]] = [
+    (name, re.compile(signature, re.DOTALL), reader)
+    for name, signature, reader in (
+        ("JPEG", rb"\xff\xd8", formats.read_jpeg),
+        ("PNG", rb"\x89PNG", formats.read_png),
+        ("PGM or PPM", rb"P[1-6]", formats.read_netpbm),
+        ("BMP", rb"BM", formats.read_bmp),
+        ("GIF", rb"GIF8", formats.read_gif),
+        ("TIFF", rb"II[*+]\0|MM\0[*+]", formats.read_tiff),
+        ("WebP", rb"RIFF....WEBP", formats.read_webp),
+        ("AVIF", rb"....ftyp(?:....){0,12}avi[fs]", formats.read_avif),
+        ("HEIC", rb"....ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)", formats.read_heic),
+    )
+]
+# A data URL, or how a JPEG, PNG, WebP or GIF starts in base64.
+_BASE64 = re.compile(rb"""(?:\xef\xbb\xbf)?["'\s]{0,9}(?:data:|/9j/|iVBORw|UklGR|R0lGOD)""")
+_ANY_FILE = Limit("an image", formats.BASELINE.megapixels)
+
+
+def decode(image: Decodable) -> Picture:
+    if isinstance(image, np.ndarray):
+        return picture_of(_from_array(image))
+    if isinstance(image, Image.Image):
+        if not image.width or not image.height:
+            raise KernelfaceError(Code.EMPTY_FILE, "The image has no pixels.")
+        with _naming_failures(image.format or "Pillow"):
+            image.load()  # A PNG's EXIF may follow its pixels.
+            return picture_of(image, orientation_in(image.info.get("exif")))
+    if not image:
+        raise KernelfaceError(Code.EMPTY_FILE, "The file is empty. Send an image.")
+    _ANY_FILE.check_bytes(image)
+    for name, signature, reader in _FORMATS:
+        if signature.match(image):
+            with _naming_failures(name):
+                return reader(image)
+    if _BASE64.match(image):
+        raise KernelfaceError(
+            Code.UNSUPPORTED_IMAGE, "The file is an image written as base64 text. Decode it, and send the bytes."
+        )
+    raise KernelfaceError(
+        Code.UNSUPPORTED_IMAGE,
+        "The file is not an image in a supported format. Send JPEG, PNG, PGM, BMP, TIFF, GIF, WebP or AVIF.",
+    )
+
+
+def _from_array(array: NDArray[Any]) -> Image.Image:
+    samples = array[..., 0] if array.shape[2:] == (1,) else array
+    shaped = samples.ndim >= 2 and samples.shape[2:] in ((), (3,), (4,)) and samples.size
+    if not shaped or samples.dtype.kind not in "buif":
+        raise KernelfaceError(
+            Code.UNSUPPORTED_IMAGE,
+            f"An array of {array.dtype} with shape {array.shape} is not an image. Give numbers as (height, width) "
+            "for grey, or (height, width, 3) for RGB.",
+        )
+    if samples.dtype == np.uint8:
+        return Image.fromarray(samples)
+    if samples.dtype.kind in "bi":
+        samples = samples.astype(np.float32)
+    peak = peak_of(samples)
+    if (samples < -peak / 4).any():  # more than resampling undershoots
+        raise KernelfaceError(
+            Code.UNSUPPORTED_IMAGE, "The array has been centred on zero. Give pixels from 0 to 255, or from 0 to 1."
+        )
+    return Image.fromarray(to_eight_bits(samples, peak))
+
+
+@contextmanager
+def _naming_failures(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except KernelfaceError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise KernelfaceError(Code.TOO_MANY_PIXELS, "The image has too many pixels. Send a smaller one.") from error
+    except Exception as error:  # Pillow's readers raise a dozen unrelated types on bad data.
+        if is_lack_of_memory(error):
+            raise KernelfaceError(
+                Code.OVERLOADED, "There is not enough free memory to read this image. Send a smaller one, or try again."
+            ) from error
+        told = isinstance(error, OSError | ValueError | RuntimeError)
+        cause = str(error)[:100].strip() if told else "its header is unreadable"
+        raise KernelfaceError(
+            Code.DAMAGED_IMAGE, f"The {kind} image is truncated or damaged ({cause}). Send the original file again."
+        ) from error
+
+
+def encode_png(pixels: Pixels) -> bytes:
+    # On photographs, run lengths are both quicker and smaller than a search for matches.
+    return _encode(pixels, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+
+
+def encode_jpeg(pixels: Pixels) -> bytes:
+    return _encode(pixels, "JPEG", quality=95, subsampling=0)
+
+
+def decode_png(data: bytes) -> Pixels:
+    return decode(data).pixels
+
+
+def _encode(pixels: Pixels, kind: str, **options: int) -> bytes:
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, kind, **options)
+    return stream.getvalue()

@@ -1,0 +1,209 @@
+"""What is stored of an enrolled image: its one face, if that is safe to enrol."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import partial
+from math import dist
+from typing import Literal, NamedTuple
+
+from ..arrays import Pixels
+from ..errors import Code, KernelfaceError
+from .alignment import CROP_LANDMARKS, CROP_SIZE, REGION_SIDE, cut_region, fit_crop, frame, refine, shrink
+from .codec import Decodable, decode, decode_png, encode_jpeg, encode_png
+from .detection import Detection, Detector, is_ambiguous
+from .face import (
+    MAX_FACES,
+    Ear,
+    Face,
+    box_in_upload,
+    detect,
+    has_crop_size,
+    is_blurred,
+    is_crop,
+    is_featureless,
+    is_streaked,
+    no_face,
+    read_ear,
+)
+from .geometry import Box, quarter_turns, similarity, size_of, zoom_of
+from .pixels import Picture, to_grey
+
+# The least width, in pixels, of what is enlarged to an enrolled crop.
+MIN_FACE_WIDTH = 46
+# Crops are upright or square, and cameras' frames are 5:4 or wider.
+_FRAME_SHAPE = 1.2
+
+Point = tuple[float, float]  # x and y in the upright upload, as boxes are
+PictureWarningCode = Literal["other_faces", "motion_blur"]
+
+
+class PictureWarning(NamedTuple):
+    """A reason to look again at a picture that is enrolled all the same."""
+
+    code: PictureWarningCode
+    detail: str
+
+
+_MOTION_BLUR = PictureWarning(
+    "motion_blur",
+    "The face is soft or streaked, as when the person or the camera moves, so they may be recognised less often. "
+    "Add a sharper picture if you can.",
+)
+
+
+@dataclass(frozen=True)
+class Sample:
+    digest: str  # the SHA-256 of the image's decoded pixels, and of which face this is unless it is the subject
+    crop: bytes  # a 92x112 grey PNG
+    region: bytes | None  # a JPEG around the face; None when the crop says everything
+    box: Box | None  # the face in the region; None for a crop
+    ear: bytes | None = None  # a 92x112 grey PNG
+    warnings: tuple[PictureWarning, ...] = field(default=(), compare=False)  # about the upload, and not stored
+
+    def restore_face(self) -> Face:
+        return Face(decode_png(self.crop), self.box, source=self.region)
+
+    def restore_ear(self) -> Ear | None:
+        return Ear(decode_png(self.ear)) if self.ear else None
+
+
+def take_sample(
+    data: Decodable,
+    detector: Detector,
+    *,
+    cropped: bool,
+    ear: Decodable | None = None,
+    point: Point | None = None,
+    only_face: bool = False,
+) -> Sample:
+    """Take the face at `point`, or else the subject. Where that would be a guess or unsafe, the error says why.
+
+    With `only_face`, any second face is an error. That suits a caller who cannot be given a warning.
+    """
+    picture = decode(data)
+    pixels = _without_false_colour(picture.pixels)
+    found = [] if has_crop_size(picture) and not detector.sees_every_crop else detect(picture, detector)
+    boxes = [box_in_upload(face, picture) for face in found]
+    chosen, warnings = 0, []
+    if found and point is not None:
+        chosen = _index_at(point, boxes)
+    elif len(found) > 1:
+        if only_face or is_ambiguous(found[0], found[1:], size_of(pixels), partial(_can_enrol, pixels, detector)):
+            raise _several_faces(boxes)
+        warnings.append(_other_faces(boxes))
+    region: Pixels | None
+    if is_crop(picture, found[chosen:], declared=cropped):
+        crop, box = _usable_crop(picture, detector, seen=bool(found)), None
+        region = None if has_crop_size(picture) and pixels.ndim == 2 else shrink(pixels, REGION_SIDE)
+    elif found:
+        face = found[chosen]
+        crop = _usable_face(pixels, face, detector)
+        region, box = cut_region(pixels, face.box, quarter_turns(face.landmarks))
+    else:
+        raise no_face(picture)
+    if is_streaked(crop):
+        warnings.append(_MOTION_BLUR)
+    digest = hashlib.sha256(repr(pixels.shape).encode())
+    digest.update(pixels.tobytes())
+    digest.update(f"face {chosen}".encode() if chosen else b"")  # so that a group photo can enrol each of its people
+    jpeg = None if region is None else encode_jpeg(region)
+    ear_png = None if ear is None else _usable_ear(ear)
+    return Sample(digest.hexdigest(), encode_png(crop), jpeg, box, ear_png, tuple(warnings))
+
+
+def _several_faces(boxes: list[Box]) -> KernelfaceError:
+    detail = (
+        f"The photo has {len(boxes)} faces. Crop it to the person being enrolled, or give a `point` in their face, "
+        f"such as {_centres(boxes)}."
+    )
+    return KernelfaceError(Code.SEVERAL_FACES, detail, boxes=boxes[:MAX_FACES])
+
+
+def _other_faces(boxes: list[Box]) -> PictureWarning:
+    detail = (
+        f"The photo has {len(boxes)} faces, and the most prominent, at {_centres(boxes[:1])}, was taken. If that is "
+        "the wrong person, delete the image and crop the photo."
+    )
+    return PictureWarning("other_faces", detail)
+
+
+def _index_at(point: Point, boxes: list[Box]) -> int:
+    x, y = point
+    around = [box for box in boxes if 0 <= x - box.x <= box.width and 0 <= y - box.y <= box.height]
+    if not around:
+        detail = f"The point {x:g},{y:g} lies in no face. Give one such as {_centres(boxes)}."
+        raise KernelfaceError(Code.NO_FACE, detail, boxes=boxes[:MAX_FACES])
+    return boxes.index(min(around, key=lambda box: dist(point, _centre(box))))
+
+
+def _centre(box: Box) -> tuple[int, int]:
+    return box.x + box.width // 2, box.y + box.height // 2
+
+
+def _centres(boxes: list[Box]) -> str:
+    return " or ".join("{},{}".format(*_centre(box)) for box in boxes[:3])
+
+
+def _usable_crop(picture: Picture, detector: Detector, *, seen: bool) -> Pixels:
+    crop = fit_crop(picture.pixels)
+    _refuse_poor(crop, min(picture.width, picture.height * CROP_SIZE[0] / CROP_SIZE[1]))
+    # Where the detector misses real crops, only its shape tells one from a camera's frame of an empty room.
+    plausible = detector.sees_every_crop or picture.width < _FRAME_SHAPE * picture.height
+    if not seen and not (plausible and detector.allows_crop(crop)):
+        raise no_face(picture)
+    return crop
+
+
+def _usable_face(pixels: Pixels, face: Detection, detector: Detector) -> Pixels:
+    if face.score < detector.enrolment_score:
+        raise KernelfaceError(
+            Code.NO_FACE, "No face shows clearly enough to enrol. Send a photo of an uncovered face, from the front."
+        )
+    landmarks = refine(pixels, face.landmarks)
+    crop = frame(pixels, landmarks)
+    _refuse_poor(crop, CROP_SIZE[0] * zoom_of(similarity(CROP_LANDMARKS, landmarks)))
+    return crop
+
+
+def _can_enrol(pixels: Pixels, detector: Detector, face: Detection) -> bool:
+    try:
+        _usable_face(pixels, face, detector)
+    except KernelfaceError:
+        return False
+    return True
+
+
+def _usable_ear(data: Decodable) -> bytes:
+    try:
+        ear = read_ear(data)
+    except KernelfaceError as error:
+        raise KernelfaceError(error.code, f"Its ear: {error.detail}") from error
+    if ear.featureless:
+        raise KernelfaceError(Code.BLANK_IMAGE, "Its ear is blank or only noise. Send an ear.")
+    return encode_png(ear.crop)
+
+
+def _without_false_colour(pixels: Pixels) -> Pixels:
+    """A grey picture is the same picture in a container that only has RGB."""
+    if pixels.ndim == 3 and all((pixels[..., 0] == pixels[..., channel]).all() for channel in (1, 2)):
+        return to_grey(pixels)
+    return pixels
+
+
+def _refuse_poor(crop: Pixels, width: float) -> None:
+    """`width` is that of what the crop was scaled from. Poor faces lack the detail that tells people apart."""
+    if width < MIN_FACE_WIDTH:
+        raise KernelfaceError(
+            Code.FACE_TOO_SMALL,
+            f"The face is too small to enrol safely: {int(width)} pixels wide, where {MIN_FACE_WIDTH} are "
+            "needed. Move closer to the camera, or send a larger picture.",
+        )
+    if is_featureless(crop):
+        raise KernelfaceError(
+            Code.BLANK_IMAGE, "The image is blank or only noise. Check the camera and light, and send a face."
+        )
+    if is_blurred(crop):
+        raise KernelfaceError(
+            Code.FACE_TOO_BLURRED,
+            "The face is too blurred to enrol safely: strangers could match it. Send a sharper picture.",
+        )

@@ -1,1 +1,0 @@
-"""The public `Recogniser`, over a gallery in memory."""

@@ -1,1 +1,0 @@
-"""Fit a model to a gallery, calibrate it, and search it."""

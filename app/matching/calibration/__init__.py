@@ -1,1 +1,0 @@
-"""Choose the threshold from images that the model has not seen."""

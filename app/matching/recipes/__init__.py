@@ -1,1 +1,0 @@
-"""The methods that a gallery can choose, with their parameters."""

@@ -1,1 +1,0 @@
-"""What a gallery's owner should look at."""

@@ -1,1 +1,0 @@
-"""The spaces in which a model measures distances, and how each is fitted."""

@@ -1,0 +1,1 @@
+"""Descriptors, recipes, model fitting, threshold calibration and search."""

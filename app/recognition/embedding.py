@@ -1,0 +1,210 @@
+"""Align a face, embed it with an ONNX network, and make the altered views that a model trains on."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from ..arrays import Floats, Pixels
+from ..imaging.alignment import CROP_LANDMARKS
+from ..imaging.face import Face
+from ..imaging.geometry import Box, similarity, size_of, warp
+from ..imaging.pixels import lighten
+from ..imaging.yunet import YuNetDetector
+from .priors import Input
+
+ALIGNED_SIZE = (112, 112)
+ARCFACE_LANDMARKS = np.array(
+    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
+)
+_LEVELS_AS_THEY_ARE = Input()
+
+VERSION = 1  # raise it with any change here
+
+_SIDE = 112
+_DOWN, _FROM_LEFT = np.mgrid[:_SIDE, :_SIDE].astype(np.float32)
+_ACROSS = _FROM_LEFT - _SIDE / 2  # from the nose
+
+
+_TEMPLES = (abs(_DOWN - 50) < 1.5) & (abs(_ACROSS) < 42)
+
+
+class Embedder:
+    """An embedding network, safe to share between threads. It is tried at once, so that a bad file shows now."""
+
+    def __init__(self, path: Path, detector: YuNetDetector, wants: Input = _LEVELS_AS_THEY_ARE) -> None:
+        from ..networks.runtime import Network, blaming
+
+        self.detector, self.wants = detector, wants
+        advice = "A network of your own needs `kernelface weights calibrate`, which finds the input that it takes."
+        with blaming(path, f"an ONNX embedding of {wants.size[0]}x{wants.size[1]} faces", advice):
+            self._network = Network(path)
+            output = self._run(np.full(ALIGNED_SIZE, 128, np.uint8))
+            if max(output.shape) != output.size or output.size < 2 or not np.isfinite(output).all():
+                raise ValueError("the output is not one vector")
+        self.dimension = output.size
+
+    def align(self, face: Face) -> Pixels:
+        """Grey or RGB, at `ALIGNED_SIZE` whatever the network's own size."""
+        pixels, landmarks = face.surroundings, face.landmarks
+        if landmarks is None:
+            landmarks = self.detector.locate(pixels, face.box or Box(0, 0, *size_of(pixels)))
+        if landmarks is None:
+            pixels, landmarks = face.crop, CROP_LANDMARKS
+        return warp(pixels, similarity(landmarks, ARCFACE_LANDMARKS), ALIGNED_SIZE, for_network=True)
+
+    def embed(self, faces: Sequence[Pixels]) -> Floats:
+        """Return float32 (n, dimension) rows as the network gives them, since a length may tell a face's clarity."""
+        rows = np.empty((len(faces), self.dimension), np.float32)
+        for row, face in zip(rows, faces, strict=True):
+            row[:] = self._run(lighten(face)).ravel()
+        return rows
+
+    def _run(self, aligned: Pixels) -> Floats:
+        return self._network.run_tensor(_tensor(aligned, self.wants))[0]
+
+
+def _tensor(aligned: Pixels, wants: Input) -> Floats:
+    if wants.size != ALIGNED_SIZE:  # a narrower input loses the sides, as the older 96x112 template does
+        zoom = max(wants.size) / ALIGNED_SIZE[0]
+        across, down = (np.array(wants.size) - max(wants.size) + zoom - 1) / 2
+        aligned = warp(aligned, np.array([[zoom, 0, across], [0, zoom, down]]), wants.size)
+    planes = np.empty((3, *aligned.shape[:2]), np.float32)
+    planes[:] = aligned if aligned.ndim == 2 else aligned.transpose(2, 0, 1)[:: 1 if wants.channels == "RGB" else -1]
+    planes -= np.array(wants.mean, np.float32)[:, None, None]
+    planes /= np.array(wants.deviation, np.float32)[:, None, None]
+    return np.ascontiguousarray(planes.transpose(1, 2, 0) if wants.channels_last else planes)[None]
+
+
+# Altered views of an aligned face, which show a model what changes in a picture when the person does not.
+#
+# A change that no view shows gains nothing, so each view draws its strength at random, within what cameras and
+# clothes do. The draws are seeded by the face, so a refit finds the same views. Sizes are in pixels of the 112x112
+# face, whose eyes lie 18 to either side of (56, 52).
+
+
+def mirrored(face: Pixels) -> Pixels:
+    return np.ascontiguousarray(face[:, ::-1])
+
+
+def altered_views(face: Pixels) -> list[Pixels]:
+    """One for each entry of `FAMILY_OF_VIEW`. Half are also mirrored."""
+    random = np.random.default_rng(zlib.crc32(face.tobytes()))
+    colour = face if face.ndim == 3 else np.dstack([face] * 3)
+    changes = (change for family in _FAMILIES for change in family)
+    return [change(mirrored(colour) if random.random() < 0.5 else colour, random) for change in changes]
+
+
+def _streaked(face: Pixels, length: float, angle: float) -> Pixels:
+    from ..imaging.opencv import cv2
+
+    path, steps = np.zeros((21, 21), np.float32), np.linspace(-length / 2, length / 2, 40)
+    np.add.at(path, tuple(np.rint(10 + steps * towards(angle)).astype(int) for towards in (np.sin, np.cos)), 1 / 40)
+    return np.asarray(cv2.filter2D(face, -1, path), np.uint8)
+
+
+def _walking_past(face: Pixels, random: Generator) -> Pixels:
+    return _streaked(face, random.uniform(9, 18), random.normal(0, 0.1))
+
+
+def _shaken(face: Pixels, random: Generator) -> Pixels:
+    return _streaked(face, random.uniform(8, 15), random.uniform(0.4, np.pi - 0.4))
+
+
+def _at_resolution(face: Pixels, side: int, random: Generator) -> Pixels:
+    """A small face is also aligned less exactly, and its compression shows."""
+    from ..imaging.opencv import cv2
+
+    zoom, (right, down) = random.normal(1, 0.03), random.normal(0, 1, 2)
+    moved = _resampled(face, _ACROSS * zoom + right, (_DOWN - 72) * zoom + 72 + down)
+    small = cv2.resize(moved, (side, side), interpolation=cv2.INTER_AREA)
+    _, jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(random.integers(70, 96))])
+    return np.asarray(cv2.resize(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR)), (_SIDE, _SIDE)), np.uint8)
+
+
+def _far(face: Pixels, random: Generator) -> Pixels:
+    return _at_resolution(face, int(random.integers(26, 38)), random)
+
+
+def _very_far(face: Pixels, random: Generator) -> Pixels:
+    return _at_resolution(face, int(random.integers(18, 26)), random)
+
+
+def _resampled(face: Pixels, across: Floats, down: Floats) -> Pixels:
+    from ..imaging.opencv import cv2
+
+    maps = (across + _SIDE / 2).astype(np.float32), down.astype(np.float32)
+    return np.asarray(cv2.remap(face, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), np.uint8)
+
+
+def _through_fisheye(face: Pixels, random: Generator) -> Pixels:
+    bulge, radius_squared = random.uniform(0.1, 0.45), (_ACROSS**2 + (_DOWN - 66) ** 2) / 56**2
+    zoom = (1 + bulge * radius_squared) / (1 + bulge * 0.2)  # 0.2 is where the eyes are, which stay in place
+    return _resampled(face, _ACROSS * zoom, (_DOWN - 66) * zoom + 66)
+
+
+def _squeezed(face: Pixels, random: Generator) -> Pixels:
+    """As in a stream with the wrong aspect ratio. Alignment then enlarges the whole face."""
+    width = random.uniform(0.5, 0.8)
+    zoom = (width + 1) / (width**2 + 1)
+    return _resampled(face, _ACROSS / (width * zoom), (_DOWN - 72) / zoom + 72)
+
+
+def _painted(face: Pixels, where: NDArray[np.bool_], colour: Floats | float) -> Pixels:
+    painted = face.copy()
+    painted[where] = colour
+    return painted
+
+
+def _in_hat(face: Pixels, random: Generator) -> Pixels:
+    brim = random.uniform(36, 46) + random.uniform(0, 0.003) * _ACROSS**2
+    return _painted(face, brim > _DOWN, random.uniform(0, 255, 3))
+
+
+def _in_hood(face: Pixels, random: Generator) -> Pixels:
+    """Or a headscarf, or a helmet with a strap."""
+    outside = (_ACROSS / random.uniform(33, 40)) ** 2 + ((_DOWN - 70) / random.uniform(36, 44)) ** 2 > 1
+    return _painted(face, outside | (random.uniform(32, 44) > _DOWN), random.uniform(0, 255, 3) * random.random())
+
+
+def _from_eye(width: float, height: float, power: int) -> Floats:
+    """1 on the rim of a lens, which a higher power makes squarer."""
+    return (((abs(_ACROSS) - 18) / width) ** power + ((_DOWN - 52) / height) ** power) ** (1 / power)
+
+
+def _in_sunglasses(face: Pixels, random: Generator) -> Pixels:
+    lenses = _from_eye(random.uniform(13, 18), random.uniform(9, 14), int(random.choice([2, 4]))) < 1
+    return _painted(face, lenses | _TEMPLES, random.uniform(0, 45))
+
+
+def _in_glasses(face: Pixels, random: Generator) -> Pixels:
+    rim = _from_eye(random.uniform(13, 16), random.uniform(8, 11), 4)
+    return _painted(face, (abs(rim - 1) < 0.09) | (_TEMPLES & (rim > 1)), random.uniform(0, 60))
+
+
+def _in_mask(face: Pixels, random: Generator) -> Pixels:
+    covered = (random.uniform(62, 72) + 0.006 * _ACROSS**2 < _DOWN) & (abs(_ACROSS) < 42)
+    return _painted(face, covered, random.uniform(120, 255, 3) * random.choice([0.15, 1, 1]))
+
+
+def _badly_lit(face: Pixels, random: Generator) -> Pixels:
+    """From one side, with an exposure between very dark and burnt out, and a sensor's noise."""
+    angle = random.uniform(0, 2 * np.pi)
+    shade = 0.4 + 0.8 / (1 + np.exp((_ACROSS * np.cos(angle) + (_DOWN - 60) * np.sin(angle)) / 14))
+    exposure = random.choice([35, 120, 280]) / max(face[40:90, 30:82].mean(), 20)
+    return (face * (exposure * shade)[..., None] + random.normal(0, 2, face.shape)).clip(0, 255).astype(np.uint8)
+
+
+# The views of a family hide or bend the same things. The first has what any ordinary picture may show.
+_FAMILIES: tuple[tuple[Callable[[Pixels, Generator], Pixels], ...], ...] = (
+    (_in_glasses, _badly_lit),
+    (_walking_past, _shaken, _far, _very_far),
+    (_through_fisheye, _squeezed),
+    (_in_hat, _in_hood),
+    (_in_sunglasses,),
+    (_in_mask,),
+)
+FAMILY_OF_VIEW = np.repeat(np.arange(len(_FAMILIES)), [len(family) for family in _FAMILIES])

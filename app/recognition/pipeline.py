@@ -1,0 +1,355 @@
+"""From an image to its faces, their templates, and a decision for each. Every interface uses this path."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+from threading import Lock
+from typing import cast
+
+import numpy as np
+
+from ..arrays import Floats, Pixels
+from ..errors import Code, KernelfaceError
+from ..imaging.cascade import CascadeDetector
+from ..imaging.codec import Decodable
+from ..imaging.detection import Detection, Detector
+from ..imaging.face import MAX_FACES, Ear, Face, find_faces, read_ear
+from ..imaging.photo_check import PhotoCheck
+from ..imaging.sample import Sample
+from ..imaging.yunet import YuNetDetector
+from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, is_readable, locate, sha256_of, why_lacking
+from ..settings import Settings
+from .descriptors import (
+    ALTERED_VIEWS,
+    FACE,
+    MIRROR,
+    Channel,
+    Kind,
+    Samples,
+    Source,
+    Template,
+    Vectors,
+    View,
+    kind_of,
+    kinds_for,
+)
+from .embedding import Embedder, altered_views, mirrored
+from .model import Model, default_recipe, train
+from .priors import how_to_calibrate, network_in, record_of
+from .recipes import Recipe
+from .spaces import Decision, Refusal
+from .texture import describe_texture
+
+_PROBES_AT_A_TIME = 32  # their distances to the largest gallery take 32 MB
+_CLOSE_CALL = 0.04  # of the threshold. The mirror image seldom moves a distance by more
+
+
+class BestDetector:
+    """YuNet's file may arrive at any time, so each search looks for it until it is there."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders, self._cascade = folders, CascadeDetector()
+        self._yunet: YuNetDetector | None = None
+
+    @property
+    def yunet(self) -> YuNetDetector | None:
+        if self._yunet is None and (path := locate(YUNET, self._folders)):
+            self._yunet = YuNetDetector(path)
+        return self._yunet
+
+    @property
+    def sees_every_crop(self) -> bool:
+        return self._best.sees_every_crop
+
+    @property
+    def enrolment_score(self) -> float:
+        return self._best.enrolment_score
+
+    def allows_crop(self, crop: Pixels) -> bool:
+        return self._best.allows_crop(crop)
+
+    def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
+        return self._best.find(pixels, reduction)
+
+    def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
+        return self._best.propose(pixels, smallest, turns)
+
+    def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
+        return self._best.refine(pixels, proposal)
+
+    @property
+    def _best(self) -> Detector:
+        return self.yunet or self._cascade
+
+
+class Extractor:
+    """A network loads on first need, and is looked for until it is there."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._folders, self._own_network = settings.weights_folders, settings.embedding_model
+        self.detector = BestDetector(self._folders)
+        self._embedders: dict[str, Embedder] = {}
+        self._loading = Lock()
+
+    @property
+    def has_networks(self) -> bool:
+        return self.missing_network is None
+
+    @property
+    def missing_network(self) -> str | None:
+        """Which file is missing, if any, and what to do about it."""
+        return error.detail if (error := self._why_lacking()) else None
+
+    def preferred_network(self) -> str:
+        """The one that a gallery takes when it is given a recipe."""
+        self._require_networks()
+        return network_in(self._embedding_files()[0])
+
+    def uncalibrated(self, network: str) -> str | None:
+        """What to say of a network whose record was never measured."""
+        return how_to_calibrate(self._own_network) if network and not record_of(network).calibrated else None
+
+    def align(self, network: str, faces: Sequence[Face]) -> list[Pixels]:
+        return [self.embedder(network).align(face) for face in faces]
+
+    def describe(
+        self,
+        channels: Collection[Channel],
+        network: str,
+        subjects: Sequence[Face | Ear],
+        aligned: Sequence[Pixels] = (),
+    ) -> dict[Channel, Floats]:
+        """A row for each subject, in each channel. `aligned` saves aligning them again."""
+        found = {}
+        for channel in channels:
+            if channel.from_network:
+                aligned = aligned or self.align(network, cast(Sequence[Face], subjects))
+                found[channel] = np.array([self.embed(channel, network, face) for face in aligned])
+                continue
+            crops = np.array([subject.crop for subject in subjects])
+            if channel.descriptor == "texture":
+                found[channel] = describe_texture(crops, symmetric=channel.source == "face")
+            else:
+                found[channel] = crops.reshape(len(crops), -1).astype(np.float32)
+        return found
+
+    def embed(self, channel: Channel, network: str, aligned: Pixels) -> Floats:
+        shown = (
+            altered_views(aligned)
+            if channel == ALTERED_VIEWS
+            else [mirrored(aligned) if channel == MIRROR else aligned]
+        )
+        return self.embedder(network).embed(shown).ravel()
+
+    def embedder(self, network: str) -> Embedder:
+        if network not in self._embedders:
+            with self._loading:
+                if network not in self._embedders:
+                    self._embedders[network] = self._load(network)
+        return self._embedders[network]
+
+    def _load(self, network: str) -> Embedder:
+        yunet, record = self._require_networks(), record_of(network)
+        for path in self._embedding_files():
+            if sha256_of(path) == record.sha256:
+                return Embedder(path, yunet, record.input)
+        raise KernelfaceError(
+            Code.EMBEDDING_MISMATCH,
+            f"The gallery was described with the network {record.sha256[:12]}, and this server has only "
+            f"{sha256_of(self._embedding_files()[0])[:12]}. Give it that file, or describe the gallery again with this "
+            "one: PUT /model with the recipe's name, or `kernelface model set`.",
+        )
+
+    def _require_networks(self) -> YuNetDetector:
+        if error := self._why_lacking():
+            raise KernelfaceError(error.code, f"The recipe needs the face networks. {error.detail}")
+        return cast(YuNetDetector, self.detector.yunet)
+
+    def _why_lacking(self) -> KernelfaceError | None:
+        if self._own_network and not is_readable(self._own_network):
+            return KernelfaceError(
+                Code.WEIGHTS_MISSING,
+                f"KERNELFACE_EMBEDDING_MODEL names {self._own_network}, which is missing. Correct it, or unset it.",
+            )
+        if self.detector.yunet and self._embedding_files():
+            return None
+        return why_lacking(SFACE if self.detector.yunet else YUNET, self._folders)
+
+    def _embedding_files(self) -> list[Path]:
+        """The preferred one first."""
+        found = [self._own_network, *(locate(weights, self._folders) for weights in (SFACE, SFACE_FLOAT))]
+        return [path for path in found if path]
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    extractor: Extractor
+    recipe: Recipe
+    network: str  # as features/records.py names it; empty if the recipe needs none
+
+    @classmethod
+    def of(cls, extractor: Extractor, recipe: Recipe | None = None) -> "Pipeline":
+        """With this machine's preferred network, and by default the recipe that a new gallery gets."""
+        recipe = recipe or default_recipe(has_networks=extractor.has_networks)
+        return cls(extractor, recipe, extractor.preferred_network() if recipe.needs_networks else "")
+
+    @cached_property
+    def kinds(self) -> dict[Channel, Kind]:
+        return {channel: kind_of(channel, self.network) for channel in self.recipe.channels}
+
+    @cached_property
+    def main_kind(self) -> Kind:
+        """The one that says whether two faces are one person's."""
+        return self.kinds[Channel("face", self.recipe.descriptor)]
+
+    @property
+    def descriptor_kind(self) -> str:
+        return self.main_kind.name
+
+    @property
+    def stored_channels(self) -> list[Channel]:
+        """Those that every enrolled image has, as far as it shows their source."""
+        return [channel for channel in self.kinds if not channel.lazy]
+
+    def require_networks(self) -> None:
+        """Load what the recipe needs, or say what is missing."""
+        if self.network:
+            self.extractor.embedder(self.network)
+
+    def require_ears(self) -> None:
+        if "ear" not in self.recipe.modalities:
+            raise KernelfaceError(
+                Code.EARS_NOT_ENABLED,
+                'This gallery uses faces only. Leave the ear out, or give its model "modalities": ["face", "ear"].',
+            )
+
+    def detect(self, image: Decodable, *, cropped: bool = False) -> list[Face]:
+        """At least one face, the subject first."""
+        self.require_networks()
+        return find_faces(image, self.extractor.detector, cropped=cropped)
+
+    def extract(self, faces: Sequence[Face]) -> list[Template]:
+        """A template for each face. Here each network adds what it knows to the face, whose pixels are let go."""
+        channels = [channel for channel in self.kinds if channel.source == "face" and channel.of_probes]
+        aligned = self.extractor.align(self.network, faces) if MIRROR in self.kinds else []
+        rows = self.extractor.describe(channels, self.network, faces, aligned)
+        templates = []
+        for index, face in enumerate(faces):
+            vectors = {channel: rows[channel][index] for channel in channels}
+            known = replace(face, given_crop=None, source=None, quality=self._quality(face, vectors))
+            mirror = cache(partial(self.extractor.embed, MIRROR, self.network, aligned[index])) if aligned else None
+            templates.append(Template((known,), vectors, frozenset(["face"] if face.featureless else []), mirror))
+        return templates
+
+    def probes(
+        self,
+        image: Decodable | None,
+        ear: Decodable | None = None,
+        *,
+        cropped: bool = False,
+        most: int = MAX_FACES,
+        check: PhotoCheck | None = None,
+    ) -> tuple[list[Template], int]:
+        """A picture's first faces, and how many more it has. An ear goes with the subject alone."""
+        faces = [] if image is None else self.detect(image, cropped=cropped)
+        if check:
+            faces[:most] = map(check.scored, faces[:most])
+        if ear is None:
+            return self.extract(faces[:most]), len(faces[most:])
+        self.require_ears()
+        side = read_ear(ear)
+        face = self.extract(faces[:1])[0] if faces else Template((), {})
+        vectors = {**face.vectors, **self._vectors("ear", side, self.kinds)}
+        return [replace(face, vectors=vectors, blank=face.blank.union(["ear"] if side.featureless else []))], 0
+
+    def probe(self, image: Decodable | None, ear: Decodable | None = None, *, cropped: bool = False) -> Template:
+        """The subject alone."""
+        return self.probes(image, ear, cropped=cropped, most=1)[0][0]
+
+    def extract_stored(self, sample: Sample, channels: Collection[Channel] | None = None) -> Vectors:
+        """Enrolment too extracts from the stored pixels, so that a later refit finds the very same vectors."""
+        channels = self.stored_channels if channels is None else channels
+        vectors, ear = self._vectors("face", sample.restore_face(), channels), sample.restore_ear()
+        return vectors if ear is None else {**vectors, **self._vectors("ear", ear, channels)}
+
+    def _vectors(self, source: Source, subject: Face | Ear, channels: Collection[Channel]) -> Vectors:
+        wanted = [channel for channel in channels if channel.source == source]
+        return {channel: rows[0] for channel, rows in self.extractor.describe(wanted, self.network, [subject]).items()}
+
+    def _quality(self, face: Face, vectors: Vectors) -> float | None:
+        """The embedding's length tells of a dark or turned face, but not of a blurred one."""
+        kind = self.main_kind
+        return min(kind.clarity(vectors[kind.channel][None]).item(), face.sharpness) if kind.lengths else None
+
+
+def decide(
+    model: Model | None,
+    probes: Sequence[Template],
+    *,
+    top_k: int = 1,
+    only: int | None = None,
+    hidden: Collection[int] = (),
+) -> list[Decision]:
+    """Match each probe with everyone but the `hidden` labels, or with the label `only`."""
+    if model is None:
+        raise _nobody_enrolled()
+    decisions: dict[int, Decision] = {}
+    views = [_view(model, probe, only, hidden) for probe in probes]
+    for view in set(views):
+        alike = [index for index, own in enumerate(views) if own == view]
+        match = partial(model.matchers[view].match, top_k=top_k, only=only, hidden=hidden)
+        for start in range(0, len(alike), _PROBES_AT_A_TIME):
+            batch = alike[start : start + _PROBES_AT_A_TIME]
+            for index, decision in zip(batch, match(_stacked([probes[index] for index in batch], view)), strict=True):
+                if "face" in view and probes[index].mirror and _is_close_call(decision):
+                    (decision,) = match(_stacked([probes[index].with_mirror()], view))
+                refusal = _refusal(probes[index], view) or decision.refusal
+                decisions[index] = replace(decision, refusal=refusal, face=probes[index].face, view=view)
+    return [decisions[index] for index in range(len(probes))]
+
+
+def compare(pipeline: Pipeline, reference: Template, probes: Sequence[Template]) -> list[Decision]:
+    """Match probes with one face, as a gallery of that alone would. The descriptor's prior is the threshold."""
+    if advice := pipeline.extractor.uncalibrated(pipeline.network):
+        raise KernelfaceError(Code.NETWORK_UNCALIBRATED, f"Two pictures alone show no threshold. {advice}")
+    kinds = kinds_for(pipeline.kinds, [face.box is not None for face in reference.faces])
+    decisions = decide(train(pipeline.recipe, Samples.of([0], kinds, _stacked([reference], FACE))), probes)
+    refusal = _refusal(reference, FACE)
+    return [replace(decision, refusal=refusal or decision.refusal) for decision in decisions]
+
+
+def _is_close_call(decision: Decision) -> bool:
+    return abs(decision.candidates[0].distance - decision.threshold) < _CLOSE_CALL * decision.threshold
+
+
+def _refusal(probe: Template, view: View) -> Refusal | None:
+    """What bars a name, whoever is enrolled."""
+    return Refusal.BLANK if probe.blank.intersection(view) else None
+
+
+def _view(model: Model, probe: Template, only: int | None, hidden: Collection[int]) -> View:
+    """What the probe shows, unless its face points to someone whom that view does not know."""
+    shown = probe.view
+    matcher, by_face = model.matchers.get(shown), model.matchers.get(FACE)
+    if matcher and matcher.knows_any_but(hidden) and (only is None or only in matcher.labels):
+        if shown == FACE or "face" not in shown or not by_face or by_face.seen == matcher.seen:
+            return shown
+        if by_face.match(_stacked([probe], FACE), 1, only, hidden)[0].candidates[0].label in matcher.labels:
+            return shown
+    if not by_face or not by_face.knows_any_but(hidden):
+        raise _nobody_enrolled()
+    if "face" not in shown:
+        raise KernelfaceError(
+            Code.EMPTY_GALLERY, "No ear is enrolled to compare with. Enrol faces with ears, or send a face."
+        )
+    return FACE
+
+
+def _stacked(probes: Sequence[Template], view: View) -> Vectors:
+    channels = [channel for channel in probes[0].vectors if channel.source in view]
+    return {channel: np.array([probe.vectors[channel] for probe in probes]) for channel in channels}
+
+
+def _nobody_enrolled() -> KernelfaceError:
+    return KernelfaceError(Code.EMPTY_GALLERY, "Nobody is enrolled. Enrol someone first.")

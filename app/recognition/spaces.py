@@ -1,0 +1,317 @@
+"""The space in which a fitted model measures distances, and the matcher that turns them into decisions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+from functools import cached_property
+from math import log, tanh
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Floats, Ints, unit_rows
+from ..imaging.face import Face
+from ..imaging.photo_check import PhotoCheck, Verdict
+from ..subspace.axes import Axes
+from ..subspace.individual import individual_basis
+from ..subspace.kernels import Kernel
+from .calibration import HeldOut, Threshold
+from .descriptors import FACE, Channel, Kind, Vectors, View
+from .priors import Prior
+
+NO_ROWS = np.zeros(0, np.intp)
+
+
+# The vectors that a model compares probes with, and the kernel between them.
+#
+# Channels are fused at feature level: a weighted sum of two kernels is the kernel of the two feature vectors
+# laid end to end, so every method works on it unchanged.
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One channel's share of the kernel."""
+
+    kind: Kind
+    weight: float
+    kernel: Kernel
+    vectors: Floats  # (n, D)
+    rows: Ints  # of the gallery, whose descriptors the vectors are; none for Nyström centres
+    # With the common face removed: dot products times `basis` are coordinates, and these are the vectors' own.
+    basis: Floats | None = None
+    coordinates: Floats | None = None
+
+    @cached_property
+    def _comparable(self) -> Floats:
+        return self.kind.comparable(self.vectors)
+
+    @cached_property
+    def _squares(self) -> Floats:
+        own = self._comparable if self.coordinates is None else self.coordinates
+        return np.vecdot(own, own)
+
+    @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        return _sums_and_spreads(self.vectors)
+
+    def squared_distances(self, probes: Floats) -> Floats:
+        if self.kind.channel.from_network:  # without a normalised copy of a large gallery
+            return (2 - 2 * self.cosines(probes)) * self.weight
+        return self._dots_and_squared(probes, None)[2]
+
+    def cosines(self, probes: Floats) -> Floats:
+        cosines = unit_rows(probes) @ self.vectors.T
+        cosines *= self._inverse_lengths
+        return cosines
+
+    @cached_property
+    def clarity(self) -> Floats:
+        return self.kind.clarity(self.vectors)
+
+    @cached_property
+    def _inverse_lengths(self) -> Floats:
+        return 1 / np.sqrt(np.vecdot(self.vectors, self.vectors) + 1e-30)
+
+    def _dots_and_squared(self, probes: Floats, count: int | None) -> tuple[Floats, Floats, Floats]:
+        probes = self.kind.comparable(probes.astype(self.vectors.dtype, copy=False))
+        likeness = dots = probes @ self._comparable[:count].T
+        if not self.kind.unit_length:
+            (sums, spreads), (own_sums, own_spreads) = _sums_and_spreads(probes), self._moments
+            likeness = (dots - np.outer(sums, own_sums[:count])) / np.outer(spreads, own_spreads[:count])
+        return probes, dots, (1 - likeness) * (2 * self.weight)
+
+    def compare(self, probes: Floats, count: int | None) -> tuple[Floats, Floats]:
+        probes, dots, squared = self._dots_and_squared(probes, count)
+        if self.basis is not None and self.coordinates is not None:
+            probes = dots @ self.basis
+            dots = probes @ self.coordinates.T
+        values = self.kernel(dots, np.vecdot(probes, probes), self._squares[:count])
+        if self.weight != 1:
+            values *= self.weight
+        return values, squared
+
+    def without_common_face(self) -> "Term":
+        dots = self._comparable @ self._comparable.T
+        basis = individual_basis(dots)
+        return replace(self, basis=basis, coordinates=dots @ basis)
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    terms: tuple[Term, ...]
+
+    def compare(self, probes: Vectors, count: int | None = None) -> tuple[Floats, Floats]:
+        """The (p, n) kernel values and squared distances between probes and the first `count` vectors.
+
+        A squared distance is 2 - 2r, for the correlation r of two descriptors.
+        """
+        first, *others = self.terms
+        values, squared = first.compare(probes[first.kind.channel], count)
+        for term in others:
+            more_values, more_squared = term.compare(probes[term.kind.channel], count)
+            values, squared = values + more_values, squared + more_squared
+        return values, squared
+
+    def own(self, positions: Ints | slice = slice(None)) -> Vectors:
+        return {term.kind.channel: term.vectors[positions] for term in self.terms}
+
+    def part(self, positions: Ints) -> "Support":
+        """The same kernel over some of the vectors."""
+        return Support(
+            tuple(Term(t.kind, t.weight, t.kernel, t.vectors[positions], t.rows[positions]) for t in self.terms)
+        )
+
+    def starts(self, other: "Support") -> bool:
+        """Whether the other is the same kernel over these rows and perhaps more."""
+        alike = [(term.kind, term.kernel) for term in self.terms] == [(term.kind, term.kernel) for term in other.terms]
+        return alike and np.array_equal(self.rows, other.rows[: len(self.rows)])
+
+    @property
+    def rows(self) -> Ints:
+        return self.terms[0].rows
+
+    @property
+    def channels(self) -> list[Channel]:
+        return [term.kind.channel for term in self.terms]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [term.kernel for term in self.terms]
+
+    @property
+    def prior(self) -> Prior:
+        """Of the distance between descriptors."""
+        first = self.terms[0].kind.prior
+        radius = sum(term.weight * term.kind.prior.radius**2 for term in self.terms) ** 0.5
+        return first._replace(radius=radius, apart=first.apart * radius / first.radius)
+
+
+def _sums_and_spreads(vectors: Floats) -> tuple[Floats, Floats]:
+    sums = vectors.sum(axis=1) / np.sqrt(vectors.shape[1])
+    return sums, np.sqrt(np.maximum(np.vecdot(vectors, vectors) - sums**2, 1e-6))
+
+
+class Measures(NamedTuple):
+    """(p, n) squared distances: in the space, and those that a screen looks at."""
+
+    squared: Floats
+    screened: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Space(ABC):
+    """A subclass's fields are what is stored of it."""
+
+    support: Support
+
+    @abstractmethod
+    def measure(self, probes: Vectors) -> Measures: ...
+
+    def search(self, probes: Vectors, excluded: NDArray[np.bool_] | None, people: int) -> Measures:
+        """As `measure`, but infinite for `excluded` images, and perhaps for all but the nearest `people`."""
+        squared, screened = self.measure(probes)
+        return Measures(squared if excluded is None else np.where(excluded, np.inf, squared), screened)
+
+    @property
+    @abstractmethod
+    def dimension(self) -> int:
+        """How many axes were fitted. With none, the descriptors answer in the method's place."""
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.support.terms
+
+
+class DescriptorSpace(Space):
+    def measure(self, probes: Vectors) -> Measures:
+        _, squared = self.support.compare(probes)
+        return Measures(squared, squared)
+
+    @property
+    def dimension(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True, eq=False)
+class AxesSpace(Space):
+    axes: Axes
+    points: Floats  # (n, d)
+
+    @cached_property
+    def squares(self) -> Floats:
+        return np.vecdot(self.points, self.points)
+
+    def measure(self, probes: Vectors) -> Measures:
+        kernel_rows, by_descriptor = self.support.compare(probes)
+        return Measures(squared_distances(self.axes.project(kernel_rows), self.points, self.squares), by_descriptor)
+
+    @property
+    def dimension(self) -> int:
+        return self.axes.dimension
+
+
+def squared_distances(probes: Floats, points: Floats, squares: Floats | None = None) -> Floats:
+    """(p, n) squared Euclidean distances. Rounding can leave them slightly negative."""
+    distances = (-2 * probes) @ points.T
+    distances += np.vecdot(points, points) if squares is None else squares
+    distances += np.vecdot(probes, probes)[:, None]
+    return distances
+
+
+class Candidate(NamedTuple):
+    label: int
+    row: int  # the person's closest image
+    distance: float
+
+
+class Refusal(StrEnum):
+    """Why a probe gets no name, however near its first candidate is."""
+
+    BLANK = auto()  # or noise
+    UNLIKE_ANY_FACE = auto()  # of the gallery, although the model projects it near one
+    NOBODY_ENROLLED = auto()
+    PHOTO_CHECK = auto()
+    WITHHELD = auto()  # from a caller who may only learn of a match
+
+
+@dataclass(frozen=True)
+class Decision:
+    candidates: list[Candidate]  # the nearest distinct people. There are none only where `refusal` says why
+    threshold: float
+    refusal: Refusal | None = None
+    face: Face | None = None  # None for an ear alone
+    view: View = FACE  # what it rests on
+    tail: float = 1.0  # the fall in log distance that makes a stranger e times rarer
+    photo_check: Verdict | None = None
+
+    def under(self, check: PhotoCheck | None) -> "Decision":
+        """A refused face keeps no candidates, so nothing tells whose picture it was, or whether a member's."""
+        if check is None:
+            return self
+        verdict = check.verdict(self.face)
+        if verdict.result == "refused":
+            return replace(self, candidates=[], refusal=Refusal.PHOTO_CHECK, photo_check=verdict)
+        return replace(self, photo_check=verdict)
+
+    @property
+    def accepted(self) -> bool:
+        """Whether the first candidate is named."""
+        return self.refusal is None and self.candidates[0].distance <= self.threshold
+
+    @property
+    def public_threshold(self) -> float:
+        """Callers are promised a name exactly when the distance is within this."""
+        return 0.0 if self.refusal else self.threshold
+
+    def similarity(self, candidate: Candidate) -> float:
+        """From 0 to 1, and a half at the threshold. Its odds double where strangers are twice as rare."""
+        if self.refusal:
+            return 0.0
+        log_odds = log(self.threshold / max(candidate.distance, 1e-9)) / self.tail
+        return (1 + tanh(log_odds / 2)) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Matcher:
+    mode: Literal["exact", "bounded"]
+    answering: str  # the method in words; not the recipe's own where that is undefined
+    rows: Ints  # the n gallery rows that it matches against
+    labels: Ints  # (n,)
+    seen: int  # the view's images when it was made, with any that it left out
+    space: Space
+    held_out: HeldOut
+    threshold: Threshold
+
+    def knows_any_but(self, hidden: Collection[int]) -> bool:
+        return not hidden or not np.isin(self.labels, list(hidden)).all()
+
+    def match(
+        self, probes: Vectors, top_k: int = 1, only: int | None = None, hidden: Collection[int] = ()
+    ) -> list[Decision]:
+        """Match each probe with everyone but the `hidden` labels, or with `only`, which must be among `labels`."""
+        excluded = np.isin(self.labels, list(hidden)) if hidden else None
+        squared, screened = self.space.search(probes, excluded if only is None else self.labels != only, top_k)
+        screen, decisions = self.threshold.screen, []
+        for probe, row in enumerate(squared):
+            nearest = self._nearest_people(row, top_k)
+            screened_out = screen < np.inf and screened[probe, self.labels == self.labels[nearest[0]]].min() > screen**2
+            candidates = [
+                Candidate(self.labels.item(column), self.rows.item(column), max(row.item(column), 0) ** 0.5)
+                for column in nearest
+            ]
+            refusal = Refusal.UNLIKE_ANY_FACE if screened_out else None
+            decisions.append(Decision(candidates, self.threshold.distance, refusal, tail=self.threshold.tail))
+        return decisions
+
+    def _nearest_people(self, squared: Floats, top_k: int) -> list[int]:
+        """Each of the nearest people's closest column."""
+        measured = np.flatnonzero(squared < np.inf)
+        columns = [int(squared.argmin())]
+        while len(columns) < top_k:
+            measured = measured[self.labels[measured] != self.labels[columns[-1]]]
+            if not len(measured):
+                break
+            columns.append(int(measured[squared[measured].argmin()]))
+        return columns

@@ -1,0 +1,1 @@
+"""The HTTP service. Each feature's routes, schemas, use cases and queries share a folder."""

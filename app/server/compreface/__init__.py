@@ -1,0 +1,1 @@
+"""The routes of CompreFace's API, for its existing clients."""

@@ -1,0 +1,213 @@
+"""CompreFace's use cases, on this service's people and faces."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import Code, KernelfaceError
+from ...gallery.enrolment import Offer, Submission, Upload
+from ...gallery.names import clean_name
+from ...imaging.codec import decode
+from ...imaging.face import MAX_FACES, Face
+from ...imaging.geometry import Box
+from ...imaging.photo_check import PhotoCheck
+from ...recognition.descriptors import Template
+from ...recognition.pipeline import Pipeline, compare
+from ...recognition.spaces import Decision
+from ...store.people import images_by_digest
+from ...store.roster import Roster, no_such_image
+from ...store.snapshot import Snapshot
+from ...store.store import Store
+from ...store.transactions import Change
+from ..checkins.recording import photo_check_of
+from ..identify.service import comparer, identify_probes, verify_probes
+from ..people.enrolment import add_person, enrol
+from ..people.merging import merge
+from ..people.service import edit_person, erase, erase_images, owners_of
+
+
+class Example(NamedTuple):
+    image_id: str
+    subject: str
+
+
+def list_subjects(store: Store, gallery: str) -> list[str]:
+    return list(dict.fromkeys(place.name for place in store.reader.current(gallery).roster.alphabetical))
+
+
+def add_subject(store: Store, gallery: str, name: str) -> str:
+    if store.reader.current(gallery).roster.namesakes(name):
+        raise KernelfaceError(Code.NAME_CONFLICT, "This subject already exists.")
+    return add_person(store, gallery, name, {}).row.name
+
+
+def rename_subject(store: Store, gallery: str, old: str, new: str) -> bool:
+    """Merges the two if the new name is someone else's. False if the name stays as it is."""
+    new = clean_name(new)
+    with store.changing(gallery) as change:
+        roster = change.before.roster
+        source, target = _person(roster, old), _person(roster, new)
+        if source is None:
+            raise _no_such_subject()
+        if new == old:
+            return False
+        if target is None or target == source:
+            edit_person(change, roster.identity_ids[source], {"name": new})
+        else:
+            merge(change, roster.identity_ids[target], roster.identity_ids[source])
+            change.refit()
+    return True
+
+
+def delete_subject(store: Store, gallery: str, name: str) -> None:
+    with store.changing(gallery) as change:
+        roster = change.before.roster
+        if (label := _person(roster, name)) is None:
+            raise _no_such_subject()
+        erase(change, [roster.identity_ids[label]], "delete_identity")
+
+
+def delete_subjects(store: Store, gallery: str) -> int:
+    """Everyone, in one transaction. The gallery stays, and so do its keys."""
+    with store.changing(gallery) as change:
+        everyone = list(change.before.roster.identity_ids)
+        erase(change, everyone, "delete_identity")
+    return len(everyone)
+
+
+def add_example(store: Store, gallery: str, name: str, face: Upload) -> Example:
+    """Raises the image's own reason if it is not enrolled."""
+    roster = store.reader.current(gallery).roster
+    label = _person(roster, name)
+    submission = Submission(clean_name(name if label is None else roster.names[label]), face)
+    try:
+        enrolled = enrol(store, gallery, [submission], cropped=False, replacing=_same_pictures).enrolled[0]
+    except KernelfaceError as error:
+        if isinstance(skipped := error.extra.get("skipped"), list):
+            raise KernelfaceError(skipped[0]["code"], skipped[0]["detail"]) from error
+        raise
+    return Example(enrolled.image_id, name)
+
+
+def _same_pictures(change: Change, offers: Sequence[Offer]) -> Iterable[int]:
+    """Double Take relabels a picture by adding it again under the right name, and deletes nothing."""
+    twins = images_by_digest(change.connection, change.gallery_id(), [offer.sample.digest for offer in offers])
+    return change.before.roster.image_ids.find_all(twin.id for twin in twins.values())
+
+
+def list_examples(store: Store, gallery: str, name: str | None, start: int, count: int) -> tuple[list[Example], int]:
+    """Some of them in enrolment order, and how many there are."""
+    roster = store.reader.current(gallery).roster
+    labels = range(len(roster.names)) if name is None else roster.namesakes(name)
+    rows = np.flatnonzero(np.isin(roster.labels, labels))
+    return [_example(roster, row) for row in rows[start : start + count]], len(rows)
+
+
+def delete_examples(store: Store, gallery: str, image_ids: Sequence[str]) -> list[Example]:
+    """Those that exist, in one refit."""
+    with store.changing(gallery) as change:
+        return _erase(change, change.before.roster.image_ids.find_all(image_ids))
+
+
+def delete_examples_of(store: Store, gallery: str, name: str) -> int:
+    """The person stays: Double Take sends this before it trains them again."""
+    with store.changing(gallery) as change:
+        label = _person(change.before.roster, name)
+        return 0 if label is None else len(_erase(change, change.before.roster.rows_of(label).tolist()))
+
+
+def _erase(change: Change, rows: Sequence[int]) -> list[Example]:
+    if rows:
+        erase_images(change, owners_of(change.before.roster, rows))
+        change.erased()
+    return [_example(change.before.roster, row) for row in rows]
+
+
+def _person(roster: Roster, name: str) -> int | None:
+    labels = roster.namesakes(name)
+    if len(labels) > 1:
+        raise KernelfaceError(
+            Code.AMBIGUOUS_NAME, f"{len(labels)} people have this name. Use kernelface's own API, which goes by id."
+        )
+    return labels[0] if labels else None
+
+
+def _example(roster: Roster, row: int) -> Example:
+    return Example(roster.image_ids[row], roster.names[roster.labels[row]])
+
+
+def _no_such_subject() -> KernelfaceError:
+    return KernelfaceError(Code.IDENTITY_NOT_FOUND, "There is no such subject.")
+
+
+class Search(NamedTuple):
+    """Which faces count."""
+
+    most: int | None
+    least_score: float
+    cropped: bool
+
+
+def detect(store: Store, image: bytes, search: Search) -> list[Face]:
+    return [_boxed(face, image) for face in _faces(Pipeline.of(store.extractor), image, search)]
+
+
+def identify_all(
+    store: Store, gallery: str, image: bytes, search: Search, top_k: int
+) -> tuple[Snapshot, list[Decision]]:
+    snapshot = store.fitted(gallery)
+    check = photo_check_of(store, snapshot.gallery) if snapshot.gallery.compreface_checkins else None
+    return snapshot, identify_probes(snapshot, _probes(snapshot.pipeline, image, search, check), top_k, check)
+
+
+def verify_all(
+    store: Store, gallery: str, image_id: str, image: bytes, search: Search, *, discreet: bool
+) -> tuple[str | None, list[Decision]]:
+    """Against the person whom an enrolled image shows, and whose name comes back. See `verify_probes`."""
+    snapshot = store.fitted(gallery)
+    roster = snapshot.roster
+    label = int(roster.labels[roster.rows_by_id[image_id]]) if image_id in roster.rows_by_id else None
+    if label in roster.expired():
+        label = None
+    if label is None and not discreet:
+        raise no_such_image()
+    decisions = verify_probes(snapshot, _probes(snapshot.pipeline, image, search), label, discreet=discreet)
+    return None if label is None else roster.names[label], decisions
+
+
+def compare_all(store: Store, source: bytes, target: bytes, search: Search) -> tuple[Face, list[Decision]]:
+    """Each face of the target against the source's only face."""
+    pipeline = comparer(store.extractor)
+    face, *others = _faces(pipeline, source, search._replace(most=None))
+    if others:
+        raise KernelfaceError(Code.SEVERAL_FACES, "The source shows more than one face. Crop it to one.")
+    return _boxed(face, source), compare(pipeline, pipeline.extract([face])[0], _probes(pipeline, target, search))
+
+
+def _probes(pipeline: Pipeline, image: bytes, search: Search, check: PhotoCheck | None = None) -> list[Template]:
+    faces = _faces(pipeline, image, search)
+    probes = pipeline.extract([check.scored(face) for face in faces] if check else faces)
+    return [replace(probe, faces=(_boxed(probe.faces[0], image),)) for probe in probes]
+
+
+def _faces(pipeline: Pipeline, image: bytes, search: Search) -> list[Face]:
+    faces = [face for face in pipeline.detect(image, cropped=search.cropped)[:MAX_FACES] if _counts(face, search)]
+    if not faces:
+        raise KernelfaceError(Code.NO_FACE, "No face was found.")
+    return faces[: search.most]
+
+
+def _counts(face: Face, search: Search) -> bool:
+    if face.score is None:  # taken for a crop, on the caller's word or by its size alone
+        return search.cropped or not face.featureless
+    return face.score >= search.least_score
+
+
+def _boxed(face: Face, image: bytes) -> Face:
+    """A crop's box is the whole picture."""
+    if face.box:
+        return face
+    picture = decode(image)
+    return replace(face, box=Box(0, 0, picture.width, picture.height))

@@ -1,0 +1,1 @@
+"""A gallery's settings, model, keys, audit trail, export and import."""

@@ -1,0 +1,1 @@
+"""What every route needs: errors, API keys, limits, worker threads, forms and metrics."""

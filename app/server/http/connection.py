@@ -1,0 +1,80 @@
+"""uvicorn's HTTP/1.1 connection, mended for clients that offer HTTP/2 and for those that never finish a request."""
+
+import asyncio
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from ..checkins.routes import server_stopping
+
+# For a request's line and headers. Admission times the body.
+HEAD_SECONDS = 20.0
+_MAX_HEAD_BYTES = 2**20
+
+
+class Connection(HttpToolsProtocol):
+    _deadline: asyncio.TimerHandle | None = None
+    _head_bytes = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_head()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self.send_400_response("Invalid HTTP request received.")
+            return
+        if self.cycle is None or self.cycle.scope is not self.scope:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self.send_400_response("The request's headers are too long.")
+        if self.cycle is None or self.cycle.response_complete:
+            self._await_head()
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            self._stop_waiting()
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def shutdown(self) -> None:
+        if self.cycle:
+            server_stopping(self.cycle.scope).set()  # type: ignore[arg-type]
+        super().shutdown()
+
+    def _parse(self, data: bytes) -> None:
+        """Java and `curl --http2` offer `Upgrade: h2c`, which a server may ignore (RFC 9110, 7.8).
+
+        httptools takes it as agreed and skips the body, so the request is parsed again without the offer.
+        """
+        while True:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                kept = [name + b": " + value for name, value in self.headers if name != b"upgrade"]
+                if len(kept) == len(self.headers):
+                    raise httptools.HttpParserError("CONNECT is for proxies") from None
+                line = b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+                data = b"\r\n".join([line, *kept, b"", data[upgrade.args[0] :]])
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn sets it
+
+    def _await_head(self) -> None:
+        """uvicorn's own timer runs only from an answer to the next byte."""
+        self._deadline = self._deadline or self.loop.call_later(HEAD_SECONDS, self.transport.close)
+
+    def _stop_waiting(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline, self._head_bytes = None, 0

@@ -1,0 +1,96 @@
+"""Query parameters that several routes share: options, periods, paging cursors and versions."""
+
+import hashlib
+import json
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from typing import Annotated, overload
+
+from fastapi import Path, Query
+from pydantic import AfterValidator
+
+from ...errors import Code, KernelfaceError
+from ...gallery.names import GALLERY_PATTERN
+from ...store.galleries import GalleryRow
+
+Gallery = Annotated[
+    str,
+    Query(
+        pattern=GALLERY_PATTERN,
+        description="Galleries are independent of each other. Left out, it is the key's own, or else `default`.",
+    ),
+]
+GalleryName = Annotated[str, Path(pattern=GALLERY_PATTERN)]
+IfGalleryVersion = Annotated[
+    str | None, Query(max_length=64, description="The gallery's `version` as you saw it. If it has changed since: 409.")
+]
+IfPersonVersion = Annotated[
+    str | None, Query(max_length=64, description="The person's `version` as you saw it. If it has changed since: 409.")
+]
+Cropped = Annotated[
+    bool, Query(description="The image is a face crop, to be fitted to 92x112. A whole photo is still taken as one.")
+]
+TopK = Annotated[int, Query(ge=1, le=100, description="How many of the nearest people to list.")]
+RejectUnknown = Annotated[bool, Query(description="False gives the plain nearest neighbour, however far.")]
+
+_FORM = "A time, or a day, which means its start. Without a zone, it is in the gallery's `time_zone`."
+
+Cursor = Annotated[str | None, Query(max_length=4_000, description="The `next_cursor` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=1_000, description="The most items on a page.")]
+
+
+def _with_plus(text: str | None) -> str | None:
+    """The + of a zone arrives as a space, unless the caller escaped it."""
+    return text and re.sub(r"(:[\d.]+) (?=[\d:]+$)", r"\1+", text)
+
+
+TimeText = Annotated[str | None, AfterValidator(_with_plus)]
+Since = Annotated[TimeText, Query(max_length=64, description=f"From then on. {_FORM}", examples=["2026-01-01"])]
+Until = Annotated[TimeText, Query(max_length=64, description=f"Before then. {_FORM}", examples=["2036-01-01"])]
+
+
+@overload
+def to_cursor(last: str | int) -> str: ...
+@overload
+def to_cursor(last: None) -> None: ...
+def to_cursor(last: str | int | None) -> str | None:
+    return None if last is None else urlsafe_b64encode(str(last).encode()).decode().rstrip("=")
+
+
+def text_of(cursor: str | None) -> str:
+    try:
+        return urlsafe_b64decode((cursor or "") + "==").decode()
+    except ValueError:
+        raise _invalid() from None
+
+
+def number_of(cursor: str | None) -> int | None:
+    text = text_of(cursor)
+    if text and not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise _invalid()
+    return int(text) if text else None
+
+
+def _invalid() -> KernelfaceError:
+    return KernelfaceError(
+        Code.INVALID_REQUEST, "The cursor is not one of ours. Send a page's `next_cursor` unchanged."
+    )
+
+
+def version_of(*state: object) -> str:
+    return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def gallery_version(gallery: GalleryRow) -> str:
+    """The token is new with each change of people, pictures or settings, and not with a check-in."""
+    return version_of(gallery.token)
+
+
+def require_gallery_as_seen(gallery: GalleryRow, seen: str | None) -> None:
+    if seen not in (None, gallery_version(gallery)):
+        raise out_of_date("gallery")
+
+
+def out_of_date(what: str, **extra: object) -> KernelfaceError:
+    detail = f"The {what} has changed since it was looked at, so nothing was done. Look at it again."
+    return KernelfaceError(Code.STALE_REVISION, detail, **extra)

@@ -1,0 +1,1 @@
+"""Identify, verify and compare faces, in pictures and in a camera's frames."""

@@ -1,0 +1,302 @@
+"""The routes that identify, verify and compare faces."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic_core import to_json
+
+from ...errors import Code, KernelfaceError
+from ...gallery.names import DEFAULT_GALLERY
+from ...imaging.formats import MAX_IMAGE_BYTES
+from ...store.snapshot import Snapshot
+from ...tracking.frames import FRAMES_A_SECOND
+from ...tracking.tracker import LEAST_MIN_FACE
+from ..checkins.recording import Report
+from ..checkins.routes import check_in
+from ..checkins.schemas import CheckinOutcome
+from ..http.auth import Guarded
+from ..http.forms import WHO_CODES, Form, FormField, Part, who_in
+from ..http.parameters import Cropped, Gallery, RejectUnknown, TimeText, TopK
+from ..http.problems import IMAGE_CODES, MODEL_CODES, documented
+from ..http.roles import MIB, Caller, Policy, Queue, Role
+from ..http.workers import Backend, allowance_for
+from ..people.schemas import membership_fields
+from . import service
+from . import service as use_cases
+from .schemas import (
+    BatchError,
+    BatchIdentification,
+    BatchItem,
+    Comparison,
+    FramesIdentification,
+    Identification,
+    Verification,
+    box_of,
+    identification,
+)
+from .service import Scene
+
+router = APIRouter(tags=["identification"], route_class=Guarded)
+
+_CODES = (Code.EMPTY_GALLERY, Code.EARS_NOT_ENABLED, *IMAGE_CODES, *MODEL_CODES)
+_ONE_PICTURE = Policy(Role.IDENTIFY, Queue.PROBE, max_body=MAX_IMAGE_BYTES + MIB)
+_IMAGE = FormField("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False)
+_EAR = FormField("In a face + ear gallery: an ear crop of any size.", required=False)
+_IDENTIFY = Form("IdentifyForm", may_use_disk=False, bare="image", image=_IMAGE, ear=_EAR)
+_VERIFY = Form(
+    "VerifyForm",
+    may_use_disk=False,
+    identity=FormField(
+        "The name claimed. Send at least one of this and the two ids.", required=False, text_example="s1"
+    ),
+    external_id=FormField("Your own id of the person claimed.", required=False, text_example="1011"),
+    identity_id=FormField("Our id of the person claimed.", required=False, text_example="id"),
+    image=_IMAGE,
+    ear=_EAR,
+)
+_BATCH = Form("BatchForm", may_use_disk=False, images=FormField("Photos or face crops.", repeated=True))
+
+_LATEST_SECONDS = 1e11  # room for POSIX times
+_FRAMES = Form(
+    "FramesForm",
+    may_use_disk=False,
+    images=FormField("One camera's frames, in time order.", repeated=True),
+    times=FormField(
+        f"Each frame's time in seconds, with commas between. Without it, {FRAMES_A_SECOND} frames make a second.",
+        required=False,
+        text_example="0,0.2,0.4",
+    ),
+    state=FormField(
+        "From the answer to the frames before these. It implies `follow`.", required=False, text_example="-"
+    ),
+)
+
+_PAIR = Form(
+    "CompareForm",
+    may_use_disk=False,
+    first=FormField("A photo, or a 92x112 face crop."),
+    second=FormField("The one to compare it with."),
+)
+FalseMatchRate = Annotated[
+    float, Query(ge=1e-4, le=0.1, description="The most that may match, of pairs of different people.")
+]
+
+
+@router.post(
+    "/identify",
+    openapi_extra=_IDENTIFY.openapi,
+    responses=documented(*_CODES, Code.PHOTO_CHECK_UNAVAILABLE),
+)
+@_ONE_PICTURE
+async def identify(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    top_k: TopK = 3,
+    reject_unknown: RejectUnknown = True,
+    cropped: Cropped = False,
+    checkin: Annotated[bool, Query(description="Record the picture's subject, if the gallery's log is on.")] = False,
+) -> Identification:
+    """Name the nearest enrolled person, or answer null for a stranger. The probe is not stored."""
+    backend = Backend.of(request)
+    _check_options(request, reject_unknown)
+    async with _IDENTIFY.read(request) as form:
+        image, ear = _optional(form["image"]), _optional(form["ear"])
+    snapshot, scene = await backend.read(
+        use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k, checkin=checkin
+    )
+    answer = _answer(request, snapshot, scene, reject_unknown)
+    if checkin:
+        (outcome,) = await check_in(request, snapshot, [Report.of(snapshot, scene.decisions[0])])
+        answer.checkin = CheckinOutcome(**outcome._asdict())
+    return answer
+
+
+@router.post(
+    "/identify/batch",
+    response_model=BatchIdentification,
+    openapi_extra=_BATCH.openapi,
+    responses=documented(Code.EMPTY_GALLERY, Code.TOO_MANY_FILES, *MODEL_CODES),
+)
+@Policy(Role.IDENTIFY, Queue.PROBE, max_body=256 * MIB)
+async def identify_batch(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    top_k: TopK = 3,
+    reject_unknown: RejectUnknown = True,
+    cropped: Cropped = False,
+) -> Response:
+    """Identify many images against one revision of the model, on every core.
+
+    A bad file gets its error, and the rest go on. So does each file that is left once the request has met 2,000 faces
+    or used 60 s of CPU time: `too_much_work`.
+    """
+    backend = Backend.of(request)
+    _check_options(request, reject_unknown)
+
+    def answer(parts: list[Part]) -> bytes:
+        """As JSON, which takes a tenth of the objects' memory and is not made on the event loop."""
+        uploads = [part.read for part in parts]
+        scenes = use_cases.identify_several(snapshot, uploads, allowance, cropped=cropped, top_k=top_k)
+        return b",".join(
+            to_json(
+                BatchItem(filename=part.filename, result=None, error=BatchError(code=scene.code, detail=scene.detail))
+                if isinstance(scene, KernelfaceError)
+                else BatchItem(
+                    filename=part.filename, result=_answer(request, snapshot, scene, reject_unknown), error=None
+                )
+            )
+            for part, scene in zip(parts, scenes, strict=True)
+        )
+
+    async with _BATCH.read(request) as form, allowance_for(request) as allowance:
+        snapshot = await backend.read(use_cases.ready_to_answer, gallery)
+        items = b",".join(await backend.spread(answer, form["images"]))
+    return Response(
+        b'{"items":[%s],"model_revision":%d}' % (items, snapshot.gallery.revision), media_type="application/json"
+    )
+
+
+@router.post(
+    "/verify",
+    openapi_extra=_VERIFY.openapi,
+    responses=documented(*WHO_CODES, Code.NO_PICTURE, *_CODES),
+)
+@_ONE_PICTURE
+async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Verification:
+    """Say whether the picture's subject is the claimed person.
+
+    An identify key is never told whether that person exists: an absent one is a mismatch.
+    """
+    async with _VERIFY.read(request) as form:
+        who, image, ear = who_in(form), _optional(form["image"]), _optional(form["ear"])
+    snapshot, decision = await Backend.of(request).read(
+        use_cases.verify, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
+    )
+    return Verification(
+        match=decision.accepted,
+        **membership_fields(snapshot.roster, decision.candidates[0].label if decision.accepted else None),
+        distance=decision.candidates[0].distance if decision.candidates else None,
+        threshold=decision.public_threshold if decision.candidates else None,
+        box=box_of(decision.face),
+        modalities=list(decision.view),
+        model_revision=snapshot.gallery.revision,
+    )
+
+
+def _optional(parts: list[Part]) -> bytes | None:
+    return parts[0].read() if parts else None
+
+
+def _check_options(request: Request, reject_unknown: bool) -> None:
+    if not reject_unknown and not Caller.of(request).sees_everyone:
+        raise KernelfaceError(
+            Code.KEY_NOT_ALLOWED, "An identify key learns only who was recognised. Leave out `reject_unknown=false`."
+        )
+
+
+def _answer(request: Request, snapshot: Snapshot, scene: Scene, reject_unknown: bool) -> Identification:
+    Backend.of(request).metrics.count_identification(scene.decisions[0])
+    return identification(
+        snapshot, scene, reject_unknown=reject_unknown, sees_everyone=Caller.of(request).sees_everyone
+    )
+
+
+@router.post(
+    "/identify/frames",
+    openapi_extra=_FRAMES.openapi,
+    responses=documented(
+        Code.EMPTY_GALLERY,
+        Code.TOO_MANY_FILES,
+        Code.TOO_MUCH_WORK,
+        Code.PHOTO_CHECK_UNAVAILABLE,
+        *IMAGE_CODES,
+        *MODEL_CODES,
+    ),
+)
+@Policy(Role.IDENTIFY, Queue.PROBE, max_body=256 * MIB)
+async def identify_frames(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    checkin: Annotated[bool, Query(description="Record each named person, if the gallery's log is on.")] = False,
+    follow: Annotated[bool, Query(description="More frames will follow, so the answer has a `state`.")] = False,
+    min_face: Annotated[
+        int | None,
+        Query(
+            ge=LEAST_MIN_FACE,
+            le=10_000,
+            description="A face that is narrower, in pixels, is a passer-by's. By default a tenth of the frame's short "
+            "side, and at least 70.",
+        ),
+    ] = None,
+    start: Annotated[
+        TimeText,
+        Query(
+            max_length=64,
+            description="For a recording: the time at which `times` was 0, from which check-ins are dated. Without a "
+            "zone, it is in the gallery's `time_zone`. It takes a key that may manage the gallery.",
+            examples=["2026-03-01T08:00:00Z"],
+        ),
+    ] = None,
+) -> FramesIdentification:
+    """Follow every face through the frames, pool each one's frames, and name it or not. Nothing of them is stored."""
+    backend, caller = Backend.of(request), Caller.of(request)
+    if start is not None:
+        caller.require_role(Role.MANAGE)
+    async with _FRAMES.read(request) as form, allowance_for(request) as allowance:
+        state = _text(form["state"])
+        outcome = await backend.read(
+            use_cases.identify_frames,
+            gallery,
+            [part.read for part in form["images"]],
+            _seconds(_text(form["times"])),
+            allowance,
+            use_cases.FrameOptions(checkin, min_face, start),
+            follow=follow or bool(state),
+            state=state,
+        )
+    for visit in outcome.visits:
+        if visit.is_news:
+            backend.metrics.count_visit(gallery, named=visit.status == "named")
+    checkins = await check_in(request, outcome.snapshot, list(outcome.reports.values()))
+    return FramesIdentification.of(outcome, checkins, sees_everyone=caller.sees_everyone)
+
+
+def _text(parts: list[Part]) -> str | None:
+    return parts[0].text() if parts and parts[0].size else None
+
+
+def _seconds(times: str | None) -> list[float] | None:
+    if times is None:
+        return None
+    try:
+        seconds = [float(time) for time in times.split(",", 10_000)]
+    except ValueError:
+        seconds = [-1]
+    if not all(0 <= time <= _LATEST_SECONDS for time in seconds):
+        raise KernelfaceError(Code.INVALID_REQUEST, "Send `times` as seconds with commas between, such as 0,0.2,0.4.")
+    return seconds
+
+
+@router.post(
+    "/compare",
+    openapi_extra=_PAIR.openapi,
+    responses=documented(*IMAGE_CODES, Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.NETWORK_UNCALIBRATED),
+)
+@Policy(Role.IDENTIFY, Queue.PROBE, max_body=2 * MAX_IMAGE_BYTES + MIB)
+async def compare(
+    request: Request, false_match_rate: FalseMatchRate = service.DEFAULT_RATE, cropped: Cropped = False
+) -> Comparison:
+    """Compare the subject of each picture. No gallery is read, and nothing is stored."""
+    async with _PAIR.read(request) as form:
+        first, second = form["first"][0].read(), form["second"][0].read()
+    reference, decision = await Backend.of(request).read(
+        service.compare, first, second, cropped=cropped, false_match_rate=false_match_rate
+    )
+    return Comparison(
+        match=decision.accepted,
+        distance=decision.candidates[0].distance,
+        threshold=decision.public_threshold,
+        false_match_rate=false_match_rate,
+        first_box=box_of(reference),
+        second_box=box_of(decision.face),
+    )

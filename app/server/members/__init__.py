@@ -1,0 +1,1 @@
+"""Keep a gallery in step with a membership system's list."""

@@ -1,0 +1,1 @@
+"""Enrol, edit, merge and erase people and their images."""

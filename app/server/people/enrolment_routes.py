@@ -1,0 +1,213 @@
+"""Add people and images to a gallery."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from ...errors import Code, KernelfaceError
+from ...gallery.enrolment import Upload, pointed
+from ...gallery.folders import NameFrom
+from ...gallery.names import DEFAULT_GALLERY
+from ...imaging.sample import Point
+from ..http.auth import Guarded
+from ..http.forms import WHO_CODES, Form, FormField, Part, who_in
+from ..http.parameters import Cropped, Gallery, IfPersonVersion
+from ..http.problems import MODEL_CODES, documented
+from ..http.roles import MIB, Policy, Queue, Role
+from ..http.workers import Backend
+from . import archives
+from .archives import NameEncoding
+from .enrolment import Applicant, all_their_images, enrol_in_place_of, enrol_person
+from .schemas import (
+    CONSENTED_AT,
+    EXPIRES_AT,
+    NAME_FROM,
+    VALID_UNTIL,
+    ArchiveEnrolment,
+    EnrolmentJson,
+    FolderLayout,
+    Paths,
+    archive_enrolment,
+    enrolment,
+    folder_layout,
+)
+from .service import TIME_FIELDS, parse_metadata
+
+router = APIRouter(tags=["enrolment"], route_class=Guarded)
+
+_CODES = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
+Force = Annotated[bool, Query(description="Enrol a picture even if it clearly shows someone else.")]
+_TIME = "A time in ISO 8601, or a day in the gallery's time zone."
+_IMAGES = Form(
+    "EnrolForm",
+    may_use_disk=True,
+    identity=FormField("The person's name. A new name creates the person.", required=False, text_example="s1"),
+    images=FormField("Photos of that person, or 92x112 face crops.", repeated=True),
+    point=FormField(
+        "For one photo of several people: `x,y` of any pixel in the wanted face.",
+        required=False,
+        text_example="320,240",
+    ),
+    ear=FormField(
+        "In a face + ear gallery: one ear crop for each image, in the same order.", required=False, repeated=True
+    ),
+    external_id=FormField(
+        "Your own id for them, such as a member number. Alone, it finds someone. With a name, it can create them. "
+        "With the `identity_id` of someone who has none, it becomes theirs.",
+        required=False,
+        text_example="1011",
+    ),
+    identity_id=FormField(
+        "The id of someone who is enrolled. It never creates anyone.", required=False, text_example="id"
+    ),
+    metadata=FormField("A JSON object, which replaces their old one.", required=False, text_example='{"badge": 17}'),
+    consented_at=FormField(f"{CONSENTED_AT} {_TIME}", required=False, text_example="2026-03-01"),
+    valid_until=FormField(f"{VALID_UNTIL} {_TIME}", required=False, text_example="2036-02-28"),
+    expires_at=FormField(f"{EXPIRES_AT} {_TIME}", required=False, text_example="2037-03-01"),
+)
+_REPLACEMENT = Form(
+    "ReplacementForm",
+    may_use_disk=True,
+    bare="image",
+    image=FormField("A photo of the same person, or a 92x112 face crop."),
+    ear=FormField("In a face + ear gallery: its ear crop.", required=False),
+)
+_ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=FormField("A zip with a folder, or a file, for each person."))
+
+
+@router.post(
+    "/enrol",
+    status_code=201,
+    openapi_extra=_IMAGES.openapi,
+    responses=documented(*WHO_CODES, Code.STALE_REVISION, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, *_CODES),
+)
+@Policy(max_body=1024 * MIB)
+async def enrol(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    cropped: Cropped = False,
+    force: Force = False,
+    only_new: Annotated[
+        bool, Query(description="Refuse with `name_conflict` if the person is already enrolled.")
+    ] = False,
+    replace: Annotated[
+        bool, Query(description="Erase their other images, whoever those show. They stay if none of these is usable.")
+    ] = False,
+    if_version: IfPersonVersion = None,
+) -> EnrolmentJson:
+    """Store a person's images and details, retrain, persist, and only then answer.
+
+    A bad file is skipped with its reason. Repeating a call is harmless.
+    """
+    async with _IMAGES.read(request) as form:
+        faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
+        faces = pointed(faces, _point(form["point"]))
+        applicant = _applicant(form, only_new, if_version)
+        report = await Backend.of(request).write(
+            enrol_person,
+            gallery,
+            applicant,
+            faces,
+            ears,
+            cropped=cropped,
+            force=force,
+            replacing=all_their_images if replace else None,
+        )
+    return enrolment(report)
+
+
+def _point(parts: list[Part]) -> Point | None:
+    if not parts:
+        return None
+    try:
+        x, y = map(float, parts[0].text().split(","))
+    except ValueError:
+        raise KernelfaceError(Code.INVALID_REQUEST, "A `point` is x and y in pixels, such as 320,240.") from None
+    return x, y
+
+
+def _applicant(form: dict[str, list[Part]], only_new: bool, if_version: str | None) -> Applicant:
+    who = who_in(form)
+    details: dict[str, object] = {name: part.text() for name in TIME_FIELDS for part in form[name]}
+    for part in form["metadata"]:
+        details["metadata"] = parse_metadata(part.text())
+    return Applicant(who, details, only_new, if_version)
+
+
+@router.put(
+    "/images/{image_id}",
+    openapi_extra=_REPLACEMENT.openapi,
+    responses=documented(
+        Code.STALE_REVISION,
+        Code.IMAGE_NOT_FOUND,
+        Code.IDENTITY_NOT_FOUND,
+        Code.NOT_FOUND,
+        Code.EARS_NOT_ENABLED,
+        *_CODES,
+    ),
+)
+@Policy(max_body=64 * MIB)
+async def replace_image(
+    request: Request,
+    image_id: str,
+    gallery: Gallery = DEFAULT_GALLERY,
+    cropped: Cropped = False,
+    force: Force = False,
+    dry_run: Annotated[bool, Query(description="Give the answer with its warnings, and change nothing.")] = False,
+    if_version: IfPersonVersion = None,
+) -> EnrolmentJson:
+    """Enrol a picture in place of this one, which may show the wrong person. If it is refused, nothing changes."""
+    async with _REPLACEMENT.read(request) as form:
+        faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("image", "ear"))
+        report = await Backend.of(request).write(
+            enrol_in_place_of,
+            gallery,
+            image_id,
+            faces[0],
+            ears,
+            cropped=cropped,
+            force=force,
+            dry_run=dry_run,
+            if_version=if_version,
+        )
+    return enrolment(report)
+
+
+@router.post(
+    "/enrol/archive",
+    status_code=201,
+    openapi_extra=_ARCHIVE.openapi,
+    responses=documented(Code.INVALID_ARCHIVE, *_CODES),
+)
+@Policy(max_body=2048 * MIB)
+async def enrol_archive(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    cropped: Cropped = False,
+    force: Force = False,
+    name_encoding: Annotated[
+        NameEncoding, Query(description="The code page of folder names, for a zip that does not state it.")
+    ] = "auto",
+    name_from: Annotated[NameFrom | None, Query(description=NAME_FROM)] = None,
+) -> ArchiveEnrolment:
+    """Enrol a zip of many people, in one fit, and report on each file."""
+    async with _ARCHIVE.read(request) as form:
+        file = form["archive"][0].buffer  # the form has no other part
+        report = await Backend.of(request).write(
+            archives.enrol_archive,
+            gallery,
+            file,
+            cropped=cropped,
+            force=force,
+            name_encoding=name_encoding,
+            name_from=name_from,
+        )
+    return archive_enrolment(report)
+
+
+@router.post("/enrol/layout", responses=documented())
+@Policy(Role.MANAGE, Queue.READ, max_body=16 * MIB)
+async def preview_layout(body: Paths) -> FolderLayout:
+    """Say whose picture each relative path is, by the rule that zips are read by. Nothing is stored."""
+    return await asyncio.to_thread(folder_layout, body.paths, body.name_from)

@@ -1,0 +1,132 @@
+"""Make two records of one person one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import Code, KernelfaceError
+from ...gallery.names import tidy
+from ...recognition.calibration import misfits
+from ...recognition.descriptors import CLEAR
+from ...store.people import IdentityRow, delete_identity_rows, fetch_identities, reassign_images, update_identity_row
+from ...store.snapshot import recent_vectors
+from ...store.store import Store
+from ...store.transactions import Change
+from ...times import seconds_of
+from ..checkins.queries import reassign_checkins
+from ..members.memory import history_after_merge
+from .service import TIME_FIELDS, Person, check_metadata, differ, forget_name, require_as_seen
+
+
+class Merged(NamedTuple):
+    person: Person
+    dropped: dict[str, Any]  # the values, of either record, that gave way
+
+
+def merge_people(
+    store: Store,
+    gallery: str,
+    target_id: str,
+    source_id: str,
+    *,
+    external_id: str | None,
+    force: bool,
+    dry_run: bool,
+    versions: tuple[str | None, str | None],
+) -> Merged:
+    with store.changing(gallery, commit=not dry_run) as change:
+        for identity_id, version in zip((target_id, source_id), versions, strict=True):
+            require_as_seen(change, identity_id, version)
+        merged = merge(change, target_id, source_id, external_id=external_id, force=force)
+        if not dry_run:
+            change.refit()
+    return merged
+
+
+def merge(
+    change: Change, target_id: str, source_id: str, *, external_id: str | None = None, force: bool = False
+) -> Merged:
+    """The target keeps their name, and gains the source's images and check-ins. The caller then has it fitted."""
+    roster = change.before.roster
+    labels = [roster.label_of(target_id), roster.label_of(source_id)]
+    if target_id == source_id:
+        raise KernelfaceError(Code.INVALID_REQUEST, "A person cannot be merged with themselves. Name another.")
+    if roster.expired().intersection(labels):
+        raise KernelfaceError(Code.MERGE_CONFLICT, "One of the two has expired, and is about to be erased.")
+    rows = fetch_identities(change.connection, [target_id, source_id])
+    row, dropped = _merged(rows[target_id], rows[source_id], external_id)
+    if not force and _are_two_faces(change, target_id, source_id):
+        raise KernelfaceError(
+            Code.NOT_SAME_PERSON,
+            "Their pictures seem to show two people. If you are sure that they are one, merge them with `force`.",
+            identity_ids=[target_id, source_id],
+        )
+    forget_name(change, source_id, rows[source_id].name, row.name)
+    update_identity_row(change.connection, row)
+    reassign_images(change.connection, source_id, target_id)
+    reassign_checkins(change.connection, source_id, target_id)
+    delete_identity_rows(change.connection, source_id)
+    change.audit("merge_identities", identity_ids=[target_id, source_id])
+    count, checksum = (int(values[labels].sum()) for values in (roster.image_counts, roster.image_checksums))
+    # Labels go by each person's first image.
+    return Merged(Person(row, count, roster.cover_image_id(min(labels)), checksum), dropped)
+
+
+def _merged(target: IdentityRow, source: IdentityRow, external_id: str | None) -> tuple[IdentityRow, dict[str, Any]]:
+    """Return the merged record, and the values of either record that were dropped."""
+    listed = _listed(target, source, external_id)
+    valid_until, expires_at = _merged_dates(target, source)
+    row = target._replace(
+        external_id=listed.external_id,
+        sheet_photo=listed.sheet_photo,
+        sheet_history=history_after_merge(listed, source if listed is target else target),
+        consented_at=max(filter(None, (target.consented_at, source.consented_at)), key=seconds_of, default=None),
+        valid_until=valid_until,
+        expires_at=expires_at,
+        metadata=source.metadata | target.metadata,
+    )
+    try:
+        check_metadata(row.metadata)
+    except KernelfaceError as error:
+        raise KernelfaceError(Code.MERGE_CONFLICT, f"Together, the two have too much. {error.detail}") from error
+    dropped = {
+        field: value
+        for field in ("external_id", *TIME_FIELDS)
+        for value in (getattr(target, field), getattr(source, field))
+        if value not in (None, getattr(row, field))
+    }
+    if overridden := {key: value for key, value in source.metadata.items() if differ(row.metadata[key], value)}:
+        dropped["metadata"] = overridden
+    return row, dropped
+
+
+def _merged_dates(*pair: IdentityRow) -> tuple[str | None, str | None]:
+    """Return the membership's end and the erase date: the later of each. A record with no dates extends nothing."""
+    dated = [row for row in pair if row.valid_until or row.expires_at]
+    # A day pass is valid until it is erased.
+    end = max((row.valid_until or row.expires_at for row in dated), key=seconds_of, default=None)
+    if any(row.valid_until for row in dated):
+        return end, max((row.expires_at for row in dated), key=seconds_of)
+    # An undated record may be a member's, so another record's day pass ends the membership but erases nobody.
+    return (None, end) if len(dated) == len(pair) else (end, None)
+
+
+def _listed(target: IdentityRow, source: IdentityRow, external_id: str | None) -> IdentityRow:
+    """The record whose external id is kept. Other systems hang on it, so between two the caller must choose."""
+    holders = {row.external_id: row for row in (target, source) if row.external_id is not None}
+    if external_id is None and len(holders) < 2:
+        return next(iter(holders.values()), target)
+    if external_id is None or tidy(external_id) not in holders:
+        detail = "Say which of their external ids to keep, in `external_id`."
+        raise KernelfaceError(Code.MERGE_CONFLICT, detail, identity_ids=[target.id, source.id])
+    return holders[tidy(external_id)]
+
+
+def _are_two_faces(change: Change, target_id: str, source_id: str) -> bool:
+    """Both have clear pictures, and enrolment would doubt every one of the source's."""
+    kind = change.before.pipeline.main_kind
+    target, source = (np.array(recent_vectors(change.connection, change.before, key)) for key in (target_id, source_id))
+    if not len(target) or not len(source):
+        return False
+    target, source = (vectors[kind.clarity(vectors) >= CLEAR] for vectors in (target, source))
+    return bool(len(target) and len(source) and misfits(kind, source, target).all())

@@ -1,0 +1,217 @@
+"""Manage people and their images."""
+
+from io import BytesIO
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from ...errors import Code, KernelfaceError
+from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, Who
+from ..galleries.transfer import export_gallery
+from ..http.auth import Guarded
+from ..http.parameters import Cursor, Gallery, IfPersonVersion, Limit, number_of, text_of, to_cursor
+from ..http.problems import MODEL_CODES, documented
+from ..http.roles import MIB, Policy, Queue
+from ..http.workers import Backend
+from . import service
+from .enrolment import add_person
+from .merging import merge_people
+from .schemas import (
+    Deleted,
+    Deletion,
+    Identity,
+    IdentityPage,
+    IdentitySummary,
+    IdentityUpdate,
+    ImagePage,
+    ImageSummary,
+    Merge,
+    MergedIdentity,
+    Move,
+    NewIdentity,
+    image_fields,
+    person_fields,
+)
+
+router = APIRouter(tags=["people"], route_class=Guarded)
+
+_NO_PERSON = (Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
+_NO_IMAGE = (Code.IMAGE_NOT_FOUND, Code.NOT_FOUND)
+_CONFLICTS = (Code.NAME_CONFLICT, Code.EXTERNAL_ID_CONFLICT, Code.INVALID_NAME)
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+
+
+@router.get("/identities", responses=documented())
+async def list_identities(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    name: Annotated[
+        str,
+        Query(
+            max_length=2 * MAX_NAME_LENGTH,
+            description="Only names that hold this, whatever their accents, case, underscores and apostrophes.",
+        ),
+    ] = "",
+    external_id: Annotated[
+        str | None, Query(max_length=2 * MAX_NAME_LENGTH, description="Only the person with exactly this one.")
+    ] = None,
+    search: Annotated[
+        str,
+        Query(
+            max_length=2 * MAX_NAME_LENGTH,
+            description="Parts of a name or an external id, in any order. A whole external id's holder comes first.",
+        ),
+    ] = "",
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> IdentityPage:
+    """List people by name, with s2 before s10."""
+    page = await Backend.of(request).read(
+        service.list_people, gallery, name, external_id, search, text_of(cursor), limit
+    )
+    items = [IdentitySummary(**person_fields(person)) for person in page.people]
+    return IdentityPage(items=items, total=page.total, next_cursor=to_cursor(page.last))
+
+
+@router.post("/identities", status_code=201, responses=documented(*_CONFLICTS, Code.AMBIGUOUS_NAME))
+async def create_identity(request: Request, body: NewIdentity, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
+    """Add a person who has no picture yet. They can be checked in by hand, and POST /enrol gives them one."""
+    return Identity(**person_fields(await Backend.of(request).write(add_person, gallery, body.name, body.details())))
+
+
+@router.post("/identities/delete", responses=documented())
+@Policy(max_body=48 * MIB)  # the most ids, at their longest and with every character escaped
+async def delete_identities(request: Request, body: Deletion, gallery: Gallery = DEFAULT_GALLERY) -> Deleted:
+    """Erase many people, with one refit. Repeating a call is harmless."""
+    deleted, not_found = await Backend.of(request).write(
+        service.delete_people, gallery, body.identity_ids, body.external_ids
+    )
+    return Deleted(deleted=deleted, not_found=not_found)
+
+
+@router.get("/identities/{identity_id}", responses=documented(*_NO_PERSON))
+async def get_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
+    """Fetch a person."""
+    return Identity(**person_fields(await Backend.of(request).read(service.get_person, gallery, identity_id)))
+
+
+@router.patch("/identities/{identity_id}", responses=documented(*_NO_PERSON, *_CONFLICTS, Code.STALE_REVISION))
+async def update_identity(
+    request: Request,
+    identity_id: str,
+    body: IdentityUpdate,
+    gallery: Gallery = DEFAULT_GALLERY,
+    if_version: IfPersonVersion = None,
+) -> Identity:
+    """Change a person's name, external id, metadata or dates. A later `valid_until` renews them."""
+    person = await Backend.of(request).write(service.update_person, gallery, identity_id, body.details(), if_version)
+    return Identity(**person_fields(person))
+
+
+@router.delete("/identities/{identity_id}", status_code=204, responses=documented(*_NO_PERSON, Code.STALE_REVISION))
+async def delete_identity(
+    request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
+) -> None:
+    """Erase a person: their details, images, descriptors and check-ins, and their part in the model."""
+    await Backend.of(request).write(service.delete_person, gallery, identity_id, if_version)
+
+
+@router.post(
+    "/identities/{identity_id}/merge",
+    responses=documented(*_NO_PERSON, Code.MERGE_CONFLICT, Code.NOT_SAME_PERSON, Code.STALE_REVISION, *MODEL_CODES),
+)
+async def merge_identities(
+    request: Request,
+    identity_id: str,
+    body: Merge,
+    gallery: Gallery = DEFAULT_GALLERY,
+    force: Annotated[bool, Query(description="Merge them even if their pictures show two people.")] = False,
+    dry_run: Annotated[bool, Query(description="Give the answer, and change nothing.")] = False,
+    if_version: IfPersonVersion = None,
+) -> MergedIdentity:
+    """Move another identity's images and check-ins to this one, and remove the other.
+
+    This one keeps its name, and gets the later consent and the longer membership and life.
+    """
+    person, dropped = await Backend.of(request).write(
+        merge_people,
+        gallery,
+        identity_id,
+        body.source_id,
+        external_id=body.external_id,
+        force=force,
+        dry_run=dry_run,
+        versions=(if_version, body.source_version),
+    )
+    return MergedIdentity(**person_fields(person), dropped=dropped)
+
+
+@router.get(
+    "/identities/{identity_id}/export",
+    response_class=Response,
+    responses={200: {"content": {"application/zip": _BINARY}}} | documented(*_NO_PERSON),
+)
+@Policy(queue=Queue.WRITE)
+async def export_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Response:
+    """Fetch everything that is held on a person, as a zip that `kernelface import` also reads."""
+    file = BytesIO()
+    manifest = await Backend.of(request).write(export_gallery, gallery, file, Who(identity_id=identity_id))
+    download = {"Content-Disposition": f'attachment; filename="{manifest.identities[0].id}.zip"'}
+    return Response(file.getbuffer(), headers=download, media_type="application/zip")
+
+
+@router.get("/identities/{identity_id}/images", responses=documented(*_NO_PERSON))
+async def list_images(
+    request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, limit: Limit = 100, cursor: Cursor = None
+) -> ImagePage:
+    """List a person's images in enrolment order."""
+    rows, last = await Backend.of(request).read(
+        service.list_images, gallery, identity_id, number_of(cursor) or 0, limit
+    )
+    return ImagePage(items=[ImageSummary(**image_fields(row)) for row in rows], next_cursor=to_cursor(last))
+
+
+@router.get(
+    "/images/{image_id}",
+    response_class=Response,
+    responses={200: {"content": {"image/png": _BINARY, "image/jpeg": _BINARY}}} | documented(*_NO_IMAGE),
+)
+async def get_image(
+    request: Request,
+    image_id: str,
+    gallery: Gallery = DEFAULT_GALLERY,
+    part: Annotated[
+        Literal["crop", "region", "best", "ear"],
+        Query(
+            description="`crop` is the 92x112 grey PNG, and `region` the JPEG around a photo's face. `best` is the "
+            "region where there is one, and else the crop. `ear` is a PNG."
+        ),
+    ] = "crop",
+) -> Response:
+    """Fetch what is stored of an image."""
+    image = await Backend.of(request).read(service.get_image, gallery, image_id)
+    if part == "best":
+        part = "region" if image.region else "crop"
+    data = getattr(image, part)
+    if data is None:
+        raise KernelfaceError(Code.IMAGE_NOT_FOUND, f"No {part} is stored with this image. Ask for its crop.")
+    return Response(data, media_type="image/jpeg" if part == "region" else "image/png")
+
+
+@router.patch(
+    "/images/{image_id}", responses=documented(*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, Code.STALE_REVISION, *MODEL_CODES)
+)
+async def move_image(
+    request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
+) -> ImageSummary:
+    """Move an image to another person, without its file name."""
+    row = await Backend.of(request).write(service.move_image, gallery, image_id, body.identity_id, if_version)
+    return ImageSummary(**image_fields(row))
+
+
+@router.delete("/images/{image_id}", status_code=204, responses=documented(*_NO_IMAGE, Code.STALE_REVISION))
+async def delete_image(
+    request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
+) -> None:
+    """Erase an image. Its person stays, even if it was their last."""
+    await Backend.of(request).write(service.delete_image, gallery, image_id, if_version)

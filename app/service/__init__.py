@@ -1,1 +1,0 @@
-"""Use cases. They own the transactions: one write path and one read path."""

@@ -1,1 +1,0 @@
-"""Zips: of pictures to enrol, and of whole galleries."""

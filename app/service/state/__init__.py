@@ -1,1 +1,0 @@
-"""A gallery's committed state: how it is read, changed and repaired."""

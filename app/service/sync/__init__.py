@@ -1,1 +1,0 @@
-"""Make a gallery agree with a member list: read the list, plan the changes, and apply the changes that are safe."""

@@ -1,1 +1,0 @@
-"""SQL only, in rows and bytes. Every difference between SQLite and PostgreSQL lives here."""

@@ -1,0 +1,1 @@
+"""The database, the galleries cached in memory, the write path and backups."""

@@ -1,0 +1,228 @@
+"""Transactions, and the store's format version."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from sqlalchemy import Connection, inspect
+from sqlalchemy.exc import DBAPIError
+
+from ..errors import Code, KernelfaceError
+from ..settings import Settings
+from .dialects import Dialect, Postgres, Sqlite, UnusableDatabaseError
+from .galleries import EVER_ISSUED
+from .tables import schema
+
+FORMAT_VERSION = 4
+FORMAT_QUERY = "SELECT version_num FROM alembic_version"
+
+_log = logging.getLogger("kernelface")
+_MIGRATION_LOCK = "/migration"  # no gallery can have this name
+_ADVICE = {
+    Code.STORAGE_FULL: "The database's disk is full, and nothing was changed. Free some space, then try again.",
+    Code.OVERLOADED: "Other writes held the gallery for too long, and nothing was changed. Try again.",
+    Code.INVALID_REQUEST: "The database's encoding cannot hold this text. Export the gallery to a UTF8 database.",
+    Code.DATABASE_UNAVAILABLE: "The database cannot be used just now. Try again; repeating a write is harmless.",
+}
+
+# Runs first in each write of this context, under its lock, and raises to forbid it.
+write_check: ContextVar[Callable[[Connection], None] | None] = ContextVar("write_check", default=None)
+
+
+def stored_format(connection: Connection) -> int:
+    """0 where there is no store yet. Raises for a newer release's or another program's, which we must not touch."""
+    tables = set(inspect(connection).get_table_names())
+    if not {"alembic_version", "galleries", "identities"} <= tables:
+        if taken := tables & {"alembic_version", *schema.tables}:
+            raise UnusableDatabaseError(
+                Code.DATABASE_UNAVAILABLE,
+                f"Another program's tables ({', '.join(sorted(taken))}) are in this database, so give kernelface a "
+                "database of its own, or a schema with ?options=-csearch_path%3DNAME in KERNELFACE_DATABASE_URL.",
+            )
+        return 0
+    stored = connection.exec_driver_sql(FORMAT_QUERY).scalar()
+    if stored is None:  # PostgreSQL shows a restore's new tables as empty to a snapshot from before its commit
+        raise KernelfaceError(Code.DATABASE_UNAVAILABLE, "The store was being restored just now. Try again.")
+    if stored not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise UnusableDatabaseError(
+            Code.STORE_TOO_NEW,
+            f"The store has format {stored}, from a newer kernelface; this one reads up to {FORMAT_VERSION}. "
+            "Nothing was changed. Upgrade kernelface.",
+        )
+    return int(stored)
+
+
+def migrate(connection: Connection, version: int = FORMAT_VERSION) -> None:
+    """The caller holds the lock."""
+    from alembic import command  # slow to import, and seldom needed
+    from alembic.config import Config
+
+    if stored_format(connection) < version:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", f"{__package__}:migrations")
+        command.upgrade(config, str(version))
+
+
+class Database:
+    """A new store is made on first use. An old one is migrated only with `upgrades`, as there is no way back."""
+
+    def __init__(self, settings: Settings, *, upgrades: bool = False) -> None:
+        self.dialect: Dialect = (
+            Postgres(settings.database_url.get_secret_value(), settings.lock_timeout)
+            if settings.database_url
+            else Sqlite(settings.store, settings.lock_timeout)
+        )
+        self._upgrades, self._migrated = upgrades, False
+        self._migrating = threading.Lock()
+        self._token_connections: dict[int, Any] = {}
+
+    def open(self) -> bool:
+        """Migrate, or refuse a store that waiting will not mend. False for a server that is down, and may come up."""
+        try:
+            self.prepare()
+        except KernelfaceError as error:
+            if isinstance(error, UnusableDatabaseError) or isinstance(self.dialect, Sqlite):
+                raise
+        return self._migrated
+
+    def prepare(self) -> None:
+        """Migrate the store if need be. Every transaction does this, so a database may come up after us."""
+        if self._migrated:
+            return
+        with self._migrating:
+            with self._transaction(None) as connection:
+                found = stored_format(connection)
+            if 0 < found < FORMAT_VERSION and not self._upgrades:
+                raise UnusableDatabaseError(
+                    Code.DATABASE_UNAVAILABLE,
+                    f"The store has format {found}, from an older kernelface, and was left as it is. Keep a way back "
+                    f"with `kernelface backup FILE`, then migrate it to format {FORMAT_VERSION} with `kernelface "
+                    "upgrade`.",
+                )
+            if found < FORMAT_VERSION:
+                self._migrate()
+            self._migrated = True
+
+    @contextmanager
+    def copying(self) -> Iterator[Connection]:
+        """One long read of the store, in whatever format it has. Other readers go on meanwhile."""
+        with self._translated(), self.dialect.engine.connect() as connection:
+            self.dialect.begin_long_read(connection)
+            yield connection
+
+    @contextmanager
+    def rebuilding(self) -> Iterator[Connection]:
+        """A transaction that may make, alter and drop tables. Workers that start together take turns."""
+        with self._transaction(_MIGRATION_LOCK) as connection, self.dialect.migrating(connection):
+            yield connection
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        with self._checked_transaction(None) as connection:
+            yield connection
+
+    @contextmanager
+    def write(self, gallery: str) -> Iterator[Connection]:
+        """Hold the gallery's write lock, and commit on leaving. Readers go on meanwhile."""
+        self.prepare()
+        with self._translated(), self.dialect.turn_to_write(), self._checked_transaction(gallery) as connection:
+            if check := write_check.get():
+                check(connection)
+            yield connection
+
+    def token(self, gallery: str) -> str | None:
+        """The gallery's committed token."""
+        self.prepare()
+        if (held := self.dialect.held_tokens) is not None:
+            return held.get(gallery)
+        return self._quick_value(self.dialect.token_query, gallery)
+
+    def has_issued_keys(self) -> bool:
+        self.prepare()
+        held = self.dialect.held_has_issued_keys
+        return bool(self._quick_value(EVER_ISSUED)) if held is None else held
+
+    def close(self) -> None:
+        while self._token_connections:
+            self._token_connections.popitem()[1].close()
+        self.dialect.close()
+
+    def _migrate(self) -> None:
+        with self.rebuilding() as connection:
+            if 0 < (found := stored_format(connection)) < FORMAT_VERSION:
+                _log.warning(
+                    "Migrating the store from format %d to format %d, which older releases cannot open.",
+                    found,
+                    FORMAT_VERSION,
+                )
+            migrate(connection)
+
+    def _quick_value(self, query: str, *parameters: str) -> Any:
+        """For what every request asks. SQLAlchemy would cost several times the query, so this goes around it."""
+        try:
+            return self._bare_value(query, parameters)
+        except Exception:
+            # The connection may only have outlived a restart of the database.
+            with self._translated():
+                return self._bare_value(query, parameters)
+
+    def _bare_value(self, query: str, parameters: tuple[str, ...]) -> Any:
+        thread = threading.get_ident()
+        connection = self._token_connections.pop(thread, None) or self._bare_connection()
+        try:
+            rows = connection.execute(query, parameters).fetchall()
+        except Exception:
+            connection.close()
+            raise
+        self._token_connections[thread] = connection
+        return rows[0][0] if rows else None
+
+    def _bare_connection(self) -> Any:
+        pooled = self.dialect.engine.raw_connection()
+        connection = pooled.dbapi_connection
+        pooled.detach()
+        self.dialect.engine.dialect.set_isolation_level(connection, "AUTOCOMMIT")  # type: ignore[arg-type]
+        return connection
+
+    @contextmanager
+    def _checked_transaction(self, lock: str | None) -> Iterator[Connection]:
+        """A transaction on a store of this release's format, which a restore can replace at any time.
+
+        On PostgreSQL the check also waits for a restore that is under way. A snapshot from before its commit sees the
+        new tables empty, the format's included, so the transaction starts again.
+        """
+        while True:
+            self.prepare()
+            with self._transaction(lock) as connection:
+                if connection.exec_driver_sql(FORMAT_QUERY).scalar() == str(FORMAT_VERSION):
+                    yield connection
+                    return
+            self._migrated = False
+
+    @contextmanager
+    def _transaction(self, lock: str | None) -> Iterator[Connection]:
+        with self._translated(), self.dialect.engine.connect() as connection:
+            if lock is None:
+                self.dialect.begin_read(connection)
+            else:
+                self.dialect.begin_write(connection, lock)
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
+            code = self.dialect.classify(cause)
+            if code is None:
+                raise
+            # These errors are about connections, locks and disks; their first line quotes no row.
+            if code is not Code.INVALID_REQUEST:
+                fields = {"code": code, "cause": str(cause).partition("\n")[0]}
+                _log.warning("database error", extra={"fields": fields})
+            raise KernelfaceError(code, _ADVICE[code]) from cause

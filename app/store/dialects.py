@@ -1,0 +1,383 @@
+"""What differs between SQLite and PostgreSQL: connecting, locking and errors."""
+
+import re
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Protocol
+from zlib import crc32
+
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    cast,
+    create_engine,
+    event,
+    func,
+    inspect,
+    make_url,
+    select,
+    text,
+)
+from sqlalchemy.dialects.postgresql import REGCLASS
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from ..errors import Code, KernelfaceError
+from .galleries import EVER_ISSUED
+
+FILENAME = "kernelface.db"
+_TURN_FILENAME = "writer.lock"  # always empty: SQLite is only asked to lock it
+_OWN_FILES = {FILENAME, f"{FILENAME}-journal", _TURN_FILENAME, "weights", ".gitkeep"}
+
+# Pages of changes that a write holds in memory. Spilling them to the file locks readers out until the commit.
+_HELD_PAGES = 180_000  # 700 MB
+_HELD_PAGES_IN_BULK = 10_000
+
+# The rollback journal stays: unlike a write-ahead log, it keeps no deleted bytes after a commit.
+_PRAGMAS = f"""
+PRAGMA page_size = 4096;  -- the padding in the migrations relies on this
+PRAGMA foreign_keys = ON;
+PRAGMA secure_delete = ON;
+PRAGMA synchronous = EXTRA;  -- FULL does not sync the journal's removal, which is the commit
+PRAGMA temp_store = MEMORY;
+PRAGMA cache_spill = {_HELD_PAGES};
+"""
+
+_LOCK_SPACE = 0x6B66  # keeps our advisory locks apart from other programs'
+# A fit runs between two statements. This only ends a writer that has hung with the lock.
+_IDLE_LIMIT = "30min"
+# Without these, a database that vanishes holds requests for as long as TCP keeps trying.
+_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "30000", "keepalives_idle": "15", "keepalives_interval": "5"}
+_SEVERAL_HOSTS = re.compile(r"(?P<before>[\w+]+://(?:[^?]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<after>[/?][^@]*)?")
+
+# For each table, sequence and column of the schema, the statements that give it its present owner and grants.
+_PRIVILEGES = """
+WITH relation AS (
+    SELECT pg_class.oid, quote_ident(relname) AS name, relkind, relowner, relacl
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE nspname = current_schema() AND relkind IN ('r', 'S')
+), privilege AS (
+    SELECT oid, name, NULL AS attname, (aclexplode(relacl)).* FROM relation
+    UNION ALL
+    SELECT oid, name, attname, (aclexplode(attacl)).* FROM relation JOIN pg_attribute ON attrelid = oid
+)
+SELECT oid, name, NULL, concat('ALTER TABLE ', name, ' OWNER TO ', CAST(relowner AS regrole))
+FROM relation WHERE relkind = 'r'
+UNION ALL
+SELECT oid, name, attname, concat(
+    'GRANT ', privilege_type, ' (' || quote_ident(attname) || ')', ' ON ', name, ' TO ',
+    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END,
+    CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END
+) FROM privilege
+"""
+# False for another program's table, and for a table or column that the backup's format lacks.
+_WAS_REPLACED = """
+SELECT EXISTS (
+    SELECT FROM pg_attribute WHERE attrelid = to_regclass(:name) AND attrelid <> :old_oid
+    AND attname = coalesce(CAST(:column AS name), attname)
+)
+"""
+
+
+class UnusableDatabaseError(KernelfaceError):
+    """The database answers, but cannot serve as the store until someone acts."""
+
+
+class Dialect(Protocol):
+    engine: Engine
+    token_query: str  # for a bare driver connection, with the gallery's name as its one parameter
+    # Every gallery's token, while that is known without asking the database.
+    held_tokens: Mapping[str, str] | None
+    held_has_issued_keys: bool | None  # likewise
+
+    def turn_to_write(self) -> AbstractContextManager[None]:
+        """Held around a write's whole transaction."""
+
+    def migrating(self, connection: Connection) -> AbstractContextManager[None]:
+        """Held around the migrations, to explain why this database cannot take them."""
+
+    def begin_read(self, connection: Connection) -> None:
+        """Start a transaction that sees one snapshot."""
+
+    def begin_long_read(self, connection: Connection) -> None:
+        """The same, for a read that may take minutes and must keep no other reader out."""
+
+    def begin_write(self, connection: Connection, lock: str) -> None:
+        """Start a transaction that excludes every other writer with the same `lock`."""
+
+    def replacing_tables(self, connection: Connection) -> AbstractContextManager[None]:
+        """Held while a store's tables are dropped and made again, to keep who may use them."""
+
+    def in_bulk(self, connection: Connection) -> AbstractContextManager[None]:
+        """Held around writes of any size, so that they do not pile up in memory until the commit."""
+
+    def last_id(self, connection: Connection, table: str, column: str) -> int:
+        """The highest number that the table's counter has given, even to a row that is gone. 0 if it has none."""
+
+    def set_last_id(self, connection: Connection, table: str, column: str, last: int) -> None: ...
+
+    def close(self) -> None: ...
+
+    def classify(self, error: BaseException) -> Code | None:
+        """What a driver's error means to a user. None if it is our own mistake."""
+
+
+class Sqlite:
+    token_query = "SELECT token FROM galleries WHERE name = ?"
+    held_tokens: Mapping[str, str] | None = None
+    held_has_issued_keys: bool | None = None
+
+    def __init__(self, folder: Path, lock_timeout: float) -> None:
+        path = _private_file(folder, FILENAME)
+        self._turn_path, self._lock_timeout = _private_file(folder, _TURN_FILENAME), lock_timeout
+        self.engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            # The driver's own transactions start too late to hold a lock or a snapshot, so we issue BEGIN.
+            connect_args={"isolation_level": None, "timeout": lock_timeout},
+            max_overflow=-1,
+            hide_parameters=True,
+        )
+        event.listen(self.engine, "connect", lambda connection, _: connection.executescript(_PRAGMAS))
+
+    @contextmanager
+    def turn_to_write(self) -> Iterator[None]:
+        """A commit locks readers out for as long as the disk takes, so this process's readers go around it.
+
+        The turn outlasts the commit, and no write is answered while it is held. Until then, the tokens at its
+        start are as new as any reader needs.
+        """
+        with closing(sqlite3.connect(self._turn_path, timeout=self._lock_timeout, isolation_level=None)) as turn:
+            turn.executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
+            with self.engine.connect() as connection:
+                self.held_tokens = dict(connection.exec_driver_sql("SELECT name, token FROM galleries").all())
+                self.held_has_issued_keys = bool(connection.exec_driver_sql(EVER_ISSUED).scalar())
+            try:
+                yield
+            finally:
+                self.held_tokens = self.held_has_issued_keys = None
+
+    def migrating(self, connection: Connection) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def replacing_tables(self, connection: Connection) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def begin_read(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN")
+
+    def begin_long_read(self, connection: Connection) -> None:
+        """It makes writers wait. One that had begun would wait at its commit, and keep new readers out."""
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def begin_write(self, connection: Connection, lock: str) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    @contextmanager
+    def in_bulk(self, connection: Connection) -> Iterator[None]:
+        connection.exec_driver_sql(f"PRAGMA cache_spill = {_HELD_PAGES_IN_BULK}")
+        try:
+            yield
+        finally:
+            connection.exec_driver_sql(f"PRAGMA cache_spill = {_HELD_PAGES}")
+
+    def last_id(self, connection: Connection, table: str, column: str) -> int:
+        if not _has_counters(connection):
+            return 0
+        return connection.exec_driver_sql("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)).scalar() or 0
+
+    def set_last_id(self, connection: Connection, table: str, column: str, last: int) -> None:
+        if _has_counters(connection):
+            connection.exec_driver_sql("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
+            connection.exec_driver_sql("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def classify(self, error: BaseException) -> Code | None:
+        code = getattr(error, "sqlite_errorcode", 0)
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):  # a quota shows as a failed write
+            return Code.STORAGE_FULL
+        if code & 0xFF == sqlite3.SQLITE_BUSY:
+            return Code.OVERLOADED
+        broken = (
+            sqlite3.SQLITE_IOERR,
+            sqlite3.SQLITE_CANTOPEN,
+            sqlite3.SQLITE_READONLY,
+            sqlite3.SQLITE_CORRUPT,
+            sqlite3.SQLITE_NOTADB,
+        )
+        return Code.DATABASE_UNAVAILABLE if code & 0xFF in broken else None
+
+
+def _has_counters(connection: Connection) -> bool:
+    return inspect(connection).has_table("sqlite_sequence")  # it comes with the first AUTOINCREMENT table
+
+
+def _private_file(folder: Path, name: str) -> Path:
+    path = folder.absolute() / name
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Opening and closing an existing file would drop every lock that this process holds on it.
+        with suppress(FileExistsError):
+            path.touch(mode=0o600, exist_ok=False)
+        with suppress(PermissionError):  # a mounted volume may belong to someone else
+            path.chmod(0o600)
+            if {entry.name for entry in folder.iterdir()} <= _OWN_FILES:  # never lock up /tmp or a home folder
+                folder.chmod(0o700)
+    except OSError as error:
+        raise KernelfaceError(
+            Code.DATABASE_UNAVAILABLE,
+            f"Cannot use {folder} as the store: {error.strerror}. Set KERNELFACE_STORE to a writable folder.",
+        ) from error
+    return path
+
+
+class Postgres:
+    token_query = "SELECT token FROM galleries WHERE name = %s"
+    held_tokens: Mapping[str, str] | None = None
+    held_has_issued_keys: bool | None = None
+
+    def __init__(self, address: str, lock_timeout: float) -> None:
+        if not find_spec("psycopg"):
+            raise KernelfaceError(
+                Code.DATABASE_UNAVAILABLE, "PostgreSQL needs its driver. Install kernelface with the `postgres` extra."
+            )
+        self._lock_timeout = f"{max(1, round(lock_timeout * 1000))}ms"
+        self.engine = create_engine(
+            _engine_url(address),
+            # A prepared statement belongs to a session, which PgBouncer swaps between transactions.
+            connect_args={"prepare_threshold": None, "client_encoding": "UTF8"},
+            isolation_level="READ COMMITTED",  # a writer must see what was committed while it waited for the lock
+            pool_pre_ping=True,
+            pool_size=4,
+            max_overflow=-1,  # the request threads are the bound
+            hide_parameters=True,
+        )
+
+    def turn_to_write(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @contextmanager
+    def migrating(self, connection: Connection) -> Iterator[None]:
+        import psycopg
+
+        encoding, in_use = connection.execute(
+            text("SELECT current_setting('server_encoding'), to_regclass('galleries') IS NOT NULL")
+        ).one()
+        # One that already holds a store has to open, if only to be exported.
+        if encoding != "UTF8" and not in_use:
+            raise UnusableDatabaseError(
+                Code.DATABASE_UNAVAILABLE,
+                f"The database's encoding is {encoding}, which does not suit every name, so make one with "
+                "`createdb --encoding UTF8 --template template0 --locale C`.",
+            )
+        try:
+            yield
+        except DBAPIError as error:
+            if not isinstance(error.orig, psycopg.errors.InsufficientPrivilege | psycopg.errors.InvalidSchemaName):
+                raise
+            raise UnusableDatabaseError(
+                Code.DATABASE_UNAVAILABLE,
+                f"This role cannot create or alter kernelface's tables ({error.orig.diag.message_primary}), so make it "
+                "the owner of the database, or run `GRANT USAGE, CREATE ON SCHEMA public TO` the role.",
+            ) from error
+
+    @contextmanager
+    def replacing_tables(self, connection: Connection) -> Iterator[None]:
+        import psycopg
+
+        privileges = connection.execute(text(_PRIVILEGES)).all()
+        try:
+            yield
+        except DBAPIError as error:
+            if not isinstance(error.orig, psycopg.errors.DependentObjectsStillExist):
+                raise
+            raise UnusableDatabaseError(
+                Code.DATABASE_UNAVAILABLE,
+                f"A restore replaces kernelface's tables, but {error.orig.diag.message_detail}. Nothing was changed. "
+                "Drop what depends on them, and make it again after the restore.",
+            ) from error
+        for old_oid, name, column, statement in privileges:
+            if connection.scalar(text(_WAS_REPLACED), {"old_oid": old_oid, "name": name, "column": column}):
+                connection.exec_driver_sql(statement.replace("%", "%%"))
+
+    def begin_read(self, connection: Connection) -> None:
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+
+    def begin_long_read(self, connection: Connection) -> None:
+        self.begin_read(connection)
+
+    def begin_write(self, connection: Connection, lock: str) -> None:
+        connection.execute(
+            text(
+                "SELECT set_config('lock_timeout', :lock, true),"
+                " set_config('idle_in_transaction_session_timeout', :idle, true)"
+            ),
+            {"lock": self._lock_timeout, "idle": _IDLE_LIMIT},
+        )
+        # A lock on the name, not on the row, also covers a gallery that does not exist yet.
+        connection.execute(
+            text("SELECT pg_advisory_xact_lock(CAST(:space AS integer), CAST(:key AS integer))"),
+            {"space": _LOCK_SPACE, "key": crc32(lock.encode()) >> 1},
+        )
+
+    def in_bulk(self, connection: Connection) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def last_id(self, connection: Connection, table: str, column: str) -> int:
+        return connection.scalar(select(func.pg_sequence_last_value(_sequence(table, column)))) or 0
+
+    def set_last_id(self, connection: Connection, table: str, column: str, last: int) -> None:
+        connection.execute(select(func.setval(_sequence(table, column), last)))
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def classify(self, error: BaseException) -> Code | None:
+        import psycopg
+
+        if isinstance(error, psycopg.errors.DiskFull):
+            return Code.STORAGE_FULL
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return Code.OVERLOADED
+        if isinstance(error, psycopg.errors.UntranslatableCharacter):
+            return Code.INVALID_REQUEST
+        lost = (
+            psycopg.OperationalError,
+            psycopg.InterfaceError,
+            psycopg.errors.ReadOnlySqlTransaction,
+            psycopg.errors.IdleInTransactionSessionTimeout,
+        )
+        return Code.DATABASE_UNAVAILABLE if isinstance(error, lost) else None
+
+
+def _sequence(table: str, column: str) -> ColumnElement[str]:
+    return cast(func.pg_get_serial_sequence(table, column), REGCLASS)
+
+
+def _engine_url(address: str) -> URL:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+    options = dict(_TIMEOUTS)
+    try:
+        # SQLAlchemy takes libpq's list of hosts only as options. Of several, we need the primary.
+        if several := _SEVERAL_HOSTS.fullmatch(address):
+            hosts = conninfo_to_dict(f"postgresql://{several['hosts']}")
+            options |= {name: str(value) for name, value in hosts.items()} | {"target_session_attrs": "read-write"}
+            address = several["before"] + (several["after"] or "")
+        url = make_url(address)
+        if url.get_backend_name() not in ("postgresql", "postgres"):
+            raise ValueError
+        make_conninfo("", **dict.fromkeys(url.query, ""))  # refuses an option that libpq does not know
+    except (ArgumentError, ValueError, psycopg.ProgrammingError):
+        raise KernelfaceError(
+            Code.DATABASE_UNAVAILABLE,
+            "KERNELFACE_DATABASE_URL must look like postgresql://user:password@host/database, with only libpq's "
+            "options after a ?. For SQLite, unset it and set KERNELFACE_STORE.",
+        ) from None
+    return url.set(drivername="postgresql+psycopg", query=options | dict(url.query))

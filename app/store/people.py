@@ -1,0 +1,223 @@
+"""SQL for people, their images and the images' descriptors."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from sqlalchemy import Connection, bindparam, exists, func, select
+
+from .tables import batches, descriptors, distinct_pairs, identities, images, pictures
+
+_ENTRY = select(images.c.id, images.c.identity_id, images.c.position, images.c.has_ear)
+_JOINED = images.join(pictures, pictures.c.image_id == images.c.id)
+
+
+class IdentityRow(NamedTuple):
+    id: str
+    name: str
+    metadata: dict[str, Any]
+    created_at: str
+    external_id: str | None = None
+    consented_at: str | None = None
+    expires_at: str | None = None
+    valid_until: str | None = None
+    sheet_photo: dict[str, str] | None = None  # what became of their photo in the member list
+    sheet_history: dict[str, Any] | None = None  # member numbers that were merged into theirs, and a lapse by sync
+
+
+class Heading(NamedTuple):
+    """What is kept in memory of each person."""
+
+    name: str
+    external_id: str | None
+    expires_at: str | None
+    valid_until: str | None
+
+
+def insert_identities(connection: Connection, gallery_id: str, people: Sequence[IdentityRow]) -> None:
+    for batch in batches(people):
+        connection.execute(identities.insert(), [person._asdict() | {"gallery_id": gallery_id} for person in batch])
+
+
+def fetch_identities(connection: Connection, ids: Sequence[str]) -> dict[str, IdentityRow]:
+    query = select(*(identities.c[name] for name in IdentityRow._fields))
+    return {
+        row.id: IdentityRow(*row)
+        for batch in batches(ids)
+        for row in connection.execute(query.where(identities.c.id.in_(batch)))
+    }
+
+
+def all_identities(connection: Connection, gallery_id: str) -> list[IdentityRow]:
+    query = select(*(identities.c[name] for name in IdentityRow._fields))
+    return [IdentityRow(*row) for row in connection.execute(query.where(identities.c.gallery_id == gallery_id))]
+
+
+def headings(connection: Connection, ids: Sequence[str]) -> dict[str, Heading]:
+    query = select(identities.c.id, *(identities.c[name] for name in Heading._fields))
+    return {
+        row.id: Heading(*row[1:])
+        for batch in batches(ids)
+        for row in connection.execute(query.where(identities.c.id.in_(batch)))
+    }
+
+
+def update_identity_row(connection: Connection, *people: IdentityRow) -> None:
+    statement = identities.update().where(identities.c.id == bindparam("key"))
+    for batch in batches(people):
+        values = [dict(zip(("key", *IdentityRow._fields[1:]), person, strict=True)) for person in batch]
+        connection.execute(statement, values)
+
+
+def delete_identity_rows(connection: Connection, *ids: str) -> None:
+    """Their images, pictures and descriptors go with them."""
+    for batch in batches(ids):
+        connection.execute(identities.delete().where(identities.c.id.in_(batch)))
+
+
+def all_distinct_pairs(connection: Connection, gallery_id: str) -> set[frozenset[str]]:
+    """Return each pair as the set of its two identity ids."""
+    query = select(distinct_pairs.c.first_id, distinct_pairs.c.second_id)
+    return {frozenset(row) for row in connection.execute(query.where(distinct_pairs.c.gallery_id == gallery_id))}
+
+
+def insert_distinct_pairs(connection: Connection, gallery_id: str, pairs: Iterable[frozenset[str]]) -> None:
+    """Store the pairs that are not stored yet."""
+    for pair in set(pairs) - all_distinct_pairs(connection, gallery_id):
+        row = {"gallery_id": gallery_id, "first_id": min(pair), "second_id": max(pair)}
+        connection.execute(distinct_pairs.insert(), row)
+
+
+class Entry(NamedTuple):
+    id: str
+    identity_id: str
+    position: int
+    has_ear: bool
+
+
+class ImageRow(NamedTuple):
+    id: str
+    identity_id: str
+    digest: str
+    created_at: str
+    filename: str
+    box: list[int] | None
+    crop: bytes
+    region: bytes | None
+    ear: bytes | None
+
+
+def images_by_digest(connection: Connection, gallery_id: str, digests: Sequence[str]) -> dict[str, Entry]:
+    query = _ENTRY.add_columns(images.c.digest).where(images.c.gallery_id == gallery_id)
+    return {
+        row.digest: Entry(*row[:-1])
+        for batch in batches(digests)
+        for row in connection.execute(query.where(images.c.digest.in_(batch)))
+    }
+
+
+def insert_images(connection: Connection, gallery_id: str, rows: Sequence[ImageRow]) -> None:
+    last = connection.scalar(select(func.max(images.c.position)).where(images.c.gallery_id == gallery_id)) or 0
+    for batch in batches(list(enumerate(rows, last + 1))):
+        connection.execute(
+            images.insert(),
+            [
+                {name: getattr(row, name) for name in ("id", "identity_id", "digest", "created_at")}
+                | {"gallery_id": gallery_id, "position": position, "has_ear": row.ear is not None}
+                for position, row in batch
+            ],
+        )
+        connection.execute(
+            pictures.insert(),
+            [
+                {name: getattr(row, name) for name in ("filename", "box", "crop", "region", "ear")}
+                | {"image_id": row.id}
+                for _, row in batch
+            ],
+        )
+
+
+def fetch_images(connection: Connection, ids: Sequence[str]) -> list[ImageRow]:
+    """Those of one batch of `ids` that exist, in that order."""
+    columns = ((images if name in images.c else pictures).c[name] for name in ImageRow._fields)
+    found = connection.execute(select(*columns).select_from(_JOINED).where(images.c.id.in_(ids)))
+    rows = {row.id: ImageRow(*row) for row in found}
+    return [rows[image_id] for image_id in ids if image_id in rows]
+
+
+def were_detected(connection: Connection, ids: Sequence[str]) -> Sequence[bool]:
+    """For each of one batch of images, in any order, whether its face had to be found."""
+    return connection.scalars(select(pictures.c.box.is_not(None)).where(pictures.c.image_id.in_(ids))).all()
+
+
+def any_images_exist(connection: Connection, ids: Sequence[str]) -> bool:
+    return any(connection.scalar(select(images.c.id).where(images.c.id.in_(batch)).limit(1)) for batch in batches(ids))
+
+
+def attach_ear(connection: Connection, image_id: str, ear: bytes) -> None:
+    connection.execute(images.update().where(images.c.id == image_id).values(has_ear=True))
+    connection.execute(pictures.update().where(pictures.c.image_id == image_id).values(ear=ear))
+
+
+def reassign_images(connection: Connection, source_id: str, target_id: str) -> None:
+    connection.execute(images.update().where(images.c.identity_id == source_id).values(identity_id=target_id))
+
+
+def move_image_row(connection: Connection, image_id: str, target_id: str) -> None:
+    connection.execute(images.update().where(images.c.id == image_id).values(identity_id=target_id))
+
+
+def filenames(connection: Connection, identity_id: str) -> dict[str, str]:
+    query = select(images.c.id, pictures.c.filename).select_from(_JOINED).where(images.c.identity_id == identity_id)
+    return dict(connection.execute(query).all())
+
+
+def set_filename(connection: Connection, image_id: str, filename: str) -> None:
+    connection.execute(pictures.update().where(pictures.c.image_id == image_id).values(filename=filename))
+
+
+def delete_image_rows(connection: Connection, *ids: str) -> None:
+    for batch in batches(ids):
+        connection.execute(images.delete().where(images.c.id.in_(batch)))
+
+
+def insert_descriptors(connection: Connection, kind: str, vectors: Mapping[str, bytes]) -> None:
+    """Set the descriptors of some images, replacing any that they had. Images that are gone are passed over."""
+    for batch in batches(list(vectors)):
+        connection.execute(descriptors.delete().where(descriptors.c.kind == kind, descriptors.c.image_id.in_(batch)))
+        if present := connection.scalars(select(images.c.id).where(images.c.id.in_(batch))).all():
+            connection.execute(
+                descriptors.insert(),
+                [
+                    {"image_id": key, "kind": kind, "checksum": crc32(vectors[key]), "vector": vectors[key]}
+                    for key in present
+                ],
+            )
+
+
+def fetch_descriptors(connection: Connection, kind: str, ids: Sequence[str]) -> dict[str, bytes]:
+    """The descriptors of one batch of `ids`, less any that fail their checksum."""
+    query = select(descriptors.c.image_id, descriptors.c.checksum, descriptors.c.vector).where(
+        descriptors.c.kind == kind, descriptors.c.image_id.in_(ids)
+    )
+    return {key: vector for key, checksum, vector in connection.execute(query).all() if crc32(vector) == checksum}
+
+
+def descriptors_of_every_kind(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, bytes]]:
+    """All that is stored for one batch of `ids`, by image and kind, whether or not the recipe uses it."""
+    query = select(descriptors.c.image_id, descriptors.c.kind, descriptors.c.vector)
+    found: dict[str, dict[str, bytes]] = {}
+    for key, kind, vector in connection.execute(query.where(descriptors.c.image_id.in_(ids))):
+        found.setdefault(key, {})[kind] = vector
+    return found
+
+
+def images_without_descriptor(connection: Connection, gallery_id: str, kind: str) -> set[str]:
+    """The gallery's images that have no descriptor of this kind."""
+    described = exists().where(descriptors.c.image_id == images.c.id, descriptors.c.kind == kind)
+    return set(connection.scalars(select(images.c.id).where(images.c.gallery_id == gallery_id, ~described)))
+
+
+def delete_other_descriptors(connection: Connection, gallery_id: str, kinds: Collection[str]) -> None:
+    own = select(images.c.id).where(images.c.gallery_id == gallery_id)
+    connection.execute(descriptors.delete().where(descriptors.c.image_id.in_(own), descriptors.c.kind.not_in(kinds)))

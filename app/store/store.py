@@ -1,0 +1,193 @@
+"""The object that every use case works on: the database, the cached galleries and the extractor."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from threading import Lock
+from typing import NamedTuple
+
+from ..errors import KernelfaceError
+from ..imaging.photo_check import PhotoNetworks
+from ..recognition.model import default_recipe
+from ..recognition.pipeline import Extractor, Pipeline
+from ..settings import Settings
+from .database import Database
+from .galleries import GalleryRow
+from .people import delete_other_descriptors, fetch_images
+from .snapshot import DESCRIBED_AT_A_TIME, Snapshot, describe_rows, store_vectors, undescribed
+from .tables import batches
+from .transactions import Change, Reader
+
+# A failure may have a passing cause, such as a lack of memory or a network's file that is not there yet.
+_RETRY_SECONDS = 30
+
+
+class RepairPendingError(Exception):
+    """Wait for `done`, without holding a thread that other probes need, and ask again."""
+
+    def __init__(self, done: Future[None]) -> None:
+        self.done = done
+
+
+class _Attempt(NamedTuple):
+    token: str
+    done: Future[None]
+
+
+class Repairs:
+    """One attempt serves every request that meets the same state of a gallery, and so does its failure."""
+
+    def __init__(self, repair: Callable[[str], None]) -> None:
+        self._repair = repair
+        self._thread = ThreadPoolExecutor(1, "repair")
+        self._attempts: dict[str, _Attempt] = {}
+        self._failures: dict[str, tuple[float, KernelfaceError]] = {}
+        self._guard = Lock()
+
+    def obstacle(self, gallery: GalleryRow) -> Exception:
+        """Why this gallery cannot answer yet."""
+        with self._guard:
+            attempt = self._attempts.get(gallery.name)
+            if attempt and attempt.token == gallery.token:
+                if not attempt.done.done():
+                    return RepairPendingError(attempt.done)
+                if (failure := self._failures.get(gallery.name)) and time.monotonic() < failure[0]:
+                    return KernelfaceError(failure[1].code, failure[1].detail)
+            attempt = _Attempt(gallery.token, self._thread.submit(self._attempt, gallery.name))
+            self._attempts[gallery.name] = attempt
+            return RepairPendingError(attempt.done)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _attempt(self, name: str) -> None:
+        self._failures.pop(name, None)
+        try:
+            self._repair(name)
+        except KernelfaceError as error:
+            if error.code.status >= 500:  # the database's trouble, which says nothing about the next attempt
+                raise
+            self._failures[name] = time.monotonic() + _RETRY_SECONDS, KernelfaceError(error.code, error.detail)
+
+
+class Store:
+    def __init__(
+        self, settings: Settings, on_fit: Callable[[float], None] = lambda seconds: None, *, upgrades: bool = False
+    ) -> None:
+        self.database = Database(settings, upgrades=upgrades)
+        self.settings, self.extractor = settings, Extractor(settings)
+        self.photo_networks = PhotoNetworks(settings.weights_folders)
+        self.reader = Reader(self.database, self.extractor)
+        # For each gallery that this process is refitting: the images described so far, and in all.
+        self.refits: dict[str, tuple[int, int]] = {}
+        self._repairs = Repairs(self._repair)
+        self._on_fit = on_fit
+
+    def open(self) -> None:
+        self.database.open()
+
+    def fitted(self, gallery: str) -> Snapshot:
+        """The current snapshot. While its model has to be fitted again, this raises `RepairPendingError`."""
+        snapshot = self.reader.current(gallery)
+        if snapshot.needs_repair:
+            snapshot.pipeline.require_networks()
+            raise self._repairs.obstacle(snapshot.gallery)
+        if snapshot.is_due_the_default:
+            obstacle = self._repairs.obstacle(snapshot.gallery)
+            if isinstance(obstacle, RepairPendingError):  # after a failure, the old recipe still answers
+                raise obstacle
+        return snapshot
+
+    @contextmanager
+    def changing(self, gallery: str, *, commit: bool = True) -> Iterator[Change]:
+        with self.database.write(gallery) as connection:
+            change = Change(connection, self.reader.within(connection, gallery), self._on_fit)
+            yield change
+            if not commit:
+                connection.rollback()
+                return
+            connection.commit()
+            # Before the turn to write ends, so that no probe sees the new token first and loads the model again.
+            self.reader.publish(change.after)
+
+    @contextmanager
+    def described_for(self, gallery: str, pipeline: Pipeline) -> Iterator[None]:
+        """Compute the descriptors that the pipeline would need, taking the lock only to store each batch.
+
+        They go again if the block fails to put them to use.
+        """
+        with self.database.read() as connection:
+            lacking = undescribed(connection, pipeline, self.reader.within(connection, gallery))
+        try:
+            with self.showing_progress(gallery, len(lacking)) as count:
+                for batch in batches(list(lacking), DESCRIBED_AT_A_TIME):
+                    with self.database.read() as connection:
+                        rows = fetch_images(connection, batch)
+                    described = describe_rows(pipeline, rows, lacking)
+                    with self.database.write(gallery) as connection:
+                        store_vectors(connection, pipeline, described)
+                    count(batch)
+                yield
+        except Exception:
+            if lacking:
+                self._drop_unused_descriptors(gallery)
+            raise
+
+    @contextmanager
+    def showing_progress(self, gallery: str, total: int) -> Iterator[Callable[[Iterable[str]], None]]:
+        """Gives a function to call with the ids of the images that have been described."""
+        done = set[str]()
+
+        def count(ids: Iterable[str]) -> None:
+            done.update(ids)
+            self.refits[gallery] = min(len(done), total), total
+
+        count(())
+        try:
+            yield count
+        finally:
+            self.refits.pop(gallery, None)
+
+    def describe_if_outdated(self, gallery: str) -> None:
+        """Call it before a write, so that its fit does not describe the whole gallery while it holds the lock."""
+        with suppress(KernelfaceError):  # the write can go on under the old recipe
+            self._take_the_default(gallery)
+        self._describe_for_repair(gallery)
+
+    def close(self) -> None:
+        self._repairs.close()
+        self.database.close()
+
+    def _repair(self, gallery: str) -> None:
+        try:
+            self._take_the_default(gallery)
+        finally:
+            self._describe_for_repair(gallery)
+            with self.changing(gallery) as change:
+                if change.before.needs_repair:
+                    change.use(change.before.pipeline, revisions=0)
+
+    def _describe_for_repair(self, gallery: str) -> None:
+        if (snapshot := self.reader.current(gallery)).needs_repair:
+            with self.described_for(gallery, snapshot.pipeline):
+                pass
+
+    def _take_the_default(self, gallery: str) -> None:
+        def default_for(snapshot: Snapshot) -> Pipeline:
+            return Pipeline.of(self.extractor, default_recipe(has_networks=True).applied_to(snapshot.recipe))
+
+        if not (snapshot := self.reader.current(gallery)).is_due_the_default:
+            return
+        default_for(snapshot).require_networks()
+        with self.described_for(gallery, default_for(snapshot)), self.changing(gallery) as change:
+            if change.before.is_due_the_default:
+                change.use(default_for(change.before))
+                change.audit("set_recipe", recipe=change.after.recipe.model_dump())
+
+    def _drop_unused_descriptors(self, gallery: str) -> None:
+        with self.database.write(gallery) as connection:
+            snapshot = self.reader.within(connection, gallery)
+            delete_other_descriptors(
+                connection, snapshot.gallery.id, [kind.name for kind in snapshot.pipeline.kinds.values()]
+            )

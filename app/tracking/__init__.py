@@ -1,0 +1,1 @@
+"""Follow faces through a camera's frames, and decide each visit."""
