@@ -11,9 +11,9 @@ from starlette.middleware import Middleware
 from threadpoolctl import threadpool_limits
 
 from .process import keep_libraries_quiet
-from .server.checkins.routes import Waiting
+from .server.checkins.routes import LongPolls
 from .server.checkins.routes import router as checkins_router
-from .server.checkins.webhook import delivering
+from .server.checkins.webhook import run_webhook_delivery
 from .server.compreface.routes import collection_router, recognition_router
 from .server.compreface.wire import SpareSlashes
 from .server.galleries.routes import keys_router, model_router
@@ -21,7 +21,7 @@ from .server.galleries.routes import router as galleries_router
 from .server.health import router as health_router
 from .server.http.auth import AccessControl, complete_openapi, cross_origin
 from .server.http.metrics import Metrics
-from .server.http.middleware import Envelope
+from .server.http.middleware import RequestMiddleware
 from .server.http.pages import router as pages_router
 from .server.http.problems import handle_errors
 from .server.http.workers import Admission, Backend
@@ -29,7 +29,7 @@ from .server.identify.routes import router as identify_router
 from .server.members.routes import router as members_router
 from .server.people.enrolment_routes import router as enrolment_router
 from .server.people.routes import router as people_router
-from .server.retention import sweeping
+from .server.retention import run_sweeper
 from .settings import Settings
 from .store.store import Store
 
@@ -69,10 +69,10 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         # Pillow's warnings are about the upload, not the server, and would let any client fill the log.
         warnings.filterwarnings("ignore", module=r"PIL\.")
         store = Store(config, metrics.count_fit, upgrades=serving)
-        app.state.backend, app.state.waiting = Backend(store, metrics), Waiting(store)
+        app.state.backend, app.state.waiting = Backend(store, metrics), LongPolls(store)
         try:
             store.open()
-            with sweeping(store), delivering(store) if serving else nullcontext():
+            with run_sweeper(store), run_webhook_delivery(store) if serving else nullcontext():
                 yield
         finally:
             app.state.backend.close()
@@ -82,7 +82,11 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         version=version("kernelface"),
         description=_DESCRIPTION,
         lifespan=lifespan,
-        middleware=[*cross_origin(config), Middleware(Envelope, metrics, config.root_path), Middleware(SpareSlashes)],
+        middleware=[
+            *cross_origin(config),
+            Middleware(RequestMiddleware, metrics, config.root_path),
+            Middleware(SpareSlashes),
+        ],
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,

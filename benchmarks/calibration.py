@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from kernelface.recognition.review import inspect
+from kernelface.recognition.review import summarise_model
 
 from . import faces
 from .described import Described, Picture, describe_people, described, draw, named, outcome
@@ -160,7 +160,7 @@ def _untidy(run: Run, orl: Described) -> str:
                 probes = others[np.setdiff1d(np.arange(len(others.names)), used)]
                 clean.append(named(recipe, gallery, probes))
                 untidy.append(named(recipe, gallery + added, probes))
-                found = inspect((gallery + added).fit(recipe))
+                found = summarise_model((gallery + added).fit(recipe))
                 if spoil is _misfile:
                     listed.append([suspect.row for suspect in found.mislabelled] == [len(gallery.names)])
                 elif spoil is _second_names:

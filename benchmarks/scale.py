@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from kernelface.imaging.alignment import CROP_SIZE
 from kernelface.imaging.codec import encode_png
 from kernelface.store.people import IdentityRow, ImageRow, insert_identities, insert_images
-from kernelface.store.snapshot import store_vectors
+from kernelface.store.snapshot import store_descriptors
 from kernelface.store.tables import batches, new_id, now
 from tests.support.api import enrol
 from tests.support.server import COMMAND, Server, environment
@@ -122,7 +122,7 @@ def seed(variables: dict[str, str], count: int) -> None:
                     row.id: dict.fromkeys(pipeline.stored_channels, own)
                     for row, own in zip(rows, embeddings, strict=True)
                 }
-                store_vectors(change.connection, pipeline, described)
+                store_descriptors(change.connection, pipeline, described)
                 change.refit()
 
 

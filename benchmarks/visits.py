@@ -9,7 +9,7 @@ from math import inf
 import httpx
 import numpy as np
 
-from kernelface.gallery.enrolment import Album
+from kernelface.gallery.enrolment import MemoryGallery
 from kernelface.imaging.codec import decode
 from kernelface.imaging.sample import take_sample
 from kernelface.recognition.descriptors import Template
@@ -18,7 +18,7 @@ from kernelface.recognition.pipeline import Extractor, Pipeline, decide
 from kernelface.settings import Settings
 from kernelface.tracking.frames import FRAMES_A_SECOND, Frame
 from kernelface.tracking.track import Track
-from kernelface.tracking.tracker import Memory, Tracker, visits_of
+from kernelface.tracking.tracker import Tracker, TrackerState, visits_of
 from tests.support.api import enrol_people
 from tests.support.scenes import send_frames
 
@@ -95,7 +95,9 @@ def _strangers(run: Run, members: People, clips: list[Clip]) -> str:
     galleries, half = run.size(50, 1), len(members) // 2
     for _ in range(galleries):
         order = chance.permutation(list(members)).tolist()
-        album = Album(pipeline, (images[name] for name in [*order[:half], *chance.permutation(list(studio))[:16]]))
+        album = MemoryGallery(
+            pipeline, (images[name] for name in [*order[:half], *chance.permutation(list(studio))[:16]])
+        )
         for rate in _RATES:
             model = train(pipeline.recipe.model_copy(update={"false_accept_rate": rate}), album.training_samples())
             for singles, whole_clips, states in (seen[name] for name in order[half:]):
@@ -125,12 +127,12 @@ def _follow(run: Run, pipeline: Pipeline, clips: list[list[bytes]]) -> tuple[lis
     pictures = [[decode(frame).pixels for frame in frames] for frames in clips[:: max(len(clips) // 8, 1)]]
     whole_clips = []
     for frames in pictures:
-        tracker = Tracker(pipeline, memory := Memory())
+        tracker = Tracker(pipeline, memory := TrackerState())
         for index, pixels in enumerate(frames):
             tracker.see(Frame(pixels, index / FRAMES_A_SECOND))
         whole_clips += sorted(memory.tracks, key=lambda track: -track.presence)[:1]
     every = [pixels for frames in pictures for pixels in frames]
-    tracker, states = Tracker(pipeline, memory := Memory()), []
+    tracker, states = Tracker(pipeline, memory := TrackerState()), []
     for index, pixels in enumerate(islice(cycle(every), run.size(60 * FRAMES_A_SECOND, 4))):
         if tracker.see(Frame(pixels, index / FRAMES_A_SECOND)):
             # The subject alone: in some clips, a member sits behind them and is rightly named.

@@ -11,7 +11,7 @@ import numpy as np
 from kernelface.arrays import Floats, Pixels
 from kernelface.imaging.alignment import CROP_LANDMARKS, MOTIONS, PATCH_LANDMARKS, describe_patch
 from kernelface.imaging.codec import decode
-from kernelface.imaging.geometry import Box, move, similarity, size_of
+from kernelface.imaging.geometry import Box, fit_similarity, size_of, transform_points
 from kernelface.imaging.opencv import cv2
 from kernelface.imaging.yunet import YuNetDetector
 
@@ -37,7 +37,8 @@ def _label(crop: Pixels, detector: YuNetDetector) -> Floats:
     seen = detector.locate(crop, Box(0, 0, *size_of(crop)))
     assert seen is not None
     by_eyes, by_eyes_and_mouth = (
-        move(CROP_LANDMARKS, similarity(CROP_LANDMARKS[points], seen[points])) for points in ([0, 1], [0, 1, 3, 4])
+        transform_points(CROP_LANDMARKS, fit_similarity(CROP_LANDMARKS[points], seen[points]))
+        for points in ([0, 1], [0, 1, 3, 4])
     )
     # Photos match each other best when framed by their features. They match crops best when framed by the
     # whole head, as the crop itself is. The nose is left out because it swings when the head turns.
@@ -47,9 +48,9 @@ def _label(crop: Pixels, detector: YuNetDetector) -> Floats:
 def _fit_stage(scenes: list[tuple[Pixels, Floats]], spread: float, random: np.random.Generator) -> Floats:
     rows, corrections = [], []
     for scene, truth in 2 * scenes:
-        to_patch = similarity(_stray(truth, spread, random), PATCH_LANDMARKS)
+        to_patch = fit_similarity(_stray(truth, spread, random), PATCH_LANDMARKS)
         rows.append(describe_patch(scene, to_patch))
-        corrections.append(np.tensordot(MOTIONS, move(truth, to_patch) - PATCH_LANDMARKS))
+        corrections.append(np.tensordot(MOTIONS, transform_points(truth, to_patch) - PATCH_LANDMARKS))
     features = np.array(rows, float)
     penalty = _RIDGE * len(features) * np.diag([*np.ones(features.shape[1] - 1), 0])
     return np.linalg.solve(features.T @ features + penalty, features.T @ np.array(corrections))

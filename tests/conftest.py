@@ -7,7 +7,7 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from kernelface.evaluation.dataset import packaged_orl
-from kernelface.networks.weights import PHOTO_CHECK, SFACE, YUNET, lacking
+from kernelface.networks.weights import PHOTO_CHECK, SFACE, YUNET, missing_weights
 from kernelface.settings import Settings
 from tests.support import patterns
 from tests.support.api import running_app
@@ -24,7 +24,9 @@ def find_weights():
     if named := os.environ.get("KERNELFACE_TEST_WEIGHTS") or (data and Path(data) / "weights"):
         return Path(named).absolute()
     usual = Settings.model_construct(weights=(own := os.environ.get("KERNELFACE_WEIGHTS")) and Path(own))
-    return next((folder.absolute() for folder in usual.weights_folders if not lacking([YUNET, SFACE], [folder])), None)
+    return next(
+        (folder.absolute() for folder in usual.weights_folders if not missing_weights([YUNET, SFACE], [folder])), None
+    )
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -63,7 +65,7 @@ def weights_folder():
 @pytest.fixture(scope="session")
 def photo_check_folder(weights_folder):
     """The same folder, where it also holds the photo check's networks."""
-    found = not lacking(PHOTO_CHECK, [weights_folder])
+    found = not missing_weights(PHOTO_CHECK, [weights_folder])
     require(found, "the photo check's networks (`kernelface weights pull --photo-check`)", "photo-check")
     return weights_folder
 

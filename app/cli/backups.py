@@ -30,13 +30,13 @@ if TYPE_CHECKING:
 _YES = ("y", "yes")
 
 
-class Fate(StrEnum):
+class ExpiredPolicy(StrEnum):
     KEEP = "keep"
     ERASE = "erase"
 
 
 ExpiredOption = Annotated[
-    Fate | None,
+    ExpiredPolicy | None,
     typer.Option(
         "--expired",
         help="For people whose erase date has passed: keep them, with no erase date, or erase them.",
@@ -63,9 +63,9 @@ def local_settings(*, existing: bool) -> Settings:
 
 
 @contextmanager
-def writing(path: Path, settings: Settings) -> Iterator[IO[bytes]]:
+def writing_output(path: Path, settings: Settings) -> Iterator[IO[bytes]]:
     """Being stopped unwinds the command as Ctrl+C does, so that no part of the file stays."""
-    from ..gallery.zips import replacing
+    from ..gallery.zips import atomic_private_file
     from ..store.dialects import FILENAME
 
     if not path.parent.is_dir():
@@ -77,7 +77,7 @@ def writing(path: Path, settings: Settings) -> Iterator[IO[bytes]]:
     for stop in stops:
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
-        with replacing(path) as file:
+        with atomic_private_file(path) as file:
             yield file
     finally:
         for stop in stops:
@@ -101,15 +101,19 @@ def showing_progress(title: str) -> Iterator[Callable[[int, int], None]]:
             bar.stop()
 
 
-def keep_expired(fate: Fate | None, people: Sequence["Expired"]) -> bool:
+def keep_expired(fate: ExpiredPolicy | None, people: Sequence["Expired"]) -> bool:
     say(f"The erase date of {counted(len(people), 'person', 'people')} in this file has passed:")
     print_table(["gallery", "name", "external id", "erase date"], [[v or "" for v in person] for person in people])
     say("They may have renewed since it was written.")
     while fate is None:
         answer = ask("Keep them, with no erase date, or erase them? [keep/erase]", "--expired keep or --expired erase")
-        fate = next((option for option in Fate if option == answer), None)
-    say("Keeping them. Give each a new erase date, or delete them." if fate is Fate.KEEP else "They will be erased.")
-    return fate is Fate.KEEP
+        fate = next((option for option in ExpiredPolicy if option == answer), None)
+    say(
+        "Keeping them. Give each a new erase date, or delete them."
+        if fate is ExpiredPolicy.KEEP
+        else "They will be erased."
+    )
+    return fate is ExpiredPolicy.KEEP
 
 
 def ask(question: str, options: str) -> str:
@@ -132,7 +136,7 @@ def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to
     settings = local_settings(existing=True)
     with (
         closing(Database(settings)) as database,
-        writing(file, settings) as output,
+        writing_output(file, settings) as output,
         showing_progress("Backing up") as report,
     ):
         contents = back_up(database, output, report)
@@ -236,17 +240,21 @@ def export(
     external_id: Annotated[str | None, typer.Option(help="Export only the person with this external id.")] = None,
 ) -> None:
     """Write a gallery, or one person's data, as a zip. A server can keep running."""
-    from ..gallery.names import Who
+    from ..gallery.names import PersonSelector
     from ..server.galleries.transfer import export_gallery
     from ..store.store import Store
 
     settings = local_settings(existing=True)
-    with closing(Store(settings)) as store, writing(file, settings) as output, showing_progress("Exporting") as report:
+    with (
+        closing(Store(settings)) as store,
+        writing_output(file, settings) as output,
+        showing_progress("Exporting") as report,
+    ):
         gallery, who = _existing_gallery(store, gallery), None
         if person and store.reader.current(gallery).roster.has(person):
-            who = Who.of(None, external_id, person)
+            who = PersonSelector.of(None, external_id, person)
         elif person is not None or external_id is not None:
-            who = Who.of(person, external_id)
+            who = PersonSelector.of(person, external_id)
         manifest = export_gallery(store, gallery, output, who, report)
     summary = _export_summary(len(manifest.identities), len(manifest.images), manifest.checkin_count)
     say(f'Exported {summary} from the gallery "{gallery}" of {describe_store(settings)} to {file}.')

@@ -117,14 +117,14 @@ def _localise_dates(client: Client, found: list[dict[str, Any]]) -> None:
 
 def _one_each(client: Client, wanted: list[str]) -> dict[str, dict[str, Any]]:
     """By id. Raises unless each text fits exactly one person."""
-    from ..gallery.names import tidy
+    from ..gallery.names import normalise_text
 
     known_as: dict[str, list[dict[str, Any]]] = {}
     for person in _everyone(client, ""):
-        for text in {tidy(person["name"]), person["external_id"], person["id"]}:
+        for text in {normalise_text(person["name"]), person["external_id"], person["id"]}:
             known_as.setdefault(text, []).append(person)
     found = {}
-    for text in map(tidy, wanted):
+    for text in map(normalise_text, wanted):
         match known_as.get(text, []):
             case [person]:
                 found[person["id"]] = person

@@ -8,14 +8,14 @@ from ..errors import Code, KernelfaceError
 from ..gallery.names import DEFAULT_GALLERY
 from ..imaging.codec import encode_jpeg
 from ..server.checkins.recording import check_in
-from ..server.checkins.webhook import delivering
+from ..server.checkins.webhook import run_webhook_delivery
 from ..server.identify.schemas import FramesIdentification, VisitJson
 from ..server.identify.service import FrameOptions, see_frame
-from ..server.retention import sweeping
+from ..server.retention import run_sweeper
 from ..settings import Settings
 from ..store.store import RepairPendingError, Store
 from ..tracking.frames import Frame
-from ..tracking.tracker import Memory
+from ..tracking.tracker import TrackerState
 from .client import Client, connect, missing_store
 from .terminal import plain, stderr
 
@@ -40,15 +40,15 @@ def watcher(gallery: str | None, url: str | None, options: FrameOptions) -> Iter
             store.open()
             if options.checkin:
                 # In case no server runs, post to the webhook and erase what has expired.
-                stack.enter_context(delivering(store))
-                stack.enter_context(sweeping(store))
+                stack.enter_context(run_webhook_delivery(store))
+                stack.enter_context(run_sweeper(store))
             look = _Local(store, gallery or DEFAULT_GALLERY, options)
         yield _Persistent(look) if options.start is None else look
 
 
 class _Local:
     def __init__(self, store: Store, gallery: str, options: FrameOptions) -> None:
-        self._store, self._gallery, self._options, self._memory = store, gallery, options, Memory()
+        self._store, self._gallery, self._options, self._memory = store, gallery, options, TrackerState()
 
     def __call__(self, frame: Frame) -> list[VisitJson]:
         try:

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TimeRemai
 
 from ..errors import Code, KernelfaceError
 from ..networks import weights as download
-from ..networks.weights import PHOTO_CHECK, Weights, is_readable, lacking, locate, needed
+from ..networks.weights import PHOTO_CHECK, Weights, is_readable, locate, missing_weights, required_weights
 from ..settings import Settings
 from .client import CroppedOption
 from .terminal import print_table, say, stdout
@@ -105,7 +105,7 @@ def pull(
 ) -> None:
     """Download YuNet and SFace from Hugging Face, and check their hashes."""
     settings = Settings()
-    for files in (needed(settings), PHOTO_CHECK if photo_check else []):
+    for files in (required_weights(settings), PHOTO_CHECK if photo_check else []):
         _pull(files, settings)
         for file in files:
             say(f"Ready: {locate(file, settings.weights_folders)}")
@@ -124,7 +124,7 @@ def fetch_at_start(settings: Settings) -> None:
     """Get the networks if they are lacking. Without them the service still starts, and this says what is lost."""
     if own := settings.embedding_model:
         _say_if_unfit(own)
-    if trouble := _try_to_fetch(needed(settings), settings):
+    if trouble := _try_to_fetch(required_weights(settings), settings):
         say(
             f"{trouble}\nWithout them, a new gallery gets the `kfda` recipe. It suits face crops, but with one "
             "ordinary photo of each person it answers unknown to half of their visits or more.\n"
@@ -143,7 +143,7 @@ def fetch_photo_check(settings: Settings) -> None:
 
 def _try_to_fetch(files: Sequence[Weights], settings: Settings) -> str | None:
     """What went wrong, if they are still lacking."""
-    if not (files := lacking(files, settings.weights_folders)):
+    if not (files := missing_weights(files, settings.weights_folders)):
         return None
     cause = "The networks are missing or damaged, and HF_HUB_OFFLINE forbids fetching them."
     if download.may_download():
@@ -152,15 +152,17 @@ def _try_to_fetch(files: Sequence[Weights], settings: Settings) -> str | None:
             return None
         except KernelfaceError as error:
             cause = error.detail
-    return f"{cause} {download.other_ways(files, settings)}"
+    return f"{cause} {download.download_alternatives(files, settings)}"
 
 
 def _pull(files: Sequence[Weights], settings: Settings) -> None:
-    if missing := lacking(files, settings.weights_folders):
+    if missing := missing_weights(files, settings.weights_folders):
         try:
             _fetch(missing, settings, _PATIENCE)
         except KernelfaceError as error:
-            raise KernelfaceError(error.code, f"{error.detail} {download.other_ways(missing, settings)}") from error
+            raise KernelfaceError(
+                error.code, f"{error.detail} {download.download_alternatives(missing, settings)}"
+            ) from error
 
 
 def _say_if_unfit(own: Path) -> None:
@@ -183,6 +185,6 @@ def _fetch(files: Sequence[Weights], settings: Settings, patience: float) -> Non
                 tasks[target] = bar.add_task(target.name)
             bar.update(tasks[target], completed=received, total=expected)
 
-        download.fetch(files, settings, patience, show)
+        download.fetch_weights(files, settings, patience, show)
     for folder in {target.parent for target in tasks}:
         say(f"They are in {folder}, and their hashes are the published ones.")

@@ -11,12 +11,12 @@ from ..recognition.descriptors import View
 from ..recognition.model import default_recipe
 from ..recognition.pipeline import Extractor, Pipeline
 from ..recognition.recipes import Recipe
-from .dataset import Dataset, Note, ShowProgress, read_dataset, untracked
+from .dataset import Dataset, Note, ShowProgress, no_progress, read_dataset
 from .metrics import Confusion, Mistake, Rate, confusions, cumulative_match, rates_of, worst_mistakes
 from .protocol_name import ProtocolName
-from .protocols import Plan, Split, make_plan
+from .protocols import Split, SplitPlan, plan_splits
 from .recipe_list import Sweep, parse_recipes
-from .runs import Run, admitted, run_split, take_readings
+from .runs import Run, admitted, extract_images, run_split
 
 _WARM_UP_IMAGES = 12
 
@@ -51,7 +51,7 @@ class Result:
 @dataclass(frozen=True)
 class Evaluation:
     dataset: Dataset
-    plan: Plan
+    plan: SplitPlan
     results: list[Result]
     notes: list[Note]
     sweeps: Sequence[Sweep]
@@ -59,13 +59,13 @@ class Evaluation:
 
 def compare(
     dataset: Dataset,
-    plan: Plan,
+    plan: SplitPlan,
     recipes: Mapping[str, Recipe],
     extractor: Extractor,
     *,
     sweeps: Sequence[Sweep] = (),
     cropped: bool = False,
-    track: ShowProgress = untracked,
+    track: ShowProgress = no_progress,
 ) -> Evaluation:
     # Whatever can refuse does so before the slow part.
     sources = ["face", "ear"] if dataset.has_ears else ["face"]
@@ -80,7 +80,7 @@ def compare(
     refusals: dict[str, list[Note]] = {}
     for descriptor, pipelines in by_descriptor.items():
         reader = next(iter(pipelines.values()))
-        readings = take_readings(dataset, plan, reader, cropped=cropped, track=track)
+        readings = extract_images(dataset, plan, reader, cropped=cropped, track=track)
         refusals[descriptor] = list(readings.notes)
         splits = []
         for split in plan.splits:
@@ -134,7 +134,7 @@ def _attributed(refusals: Mapping[str, list[Note]]) -> list[Note]:
     ]
 
 
-def _identical(dataset: Dataset, plan: Plan) -> list[Note]:
+def _identical(dataset: Dataset, plan: SplitPlan) -> list[Note]:
     """Probes with the very pixels of an image that was enrolled in the same split."""
     twins = defaultdict(set)
     for split in plan.splits:
@@ -148,7 +148,7 @@ def _identical(dataset: Dataset, plan: Plan) -> list[Note]:
     ]
 
 
-def _never_probed(dataset: Dataset, plan: Plan) -> list[Note]:
+def _never_probed(dataset: Dataset, plan: SplitPlan) -> list[Note]:
     enrolled = {dataset.images[row].person for split in plan.splits for row in split.gallery}
     probed = {dataset.images[row].person for split in plan.splits for row in split.members}
     return [Note("never_probed", person) for person in dataset.rows_by_person() if person in enrolled - probed]
@@ -168,11 +168,11 @@ def evaluate_folder(
     name_from: NameFrom | None,
     cropped: bool,
     ears: Path | None,
-    track: ShowProgress = untracked,
+    track: ShowProgress = no_progress,
 ) -> Evaluation:
     # With the networks, the usual recipe has no choice of descriptor.
     usual = default_recipe(has_networks=extractor.has_networks and not descriptors).recipe
     chosen, sweeps = parse_recipes(recipes or [usual], descriptors=descriptors, has_networks=extractor.has_networks)
     dataset = read_dataset(folder, ears, track, name_from)
-    plan = make_plan(dataset, protocol, enrol=enrol, splits=splits, seed=seed, stranger_share=stranger_percent / 100)
+    plan = plan_splits(dataset, protocol, enrol=enrol, splits=splits, seed=seed, stranger_share=stranger_percent / 100)
     return compare(dataset, plan, chosen, extractor, sweeps=sweeps, cropped=cropped, track=track)

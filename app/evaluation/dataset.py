@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
 from ..gallery.folders import NameFrom, files_in, read_folder
-from ..gallery.names import tidy
+from ..gallery.names import normalise_text
 from ..imaging.codec import decode
 
 Step = TypeVar("Step")
@@ -35,7 +35,7 @@ class ShowProgress(Protocol):
     def __call__(self, steps: Sequence[Step], description: str) -> Iterable[Step]: ...
 
 
-def untracked(steps: Sequence[Step], description: str) -> Iterable[Step]:
+def no_progress(steps: Sequence[Step], description: str) -> Iterable[Step]:
     return steps
 
 
@@ -80,7 +80,7 @@ class Dataset:
 
 
 def read_dataset(
-    folder: Path, ears: Path | None = None, track: ShowProgress = untracked, name_from: NameFrom | None = None
+    folder: Path, ears: Path | None = None, track: ShowProgress = no_progress, name_from: NameFrom | None = None
 ) -> Dataset:
     """Files that are not images are dropped here, so that they take nobody's place in a split."""
     notes: list[Note] = []
@@ -121,7 +121,7 @@ def _listed(folder: Path, name_from: NameFrom | None, notes: list[Note]) -> list
         if side == "stranger":  # they need no names
             people[""], skipped = skipped, []
         for person, paths in people.items():
-            images += [Image(path, name_of(path), tidy(_printable(person)), side) for path in paths]
+            images += [Image(path, name_of(path), normalise_text(_printable(person)), side) for path in paths]
         notes += [Note("no_person", name_of(path), reason) for path in skipped]
     return images
 

@@ -37,11 +37,11 @@ from ..recognition.priors import (
     Population,
     Prior,
     Record,
+    degrade,
     fit_lengths,
     fit_prior,
-    ruin,
 )
-from .dataset import Dataset, ShowProgress, untracked
+from .dataset import Dataset, ShowProgress, no_progress
 
 # A mean and a deviation for red, green and blue. The commonest come first, and win a near tie.
 LEVELS = {
@@ -107,7 +107,7 @@ class Calibration(NamedTuple):
     sface: Measured
 
 
-def read_faces(dataset: Dataset, sface: Embedder, *, cropped: bool = False, track: ShowProgress = untracked) -> Faces:
+def read_faces(dataset: Dataset, sface: Embedder, *, cropped: bool = False, track: ShowProgress = no_progress) -> Faces:
     """As enrolment takes them, so a photo whose subject is unclear is left out. Those with several come first."""
     images = list({image.digest: image for image in dataset.images if image.person}.values())
     counts = Counter(image.person for image in images)
@@ -131,7 +131,7 @@ def group_files(folder: Path) -> Mapping[str, Sequence[Path]]:
 
 
 def read_groups(
-    groups: Mapping[str, Sequence[Path]], sface: Embedder, *, cropped: bool = False, track: ShowProgress = untracked
+    groups: Mapping[str, Sequence[Path]], sface: Embedder, *, cropped: bool = False, track: ShowProgress = no_progress
 ) -> list[list[Pixels]]:
     """Each group's aligned faces."""
     found = []
@@ -157,12 +157,16 @@ def _aligned(paths: Iterable[Path], sface: Embedder, cropped: bool) -> list[Pixe
     return list(in_parallel(partial(align, path) for path in paths))
 
 
-def fit_cohorts(embedder: Embedder, groups: Sequence[Sequence[Pixels]], track: ShowProgress = untracked) -> Cohorts:
+def fit_cohorts(embedder: Embedder, groups: Sequence[Sequence[Pixels]], track: ShowProgress = no_progress) -> Cohorts:
     return Cohorts.fit([_embed(embedder, faces) for faces in track(groups, "Measuring groups")])
 
 
 def calibrate(
-    path: Path, faces: Faces, sface: Embedder, track: ShowProgress = untracked, groups: Sequence[Sequence[Pixels]] = ()
+    path: Path,
+    faces: Faces,
+    sface: Embedder,
+    track: ShowProgress = no_progress,
+    groups: Sequence[Sequence[Pixels]] = (),
 ) -> Calibration:
     if faces.repeated_people < FEWEST_PEOPLE:
         raise KernelfaceError(
@@ -186,16 +190,16 @@ def calibrate(
     return Calibration(record, levels, own, reference)
 
 
-def measure(embedder: Embedder, faces: Faces, track: ShowProgress = untracked, name: str = "") -> Measured:
+def measure(embedder: Embedder, faces: Faces, track: ShowProgress = no_progress, name: str = "") -> Measured:
     vectors = _embed(embedder, track(faces.aligned, f"Running {name}"))
-    ruined = _embed(embedder, [ruin(face) for face in faces.first(_RUINED_FACES, 1).aligned])
+    ruined = _embed(embedder, [degrade(face) for face in faces.first(_RUINED_FACES, 1).aligned])
     return Measured(_population(vectors, faces), vectors, ruined)
 
 
 def _shape_in(path: Path) -> Input:
-    from ..networks.runtime import Network, blaming
+    from ..networks.runtime import Network, report_load_errors
 
-    with blaming(path, "an ONNX network that reads one colour picture", "Export it with one float32 input."):
+    with report_load_errors(path, "an ONNX network that reads one colour picture", "Export it with one float32 input."):
         _, *shape = Network(path).input_shape or [1, 3, None, None]
         channels_last = shape[-1] == 3
         height, width = (

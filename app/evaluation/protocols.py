@@ -23,13 +23,13 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SplitPlan:
     protocol: ProtocolName
     description: str
     splits: list[Split]
 
 
-def make_plan(
+def plan_splits(
     dataset: Dataset,
     protocol: ProtocolName | None = None,
     *,
@@ -37,7 +37,7 @@ def make_plan(
     splits: int = 10,
     seed: int = 0,
     stranger_share: float = 0.25,
-) -> Plan:
+) -> SplitPlan:
     """`enrol` images of each person form the gallery: by default half of a typical person's, and at most five."""
     people = list(dataset.rows_by_person().values())
     strangers = dataset.rows_on("stranger")
@@ -75,7 +75,7 @@ def make_plan(
             Code.TOO_FEW_IMAGES,
             "No image of an enrolled person is left to probe with. Add more images of each person, or lower --enrol.",
         )
-    return Plan(protocol, description, made)
+    return SplitPlan(protocol, description, made)
 
 
 def _usual_protocol(dataset: Dataset, people: int, enrol: int | None) -> ProtocolName:

@@ -18,10 +18,10 @@ from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel, scaled_kernel
 from ..subspace.kpca import fit_kpca
 from .comparison import compare
-from .dataset import Dataset, ShowProgress, untracked
+from .dataset import Dataset, ShowProgress, no_progress
 from .metrics import Rate, rate_of
 from .protocol_name import ProtocolName
-from .protocols import make_plan
+from .protocols import plan_splits
 from .recipe_list import parse_recipes
 
 PEOPLE, EACH, ENROLLED = 40, 10, 5
@@ -83,7 +83,7 @@ def orl_vectors(dataset: Dataset) -> Floats:
     )
 
 
-def table_one(vectors: Floats, track: ShowProgress = untracked) -> TableOne:
+def table_one(vectors: Floats, track: ShowProgress = no_progress) -> TableOne:
     dots = vectors @ vectors.T
     squares = dots.diagonal()
     # The kernel's scale moves no neighbour, so one matrix for each degree serves every split.
@@ -95,7 +95,7 @@ def table_one(vectors: Floats, track: ShowProgress = untracked) -> TableOne:
     return TableOne(counts[0], np.mean(counts, axis=0).round(3).tolist())
 
 
-def sweep_components(vectors: Floats, track: ShowProgress = untracked) -> list[ComponentSweep]:
+def sweep_components(vectors: Floats, track: ShowProgress = no_progress) -> list[ComponentSweep]:
     """PCA is timed in its classic form, on explicit eigenfaces. As kernel PCA of degree 1 it would cost the same."""
     gallery, probes = _divide(CHOICES[0])
     enrolled, unseen = vectors[gallery], vectors[probes]
@@ -149,8 +149,8 @@ class MethodRow(NamedTuple):
 
 
 def compare_methods(dataset: Dataset, extractor: Extractor, track: ShowProgress) -> list[MethodRow]:
-    first = make_plan(dataset, ProtocolName.FIRST, enrol=ENROLLED)
-    random = make_plan(dataset, ProtocolName.RANDOM, enrol=ENROLLED, splits=RANDOM_SPLITS)
+    first = plan_splits(dataset, ProtocolName.FIRST, enrol=ENROLLED)
+    random = plan_splits(dataset, ProtocolName.RANDOM, enrol=ENROLLED, splits=RANDOM_SPLITS)
     both = replace(random, splits=first.splits + random.splits)
     rows = []
     for result in compare(dataset, both, parse_recipes(RECIPES).recipes, extractor, track=track).results:

@@ -8,40 +8,42 @@ from statistics import median
 import numpy as np
 
 from ..errors import Code, KernelfaceError
-from ..gallery.enrolment import NOT_SAME_PERSON, Action, Album, Offer, plan_enrolment
+from ..gallery.enrolment import NOT_SAME_PERSON, Action, MemoryGallery, PreparedImage, plan_enrolment
 from ..imaging.sample import take_sample
 from ..recognition.descriptors import Template, View
 from ..recognition.model import Model, train
 from ..recognition.pipeline import Pipeline, decide
 from ..recognition.spaces import Decision
 from .dataset import Dataset, Note, ShowProgress
-from .protocols import Plan, Split
+from .protocols import Split, SplitPlan
 
 DEEPEST_RANK = 20
 _TIMED_PROBES = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Readings:
+class ExtractedImages:
     """By row of the data set. A row is absent where the server would refuse the image."""
 
-    offers: dict[int, Offer] = field(default_factory=dict)
+    offers: dict[int, PreparedImage] = field(default_factory=dict)
     probes: dict[int, Template] = field(default_factory=dict)
     seconds: list[float] = field(default_factory=list)  # from a probe's bytes to its descriptors
     notes: list[Note] = field(default_factory=list)
 
 
-def take_readings(dataset: Dataset, plan: Plan, pipeline: Pipeline, *, cropped: bool, track: ShowProgress) -> Readings:
+def extract_images(
+    dataset: Dataset, plan: SplitPlan, pipeline: Pipeline, *, cropped: bool, track: ShowProgress
+) -> ExtractedImages:
     enrolled = {row for split in plan.splits for row in split.gallery}
     probed = {row for split in plan.splits for row in split.members + split.strangers}
-    readings = Readings()
+    readings = ExtractedImages()
     for row in track(sorted(enrolled | probed), "Describing faces"):
         image = dataset.images[row]
         face, ear = image.path.read_bytes(), image.ear.read_bytes() if image.ear else None
         if row in enrolled:
             try:
                 sample = take_sample(face, pipeline.extractor.detector, ear=ear, cropped=cropped)
-                readings.offers[row] = Offer(image.name, image.person, sample, pipeline.extract_stored(sample))
+                readings.offers[row] = PreparedImage(image.name, image.person, sample, pipeline.extract_stored(sample))
             except KernelfaceError as error:
                 readings.notes.append(Note("not_enrolled", image.name, _reason(error, cropped)))
         if row in probed:
@@ -89,10 +91,10 @@ class Run:
     probe_seconds: float | None
 
 
-def admitted(pipeline: Pipeline, split: Split, readings: Readings) -> tuple[list[int], list[Note]]:
+def admitted(pipeline: Pipeline, split: Split, readings: ExtractedImages) -> tuple[list[int], list[Note]]:
     """The rows that the server would enrol, were they sent in one call."""
     offers = {row: readings.offers[row] for row in split.gallery if row in readings.offers}
-    plan = plan_enrolment(list(offers.values()), Album(pipeline), pipeline.main_kind)
+    plan = plan_enrolment(list(offers.values()), MemoryGallery(pipeline), pipeline.main_kind)
     originals = {offer.sample.digest: offer.image for offer in plan.offers(Action.ADD)}
     strangers = {file.image for file in plan.skipped if file.code is Code.NOT_SAME_PERSON}
     rows, notes = [], []
@@ -109,11 +111,11 @@ def admitted(pipeline: Pipeline, split: Split, readings: Readings) -> tuple[list
     return rows, notes
 
 
-def run_split(pipeline: Pipeline, dataset: Dataset, split: Split, readings: Readings) -> dict[View, Run]:
+def run_split(pipeline: Pipeline, dataset: Dataset, split: Split, readings: ExtractedImages) -> dict[View, Run]:
     """`split.gallery` must hold admitted rows only."""
     people = [dataset.images[row].person for row in split.gallery]
     offers = (readings.offers[row] for row in split.gallery)
-    album = Album(pipeline, ((offer.person, offer.sample, offer.vectors) for offer in offers))
+    album = MemoryGallery(pipeline, ((offer.person, offer.sample, offer.vectors) for offer in offers))
     model = train(pipeline.recipe, album.training_samples())
     rows = [row for row in split.members + split.strangers if row in readings.probes]
     runs = {}

@@ -22,27 +22,27 @@ from ..recognition.pipeline import Extractor, Pipeline
 from ..recognition.spaces import Decision
 from ..settings import Settings
 from ..tracking import tracker
-from ..tracking.frames import Frame, Pace, frame_of
+from ..tracking.frames import Frame, FrameSampler, to_frame
 from .enrolment import (
     Action,
     EnrolmentPlan,
-    Offer,
-    Skipped,
+    PreparedImage,
+    SkippedImage,
     Submission,
     Upload,
     WarningCode,
-    nothing_enrolled,
-    paired,
-    pointed,
+    nothing_enrolled_error,
+    pair_with_ears,
+    with_point,
 )
 from .folders import NameFrom, read_folder
-from .names import caseless, clean_name, name_conflict
+from .names import caseless, clean_name, name_conflict_error
 
 AnyImage = Decodable | str | PathLike[str] | bytearray | memoryview | BinaryIO
 _MOST_CHANNELS = 4
 
 
-def choose(name: str | None, parameters: Mapping[str, Any], settings: Settings) -> Pipeline:
+def choose_pipeline(name: str | None, parameters: Mapping[str, Any], settings: Settings) -> Pipeline:
     """Without a name, the recipe is the one that a server's new gallery would get."""
     recipe = recipe_named(name or default_recipe(has_networks=True).recipe, parameters)
     extractor = Extractor(settings)
@@ -68,15 +68,17 @@ def settings_with(weights: str | PathLike[str] | None) -> Settings:
 def fetch_networks(settings: Settings) -> str:
     """As a server's first start does. Returns what to say if they are still missing."""
     try:
-        if weights.may_download() and weights.lacking(files := weights.needed(settings), settings.weights_folders):
+        if weights.may_download() and weights.missing_weights(
+            files := weights.required_weights(settings), settings.weights_folders
+        ):
             print("kernelface: downloading the face networks (11 MB, once).", file=sys.stderr)
-            weights.fetch(files, settings)
+            weights.fetch_weights(files, settings)
     except KernelfaceError as error:
         return error.detail
     return "The face networks are missing."
 
 
-def opened(image: AnyImage) -> Decodable:
+def open_image(image: AnyImage) -> Decodable:
     if isinstance(image, bytes | np.ndarray | Image.Image):
         return image
     if isinstance(image, str | PathLike):
@@ -88,7 +90,7 @@ def opened(image: AnyImage) -> Decodable:
     raise TypeError(f"An image is a path, bytes, a file, a NumPy array or a Pillow image, not {type(image).__name__}.")
 
 
-def listed(images: AnyImage | Iterable[AnyImage]) -> list[AnyImage]:
+def as_list(images: AnyImage | Iterable[AnyImage]) -> list[AnyImage]:
     """One image or many. An array is a stack of grey images unless its last axis is short enough to be colours."""
     if isinstance(images, np.ndarray):
         stacked = images.ndim > 3 or (images.ndim == 3 and images.shape[2] > _MOST_CHANNELS)
@@ -114,7 +116,7 @@ class Answer:
     quality: float | None
 
 
-class Warned(NamedTuple):
+class EnrolmentWarning(NamedTuple):
     image: str
     code: WarningCode
     detail: str
@@ -125,11 +127,11 @@ class Warned(NamedTuple):
 class Enrolment:
     added: int
     already_enrolled: int
-    skipped: list[Skipped]
-    warnings: list[Warned] = field(default_factory=list)
+    skipped: list[SkippedImage]
+    warnings: list[EnrolmentWarning] = field(default_factory=list)
 
 
-def answer_of(decision: Decision, names: Sequence[str]) -> Answer:
+def to_answer(decision: Decision, names: Sequence[str]) -> Answer:
     candidates = [NamedCandidate(names[each.label], each.distance) for each in decision.candidates]
     nearest, face = candidates[0], decision.face
     return Answer(
@@ -143,21 +145,21 @@ def answer_of(decision: Decision, names: Sequence[str]) -> Answer:
     )
 
 
-def uploads_of(images: AnyImage | Iterable[AnyImage]) -> list[Upload]:
+def to_uploads(images: AnyImage | Iterable[AnyImage]) -> list[Upload]:
     """Each goes by its path, or else by its place in the list."""
     return [
-        Upload(str(image) if isinstance(image, str | PathLike) else f"image {index}", partial(opened, image))
-        for index, image in enumerate(listed(images))
+        Upload(str(image) if isinstance(image, str | PathLike) else f"image {index}", partial(open_image, image))
+        for index, image in enumerate(as_list(images))
     ]
 
 
-def submissions_of(
+def to_submissions(
     name: str | Iterable[str],
     images: AnyImage | Iterable[AnyImage],
     ears: AnyImage | Iterable[AnyImage] | None,
     point: Point | None,
 ) -> list[Submission]:
-    faces = pointed(uploads_of(images), point)
+    faces = with_point(to_uploads(images), point)
     names = [name] * len(faces) if isinstance(name, str) or not isinstance(name, Iterable) else list(name)
     if others := [each for each in names if not isinstance(each, str)]:
         raise TypeError(f"The name comes first and is text, not {type(others[0]).__name__}. Use str() on a number.")
@@ -166,7 +168,7 @@ def submissions_of(
             Code.INVALID_REQUEST,
             f"There are {len(faces)} images and {len(names)} names. Give one name, or one for each.",
         )
-    return paired([clean_name(str(each)) for each in names], faces, None if ears is None else uploads_of(ears))
+    return pair_with_ears([clean_name(str(each)) for each in names], faces, None if ears is None else to_uploads(ears))
 
 
 def check_name_from(name_from: NameFrom | None) -> None:
@@ -174,14 +176,16 @@ def check_name_from(name_from: NameFrom | None) -> None:
         raise ValueError(f'name_from must be "folder" or "file", not {name_from!r}.')
 
 
-def submissions_in(folder: Path, name_from: NameFrom | None) -> tuple[list[Submission], list[Skipped]]:
+def folder_submissions(folder: Path, name_from: NameFrom | None) -> tuple[list[Submission], list[SkippedImage]]:
     check_name_from(name_from)
     people, misplaced, reason = read_folder(folder, name_from)
-    submissions = [Submission(name, upload) for name, paths in people.items() for upload in uploads_of(paths)]
-    return submissions, [Skipped(str(path), Code.NO_PERSON_FOLDER, reason) for path in misplaced]
+    submissions = [Submission(name, upload) for name, paths in people.items() for upload in to_uploads(paths)]
+    return submissions, [SkippedImage(str(path), Code.NO_PERSON_FOLDER, reason) for path in misplaced]
 
 
-def well_named(offers: Sequence[Offer], enrolled: Sequence[str]) -> tuple[list[Offer], list[Skipped]]:
+def well_named(
+    offers: Sequence[PreparedImage], enrolled: Sequence[str]
+) -> tuple[list[PreparedImage], list[SkippedImage]]:
     """A name that differs from another only in its case is taken for a typing mistake."""
     spellings = {caseless(name): name for name in enrolled}
     kept, skipped = [], []
@@ -189,22 +193,22 @@ def well_named(offers: Sequence[Offer], enrolled: Sequence[str]) -> tuple[list[O
         try:
             name = clean_name(offer.person)
             if (known := spellings.setdefault(caseless(name), name)) != name:
-                raise name_conflict(known)
+                raise name_conflict_error(known)
             kept.append(offer._replace(person=name))
         except KernelfaceError as error:
-            skipped.append(Skipped(offer.image, error.code, error.detail))
+            skipped.append(SkippedImage(offer.image, error.code, error.detail))
     return kept, skipped
 
 
-def reported(plan: EnrolmentPlan, skipped: list[Skipped]) -> Enrolment:
+def to_enrolment(plan: EnrolmentPlan, skipped: list[SkippedImage]) -> Enrolment:
     """A loop of enrolments seldom looks at what they return, so what needs a look is also a Python warning."""
     skipped = skipped + plan.skipped
     if not plan.steps:
-        raise KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled(skipped), skipped=skipped)
+        raise KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled_error(skipped), skipped=skipped)
     if skipped:
         total, first = len(plan.steps) + len(skipped), skipped[0]
         warnings.warn(f"Skipped {len(skipped)} of {total} images. {first.image}: {first.detail}", stacklevel=4)
-    warned = [Warned(offer.image, code, detail, name) for offer, code, detail, name in plan.warnings]
+    warned = [EnrolmentWarning(offer.image, code, detail, name) for offer, code, detail, name in plan.warnings]
     if warned:
         more = f" `warnings` has {len(warned) - 1} more." if warned[1:] else ""
         warnings.warn(f"Enrolled, but check {warned[0].image}: {warned[0].detail}{more}", stacklevel=4)
@@ -227,14 +231,14 @@ class Visit:
     last_seen: float
 
 
-def frames_of(images: Iterable[AnyImage], fps: float, pace: Pace | None = None) -> Iterator[Frame]:
+def to_frames(images: Iterable[AnyImage], fps: float, pace: FrameSampler | None = None) -> Iterator[Frame]:
     if isinstance(images, str | bytes):
         raise TypeError("Give an iterable of frames. `kernelface watch` reads a video file or a stream.")
     if not fps > 0:
         raise ValueError(f"fps must be above 0, not {fps}.")
     for index, image in enumerate(images):
         if pace is None or pace.keeps(index / fps):
-            yield frame_of(partial(opened, image), index / fps, index + 1)
+            yield to_frame(partial(open_image, image), index / fps, index + 1)
 
 
 def named_visits(visits: Iterable[tracker.VisitDecision], names: Sequence[str]) -> list[Visit]:

@@ -15,8 +15,17 @@ from ..imaging.codec import Decodable
 from ..imaging.geometry import Box
 from ..imaging.parallel import in_parallel
 from ..imaging.sample import PictureWarningCode, Point, Sample, take_sample
-from ..recognition.calibration import MOST_COMPARED, clear_misfits, misfits
-from ..recognition.descriptors import RECENT, Channel, Kind, Samples, Vectors, kinds_for, mostly_photos, number_people
+from ..recognition.calibration import MOST_COMPARED, clear_outlier_mask, outlier_mask
+from ..recognition.descriptors import (
+    RECENT,
+    Channel,
+    DescriptorKind,
+    Samples,
+    Vectors,
+    kinds_for,
+    mostly_photos,
+    number_people,
+)
 from ..recognition.pipeline import Pipeline
 from ..recognition.priors import SEVERAL
 
@@ -57,7 +66,7 @@ class Submission(NamedTuple):
     ear: Upload | None = None
 
 
-class Offer(NamedTuple):
+class PreparedImage(NamedTuple):
     """A usable image."""
 
     image: str  # its file name
@@ -66,7 +75,7 @@ class Offer(NamedTuple):
     vectors: Vectors
 
 
-class Skipped(NamedTuple):
+class SkippedImage(NamedTuple):
     image: str
     code: Code
     detail: str
@@ -74,7 +83,7 @@ class Skipped(NamedTuple):
     parameter: str | None = None  # the option with which the file could be enrolled, if the error names one
 
 
-def pointed(faces: list[Upload], point: Point | None) -> list[Upload]:
+def with_point(faces: list[Upload], point: Point | None) -> list[Upload]:
     if point is not None and len(faces) != 1:
         raise KernelfaceError(
             Code.INVALID_REQUEST, f"A `point` is for one image, and there are {len(faces)}. Enrol that one on its own."
@@ -82,7 +91,7 @@ def pointed(faces: list[Upload], point: Point | None) -> list[Upload]:
     return [face._replace(point=point) for face in faces]
 
 
-def paired(people: list[str], faces: list[Upload], ears: list[Upload] | None) -> list[Submission]:
+def pair_with_ears(people: list[str], faces: list[Upload], ears: list[Upload] | None) -> list[Submission]:
     if ears is not None and len(ears) != len(faces):
         raise KernelfaceError(
             Code.UNPAIRED_EARS,
@@ -92,35 +101,35 @@ def paired(people: list[str], faces: list[Upload], ears: list[Upload] | None) ->
     return [Submission(people[index], face, ears[index] if ears else None) for index, face in enumerate(faces)]
 
 
-def prepare(
+def prepare_images(
     pipeline: Pipeline, submissions: Iterable[Submission], *, cropped: bool
-) -> tuple[list[Offer], list[Skipped]]:
+) -> tuple[list[PreparedImage], list[SkippedImage]]:
     """The slow part of an enrolment, on every core."""
     pipeline.require_networks()
     detector = pipeline.extractor.detector
 
-    def offer(submission: Submission, face: Decodable, ear: Decodable | None) -> Offer | Skipped:
+    def offer(submission: Submission, face: Decodable, ear: Decodable | None) -> PreparedImage | SkippedImage:
         filename, _, point, only_face = submission.face
         try:
             sample = take_sample(face, detector, ear=ear, cropped=cropped, point=point, only_face=only_face)
-            return Offer(filename, submission.person, sample, pipeline.extract_stored(sample))
+            return PreparedImage(filename, submission.person, sample, pipeline.extract_stored(sample))
         except KernelfaceError as error:
             boxes = cast(Sequence[Box], error.extra.get("boxes", ()))
-            return Skipped(filename, error.code, error.detail, boxes)
+            return SkippedImage(filename, error.code, error.detail, boxes)
 
-    def task(submission: Submission) -> Callable[[], Offer | Skipped]:
+    def task(submission: Submission) -> Callable[[], PreparedImage | SkippedImage]:
         """The files are read now, as they may share one stream."""
         try:
             return partial(offer, submission, submission.face.read(), submission.ear.read() if submission.ear else None)
         except KernelfaceError as error:
-            return partial(Skipped, submission.face.filename, error.code, error.detail)
+            return partial(SkippedImage, submission.face.filename, error.code, error.detail)
 
     outcomes = list(in_parallel(map(task, submissions)))
-    offers = [outcome for outcome in outcomes if isinstance(outcome, Offer)]
-    return offers, [outcome for outcome in outcomes if isinstance(outcome, Skipped)]
+    offers = [outcome for outcome in outcomes if isinstance(outcome, PreparedImage)]
+    return offers, [outcome for outcome in outcomes if isinstance(outcome, SkippedImage)]
 
 
-def nothing_enrolled(skipped: list[Skipped]) -> str:
+def nothing_enrolled_error(skipped: list[SkippedImage]) -> str:
     return "Nothing was enrolled. " + (
         f"{skipped[0].image}: {skipped[0].detail}" if skipped else "There are no images."
     )
@@ -131,7 +140,7 @@ def nothing_enrolled(skipped: list[Skipped]) -> str:
 # No model is asked, so the library warns as the server does without a fit for each enrolment.
 
 
-class Misfit(Enum):
+class Outlier(Enum):
     POSSIBLE = auto()
     CLEAR = auto()
 
@@ -141,9 +150,9 @@ class Neighbour(NamedTuple):
     distance: float
 
 
-def misfits_among(
-    offers: Sequence[Offer], enrolled: Callable[[str], Sequence[Floats]], kind: Kind
-) -> dict[tuple[str, str], Misfit]:
+def find_outlier_images(
+    offers: Sequence[PreparedImage], enrolled: Callable[[str], Sequence[Floats]], kind: DescriptorKind
+) -> dict[tuple[str, str], Outlier]:
     """By person and digest, the images that are unlike that person's others."""
     by_person: dict[str, dict[str, Floats]] = defaultdict(dict)
     for offer in offers:
@@ -152,18 +161,20 @@ def misfits_among(
     for person, pictures in by_person.items():
         offered = np.array(list(pictures.values()))
         known = np.array(enrolled(person), offered.dtype).reshape(-1, offered.shape[1])
-        strange = misfits(kind, offered, known)
+        strange = outlier_mask(kind, offered, known)
         for digest, possible, clear in zip(
-            pictures, strange, clear_misfits(kind, offered, known, strange), strict=True
+            pictures, strange, clear_outlier_mask(kind, offered, known, strange), strict=True
         ):
             if possible:
-                found[person, digest] = Misfit.CLEAR if clear else Misfit.POSSIBLE
+                found[person, digest] = Outlier.CLEAR if clear else Outlier.POSSIBLE
     return found
 
 
-def hard_to_recognise(offers: Sequence[Offer], enrolled: Callable[[str], Sequence[Floats]], kind: Kind) -> list[Offer]:
+def hard_to_recognise(
+    offers: Sequence[PreparedImage], enrolled: Callable[[str], Sequence[Floats]], kind: DescriptorKind
+) -> list[PreparedImage]:
     """The last offer of each person who will have only a few pictures, all of them indistinct."""
-    by_person: dict[str, list[Offer]] = defaultdict(list)
+    by_person: dict[str, list[PreparedImage]] = defaultdict(list)
     for offer in offers if kind.cohorts else ():
         by_person[offer.person].append(offer)
     found = []
@@ -174,7 +185,9 @@ def hard_to_recognise(offers: Sequence[Offer], enrolled: Callable[[str], Sequenc
     return found
 
 
-def nearest_others(offers: Sequence[Offer], enrolled: Sequence[tuple[str, Floats]], kind: Kind) -> Iterator[Neighbour]:
+def nearest_others(
+    offers: Sequence[PreparedImage], enrolled: Sequence[tuple[str, Floats]], kind: DescriptorKind
+) -> Iterator[Neighbour]:
     """For each offer, the nearest image of anyone else, enrolled or offered. Without one, the distance is infinite."""
     people = [offer.person for offer in offers] + [person for person, _ in enrolled]
     vectors = np.array([offer.vectors[kind.channel] for offer in offers] + [vector for _, vector in enrolled])
@@ -185,14 +198,14 @@ def nearest_others(offers: Sequence[Offer], enrolled: Sequence[tuple[str, Floats
         yield from (Neighbour(people[row.argmin()], row.min()) for row in distances)
 
 
-class Holder(NamedTuple):
+class ImageOwner(NamedTuple):
     """Who has an image already."""
 
     person: str
     has_ear: bool
 
 
-class Enrolled(Protocol):
+class EnrolledGallery(Protocol):
     """What a plan reads of a gallery."""
 
     @property
@@ -202,7 +215,7 @@ class Enrolled(Protocol):
         """Of someone who is enrolled or offered."""
         ...
 
-    def holders(self, digests: Collection[str]) -> Mapping[str, Holder]:
+    def holders(self, digests: Collection[str]) -> Mapping[str, ImageOwner]:
         """Of those images that are enrolled."""
         ...
 
@@ -210,7 +223,7 @@ class Enrolled(Protocol):
         """Their latest, of the main kind. A newcomer has none."""
         ...
 
-    def shortlist(self, offers: Sequence[Offer]) -> Sequence[tuple[str, Floats]]:
+    def shortlist(self, offers: Sequence[PreparedImage]) -> Sequence[tuple[str, Floats]]:
         """The person and vector of some enrolled images, among which are the nearest to each offer."""
         ...
 
@@ -222,14 +235,14 @@ class Action(Enum):
 
 
 class Step(NamedTuple):
-    offer: Offer
+    offer: PreparedImage
     action: Action
 
 
 class ImageWarning(NamedTuple):
     """An image that is added all the same. `person` is whom it looks like, or else whose image it is."""
 
-    offer: Offer
+    offer: PreparedImage
     code: WarningCode
     detail: str
     person: str
@@ -238,48 +251,50 @@ class ImageWarning(NamedTuple):
 @dataclass(frozen=True)
 class EnrolmentPlan:
     steps: list[Step] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
+    skipped: list[SkippedImage] = field(default_factory=list)
     warnings: list[ImageWarning] = field(default_factory=list)
 
-    def offers(self, action: Action) -> list[Offer]:
+    def offers(self, action: Action) -> list[PreparedImage]:
         return [step.offer for step in self.steps if step.action is action]
 
 
-def plan_enrolment(offers: Sequence[Offer], gallery: Enrolled, kind: Kind, *, force: bool = False) -> EnrolmentPlan:
+def plan_enrolment(
+    offers: Sequence[PreparedImage], gallery: EnrolledGallery, kind: DescriptorKind, *, force: bool = False
+) -> EnrolmentPlan:
     """An image is taken once, for the first to bring it who has that face. `kind` says whose face it is."""
     if mostly_photos([offer.sample.box is not None for offer in offers]):
         kind = kind.of_photos()
     holders, enrolled = dict(gallery.holders({offer.sample.digest for offer in offers})), cache(gallery.vectors_of)
-    misfits = misfits_among([offer for offer in offers if offer.sample.digest not in holders], enrolled, kind)
+    misfits = find_outlier_images([offer for offer in offers if offer.sample.digest not in holders], enrolled, kind)
     plan = EnrolmentPlan()
     for offer in offers:
         digest, has_ear = offer.sample.digest, offer.sample.ear is not None
         holder = holders.get(digest)
         if holder and holder.person != offer.person:
             detail = _ENROLLED_AS_OTHER.format(gallery.name_of(holder.person))
-            plan.skipped.append(Skipped(offer.image, Code.ENROLLED_AS_OTHER, detail))
+            plan.skipped.append(SkippedImage(offer.image, Code.ENROLLED_AS_OTHER, detail))
         elif holder:
             plan.steps.append(Step(offer, Action.ATTACH if has_ear and not holder.has_ear else Action.REPEAT))
-            holders[digest] = Holder(offer.person, has_ear or holder.has_ear)
-        elif misfits.get((offer.person, digest)) is Misfit.CLEAR and not force:
+            holders[digest] = ImageOwner(offer.person, has_ear or holder.has_ear)
+        elif misfits.get((offer.person, digest)) is Outlier.CLEAR and not force:
             detail = _SOMEONE_ELSE.format(gallery.name_of(offer.person))
-            plan.skipped.append(Skipped(offer.image, Code.NOT_SAME_PERSON, detail))
+            plan.skipped.append(SkippedImage(offer.image, Code.NOT_SAME_PERSON, detail))
         else:
             plan.steps.append(Step(offer, Action.ADD))
-            holders[digest] = Holder(offer.person, has_ear)
+            holders[digest] = ImageOwner(offer.person, has_ear)
     if added := plan.offers(Action.ADD):
         plan.warnings.extend(_warnings(added, misfits, gallery, enrolled, kind))
     return plan
 
 
 def _warnings(
-    added: list[Offer],
+    added: list[PreparedImage],
     misfits: Collection[tuple[str, str]],
-    gallery: Enrolled,
+    gallery: EnrolledGallery,
     enrolled: Callable[[str], Sequence[Floats]],
-    kind: Kind,
+    kind: DescriptorKind,
 ) -> Iterator[ImageWarning]:
-    def warning(offer: Offer, code: WarningCode, person: str) -> ImageWarning:
+    def warning(offer: PreparedImage, code: WarningCode, person: str) -> ImageWarning:
         return ImageWarning(offer, code, _WARNINGS[code].format(gallery.name_of(person)), person)
 
     vectors = np.array([offer.vectors[kind.channel] for offer in added])
@@ -301,7 +316,7 @@ def _warnings(
             yield warning(offer, "not_same_person", offer.person)
 
 
-class Album:
+class MemoryGallery:
     """Its images keep the order of their enrolment. A person goes by their name."""
 
     def __init__(self, pipeline: Pipeline, images: Iterable[tuple[str, Sample, Vectors]] = ()) -> None:
@@ -322,15 +337,15 @@ class Album:
     def name_of(self, person: str) -> str:
         return person
 
-    def holders(self, digests: Collection[str]) -> Mapping[str, Holder]:
+    def holders(self, digests: Collection[str]) -> Mapping[str, ImageOwner]:
         rows = {digest: self._row_with[digest] for digest in digests if digest in self._row_with}
-        return {digest: Holder(self.people[row], self.samples[row].ear is not None) for digest, row in rows.items()}
+        return {digest: ImageOwner(self.people[row], self.samples[row].ear is not None) for digest, row in rows.items()}
 
     def vectors_of(self, person: str) -> list[Floats]:
         channel = self.pipeline.main_kind.channel
         return [self.vectors[row][channel] for row in self._rows_of.get(person, [])[-MOST_COMPARED:]]
 
-    def shortlist(self, offers: Sequence[Offer]) -> list[tuple[str, Floats]]:
+    def shortlist(self, offers: Sequence[PreparedImage]) -> list[tuple[str, Floats]]:
         channel = self.pipeline.main_kind.channel
         return [(name, vectors[channel]) for name, vectors in zip(self.people, self.vectors, strict=True)]
 
@@ -343,11 +358,11 @@ class Album:
             row = self._row_with[offer.sample.digest]
             self.samples[row], self.vectors[row] = offer.sample, offer.vectors
 
-    def without(self, name: str) -> "Album":
+    def without(self, name: str) -> "MemoryGallery":
         if name not in self._rows_of:
             raise KernelfaceError(Code.IDENTITY_NOT_FOUND, f'Nobody is enrolled as "{name}".')
         images = zip(self.people, self.samples, self.vectors, strict=True)
-        return Album(self.pipeline, (image for image in images if image[0] != name))
+        return MemoryGallery(self.pipeline, (image for image in images if image[0] != name))
 
     def training_samples(self) -> Samples:
         kinds = self.pipeline.kinds

@@ -194,11 +194,11 @@ def check_manifest(manifest: Manifest) -> None:
         [image.digest for image in images],
     ):
         if len(set(values)) < len(values):
-            raise invalid_export(f"{MANIFEST} lists an id, an external id or an image twice")
+            raise invalid_export_error(f"{MANIFEST} lists an id, an external id or an image twice")
     if {image.identity_id for image in images} - {person.id for person in people}:
-        raise invalid_export(f"{MANIFEST} has an image with no person")
+        raise invalid_export_error(f"{MANIFEST} has an image with no person")
     if manifest.checkin_count and not manifest.keep_checkins_days:
-        raise invalid_export(f"{MANIFEST} has check-ins with no `keep_checkins_days`")
+        raise invalid_export_error(f"{MANIFEST} has check-ins with no `keep_checkins_days`")
 
 
 def check_version(version: int, known: int) -> None:
@@ -208,12 +208,12 @@ def check_version(version: int, known: int) -> None:
         )
 
 
-def invalid_field(path: str, error: ValidationError) -> KernelfaceError:
+def invalid_field_error(path: str, error: ValidationError) -> KernelfaceError:
     first = error.errors()[0]
-    return invalid_export(f"{path} {'.'.join(map(str, first['loc']))}: {first['msg']}")
+    return invalid_export_error(f"{path} {'.'.join(map(str, first['loc']))}: {first['msg']}")
 
 
-def invalid_export(reason: str) -> KernelfaceError:
+def invalid_export_error(reason: str) -> KernelfaceError:
     return KernelfaceError(Code.INVALID_ARCHIVE, f"This is not an export that can be read: {reason}.")
 
 
@@ -234,7 +234,7 @@ def without_checkins(lines: Iterable[bytes], limit: int) -> tuple[bytearray, int
                     break
                 count += inner.startswith(_END_OF_ENTRY)
         if len(text) > limit:
-            raise invalid_export(f"{MANIFEST} is too long for a zip of this size")
+            raise invalid_export_error(f"{MANIFEST} is too long for a zip of this size")
     return text, count
 
 
@@ -327,17 +327,17 @@ class ExportReader:
         self._paths = set(archive.namelist())
         self._old_checkins: list[object] = []
         if "backup.json" in self._paths:
-            raise invalid_export("it is a backup of a whole store, which `kernelface restore` reads")
+            raise invalid_export_error("it is a backup of a whole store, which `kernelface restore` reads")
         whole = (member for member in archive.infolist() if member.filename not in (MANIFEST, CHECKINS))
         if sum(member.file_size for member in whole) > limit:
-            raise invalid_export("it unpacks to far more than pictures do")
+            raise invalid_export_error("it unpacks to far more than pictures do")
         path = SAVED_MANIFEST if SAVED_MANIFEST in self._paths else MANIFEST
         try:
             self.manifest = self._read_manifest(path)
         except ValidationError as error:
-            raise invalid_field(path, error) from error
+            raise invalid_field_error(path, error) from error
         except (ValueError, RecursionError) as error:
-            raise invalid_export(f"{path} is not JSON") from error
+            raise invalid_export_error(f"{path} is not JSON") from error
         check_manifest(self.manifest)
 
     def sample(self, image: ExportedImage, *, checked: bool) -> Sample:
@@ -370,13 +370,13 @@ class ExportReader:
         try:
             for checkin in self._unchecked_checkins():
                 if checkin.identity_id not in people:
-                    raise invalid_export("it has a check-in with no person")
+                    raise invalid_export_error("it has a check-in with no person")
                 found += 1
                 yield checkin
         except ValidationError as error:
-            raise invalid_field(f"check-in {found + 1}", error) from error
+            raise invalid_field_error(f"check-in {found + 1}", error) from error
         if found != self.manifest.checkin_count:
-            raise invalid_export(f"it has {found:,} check-ins of {self.manifest.checkin_count:,}")
+            raise invalid_export_error(f"it has {found:,} check-ins of {self.manifest.checkin_count:,}")
 
     def _unchecked_checkins(self) -> Iterator[ExportedCheckin]:
         if self.manifest.version <= LAST_WITH_INLINE_CHECKINS:
@@ -411,12 +411,12 @@ class ExportReader:
 
     def _member(self, path: str) -> ZipInfo:
         if path not in self._paths:
-            raise invalid_export(f"it lacks {path}")
+            raise invalid_export_error(f"it lacks {path}")
         return self._archive.getinfo(path)
 
 
 @contextmanager
-def reading_export(file: IO[bytes]) -> Iterator[ExportReader]:
+def open_export(file: IO[bytes]) -> Iterator[ExportReader]:
     size = file.seek(0, SEEK_END)
     with open_zip(file, size + _SPARE_BYTES) as archive:
         yield ExportReader(archive, _MAX_GROWTH * size + _SPARE_BYTES)
@@ -426,9 +426,9 @@ def _check_picture(path: str, data: bytes, shape: tuple[int, int] | None) -> Non
     try:
         pixels = decode(data).pixels
     except KernelfaceError as error:
-        raise invalid_export(f"{path}: {error.detail}") from error
+        raise invalid_export_error(f"{path}: {error.detail}") from error
     if shape and (pixels.shape != shape or not data.startswith(b"\x89PNG")):
-        raise invalid_export(f"{path} is not a 92x112 grey PNG")
+        raise invalid_export_error(f"{path} is not a 92x112 grey PNG")
 
 
 class ExportWriter:
@@ -475,7 +475,7 @@ class ExportWriter:
 
 
 @contextmanager
-def writing_export(file: IO[bytes], **fields: Any) -> Iterator[ExportWriter]:
+def create_export(file: IO[bytes], **fields: Any) -> Iterator[ExportWriter]:
     """`fields` are the manifest's, less those that the writer fills in."""
     manifest = Manifest(format="kernelface-export", version=VERSION, **fields)
     with ZipFile(file, "w") as archive:

@@ -31,7 +31,7 @@ def clean_external_id(external_id: str) -> str:
 
 def _cleaned(text: str, what: str) -> str:
     if len(text) <= 10 * MAX_NAME_LENGTH:
-        text = tidy(text)
+        text = normalise_text(text)
     if len(text) > MAX_NAME_LENGTH:
         raise KernelfaceError(Code.INVALID_NAME, f"The {what} has over {MAX_NAME_LENGTH} characters. Shorten it.")
     categories = set(map(unicodedata.category, text))
@@ -44,7 +44,7 @@ def _cleaned(text: str, what: str) -> str:
     return text
 
 
-def tidy(name: str) -> str:
+def normalise_text(name: str) -> str:
     """Without the differences that nobody can see."""
     if "  " in name or not name.isprintable():  # rare, and most of the cost of indexing a large gallery
         name = _SPACES.sub(" ", name.translate(_ZERO_WIDTH))
@@ -53,10 +53,10 @@ def tidy(name: str) -> str:
 
 def caseless(name: str) -> str:
     """Names that are the same in this form are too alike to tell two people apart."""
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", tidy(name)).casefold())
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", normalise_text(name)).casefold())
 
 
-def name_conflict(existing: str, **extra: object) -> KernelfaceError:
+def name_conflict_error(existing: str, **extra: object) -> KernelfaceError:
     return KernelfaceError(
         Code.NAME_CONFLICT,
         f'"{existing}" is already enrolled. Use exactly that name for the same person, or a name that differs '
@@ -66,7 +66,7 @@ def name_conflict(existing: str, **extra: object) -> KernelfaceError:
 
 
 @dataclass(frozen=True)
-class Who:
+class PersonSelector:
     """How a request points at one person. All that it gives must fit them."""
 
     name: str | None = None
@@ -74,7 +74,9 @@ class Who:
     identity_id: str | None = None
 
     @classmethod
-    def of(cls, name: str | None = None, external_id: str | None = None, identity_id: str | None = None) -> "Who":
+    def of(
+        cls, name: str | None = None, external_id: str | None = None, identity_id: str | None = None
+    ) -> "PersonSelector":
         """From a request's own text."""
         if name is None and external_id is None and identity_id is None:
             raise KernelfaceError(
@@ -92,7 +94,7 @@ def searchable(name: str) -> str:
     letters = unicodedata.normalize("NFKD", name.translate(_PLAIN)).casefold()
     if not letters.isascii():
         letters = "".join(letter for letter in letters if not unicodedata.combining(letter)).translate(_PLAIN)
-    return tidy(letters)
+    return normalise_text(letters)
 
 
 def search_words(search: str) -> list[str]:

@@ -21,31 +21,31 @@ from ..recognition.model import DamagedModelError, Model, dump_model, extend_or_
 from ..recognition.pipeline import Extractor, Pipeline, decide
 from ..recognition.recipes import Recipe
 from ..tracking import frames as watching
-from ..tracking.frames import FRAMES_A_SECOND, Frame, Pace
-from ..tracking.tracker import Memory, Tracker
+from ..tracking.frames import FRAMES_A_SECOND, Frame, FrameSampler
+from ..tracking.tracker import Tracker, TrackerState
 from .arguments import (
     Answer,
     AnyImage,
     Enrolment,
     Visit,
-    answer_of,
-    choose,
+    choose_pipeline,
     fetch_networks,
-    frames_of,
+    folder_submissions,
     named_visits,
-    opened,
-    reported,
+    open_image,
     settings_with,
-    submissions_in,
-    submissions_of,
-    uploads_of,
+    to_answer,
+    to_enrolment,
+    to_frames,
+    to_submissions,
+    to_uploads,
     well_named,
 )
-from .enrolment import Action, Album, Skipped, Submission, Upload, plan_enrolment, prepare
-from .export import MODEL, ExportedIdentity, ExportedImage, ExportReader, new_person, reading_export, writing_export
+from .enrolment import Action, MemoryGallery, SkippedImage, Submission, Upload, plan_enrolment, prepare_images
+from .export import MODEL, ExportedIdentity, ExportedImage, ExportReader, create_export, new_person, open_export
 from .folders import NameFrom
 from .names import caseless, clean_name
-from .zips import replacing
+from .zips import atomic_private_file
 
 NamedImage = tuple[str, Sample, Vectors]
 
@@ -58,8 +58,8 @@ NamedImage = tuple[str, Sample, Vectors]
 def write_saved(path: Path, pipeline: Pipeline, images: Sequence[NamedImage], model: bytes) -> None:
     people = {name: new_person(name) for name in dict.fromkeys(name for name, _, _ in images)}
     with (
-        replacing(path) as file,
-        writing_export(
+        atomic_private_file(path) as file,
+        create_export(
             file,
             gallery="default",
             revision=1,
@@ -128,7 +128,7 @@ class Recogniser:
     def __init__(
         self, recipe: str | None = None, *, weights: str | PathLike[str] | None = None, **parameters: Any
     ) -> None:
-        self._hold(Album(choose(recipe, parameters, settings_with(weights))))
+        self._hold(MemoryGallery(choose_pipeline(recipe, parameters, settings_with(weights))))
 
     def __repr__(self) -> str:
         return f"<Recogniser {self.recipe.recipe}: people={len(self.names)}, images={len(self._album.samples)}>"
@@ -159,7 +159,7 @@ class Recogniser:
         """
         if ears is not None:
             self._album.pipeline.require_ears()
-        return self._enrol(submissions_of(name, images, ears, point), [], cropped, force)
+        return self._enrol(to_submissions(name, images, ears, point), [], cropped, force)
 
     def enrol_folder(
         self,
@@ -170,7 +170,7 @@ class Recogniser:
         force: bool = False,
     ) -> Enrolment:
         """Add a folder that holds one folder for each person, as `kernelface enrol` does."""
-        return self._enrol(*submissions_in(Path(folder).expanduser(), name_from), cropped, force)
+        return self._enrol(*folder_submissions(Path(folder).expanduser(), name_from), cropped, force)
 
     def delete(self, name: str) -> None:
         """Forget a person, with their images and the model that they were part of."""
@@ -182,19 +182,19 @@ class Recogniser:
         """Whose the subject's face is. `cropped` says that the image is a face already, whatever its size."""
         if image is None and ear is None:
             raise TypeError("identify needs an image, an ear or both.")
-        face, side = (None if given is None else opened(given) for given in (image, ear))
+        face, side = (None if given is None else open_image(given) for given in (image, ear))
         return self._answers([self._album.pipeline.probe(face, side, cropped=cropped)], top_k)[0]
 
     def identify_all(self, image: AnyImage, *, top_k: int = 3) -> list[Answer]:
         """An answer for every face of a photo, the subject first."""
-        return self._answers(self._album.pipeline.probes(opened(image))[0], top_k)
+        return self._answers(self._album.pipeline.probes(open_image(image))[0], top_k)
 
     def identify_frames(
         self, frames: Iterable[AnyImage], *, fps: float = FRAMES_A_SECOND, min_face: int | None = None
     ) -> list[Visit]:
         """Everyone who comes near in a clip, the subject first, each decided once on their pooled frames."""
-        tracker = Tracker(self._album.pipeline, Memory(), min_face)
-        for frame in frames_of(frames, fps):
+        tracker = Tracker(self._album.pipeline, TrackerState(), min_face)
+        for frame in to_frames(frames, fps):
             tracker.see(frame)
         return named_visits(tracker.visits(self._fitted(), final=True), self._album.names)
 
@@ -202,13 +202,13 @@ class Recogniser:
         self, frames: Iterable[AnyImage], *, fps: float = FRAMES_A_SECOND, min_face: int | None = None
     ) -> Iterator[Visit]:
         """Each visit as soon as it is decided, for frames that may never end."""
-        tracker = Tracker(self._album.pipeline, Memory(), min_face)
+        tracker = Tracker(self._album.pipeline, TrackerState(), min_face)
 
         def look(frame: Frame) -> list[Visit]:
             tracker.see(frame)
             return named_visits(tracker.visits(self._fitted()), self._album.names)
 
-        return watching.watch(frames_of(frames, fps, Pace()), look)
+        return watching.watch(to_frames(frames, fps, FrameSampler()), look)
 
     def describe(self, images: AnyImage | Iterable[AnyImage], *, cropped: bool = False) -> Floats:
         """A row for each image: its subject under the recipe's descriptor, for use with other methods."""
@@ -222,7 +222,7 @@ class Recogniser:
             except KernelfaceError as error:
                 raise KernelfaceError(error.code, f"{upload.filename}: {error.detail}", image=upload.filename) from None
 
-        return np.array(list(in_parallel(partial(row, upload) for upload in uploads_of(images))))
+        return np.array(list(in_parallel(partial(row, upload) for upload in to_uploads(images))))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, with the faces, the names and the fitted model."""
@@ -233,14 +233,14 @@ class Recogniser:
     @classmethod
     def load(cls, path: str | PathLike[str], *, weights: str | PathLike[str] | None = None) -> "Recogniser":
         """Read a file that `save` or `kernelface export` wrote. Nothing in it is executed."""
-        with Path(path).expanduser().open("rb") as file, reading_export(file) as export:
+        with Path(path).expanduser().open("rb") as file, open_export(file) as export:
             recipe, settings = export.manifest.recipe, settings_with(weights)
             if recipe.needs_networks:
                 fetch_networks(settings)
             extractor, network = Extractor(settings), export.manifest.network
             pipeline = Pipeline.of(extractor, recipe) if network is None else Pipeline(extractor, recipe, network)
             pipeline.require_networks()
-            album, stored_model = Album(pipeline, read_images(export, pipeline)), export.model()
+            album, stored_model = MemoryGallery(pipeline, read_images(export, pipeline)), export.model()
         try:
             model = load_model(stored_model, album.training_samples())
         except DamagedModelError:  # another release's, or none: it is fitted again
@@ -249,21 +249,21 @@ class Recogniser:
         loaded._hold(album, model)
         return loaded
 
-    def _hold(self, album: Album, model: Model | None = None) -> None:
+    def _hold(self, album: MemoryGallery, model: Model | None = None) -> None:
         self._album, self._model = album, model
         self._fitted_images = len(album.samples) if model else 0
 
     def _enrol(
-        self, submissions: Sequence[Submission], skipped: list[Skipped], cropped: bool, force: bool
+        self, submissions: Sequence[Submission], skipped: list[SkippedImage], cropped: bool, force: bool
     ) -> Enrolment:
         album = self._album
-        offers, unusable = prepare(album.pipeline, submissions, cropped=cropped)
+        offers, unusable = prepare_images(album.pipeline, submissions, cropped=cropped)
         offers, misnamed = well_named(offers, album.names)
         plan = plan_enrolment(offers, album, album.pipeline.main_kind, force=force)
         album.apply(plan)
         if plan.offers(Action.ATTACH):  # a model can only grow by whole images
             self._hold(album)
-        return reported(plan, skipped + unusable + misnamed)
+        return to_enrolment(plan, skipped + unusable + misnamed)
 
     def _fitted(self) -> Model | None:
         if len(self._album.samples) > self._fitted_images:
@@ -274,4 +274,4 @@ class Recogniser:
     def _answers(self, probes: Sequence[Template], top_k: int) -> list[Answer]:
         if top_k < 1:
             raise ValueError(f"top_k must be at least 1, not {top_k}.")
-        return [answer_of(decision, self._album.names) for decision in decide(self._fitted(), probes, top_k=top_k)]
+        return [to_answer(decision, self._album.names) for decision in decide(self._fitted(), probes, top_k=top_k)]

@@ -66,7 +66,7 @@ def open_member(archive: ZipFile, member: ZipInfo) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def atomic_private_file(path: Path) -> Iterator[IO[bytes]]:
     """An older file at `path` stays until the new one is complete.
 
     On Linux the new one has no name until then, so that not even a kill leaves a part of it behind.

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..arrays import Floats, Pixels
-from .geometry import Box, beyond_edge, move_back, similarity, size_of, turn, warp
+from .geometry import Box, beyond_edge, fit_similarity, inverse_transform_points, size_of, turn, warp
 from .pixels import to_grey
 
 CROP_SIZE = (92, 112)
@@ -41,11 +41,11 @@ _MOTIONS = np.stack([_CENTRED, _CENTRED[:, ::-1] * (-1, 1), np.tile((1, 0), (5, 
 MOTIONS = _MOTIONS / np.linalg.norm(_MOTIONS, axis=(1, 2), keepdims=True)
 
 
-def frame(pixels: Pixels, landmarks: Floats) -> Pixels:
+def frame_face(pixels: Pixels, landmarks: Floats) -> Pixels:
     """The grey crop that has the face upright, at ORL's size and place."""
     from .opencv import cv2
 
-    to_crop = similarity(landmarks, _PHOTO_LANDMARKS)
+    to_crop = fit_similarity(landmarks, _PHOTO_LANDMARKS)
     crop = to_grey(warp(pixels, to_crop, CROP_SIZE))
     if (outside := beyond_edge(pixels, to_crop, CROP_SIZE)) is None:
         return crop
@@ -101,7 +101,7 @@ with files(__package__).joinpath("landmark_stages.npy").open("rb") as _file:
     _STAGES = np.load(_file)
 
 
-def refine(pixels: Pixels, landmarks: Floats) -> Floats:
+def refine_landmarks(pixels: Pixels, landmarks: Floats) -> Floats:
     """Improve (5, 2) landmarks that are within about half an eye distance and 25 degrees."""
     for stage in _STAGES:
         landmarks = _step(pixels, landmarks, stage)
@@ -109,9 +109,9 @@ def refine(pixels: Pixels, landmarks: Floats) -> Floats:
 
 
 def _step(pixels: Pixels, landmarks: Floats, stage: Floats) -> Floats:
-    to_patch = similarity(landmarks, PATCH_LANDMARKS)
+    to_patch = fit_similarity(landmarks, PATCH_LANDMARKS)
     correction = np.tensordot(describe_patch(pixels, to_patch) @ stage, MOTIONS, 1)
-    return move_back(PATCH_LANDMARKS + correction, to_patch)
+    return inverse_transform_points(PATCH_LANDMARKS + correction, to_patch)
 
 
 def describe_patch(pixels: Pixels, to_patch: Floats) -> Floats:

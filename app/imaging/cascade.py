@@ -11,9 +11,19 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Pixels
-from .alignment import CROP_LANDMARKS, refine
+from .alignment import CROP_LANDMARKS, refine_landmarks
 from .detection import Detection, rotation_search, smallest_face, suppress_overlaps
-from .geometry import Box, move, move_back, resize, similarity, size_of, turn, warp, zoom_of
+from .geometry import (
+    Box,
+    fit_similarity,
+    inverse_transform_points,
+    resize,
+    size_of,
+    transform_points,
+    transform_scale,
+    turn,
+    warp,
+)
 from .parallel import InstancePool
 from .pixels import to_grey
 
@@ -87,7 +97,7 @@ class CascadeDetector:
         faces: list[Detection] = []
         with self._proposers.borrow() as proposer, self._checkers.borrow() as checker:
             for search in searches:
-                proposals = (move_back(rough, to_view) for rough in _propose(proposer, view, search))
+                proposals = (inverse_transform_points(rough, to_view) for rough in _propose(proposer, view, search))
                 faces += _confirm(checker, grey, proposals, faces)
         return _believable(faces)
 
@@ -123,7 +133,7 @@ def _propose(cascade: "cv2.CascadeClassifier", grey: Pixels, search: _Search) ->
         boxes, votes = cv2.groupRectangles(2 * list(windows), 1)
         for index in np.argsort(np.negative(votes), kind="stable")[:_MAX_PROPOSALS]:
             x, y, side, _ = boxes[index]
-            yield (move_back(_BOX_LANDMARKS * side + (x, y), tilt) - _BORDER) * scale
+            yield (inverse_transform_points(_BOX_LANDMARKS * side + (x, y), tilt) - _BORDER) * scale
 
 
 def _confirm(
@@ -134,7 +144,7 @@ def _confirm(
     for rough in proposals:
         box = _box(grey, rough)
         if all(box.overlap(other) < 0.5 for other in settled):
-            landmarks = refine(grey, rough)
+            landmarks = refine_landmarks(grey, rough)
             face = Detection(_box(grey, landmarks), landmarks, min(_votes(cascade, grey, landmarks) / _FULL_VOTES, 1))
             if face.score > 0.5:
                 settled.append(face.box)
@@ -147,7 +157,7 @@ def _believable(faces: list[Detection]) -> list[Detection]:
 
 
 def _votes(cascade: "cv2.CascadeClassifier", grey: Pixels, landmarks: Floats) -> int:
-    patch = warp(grey, similarity(landmarks, _CHECK_LANDMARKS), (_CHECK_SIDE, _CHECK_SIDE))
+    patch = warp(grey, fit_similarity(landmarks, _CHECK_LANDMARKS), (_CHECK_SIDE, _CHECK_SIDE))
     middle = patch[_CHECK_SIDE // 4 : -_CHECK_SIDE // 4, _CHECK_SIDE // 4 : -_CHECK_SIDE // 4]
     if (contrast := float(middle.std())) < _CHECK_CONTRAST:
         stretched = (patch - middle.mean()) * _CHECK_CONTRAST / max(contrast, 2) + 128
@@ -160,7 +170,7 @@ def _votes(cascade: "cv2.CascadeClassifier", grey: Pixels, landmarks: Floats) ->
 
 
 def _box(grey: Pixels, landmarks: Floats) -> Box:
-    from_box = similarity(_BOX_LANDMARKS, landmarks)
-    side = zoom_of(from_box)
-    x, y = move(np.array([0.5, 0.5]), from_box) - side / 2
+    from_box = fit_similarity(_BOX_LANDMARKS, landmarks)
+    side = transform_scale(from_box)
+    x, y = transform_points(np.array([0.5, 0.5]), from_box) - side / 2
     return Box.within(size_of(grey), x, y, side, side)

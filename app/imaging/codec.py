@@ -15,7 +15,7 @@ from ..arrays import Pixels
 from ..errors import Code, KernelfaceError, is_lack_of_memory
 from . import formats
 from .formats import Limit
-from .pixels import Picture, orientation_in, peak_of, picture_of, to_eight_bits
+from .pixels import Picture, exif_orientation, peak_of, to_eight_bits, to_picture
 
 # A file's bytes, a Pillow image, or an array: (h, w) grey, or (h, w, channels) in RGB order with any alpha last.
 Decodable = bytes | Image.Image | NDArray[Any]
@@ -41,13 +41,13 @@ _ANY_FILE = Limit("an image", formats.BASELINE.megapixels)
 
 def decode(image: Decodable) -> Picture:
     if isinstance(image, np.ndarray):
-        return picture_of(_from_array(image))
+        return to_picture(_from_array(image))
     if isinstance(image, Image.Image):
         if not image.width or not image.height:
             raise KernelfaceError(Code.EMPTY_FILE, "The image has no pixels.")
         with _naming_failures(image.format or "Pillow"):
             image.load()  # A PNG's EXIF may follow its pixels.
-            return picture_of(image, orientation_in(image.info.get("exif")))
+            return to_picture(image, exif_orientation(image.info.get("exif")))
     if not image:
         raise KernelfaceError(Code.EMPTY_FILE, "The file is empty. Send an image.")
     _ANY_FILE.check_bytes(image)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Floats, Pixels
 from .alignment import CROP_LANDMARKS
-from .geometry import Box, quarter_turns, similarity, size_of, zoom_of
+from .geometry import Box, fit_similarity, quarter_turns, size_of, transform_scale
 
 # Every clear face is found that is this wide, in pixels and as a share of the picture's long side.
 _SMALLEST_WIDTH, _SMALLEST_SHARE = 40, 1 / 50
@@ -135,4 +135,4 @@ def is_ambiguous(
 
 def _is_cut_off(face: Detection, size: Size) -> bool:
     room = min(face.landmarks.min(), (size - face.landmarks).min())
-    return room < _CHEEK_WIDTH * zoom_of(similarity(CROP_LANDMARKS, face.landmarks))
+    return room < _CHEEK_WIDTH * transform_scale(fit_similarity(CROP_LANDMARKS, face.landmarks))

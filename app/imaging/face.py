@@ -10,7 +10,7 @@ from PIL import Image
 
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
-from .alignment import CROP_COVER, CROP_SIZE, crop_window, fit_crop, frame, refine
+from .alignment import CROP_COVER, CROP_SIZE, crop_window, fit_crop, frame_face, refine_landmarks
 from .codec import Decodable, decode
 from .detection import Detection, Detector, prominence
 from .geometry import Box, quarter_turns, size_of
@@ -157,7 +157,7 @@ class Face:
         if self.given_crop is not None:
             return self.given_crop
         assert self.landmarks is not None
-        return frame(self.surroundings, refine(self.surroundings, self.landmarks))
+        return frame_face(self.surroundings, refine_landmarks(self.surroundings, self.landmarks))
 
     @cached_property
     def featureless(self) -> bool:
@@ -168,7 +168,7 @@ class Face:
     def sharpness(self) -> float:
         """From 0 to 1. The detector's own framing does for this, so the crop may stay uncut."""
         if self.given_crop is None and self.landmarks is not None:
-            return sharpness(frame(self.surroundings, self.landmarks))
+            return sharpness(frame_face(self.surroundings, self.landmarks))
         return sharpness(self.crop)
 
     @cached_property
@@ -189,7 +189,7 @@ def find_faces(data: Decodable, detector: Detector, *, cropped: bool) -> list[Fa
         score, landmarks = (found[0].score, found[0].landmarks) if found else (None, None)
         return [Face(crop, None, score, None if crop is pixels else pixels, landmarks)]
     if not found:
-        raise no_face(picture)
+        raise no_face_error(picture)
     reduction = _reduction(picture)
     return [
         Face(None, box_in_upload(face, picture), face.score, pixels, face.landmarks, reduction=reduction)
@@ -222,7 +222,7 @@ def box_in_upload(face: Detection, picture: Picture) -> Box:
     return face.box.rescaled(size_of(picture.pixels), (picture.width, picture.height))
 
 
-def no_face(picture: Picture) -> KernelfaceError:
+def no_face_error(picture: Picture) -> KernelfaceError:
     return KernelfaceError(
         Code.NO_FACE,
         f"No face was found in this {picture.width}x{picture.height} image. Send a photo of someone facing the "

@@ -17,7 +17,7 @@ from PIL import Image
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
 from .parallel import about_to_decode
-from .pixels import MAX_EXIF_BYTES, Picture, orientation_in, peak_of, picture_of, reduction_for, to_eight_bits
+from .pixels import MAX_EXIF_BYTES, Picture, exif_orientation, peak_of, reduction_for, to_eight_bits, to_picture
 
 MAX_IMAGE_BYTES = 64 * 2**20
 # Pillow spends memory on each row as well as on each pixel.
@@ -99,7 +99,7 @@ class Limit(NamedTuple):
             yield
 
 
-def too_intricate(what: str) -> KernelfaceError:
+def too_complex_error(what: str) -> KernelfaceError:
     return KernelfaceError(
         Code.TOO_LARGE, f"The image has {what}, far more than any camera or editor writes. Save it again as a JPEG."
     )
@@ -113,7 +113,7 @@ class MeteredStream(io.BytesIO):
     def read(self, size: int | None = -1, /) -> bytes:
         self._reads += 1
         if self._reads > _MAX_READS:
-            raise too_intricate("a great many small pieces")
+            raise too_complex_error("a great many small pieces")
         return super().read(size)
 
 
@@ -158,7 +158,7 @@ def read_jpeg(data: bytes) -> Picture:
     limit.check_bytes(data)
     limit.check_size(*layout.size)
     if sum(scan[0] for scan in layout.scans) * layout.size[0] * layout.size[1] > _MAX_PIXEL_PASSES:
-        raise too_intricate(f"{len(layout.scans)} scans")
+        raise too_complex_error(f"{len(layout.scans)} scans")
     # A progressive picture's last scan adds only the finest detail, so it does not matter whether that scan is whole.
     if not layout.ended and not (layout.coding in _PROGRESSIVE_FRAMES and _has_every_scan(layout)):
         raise ValueError("it ends before its last scan does")
@@ -191,7 +191,7 @@ def _walk_jpeg_segments(data: bytes) -> _Layout:
             if len(layout.tables) > _MAX_TABLE_BYTES:
                 break
             layout.tables += data[start:position]
-    raise too_intricate("thousands of segments or tables")
+    raise too_complex_error("thousands of segments or tables")
 
 
 def _has_every_scan(layout: _Layout) -> bool:
@@ -213,7 +213,7 @@ def _decode(layout: _Layout, scans: memoryview, ending: bytes) -> Picture:
     width, height = layout.size
     if (reduction := reduction_for(width, height)) > 1 and layout.coding in (*_SEQUENTIAL_FRAMES, *_PROGRESSIVE_FRAMES):
         image.draft(None, (max(width // reduction, 1), max(height // reduction, 1)))
-    return picture_of(image, orientation_in(layout.exif), layout.size)
+    return to_picture(image, exif_orientation(layout.exif), layout.size)
 
 
 PNG_LIMIT = Limit("PNG", 70)
@@ -233,7 +233,7 @@ def read_png(data: bytes) -> Picture:
         # Pillow stops quietly where the data does, and leaves the remaining rows zero.
         if interlaced or not np.frombuffer(image.crop((0, height - 1, width, height)).tobytes(), np.uint8).any():
             _check_whole(rows, _raster_bytes(width, height, bits, interlaced))
-        return picture_of(image, orientation_in(_exif(chunks)))
+        return to_picture(image, exif_orientation(_exif(chunks)))
 
 
 def _walk_png_chunks(data: bytes) -> tuple[dict[bytes, memoryview], list[memoryview]]:
@@ -253,7 +253,7 @@ def _walk_png_chunks(data: bytes) -> tuple[dict[bytes, memoryview], list[memoryv
         elif name not in (b"tEXt", b"zTXt") or data.startswith(_EXIF_AS_TEXT, start + 8):
             chunks.setdefault(name, chunk)
         start += len(chunk)
-    raise too_intricate(f"over {_MAX_CHUNKS:,} chunks")
+    raise too_complex_error(f"over {_MAX_CHUNKS:,} chunks")
 
 
 def _exif(chunks: dict[bytes, memoryview]) -> bytes | None:
@@ -310,7 +310,7 @@ def read_netpbm(data: bytes) -> Picture:
         if kind in b"14":
             pixels = ~pixels
         if reduction_for(width, height) > 1:
-            return picture_of(Image.fromarray(pixels))
+            return to_picture(Image.fromarray(pixels))
     return Picture(pixels, width, height)
 
 
@@ -384,7 +384,7 @@ def read_tiff(data: bytes) -> Picture:
     if sum((right - left) * (bottom - top) for left, top, right, bottom in boxes) > 4 * image.width * image.height:
         raise ValueError("its strips overlap")
     with limit.room_for(*image.size):
-        picture = picture_of(image, orientation)
+        picture = to_picture(image, orientation)
     return picture._replace(pixels=~picture.pixels) if inverted else picture
 
 
@@ -410,7 +410,7 @@ def _simplify(data: bytes) -> tuple[bytes, int, bool]:
 
     kept = entries[(entries["tag"] < _FIRST_METADATA_TAG) & ~np.isin(entries["tag"], (_DESCRIPTION, _ORIENTATION))]
     if kept["count"].max(initial=0) > _MAX_VALUES:
-        raise too_intricate(f"a tag with over {_MAX_VALUES:,} values")
+        raise too_complex_error(f"a tag with over {_MAX_VALUES:,} values")
     if inverted := value_of(_PHOTOMETRIC) == _WHITE_IS_ZERO:
         black = struct.pack(order + "H", _BLACK_IS_ZERO).ljust(word, b"\0")
         kept[kept["tag"] == _PHOTOMETRIC] = (_PHOTOMETRIC, _SHORT, 1, black)
@@ -450,7 +450,7 @@ def read_webp(data: bytes) -> Picture:
     WEBP.check_bytes(data)
     with WEBP.room_for(*_webp_size(data)):  # Opening it already allocates two canvases.
         image = WebPImageFile(MeteredStream(data))
-        return picture_of(image, orientation_in(image.info.get("exif")))
+        return to_picture(image, exif_orientation(image.info.get("exif")))
 
 
 def read_avif(data: bytes) -> Picture:
@@ -474,7 +474,7 @@ def read_heic(data: bytes) -> Picture:
 
 def _read(image: Image.Image, limit: Limit) -> Picture:
     with limit.room_for(*image.size):
-        return picture_of(image, orientation_in(image.info.get("exif")))
+        return to_picture(image, exif_orientation(image.info.get("exif")))
 
 
 def _webp_size(data: bytes) -> tuple[int, int]:

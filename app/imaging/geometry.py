@@ -48,7 +48,9 @@ class Box(NamedTuple):
 
     def moved(self, transform: Floats) -> "Box":
         """After a shift and whole quarter turns."""
-        corners = move(np.array([[0, 0], [self.width - 1, self.height - 1]]) + self[:2], transform).astype(int)
+        corners = transform_points(np.array([[0, 0], [self.width - 1, self.height - 1]]) + self[:2], transform).astype(
+            int
+        )
         return Box(*corners.min(axis=0).tolist(), *(np.ptp(corners, axis=0) + 1).tolist())
 
 
@@ -56,7 +58,7 @@ def size_of(pixels: Pixels) -> tuple[int, int]:
     return pixels.shape[1], pixels.shape[0]
 
 
-def similarity(source: Floats, target: Floats) -> Floats:
+def fit_similarity(source: Floats, target: Floats) -> Floats:
     """The (2, 3) turn, zoom and shift that carries (n, 2) points closest to `target`, by least squares."""
     # As complex numbers, the transform is z -> factor * z + shift.
     # For five points, Python's own numbers are several times quicker than arrays.
@@ -68,16 +70,16 @@ def similarity(source: Floats, target: Floats) -> Floats:
     return np.array([[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]])
 
 
-def zoom_of(transform: Floats) -> float:
+def transform_scale(transform: Floats) -> float:
     return hypot(transform[0, 0], transform[0, 1])
 
 
-def move(points: Floats, transform: Floats) -> Floats:
+def transform_points(points: Floats, transform: Floats) -> Floats:
     return points @ transform[:, :2].T + transform[:, 2]
 
 
-def move_back(points: Floats, transform: Floats) -> Floats:
-    return (points - transform[:, 2]) @ transform[:, :2] / zoom_of(transform) ** 2
+def inverse_transform_points(points: Floats, transform: Floats) -> Floats:
+    return (points - transform[:, 2]) @ transform[:, :2] / transform_scale(transform) ** 2
 
 
 def quarter_turns(landmarks: Floats) -> int:
@@ -116,7 +118,7 @@ def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_networ
     """
     from .opencv import cv2
 
-    zoom = zoom_of(transform)
+    zoom = transform_scale(transform)
     # Interpolation alone skips pixels when it shrinks, so sample finely and then average.
     fineness = min(max(round(1 / zoom), 1), _MAX_FINENESS)
     fine = transform * fineness
@@ -128,7 +130,7 @@ def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_networ
 
 def beyond_edge(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> NDArray[np.bool_] | None:
     """Which pixels of a warp lie outside the picture, or None if none do."""
-    corners = move_back(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * size, transform)
+    corners = inverse_transform_points(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * size, transform)
     if corners.min() >= 0 and (corners < size_of(pixels)).all():
         return None
     across = np.linspace(corners[0], corners[1], size[0], endpoint=False)

@@ -32,7 +32,7 @@ class _TooLargeHere(BaseException):
     """No failure, so it must pass the decoders' handlers."""
 
 
-def sparing_memory(task: Callable[[], T]) -> T:
+def with_large_image_limit(task: Callable[[], T]) -> T:
     """Run a task that is harmless to repeat. If it comes to a large photo, it starts again on one of those threads."""
     context = copy_context()
     context.run(_only_small.set, True)
@@ -64,7 +64,7 @@ def in_parallel(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
     with ThreadPoolExecutor(count, "describe") as threads:
         running: deque[Future[T]] = deque()
         for task in tasks:
-            running.append(threads.submit(sparing_memory, task))
+            running.append(threads.submit(with_large_image_limit, task))
             if len(running) > 2 * count:
                 yield running.popleft().result()
         while running:

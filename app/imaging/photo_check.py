@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
-from ..networks.weights import PHOTO_CHECK, lacking, locate, why_lacking
+from ..networks.weights import PHOTO_CHECK, explain_missing, locate, missing_weights
 from .face import Face, Unjudged
 from .geometry import quarter_turns, size_of
 
@@ -56,9 +56,9 @@ class PhotoNetworks:
 
     @property
     def fault(self) -> KernelfaceError | None:
-        if self._networks or not (files := lacking(PHOTO_CHECK, self._folders)):
+        if self._networks or not (files := missing_weights(PHOTO_CHECK, self._folders)):
             return None
-        error = why_lacking(files[0], self._folders, "kernelface weights pull --photo-check")
+        error = explain_missing(files[0], self._folders, "kernelface weights pull --photo-check")
         return KernelfaceError(Code.PHOTO_CHECK_UNAVAILABLE, f"The photo check needs its networks. {error.detail}")
 
     def score(self, face: Face) -> float | Unjudged:

@@ -88,7 +88,7 @@ class Picture(NamedTuple):
     height: int
 
 
-def picture_of(image: Image.Image, orientation: int = 1, full_size: tuple[int, int] | None = None) -> Picture:
+def to_picture(image: Image.Image, orientation: int = 1, full_size: tuple[int, int] | None = None) -> Picture:
     """`full_size` is for an image that was already reduced while it was read."""
     image.load()
     width, height = full_size or image.size
@@ -104,7 +104,7 @@ def reduction_for(width: int, height: int) -> int:
     return 1 << (max(width, height) // WORKING_SIDE).bit_length()
 
 
-def orientation_in(exif: bytes | None) -> int:
+def exif_orientation(exif: bytes | None) -> int:
     """Only EXIF counts, as in browsers. Pillow's `getexif` also believes XMP, which editors leave stale."""
     if not exif:
         return 1

@@ -8,7 +8,16 @@ from typing import Literal, NamedTuple
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
-from .alignment import CROP_LANDMARKS, CROP_SIZE, REGION_SIDE, cut_region, fit_crop, frame, refine, shrink
+from .alignment import (
+    CROP_LANDMARKS,
+    CROP_SIZE,
+    REGION_SIDE,
+    cut_region,
+    fit_crop,
+    frame_face,
+    refine_landmarks,
+    shrink,
+)
 from .codec import Decodable, decode, decode_png, encode_jpeg, encode_png
 from .detection import Detection, Detector, is_ambiguous
 from .face import (
@@ -22,10 +31,10 @@ from .face import (
     is_crop,
     is_featureless,
     is_streaked,
-    no_face,
+    no_face_error,
     read_ear,
 )
-from .geometry import Box, quarter_turns, similarity, size_of, zoom_of
+from .geometry import Box, fit_similarity, quarter_turns, size_of, transform_scale
 from .pixels import Picture, to_grey
 
 # The least width, in pixels, of what is enlarged to an enrolled crop.
@@ -100,7 +109,7 @@ def take_sample(
         crop = _usable_face(pixels, face, detector)
         region, box = cut_region(pixels, face.box, quarter_turns(face.landmarks))
     else:
-        raise no_face(picture)
+        raise no_face_error(picture)
     if is_streaked(crop):
         warnings.append(_MOTION_BLUR)
     digest = hashlib.sha256(repr(pixels.shape).encode())
@@ -150,7 +159,7 @@ def _usable_crop(picture: Picture, detector: Detector, *, seen: bool) -> Pixels:
     # Where the detector misses real crops, only its shape tells one from a camera's frame of an empty room.
     plausible = detector.sees_every_crop or picture.width < _FRAME_SHAPE * picture.height
     if not seen and not (plausible and detector.allows_crop(crop)):
-        raise no_face(picture)
+        raise no_face_error(picture)
     return crop
 
 
@@ -159,9 +168,9 @@ def _usable_face(pixels: Pixels, face: Detection, detector: Detector) -> Pixels:
         raise KernelfaceError(
             Code.NO_FACE, "No face shows clearly enough to enrol. Send a photo of an uncovered face, from the front."
         )
-    landmarks = refine(pixels, face.landmarks)
-    crop = frame(pixels, landmarks)
-    _refuse_poor(crop, CROP_SIZE[0] * zoom_of(similarity(CROP_LANDMARKS, landmarks)))
+    landmarks = refine_landmarks(pixels, face.landmarks)
+    crop = frame_face(pixels, landmarks)
+    _refuse_poor(crop, CROP_SIZE[0] * transform_scale(fit_similarity(CROP_LANDMARKS, landmarks)))
     return crop
 
 

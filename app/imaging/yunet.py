@@ -9,11 +9,21 @@ import numpy as np
 from ..arrays import Floats, Pixels
 from .alignment import CROP_COVER, CROP_LANDMARKS
 from .detection import Detection, best_of_each_face, rotation_search, smallest_face, suppress_overlaps
-from .geometry import Box, move_back, quarter_turns, resize, similarity, size_of, turn, warp, zoom_of
+from .geometry import (
+    Box,
+    fit_similarity,
+    inverse_transform_points,
+    quarter_turns,
+    resize,
+    size_of,
+    transform_scale,
+    turn,
+    warp,
+)
 from .pixels import lighten, with_gamma
 
 if TYPE_CHECKING:
-    from .yunet_network import Guesses, YuNet
+    from .yunet_network import Proposals, YuNet
 
 # Below this score lie clutter, and also faces in deep shadow, whose landmarks still beat a guess.
 FOUND = 0.8
@@ -88,7 +98,7 @@ def _settle(network: "YuNet", pixels: Pixels, rough: Floats, worth: float = 0) -
     A look that scores under `worth` ends it.
     """
     # How much of a look the whole picture could fill.
-    zoom = zoom_of(similarity(rough, _LOOK_LANDMARKS))
+    zoom = transform_scale(fit_similarity(rough, _LOOK_LANDMARKS))
     cover = pixels.shape[0] * pixels.shape[1] * zoom**2
     side, mirrored_side = _LOOK_SIDES if cover > 0.5 else _CLOSE_UP_LOOK_SIDES
     face, estimates = None, []
@@ -100,7 +110,7 @@ def _settle(network: "YuNet", pixels: Pixels, rough: Floats, worth: float = 0) -
         if np.hypot(*(face.landmarks - rough).T).mean() * zoom < _SETTLED:
             estimates.append(face._replace(landmarks=rough))
             break
-        rough, zoom = face.landmarks, zoom_of(similarity(face.landmarks, _LOOK_LANDMARKS))
+        rough, zoom = face.landmarks, transform_scale(fit_similarity(face.landmarks, _LOOK_LANDMARKS))
     if not face:
         return None
     other = _look(network, pixels, face.landmarks, mirrored_side, mirrored=True) or face._replace(score=0)
@@ -110,7 +120,7 @@ def _settle(network: "YuNet", pixels: Pixels, rough: Floats, worth: float = 0) -
 
 
 def _look(network: "YuNet", pixels: Pixels, rough: Floats, side: int, *, mirrored: bool = False) -> Detection | None:
-    to_patch = similarity(rough, _LOOK_LANDMARKS * side)
+    to_patch = fit_similarity(rough, _LOOK_LANDMARKS * side)
     if mirrored:
         to_patch[0] = (0, 0, side - 1) - to_patch[0]
     patch = lighten(warp(pixels, to_patch, (side, side), for_network=True))
@@ -119,9 +129,9 @@ def _look(network: "YuNet", pixels: Pixels, rough: Floats, side: int, *, mirrore
     if not scores.any():
         return None
     best = scores.argmax()
-    points = move_back(points[best], to_patch)
+    points = inverse_transform_points(points[best], to_patch)
     landmarks = points[1:][_MIRRORED_ORDER] if mirrored else points[1:]
-    width, height = (sizes[best, :: -1 if quarter_turns(landmarks) % 2 else 1] / zoom_of(to_patch)).tolist()
+    width, height = (sizes[best, :: -1 if quarter_turns(landmarks) % 2 else 1] / transform_scale(to_patch)).tolist()
     x, y = points[0].tolist()
     box = Box.within(size_of(pixels), x - width / 2, y - height / 2, width, height)
     return Detection(box, landmarks, scores.item(best))
@@ -239,12 +249,12 @@ class YuNetDetector:
             return self._loaded
 
 
-def _placed(passes: list["Guesses"], to_view: Floats, small: Pixels, pixels: Pixels) -> list[Detection]:
+def _placed(passes: list["Proposals"], to_view: Floats, small: Pixels, pixels: Pixels) -> list[Detection]:
     """The best guess at each face, moved from a turned view of `small` into the picture that it was shrunk from."""
     scores, sizes, points = (np.concatenate(parts) for parts in zip(*passes, strict=True))
     kept = best_of_each_face(scores, points[:, 0] - sizes / 2, sizes)[:_MAX_PROPOSALS]
     scale = np.divide(size_of(pixels), size_of(small))
-    points = (move_back(points[kept], to_view) + 0.5) * scale - 0.5
+    points = (inverse_transform_points(points[kept], to_view) + 0.5) * scale - 0.5
     sizes = sizes[kept] @ abs(to_view[:, :2]) * scale
     boxes = np.hstack([points[:, 0] - sizes / 2, sizes]).tolist()
     return [

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Floats, Pixels
 from ..networks.onnx import Model, add_weights, new_node, weights_named
-from ..networks.runtime import Network, blaming
+from ..networks.runtime import Network, report_load_errors
 from .opencv import cv2
 
 # It predicts one face for each cell of three grids. Four heads give a cell's 16 numbers: the logits of being a face
@@ -18,24 +18,24 @@ _HEADS, _NUMBERS = ("cls", "obj", "bbox", "kps"), 16
 _LOG_SIZE, _POINTS = np.s_[4:6], np.r_[2:4, 6:16]
 
 
-class Guesses(NamedTuple):
+class Proposals(NamedTuple):
     """Several cells see each face. Points are x and y."""
 
     scores: Floats  # (n,)
     sizes: Floats  # (n, 2)
     points: Floats  # (n, 6, 2): the box's centre, and then the five landmarks
 
-    def moved(self, *, scale: float = 1, down: float = 0) -> "Guesses":
-        return Guesses(self.scores, self.sizes * scale, self.points * scale + (0, down))
+    def moved(self, *, scale: float = 1, down: float = 0) -> "Proposals":
+        return Proposals(self.scores, self.sizes * scale, self.points * scale + (0, down))
 
 
 class YuNet:
     def __init__(self, path: Path) -> None:
-        with blaming(path, "the YuNet face detector"):
+        with report_load_errors(path, "the YuNet face detector"):
             self._network = Network(_with_joined_heads(path.read_bytes()), any_size=True)
             self.guess(np.zeros((32, 32), np.uint8), 0)
 
-    def guess(self, pixels: Pixels, min_score: float) -> Guesses:
+    def guess(self, pixels: Pixels, min_score: float) -> Proposals:
         planes = _planes(pixels)
         numbers = np.concatenate([grid.reshape(_NUMBERS, -1) for grid in self._network.run_tensor(planes)], axis=1)
         odds_against = 1 + np.exp(-np.maximum(numbers[:2], -30))
@@ -44,7 +44,7 @@ class YuNet:
         found, cells = numbers.T[chosen], _cells(*planes.shape[2:])[chosen]
         places, strides = cells[:, None, :2], cells[:, 2:]
         points = (places + found[:, _POINTS].reshape(-1, 6, 2)) * strides[:, None]
-        return Guesses(scores[chosen], np.exp(found[:, _LOG_SIZE]) * strides, points)
+        return Proposals(scores[chosen], np.exp(found[:, _LOG_SIZE]) * strides, points)
 
 
 def _planes(pixels: Pixels) -> Floats:

@@ -129,7 +129,7 @@ def weights_named(graph: Any, name: str) -> NDArray[Any] | None:
     return None
 
 
-def streamline(onnx: bytes, *, any_size: bool) -> bytes:
+def optimise_graph(onnx: bytes, *, any_size: bool) -> bytes:
     """With `any_size`, the network forgets the size of picture that it was exported for."""
     model = Model.FromString(onnx)
     model.ir_version = max(model.ir_version, 4)  # the first in which a weight need not be an input

@@ -10,7 +10,7 @@ import onnxruntime
 
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
-from .onnx import streamline
+from .onnx import optimise_graph
 
 # Its official builds report to Microsoft on every system, unless this is set before they start.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -34,7 +34,7 @@ class Network:
         if isinstance(onnx, Path):
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(onnx.parent))
             onnx = onnx.read_bytes()
-        onnx = streamline(onnx, any_size=any_size)
+        onnx = optimise_graph(onnx, any_size=any_size)
         self._session = onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
         self._input = self._session.get_inputs()[0].name
         # A size that the file leaves open is a name, or None.
@@ -51,7 +51,7 @@ class Network:
 
 
 @contextmanager
-def blaming(path: Path, expected: str, advice: str = "Run `kernelface weights pull`.") -> Iterator[None]:
+def report_load_errors(path: Path, expected: str, advice: str = "Run `kernelface weights pull`.") -> Iterator[None]:
     """Around the loading and first trial of a network."""
     try:
         yield

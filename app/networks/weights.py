@@ -86,7 +86,7 @@ PHOTO_CHECK = [
 ]
 
 
-def needed(settings: Settings) -> list[Weights]:
+def required_weights(settings: Settings) -> list[Weights]:
     return [YUNET] if settings.embedding_model else [YUNET, SFACE]
 
 
@@ -95,12 +95,14 @@ def locate(weights: Weights, folders: Sequence[Path]) -> Path | None:
     return next((path for path in _copies(weights, folders) if sha256_of(path) == weights.sha256), None)
 
 
-def lacking(files: Sequence[Weights], folders: Sequence[Path]) -> list[Weights]:
+def missing_weights(files: Sequence[Weights], folders: Sequence[Path]) -> list[Weights]:
     """Those that are missing or damaged."""
     return [weights for weights in files if not locate(weights, folders)]
 
 
-def why_lacking(weights: Weights, folders: Sequence[Path], command: str = "kernelface weights pull") -> KernelfaceError:
+def explain_missing(
+    weights: Weights, folders: Sequence[Path], command: str = "kernelface weights pull"
+) -> KernelfaceError:
     if damaged := next(_copies(weights, folders), None):
         return KernelfaceError(
             Code.WEIGHTS_INVALID,
@@ -216,14 +218,14 @@ def may_download() -> bool:
     return os.environ.get("HF_HUB_OFFLINE", "").lower() not in ("1", "true", "yes", "on")
 
 
-def fetch(
+def fetch_weights(
     files: Sequence[Weights],
     settings: Settings,
     patience: float = BRIEF_PATIENCE,
     progress: Progress = lambda *_: None,
 ) -> None:
     """Download those that are missing or damaged."""
-    for weights in lacking(files, settings.weights_folders):
+    for weights in missing_weights(files, settings.weights_folders):
         target = _writable(settings.weights_folders) / weights.filename
         content = _download(weights, settings, patience, partial(progress, target))
         try:
@@ -238,7 +240,7 @@ def fetch(
             raise KernelfaceError(Code.DOWNLOAD_FAILED, f"Could not write {target}: {error.strerror}.") from error
 
 
-def other_ways(files: Sequence[Weights], settings: Settings) -> str:
+def download_alternatives(files: Sequence[Weights], settings: Settings) -> str:
     """What to do where the files' site cannot be reached."""
     site = files[0].source.site
     names = ", ".join(PurePosixPath(weights.filename).name for weights in files)

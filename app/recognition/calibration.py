@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints
-from .descriptors import CLEAR, Kind
+from .descriptors import CLEAR, DescriptorKind
 from .priors import Prior, effective_size, tail_position
 
 NOBODY = -1
@@ -219,7 +219,7 @@ def _odder_side(others: Trials, own: Floats, suspects: NDArray[np.bool_]) -> NDA
     return kept
 
 
-def misfits(kind: Kind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
+def outlier_mask(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
     """Which of the pictures offered for one person show someone else. A poor picture is no evidence either way.
 
     The person is whoever the enrolled pictures show or, without any, whoever most of the offered ones do.
@@ -244,7 +244,9 @@ def misfits(kind: Kind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
     return strange
 
 
-def clear_misfits(kind: Kind, offered: Floats, enrolled: Floats, strange: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def clear_outlier_mask(
+    kind: DescriptorKind, offered: Floats, enrolled: Floats, strange: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
     """Which of the `strange` pictures lie too far off to be a hard picture of the person.
 
     That goes by the mean distance, which unlike the least does not shrink as a person gains pictures.
@@ -263,15 +265,15 @@ def clear_misfits(kind: Kind, offered: Floats, enrolled: Floats, strange: NDArra
     return clear
 
 
-def _misfits_among_many(kind: Kind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
+def _misfits_among_many(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
     """A sample says who the person is, which keeps the work linear."""
     parts = -(-len(offered) // MOST_COMPARED)
     sample = offered[::parts]
-    strange = misfits(kind, sample, enrolled)
+    strange = outlier_mask(kind, sample, enrolled)
     known = np.concatenate([enrolled, sample[~strange]])
     if strange.any() and (kind.clarity(known) < CLEAR).all():
         return kind.clarity(offered) >= CLEAR
-    return np.concatenate([misfits(kind, part, known) for part in np.array_split(offered, parts)])
+    return np.concatenate([outlier_mask(kind, part, known) for part in np.array_split(offered, parts)])
 
 
 def _linked(alike: NDArray[np.bool_], reached: NDArray[np.bool_]) -> NDArray[np.bool_]:

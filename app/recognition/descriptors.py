@@ -58,7 +58,7 @@ ALTERED_VIEWS = Channel("face", "views")  # those of the altered views, end to e
 
 
 @dataclass(frozen=True)
-class Kind:
+class DescriptorKind:
     """A channel's vectors as this release computes them.
 
     They are stored under `name`, so that two kinds are never compared. Images that lack it are described again.
@@ -81,7 +81,7 @@ class Kind:
         """Whether vectors are compared by direction alone."""
         return self.channel.descriptor != "pixels"
 
-    def of_photos(self) -> "Kind":
+    def of_photos(self) -> "DescriptorKind":
         """The same vectors, of faces that were found in photos."""
         framed = self.channel == Channel("face", "texture")
         return replace(self, prior=priors.TEXTURE_OF_PHOTOS) if framed else self
@@ -123,20 +123,20 @@ class Kind:
         return np.asarray(np.interp(np.sqrt(np.vecdot(vectors, vectors)), self.lengths, (0, 1)), np.float32)
 
 
-def kind_of(channel: Channel, network: str = "") -> Kind:
+def kind_of(channel: Channel, network: str = "") -> DescriptorKind:
     """`network` is the string by which a gallery names its embedding."""
     prefix = "" if channel.source == "face" else f"{channel.source}-"
     if channel.descriptor == "pixels":
-        return Kind(channel, f"{prefix}pixels", priors.PIXELS)
+        return DescriptorKind(channel, f"{prefix}pixels", priors.PIXELS)
     if channel.descriptor == "texture":
-        return Kind(channel, f"{prefix}texture-{texture.VERSION}", priors.TEXTURE)
+        return DescriptorKind(channel, f"{prefix}texture-{texture.VERSION}", priors.TEXTURE)
     record = record_of(network)
     name = f"neural-{_NEURAL_VERSION}-{record.sha256}"
     if record.input != Input():  # the same file then gives other vectors
         name += f"-{zlib.crc32(record.input.model_dump_json().encode()):08x}"
     if channel != EMBEDDING:
         name = f"{channel.descriptor}-{embedding.VERSION}-{name}"
-    return Kind(channel, name, record.prior, record.lengths, cohorts_in(record.cohorts))
+    return DescriptorKind(channel, name, record.prior, record.lengths, cohorts_in(record.cohorts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,12 +174,14 @@ class Samples:
     """N images in enrolment order. A large gallery's descriptors are fetched in parts, never all at once."""
 
     labels: Ints  # people, numbered from 0 in order of first appearance
-    kinds: Mapping[Channel, Kind]
+    kinds: Mapping[Channel, DescriptorKind]
     shown: Mapping[Source, NDArray[np.bool_]]  # which images have each source; all have one that is not listed
     fetch: Callable[[Channel, Ints], Floats]  # the float32 descriptors of some rows
 
     @classmethod
-    def of(cls, people: Sequence[Hashable] | Ints, kinds: Mapping[Channel, Kind], vectors: Vectors) -> "Samples":
+    def of(
+        cls, people: Sequence[Hashable] | Ints, kinds: Mapping[Channel, DescriptorKind], vectors: Vectors
+    ) -> "Samples":
         """Samples from arrays in memory. Label i is the i-th distinct entry of `people`."""
         present = {channel: kinds[channel] for channel in vectors}
         return cls(number_people(people), present, {}, lambda channel, rows: vectors[channel][rows])
@@ -209,7 +211,7 @@ def mostly_photos(detected: Sequence[bool]) -> bool:
     return 2 * sum(detected) >= len(detected) > 0
 
 
-def kinds_for(kinds: Mapping[Channel, Kind], detected: Sequence[bool]) -> Mapping[Channel, Kind]:
+def kinds_for(kinds: Mapping[Channel, DescriptorKind], detected: Sequence[bool]) -> Mapping[Channel, DescriptorKind]:
     return {channel: kind.of_photos() for channel, kind in kinds.items()} if mostly_photos(detected) else kinds
 
 

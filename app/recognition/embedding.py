@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..arrays import Floats, Pixels
 from ..imaging.alignment import CROP_LANDMARKS
 from ..imaging.face import Face
-from ..imaging.geometry import Box, similarity, size_of, warp
+from ..imaging.geometry import Box, fit_similarity, size_of, warp
 from ..imaging.pixels import lighten
 from ..imaging.yunet import YuNetDetector
 from .priors import Input
@@ -36,11 +36,11 @@ class Embedder:
     """An embedding network, safe to share between threads. It is tried at once, so that a bad file shows now."""
 
     def __init__(self, path: Path, detector: YuNetDetector, wants: Input = _LEVELS_AS_THEY_ARE) -> None:
-        from ..networks.runtime import Network, blaming
+        from ..networks.runtime import Network, report_load_errors
 
         self.detector, self.wants = detector, wants
         advice = "A network of your own needs `kernelface weights calibrate`, which finds the input that it takes."
-        with blaming(path, f"an ONNX embedding of {wants.size[0]}x{wants.size[1]} faces", advice):
+        with report_load_errors(path, f"an ONNX embedding of {wants.size[0]}x{wants.size[1]} faces", advice):
             self._network = Network(path)
             output = self._run(np.full(ALIGNED_SIZE, 128, np.uint8))
             if max(output.shape) != output.size or output.size < 2 or not np.isfinite(output).all():
@@ -54,7 +54,7 @@ class Embedder:
             landmarks = self.detector.locate(pixels, face.box or Box(0, 0, *size_of(pixels)))
         if landmarks is None:
             pixels, landmarks = face.crop, CROP_LANDMARKS
-        return warp(pixels, similarity(landmarks, ARCFACE_LANDMARKS), ALIGNED_SIZE, for_network=True)
+        return warp(pixels, fit_similarity(landmarks, ARCFACE_LANDMARKS), ALIGNED_SIZE, for_network=True)
 
     def embed(self, faces: Sequence[Pixels]) -> Floats:
         """Return float32 (n, dimension) rows as the network gives them, since a length may tell a face's clarity."""

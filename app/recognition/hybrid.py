@@ -21,7 +21,7 @@ from .calibration import (
     examine,
     trusted,
 )
-from .descriptors import ALTERED_VIEWS, CLEAR, Kind, Samples, Vectors, number_people, rank_within_person
+from .descriptors import ALTERED_VIEWS, CLEAR, DescriptorKind, Samples, Vectors, number_people, rank_within_person
 from .embedding import FAMILY_OF_VIEW
 from .priors import Cosines, effective_size, picture_weights, rarity_of
 from .spaces import Measures, Space, Support, Term
@@ -190,7 +190,7 @@ class EmbeddingSpace(Space):
         return self.fisher.axes.shape[2]
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> DescriptorKind:
         return self.support.terms[0].kind
 
     def measure(self, probes: Vectors) -> Measures:
@@ -506,7 +506,7 @@ def _outsiders(term: Term, labels: Ints, suspects: Ints, duplicates: Trials) -> 
     return [duplicates[np.isin(duplicates.rows, outsiders.rows)], outsiders[~np.isin(outsiders.rows, duplicates.rows)]]
 
 
-def _distances_to_majority(kind: Kind, pictures: Floats) -> Floats:
+def _distances_to_majority(kind: DescriptorKind, pictures: Floats) -> Floats:
     """Zero within the largest group that is linked by near pictures. Of equal ones, that is the earliest."""
     if len(pictures) < 2:
         return np.zeros(len(pictures))

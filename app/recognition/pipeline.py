@@ -18,14 +18,14 @@ from ..imaging.face import MAX_FACES, Ear, Face, find_faces, read_ear
 from ..imaging.photo_check import PhotoCheck
 from ..imaging.sample import Sample
 from ..imaging.yunet import YuNetDetector
-from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, is_readable, locate, sha256_of, why_lacking
+from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, explain_missing, is_readable, locate, sha256_of
 from ..settings import Settings
 from .descriptors import (
     ALTERED_VIEWS,
     FACE,
     MIRROR,
     Channel,
-    Kind,
+    DescriptorKind,
     Samples,
     Source,
     Template,
@@ -174,7 +174,7 @@ class Extractor:
             )
         if self.detector.yunet and self._embedding_files():
             return None
-        return why_lacking(SFACE if self.detector.yunet else YUNET, self._folders)
+        return explain_missing(SFACE if self.detector.yunet else YUNET, self._folders)
 
     def _embedding_files(self) -> list[Path]:
         """The preferred one first."""
@@ -195,11 +195,11 @@ class Pipeline:
         return cls(extractor, recipe, extractor.preferred_network() if recipe.needs_networks else "")
 
     @cached_property
-    def kinds(self) -> dict[Channel, Kind]:
+    def kinds(self) -> dict[Channel, DescriptorKind]:
         return {channel: kind_of(channel, self.network) for channel in self.recipe.channels}
 
     @cached_property
-    def main_kind(self) -> Kind:
+    def main_kind(self) -> DescriptorKind:
         """The one that says whether two faces are one person's."""
         return self.kinds[Channel("face", self.recipe.descriptor)]
 

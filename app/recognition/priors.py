@@ -229,7 +229,7 @@ def fit_lengths(clear: Sequence[Floats], ruined: Sequence[Floats]) -> tuple[floa
     return float(worthless), float(np.median([np.quantile(np.linalg.norm(rows, axis=1), 0.01) for rows in clear]))
 
 
-def ruin(aligned: Pixels) -> Pixels:
+def degrade(aligned: Pixels) -> Pixels:
     from ..imaging.opencv import cv2
 
     return np.asarray(cv2.GaussianBlur(aligned, (0, 0), _RUINING_BLUR), np.uint8)

@@ -18,8 +18,8 @@ from .descriptors import (
     FACE,
     MIRROR,
     Channel,
+    DescriptorKind,
     DescriptorName,
-    Kind,
     Samples,
     Source,
     Vectors,
@@ -68,7 +68,7 @@ def _without_default(schema: dict[str, Any]) -> None:
     schema.pop("default", None)
 
 
-class GallerySettings(BaseModel):
+class SharedParameters(BaseModel):
     """Settings that outlive a change of recipe: each keeps its value until a request names it."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -108,7 +108,7 @@ class GallerySettings(BaseModel):
         return type(current)(**current.model_dump() | self.model_dump(exclude_unset=True))
 
 
-class Recipe(GallerySettings):
+class Recipe(SharedParameters):
     """A method's file subclasses this, and recipes.py lists the class."""
 
     names_recipe: ClassVar[bool] = True
@@ -158,7 +158,7 @@ class Recipe(GallerySettings):
 
     def applied_to(self, current: "Recipe") -> "Recipe":
         """Gallery settings that this recipe does not name are kept."""
-        kept = current.model_dump(include=set(GallerySettings.model_fields))
+        kept = current.model_dump(include=set(SharedParameters.model_fields))
         return type(self)(**kept | self.model_dump(exclude_unset=True))
 
     def check_size(self, images: int) -> None:
@@ -170,7 +170,7 @@ class Recipe(GallerySettings):
                 f"{advice}, or delete some images.",
             )
 
-    def support(self, kinds: Mapping[Channel, Kind], vectors: Vectors, rows: Ints) -> Support:
+    def support(self, kinds: Mapping[Channel, DescriptorKind], vectors: Vectors, rows: Ints) -> Support:
         """This recipe's kernel, scaled to the vectors of one channel for each source."""
         weights = {"face": 1 - self.ear_weight, "ear": self.ear_weight}
         terms = []
@@ -183,7 +183,7 @@ class Recipe(GallerySettings):
             terms.append(Term(kind, weights[channel.source] if len(vectors) > 1 else 1.0, kernel, values, rows))
         return Support(tuple(terms))
 
-    def _scaled(self, kind: Kind, vectors: Floats) -> tuple[Floats, float, float]:
+    def _scaled(self, kind: DescriptorKind, vectors: Floats) -> tuple[Floats, float, float]:
         """The vectors, their mean squared length, and the median squared distance between different ones.
 
         Float32 is not enough to tell a null space from rounding.
@@ -257,7 +257,7 @@ class FisherRecipe(Recipe):
     def grid(self, images: int, people: int) -> Grid:
         return super().grid(images, people) | REGULARISATIONS
 
-    def _scaled(self, kind: Kind, vectors: Floats) -> tuple[Floats, float, float]:
+    def _scaled(self, kind: DescriptorKind, vectors: Floats) -> tuple[Floats, float, float]:
         """A scale that ignores the gallery lets the solver add images without starting again."""
         return (vectors, 1.0, 1.0) if kind.unit_length else super()._scaled(kind, vectors)
 

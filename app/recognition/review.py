@@ -65,7 +65,7 @@ class ModelSummary:
 _inspected: WeakKeyDictionary[Matcher, ModelSummary] = WeakKeyDictionary()
 
 
-def inspect(matcher: Matcher) -> ModelSummary:
+def summarise_model(matcher: Matcher) -> ModelSummary:
     if matcher not in _inspected:
         _inspected[matcher] = _inspect(matcher, _findings(matcher))
     return _inspected[matcher]

@@ -18,7 +18,7 @@ from ..subspace.axes import Axes
 from ..subspace.individual import individual_basis
 from ..subspace.kernels import Kernel
 from .calibration import HeldOut, Threshold
-from .descriptors import FACE, Channel, Kind, Vectors, View
+from .descriptors import FACE, Channel, DescriptorKind, Vectors, View
 from .priors import Prior
 
 NO_ROWS = np.zeros(0, np.intp)
@@ -34,7 +34,7 @@ NO_ROWS = np.zeros(0, np.intp)
 class Term:
     """One channel's share of the kernel."""
 
-    kind: Kind
+    kind: DescriptorKind
     weight: float
     kernel: Kernel
     vectors: Floats  # (n, D)

@@ -10,12 +10,12 @@ from pydantic import BaseModel, Field
 from ..errors import Code
 from ..gallery.names import GALLERY_PATTERN
 from .galleries.service import readiness
-from .http.auth import Guarded
+from .http.auth import GuardedRoute
 from .http.problems import documented
 from .http.roles import Policy, Queue, Role
 from .http.workers import Backend
 
-router = APIRouter(tags=["operations"], responses=documented(), route_class=Guarded)
+router = APIRouter(tags=["operations"], responses=documented(), route_class=GuardedRoute)
 
 
 class Health(BaseModel):

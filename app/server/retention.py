@@ -14,10 +14,10 @@ from ..store.clock import read_clock, save_clock
 from ..store.galleries import GalleryRow, all_galleries, galleries_with_expired_people
 from ..store.roster import Roster
 from ..store.store import Store
-from .checkins.log import cutoff, prune
+from .checkins.log import prune_checkins, retention_cutoff
 from .checkins.queries import any_checkins_before, keep_days
 from .checkins.recording import forget_removed_stays
-from .people.service import erase
+from .people.service import erase_people
 
 _log = logging.getLogger("kernelface")
 _FAILED = "a sweep for expired data failed"  # the next sweep tries again
@@ -38,9 +38,7 @@ def in_background(name: str, run: Callable[[Event], None]) -> Iterator[None]:
 
 
 @contextmanager
-def failure_logged(
-    message: str, gallery: str | None = None, then: Callable[[], object] = lambda: None
-) -> Iterator[None]:
+def log_failures(message: str, gallery: str | None = None, then: Callable[[], object] = lambda: None) -> Iterator[None]:
     """An unforeseen error's text may hold a name, so only its type is logged."""
     try:
         yield
@@ -59,7 +57,7 @@ def erase_expired(store: Store, gallery: str) -> None:
         if not _due(connection, roster):
             return
     with store.changing(gallery) as change:
-        erase(change, _due(change.connection, change.before.roster), "expire_identity")
+        erase_people(change, _due(change.connection, change.before.roster), "expire_identity")
 
 
 def _due(connection: Connection, roster: Roster) -> list[str]:
@@ -73,7 +71,7 @@ def erasure_held_until(connection: Connection, gallery: GalleryRow) -> datetime 
     if reading.held_until is None:
         return None
     days = keep_days(connection, gallery.id)
-    has_old_checkins = days is not None and any_checkins_before(connection, gallery.id, cutoff(days))
+    has_old_checkins = days is not None and any_checkins_before(connection, gallery.id, retention_cutoff(days))
     has_expired_people = gallery.first_expiry is not None and gallery.first_expiry <= reading.seen_at
     return datetime.fromtimestamp(round(reading.held_until), UTC) if has_old_checkins or has_expired_people else None
 
@@ -92,9 +90,9 @@ class Sweeper:
         with self._store.database.read() as connection:
             due = galleries_with_expired_people(connection, reading.trusted_at)
         for gallery in due:
-            with failure_logged(_FAILED, gallery):
+            with log_failures(_FAILED, gallery):
                 erase_expired(self._store, gallery)
-        prune(self._store)
+        prune_checkins(self._store)
         forget_removed_stays(self._store)
 
     def _report_hold(self) -> None:
@@ -110,13 +108,13 @@ class Sweeper:
             )
 
 
-def sweeping(store: Store) -> AbstractContextManager[None]:
+def run_sweeper(store: Store) -> AbstractContextManager[None]:
     """Sweep now and at intervals, in a thread. Leaving waits for a sweep that is under way."""
 
     def run(stop: Event) -> None:
         sweeper = Sweeper(store)
         while True:
-            with failure_logged(_FAILED):
+            with log_failures(_FAILED):
                 sweeper.sweep()
             if stop.wait(SWEEP_SECONDS):
                 return

@@ -84,7 +84,7 @@ def set_last_ids(connection: Connection, dialect: Dialect, tables: Iterable[Tabl
             dialect.set_last_id(connection, table.name, key.name, last[table.name])
 
 
-def lock(connection: Connection) -> None:
+def lock_tables(connection: Connection) -> None:
     """Wait for every other transaction, and keep new ones out. Each begins by reading this table."""
     if connection.dialect.name == "postgresql":  # SQLite's one write lock is held already
         connection.exec_driver_sql("LOCK TABLE alembic_version")
@@ -122,7 +122,7 @@ class Expired(NamedTuple):
 KeepExpired = Callable[[Sequence[Expired]], bool]
 
 
-class Tally:
+class CopyProgress:
     def __init__(self, progress: Progress | None, total: int) -> None:
         self._progress, self._done, self._total = progress, 0, total
 
@@ -168,7 +168,7 @@ def back_up(database: Database, file: IO[bytes], progress: Progress) -> Contents
             last_ids=read_last_ids(connection, database.dialect, tables.values()),
         )
         archive.writestr(CONTENTS, contents.model_dump_json(indent=1))
-        tally = Tally(progress, sum(map(contents.rows, tables)))
+        tally = CopyProgress(progress, sum(map(contents.rows, tables)))
         for table in tables.values():
             binary = _binary_columns(table)
             archive.compression = ZIP_STORED if binary else ZIP_DEFLATED  # pictures and vectors do not shrink
@@ -252,7 +252,7 @@ def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progr
         with dialect.replacing_tables(connection):
             if replaced := stored_format(connection):
                 old_tables = tables_of(replaced).values()
-                lock(connection)
+                lock_tables(connection)
                 # The greater of each: another system may have seen the numbers that were given since the backup.
                 last_ids |= Counter(read_last_ids(connection, dialect, old_tables))
                 first_key = first_issue(connection)
@@ -272,7 +272,7 @@ def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progr
 
 
 def _fill(connection: Connection, backup: Backup, progress: Progress) -> None:
-    tally = Tally(progress, sum(map(backup.contents.rows, backup.tables)))
+    tally = CopyProgress(progress, sum(map(backup.contents.rows, backup.tables)))
     for name, table in backup.tables.items():
         rows, size = backup.rows(name), batch_size(table)
         while batch := list(islice(rows, size)):

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Text, cast, func, select
 
-from .people import Entry, Heading
+from .people import ImageEntry, PersonSummary
 from .tables import audit, batches, changes, galleries, gallery_keys, identities, images, models, now
 
 # A worker that is further behind reads the whole gallery.
@@ -52,17 +52,19 @@ def forget_changes(connection: Connection, gallery_id: str) -> None:
     connection.execute(changes.delete().where(changes.c.gallery_id == gallery_id))
 
 
-def read_headings(connection: Connection, gallery_id: str, people: Collection[str] | None) -> dict[str, Heading]:
+def read_person_summaries(
+    connection: Connection, gallery_id: str, people: Collection[str] | None
+) -> dict[str, PersonSummary]:
     """Of those `people` who are in the gallery, or of everyone, in the order of their creation."""
-    query = select(identities.c.created_at, identities.c.id, *(identities.c[name] for name in Heading._fields))
+    query = select(identities.c.created_at, identities.c.id, *(identities.c[name] for name in PersonSummary._fields))
     rows = sorted(map(tuple, _rows_of(connection, query, identities.c.id, gallery_id, people)))
-    return {row[1]: Heading(*row[2:-1]) for row in rows}
+    return {row[1]: PersonSummary(*row[2:-1]) for row in rows}
 
 
-def read_entries(connection: Connection, gallery_id: str, people: Collection[str] | None) -> list[Entry]:
+def read_image_entries(connection: Connection, gallery_id: str, people: Collection[str] | None) -> list[ImageEntry]:
     """The images of those `people` who are in the gallery, or of everyone."""
-    query = select(*(images.c[name] for name in Entry._fields))
-    return [Entry._make(row[:-1]) for row in _rows_of(connection, query, images.c.identity_id, gallery_id, people)]
+    query = select(*(images.c[name] for name in ImageEntry._fields))
+    return [ImageEntry._make(row[:-1]) for row in _rows_of(connection, query, images.c.identity_id, gallery_id, people)]
 
 
 def _latest_first(gallery_id: str) -> Select[Any]:

@@ -25,7 +25,7 @@ class IdentityRow(NamedTuple):
     sheet_history: dict[str, Any] | None = None  # member numbers that were merged into theirs, and a lapse by sync
 
 
-class Heading(NamedTuple):
+class PersonSummary(NamedTuple):
     """What is kept in memory of each person."""
 
     name: str
@@ -53,10 +53,10 @@ def all_identities(connection: Connection, gallery_id: str) -> list[IdentityRow]
     return [IdentityRow(*row) for row in connection.execute(query.where(identities.c.gallery_id == gallery_id))]
 
 
-def headings(connection: Connection, ids: Sequence[str]) -> dict[str, Heading]:
-    query = select(identities.c.id, *(identities.c[name] for name in Heading._fields))
+def person_summaries(connection: Connection, ids: Sequence[str]) -> dict[str, PersonSummary]:
+    query = select(identities.c.id, *(identities.c[name] for name in PersonSummary._fields))
     return {
-        row.id: Heading(*row[1:])
+        row.id: PersonSummary(*row[1:])
         for batch in batches(ids)
         for row in connection.execute(query.where(identities.c.id.in_(batch)))
     }
@@ -88,7 +88,7 @@ def insert_distinct_pairs(connection: Connection, gallery_id: str, pairs: Iterab
         connection.execute(distinct_pairs.insert(), row)
 
 
-class Entry(NamedTuple):
+class ImageEntry(NamedTuple):
     id: str
     identity_id: str
     position: int
@@ -107,10 +107,10 @@ class ImageRow(NamedTuple):
     ear: bytes | None
 
 
-def images_by_digest(connection: Connection, gallery_id: str, digests: Sequence[str]) -> dict[str, Entry]:
+def images_by_digest(connection: Connection, gallery_id: str, digests: Sequence[str]) -> dict[str, ImageEntry]:
     query = _ENTRY.add_columns(images.c.digest).where(images.c.gallery_id == gallery_id)
     return {
-        row.digest: Entry(*row[:-1])
+        row.digest: ImageEntry(*row[:-1])
         for batch in batches(digests)
         for row in connection.execute(query.where(images.c.digest.in_(batch)))
     }

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
 from ..gallery.folders import natural_key
-from ..gallery.names import Who, caseless, name_conflict, searchable, tidy
+from ..gallery.names import PersonSelector, caseless, name_conflict_error, normalise_text, searchable
 from ..times import seconds_of
-from .people import Entry, Heading
+from .people import ImageEntry, PersonSummary
 
 T = TypeVar("T")
 
@@ -101,7 +101,7 @@ def _hashes(keys: Iterable[str | None]) -> NDArray[np.uint32]:
     return np.fromiter(map(_hash, keys), np.uint32)
 
 
-class Place(NamedTuple):
+class SortKey(NamedTuple):
     """Where a person stands in a list: s2 before s10, and an accented letter among its plain ones."""
 
     pieces: tuple[str | int, ...]
@@ -110,7 +110,7 @@ class Place(NamedTuple):
     identity_id: str
 
     @classmethod
-    def of(cls, name: str, identity_id: str) -> "Place":
+    def of(cls, name: str, identity_id: str) -> "SortKey":
         plain = searchable(name)
         return cls(natural_key(plain), plain, name, identity_id)
 
@@ -132,10 +132,12 @@ class Roster:
     identity_ids: Column[str] = field(default_factory=Column.empty)
     names: Column[str] = field(default_factory=partial(Column.empty, caseless))
     external_ids: Column[str | None] = field(default_factory=Column.empty)
-    headings: Column[Heading] = field(default_factory=partial(Column.empty, lambda heading: None))
+    headings: Column[PersonSummary] = field(default_factory=partial(Column.empty, lambda heading: None))
     expiries: NDArray[np.float64] = field(default_factory=partial(np.zeros, 0))  # in seconds since the epoch
 
-    def updated(self, changed: Collection[str], headings: Mapping[str, Heading], entries: Sequence[Entry]) -> "Roster":
+    def updated(
+        self, changed: Collection[str], headings: Mapping[str, PersonSummary], entries: Sequence[ImageEntry]
+    ) -> "Roster":
         """Without the `changed` people and their images, and with these in their place."""
         if not changed and not headings:
             return self
@@ -200,7 +202,7 @@ class Roster:
 
     def label_of(self, identity_id: str) -> int:
         if (label := self._labels_by_id.get(identity_id)) is None:
-            raise no_such_identity()
+            raise identity_not_found_error()
         return label
 
     def rows_of(self, label: int) -> Ints:
@@ -217,13 +219,13 @@ class Roster:
             return frozenset()
         return frozenset(np.flatnonzero(self.expiries <= now).tolist())
 
-    def find(self, who: Who) -> int:
+    def find(self, who: PersonSelector) -> int:
         label = self.look_up(who)
         if label is None:
-            raise no_such_identity()
+            raise identity_not_found_error()
         return label
 
-    def look_up(self, who: Who) -> int | None:
+    def look_up(self, who: PersonSelector) -> int | None:
         """None if nobody fits, or they have expired. Raises if `who` fits several people, or one only in part."""
         if who.identity_id is not None:
             label = self._labels_by_id.get(who.identity_id)
@@ -267,8 +269,8 @@ class Roster:
         if len(labels) > 1:
             detail = f'{len(labels)} people are called "{name}". Say which with `external_id` or `identity_id`.'
             raise self._conflict(Code.AMBIGUOUS_NAME, detail, labels)
-        if labels and tidy(self.names[labels[0]]) != name:
-            raise name_conflict(self.names[labels[0]], identity_ids=[self.identity_ids[labels[0]]])
+        if labels and normalise_text(self.names[labels[0]]) != name:
+            raise name_conflict_error(self.names[labels[0]], identity_ids=[self.identity_ids[labels[0]]])
         return labels[0] if labels else None
 
     def _conflict(self, code: Code, detail: str, labels: Sequence[int]) -> KernelfaceError:
@@ -276,7 +278,7 @@ class Roster:
 
     def row_of(self, image_id: str) -> int:
         if (row := self.rows_by_id.get(image_id)) is None:
-            raise no_such_image()
+            raise image_not_found_error()
         return row
 
     @property
@@ -315,15 +317,15 @@ class Roster:
         return float(self.expiries.min(initial=np.inf))
 
     @cached_property
-    def alphabetical(self) -> list[Place]:
-        return sorted(map(Place.of, self.names, self.identity_ids))
+    def alphabetical(self) -> list[SortKey]:
+        return sorted(map(SortKey.of, self.names, self.identity_ids))
 
-    def _alphabetical_after(self, gone: Sequence[int], added: Mapping[str, Heading]) -> list[Place]:
+    def _alphabetical_after(self, gone: Sequence[int], added: Mapping[str, PersonSummary]) -> list[SortKey]:
         places = list(self.alphabetical)
         for label in gone:
-            del places[bisect_left(places, Place.of(self.names[label], self.identity_ids[label]))]
+            del places[bisect_left(places, SortKey.of(self.names[label], self.identity_ids[label]))]
         for identity_id, heading in added.items():
-            insort(places, Place.of(heading.name, identity_id))
+            insort(places, SortKey.of(heading.name, identity_id))
         return places
 
 
@@ -331,11 +333,11 @@ def _appended(array: NDArray[Any], values: Sequence[object]) -> NDArray[Any]:
     return np.concatenate([array, np.array(values, array.dtype)])
 
 
-def no_such_identity() -> KernelfaceError:
+def identity_not_found_error() -> KernelfaceError:
     return KernelfaceError(Code.IDENTITY_NOT_FOUND, "This gallery has no such person. GET /identities lists them.")
 
 
-def no_such_image() -> KernelfaceError:
+def image_not_found_error() -> KernelfaceError:
     return KernelfaceError(
         Code.IMAGE_NOT_FOUND, "This gallery has no such image. GET /identities/{id}/images lists a person's."
     )

@@ -15,7 +15,7 @@ from ..imaging.geometry import Box
 from ..imaging.parallel import in_parallel
 from ..imaging.sample import Sample
 from ..recognition.calibration import MOST_COMPARED
-from ..recognition.descriptors import Channel, Kind, Samples, Source, Vectors, kinds_for, mostly_photos
+from ..recognition.descriptors import Channel, DescriptorKind, Samples, Source, Vectors, kinds_for, mostly_photos
 from ..recognition.hybrid import sampled
 from ..recognition.model import Model
 from ..recognition.pipeline import Extractor, Pipeline
@@ -139,7 +139,7 @@ def through(connection: Connection) -> Connect:
     return lambda: nullcontext(connection)
 
 
-def describe_rows(
+def extract_descriptors(
     pipeline: Pipeline, rows: Sequence[ImageRow], channels: Mapping[str, Collection[Channel]] | None = None
 ) -> Described:
     """`channels` has those of each image. By default they are the ones that every image has."""
@@ -151,14 +151,14 @@ def describe_rows(
     return dict(zip((row.id for row in rows), in_parallel(partial(describe, row) for row in rows), strict=True))
 
 
-def store_vectors(connection: Connection, pipeline: Pipeline, described: Described) -> None:
+def store_descriptors(connection: Connection, pipeline: Pipeline, described: Described) -> None:
     for channel, kind in pipeline.kinds.items():
         for batch in batches([key for key, own in described.items() if channel in own]):
             stored = {key: described[key][channel].astype(kind.stored_as).tobytes() for key in batch}
             insert_descriptors(connection, kind.name, stored)
 
 
-def undescribed(connection: Connection, pipeline: Pipeline, snapshot: Snapshot) -> dict[str, list[Channel]]:
+def missing_descriptors(connection: Connection, pipeline: Pipeline, snapshot: Snapshot) -> dict[str, list[Channel]]:
     """For each image that lacks a descriptor which the pipeline's fit needs, the channels concerned."""
     roster, found = snapshot.roster, dict[str, list[Channel]]()
     for channel, kind in pipeline.kinds.items():
@@ -172,7 +172,7 @@ def undescribed(connection: Connection, pipeline: Pipeline, snapshot: Snapshot) 
 def read_vectors(
     connect: Connect,
     pipeline: Pipeline,
-    kind: Kind,
+    kind: DescriptorKind,
     ids: Sequence[str],
     on_described: Callable[[Described], None] = lambda described: None,
 ) -> Floats:
@@ -185,7 +185,7 @@ def read_vectors(
             rows = fetch_images(connection, batch)
         if len(rows) < len(batch):  # only a dry run reads in several transactions
             raise KernelfaceError(Code.STALE_REVISION, "An image was deleted meanwhile. Try again.")
-        described = describe_rows(pipeline, rows, dict.fromkeys(batch, (kind.channel,)))
+        described = extract_descriptors(pipeline, rows, dict.fromkeys(batch, (kind.channel,)))
         on_described(described)
         found |= {key: own[kind.channel] for key, own in described.items()}
     return np.array([found[key] for key in ids], np.float32)
@@ -236,14 +236,14 @@ class TrainingSet:
         matrix = self.embeddings[kind.name].matrix
         return matrix if len(rows) == len(matrix) and (rows == np.arange(len(rows))).all() else matrix[rows]
 
-    def _all_embeddings(self, kind: Kind) -> Embeddings:
+    def _all_embeddings(self, kind: DescriptorKind) -> Embeddings:
         roster, held = self._snapshot.roster, self._earlier.embeddings.get(kind.name)
         if held and roster.continues(self._earlier.roster):
             added = np.arange(len(held.matrix), len(roster.labels))
             return held.extended(self._gather(kind, added)) if len(added) else held
         return Embeddings.of(self._gather(kind, np.arange(len(roster.labels))))
 
-    def _gather(self, kind: Kind, rows: Ints) -> Floats:
+    def _gather(self, kind: DescriptorKind, rows: Ints) -> Floats:
         held, places = self._in_memory(kind, rows)
         lacking = np.flatnonzero(places < 0)
         gathered = held[places].astype(np.float32, copy=False) if len(lacking) < len(rows) else None
@@ -256,7 +256,7 @@ class TrainingSet:
             gathered[batch] = read
         return np.empty((0, 0), np.float32) if gathered is None else gathered
 
-    def _in_memory(self, kind: Kind, rows: Ints) -> tuple[Floats, Ints]:
+    def _in_memory(self, kind: DescriptorKind, rows: Ints) -> tuple[Floats, Ints]:
         """The earlier snapshot's vectors of this kind, and each row's place among them, or -1."""
         held, model = self._earlier.embeddings.get(kind.name), self._earlier.model
         if held:

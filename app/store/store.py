@@ -15,7 +15,7 @@ from ..settings import Settings
 from .database import Database
 from .galleries import GalleryRow
 from .people import delete_other_descriptors, fetch_images
-from .snapshot import DESCRIBED_AT_A_TIME, Snapshot, describe_rows, store_vectors, undescribed
+from .snapshot import DESCRIBED_AT_A_TIME, Snapshot, extract_descriptors, missing_descriptors, store_descriptors
 from .tables import batches
 from .transactions import Change, Reader
 
@@ -118,15 +118,15 @@ class Store:
         They go again if the block fails to put them to use.
         """
         with self.database.read() as connection:
-            lacking = undescribed(connection, pipeline, self.reader.within(connection, gallery))
+            lacking = missing_descriptors(connection, pipeline, self.reader.within(connection, gallery))
         try:
             with self.showing_progress(gallery, len(lacking)) as count:
                 for batch in batches(list(lacking), DESCRIBED_AT_A_TIME):
                     with self.database.read() as connection:
                         rows = fetch_images(connection, batch)
-                    described = describe_rows(pipeline, rows, lacking)
+                    described = extract_descriptors(pipeline, rows, lacking)
                     with self.database.write(gallery) as connection:
-                        store_vectors(connection, pipeline, described)
+                        store_descriptors(connection, pipeline, described)
                     count(batch)
                 yield
         except Exception:

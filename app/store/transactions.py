@@ -28,14 +28,14 @@ from .galleries import (
     model_data,
     model_header,
     people_changed_since,
-    read_entries,
-    read_headings,
+    read_image_entries,
+    read_person_summaries,
     replace_model,
     update_gallery_row,
 )
 from .people import delete_other_descriptors, fetch_images, were_detected
 from .roster import Roster
-from .snapshot import Snapshot, TrainingSet, describe_rows, store_vectors, through, undescribed
+from .snapshot import Snapshot, TrainingSet, extract_descriptors, missing_descriptors, store_descriptors, through
 from .tables import batches, new_id
 
 _log = logging.getLogger("kernelface")
@@ -120,8 +120,8 @@ def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot
     changed = people_changed_since(connection, gallery.id, earlier.gallery.token)
     roster = (Roster() if changed is None else earlier.roster).updated(
         changed or (),
-        read_headings(connection, gallery.id, changed),
-        read_entries(connection, gallery.id, changed),
+        read_person_summaries(connection, gallery.id, changed),
+        read_image_entries(connection, gallery.id, changed),
     )
     pipeline = Pipeline(earlier.pipeline.extractor, parse_recipe(gallery.recipe), gallery.network)
     return Snapshot(gallery, pipeline, roster, were_detected(connection, roster.image_ids[-RECENT:]))
@@ -198,10 +198,10 @@ class Change:
     def _settle_descriptors(self) -> None:
         """Keep exactly those that the recipe needs."""
         pipeline = self.after.pipeline
-        lacking = undescribed(self.connection, pipeline, self.after)
+        lacking = missing_descriptors(self.connection, pipeline, self.after)
         for batch in batches(list(lacking)):
-            described = describe_rows(pipeline, fetch_images(self.connection, batch), lacking)
-            store_vectors(self.connection, pipeline, described)
+            described = extract_descriptors(pipeline, fetch_images(self.connection, batch), lacking)
+            store_descriptors(self.connection, pipeline, described)
         delete_other_descriptors(self.connection, self._gallery.id, [kind.name for kind in pipeline.kinds.values()])
 
     def _fit(self, earlier: Snapshot, *, new_recipe: bool = False) -> None:
@@ -217,7 +217,7 @@ class Change:
         if grown and count == len(earlier.roster.image_ids):  # only people without a picture came or went
             self.after = self.after.with_model_of(earlier)
             return
-        keep = partial(store_vectors, self.connection, self.after.pipeline)
+        keep = partial(store_descriptors, self.connection, self.after.pipeline)
         training = TrainingSet(through(self.connection), self.after, earlier, keep)
         model, trained = extend_or_train(self.after.recipe, training.samples, grown)
         header = earlier.header

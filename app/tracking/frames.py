@@ -35,7 +35,7 @@ class Frame(NamedTuple):
     reduction: float = 1  # the frame as it was sent is this many times as wide as the pixels
 
 
-def frame_of(read: Callable[[], Decodable], seconds: float, number: int) -> Frame:
+def to_frame(read: Callable[[], Decodable], seconds: float, number: int) -> Frame:
     """An error says which frame it is about, by that number."""
     try:
         picture = decode(read())
@@ -44,7 +44,7 @@ def frame_of(read: Callable[[], Decodable], seconds: float, number: int) -> Fram
     return Frame(picture.pixels, seconds, picture.width / picture.pixels.shape[1])
 
 
-class Pace:
+class FrameSampler:
     """Says which frames to keep of a camera that gives more than are needed."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class Pace:
         return kept
 
 
-class Room:
+class ChangeDetector:
     """Says whether a frame differs from the last one that did."""
 
     def __init__(self) -> None:
@@ -103,7 +103,7 @@ def watch(frames: Iterable[Frame], look: Callable[[Frame], Sequence[V]]) -> Iter
     `look` gives a tracker's visits after a frame, without the faces that it ignores. While none is in view, frames
     that show no change are skipped. A stranger who is named after all is told of again, under the same id.
     """
-    room, visits, looked_at = Room(), list[V](), 0.0
+    room, visits, looked_at = ChangeDetector(), list[V](), 0.0
     told: dict[str, str] = {}
     for frame in frames:
         pause = frame.seconds - looked_at

@@ -13,10 +13,10 @@ from pydantic import PlainSerializer, PlainValidator
 from ..arrays import Floats, Pixels
 from ..imaging.detection import prominence
 from ..imaging.face import Face, Unjudged
-from ..imaging.geometry import Box, resize, similarity, size_of, warp
+from ..imaging.geometry import Box, fit_similarity, resize, size_of, warp
 from ..imaging.photo_check import FRAMES
 from ..imaging.pixels import to_grey
-from ..recognition.descriptors import Channel, Kind, Template
+from ..recognition.descriptors import Channel, DescriptorKind, Template
 from ..recognition.embedding import ALIGNED_SIZE, ARCFACE_LANDMARKS
 from .frames import Frame
 
@@ -69,7 +69,7 @@ PortableArray = Annotated[NDArray[Any], PlainValidator(_read), PlainSerializer(_
 
 def appearance_of(pixels: Pixels, landmarks: Floats) -> Pixels:
     """A tiny aligned picture of the face."""
-    return to_grey(warp(pixels, similarity(landmarks, _LANDMARKS), (_SIDE + 2 * _MARGIN,) * 2))
+    return to_grey(warp(pixels, fit_similarity(landmarks, _LANDMARKS), (_SIDE + 2 * _MARGIN,) * 2))
 
 
 def look_alike(before: Pixels, now: Pixels) -> bool:
@@ -149,7 +149,7 @@ def _flow(before: Pixels, now: Pixels) -> Floats:
 
 
 @dataclass
-class Pool:
+class TemplatePool:
     """Weighted sums over the frames, for each descriptor of the face."""
 
     frames: int = 0
@@ -181,7 +181,7 @@ class Pool:
         face = Face(None, box, quality=self.quality, photo_scores=tuple(self.photo_scores))
         return Template((face,), {channel: self._mean(channel) for channel in pooled})
 
-    def distance_to(self, template: Template, kind: Kind) -> float | None:
+    def distance_to(self, template: Template, kind: DescriptorKind) -> float | None:
         """None if that is another face. One that turns away may stray from the mean, but only step by step."""
         assert self.latest is not None
         own = np.array([self._mean(kind.channel), self.latest])
@@ -209,7 +209,7 @@ class Track:
     reduction: float = 1  # of its last frame
     prominence: float = 0  # in its last frame
     presence: float = 0  # its prominence, summed over the frames
-    pool: Pool = field(default_factory=Pool)  # empty while the face is distant
+    pool: TemplatePool = field(default_factory=TemplatePool)  # empty while the face is distant
     appearance: PortableArray | None = None
     extracted_at: float = 0.0
     anchor: Anchor | None = None

@@ -121,7 +121,7 @@ def _status(track: Track, decision: Decision | None, *, is_over: bool) -> Status
 
 
 @dataclass
-class Memory:
+class TrackerState:
     """All that a tracker carries from one frame to the next. It holds nothing of the gallery."""
 
     kinds: str = ""  # of the vectors in its tracks
@@ -137,7 +137,7 @@ class Tracker:
     """`min_face` is the least width, in pixels, of a face that is not a passer-by's."""
 
     def __init__(
-        self, pipeline: Pipeline, memory: Memory, min_face: int | None = None, check: PhotoCheck | None = None
+        self, pipeline: Pipeline, memory: TrackerState, min_face: int | None = None, check: PhotoCheck | None = None
     ) -> None:
         pipeline.require_networks()
         kinds = "+".join(kind.name for kind in pipeline.kinds.values())

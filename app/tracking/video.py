@@ -22,7 +22,7 @@ from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
 from ..imaging.opencv import cv2
 from ..process import advice_on_trust, authority_files, tls_context
-from .frames import FRAMES_A_SECOND, Frame, Pace
+from .frames import FRAMES_A_SECOND, Frame, FrameSampler
 
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _OPTIONS_VARIABLE = "OPENCV_FFMPEG_CAPTURE_OPTIONS"  # OpenCV passes options to FFmpeg in no other way
@@ -175,7 +175,7 @@ class Recording:
         self.missing_seconds = missing if missing > _LENGTH_TOLERANCE_SECONDS else 0
 
     def frames(self) -> Generator[Frame, None, None]:
-        capture, pace, seconds = self._open(), Pace(), None
+        capture, pace, seconds = self._open(), FrameSampler(), None
         try:
             while capture.grab():
                 stamp = 0 if self._fps else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
@@ -206,7 +206,7 @@ class Camera:
 
     def __init__(self, source: Stream | int, on_trouble: Callable[[str | None], None]) -> None:
         self._source, self._on_trouble = source, on_trouble
-        self._origin, self._pace = time.monotonic(), Pace()
+        self._origin, self._pace = time.monotonic(), FrameSampler()
 
     def frames(self) -> Generator[Frame, None, None]:
         reported: str | None = ""

@@ -4,7 +4,7 @@ import pytest
 from kernelface.evaluation.comparison import compare
 from kernelface.evaluation.dataset import read_dataset
 from kernelface.evaluation.protocol_name import ProtocolName
-from kernelface.evaluation.protocols import make_plan
+from kernelface.evaluation.protocols import plan_splits
 from kernelface.evaluation.recipe_list import parse_recipes
 from kernelface.recognition import pipeline as extractor
 from kernelface.recognition.pipeline import Extractor
@@ -18,7 +18,7 @@ BLANK = np.full((112, 92), 128, np.uint8)
 def compared(folder, recipes="kfda", protocol=None, ears=None, **options):
     dataset = read_dataset(folder, ears)
     return compare(
-        dataset, make_plan(dataset, protocol, **options), parse_recipes([recipes]).recipes, Extractor(Settings())
+        dataset, plan_splits(dataset, protocol, **options), parse_recipes([recipes]).recipes, Extractor(Settings())
     )
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from kernelface.errors import KernelfaceError
 from kernelface.evaluation.dataset import Dataset, Image
 from kernelface.evaluation.protocol_name import ProtocolName
-from kernelface.evaluation.protocols import Split, make_plan
+from kernelface.evaluation.protocols import Split, plan_splits
 
 image_counts = st.lists(st.integers(1, 6), max_size=6).map(lambda counts: [4, 5, *counts])
 
@@ -20,7 +20,7 @@ def dataset(counts, strangers=0):
 @given(image_counts, st.sampled_from([ProtocolName.FIRST, ProtocolName.RANDOM, ProtocolName.OPEN_SET]))
 def test_each_image_has_one_role_and_strangers_are_not_enrolled(counts, protocol):
     data = dataset(counts, strangers=2)
-    for split in make_plan(data, protocol, enrol=2).splits:
+    for split in plan_splits(data, protocol, enrol=2).splits:
         assert sorted(split.gallery + split.members + split.strangers) == list(range(len(data.images)))
         gallery, members, strangers = ([data.images[row].person for row in rows] for rows in vars(split).values())
         assert set(members) <= set(gallery)
@@ -29,13 +29,15 @@ def test_each_image_has_one_role_and_strangers_are_not_enrolled(counts, protocol
 
 
 def test_first_enrols_the_first_images():
-    assert make_plan(dataset([3, 1, 4]), ProtocolName.FIRST, enrol=2).splits == [Split([0, 1, 3, 4, 5], [2, 6, 7], [])]
+    assert plan_splits(dataset([3, 1, 4]), ProtocolName.FIRST, enrol=2).splits == [
+        Split([0, 1, 3, 4, 5], [2, 6, 7], [])
+    ]
 
 
 @given(image_counts)
 def test_leave_one_out_probes_each_image_once_against_the_rest_of_its_person(counts):
     data = dataset(counts)
-    splits = make_plan(data, ProtocolName.LEAVE_ONE_OUT).splits
+    splits = plan_splits(data, ProtocolName.LEAVE_ONE_OUT).splits
     probed = sorted(row for split in splits for row in split.members)
     assert probed == [row for rows in data.rows_by_person().values() if len(rows) > 1 for row in rows]
     for split in splits:
@@ -45,13 +47,13 @@ def test_leave_one_out_probes_each_image_once_against_the_rest_of_its_person(cou
 
 @pytest.mark.parametrize("protocol", [ProtocolName.RANDOM, ProtocolName.OPEN_SET])
 def test_the_seed_decides_the_splits(protocol):
-    first, again, other = (make_plan(dataset([6] * 8), protocol, seed=seed).splits for seed in (1, 1, 2))
+    first, again, other = (plan_splits(dataset([6] * 8), protocol, seed=seed).splits for seed in (1, 1, 2))
     assert first == again != other
     assert first[0] != first[1]
 
 
 def test_the_default_tries_strangers_where_it_can():
-    protocols = [make_plan(data).protocol for data in (dataset([4] * 8), dataset([4] * 8, 3), dataset([4, 4]))]
+    protocols = [plan_splits(data).protocol for data in (dataset([4] * 8), dataset([4] * 8, 3), dataset([4, 4]))]
     assert protocols == [ProtocolName.OPEN_SET, ProtocolName.RANDOM, ProtocolName.RANDOM]
 
 
@@ -67,4 +69,4 @@ def test_the_default_tries_strangers_where_it_can():
 )
 def test_an_impossible_plan_says_what_to_do(counts, protocol, enrol, advice):
     with pytest.raises(KernelfaceError, match=advice):
-        make_plan(dataset(counts), protocol, enrol=enrol)
+        plan_splits(dataset(counts), protocol, enrol=enrol)

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 from kernelface.evaluation.charts import sweep_charts
 from kernelface.evaluation.comparison import compare
 from kernelface.evaluation.dataset import read_dataset
-from kernelface.evaluation.protocols import make_plan
+from kernelface.evaluation.protocols import plan_splits
 from kernelface.evaluation.recipe_list import parse_recipes
 from kernelface.evaluation.tables import featured
 from kernelface.recognition.pipeline import Extractor
@@ -19,7 +19,7 @@ from tests.evaluation.folders import faces, write
 def test_a_sweep_plots_each_rank1_at_its_value(tmp_path, orl, values, scale, places):
     dataset = read_dataset(write(tmp_path, faces(orl, range(1, 9), range(1, 7))))
     recipes, sweeps = parse_recipes([f"pca:components={values}"])
-    comparison = compare(dataset, make_plan(dataset, splits=1), recipes, Extractor(Settings()), sweeps=sweeps)
+    comparison = compare(dataset, plan_splits(dataset, splits=1), recipes, Extractor(Settings()), sweeps=sweeps)
     ordered = sorted(comparison.results, key=lambda result: result.recipe.components or 999)
     rates = [100 * result.rank1.rate for result in ordered]
 

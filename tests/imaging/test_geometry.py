@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelface.imaging.alignment import CROP_LANDMARKS
-from kernelface.imaging.geometry import Box, move, move_back, similarity, warp
+from kernelface.imaging.geometry import Box, fit_similarity, inverse_transform_points, transform_points, warp
 
 coordinates = st.floats(-500, 500)
 
@@ -12,9 +12,9 @@ coordinates = st.floats(-500, 500)
 def test_similarity_recovers_a_transform_and_move_back_undoes_it(zoom, angle, x, y):
     cosine, sine = zoom * np.cos(angle), zoom * np.sin(angle)
     transform = np.array([[cosine, -sine, x], [sine, cosine, y]])
-    moved = move(CROP_LANDMARKS, transform)
-    assert np.allclose(similarity(CROP_LANDMARKS, moved), transform)
-    assert np.allclose(move_back(moved, transform), CROP_LANDMARKS)
+    moved = transform_points(CROP_LANDMARKS, transform)
+    assert np.allclose(fit_similarity(CROP_LANDMARKS, moved), transform)
+    assert np.allclose(inverse_transform_points(moved, transform), CROP_LANDMARKS)
 
 
 @given(coordinates, coordinates, st.floats(0, 500), st.floats(0, 500))

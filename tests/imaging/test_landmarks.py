@@ -13,7 +13,7 @@ def error(crops, yunet):
         corner, angle = random.integers(10, 90, 2), random.uniform(0, 2 * np.pi)
         truth = yunet.locate(crop, Box(0, 0, 92, 112)) + corner
         start = truth + 6 * np.array([np.cos(angle), np.sin(angle)])
-        found = alignment.refine(scene((crop, *corner.tolist(), 1), size=(200, 220)), start)
+        found = alignment.refine_landmarks(scene((crop, *corner.tolist(), 1), size=(200, 220)), start)
         errors.append(np.linalg.norm((found - truth)[[0, 1, 3, 4]].mean(axis=0)))  # the nose is not regressed
     return np.mean(errors)
 

@@ -43,7 +43,7 @@ def fetch(tmp_path, pauses):
 
     def run():
         try:
-            weights.fetch([FILE], Settings(weights=tmp_path))
+            weights.fetch_weights([FILE], Settings(weights=tmp_path))
         except KernelfaceError as error:
             return error.detail
         assert locate(FILE, [tmp_path])

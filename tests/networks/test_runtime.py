@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from kernelface.networks.onnx import streamline
+from kernelface.networks.onnx import optimise_graph
 from kernelface.networks.runtime import Network
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
@@ -49,7 +49,7 @@ def test_unfolding_never_changes_an_output(tmp_path, slope_shape, unfolded, vari
     model = small_network(slope_shape, **variant)
     onnx.save(model, tmp_path / "réseau.onnx")
     assert_same_output(model, tmp_path / "réseau.onnx")
-    rewritten = onnx.load_from_string(streamline(model.SerializeToString(), any_size=False))
+    rewritten = onnx.load_from_string(optimise_graph(model.SerializeToString(), any_size=False))
     assert ("PRelu" not in [node.op_type for node in rewritten.graph.node]) == unfolded
 
 
@@ -102,5 +102,5 @@ def test_quantised_layers_are_computed_in_integers_and_only_rounded(tmp_path):
     onnx.save(model, tmp_path / "net.onnx")
     expected = exact_output(model)
     assert np.linalg.norm(Network(tmp_path / "net.onnx").run(PIXELS)[0] - expected) < 0.02 * np.linalg.norm(expected)
-    rewritten = onnx.load_from_string(streamline(model.SerializeToString(), any_size=False))
+    rewritten = onnx.load_from_string(optimise_graph(model.SerializeToString(), any_size=False))
     assert not {"DequantizeLinear", "Gemm"} & {node.op_type for node in rewritten.graph.node}

@@ -9,7 +9,7 @@ from kernelface.recognition.descriptors import ALTERED_VIEWS, EMBEDDING, FACE, S
 from kernelface.recognition.hybrid import SAMPLED_PEOPLE
 from kernelface.recognition.model import dump_model, load_model, train
 from kernelface.recognition.pipeline import decide
-from kernelface.recognition.review import inspect, tune
+from kernelface.recognition.review import summarise_model, tune
 from tests.recognition.embeddings import KINDS, described, face, fit, names, samples, shots, vectors
 from tests.recognition.galleries import TEXTURE, accepted, distances, recipe
 
@@ -74,7 +74,7 @@ def test_a_poor_stranger_does_not_pass_for_a_members_poor_picture(name):
     matcher = fit([0] * 4, [face(0, 0), face(0, 1), face(0, 2, poor=True), face(0, 3, poor=True)], name)
     assert np.mean(names(matcher, shots(range(1, 300), [0], poor=True)[1]) >= 0) <= 0.02
     assert names(matcher, [face(0, 9), face(0, 2, poor=True)]).tolist() == [0, 0]
-    assert inspect(matcher).mislabelled == []
+    assert summarise_model(matcher).mislabelled == []
 
 
 def test_the_distance_is_to_the_nearest_enrolled_image():
@@ -87,7 +87,7 @@ def test_the_distance_is_to_the_nearest_enrolled_image():
 def test_a_misfiled_picture_is_listed_alone_and_takes_nobodys_name():
     people, faces = shots(range(3), range(4))
     matcher = fit([*people, 2], [*faces, face(0, 4)])
-    found = inspect(matcher)
+    found = summarise_model(matcher)
     assert [suspect[:2] for suspect in found.mislabelled] == [(12, 0)]
     assert found.look_alikes == found.needs_photo == []
     assert (names(matcher, shots([0], range(4, 30))[1]) == 0).all()
@@ -99,7 +99,7 @@ def test_several_misfiled_pictures_are_all_listed(misfiled):
     people += [name for name, _ in misfiled]
     faces += [face(shown, 8 + shot) for shot, (_, shown) in enumerate(misfiled)]
     matcher = fit(people, faces)
-    found = inspect(matcher)
+    found = summarise_model(matcher)
     assert sorted(suspect[:2] for suspect in found.mislabelled) == [(12, misfiled[0][1]), (13, misfiled[1][1])]
     assert found.look_alikes == []
     assert names(matcher, faces[12:]).tolist() == [shown for _, shown in misfiled]
@@ -108,7 +108,7 @@ def test_several_misfiled_pictures_are_all_listed(misfiled):
 @pytest.mark.parametrize("people", [[0, 1], [0, 0, 1, 1, 2, 2]])
 def test_one_face_under_every_name_is_listed_and_still_named(people):
     matcher = fit(people, shots([0], range(len(people)))[1])
-    assert inspect(matcher).look_alikes
+    assert summarise_model(matcher).look_alikes
     assert (names(matcher, shots([0], range(10, 30))[1]) >= 0).all()
     assert np.mean(names(matcher, STRANGERS) >= 0) <= 0.01
 
@@ -116,19 +116,19 @@ def test_one_face_under_every_name_is_listed_and_still_named(people):
 def test_a_picture_of_nobody_enrolled_is_listed_and_kept():
     people, faces = shots(range(3), range(4))
     matcher = fit([*people, 2], [*faces, face(50, 0)])
-    assert [suspect[:2] for suspect in inspect(matcher).mislabelled] == [(12, None)]
+    assert [suspect[:2] for suspect in summarise_model(matcher).mislabelled] == [(12, None)]
     assert names(matcher, [face(50, 1)]).tolist() == [2]
 
 
 def test_two_pictures_of_one_outsider_do_not_vouch_for_each_other():
     people, faces = shots(range(3), range(2))
     matcher = fit([*people, 1, 1], [*faces, face(50, 0), face(50, 1)])
-    assert sorted(suspect[:2] for suspect in inspect(matcher).mislabelled) == [(6, None), (7, None)]
+    assert sorted(suspect[:2] for suspect in summarise_model(matcher).mislabelled) == [(6, None), (7, None)]
 
 
 def test_one_wrong_second_photo_is_listed_alone_and_is_no_estimate():
     people, faces = shots(range(10), [0])
-    found = inspect(fit([*people, 4], [*faces, face(50, 0)]))
+    found = summarise_model(fit([*people, 4], [*faces, face(50, 0)]))
     assert [suspect[:2] for suspect in found.mislabelled] == [(10, None)]
     assert (found.members_named, found.member_people, found.stranger_people) == (None, 0, 10)
 
@@ -137,7 +137,7 @@ def test_a_large_gallery_has_its_oldest_faults_listed_too():
     people, faces = shots(range(2_000), [0])
     faces[1] = face(0, 1)
     matcher = fit([*people[:9], 5, *people[9:]], [*faces[:9], face(6, 1), *faces[9:]])
-    found = inspect(matcher)
+    found = summarise_model(matcher)
     assert [suspect[:2] for suspect in found.mislabelled] == [(9, 6)]
     assert sorted(found.look_alikes[0][:2]) == [0, 1]
     assert names(matcher, [face(6, 1)]).tolist() == [6]
@@ -146,13 +146,13 @@ def test_a_large_gallery_has_its_oldest_faults_listed_too():
 def test_second_names_are_listed_and_cost_the_others_nothing():
     (people, faces), (again, more) = shots(range(10), range(3)), shots(range(6), range(3, 6))
     matcher = fit([*people, *(10 + person for person in again)], [*faces, *more])
-    assert sorted(sorted(pair[:2]) for pair in inspect(matcher).look_alikes) == [[n, 10 + n] for n in range(6)]
+    assert sorted(sorted(pair[:2]) for pair in summarise_model(matcher).look_alikes) == [[n, 10 + n] for n in range(6)]
     assert matcher.threshold.distance == pytest.approx(fit(people, faces).threshold.distance, rel=0.03)
 
 
 def test_one_clear_picture_is_enough():
     matcher = fit([0, 1], [face(0, 0), face(1, 0, poor=True)])
-    assert inspect(matcher).needs_photo == [(1, "poor_images")]
+    assert summarise_model(matcher).needs_photo == [(1, "poor_images")]
 
 
 def test_it_is_stored():

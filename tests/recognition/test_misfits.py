@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kernelface.recognition import calibration as module
-from kernelface.recognition.calibration import clear_misfits, misfits
+from kernelface.recognition.calibration import clear_outlier_mask, outlier_mask
 from tests.recognition.embeddings import EMBEDDING, KINDS, face
 
 POOR = -1
@@ -30,7 +30,7 @@ def vectors(people, first_shot):
     ],
 )
 def test_who_the_person_is(enrolled, offered, refused):
-    marks = misfits(KINDS[EMBEDDING], vectors(offered, 10), vectors(enrolled, 0))
+    marks = outlier_mask(KINDS[EMBEDDING], vectors(offered, 10), vectors(enrolled, 0))
     assert np.array(offered)[marks].tolist() == refused
 
 
@@ -40,7 +40,7 @@ def test_who_the_person_is(enrolled, offered, refused):
 )
 def test_a_sample_says_who_the_person_is_among_very_many(offered, refused, monkeypatch):
     monkeypatch.setattr(module, "MOST_COMPARED", 10)
-    marks = misfits(KINDS[EMBEDDING], vectors(offered, 0), vectors([], 0))
+    marks = outlier_mask(KINDS[EMBEDDING], vectors(offered, 0), vectors([], 0))
     assert np.array(offered)[marks].tolist() == refused
 
 
@@ -57,5 +57,8 @@ def test_a_sample_says_who_the_person_is_among_very_many(offered, refused, monke
 def test_a_hard_picture_is_doubted_and_only_a_far_one_is_clearly_someone_else(pictures, cosine, possible, clear):
     axes = 12 * np.eye(128)
     enrolled, offered = axes[[0] * pictures], cosine * axes[:1] + (1 - cosine**2) ** 0.5 * axes[1]
-    strange = misfits(KINDS[EMBEDDING], offered, enrolled)
-    assert (strange.item(), clear_misfits(KINDS[EMBEDDING], offered, enrolled, strange).item()) == (possible, clear)
+    strange = outlier_mask(KINDS[EMBEDDING], offered, enrolled)
+    assert (strange.item(), clear_outlier_mask(KINDS[EMBEDDING], offered, enrolled, strange).item()) == (
+        possible,
+        clear,
+    )

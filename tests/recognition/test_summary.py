@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kernelface.recognition.descriptors import FACE
-from kernelface.recognition.review import inspect
+from kernelface.recognition.review import summarise_model
 from tests.recognition.galleries import accepted, fit, match, nearest, recipe, rows
 
 GALLERY = rows(range(20), range(5))
@@ -10,7 +10,7 @@ GALLERY = rows(range(20), range(5))
 
 def summary(gallery, people=None):
     matcher = fit(recipe(), gallery, people).matchers[FACE]
-    return inspect(matcher)
+    return summarise_model(matcher)
 
 
 def test_a_clean_gallery_raises_no_alarm():
@@ -47,7 +47,7 @@ def test_the_estimate_is_near_the_accuracy_on_new_images():
     matcher = fit(chosen, rows(range(40), [0, 3, 6, 1])).matchers[FACE]
     # A held-out image is matched with three of its person's images.
     actual = np.mean(nearest(match(fit(chosen, rows(range(40), [0, 3, 6])), probes)) == probes // 10)
-    estimate = inspect(matcher).rank1
+    estimate = summarise_model(matcher).rank1
     assert estimate < 1
     assert estimate == pytest.approx(actual, abs=0.06)
 
@@ -60,6 +60,6 @@ def test_one_image_gives_no_estimates():
 @pytest.mark.parametrize("name", ["pca", "klda", "full-space-kfda"])
 def test_held_out_figures_include_the_screen(name):
     matcher = fit(recipe(name), rows(range(5), range(5))).matchers[FACE]
-    found, model = inspect(matcher), fit(recipe(name), rows(range(5), range(4)))
+    found, model = summarise_model(matcher), fit(recipe(name), rows(range(5), range(4)))
     assert found.strangers_named <= 0.05
     assert found.members_named == pytest.approx(accepted(match(model, rows(range(5), range(4, 10)))).mean(), abs=0.25)

@@ -112,7 +112,7 @@ def test_a_write_that_comes_first_after_a_new_version_stores_the_new_descriptors
     monkeypatch.setattr(texture, "VERSION", texture.VERSION + 1)
     with running_app() as client:
         if write == "enrol":
-            monkeypatch.delattr(transactions, "describe_rows")  # which runs under the lock
+            monkeypatch.delattr(transactions, "extract_descriptors")  # which runs under the lock
             assert enrol(client, "s5", [pattern(5)]).is_success
         else:
             assert client.post(f"/identities/{ids['s1']}/merge?force=true", json={"source_id": ids["s2"]}).is_success

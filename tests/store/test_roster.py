@@ -10,7 +10,7 @@ import pytest
 
 from kernelface.server.people.service import delete_person
 from kernelface.store import galleries, snapshot
-from kernelface.store.galleries import people_changed_since, read_headings
+from kernelface.store.galleries import people_changed_since, read_person_summaries
 from kernelface.store.people import (
     IdentityRow,
     ImageRow,
@@ -101,8 +101,10 @@ def test_neither_the_writer_nor_another_worker_reads_the_people_who_did_not_chan
     ids = enrol_people(api, patterned_people(6, shots=1))
     with running_app() as other:
         identify(other, pattern(1)).raise_for_status()
-        asked, headings_of = [], read_headings
-        monkeypatch.setattr(galleries, "read_headings", lambda *given: (asked.append(given[2]), headings_of(*given))[1])
+        asked, headings_of = [], read_person_summaries
+        monkeypatch.setattr(
+            galleries, "read_person_summaries", lambda *given: (asked.append(given[2]), headings_of(*given))[1]
+        )
         if write == "enrol":
             enrol(api, "s2", [pattern(2, 1)]).raise_for_status()
         elif write == "rename":

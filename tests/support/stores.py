@@ -3,7 +3,7 @@
 from contextlib import closing, contextmanager
 
 from kernelface.server.checkins import recording
-from kernelface.server.checkins.recording import Report
+from kernelface.server.checkins.recording import Sighting
 from kernelface.settings import Settings
 from kernelface.store.store import Store
 from tests.support.checkins import time_ago
@@ -26,7 +26,7 @@ def store_of(api):
 
 
 def report(store, identity_id, at, **fields):
-    return recording.check_in(store, store.reader.current("default"), [Report(identity_id, at, **fields)])[0]
+    return recording.check_in(store, store.reader.current("default"), [Sighting(identity_id, at, **fields)])[0]
 
 
 def visited(api, identity_id, **ago):

@@ -16,7 +16,7 @@ from ...errors import Code, KernelfaceError
 from ...gallery.names import search_words, searchable
 from ...store.clock import read_clock
 from ...store.galleries import GalleryRow, find_gallery, latest_removal_id, read_removals
-from ...store.people import Heading
+from ...store.people import PersonSummary
 from ...store.roster import Roster
 from ...store.snapshot import Snapshot
 from ...store.store import Store
@@ -34,9 +34,9 @@ from .queries import (
     last_checkin_id,
     last_id_given,
     page_of_checkins,
+    people_with_weak_matches,
     set_keep_days,
     since_last_picture,
-    strained,
 )
 
 _FORM = re.compile(r"([0-9]{1,18})(?:\.(\w*)\.(\w*)(?:\.([0-9]{1,18})\.([0-9]{1,18}))?)?(?:-([0-9]{1,18}))?")
@@ -63,14 +63,14 @@ _NEEDS_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)|[\ufffe\uffff]")
 Row = Sequence[str | datetime | None]
 
 
-def keep(connection: Connection, gallery_id: str, days: int | None) -> None:
+def set_retention(connection: Connection, gallery_id: str, days: int | None) -> None:
     """None turns the log off, and erases it."""
     set_keep_days(connection, gallery_id, days)
     if days:
         delete_checkins_before(connection, gallery_id, _erasure_cutoff(connection, days))
 
 
-def prune(store: Store, gallery: str | None = None) -> None:
+def prune_checkins(store: Store, gallery: str | None = None) -> None:
     """Erase the old check-ins of one gallery, or of all. Takes no lock where there are none."""
     with store.database.read() as connection:
         due = [
@@ -86,19 +86,19 @@ def prune(store: Store, gallery: str | None = None) -> None:
 
 
 def count_checkins(store: Store, gallery: str, identity_id: str | None, older_than_days: int | None) -> int:
-    until = None if older_than_days is None else cutoff(older_than_days)
+    until = None if older_than_days is None else retention_cutoff(older_than_days)
     with store.database.read() as connection:
         return count_checkin_rows(connection, store.reader.within(connection, gallery).gallery.id, identity_id, until)
 
 
-def cutoff(days: int, now: float | None = None) -> str:
+def retention_cutoff(days: int, now: float | None = None) -> str:
     """Return the oldest time that the log shows."""
     return timestamp(datetime.fromtimestamp(time.time() if now is None else now, UTC) - timedelta(days=days))
 
 
 def _erasure_cutoff(connection: Connection, days: int) -> str:
     """Return the oldest time that is kept. After a clock jump it is earlier than `cutoff`."""
-    return cutoff(days, read_clock(connection).trusted_at)
+    return retention_cutoff(days, read_clock(connection).trusted_at)
 
 
 # A reader's place in the log, which holds only in the history that it came from.
@@ -166,12 +166,12 @@ class Checkin(NamedTuple):
     photo_check: str | None
 
     @classmethod
-    def of(cls, row: CheckinRow, person: Heading) -> Self:
+    def of(cls, row: CheckinRow, person: PersonSummary) -> Self:
         return cls(row.id, row.identity_id, person.external_id, person.name, row.at, row.source, row.photo_check)
 
 
 @dataclass(frozen=True)
-class Selection:
+class CheckinFilter:
     identity_id: str | None = None
     external_id: str | None = None
     search: str = ""
@@ -180,7 +180,7 @@ class Selection:
     newest_first: bool = False
 
 
-class Head(NamedTuple):
+class LogPosition(NamedTuple):
     """How far a gallery has got. While this stays the same, so does every page's end."""
 
     token: str = ""
@@ -198,11 +198,11 @@ class LogPage(NamedTuple):
     removed: list[int]
     next_cursor: Cursor | None
     follow_cursor: Cursor
-    head: Head
+    head: LogPosition
     time_zone: str
 
 
-def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Cursor, limit: int) -> LogPage:
+def list_checkins(store: Store, gallery: str, selection: CheckinFilter, cursor: Cursor, limit: int) -> LogPage:
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
         row, roster = snapshot.gallery, snapshot.roster
@@ -216,14 +216,14 @@ def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Curs
                 connection,
                 row.id,
                 identity_ids=_selected_people(roster, selection),
-                since=max(since or "", cutoff(days)),
+                since=max(since or "", retention_cutoff(days)),
                 until=until,
                 after=after,
                 before=before,
                 newest_first=newest_first,
                 limit=limit + 1,
             )
-        head = Head.of(connection, row)
+        head = LogPosition.of(connection, row)
         # A reader who has been given no row has none to take back.
         removals = read_removals(connection, gallery, cursor.last_removal_id, limit) if cursor.last_id else []
     cursor = cursor._replace(last_removal_id=removals[-1].id if removals else head.last_removal_id)
@@ -238,13 +238,13 @@ def list_checkins(store: Store, gallery: str, selection: Selection, cursor: Curs
     return LogPage(items, [removal.checkin_id for removal in removals], following, follow, head, row.time_zone)
 
 
-def heads(store: Store, names: Collection[str]) -> dict[str, Head]:
+def log_positions(store: Store, names: Collection[str]) -> dict[str, LogPosition]:
     with store.database.read() as connection:
         rows = {name: find_gallery(connection, name) for name in names}
-        return {name: Head.of(connection, row) if row else Head() for name, row in rows.items()}
+        return {name: LogPosition.of(connection, row) if row else LogPosition() for name, row in rows.items()}
 
 
-def _selected_people(roster: Roster, selection: Selection) -> list[str] | None:
+def _selected_people(roster: Roster, selection: CheckinFilter) -> list[str] | None:
     """None stands for everyone."""
     chosen: list[set[int]] = []
     if selection.identity_id is not None:
@@ -268,7 +268,7 @@ def _matching(roster: Roster, words: list[str]) -> set[int]:
 def hard_to_name(connection: Connection, snapshot: Snapshot) -> list[tuple[int, Strain]]:
     """By label, those who come by hand first. Visits from before a person's newest picture do not count."""
     found: dict[int, Strain] = {}
-    for identity_id in strained(
+    for identity_id in people_with_weak_matches(
         connection, snapshot.gallery.id, among_last=_RECENT_ROWS, ratio=_ONLY_JUST, times=_HARD_VISITS
     ):
         visits = since_last_picture(connection, identity_id, _VISITS)
@@ -297,7 +297,7 @@ def csv_lines(rows: Iterable[Row]) -> str:
     return text.getvalue()
 
 
-def excel_file(store: Store, gallery: str, selection: Selection, cursor: Cursor | None) -> bytes:
+def excel_file(store: Store, gallery: str, selection: CheckinFilter, cursor: Cursor | None) -> bytes:
     rows: list[Row] = []
     while cursor:
         page = list_checkins(store, gallery, selection, cursor, ROWS_AT_A_TIME)

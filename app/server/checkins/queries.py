@@ -192,7 +192,9 @@ def count_checkin_rows(
     return connection.execute(query).scalar_one()
 
 
-def strained(connection: Connection, gallery_id: str, *, among_last: int, ratio: float, times: int) -> list[str]:
+def people_with_weak_matches(
+    connection: Connection, gallery_id: str, *, among_last: int, ratio: float, times: int
+) -> list[str]:
     """Those who have at least `times` rows that were made by hand, or with a `distance_ratio` of `ratio` or more."""
     ours = checkins.c.gallery_id == gallery_id
     before = connection.scalar(
@@ -295,7 +297,7 @@ class WebhookRow(NamedTuple):
     disabled: bool = False
 
 
-class Due(NamedTuple):
+class DueWebhook(NamedTuple):
     gallery: str
     gallery_id: str
 
@@ -339,9 +341,9 @@ def count_undelivered(connection: Connection, gallery_id: str, delivered_id: int
     return connection.scalar(query) or 0
 
 
-def due_webhooks(connection: Connection, now: float) -> list[Due]:
+def due_webhooks(connection: Connection, now: float) -> list[DueWebhook]:
     """The galleries that have an event to post, and neither wait to try again nor are being served."""
-    return [Due(*row) for row in connection.execute(_DUE, {"now": now})]
+    return [DueWebhook(*row) for row in connection.execute(_DUE, {"now": now})]
 
 
 def undelivered_removals(

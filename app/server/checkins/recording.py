@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Self
 from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
-from ...gallery.names import Who
+from ...gallery.names import PersonSelector
 from ...imaging.photo_check import PhotoCheck, Verdict
 from ...networks import weights
 from ...networks.weights import PHOTO_CHECK
@@ -21,7 +21,7 @@ from ...store.store import Store
 from ...store.tables import now, timestamp
 from ...store.transactions import request_id
 from ...times import parse_time, seconds_of
-from .log import Checkin, cutoff
+from .log import Checkin, retention_cutoff
 from .queries import (
     CheckinRow,
     NewCheckin,
@@ -78,11 +78,11 @@ def get_networks(store: Store) -> None:
     cause = "HF_HUB_OFFLINE forbids fetching them."
     if weights.may_download():
         try:
-            weights.fetch(PHOTO_CHECK, store.settings)
+            weights.fetch_weights(PHOTO_CHECK, store.settings)
             return
         except KernelfaceError as error:
             cause = error.detail
-    other_ways = weights.other_ways(PHOTO_CHECK, store.settings)
+    other_ways = weights.download_alternatives(PHOTO_CHECK, store.settings)
     raise KernelfaceError(fault.code, f"Nothing was changed. {fault.detail} {cause} {other_ways}")
 
 
@@ -95,7 +95,7 @@ def photo_check_status(store: Store, connection: Connection, gallery: GalleryRow
 
 
 @dataclass(frozen=True)
-class Report:
+class Sighting:
     """That someone is at the desk."""
 
     identity_id: str | None  # None for a stranger
@@ -124,7 +124,7 @@ class Outcome(NamedTuple):
     at: str | None = None
 
 
-def check_in(store: Store, snapshot: Snapshot, reports: Sequence[Report]) -> list[Outcome]:
+def check_in(store: Store, snapshot: Snapshot, reports: Sequence[Sighting]) -> list[Outcome]:
     """Record the reports, and return what became of each."""
     gallery = snapshot.gallery
     for finding in filter(None, (report.finding for report in reports)):
@@ -133,7 +133,7 @@ def check_in(store: Store, snapshot: Snapshot, reports: Sequence[Report]) -> lis
     return [_known_outcome(store, snapshot, report) or _record(store, gallery, report) for report in reports]
 
 
-def check_in_without_writing(store: Store, snapshot: Snapshot, reports: Sequence[Report]) -> list[Outcome] | None:
+def check_in_without_writing(store: Store, snapshot: Snapshot, reports: Sequence[Sighting]) -> list[Outcome] | None:
     """Return what `check_in` would, or None if any report needs a write. Most reports of a stay need none."""
     outcomes = []
     for report in reports:
@@ -143,7 +143,7 @@ def check_in_without_writing(store: Store, snapshot: Snapshot, reports: Sequence
     return outcomes
 
 
-def _known_outcome(store: Store, snapshot: Snapshot, report: Report) -> Outcome | None:
+def _known_outcome(store: Store, snapshot: Snapshot, report: Sighting) -> Outcome | None:
     """Return None if the report has to be written."""
     if report.photo_check and report.photo_check.result == "refused":
         return Outcome("refused")
@@ -160,18 +160,18 @@ def _known_outcome(store: Store, snapshot: Snapshot, report: Report) -> Outcome 
     return Outcome("removed") if last_seen and not _prolongs(last_seen, report) else None
 
 
-def _record(store: Store, gallery: GalleryRow, report: Report) -> Outcome:
+def _record(store: Store, gallery: GalleryRow, report: Sighting) -> Outcome:
     with locked_log(store, gallery.name) as connection:
         person = hold_person(connection, gallery, report)
         last_seen = _removed_stay(connection, gallery, person, report.at)
         if last_seen and not _stay(connection, gallery, person, report.at):
             save_removed_stay(connection, gallery.id, person, max(last_seen, report.at))
             return Outcome("removed")
-        row, is_new = enter(connection, gallery, person, report)
+        row, is_new = insert_or_extend_stay(connection, gallery, person, report)
     return Outcome("recorded" if is_new else "repeat", row.at)
 
 
-def has_lapsed(snapshot: Snapshot, report: Report) -> bool:
+def has_lapsed(snapshot: Snapshot, report: Sighting) -> bool:
     if report.identity_id is None:
         return False
     person = snapshot.roster.headings[snapshot.roster.label_of(report.identity_id)]
@@ -188,7 +188,7 @@ def locked_log(store: Store, gallery: str) -> Iterator[Connection]:
         yield connection
 
 
-def hold_person(connection: Connection, gallery: GalleryRow, report: Report) -> str:
+def hold_person(connection: Connection, gallery: GalleryRow, report: Sighting) -> str:
     """Keep the report's person and the log from being erased until the commit. Returns the person's id."""
     if report.identity_id is None or not lock_log(connection, gallery.id, report.identity_id):
         raise KernelfaceError(
@@ -197,7 +197,9 @@ def hold_person(connection: Connection, gallery: GalleryRow, report: Report) -> 
     return report.identity_id
 
 
-def enter(connection: Connection, gallery: GalleryRow, identity_id: str, report: Report) -> tuple[CheckinRow, bool]:
+def insert_or_extend_stay(
+    connection: Connection, gallery: GalleryRow, identity_id: str, report: Sighting
+) -> tuple[CheckinRow, bool]:
     """Return the row that stands for the report, and whether it is new. Call it after `hold_person`."""
     if stay := _stay(connection, gallery, identity_id, report.at):
         if _prolongs(stay.last_seen_at or stay.at, report):
@@ -226,7 +228,7 @@ def _break_seconds(gallery: GalleryRow) -> int:
     return min(gallery.checkin_interval_seconds, _LONGEST_BREAK_SECONDS)
 
 
-def _prolongs(last_seen: str, report: Report) -> bool:
+def _prolongs(last_seen: str, report: Sighting) -> bool:
     return report.source == "face" and seconds_of(report.at) - seconds_of(last_seen) >= _NOTE_STAY_AFTER_SECONDS
 
 
@@ -253,11 +255,11 @@ def forget_removed_stays(store: Store) -> None:
         delete_removed_stays_before(connection, cutoff)
 
 
-def add_checkin(store: Store, gallery: str, who: Who, at: str | None) -> tuple[Checkin, bool]:
+def add_checkin(store: Store, gallery: str, who: PersonSelector, at: str | None) -> tuple[Checkin, bool]:
     """The check-in that stands for the visit, and whether it is new. So repeating a call is harmless."""
     snapshot = store.reader.current(gallery)
     label = snapshot.roster.find(who)
-    report = Report(snapshot.roster.identity_ids[label], _visit_time(at, snapshot.gallery.time_zone), source="hand")
+    report = Sighting(snapshot.roster.identity_ids[label], _visit_time(at, snapshot.gallery.time_zone), source="hand")
     if has_lapsed(snapshot, report):
         raise KernelfaceError(
             Code.LAPSED, "This person's `valid_until` had passed by then, so nothing was recorded. Renew it first."
@@ -268,9 +270,11 @@ def add_checkin(store: Store, gallery: str, who: Who, at: str | None) -> tuple[C
             raise KernelfaceError(
                 Code.LOG_OFF, f"This gallery keeps no check-ins. PATCH /galleries/{gallery} with `keep_checkins_days`."
             )
-        if report.at < cutoff(days):
+        if report.at < retention_cutoff(days):
             raise KernelfaceError(Code.INVALID_REQUEST, f"That time is too long ago: the log keeps {days} days.")
-        row, is_new = enter(connection, snapshot.gallery, hold_person(connection, snapshot.gallery, report), report)
+        row, is_new = insert_or_extend_stay(
+            connection, snapshot.gallery, hold_person(connection, snapshot.gallery, report), report
+        )
         if is_new:
             insert_audit_event(connection, gallery, "add_checkin", request_id.get(), _subjects(row))
     return Checkin.of(row, snapshot.roster.headings[label]), is_new

@@ -13,23 +13,23 @@ from starlette.types import Scope
 
 from ...errors import Code, KernelfaceError
 from ...gallery.export import MAX_KEEP_DAYS
-from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, Who, clean_external_id
+from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector, clean_external_id
 from ...store.snapshot import Snapshot
 from ...store.store import Store
-from ..http.auth import Guarded
-from ..http.parameters import Gallery, GalleryName, IfGalleryVersion, Limit, Since, Until, text_of
+from ..http.auth import GuardedRoute
+from ..http.parameters import Gallery, GalleryName, IfGalleryVersion, Limit, Since, Until, text_from_cursor
 from ..http.problems import documented
 from ..http.roles import Policy, Queue, Role
-from ..http.workers import Backend, departure
+from ..http.workers import Backend, wait_for_disconnect
 from . import log, recording, webhook
-from .log import HEADINGS, ROWS_AT_A_TIME, Head, LogPage, Selection, csv_lines, heads, rows_of
+from .log import HEADINGS, ROWS_AT_A_TIME, CheckinFilter, LogPage, LogPosition, csv_lines, log_positions, rows_of
 from .queries import WebhookRow
-from .recording import Outcome, Report
+from .recording import Outcome, Sighting
 from .schemas import CheckinByHand, CheckinItem, CheckinPage
 
 _LOOK_SECONDS = 0.2  # a row may come from any worker or replica, so the database has to be asked
 
-router = APIRouter(tags=["checkins"], route_class=Guarded)
+router = APIRouter(tags=["checkins"], route_class=GuardedRoute)
 
 _EXCEL = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 _FILES = {"text/csv": {"schema": {"type": "string"}}, _EXCEL: {"schema": {"type": "string", "format": "binary"}}}
@@ -45,20 +45,20 @@ def server_stopping(scope: Scope) -> asyncio.Event:
     return scope.setdefault("state", {}).setdefault("stopping", asyncio.Event())
 
 
-class Waiting:
+class LongPolls:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._waiters: dict[asyncio.Future[None], tuple[str, Head]] = {}
+        self._waiters: dict[asyncio.Future[None], tuple[str, LogPosition]] = {}
         self._looking: asyncio.Task[None] | None = None
 
-    async def for_change(self, request: Request, gallery: str, seen: Head, seconds: float) -> bool:
+    async def for_change(self, request: Request, gallery: str, seen: LogPosition, seconds: float) -> bool:
         """False if time runs out first, the client leaves, or the server stops."""
         changed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiters[changed] = gallery, seen
         if self._looking is None or self._looking.done():
             self._looking = asyncio.create_task(self._look(), context=Context())  # it serves no one caller
         ends: list[asyncio.Future[Any]] = [
-            asyncio.create_task(departure(request)),
+            asyncio.create_task(wait_for_disconnect(request)),
             asyncio.create_task(server_stopping(request.scope).wait()),
         ]
         try:
@@ -74,7 +74,7 @@ class Waiting:
             await asyncio.sleep(_LOOK_SECONDS)
             waiters = dict(self._waiters)
             try:
-                now = await asyncio.to_thread(heads, self._store, {gallery for gallery, _ in waiters.values()})
+                now = await asyncio.to_thread(log_positions, self._store, {gallery for gallery, _ in waiters.values()})
             except Exception:  # each request then reads for itself, and answers with the error
                 now = {}
             for changed, (gallery, seen) in waiters.items():
@@ -82,7 +82,7 @@ class Waiting:
                     changed.set_result(None)
 
 
-async def check_in(request: Request, snapshot: Snapshot, reports: Sequence[Report]) -> list[Outcome]:
+async def check_in(request: Request, snapshot: Snapshot, reports: Sequence[Sighting]) -> list[Outcome]:
     """Record the reports. Only those that need a write wait for the log's thread."""
     if not reports:
         return []
@@ -126,9 +126,9 @@ async def list_checkins(
     ] = "json",
 ) -> CheckinPage | Response:
     """List who checked in, and when."""
-    backend, start = Backend.of(request), log.Cursor.parse(text_of(cursor))
+    backend, start = Backend.of(request), log.Cursor.parse(text_from_cursor(cursor))
     external_id = None if external_id is None else clean_external_id(external_id)
-    selection = Selection(identity_id, external_id, search, since, until, newest_first=order == "newest")
+    selection = CheckinFilter(identity_id, external_id, search, since, until, newest_first=order == "newest")
     if output == "xlsx":
         file = await backend.export(log.excel_file, gallery, selection, start)
         return Response(file, media_type=_EXCEL, headers=_attachment(gallery, "xlsx"))
@@ -174,7 +174,7 @@ async def add_checkin(
     """Record a visit by hand. The gallery's least time between two check-ins holds for it too."""
     if body.external_id is None and body.identity_id is None:
         raise KernelfaceError(Code.INVALID_REQUEST, "Say who came: send `external_id` or `identity_id`.")
-    backend, who = Backend.of(request), Who.of(None, body.external_id, body.identity_id)
+    backend, who = Backend.of(request), PersonSelector.of(None, body.external_id, body.identity_id)
     checkin, is_new = await backend.record(recording.add_checkin, gallery, who, body.at)
     backend.metrics.count_checkin(gallery, "recorded" if is_new else "repeat")
     response.status_code = 201 if is_new else 200
@@ -192,7 +192,7 @@ async def delete_checkin(
     await Backend.of(request).record(recording.delete_checkin, gallery, checkin_id)
 
 
-async def _csv(backend: Backend, gallery: str, selection: Selection, start: log.Cursor) -> Response:
+async def _csv(backend: Backend, gallery: str, selection: CheckinFilter, start: log.Cursor) -> Response:
     async def lines(page: LogPage) -> AsyncIterator[str]:
         yield "\ufeff" + csv_lines([HEADINGS, *rows_of(page)])  # Excel reads UTF-8 only after this mark
         while page.next_cursor:

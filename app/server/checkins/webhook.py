@@ -22,16 +22,16 @@ from sqlalchemy import Connection
 from ...errors import Code, KernelfaceError
 from ...process import advice_on_trust, proxy_for, tls_context
 from ...store.galleries import latest_removal_id
-from ...store.people import headings
+from ...store.people import person_summaries
 from ...store.store import Store
 from ...store.tables import new_id
 from ...times import seconds_of
-from ..http.parameters import require_gallery_as_seen
-from ..retention import failure_logged, in_background
+from ..http.parameters import require_gallery_version
+from ..retention import in_background, log_failures
 from .log import Checkin
 from .queries import (
     LONGEST_WAIT_SECONDS,
-    Due,
+    DueWebhook,
     WebhookRow,
     count_undelivered,
     delete_webhook_row,
@@ -113,7 +113,7 @@ def set_webhook(
     url, secret = _clean_url(url), None if secret is None else clean_secret(secret)
     with store.changing(gallery) as change:
         change.before.require_existing()
-        require_gallery_as_seen(change.before.gallery, if_version)
+        require_gallery_version(change.before.gallery, if_version)
         connection, gallery_id = change.connection, change.gallery_id()
         earlier = find_webhook(connection, gallery_id)
         webhook = earlier or WebhookRow(url, new_secret(), last_checkin_id(connection, gallery_id))
@@ -146,7 +146,7 @@ def get_webhook(store: Store, gallery: str) -> WebhookRow:
 def delete_webhook(store: Store, gallery: str, if_version: str | None = None) -> None:
     with store.changing(gallery) as change:
         change.before.require_existing()
-        require_gallery_as_seen(change.before.gallery, if_version)
+        require_gallery_version(change.before.gallery, if_version)
         if find_webhook(change.connection, change.gallery_id()):
             delete_webhook_row(change.connection, change.gallery_id())
             change.audit("delete_webhook")
@@ -209,7 +209,7 @@ class _Failure(NamedTuple):
     is_gone: bool = False
 
 
-def delivering(store: Store) -> AbstractContextManager[None]:
+def run_webhook_delivery(store: Store) -> AbstractContextManager[None]:
     return in_background("webhooks", partial(_look, store))
 
 
@@ -227,7 +227,7 @@ def _look(store: Store, stop: Event) -> None:
         sender.join(max(0, deadline - time.monotonic()))
 
 
-def _send(store: Store, due: Due, stop: Event) -> None:
+def _send(store: Store, due: DueWebhook, stop: Event) -> None:
     """Until the gallery has caught up, the receiver fails, or the lease is lost."""
     lease, lock = new_id(), f"{due.gallery}/webhook"
     with _surviving(stop):
@@ -241,7 +241,7 @@ def _send(store: Store, due: Due, stop: Event) -> None:
                 message = _next_message(connection, due, lease, stop)
 
 
-def _next_message(connection: Connection, due: Due, lease: str, stop: Event) -> _Message | None:
+def _next_message(connection: Connection, due: DueWebhook, lease: str, stop: Event) -> _Message | None:
     """Gives the lease up if there is none. The row is read only now, so whoever was erased meanwhile is not sent."""
     webhook = find_webhook(connection, due.gallery_id)
     if webhook is None or webhook.lease != lease:
@@ -253,7 +253,7 @@ def _next_message(connection: Connection, due: Due, lease: str, stop: Event) -> 
     return message
 
 
-def _next_removal(connection: Connection, due: Due, webhook: WebhookRow) -> _Message | None:
+def _next_removal(connection: Connection, due: DueWebhook, webhook: WebhookRow) -> _Message | None:
     """Removals go first: the removed check-in has been posted already or never will be, and its correction follows."""
     for removal in undelivered_removals(connection, due.gallery_id, webhook, limit=1):
         body = _body("checkin.removed", removal.at, {"gallery": due.gallery, "id": removal.checkin_id})
@@ -262,9 +262,9 @@ def _next_removal(connection: Connection, due: Due, webhook: WebhookRow) -> _Mes
     return None
 
 
-def _next_checkin(connection: Connection, due: Due, webhook: WebhookRow) -> _Message | None:
+def _next_checkin(connection: Connection, due: DueWebhook, webhook: WebhookRow) -> _Message | None:
     rows = page_of_checkins(connection, due.gallery_id, after=webhook.delivered_id, limit=1)
-    if not (people := headings(connection, [row.identity_id for row in rows])):
+    if not (people := person_summaries(connection, [row.identity_id for row in rows])):
         return None
     item = Checkin.of(rows[0], people[rows[0].identity_id])
     body = _body("checkin.recorded", item.at, {"gallery": due.gallery} | item._asdict() | {"at": _zulu(item.at)})
@@ -284,7 +284,7 @@ def _message_id(*parts: object) -> str:
     return "msg_" + hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:32]
 
 
-def _settle(connection: Connection, due: Due, message: _Message, failure: _Failure | None) -> None:
+def _settle(connection: Connection, due: DueWebhook, message: _Message, failure: _Failure | None) -> None:
     values: dict[str, object]
     if failure:
         failures = message.webhook.failures + 1
@@ -339,4 +339,4 @@ def _unreachable(error: Exception) -> str:
 
 def _surviving(stop: Event) -> AbstractContextManager[None]:
     """The pause keeps an outage of the database from filling the log."""
-    return failure_logged("check-ins could not be posted", then=partial(stop.wait, FIRST_RETRY_SECONDS))
+    return log_failures("check-ins could not be posted", then=partial(stop.wait, FIRST_RETRY_SECONDS))

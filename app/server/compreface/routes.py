@@ -10,15 +10,15 @@ from ...errors import Code, KernelfaceError
 from ...gallery.enrolment import Upload
 from ...imaging.face import Face
 from ...recognition.spaces import Decision, Refusal
-from ...store.roster import no_such_image
-from ..checkins.recording import Report
+from ...store.roster import image_not_found_error
+from ..checkins.recording import Sighting
 from ..checkins.routes import check_in
 from ..checkins.schemas import PhotoCheckJson
 from ..http.roles import Caller, Policy, Queue, Role
 from ..http.workers import Backend
 from ..people.service import get_image
 from . import service
-from .service import Search
+from .service import FaceFilter
 from .wire import MAX_BODY, Body, CompreFaceError, Fault, gallery_of, new_router
 
 collection_router = new_router("/recognition")
@@ -114,7 +114,7 @@ async def delete_examples_of_subject(request: Request, subject: str = "") -> dic
 async def delete_example(request: Request, image_id: str) -> dict[str, str]:
     deleted = await Backend.of(request).write(service.delete_examples, gallery_of(request), [image_id])
     if not deleted:
-        raise no_such_image()
+        raise image_not_found_error()
     return deleted[0]._asdict()
 
 
@@ -141,12 +141,12 @@ async def _search(
     limit: Annotated[int, Query(ge=0)] = 0,
     det_prob_threshold: Annotated[float, Query(ge=0, le=1)] = 0,
     detect_faces: bool = True,
-) -> Search:
+) -> FaceFilter:
     least_score = (det_prob_threshold - _LEAST_PROBABILITY) / (1 - _LEAST_PROBABILITY)
-    return Search(most=limit or None, least_score=least_score, cropped=not detect_faces)
+    return FaceFilter(most=limit or None, least_score=least_score, cropped=not detect_faces)
 
 
-Wanted = Annotated[Search, Depends(_search)]
+Wanted = Annotated[FaceFilter, Depends(_search)]
 
 
 @recognition_router.post("/recognition/recognize")
@@ -159,7 +159,9 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
     snapshot, decisions = await backend.read(service.identify_all, gallery_of(request), image, search, top_k)
     backend.metrics.count_identification(decisions[0])
     if snapshot.gallery.compreface_checkins:
-        reports = [Report.of(snapshot, decision) for decision in decisions if decision.accepted or decision.photo_check]
+        reports = [
+            Sighting.of(snapshot, decision) for decision in decisions if decision.accepted or decision.photo_check
+        ]
         await check_in(request, snapshot, reports)
     result, sees_everyone = [], Caller.of(request).sees_everyone
     for decision in decisions:

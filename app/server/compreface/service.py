@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import Code, KernelfaceError
-from ...gallery.enrolment import Offer, Submission, Upload
+from ...gallery.enrolment import PreparedImage, Submission, Upload
 from ...gallery.names import clean_name
 from ...imaging.codec import decode
 from ...imaging.face import MAX_FACES, Face
@@ -17,7 +17,7 @@ from ...recognition.descriptors import Template
 from ...recognition.pipeline import Pipeline, compare
 from ...recognition.spaces import Decision
 from ...store.people import images_by_digest
-from ...store.roster import Roster, no_such_image
+from ...store.roster import Roster, image_not_found_error
 from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.transactions import Change
@@ -25,7 +25,7 @@ from ..checkins.recording import photo_check_of
 from ..identify.service import comparer, identify_probes, verify_probes
 from ..people.enrolment import add_person, enrol
 from ..people.merging import merge
-from ..people.service import edit_person, erase, erase_images, owners_of
+from ..people.service import edit_person, erase_images, erase_people, owners_of
 
 
 class Example(NamedTuple):
@@ -66,14 +66,14 @@ def delete_subject(store: Store, gallery: str, name: str) -> None:
         roster = change.before.roster
         if (label := _person(roster, name)) is None:
             raise _no_such_subject()
-        erase(change, [roster.identity_ids[label]], "delete_identity")
+        erase_people(change, [roster.identity_ids[label]], "delete_identity")
 
 
 def delete_subjects(store: Store, gallery: str) -> int:
     """Everyone, in one transaction. The gallery stays, and so do its keys."""
     with store.changing(gallery) as change:
         everyone = list(change.before.roster.identity_ids)
-        erase(change, everyone, "delete_identity")
+        erase_people(change, everyone, "delete_identity")
     return len(everyone)
 
 
@@ -91,7 +91,7 @@ def add_example(store: Store, gallery: str, name: str, face: Upload) -> Example:
     return Example(enrolled.image_id, name)
 
 
-def _same_pictures(change: Change, offers: Sequence[Offer]) -> Iterable[int]:
+def _same_pictures(change: Change, offers: Sequence[PreparedImage]) -> Iterable[int]:
     """Double Take relabels a picture by adding it again under the right name, and deletes nothing."""
     twins = images_by_digest(change.connection, change.gallery_id(), [offer.sample.digest for offer in offers])
     return change.before.roster.image_ids.find_all(twin.id for twin in twins.values())
@@ -142,7 +142,7 @@ def _no_such_subject() -> KernelfaceError:
     return KernelfaceError(Code.IDENTITY_NOT_FOUND, "There is no such subject.")
 
 
-class Search(NamedTuple):
+class FaceFilter(NamedTuple):
     """Which faces count."""
 
     most: int | None
@@ -150,12 +150,12 @@ class Search(NamedTuple):
     cropped: bool
 
 
-def detect(store: Store, image: bytes, search: Search) -> list[Face]:
+def detect(store: Store, image: bytes, search: FaceFilter) -> list[Face]:
     return [_boxed(face, image) for face in _faces(Pipeline.of(store.extractor), image, search)]
 
 
 def identify_all(
-    store: Store, gallery: str, image: bytes, search: Search, top_k: int
+    store: Store, gallery: str, image: bytes, search: FaceFilter, top_k: int
 ) -> tuple[Snapshot, list[Decision]]:
     snapshot = store.fitted(gallery)
     check = photo_check_of(store, snapshot.gallery) if snapshot.gallery.compreface_checkins else None
@@ -163,7 +163,7 @@ def identify_all(
 
 
 def verify_all(
-    store: Store, gallery: str, image_id: str, image: bytes, search: Search, *, discreet: bool
+    store: Store, gallery: str, image_id: str, image: bytes, search: FaceFilter, *, discreet: bool
 ) -> tuple[str | None, list[Decision]]:
     """Against the person whom an enrolled image shows, and whose name comes back. See `verify_probes`."""
     snapshot = store.fitted(gallery)
@@ -172,12 +172,12 @@ def verify_all(
     if label in roster.expired():
         label = None
     if label is None and not discreet:
-        raise no_such_image()
+        raise image_not_found_error()
     decisions = verify_probes(snapshot, _probes(snapshot.pipeline, image, search), label, discreet=discreet)
     return None if label is None else roster.names[label], decisions
 
 
-def compare_all(store: Store, source: bytes, target: bytes, search: Search) -> tuple[Face, list[Decision]]:
+def compare_all(store: Store, source: bytes, target: bytes, search: FaceFilter) -> tuple[Face, list[Decision]]:
     """Each face of the target against the source's only face."""
     pipeline = comparer(store.extractor)
     face, *others = _faces(pipeline, source, search._replace(most=None))
@@ -186,20 +186,20 @@ def compare_all(store: Store, source: bytes, target: bytes, search: Search) -> t
     return _boxed(face, source), compare(pipeline, pipeline.extract([face])[0], _probes(pipeline, target, search))
 
 
-def _probes(pipeline: Pipeline, image: bytes, search: Search, check: PhotoCheck | None = None) -> list[Template]:
+def _probes(pipeline: Pipeline, image: bytes, search: FaceFilter, check: PhotoCheck | None = None) -> list[Template]:
     faces = _faces(pipeline, image, search)
     probes = pipeline.extract([check.scored(face) for face in faces] if check else faces)
     return [replace(probe, faces=(_boxed(probe.faces[0], image),)) for probe in probes]
 
 
-def _faces(pipeline: Pipeline, image: bytes, search: Search) -> list[Face]:
+def _faces(pipeline: Pipeline, image: bytes, search: FaceFilter) -> list[Face]:
     faces = [face for face in pipeline.detect(image, cropped=search.cropped)[:MAX_FACES] if _counts(face, search)]
     if not faces:
         raise KernelfaceError(Code.NO_FACE, "No face was found.")
     return faces[: search.most]
 
 
-def _counts(face: Face, search: Search) -> bool:
+def _counts(face: Face, search: FaceFilter) -> bool:
     if face.score is None:  # taken for a crop, on the caller's word or by its size alone
         return search.cropped or not face.featureless
     return face.score >= search.least_score

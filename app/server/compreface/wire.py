@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY
-from ..http.auth import Guarded
+from ..http.auth import GuardedRoute
 from ..http.forms import Form, FormField, Part, read_json_bytes
 from ..http.problems import invalid_request
 from ..http.roles import MIB, Caller
@@ -138,7 +138,7 @@ def _held(filename: str, data: bytes) -> Part:
     return Part(filename, BytesIO(data), 0, len(data))
 
 
-class CompreFaceRoute(Guarded):
+class CompreFaceRoute(GuardedRoute):
     def prepare_query(self, scope: Scope, caller: Caller) -> None:
         """The key alone chooses the gallery, so there is nothing to check. To Spring, an empty value is none."""
         pairs = scope["query_string"].split(b"&")

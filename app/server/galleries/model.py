@@ -11,10 +11,10 @@ from ...recognition.descriptors import FACE, Source
 from ...recognition.model import RECIPES, train
 from ...recognition.pipeline import Pipeline
 from ...recognition.priors import LACKS_COHORTS
-from ...recognition.recipes import GallerySettings
-from ...recognition.review import ModelSummary, Need, Reason, Tuning, inspect, tune, tuning_sample
+from ...recognition.recipes import SharedParameters
+from ...recognition.review import ModelSummary, Need, Reason, Tuning, summarise_model, tune, tuning_sample
 from ...store.people import all_distinct_pairs, insert_distinct_pairs
-from ...store.snapshot import Snapshot, TrainingSet, through, undescribed
+from ...store.snapshot import Snapshot, TrainingSet, missing_descriptors, through
 from ...store.store import Store
 from ..checkins.log import Strain, hard_to_name
 from ..people.schemas import IdentityRef, ref_fields
@@ -34,7 +34,7 @@ NoticeCode = Literal[
 MOST_LISTED = 50
 
 
-_BODIES = RECIPES | {"settings": GallerySettings}
+_BODIES = RECIPES | {"settings": SharedParameters}
 
 
 PhotoReason = Literal[Reason, Strain, "no_picture"]
@@ -101,7 +101,7 @@ def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
 
 
 def set_recipe(
-    store: Store, gallery: str, wanted: GallerySettings, *, if_revision: int | None = None, dry_run: bool = False
+    store: Store, gallery: str, wanted: SharedParameters, *, if_revision: int | None = None, dry_run: bool = False
 ) -> ModelReport:
     """The old model answers until the new one is committed."""
 
@@ -136,7 +136,7 @@ def _tried(store: Store, snapshot: Snapshot, pipeline: Pipeline) -> Snapshot:
     if not snapshot.roster.image_ids:
         return tried
     with store.database.read() as connection:
-        lacking = undescribed(connection, pipeline, snapshot)
+        lacking = missing_descriptors(connection, pipeline, snapshot)
     with store.showing_progress(gallery.name, len(lacking)) as count:
         samples = TrainingSet(store.database.read, tried, snapshot, count).samples
         return replace(tried, model=train(pipeline.recipe, samples))
@@ -162,13 +162,13 @@ def tune_recipe(store: Store, gallery: str, *, apply: bool) -> tuple[Tuning, boo
 
 
 def _recipe_name(body: Any) -> str:
-    if not isinstance(body, dict) or body.keys() <= GallerySettings.model_fields.keys():
+    if not isinstance(body, dict) or body.keys() <= SharedParameters.model_fields.keys():
         return "settings"
     return str(body.get("recipe"))
 
 
 if TYPE_CHECKING:
-    ModelChange = GallerySettings
+    ModelChange = SharedParameters
 else:
     ModelChange = Annotated[
         Union[*(Annotated[body, Tag(name)] for name, body in _BODIES.items())],
@@ -333,7 +333,7 @@ def model_info(report: ModelReport) -> ModelInfo:
             )
             for view, matcher in model.matchers.items()
         ]
-        found = inspect(face)
+        found = summarise_model(face)
         _add_summary(info, found, report)
     _add_needs(info, report, found.needs_photo if model and "hybrid_would_do_better" not in report.notices else [])
     return info

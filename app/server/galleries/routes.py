@@ -8,8 +8,18 @@ from ...errors import Code
 from ...gallery.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ...store.galleries import AuditFilter
 from ..http import roles
-from ..http.auth import Guarded
-from ..http.parameters import Cursor, Gallery, GalleryName, IfGalleryVersion, Limit, Since, Until, number_of, to_cursor
+from ..http.auth import GuardedRoute
+from ..http.parameters import (
+    Cursor,
+    Gallery,
+    GalleryName,
+    IfGalleryVersion,
+    Limit,
+    Since,
+    Until,
+    number_from_cursor,
+    to_cursor,
+)
 from ..http.problems import MODEL_CODES, documented
 from ..http.roles import Caller, Policy, Queue, Role
 from ..http.workers import Backend
@@ -28,11 +38,11 @@ from .schemas import (
     OwnKey,
 )
 
-router = APIRouter(tags=["galleries"], route_class=Guarded)
+router = APIRouter(tags=["galleries"], route_class=GuardedRoute)
 
 _NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
 
-model_router = APIRouter(tags=["model"], route_class=Guarded)
+model_router = APIRouter(tags=["model"], route_class=GuardedRoute)
 
 _EXAMPLES = [
     {"recipe": "kfda"},
@@ -42,7 +52,7 @@ _EXAMPLES = [
 # A default, not None: a generated client cannot leave out a body that may be null.
 _TUNE_AND_APPLY = TuneRequest(apply=True)
 
-keys_router = APIRouter(tags=["keys"], route_class=Guarded)
+keys_router = APIRouter(tags=["keys"], route_class=GuardedRoute)
 
 
 @router.get("/galleries", responses=documented())
@@ -101,7 +111,9 @@ async def list_audit_events(
 ) -> AuditPage:
     """Enrolments, edits, deletions, exports, imports and recipe changes, the newest first."""
     wanted = AuditFilter(identity_id, since, until, with_predecessors=Caller.of(request).gallery is None)
-    events, last = await Backend.of(request).read(service.list_events, gallery, wanted, number_of(cursor), limit)
+    events, last = await Backend.of(request).read(
+        service.list_events, gallery, wanted, number_from_cursor(cursor), limit
+    )
     return AuditPage(items=[AuditEvent(**event._asdict()) for event in events], next_cursor=to_cursor(last))
 
 

@@ -23,11 +23,11 @@ from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.transactions import Change
 from ...times import check_time_zone, parse_period
-from ..checkins.log import keep
+from ..checkins.log import set_retention
 from ..checkins.queries import delete_photo_checks, keep_days
 from ..checkins.recording import PhotoCheckStatus, get_networks, photo_check_of, photo_check_status
 from ..checkins.webhook import WebhookStatus, webhook_status
-from ..http.parameters import gallery_version, require_gallery_as_seen
+from ..http.parameters import gallery_version, require_gallery_version
 from ..people.service import in_new_zone
 from ..retention import erasure_held_until
 
@@ -110,14 +110,14 @@ def update_gallery(
         get_networks(store)
     with store.changing(gallery) as change:
         require_meant(change.before)
-        require_gallery_as_seen(change.before.gallery, if_version)
+        require_gallery_version(change.before.gallery, if_version)
         threshold = change.before.gallery.photo_check_threshold
         if settings.get("photo_check") == "off" or settings.get("photo_check_threshold", threshold) != threshold:
             delete_photo_checks(change.connection, change.gallery_id())
         if "time_zone" in settings:
             _move_days(change, settings["time_zone"])
         if "keep_checkins_days" in settings:
-            keep(change.connection, change.gallery_id(), settings["keep_checkins_days"])
+            set_retention(change.connection, change.gallery_id(), settings["keep_checkins_days"])
         if settings or not change.before.exists:
             change.configure(**{name: value for name, value in settings.items() if name != "keep_checkins_days"})
             change.audit("update_gallery", **settings)
@@ -136,7 +136,7 @@ def _move_days(change: Change, time_zone: str) -> None:
 def delete_gallery(store: Store, gallery: str, if_version: str | None = None) -> None:
     with store.changing(gallery) as change:
         change.before.require_existing()
-        require_gallery_as_seen(change.before.gallery, if_version)
+        require_gallery_version(change.before.gallery, if_version)
         delete_gallery_row(change.connection, change.gallery_id())
         change.audit("delete_gallery", identity_ids=list(change.before.roster.identity_ids))
         change.after = Snapshot.absent(gallery, store.extractor)

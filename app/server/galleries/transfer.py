@@ -16,14 +16,14 @@ from ...gallery.export import (
     ExportReader,
     GallerySettings,
     Manifest,
-    reading_export,
-    writing_export,
+    create_export,
+    open_export,
 )
-from ...gallery.names import Who, check_gallery_name, clean_external_id, clean_filename, clean_name
+from ...gallery.names import PersonSelector, check_gallery_name, clean_external_id, clean_filename, clean_name
 from ...imaging.geometry import Box
 from ...imaging.sample import Sample
 from ...recognition.pipeline import Pipeline
-from ...store.backup import Expired, KeepExpired, Progress, Tally
+from ...store.backup import CopyProgress, Expired, KeepExpired, Progress
 from ...store.people import (
     IdentityRow,
     ImageRow,
@@ -36,11 +36,11 @@ from ...store.people import (
     insert_identities,
     insert_images,
 )
-from ...store.snapshot import Snapshot, describe_rows, store_vectors
+from ...store.snapshot import Snapshot, extract_descriptors, store_descriptors
 from ...store.store import Store
 from ...store.tables import batches, new_id, timestamp
 from ...times import check_time_zone, has_passed
-from ..checkins.log import cutoff, prune
+from ..checkins.log import prune_checkins, retention_cutoff
 from ..checkins.queries import (
     CheckinRow,
     NewCheckin,
@@ -60,7 +60,7 @@ _CHECKINS_AT_A_TIME = 5_000
 
 
 def export_gallery(
-    store: Store, gallery: str, file: IO[bytes], person: Who | None = None, progress: Progress | None = None
+    store: Store, gallery: str, file: IO[bytes], person: PersonSelector | None = None, progress: Progress | None = None
 ) -> Manifest:
     """Everyone, or one `person` with their descriptors and audit trail too.
 
@@ -68,7 +68,7 @@ def export_gallery(
     waits for it keeps new readers out.
     """
     erase_expired(store, gallery)  # or they would live on in the copy
-    prune(store, gallery)
+    prune_checkins(store, gallery)
     with store.changing(gallery) as change:
         connection, snapshot, roster = change.connection, change.before, change.before.roster
         if person is None:
@@ -79,8 +79,8 @@ def export_gallery(
             image_ids = [roster.image_ids[row] for row in roster.rows_of(label).tolist()]
         snapshot.require_existing()
         rows, row = fetch_identities(connection, people), snapshot.gallery
-        tally = Tally(progress, len(image_ids) + (0 if only else count_checkin_rows(connection, row.id)))
-        with writing_export(
+        tally = CopyProgress(progress, len(image_ids) + (0 if only else count_checkin_rows(connection, row.id)))
+        with create_export(
             file,
             gallery=gallery,
             revision=row.revision,
@@ -116,7 +116,9 @@ def export_gallery(
     return export.manifest
 
 
-def _checkins(connection: Connection, gallery_id: str, only: list[str] | None, tally: Tally) -> Iterator[CheckinRow]:
+def _checkins(
+    connection: Connection, gallery_id: str, only: list[str] | None, tally: CopyProgress
+) -> Iterator[CheckinRow]:
     after = 0
     while rows := page_of_checkins(connection, gallery_id, identity_ids=only, after=after, limit=_CHECKINS_AT_A_TIME):
         yield from rows
@@ -136,7 +138,7 @@ def import_gallery(
     store: Store, gallery: str | None, file: IO[bytes], keep_expired: KeepExpired, progress: Progress | None = None
 ) -> Imported:
     """By default into the gallery that it came from. It arrives whole or not at all, and is fitted again."""
-    with reading_export(file) as export:
+    with open_export(file) as export:
         manifest = export.manifest
         gallery = check_gallery_name(gallery or manifest.gallery)
         manifest.recipe.check_size(len(manifest.images))
@@ -144,7 +146,7 @@ def import_gallery(
         _require_empty(snapshot := store.reader.current(gallery))  # before anyone is asked a question
         people = _people(manifest, settings.get("time_zone", snapshot.gallery.time_zone))
         people = _without_old_dates(gallery, people, keep_expired)
-        tally = Tally(progress, len(manifest.images) + manifest.checkin_count)
+        tally = CopyProgress(progress, len(manifest.images) + manifest.checkin_count)
         with store.changing(gallery) as change:
             _require_empty(change.before)
             connection, gallery_id = change.connection, change.gallery_id()
@@ -159,7 +161,7 @@ def import_gallery(
             for batch in batches(pictures):
                 rows = [_image(export, image, ids) for image in batch]
                 insert_images(connection, gallery_id, rows)
-                store_vectors(connection, pipeline, describe_rows(pipeline, rows))
+                store_descriptors(connection, pipeline, extract_descriptors(pipeline, rows))
                 tally.add(len(rows))
             change.audit("import", identity_ids=[ids[person.id] for person in people])
             revision = max(manifest.revision, change.before.gallery.revision + 1)
@@ -248,13 +250,13 @@ def _image(export: ExportReader, image: ExportedImage, ids: Mapping[str, str]) -
 
 
 def _add_checkins(
-    connection: Connection, gallery_id: str, export: ExportReader, ids: Mapping[str, str], tally: Tally
+    connection: Connection, gallery_id: str, export: ExportReader, ids: Mapping[str, str], tally: CopyProgress
 ) -> int:
     """Less those that have grown too old since, and those of people who were left out."""
     if not (days := export.manifest.keep_checkins_days):
         return 0
     set_keep_days(connection, gallery_id, days)
-    unread, oldest, added = export.checkins(), datetime.fromisoformat(cutoff(days)), 0
+    unread, oldest, added = export.checkins(), datetime.fromisoformat(retention_cutoff(days)), 0
     while batch := list(islice(unread, _CHECKINS_AT_A_TIME)):
         kept = [_checkin(row, ids[row.identity_id]) for row in batch if row.identity_id in ids and row.at >= oldest]
         insert_checkins(connection, gallery_id, kept)

@@ -20,11 +20,21 @@ from ...settings import Settings
 from ...store.store import Store
 from .forms import read_json_bytes
 from .problems import Problem, invalid_request
-from .roles import ANYONE, Caller, KeylessPermit, KeyPermit, Policy, Queue, Role, current_caller, unauthorised
+from .roles import (
+    ANYONE,
+    Caller,
+    KeyAuthorisation,
+    KeylessAuthorisation,
+    Policy,
+    Queue,
+    Role,
+    current_caller,
+    unauthorised_error,
+)
 from .workers import Admission, Backend
 
 _GALLERY_KEY = re.compile(rb"[0-9a-fA-F-]{36}")
-_KEYLESS = Caller(Role.MAIN, permit=KeylessPermit())
+_KEYLESS = Caller(Role.MAIN, permit=KeylessAuthorisation())
 # A proxy on this machine makes its clients look local, but for the headers that it adds.
 _FORWARDED = frozenset(
     (b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip")
@@ -63,7 +73,7 @@ class AccessControl:
         # Some clients must send a key. Where there has never been one, any will do.
         key = sent.lower() if _GALLERY_KEY.fullmatch(sent) else b""
         if self._has_main_key and not key:
-            raise unauthorised()
+            raise unauthorised_error()
         caller = await self._from_store(scope["app"].state.backend, key, queue)
         if caller is _KEYLESS and not _FORWARDED.isdisjoint(headers):
             raise KernelfaceError(
@@ -79,7 +89,7 @@ class AccessControl:
             caller = await backend.read(self._look_up, key, known)
         if caller is None:
             self._admitted.pop(key, None)
-            raise unauthorised()
+            raise unauthorised_error()
         if caller is not _KEYLESS or not key:  # made-up keys must not fill the memory
             self._admitted[key] = caller, time.monotonic()
         return caller
@@ -87,9 +97,9 @@ class AccessControl:
     def _look_up(self, store: Store, key: bytes, known: Caller | None) -> Caller | None:
         if known and known.permit:
             return known if known.permit.holds(store) else None
-        if key and (permit := KeyPermit(key.decode())).holds(store) and (record := permit.record):
+        if key and (permit := KeyAuthorisation(key.decode())).holds(store) and (record := permit.record):
             return Caller(Role(record.role), record.gallery, record.id, permit)
-        return _KEYLESS if not self._has_main_key and KeylessPermit().holds(store) else None
+        return _KEYLESS if not self._has_main_key and KeylessAuthorisation().holds(store) else None
 
 
 def cross_origin(settings: Settings) -> list[Middleware]:
@@ -122,7 +132,7 @@ def _require_local(scope: Scope, headers: dict[bytes, bytes], is_open: bool, all
         )
 
 
-class Guarded(APIRoute):
+class GuardedRoute(APIRoute):
     """Unless it says otherwise, a route needs the manage role if it takes a gallery, and the main key if not."""
 
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
@@ -175,11 +185,11 @@ class Guarded(APIRoute):
             scope["query_string"] += b"&gallery=" + caller.gallery.encode()
 
 
-def guarded_routes(app: FastAPI) -> list[Guarded]:
+def guarded_routes(app: FastAPI) -> list[GuardedRoute]:
     """All of the app's routes. Raises if one is of another class, and so open to anyone."""
     routes = []
     for context in iter_route_contexts(app.routes):
-        if not isinstance(context.original_route, Guarded):
+        if not isinstance(context.original_route, GuardedRoute):
             raise TypeError(f"The router of {context.path} needs route_class=Guarded.")
         routes.append(context.original_route)
     return routes

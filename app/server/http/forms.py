@@ -18,7 +18,7 @@ from multipart import MultipartError, MultipartSegment, PushMultipartParser, par
 from starlette.requests import ClientDisconnect
 
 from ...errors import Code, KernelfaceError
-from ...gallery.names import Who
+from ...gallery.names import PersonSelector
 from ...imaging.formats import MAX_IMAGE_BYTES
 
 _MAX_VALUES = 500_000  # twice the longest list that a route takes
@@ -241,7 +241,7 @@ def _label(filename: str) -> str:
     return filename
 
 
-def who_in(form: dict[str, list[Part]]) -> Who:
-    return Who.of(
+def read_person_selector(form: dict[str, list[Part]]) -> PersonSelector:
+    return PersonSelector.of(
         *(form[name][0].text() if form[name] else None for name in ("identity", "external_id", "identity_id"))
     )

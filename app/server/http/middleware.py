@@ -58,7 +58,7 @@ def logging_config(level: str) -> dict[str, object]:
     }
 
 
-class Envelope:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, metrics: Metrics, root_path: str) -> None:
         self._app, self._metrics, self._root_path = app, metrics, root_path
 

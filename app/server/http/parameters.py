@@ -57,15 +57,15 @@ def to_cursor(last: str | int | None) -> str | None:
     return None if last is None else urlsafe_b64encode(str(last).encode()).decode().rstrip("=")
 
 
-def text_of(cursor: str | None) -> str:
+def text_from_cursor(cursor: str | None) -> str:
     try:
         return urlsafe_b64decode((cursor or "") + "==").decode()
     except ValueError:
         raise _invalid() from None
 
 
-def number_of(cursor: str | None) -> int | None:
-    text = text_of(cursor)
+def number_from_cursor(cursor: str | None) -> int | None:
+    text = text_from_cursor(cursor)
     if text and not (text.isascii() and text.isdigit() and len(text) < 19):
         raise _invalid()
     return int(text) if text else None
@@ -86,11 +86,11 @@ def gallery_version(gallery: GalleryRow) -> str:
     return version_of(gallery.token)
 
 
-def require_gallery_as_seen(gallery: GalleryRow, seen: str | None) -> None:
+def require_gallery_version(gallery: GalleryRow, seen: str | None) -> None:
     if seen not in (None, gallery_version(gallery)):
-        raise out_of_date("gallery")
+        raise stale_version_error("gallery")
 
 
-def out_of_date(what: str, **extra: object) -> KernelfaceError:
+def stale_version_error(what: str, **extra: object) -> KernelfaceError:
     detail = f"The {what} has changed since it was looked at, so nothing was done. Look at it again."
     return KernelfaceError(Code.STALE_REVISION, detail, **extra)

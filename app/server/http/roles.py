@@ -92,7 +92,7 @@ def revoke_key(store: Store, key_id: str) -> None:
         change.renamed()  # the new token makes every worker look its keys up again
 
 
-class Permit(Protocol):
+class Authorisation(Protocol):
     """Leave to act, which can end while a request is under way, and never returns once it has."""
 
     def holds(self, store: Store) -> bool:
@@ -101,7 +101,7 @@ class Permit(Protocol):
     def holds_within(self, connection: Connection) -> bool: ...
 
 
-class KeyPermit:
+class KeyAuthorisation:
     """Ends when the key is revoked or its gallery is erased, so it never reaches a new gallery of that name."""
 
     def __init__(self, key: str) -> None:
@@ -122,7 +122,7 @@ class KeyPermit:
         return find_key(connection, self._digest) is not None
 
 
-class KeylessPermit:
+class KeylessAuthorisation:
     """Ends with the store's first key, for good, so that revoking the last one opens nothing."""
 
     def holds(self, store: Store) -> bool:
@@ -132,12 +132,12 @@ class KeylessPermit:
         return not connection.exec_driver_sql(EVER_ISSUED).scalar()
 
 
-def require(store: Store, permit: Permit) -> None:
+def require_authorised(store: Store, permit: Authorisation) -> None:
     if not permit.holds(store):
-        raise unauthorised()
+        raise unauthorised_error()
 
 
-def under_permit(store: Store, permit: Permit, work: Callable[[], T]) -> T:
+def run_authorised(store: Store, permit: Authorisation, work: Callable[[], T]) -> T:
     """Each write checks the permit under its lock. Work that wrote nothing is checked once it has read all it needs."""
     checked = False
 
@@ -145,7 +145,7 @@ def under_permit(store: Store, permit: Permit, work: Callable[[], T]) -> T:
         nonlocal checked
         checked = permit.holds_within(connection)
         if not checked:
-            raise unauthorised()
+            raise unauthorised_error()
 
     earlier = write_check.set(check)
     try:
@@ -153,10 +153,10 @@ def under_permit(store: Store, permit: Permit, work: Callable[[], T]) -> T:
     finally:
         write_check.reset(earlier)
         if not checked:  # an error is withheld too, since it can say who is enrolled
-            require(store, permit)
+            require_authorised(store, permit)
 
 
-def unauthorised() -> KernelfaceError:
+def unauthorised_error() -> KernelfaceError:
     return KernelfaceError(
         Code.UNAUTHORISED,
         "Send a valid API key in the X-API-Key header. `kernelface keys create`, run beside the store, makes one.",
@@ -185,7 +185,7 @@ class Caller:
     role: Role
     gallery: str | None = None  # the only one that the key opens
     key_id: str = ""  # empty if no key was needed
-    permit: Permit | None = None  # None if nothing can withdraw it while this process runs
+    permit: Authorisation | None = None  # None if nothing can withdraw it while this process runs
 
     @staticmethod
     def of(request: Request) -> "Caller":

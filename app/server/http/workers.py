@@ -20,7 +20,7 @@ from ...imaging.parallel import picture_threads
 from ...settings import Settings
 from ...store.store import RepairPendingError, Store
 from .metrics import Metrics
-from .roles import MIB, Caller, Queue, Role, current_caller, require, revoke_key, under_permit
+from .roles import MIB, Caller, Queue, Role, current_caller, require_authorised, revoke_key, run_authorised
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -138,11 +138,11 @@ class Backend:
 
     async def _run(self, threads: _Threads, work: Callable[[], T]) -> T:
         permit = current_caller.get().permit
-        return await threads.run(partial(under_permit, self.store, permit, work) if permit else work)
+        return await threads.run(partial(run_authorised, self.store, permit, work) if permit else work)
 
     def _require_permit(self) -> None:
         if permit := current_caller.get().permit:
-            require(self.store, permit)
+            require_authorised(self.store, permit)
 
 
 class _Capacity:
@@ -261,7 +261,7 @@ def _overloaded(cause: str) -> KernelfaceError:
     return KernelfaceError(Code.OVERLOADED, f"{cause} Nothing was changed; try again shortly.")
 
 
-class Allowance:
+class WorkBudget:
     """Shared by the request's threads. It is checked between pictures, each of which has its own limits."""
 
     def __init__(self) -> None:
@@ -292,19 +292,19 @@ class Allowance:
             self._faces += count
 
 
-async def departure(request: Request) -> None:
+async def wait_for_disconnect(request: Request) -> None:
     """Returns when the client has left."""
     while (await request.receive())["type"] != "http.disconnect":
         pass
 
 
 @asynccontextmanager
-async def allowance_for(request: Request) -> AsyncIterator[Allowance]:
+async def work_budget(request: Request) -> AsyncIterator[WorkBudget]:
     """Enter it once the body has been read."""
-    allowance = Allowance()
+    allowance = WorkBudget()
 
     async def listen() -> None:
-        await departure(request)
+        await wait_for_disconnect(request)
         allowance.abandoned = True
 
     listening = asyncio.create_task(listen())

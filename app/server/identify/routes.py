@@ -11,15 +11,15 @@ from ...imaging.formats import MAX_IMAGE_BYTES
 from ...store.snapshot import Snapshot
 from ...tracking.frames import FRAMES_A_SECOND
 from ...tracking.tracker import LEAST_MIN_FACE
-from ..checkins.recording import Report
+from ..checkins.recording import Sighting
 from ..checkins.routes import check_in
 from ..checkins.schemas import CheckinOutcome
-from ..http.auth import Guarded
-from ..http.forms import WHO_CODES, Form, FormField, Part, who_in
+from ..http.auth import GuardedRoute
+from ..http.forms import WHO_CODES, Form, FormField, Part, read_person_selector
 from ..http.parameters import Cropped, Gallery, RejectUnknown, TimeText, TopK
 from ..http.problems import IMAGE_CODES, MODEL_CODES, documented
 from ..http.roles import MIB, Caller, Policy, Queue, Role
-from ..http.workers import Backend, allowance_for
+from ..http.workers import Backend, work_budget
 from ..people.schemas import membership_fields
 from . import service
 from . import service as use_cases
@@ -36,7 +36,7 @@ from .schemas import (
 )
 from .service import Scene
 
-router = APIRouter(tags=["identification"], route_class=Guarded)
+router = APIRouter(tags=["identification"], route_class=GuardedRoute)
 
 _CODES = (Code.EMPTY_GALLERY, Code.EARS_NOT_ENABLED, *IMAGE_CODES, *MODEL_CODES)
 _ONE_PICTURE = Policy(Role.IDENTIFY, Queue.PROBE, max_body=MAX_IMAGE_BYTES + MIB)
@@ -106,7 +106,7 @@ async def identify(
     )
     answer = _answer(request, snapshot, scene, reject_unknown)
     if checkin:
-        (outcome,) = await check_in(request, snapshot, [Report.of(snapshot, scene.decisions[0])])
+        (outcome,) = await check_in(request, snapshot, [Sighting.of(snapshot, scene.decisions[0])])
         answer.checkin = CheckinOutcome(**outcome._asdict())
     return answer
 
@@ -148,7 +148,7 @@ async def identify_batch(
             for part, scene in zip(parts, scenes, strict=True)
         )
 
-    async with _BATCH.read(request) as form, allowance_for(request) as allowance:
+    async with _BATCH.read(request) as form, work_budget(request) as allowance:
         snapshot = await backend.read(use_cases.ready_to_answer, gallery)
         items = b",".join(await backend.spread(answer, form["images"]))
     return Response(
@@ -168,7 +168,7 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
     An identify key is never told whether that person exists: an absent one is a mismatch.
     """
     async with _VERIFY.read(request) as form:
-        who, image, ear = who_in(form), _optional(form["image"]), _optional(form["ear"])
+        who, image, ear = read_person_selector(form), _optional(form["image"]), _optional(form["ear"])
     snapshot, decision = await Backend.of(request).read(
         use_cases.verify, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
     )
@@ -242,7 +242,7 @@ async def identify_frames(
     backend, caller = Backend.of(request), Caller.of(request)
     if start is not None:
         caller.require_role(Role.MANAGE)
-    async with _FRAMES.read(request) as form, allowance_for(request) as allowance:
+    async with _FRAMES.read(request) as form, work_budget(request) as allowance:
         state = _text(form["state"])
         outcome = await backend.read(
             use_cases.identify_frames,

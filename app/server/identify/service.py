@@ -14,9 +14,9 @@ from typing import NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from ...errors import Code, KernelfaceError
-from ...gallery.names import Who
+from ...gallery.names import PersonSelector
 from ...imaging.face import MAX_FACES, Face
-from ...imaging.parallel import sparing_memory
+from ...imaging.parallel import with_large_image_limit
 from ...imaging.photo_check import PhotoCheck
 from ...recognition import pipeline as probes
 from ...recognition.descriptors import Template
@@ -27,14 +27,14 @@ from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.tables import timestamp
 from ...times import parse_time, seconds_of
-from ...tracking.frames import FRAMES_A_SECOND, Frame, frame_of
-from ...tracking.tracker import Memory, Tracker, VisitDecision
-from ..checkins.recording import Report, photo_check_of
-from ..http.workers import Allowance
+from ...tracking.frames import FRAMES_A_SECOND, Frame, to_frame
+from ...tracking.tracker import Tracker, TrackerState, VisitDecision
+from ..checkins.recording import Sighting, photo_check_of
+from ..http.workers import WorkBudget
 
 DEFAULT_RATE = 0.01  # as for a gallery. It is a bound: most pictures stay far below it
 
-_MEMORY = TypeAdapter(Memory)
+_MEMORY = TypeAdapter(TrackerState)
 # The faces in an older state are forgotten, so that a saved state cannot stand in for someone later. It allows for a
 # slow upload, and for replicas whose clocks differ.
 _STATE_LIFE_SECONDS = 60
@@ -71,7 +71,7 @@ def ready_to_answer(store: Store, gallery: str) -> Snapshot:
 
 
 def identify_several(
-    snapshot: Snapshot, uploads: Sequence[Callable[[], bytes]], allowance: Allowance, *, cropped: bool, top_k: int
+    snapshot: Snapshot, uploads: Sequence[Callable[[], bytes]], allowance: WorkBudget, *, cropped: bool, top_k: int
 ) -> list[Scene | KernelfaceError]:
     """The images share their matrix products. One that cannot be used gets its error in its place."""
     pipeline = snapshot.pipeline
@@ -87,7 +87,7 @@ def identify_several(
             return KernelfaceError(error.code, error.detail)  # without the traceback, which holds pixels
         return found, len(faces[MAX_FACES:])
 
-    pictures = [sparing_memory(partial(prepare, read)) for read in uploads]
+    pictures = [with_large_image_limit(partial(prepare, read)) for read in uploads]
     usable = [picture for picture in pictures if isinstance(picture, tuple)]
     crops = [found for found, _ in usable if isinstance(found, Face)]
     of_crops = iter(pipeline.extract(crops) if crops else [])
@@ -110,7 +110,14 @@ def identify_probes(
 
 
 def verify(
-    store: Store, gallery: str, who: Who, image: bytes | None, ear: bytes | None, *, cropped: bool, discreet: bool
+    store: Store,
+    gallery: str,
+    who: PersonSelector,
+    image: bytes | None,
+    ear: bytes | None,
+    *,
+    cropped: bool,
+    discreet: bool,
 ) -> tuple[Snapshot, Decision]:
     """Only the subject counts, so that someone in the background cannot vouch for the claim."""
     _require_probe(image, ear)
@@ -180,7 +187,7 @@ class FrameOptions(NamedTuple):
 class VisitOutcome(NamedTuple):
     snapshot: Snapshot
     visits: list[VisitDecision]
-    reports: dict[str, Report]  # for the check-in log, by the visit's id
+    reports: dict[str, Sighting]  # for the check-in log, by the visit's id
     state: str | None = None
 
 
@@ -189,7 +196,7 @@ def identify_frames(
     gallery: str,
     uploads: Sequence[Callable[[], bytes]],
     times: Sequence[float] | None,
-    allowance: Allowance,
+    allowance: WorkBudget,
     options: FrameOptions,
     *,
     follow: bool,
@@ -197,19 +204,19 @@ def identify_frames(
 ) -> VisitOutcome:
     """To `follow` is to expect more frames. The client then carries the tracker's memory, so any replica can go on."""
     snapshot = ready_to_answer(store, gallery)
-    memory = _opened(state, snapshot) if state else Memory()
+    memory = _opened(state, snapshot) if state else TrackerState()
     times = _times(times, len(uploads), memory.seconds)
 
     def see(tracker: Tracker) -> None:
         for number, (read, seconds) in enumerate(zip(uploads, times, strict=True), 1):
             with allowance.picture():
-                allowance.count_faces(tracker.see(frame_of(read, seconds, number)))
+                allowance.count_faces(tracker.see(to_frame(read, seconds, number)))
 
     outcome = _track(store, snapshot, memory, see, times[0], options, final=not follow)
     return outcome._replace(state=_sealed(memory, snapshot)) if follow else outcome
 
 
-def see_frame(store: Store, gallery: str, memory: Memory, frame: Frame, options: FrameOptions) -> VisitOutcome:
+def see_frame(store: Store, gallery: str, memory: TrackerState, frame: Frame, options: FrameOptions) -> VisitOutcome:
     """Identify one frame for a watcher in this process, which keeps the `memory` itself."""
     snapshot = ready_to_answer(store, gallery)
     return _track(store, snapshot, memory, lambda tracker: tracker.see(frame), frame.seconds, options, final=False)
@@ -218,7 +225,7 @@ def see_frame(store: Store, gallery: str, memory: Memory, frame: Frame, options:
 def _track(
     store: Store,
     snapshot: Snapshot,
-    memory: Memory,
+    memory: TrackerState,
     see: Callable[[Tracker], object],
     first_seconds: float,
     options: FrameOptions,
@@ -245,7 +252,7 @@ def _track(
         else:
             seen_at = max(start + max(visit.first_seen, first_seconds), 0)
         at = timestamp(datetime.fromtimestamp(min(seen_at, now), UTC))
-        reports[visit.id] = replace(Report.of(snapshot, visit.decision), at=at, is_news=visit.is_news)
+        reports[visit.id] = replace(Sighting.of(snapshot, visit.decision), at=at, is_news=visit.is_news)
     return VisitOutcome(snapshot, visits, reports)
 
 
@@ -260,13 +267,13 @@ def _times(given: Sequence[float] | None, count: int, before: float | None) -> S
     return given
 
 
-def _sealed(memory: Memory, snapshot: Snapshot) -> str:
+def _sealed(memory: TrackerState, snapshot: Snapshot) -> str:
     """Signed, or a client could put a template of its own making in the place of a face."""
     body = urlsafe_b64encode(_MEMORY.dump_json(memory)).decode()
     return f"{body}.{_signature(body, snapshot)}"
 
 
-def _opened(state: str, snapshot: Snapshot) -> Memory:
+def _opened(state: str, snapshot: Snapshot) -> TrackerState:
     body, _, signature = state.strip().rpartition(".")
     if not hmac.compare_digest(signature.encode(), _signature(body, snapshot).encode()):
         raise KernelfaceError(
@@ -275,7 +282,7 @@ def _opened(state: str, snapshot: Snapshot) -> Memory:
     try:
         memory = _MEMORY.validate_json(urlsafe_b64decode(body))
     except ValidationError:  # another release's
-        return Memory()
+        return TrackerState()
     if abs(time.time() - memory.answered_at) > _STATE_LIFE_SECONDS:
         memory.tracks = []
     return memory

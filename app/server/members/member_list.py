@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ...errors import Code, KernelfaceError
-from ...gallery.names import caseless, searchable, tidy
+from ...gallery.names import caseless, normalise_text, searchable
 from ...times import has_passed, seconds_of
-from ..people.service import TIME_FIELDS, checked
+from ..people.service import TIME_FIELDS, validate_details
 from .columns import DateOrder, Header, SheetChoices, find_date_order, find_header, to_iso
 from .sheets import NO_STORED_VALUE, Line, Table, cut_off, is_workbook, read_csv, read_workbook
 
@@ -106,7 +106,7 @@ def read_member_list(data: bytes, remembered: SheetChoices, given: SheetChoices,
     reader = _RowReader(header, members.date_order, time_zone)
     rows_by_id: dict[str, list[Row]] = defaultdict(list)
     for line, texts in lines:
-        external_id = plain_number(tidy(texts["external_id"]))
+        external_id = plain_number(normalise_text(texts["external_id"]))
         members.external_ids.append(external_id)
         try:
             _require_aligned(line, header)
@@ -116,7 +116,9 @@ def read_member_list(data: bytes, remembered: SheetChoices, given: SheetChoices,
                 rows_by_id[external_id].append(reader.read(line, texts | {"external_id": external_id}))
         except KernelfaceError as error:
             members.skipped.append(SkippedRow(line.number, external_id, texts.get("name"), error.code, error.detail))
-            members.skipped_cells |= {tidy(cell) for cell in [*line.cells.values(), *texts.values(), external_id]}
+            members.skipped_cells |= {
+                normalise_text(cell) for cell in [*line.cells.values(), *texts.values(), external_id]
+            }
             if reader.unclear_date_count > _MAX_UNCLEAR_DATES:
                 detail = f"Over {_MAX_UNCLEAR_DATES} dates cannot be read. In line {line.number}: {error.detail}"
                 raise KernelfaceError(Code.INVALID_SHEET, detail) from error
@@ -218,7 +220,7 @@ class _RowReader:
             raise _bad_row(f"The row has no {self._places['external_id']}.")
         if name and name != external_id and not name.strip("0123456789., "):
             raise _bad_row(f'"{name[:40]}" is not a name. If it comes from a formula, open the file and save it again.')
-        details = checked({"external_id": external_id} | ({"name": name} if name else {}), self._time_zone)
+        details = validate_details({"external_id": external_id} | ({"name": name} if name else {}), self._time_zone)
         for time_field in TIME_FIELDS:
             if time_field in texts:
                 details[time_field] = self._read_time(time_field, texts[time_field])
@@ -234,7 +236,7 @@ class _RowReader:
         if (name, text) not in self._times:
             try:
                 iso = to_iso(text, self._date_order, is_past=name == "consented_at")
-                self._times[name, text] = checked({name: iso}, self._time_zone)[name]
+                self._times[name, text] = validate_details({name: iso}, self._time_zone)[name]
             except (ValueError, KernelfaceError):
                 self._times[name, text] = None
                 self.unclear_date_count += 1

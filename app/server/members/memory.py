@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from sqlalchemy import Connection, select
 
-from ...gallery.export import ExportedSync, invalid_field
+from ...gallery.export import ExportedSync, invalid_field_error
 from ...store.people import IdentityRow, fetch_identities
 from ...store.tables import batches, erased_files, images, sync_states
 from ...store.transactions import Change
@@ -121,7 +121,7 @@ def import_sync_memory(connection: Connection, gallery_id: str, exported: Export
     try:
         choices = SheetChoices.model_validate(exported.choices).model_dump(exclude_defaults=True)
     except ValidationError as error:
-        raise invalid_field("sync.choices", error) from error
+        raise invalid_field_error("sync.choices", error) from error
     save_sync_state(connection, gallery_id, SyncState(choices, ids.get(str(exported.last_member_id))))
     for key, hashes in exported.erased_files.items():
         add_erased_hashes(connection, gallery_id, key, set(hashes))

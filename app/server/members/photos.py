@@ -11,7 +11,16 @@ from urllib.parse import unquote
 from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
-from ...gallery.enrolment import Action, EnrolmentPlan, Offer, Skipped, Submission, Upload, plan_enrolment, prepare
+from ...gallery.enrolment import (
+    Action,
+    EnrolmentPlan,
+    PreparedImage,
+    SkippedImage,
+    Submission,
+    Upload,
+    plan_enrolment,
+    prepare_images,
+)
 from ...gallery.folders import is_clutter
 from ...gallery.names import caseless, clean_filename
 from ...gallery.zips import open_zip, read_member
@@ -34,7 +43,7 @@ _RELEASE = version("kernelface")
 _SEVERAL_FACES = "The photo has several faces. Crop it to the member."
 _SHARED = "Several rows have this same photo. Give each member their own."
 
-Readings = Mapping[str, Offer | Skipped]  # what each file turned out to hold, by path
+Readings = Mapping[str, PreparedImage | SkippedImage]  # what each file turned out to hold, by path
 
 
 # The folder of photos that comes with a member list, and which file a row's `photo` cell means.
@@ -120,7 +129,7 @@ class PhotoSync:
         self._connection, self._gallery, self._proposal = connection, gallery, proposal
         self._folder, self._bring_back = folder, bring_back
         self._erased = ErasedFiles(connection, gallery.id)
-        self._offers: dict[str, Offer] = {}  # by identity id, which also stands for the person in an offer
+        self._offers: dict[str, PreparedImage] = {}  # by identity id, which also stands for the person in an offer
         self._erased_checksums: list[str] = []
         self.problems: list[PhotoProblem] = []
         self.unused: list[str] = []
@@ -161,11 +170,11 @@ class PhotoSync:
     def check(self, change: Change, readings: Readings) -> None:
         """Drop the new photos that are unusable or were erased, and add the risks of the others."""
         updates = {update.new.id: update for update in self._proposal.updates if update.new_photo}
-        digests = [reading.sample.digest for reading in readings.values() if isinstance(reading, Offer)]
+        digests = [reading.sample.digest for reading in readings.values() if isinstance(reading, PreparedImage)]
         stored = images_by_digest(self._connection, self._gallery.id, digests)
         for identity_id, update in updates.items():
             photo = self._folder.photos[update.new_photo or ""]
-            if isinstance(reading := readings[photo.path], Skipped):
+            if isinstance(reading := readings[photo.path], SkippedImage):
                 self._refuse(update, photo, reading)
                 continue
             image = stored.get(reading.sample.digest)
@@ -231,7 +240,7 @@ class PhotoSync:
         gallery = StoredGallery(change, {update.new.id: update.new.name for update in updates}, offers, leaving)
         return gallery, plan_enrolment(offers, gallery, change.before.pipeline.main_kind, force=True)
 
-    def _refuse(self, update: Update, photo: Photo, refusal: Skipped) -> None:
+    def _refuse(self, update: Update, photo: Photo, refusal: SkippedImage) -> None:
         detail = _SEVERAL_FACES if refusal.code is Code.SEVERAL_FACES else refusal.detail
         self.problems.append(PhotoProblem(update, photo.path, refusal.code, detail))
         update.new_photo = None
@@ -256,8 +265,8 @@ class PhotoSync:
         self._proposal.updates = [each for each in self._proposal.updates if each.old or each.row.line not in lines]
 
 
-def read_photos(pipeline: Pipeline, photos: list[Photo]) -> dict[str, Offer | Skipped]:
+def read_photos(pipeline: Pipeline, photos: list[Photo]) -> dict[str, PreparedImage | SkippedImage]:
     """Find and describe the face in each file. This is the slow part of a sync."""
     submissions = [Submission("", Upload(photo.path, photo.read)) for photo in photos if photo.read]
-    offers, unusable = prepare(pipeline, submissions, cropped=False) if submissions else ([], [])
+    offers, unusable = prepare_images(pipeline, submissions, cropped=False) if submissions else ([], [])
     return {offer.image: offer for offer in offers} | {refusal.image: refusal for refusal in unusable}

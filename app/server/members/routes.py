@@ -11,7 +11,7 @@ from ...gallery.folders import natural_key
 from ...gallery.names import DEFAULT_GALLERY
 from ...store.store import Store
 from ...times import format_time
-from ..http.auth import Guarded
+from ..http.auth import GuardedRoute
 from ..http.forms import Form, FormField, Part
 from ..http.parameters import Gallery, IfGalleryVersion
 from ..http.problems import MODEL_CODES, documented
@@ -38,7 +38,7 @@ _LEFT_OUT_DETAILS: dict[LeftOutReason, str] = {
     "merged": "This member number was merged into another record, so it adds nobody.",
 }
 
-router = APIRouter(tags=["people"], route_class=Guarded)
+router = APIRouter(tags=["people"], route_class=GuardedRoute)
 
 _CODES = (Code.INVALID_SHEET, Code.AMBIGUOUS_DATES, Code.PHOTOS_NEEDED, Code.MANY_MISSING, Code.INVALID_ARCHIVE)
 _FORM = Form(

@@ -13,8 +13,8 @@ from ...store.galleries import GalleryRow, find_gallery
 from ...store.people import all_identities, insert_identities
 from ...store.store import Store
 from ...store.transactions import Change
-from ..http.parameters import require_gallery_as_seen
-from ..people.service import erase, erase_images, save_edits
+from ..http.parameters import require_gallery_version
+from ..people.service import erase_images, erase_people, save_edits
 from ..retention import erase_expired
 from .columns import SheetChoices
 from .member_list import MemberList, read_member_list
@@ -108,7 +108,7 @@ def _draft(
     connection: Connection, gallery: GalleryRow, members: MemberList, folder: Folder | None, options: SyncOptions
 ) -> tuple[Proposal, PhotoSync]:
     """Propose all that needs no photo to be opened. Raises if the caller has to confirm or send something."""
-    require_gallery_as_seen(gallery, options.if_version)
+    require_gallery_version(gallery, options.if_version)
     last_member_id = find_sync_state(connection, gallery.id).last_member_id
     people = all_identities(connection, gallery.id)
     proposal = propose(members, people, options.missing, last_member_id, options.bring_back)
@@ -166,7 +166,7 @@ def _apply(change: Change, plan: Plan, photos: PhotoSync, *, dry_run: bool) -> N
     withdrawn = {image_id: update.new.id for update in plan.applied for image_id in update.withdrawn_image_ids}
     erase_images(change, withdrawn)
     if leavers := [person.id for person in plan.people_to("erase")]:
-        erase(change, leavers, "delete_identity")
+        erase_people(change, leavers, "delete_identity")
     elif withdrawn:
         change.erased()
     elif replaced or any(update.new_photo for update in plan.applied):

@@ -8,7 +8,7 @@ from typing import IO, Literal, cast
 from zipfile import ZipInfo
 
 from ...errors import Code, KernelfaceError
-from ...gallery.enrolment import Skipped, Submission, Upload
+from ...gallery.enrolment import SkippedImage, Submission, Upload
 from ...gallery.folders import NAME_FROM_FILE, NameFrom, is_clutter, natural_key, read_layout
 from ...gallery.names import clean_filename
 from ...gallery.zips import open_zip, read_member
@@ -107,9 +107,9 @@ def enrol_archive(
             path = clean_filename("/".join(parts))
             if owner is None:
                 parameter = "name_from" if layout.flat else None
-                skipped.append(Skipped(path, Code.NO_PERSON_FOLDER, layout.reason, parameter=parameter))
+                skipped.append(SkippedImage(path, Code.NO_PERSON_FOLDER, layout.reason, parameter=parameter))
             elif is_unreadable(owner):
-                skipped.append(Skipped(path, Code.INVALID_NAME, UNREADABLE_NAME))
+                skipped.append(SkippedImage(path, Code.INVALID_NAME, UNREADABLE_NAME))
             else:
                 submissions.append(
                     Submission(owner, Upload(path, partial(read_member, archive, member, MAX_IMAGE_BYTES)))

@@ -11,18 +11,18 @@ from ...errors import Code, KernelfaceError
 from ...gallery.enrolment import (
     Action,
     EnrolmentPlan,
-    Holder,
+    ImageOwner,
     ImageWarning,
-    Offer,
-    Skipped,
+    PreparedImage,
+    SkippedImage,
     Submission,
     Upload,
-    nothing_enrolled,
-    paired,
+    nothing_enrolled_error,
+    pair_with_ears,
     plan_enrolment,
-    prepare,
+    prepare_images,
 )
-from ...gallery.names import Who, caseless, clean_filename, clean_name, name_conflict
+from ...gallery.names import PersonSelector, caseless, clean_filename, clean_name, name_conflict_error
 from ...recognition.descriptors import FACE, Template
 from ...recognition.pipeline import decide
 from ...store.people import (
@@ -34,8 +34,8 @@ from ...store.people import (
     insert_identities,
     insert_images,
 )
-from ...store.roster import Roster, no_such_identity, no_such_image
-from ...store.snapshot import Snapshot, read_vectors, recent_vectors, store_vectors, through
+from ...store.roster import Roster, identity_not_found_error, image_not_found_error
+from ...store.snapshot import Snapshot, read_vectors, recent_vectors, store_descriptors, through
 from ...store.store import Store
 from ...store.tables import batches, new_id, now
 from ...store.transactions import Change
@@ -44,24 +44,24 @@ from .service import (
     Details,
     Person,
     check_erase_date,
-    checked_anew,
     edit_person,
     erase_images,
     owners_of,
     person_in,
-    require_as_seen,
+    require_person_version,
+    validate_new_details,
 )
 
 _SHORTLISTED = 5  # people for each offer. The model ranks much as the descriptors do, but not exactly
 
 
 # Gives the rows of the images that the offers are to take the place of.
-Replacing = Callable[[Change, Sequence[Offer]], Iterable[int]]
+Replacing = Callable[[Change, Sequence[PreparedImage]], Iterable[int]]
 
 
 @dataclass(frozen=True)
-class Applicant:
-    who: Who
+class PersonRequest:
+    who: PersonSelector
     details: Details = field(default_factory=dict)  # as they were sent
     only_new: bool = False
     if_version: str | None = None
@@ -77,15 +77,17 @@ def add_person(store: Store, gallery: str, name: str, details: Details) -> Perso
     """With no picture."""
     erase_expired(store, gallery)
     with store.changing(gallery) as change:
-        intake = Intake(change.before)
-        person = intake.person(Applicant(Who.of(name, details.get("external_id")), details, only_new=True))
+        intake = PersonResolver(change.before)
+        person = intake.person(
+            PersonRequest(PersonSelector.of(name, details.get("external_id")), details, only_new=True)
+        )
         intake.keep(change, [person.id])
         change.audit("add_identity", identity_ids=[person.id])
         change.renamed()
         return person_in(change.after.roster, fetch_identities(change.connection, [person.id])[person.id])
 
 
-class Intake:
+class PersonResolver:
     """It stores nothing until `keep`, so that someone with no usable image is neither created nor changed."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -94,9 +96,9 @@ class Intake:
         self._edits: dict[str, Details] = {}
         self._versions: dict[str, str] = {}
 
-    def person(self, applicant: Applicant) -> Enrollee:
+    def person(self, applicant: PersonRequest) -> Enrollee:
         roster, who = self._roster, applicant.who
-        details = checked_anew(applicant.details, self._time_zone)
+        details = validate_new_details(applicant.details, self._time_zone)
         if who.identity_id and who.external_id and roster.external_ids[roster.label_of(who.identity_id)] is None:
             roster.require_free_external_id(who.external_id)
             details["external_id"], who = who.external_id, replace(who, external_id=None)
@@ -116,17 +118,17 @@ class Intake:
 
     def keep(self, change: Change, identity_ids: Collection[str]) -> None:
         for identity_id, version in self._versions.items():
-            require_as_seen(change, identity_id, version)
+            require_person_version(change, identity_id, version)
         for identity_id, details in self._edits.items():
             if identity_id in identity_ids:
                 edit_person(change, identity_id, details)
         newcomers = [row for row in self._newcomers.values() if row.id in identity_ids]
         insert_identities(change.connection, change.gallery_id(), newcomers)
 
-    def _newcomer(self, who: Who, details: Details) -> IdentityRow:
+    def _newcomer(self, who: PersonSelector, details: Details) -> IdentityRow:
         name, external_id = who.name, who.external_id
         if who.identity_id is not None:
-            raise no_such_identity()
+            raise identity_not_found_error()
         if name is None:
             raise KernelfaceError(
                 Code.IDENTITY_NOT_FOUND,
@@ -149,13 +151,13 @@ class Intake:
         check_erase_date(None, row)
         row = self._newcomers.setdefault(caseless(name), row)
         if row.name != name:
-            raise name_conflict(row.name)
+            raise name_conflict_error(row.name)
         return row
 
 
 class StoredGallery:
     def __init__(
-        self, change: Change, names: Mapping[str, str], offers: Sequence[Offer], replaced: Iterable[int]
+        self, change: Change, names: Mapping[str, str], offers: Sequence[PreparedImage], replaced: Iterable[int]
     ) -> None:
         """`names` are of those who are offered images.
 
@@ -176,9 +178,9 @@ class StoredGallery:
         roster = self._change.before.roster
         return self._names.get(person) or roster.names[roster.label_of(person)]
 
-    def holders(self, digests: Collection[str]) -> Mapping[str, Holder]:
+    def holders(self, digests: Collection[str]) -> Mapping[str, ImageOwner]:
         return {
-            digest: Holder(image.identity_id, image.has_ear)
+            digest: ImageOwner(image.identity_id, image.has_ear)
             for digest in digests
             if (image := self._known.get(digest)) and image.id not in self._leaving
         }
@@ -186,7 +188,7 @@ class StoredGallery:
     def vectors_of(self, person: str) -> list[Floats]:
         return recent_vectors(self._change.connection, self._change.before, person, without=self._leaving)
 
-    def shortlist(self, offers: Sequence[Offer]) -> list[tuple[str, Floats]]:
+    def shortlist(self, offers: Sequence[PreparedImage]) -> list[tuple[str, Floats]]:
         """The model picks them, so that the gallery's vectors need not all be read."""
         before = self._change.before
         if before.model is None:
@@ -221,12 +223,12 @@ class StoredGallery:
             for offer in attached:
                 attach_ear(change.connection, ids[offer.sample.digest], offer.sample.ear or b"")
             vectors = {ids[offer.sample.digest]: offer.vectors for offer in added + attached}
-            store_vectors(change.connection, change.before.pipeline, vectors)
+            store_descriptors(change.connection, change.before.pipeline, vectors)
             change.audit("enrol", identity_ids=sorted(served), image_ids=list(vectors))
         return ids, list(removed)
 
 
-def _row(image_id: str, offer: Offer) -> ImageRow:
+def _row(image_id: str, offer: PreparedImage) -> ImageRow:
     kept = offer.sample
     box = list(kept.box) if kept.box else None
     return ImageRow(image_id, offer.person, kept.digest, now(), offer.image, box, kept.crop, kept.region, kept.ear)
@@ -244,7 +246,7 @@ class StoredImage(NamedTuple):
 class EnrolmentReport:
     people: list[Enrollee] = field(default_factory=list)
     enrolled: list[StoredImage] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
+    skipped: list[SkippedImage] = field(default_factory=list)
     warnings: list[tuple[str, ImageWarning]] = field(default_factory=list)  # each with its image's id
     removed: list[str] = field(default_factory=list)  # the ids of the images that were replaced
     roster: Roster = field(default_factory=Roster)
@@ -254,7 +256,7 @@ class EnrolmentReport:
 def enrol_person(
     store: Store,
     gallery: str,
-    applicant: Applicant,
+    applicant: PersonRequest,
     faces: list[Upload],
     ears: list[Upload],
     *,
@@ -265,10 +267,10 @@ def enrol_person(
 ) -> EnrolmentReport:
     erase_expired(store, gallery)
     snapshot = store.reader.current(gallery)
-    name = Intake(snapshot).person(applicant).name  # a refusal need not wait for the images to be read
+    name = PersonResolver(snapshot).person(applicant).name  # a refusal need not wait for the images to be read
     if ears:
         snapshot.pipeline.require_ears()
-    submissions = paired([name] * len(faces), faces, ears or None)
+    submissions = pair_with_ears([name] * len(faces), faces, ears or None)
     return enrol(
         store,
         gallery,
@@ -281,7 +283,7 @@ def enrol_person(
     )
 
 
-def all_their_images(change: Change, offers: Sequence[Offer]) -> Iterable[int]:
+def all_their_images(change: Change, offers: Sequence[PreparedImage]) -> Iterable[int]:
     roster = change.before.roster
     return np.flatnonzero(np.isin(roster.labels, roster.identity_ids.find_all(offer.person for offer in offers)))
 
@@ -301,13 +303,13 @@ def enrol_in_place_of(
     roster = store.reader.current(gallery).roster
     owner = roster.identity_ids[roster.labels[roster.row_of(image_id)]]
 
-    def that_image(change: Change, _: Sequence[Offer]) -> Iterable[int]:
+    def that_image(change: Change, _: Sequence[PreparedImage]) -> Iterable[int]:
         row = change.before.roster.row_of(image_id)
         if owners_of(change.before.roster, [row]) != {image_id: owner}:  # it was moved meanwhile
-            raise no_such_image()
+            raise image_not_found_error()
         return [row]
 
-    applicant = Applicant(Who(identity_id=owner), if_version=if_version)
+    applicant = PersonRequest(PersonSelector(identity_id=owner), if_version=if_version)
     return enrol_person(
         store, gallery, applicant, [face], ears, cropped=cropped, force=force, replacing=that_image, dry_run=dry_run
     )
@@ -319,8 +321,8 @@ def enrol(
     submissions: Iterable[Submission],
     *,
     cropped: bool,
-    skipped: Sequence[Skipped] = (),
-    applicants: Mapping[str, Applicant] | None = None,
+    skipped: Sequence[SkippedImage] = (),
+    applicants: Mapping[str, PersonRequest] | None = None,
     force: bool = False,
     replacing: Replacing | None = None,
     dry_run: bool = False,
@@ -330,7 +332,7 @@ def enrol(
     A submission's `person` is a key of `applicants`, or else a name.
     """
     pipeline = store.reader.current(gallery).pipeline
-    offers, unusable = prepare(pipeline, map(_with_clean_filename, submissions), cropped=cropped)
+    offers, unusable = prepare_images(pipeline, map(_with_clean_filename, submissions), cropped=cropped)
     report = EnrolmentReport(skipped=[*skipped, *unusable])
     if not offers:
         raise _nothing_usable(report)
@@ -340,7 +342,7 @@ def enrol(
     with store.changing(gallery, commit=not dry_run) as change:
         if (latest := change.before.pipeline).kinds != pipeline.kinds:  # the recipe changed meanwhile
             offers = [offer._replace(vectors=latest.extract_stored(offer.sample)) for offer in offers]
-        intake = Intake(change.before)
+        intake = PersonResolver(change.before)
         people, offers = _owned(intake, offers, applicants or {}, report.skipped)
         enrolled = StoredGallery(
             change,
@@ -378,22 +380,25 @@ def _with_clean_filename(submission: Submission) -> Submission:
 
 
 def _owned(
-    intake: Intake, offers: Sequence[Offer], applicants: Mapping[str, Applicant], skipped: list[Skipped]
-) -> tuple[dict[str, Enrollee], list[Offer]]:
+    intake: PersonResolver,
+    offers: Sequence[PreparedImage],
+    applicants: Mapping[str, PersonRequest],
+    skipped: list[SkippedImage],
+) -> tuple[dict[str, Enrollee], list[PreparedImage]]:
     """The people by id, and the offers under those ids. A bare name that is refused costs only its own images."""
     by_key = {key: intake.person(applicant) for key, applicant in applicants.items()}
     people, owned = {}, []
     for offer in offers:
         try:
-            person = by_key.get(offer.person) or intake.person(Applicant(Who(clean_name(offer.person))))
+            person = by_key.get(offer.person) or intake.person(PersonRequest(PersonSelector(clean_name(offer.person))))
             people[person.id] = person
             owned.append(offer._replace(person=person.id))
         except KernelfaceError as error:
-            skipped.append(Skipped(offer.image, error.code, error.detail))
+            skipped.append(SkippedImage(offer.image, error.code, error.detail))
     return people, owned
 
 
-def fields_of(file: Skipped) -> dict[str, Any]:
+def fields_of(file: SkippedImage) -> dict[str, Any]:
     """As the API gives them, in an answer or a problem."""
     boxes = [box._asdict() for box in file.boxes]
     return {
@@ -407,4 +412,4 @@ def fields_of(file: Skipped) -> dict[str, Any]:
 
 def _nothing_usable(report: EnrolmentReport) -> KernelfaceError:
     files = [fields_of(file) for file in report.skipped]
-    return KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled(report.skipped), skipped=files)
+    return KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled_error(report.skipped), skipped=files)

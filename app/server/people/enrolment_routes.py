@@ -6,19 +6,19 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from ...errors import Code, KernelfaceError
-from ...gallery.enrolment import Upload, pointed
+from ...gallery.enrolment import Upload, with_point
 from ...gallery.folders import NameFrom
 from ...gallery.names import DEFAULT_GALLERY
 from ...imaging.sample import Point
-from ..http.auth import Guarded
-from ..http.forms import WHO_CODES, Form, FormField, Part, who_in
+from ..http.auth import GuardedRoute
+from ..http.forms import WHO_CODES, Form, FormField, Part, read_person_selector
 from ..http.parameters import Cropped, Gallery, IfPersonVersion
 from ..http.problems import MODEL_CODES, documented
 from ..http.roles import MIB, Policy, Queue, Role
 from ..http.workers import Backend
 from . import archives
 from .archives import NameEncoding
-from .enrolment import Applicant, all_their_images, enrol_in_place_of, enrol_person
+from .enrolment import PersonRequest, all_their_images, enrol_in_place_of, enrol_person
 from .schemas import (
     CONSENTED_AT,
     EXPIRES_AT,
@@ -34,7 +34,7 @@ from .schemas import (
 )
 from .service import TIME_FIELDS, parse_metadata
 
-router = APIRouter(tags=["enrolment"], route_class=Guarded)
+router = APIRouter(tags=["enrolment"], route_class=GuardedRoute)
 
 _CODES = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
 Force = Annotated[bool, Query(description="Enrol a picture even if it clearly shows someone else.")]
@@ -102,7 +102,7 @@ async def enrol(
     """
     async with _IMAGES.read(request) as form:
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
-        faces = pointed(faces, _point(form["point"]))
+        faces = with_point(faces, _point(form["point"]))
         applicant = _applicant(form, only_new, if_version)
         report = await Backend.of(request).write(
             enrol_person,
@@ -127,12 +127,12 @@ def _point(parts: list[Part]) -> Point | None:
     return x, y
 
 
-def _applicant(form: dict[str, list[Part]], only_new: bool, if_version: str | None) -> Applicant:
-    who = who_in(form)
+def _applicant(form: dict[str, list[Part]], only_new: bool, if_version: str | None) -> PersonRequest:
+    who = read_person_selector(form)
     details: dict[str, object] = {name: part.text() for name in TIME_FIELDS for part in form[name]}
     for part in form["metadata"]:
         details["metadata"] = parse_metadata(part.text())
-    return Applicant(who, details, only_new, if_version)
+    return PersonRequest(who, details, only_new, if_version)
 
 
 @router.put(

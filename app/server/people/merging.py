@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import Code, KernelfaceError
-from ...gallery.names import tidy
-from ...recognition.calibration import misfits
+from ...gallery.names import normalise_text
+from ...recognition.calibration import outlier_mask
 from ...recognition.descriptors import CLEAR
 from ...store.people import IdentityRow, delete_identity_rows, fetch_identities, reassign_images, update_identity_row
 from ...store.snapshot import recent_vectors
@@ -15,7 +15,7 @@ from ...store.transactions import Change
 from ...times import seconds_of
 from ..checkins.queries import reassign_checkins
 from ..members.memory import history_after_merge
-from .service import TIME_FIELDS, Person, check_metadata, differ, forget_name, require_as_seen
+from .service import TIME_FIELDS, Person, check_metadata, differ, forget_name, require_person_version
 
 
 class Merged(NamedTuple):
@@ -36,7 +36,7 @@ def merge_people(
 ) -> Merged:
     with store.changing(gallery, commit=not dry_run) as change:
         for identity_id, version in zip((target_id, source_id), versions, strict=True):
-            require_as_seen(change, identity_id, version)
+            require_person_version(change, identity_id, version)
         merged = merge(change, target_id, source_id, external_id=external_id, force=force)
         if not dry_run:
             change.refit()
@@ -116,10 +116,10 @@ def _listed(target: IdentityRow, source: IdentityRow, external_id: str | None) -
     holders = {row.external_id: row for row in (target, source) if row.external_id is not None}
     if external_id is None and len(holders) < 2:
         return next(iter(holders.values()), target)
-    if external_id is None or tidy(external_id) not in holders:
+    if external_id is None or normalise_text(external_id) not in holders:
         detail = "Say which of their external ids to keep, in `external_id`."
         raise KernelfaceError(Code.MERGE_CONFLICT, detail, identity_ids=[target.id, source.id])
-    return holders[tidy(external_id)]
+    return holders[normalise_text(external_id)]
 
 
 def _are_two_faces(change: Change, target_id: str, source_id: str) -> bool:
@@ -129,4 +129,4 @@ def _are_two_faces(change: Change, target_id: str, source_id: str) -> bool:
     if not len(target) or not len(source):
         return False
     target, source = (vectors[kind.clarity(vectors) >= CLEAR] for vectors in (target, source))
-    return bool(len(target) and len(source) and misfits(kind, source, target).all())
+    return bool(len(target) and len(source) and outlier_mask(kind, source, target).all())

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from ...errors import Code, KernelfaceError
-from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, Who
+from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector
 from ..galleries.transfer import export_gallery
-from ..http.auth import Guarded
-from ..http.parameters import Cursor, Gallery, IfPersonVersion, Limit, number_of, text_of, to_cursor
+from ..http.auth import GuardedRoute
+from ..http.parameters import Cursor, Gallery, IfPersonVersion, Limit, number_from_cursor, text_from_cursor, to_cursor
 from ..http.problems import MODEL_CODES, documented
 from ..http.roles import MIB, Policy, Queue
 from ..http.workers import Backend
@@ -33,7 +33,7 @@ from .schemas import (
     person_fields,
 )
 
-router = APIRouter(tags=["people"], route_class=Guarded)
+router = APIRouter(tags=["people"], route_class=GuardedRoute)
 
 _NO_PERSON = (Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
 _NO_IMAGE = (Code.IMAGE_NOT_FOUND, Code.NOT_FOUND)
@@ -67,7 +67,7 @@ async def list_identities(
 ) -> IdentityPage:
     """List people by name, with s2 before s10."""
     page = await Backend.of(request).read(
-        service.list_people, gallery, name, external_id, search, text_of(cursor), limit
+        service.list_people, gallery, name, external_id, search, text_from_cursor(cursor), limit
     )
     items = [IdentitySummary(**person_fields(person)) for person in page.people]
     return IdentityPage(items=items, total=page.total, next_cursor=to_cursor(page.last))
@@ -155,7 +155,7 @@ async def merge_identities(
 async def export_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Response:
     """Fetch everything that is held on a person, as a zip that `kernelface import` also reads."""
     file = BytesIO()
-    manifest = await Backend.of(request).write(export_gallery, gallery, file, Who(identity_id=identity_id))
+    manifest = await Backend.of(request).write(export_gallery, gallery, file, PersonSelector(identity_id=identity_id))
     download = {"Content-Disposition": f'attachment; filename="{manifest.identities[0].id}.zip"'}
     return Response(file.getbuffer(), headers=download, media_type="application/zip")
 
@@ -166,7 +166,7 @@ async def list_images(
 ) -> ImagePage:
     """List a person's images in enrolment order."""
     rows, last = await Backend.of(request).read(
-        service.list_images, gallery, identity_id, number_of(cursor) or 0, limit
+        service.list_images, gallery, identity_id, number_from_cursor(cursor) or 0, limit
     )
     return ImagePage(items=[ImageSummary(**image_fields(row)) for row in rows], next_cursor=to_cursor(last))
 

@@ -10,7 +10,15 @@ import numpy as np
 from pydantic_core import to_json
 
 from ...errors import Code, KernelfaceError
-from ...gallery.names import Who, caseless, clean_external_id, clean_name, search_words, searchable, tidy
+from ...gallery.names import (
+    PersonSelector,
+    caseless,
+    clean_external_id,
+    clean_name,
+    normalise_text,
+    search_words,
+    searchable,
+)
 from ...store.people import (
     IdentityRow,
     ImageRow,
@@ -23,11 +31,11 @@ from ...store.people import (
     set_filename,
     update_identity_row,
 )
-from ...store.roster import Place, Roster, no_such_identity, no_such_image
+from ...store.roster import Roster, SortKey, identity_not_found_error, image_not_found_error
 from ...store.store import Store
 from ...store.transactions import Change
 from ...times import format_time, has_passed, parse_time, seconds_of
-from ..http.parameters import out_of_date, version_of
+from ..http.parameters import stale_version_error, version_of
 from ..members.memory import remember_erased_images, remember_erased_people
 
 MAX_METADATA_BYTES = 4_096
@@ -69,7 +77,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def checked(details: Details, time_zone: str) -> dict[str, Any]:
+def validate_details(details: Details, time_zone: str) -> dict[str, Any]:
     """In the form in which they are stored. A membership, or a person's record, lasts to the end of its last day."""
 
     def stored(field: str, value: Any) -> Any:
@@ -80,9 +88,9 @@ def checked(details: Details, time_zone: str) -> dict[str, Any]:
     return {field: None if value is None else stored(field, value) for field, value in details.items()}
 
 
-def checked_anew(details: Details, time_zone: str) -> dict[str, Any]:
+def validate_new_details(details: Details, time_zone: str) -> dict[str, Any]:
     """For what is being set now, where a slip in the year must not erase anyone."""
-    details = checked(details, time_zone)
+    details = validate_details(details, time_zone)
     if has_passed(details.get("expires_at")):
         raise KernelfaceError(
             Code.INVALID_REQUEST,
@@ -119,7 +127,7 @@ def in_new_zone(person: IdentityRow, old_zone: str, new_zone: str, fields: Seque
         for field in fields
         if (stored := getattr(person, field))
     }
-    moved = person._replace(**checked(dates, new_zone))
+    moved = person._replace(**validate_details(dates, new_zone))
     if has_passed(moved.expires_at):  # choosing the wrong zone must not erase anyone at once
         moved = moved._replace(expires_at=person.expires_at)
     return erased_after_membership(moved)
@@ -159,17 +167,17 @@ def list_people(
     if after:
         leading = []
     last_id, _, last_name = after.partition(" ")
-    start = bisect_right(places, Place.of(last_name, last_id))
+    start = bisect_right(places, SortKey.of(last_name, last_id))
     rest = places[start : start + limit - len(leading)]
     ids = [place.identity_id for place in leading + rest]
     with store.database.read() as connection:
         rows = fetch_identities(connection, ids)
     people = [person_in(roster, rows[key]) for key in ids if key in rows]
-    last = rest[-1] if rest else Place.of("", "")
+    last = rest[-1] if rest else SortKey.of("", "")
     return Page(people, total, f"{last.identity_id} {last.name}" if start + len(rest) < len(places) else None)
 
 
-def _matching(roster: Roster, places: list[Place], words: list[str]) -> list[Place]:
+def _matching(roster: Roster, places: list[SortKey], words: list[str]) -> list[SortKey]:
     external_ids = dict(zip(roster.identity_ids, roster.external_ids, strict=True))
     for word in words:
         places = [
@@ -180,9 +188,9 @@ def _matching(roster: Roster, places: list[Place], words: list[str]) -> list[Pla
     return places
 
 
-def _holders(roster: Roster, external_id: str) -> list[Place]:
-    labels = roster.external_ids.find(tidy(external_id)) if external_id else []
-    return [Place.of(roster.names[label], roster.identity_ids[label]) for label in labels]
+def _holders(roster: Roster, external_id: str) -> list[SortKey]:
+    labels = roster.external_ids.find(normalise_text(external_id)) if external_id else []
+    return [SortKey.of(roster.names[label], roster.identity_ids[label]) for label in labels]
 
 
 def get_person(store: Store, gallery: str, identity_id: str) -> Person:
@@ -191,24 +199,24 @@ def get_person(store: Store, gallery: str, identity_id: str) -> Person:
     with store.database.read() as connection:
         row = fetch_identities(connection, [identity_id]).get(identity_id)
     if row is None:
-        raise no_such_identity()
+        raise identity_not_found_error()
     return person_in(roster, row)
 
 
-def require_as_seen(change: Change, identity_id: str, version: str | None) -> None:
+def require_person_version(change: Change, identity_id: str, version: str | None) -> None:
     """That the person is there and, if a `version` is given, still has it."""
     roster = change.before.roster
     roster.label_of(identity_id)
     if version is None:
         return
     if version != person_in(roster, fetch_identities(change.connection, [identity_id])[identity_id]).version:
-        raise out_of_date("person's record", identity_ids=[identity_id])
+        raise stale_version_error("person's record", identity_ids=[identity_id])
 
 
 def update_person(store: Store, gallery: str, identity_id: str, details: Details, if_version: str | None) -> Person:
     with store.changing(gallery) as change:
-        require_as_seen(change, identity_id, if_version)
-        row = edit_person(change, identity_id, checked_anew(details, change.before.gallery.time_zone))
+        require_person_version(change, identity_id, if_version)
+        row = edit_person(change, identity_id, validate_new_details(details, change.before.gallery.time_zone))
     return person_in(change.after.roster, row)
 
 
@@ -261,8 +269,8 @@ def _words(name: str) -> set[str]:
 
 def delete_person(store: Store, gallery: str, identity_id: str, if_version: str | None = None) -> None:
     with store.changing(gallery) as change:
-        require_as_seen(change, identity_id, if_version)
-        erase(change, [identity_id], "delete_identity")
+        require_person_version(change, identity_id, if_version)
+        erase_people(change, [identity_id], "delete_identity")
 
 
 def delete_people(
@@ -273,14 +281,14 @@ def delete_people(
         roster = change.before.roster
         holders = roster.labels_by_external_id
         found = [key for key in identity_ids if roster.has(key)]
-        found += [roster.identity_ids[holders[key]] for key in map(tidy, external_ids) if key in holders]
+        found += [roster.identity_ids[holders[key]] for key in map(normalise_text, external_ids) if key in holders]
         deleted = list(dict.fromkeys(found))
-        erase(change, deleted, "delete_identity")
+        erase_people(change, deleted, "delete_identity")
     unknown = [key for key in identity_ids if not roster.has(key)]
-    return deleted, unknown + [key for key in external_ids if tidy(key) not in holders]
+    return deleted, unknown + [key for key in external_ids if normalise_text(key) not in holders]
 
 
-def erase(change: Change, identity_ids: list[str], action: str) -> None:
+def erase_people(change: Change, identity_ids: list[str], action: str) -> None:
     if identity_ids:
         remember_erased_people(change, identity_ids)
         delete_identity_rows(change.connection, *identity_ids)
@@ -303,14 +311,14 @@ def get_image(store: Store, gallery: str, image_id: str) -> ImageRow:
     with store.database.read() as connection:
         found = fetch_images(connection, [image_id])
     if not found:
-        raise no_such_image()
+        raise image_not_found_error()
     return found[0]
 
 
 def delete_image(store: Store, gallery: str, image_id: str, if_version: str | None) -> None:
     with store.changing(gallery) as change:
         owners = owners_of(change.before.roster, [change.before.roster.row_of(image_id)])
-        require_as_seen(change, owners[image_id], if_version)
+        require_person_version(change, owners[image_id], if_version)
         erase_images(change, owners)
         change.erased()
 
@@ -331,8 +339,8 @@ def move_image(store: Store, gallery: str, image_id: str, target_id: str, if_ver
     """It leaves its file name behind, which may say whose it was."""
     with store.changing(gallery) as change:
         roster = change.before.roster
-        owner, target = roster.labels[roster.row_of(image_id)], roster.find(Who(identity_id=target_id))
-        require_as_seen(change, roster.identity_ids[owner], if_version)
+        owner, target = roster.labels[roster.row_of(image_id)], roster.find(PersonSelector(identity_id=target_id))
+        require_person_version(change, roster.identity_ids[owner], if_version)
         if owner != target:
             move_image_row(change.connection, image_id, target_id)
             set_filename(change.connection, image_id, "")

@@ -7,7 +7,7 @@ from zipfile import ZipFile
 import pytest
 
 from kernelface.errors import KernelfaceError
-from kernelface.gallery.export import ExportedCheckin, ExportedIdentity, GallerySettings, reading_export
+from kernelface.gallery.export import ExportedCheckin, ExportedIdentity, GallerySettings, open_export
 from kernelface.server.checkins.queries import NewCheckin, insert_checkins, page_of_checkins
 from kernelface.store import tables
 from kernelface.store.galleries import find_gallery
@@ -197,7 +197,7 @@ def test_a_long_log_of_format_2_is_never_held_in_memory(api):
     data = as_format_2(exported(api), 20_000, indent=1)
     tracemalloc.start()
     try:
-        with reading_export(BytesIO(data)) as export:
+        with open_export(BytesIO(data)) as export:
             assert sum(1 for _ in export.checkins()) == 20_000
         assert tracemalloc.get_traced_memory()[1] < len(data) / 4
     finally:

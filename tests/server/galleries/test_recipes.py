@@ -25,7 +25,7 @@ def test_a_gallery_whose_networks_are_gone_says_so_and_still_erases(settings_env
 
 def test_a_switch_describes_outside_the_lock_and_takes_in_what_came_meanwhile(api, orl, monkeypatch):
     ids = enrol_people(api, first(orl, 3, 2))
-    describe, seen = store.describe_rows, []
+    describe, seen = store.extract_descriptors, []
 
     def write_meanwhile():
         model = api.get("/model").json()
@@ -37,7 +37,7 @@ def test_a_switch_describes_outside_the_lock_and_takes_in_what_came_meanwhile(ap
         other.join()
         return describe(*arguments)
 
-    monkeypatch.setattr(store, "describe_rows", describe_slowly)
+    monkeypatch.setattr(store, "extract_descriptors", describe_slowly)
     switched = api.put("/model", json={"recipe": "pca"}).json()
     assert seen == ["kfda", {"done": 0, "total": 6}, "s2", 201, 204]
     assert (switched["descriptor_kind"], switched["image_count"]) == ("pixels", 5)

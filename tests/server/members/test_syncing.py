@@ -34,7 +34,7 @@ def test_a_list_is_loaded_then_followed_in_one_fit_each(face, api, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.delattr(Store, "changing")
-        patch.delattr("kernelface.server.members.photos.prepare")
+        patch.delattr("kernelface.server.members.photos.prepare_images")
         repeat = sync(api, sheet, photos).json()
     assert (repeat["unchanged"], repeat["photo_problems"]) == (4, report["photo_problems"])
 
