@@ -1,89 +1,29 @@
-"""SQL for galleries, their models, their recent changes, their keys and the audit trail."""
+"""SQL for galleries, their models, their change logs, their API keys and the audit trail."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from secrets import token_hex
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, Row, Select, Text, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
 
-from .people import ImageEntry, PersonSummary
-from .tables import audit, batches, changes, galleries, gallery_keys, identities, images, models, now
+from .tables import audit, changes, galleries, gallery_keys, identities, images, models, now
 
-# A worker that is further behind reads the whole gallery.
-_ROWS_KEPT = 5_000
+# Rows of the change log that are kept for each gallery. A worker that is further behind reads the whole gallery.
+CHANGE_LOG_ROWS = 5_000
 
+# Actions of the audit trail that queries look for.
 DELETE_CHECKIN = "delete_checkin"
-
-KeyRole = Literal["identify", "manage", "checkins", "metrics"]
-ISSUED = "create_key"  # the audit trail's action
+ISSUED = "create_key"
 EVER_ISSUED = f"SELECT EXISTS (SELECT 1 FROM audit WHERE action = '{ISSUED}')"
 
+KeyRole = Literal["identify", "manage", "checkins", "metrics"]
 
 _keys = gallery_keys.c
-_ROWS = select(_keys.id, galleries.c.name, _keys.role, _keys.label, _keys.created_at).where(
+_KEY_ROWS = select(_keys.id, galleries.c.name, _keys.role, _keys.label, _keys.created_at).where(
     galleries.c.id == _keys.gallery_id
 )
-
-
-# Whom a gallery's latest writes concerned, so that a worker catches up by reading those people alone.
-#
-# Triggers note a person's id whenever their row or one of their images changes, so no write can forget to.
-# Each token is marked among those notes, at the point where the gallery took it.
-
-
-def mark_change(connection: Connection, gallery_id: str, token: str) -> None:
-    connection.execute(changes.insert(), {"gallery_id": gallery_id, "token": token})
-    oldest_kept = _latest_first(gallery_id).offset(_ROWS_KEPT).limit(1).scalar_subquery()
-    connection.execute(changes.delete().where(changes.c.gallery_id == gallery_id, changes.c.id < oldest_kept))
-
-
-def people_changed_since(connection: Connection, gallery_id: str, token: str) -> set[str] | None:
-    """None if that is not known: the token is too old, or from another history."""
-    marked = connection.scalar(_latest_first(gallery_id).where(changes.c.token == token).limit(1))
-    if marked is None:
-        return None
-    later = select(changes.c.identity_id).where(changes.c.gallery_id == gallery_id, changes.c.id > marked)
-    return set(connection.scalars(later.where(changes.c.identity_id.is_not(None))))
-
-
-def forget_changes(connection: Connection, gallery_id: str) -> None:
-    connection.execute(changes.delete().where(changes.c.gallery_id == gallery_id))
-
-
-def read_person_summaries(
-    connection: Connection, gallery_id: str, people: Collection[str] | None
-) -> dict[str, PersonSummary]:
-    """Of those `people` who are in the gallery, or of everyone, in the order of their creation."""
-    query = select(identities.c.created_at, identities.c.id, *(identities.c[name] for name in PersonSummary._fields))
-    rows = sorted(map(tuple, _rows_of(connection, query, identities.c.id, gallery_id, people)))
-    return {row[1]: PersonSummary(*row[2:-1]) for row in rows}
-
-
-def read_image_entries(connection: Connection, gallery_id: str, people: Collection[str] | None) -> list[ImageEntry]:
-    """The images of those `people` who are in the gallery, or of everyone."""
-    query = select(*(images.c[name] for name in ImageEntry._fields))
-    return [ImageEntry._make(row[:-1]) for row in _rows_of(connection, query, images.c.identity_id, gallery_id, people)]
-
-
-def _latest_first(gallery_id: str) -> Select[Any]:
-    return select(changes.c.id).where(changes.c.gallery_id == gallery_id).order_by(changes.c.id.desc())
-
-
-def _rows_of(
-    connection: Connection, query: Select[Any], person: Column[str], gallery_id: str, people: Collection[str] | None
-) -> Iterator[Row[Any]]:
-    """Each row ends with its gallery's id."""
-    gallery = person.table.c.gallery_id
-    query = query.add_columns(gallery)
-    if people is None:
-        for rows in connection.execute(query.where(gallery == gallery_id)).partitions(1_000):
-            yield from rows
-        return
-    # Given both conditions, SQLite would go by the gallery's index and read everyone.
-    for batch in batches(list(people)):
-        yield from (row for row in connection.execute(query.where(person.in_(batch))) if row[-1] == gallery_id)
 
 
 @dataclass(frozen=True)
@@ -133,18 +73,18 @@ def insert_gallery(connection: Connection, gallery: GalleryRow) -> None:
 
 
 def update_gallery_row(connection: Connection, gallery: GalleryRow) -> None:
-    """Setting the id, even to itself, would make SQLite check every row that refers to it."""
+    # Setting the id, even to itself, would make SQLite check every row that refers to the gallery.
     values = {name: value for name, value in asdict(gallery).items() if name != "id"}
     connection.execute(galleries.update().where(galleries.c.id == gallery.id), values)
 
 
 def delete_gallery_row(connection: Connection, gallery_id: str) -> None:
     connection.execute(galleries.delete().where(galleries.c.id == gallery_id))
-    forget_changes(connection, gallery_id)
+    connection.execute(changes.delete().where(changes.c.gallery_id == gallery_id))
 
 
 def galleries_with_expired_people(connection: Connection, now: float) -> Sequence[str]:
-    """Their names."""
+    """Return the names of the galleries in which someone's erase date has passed."""
     return connection.scalars(select(galleries.c.name).where(galleries.c.first_expiry <= now)).all()
 
 
@@ -154,6 +94,28 @@ def gallery_summaries(connection: Connection) -> list[GallerySummary]:
     )
     rows = connection.execute(select(galleries.c.name, galleries.c.recipe, galleries.c.revision, *counts))
     return sorted(GallerySummary(name, recipe["recipe"], *numbers) for name, recipe, *numbers in rows)
+
+
+def mark_change(connection: Connection, gallery_id: str, token: str) -> None:
+    """Append the gallery's new token to its change log, and trim the log.
+
+    Triggers append a person's id whenever their row or one of their images changes, so no write can forget to.
+    A worker catches up by reading only the people who were logged after its snapshot's token.
+    """
+    connection.execute(changes.insert(), {"gallery_id": gallery_id, "token": token})
+    latest_first = select(changes.c.id).where(changes.c.gallery_id == gallery_id).order_by(changes.c.id.desc())
+    oldest_kept = latest_first.offset(CHANGE_LOG_ROWS).limit(1).scalar_subquery()
+    connection.execute(changes.delete().where(changes.c.gallery_id == gallery_id, changes.c.id < oldest_kept))
+
+
+def people_changed_since(connection: Connection, gallery_id: str, token: str) -> set[str] | None:
+    """Return the ids logged after `token`, or None if the token is too old or from before a restore."""
+    in_gallery = changes.c.gallery_id == gallery_id
+    marks = select(changes.c.id).where(in_gallery, changes.c.token == token)
+    if (mark := connection.scalar(marks.order_by(changes.c.id.desc()).limit(1))) is None:
+        return None
+    later = select(changes.c.identity_id).where(in_gallery, changes.c.id > mark)
+    return set(connection.scalars(later.where(changes.c.identity_id.is_not(None))))
 
 
 def model_header(connection: Connection, gallery_id: str) -> ModelHeader | None:
@@ -171,9 +133,9 @@ def delete_model(connection: Connection, gallery_id: str) -> None:
 
 
 def replace_model(connection: Connection, gallery_id: str, header: ModelHeader, data: bytes) -> None:
-    """A kernel model contains its training faces, so no earlier one is kept.
+    """Overwrite the gallery's model. No earlier model is kept, because a kernel model contains its training faces.
 
-    SQLite overwrites one of the same length where it lies, which saves writing zeros over it.
+    An UPDATE lets SQLite reuse the pages of a value of the same length, where a DELETE would first zero them.
     """
     values = {"data": data} | header._asdict()
     if not connection.execute(models.update().where(models.c.gallery_id == gallery_id), values).rowcount:
@@ -201,7 +163,7 @@ class AuditFilter(NamedTuple):
     identity_id: str | None = None
     since: str | None = None  # in the form of `now()`
     until: str | None = None
-    with_predecessors: bool = True  # the erased galleries that had this name
+    with_predecessors: bool = True  # include the events of deleted galleries that had the same name
 
 
 def insert_audit_event(
@@ -259,13 +221,15 @@ def insert_key(connection: Connection, gallery_id: str, key: KeyRow, digest: str
 
 
 def find_key(connection: Connection, digest: str) -> tuple[KeyRow, str] | None:
-    """The key, and its gallery's token."""
-    row = connection.execute(_ROWS.add_columns(galleries.c.token).where(_keys.digest == digest)).first()
+    """Return the key that has this digest, and its gallery's token."""
+    row = connection.execute(_KEY_ROWS.add_columns(galleries.c.token).where(_keys.digest == digest)).first()
     return (KeyRow(*row[:-1]), row[-1]) if row else None
 
 
 def all_keys(connection: Connection) -> list[KeyRow]:
-    return [KeyRow(*row) for row in connection.execute(_ROWS.order_by(galleries.c.name, _keys.created_at, _keys.id))]
+    return [
+        KeyRow(*row) for row in connection.execute(_KEY_ROWS.order_by(galleries.c.name, _keys.created_at, _keys.id))
+    ]
 
 
 def delete_key_row(connection: Connection, key_id: str) -> bool:
@@ -273,6 +237,6 @@ def delete_key_row(connection: Connection, key_id: str) -> bool:
 
 
 def first_issue(connection: Connection) -> dict[str, Any] | None:
-    """The audit event that closed the store to requests with no key, without its id."""
+    """Return the audit event of the first key, without its id. From that event on, every request needs a key."""
     row = connection.execute(select(audit).where(audit.c.action == ISSUED).order_by(audit.c.id).limit(1)).first()
     return {name: value for name, value in row._asdict().items() if name != "id"} if row else None

@@ -1,15 +1,14 @@
 """SQL for people, their images and the images' descriptors."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from sqlalchemy import Connection, bindparam, exists, func, select
+from sqlalchemy import Column, Connection, Row, Select, Table, bindparam, exists, func, select
 
 from .tables import batches, descriptors, distinct_pairs, identities, images, pictures
 
-_ENTRY = select(images.c.id, images.c.identity_id, images.c.position, images.c.has_ear)
-_JOINED = images.join(pictures, pictures.c.image_id == images.c.id)
+_IMAGES_WITH_PICTURES = images.join(pictures, pictures.c.image_id == images.c.id)
 
 
 class IdentityRow(NamedTuple):
@@ -21,12 +20,12 @@ class IdentityRow(NamedTuple):
     consented_at: str | None = None
     expires_at: str | None = None
     valid_until: str | None = None
-    sheet_photo: dict[str, str] | None = None  # what became of their photo in the member list
-    sheet_history: dict[str, Any] | None = None  # member numbers that were merged into theirs, and a lapse by sync
+    sheet_photo: dict[str, str] | None = None  # the photo that the member list last supplied
+    sheet_history: dict[str, Any] | None = None  # merged member numbers, and any lapse set by sync
 
 
 class PersonSummary(NamedTuple):
-    """What is kept in memory of each person."""
+    """The fields of a person that every worker keeps in memory."""
 
     name: str
     external_id: str | None
@@ -34,61 +33,9 @@ class PersonSummary(NamedTuple):
     valid_until: str | None
 
 
-def insert_identities(connection: Connection, gallery_id: str, people: Sequence[IdentityRow]) -> None:
-    for batch in batches(people):
-        connection.execute(identities.insert(), [person._asdict() | {"gallery_id": gallery_id} for person in batch])
-
-
-def fetch_identities(connection: Connection, ids: Sequence[str]) -> dict[str, IdentityRow]:
-    query = select(*(identities.c[name] for name in IdentityRow._fields))
-    return {
-        row.id: IdentityRow(*row)
-        for batch in batches(ids)
-        for row in connection.execute(query.where(identities.c.id.in_(batch)))
-    }
-
-
-def all_identities(connection: Connection, gallery_id: str) -> list[IdentityRow]:
-    query = select(*(identities.c[name] for name in IdentityRow._fields))
-    return [IdentityRow(*row) for row in connection.execute(query.where(identities.c.gallery_id == gallery_id))]
-
-
-def person_summaries(connection: Connection, ids: Sequence[str]) -> dict[str, PersonSummary]:
-    query = select(identities.c.id, *(identities.c[name] for name in PersonSummary._fields))
-    return {
-        row.id: PersonSummary(*row[1:])
-        for batch in batches(ids)
-        for row in connection.execute(query.where(identities.c.id.in_(batch)))
-    }
-
-
-def update_identity_row(connection: Connection, *people: IdentityRow) -> None:
-    statement = identities.update().where(identities.c.id == bindparam("key"))
-    for batch in batches(people):
-        values = [dict(zip(("key", *IdentityRow._fields[1:]), person, strict=True)) for person in batch]
-        connection.execute(statement, values)
-
-
-def delete_identity_rows(connection: Connection, *ids: str) -> None:
-    """Their images, pictures and descriptors go with them."""
-    for batch in batches(ids):
-        connection.execute(identities.delete().where(identities.c.id.in_(batch)))
-
-
-def all_distinct_pairs(connection: Connection, gallery_id: str) -> set[frozenset[str]]:
-    """Return each pair as the set of its two identity ids."""
-    query = select(distinct_pairs.c.first_id, distinct_pairs.c.second_id)
-    return {frozenset(row) for row in connection.execute(query.where(distinct_pairs.c.gallery_id == gallery_id))}
-
-
-def insert_distinct_pairs(connection: Connection, gallery_id: str, pairs: Iterable[frozenset[str]]) -> None:
-    """Store the pairs that are not stored yet."""
-    for pair in set(pairs) - all_distinct_pairs(connection, gallery_id):
-        row = {"gallery_id": gallery_id, "first_id": min(pair), "second_id": max(pair)}
-        connection.execute(distinct_pairs.insert(), row)
-
-
 class ImageEntry(NamedTuple):
+    """The fields of an image that every worker keeps in memory."""
+
     id: str
     identity_id: str
     position: int
@@ -107,8 +54,80 @@ class ImageRow(NamedTuple):
     ear: bytes | None
 
 
+def insert_identities(connection: Connection, gallery_id: str, people: Sequence[IdentityRow]) -> None:
+    for batch in batches(people):
+        connection.execute(identities.insert(), [person._asdict() | {"gallery_id": gallery_id} for person in batch])
+
+
+def fetch_identities(connection: Connection, ids: Sequence[str]) -> dict[str, IdentityRow]:
+    query = select(*_columns(identities, IdentityRow._fields))
+    return {
+        row.id: IdentityRow(*row)
+        for batch in batches(ids)
+        for row in connection.execute(query.where(identities.c.id.in_(batch)))
+    }
+
+
+def all_identities(connection: Connection, gallery_id: str) -> list[IdentityRow]:
+    query = select(*_columns(identities, IdentityRow._fields))
+    return [IdentityRow(*row) for row in connection.execute(query.where(identities.c.gallery_id == gallery_id))]
+
+
+def person_summaries(connection: Connection, ids: Sequence[str]) -> dict[str, PersonSummary]:
+    query = select(identities.c.id, *_columns(identities, PersonSummary._fields))
+    return {
+        row.id: PersonSummary(*row[1:])
+        for batch in batches(ids)
+        for row in connection.execute(query.where(identities.c.id.in_(batch)))
+    }
+
+
+def read_person_summaries(
+    connection: Connection, gallery_id: str, identity_ids: Collection[str] | None
+) -> dict[str, PersonSummary]:
+    """Read the given people of a gallery, or everyone for None, in order of creation."""
+    query = select(identities.c.created_at, identities.c.id, *_columns(identities, PersonSummary._fields))
+    rows = sorted(map(tuple, _rows_of_people(connection, query, identities.c.id, gallery_id, identity_ids)))
+    return {row[1]: PersonSummary(*row[2:-1]) for row in rows}
+
+
+def read_image_entries(
+    connection: Connection, gallery_id: str, identity_ids: Collection[str] | None
+) -> list[ImageEntry]:
+    """Read the images of the given people of a gallery, or of everyone for None."""
+    query = select(*_columns(images, ImageEntry._fields))
+    rows = _rows_of_people(connection, query, images.c.identity_id, gallery_id, identity_ids)
+    return [ImageEntry._make(row[:-1]) for row in rows]
+
+
+def update_identity_row(connection: Connection, *people: IdentityRow) -> None:
+    statement = identities.update().where(identities.c.id == bindparam("key"))
+    for batch in batches(people):
+        values = [dict(zip(("key", *IdentityRow._fields[1:]), person, strict=True)) for person in batch]
+        connection.execute(statement, values)
+
+
+def delete_identity_rows(connection: Connection, *ids: str) -> None:
+    """Delete people. The deletion cascades to their images, pictures and descriptors."""
+    for batch in batches(ids):
+        connection.execute(identities.delete().where(identities.c.id.in_(batch)))
+
+
+def all_distinct_pairs(connection: Connection, gallery_id: str) -> set[frozenset[str]]:
+    """Return each pair as the set of its two identity ids."""
+    query = select(distinct_pairs.c.first_id, distinct_pairs.c.second_id)
+    return {frozenset(row) for row in connection.execute(query.where(distinct_pairs.c.gallery_id == gallery_id))}
+
+
+def insert_distinct_pairs(connection: Connection, gallery_id: str, pairs: Iterable[frozenset[str]]) -> None:
+    """Store the pairs that are not stored yet."""
+    for pair in set(pairs) - all_distinct_pairs(connection, gallery_id):
+        row = {"gallery_id": gallery_id, "first_id": min(pair), "second_id": max(pair)}
+        connection.execute(distinct_pairs.insert(), row)
+
+
 def images_by_digest(connection: Connection, gallery_id: str, digests: Sequence[str]) -> dict[str, ImageEntry]:
-    query = _ENTRY.add_columns(images.c.digest).where(images.c.gallery_id == gallery_id)
+    query = select(*_columns(images, ImageEntry._fields), images.c.digest).where(images.c.gallery_id == gallery_id)
     return {
         row.digest: ImageEntry(*row[:-1])
         for batch in batches(digests)
@@ -138,15 +157,15 @@ def insert_images(connection: Connection, gallery_id: str, rows: Sequence[ImageR
 
 
 def fetch_images(connection: Connection, ids: Sequence[str]) -> list[ImageRow]:
-    """Those of one batch of `ids` that exist, in that order."""
+    """Read one batch of images in the order of `ids`, skipping any that no longer exist."""
     columns = ((images if name in images.c else pictures).c[name] for name in ImageRow._fields)
-    found = connection.execute(select(*columns).select_from(_JOINED).where(images.c.id.in_(ids)))
+    found = connection.execute(select(*columns).select_from(_IMAGES_WITH_PICTURES).where(images.c.id.in_(ids)))
     rows = {row.id: ImageRow(*row) for row in found}
     return [rows[image_id] for image_id in ids if image_id in rows]
 
 
 def were_detected(connection: Connection, ids: Sequence[str]) -> Sequence[bool]:
-    """For each of one batch of images, in any order, whether its face had to be found."""
+    """Return, in no order, whether each image of one batch was a photo in which a face was detected, or a crop."""
     return connection.scalars(select(pictures.c.box.is_not(None)).where(pictures.c.image_id.in_(ids))).all()
 
 
@@ -168,7 +187,11 @@ def move_image_row(connection: Connection, image_id: str, target_id: str) -> Non
 
 
 def filenames(connection: Connection, identity_id: str) -> dict[str, str]:
-    query = select(images.c.id, pictures.c.filename).select_from(_JOINED).where(images.c.identity_id == identity_id)
+    query = (
+        select(images.c.id, pictures.c.filename)
+        .select_from(_IMAGES_WITH_PICTURES)
+        .where(images.c.identity_id == identity_id)
+    )
     return dict(connection.execute(query).all())
 
 
@@ -182,7 +205,7 @@ def delete_image_rows(connection: Connection, *ids: str) -> None:
 
 
 def insert_descriptors(connection: Connection, kind: str, vectors: Mapping[str, bytes]) -> None:
-    """Set the descriptors of some images, replacing any that they had. Images that are gone are passed over."""
+    """Store or replace descriptors, given by image id. Images that were deleted meanwhile are skipped."""
     for batch in batches(list(vectors)):
         connection.execute(descriptors.delete().where(descriptors.c.kind == kind, descriptors.c.image_id.in_(batch)))
         if present := connection.scalars(select(images.c.id).where(images.c.id.in_(batch))).all():
@@ -196,7 +219,7 @@ def insert_descriptors(connection: Connection, kind: str, vectors: Mapping[str, 
 
 
 def fetch_descriptors(connection: Connection, kind: str, ids: Sequence[str]) -> dict[str, bytes]:
-    """The descriptors of one batch of `ids`, less any that fail their checksum."""
+    """Read the descriptors of one batch of images, leaving out any that fail their checksum."""
     query = select(descriptors.c.image_id, descriptors.c.checksum, descriptors.c.vector).where(
         descriptors.c.kind == kind, descriptors.c.image_id.in_(ids)
     )
@@ -204,7 +227,7 @@ def fetch_descriptors(connection: Connection, kind: str, ids: Sequence[str]) -> 
 
 
 def descriptors_of_every_kind(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, bytes]]:
-    """All that is stored for one batch of `ids`, by image and kind, whether or not the recipe uses it."""
+    """Read every stored descriptor of one batch of images, by image id and then by kind."""
     query = select(descriptors.c.image_id, descriptors.c.kind, descriptors.c.vector)
     found: dict[str, dict[str, bytes]] = {}
     for key, kind, vector in connection.execute(query.where(descriptors.c.image_id.in_(ids))):
@@ -213,11 +236,35 @@ def descriptors_of_every_kind(connection: Connection, ids: Sequence[str]) -> dic
 
 
 def images_without_descriptor(connection: Connection, gallery_id: str, kind: str) -> set[str]:
-    """The gallery's images that have no descriptor of this kind."""
-    described = exists().where(descriptors.c.image_id == images.c.id, descriptors.c.kind == kind)
-    return set(connection.scalars(select(images.c.id).where(images.c.gallery_id == gallery_id, ~described)))
+    has_descriptor = exists().where(descriptors.c.image_id == images.c.id, descriptors.c.kind == kind)
+    return set(connection.scalars(select(images.c.id).where(images.c.gallery_id == gallery_id, ~has_descriptor)))
 
 
 def delete_other_descriptors(connection: Connection, gallery_id: str, kinds: Collection[str]) -> None:
-    own = select(images.c.id).where(images.c.gallery_id == gallery_id)
-    connection.execute(descriptors.delete().where(descriptors.c.image_id.in_(own), descriptors.c.kind.not_in(kinds)))
+    """Delete the gallery's descriptors of every kind but the given ones."""
+    image_ids = select(images.c.id).where(images.c.gallery_id == gallery_id)
+    unused = descriptors.c.image_id.in_(image_ids) & descriptors.c.kind.not_in(kinds)
+    connection.execute(descriptors.delete().where(unused))
+
+
+def _columns(table: Table, names: Iterable[str]) -> list[Column[Any]]:
+    return [table.c[name] for name in names]
+
+
+def _rows_of_people(
+    connection: Connection,
+    query: Select[Any],
+    id_column: Column[str],
+    gallery_id: str,
+    identity_ids: Collection[str] | None,
+) -> Iterator[Row[Any]]:
+    """Run `query` for some or all of a gallery's people. The gallery's id is appended to each row."""
+    gallery_column = id_column.table.c.gallery_id
+    query = query.add_columns(gallery_column)
+    if identity_ids is None:
+        for rows in connection.execute(query.where(gallery_column == gallery_id)).partitions(1_000):
+            yield from rows
+        return
+    # The gallery is tested here, because given both conditions SQLite uses the gallery's index and reads everyone.
+    for batch in batches(list(identity_ids)):
+        yield from (row for row in connection.execute(query.where(id_column.in_(batch))) if row[-1] == gallery_id)

@@ -7,6 +7,8 @@ from uuid import uuid4
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
 
+T = TypeVar("T")
+
 schema = MetaData()
 
 galleries = Table(
@@ -15,21 +17,21 @@ galleries = Table(
     Column("id", Text, primary_key=True),
     Column("name", Text),
     Column("recipe", JSON),
-    Column("network", Text),  # its embedding's SHA-256, or a calibrated one's record; empty if its recipe needs none
-    Column("revision", BigInteger),  # counts changes to what the model answers for, from 1
-    Column("token", Text),  # random, and new with every write
-    Column("time_zone", Text),  # an IANA name. The gallery's days begin and end in it
+    Column("network", Text),  # the embedding network's SHA-256 or calibration record; empty if none is used
+    Column("revision", BigInteger),  # starts at 1, and rises when the images or the recipe change
+    Column("token", Text),  # random, and replaced by every write, so that workers notice a stale snapshot
+    Column("time_zone", Text),  # an IANA name
     Column("checkin_interval_seconds", Integer),
     Column("compreface_checkins", Boolean),
-    Column("checkin_history", Text),  # random, and new with each restore or import, which outdates the log's cursors
-    Column("first_expiry", Float),  # of its people, in seconds since the epoch, so that a sweep reads none of them
-    Column("secret", Text),  # random. It signs what a client carries from one request to the next
-    Column("recipe_chosen", Boolean),  # whether someone named the recipe, which is otherwise the default
+    Column("checkin_history", Text),  # random; a restore or import replaces it, which invalidates cursors
+    Column("first_expiry", Float),  # the earliest `expires_at` as a POSIX time, so that a sweep reads no people
+    Column("secret", Text),  # the key that signs state which clients send back
+    Column("recipe_chosen", Boolean),  # false while the gallery follows the default recipe
     Column("photo_check", Text),
     Column("photo_check_threshold", Float),
 )
 
-# Each row holds a person's id or a token. changes.py explains them.
+# The change log. A row holds either an identity id or a token: see `galleries.mark_change`.
 changes = Table(
     "changes",
     schema,
@@ -59,12 +61,13 @@ identities = Table(
     Column("metadata", JSON),
     Column("external_id", Text),
     Column("consented_at", Text),
-    Column("expires_at", Text),  # when they are erased
-    Column("valid_until", Text),  # when their membership ends, which erases nothing
-    Column("sheet_photo", JSON(none_as_null=True)),  # which file of a member list they were last given
-    Column("sheet_history", JSON(none_as_null=True)),  # member numbers merged into theirs, and a lapse by sync
+    Column("expires_at", Text),  # when the person is erased
+    Column("valid_until", Text),  # when the membership ends; this erases nothing
+    Column("sheet_photo", JSON(none_as_null=True)),  # the photo that the member list last supplied
+    Column("sheet_history", JSON(none_as_null=True)),  # merged member numbers, and any lapse set by sync
 )
 
+# Look-alikes that staff have confirmed to be two people.
 distinct_pairs = Table(
     "distinct_pairs",
     schema,
@@ -78,7 +81,7 @@ sync_states = Table(
     schema,
     Column("gallery_id", Text, primary_key=True),
     Column("choices", JSON),  # how the member list is read
-    Column("last_member_id", Text),  # the person with whom the list last ended. A list without them may be cut
+    Column("last_member_id", Text),  # the last person on the previous list, used to detect a truncated list
 )
 
 erased_files = Table(
@@ -157,11 +160,11 @@ checkins = Table(
     Column("gallery_id", Text),
     Column("identity_id", Text),
     Column("at", Text),
-    Column("last_seen_at", Text),  # how far the stay has lasted; null if they were seen only at its start
+    Column("last_seen_at", Text),  # the latest sighting of this stay; null if there was only one
     Column("source", Text),
     Column("distance_ratio", Float),
     Column("photo_check", Text),
-    Column("backdated", Boolean),  # an earlier row has a later time. The times of all others rise with their ids
+    Column("backdated", Boolean),  # an earlier row has a later time. Other rows are in time order
     Column("entered_at", Text),  # null unless the row was made well after its time
 )
 
@@ -179,12 +182,12 @@ webhooks = Table(
     Column("gallery_id", Text, primary_key=True),
     Column("url", Text),
     Column("secret", Text),
-    Column("delivered_id", BigInteger),  # the last check-in that the receiver took
-    Column("failures", Integer),  # in a row
+    Column("delivered_id", BigInteger),  # the last check-in that the receiver accepted
+    Column("failures", Integer),  # consecutive
     Column("last_error", Text),
     Column("not_before", Float),  # seconds since the epoch: the end of a retry's wait, or of the lease
     Column("lease", Text),  # random, and known to the one worker that is delivering
-    Column("delivered_removal_id", BigInteger),  # the audit id of the last removal taken; null if it wants none
+    Column("delivered_removal_id", BigInteger),  # the audit id of the last removal delivered; null if not wanted
     Column("disabled", Boolean),  # the receiver answered 410
 )
 
@@ -205,11 +208,9 @@ clock = Table(
     Column("held_until", Float),
 )
 
-T = TypeVar("T")
-
 
 def new_id() -> str:
-    """Random, because a row number would be given again after a deletion."""
+    """Return a random id. A row number would be reused after a deletion."""
     return str(uuid4())
 
 
@@ -218,9 +219,10 @@ def now() -> str:
 
 
 def timestamp(moment: datetime) -> str:
-    """The one form that logs store, since queries compare times as text."""
+    """Format a time for storage. Queries compare times as text, so all must have this form."""
     return moment.astimezone(UTC).isoformat(timespec="seconds")
 
 
 def batches(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    """Split a sequence. The default size keeps an `IN` list far below either database's limit on parameters."""
     return (items[start : start + size] for start in range(0, len(items), size))

@@ -28,23 +28,23 @@ from .galleries import (
     model_data,
     model_header,
     people_changed_since,
-    read_image_entries,
-    read_person_summaries,
     replace_model,
     update_gallery_row,
 )
-from .people import delete_other_descriptors, fetch_images, were_detected
+from .people import delete_other_descriptors, fetch_images, read_image_entries, read_person_summaries, were_detected
 from .roster import Roster
 from .snapshot import Snapshot, TrainingSet, extract_descriptors, missing_descriptors, store_descriptors, through
 from .tables import batches, new_id
 
 _log = logging.getLogger("kernelface")
-_GALLERIES_IN_MEMORY = 64
+_MAX_CACHED_GALLERIES = 64  # bounds a worker's memory; the gallery that was cached first is evicted
 
-request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)  # recorded with each audit event
 
 
 class Reader:
+    """A worker's cache of snapshots. A snapshot is current while its token matches the gallery's."""
+
     def __init__(self, database: Database, extractor: Extractor) -> None:
         self._database, self._extractor = database, extractor
         self._cache: dict[str, Snapshot] = {}
@@ -52,7 +52,7 @@ class Reader:
         self._guard = Lock()
 
     def current(self, name: str) -> Snapshot:
-        """A snapshot that reflects every write answered before this call, by any worker."""
+        """Return a snapshot that reflects every write answered before this call, by any worker."""
         token = self._database.token(name)
         cached = self._cache.get(name)
         if cached and cached.gallery.token == token:
@@ -63,8 +63,8 @@ class Reader:
             return self.within(connection, name)
 
     def within(self, connection: Connection, name: str) -> Snapshot:
-        """The gallery as a transaction that has changed nothing yet sees it."""
-        # First, or it could be later than the transaction, which would then have to read the whole gallery.
+        """Return the gallery as this transaction sees it. The transaction must not have written anything yet."""
+        # Look in the cache first. A snapshot that is newer than the transaction would force a read of everyone.
         earlier = self._cache.get(name) or Snapshot.absent(name, self._extractor)
         gallery = find_gallery(connection, name)
         if gallery and gallery.token == earlier.gallery.token:
@@ -74,13 +74,13 @@ class Reader:
         return snapshot
 
     def publish(self, snapshot: Snapshot) -> None:
-        """Offer a committed snapshot to later reads. An outdated one is harmless: its token will not match."""
+        """Cache a committed snapshot. An outdated one is harmless, because its token will not match."""
         name = snapshot.gallery.name
         with self._guard:
             if not snapshot.exists:
                 self._cache.pop(name, None)
                 return
-            if name not in self._cache and len(self._cache) >= _GALLERIES_IN_MEMORY:
+            if name not in self._cache and len(self._cache) >= _MAX_CACHED_GALLERIES:
                 del self._cache[next(iter(self._cache))]
             self._cache[name] = snapshot
 
@@ -97,6 +97,7 @@ class Reader:
 
 
 def _with_stored_model(connection: Connection, snapshot: Snapshot, header: ModelHeader, earlier: Snapshot) -> Snapshot:
+    """Add the stored model to a snapshot, reusing the `earlier` snapshot's model if it comes from the same fit."""
     roster, training = snapshot.roster, TrainingSet(through(connection), snapshot, earlier)
     model: Model | None
     if earlier.model and earlier.header == header and roster.continues(earlier.roster):
@@ -116,7 +117,7 @@ def _with_stored_model(connection: Connection, snapshot: Snapshot, header: Model
 
 
 def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
-    """Only the people who have changed since `earlier` are read, where the store can tell who they are."""
+    """Read a snapshot's roster and recipe. If the change log reaches back to `earlier`, read only who has changed."""
     changed = people_changed_since(connection, gallery.id, earlier.gallery.token)
     roster = (Roster() if changed is None else earlier.roster).updated(
         changed or (),
@@ -128,7 +129,7 @@ def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot
 
 
 class Change:
-    """One locked transaction. A use case edits rows, then calls one of the methods that settle `after`."""
+    """One write transaction, under the gallery's lock. A use case edits rows, and then calls `apply`."""
 
     def __init__(self, connection: Connection, before: Snapshot, on_fit: Callable[[float], None]) -> None:
         self.connection = connection
@@ -137,7 +138,7 @@ class Change:
         self._on_fit = on_fit
 
     def gallery_id(self) -> str:
-        """Creates the gallery if it is new."""
+        """Return the gallery's id, creating the gallery if it is new."""
         if not self._gallery.id:
             self._gallery = replace(self._gallery, id=new_id())
             insert_gallery(self.connection, self._gallery)
@@ -146,24 +147,55 @@ class Change:
     def audit(self, action: str, **subjects: Any) -> None:
         insert_audit_event(self.connection, self._gallery.name, action, request_id.get(), subjects)
 
-    def use(self, pipeline: Pipeline, *, revisions: int = 1, chosen: bool = False) -> None:
-        """Refit under this recipe and network. A recipe that someone has `chosen` is never replaced unasked."""
-        self._gallery = replace(
-            self._gallery,
-            recipe=pipeline.recipe.model_dump(),
-            network=pipeline.network,
-            recipe_chosen=chosen or self._gallery.recipe_chosen,
-        )
-        self._fit(self._advance(revisions), new_recipe=True)
+    def apply(
+        self, pipeline: Pipeline | None = None, *, chosen: bool = False, erasure: bool = False, **fields: Any
+    ) -> None:
+        """Bring `after` and the model up to date with the edited rows, under a new token that every worker notices.
 
-    def refit(self) -> None:
-        """After any edits. The model is fitted anew, extended or kept, by what became of the images."""
-        self._fit(self._advance(revisions=1))
+        The model is kept, extended or fitted again, depending on what happened to the images.
+
+        Args:
+            pipeline: A recipe and network to switch to.
+            chosen: Whether a user named that recipe. A chosen recipe is never replaced by the default.
+            erasure: Whether the edits erase someone's data, which a slow or failed fit must not block.
+            fields: New values for the gallery's row, such as `time_zone`.
+        """
+        self.gallery_id()
+        earlier, gallery = self.after, self._gallery
+        if pipeline:
+            recipe, chosen = pipeline.recipe.model_dump(), chosen or gallery.recipe_chosen
+            gallery = replace(gallery, recipe=recipe, network=pipeline.network, recipe_chosen=chosen)
+        after = without_model(self.connection, gallery, earlier)
+        roster = after.roster
+        same_images = len(roster.labels) == len(earlier.roster.labels) and roster.continues(earlier.roster)
+        revised = pipeline is not None or not same_images or len(roster.identity_ids) < len(earlier.roster.identity_ids)
+        fields.setdefault("revision", max(1, gallery.revision + revised))
+        first_expiry = roster.first_expiry if isfinite(roster.first_expiry) else None
+        self._gallery = replace(gallery, token=new_id(), first_expiry=first_expiry, **fields)
+        update_gallery_row(self.connection, self._gallery)
+        mark_change(self.connection, self._gallery.id, self._gallery.token)
+        self.after = replace(after, gallery=self._gallery)
+
+        if pipeline:
+            self._fit(earlier, new_recipe=True)
+        elif same_images:
+            self.after = self.after.with_model_of(earlier)
+        elif erasure:
+            self._fit_after_erasure(earlier)
+        else:
+            self._fit(earlier)
+
+    renamed = refit = configure = apply
 
     def erased(self) -> None:
-        """A failed fit must not block a deletion. The old model goes either way, and a later request refits."""
-        earlier = self._advance(revisions=1)
-        if earlier.needs_repair:  # that may mean describing every image, which a deletion does not wait for
+        self.apply(erasure=True)
+
+    def use(self, pipeline: Pipeline, *, revisions: int = 1, chosen: bool = False) -> None:
+        self.apply(pipeline, chosen=chosen, revision=max(1, self._gallery.revision + revisions))
+
+    def _fit_after_erasure(self, earlier: Snapshot) -> None:
+        """Remove the old model even if no new one can be fitted now. A later request then repairs the gallery."""
+        if earlier.needs_repair:  # a repair may have to extract every image's descriptors
             delete_model(self.connection, self._gallery.id)
             return
         try:
@@ -172,54 +204,28 @@ class Change:
             delete_model(self.connection, self._gallery.id)
             _log.warning("the fit after a deletion failed", extra={"fields": {"code": error.code}})
 
-    def renamed(self) -> None:
-        """No image changed, so the model stays."""
-        earlier = self._advance(revisions=0)
-        self.after = self.after.with_model_of(earlier)
-
-    def configure(self, **settings: Any) -> None:
-        """Set fields of the gallery's row that the model does not depend on, such as `time_zone`."""
-        self.gallery_id()
-        self._gallery = replace(self._gallery, **settings)
-        self.renamed()
-
-    def _advance(self, revisions: int) -> Snapshot:
-        """Bring `after` up to the rows, under a new token and without a model. Returns what it was."""
-        self.gallery_id()
-        earlier, revision = self.after, max(1, self._gallery.revision + revisions)
-        after = without_model(self.connection, self._gallery, earlier)
-        first_expiry = after.roster.first_expiry if isfinite(after.roster.first_expiry) else None
-        self._gallery = replace(self._gallery, revision=revision, token=new_id(), first_expiry=first_expiry)
-        update_gallery_row(self.connection, self._gallery)
-        mark_change(self.connection, self._gallery.id, self._gallery.token)
-        self.after = replace(after, gallery=self._gallery)
-        return earlier
-
-    def _settle_descriptors(self) -> None:
-        """Keep exactly those that the recipe needs."""
+    def _update_descriptors(self) -> None:
+        """Store the descriptors that the recipe needs, and delete all others."""
         pipeline = self.after.pipeline
-        lacking = missing_descriptors(self.connection, pipeline, self.after)
-        for batch in batches(list(lacking)):
-            described = extract_descriptors(pipeline, fetch_images(self.connection, batch), lacking)
-            store_descriptors(self.connection, pipeline, described)
+        missing = missing_descriptors(self.connection, pipeline, self.after)
+        for batch in batches(list(missing)):
+            extracted = extract_descriptors(pipeline, fetch_images(self.connection, batch), missing)
+            store_descriptors(self.connection, pipeline, extracted)
         delete_other_descriptors(self.connection, self._gallery.id, [kind.name for kind in pipeline.kinds.values()])
 
     def _fit(self, earlier: Snapshot, *, new_recipe: bool = False) -> None:
-        # A gallery without a model may be from a release that described its images in another way.
+        # A gallery without a model may be from a release that extracted other descriptors.
         if new_recipe or earlier.needs_repair:
-            self._settle_descriptors()
+            self._update_descriptors()
         roster = self.after.roster
         count = len(roster.image_ids)
         if not count:
             delete_model(self.connection, self._gallery.id)
             return
-        grown = earlier.model if not new_recipe and roster.continues(earlier.roster) else None
-        if grown and count == len(earlier.roster.image_ids):  # only people without a picture came or went
-            self.after = self.after.with_model_of(earlier)
-            return
-        keep = partial(store_descriptors, self.connection, self.after.pipeline)
-        training = TrainingSet(through(self.connection), self.after, earlier, keep)
-        model, trained = extend_or_train(self.after.recipe, training.samples, grown)
+        extensible = earlier.model if not new_recipe and roster.continues(earlier.roster) else None
+        store_extracted = partial(store_descriptors, self.connection, self.after.pipeline)
+        training = TrainingSet(through(self.connection), self.after, earlier, store_extracted)
+        model, trained = extend_or_train(self.after.recipe, training.samples, extensible)
         header = earlier.header
         if trained:
             self._on_fit(model.fit_seconds)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from kernelface.server.people.service import delete_person
-from kernelface.store import galleries, snapshot
-from kernelface.store.galleries import people_changed_since, read_person_summaries
+from kernelface.store import galleries, snapshot, transactions
+from kernelface.store.galleries import people_changed_since
 from kernelface.store.people import (
     IdentityRow,
     ImageRow,
@@ -20,6 +20,7 @@ from kernelface.store.people import (
     insert_identities,
     insert_images,
     move_image_row,
+    read_person_summaries,
     update_identity_row,
 )
 from kernelface.store.roster import Column
@@ -35,7 +36,7 @@ def add_without_picture(store, *names):
     people = [IdentityRow(new_id(), name, {}, now()) for name in names]
     with store.changing("default") as change:
         insert_identities(change.connection, change.gallery_id(), people)
-        change.refit()
+        change.apply()
     return [person.id for person in people]
 
 
@@ -78,13 +79,14 @@ def edit_at_random(connection, gallery_id, roster, dice):
 
 
 def test_catching_up_from_any_state_gives_what_a_fresh_read_does(store_env, monkeypatch):
-    monkeypatch.setattr(galleries, "_ROWS_KEPT", 40)  # so the oldest states are too far behind
+    monkeypatch.setattr(galleries, "CHANGE_LOG_ROWS", 40)  # so the oldest states are too far behind
+    monkeypatch.setattr(transactions.Change, "_fit", lambda *_: None)  # these images have no pixels to fit
     dice = random.Random(0)
     with opened_store(store_env) as store, store.changing("default") as change:
         connection, absent, states = change.connection, change.before, []
         for _ in range(150):
             edit_at_random(connection, change.gallery_id(), change.after.roster, dice)
-            change.renamed()
+            change.apply()
             states.append(change.after)
             gallery = change.after.gallery
             fresh = contents(without_model(connection, gallery, absent).roster)
@@ -101,9 +103,9 @@ def test_neither_the_writer_nor_another_worker_reads_the_people_who_did_not_chan
     ids = enrol_people(api, patterned_people(6, shots=1))
     with running_app() as other:
         identify(other, pattern(1)).raise_for_status()
-        asked, headings_of = [], read_person_summaries
+        asked, read = [], read_person_summaries
         monkeypatch.setattr(
-            galleries, "read_person_summaries", lambda *given: (asked.append(given[2]), headings_of(*given))[1]
+            transactions, "read_person_summaries", lambda *given: (asked.append(given[2]), read(*given))[1]
         )
         if write == "enrol":
             enrol(api, "s2", [pattern(2, 1)]).raise_for_status()
@@ -215,7 +217,7 @@ def test_no_write_makes_sqlite_visit_the_people_it_does_not_concern(tmp_path):
         return len(steps)
 
     with running_app(store=tmp_path) as client, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(galleries, "_ROWS_KEPT", 10)
+        patch.setattr(galleries, "CHANGE_LOG_ROWS", 10)
         store = client.app.state.backend.store
         enrol_people(client, patterned_people(25, shots=1))
         among_few = steps_of_writes(store, 1)
