@@ -1,9 +1,13 @@
-"""Read frames from a video file or a camera. Only commands use this module: a server opens no address."""
+"""Read frames from a video file or a camera.
+
+Only the command line uses this module. The server never opens an address that a client supplies.
+"""
 
 import os
 import re
 import socket
 import ssl
+import struct
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -29,35 +33,35 @@ _OPTIONS_VARIABLE = "OPENCV_FFMPEG_CAPTURE_OPTIONS"  # OpenCV passes options to 
 _TIMEOUT_SECONDS = 3
 _MAX_LINE_BYTES = 1_024
 
-# The decoder's own threads would hold frames back, and cost more in all.
+# A multi-threaded decoder delays frames, and uses more CPU in total.
 _FILE_OPTIONS = [cv2.CAP_PROP_N_THREADS, 1]
-# A camera that loses its power closes no connection, and only falls silent.
+# A camera that loses power does not close its connection, so reads need a timeout.
 _STREAM_OPTIONS = [*_FILE_OPTIONS, cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 10_000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 5_000]
 _RETRY_SECONDS = 2
-_LENGTH_TOLERANCE_SECONDS = 1  # a header's length is rounded, and may be that of the sound
+_LENGTH_TOLERANCE_SECONDS = 1  # headers round the duration
+_HEADER_BYTES = 4_096
+_MATROSKA_SEGMENT = rb"\x18\x53\x80\x67(.{8})"  # the element that holds all the tracks, and its size
 _MJPEG = cv2.VideoWriter.fourcc(*"MJPG")
 
 
-# A network camera's address: which certificates FFmpeg trusts for it, and why it gives no picture.
-#
-# OpenCV reports only that a stream did not open. The cause comes from one request of our own, sent with no password.
-
-
 class Stream:
-    """With a `certificate`, only that one is trusted, under whatever name the camera's maker gave it."""
+    """A network camera's address, and the certificates that are trusted for it.
+
+    If `certificate` is given, only that certificate is trusted, whatever host name the camera's maker put in it.
+    """
 
     def __init__(self, address: str, certificate: Path | None = None) -> None:
         self.address, self._certificate = address, certificate
         self._parts = urlsplit(address)
         self._tls = None
         if self._parts.scheme in ("rtsps", "https"):
-            self._tls = _trusting_only(certificate) if certificate else tls_context()
+            self._tls = _context_trusting_only(certificate) if certificate else tls_context()
         elif certificate:
             raise KernelfaceError(Code.INVALID_REQUEST, "--certificate is for an rtsps:// or https:// camera.")
 
     @contextmanager
     def trusted(self) -> Iterator[None]:
-        """Open the stream inside this. The FFmpeg in OpenCV's Linux wheels finds no authorities by itself."""
+        """Pass the trusted certificates to FFmpeg, which finds none by itself in OpenCV's Linux wheels."""
         if not self._tls:
             yield
             return
@@ -69,17 +73,20 @@ class Stream:
             if self._certificate:
                 with suppress(OSError), self._connect() as connection:
                     assert isinstance(connection, ssl.SSLSocket)
-                    options["verifyhost"] = _name_in(connection.getpeercert() or {})
+                    options["verifyhost"] = _host_name_in(connection.getpeercert() or {})
             with _ffmpeg_options(options):
                 yield
 
     def diagnose(self) -> str:
-        """The likeliest reason why the stream did not open. It quotes no part of the address."""
+        """Explain why the stream did not open, without quoting its address.
+
+        OpenCV reports no cause, so this sends one request of its own, with no password.
+        """
         try:
-            status, challenges = self._ask()
+            status, challenges = self._probe()
         except ssl.SSLCertVerificationError as error:
             if self._certificate:
-                return f"Its certificate does not pass as the one in {self._certificate} ({error.verify_message})."
+                return f"Its certificate does not match the one in {self._certificate} ({error.verify_message})."
             return (
                 f"Its certificate is not trusted ({error.verify_message}). Give a self-signed one with --certificate. "
                 f"{advice_on_trust()}."
@@ -89,7 +96,7 @@ class Stream:
         except (OSError, UnicodeError):
             return "Nothing answers there. Check the camera, and the address's host and port."
         except (HTTPException, ValueError):
-            return f"It does not answer as {self._parts.scheme}:// does. Check the address's scheme and port."
+            return f"The reply is not {self._parts.scheme.upper()}. Check the address's scheme and port."
         digests = [challenge for challenge in challenges if challenge.lower().startswith("digest")]
         # FFmpeg answers the last digest challenge, and knows only MD5.
         if digests and re.search(r'algorithm="?SHA', digests[-1], re.IGNORECASE):
@@ -100,8 +107,8 @@ class Stream:
             return f"It answered {status}. Check the address's path."
         return "It answers, but sends no video that can be read. Check the address's path, and the stream's codec."
 
-    def _ask(self) -> tuple[int, list[str]]:
-        """The status of a request for the stream, and its authentication challenges."""
+    def _probe(self) -> tuple[int, list[str]]:
+        """Request the stream, and return the reply's status and authentication challenges."""
         parts, host = self._parts, self._parts.netloc.rpartition("@")[2]
         if parts.scheme.startswith("rtsp"):
             request = f"DESCRIBE {parts._replace(netloc=host).geturl()} RTSP/1.0\r\nCSeq: 1"
@@ -119,7 +126,7 @@ class Stream:
         return self._tls.wrap_socket(connection, server_hostname=host) if self._tls else connection
 
 
-def _trusting_only(certificate: Path) -> ssl.SSLContext:
+def _context_trusting_only(certificate: Path) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     try:
@@ -129,8 +136,8 @@ def _trusting_only(certificate: Path) -> ssl.SSLContext:
     return context
 
 
-def _name_in(certificate: dict[str, Any]) -> str:
-    """A name that a verified certificate is valid for."""
+def _host_name_in(certificate: dict[str, Any]) -> str:
+    """Return a host name that a verified certificate is valid for."""
     names = [name for kind, name in certificate.get("subjectAltName", ()) if kind in ("DNS", "IP Address")]
     names += [name for part in certificate.get("subject", ()) for kind, name in part if kind == "commonName"]
     return names[0] if names else ""
@@ -138,22 +145,22 @@ def _name_in(certificate: dict[str, Any]) -> str:
 
 @contextmanager
 def _ffmpeg_options(options: dict[str, str]) -> Iterator[None]:
-    """Add to the user's own options for a moment."""
-    own = os.environ.get(_OPTIONS_VARIABLE)
+    """Temporarily add to the FFmpeg options that the user has set in the environment."""
+    previous = os.environ.get(_OPTIONS_VARIABLE)
     pairs = [name + ";" + re.sub(r"[\\';|]", r"\\\g<0>", value) for name, value in options.items() if value]
-    os.environ[_OPTIONS_VARIABLE] = "|".join([*pairs, own] if own else pairs)
+    os.environ[_OPTIONS_VARIABLE] = "|".join([*pairs, previous] if previous else pairs)
     try:
         yield
     finally:
         del os.environ[_OPTIONS_VARIABLE]
-        if own:
-            os.environ[_OPTIONS_VARIABLE] = own
+        if previous:
+            os.environ[_OPTIONS_VARIABLE] = previous
 
 
 class Recording:
     """A video file, read as fast as it decodes. Its frames keep its own timestamps, unless `fps` is given.
 
-    `seconds` is its length as measured. `missing_seconds` is how much longer its header says that it is.
+    `seconds` is the measured duration. `missing_seconds` is how much of the declared duration a truncated file lacks.
     """
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
@@ -163,75 +170,101 @@ class Recording:
             raise KernelfaceError(Code.UNSUPPORTED_IMAGE, f"{path} cannot be read as a video.")
         self._frame_seconds = 1 / (fps or capture.get(cv2.CAP_PROP_FPS) or FRAMES_A_SECOND)
         declared_frames = max(capture.get(cv2.CAP_PROP_FRAME_COUNT), 0)
-        stamps = self._packet_stamps()
-        # FFmpeg reports 25 frames a second for any raw stream, and makes up the stamps of a raw run of JPEGs.
-        is_raw = not declared_frames and (max(stamps, default=0) == 0 or capture.get(cv2.CAP_PROP_FOURCC) == _MJPEG)
-        if is_raw and not fps and len(stamps) > 1:
+        timestamps = self._packet_timestamps()
+        # FFmpeg reports 25 frames a second for any raw stream, and invents timestamps for concatenated JPEGs.
+        is_raw = not declared_frames and (max(timestamps, default=0) == 0 or capture.get(cv2.CAP_PROP_FOURCC) == _MJPEG)
+        if is_raw and not fps and len(timestamps) > 1:
             raise KernelfaceError(
                 Code.INVALID_REQUEST, f"{path} is a raw stream with no timestamps. Give its frame rate with --fps."
             )
-        self.seconds = len(stamps) / fps if fps else max(stamps, default=0) + self._frame_seconds
+        self.seconds = len(timestamps) / fps if fps else max(timestamps, default=0) + self._frame_seconds
         missing = declared_frames * self._frame_seconds - self.seconds
-        self.missing_seconds = missing if missing > _LENGTH_TOLERANCE_SECONDS else 0
+        # A header's duration is often that of the longest track, so sound that outlasts the picture also exceeds it.
+        self.missing_seconds = missing if missing > _LENGTH_TOLERANCE_SECONDS and _is_truncated(path) else 0
 
     def frames(self) -> Generator[Frame, None, None]:
-        capture, pace, seconds = self._open(), FrameSampler(), None
+        capture, sampler, seconds = self._open(), FrameSampler(), None
         try:
             while capture.grab():
-                stamp = 0 if self._fps else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-                # Some containers give their last frames no stamp.
-                seconds = 0.0 if seconds is None else stamp if stamp > seconds else seconds + self._frame_seconds
-                if pace.keeps(seconds) and (pixels := _grabbed(capture)) is not None:
+                timestamp = 0 if self._fps else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+                # Some containers give their last frames no timestamp.
+                seconds = (
+                    0.0 if seconds is None else timestamp if timestamp > seconds else seconds + self._frame_seconds
+                )
+                if sampler.keeps(seconds) and (pixels := _retrieve_rgb(capture)) is not None:
                     yield Frame(pixels, seconds)
         finally:
             capture.release()
 
-    def _packet_stamps(self) -> list[float]:
-        """Each frame's time in seconds, read without decoding. A header's length can be absent or wrong."""
-        packets, stamps = self._open(cv2.CAP_PROP_FORMAT, -1), []
+    def _packet_timestamps(self) -> list[float]:
+        """Read each frame's time in seconds, without decoding. The duration in a header can be absent or wrong."""
+        packets, timestamps = self._open(cv2.CAP_PROP_FORMAT, -1), []
         while packets.grab():
-            stamps.append(packets.get(cv2.CAP_PROP_POS_MSEC) / 1000)
-        return stamps
+            timestamps.append(packets.get(cv2.CAP_PROP_POS_MSEC) / 1000)
+        return timestamps
 
     def _open(self, *options: int) -> cv2.VideoCapture:
         return cv2.VideoCapture(str(self._path.absolute()), cv2.CAP_FFMPEG, [*_FILE_OPTIONS, *options])
 
 
-class Camera:
-    """A live source: a stream, or a local camera's number. It never ends, and never gives a stale frame.
+def _is_truncated(path: Path) -> bool:
+    """Return whether a video file has fewer bytes than its container declares.
 
-    `on_trouble` is given the reason when no frames come, and None when they begin to. The frames' clock starts when
-    the camera is made.
+    Other containers, such as MPEG-TS, declare neither size nor duration, so their truncation cannot be detected.
+    """
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(_HEADER_BYTES)
+        if head[4:8] == b"ftyp":  # MP4 and QuickTime are a series of boxes, each starting with its size
+            end = 0
+            while end < size:
+                file.seek(end)
+                short_size, long_size = struct.unpack(">I4xQ", file.read(16).ljust(16, b"\0"))
+                end += (long_size if short_size == 1 else short_size) or size - end
+            return end > size
+    if head.startswith(b"\x1a\x45\xdf\xa3") and (found := re.search(_MATROSKA_SEGMENT, head, re.DOTALL)):
+        length = 9 - found[1][0].bit_length()  # the leading zero bits give the length of the size field
+        return found.start(1) + length + int.from_bytes(found[1][:length]) % 2 ** (7 * length) > size
+    if head.startswith(b"FLV") and (found := re.search(rb"filesize\0(.{8})", head, re.DOTALL)):
+        return bool(struct.unpack(">d", found[1])[0] > size)
+    return head.startswith(b"RIFF")  # AVI counts the frames of the video track itself, so a shortfall is real
+
+
+class Camera:
+    """A live source: a stream, or a local camera's number. It reconnects for ever, and never yields a stale frame.
+
+    `on_problem` is called with the reason when frames stop, and with None when they start. Timestamps count from
+    the creation of this object.
     """
 
-    def __init__(self, source: Stream | int, on_trouble: Callable[[str | None], None]) -> None:
-        self._source, self._on_trouble = source, on_trouble
-        self._origin, self._pace = time.monotonic(), FrameSampler()
+    def __init__(self, source: Stream | int, on_problem: Callable[[str | None], None]) -> None:
+        self._source, self._on_problem = source, on_problem
+        self._origin, self._sampler = time.monotonic(), FrameSampler()
 
     def frames(self) -> Generator[Frame, None, None]:
         reported: str | None = ""
         while True:
             capture = self._open()  # in the caller's thread: macOS asks for a webcam's permission only on the main one
             try:
-                trouble = None if capture.grab() else self._diagnose()
-                if trouble != reported:
-                    self._on_trouble(reported := trouble)
-                if not trouble:
+                problem = None if capture.grab() else self._diagnose()
+                if problem != reported:
+                    self._on_problem(reported := problem)
+                if not problem:
                     yield from self._newest_frames(capture)
             finally:
                 capture.release()
-            # An address that gives one picture for each request is polled at the pace of a stream.
-            time.sleep(_RETRY_SECONDS if trouble else 1 / FRAMES_A_SECOND)
+            # A snapshot address returns one picture per request, so poll it at the usual frame rate.
+            time.sleep(_RETRY_SECONDS if problem else 1 / FRAMES_A_SECOND)
 
     def _newest_frames(self, capture: cv2.VideoCapture) -> Generator[Frame, None, None]:
-        """Until the capture ends. A thread takes every frame as it comes, and drops those that nobody waits for."""
+        """Yield frames until the capture ends. A thread drops the frames that arrive while the caller is busy."""
         wanted, closed, frames = Event(), Event(), SimpleQueue[Frame | None]()
 
         def read() -> None:
             try:
                 while not closed.is_set():
                     now = round(time.monotonic() - self._origin, 3)
-                    if wanted.is_set() and self._pace.keeps(now) and (pixels := _grabbed(capture)) is not None:
+                    if wanted.is_set() and self._sampler.keeps(now) and (pixels := _retrieve_rgb(capture)) is not None:
                         wanted.clear()
                         frames.put(Frame(pixels, now))
                     if not capture.grab():
@@ -240,7 +273,7 @@ class Camera:
                 frames.put(None)
 
         wanted.set()
-        # Leaving this waits for the thread: the interpreter aborts if it ends while a thread is inside OpenCV.
+        # The block waits for the thread, because the interpreter aborts if it exits while a thread is inside OpenCV.
         with ThreadPoolExecutor(1, "camera") as pool:
             reader = pool.submit(read)
             try:
@@ -263,7 +296,7 @@ class Camera:
         return self._source.diagnose()
 
 
-def _grabbed(capture: cv2.VideoCapture) -> Pixels | None:
-    """Only the frames that are kept pay for this change of colours."""
+def _retrieve_rgb(capture: cv2.VideoCapture) -> Pixels | None:
+    """Convert the frame that was last grabbed to RGB. Dropped frames skip this cost."""
     succeeded, bgr = capture.retrieve()
     return np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, bgr), np.uint8) if succeeded else None

@@ -51,6 +51,27 @@ def test_a_file_that_ends_early_says_how_much_is_missing(tmp_path, suffix):
     assert recording.seconds + recording.missing_seconds == pytest.approx(10)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("door.mkv", []),
+        ("door.flv", ["-c:a", "aac"]),
+        ("door.avi", []),
+        ("door.mp4", ["-movflags", "faststart"]),
+        ("fragments.mp4", ["-movflags", "frag_keyframe+empty_moov"]),
+        ("door.ts", []),
+    ],
+)
+def test_sound_that_outlasts_the_picture_is_not_taken_for_truncation(tmp_path, name, options):
+    path, command = tmp_path / name, [require(shutil.which("ffmpeg"), "ffmpeg on the PATH"), "-v", "error"]
+    tracks = ["-f", "lavfi", "-i", "testsrc=s=320x240:r=10:d=6", "-f", "lavfi", "-i", "anullsrc=d=9"]
+    subprocess.run([*command, *tracks, "-g", "5", *options, path], check=True)
+    assert (Recording(path).seconds, Recording(path).missing_seconds) == (pytest.approx(6, abs=0.3), 0)
+    if name not in ("fragments.mp4", "door.ts"):  # these two declare no duration
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+        assert Recording(path).missing_seconds > 1
+
+
 class NoPictureError(Exception):
     pass
 
@@ -105,7 +126,7 @@ def test_a_self_signed_camera_is_trusted_by_its_own_certificate_under_any_name(s
     address, certificate = secure_camera(name)
     assert trouble_with(Stream(address, certificate)) is None
     self_signed(tmp_path / "other.pem")
-    assert "does not pass as the one in" in trouble_with(Stream(address, tmp_path / "other.pem"))
+    assert "does not match the one in" in trouble_with(Stream(address, tmp_path / "other.pem"))
     with pytest.raises(KernelfaceError, match="no certificate"):
         Stream(address, tmp_path / "other.key")
 
