@@ -1,4 +1,4 @@
-"""`kernelface watch`."""
+"""`kernelface watch`: read a camera or a video file, and print each visit."""
 
 import json
 import os
@@ -26,12 +26,12 @@ if TYPE_CHECKING:
 
     Frames = Generator[Frame, None, None]
 
-ADDRESS_VARIABLE, PASSWORD_VARIABLE = "KERNELFACE_CAMERA", "KERNELFACE_CAMERA_PASSWORD"
+_ADDRESS_VARIABLE, _PASSWORD_VARIABLE = "KERNELFACE_CAMERA", "KERNELFACE_CAMERA_PASSWORD"
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
-# After the user's name, or as some makers have it, in the path or the query.
+# A password follows the user name. Some cameras take it in the path or the query instead.
 _PASSWORD = re.compile(r"^[^/]*//[^/:]*:.*@|(?:pass|passwd|password|pwd|loginpas|token)=", re.IGNORECASE)
 
-_CHECKIN_WORDS = {
+_CHECKIN_LABELS = {
     "recorded": "checked in",
     "repeat": "already checked in",
     "removed": "check-in removed by staff",
@@ -40,15 +40,15 @@ _CHECKIN_WORDS = {
 
 
 def source_of(argument: str | None) -> Path | str | int:
-    """A file, a whole address, or a local camera's number."""
-    source = argument or os.environ.get(ADDRESS_VARIABLE)
+    """Parse SOURCE into a video file, a stream's address with its password, or a local camera's number."""
+    source = argument or os.environ.get(_ADDRESS_VARIABLE)
     if not source:
-        raise _invalid(f"Give a camera's address or number, or a video file, or set {ADDRESS_VARIABLE}.")
+        raise _invalid(f"Give a camera's address or number, or a video file, or set {_ADDRESS_VARIABLE}.")
     if "://" in source:
         if argument and _PASSWORD.search(argument):
             raise _invalid(
                 "Every user of this machine can read a command line, so it may not hold the camera's password. Write "
-                f"rtsp://USER@HOST/PATH and set {PASSWORD_VARIABLE}, or set {ADDRESS_VARIABLE} to the whole address."
+                f"rtsp://USER@HOST/PATH and set {_PASSWORD_VARIABLE}, or set {_ADDRESS_VARIABLE} to the whole address."
             )
         return _with_password(source)
     if number := re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", source):
@@ -59,26 +59,27 @@ def source_of(argument: str | None) -> Path | str | int:
 
 
 def name_of(source: str | int) -> str:
-    """The host alone, as any other part of an address may hold a secret."""
+    """Name a camera by its host, since any other part of its address may hold a secret."""
     return f"camera {source}" if isinstance(source, int) else urlsplit(source).netloc.rpartition("@")[2]
 
 
 def _with_password(address: str) -> str:
+    """Validate a stream's address, and insert the password from the environment."""
     try:
         parts = urlsplit(address)
-        # A password with a bare / or # ends the host early, and its start would be shown as the port.
+        # An unescaped / or # in a password ends the host early, so messages would show the password as a port.
         is_valid = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0 and "@" not in parts.fragment
     except ValueError:
         is_valid = False
     if not is_valid or (parts.username is None and _PASSWORD.match(address)):
         raise _invalid(
-            "A camera's address is rtsp://USER@HOST:PORT/PATH, or the like with http. A password with signs such as / "
-            f"and # goes in {PASSWORD_VARIABLE}."
+            "Write a camera's address as rtsp://USER@HOST:PORT/PATH or http://USER@HOST:PORT/PATH. Put a password "
+            f"that contains / or # in {_PASSWORD_VARIABLE}."
         )
-    if not (password := os.environ.get(PASSWORD_VARIABLE)):
+    if not (password := os.environ.get(_PASSWORD_VARIABLE)):
         return parts.geturl()
     if not parts.username:
-        raise _invalid(f"{PASSWORD_VARIABLE} needs a user in the address, as in rtsp://admin@HOST/PATH.")
+        raise _invalid(f"{_PASSWORD_VARIABLE} needs a user in the address, as in rtsp://admin@HOST/PATH.")
     return parts._replace(netloc=f"{parts.username}:{quote(password, safe='')}@{name_of(address)}").geturl()
 
 
@@ -91,18 +92,26 @@ def watch(
         str | None,
         typer.Argument(
             help="An rtsp(s):// or http(s):// stream, a local camera's number, or a video file. A stream's password "
-            f"goes in {PASSWORD_VARIABLE}.",
-            show_default=ADDRESS_VARIABLE,
+            f"goes in {_PASSWORD_VARIABLE}.",
+            show_default=_ADDRESS_VARIABLE,
         ),
     ] = None,
     checkin: Annotated[bool, typer.Option("--checkin", help="Record each member in the check-in log.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each visit as a line of JSON.")] = False,
+    names: Annotated[
+        bool | None,
+        typer.Option(
+            "--names/--no-names",
+            help="Print who each member is. A log keeps a name after the person is deleted.",
+            show_default="on a terminal, and with --json",
+        ),
+    ] = None,
     min_face: Annotated[
         int | None,
         typer.Option(
             min=32,
             max=10_000,
-            help="A face that is narrower, in pixels, is a passer-by's.",
+            help="Ignore faces narrower than this many pixels, as passers-by.",
             show_default="a tenth of the frame's short side, and at least 70",
         ),
     ] = None,
@@ -110,8 +119,8 @@ def watch(
         str | None,
         typer.Option(
             metavar="TIME",
-            help="When a file's recording began, such as 2026-03-01T08:00:00. Without a zone, it is in the gallery's.",
-            show_default="the file's time, less its length",
+            help="When the recording began, such as 2026-03-01T08:00:00. The default time zone is the gallery's.",
+            show_default="the file's modification time minus its duration",
         ),
     ] = None,
     fps: Annotated[
@@ -125,7 +134,7 @@ def watch(
     url: UrlOption = None,
 ) -> None:
     """Print each visit to a camera, until Ctrl-C or the end of the file."""
-    # Their messages can quote the address, with its password.
+    # OpenCV's and FFmpeg's log messages can quote the address, including its password.
     os.environ.update(OPENCV_LOG_LEVEL="SILENT", OPENCV_FFMPEG_LOGLEVEL="-8")
     from ..server.identify.service import FrameOptions
     from ..tracking import frames as watching
@@ -133,7 +142,10 @@ def watch(
 
     chosen = source_of(source)
     if (start or fps) and not isinstance(chosen, Path):
-        raise KernelfaceError(Code.INVALID_REQUEST, "--start and --fps are for a file. A camera is timed as it comes.")
+        raise _invalid("--start and --fps apply only to a video file. A camera's frames are timed as they arrive.")
+    if as_json and names is False:
+        raise _invalid("--json always prints names. Leave out --json or --no-names.")
+    shows_names = sys.stdout.isatty() if names is None else names
     began = _start_time(start, gallery, url) if start else None
     if isinstance(chosen, Path):
         frames, origin = _recorded_frames(chosen, began, fps)
@@ -148,7 +160,8 @@ def watch(
             if as_json:
                 print(json.dumps({"at": f"{at:%Y-%m-%dT%H:%M:%SZ}"} | visit.model_dump(mode="json")))
             else:
-                say(f"{at.astimezone(began.tzinfo if began else None):%Y-%m-%d %H:%M:%S}  {_in_words(visit)}")
+                local = at.astimezone(began.tzinfo if began else None)
+                say(f"{local:%Y-%m-%d %H:%M:%S}  {_describe(visit, shows_names=shows_names)}")
             sys.stdout.flush()
 
 
@@ -160,7 +173,7 @@ def _start_time(text: str, gallery: str | None, url: str | None) -> datetime:
 
 
 def _recorded_frames(path: Path, start: datetime | None, fps: float | None) -> tuple["Frames", float]:
-    """A file's frames, and the POSIX time at which their clock was at 0."""
+    """Return a file's frames, and the POSIX time that their timestamps count from."""
     from ..tracking.video import Recording
 
     recording = Recording(path, fps)
@@ -173,12 +186,12 @@ def _recorded_frames(path: Path, start: datetime | None, fps: float | None) -> t
 
 
 def _live_frames(source: str | int, certificate: Path | None) -> tuple["Frames", float]:
-    """A camera's frames, and the POSIX time at which their clock was at 0."""
+    """Return a camera's frames, and the POSIX time that their timestamps count from."""
     from ..tracking.video import Camera, Stream
 
-    def report(trouble: str | None) -> None:
+    def report(problem: str | None) -> None:
         name = name_of(source)
-        _note(f"No picture from {name}. {trouble} Still trying." if trouble else f"Watching {name}.")
+        _note(f"No picture from {name}. {problem} Still trying." if problem else f"Watching {name}.")
 
     return Camera(source if isinstance(source, int) else Stream(source, certificate), report).frames(), time.time()
 
@@ -187,14 +200,14 @@ def _note(message: str) -> None:
     stderr.print(plain(message), soft_wrap=True)
 
 
-def _in_words(visit: "VisitJson") -> str:
-    words = [visit.identity or f"({visit.status})"]
-    if visit.external_id:
+def _describe(visit: "VisitJson", *, shows_names: bool) -> str:
+    words = [visit.identity if visit.identity and shows_names else f"({visit.status})"]
+    if visit.external_id and shows_names:
         words[0] += f" ({visit.external_id})"
     if visit.lapsed:
         words.append("lapsed")
     if visit.photo_check and visit.photo_check.reason:
         words.append(f"photo check: {visit.photo_check.reason.replace('_', ' ')}")
-    if visit.identity and visit.checkin and visit.checkin.status in _CHECKIN_WORDS:
-        words.append(_CHECKIN_WORDS[visit.checkin.status])
+    if visit.identity and visit.checkin and visit.checkin.status in _CHECKIN_LABELS:
+        words.append(_CHECKIN_LABELS[visit.checkin.status])
     return "  ".join(words)

@@ -68,7 +68,7 @@ def test_an_rtsp_camera_is_watched_through_its_outage_and_the_servers(networks, 
     with Server(variables) as server, server.client(headers={"X-API-Key": "k" * 32}) as client:
         open_club(client, orl)
         key = client.post("/keys", json={"gallery": "default", "role": "identify"}).json()["key"]
-        arguments = f"rtsp://admin@127.0.0.1:{port}/door", "--checkin", "--url", server.url
+        arguments = f"rtsp://admin@127.0.0.1:{port}/door", "--checkin", "--names", "--url", server.url
         with watching(*arguments, KERNELFACE_API_KEY=key, KERNELFACE_CAMERA_PASSWORD=PASSWORD) as process:
             said = [process.stderr.readline()]
             assert said[0].startswith(f"No picture from 127.0.0.1:{port}.")
@@ -178,7 +178,7 @@ def test_a_file_that_ends_early_is_watched_with_a_warning(networks, api, store_e
     open_club(api, orl)
     video = write_video(tmp_path / "door.mkv", scene(10, Figure(orl["s1"][2])) * 6)
     video.write_bytes(video.read_bytes()[: video.stat().st_size // 2])
-    with watching(video, **store_env) as process:
+    with watching(video, "--names", **store_env) as process:
         printed, warned = process.communicate()
     assert (process.returncode, printed.split()[-1]) == (0, "s1")
     assert "may be cut short" in warned
@@ -191,4 +191,4 @@ def test_a_self_signed_camera_is_watched_once_its_certificate_is_given(networks,
         with watching(address, **store_env) as process:
             assert "certificate is not trusted" in process.stderr.readline()
         with watching(address, "--certificate", tmp_path / "IPC.pem", **store_env) as process:
-            assert process.stdout.readline().endswith("  s1\n")
+            assert process.stdout.readline().endswith("  (named)\n")
