@@ -4,7 +4,7 @@ import errno
 import re
 from enum import StrEnum
 
-# The words in which each library reports a failed allocation, when it raises no MemoryError.
+# The messages of libraries that report a failed allocation without raising MemoryError.
 _NO_MEMORY = re.compile(
     r"\(-4:Insufficient memory\)"  # OpenCV
     r"|std::bad_alloc|bad allocation|Failed to allocate memory for requested buffer"  # ONNX Runtime
@@ -94,7 +94,7 @@ class Code(StrEnum):
 
 
 class KernelfaceError(Exception):
-    """A failure whose `detail` tells the user what to do. `extra` joins the problem document."""
+    """A failure whose `detail` tells the user what to do. `extra` adds fields to the problem document."""
 
     def __init__(self, code: Code, detail: str, **extra: object) -> None:
         super().__init__(detail)
@@ -103,11 +103,11 @@ class KernelfaceError(Exception):
         self.extra = extra
 
     def __reduce__(self) -> tuple[object, ...]:
-        """So that it can come back from a worker process."""
+        """Support pickling, so that a worker process can raise this error."""
         return type(self), (self.code, self.detail), vars(self)
 
 
 def is_lack_of_memory(error: Exception) -> bool:
-    """Whether an allocation failed. Any other error is a fault to report, whatever words it holds."""
+    """Return whether the error is a failed allocation."""
     is_enomem = isinstance(error, OSError) and error.errno == errno.ENOMEM
     return isinstance(error, MemoryError) or is_enomem or bool(_NO_MEMORY.search(str(error)))

@@ -1,4 +1,4 @@
-"""The one place that wires the server."""
+"""Assemble the server from its routers, middleware and background threads."""
 
 import sys
 import warnings
@@ -19,12 +19,13 @@ from .server.compreface.wire import SpareSlashes
 from .server.galleries.routes import keys_router, model_router
 from .server.galleries.routes import router as galleries_router
 from .server.health import router as health_router
-from .server.http.auth import AccessControl, complete_openapi, cross_origin
+from .server.http.auth import AccessControl, cross_origin
 from .server.http.metrics import Metrics
 from .server.http.middleware import RequestMiddleware
+from .server.http.pages import complete_openapi
 from .server.http.pages import router as pages_router
 from .server.http.problems import handle_errors
-from .server.http.workers import Admission, Backend
+from .server.http.workers import Backend, create_queues
 from .server.identify.routes import router as identify_router
 from .server.members.routes import router as members_router
 from .server.people.enrolment_routes import router as enrolment_router
@@ -55,21 +56,24 @@ _ROUTERS = (
 
 
 def create_app(settings: Settings | None = None, *, serving: bool = True) -> FastAPI:
-    """The store is opened when the app starts, not here. A command's own app is not `serving`, and never migrates."""
+    """Create the app, which opens the store when it starts.
+
+    A command that works on the store directly passes `serving=False`. Its app needs no key, and never migrates.
+    """
     config = settings or Settings()
     metrics = Metrics()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        # These matrices are small, and BLAS threads that fight requests for the cores are many times slower.
+        # The matrices are small, and BLAS threads that compete with requests for the cores are many times slower.
         threadpool_limits(1)
         keep_libraries_quiet()
-        # A probe gives up the GIL at each NumPy call. Beside a busy writer, it would wait 5 ms to get it back.
+        # Identification releases the GIL at each NumPy call. Beside a busy writer, it would wait 5 ms to get it back.
         sys.setswitchinterval(1e-4)
         # Pillow's warnings are about the upload, not the server, and would let any client fill the log.
         warnings.filterwarnings("ignore", module=r"PIL\.")
         store = Store(config, metrics.count_fit, upgrades=serving)
-        app.state.backend, app.state.waiting = Backend(store, metrics), LongPolls(store)
+        app.state.backend, app.state.waiting = Backend(store, metrics, create_queues(config)), LongPolls(store)
         try:
             store.open()
             with run_sweeper(store), run_webhook_delivery(store) if serving else nullcontext():
@@ -94,8 +98,7 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         telemetry={"tracing": False, "metrics": False, "logs": False},
         openapi_url=None,  # `pages` serves it
     )
-    app.state.admission = Admission(config)
-    app.state.access = AccessControl(config, app.state.admission, serving=serving)
+    app.state.access = AccessControl(config, serving=serving)
     for router in _ROUTERS:
         app.include_router(router)
     handle_errors(app)

@@ -1,4 +1,4 @@
-"""Settings of one server or command, from KERNELFACE_* variables. A gallery's recipe is stored with it."""
+"""Settings of one server or command, from KERNELFACE_* variables. Galleries store their own settings."""
 
 import re
 from pathlib import Path
@@ -13,25 +13,25 @@ def _split(keys: SecretStr | None) -> list[str]:
     return [key.strip() for key in keys.get_secret_value().split(",") if key.strip()] if keys else []
 
 
-def _usable(keys: SecretStr) -> SecretStr:
+def _check_keys(keys: SecretStr) -> SecretStr:
     if not _split(keys) or not all(key.isascii() and key.isprintable() for key in _split(keys)):
         raise ValueError("a key must be printable ASCII; `openssl rand -hex 24` makes a good one")
     return keys
 
 
 # Several keys, separated by commas, let a key be rotated with no downtime.
-Keys = Annotated[SecretStr, AfterValidator(_usable)]
+Keys = Annotated[SecretStr, AfterValidator(_check_keys)]
 
 
-def _origins(text: str) -> str:
-    """As browsers send them: in lower case, with no path and no default port."""
+def _normalise_origins(text: str) -> str:
+    """Normalise origins to the form that browsers send: lower case, with no path and no default port."""
     origins = [origin.strip().lower().rstrip("/") for origin in text.split(",") if origin.strip()]
     if not all(re.fullmatch(r"[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin) for origin in origins):
         raise ValueError("list whole origins with commas between, such as https://desk.example,http://localhost:3000")
     return ",".join(re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin) for origin in origins)
 
 
-def _prefix(text: str) -> str:
+def _normalise_prefix(text: str) -> str:
     return f"/{text.strip('/')}".rstrip("/")
 
 
@@ -49,8 +49,10 @@ class Settings(BaseSettings):
     workers: int = Field(1, ge=1)
     api_key: Keys | None = None
     identify_key: Keys | None = None
-    cors_origins: Annotated[str, AfterValidator(_origins)] = ""
-    root_path: Annotated[str, AfterValidator(_prefix)] = ""  # the path prefix under which a proxy serves us
+    cors_origins: Annotated[str, AfterValidator(_normalise_origins)] = ""
+    root_path: Annotated[str, AfterValidator(_normalise_prefix)] = (
+        ""  # the path prefix under which a proxy serves the API
+    )
     url: str | None = None  # of the server that commands talk to, in place of the store
 
     max_pending_reads: int = Field(128, ge=1)
@@ -86,7 +88,7 @@ class Settings(BaseSettings):
 
     @property
     def weights_folders(self) -> list[Path]:
-        """Where the networks are looked for. Downloads go to the first that can be written."""
+        """The folders to search for networks. Downloads go to the first writable folder."""
         if self.weights:
             return [self.weights]
         try:

@@ -282,12 +282,12 @@ def import_(
 
 def _existing_gallery(store: "Store", wanted: str | None) -> str:
     from ..gallery.names import DEFAULT_GALLERY
-    from ..server.galleries.service import gallery_statuses
+    from ..server.galleries.service import list_galleries
 
-    statuses = gallery_statuses(store)
-    names = [status.row.name for status in statuses]
+    galleries = list_galleries(store)
+    names = [gallery.name for gallery in galleries]
     if not wanted:  # a key or a setting may have made an empty `default`
-        names = [status.row.name for status in statuses if status.summary.identity_count] or names
+        names = [gallery.name for gallery in galleries if gallery.identity_count] or names
     name = wanted or (names[0] if len(names) == 1 else DEFAULT_GALLERY)
     if name not in names:
         lack = "There is no gallery" if wanted else "Nobody is in the gallery"

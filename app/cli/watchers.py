@@ -13,7 +13,7 @@ from ..server.identify.schemas import FramesIdentification, VisitJson
 from ..server.identify.service import FrameOptions, see_frame
 from ..server.retention import run_sweeper
 from ..settings import Settings
-from ..store.store import RepairPendingError, Store
+from ..store.store import Store
 from ..tracking.frames import Frame
 from ..tracking.tracker import TrackerState
 from .client import Client, connect, missing_store
@@ -51,11 +51,7 @@ class _Local:
         self._store, self._gallery, self._options, self._memory = store, gallery, options, TrackerState()
 
     def __call__(self, frame: Frame) -> list[VisitJson]:
-        try:
-            outcome = see_frame(self._store, self._gallery, self._memory, frame, self._options)
-        except RepairPendingError as pending:
-            pending.done.result()
-            return self(frame)
+        outcome = see_frame(self._store, self._gallery, self._memory, frame, self._options)
         checkins = check_in(self._store, outcome.snapshot, list(outcome.reports.values()))
         return FramesIdentification.of(outcome, checkins, sees_everyone=True).visits
 

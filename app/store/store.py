@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from threading import Lock
-from typing import NamedTuple
 
 from ..errors import KernelfaceError
 from ..imaging.photo_check import PhotoNetworks
@@ -23,52 +22,39 @@ from .transactions import Change, Reader
 _RETRY_SECONDS = 30
 
 
-class RepairPendingError(Exception):
-    """Wait for `done`, without holding a thread that other probes need, and ask again."""
-
-    def __init__(self, done: Future[None]) -> None:
-        self.done = done
-
-
-class _Attempt(NamedTuple):
-    token: str
-    done: Future[None]
-
-
-class Repairs:
-    """One attempt serves every request that meets the same state of a gallery, and so does its failure."""
+class _Repairs:
+    """Refit galleries on a background thread. Requests that see the same state of a gallery share one attempt."""
 
     def __init__(self, repair: Callable[[str], None]) -> None:
         self._repair = repair
         self._thread = ThreadPoolExecutor(1, "repair")
-        self._attempts: dict[str, _Attempt] = {}
-        self._failures: dict[str, tuple[float, KernelfaceError]] = {}
-        self._guard = Lock()
+        self._attempts: dict[str, tuple[str, Future[KernelfaceError | None]]] = {}  # with the gallery's token
+        self._retry_at: dict[str, float] = {}
+        self._lock = Lock()
 
-    def obstacle(self, gallery: GalleryRow) -> Exception:
-        """Why this gallery cannot answer yet."""
-        with self._guard:
-            attempt = self._attempts.get(gallery.name)
-            if attempt and attempt.token == gallery.token:
-                if not attempt.done.done():
-                    return RepairPendingError(attempt.done)
-                if (failure := self._failures.get(gallery.name)) and time.monotonic() < failure[0]:
-                    return KernelfaceError(failure[1].code, failure[1].detail)
-            attempt = _Attempt(gallery.token, self._thread.submit(self._attempt, gallery.name))
-            self._attempts[gallery.name] = attempt
-            return RepairPendingError(attempt.done)
+    def start(self, gallery: GalleryRow) -> Future[KernelfaceError | None]:
+        """Return the attempt that is running or has recently failed, or start one. Its result is its failure."""
+        with self._lock:
+            token, attempt = self._attempts.get(gallery.name, (None, None))
+            may_retry = attempt and attempt.done() and time.monotonic() >= self._retry_at.get(gallery.name, 0)
+            if attempt is None or token != gallery.token or may_retry:
+                attempt = self._thread.submit(self._attempt, gallery.name)
+                self._attempts[gallery.name] = gallery.token, attempt
+            return attempt
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def _attempt(self, name: str) -> None:
-        self._failures.pop(name, None)
+    def _attempt(self, gallery: str) -> KernelfaceError | None:
+        self._retry_at.pop(gallery, None)
         try:
-            self._repair(name)
+            self._repair(gallery)
         except KernelfaceError as error:
-            if error.code.status >= 500:  # the database's trouble, which says nothing about the next attempt
+            if error.code.status >= 500:  # a database failure says nothing about the next attempt
                 raise
-            self._failures[name] = time.monotonic() + _RETRY_SECONDS, KernelfaceError(error.code, error.detail)
+            self._retry_at[gallery] = time.monotonic() + _RETRY_SECONDS
+            return KernelfaceError(error.code, error.detail)  # without the traceback, which holds the training set
+        return None
 
 
 class Store:
@@ -81,23 +67,31 @@ class Store:
         self.reader = Reader(self.database, self.extractor)
         # For each gallery that this process is refitting: the images described so far, and in all.
         self.refits: dict[str, tuple[int, int]] = {}
-        self._repairs = Repairs(self._repair)
+        self._repairs = _Repairs(self._repair)
         self._on_fit = on_fit
 
     def open(self) -> None:
         self.database.open()
 
     def fitted(self, gallery: str) -> Snapshot:
-        """The current snapshot. While its model has to be fitted again, this raises `RepairPendingError`."""
+        """Return the current snapshot, after waiting for any repair that its model needs."""
         snapshot = self.reader.current(gallery)
+        while repair := self.start_repair(snapshot):
+            failure, token = repair.result(), snapshot.gallery.token
+            snapshot = self.reader.current(gallery)
+            if failure and snapshot.gallery.token == token:
+                if snapshot.needs_repair:
+                    raise KernelfaceError(failure.code, failure.detail)
+                break  # the move to the default recipe failed, and the old recipe still answers
+        return snapshot
+
+    def start_repair(self, snapshot: Snapshot) -> Future[KernelfaceError | None] | None:
+        """Start to refit a gallery that has no usable model or is due the default recipe. Return None otherwise."""
         if snapshot.needs_repair:
             snapshot.pipeline.require_networks()
-            raise self._repairs.obstacle(snapshot.gallery)
-        if snapshot.is_due_the_default:
-            obstacle = self._repairs.obstacle(snapshot.gallery)
-            if isinstance(obstacle, RepairPendingError):  # after a failure, the old recipe still answers
-                raise obstacle
-        return snapshot
+        elif not snapshot.is_due_the_default:
+            return None
+        return self._repairs.start(snapshot.gallery)
 
     @contextmanager
     def changing(self, gallery: str, *, commit: bool = True) -> Iterator[Change]:

@@ -62,6 +62,10 @@ class Reader:
         with loading, self._database.read() as connection:
             return self.within(connection, name)
 
+    def cached(self, name: str) -> Snapshot | None:
+        """Return the snapshot in memory, which may be outdated, without touching the database."""
+        return self._cache.get(name)
+
     def within(self, connection: Connection, name: str) -> Snapshot:
         """Return the gallery as this transaction sees it. The transaction must not have written anything yet."""
         # Look in the cache first. A snapshot that is newer than the transaction would force a read of everyone.

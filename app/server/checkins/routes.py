@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.types import Scope
 
 from ...errors import Code, KernelfaceError
 from ...gallery.export import MAX_KEEP_DAYS
@@ -20,7 +19,7 @@ from ..http.auth import GuardedRoute
 from ..http.parameters import Gallery, GalleryName, IfGalleryVersion, Limit, Since, Until, text_from_cursor
 from ..http.problems import documented
 from ..http.roles import Policy, Queue, Role
-from ..http.workers import Backend, wait_for_disconnect
+from ..http.workers import Backend, server_stopping, wait_for_disconnect
 from . import log, recording, webhook
 from .log import HEADINGS, ROWS_AT_A_TIME, CheckinFilter, LogPage, LogPosition, csv_lines, log_positions, rows_of
 from .queries import WebhookRow
@@ -38,11 +37,6 @@ _LONGEST_WAIT_SECONDS = 60
 
 _PATH = "/galleries/{name}/webhook"
 _NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
-
-
-def server_stopping(scope: Scope) -> asyncio.Event:
-    """Set when this request's server begins to stop, which would otherwise wait for it."""
-    return scope.setdefault("state", {}).setdefault("stopping", asyncio.Event())
 
 
 class LongPolls:
@@ -89,8 +83,7 @@ async def check_in(request: Request, snapshot: Snapshot, reports: Sequence[Sight
     backend = Backend.of(request)
     outcomes = await backend.read(recording.check_in_without_writing, snapshot, reports)
     if outcomes is None:
-        with request.app.state.admission.stepping_aside():
-            outcomes = await backend.record(recording.check_in, snapshot, reports)
+        outcomes = await backend.record(recording.check_in, snapshot, reports)
     for outcome in outcomes:
         backend.metrics.count_checkin(snapshot.gallery.name, outcome.status)
     return outcomes
@@ -138,7 +131,7 @@ async def list_checkins(
     deadline = time.monotonic() + wait
     page = await backend.read(log.list_checkins, gallery, selection, start, limit)
     while not (page.items or page.removed or start.between) and (seconds := deadline - time.monotonic()) > 0:
-        with request.app.state.admission.stepping_aside(Queue.WAIT):
+        with backend.moved_to(Queue.SLOW_READ):
             if not await request.app.state.waiting.for_change(request, gallery, page.head, seconds):
                 break
         page = await backend.read(log.list_checkins, gallery, selection, page.follow_cursor, limit)

@@ -28,7 +28,7 @@ _MAX_PAGE = 2_000  # Spring's
 
 recognition_router = new_router("")
 
-_PROBE = Policy(Role.IDENTIFY, Queue.PROBE, max_body=MAX_BODY)
+_PROBE = Policy(Role.IDENTIFY, max_body=MAX_BODY)
 _MAX_PREDICTIONS = 1_000
 _NOBODY = {"subject": "unknown", "similarity": 0.0}  # Double Take and Viseron both keep this name for strangers
 # Clients' thresholds were chosen for CompreFace's detector, whose scores are near 1 and whose default is 0.8.
@@ -156,7 +156,7 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
         raise CompreFaceError(Fault.PREDICTION_COUNT, "`prediction_count` must be at least 1, or -1 for everyone.")
     top_k = _MAX_PREDICTIONS if prediction_count == -1 else min(prediction_count, _MAX_PREDICTIONS)
     backend, image = Backend.of(request), (await Body.of(request)).file("file").read()
-    snapshot, decisions = await backend.read(service.identify_all, gallery_of(request), image, search, top_k)
+    snapshot, decisions = await backend.read_model(service.identify_all, gallery_of(request), image, search, top_k)
     backend.metrics.count_identification(decisions[0])
     if snapshot.gallery.compreface_checkins:
         reports = [
@@ -181,7 +181,7 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
 @_PROBE
 async def verify_against_example(request: Request, image_id: str, search: Wanted) -> dict[str, Any]:
     image, discreet = (await Body.of(request)).file("file").read(), not Caller.of(request).sees_everyone
-    name, decisions = await Backend.of(request).read(
+    name, decisions = await Backend.of(request).read_model(
         service.verify_all, gallery_of(request), image_id, image, search, discreet=discreet
     )
     return {

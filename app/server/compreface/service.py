@@ -57,7 +57,7 @@ def rename_subject(store: Store, gallery: str, old: str, new: str) -> bool:
             edit_person(change, roster.identity_ids[source], {"name": new})
         else:
             merge(change, roster.identity_ids[target], roster.identity_ids[source])
-            change.refit()
+            change.apply()
     return True
 
 
@@ -121,7 +121,7 @@ def delete_examples_of(store: Store, gallery: str, name: str) -> int:
 def _erase(change: Change, rows: Sequence[int]) -> list[Example]:
     if rows:
         erase_images(change, owners_of(change.before.roster, rows))
-        change.erased()
+        change.apply(erasure=True)
     return [_example(change.before.roster, row) for row in rows]
 
 

@@ -1,72 +1,122 @@
 """Report on a gallery's model, and change or tune its recipe."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Union, cast, get_args
-
-from pydantic import BaseModel, Discriminator, Field, Tag
+from typing import cast, get_args
 
 from ...errors import Code, KernelfaceError
-from ...recognition.descriptors import FACE, Source
-from ...recognition.model import RECIPES, train
+from ...recognition.descriptors import FACE
+from ...recognition.model import train
 from ...recognition.pipeline import Pipeline
 from ...recognition.priors import LACKS_COHORTS
 from ...recognition.recipes import SharedParameters
-from ...recognition.review import ModelSummary, Need, Reason, Tuning, summarise_model, tune, tuning_sample
+from ...recognition.review import ModelSummary, summarise_model, tune, tuning_sample
 from ...store.people import all_distinct_pairs, insert_distinct_pairs
 from ...store.snapshot import Snapshot, TrainingSet, missing_descriptors, through
 from ...store.store import Store
-from ..checkins.log import Strain, hard_to_name
+from ..checkins.log import hard_to_name
 from ..people.schemas import IdentityRef, ref_fields
-
-NoticeCode = Literal[
-    "weights_missing",
-    "weights_invalid",
-    "embedding_mismatch",
-    "fit_failed",
-    "hybrid_would_do_better",
-    "networks_missing",
-    "network_uncalibrated",
-    "network_lacks_groups",
-    "rate_beyond_evidence",
-]
-
-MOST_LISTED = 50
-
-
-_BODIES = RECIPES | {"settings": SharedParameters}
-
-
-PhotoReason = Literal[Reason, Strain, "no_picture"]
+from .schemas import (
+    MAX_LISTED,
+    HeldOutEstimate,
+    Histogram,
+    LookAlikePair,
+    MislabelledImage,
+    ModelInfo,
+    Notice,
+    NoticeCode,
+    PhotoNeeded,
+    PhotoReason,
+    Refit,
+    TuneResult,
+    TuneTrial,
+    ViewThreshold,
+)
 
 
-class ModelReport(NamedTuple):
-    snapshot: Snapshot
-    ready: bool  # whether the gallery can answer, or will once someone is enrolled
-    notices: dict[NoticeCode, str]
-    refit: tuple[int, int] | None = None
-    hard_to_name: Sequence[tuple[int, Strain]] = ()  # by label, as the check-in log shows
-    dismissed_pairs: Collection[frozenset[str]] = ()  # identity ids of look-alikes who are known to be two people
-
-
-def report_model(store: Store, gallery: str) -> ModelReport:
+def report_model(store: Store, gallery: str) -> ModelInfo:
+    """Report on the model. If the gallery cannot answer, the report gives the reason as a notice."""
     try:
         snapshot = store.fitted(gallery)
         snapshot.pipeline.require_networks()
     except KernelfaceError as error:
         if error.code not in get_args(NoticeCode):
             raise
-        return ModelReport(store.reader.current(gallery), False, {cast(NoticeCode, error.code.value): error.detail})
+        failure: dict[NoticeCode, str] = {cast(NoticeCode, error.code.value): error.detail}
+        return _model_info(store, store.reader.current(gallery), failure=failure)
     with store.database.read() as connection:
-        strained = hard_to_name(connection, snapshot)
-        dismissed = all_distinct_pairs(connection, snapshot.gallery.id)
-    return ModelReport(snapshot, True, _advice(store, snapshot), store.refits.get(gallery), strained, dismissed)
+        from_log = hard_to_name(connection, snapshot)
+    info = _model_info(store, snapshot, from_log)
+    if progress := store.refits.get(gallery):
+        info.refit = Refit(done=progress[0], total=progress[1])
+    return info
 
 
-def _report_after_change(store: Store, snapshot: Snapshot) -> ModelReport:
+def set_recipe(
+    store: Store, gallery: str, wanted: SharedParameters, *, if_revision: int | None = None, dry_run: bool = False
+) -> ModelInfo:
+    """Refit the gallery with another recipe. The old model answers until the new model is committed."""
+
+    def pipeline_for(snapshot: Snapshot) -> Pipeline:
+        if if_revision not in (None, snapshot.gallery.revision):
+            what = f"has changed since revision {if_revision}" if snapshot.exists else "no longer exists"
+            raise KernelfaceError(Code.STALE_REVISION, f"The gallery {what}, so nothing was applied. Fetch it again.")
+        recipe = wanted.applied_to(snapshot.recipe)
+        recipe.check_size(len(snapshot.roster.image_ids))
+        # A change of shared parameters alone keeps the gallery's network, even if this replica has another.
+        pipeline = (
+            Pipeline.of(store.extractor, recipe)
+            if wanted.names_recipe
+            else Pipeline(store.extractor, recipe, snapshot.gallery.network)
+        )
+        pipeline.require_networks()
+        return pipeline
+
+    snapshot = store.reader.current(gallery)
+    if dry_run:
+        return _model_info(store, _preview(store, snapshot, pipeline_for(snapshot)))
+    with store.described_for(gallery, pipeline_for(snapshot)), store.changing(gallery) as change:
+        change.apply(pipeline_for(change.before), chosen=wanted.names_recipe)
+        change.audit("set_recipe", recipe=change.after.recipe.model_dump())
+    return _model_info(store, change.after)
+
+
+def _preview(store: Store, snapshot: Snapshot, pipeline: Pipeline) -> Snapshot:
+    """Fit the gallery with another pipeline, without taking the lock or storing anything."""
+    gallery = replace(snapshot.gallery, revision=snapshot.gallery.revision + 1)
+    preview = Snapshot(gallery, pipeline, snapshot.roster, snapshot.recently_detected)
+    if not snapshot.roster.image_ids:
+        return preview
     with store.database.read() as connection:
-        dismissed = all_distinct_pairs(connection, snapshot.gallery.id)
-    return ModelReport(snapshot, True, _advice(store, snapshot), dismissed_pairs=dismissed)
+        lacking = missing_descriptors(connection, pipeline, snapshot)
+    with store.showing_progress(gallery.name, len(lacking)) as count:
+        samples = TrainingSet(store.database.read, preview, snapshot, count).samples
+        return replace(preview, model=train(pipeline.recipe, samples))
+
+
+def tune_recipe(store: Store, gallery: str, *, apply: bool) -> TuneResult:
+    """Cross-validate the recipe's parameters without the lock. Apply the best only if the recipe is still the same."""
+    store.fitted(gallery)
+    with store.database.read() as connection:
+        snapshot = store.reader.within(connection, gallery)
+        snapshot.require_model()
+        sample = tuning_sample(snapshot.recipe, TrainingSet(through(connection), snapshot, snapshot).samples)
+    tuning, applied = tune(snapshot.recipe, sample), False
+    if apply and tuning.winner is not None:
+        with store.changing(gallery) as change:
+            before = change.before
+            if applied := before.gallery.id == snapshot.gallery.id and before.recipe == snapshot.recipe:
+                change.apply(Pipeline(store.extractor, tuning.winner, before.gallery.network), chosen=True)
+                change.audit("set_recipe", recipe=tuning.winner.model_dump())
+        snapshot = change.after
+    return TuneResult(
+        recipe=snapshot.recipe.recipe,
+        trials=[TuneTrial(current=trial.parameters == tuning.current, **trial._asdict()) for trial in tuning.trials],
+        held_out_images=tuning.images,
+        improved=tuning.winner is not None,
+        applied=applied,
+        model_revision=snapshot.gallery.revision,
+    )
 
 
 def dismiss_look_alikes(store: Store, gallery: str, identity_ids: Sequence[str]) -> None:
@@ -76,6 +126,104 @@ def dismiss_look_alikes(store: Store, gallery: str, identity_ids: Sequence[str])
             raise KernelfaceError(Code.INVALID_REQUEST, "Send the ids of two different people.")
         insert_distinct_pairs(change.connection, change.gallery_id(), [frozenset(identity_ids)])
         change.audit("dismiss_look_alikes", identity_ids=list(identity_ids))
+
+
+def _model_info(
+    store: Store,
+    snapshot: Snapshot,
+    from_log: Sequence[tuple[int, PhotoReason]] = (),
+    failure: dict[NoticeCode, str] | None = None,
+) -> ModelInfo:
+    """Build the report. `from_log` has the labels of people whom the check-in log shows to be hard to recognise."""
+    recipe, roster, model = snapshot.recipe, snapshot.roster, snapshot.model
+    notices = failure or _advice(store, snapshot)
+    info = ModelInfo(
+        gallery=snapshot.gallery.name,
+        recipe=recipe.recipe,
+        parameters=recipe.model_dump(exclude={"recipe"}),
+        descriptor_kind=snapshot.pipeline.descriptor_kind,
+        revision=snapshot.gallery.revision,
+        identity_count=len(roster.identity_ids),
+        image_count=len(roster.image_ids),
+        image_limit=recipe.image_limit,
+        false_accept_rate=recipe.false_accept_rate,
+        modalities=recipe.modalities,
+        ready=not failure,
+        notices=[Notice(code=code, detail=detail) for code, detail in notices.items()],
+        refit=None,
+        views=[],
+        mislabelled=[],
+        look_alikes=[],
+        needs_photo=[],
+    )
+    # Evidence from the check-in log is listed before what the enrolled pictures suggest.
+    needs = dict(from_log)
+    for label in range(roster.pictured, len(roster.identity_ids)):
+        needs.setdefault(label, "no_picture")
+    if model:
+        face = model.matchers[FACE]
+        info.mode, info.answering, info.dimension = face.mode, face.answering, face.space.dimension
+        info.threshold, info.threshold_basis = face.threshold.distance, face.threshold.rests_on
+        info.fit_seconds = model.fit_seconds
+        info.views = [
+            ViewThreshold(
+                modalities=list(view),
+                threshold=matcher.threshold.distance,
+                threshold_basis=matcher.threshold.rests_on,
+                image_count=len(matcher.rows),
+            )
+            for view, matcher in model.matchers.items()
+        ]
+        summary = summarise_model(face)
+        _add_summary(info, store, snapshot, summary)
+        if "hybrid_would_do_better" not in notices:
+            for label, reason in summary.needs_photo:
+                needs.setdefault(label, reason)
+    info.needs_photo = [
+        PhotoNeeded(identity=_person(snapshot, label), reason=reason)
+        for label, reason in list(needs.items())[:MAX_LISTED]
+    ]
+    info.needs_photo_total = len(needs)
+    return info
+
+
+def _add_summary(info: ModelInfo, store: Store, snapshot: Snapshot, summary: ModelSummary) -> None:
+    roster = snapshot.roster
+    info.held_out = HeldOutEstimate(
+        member_trials=summary.member_trials,
+        member_people=summary.member_people,
+        stranger_trials=summary.stranger_trials,
+        stranger_people=summary.stranger_people,
+        rank1=summary.rank1,
+        members_named=summary.members_named,
+        strangers_named=summary.strangers_named,
+        histogram=Histogram(edges=summary.bin_edges, members=summary.member_counts, strangers=summary.stranger_counts),
+    )
+    info.mislabelled = [
+        MislabelledImage(
+            image_id=roster.image_ids[row],
+            identity=_person(snapshot, roster.labels[row]),
+            looks_like=None if other is None else _person(snapshot, other),
+            distance=distance,
+        )
+        for row, other, distance in summary.mislabelled[:MAX_LISTED]
+    ]
+    with store.database.read() as connection:
+        dismissed = all_distinct_pairs(connection, snapshot.gallery.id)
+    look_alikes = [
+        pair
+        for pair in summary.look_alikes
+        if frozenset((roster.identity_ids[pair.first], roster.identity_ids[pair.second])) not in dismissed
+    ]
+    info.look_alikes = [
+        LookAlikePair(first=_person(snapshot, first), second=_person(snapshot, second), distance=distance)
+        for first, second, distance in look_alikes[:MAX_LISTED]
+    ]
+    info.mislabelled_total, info.look_alikes_total = len(summary.mislabelled), len(look_alikes)
+
+
+def _person(snapshot: Snapshot, label: int) -> IdentityRef:
+    return IdentityRef(**ref_fields(snapshot.roster, label))
 
 
 def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
@@ -98,294 +246,3 @@ def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
             f"{100 * rate:.2g}% is extrapolated, and may name more than that."
         )
     return notices
-
-
-def set_recipe(
-    store: Store, gallery: str, wanted: SharedParameters, *, if_revision: int | None = None, dry_run: bool = False
-) -> ModelReport:
-    """The old model answers until the new one is committed."""
-
-    def planned(snapshot: Snapshot) -> Pipeline:
-        if if_revision not in (None, snapshot.gallery.revision):
-            what = f"has changed since revision {if_revision}" if snapshot.exists else "no longer exists"
-            raise KernelfaceError(Code.STALE_REVISION, f"The gallery {what}, so nothing was applied. Look at it again.")
-        recipe = wanted.applied_to(snapshot.recipe)
-        recipe.check_size(len(snapshot.roster.image_ids))
-        # Settings alone must not swap the network, should this replica have another.
-        pipeline = (
-            Pipeline.of(store.extractor, recipe)
-            if wanted.names_recipe
-            else Pipeline(store.extractor, recipe, snapshot.gallery.network)
-        )
-        pipeline.require_networks()
-        return pipeline
-
-    snapshot = store.reader.current(gallery)
-    if dry_run:
-        return _report_after_change(store, _tried(store, snapshot, planned(snapshot)))
-    with store.described_for(gallery, planned(snapshot)), store.changing(gallery) as change:
-        change.use(planned(change.before), chosen=wanted.names_recipe)
-        change.audit("set_recipe", recipe=change.after.recipe.model_dump())
-    return _report_after_change(store, change.after)
-
-
-def _tried(store: Store, snapshot: Snapshot, pipeline: Pipeline) -> Snapshot:
-    """What the gallery would be. It takes no lock and stores nothing, not even the descriptors that it computes."""
-    gallery = replace(snapshot.gallery, revision=snapshot.gallery.revision + 1)
-    tried = Snapshot(gallery, pipeline, snapshot.roster, snapshot.recently_detected)
-    if not snapshot.roster.image_ids:
-        return tried
-    with store.database.read() as connection:
-        lacking = missing_descriptors(connection, pipeline, snapshot)
-    with store.showing_progress(gallery.name, len(lacking)) as count:
-        samples = TrainingSet(store.database.read, tried, snapshot, count).samples
-        return replace(tried, model=train(pipeline.recipe, samples))
-
-
-def tune_recipe(store: Store, gallery: str, *, apply: bool) -> tuple[Tuning, bool, Snapshot]:
-    """The trials run without the lock. Returns them, whether the winner was applied, and the gallery after."""
-    store.fitted(gallery)
-    with store.database.read() as connection:
-        snapshot = store.reader.within(connection, gallery)
-        snapshot.require_model()
-        sample = tuning_sample(snapshot.recipe, TrainingSet(through(connection), snapshot, snapshot).samples)
-    tuning = tune(snapshot.recipe, sample)
-    if not apply or tuning.winner is None:
-        return tuning, False, snapshot
-    with store.changing(gallery) as change:
-        before = change.before
-        unchanged = before.gallery.id == snapshot.gallery.id and before.recipe == snapshot.recipe
-        if unchanged:
-            change.use(Pipeline(store.extractor, tuning.winner, before.gallery.network), chosen=True)
-            change.audit("set_recipe", recipe=tuning.winner.model_dump())
-    return tuning, unchanged, change.after
-
-
-def _recipe_name(body: Any) -> str:
-    if not isinstance(body, dict) or body.keys() <= SharedParameters.model_fields.keys():
-        return "settings"
-    return str(body.get("recipe"))
-
-
-if TYPE_CHECKING:
-    ModelChange = SharedParameters
-else:
-    ModelChange = Annotated[
-        Union[*(Annotated[body, Tag(name)] for name, body in _BODIES.items())],
-        Discriminator(
-            _recipe_name,
-            custom_error_type="unknown_recipe",
-            custom_error_message=f"`recipe` must be one of {', '.join(RECIPES)}, and must come with any parameter",
-        ),
-    ]
-
-
-class ViewThreshold(BaseModel):
-    modalities: list[Source]
-    threshold: float
-    threshold_basis: str
-    image_count: int
-
-
-class Histogram(BaseModel):
-    """Nearest-neighbour distances of held-out images. There is one more edge than counts."""
-
-    edges: list[float]
-    members: list[int]
-    strangers: list[int]
-
-
-class HeldOutEstimate(BaseModel):
-    """From gallery images that the model was refitted without. New pictures often differ more than these."""
-
-    member_trials: int
-    member_people: int = Field(description="How many people `rank1` and `members_named` rest on.")
-    stranger_trials: int
-    stranger_people: int = Field(description="How many people `strangers_named` rests on.")
-    rank1: float | None = Field(description="The share whose nearest person is right. Null if nobody has two images.")
-    members_named: float | None = Field(description="The share that is also within the threshold.")
-    strangers_named: float | None = Field(description="The share named when their whole person is left out.")
-    histogram: Histogram
-
-
-class MislabelledImage(BaseModel):
-    """Unlike its person's other images. One that shows another member is left out of a Fisher model."""
-
-    image_id: str
-    identity: IdentityRef
-    looks_like: IdentityRef | None = Field(description="Whom it shows. Null if that is nobody enrolled.")
-    distance: float = Field(description="Between descriptors: to them, or else to its own person.")
-
-
-class LookAlikePair(BaseModel):
-    first: IdentityRef
-    second: IdentityRef
-    distance: float
-
-
-class Dismissal(BaseModel, extra="forbid"):
-    identity_ids: list[str] = Field(min_length=2, max_length=2)
-
-
-class PhotoNeeded(BaseModel):
-    identity: IdentityRef
-    reason: PhotoReason
-
-
-class Notice(BaseModel):
-    code: NoticeCode
-    detail: str
-
-
-class Refit(BaseModel):
-    """Images described for a new recipe. The fit follows when all are done."""
-
-    done: int
-    total: int
-
-
-class ModelInfo(BaseModel):
-    """The fields about the fit are null while the gallery is empty."""
-
-    gallery: str = Field(examples=["default"])
-    recipe: str = Field(examples=["kfda"])
-    parameters: dict[str, Any] = Field(description="With `recipe`, a body that PUT /model accepts.")
-    descriptor_kind: str = Field(description="For a network, this holds the SHA-256 of its file.")
-    revision: int
-    identity_count: int
-    image_count: int
-    image_limit: int
-    false_accept_rate: float
-    modalities: list[Source]
-    ready: bool = Field(description="False if the gallery cannot answer. `notices` says why.")
-    notices: list[Notice]
-    refit: Refit | None = Field(description="While the worker that answers this is changing the gallery's recipe.")
-    mode: Literal["exact", "bounded"] | None = None
-    answering: str | None = Field(None, description="The method in use: another, where the recipe's is undefined.")
-    dimension: int | None = None
-    threshold: float | None = None
-    threshold_basis: str | None = Field(None, description="What the threshold rests on.")
-    fit_seconds: float | None = None
-    held_out: HeldOutEstimate | None = None
-    views: list[ViewThreshold] = Field(description="The threshold for a face, for an ear and for both.")
-    mislabelled: list[MislabelledImage] = Field(description=f"At most {MOST_LISTED}, as are the lists that follow.")
-    look_alikes: list[LookAlikePair]
-    needs_photo: list[PhotoNeeded]
-    mislabelled_total: int = 0
-    look_alikes_total: int = 0
-    needs_photo_total: int = 0
-
-
-class TuneRequest(BaseModel, extra="forbid"):
-    apply: bool = Field(True, description="Apply the winner, if it beats the current recipe by more than noise.")
-
-
-class TuneTrial(BaseModel):
-    parameters: dict[str, float | int | None] = Field(title="Trial Parameters")  # a client names a class after it
-    rank1: float
-    gain: float = Field(description="Over the current parameters.")
-    noise: float = Field(description="The gain that chance could explain: two standard errors.")
-    current: bool
-
-
-class TuneResult(BaseModel):
-    recipe: str
-    trials: list[TuneTrial] = Field(description="The best first.")
-    held_out_images: int
-    improved: bool = Field(description="Whether the best trial beats the current parameters by more than noise.")
-    applied: bool
-    model_revision: int
-
-
-def model_info(report: ModelReport) -> ModelInfo:
-    snapshot = report.snapshot
-    recipe, roster, model = snapshot.recipe, snapshot.roster, snapshot.model
-    info = ModelInfo(
-        gallery=snapshot.gallery.name,
-        recipe=recipe.recipe,
-        parameters=recipe.model_dump(exclude={"recipe"}),
-        descriptor_kind=snapshot.pipeline.descriptor_kind,
-        revision=snapshot.gallery.revision,
-        identity_count=len(roster.identity_ids),
-        image_count=len(roster.image_ids),
-        image_limit=recipe.image_limit,
-        false_accept_rate=recipe.false_accept_rate,
-        modalities=recipe.modalities,
-        ready=report.ready,
-        notices=[Notice(code=code, detail=detail) for code, detail in report.notices.items()],
-        refit=Refit(done=report.refit[0], total=report.refit[1]) if report.refit else None,
-        views=[],
-        mislabelled=[],
-        look_alikes=[],
-        needs_photo=[],
-    )
-    if model:
-        face = model.matchers[FACE]
-        info.mode, info.answering, info.dimension = face.mode, face.answering, face.space.dimension
-        info.threshold, info.threshold_basis = face.threshold.distance, face.threshold.rests_on
-        info.fit_seconds = model.fit_seconds
-        info.views = [
-            ViewThreshold(
-                modalities=list(view),
-                threshold=matcher.threshold.distance,
-                threshold_basis=matcher.threshold.rests_on,
-                image_count=len(matcher.rows),
-            )
-            for view, matcher in model.matchers.items()
-        ]
-        found = summarise_model(face)
-        _add_summary(info, found, report)
-    _add_needs(info, report, found.needs_photo if model and "hybrid_would_do_better" not in report.notices else [])
-    return info
-
-
-def _add_needs(info: ModelInfo, report: ModelReport, by_pictures: list[Need]) -> None:
-    """What happened at the desk comes before what the pictures suggest."""
-    roster = report.snapshot.roster
-    needs: dict[int, PhotoReason] = dict(report.hard_to_name)
-    for label in range(roster.pictured, len(roster.identity_ids)):
-        needs.setdefault(label, "no_picture")
-    for label, reason in by_pictures:
-        needs.setdefault(label, reason)
-    info.needs_photo = [
-        PhotoNeeded(identity=IdentityRef(**ref_fields(roster, label)), reason=reason)
-        for label, reason in list(needs.items())[:MOST_LISTED]
-    ]
-    info.needs_photo_total = len(needs)
-
-
-def _add_summary(info: ModelInfo, found: ModelSummary, report: ModelReport) -> None:
-    roster = report.snapshot.roster
-
-    def person(label: int) -> IdentityRef:
-        return IdentityRef(**ref_fields(roster, label))
-
-    info.held_out = HeldOutEstimate(
-        member_trials=found.member_trials,
-        member_people=found.member_people,
-        stranger_trials=found.stranger_trials,
-        stranger_people=found.stranger_people,
-        rank1=found.rank1,
-        members_named=found.members_named,
-        strangers_named=found.strangers_named,
-        histogram=Histogram(edges=found.bin_edges, members=found.member_counts, strangers=found.stranger_counts),
-    )
-    info.mislabelled = [
-        MislabelledImage(
-            image_id=roster.image_ids[row],
-            identity=person(roster.labels[row]),
-            looks_like=None if other is None else person(other),
-            distance=distance,
-        )
-        for row, other, distance in found.mislabelled[:MOST_LISTED]
-    ]
-    look_alikes = [
-        pair
-        for pair in found.look_alikes
-        if frozenset((roster.identity_ids[pair.first], roster.identity_ids[pair.second])) not in report.dismissed_pairs
-    ]
-    info.look_alikes = [
-        LookAlikePair(first=person(first), second=person(second), distance=distance)
-        for first, second, distance in look_alikes[:MOST_LISTED]
-    ]
-    info.mislabelled_total, info.look_alikes_total = len(found.mislabelled), len(look_alikes)

@@ -18,33 +18,34 @@ from ..http.parameters import (
     Since,
     Until,
     number_from_cursor,
-    to_cursor,
 )
 from ..http.problems import MODEL_CODES, documented
 from ..http.roles import Caller, Policy, Queue, Role
 from ..http.workers import Backend
 from . import model, service
-from .model import Dismissal, ModelChange, ModelInfo, TuneRequest, TuneResult, TuneTrial, model_info
 from .schemas import (
-    AuditEvent,
     AuditPage,
+    Dismissal,
     GalleryItem,
     GalleryList,
     GalleryUpdate,
     KeyItem,
     KeyList,
     KeyRequest,
+    ModelChange,
+    ModelInfo,
     NewKey,
     OwnKey,
+    TuneRequest,
+    TuneResult,
 )
 
 router = APIRouter(tags=["galleries"], route_class=GuardedRoute)
+model_router = APIRouter(tags=["model"], route_class=GuardedRoute)
+keys_router = APIRouter(tags=["keys"], route_class=GuardedRoute)
 
 _NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
-
-model_router = APIRouter(tags=["model"], route_class=GuardedRoute)
-
-_EXAMPLES = [
+_RECIPE_EXAMPLES = [
     {"recipe": "kfda"},
     {"recipe": "kpca", "kernel": "polynomial", "degree": 2, "components": 32},
     {"false_accept_rate": 0.001},
@@ -52,23 +53,20 @@ _EXAMPLES = [
 # A default, not None: a generated client cannot leave out a body that may be null.
 _TUNE_AND_APPLY = TuneRequest(apply=True)
 
-keys_router = APIRouter(tags=["keys"], route_class=GuardedRoute)
-
 
 @router.get("/galleries", responses=documented())
 @Policy(Role.MANAGE)
 async def list_galleries(request: Request) -> GalleryList:
     """List the galleries that the key opens. The first enrolment, sync, recipe or key creates one, as PATCH can."""
-    statuses = await Backend.of(request).read(service.gallery_statuses, Caller.of(request).gallery)
-    return GalleryList(items=[GalleryItem.of(status) for status in statuses])
+    return GalleryList(items=await Backend.of(request).read(service.list_galleries, Caller.of(request).gallery))
 
 
 @router.get("/galleries/{name}", responses=documented(*_NO_GALLERY))
 @Policy(Role.MANAGE)
 async def get_gallery(request: Request, name: GalleryName) -> GalleryItem:
-    """A gallery's size, its settings, and how its webhook stands."""
+    """Fetch a gallery's size, settings and webhook status."""
     Caller.of(request).require_gallery(name)
-    return GalleryItem.of(await Backend.of(request).read(service.gallery_status, name))
+    return await Backend.of(request).read(service.get_gallery, name)
 
 
 @router.patch(
@@ -84,9 +82,7 @@ async def update_gallery(
 ) -> GalleryItem:
     """Change a gallery's settings, such as its time zone and how long it keeps check-ins."""
     Caller.of(request).require_gallery(name)
-    settings = body.model_dump(exclude_unset=True)
-    status = await Backend.of(request).write(service.update_gallery, name, settings, if_version, create)
-    return GalleryItem.of(status)
+    return await Backend.of(request).write(service.update_gallery, name, body, if_version, create)
 
 
 @router.delete("/galleries/{name}", status_code=204, responses=documented(*_NO_GALLERY, Code.STALE_REVISION))
@@ -109,24 +105,21 @@ async def list_audit_events(
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> AuditPage:
-    """Enrolments, edits, deletions, exports, imports and recipe changes, the newest first."""
+    """List enrolments, edits, deletions, exports, imports and recipe changes, the newest first."""
     wanted = AuditFilter(identity_id, since, until, with_predecessors=Caller.of(request).gallery is None)
-    events, last = await Backend.of(request).read(
-        service.list_events, gallery, wanted, number_from_cursor(cursor), limit
-    )
-    return AuditPage(items=[AuditEvent(**event._asdict()) for event in events], next_cursor=to_cursor(last))
+    return await Backend.of(request).read(service.list_events, gallery, wanted, number_from_cursor(cursor), limit)
 
 
 @model_router.get("/model", responses=documented())
 async def get_model(request: Request, gallery: Gallery = DEFAULT_GALLERY) -> ModelInfo:
-    """The recipe, the threshold and what it rests on, a held-out estimate, and images worth a second look."""
-    return await Backend.of(request).read(lambda store: model_info(model.report_model(store, gallery)))
+    """Report the recipe, the threshold and its basis, a held-out estimate of accuracy, and images to review."""
+    return await Backend.of(request).read_model(model.report_model, gallery)
 
 
 @model_router.put("/model", responses=documented(Code.GALLERY_FULL, Code.STALE_REVISION, *MODEL_CODES))
 async def set_model(
     request: Request,
-    body: Annotated[ModelChange, Body(examples=_EXAMPLES)],
+    body: Annotated[ModelChange, Body(examples=_RECIPE_EXAMPLES)],
     gallery: Gallery = DEFAULT_GALLERY,
     dry_run: Annotated[bool, Query(description="Answer with the model that would result, and store nothing.")] = False,
     if_revision: Annotated[
@@ -138,9 +131,7 @@ async def set_model(
     `false_accept_rate`, `modalities` and `ear_weight` belong to the gallery: they keep their values unless
     sent, and can be sent without a recipe.
     """
-    return model_info(
-        await Backend.of(request).write(model.set_recipe, gallery, body, if_revision=if_revision, dry_run=dry_run)
-    )
+    return await Backend.of(request).write(model.set_recipe, gallery, body, if_revision=if_revision, dry_run=dry_run)
 
 
 @model_router.post("/model/look-alikes/dismiss", status_code=204, responses=documented(Code.IDENTITY_NOT_FOUND))
@@ -154,15 +145,9 @@ async def tune_model(
     request: Request, body: TuneRequest = _TUNE_AND_APPLY, gallery: Gallery = DEFAULT_GALLERY
 ) -> TuneResult:
     """Cross-validate the recipe's kernel width, regularisation and dimension on the gallery alone."""
-    tuning, applied, snapshot = await Backend.of(request).write(model.tune_recipe, gallery, apply=body.apply)
-    return TuneResult(
-        recipe=snapshot.recipe.recipe,
-        trials=[TuneTrial(current=trial.parameters == tuning.current, **trial._asdict()) for trial in tuning.trials],
-        held_out_images=tuning.images,
-        improved=tuning.winner is not None,
-        applied=applied,
-        model_revision=snapshot.gallery.revision,
-    )
+    backend = Backend.of(request)
+    await backend.await_repair(gallery)
+    return await backend.write(model.tune_recipe, gallery, apply=body.apply)
 
 
 @keys_router.post("/keys", status_code=201, responses=documented())
@@ -190,7 +175,7 @@ async def list_keys(
 @keys_router.delete("/keys/{key_id}", status_code=204, responses=documented(Code.KEY_NOT_FOUND, Code.NOT_FOUND))
 @Policy(Role.MAIN, Queue.CONTROL)
 async def revoke_key(request: Request, key_id: str) -> None:
-    """Revoke a key. From this answer on, it does nothing on any worker or replica, even in a request under way."""
+    """Revoke a key. It stops working at once on every worker and replica, even in a request under way."""
     await Backend.of(request).revoke(key_id)
 
 
@@ -204,6 +189,6 @@ async def get_own_key(
     caller = Caller.of(request)
     own = OwnKey.model_validate({"role": caller.role.value, "gallery": caller.gallery})
     if find is not None:
-        names = await Backend.of(request).read(service.spellings, find)
+        names = await Backend.of(request).read(service.find_gallery_names, find)
         own.found = next(filter(caller.opens, names), None) if caller.role.includes(Role.IDENTIFY) else None
     return own

@@ -1,16 +1,38 @@
-"""Galleries, keys and audit events, as the API gives them."""
+"""The request and response bodies for galleries, their models, their keys and the audit trail."""
 
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
 from ...gallery.export import GallerySettings, KeepDays
 from ...gallery.names import DEFAULT_GALLERY, GALLERY_PATTERN
+from ...recognition.descriptors import Source
+from ...recognition.model import RECIPES
+from ...recognition.recipes import SharedParameters
+from ...recognition.review import Reason
 from ...store.galleries import KeyRole
+from ..checkins.log import Strain
 from ..checkins.schemas import PhotoCheckStatusJson
-from .service import GalleryStatus
+from ..people.schemas import IdentityRef
 
+NoticeCode = Literal[
+    "weights_missing",
+    "weights_invalid",
+    "embedding_mismatch",
+    "fit_failed",
+    "hybrid_would_do_better",
+    "networks_missing",
+    "network_uncalibrated",
+    "network_lacks_groups",
+    "rate_beyond_evidence",
+]
+
+PhotoReason = Literal[Reason, Strain, "no_picture"]
+
+MAX_LISTED = 50  # items in each list of a model's report
+
+_MODEL_BODIES = RECIPES | {"settings": SharedParameters}
 _ROLE = (
     "`identify` may only identify and verify. `manage` may do everything in the gallery but manage keys. "
     "`checkins` may only read the gallery's check-in log, and `metrics` only the whole server's /metrics."
@@ -31,10 +53,10 @@ class GalleryUpdate(GallerySettings):
 
 class WebhookStatusJson(BaseModel):
     state: Literal["ok", "failing", "log_off"] = Field(description="`log_off`: there are no check-ins to post.")
-    host: str = Field(description="Of its address. Only the main key is shown the rest.", examples=["crm.example"])
+    host: str = Field(description="The URL's host. Only the main key sees the whole URL.", examples=["crm.example"])
     undelivered: int
     lag_seconds: float = Field(description="The age of the first check-in that the receiver has not taken, or 0.")
-    failures: int = Field(description="How often that one has been tried.")
+    failures: int = Field(description="How often that check-in has been tried.")
     last_error: str | None = Field(examples=["The receiver answered 500."])
     next_attempt_at: datetime | None
     disabled: bool = Field(description="The receiver answered 410. Nothing is tried until the webhook is set again.")
@@ -61,20 +83,6 @@ class GalleryItem(GallerySettings):
         description="Null unless the server's clock has jumped forward, and people or check-ins that seem due for "
         "erasure are kept until this time in case the clock is wrong."
     )
-
-    @classmethod
-    def of(cls, status: GalleryStatus) -> Self:
-        return cls.model_validate(
-            vars(status.row)
-            | status.summary._asdict()
-            | {
-                "version": status.version,
-                "erasure_held_until": status.erasure_held_until,
-                "keep_checkins_days": status.keep_checkins_days,
-                "photo_check_status": status.photo_check and status.photo_check._asdict(),
-                "webhook": status.webhook and status.webhook._asdict(),
-            }
-        )
 
 
 class GalleryList(BaseModel):
@@ -106,7 +114,7 @@ class KeyRequest(BaseModel):
 
 
 class KeyItem(BaseModel):
-    id: str = Field(description="What revokes the key. It opens nothing.")
+    id: str = Field(description="The id by which to revoke the key. It is no secret.")
     gallery: str
     role: KeyRole = Field(description=_ROLE)
     label: str
@@ -125,3 +133,142 @@ class OwnKey(BaseModel):
     role: Literal[KeyRole, "main"]
     gallery: str | None = Field(description="The only gallery that the key opens, or null if it opens them all.")
     found: str | None = Field(None, description="With `find`: the gallery of that name, if the key opens one.")
+
+
+def _recipe_name(body: Any) -> str:
+    """Choose the schema of a body of PUT /model: a recipe, or only the parameters that all recipes share."""
+    if not isinstance(body, dict) or body.keys() <= SharedParameters.model_fields.keys():
+        return "settings"
+    return str(body.get("recipe"))
+
+
+if TYPE_CHECKING:
+    ModelChange = SharedParameters
+else:
+    ModelChange = Annotated[
+        Union[*(Annotated[body, Tag(name)] for name, body in _MODEL_BODIES.items())],
+        Discriminator(
+            _recipe_name,
+            custom_error_type="unknown_recipe",
+            custom_error_message=f"`recipe` must be one of {', '.join(RECIPES)}, and must come with any parameter",
+        ),
+    ]
+
+
+class ViewThreshold(BaseModel):
+    modalities: list[Source]
+    threshold: float
+    threshold_basis: str
+    image_count: int
+
+
+class Histogram(BaseModel):
+    """Nearest-neighbour distances of held-out images. There is one more edge than counts."""
+
+    edges: list[float]
+    members: list[int]
+    strangers: list[int]
+
+
+class HeldOutEstimate(BaseModel):
+    """Accuracy on gallery images that were held out of a fit. New pictures often differ more than these."""
+
+    member_trials: int
+    member_people: int = Field(description="How many people `rank1` and `members_named` rest on.")
+    stranger_trials: int
+    stranger_people: int = Field(description="How many people `strangers_named` rests on.")
+    rank1: float | None = Field(description="The share whose nearest person is right. Null if nobody has two images.")
+    members_named: float | None = Field(description="The share that is also within the threshold.")
+    strangers_named: float | None = Field(description="The share named when their whole person is left out.")
+    histogram: Histogram
+
+
+class MislabelledImage(BaseModel):
+    """An image unlike its person's other images. If it shows another member, a Fisher model leaves it out."""
+
+    image_id: str
+    identity: IdentityRef
+    looks_like: IdentityRef | None = Field(description="Whom it shows. Null if that is nobody enrolled.")
+    distance: float = Field(description="The descriptor distance to `looks_like`, or else to its own person.")
+
+
+class LookAlikePair(BaseModel):
+    first: IdentityRef
+    second: IdentityRef
+    distance: float
+
+
+class Dismissal(BaseModel, extra="forbid"):
+    identity_ids: list[str] = Field(min_length=2, max_length=2)
+
+
+class PhotoNeeded(BaseModel):
+    identity: IdentityRef
+    reason: PhotoReason
+
+
+class Notice(BaseModel):
+    code: NoticeCode
+    detail: str
+
+
+class Refit(BaseModel):
+    """Progress in extracting descriptors for a new recipe. The fit follows when all images are done."""
+
+    done: int
+    total: int
+
+
+class ModelInfo(BaseModel):
+    """The fields about the fit are null while the gallery is empty."""
+
+    gallery: str = Field(examples=["default"])
+    recipe: str = Field(examples=["kfda"])
+    parameters: dict[str, Any] = Field(description="With `recipe`, a body that PUT /model accepts.")
+    descriptor_kind: str = Field(description="For a network, this holds the SHA-256 of its file.")
+    revision: int
+    identity_count: int
+    image_count: int
+    image_limit: int
+    false_accept_rate: float
+    modalities: list[Source]
+    ready: bool = Field(description="False if the gallery cannot answer. `notices` says why.")
+    notices: list[Notice]
+    refit: Refit | None = Field(description="While the worker that answers this is changing the gallery's recipe.")
+    mode: Literal["exact", "bounded"] | None = None
+    answering: str | None = Field(
+        None, description="The method in use. It differs from the recipe's in a tiny gallery."
+    )
+    dimension: int | None = None
+    threshold: float | None = None
+    threshold_basis: str | None = Field(None, description="What the threshold rests on.")
+    fit_seconds: float | None = None
+    held_out: HeldOutEstimate | None = None
+    views: list[ViewThreshold] = Field(description="The threshold for a face, for an ear and for both.")
+    mislabelled: list[MislabelledImage] = Field(description=f"At most {MAX_LISTED}, as are the lists that follow.")
+    look_alikes: list[LookAlikePair]
+    needs_photo: list[PhotoNeeded]
+    mislabelled_total: int = 0
+    look_alikes_total: int = 0
+    needs_photo_total: int = 0
+
+
+class TuneRequest(BaseModel, extra="forbid"):
+    apply: bool = Field(True, description="Apply the winner, if it beats the current recipe by more than noise.")
+
+
+class TuneTrial(BaseModel):
+    parameters: dict[str, float | int | None] = Field(title="Trial Parameters")  # a client names a class after it
+    rank1: float
+    gain: float = Field(description="Over the current parameters.")
+    noise: float = Field(description="The gain that chance could explain: two standard errors.")
+    current: bool
+
+
+class TuneResult(BaseModel):
+    recipe: str
+    trials: list[TuneTrial] = Field(description="The best first.")
+    held_out_images: int
+    improved: bool = Field(description="Whether the best trial beats the current parameters by more than noise.")
+    applied: bool
+    model_revision: int

@@ -56,18 +56,18 @@ from ..people.service import check_metadata, erased_after_membership, in_new_zon
 from ..retention import erase_expired
 from .service import history_of
 
-_CHECKINS_AT_A_TIME = 5_000
+_CHECKINS_PER_BATCH = 5_000
 
 
 def export_gallery(
     store: Store, gallery: str, file: IO[bytes], person: PersonSelector | None = None, progress: Progress | None = None
 ) -> Manifest:
-    """Everyone, or one `person` with their descriptors and audit trail too.
+    """Export the whole gallery, or one `person` together with their descriptors and audit trail.
 
-    It holds the write lock, which lets identification go on. A long read would not: on SQLite, a writer that
-    waits for it keeps new readers out.
+    The export holds the write lock, which lets identification continue. A long read transaction would not, because on
+    SQLite a writer that waits for that read blocks new readers.
     """
-    erase_expired(store, gallery)  # or they would live on in the copy
+    erase_expired(store, gallery)  # expired data must not survive in the export
     prune_checkins(store, gallery)
     with store.changing(gallery) as change:
         connection, snapshot, roster = change.connection, change.before, change.before.roster
@@ -79,7 +79,7 @@ def export_gallery(
             image_ids = [roster.image_ids[row] for row in roster.rows_of(label).tolist()]
         snapshot.require_existing()
         rows, row = fetch_identities(connection, people), snapshot.gallery
-        tally = CopyProgress(progress, len(image_ids) + (0 if only else count_checkin_rows(connection, row.id)))
+        copied = CopyProgress(progress, len(image_ids) + (0 if only else count_checkin_rows(connection, row.id)))
         with create_export(
             file,
             gallery=gallery,
@@ -107,8 +107,8 @@ def export_gallery(
                         filename=image.filename,
                         created_at=image.created_at,
                     )
-                tally.add(len(ids))
-            export.add_checkins(_checkins(connection, row.id, only, tally))
+                copied.add(len(ids))
+            export.add_checkins(_checkins(connection, row.id, only, copied))
             if only:
                 events = [event._asdict() for event in history_of(connection, gallery, only[0])]
                 export.add_file("audit.json", json.dumps(events, indent=1))
@@ -117,13 +117,13 @@ def export_gallery(
 
 
 def _checkins(
-    connection: Connection, gallery_id: str, only: list[str] | None, tally: CopyProgress
+    connection: Connection, gallery_id: str, only: list[str] | None, copied: CopyProgress
 ) -> Iterator[CheckinRow]:
     after = 0
-    while rows := page_of_checkins(connection, gallery_id, identity_ids=only, after=after, limit=_CHECKINS_AT_A_TIME):
+    while rows := page_of_checkins(connection, gallery_id, identity_ids=only, after=after, limit=_CHECKINS_PER_BATCH):
         yield from rows
         after = rows[-1].id
-        tally.add(0 if only else len(rows))
+        copied.add(0 if only else len(rows))
 
 
 class Imported(NamedTuple):
@@ -131,44 +131,44 @@ class Imported(NamedTuple):
     people: int
     images: int
     checkins: int
-    described_otherwise: bool  # than where it was exported
+    described_otherwise: bool  # whether this server extracts another kind of descriptor than the exporting server
 
 
 def import_gallery(
     store: Store, gallery: str | None, file: IO[bytes], keep_expired: KeepExpired, progress: Progress | None = None
 ) -> Imported:
-    """By default into the gallery that it came from. It arrives whole or not at all, and is fitted again."""
+    """Import an export in one transaction and fit its model. By default the gallery keeps its exported name."""
     with open_export(file) as export:
         manifest = export.manifest
         gallery = check_gallery_name(gallery or manifest.gallery)
         manifest.recipe.check_size(len(manifest.images))
         pipeline, settings = Pipeline.of(store.extractor, manifest.recipe), _settings(manifest)
-        _require_empty(snapshot := store.reader.current(gallery))  # before anyone is asked a question
+        _require_empty(snapshot := store.reader.current(gallery))  # before `keep_expired` prompts the user
         people = _people(manifest, settings.get("time_zone", snapshot.gallery.time_zone))
-        people = _without_old_dates(gallery, people, keep_expired)
-        tally = CopyProgress(progress, len(manifest.images) + manifest.checkin_count)
+        people = _resolve_expired(gallery, people, keep_expired)
+        copied = CopyProgress(progress, len(manifest.images) + manifest.checkin_count)
         with store.changing(gallery) as change:
             _require_empty(change.before)
             connection, gallery_id = change.connection, change.gallery_id()
-            change.configure(checkin_history=new_id(), **settings)
+            change.apply(checkin_history=new_id(), **settings)
             ids = _ids(connection, people, manifest)
             insert_identities(connection, gallery_id, [person._replace(id=ids[person.id]) for person in people])
             insert_distinct_pairs(connection, gallery_id, _distinct_pairs(manifest, people, ids))
             if manifest.sync:
                 import_sync_memory(connection, gallery_id, manifest.sync, ids)
             pictures = [image for image in manifest.images if str(image.identity_id) in ids]
-            tally.add(len(manifest.images) - len(pictures))
+            copied.add(len(manifest.images) - len(pictures))
             for batch in batches(pictures):
                 rows = [_image(export, image, ids) for image in batch]
                 insert_images(connection, gallery_id, rows)
                 store_descriptors(connection, pipeline, extract_descriptors(pipeline, rows))
-                tally.add(len(rows))
+                copied.add(len(rows))
             change.audit("import", identity_ids=[ids[person.id] for person in people])
             revision = max(manifest.revision, change.before.gallery.revision + 1)
-            change.use(pipeline, revisions=revision - change.after.gallery.revision, chosen=manifest.recipe_chosen)
-            # Last, because on SQLite a write that does not stay in memory keeps readers out until its commit.
+            change.apply(pipeline, revision=revision, chosen=manifest.recipe_chosen)
+            # Check-ins come last: on SQLite, a write that spills out of memory blocks readers until its commit.
             with store.database.dialect.in_bulk(connection):
-                added = _add_checkins(connection, gallery_id, export, ids, tally)
+                added = _add_checkins(connection, gallery_id, export, ids, copied)
             skip_to_end(connection, gallery_id)
     otherwise = manifest.descriptor_kind not in ("", pipeline.descriptor_kind)
     return Imported(gallery, len(people), len(pictures), added, otherwise)
@@ -208,8 +208,8 @@ def _person(person: ExportedIdentity) -> IdentityRow:
     return IdentityRow(**vars(person) | as_stored)
 
 
-def _without_old_dates(gallery: str, people: list[IdentityRow], keep_expired: KeepExpired) -> list[IdentityRow]:
-    """Those whose erase date has passed lose the date, or are left out."""
+def _resolve_expired(gallery: str, people: list[IdentityRow], keep_expired: KeepExpired) -> list[IdentityRow]:
+    """Leave out the people whose erase date has passed or, if `keep_expired` says so, clear that date."""
     expired = {
         person.id: Expired(gallery, person.name, person.external_id, person.expires_at)
         for person in people
@@ -221,7 +221,7 @@ def _without_old_dates(gallery: str, people: list[IdentityRow], keep_expired: Ke
 
 
 def _ids(connection: Connection, people: list[IdentityRow], manifest: Manifest) -> dict[str, str]:
-    """For each of the file's ids, the one to store. They are kept, unless this is a copy beside its original."""
+    """Map the export's ids to the ids to store. They stay the same, unless the original is in this store too."""
     person_ids, image_ids = [person.id for person in people], [str(image.id) for image in manifest.images]
     taken = fetch_identities(connection, person_ids) or any_images_exist(connection, image_ids)
     return {old: new_id() if taken else old for old in (*person_ids, *image_ids)}
@@ -250,18 +250,18 @@ def _image(export: ExportReader, image: ExportedImage, ids: Mapping[str, str]) -
 
 
 def _add_checkins(
-    connection: Connection, gallery_id: str, export: ExportReader, ids: Mapping[str, str], tally: CopyProgress
+    connection: Connection, gallery_id: str, export: ExportReader, ids: Mapping[str, str], copied: CopyProgress
 ) -> int:
-    """Less those that have grown too old since, and those of people who were left out."""
+    """Import the check-ins that are within the retention period and whose person was imported. Return the count."""
     if not (days := export.manifest.keep_checkins_days):
         return 0
     set_keep_days(connection, gallery_id, days)
     unread, oldest, added = export.checkins(), datetime.fromisoformat(retention_cutoff(days)), 0
-    while batch := list(islice(unread, _CHECKINS_AT_A_TIME)):
+    while batch := list(islice(unread, _CHECKINS_PER_BATCH)):
         kept = [_checkin(row, ids[row.identity_id]) for row in batch if row.identity_id in ids and row.at >= oldest]
         insert_checkins(connection, gallery_id, kept)
         added += len(kept)
-        tally.add(len(batch))
+        copied.add(len(batch))
     return added
 
 

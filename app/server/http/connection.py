@@ -1,13 +1,13 @@
-"""uvicorn's HTTP/1.1 connection, mended for clients that offer HTTP/2 and for those that never finish a request."""
+"""uvicorn's HTTP/1.1 protocol, extended to handle offers of HTTP/2 and requests whose headers never end."""
 
 import asyncio
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from ..checkins.routes import server_stopping
+from .workers import server_stopping
 
-# For a request's line and headers. Admission times the body.
+# Limits on a request's line and headers. `GuardedRoute` limits the body.
 HEAD_SECONDS = 20.0
 _MAX_HEAD_BYTES = 2**20
 
@@ -53,9 +53,9 @@ class Connection(HttpToolsProtocol):
         super().shutdown()
 
     def _parse(self, data: bytes) -> None:
-        """Java and `curl --http2` offer `Upgrade: h2c`, which a server may ignore (RFC 9110, 7.8).
+        """Parse data, ignoring the `Upgrade: h2c` that Java and `curl --http2` send (RFC 9110, 7.8).
 
-        httptools takes it as agreed and skips the body, so the request is parsed again without the offer.
+        httptools treats the upgrade as agreed and skips the body, so the request is parsed again without the offer.
         """
         while True:
             try:
@@ -71,7 +71,7 @@ class Connection(HttpToolsProtocol):
                 self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn sets it
 
     def _await_head(self) -> None:
-        """uvicorn's own timer runs only from an answer to the next byte."""
+        """Start the deadline for the headers. uvicorn's own timer stops at a request's first byte."""
         self._deadline = self._deadline or self.loop.call_later(HEAD_SECONDS, self.transport.close)
 
     def _stop_waiting(self) -> None:

@@ -29,16 +29,16 @@ class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = getattr(record, "fields", {})
         if record.exc_info and record.exc_info[0]:
-            # An exception's own message may quote a name.
+            # The exception's message is left out, because it may quote a person's name.
             fields = fields | {"error": record.exc_info[0].__name__, "trace": traceback.format_tb(record.exc_info[2])}
         return _line(record.levelname.lower(), record.getMessage(), fields)
 
 
-def log_request(method: str, route: str, status: int, seconds: float) -> None:
-    """Written directly, because a log record would cost a tenth of an identification."""
+def _log_request(method: str, route: str, status: int, seconds: float) -> None:
+    """Write the line directly. A log record would add a tenth to the time of an identification."""
     if _log.isEnabledFor(logging.INFO):
         fields = {"method": method, "route": route, "status": status, "ms": round(1000 * seconds, 2)}
-        with suppress(OSError):  # a full disk must not fail a probe
+        with suppress(OSError):  # a full disk must not fail a request
             sys.stderr.write(_line("info", "request", fields) + "\n")
 
 
@@ -66,7 +66,7 @@ class RequestMiddleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        if self._root_path:  # uvicorn's own option also prefixes the path, which suits only a proxy that strips it
+        if self._root_path:  # uvicorn's own option also prefixes the path, which needs a proxy that strips it
             scope["root_path"] = self._root_path
         started, status = time.perf_counter(), 0
         headers = dict(scope["headers"])
@@ -97,4 +97,4 @@ class RequestMiddleware:
         route = getattr(scope.get("route"), "path", "other")
         method = scope["method"] if scope["method"] in _METHODS else "OTHER"
         self._metrics.count_request(method, route, status, seconds)
-        log_request(method, route, status, seconds)
+        _log_request(method, route, status, seconds)

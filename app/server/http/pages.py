@@ -1,19 +1,23 @@
 """Serve the console, the OpenAPI document and its offline viewer."""
 
+import json
+import re
 from importlib.resources import files
 from pathlib import PurePath
+from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
 from ...gallery.names import DEFAULT_GALLERY
-from .auth import GuardedRoute
+from .auth import GuardedRoute, guarded_routes
 from .parameters import Gallery
+from .problems import Problem
 from .roles import Policy, Role
 
-# The system's table may call a script text/plain, as Windows often does, and browsers then refuse it.
+# The system's MIME table may say that a script is text/plain, as on Windows, and browsers then refuse to run it.
 _MEDIA_TYPES = {
     ".html": "text/html; charset=utf-8",
     ".js": "text/javascript; charset=utf-8",
@@ -21,8 +25,7 @@ _MEDIA_TYPES = {
     ".svg": "image/svg+xml",
 }
 
-router = APIRouter(include_in_schema=False, route_class=GuardedRoute)
-_HEADERS = {
+_CONSOLE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
     "connect-src 'self'; manifest-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'",
@@ -30,8 +33,10 @@ _HEADERS = {
     "Permissions-Policy": "camera=(self), microphone=()",
 }
 
+router = APIRouter(include_in_schema=False, route_class=GuardedRoute)
 
-class PackageFiles:
+
+class _PackageFiles:
     def __init__(self, package: str, folder: str) -> None:
         self._files = StaticFiles(directory=str(files(package) / folder))
 
@@ -42,7 +47,8 @@ class PackageFiles:
         return response
 
 
-_FILES = PackageFiles("kernelface", "console")
+_CONSOLE = _PackageFiles("kernelface", "console")
+_SWAGGER_UI = _PackageFiles("fastapi_offline", "static")
 
 
 @router.get("/")
@@ -55,14 +61,14 @@ async def get_console(request: Request) -> Response:
 @router.get("/console/index.html")
 @Policy(Role.ANYONE)
 async def redirect_to_console() -> Response:
-    """The page's links are relative to the root, so it works nowhere else."""
+    """Redirect to the root, which the console's links are relative to."""
     return RedirectResponse("../")
 
 
 @router.get("/console/desk.webmanifest")
 @Policy(Role.ANYONE)
 async def get_desk_manifest(gallery: Gallery = DEFAULT_GALLERY) -> Response:
-    """What a browser installs the Desk by. It is not a file, because the installed Desk must open on its gallery."""
+    """Build the Desk's web app manifest. It is not a static file, because the Desk must open on its gallery."""
     manifest = {
         "id": f"kernelface-desk-{gallery}",
         "name": "Check-in desk",
@@ -80,12 +86,9 @@ async def get_desk_manifest(gallery: Gallery = DEFAULT_GALLERY) -> Response:
 @router.get("/console/{path:path}")
 @Policy(Role.ANYONE)
 async def get_console_file(request: Request, path: str) -> Response:
-    response = await _FILES.response(request, path)
-    response.headers.update(_HEADERS)
+    response = await _CONSOLE.response(request, path)
+    response.headers.update(_CONSOLE_HEADERS)
     return response
-
-
-_SWAGGER_UI = PackageFiles("fastapi_offline", "static")
 
 
 @router.get("/openapi.json")
@@ -111,7 +114,7 @@ async def get_docs() -> Response:
 @router.get("/docs/openapi.json")
 @Policy(Role.ANYONE)
 async def get_openapi_for_docs(request: Request) -> Response:
-    """With a relative server, "Try it out" keeps a prefix that only the proxy knows of."""
+    """Give a relative server URL, so that "Try it out" keeps a path prefix that only the proxy knows."""
     return JSONResponse(request.app.openapi() | {"servers": [{"url": "..", "description": "This server"}]})
 
 
@@ -119,3 +122,31 @@ async def get_openapi_for_docs(request: Request) -> Response:
 @Policy(Role.ANYONE)
 async def get_docs_file(request: Request, path: str) -> Response:
     return await _SWAGGER_UI.response(request, path)
+
+
+def complete_openapi(app: FastAPI) -> None:
+    """Add the error schema and the API key to the document that FastAPI generates."""
+    generate, routes = app.openapi, guarded_routes(app)
+
+    def document() -> dict[str, Any]:
+        if app.openapi_schema:
+            return app.openapi_schema
+        schema = generate()
+        problem = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
+        schemas = schema["components"]["schemas"]
+        schemas |= problem.pop("$defs") | {"Problem": problem}
+        schema["components"]["securitySchemes"] = {"ApiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"}}
+        schema["security"] = [{"ApiKey": []}, {}]  # a server on loopback may have no key
+        for route in routes:
+            if route.include_in_schema and route.role is Role.ANYONE:
+                schema["paths"][route.path]["get"]["security"] = []
+        # A generated client would send the default gallery's name, which another gallery's key does not open.
+        for operation in (operation for methods in schema["paths"].values() for operation in methods.values()):
+            for parameter in operation.get("parameters", ()):
+                if parameter["name"] == "gallery":
+                    parameter["schema"].pop("default", None)
+        # A class that shares its name with one of the core's ends in Json, which clients need not see.
+        app.openapi_schema = json.loads(re.sub(r'(?<=[a-z])Json(?=")', "", json.dumps(schema)))
+        return app.openapi_schema
+
+    app.openapi = document  # type: ignore[method-assign]

@@ -33,20 +33,20 @@ Cropped = Annotated[
 TopK = Annotated[int, Query(ge=1, le=100, description="How many of the nearest people to list.")]
 RejectUnknown = Annotated[bool, Query(description="False gives the plain nearest neighbour, however far.")]
 
-_FORM = "A time, or a day, which means its start. Without a zone, it is in the gallery's `time_zone`."
+_TIME_FORMAT = "A time, or a day, which means its start. Without a zone, it is in the gallery's `time_zone`."
 
 Cursor = Annotated[str | None, Query(max_length=4_000, description="The `next_cursor` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1_000, description="The most items on a page.")]
 
 
-def _with_plus(text: str | None) -> str | None:
-    """The + of a zone arrives as a space, unless the caller escaped it."""
+def _restore_plus(text: str | None) -> str | None:
+    """Restore the + of a UTC offset, which arrives as a space unless the caller escaped it."""
     return text and re.sub(r"(:[\d.]+) (?=[\d:]+$)", r"\1+", text)
 
 
-TimeText = Annotated[str | None, AfterValidator(_with_plus)]
-Since = Annotated[TimeText, Query(max_length=64, description=f"From then on. {_FORM}", examples=["2026-01-01"])]
-Until = Annotated[TimeText, Query(max_length=64, description=f"Before then. {_FORM}", examples=["2036-01-01"])]
+TimeText = Annotated[str | None, AfterValidator(_restore_plus)]
+Since = Annotated[TimeText, Query(max_length=64, description=f"From then on. {_TIME_FORMAT}", examples=["2026-01-01"])]
+Until = Annotated[TimeText, Query(max_length=64, description=f"Before then. {_TIME_FORMAT}", examples=["2036-01-01"])]
 
 
 @overload
@@ -61,20 +61,18 @@ def text_from_cursor(cursor: str | None) -> str:
     try:
         return urlsafe_b64decode((cursor or "") + "==").decode()
     except ValueError:
-        raise _invalid() from None
+        raise _invalid_cursor() from None
 
 
 def number_from_cursor(cursor: str | None) -> int | None:
     text = text_from_cursor(cursor)
     if text and not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise _invalid()
+        raise _invalid_cursor()
     return int(text) if text else None
 
 
-def _invalid() -> KernelfaceError:
-    return KernelfaceError(
-        Code.INVALID_REQUEST, "The cursor is not one of ours. Send a page's `next_cursor` unchanged."
-    )
+def _invalid_cursor() -> KernelfaceError:
+    return KernelfaceError(Code.INVALID_REQUEST, "The cursor is not valid. Send a page's `next_cursor` unchanged.")
 
 
 def version_of(*state: object) -> str:
@@ -82,7 +80,7 @@ def version_of(*state: object) -> str:
 
 
 def gallery_version(gallery: GalleryRow) -> str:
-    """The token is new with each change of people, pictures or settings, and not with a check-in."""
+    """Return a version that changes with the gallery's people, pictures or settings, but not with a check-in."""
     return version_of(gallery.token)
 
 
@@ -92,5 +90,5 @@ def require_gallery_version(gallery: GalleryRow, seen: str | None) -> None:
 
 
 def stale_version_error(what: str, **extra: object) -> KernelfaceError:
-    detail = f"The {what} has changed since it was looked at, so nothing was done. Look at it again."
+    detail = f"The {what} has changed since you fetched it, so nothing was done. Fetch it again."
     return KernelfaceError(Code.STALE_REVISION, detail, **extra)

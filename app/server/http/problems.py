@@ -17,9 +17,9 @@ MEDIA_TYPE = "application/problem+json"
 _RETRY_AFTER_SECONDS = 1
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
-# What any route that looks for a face in one picture can answer.
+# The errors of any route that looks for a face in one picture.
 IMAGE_CODES = (Code.EMPTY_FILE, Code.DAMAGED_IMAGE, Code.UNSUPPORTED_IMAGE, Code.TOO_MANY_PIXELS, Code.NO_FACE)
-# What any route that describes faces or fits a model can answer.
+# The errors of any route that extracts descriptors or fits a model.
 MODEL_CODES = (Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.EMBEDDING_MISMATCH, Code.FIT_FAILED)
 
 
@@ -85,7 +85,7 @@ def problem_response(error: KernelfaceError) -> Response:
 
 
 def invalid_request(faults: Sequence[Mapping[str, Any]]) -> KernelfaceError:
-    """From pydantic's errors. The input itself is left out: it may be binary, or someone's name."""
+    """Convert pydantic's errors. The input is left out, because it may be binary data or a person's name."""
     errors = [
         {
             "type": fault["type"],
@@ -105,7 +105,7 @@ def _limit_of(fault: Mapping[str, Any]) -> float | None:
 
 
 def documented(*codes: Code) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`: its own codes, and those that any route can give."""
+    """Build a route's `responses` from its own error codes and the codes that every route can return."""
     common = (
         Code.MALFORMED_REQUEST,
         Code.UNAUTHORISED,

@@ -39,7 +39,7 @@ from .service import Scene
 router = APIRouter(tags=["identification"], route_class=GuardedRoute)
 
 _CODES = (Code.EMPTY_GALLERY, Code.EARS_NOT_ENABLED, *IMAGE_CODES, *MODEL_CODES)
-_ONE_PICTURE = Policy(Role.IDENTIFY, Queue.PROBE, max_body=MAX_IMAGE_BYTES + MIB)
+_ONE_PICTURE = Policy(Role.IDENTIFY, max_body=MAX_IMAGE_BYTES + MIB)
 _IMAGE = FormField("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False)
 _EAR = FormField("In a face + ear gallery: an ear crop of any size.", required=False)
 _IDENTIFY = Form("IdentifyForm", may_use_disk=False, bare="image", image=_IMAGE, ear=_EAR)
@@ -101,7 +101,7 @@ async def identify(
     _check_options(request, reject_unknown)
     async with _IDENTIFY.read(request) as form:
         image, ear = _optional(form["image"]), _optional(form["ear"])
-    snapshot, scene = await backend.read(
+    snapshot, scene = await backend.read_model(
         use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k, checkin=checkin
     )
     answer = _answer(request, snapshot, scene, reject_unknown)
@@ -117,7 +117,7 @@ async def identify(
     openapi_extra=_BATCH.openapi,
     responses=documented(Code.EMPTY_GALLERY, Code.TOO_MANY_FILES, *MODEL_CODES),
 )
-@Policy(Role.IDENTIFY, Queue.PROBE, max_body=256 * MIB)
+@Policy(Role.IDENTIFY, Queue.BATCH, max_body=256 * MIB)
 async def identify_batch(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -149,7 +149,7 @@ async def identify_batch(
         )
 
     async with _BATCH.read(request) as form, work_budget(request) as allowance:
-        snapshot = await backend.read(use_cases.ready_to_answer, gallery)
+        snapshot = await backend.read_model(use_cases.ready_to_answer, gallery)
         items = b",".join(await backend.spread(answer, form["images"]))
     return Response(
         b'{"items":[%s],"model_revision":%d}' % (items, snapshot.gallery.revision), media_type="application/json"
@@ -169,7 +169,7 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
     """
     async with _VERIFY.read(request) as form:
         who, image, ear = read_person_selector(form), _optional(form["image"]), _optional(form["ear"])
-    snapshot, decision = await Backend.of(request).read(
+    snapshot, decision = await Backend.of(request).read_model(
         use_cases.verify, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
     )
     return Verification(
@@ -213,7 +213,7 @@ def _answer(request: Request, snapshot: Snapshot, scene: Scene, reject_unknown: 
         *MODEL_CODES,
     ),
 )
-@Policy(Role.IDENTIFY, Queue.PROBE, max_body=256 * MIB)
+@Policy(Role.IDENTIFY, max_body=256 * MIB)
 async def identify_frames(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -244,7 +244,7 @@ async def identify_frames(
         caller.require_role(Role.MANAGE)
     async with _FRAMES.read(request) as form, work_budget(request) as allowance:
         state = _text(form["state"])
-        outcome = await backend.read(
+        outcome = await backend.read_model(
             use_cases.identify_frames,
             gallery,
             [part.read for part in form["images"]],
@@ -282,7 +282,7 @@ def _seconds(times: str | None) -> list[float] | None:
     openapi_extra=_PAIR.openapi,
     responses=documented(*IMAGE_CODES, Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.NETWORK_UNCALIBRATED),
 )
-@Policy(Role.IDENTIFY, Queue.PROBE, max_body=2 * MAX_IMAGE_BYTES + MIB)
+@Policy(Role.IDENTIFY, max_body=2 * MAX_IMAGE_BYTES + MIB)
 async def compare(
     request: Request, false_match_rate: FalseMatchRate = service.DEFAULT_RATE, cropped: Cropped = False
 ) -> Comparison:

@@ -28,8 +28,8 @@ def ids(api):
 
 def answered_while_locked(api, requests, on_postgres):
     """How many check-ins are answered. On SQLite, first let each give up its place among the reads."""
-    waiting = api.app.state.admission._places[Queue.CHECKIN]._held
-    eventually(lambda: on_postgres or waiting.total() == len(requests))
+    slots = api.app.state.backend.queues[Queue.CHECKIN].slots
+    eventually(lambda: on_postgres or slots.used == len(requests))
     return len(wait(requests, timeout=60 if on_postgres else 0.2).done)
 
 

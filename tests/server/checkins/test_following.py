@@ -34,7 +34,7 @@ def refusal(api, cursor):
 
 
 def waiters(api):
-    return api.app.state.admission._places[Queue.WAIT]._held.total()
+    return api.app.state.backend.queues[Queue.SLOW_READ].slots.used
 
 
 def servers_threads():
@@ -150,7 +150,7 @@ def test_waiters_hold_no_thread_and_no_place_and_get_another_workers_row(api, id
             answers.append(clients.submit(names, worker, wait=60, external_id="1011"))
             eventually(lambda count=count: waiters(worker) == count)
         assert worker.get("/identities").json()["total"] == 4
-        assert servers_threads() - before <= 6  # four readers, and whoever looks for new rows
+        assert servers_threads() - before <= 7  # the readers, the key checker, and whoever looks for new rows
         check_in(api, 2)
         assert not wait(answers, timeout=0.5).done
         check_in(api, 1)

@@ -12,7 +12,7 @@ import pytest
 
 from kernelface.errors import is_lack_of_memory
 from kernelface.recognition.pipeline import Pipeline
-from kernelface.server.http import workers
+from kernelface.server.http import auth, workers
 from kernelface.server.people import service as people
 from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, problem
 from tests.support.patterns import pattern, patterned_people
@@ -70,7 +70,7 @@ def batch(client, count):
 
 @pytest.mark.parametrize("path", ["/identify", "/identities/delete"])
 def test_a_key_holds_half_the_places_and_gives_them_back_once_revoked(main, monkeypatch, path):
-    monkeypatch.setattr(workers, "_KEY_CHECK_SECONDS", 0)
+    monkeypatch.setattr(auth, "UPLOAD_KEY_CHECK_SECONDS", 0)
     greedy, other = issue(main), issue(main)
     uploads = [Upload(main, greedy["key"], path) for _ in range(PLACES)]
     assert [upload.status for upload in uploads] == [None] * (PLACES // 2) + [503] * (PLACES // 2)
@@ -84,7 +84,7 @@ def test_a_key_holds_half_the_places_and_gives_them_back_once_revoked(main, monk
 
 
 def test_a_key_holds_half_of_the_memory_for_probes(settings_env, monkeypatch):
-    monkeypatch.setattr(workers, "_PROBE_BYTES_IN_MEMORY", 100_000)
+    monkeypatch.setattr(auth, "PROBE_MEMORY_BYTES", 100_000)
     with operators_app() as main:
         enrol_people(main, patterned_people(3))
         key = issue(main)["key"]
@@ -128,7 +128,7 @@ def test_one_keys_long_work_leaves_a_thread_for_the_others(settings_env, monkeyp
         uploads = [Upload(main, key) for _ in range(12)]
         for upload in uploads:
             upload.send(b"endless", more=False)
-        assert all(entered.acquire(timeout=60) for _ in range(workers._READ_THREADS))
+        assert all(entered.acquire(timeout=60) for _ in range(workers.READ_THREADS))
         assert identify(main, pattern(1)).json()["identity"] == "s1"
         assert not any(upload.status for upload in uploads)
         release.set()
@@ -136,7 +136,7 @@ def test_one_keys_long_work_leaves_a_thread_for_the_others(settings_env, monkeyp
 
 
 def test_a_body_that_drips_is_cut_off_though_it_is_never_silent(main, monkeypatch):
-    monkeypatch.setattr(workers, "_GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(auth, "UPLOAD_GRACE_SECONDS", 0.2)
     upload = Upload(main, "main")
     for _ in range(1_000):
         upload.send(b"x")
@@ -146,8 +146,8 @@ def test_a_body_that_drips_is_cut_off_though_it_is_never_silent(main, monkeypatc
 
 
 def test_a_body_earns_time_as_it_comes(main, monkeypatch):
-    monkeypatch.setattr(workers, "_GRACE_SECONDS", 1)
-    monkeypatch.setattr(workers, "_BYTES_A_SECOND", 1)
+    monkeypatch.setattr(auth, "UPLOAD_GRACE_SECONDS", 1)
+    monkeypatch.setattr(auth, "UPLOAD_BYTES_PER_SECOND", 1)
     upload, picture = Upload(main, "main"), pgm(pattern(1))
     upload.send(picture[:100])
     assert upload.answer(1.2) is None
