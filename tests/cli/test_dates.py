@@ -49,7 +49,7 @@ def test_watch_reads_its_start_in_the_gallerys_zone(networks, api, store_env, or
     api.patch("/galleries/default", json={"time_zone": "Asia/Tokyo"})
     video = write_video(tmp_path / "door.mp4", scene(4, Figure(orl["s1"][2])))
     day = datetime.now(UTC).date() - timedelta(days=2)
-    command = [*COMMAND, "watch", video, "--checkin", "--start", f"{day} 12:00:00"]
+    command = [*COMMAND, "watch", video, "--checkin", "--names", "--start", f"{day} 12:00:00"]
     printed = subprocess.run(command, env=environment(store_env), capture_output=True, text=True, check=True).stdout
     assert printed == f"{day} 12:00:00  s1  checked in\n"
     assert [row["at"] for row in api.get("/checkins").json()["items"]] == [f"{day}T03:00:00Z"]
