@@ -112,6 +112,7 @@ class ExportedSheetHistory(TypedDict, total=False):
     merged_ids: list[str]
     lapsed_at: _StoredTime
     valid_until: _StoredTime | None
+    consent: Literal["no", "blank"]
 
 
 class ExportedIdentity(BaseModel):
@@ -141,7 +142,6 @@ class ExportedSync(BaseModel):
     """What the gallery remembers between syncs of a member list."""
 
     choices: dict[str, Any] = {}
-    last_member_id: UUID | None = None
     erased_files: dict[_Hex, list[_Hex]] = {}  # keyed hashes, by their key
 
 

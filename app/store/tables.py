@@ -64,7 +64,7 @@ identities = Table(
     Column("expires_at", Text),  # when the person is erased
     Column("valid_until", Text),  # when the membership ends; this erases nothing
     Column("sheet_photo", JSON(none_as_null=True)),  # the photo that the member list last supplied
-    Column("sheet_history", JSON(none_as_null=True)),  # merged member numbers, and any lapse set by sync
+    Column("sheet_history", JSON(none_as_null=True)),  # merged member numbers, a lapse by sync, withheld consent
 )
 
 # Look-alikes that staff have confirmed to be two people.
@@ -81,7 +81,7 @@ sync_states = Table(
     schema,
     Column("gallery_id", Text, primary_key=True),
     Column("choices", JSON),  # how the member list is read
-    Column("last_member_id", Text),  # the last person on the previous list, used to detect a truncated list
+    Column("last_list", JSON),  # the order of the last synced list, from which a cut file is recognised
 )
 
 erased_files = Table(

@@ -155,7 +155,7 @@ def import_gallery(
             insert_identities(connection, gallery_id, [person._replace(id=ids[person.id]) for person in people])
             insert_distinct_pairs(connection, gallery_id, _distinct_pairs(manifest, people, ids))
             if manifest.sync:
-                import_sync_memory(connection, gallery_id, manifest.sync, ids)
+                import_sync_memory(connection, gallery_id, manifest.sync)
             pictures = [image for image in manifest.images if str(image.identity_id) in ids]
             copied.add(len(manifest.images) - len(pictures))
             for batch in batches(pictures):

@@ -2,7 +2,7 @@
 
 import hmac
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from secrets import token_hex
 from typing import Any, NamedTuple
 
@@ -18,11 +18,11 @@ from .columns import SheetChoices
 
 class SyncState(NamedTuple):
     choices: dict[str, Any]
-    last_member_id: str | None = None  # the person with whom the list ended
+    last_list: str | None = None  # the person with whom the list ended
 
 
 def find_sync_state(connection: Connection, gallery_id: str) -> SyncState:
-    query = select(sync_states.c.choices, sync_states.c.last_member_id).where(sync_states.c.gallery_id == gallery_id)
+    query = select(sync_states.c.choices, sync_states.c.last_list).where(sync_states.c.gallery_id == gallery_id)
     row = connection.execute(query).first()
     return SyncState(*row) if row else SyncState({})
 
@@ -113,16 +113,15 @@ def history_after_merge(kept: IdentityRow, other: IdentityRow) -> dict[str, Any]
 
 def export_sync_memory(connection: Connection, gallery_id: str) -> ExportedSync:
     hashes = {key: sorted(values) for key, values in erased_hashes(connection, gallery_id).items()}
-    return ExportedSync(**find_sync_state(connection, gallery_id)._asdict(), erased_files=hashes)
+    return ExportedSync(choices=find_sync_state(connection, gallery_id).choices, erased_files=hashes)
 
 
-def import_sync_memory(connection: Connection, gallery_id: str, exported: ExportedSync, ids: Mapping[str, str]) -> None:
-    """`ids` has the stored id for each of the export's ids."""
+def import_sync_memory(connection: Connection, gallery_id: str, exported: ExportedSync) -> None:
     try:
         choices = SheetChoices.model_validate(exported.choices).model_dump(exclude_defaults=True)
     except ValidationError as error:
         raise invalid_field_error("sync.choices", error) from error
-    save_sync_state(connection, gallery_id, SyncState(choices, ids.get(str(exported.last_member_id))))
+    save_sync_state(connection, gallery_id, SyncState(choices))
     for key, hashes in exported.erased_files.items():
         add_erased_hashes(connection, gallery_id, key, set(hashes))
 

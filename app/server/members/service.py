@@ -109,7 +109,7 @@ def _draft(
 ) -> tuple[Proposal, PhotoSync]:
     """Propose all that needs no photo to be opened. Raises if the caller has to confirm or send something."""
     require_gallery_version(gallery, options.if_version)
-    last_member_id = find_sync_state(connection, gallery.id).last_member_id
+    last_member_id = find_sync_state(connection, gallery.id).last_list
     people = all_identities(connection, gallery.id)
     proposal = propose(members, people, options.missing, last_member_id, options.bring_back)
     if not options.dry_run:
@@ -148,7 +148,7 @@ def _next_state(state: SyncState, choices: SheetChoices, proposal: Proposal, pla
     """A list that is in doubt must not become the standard by which it is judged the next night."""
     if plan.is_stopped:
         return state
-    last_member_id = state.last_member_id
+    last_member_id = state.last_list
     is_only_reporting = proposal.missing == "report" and proposal.reaches_last_member is False
     if not (plan.held_absences or is_only_reporting):
         staying = {update.new.id for update in [*plan.applied, *(update for update in plan.held if update.old)]}

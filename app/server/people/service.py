@@ -103,7 +103,8 @@ def validate_new_details(details: Details, time_zone: str) -> dict[str, Any]:
 def check_erase_date(old: IdentityRow | None, new: IdentityRow) -> None:
     """Refuse a change of dates that would have someone erased while they are still a member."""
     is_unchanged = old is not None and (old.valid_until, old.expires_at) == (new.valid_until, new.expires_at)
-    if not is_unchanged and _is_erased_early(new):
+    becomes_endless = old is not None and old.valid_until and not new.valid_until
+    if (not is_unchanged and _is_erased_early(new)) or (becomes_endless and new.expires_at):
         raise KernelfaceError(
             Code.INVALID_REQUEST,
             "The erase date is before the membership's end, so this person would be erased while still a member. "
@@ -130,6 +131,10 @@ def in_new_zone(person: IdentityRow, old_zone: str, new_zone: str, fields: Seque
     moved = person._replace(**validate_details(dates, new_zone))
     if has_passed(moved.expires_at):  # choosing the wrong zone must not erase anyone at once
         moved = moved._replace(expires_at=person.expires_at)
+    history = person.sheet_history or {}
+    if end := history.get("valid_until"):  # the end date that a lapse by sync has set aside
+        day = format_time(end, old_zone, end_of_day=True)
+        moved = moved._replace(sheet_history=history | validate_details({"valid_until": day}, new_zone))
     return erased_after_membership(moved)
 
 
@@ -288,9 +293,11 @@ def delete_people(
     return deleted, unknown + [key for key in external_ids if normalise_text(key) not in holders]
 
 
-def erase_people(change: Change, identity_ids: list[str], action: str) -> None:
+def erase_people(change: Change, identity_ids: list[str], action: str, *, remember: bool = True) -> None:
+    """With `remember`, a sync does not enrol these people's photo files again."""
     if identity_ids:
-        remember_erased_people(change, identity_ids)
+        if remember:
+            remember_erased_people(change, identity_ids)
         delete_identity_rows(change.connection, *identity_ids)
         change.audit(action, identity_ids=identity_ids)
         change.erased()
@@ -323,10 +330,11 @@ def delete_image(store: Store, gallery: str, image_id: str, if_version: str | No
         change.erased()
 
 
-def erase_images(change: Change, owners: Mapping[str, str]) -> None:
+def erase_images(change: Change, owners: Mapping[str, str], *, remember: bool = True) -> None:
     """`owners` has each image's person, who stays. The caller then has the change fitted."""
     if owners:
-        remember_erased_images(change, list(owners))
+        if remember:
+            remember_erased_images(change, list(owners))
         delete_image_rows(change.connection, *owners)
         change.audit("delete_image", identity_ids=sorted(set(owners.values())), image_ids=list(owners))
 

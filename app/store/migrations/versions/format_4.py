@@ -67,6 +67,8 @@ def _mend_dates() -> None:
     update = sa.text("UPDATE identities SET valid_until = :end, expires_at = :erase WHERE id = :id")
     for person in connection.execute(sa.text(query)).all():
         end, erase = (_in_zone(stored, person.time_zone) for stored in (person.valid_until, person.expires_at))
+        if erase and datetime.fromisoformat(erase) <= datetime.now(UTC):  # the upgrade must not erase anyone early
+            erase = max(erase, person.expires_at, key=datetime.fromisoformat)
         if end and erase:
             erase = max(erase, end, key=datetime.fromisoformat)
         if (end, erase) != (person.valid_until, person.expires_at):
@@ -100,7 +102,7 @@ def _add_sync_memory() -> None:
         "sync_states",
         sa.Column("gallery_id", sa.Text, sa.ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True),
         sa.Column("choices", sa.JSON, nullable=False),
-        sa.Column("last_member_id", sa.Text),
+        sa.Column("last_list", sa.JSON),
     )
     op.create_table(
         "erased_files",
