@@ -31,7 +31,7 @@ from .enrolment import (
     Submission,
     Upload,
     WarningCode,
-    nothing_enrolled_error,
+    nothing_enrolled_message,
     pair_with_ears,
     with_point,
 )
@@ -39,11 +39,57 @@ from .folders import NameFrom, read_folder
 from .names import caseless, clean_name, name_conflict_error
 
 AnyImage = Decodable | str | PathLike[str] | bytearray | memoryview | BinaryIO
-_MOST_CHANNELS = 4
+_MAX_COLOUR_CHANNELS = 4
+
+
+class NamedCandidate(NamedTuple):
+    identity: str
+    distance: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    identity: str | None  # None for a stranger
+    distance: float  # to the nearest enrolled image, in the model's space
+    threshold: float  # the largest distance that gets a name
+    candidates: list[NamedCandidate]  # the nearest people, whether or not one is named
+    box: Box | None  # None for a crop
+    score: float | None  # the detector's confidence
+    quality: float | None
+
+
+class EnrolmentWarning(NamedTuple):
+    image: str
+    code: WarningCode
+    detail: str
+    identity: str  # the person whom the image resembles, or else its owner
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    added: int
+    already_enrolled: int
+    skipped: list[SkippedImage]
+    warnings: list[EnrolmentWarning] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One person's stay in front of the camera."""
+
+    id: str
+    status: str  # "named", "unknown", or "undecided" for a face that was hardly seen
+    identity: str | None
+    distance: float | None  # from the pooled template to the nearest person; None while the face has not moved
+    threshold: float | None
+    box: Box  # where the face was last seen
+    frames: int  # how many frames the template is pooled from
+    first_seen: float  # in seconds from the first frame
+    last_seen: float
 
 
 def choose_pipeline(name: str | None, parameters: Mapping[str, Any], settings: Settings) -> Pipeline:
-    """Without a name, the recipe is the one that a server's new gallery would get."""
+    """Build a named recipe's pipeline. Without a name, use the recipe that a server's new gallery would get."""
     recipe = recipe_named(name or default_recipe(has_networks=True).recipe, parameters)
     extractor = Extractor(settings)
     if recipe.needs_networks:
@@ -66,7 +112,7 @@ def settings_with(weights: str | PathLike[str] | None) -> Settings:
 
 
 def fetch_networks(settings: Settings) -> str:
-    """As a server's first start does. Returns what to say if they are still missing."""
+    """Download the networks if they are missing. Return the message to show if they still cannot be loaded."""
     try:
         if weights.may_download() and weights.missing_weights(
             files := weights.required_weights(settings), settings.weights_folders
@@ -90,45 +136,14 @@ def open_image(image: AnyImage) -> Decodable:
     raise TypeError(f"An image is a path, bytes, a file, a NumPy array or a Pillow image, not {type(image).__name__}.")
 
 
-def as_list(images: AnyImage | Iterable[AnyImage]) -> list[AnyImage]:
-    """One image or many. An array is a stack of grey images unless its last axis is short enough to be colours."""
+def _as_list(images: AnyImage | Iterable[AnyImage]) -> list[AnyImage]:
+    """Accept one image or many. A 3-D array is a stack of grey images, unless its last axis could be colours."""
     if isinstance(images, np.ndarray):
-        stacked = images.ndim > 3 or (images.ndim == 3 and images.shape[2] > _MOST_CHANNELS)
+        stacked = images.ndim > 3 or (images.ndim == 3 and images.shape[2] > _MAX_COLOUR_CHANNELS)
         return list(images) if stacked else [images]
     if isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read"):
         return [images]  # type: ignore[list-item]
     return list(images) if isinstance(images, Iterable) else [images]
-
-
-class NamedCandidate(NamedTuple):
-    identity: str
-    distance: float
-
-
-@dataclass(frozen=True)
-class Answer:
-    identity: str | None  # None for a stranger
-    distance: float  # to the nearest enrolled image, in the model's space
-    threshold: float  # the largest distance that gets a name
-    candidates: list[NamedCandidate]  # the nearest people, whether or not one is named
-    box: Box | None  # None for a crop
-    score: float | None  # the detector's
-    quality: float | None
-
-
-class EnrolmentWarning(NamedTuple):
-    image: str
-    code: WarningCode
-    detail: str
-    identity: str  # whom the image looks like, or else whose it is
-
-
-@dataclass(frozen=True)
-class Enrolment:
-    added: int
-    already_enrolled: int
-    skipped: list[SkippedImage]
-    warnings: list[EnrolmentWarning] = field(default_factory=list)
 
 
 def to_answer(decision: Decision, names: Sequence[str]) -> Answer:
@@ -146,10 +161,10 @@ def to_answer(decision: Decision, names: Sequence[str]) -> Answer:
 
 
 def to_uploads(images: AnyImage | Iterable[AnyImage]) -> list[Upload]:
-    """Each goes by its path, or else by its place in the list."""
+    """Name each image by its path, or else by its index in the list."""
     return [
         Upload(str(image) if isinstance(image, str | PathLike) else f"image {index}", partial(open_image, image))
-        for index, image in enumerate(as_list(images))
+        for index, image in enumerate(_as_list(images))
     ]
 
 
@@ -183,32 +198,32 @@ def folder_submissions(folder: Path, name_from: NameFrom | None) -> tuple[list[S
     return submissions, [SkippedImage(str(path), Code.NO_PERSON_FOLDER, reason) for path in misplaced]
 
 
-def well_named(
-    offers: Sequence[PreparedImage], enrolled: Sequence[str]
+def check_names(
+    images: Sequence[PreparedImage], enrolled: Sequence[str]
 ) -> tuple[list[PreparedImage], list[SkippedImage]]:
-    """A name that differs from another only in its case is taken for a typing mistake."""
+    """Skip images with invalid names. A name that differs from another only in case is taken for a typo."""
     spellings = {caseless(name): name for name in enrolled}
     kept, skipped = [], []
-    for offer in offers:
+    for image in images:
         try:
-            name = clean_name(offer.person)
+            name = clean_name(image.person)
             if (known := spellings.setdefault(caseless(name), name)) != name:
                 raise name_conflict_error(known)
-            kept.append(offer._replace(person=name))
+            kept.append(image._replace(person=name))
         except KernelfaceError as error:
-            skipped.append(SkippedImage(offer.image, error.code, error.detail))
+            skipped.append(SkippedImage(image.image, error.code, error.detail))
     return kept, skipped
 
 
 def to_enrolment(plan: EnrolmentPlan, skipped: list[SkippedImage]) -> Enrolment:
-    """A loop of enrolments seldom looks at what they return, so what needs a look is also a Python warning."""
+    """Report on a plan. Problems are also Python warnings, because callers often ignore the returned value."""
     skipped = skipped + plan.skipped
     if not plan.steps:
-        raise KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled_error(skipped), skipped=skipped)
+        raise KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled_message(skipped), skipped=skipped)
     if skipped:
         total, first = len(plan.steps) + len(skipped), skipped[0]
         warnings.warn(f"Skipped {len(skipped)} of {total} images. {first.image}: {first.detail}", stacklevel=4)
-    warned = [EnrolmentWarning(offer.image, code, detail, name) for offer, code, detail, name in plan.warnings]
+    warned = [EnrolmentWarning(image.image, code, detail, name) for image, code, detail, name in plan.warnings]
     if warned:
         more = f" `warnings` has {len(warned) - 1} more." if warned[1:] else ""
         warnings.warn(f"Enrolled, but check {warned[0].image}: {warned[0].detail}{more}", stacklevel=4)
@@ -216,36 +231,21 @@ def to_enrolment(plan: EnrolmentPlan, skipped: list[SkippedImage]) -> Enrolment:
     return Enrolment(added, len(plan.steps) - added, skipped, warned)
 
 
-@dataclass(frozen=True)
-class Visit:
-    """One person's stay before the camera."""
-
-    id: str
-    status: str  # "named", "unknown", or "undecided" for a face that was hardly seen
-    identity: str | None
-    distance: float | None  # from the pooled template to the nearest person; None while the face has not moved
-    threshold: float | None
-    box: Box  # where the face was last seen
-    frames: int  # that the template rests on
-    first_seen: float  # in seconds from the first frame
-    last_seen: float
-
-
-def to_frames(images: Iterable[AnyImage], fps: float, pace: FrameSampler | None = None) -> Iterator[Frame]:
+def to_frames(images: Iterable[AnyImage], fps: float, sampler: FrameSampler | None = None) -> Iterator[Frame]:
     if isinstance(images, str | bytes):
         raise TypeError("Give an iterable of frames. `kernelface watch` reads a video file or a stream.")
     if not fps > 0:
         raise ValueError(f"fps must be above 0, not {fps}.")
     for index, image in enumerate(images):
-        if pace is None or pace.keeps(index / fps):
+        if sampler is None or sampler.keeps(index / fps):
             yield to_frame(partial(open_image, image), index / fps, index + 1)
 
 
-def named_visits(visits: Iterable[tracker.VisitDecision], names: Sequence[str]) -> list[Visit]:
-    return [_named(visit, names) for visit in visits if not visit.is_ignored]
+def to_visits(visits: Iterable[tracker.VisitDecision], names: Sequence[str]) -> list[Visit]:
+    return [_to_visit(visit, names) for visit in visits if not visit.is_ignored]
 
 
-def _named(visit: tracker.VisitDecision, names: Sequence[str]) -> Visit:
+def _to_visit(visit: tracker.VisitDecision, names: Sequence[str]) -> Visit:
     decision = visit.decision
     return Visit(
         id=visit.id,

@@ -1,7 +1,11 @@
-"""Prepare uploaded images, and plan which of them join a gallery."""
+"""Prepare uploaded images, and plan which of them join a gallery.
+
+The checks of whose face an image shows compare descriptors and use no fitted model. The library can therefore give
+the server's warnings without a fit for each enrolment.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache, partial
@@ -29,7 +33,9 @@ from ..recognition.descriptors import (
 from ..recognition.pipeline import Pipeline
 from ..recognition.priors import SEVERAL
 
-_ROWS_AT_A_TIME = 256
+_DISTANCE_BATCH_ROWS = 256  # bounds the memory of a distance matrix
+# The share of new people who may get `looks_like_other` by chance. It equals the default false match rate.
+_LOOK_ALIKE_RATE = 0.01
 
 WarningCode = Literal["looks_like_other", "not_same_person", "hard_to_recognise", PictureWarningCode]
 
@@ -48,26 +54,27 @@ _WARNINGS = {
     "people, and will often get no name. Enrol four recent pictures from the camera that will identify them, and "
     "renew them often. Staff can check them in by hand.",
 }
-_LOOK_ALIKE_RATE = 0.01  # of newcomers who may be warned of by chance, as a gallery names strangers by default
 
 
 class Upload(NamedTuple):
-    """A file that is read only when its turn comes."""
+    """A file to enrol. `read` is called as late as possible, to save memory."""
 
     filename: str
     read: Callable[[], Decodable]
-    point: Point | None = None  # in the face that is wanted, if the picture has several
+    point: Point | None = None  # a pixel in the wanted face, if the picture has several faces
     only_face: bool = False  # skip the picture if it has a second face, however small
 
 
 class Submission(NamedTuple):
-    person: str  # a name, or any key that the caller knows them by
+    """An upload, and the person that it should be enrolled as."""
+
+    person: str  # a name or an id, as the caller chooses
     face: Upload
     ear: Upload | None = None
 
 
 class PreparedImage(NamedTuple):
-    """A usable image."""
+    """A usable image, with its face cut out and its descriptors extracted."""
 
     image: str  # its file name
     person: str
@@ -79,14 +86,15 @@ class SkippedImage(NamedTuple):
     image: str
     code: Code
     detail: str
-    boxes: Sequence[Box] = ()  # the faces to choose from, where that is the trouble
+    boxes: Sequence[Box] = ()  # the faces to choose from, if the picture has several
     parameter: str | None = None  # the option with which the file could be enrolled, if the error names one
 
 
 def with_point(faces: list[Upload], point: Point | None) -> list[Upload]:
     if point is not None and len(faces) != 1:
         raise KernelfaceError(
-            Code.INVALID_REQUEST, f"A `point` is for one image, and there are {len(faces)}. Enrol that one on its own."
+            Code.INVALID_REQUEST,
+            f"A `point` is for one image, and there are {len(faces)}. Enrol that image on its own.",
         )
     return [face._replace(point=point) for face in faces]
 
@@ -104,11 +112,11 @@ def pair_with_ears(people: list[str], faces: list[Upload], ears: list[Upload] | 
 def prepare_images(
     pipeline: Pipeline, submissions: Iterable[Submission], *, cropped: bool
 ) -> tuple[list[PreparedImage], list[SkippedImage]]:
-    """The slow part of an enrolment, on every core."""
+    """Find the faces and extract their descriptors, on every core. This is the slow part of an enrolment."""
     pipeline.require_networks()
     detector = pipeline.extractor.detector
 
-    def offer(submission: Submission, face: Decodable, ear: Decodable | None) -> PreparedImage | SkippedImage:
+    def prepare(submission: Submission, face: Decodable, ear: Decodable | None) -> PreparedImage | SkippedImage:
         filename, _, point, only_face = submission.face
         try:
             sample = take_sample(face, detector, ear=ear, cropped=cropped, point=point, only_face=only_face)
@@ -118,120 +126,48 @@ def prepare_images(
             return SkippedImage(filename, error.code, error.detail, boxes)
 
     def task(submission: Submission) -> Callable[[], PreparedImage | SkippedImage]:
-        """The files are read now, as they may share one stream."""
+        """Read the files on the calling thread, because they may share one stream."""
         try:
-            return partial(offer, submission, submission.face.read(), submission.ear.read() if submission.ear else None)
+            return partial(
+                prepare, submission, submission.face.read(), submission.ear.read() if submission.ear else None
+            )
         except KernelfaceError as error:
             return partial(SkippedImage, submission.face.filename, error.code, error.detail)
 
     outcomes = list(in_parallel(map(task, submissions)))
-    offers = [outcome for outcome in outcomes if isinstance(outcome, PreparedImage)]
-    return offers, [outcome for outcome in outcomes if isinstance(outcome, SkippedImage)]
+    prepared = [outcome for outcome in outcomes if isinstance(outcome, PreparedImage)]
+    return prepared, [outcome for outcome in outcomes if isinstance(outcome, SkippedImage)]
 
 
-def nothing_enrolled_error(skipped: list[SkippedImage]) -> str:
+def nothing_enrolled_message(skipped: list[SkippedImage]) -> str:
     return "Nothing was enrolled. " + (
         f"{skipped[0].image}: {skipped[0].detail}" if skipped else "There are no images."
     )
 
 
-# Whose face an offered image shows, going by the descriptors alone.
-#
-# No model is asked, so the library warns as the server does without a fit for each enrolment.
-
-
-class Outlier(Enum):
-    POSSIBLE = auto()
-    CLEAR = auto()
-
-
-class Neighbour(NamedTuple):
-    person: str
-    distance: float
-
-
-def find_outlier_images(
-    offers: Sequence[PreparedImage], enrolled: Callable[[str], Sequence[Floats]], kind: DescriptorKind
-) -> dict[tuple[str, str], Outlier]:
-    """By person and digest, the images that are unlike that person's others."""
-    by_person: dict[str, dict[str, Floats]] = defaultdict(dict)
-    for offer in offers:
-        by_person[offer.person][offer.sample.digest] = offer.vectors[kind.channel]
-    found = {}
-    for person, pictures in by_person.items():
-        offered = np.array(list(pictures.values()))
-        known = np.array(enrolled(person), offered.dtype).reshape(-1, offered.shape[1])
-        strange = outlier_mask(kind, offered, known)
-        for digest, possible, clear in zip(
-            pictures, strange, clear_outlier_mask(kind, offered, known, strange), strict=True
-        ):
-            if possible:
-                found[person, digest] = Outlier.CLEAR if clear else Outlier.POSSIBLE
-    return found
-
-
-def hard_to_recognise(
-    offers: Sequence[PreparedImage], enrolled: Callable[[str], Sequence[Floats]], kind: DescriptorKind
-) -> list[PreparedImage]:
-    """The last offer of each person who will have only a few pictures, all of them indistinct."""
-    by_person: dict[str, list[PreparedImage]] = defaultdict(list)
-    for offer in offers if kind.cohorts else ():
-        by_person[offer.person].append(offer)
-    found = []
-    for person, own in by_person.items():
-        pictures = np.array([*enrolled(person), *(offer.vectors[kind.channel] for offer in own)])
-        if len(pictures) < SEVERAL and kind.indistinct(pictures).all():
-            found.append(own[-1])
-    return found
-
-
-def nearest_others(
-    offers: Sequence[PreparedImage], enrolled: Sequence[tuple[str, Floats]], kind: DescriptorKind
-) -> Iterator[Neighbour]:
-    """For each offer, the nearest image of anyone else, enrolled or offered. Without one, the distance is infinite."""
-    people = [offer.person for offer in offers] + [person for person, _ in enrolled]
-    vectors = np.array([offer.vectors[kind.channel] for offer in offers] + [vector for _, vector in enrolled])
-    labels = number_people(people)
-    for start in range(0, len(offers), _ROWS_AT_A_TIME):
-        rows = slice(start, min(start + _ROWS_AT_A_TIME, len(offers)))
-        distances = np.where(labels[rows, None] == labels, np.inf, kind.distances(vectors[rows], vectors))
-        yield from (Neighbour(people[row.argmin()], row.min()) for row in distances)
-
-
-class ImageOwner(NamedTuple):
-    """Who has an image already."""
-
-    person: str
-    has_ear: bool
-
-
 class EnrolledGallery(Protocol):
-    """What a plan reads of a gallery."""
+    """What `plan_enrolment` reads from a gallery."""
 
     @property
     def image_count(self) -> int: ...
 
     def name_of(self, person: str) -> str:
-        """Of someone who is enrolled or offered."""
-        ...
+        """Return the name of a person who is enrolled, or is being enrolled."""
 
-    def holders(self, digests: Collection[str]) -> Mapping[str, ImageOwner]:
-        """Of those images that are enrolled."""
-        ...
+    def owner_of(self, digest: str) -> tuple[str, bool] | None:
+        """Return the person who has this image and whether it has an ear, or None if the image is new."""
 
     def vectors_of(self, person: str) -> Sequence[Floats]:
-        """Their latest, of the main kind. A newcomer has none."""
-        ...
+        """Return the main descriptors of a person's latest images. A new person has none."""
 
-    def shortlist(self, offers: Sequence[PreparedImage]) -> Sequence[tuple[str, Floats]]:
-        """The person and vector of some enrolled images, among which are the nearest to each offer."""
-        ...
+    def shortlist(self, images: Sequence[PreparedImage]) -> Sequence[tuple[str, Floats]]:
+        """Return (person, descriptor) for some enrolled images, including the nearest to each of `images`."""
 
 
 class Action(Enum):
     ADD = auto()
-    REPEAT = auto()  # this person has the image already
-    ATTACH = auto()  # and it now gains its ear
+    REPEAT = auto()  # the person already has this image
+    ATTACH = auto()  # the person already has this image, and its ear is new
 
 
 class Step(NamedTuple):
@@ -240,7 +176,7 @@ class Step(NamedTuple):
 
 
 class ImageWarning(NamedTuple):
-    """An image that is added all the same. `person` is whom it looks like, or else whose image it is."""
+    """A doubt about an added image. `person` is the person whom the image resembles, or else its owner."""
 
     offer: PreparedImage
     code: WarningCode
@@ -259,65 +195,113 @@ class EnrolmentPlan:
 
 
 def plan_enrolment(
-    offers: Sequence[PreparedImage], gallery: EnrolledGallery, kind: DescriptorKind, *, force: bool = False
+    images: Sequence[PreparedImage], gallery: EnrolledGallery, kind: DescriptorKind, *, force: bool = False
 ) -> EnrolmentPlan:
-    """An image is taken once, for the first to bring it who has that face. `kind` says whose face it is."""
-    if mostly_photos([offer.sample.box is not None for offer in offers]):
+    """Decide what to do with each image, comparing faces by the descriptor `kind`.
+
+    An image that is sent for several people goes to the first person whose other pictures it matches.
+    """
+    if mostly_photos([image.sample.box is not None for image in images]):
         kind = kind.of_photos()
-    holders, enrolled = dict(gallery.holders({offer.sample.digest for offer in offers})), cache(gallery.vectors_of)
-    misfits = find_outlier_images([offer for offer in offers if offer.sample.digest not in holders], enrolled, kind)
+    owners = {image.sample.digest: gallery.owner_of(image.sample.digest) for image in images}
+    enrolled = cache(gallery.vectors_of)
+    outliers = _find_outliers([image for image in images if not owners[image.sample.digest]], enrolled, kind)
     plan = EnrolmentPlan()
-    for offer in offers:
-        digest, has_ear = offer.sample.digest, offer.sample.ear is not None
-        holder = holders.get(digest)
-        if holder and holder.person != offer.person:
-            detail = _ENROLLED_AS_OTHER.format(gallery.name_of(holder.person))
-            plan.skipped.append(SkippedImage(offer.image, Code.ENROLLED_AS_OTHER, detail))
-        elif holder:
-            plan.steps.append(Step(offer, Action.ATTACH if has_ear and not holder.has_ear else Action.REPEAT))
-            holders[digest] = ImageOwner(offer.person, has_ear or holder.has_ear)
-        elif misfits.get((offer.person, digest)) is Outlier.CLEAR and not force:
-            detail = _SOMEONE_ELSE.format(gallery.name_of(offer.person))
-            plan.skipped.append(SkippedImage(offer.image, Code.NOT_SAME_PERSON, detail))
+    for image in images:
+        digest, has_ear = image.sample.digest, image.sample.ear is not None
+        owner, had_ear = owners[digest] or (None, False)
+        if owner == image.person:
+            plan.steps.append(Step(image, Action.ATTACH if has_ear and not had_ear else Action.REPEAT))
+            owners[digest] = image.person, has_ear or had_ear
+        elif owner is not None:
+            detail = _ENROLLED_AS_OTHER.format(gallery.name_of(owner))
+            plan.skipped.append(SkippedImage(image.image, Code.ENROLLED_AS_OTHER, detail))
+        elif outliers.get((image.person, digest)) == "clear" and not force:
+            detail = _SOMEONE_ELSE.format(gallery.name_of(image.person))
+            plan.skipped.append(SkippedImage(image.image, Code.NOT_SAME_PERSON, detail))
         else:
-            plan.steps.append(Step(offer, Action.ADD))
-            holders[digest] = ImageOwner(offer.person, has_ear)
+            plan.steps.append(Step(image, Action.ADD))
+            owners[digest] = image.person, has_ear
     if added := plan.offers(Action.ADD):
-        plan.warnings.extend(_warnings(added, misfits, gallery, enrolled, kind))
+        plan.warnings.extend(_warnings(added, outliers, gallery, enrolled, kind))
     return plan
+
+
+def _find_outliers(
+    images: Sequence[PreparedImage], enrolled: Callable[[str], Sequence[Floats]], kind: DescriptorKind
+) -> dict[tuple[str, str], Literal["possible", "clear"]]:
+    """Find the images that are unlike their person's other images. The result's keys are (person, digest)."""
+    by_person: dict[str, dict[str, Floats]] = defaultdict(dict)
+    for image in images:
+        by_person[image.person][image.sample.digest] = image.vectors[kind.channel]
+    outliers: dict[tuple[str, str], Literal["possible", "clear"]] = {}
+    for person, vectors in by_person.items():
+        new = np.array(list(vectors.values()))
+        known = np.array(enrolled(person), new.dtype).reshape(-1, new.shape[1])
+        possible = outlier_mask(kind, new, known)
+        clear = clear_outlier_mask(kind, new, known, possible)
+        for digest, is_possible, is_clear in zip(vectors, possible, clear, strict=True):
+            if is_possible:
+                outliers[person, digest] = "clear" if is_clear else "possible"
+    return outliers
 
 
 def _warnings(
     added: list[PreparedImage],
-    misfits: Collection[tuple[str, str]],
+    outliers: Collection[tuple[str, str]],
     gallery: EnrolledGallery,
     enrolled: Callable[[str], Sequence[Floats]],
     kind: DescriptorKind,
 ) -> Iterator[ImageWarning]:
-    def warning(offer: PreparedImage, code: WarningCode, person: str) -> ImageWarning:
-        return ImageWarning(offer, code, _WARNINGS[code].format(gallery.name_of(person)), person)
+    def warning(image: PreparedImage, code: WarningCode, person: str) -> ImageWarning:
+        return ImageWarning(image, code, _WARNINGS[code].format(gallery.name_of(person)), person)
 
-    vectors = np.array([offer.vectors[kind.channel] for offer in added])
-    radii = kind.radii(vectors, _LOOK_ALIKE_RATE, gallery.image_count + len(added))
-    for offer in hard_to_recognise(added, enrolled, kind):
-        yield warning(offer, "hard_to_recognise", offer.person)
-    for offer, other, same_face in zip(
-        added, nearest_others(added, gallery.shortlist(added), kind), radii, strict=True
-    ):
-        for code, detail in offer.sample.warnings:
-            yield ImageWarning(offer, code, detail, offer.person)
-        if other.distance < same_face:
-            yield warning(offer, "looks_like_other", other.person)
-        unlike = (offer.person, offer.sample.digest) in misfits
-        # No distance of a weaker descriptor means two people in every gallery, so it also goes by who is nearest.
-        if not kind.prior.decisive and (own := enrolled(offer.person)):
-            unlike |= other.distance < kind.distances(offer.vectors[kind.channel][None], np.array(own)).min()
-        if unlike:
-            yield warning(offer, "not_same_person", offer.person)
+    vectors = np.array([image.vectors[kind.channel] for image in added])
+    thresholds = kind.radii(vectors, _LOOK_ALIKE_RATE, gallery.image_count + len(added))
+    for image in _hard_to_recognise(added, enrolled, kind):
+        yield warning(image, "hard_to_recognise", image.person)
+    nearest = _nearest_other_people(added, gallery.shortlist(added), kind)
+    for image, (other, distance), threshold in zip(added, nearest, thresholds, strict=True):
+        for code, detail in image.sample.warnings:
+            yield ImageWarning(image, code, detail, image.person)
+        if distance < threshold:
+            yield warning(image, "looks_like_other", other)
+        is_outlier = (image.person, image.sample.digest) in outliers
+        # A weak descriptor has no distance that separates people in every gallery, so also ask who is nearest.
+        if not kind.prior.decisive and (own := enrolled(image.person)):
+            is_outlier |= distance < kind.distances(image.vectors[kind.channel][None], np.array(own)).min()
+        if is_outlier:
+            yield warning(image, "not_same_person", image.person)
+
+
+def _hard_to_recognise(
+    images: Sequence[PreparedImage], enrolled: Callable[[str], Sequence[Floats]], kind: DescriptorKind
+) -> Iterator[PreparedImage]:
+    """Yield the last image of each person who will have only a few pictures, all of them indistinct."""
+    by_person: dict[str, list[PreparedImage]] = defaultdict(list)
+    for image in images if kind.cohorts else ():
+        by_person[image.person].append(image)
+    for person, own in by_person.items():
+        vectors = np.array([*enrolled(person), *(image.vectors[kind.channel] for image in own)])
+        if len(vectors) < SEVERAL and kind.indistinct(vectors).all():
+            yield own[-1]
+
+
+def _nearest_other_people(
+    images: Sequence[PreparedImage], enrolled: Sequence[tuple[str, Floats]], kind: DescriptorKind
+) -> Iterator[tuple[str, float]]:
+    """Yield each image's nearest other person, enrolled or new, and the distance. It is infinite if there is nobody."""
+    people = [image.person for image in images] + [person for person, _ in enrolled]
+    vectors = np.array([image.vectors[kind.channel] for image in images] + [vector for _, vector in enrolled])
+    labels = number_people(people)
+    for start in range(0, len(images), _DISTANCE_BATCH_ROWS):
+        rows = slice(start, min(start + _DISTANCE_BATCH_ROWS, len(images)))
+        distances = np.where(labels[rows, None] == labels, np.inf, kind.distances(vectors[rows], vectors))
+        yield from ((people[row.argmin()], row.min()) for row in distances)
 
 
 class MemoryGallery:
-    """Its images keep the order of their enrolment. A person goes by their name."""
+    """A gallery in memory, with its images in enrolment order. People are known by their names."""
 
     def __init__(self, pipeline: Pipeline, images: Iterable[tuple[str, Sample, Vectors]] = ()) -> None:
         self.pipeline = pipeline
@@ -325,8 +309,8 @@ class MemoryGallery:
         self.people: list[str] = []  # by row, as are the next two
         self.samples: list[Sample] = []
         self.vectors: list[Vectors] = []
-        self._rows_of: dict[str, list[int]] = {}
-        self._row_with: dict[str, int] = {}  # by digest
+        self._rows_by_name: dict[str, list[int]] = {}
+        self._row_by_digest: dict[str, int] = {}  # by digest
         for image in images:
             self._append(*image)
 
@@ -337,29 +321,29 @@ class MemoryGallery:
     def name_of(self, person: str) -> str:
         return person
 
-    def holders(self, digests: Collection[str]) -> Mapping[str, ImageOwner]:
-        rows = {digest: self._row_with[digest] for digest in digests if digest in self._row_with}
-        return {digest: ImageOwner(self.people[row], self.samples[row].ear is not None) for digest, row in rows.items()}
+    def owner_of(self, digest: str) -> tuple[str, bool] | None:
+        row = self._row_by_digest.get(digest)
+        return None if row is None else (self.people[row], self.samples[row].ear is not None)
 
     def vectors_of(self, person: str) -> list[Floats]:
         channel = self.pipeline.main_kind.channel
-        return [self.vectors[row][channel] for row in self._rows_of.get(person, [])[-MOST_COMPARED:]]
+        return [self.vectors[row][channel] for row in self._rows_by_name.get(person, [])[-MOST_COMPARED:]]
 
-    def shortlist(self, offers: Sequence[PreparedImage]) -> list[tuple[str, Floats]]:
+    def shortlist(self, images: Sequence[PreparedImage]) -> list[tuple[str, Floats]]:
         channel = self.pipeline.main_kind.channel
         return [(name, vectors[channel]) for name, vectors in zip(self.people, self.vectors, strict=True)]
 
     def apply(self, plan: EnrolmentPlan) -> None:
         added = plan.offers(Action.ADD)
         self.pipeline.recipe.check_size(len(self.samples) + len(added))
-        for offer in added:
-            self._append(offer.person, offer.sample, offer.vectors)
-        for offer in plan.offers(Action.ATTACH):
-            row = self._row_with[offer.sample.digest]
-            self.samples[row], self.vectors[row] = offer.sample, offer.vectors
+        for image in added:
+            self._append(image.person, image.sample, image.vectors)
+        for image in plan.offers(Action.ATTACH):
+            row = self._row_by_digest[image.sample.digest]
+            self.samples[row], self.vectors[row] = image.sample, image.vectors
 
     def without(self, name: str) -> "MemoryGallery":
-        if name not in self._rows_of:
+        if name not in self._rows_by_name:
             raise KernelfaceError(Code.IDENTITY_NOT_FOUND, f'Nobody is enrolled as "{name}".')
         images = zip(self.people, self.samples, self.vectors, strict=True)
         return MemoryGallery(self.pipeline, (image for image in images if image[0] != name))
@@ -374,18 +358,18 @@ class MemoryGallery:
         )
 
     def _fetch(self, channel: Channel, rows: Ints) -> Floats:
-        """What an image lacks is computed, and kept with its other vectors."""
-        lacking = [row for row in rows.tolist() if channel not in self.vectors[row]]
-        extracted = in_parallel(partial(self.pipeline.extract_stored, self.samples[row], [channel]) for row in lacking)
-        for row, vectors in zip(lacking, extracted, strict=True):
+        """Return one channel's descriptors for these rows, extracting and caching any that are missing."""
+        missing = [row for row in rows.tolist() if channel not in self.vectors[row]]
+        extracted = in_parallel(partial(self.pipeline.extract_stored, self.samples[row], [channel]) for row in missing)
+        for row, vectors in zip(missing, extracted, strict=True):
             self.vectors[row] = {**self.vectors[row], **vectors}
         return np.array([self.vectors[row][channel] for row in rows.tolist()])
 
     def _append(self, name: str, sample: Sample, vectors: Vectors) -> None:
-        if name not in self._rows_of:
+        if name not in self._rows_by_name:
             self.names.append(name)
-        self._rows_of.setdefault(name, []).append(len(self.samples))
-        self._row_with[sample.digest] = len(self.samples)
+        self._rows_by_name.setdefault(name, []).append(len(self.samples))
+        self._row_by_digest[sample.digest] = len(self.samples)
         self.people.append(name)
         self.samples.append(sample)
         self.vectors.append(vectors)

@@ -1,4 +1,8 @@
-"""The export format, which is also the library's saved file."""
+"""Read and write the export format, a zip that is also the library's saved file. docs/backup.md describes it.
+
+Each field of `ExportedIdentity`, `ExportedCheckin` and `GallerySettings` is copied to and from the store's column of
+the same name. A new field needs a default, for the files that were written without it.
+"""
 
 import json
 import re
@@ -24,36 +28,43 @@ from ..recognition.model import AnyRecipe
 from .names import caseless, clean_external_id, clean_name
 from .zips import open_member, open_zip, read_member
 
+VERSION = 4
+MODEL = "model"
+_MANIFEST, _CHECKINS = "manifest.json", "checkins.jsonl"
+
 MAX_KEEP_DAYS = 3_650
-# A client that follows a face reports it every 5 seconds, and one lost report must not end the stay.
+# A client that tracks a face reports it every 5 seconds, and one lost report must not end the stay.
 MIN_INTERVAL_SECONDS = 10
 MAX_INTERVAL_SECONDS = 24 * 3_600
+
+# A zip may unpack to this multiple of its size, plus the spare bytes. Formats 1 and 2 compressed the manifest about
+# fivefold.
+_MAX_EXPANSION, _SPARE_BYTES = 10, 256 * 2**20
+_MAX_CHECKIN_BYTES = 4_096
+
+# Formats 1 and 2 kept their check-ins, which can be millions, in the manifest. They indented it by one space for each
+# level, and a JSON string holds no line break, so these lines mark the list and its entries exactly.
+_LAST_WITH_INLINE_CHECKINS = 2
+_START_OF_CHECKINS, _END_OF_CHECKINS, _END_OF_ENTRY = b' "checkins": [\n', b" ]", b"  }"
+_MAX_ENTRY_LINES = 10
+
+_OLD_LIBRARY_MANIFEST = "recogniser.json"  # from before the library saved exports
+
+
+def _in_utc(text: str) -> str:
+    with suppress(OverflowError):
+        if (moment := datetime.fromisoformat(text)).tzinfo:
+            return moment.astimezone(UTC).isoformat()
+    raise ValueError("it must be a time with its zone")
+
 
 PhotoCheckMode = Literal["off", "mark", "refuse"]
 _OFF: PhotoCheckMode = "off"
 KeepDays = Annotated[int, Field(ge=1, le=MAX_KEEP_DAYS)]
-
-VERSION = 4
-MANIFEST, CHECKINS, MODEL = "manifest.json", "checkins.jsonl", "model"
-
-
 _Hex = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
-# So that it can be written in every zone.
+_StoredTime = Annotated[str, AfterValidator(_in_utc)]
+# The bounds let a time be converted to any zone without overflow.
 _Time = Annotated[AwareDatetime, Field(gt=datetime(2, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))]
-
-SAVED_MANIFEST = "recogniser.json"
-LAST_WITH_INLINE_CHECKINS = 2
-
-# Format 2 kept its check-ins, which can be millions, in the manifest. It indented that by one space for each level,
-# and a JSON string holds no line break, so these lines are exactly the list's start and the ends of its entries.
-_START_OF_CHECKINS = b' "checkins": [\n'
-_END_OF_CHECKINS, _END_OF_ENTRY = b" ]", b"  }"
-_MAX_ENTRY_LINES = 10
-
-# What is read into memory may unpack to this many times the zip's size, and this much more. A manifest of the
-# first two formats was compressed about fivefold.
-_MAX_GROWTH, _SPARE_BYTES = 10, 256 * 2**20
-_MAX_CHECKIN_BYTES = 4_096
 
 
 class GallerySettings(BaseModel):
@@ -72,7 +83,7 @@ class GallerySettings(BaseModel):
         default_factory=lambda: 60,
         ge=MIN_INTERVAL_SECONDS,
         le=MAX_INTERVAL_SECONDS,
-        description="The least time between two check-ins of one person. A longer stay is still one check-in.",
+        description="The minimum time between two check-ins of one person. A longer stay is still one check-in.",
         examples=[3_600],
     )
     compreface_checkins: bool = Field(
@@ -80,32 +91,16 @@ class GallerySettings(BaseModel):
     )
     photo_check: PhotoCheckMode = Field(
         default_factory=lambda: _OFF,
-        description="What becomes of a visit or check-in that looks like a picture held up to the camera. It is a "
-        "deterrent, and no security control. Turning it on downloads its networks if they are lacking.",
+        description="What to do with a visit or check-in that looks like a picture held up to the camera. This is a "
+        "deterrent, not a security control. Turning it on downloads its networks if they are missing.",
     )
     photo_check_threshold: float = Field(
         default_factory=lambda: 0.5,
         gt=0,
         lt=1,
-        description="The least score that passes as live, at first 0.5. Cameras differ.",
+        description="The minimum score that passes as live, by default 0.5. Cameras differ.",
         examples=[0.5],
     )
-
-
-# What an export says of a gallery. docs/backup.md describes the format.
-#
-# A field of `ExportedIdentity`, `ExportedCheckin` or `GallerySettings` is written from, and read into, the store's
-# column of the same name. So a new fact is one line here, with a default for the files that were written without it.
-
-
-def _in_utc(text: str) -> str:
-    with suppress(OverflowError):
-        if (moment := datetime.fromisoformat(text)).tzinfo:
-            return moment.astimezone(UTC).isoformat()
-    raise ValueError("it must be a time with its zone")
-
-
-_StoredTime = Annotated[str, AfterValidator(_in_utc)]
 
 
 class ExportedSheetHistory(TypedDict, total=False):
@@ -142,7 +137,7 @@ class ExportedSync(BaseModel):
     """What the gallery remembers between syncs of a member list."""
 
     choices: dict[str, Any] = {}
-    erased_files: dict[_Hex, list[_Hex]] = {}  # keyed hashes, by their key
+    erased_files: dict[_Hex, list[_Hex]] = {}  # keyed hashes of erased pictures, grouped by key
 
 
 class ExportedImage(BaseModel):
@@ -161,11 +156,11 @@ class ExportedImage(BaseModel):
 
 class Manifest(BaseModel):
     format: Literal["kernelface-export"]
-    version: int
+    version: int = Field(le=VERSION)
     gallery: str
     revision: int = Field(ge=0, lt=2**62)
     recipe: AnyRecipe
-    recipe_chosen: bool = True  # False for a fallback, which gives way to the default once the networks are there
+    recipe_chosen: bool = True  # False for the fallback recipe, which is replaced once the networks are installed
     network: str | None = None  # empty if the recipe needs none, and None if the file does not say
     descriptor_kind: str
     settings: GallerySettings | None = None  # only a server's gallery has any
@@ -177,35 +172,32 @@ class Manifest(BaseModel):
     images: list[ExportedImage] = []  # in enrolment order
 
 
-def dump_manifest(manifest: Manifest) -> str:
-    """Metadata goes around pydantic, which gives up on nesting that the store accepts."""
-    document = manifest.model_dump(mode="json", exclude={"identities": {"__all__": {"metadata"}}})
-    for entry, person in zip(document["identities"], manifest.identities, strict=True):
-        entry["metadata"] = person.metadata
-    return json.dumps(document, indent=1, ensure_ascii=False)
+class _InlineManifest(BaseModel):
+    """Manifest fields that only formats 1 and 2 had."""
+
+    checkins: list[object] = []  # empty unless the manifest was re-indented, so that it could not be read by line
+    reserved_names: list[str] = []
 
 
-def check_manifest(manifest: Manifest) -> None:
-    people, images = manifest.identities, manifest.images
-    # Names may repeat: a store of format 1 can hold two that differ only unseen, and it must arrive whole.
-    for values in (
-        [person.id for person in people] + [image.id for image in images],
-        [clean_external_id(person.external_id) for person in people if person.external_id is not None],
-        [image.digest for image in images],
-    ):
-        if len(set(values)) < len(values):
-            raise invalid_export_error(f"{MANIFEST} lists an id, an external id or an image twice")
-    if {image.identity_id for image in images} - {person.id for person in people}:
-        raise invalid_export_error(f"{MANIFEST} has an image with no person")
-    if manifest.checkin_count and not manifest.keep_checkins_days:
-        raise invalid_export_error(f"{MANIFEST} has check-ins with no `keep_checkins_days`")
+class _OldLibraryImage(BaseModel):
+    identity: str
+    digest: str
+    box: tuple[int, int, int, int] | None
 
 
-def check_version(version: int, known: int) -> None:
-    if version > known:
-        raise KernelfaceError(
-            Code.STORE_TOO_NEW, f"The file has format {version}, from a newer kernelface. Upgrade to read it."
-        )
+class _OldLibraryManifest(BaseModel):
+    format: Literal[1]
+    recipe: AnyRecipe
+    network: str
+    images: list[_OldLibraryImage]
+
+
+def new_person(name: str) -> ExportedIdentity:
+    return ExportedIdentity(id=uuid4(), name=name, created_at=datetime.now(UTC).replace(microsecond=0))
+
+
+def invalid_export_error(reason: str) -> KernelfaceError:
+    return KernelfaceError(Code.INVALID_ARCHIVE, f"This is not an export that can be read: {reason}.")
 
 
 def invalid_field_error(path: str, error: ValidationError) -> KernelfaceError:
@@ -213,18 +205,146 @@ def invalid_field_error(path: str, error: ValidationError) -> KernelfaceError:
     return invalid_export_error(f"{path} {'.'.join(map(str, first['loc']))}: {first['msg']}")
 
 
-def invalid_export_error(reason: str) -> KernelfaceError:
-    return KernelfaceError(Code.INVALID_ARCHIVE, f"This is not an export that can be read: {reason}.")
+class ExportReader:
+    """An open export with a validated manifest. At most `limit` bytes of it are unpacked into memory."""
+
+    def __init__(self, archive: ZipFile, limit: int) -> None:
+        self._archive, self._limit = archive, limit
+        self._paths = set(archive.namelist())
+        self._old_checkins: list[object] = []
+        if "backup.json" in self._paths:
+            raise invalid_export_error("it is a backup of a whole store, which `kernelface restore` reads")
+        read_whole = (member for member in archive.infolist() if member.filename not in (_MANIFEST, _CHECKINS))
+        if sum(member.file_size for member in read_whole) > limit:
+            raise invalid_export_error("its unpacked size is too large for a zip of pictures")
+        path = _OLD_LIBRARY_MANIFEST if _OLD_LIBRARY_MANIFEST in self._paths else _MANIFEST
+        try:
+            self.manifest = self._read_manifest(path)
+        except ValidationError as error:
+            raise invalid_field_error(path, error) from error
+        except (ValueError, RecursionError) as error:
+            raise invalid_export_error(f"{path} is not JSON") from error
+        _check_manifest(self.manifest)
+
+    def sample(self, image: ExportedImage, *, checked: bool) -> Sample:
+        """Read an image's pictures. With `checked`, decode each picture and refuse a damaged one."""
+
+        def picture(path: str, shape: tuple[int, int] | None) -> bytes:
+            data = read_member(self._archive, self._member(path), MAX_IMAGE_BYTES)
+            if checked:
+                _check_picture(path, data, shape)
+            return data
+
+        return Sample(
+            image.digest,
+            picture(image.crop, CROP_SIZE[::-1]),
+            picture(image.region, None) if image.region else None,
+            Box(*image.box) if image.box else None,
+            picture(image.ear, CROP_SIZE[::-1]) if image.ear else None,
+        )
+
+    def descriptor(self, image: ExportedImage, kind: str) -> bytes | None:
+        return self._read(image.descriptors[kind]) if kind in image.descriptors else None
+
+    def model(self) -> bytes:
+        """Return the stored model, or no bytes if the file has no model."""
+        return self._read(MODEL) if MODEL in self._paths else b""
+
+    def checkins(self) -> Iterator[ExportedCheckin]:
+        """Yield the check-ins in the order of the log."""
+        people, found = {str(person.id) for person in self.manifest.identities}, 0
+        try:
+            for checkin in self._unchecked_checkins():
+                if checkin.identity_id not in people:
+                    raise invalid_export_error("it has a check-in with no person")
+                found += 1
+                yield checkin
+        except ValidationError as error:
+            raise invalid_field_error(f"check-in {found + 1}", error) from error
+        if found != self.manifest.checkin_count:
+            raise invalid_export_error(f"it has {found:,} check-ins of {self.manifest.checkin_count:,}")
+
+    def _unchecked_checkins(self) -> Iterator[ExportedCheckin]:
+        if self.manifest.version <= _LAST_WITH_INLINE_CHECKINS:
+            yield from map(ExportedCheckin.model_validate, self._old_checkins)
+            if self.manifest.checkin_count > len(self._old_checkins):
+                entries = _inline_checkins(self._lines(_MANIFEST, self._limit))
+                yield from map(ExportedCheckin.model_validate_json, entries)
+        elif self.manifest.checkin_count:
+            yield from map(ExportedCheckin.model_validate_json, self._lines(_CHECKINS, _MAX_CHECKIN_BYTES))
+
+    def _read_manifest(self, path: str) -> Manifest:
+        if path == _OLD_LIBRARY_MANIFEST:
+            return _convert_old_library_manifest(json.loads(self._read(path)), self._paths)
+        text, inline_count = _strip_inline_checkins(self._lines(path, self._limit), self._limit)
+        document = json.loads(text)
+        _refuse_newer_format(document, "version", VERSION)
+        manifest = Manifest.model_validate(document)
+        if manifest.version <= _LAST_WITH_INLINE_CHECKINS:
+            inline = _InlineManifest.model_validate(document)
+            self._old_checkins = inline.checkins
+            manifest.checkin_count = inline_count + len(inline.checkins)
+            manifest.identities += _people_for_reserved_names(inline.reserved_names, manifest.identities)
+        return manifest
+
+    def _lines(self, path: str, longest: int) -> Iterator[bytes]:
+        with open_member(self._archive, self._member(path)) as lines:
+            while line := lines.readline(longest):
+                yield line
+
+    def _read(self, path: str) -> bytes:
+        return read_member(self._archive, self._member(path), self._limit)
+
+    def _member(self, path: str) -> ZipInfo:
+        if path not in self._paths:
+            raise invalid_export_error(f"it lacks {path}")
+        return self._archive.getinfo(path)
 
 
-class RetiredFields(BaseModel):
-    checkins: list[object] = []  # those of a manifest that was laid out in another way
-    reserved_names: list[str] = []
+@contextmanager
+def open_export(file: IO[bytes]) -> Iterator[ExportReader]:
+    size = file.seek(0, SEEK_END)
+    with open_zip(file, size + _SPARE_BYTES) as archive:
+        yield ExportReader(archive, _MAX_EXPANSION * size + _SPARE_BYTES)
 
 
-def without_checkins(lines: Iterable[bytes], limit: int) -> tuple[bytearray, int]:
-    """A manifest's text with that list left empty, and the number of its entries."""
-    text, count, lines = bytearray(), 0, iter(lines)
+def _refuse_newer_format(document: object, field: str, known: int) -> None:
+    """Check the version before any other field, because a newer format may have changed the others."""
+    version = document.get(field) if isinstance(document, dict) else None
+    if isinstance(version, int) and version > known:
+        raise KernelfaceError(
+            Code.STORE_TOO_NEW, f"The file has format {version}, from a newer kernelface. Upgrade to read it."
+        )
+
+
+def _check_manifest(manifest: Manifest) -> None:
+    people, images = manifest.identities, manifest.images
+    # Names may repeat: a store of format 1 can hold two names that differ only in invisible characters.
+    for values in (
+        [person.id for person in people] + [image.id for image in images],
+        [clean_external_id(person.external_id) for person in people if person.external_id is not None],
+        [image.digest for image in images],
+    ):
+        if len(set(values)) < len(values):
+            raise invalid_export_error(f"{_MANIFEST} lists an id, an external id or an image twice")
+    if {image.identity_id for image in images} - {person.id for person in people}:
+        raise invalid_export_error(f"{_MANIFEST} has an image with no person")
+    if manifest.checkin_count and not manifest.keep_checkins_days:
+        raise invalid_export_error(f"{_MANIFEST} has check-ins with no `keep_checkins_days`")
+
+
+def _check_picture(path: str, data: bytes, shape: tuple[int, int] | None) -> None:
+    try:
+        pixels = decode(data).pixels
+    except KernelfaceError as error:
+        raise invalid_export_error(f"{path}: {error.detail}") from error
+    if shape and (pixels.shape != shape or not data.startswith(b"\x89PNG")):
+        raise invalid_export_error(f"{path} is not a 92x112 grey PNG")
+
+
+def _strip_inline_checkins(lines: Iterator[bytes], limit: int) -> tuple[bytearray, int]:
+    """Return a manifest's text with its list of check-ins emptied, and the number of check-ins removed."""
+    text, count = bytearray(), 0
     for line in lines:
         text += line
         if line == _START_OF_CHECKINS:
@@ -234,14 +354,14 @@ def without_checkins(lines: Iterable[bytes], limit: int) -> tuple[bytearray, int
                     break
                 count += inner.startswith(_END_OF_ENTRY)
         if len(text) > limit:
-            raise invalid_export_error(f"{MANIFEST} is too long for a zip of this size")
+            raise invalid_export_error(f"{_MANIFEST} is too long for a zip of this size")
     return text, count
 
 
-def checkins_in(lines: Iterator[bytes]) -> Iterator[bytes]:
-    """The text of each entry that `without_checkins` left out."""
+def _inline_checkins(lines: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield the JSON of each check-in that `_strip_inline_checkins` removes."""
     entry = []
-    if _START_OF_CHECKINS in lines:  # which reads up to it
+    if _START_OF_CHECKINS in lines:  # this consumes the lines before the list
         for line in lines:
             if line.startswith(_END_OF_CHECKINS):
                 return
@@ -251,37 +371,17 @@ def checkins_in(lines: Iterator[bytes]) -> Iterator[bytes]:
                 entry = []
 
 
-def people_for(reserved_names: Sequence[str], others: Sequence[ExportedIdentity]) -> list[ExportedIdentity]:
-    """A name that CompreFace's clients had reserved is now a person with no picture."""
+def _people_for_reserved_names(names: Sequence[str], others: Sequence[ExportedIdentity]) -> list[ExportedIdentity]:
+    """Turn each name that a CompreFace client had reserved into a person with no picture."""
     taken = {caseless(person.name) for person in others}
-    free = {caseless(name): name for name in map(clean_name, reserved_names) if caseless(name) not in taken}
+    free = {caseless(name): name for name in map(clean_name, names) if caseless(name) not in taken}
     return [new_person(name) for name in free.values()]
 
 
-def new_person(name: str) -> ExportedIdentity:
-    return ExportedIdentity(id=uuid4(), name=name, created_at=datetime.now(UTC).replace(microsecond=0))
-
-
-class _SavedVersion(BaseModel):
-    format: int
-
-
-class _SavedImage(BaseModel):
-    identity: str
-    digest: str
-    box: tuple[int, int, int, int] | None
-
-
-class _Saved(BaseModel):
-    recipe: AnyRecipe
-    network: str
-    images: list[_SavedImage]
-
-
-def manifest_of_saved(text: bytes, paths: Collection[str]) -> Manifest:
-    """The library kept each image's pictures and descriptors in a folder that was named by its row."""
-    check_version(_SavedVersion.model_validate_json(text).format, 1)
-    saved = _Saved.model_validate_json(text)
+def _convert_old_library_manifest(document: object, paths: Collection[str]) -> Manifest:
+    """Convert the library's old format, which kept each image's files in a folder named after its row number."""
+    _refuse_newer_format(document, "format", 1)
+    saved = _OldLibraryManifest.model_validate(document)
     people = {name: new_person(name) for name in dict.fromkeys(image.identity for image in saved.images)}
     folders: dict[str, dict[str, str]] = {}
     for path in paths:
@@ -317,135 +417,23 @@ def manifest_of_saved(text: bytes, paths: Collection[str]) -> Manifest:
     )
 
 
-class _Versioned(BaseModel):
-    version: int
-
-
-class ExportReader:
-    def __init__(self, archive: ZipFile, limit: int) -> None:
-        self._archive, self._limit = archive, limit
-        self._paths = set(archive.namelist())
-        self._old_checkins: list[object] = []
-        if "backup.json" in self._paths:
-            raise invalid_export_error("it is a backup of a whole store, which `kernelface restore` reads")
-        whole = (member for member in archive.infolist() if member.filename not in (MANIFEST, CHECKINS))
-        if sum(member.file_size for member in whole) > limit:
-            raise invalid_export_error("it unpacks to far more than pictures do")
-        path = SAVED_MANIFEST if SAVED_MANIFEST in self._paths else MANIFEST
-        try:
-            self.manifest = self._read_manifest(path)
-        except ValidationError as error:
-            raise invalid_field_error(path, error) from error
-        except (ValueError, RecursionError) as error:
-            raise invalid_export_error(f"{path} is not JSON") from error
-        check_manifest(self.manifest)
-
-    def sample(self, image: ExportedImage, *, checked: bool) -> Sample:
-        """`checked` decodes each picture, to refuse one that could not be described."""
-
-        def picture(path: str, shape: tuple[int, int] | None) -> bytes:
-            data = read_member(self._archive, self._member(path), MAX_IMAGE_BYTES)
-            if checked:
-                _check_picture(path, data, shape)
-            return data
-
-        return Sample(
-            image.digest,
-            picture(image.crop, CROP_SIZE[::-1]),
-            picture(image.region, None) if image.region else None,
-            Box(*image.box) if image.box else None,
-            picture(image.ear, CROP_SIZE[::-1]) if image.ear else None,
-        )
-
-    def descriptor(self, image: ExportedImage, kind: str) -> bytes | None:
-        return self._read(image.descriptors[kind]) if kind in image.descriptors else None
-
-    def model(self) -> bytes:
-        """Empty if the file has none."""
-        return self._read(MODEL) if MODEL in self._paths else b""
-
-    def checkins(self) -> Iterator[ExportedCheckin]:
-        """One at a time, in the order of their log."""
-        people, found = {str(person.id) for person in self.manifest.identities}, 0
-        try:
-            for checkin in self._unchecked_checkins():
-                if checkin.identity_id not in people:
-                    raise invalid_export_error("it has a check-in with no person")
-                found += 1
-                yield checkin
-        except ValidationError as error:
-            raise invalid_field_error(f"check-in {found + 1}", error) from error
-        if found != self.manifest.checkin_count:
-            raise invalid_export_error(f"it has {found:,} check-ins of {self.manifest.checkin_count:,}")
-
-    def _unchecked_checkins(self) -> Iterator[ExportedCheckin]:
-        if self.manifest.version <= LAST_WITH_INLINE_CHECKINS:
-            yield from map(ExportedCheckin.model_validate, self._old_checkins)
-            if self.manifest.checkin_count > len(self._old_checkins):
-                entries = checkins_in(self._lines(MANIFEST, self._limit))
-                yield from map(ExportedCheckin.model_validate_json, entries)
-        elif self.manifest.checkin_count:
-            yield from map(ExportedCheckin.model_validate_json, self._lines(CHECKINS, _MAX_CHECKIN_BYTES))
-
-    def _read_manifest(self, path: str) -> Manifest:
-        if path == SAVED_MANIFEST:
-            return manifest_of_saved(self._read(path), self._paths)
-        text, passed_over = without_checkins(self._lines(path, self._limit), self._limit)
-        document = json.loads(text)
-        check_version(version := _Versioned.model_validate(document).version, VERSION)
-        manifest = Manifest.model_validate(document)
-        if version <= LAST_WITH_INLINE_CHECKINS:
-            retired = RetiredFields.model_validate(document)
-            self._old_checkins = retired.checkins
-            manifest.checkin_count = passed_over + len(retired.checkins)
-            manifest.identities += people_for(retired.reserved_names, manifest.identities)
-        return manifest
-
-    def _lines(self, path: str, longest: int) -> Iterator[bytes]:
-        with open_member(self._archive, self._member(path)) as lines:
-            while line := lines.readline(longest):
-                yield line
-
-    def _read(self, path: str) -> bytes:
-        return read_member(self._archive, self._member(path), self._limit)
-
-    def _member(self, path: str) -> ZipInfo:
-        if path not in self._paths:
-            raise invalid_export_error(f"it lacks {path}")
-        return self._archive.getinfo(path)
-
-
-@contextmanager
-def open_export(file: IO[bytes]) -> Iterator[ExportReader]:
-    size = file.seek(0, SEEK_END)
-    with open_zip(file, size + _SPARE_BYTES) as archive:
-        yield ExportReader(archive, _MAX_GROWTH * size + _SPARE_BYTES)
-
-
-def _check_picture(path: str, data: bytes, shape: tuple[int, int] | None) -> None:
-    try:
-        pixels = decode(data).pixels
-    except KernelfaceError as error:
-        raise invalid_export_error(f"{path}: {error.detail}") from error
-    if shape and (pixels.shape != shape or not data.startswith(b"\x89PNG")):
-        raise invalid_export_error(f"{path} is not a 92x112 grey PNG")
-
-
 class ExportWriter:
+    """An export being written. Adding an image or a check-in also updates the manifest."""
+
     def __init__(self, archive: ZipFile, manifest: Manifest) -> None:
         self._archive, self.manifest = archive, manifest
-        # Readable, and safe to unzip on any system. The manifest has the exact name.
+        # The folder names are readable, and safe to unzip on any system. The manifest has the exact name.
         self._folders = {
-            person.id: f"people/{_safe(person.name)[:50].lstrip(' -')}_{str(person.id)[:8]}"
+            person.id: f"people/{_safe_filename(person.name)[:50].lstrip(' -')}_{str(person.id)[:8]}"
             for person in manifest.identities
         }
 
     def add_image(
         self, sample: Sample, descriptors: Mapping[str, bytes], *, id: str, identity_id: str, **facts: Any
     ) -> None:
-        """`descriptors` are by kind, and `facts` are the other fields of an `ExportedImage`."""
+        """Write an image's files. `descriptors` maps kinds to bytes, and `facts` are `ExportedImage` fields."""
 
-        def written(suffix: str, data: bytes | None) -> str | None:
+        def write_part(suffix: str, data: bytes | None) -> str | None:
             return self.add_file(f"{self._folders[UUID(identity_id)]}/{id}.{suffix}", data) if data else None
 
         fields = {
@@ -453,16 +441,18 @@ class ExportWriter:
             "identity_id": identity_id,
             "digest": sample.digest,
             "box": sample.box,
-            "crop": written("png", sample.crop),
-            "region": written("region.jpg", sample.region),
-            "ear": written("ear.png", sample.ear),
-            "descriptors": {kind: written(f"{_safe(kind)}.descriptor", data) for kind, data in descriptors.items()},
+            "crop": write_part("png", sample.crop),
+            "region": write_part("region.jpg", sample.region),
+            "ear": write_part("ear.png", sample.ear),
+            "descriptors": {
+                kind: write_part(f"{_safe_filename(kind)}.descriptor", data) for kind, data in descriptors.items()
+            },
         }
         self.manifest.images.append(ExportedImage.model_validate(fields | facts))
 
     def add_checkins(self, rows: Iterable[Any]) -> None:
-        """Each row has the fields of an `ExportedCheckin` as its attributes."""
-        member, fields = ZipInfo(CHECKINS), list(ExportedCheckin.model_fields)
+        """Write check-ins from rows that have the fields of an `ExportedCheckin` as attributes."""
+        member, fields = ZipInfo(_CHECKINS), list(ExportedCheckin.model_fields)
         member.compress_type, member.external_attr = ZIP_DEFLATED, 0o600 << 16
         with BufferedWriter(self._archive.open(member, "w", force_zip64=True)) as lines:
             for row in rows:
@@ -476,13 +466,21 @@ class ExportWriter:
 
 @contextmanager
 def create_export(file: IO[bytes], **fields: Any) -> Iterator[ExportWriter]:
-    """`fields` are the manifest's, less those that the writer fills in."""
+    """Start an export whose manifest has these `fields`. The manifest is written when the block ends."""
     manifest = Manifest(format="kernelface-export", version=VERSION, **fields)
     with ZipFile(file, "w") as archive:
         yield ExportWriter(archive, manifest)
-        # It is not compressed, so that a reader's bound on what a file may unpack to never refuses one of ours.
-        archive.writestr(MANIFEST, dump_manifest(manifest))
+        # The manifest is not compressed, so that our own exports stay within the reader's limit on expansion.
+        archive.writestr(_MANIFEST, _dump_manifest(manifest))
 
 
-def _safe(text: str) -> str:
+def _dump_manifest(manifest: Manifest) -> str:
+    # Metadata bypasses pydantic, which refuses deep nesting that the store accepts.
+    document = manifest.model_dump(mode="json", exclude={"identities": {"__all__": {"metadata"}}})
+    for entry, person in zip(document["identities"], manifest.identities, strict=True):
+        entry["metadata"] = person.metadata
+    return json.dumps(document, indent=1, ensure_ascii=False)
+
+
+def _safe_filename(text: str) -> str:
     return re.sub(r"[^\w' -]", "_", text)

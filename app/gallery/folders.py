@@ -1,4 +1,4 @@
-"""Whose picture each file is, in a folder or a zip. Enrolment, evaluation and the console share this one rule."""
+"""Find the person that each file of a folder or zip shows. Enrolment, evaluation and the console share this rule."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 NameFrom = Literal["folder", "file"]
-Parts = Sequence[str]  # of a relative path
+_Parts = Sequence[str]  # the parts of a relative path
 
 _CLUTTER = re.compile(
     r"thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|(readme|licen[cs]e)(\.\w+)?|.*\.(txt|md|aae|xmp)", re.IGNORECASE
@@ -15,10 +15,10 @@ _CLUTTER = re.compile(
 _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir"}
 _PICTURE = re.compile(r"\.(jpe?g|jfif|png|p[bgnp]m|bmp|tiff?|gif|webp|avif|hei[cf])$", re.IGNORECASE)
 # How people number the shots of one person: 1, 007, a letter, a year or a time stamp.
-_SHOT = re.compile(r"0*\d{1,2}|[a-z]|(19|20)\d\d|.*\d{4}[-_.]?\d\d[-_.]?\d\d.*")
-# A few plain words tag shots, as "front" does. More than the five that a person needs may be first names.
-_TAG, _MOST_TAGS = re.compile(r"[a-z]+"), 5
-_COLLECTION = re.compile(
+_SHOT_NUMBER = re.compile(r"0*\d{1,2}|[a-z]|(19|20)\d\d|.*\d{4}[-_.]?\d\d[-_.]?\d\d.*")
+# A plain word such as "front" can tag a shot. A person needs about five shots, so more words may be first names.
+_TAG, _MAX_TAGS = re.compile(r"[a-z]+"), 5
+_COLLECTION_NAME = re.compile(
     r"(^|[\W_])(badges|employees|faces|headshots|images|members|people|photos|pictures|portraits|staff|students|team)"
     r"[\W\d_]*$",
     re.IGNORECASE,
@@ -37,9 +37,9 @@ _REPEATED = "A file in another folder has the same name, and the two may show di
 
 
 class Layout(NamedTuple):
-    people: list[str | None]  # for each path, and None where its person would be a guess
-    reason: str  # for those
-    flat: bool = False  # the pictures lie together, and only the user can say whose they are
+    people: list[str | None]  # one for each path, or None if the person cannot be told
+    reason: str  # why a person cannot be told
+    flat: bool = False  # all pictures are in one folder, and only the user knows whom they show
 
 
 class Folder(NamedTuple):
@@ -48,14 +48,14 @@ class Folder(NamedTuple):
     reason: str
 
 
-def is_clutter(parts: Parts) -> bool:
+def is_clutter(parts: _Parts) -> bool:
     """Whether a relative path was left by a system or is a note, and so was never meant as a picture."""
     hidden = any(part.startswith(".") or part in _CLUTTER_FOLDERS for part in parts)
     return hidden or bool(_CLUTTER.fullmatch(parts[-1]))
 
 
 def natural_key(name: str) -> tuple[str | int, ...]:
-    """Sorts 2.pgm before 10.pgm."""
+    """A sort key that puts 2.pgm before 10.pgm."""
     return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d{1,18})", name)))
 
 
@@ -67,7 +67,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def read_folder(folder: Path, name_from: NameFrom | None = None, files: Sequence[Path] | None = None) -> Folder:
-    """The layout of all the files in a folder, or of the given `files` alone."""
+    """Group the files of a folder, or only the given `files`, by person."""
     files = files_in(folder) if files is None else files
     layout = read_layout([path.relative_to(folder).parts for path in files], name_from)
     found = Folder({}, [], layout.reason)
@@ -76,8 +76,8 @@ def read_folder(folder: Path, name_from: NameFrom | None = None, files: Sequence
     return found
 
 
-def read_layout(paths: Sequence[Parts], name_from: NameFrom | None = None) -> Layout:
-    """A file belongs to the folder that it lies directly in, after any folders that only wrap all the others.
+def read_layout(paths: Sequence[_Parts], name_from: NameFrom | None = None) -> Layout:
+    """Give each file to the person whom its folder names. Folders that only wrap all the others are ignored.
 
     A file beside the person folders or below them has no person: in `staff/Ann/1.jpg` and `Ann/2024/1.jpg`
     either folder could be the one, and a guess could enrol many people as one. For the same reason a lone
@@ -88,16 +88,17 @@ def read_layout(paths: Sequence[Parts], name_from: NameFrom | None = None) -> La
     if name_from == "file":
         folders_with = Counter(stem for _, stem in {(tuple(parts[:-1]), _stem(parts)) for parts in pictures})
         return Layout([None if folders_with[_stem(parts)] > 1 else _stem(parts) for parts in paths], _REPEATED)
-    wrappers = _wrappers(pictures)
-    placed = [parts for parts in pictures if _folder_of(parts, wrappers)]
+    wrappers = _wrapper_folders(pictures)
+    placed = [parts for parts in pictures if _person_folder(parts, wrappers)]
     folders = {parts[-2] for parts in placed}
     all_loose = {len(parts) for parts in pictures} == {1}
     if all_loose or (name_from is None and len(folders) == 1 and _seems_many_people([*map(_stem, placed)], *folders)):
         return Layout([None] * len(paths), _FLAT, flat=True)
-    return Layout([_folder_of(parts, wrappers) for parts in paths], _MISPLACED)
+    return Layout([_person_folder(parts, wrappers) for parts in paths], _MISPLACED)
 
 
-def _wrappers(pictures: Sequence[Parts]) -> list[str]:
+def _wrapper_folders(pictures: Sequence[_Parts]) -> list[str]:
+    """Return the leading folders that contain all the person folders, such as ["export", "photos"]."""
     wrappers: list[str] = []
     inside = [parts for parts in pictures if len(parts) > 1]
     while len({parts[len(wrappers)] for parts in inside}) == 1:
@@ -106,7 +107,9 @@ def _wrappers(pictures: Sequence[Parts]) -> list[str]:
         subfolders, loose = {parts[depth + 1] for parts in deeper}, len(inside) - len(deeper)
         # A wrapper may hold stray pictures. Beside a single subfolder such as "old", they are one person's.
         holds_people = len(subfolders) > 1 and len(deeper) > loose
-        holds_a_person = loose == 1 and any(not (_SHOT.fullmatch(name) or _TAG.fullmatch(name)) for name in subfolders)
+        holds_a_person = loose == 1 and any(
+            not (_SHOT_NUMBER.fullmatch(name) or _TAG.fullmatch(name)) for name in subfolders
+        )
         if loose and not holds_people and not holds_a_person:
             break
         wrappers.append(inside[0][depth])
@@ -114,26 +117,26 @@ def _wrappers(pictures: Sequence[Parts]) -> list[str]:
     return wrappers
 
 
-def _folder_of(parts: Parts, wrappers: list[str]) -> str | None:
+def _person_folder(parts: _Parts, wrappers: list[str]) -> str | None:
     return parts[-2] if len(parts) > 1 and list(parts[:-2]) == wrappers else None
 
 
-def _stem(parts: Parts) -> str:
+def _stem(parts: _Parts) -> str:
     return PurePosixPath(parts[-1]).stem
 
 
 def _seems_many_people(stems: Sequence[str], folder: str) -> bool:
-    """By the folder's name, or because most files have names or member numbers.
+    """Whether a folder is named like a collection, or most of its files are named by person or member number.
 
-    Shots of one person repeat the folder's name, or a word like IMG.
+    The shots of one person usually repeat the folder's name, or a word such as IMG.
     """
     words = [re.sub(r"[\W\d_]", "", stem) for stem in stems]
     repeats = Counter(word for word in words if len(word) > 2)
     labels = [
         stem
         for stem, word in zip(stems, words, strict=True)
-        if not _SHOT.fullmatch(stem) and repeats[word] < 2 and folder.casefold() not in stem.casefold()
+        if not _SHOT_NUMBER.fullmatch(stem) and repeats[word] < 2 and folder.casefold() not in stem.casefold()
     ]
-    if len(labels) <= _MOST_TAGS:
+    if len(labels) <= _MAX_TAGS:
         labels = [stem for stem in labels if not _TAG.fullmatch(stem)]
-    return len(labels) > max(1, len(stems) / 2) or bool(_COLLECTION.search(folder))
+    return len(labels) > max(1, len(stems) / 2) or bool(_COLLECTION_NAME.search(folder))

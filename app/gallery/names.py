@@ -8,7 +8,7 @@ from ..errors import Code, KernelfaceError
 
 MAX_NAME_LENGTH = 200
 
-# These come unseen with pasted text. The joiners stay, because they shape Persian letters and emoji.
+# These invisible characters arrive with pasted text. Joiners are kept, because they shape Persian letters and emoji.
 _ZERO_WIDTH = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u00ad"))
 _SPACES = re.compile(r"[^\S\x00-\x1f\x85]+")  # a line break within a name is refused instead
 
@@ -22,14 +22,14 @@ _PLAIN = str.maketrans(_APOSTROPHES | _LETTERS | {"_": " "})
 
 
 def clean_name(name: str) -> str:
-    return _cleaned(name, "name")
+    return _clean_text(name, "name")
 
 
 def clean_external_id(external_id: str) -> str:
-    return _cleaned(external_id, "external id")
+    return _clean_text(external_id, "external id")
 
 
-def _cleaned(text: str, what: str) -> str:
+def _clean_text(text: str, what: str) -> str:
     if len(text) <= 10 * MAX_NAME_LENGTH:
         text = normalise_text(text)
     if len(text) > MAX_NAME_LENGTH:
@@ -45,14 +45,14 @@ def _cleaned(text: str, what: str) -> str:
 
 
 def normalise_text(name: str) -> str:
-    """Without the differences that nobody can see."""
+    """Remove invisible differences: zero-width characters, extra spaces and Unicode composition."""
     if "  " in name or not name.isprintable():  # rare, and most of the cost of indexing a large gallery
         name = _SPACES.sub(" ", name.translate(_ZERO_WIDTH))
     return unicodedata.normalize("NFC", name.strip())
 
 
 def caseless(name: str) -> str:
-    """Names that are the same in this form are too alike to tell two people apart."""
+    """Fold a name's case. Two names with the same result are too alike to tell two people apart."""
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", normalise_text(name)).casefold())
 
 
@@ -67,7 +67,7 @@ def name_conflict_error(existing: str, **extra: object) -> KernelfaceError:
 
 @dataclass(frozen=True)
 class PersonSelector:
-    """How a request points at one person. All that it gives must fit them."""
+    """The name and ids by which a request selects one person. Every given field must match that person."""
 
     name: str | None = None
     external_id: str | None = None
@@ -77,7 +77,7 @@ class PersonSelector:
     def of(
         cls, name: str | None = None, external_id: str | None = None, identity_id: str | None = None
     ) -> "PersonSelector":
-        """From a request's own text."""
+        """Validate the fields as a request sent them."""
         if name is None and external_id is None and identity_id is None:
             raise KernelfaceError(
                 Code.INVALID_REQUEST, "Say who it is: send `identity` (the name), `external_id` or `identity_id`."
@@ -90,7 +90,7 @@ class PersonSelector:
 
 
 def searchable(name: str) -> str:
-    """As someone in a hurry would type it: no accents, case or underscores, and one kind of apostrophe."""
+    """Simplify a name for searching: no accents, case or underscores, and one kind of apostrophe."""
     letters = unicodedata.normalize("NFKD", name.translate(_PLAIN)).casefold()
     if not letters.isascii():
         letters = "".join(letter for letter in letters if not unicodedata.combining(letter)).translate(_PLAIN)
@@ -103,7 +103,7 @@ def search_words(search: str) -> list[str]:
 
 
 def clean_filename(filename: str) -> str:
-    """A file name is only a label, so it is made storable and never refused."""
+    """Make a file name safe to store. A file name is only a label, so it is never refused."""
     return re.sub(r"[\x00-\x1f\ud800-\udfff]", "\ufffd", filename[-255:])
 
 

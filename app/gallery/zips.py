@@ -12,14 +12,14 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from ..errors import Code, KernelfaceError
 
-_ENCRYPTED = 0x1
-_DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError, OverflowError)
+_ENCRYPTED_FLAG = 0x1
+_DAMAGE_ERRORS = (BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError, OverflowError)
 
 _OPEN_FILES = Path("/proc/self/fd")
 
 
 class _BoundedDirectory:
-    """zipfile reads the whole directory at once, and makes an object of each entry before we can count them."""
+    """A file that limits the size of one read, because zipfile loads a zip's whole directory with a single read."""
 
     def __init__(self, file: IO[bytes], limit: int) -> None:
         self._file = file
@@ -38,7 +38,7 @@ def open_zip(file: IO[bytes], directory_bytes: int) -> ZipFile:
     bounded = _BoundedDirectory(file, directory_bytes)
     try:
         archive = ZipFile(cast(IO[bytes], bounded))
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         raise KernelfaceError(
             Code.INVALID_ARCHIVE, "The file is not a zip, or is cut short. Copy the whole file again."
         ) from error
@@ -56,20 +56,20 @@ def read_member(archive: ZipFile, member: ZipInfo, limit: int) -> bytes:
 @contextmanager
 def open_member(archive: ZipFile, member: ZipInfo) -> Iterator[IO[bytes]]:
     # Python unpacks the other methods without a bound on their output.
-    if member.flag_bits & _ENCRYPTED or member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+    if member.flag_bits & _ENCRYPTED_FLAG or member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
         raise KernelfaceError(Code.INVALID_ARCHIVE, "Zip the file again with no password and ordinary compression.")
     try:
         with archive.open(member) as file:
-            yield BufferedReader(cast(RawIOBase, file))  # whose lines come several times as fast
-    except _DAMAGE as error:
+            yield BufferedReader(cast(RawIOBase, file))  # buffering reads lines several times as fast
+    except _DAMAGE_ERRORS as error:
         raise KernelfaceError(Code.INVALID_ARCHIVE, "The file is damaged inside the zip. Zip it again.") from error
 
 
 @contextmanager
 def atomic_private_file(path: Path) -> Iterator[IO[bytes]]:
-    """An older file at `path` stays until the new one is complete.
+    """Write a file that only its owner can read. An older file at `path` stays until the new file is complete.
 
-    On Linux the new one has no name until then, so that not even a kill leaves a part of it behind.
+    On Linux the new file has no name until then, so a killed process leaves no partial file behind.
     """
     partial = path.parent.resolve(strict=True) / f"kernelface-{token_hex(8)}.part"
     nameless = _open_nameless(partial.parent)
@@ -88,6 +88,6 @@ def atomic_private_file(path: Path) -> Iterator[IO[bytes]]:
 
 def _open_nameless(folder: Path) -> IO[bytes] | None:
     if (flag := getattr(os, "O_TMPFILE", 0)) and _OPEN_FILES.is_dir():
-        with suppress(OSError):  # not every file system can
+        with suppress(OSError):  # not every file system supports O_TMPFILE
             return os.fdopen(os.open(folder, flag | os.O_WRONLY, 0o600), "wb")
     return None

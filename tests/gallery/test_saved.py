@@ -99,7 +99,7 @@ def test_a_deleted_person_leaves_nothing_in_the_file(orl, path, tmp_path):
 def test_a_failed_save_leaves_the_old_file(orl, path, monkeypatch):
     recogniser = filled(orl, "kfda")
     path.write_bytes(b"old")
-    monkeypatch.setattr(export, "dump_manifest", None)
+    monkeypatch.setattr(export, "_dump_manifest", None)
     with pytest.raises(TypeError):
         recogniser.save(path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]

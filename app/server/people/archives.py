@@ -1,9 +1,14 @@
-"""Enrol a zip of many people."""
+"""Enrol a zip of many people, and decode the paths in it.
+
+Code pages overlap, so only the zip or the caller can say how a path is encoded. Undecodable bytes become surrogates.
+"""
 
 import re
 import struct
 import zlib
+from collections.abc import Sequence
 from functools import partial
+from pathlib import PurePosixPath
 from typing import IO, Literal, cast
 from zipfile import ZipInfo
 
@@ -14,9 +19,10 @@ from ...gallery.names import clean_filename
 from ...gallery.zips import open_zip, read_member
 from ...imaging.formats import MAX_IMAGE_BYTES
 from ...store.store import Store
-from .enrolment import EnrolmentReport, enrol
+from .enrolment import enrol
+from .schemas import ArchiveEnrolment, FolderLayout, PlacedPath
 
-# "auto" is what the zip itself says. The code pages are those in which Windows writes file names, by region.
+# "auto" uses the encoding that the zip states. The code pages are those in which Windows writes file names, by region.
 NameEncoding = Literal[
     "auto", "utf-8", "cp437", "cp720", "cp737", "cp775", "cp850", "cp852", "cp857", "cp862", "cp866", "cp874",
     "cp932", "cp936", "cp949", "cp950", "cp1258",
@@ -29,24 +35,19 @@ UNREADABLE_NAME = (
 
 _UTF8_FLAG = 0x800
 _UNICODE_PATH_FIELD = 0x7075
-_UNIX_AND_MACOS = (3, 19)  # whose zips hold UTF-8 without the flag
-_UNREAD = r"[\udc80-\udcff]"
-# After an unread byte, a backslash may be the second half of a Chinese or Japanese character.
-_SEPARATOR = re.compile(rf"/|(?<!{_UNREAD})\\|\\(?=[^\\/]*$)")
+_UNIX_AND_MACOS = (3, 19)  # zips from these systems hold UTF-8 without setting the flag
+_UNDECODED = r"[\udc80-\udcff]"
+# After an undecoded byte, a backslash may be the second half of a Chinese or Japanese character.
+_SEPARATOR = re.compile(rf"/|(?<!{_UNDECODED})\\|\\(?=[^\\/]*$)")
 
 MAX_ARCHIVE_FILES = 10_000
 MAX_UNZIPPED_BYTES = 4 * 2**30
 _MAX_DIRECTORY_BYTES = 8 * 2**20
 
 
-# The paths in a zip, as text. Code pages overlap, so only the zip or the caller can say which one a name is in.
-#
-# Bytes that cannot be read stay as surrogates.
-
-
 def path_of(member: ZipInfo, encoding: NameEncoding) -> list[str]:
-    """In parts. A folder has none."""
-    path = _stated_name(member)
+    """Return the parts of a member's path, or no parts if the member is a folder."""
+    path = _unicode_name(member)
     if path is None:
         unstated = "utf-8" if member.create_system in _UNIX_AND_MACOS else "ascii"
         path = _raw_name(member).decode(unstated if encoding == "auto" else encoding, "surrogateescape")
@@ -54,12 +55,8 @@ def path_of(member: ZipInfo, encoding: NameEncoding) -> list[str]:
     return [part for part in parts if part not in ("", ".")] if parts[-1] else []
 
 
-def is_unreadable(name: str) -> bool:
-    return bool(re.search(_UNREAD, name))
-
-
-def _stated_name(member: ZipInfo) -> str | None:
-    """By the UTF-8 flag, or by Info-ZIP's extra field, which 7-Zip and WinRAR write beside a local name."""
+def _unicode_name(member: ZipInfo) -> str | None:
+    """Return the name if the zip states it in Unicode: by its flag, or in the extra field of 7-Zip and WinRAR."""
     if member.flag_bits & _UTF8_FLAG:
         return member.orig_filename
     extra = member.extra
@@ -85,7 +82,7 @@ def enrol_archive(
     force: bool,
     name_encoding: NameEncoding,
     name_from: NameFrom | None,
-) -> EnrolmentReport:
+) -> ArchiveEnrolment:
     with open_zip(file, _MAX_DIRECTORY_BYTES) as archive:
         listed = ((path_of(member, name_encoding), member) for member in archive.infolist())
         files = [(parts, member) for parts, member in listed if parts and not is_clutter(parts)]
@@ -108,7 +105,7 @@ def enrol_archive(
             if owner is None:
                 parameter = "name_from" if layout.flat else None
                 skipped.append(SkippedImage(path, Code.NO_PERSON_FOLDER, layout.reason, parameter=parameter))
-            elif is_unreadable(owner):
+            elif re.search(_UNDECODED, owner):
                 skipped.append(SkippedImage(path, Code.INVALID_NAME, UNREADABLE_NAME))
             else:
                 submissions.append(
@@ -122,3 +119,16 @@ def enrol_archive(
             if lone_folder and any(file["code"] is Code.NOT_SAME_PERSON for file in files_skipped):
                 raise KernelfaceError(error.code, f"{error.detail} {NAME_FROM_FILE}", **error.extra) from error
             raise
+
+
+def preview_layout(paths: Sequence[str], name_from: NameFrom | None) -> FolderLayout:
+    """Find the person that `enrol_archive` would give each path to."""
+    items = [PlacedPath(path=path, ignored=True) for path in paths]
+    kept = [(item, parts) for item in items if (parts := PurePosixPath(item.path).parts) and not is_clutter(parts)]
+    layout = read_layout([parts for _, parts in kept], name_from)
+    for (item, _), person in zip(kept, layout.people, strict=True):
+        item.ignored, item.identity = False, person
+        if person is None:
+            item.code, item.detail = Code.NO_PERSON_FOLDER, layout.reason
+            item.parameter = "name_from" if layout.flat else None
+    return FolderLayout(items=items, flat=layout.flat)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +11,11 @@ from ...errors import Code, KernelfaceError
 from ...gallery.enrolment import (
     Action,
     EnrolmentPlan,
-    ImageOwner,
-    ImageWarning,
     PreparedImage,
     SkippedImage,
     Submission,
     Upload,
-    nothing_enrolled_error,
+    nothing_enrolled_message,
     pair_with_ears,
     plan_enrolment,
     prepare_images,
@@ -34,98 +32,107 @@ from ...store.people import (
     insert_identities,
     insert_images,
 )
-from ...store.roster import Roster, identity_not_found_error, image_not_found_error
+from ...store.roster import identity_not_found_error, image_not_found_error
 from ...store.snapshot import Snapshot, read_vectors, recent_vectors, store_descriptors, through
 from ...store.store import Store
 from ...store.tables import batches, new_id, now
 from ...store.transactions import Change
+from ..http.problems import SkippedFile
 from ..retention import erase_expired
+from .schemas import (
+    ArchiveEnrolment,
+    EnrolledIdentity,
+    EnrolledImage,
+    Enrolment,
+    EnrolmentWarning,
+    Identity,
+    ref_fields,
+)
 from .service import (
     Details,
-    Person,
     check_erase_date,
     edit_person,
     erase_images,
     owners_of,
-    person_in,
     require_person_version,
     validate_new_details,
 )
 
-_SHORTLISTED = 5  # people for each offer. The model ranks much as the descriptors do, but not exactly
+# People compared with each new image. The model ranks people nearly as the descriptors do, but not exactly.
+_SHORTLIST_SIZE = 5
 
-
-# Gives the rows of the images that the offers are to take the place of.
+# Returns the roster rows of the stored images that the new images replace.
 Replacing = Callable[[Change, Sequence[PreparedImage]], Iterable[int]]
 
 
 @dataclass(frozen=True)
 class PersonRequest:
+    """The person that a request enrols, and the details that it sets."""
+
     who: PersonSelector
-    details: Details = field(default_factory=dict)  # as they were sent
+    details: Details = field(default_factory=dict)  # not validated yet
     only_new: bool = False
     if_version: str | None = None
 
 
-class Enrollee(NamedTuple):
-    id: str
-    name: str
-    created: bool
+class _PersonResolver:
+    """Finds or creates the people being enrolled.
 
-
-def add_person(store: Store, gallery: str, name: str, details: Details) -> Person:
-    """With no picture."""
-    erase_expired(store, gallery)
-    with store.changing(gallery) as change:
-        intake = PersonResolver(change.before)
-        person = intake.person(
-            PersonRequest(PersonSelector.of(name, details.get("external_id")), details, only_new=True)
-        )
-        intake.keep(change, [person.id])
-        change.audit("add_identity", identity_ids=[person.id])
-        change.renamed()
-        return person_in(change.after.roster, fetch_identities(change.connection, [person.id])[person.id])
-
-
-class PersonResolver:
-    """It stores nothing until `keep`, so that someone with no usable image is neither created nor changed."""
+    Nothing is stored until `save`, so a person with no usable image is neither created nor changed.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._roster, self._time_zone = snapshot.roster, snapshot.gallery.time_zone
-        self._newcomers: dict[str, IdentityRow] = {}  # by caseless name
-        self._edits: dict[str, Details] = {}
+        self._new_people: dict[str, IdentityRow] = {}  # by caseless name
+        self._edits: dict[str, Details] = {}  # by identity id, as are the next two
         self._versions: dict[str, str] = {}
+        self.names: dict[str, str] = {}
 
-    def person(self, applicant: PersonRequest) -> Enrollee:
-        roster, who = self._roster, applicant.who
-        details = validate_new_details(applicant.details, self._time_zone)
+    def resolve(self, request: PersonRequest) -> str:
+        """Return the person's identity id."""
+        roster, who = self._roster, request.who
+        details = validate_new_details(request.details, self._time_zone)
         if who.identity_id and who.external_id and roster.external_ids[roster.label_of(who.identity_id)] is None:
             roster.require_free_external_id(who.external_id)
             details["external_id"], who = who.external_id, replace(who, external_id=None)
         label = roster.look_up(who)
         if label is None:
-            newcomer = self._newcomer(who, details)
-            return Enrollee(newcomer.id, newcomer.name, created=True)
-        person = Enrollee(roster.identity_ids[label], roster.names[label], created=False)
-        if applicant.only_new:
-            detail = f'"{person.name}" is already enrolled. Add to them by `identity_id`, or choose another name.'
-            raise KernelfaceError(Code.NAME_CONFLICT, detail, identity_ids=[person.id])
-        if applicant.if_version is not None:
-            self._versions[person.id] = applicant.if_version
+            row = self._new_person(who, details)
+            self.names[row.id] = row.name
+            return row.id
+        identity_id, name = roster.identity_ids[label], roster.names[label]
+        if request.only_new:
+            detail = f'"{name}" is already enrolled. Add to them by `identity_id`, or choose another name.'
+            raise KernelfaceError(Code.NAME_CONFLICT, detail, identity_ids=[identity_id])
+        if request.if_version is not None:
+            self._versions[identity_id] = request.if_version
         if details:
-            self._edits[person.id] = details
-        return person
+            self._edits[identity_id] = details
+        self.names[identity_id] = name
+        return identity_id
 
-    def keep(self, change: Change, identity_ids: Collection[str]) -> None:
+    def resolve_names(self, images: Sequence[PreparedImage]) -> tuple[list[PreparedImage], list[SkippedImage]]:
+        """Replace each image's person, a name, with an identity id. A refused name skips only its own images."""
+        resolved, skipped = [], []
+        for image in images:
+            try:
+                identity_id = self.resolve(PersonRequest(PersonSelector(clean_name(image.person))))
+                resolved.append(image._replace(person=identity_id))
+            except KernelfaceError as error:
+                skipped.append(SkippedImage(image.image, error.code, error.detail))
+        return resolved, skipped
+
+    def save(self, change: Change, identity_ids: Collection[str]) -> None:
+        """Store the new records and the edits of these people."""
         for identity_id, version in self._versions.items():
             require_person_version(change, identity_id, version)
         for identity_id, details in self._edits.items():
             if identity_id in identity_ids:
                 edit_person(change, identity_id, details)
-        newcomers = [row for row in self._newcomers.values() if row.id in identity_ids]
-        insert_identities(change.connection, change.gallery_id(), newcomers)
+        new_people = [row for row in self._new_people.values() if row.id in identity_ids]
+        insert_identities(change.connection, change.gallery_id(), new_people)
 
-    def _newcomer(self, who: PersonSelector, details: Details) -> IdentityRow:
+    def _new_person(self, who: PersonSelector, details: Details) -> IdentityRow:
         name, external_id = who.name, who.external_id
         if who.identity_id is not None:
             raise identity_not_found_error()
@@ -137,7 +144,7 @@ class PersonResolver:
         if self._roster.has(name):
             raise KernelfaceError(Code.INVALID_NAME, "That is someone's id, and not a name. Send it as `identity_id`.")
         if external_id is None and (holder := self._roster.labels_by_external_id.get(name)) is not None:
-            # A second record of a member would outlive their expiry and their erasure.
+            # A second record of a member would remain after the member is erased.
             raise KernelfaceError(
                 Code.EXTERNAL_ID_CONFLICT,
                 f'"{name}" is the external id of "{self._roster.names[holder]}". Use their name, or send it as '
@@ -149,26 +156,29 @@ class PersonResolver:
             self._roster.require_free_external_id(external_id)
         row = IdentityRow(new_id(), name, {}, now(), external_id)._replace(**details)
         check_erase_date(None, row)
-        row = self._newcomers.setdefault(caseless(name), row)
+        row = self._new_people.setdefault(caseless(name), row)
         if row.name != name:
             raise name_conflict_error(row.name)
         return row
 
 
 class StoredGallery:
-    def __init__(
-        self, change: Change, names: Mapping[str, str], offers: Sequence[PreparedImage], replaced: Iterable[int]
-    ) -> None:
-        """`names` are of those who are offered images.
+    """A gallery in the store, as `plan_enrolment` reads it. People are known by their identity ids.
 
-        The plan does not see the `replaced` rows, so a picture of the wrong person cannot keep out the right one.
-        """
+    `names` has the names of the people being enrolled, who may not be stored yet. The `replaced` rows are hidden from
+    the plan, so that a picture of the wrong person cannot cause the right picture to be refused.
+    """
+
+    def __init__(
+        self, change: Change, names: Mapping[str, str], images: Sequence[PreparedImage], replaced: Iterable[int]
+    ) -> None:
         self._change, self._names = change, names
-        self._known = images_by_digest(change.connection, change.gallery_id(), [each.sample.digest for each in offers])
-        self._leaving = owners_of(change.before.roster, replaced)
-        for offer in offers:
-            if (twin := self._known.get(offer.sample.digest)) and twin.identity_id == offer.person:
-                self._leaving.pop(twin.id, None)  # it would replace itself
+        digests = [image.sample.digest for image in images]
+        self._stored = images_by_digest(change.connection, change.gallery_id(), digests)
+        self._replaced = owners_of(change.before.roster, replaced)
+        for image in images:
+            if (stored := self._stored.get(image.sample.digest)) and stored.identity_id == image.person:
+                self._replaced.pop(stored.id, None)  # an image does not replace itself
 
     @property
     def image_count(self) -> int:
@@ -178,85 +188,75 @@ class StoredGallery:
         roster = self._change.before.roster
         return self._names.get(person) or roster.names[roster.label_of(person)]
 
-    def holders(self, digests: Collection[str]) -> Mapping[str, ImageOwner]:
-        return {
-            digest: ImageOwner(image.identity_id, image.has_ear)
-            for digest in digests
-            if (image := self._known.get(digest)) and image.id not in self._leaving
-        }
+    def owner_of(self, digest: str) -> tuple[str, bool] | None:
+        stored = self._stored.get(digest)
+        return (stored.identity_id, stored.has_ear) if stored and stored.id not in self._replaced else None
 
     def vectors_of(self, person: str) -> list[Floats]:
-        return recent_vectors(self._change.connection, self._change.before, person, without=self._leaving)
+        return recent_vectors(self._change.connection, self._change.before, person, without=self._replaced)
 
-    def shortlist(self, offers: Sequence[PreparedImage]) -> list[tuple[str, Floats]]:
-        """The model picks them, so that the gallery's vectors need not all be read."""
+    def shortlist(self, images: Sequence[PreparedImage]) -> list[tuple[str, Floats]]:
+        """Let the model pick the nearest people, so that only their descriptors are read."""
         before = self._change.before
         if before.model is None:
             return []
-        probes = [Template((), offer.vectors).showing(FACE) for offer in offers]
-        decisions = decide(before.model, probes, top_k=_SHORTLISTED)
+        probes = [Template((), image.vectors).showing(FACE) for image in images]
+        decisions = decide(before.model, probes, top_k=_SHORTLIST_SIZE)
         owners = owners_of(before.roster, {each.row for decision in decisions for each in decision.candidates})
         found: list[tuple[str, Floats]] = []
-        for ids in batches([key for key in owners if key not in self._leaving]):
+        for ids in batches([image_id for image_id in owners if image_id not in self._replaced]):
             vectors = read_vectors(through(self._change.connection), before.pipeline, before.pipeline.main_kind, ids)
-            found += zip((owners[key] for key in ids), vectors, strict=True)
+            found += zip((owners[image_id] for image_id in ids), vectors, strict=True)
         return found
 
     def apply(self, plan: EnrolmentPlan) -> tuple[dict[str, str], list[str]]:
-        """Returns the plan's image ids by digest, and the ids of the images that went. The caller has it fitted.
+        """Store a plan, and return its image ids by digest and the ids of the erased images.
 
-        A replaced image goes only if its person got another, or if someone else got it.
+        A replaced image is erased only if its person received a new image, or if the image went to someone else.
         """
         change, added, attached = self._change, plan.offers(Action.ADD), plan.offers(Action.ATTACH)
-        served = {step.offer.person for step in plan.steps}
-        taken = {self._known[offer.sample.digest].id for offer in added if offer.sample.digest in self._known}
-        removed = {key: owner for key, owner in self._leaving.items() if owner in served or key in taken}
+        people = {step.offer.person for step in plan.steps}
+        moved = {self._stored[image.sample.digest].id for image in added if image.sample.digest in self._stored}
+        removed = {key: owner for key, owner in self._replaced.items() if owner in people or key in moved}
         erase_images(change, removed)
 
-        ids = {digest: image.id for digest, image in self._known.items()}
-        ids |= {offer.sample.digest: new_id() for offer in added}
+        ids = {digest: stored.id for digest, stored in self._stored.items()}
+        ids |= {image.sample.digest: new_id() for image in added}
         if added or attached:
-            change.before.recipe.check_size(len(change.before.roster.image_ids) + len(added) - len(removed))
-            insert_images(
-                change.connection, change.gallery_id(), [_row(ids[each.sample.digest], each) for each in added]
-            )
-            for offer in attached:
-                attach_ear(change.connection, ids[offer.sample.digest], offer.sample.ear or b"")
-            vectors = {ids[offer.sample.digest]: offer.vectors for offer in added + attached}
+            change.before.recipe.check_size(self.image_count + len(added) - len(removed))
+            rows = [_image_row(ids[image.sample.digest], image) for image in added]
+            insert_images(change.connection, change.gallery_id(), rows)
+            for image in attached:
+                attach_ear(change.connection, ids[image.sample.digest], image.sample.ear or b"")
+            vectors = {ids[image.sample.digest]: image.vectors for image in added + attached}
             store_descriptors(change.connection, change.before.pipeline, vectors)
-            change.audit("enrol", identity_ids=sorted(served), image_ids=list(vectors))
+            change.audit("enrol", identity_ids=sorted(people), image_ids=list(vectors))
         return ids, list(removed)
 
 
-def _row(image_id: str, offer: PreparedImage) -> ImageRow:
-    kept = offer.sample
-    box = list(kept.box) if kept.box else None
-    return ImageRow(image_id, offer.person, kept.digest, now(), offer.image, box, kept.crop, kept.region, kept.ear)
+def _image_row(image_id: str, image: PreparedImage) -> ImageRow:
+    sample, filename = image.sample, image.image
+    box = list(sample.box) if sample.box else None
+    return ImageRow(image_id, image.person, sample.digest, now(), filename, box, sample.crop, sample.region, sample.ear)
 
 
-class StoredImage(NamedTuple):
-    image_id: str
-    filename: str
-    identity_id: str
-    identity: str
-    already_enrolled: bool
-
-
-@dataclass
-class EnrolmentReport:
-    people: list[Enrollee] = field(default_factory=list)
-    enrolled: list[StoredImage] = field(default_factory=list)
-    skipped: list[SkippedImage] = field(default_factory=list)
-    warnings: list[tuple[str, ImageWarning]] = field(default_factory=list)  # each with its image's id
-    removed: list[str] = field(default_factory=list)  # the ids of the images that were replaced
-    roster: Roster = field(default_factory=Roster)
-    revision: int = 0
+def add_person(store: Store, gallery: str, name: str, details: Details) -> Identity:
+    """Create a person who has no picture."""
+    erase_expired(store, gallery)
+    with store.changing(gallery) as change:
+        people = _PersonResolver(change.before)
+        who = PersonSelector.of(name, details.get("external_id"))
+        identity_id = people.resolve(PersonRequest(who, details, only_new=True))
+        people.save(change, [identity_id])
+        change.audit("add_identity", identity_ids=[identity_id])
+        change.apply()
+        return Identity.of(change.after.roster, fetch_identities(change.connection, [identity_id])[identity_id])
 
 
 def enrol_person(
     store: Store,
     gallery: str,
-    applicant: PersonRequest,
+    person: PersonRequest,
     faces: list[Upload],
     ears: list[Upload],
     *,
@@ -264,28 +264,24 @@ def enrol_person(
     force: bool,
     replacing: Replacing | None = None,
     dry_run: bool = False,
-) -> EnrolmentReport:
+) -> Enrolment:
+    """Enrol the images of one person."""
     erase_expired(store, gallery)
     snapshot = store.reader.current(gallery)
-    name = PersonResolver(snapshot).person(applicant).name  # a refusal need not wait for the images to be read
+    _PersonResolver(snapshot).resolve(person)  # refuse a wrong name or date before the images are decoded
     if ears:
         snapshot.pipeline.require_ears()
-    submissions = pair_with_ears([name] * len(faces), faces, ears or None)
-    return enrol(
-        store,
-        gallery,
-        submissions,
-        cropped=cropped,
-        applicants={name: applicant},
-        force=force,
-        replacing=replacing,
-        dry_run=dry_run,
+    submissions = pair_with_ears([""] * len(faces), faces, ears or None)
+    result = enrol(
+        store, gallery, submissions, cropped=cropped, person=person, force=force, replacing=replacing, dry_run=dry_run
     )
+    return Enrolment(**dict(result), identity=result.identities[0])
 
 
-def all_their_images(change: Change, offers: Sequence[PreparedImage]) -> Iterable[int]:
+def all_their_images(change: Change, images: Sequence[PreparedImage]) -> Iterable[int]:
+    """A `Replacing` function that selects every stored image of the people being enrolled."""
     roster = change.before.roster
-    return np.flatnonzero(np.isin(roster.labels, roster.identity_ids.find_all(offer.person for offer in offers)))
+    return np.flatnonzero(np.isin(roster.labels, roster.identity_ids.find_all(image.person for image in images)))
 
 
 def enrol_in_place_of(
@@ -299,19 +295,20 @@ def enrol_in_place_of(
     force: bool,
     dry_run: bool,
     if_version: str | None,
-) -> EnrolmentReport:
+) -> Enrolment:
+    """Replace one stored image."""
     roster = store.reader.current(gallery).roster
     owner = roster.identity_ids[roster.labels[roster.row_of(image_id)]]
 
-    def that_image(change: Change, _: Sequence[PreparedImage]) -> Iterable[int]:
+    def old_image(change: Change, _: Sequence[PreparedImage]) -> Iterable[int]:
         row = change.before.roster.row_of(image_id)
-        if owners_of(change.before.roster, [row]) != {image_id: owner}:  # it was moved meanwhile
+        if owners_of(change.before.roster, [row]) != {image_id: owner}:  # another request has moved the image
             raise image_not_found_error()
         return [row]
 
-    applicant = PersonRequest(PersonSelector(identity_id=owner), if_version=if_version)
+    person = PersonRequest(PersonSelector(identity_id=owner), if_version=if_version)
     return enrol_person(
-        store, gallery, applicant, [face], ears, cropped=cropped, force=force, replacing=that_image, dry_run=dry_run
+        store, gallery, person, [face], ears, cropped=cropped, force=force, replacing=old_image, dry_run=dry_run
     )
 
 
@@ -322,94 +319,93 @@ def enrol(
     *,
     cropped: bool,
     skipped: Sequence[SkippedImage] = (),
-    applicants: Mapping[str, PersonRequest] | None = None,
+    person: PersonRequest | None = None,
     force: bool = False,
     replacing: Replacing | None = None,
     dry_run: bool = False,
-) -> EnrolmentReport:
-    """One transaction and one fit for all. `skipped` holds the files that the caller has already refused.
+) -> ArchiveEnrolment:
+    """Enrol images in one transaction and one fit.
 
-    A submission's `person` is a key of `applicants`, or else a name.
+    All images belong to `person`, if given, and otherwise to the person whom each submission names. `skipped` holds
+    the files that the caller has already refused.
     """
     pipeline = store.reader.current(gallery).pipeline
-    offers, unusable = prepare_images(pipeline, map(_with_clean_filename, submissions), cropped=cropped)
-    report = EnrolmentReport(skipped=[*skipped, *unusable])
-    if not offers:
-        raise _nothing_usable(report)
+    images, unusable = prepare_images(pipeline, map(_with_clean_filename, submissions), cropped=cropped)
+    skipped = [*skipped, *unusable]
+    if not images:
+        raise _no_usable_image_error(skipped)
 
-    erase_expired(store, gallery)  # their names, external ids and images are free again
+    erase_expired(store, gallery)  # this frees their names, external ids and images
     store.describe_if_outdated(gallery)
     with store.changing(gallery, commit=not dry_run) as change:
-        if (latest := change.before.pipeline).kinds != pipeline.kinds:  # the recipe changed meanwhile
-            offers = [offer._replace(vectors=latest.extract_stored(offer.sample)) for offer in offers]
-        intake = PersonResolver(change.before)
-        people, offers = _owned(intake, offers, applicants or {}, report.skipped)
-        enrolled = StoredGallery(
-            change,
-            {key: person.name for key, person in people.items()},
-            offers,
-            replacing(change, offers) if replacing else (),
-        )
-        plan = plan_enrolment(offers, enrolled, latest.main_kind, force=force)
-        report.skipped += plan.skipped
+        if (latest := change.before.pipeline).kinds != pipeline.kinds:  # another request has changed the recipe
+            images = [image._replace(vectors=latest.extract_stored(image.sample)) for image in images]
+        people = _PersonResolver(change.before)
+        if person:
+            identity_id = people.resolve(person)
+            images = [image._replace(person=identity_id) for image in images]
+        else:
+            images, misnamed = people.resolve_names(images)
+            skipped += misnamed
+        stored = StoredGallery(change, people.names, images, replacing(change, images) if replacing else ())
+        plan = plan_enrolment(images, stored, latest.main_kind, force=force)
+        skipped += plan.skipped
         if not plan.steps:
-            raise _nothing_usable(report)
+            raise _no_usable_image_error(skipped)
 
-        report.people = [people[key] for key in dict.fromkeys(step.offer.person for step in plan.steps)]
-        intake.keep(change, {person.id for person in report.people})
-        image_ids, report.removed = enrolled.apply(plan)
-        if not dry_run and (report.removed or any(step.action is not Action.REPEAT for step in plan.steps)):
-            change.refit()
-        report.enrolled = [
-            StoredImage(
-                image_ids[offer.sample.digest],
-                offer.image,
-                offer.person,
-                people[offer.person].name,
-                action is not Action.ADD,
-            )
-            for offer, action in plan.steps
-        ]
-        report.warnings = [(image_ids[warning.offer.sample.digest], warning) for warning in plan.warnings]
-    report.roster, report.revision = change.after.roster, change.after.gallery.revision
-    return report
+        people.save(change, {image.person for image, _ in plan.steps})
+        image_ids, removed = stored.apply(plan)
+        if not dry_run and (removed or any(action is not Action.REPEAT for _, action in plan.steps)):
+            change.apply()
+    return _report(change, plan, skipped, image_ids, removed)
 
 
 def _with_clean_filename(submission: Submission) -> Submission:
     return submission._replace(face=submission.face._replace(filename=clean_filename(submission.face.filename)))
 
 
-def _owned(
-    intake: PersonResolver,
-    offers: Sequence[PreparedImage],
-    applicants: Mapping[str, PersonRequest],
-    skipped: list[SkippedImage],
-) -> tuple[dict[str, Enrollee], list[PreparedImage]]:
-    """The people by id, and the offers under those ids. A bare name that is refused costs only its own images."""
-    by_key = {key: intake.person(applicant) for key, applicant in applicants.items()}
-    people, owned = {}, []
-    for offer in offers:
-        try:
-            person = by_key.get(offer.person) or intake.person(PersonRequest(PersonSelector(clean_name(offer.person))))
-            people[person.id] = person
-            owned.append(offer._replace(person=person.id))
-        except KernelfaceError as error:
-            skipped.append(SkippedImage(offer.image, error.code, error.detail))
-    return people, owned
+def _report(
+    change: Change, plan: EnrolmentPlan, skipped: list[SkippedImage], image_ids: Mapping[str, str], removed: list[str]
+) -> ArchiveEnrolment:
+    roster, old_roster = change.after.roster, change.before.roster
+
+    def about(image: PreparedImage, identity_id: str) -> dict[str, Any]:
+        return {
+            "image_id": image_ids[image.sample.digest],
+            "filename": image.image,
+            "identity": roster.names[roster.label_of(identity_id)],
+            "identity_id": identity_id,
+        }
+
+    return ArchiveEnrolment(
+        identities=[
+            EnrolledIdentity(**ref_fields(roster, roster.label_of(person)), created=not old_roster.has(person))
+            for person in dict.fromkeys(image.person for image, _ in plan.steps)
+        ],
+        enrolled=[
+            EnrolledImage(**about(image, image.person), already_enrolled=action is not Action.ADD)
+            for image, action in plan.steps
+        ],
+        skipped=[SkippedFile(**_skipped_fields(file)) for file in skipped],
+        warnings=[
+            EnrolmentWarning(**about(image, person), code=code, detail=detail)
+            for image, code, detail, person in plan.warnings
+        ],
+        removed_image_ids=removed,
+        model_revision=change.after.gallery.revision,
+    )
 
 
-def fields_of(file: SkippedImage) -> dict[str, Any]:
-    """As the API gives them, in an answer or a problem."""
-    boxes = [box._asdict() for box in file.boxes]
+def _skipped_fields(file: SkippedImage) -> dict[str, Any]:
     return {
         "filename": file.image,
         "code": file.code,
         "detail": file.detail,
-        "boxes": boxes,
+        "boxes": [box._asdict() for box in file.boxes],
         "parameter": file.parameter,
     }
 
 
-def _nothing_usable(report: EnrolmentReport) -> KernelfaceError:
-    files = [fields_of(file) for file in report.skipped]
-    return KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled_error(report.skipped), skipped=files)
+def _no_usable_image_error(skipped: list[SkippedImage]) -> KernelfaceError:
+    files = [_skipped_fields(file) for file in skipped]
+    return KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled_message(skipped), skipped=files)

@@ -1,4 +1,4 @@
-"""Add people and images to a gallery."""
+"""Routes that enrol images."""
 
 import asyncio
 from typing import Annotated
@@ -19,25 +19,13 @@ from ..http.workers import Backend
 from . import archives
 from .archives import NameEncoding
 from .enrolment import PersonRequest, all_their_images, enrol_in_place_of, enrol_person
-from .schemas import (
-    CONSENTED_AT,
-    EXPIRES_AT,
-    NAME_FROM,
-    VALID_UNTIL,
-    ArchiveEnrolment,
-    EnrolmentJson,
-    FolderLayout,
-    Paths,
-    archive_enrolment,
-    enrolment,
-    folder_layout,
-)
+from .schemas import CONSENTED_AT, EXPIRES_AT, NAME_FROM, VALID_UNTIL, ArchiveEnrolment, Enrolment, FolderLayout, Paths
 from .service import TIME_FIELDS, parse_metadata
 
 router = APIRouter(tags=["enrolment"], route_class=GuardedRoute)
 
 _CODES = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
-Force = Annotated[bool, Query(description="Enrol a picture even if it clearly shows someone else.")]
+_Force = Annotated[bool, Query(description="Enrol a picture even if it clearly shows someone else.")]
 _TIME = "A time in ISO 8601, or a day in the gallery's time zone."
 _IMAGES = Form(
     "EnrolForm",
@@ -53,15 +41,15 @@ _IMAGES = Form(
         "In a face + ear gallery: one ear crop for each image, in the same order.", required=False, repeated=True
     ),
     external_id=FormField(
-        "Your own id for them, such as a member number. Alone, it finds someone. With a name, it can create them. "
-        "With the `identity_id` of someone who has none, it becomes theirs.",
+        "Your own id for the person, such as a member number. Alone, it finds an enrolled person. With a new name, it "
+        "creates the person. With the `identity_id` of a person who has no external id, it becomes theirs.",
         required=False,
         text_example="1011",
     ),
     identity_id=FormField(
         "The id of someone who is enrolled. It never creates anyone.", required=False, text_example="id"
     ),
-    metadata=FormField("A JSON object, which replaces their old one.", required=False, text_example='{"badge": 17}'),
+    metadata=FormField("A JSON object, which replaces their metadata.", required=False, text_example='{"badge": 17}'),
     consented_at=FormField(f"{CONSENTED_AT} {_TIME}", required=False, text_example="2026-03-01"),
     valid_until=FormField(f"{VALID_UNTIL} {_TIME}", required=False, text_example="2036-02-28"),
     expires_at=FormField(f"{EXPIRES_AT} {_TIME}", required=False, text_example="2037-03-01"),
@@ -87,37 +75,36 @@ async def enrol(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
     cropped: Cropped = False,
-    force: Force = False,
+    force: _Force = False,
     only_new: Annotated[
         bool, Query(description="Refuse with `name_conflict` if the person is already enrolled.")
     ] = False,
     replace: Annotated[
-        bool, Query(description="Erase their other images, whoever those show. They stay if none of these is usable.")
+        bool, Query(description="Erase the person's other images, unless none of the new images is usable.")
     ] = False,
     if_version: IfPersonVersion = None,
-) -> EnrolmentJson:
+) -> Enrolment:
     """Store a person's images and details, retrain, persist, and only then answer.
 
     A bad file is skipped with its reason. Repeating a call is harmless.
     """
     async with _IMAGES.read(request) as form:
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
-        faces = with_point(faces, _point(form["point"]))
-        applicant = _applicant(form, only_new, if_version)
-        report = await Backend.of(request).write(
+        faces = with_point(faces, _read_point(form["point"]))
+        person = _read_person(form, only_new, if_version)
+        return await Backend.of(request).write(
             enrol_person,
             gallery,
-            applicant,
+            person,
             faces,
             ears,
             cropped=cropped,
             force=force,
             replacing=all_their_images if replace else None,
         )
-    return enrolment(report)
 
 
-def _point(parts: list[Part]) -> Point | None:
+def _read_point(parts: list[Part]) -> Point | None:
     if not parts:
         return None
     try:
@@ -127,7 +114,7 @@ def _point(parts: list[Part]) -> Point | None:
     return x, y
 
 
-def _applicant(form: dict[str, list[Part]], only_new: bool, if_version: str | None) -> PersonRequest:
+def _read_person(form: dict[str, list[Part]], only_new: bool, if_version: str | None) -> PersonRequest:
     who = read_person_selector(form)
     details: dict[str, object] = {name: part.text() for name in TIME_FIELDS for part in form[name]}
     for part in form["metadata"]:
@@ -153,14 +140,14 @@ async def replace_image(
     image_id: str,
     gallery: Gallery = DEFAULT_GALLERY,
     cropped: Cropped = False,
-    force: Force = False,
-    dry_run: Annotated[bool, Query(description="Give the answer with its warnings, and change nothing.")] = False,
+    force: _Force = False,
+    dry_run: Annotated[bool, Query(description="Preview the result with its warnings, and change nothing.")] = False,
     if_version: IfPersonVersion = None,
-) -> EnrolmentJson:
-    """Enrol a picture in place of this one, which may show the wrong person. If it is refused, nothing changes."""
+) -> Enrolment:
+    """Replace an image, even if it shows the wrong person. If the new picture is refused, nothing changes."""
     async with _REPLACEMENT.read(request) as form:
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("image", "ear"))
-        report = await Backend.of(request).write(
+        return await Backend.of(request).write(
             enrol_in_place_of,
             gallery,
             image_id,
@@ -171,7 +158,6 @@ async def replace_image(
             dry_run=dry_run,
             if_version=if_version,
         )
-    return enrolment(report)
 
 
 @router.post(
@@ -185,7 +171,7 @@ async def enrol_archive(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
     cropped: Cropped = False,
-    force: Force = False,
+    force: _Force = False,
     name_encoding: Annotated[
         NameEncoding, Query(description="The code page of folder names, for a zip that does not state it.")
     ] = "auto",
@@ -194,7 +180,7 @@ async def enrol_archive(
     """Enrol a zip of many people, in one fit, and report on each file."""
     async with _ARCHIVE.read(request) as form:
         file = form["archive"][0].buffer  # the form has no other part
-        report = await Backend.of(request).write(
+        return await Backend.of(request).write(
             archives.enrol_archive,
             gallery,
             file,
@@ -203,11 +189,10 @@ async def enrol_archive(
             name_encoding=name_encoding,
             name_from=name_from,
         )
-    return archive_enrolment(report)
 
 
 @router.post("/enrol/layout", responses=documented())
 @Policy(Role.MANAGE, Queue.READ, max_body=16 * MIB)
 async def preview_layout(body: Paths) -> FolderLayout:
-    """Say whose picture each relative path is, by the rule that zips are read by. Nothing is stored."""
-    return await asyncio.to_thread(folder_layout, body.paths, body.name_from)
+    """Find the person that each path would be enrolled as, if it were in a zip. Nothing is stored."""
+    return await asyncio.to_thread(archives.preview_layout, body.paths, body.name_from)

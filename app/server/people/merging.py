@@ -1,6 +1,6 @@
-"""Make two records of one person one."""
+"""Merge two records of the same person."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +15,8 @@ from ...store.transactions import Change
 from ...times import seconds_of
 from ..checkins.queries import reassign_checkins
 from ..members.memory import history_after_merge
-from .service import TIME_FIELDS, Person, check_metadata, differ, forget_name, require_person_version
-
-
-class Merged(NamedTuple):
-    person: Person
-    dropped: dict[str, Any]  # the values, of either record, that gave way
+from .schemas import Identity, MergedIdentity
+from .service import TIME_FIELDS, check_metadata, differ, forget_name, require_person_version
 
 
 def merge_people(
@@ -33,32 +29,32 @@ def merge_people(
     force: bool,
     dry_run: bool,
     versions: tuple[str | None, str | None],
-) -> Merged:
+) -> MergedIdentity:
     with store.changing(gallery, commit=not dry_run) as change:
         for identity_id, version in zip((target_id, source_id), versions, strict=True):
             require_person_version(change, identity_id, version)
         merged = merge(change, target_id, source_id, external_id=external_id, force=force)
         if not dry_run:
-            change.refit()
+            change.apply()
     return merged
 
 
 def merge(
     change: Change, target_id: str, source_id: str, *, external_id: str | None = None, force: bool = False
-) -> Merged:
-    """The target keeps their name, and gains the source's images and check-ins. The caller then has it fitted."""
+) -> MergedIdentity:
+    """Move the source's images and check-ins to the target, and delete the source. The caller applies the change."""
     roster = change.before.roster
     labels = [roster.label_of(target_id), roster.label_of(source_id)]
     if target_id == source_id:
-        raise KernelfaceError(Code.INVALID_REQUEST, "A person cannot be merged with themselves. Name another.")
+        raise KernelfaceError(Code.INVALID_REQUEST, "A person cannot be merged with themselves. Choose another source.")
     if roster.expired().intersection(labels):
-        raise KernelfaceError(Code.MERGE_CONFLICT, "One of the two has expired, and is about to be erased.")
+        raise KernelfaceError(Code.MERGE_CONFLICT, "One of the two people has expired, and is about to be erased.")
     rows = fetch_identities(change.connection, [target_id, source_id])
-    row, dropped = _merged(rows[target_id], rows[source_id], external_id)
-    if not force and _are_two_faces(change, target_id, source_id):
+    row, dropped = _merge_records(rows[target_id], rows[source_id], external_id)
+    if not force and _show_different_people(change, target_id, source_id):
         raise KernelfaceError(
             Code.NOT_SAME_PERSON,
-            "Their pictures seem to show two people. If you are sure that they are one, merge them with `force`.",
+            "Their pictures seem to show two people. If you are sure that this is one person, merge with `force`.",
             identity_ids=[target_id, source_id],
         )
     forget_name(change, source_id, rows[source_id].name, row.name)
@@ -67,15 +63,15 @@ def merge(
     reassign_checkins(change.connection, source_id, target_id)
     delete_identity_rows(change.connection, source_id)
     change.audit("merge_identities", identity_ids=[target_id, source_id])
-    count, checksum = (int(values[labels].sum()) for values in (roster.image_counts, roster.image_checksums))
-    # Labels go by each person's first image.
-    return Merged(Person(row, count, roster.cover_image_id(min(labels)), checksum), dropped)
+    return MergedIdentity(**dict(Identity.of(roster, row, source_id)), dropped=dropped)
 
 
-def _merged(target: IdentityRow, source: IdentityRow, external_id: str | None) -> tuple[IdentityRow, dict[str, Any]]:
+def _merge_records(
+    target: IdentityRow, source: IdentityRow, external_id: str | None
+) -> tuple[IdentityRow, dict[str, Any]]:
     """Return the merged record, and the values of either record that were dropped."""
-    listed = _listed(target, source, external_id)
-    valid_until, expires_at = _merged_dates(target, source)
+    listed = _choose_by_external_id(target, source, external_id)
+    valid_until, expires_at = _merge_dates(target, source)
     row = target._replace(
         external_id=listed.external_id,
         sheet_photo=listed.sheet_photo,
@@ -88,7 +84,7 @@ def _merged(target: IdentityRow, source: IdentityRow, external_id: str | None) -
     try:
         check_metadata(row.metadata)
     except KernelfaceError as error:
-        raise KernelfaceError(Code.MERGE_CONFLICT, f"Together, the two have too much. {error.detail}") from error
+        raise KernelfaceError(Code.MERGE_CONFLICT, f"The combined metadata is too large. {error.detail}") from error
     dropped = {
         field: value
         for field in ("external_id", *TIME_FIELDS)
@@ -100,7 +96,7 @@ def _merged(target: IdentityRow, source: IdentityRow, external_id: str | None) -
     return row, dropped
 
 
-def _merged_dates(*pair: IdentityRow) -> tuple[str | None, str | None]:
+def _merge_dates(*pair: IdentityRow) -> tuple[str | None, str | None]:
     """Return the membership's end and the erase date: the later of each. A record with no dates extends nothing."""
     dated = [row for row in pair if row.valid_until or row.expires_at]
     # A day pass is valid until it is erased.
@@ -111,8 +107,8 @@ def _merged_dates(*pair: IdentityRow) -> tuple[str | None, str | None]:
     return (None, end) if len(dated) == len(pair) else (end, None)
 
 
-def _listed(target: IdentityRow, source: IdentityRow, external_id: str | None) -> IdentityRow:
-    """The record whose external id is kept. Other systems hang on it, so between two the caller must choose."""
+def _choose_by_external_id(target: IdentityRow, source: IdentityRow, external_id: str | None) -> IdentityRow:
+    """Return the record whose external id is kept. Other systems rely on that id, so we never guess between two."""
     holders = {row.external_id: row for row in (target, source) if row.external_id is not None}
     if external_id is None and len(holders) < 2:
         return next(iter(holders.values()), target)
@@ -122,8 +118,8 @@ def _listed(target: IdentityRow, source: IdentityRow, external_id: str | None) -
     return holders[normalise_text(external_id)]
 
 
-def _are_two_faces(change: Change, target_id: str, source_id: str) -> bool:
-    """Both have clear pictures, and enrolment would doubt every one of the source's."""
+def _show_different_people(change: Change, target_id: str, source_id: str) -> bool:
+    """Whether both records have clear pictures, and all of the source's are outliers among the target's."""
     kind = change.before.pipeline.main_kind
     target, source = (np.array(recent_vectors(change.connection, change.before, key)) for key in (target_id, source_id))
     if not len(target) or not len(source):

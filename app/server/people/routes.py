@@ -1,4 +1,4 @@
-"""Manage people and their images."""
+"""Routes that list, edit, merge, export and erase people and their images."""
 
 from io import BytesIO
 from typing import Annotated, Literal
@@ -9,7 +9,7 @@ from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector
 from ..galleries.transfer import export_gallery
 from ..http.auth import GuardedRoute
-from ..http.parameters import Cursor, Gallery, IfPersonVersion, Limit, number_from_cursor, text_from_cursor, to_cursor
+from ..http.parameters import Cursor, Gallery, IfPersonVersion, Limit, number_from_cursor, text_from_cursor
 from ..http.problems import MODEL_CODES, documented
 from ..http.roles import MIB, Policy, Queue
 from ..http.workers import Backend
@@ -21,7 +21,6 @@ from .schemas import (
     Deletion,
     Identity,
     IdentityPage,
-    IdentitySummary,
     IdentityUpdate,
     ImagePage,
     ImageSummary,
@@ -29,8 +28,6 @@ from .schemas import (
     MergedIdentity,
     Move,
     NewIdentity,
-    image_fields,
-    person_fields,
 )
 
 router = APIRouter(tags=["people"], route_class=GuardedRoute)
@@ -49,50 +46,46 @@ async def list_identities(
         str,
         Query(
             max_length=2 * MAX_NAME_LENGTH,
-            description="Only names that hold this, whatever their accents, case, underscores and apostrophes.",
+            description="Only names that contain this, ignoring accents, case, underscores and apostrophes.",
         ),
     ] = "",
     external_id: Annotated[
-        str | None, Query(max_length=2 * MAX_NAME_LENGTH, description="Only the person with exactly this one.")
+        str | None, Query(max_length=2 * MAX_NAME_LENGTH, description="Only the person with exactly this id.")
     ] = None,
     search: Annotated[
         str,
         Query(
             max_length=2 * MAX_NAME_LENGTH,
-            description="Parts of a name or an external id, in any order. A whole external id's holder comes first.",
+            description="Parts of a name or an external id, in any order. An exact external id is listed first.",
         ),
     ] = "",
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> IdentityPage:
     """List people by name, with s2 before s10."""
-    page = await Backend.of(request).read(
-        service.list_people, gallery, name, external_id, search, text_from_cursor(cursor), limit
+    after = text_from_cursor(cursor)
+    return await Backend.of(request).read(
+        service.list_people, gallery, name=name, external_id=external_id, search=search, after=after, limit=limit
     )
-    items = [IdentitySummary(**person_fields(person)) for person in page.people]
-    return IdentityPage(items=items, total=page.total, next_cursor=to_cursor(page.last))
 
 
 @router.post("/identities", status_code=201, responses=documented(*_CONFLICTS, Code.AMBIGUOUS_NAME))
 async def create_identity(request: Request, body: NewIdentity, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
     """Add a person who has no picture yet. They can be checked in by hand, and POST /enrol gives them one."""
-    return Identity(**person_fields(await Backend.of(request).write(add_person, gallery, body.name, body.details())))
+    return await Backend.of(request).write(add_person, gallery, body.name, body.details())
 
 
 @router.post("/identities/delete", responses=documented())
-@Policy(max_body=48 * MIB)  # the most ids, at their longest and with every character escaped
+@Policy(max_body=48 * MIB)  # fits the maximum number of ids, at full length and fully escaped
 async def delete_identities(request: Request, body: Deletion, gallery: Gallery = DEFAULT_GALLERY) -> Deleted:
     """Erase many people, with one refit. Repeating a call is harmless."""
-    deleted, not_found = await Backend.of(request).write(
-        service.delete_people, gallery, body.identity_ids, body.external_ids
-    )
-    return Deleted(deleted=deleted, not_found=not_found)
+    return await Backend.of(request).write(service.delete_people, gallery, body.identity_ids, body.external_ids)
 
 
 @router.get("/identities/{identity_id}", responses=documented(*_NO_PERSON))
 async def get_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
     """Fetch a person."""
-    return Identity(**person_fields(await Backend.of(request).read(service.get_person, gallery, identity_id)))
+    return await Backend.of(request).read(service.get_person, gallery, identity_id)
 
 
 @router.patch("/identities/{identity_id}", responses=documented(*_NO_PERSON, *_CONFLICTS, Code.STALE_REVISION))
@@ -104,8 +97,7 @@ async def update_identity(
     if_version: IfPersonVersion = None,
 ) -> Identity:
     """Change a person's name, external id, metadata or dates. A later `valid_until` renews them."""
-    person = await Backend.of(request).write(service.update_person, gallery, identity_id, body.details(), if_version)
-    return Identity(**person_fields(person))
+    return await Backend.of(request).write(service.update_person, gallery, identity_id, body.details(), if_version)
 
 
 @router.delete("/identities/{identity_id}", status_code=204, responses=documented(*_NO_PERSON, Code.STALE_REVISION))
@@ -126,14 +118,14 @@ async def merge_identities(
     body: Merge,
     gallery: Gallery = DEFAULT_GALLERY,
     force: Annotated[bool, Query(description="Merge them even if their pictures show two people.")] = False,
-    dry_run: Annotated[bool, Query(description="Give the answer, and change nothing.")] = False,
+    dry_run: Annotated[bool, Query(description="Preview the result, and change nothing.")] = False,
     if_version: IfPersonVersion = None,
 ) -> MergedIdentity:
     """Move another identity's images and check-ins to this one, and remove the other.
 
-    This one keeps its name, and gets the later consent and the longer membership and life.
+    This identity keeps its name, and gets the later consent date, membership end and erase date.
     """
-    person, dropped = await Backend.of(request).write(
+    return await Backend.of(request).write(
         merge_people,
         gallery,
         identity_id,
@@ -143,7 +135,6 @@ async def merge_identities(
         dry_run=dry_run,
         versions=(if_version, body.source_version),
     )
-    return MergedIdentity(**person_fields(person), dropped=dropped)
 
 
 @router.get(
@@ -165,10 +156,9 @@ async def list_images(
     request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, limit: Limit = 100, cursor: Cursor = None
 ) -> ImagePage:
     """List a person's images in enrolment order."""
-    rows, last = await Backend.of(request).read(
+    return await Backend.of(request).read(
         service.list_images, gallery, identity_id, number_from_cursor(cursor) or 0, limit
     )
-    return ImagePage(items=[ImageSummary(**image_fields(row)) for row in rows], next_cursor=to_cursor(last))
 
 
 @router.get(
@@ -188,7 +178,7 @@ async def get_image(
         ),
     ] = "crop",
 ) -> Response:
-    """Fetch what is stored of an image."""
+    """Fetch one stored part of an image."""
     image = await Backend.of(request).read(service.get_image, gallery, image_id)
     if part == "best":
         part = "region" if image.region else "crop"
@@ -205,8 +195,7 @@ async def move_image(
     request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
 ) -> ImageSummary:
     """Move an image to another person, without its file name."""
-    row = await Backend.of(request).write(service.move_image, gallery, image_id, body.identity_id, if_version)
-    return ImageSummary(**image_fields(row))
+    return await Backend.of(request).write(service.move_image, gallery, image_id, body.identity_id, if_version)
 
 
 @router.delete("/images/{image_id}", status_code=204, responses=documented(*_NO_IMAGE, Code.STALE_REVISION))

@@ -4,7 +4,7 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pydantic_core import to_json
@@ -35,13 +35,13 @@ from ...store.roster import Roster, SortKey, identity_not_found_error, image_not
 from ...store.store import Store
 from ...store.transactions import Change
 from ...times import format_time, has_passed, parse_time, seconds_of
-from ..http.parameters import stale_version_error, version_of
+from ..http.parameters import stale_version_error, to_cursor
 from ..members.memory import remember_erased_images, remember_erased_people
+from .schemas import MAX_METADATA_BYTES, Deleted, Identity, IdentityPage, ImagePage, ImageSummary
 
-MAX_METADATA_BYTES = 4_096
 TIME_FIELDS = ("consented_at", "valid_until", "expires_at")
 
-Details = Mapping[str, Any]  # fields of an IdentityRow. One that is left out stays as it is, and None clears it
+Details = Mapping[str, Any]  # fields of an IdentityRow to set. None clears a field
 
 
 def check_metadata(metadata: object) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def check_metadata(metadata: object) -> dict[str, Any]:
     try:
         json.dumps(metadata, allow_nan=False)
         size = len(to_json(metadata))
-        to_json([[metadata]])  # an answer nests it deeper, and what is stored must be fetchable
+        to_json([[metadata]])  # a response nests the metadata two levels deeper
     except (ValueError, RecursionError) as error:
         raise KernelfaceError(
             Code.INVALID_REQUEST, "Metadata must be plain JSON, with no NaN, broken text or deep nesting."
@@ -67,35 +67,33 @@ def parse_metadata(text: str) -> dict[str, Any]:
     try:
         return check_metadata(json.loads(text))
     except (ValueError, RecursionError):
-        return check_metadata(text)
-
-
-_CHECKS: dict[str, Callable[[Any], Any]] = {
-    "name": clean_name,
-    "external_id": clean_external_id,
-    "metadata": check_metadata,
-}
+        return check_metadata(text)  # which explains that an object is needed
 
 
 def validate_details(details: Details, time_zone: str) -> dict[str, Any]:
-    """In the form in which they are stored. A membership, or a person's record, lasts to the end of its last day."""
+    """Convert details to their stored form. A membership's end and an erase date include their last day."""
+    checks: dict[str, Callable[[Any], Any]] = {
+        "name": clean_name,
+        "external_id": clean_external_id,
+        "metadata": check_metadata,
+    }
 
     def stored(field: str, value: Any) -> Any:
         if field in TIME_FIELDS:
             return parse_time(value, field, time_zone, end_of_day=field != "consented_at")
-        return _CHECKS[field](value)
+        return checks[field](value)
 
     return {field: None if value is None else stored(field, value) for field, value in details.items()}
 
 
 def validate_new_details(details: Details, time_zone: str) -> dict[str, Any]:
-    """For what is being set now, where a slip in the year must not erase anyone."""
+    """Like `validate_details`, but refuse a past erase date, so that a mistyped year erases nobody."""
     details = validate_details(details, time_zone)
     if has_passed(details.get("expires_at")):
         raise KernelfaceError(
             Code.INVALID_REQUEST,
-            "`expires_at` has passed, so they would be erased at once. Check the date. To end a membership and erase "
-            "nothing, set `valid_until`.",
+            "`expires_at` has passed, so the person would be erased at once. Check the date. To end a membership and "
+            "erase nothing, set `valid_until`.",
         )
     return details
 
@@ -138,95 +136,80 @@ def in_new_zone(person: IdentityRow, old_zone: str, new_zone: str, fields: Seque
     return erased_after_membership(moved)
 
 
-class Person(NamedTuple):
-    row: IdentityRow
-    image_count: int
-    cover_image_id: str | None
-    image_checksum: int
-
-    @property
-    def version(self) -> str:
-        """New with each change of their details or pictures, and not with a check-in."""
-        return version_of(self.row, self.image_checksum)
-
-
-class Page(NamedTuple):
-    people: list[Person]
-    total: int  # on all pages
-    last: str | None  # the next page's `after`
-
-
 def list_people(
-    store: Store, gallery: str, containing: str, external_id: str | None, search: str, after: str, limit: int
-) -> Page:
-    """`search` holds parts of a name or an external id, in any order. The holder of a whole external id comes first."""
+    store: Store, gallery: str, *, name: str, external_id: str | None, search: str, after: str, limit: int
+) -> IdentityPage:
+    """List one page of people by name. A person whose whole external id is `search` leads the first page."""
     roster = store.reader.current(gallery).roster
-    places = roster.alphabetical if external_id is None else _holders(roster, external_id)
-    holders = _holders(roster, search)
-    if wanted := searchable(containing):
-        places = [place for place in places if wanted in place.searchable]
-    leading = [place for place in holders if place in places]
+    matches = roster.alphabetical if external_id is None else _with_external_id(roster, external_id)
+    if name_part := searchable(name):
+        matches = [person for person in matches if name_part in person.searchable]
+    leading = [person for person in _with_external_id(roster, search) if person in matches]
     if (words := search_words(search)) or leading:
-        places = [place for place in _matching(roster, places, words) if place not in leading]
-    total = len(leading) + len(places)
+        matches = [person for person in _containing_words(roster, matches, words) if person not in leading]
+    total = len(leading) + len(matches)
     if after:
         leading = []
     last_id, _, last_name = after.partition(" ")
-    start = bisect_right(places, SortKey.of(last_name, last_id))
-    rest = places[start : start + limit - len(leading)]
-    ids = [place.identity_id for place in leading + rest]
+    start = bisect_right(matches, SortKey.of(last_name, last_id))
+    rest = matches[start : start + limit - len(leading)]
+    ids = [person.identity_id for person in leading + rest]
     with store.database.read() as connection:
         rows = fetch_identities(connection, ids)
-    people = [person_in(roster, rows[key]) for key in ids if key in rows]
     last = rest[-1] if rest else SortKey.of("", "")
-    return Page(people, total, f"{last.identity_id} {last.name}" if start + len(rest) < len(places) else None)
+    return IdentityPage(
+        items=[Identity.of(roster, rows[identity_id]) for identity_id in ids if identity_id in rows],
+        total=total,
+        next_cursor=to_cursor(f"{last.identity_id} {last.name}" if start + len(rest) < len(matches) else None),
+    )
 
 
-def _matching(roster: Roster, places: list[SortKey], words: list[str]) -> list[SortKey]:
+def _containing_words(roster: Roster, people: list[SortKey], words: list[str]) -> list[SortKey]:
+    """Keep the people who have every word in their name or external id."""
     external_ids = dict(zip(roster.identity_ids, roster.external_ids, strict=True))
     for word in words:
-        places = [
-            place
-            for place in places
-            if word in place.searchable or word in (external_ids[place.identity_id] or "").casefold()
+        people = [
+            person
+            for person in people
+            if word in person.searchable or word in (external_ids[person.identity_id] or "").casefold()
         ]
-    return places
+    return people
 
 
-def _holders(roster: Roster, external_id: str) -> list[SortKey]:
+def _with_external_id(roster: Roster, external_id: str) -> list[SortKey]:
     labels = roster.external_ids.find(normalise_text(external_id)) if external_id else []
     return [SortKey.of(roster.names[label], roster.identity_ids[label]) for label in labels]
 
 
-def get_person(store: Store, gallery: str, identity_id: str) -> Person:
+def get_person(store: Store, gallery: str, identity_id: str) -> Identity:
     roster = store.reader.current(gallery).roster
     roster.label_of(identity_id)
     with store.database.read() as connection:
         row = fetch_identities(connection, [identity_id]).get(identity_id)
     if row is None:
         raise identity_not_found_error()
-    return person_in(roster, row)
+    return Identity.of(roster, row)
 
 
 def require_person_version(change: Change, identity_id: str, version: str | None) -> None:
-    """That the person is there and, if a `version` is given, still has it."""
+    """Raise unless the person exists and, if a `version` is given, still has that version."""
     roster = change.before.roster
     roster.label_of(identity_id)
     if version is None:
         return
-    if version != person_in(roster, fetch_identities(change.connection, [identity_id])[identity_id]).version:
+    if version != Identity.of(roster, fetch_identities(change.connection, [identity_id])[identity_id]).version:
         raise stale_version_error("person's record", identity_ids=[identity_id])
 
 
-def update_person(store: Store, gallery: str, identity_id: str, details: Details, if_version: str | None) -> Person:
+def update_person(store: Store, gallery: str, identity_id: str, details: Details, if_version: str | None) -> Identity:
     with store.changing(gallery) as change:
         require_person_version(change, identity_id, if_version)
         row = edit_person(change, identity_id, validate_new_details(details, change.before.gallery.time_zone))
-    return person_in(change.after.roster, row)
+    return Identity.of(change.after.roster, row)
 
 
 def edit_person(change: Change, identity_id: str, details: Details) -> IdentityRow:
-    """The audit trail gets the names of the fields that changed, and never their values."""
+    """Store validated details. The audit trail gets the names of the changed fields, never their values."""
     roster, old = change.before.roster, fetch_identities(change.connection, [identity_id])[identity_id]
     row = old._replace(**details)
     check_erase_date(old, row)
@@ -236,14 +219,14 @@ def edit_person(change: Change, identity_id: str, details: Details) -> IdentityR
         roster.require_free_name(row.name, row.external_id, but=roster.label_of(identity_id))
     if fields := save_edits(change, [(old, row)])[0]:
         change.audit("update_identity", identity_ids=[identity_id], fields=fields)
-        change.renamed()
+        change.apply()
     return row
 
 
 def save_edits(change: Change, edits: Sequence[tuple[IdentityRow, IdentityRow]]) -> list[list[str]]:
-    """Each is a person before and after. Returns the fields in which they differ."""
+    """Store (old, new) pairs of records, and return the changed fields of each pair."""
     fields = [changed_fields(old, new) for old, new in edits]
-    update_identity_row(change.connection, *(new for (_, new), own in zip(edits, fields, strict=True) if own))
+    update_identity_row(change.connection, *(new for (_, new), diff in zip(edits, fields, strict=True) if diff))
     for old, new in edits:
         forget_name(change, old.id, old.name, new.name)
     return fields
@@ -254,13 +237,13 @@ def changed_fields(old: IdentityRow, new: IdentityRow) -> list[str]:
 
 
 def differ(first: object, second: object) -> bool:
-    """By their text, because True == 1."""
+    """Compare two values by their text, because Python holds that True == 1."""
     return first is not second and repr(first) != repr(second)
 
 
 def forget_name(change: Change, identity_id: str, old: str, new: str) -> None:
-    """Drop the parts of file names that spell out a former name. It may be that of someone who is later erased."""
-    if old == new or not (words := _words(old) - _words(new)):
+    """Remove a former name from a person's file names. The name may belong to someone who is erased later."""
+    if old == new or not (words := _name_words(old) - _name_words(new)):
         return
     for image_id, filename in filenames(change.connection, identity_id).items():
         kept = "/".join(part for part in filename.split("/") if not any(word in searchable(part) for word in words))
@@ -268,7 +251,7 @@ def forget_name(change: Change, identity_id: str, old: str, new: str) -> None:
             set_filename(change.connection, image_id, kept)
 
 
-def _words(name: str) -> set[str]:
+def _name_words(name: str) -> set[str]:
     return set(re.findall(r"\w+", searchable(name)) or [searchable(name)])
 
 
@@ -278,19 +261,18 @@ def delete_person(store: Store, gallery: str, identity_id: str, if_version: str 
         erase_people(change, [identity_id], "delete_identity")
 
 
-def delete_people(
-    store: Store, gallery: str, identity_ids: Sequence[str], external_ids: Sequence[str]
-) -> tuple[list[str], list[str]]:
-    """In one refit. Returns the ids of those erased, and what was asked for and fitted nobody."""
+def delete_people(store: Store, gallery: str, identity_ids: Sequence[str], external_ids: Sequence[str]) -> Deleted:
+    """Erase many people with one fit."""
     with store.changing(gallery) as change:
         roster = change.before.roster
-        holders = roster.labels_by_external_id
+        labels = roster.labels_by_external_id
         found = [key for key in identity_ids if roster.has(key)]
-        found += [roster.identity_ids[holders[key]] for key in map(normalise_text, external_ids) if key in holders]
+        found += [roster.identity_ids[labels[key]] for key in map(normalise_text, external_ids) if key in labels]
         deleted = list(dict.fromkeys(found))
         erase_people(change, deleted, "delete_identity")
-    unknown = [key for key in identity_ids if not roster.has(key)]
-    return deleted, unknown + [key for key in external_ids if normalise_text(key) not in holders]
+    not_found = [key for key in identity_ids if not roster.has(key)]
+    not_found += [key for key in external_ids if normalise_text(key) not in labels]
+    return Deleted(deleted=deleted, not_found=not_found)
 
 
 def erase_people(change: Change, identity_ids: list[str], action: str, *, remember: bool = True) -> None:
@@ -300,17 +282,16 @@ def erase_people(change: Change, identity_ids: list[str], action: str, *, rememb
             remember_erased_people(change, identity_ids)
         delete_identity_rows(change.connection, *identity_ids)
         change.audit(action, identity_ids=identity_ids)
-        change.erased()
+        change.apply(erasure=True)
 
 
-def list_images(
-    store: Store, gallery: str, identity_id: str, after: int, limit: int
-) -> tuple[list[ImageRow], int | None]:
+def list_images(store: Store, gallery: str, identity_id: str, after: int, limit: int) -> ImagePage:
     roster = store.reader.current(gallery).roster
     rows = np.flatnonzero((roster.labels == roster.label_of(identity_id)) & (roster.positions > after))
     with store.database.read() as connection:
         page = fetch_images(connection, [roster.image_ids[row] for row in rows[:limit]])
-    return page, int(roster.positions[rows[limit - 1]]) if len(rows) > limit else None
+    last = int(roster.positions[rows[limit - 1]]) if len(rows) > limit else None
+    return ImagePage(items=[ImageSummary.of(image) for image in page], next_cursor=to_cursor(last))
 
 
 def get_image(store: Store, gallery: str, image_id: str) -> ImageRow:
@@ -327,11 +308,11 @@ def delete_image(store: Store, gallery: str, image_id: str, if_version: str | No
         owners = owners_of(change.before.roster, [change.before.roster.row_of(image_id)])
         require_person_version(change, owners[image_id], if_version)
         erase_images(change, owners)
-        change.erased()
+        change.apply(erasure=True)
 
 
 def erase_images(change: Change, owners: Mapping[str, str], *, remember: bool = True) -> None:
-    """`owners` has each image's person, who stays. The caller then has the change fitted."""
+    """Erase images, given as {image id: identity id}, and keep their people. The caller must then apply the change."""
     if owners:
         if remember:
             remember_erased_images(change, list(owners))
@@ -340,11 +321,12 @@ def erase_images(change: Change, owners: Mapping[str, str], *, remember: bool = 
 
 
 def owners_of(roster: Roster, rows: Iterable[int]) -> dict[str, str]:
+    """Return {image id: identity id} for these rows of the roster."""
     return {roster.image_ids[row]: roster.identity_ids[roster.labels[row]] for row in rows}
 
 
-def move_image(store: Store, gallery: str, image_id: str, target_id: str, if_version: str | None) -> ImageRow:
-    """It leaves its file name behind, which may say whose it was."""
+def move_image(store: Store, gallery: str, image_id: str, target_id: str, if_version: str | None) -> ImageSummary:
+    """Give an image to another person, and clear its file name, which may name the former owner."""
     with store.changing(gallery) as change:
         roster = change.before.roster
         owner, target = roster.labels[roster.row_of(image_id)], roster.find(PersonSelector(identity_id=target_id))
@@ -353,12 +335,5 @@ def move_image(store: Store, gallery: str, image_id: str, target_id: str, if_ver
             move_image_row(change.connection, image_id, target_id)
             set_filename(change.connection, image_id, "")
             change.audit("move_image", identity_ids=[target_id, roster.identity_ids[owner]], image_ids=[image_id])
-            change.refit()
-        return fetch_images(change.connection, [image_id])[0]
-
-
-def person_in(roster: Roster, row: IdentityRow) -> Person:
-    label = roster.label_of(row.id)
-    return Person(
-        row, int(roster.image_counts[label]), roster.cover_image_id(label), int(roster.image_checksums[label])
-    )
+            change.apply()
+        return ImageSummary.of(fetch_images(change.connection, [image_id])[0])

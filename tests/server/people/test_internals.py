@@ -108,7 +108,7 @@ def test_two_names_from_format_1_that_now_count_as_one_stay_two_people(api, sett
     ids = list(enrol_names(api, ["s1 a", "s2"]).values())
     with opened_store(settings_env) as store, store.changing("default") as change:
         update_identity_row(change.connection, fetch_identities(change.connection, ids)[ids[1]]._replace(name="s1  a"))
-        change.renamed()
+        change.apply()
     assert listed(api) == ["s1  a", "s1 a"]
     assert [identify(api, pattern(number)).json()["identity_id"] for number in (0, 1)] == ids
     assert problem(enrol(api, "s1 a", [pattern(0, 1)])) == (409, "ambiguous_name")
