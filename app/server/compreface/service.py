@@ -40,7 +40,7 @@ def list_subjects(store: Store, gallery: str) -> list[str]:
 def add_subject(store: Store, gallery: str, name: str) -> str:
     if store.reader.current(gallery).roster.namesakes(name):
         raise KernelfaceError(Code.NAME_CONFLICT, "This subject already exists.")
-    return add_person(store, gallery, name, {}).row.name
+    return add_person(store, gallery, name, {}).name
 
 
 def rename_subject(store: Store, gallery: str, old: str, new: str) -> bool:
