@@ -1,4 +1,8 @@
-"""Back up a whole store as a zip of its tables, and restore it in the same format."""
+"""Back up a whole store as a zip of its tables, and restore it. Neither step changes the store's format.
+
+The zip holds `backup.json` and one file for each table, with one line of JSON for each row. A binary value appears
+in the line as its length, and its bytes follow the line.
+"""
 
 import json
 from collections import Counter
@@ -21,105 +25,25 @@ from .dialects import Dialect
 from .galleries import first_issue, insert_audit_event
 from .tables import batches, new_id, now
 
-_ROWS_AT_A_TIME, _PICTURES_AT_A_TIME = 2_000, 10
-
-Progress = Callable[[int, int], None]  # rows done, and in all
-
-CONTENTS = "backup.json"
-_MAX_CONTENTS_BYTES = 2**20
-_MAX_VALUE_BYTES = 2**30  # neither database holds a longer one
-
-
-@cache
-def tables_of(version: int) -> dict[str, Table]:
-    """Each after those that it refers to. A database may be shared, so its own list of tables will not do."""
-    made, wanted = MetaData(), MetaData()
-    engine = create_engine("sqlite://")
-    with engine.begin() as connection:
-        migrate(connection, version)
-        made.reflect(connection)
-    engine.dispose()
-    return {
-        table.name: Table(table.name, wanted, *(_portable(column) for column in table.c if column.name != "padding"))
-        for table in made.sorted_tables
-        if table.name != "alembic_version"
-    }
-
-
-def copied_tables(version: int) -> dict[str, Table]:
-    """Less the notes by which workers catch up, which triggers write and which a restore outdates."""
-    return {name: table for name, table in tables_of(version).items() if name != "changes"}
-
-
-def is_binary(column: Column[Any]) -> bool:
-    return isinstance(column.type, LargeBinary)
-
-
-def batch_size(table: Table) -> int:
-    return _PICTURES_AT_A_TIME if any(map(is_binary, table.c)) else _ROWS_AT_A_TIME
-
-
-def count_rows(connection: Connection, table: Table) -> int:
-    return connection.execute(select(func.count()).select_from(table)).scalar_one()
-
-
-def read_rows(connection: Connection, table: Table) -> Iterator[Sequence[Sequence[Any]]]:
-    """In batches."""
-    with connection.execute(select(table).execution_options(yield_per=batch_size(table))) as result:
-        yield from result.partitions()
-
-
-def read_last_ids(connection: Connection, dialect: Dialect, tables: Iterable[Table]) -> dict[str, int]:
-    """For each table that numbers its rows, the highest number that it has given."""
-    return {
-        table.name: max(dialect.last_id(connection, table.name, key.name), connection.scalar(func.max(key)) or 0)
-        for table in tables
-        if (key := table.autoincrement_column) is not None
-    }
-
-
-def set_last_ids(connection: Connection, dialect: Dialect, tables: Iterable[Table], last: dict[str, int]) -> None:
-    for table in tables:
-        if (key := table.autoincrement_column) is not None and last.get(table.name):
-            dialect.set_last_id(connection, table.name, key.name, last[table.name])
-
-
-def lock_tables(connection: Connection) -> None:
-    """Wait for every other transaction, and keep new ones out. Each begins by reading this table."""
-    if connection.dialect.name == "postgresql":  # SQLite's one write lock is held already
-        connection.exec_driver_sql("LOCK TABLE alembic_version")
-
-
-def drop_tables(connection: Connection, tables: Iterable[Table]) -> None:
-    for table in [*reversed(list(tables)), Table("alembic_version", MetaData())]:
-        table.drop(connection)
-
-
-def stored_gallery_names(connection: Connection, galleries: Table) -> dict[str, str]:
-    """By id."""
-    return dict(connection.execute(select(galleries.c.id, galleries.c.name)).all())
-
-
-def start_new_history(connection: Connection, galleries: Table, gallery_id: str) -> None:
-    """So that neither a worker's memory nor a cursor into the check-ins is taken to describe this gallery."""
-    marks = {name: new_id() for name in ("token", "epoch", "checkin_history") if name in galleries.c}
-    connection.execute(galleries.update().where(galleries.c.id == gallery_id).values(marks))
-
-
-def _portable(column: Column[Any]) -> Column[Any]:
-    kind = JSON(none_as_null=True) if isinstance(column.type, JSON) else column.type.as_generic()
-    return Column(column.name, kind, primary_key=column.primary_key)
+_CONTENTS = "backup.json"
+_MAX_CONTENTS_BYTES = 2**20  # a real one has a few kilobytes
+_MAX_VALUE_BYTES = 2**30  # neither database holds a longer value
+# Rows in memory at once. A binary value, such as a picture or a model, can take megabytes.
+_BATCH_ROWS, _BINARY_BATCH_ROWS = 2_000, 10
 
 
 class Expired(NamedTuple):
+    """A person in a backup or an export whose erase date has passed."""
+
     gallery: str
     name: str
     external_id: str | None
     expires_at: str
 
 
-# Asked before anything is written. True keeps them, with no erase date, and False lets them be erased.
+# Called before anything is written. True keeps these people and clears their erase dates; False lets them be erased.
 KeepExpired = Callable[[Sequence[Expired]], bool]
+Progress = Callable[[int, int], None]  # called with the rows copied so far, and the total
 
 
 class CopyProgress:
@@ -132,64 +56,37 @@ class CopyProgress:
             self._progress(self._done, self._total)
 
 
-# Back up a whole store as a zip of its tables, and restore it. Neither changes its format.
-#
-# A table's file has one JSON list for each row. A binary value is given there by its length, and follows the line.
-
-
 class CopiedTable(BaseModel):
     columns: list[str]
     rows: int
 
 
 class Contents(BaseModel):
+    """The backup's table of contents."""
+
     format: Literal["kernelface-backup"] = "kernelface-backup"
     store_format: int = Field(ge=1)
     created_at: str
     tables: dict[str, CopiedTable]
-    last_ids: dict[str, int]
+    last_ids: dict[str, int]  # the highest id that each table had assigned
 
     def rows(self, table: str) -> int:
         return self.tables[table].rows if table in self.tables else 0
 
 
-def back_up(database: Database, file: IO[bytes], progress: Progress) -> Contents:
-    with database.copying() as connection, ZipFile(file, "w", compresslevel=1) as archive:
-        if not (version := stored_format(connection)):
-            raise KernelfaceError(Code.GALLERY_NOT_FOUND, "This database holds no store, so nothing was backed up.")
-        tables = copied_tables(version)
-        contents = Contents(
-            store_format=version,
-            created_at=now(),
-            tables={
-                name: CopiedTable(columns=table.c.keys(), rows=count_rows(connection, table))
-                for name, table in tables.items()
-            },
-            last_ids=read_last_ids(connection, database.dialect, tables.values()),
-        )
-        archive.writestr(CONTENTS, contents.model_dump_json(indent=1))
-        tally = CopyProgress(progress, sum(map(contents.rows, tables)))
-        for table in tables.values():
-            binary = _binary_columns(table)
-            archive.compression = ZIP_STORED if binary else ZIP_DEFLATED  # pictures and vectors do not shrink
-            with archive.open(f"tables/{table.name}", "w", force_zip64=True) as member:
-                for rows in read_rows(connection, table):
-                    member.write(b"".join(part for row in rows for part in _encoded(row, binary)))
-                    tally.add(len(rows))
-    return contents
-
-
 class Backup:
+    """A backup that is open for reading, and whose table of contents has been checked."""
+
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
-        if CONTENTS not in archive.namelist():
-            raise _invalid(f"it lacks {CONTENTS}. For an export of one gallery, use `kernelface import`")
+        if _CONTENTS not in archive.namelist():
+            raise _invalid(f"it lacks {_CONTENTS}. For an export of one gallery, use `kernelface import`")
         try:
             self.contents = Contents.model_validate_json(
-                read_member(archive, archive.getinfo(CONTENTS), _MAX_CONTENTS_BYTES)
+                read_member(archive, archive.getinfo(_CONTENTS), _MAX_CONTENTS_BYTES)
             )
         except ValidationError as error:
-            raise _invalid(f"{CONTENTS} is damaged") from error
+            raise _invalid(f"{_CONTENTS} is damaged") from error
         if (version := self.contents.store_format) > FORMAT_VERSION:
             raise KernelfaceError(
                 Code.STORE_TOO_NEW,
@@ -202,7 +99,7 @@ class Backup:
             raise _invalid(f"its tables are not those of format {version}")
 
     def rows(self, name: str) -> Iterator[dict[str, Any]]:
-        table, found = self.tables[name], 0
+        table, count = self.tables[name], 0
         columns, binary = table.c.keys(), _binary_columns(table)
         try:
             with open_member(self._archive, self._archive.getinfo(f"tables/{name}")) as member:
@@ -211,21 +108,45 @@ class Backup:
                     for index in binary:
                         if row[index] is not None:
                             row[index] = member.read(min(row[index], _MAX_VALUE_BYTES))
-                    found += 1
+                    count += 1
                     yield dict(zip(columns, row, strict=True))
         except (KernelfaceError, LookupError, TypeError) as error:
             raise _invalid(f"its table {name} is damaged") from error
-        if found != self.contents.rows(name):
+        if count != self.contents.rows(name):
             raise _invalid(f"its table {name} is not whole")
 
     def expired(self) -> dict[str, Expired]:
-        """By id."""
+        """Return the people whose erase date has passed, by identity id."""
         galleries = {gallery["id"]: gallery["name"] for gallery in self.rows("galleries")}
         return {
             row["id"]: Expired(galleries[row["gallery_id"]], row["name"], row["external_id"], row["expires_at"])
             for row in self.rows("identities")
             if has_passed(row.get("expires_at"))  # format 1 has no erase dates
         }
+
+
+def back_up(database: Database, file: IO[bytes], progress: Progress) -> Contents:
+    """Write one consistent state of the store to `file`."""
+    with database.copying() as connection, ZipFile(file, "w", compresslevel=1) as archive:
+        if not (version := stored_format(connection)):
+            raise KernelfaceError(Code.GALLERY_NOT_FOUND, "This database holds no store, so nothing was backed up.")
+        tables = copied_tables(version)
+        contents = Contents(
+            store_format=version,
+            created_at=now(),
+            tables={name: _describe_table(connection, table) for name, table in tables.items()},
+            last_ids=_last_ids(connection, database.dialect, tables.values()),
+        )
+        archive.writestr(_CONTENTS, contents.model_dump_json(indent=1))
+        copied = CopyProgress(progress, sum(map(contents.rows, tables)))
+        for name, table in tables.items():
+            binary, query = _binary_columns(table), select(table).execution_options(yield_per=_batch_size(table))
+            archive.compression = ZIP_STORED if binary else ZIP_DEFLATED  # pictures and vectors do not compress
+            with archive.open(f"tables/{name}", "w", force_zip64=True) as member, connection.execute(query) as result:
+                for rows in result.partitions():
+                    member.write(b"".join(part for row in rows for part in _encode_row(row, binary)))
+                    copied.add(len(rows))
+    return contents
 
 
 @contextmanager
@@ -235,59 +156,113 @@ def open_backup(file: IO[bytes]) -> Iterator[Backup]:
 
 
 def gallery_names(database: Database) -> list[str]:
-    """Those that a restore would replace."""
+    """Return the names of the galleries that a restore would replace."""
     with database.copying() as connection:
         if not (version := stored_format(connection)):
             return []
-        return sorted(stored_gallery_names(connection, tables_of(version)["galleries"]).values())
+        return sorted(connection.scalars(select(_tables_of(version)["galleries"].c.name)))
 
 
 def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progress: Progress) -> None:
-    """Replace all that the store holds, in one transaction. A store that needed a key still does."""
+    """Replace everything in the store, in one transaction. A store that required an API key still does."""
     expired = backup.expired()
     kept = expired if expired and keep_expired(list(expired.values())) else {}
     tables, dialect, last_ids = backup.tables, database.dialect, Counter(backup.contents.last_ids)
     with database.rebuilding() as connection, dialect.in_bulk(connection):
         first_key = None
         with dialect.replacing_tables(connection):
-            if replaced := stored_format(connection):
-                old_tables = tables_of(replaced).values()
-                lock_tables(connection)
-                # The greater of each: another system may have seen the numbers that were given since the backup.
-                last_ids |= Counter(read_last_ids(connection, dialect, old_tables))
+            if old_version := stored_format(connection):
+                old_tables = _tables_of(old_version).values()
+                if connection.dialect.name == "postgresql":  # on SQLite, the write lock already excludes others
+                    connection.exec_driver_sql("LOCK TABLE alembic_version")  # every transaction reads it first
+                # Keep the higher of each last id, since clients may have seen the ids assigned after the backup.
+                last_ids |= Counter(_last_ids(connection, dialect, old_tables))
                 first_key = first_issue(connection)
-                drop_tables(connection, old_tables)
+                for table in [*reversed(old_tables), Table("alembic_version", MetaData())]:
+                    table.drop(connection)
             migrate(connection, backup.contents.store_format)
-        _fill(connection, backup, progress)
-        set_last_ids(connection, dialect, tables.values(), last_ids)
+
+        _insert_rows(connection, backup, progress)
+        for name, table in tables.items():
+            if (key := table.autoincrement_column) is not None and last_ids[name]:
+                dialect.set_last_id(connection, name, key.name, last_ids[name])
         if first_key and not first_issue(connection):
             connection.execute(tables["audit"].insert(), first_key)
-        people = tables["identities"]
+
+        people, galleries = tables["identities"], tables["galleries"]
         for ids in batches(list(kept)):
             connection.execute(people.update().where(people.c.id.in_(ids)).values(expires_at=None))
-        for gallery_id, name in stored_gallery_names(connection, tables["galleries"]).items():
-            start_new_history(connection, tables["galleries"], gallery_id)
-            own = [identity_id for identity_id, person in kept.items() if person.gallery == name]
-            insert_audit_event(connection, name, "restore", None, {"identity_ids": own})
+        for gallery_id, name in connection.execute(select(galleries.c.id, galleries.c.name)).all():
+            # New random values invalidate the workers' snapshots and the clients' check-in cursors.
+            tokens = {column: new_id() for column in ("token", "epoch", "checkin_history") if column in galleries.c}
+            connection.execute(galleries.update().where(galleries.c.id == gallery_id).values(tokens))
+            kept_ids = [identity_id for identity_id, person in kept.items() if person.gallery == name]
+            insert_audit_event(connection, name, "restore", None, {"identity_ids": kept_ids})
 
 
-def _fill(connection: Connection, backup: Backup, progress: Progress) -> None:
-    tally = CopyProgress(progress, sum(map(backup.contents.rows, backup.tables)))
+def copied_tables(version: int) -> dict[str, Table]:
+    """Return the tables that a backup holds: all but the change log, which a restore makes obsolete."""
+    return {name: table for name, table in _tables_of(version).items() if name != "changes"}
+
+
+@cache
+def _tables_of(version: int) -> dict[str, Table]:
+    """Return a format's tables in dependency order, with column types that suit both databases.
+
+    They are reflected from a scratch database, because the real one may also hold another program's tables.
+    """
+    reflected, portable = MetaData(), MetaData()
+    engine = create_engine("sqlite://")
+    with engine.begin() as connection:
+        migrate(connection, version)
+        reflected.reflect(connection)
+    engine.dispose()
+    return {
+        table.name: Table(table.name, portable, *(_portable(column) for column in table.c if column.name != "padding"))
+        for table in reflected.sorted_tables
+        if table.name != "alembic_version"
+    }
+
+
+def _portable(column: Column[Any]) -> Column[Any]:
+    kind = JSON(none_as_null=True) if isinstance(column.type, JSON) else column.type.as_generic()
+    return Column(column.name, kind, primary_key=column.primary_key)
+
+
+def _describe_table(connection: Connection, table: Table) -> CopiedTable:
+    rows = connection.execute(select(func.count()).select_from(table)).scalar_one()
+    return CopiedTable(columns=table.c.keys(), rows=rows)
+
+
+def _last_ids(connection: Connection, dialect: Dialect, tables: Iterable[Table]) -> dict[str, int]:
+    return {
+        table.name: max(dialect.last_id(connection, table.name, key.name), connection.scalar(func.max(key)) or 0)
+        for table in tables
+        if (key := table.autoincrement_column) is not None
+    }
+
+
+def _insert_rows(connection: Connection, backup: Backup, progress: Progress) -> None:
+    copied = CopyProgress(progress, sum(map(backup.contents.rows, backup.tables)))
     for name, table in backup.tables.items():
-        rows, size = backup.rows(name), batch_size(table)
+        rows, size = backup.rows(name), _batch_size(table)
         while batch := list(islice(rows, size)):
             try:
                 connection.execute(table.insert(), batch)
-            except (DataError, IntegrityError) as error:  # a file's checksum is known only at its end
+            except (DataError, IntegrityError) as error:  # the zip's checksum is verified only after the last row
                 raise _invalid(f"its table {name} is damaged") from error
-            tally.add(len(batch))
+            copied.add(len(batch))
 
 
 def _binary_columns(table: Table) -> list[int]:
-    return [index for index, column in enumerate(table.c) if is_binary(column)]
+    return [index for index, column in enumerate(table.c) if isinstance(column.type, LargeBinary)]
 
 
-def _encoded(row: Sequence[Any], binary: Sequence[int]) -> list[bytes]:
+def _batch_size(table: Table) -> int:
+    return _BINARY_BATCH_ROWS if _binary_columns(table) else _BATCH_ROWS
+
+
+def _encode_row(row: Sequence[Any], binary: Sequence[int]) -> list[bytes]:
     values, attached = list(row), []
     for index in binary:
         if (data := values[index]) is not None:

@@ -1,4 +1,4 @@
-"""Transactions, and the store's format version."""
+"""Open the database, check and migrate its format, and run transactions on it."""
 
 import logging
 import threading
@@ -28,12 +28,15 @@ _ADVICE = {
     Code.DATABASE_UNAVAILABLE: "The database cannot be used just now. Try again; repeating a write is harmless.",
 }
 
-# Runs first in each write of this context, under its lock, and raises to forbid it.
+# Called at the start of each write, under the lock. It raises if the caller's authorisation has been revoked.
 write_check: ContextVar[Callable[[Connection], None] | None] = ContextVar("write_check", default=None)
 
 
 def stored_format(connection: Connection) -> int:
-    """0 where there is no store yet. Raises for a newer release's or another program's, which we must not touch."""
+    """Return the store's format version, or 0 for an empty database.
+
+    Raises for a newer release's store or another program's tables, which must not be touched.
+    """
     tables = set(inspect(connection).get_table_names())
     if not {"alembic_version", "galleries", "identities"} <= tables:
         if taken := tables & {"alembic_version", *schema.tables}:
@@ -56,7 +59,7 @@ def stored_format(connection: Connection) -> int:
 
 
 def migrate(connection: Connection, version: int = FORMAT_VERSION) -> None:
-    """The caller holds the lock."""
+    """Create the store, or migrate it to `version`. The caller must hold the migration lock."""
     from alembic import command  # slow to import, and seldom needed
     from alembic.config import Config
 
@@ -67,7 +70,10 @@ def migrate(connection: Connection, version: int = FORMAT_VERSION) -> None:
 
 
 class Database:
-    """A new store is made on first use. An old one is migrated only with `upgrades`, as there is no way back."""
+    """A SQLite or PostgreSQL store, whose driver errors are raised as `KernelfaceError`.
+
+    A new store is created on first use. An old store is migrated only with `upgrades`, because that cannot be undone.
+    """
 
     def __init__(self, settings: Settings, *, upgrades: bool = False) -> None:
         self.dialect: Dialect = (
@@ -77,10 +83,10 @@ class Database:
         )
         self._upgrades, self._migrated = upgrades, False
         self._migrating = threading.Lock()
-        self._token_connections: dict[int, Any] = {}
+        self._driver_connections: dict[int, Any] = {}  # by thread id
 
     def open(self) -> bool:
-        """Migrate, or refuse a store that waiting will not mend. False for a server that is down, and may come up."""
+        """Prepare the store. Returns False if PostgreSQL is down, and raises for any fault that waiting cannot fix."""
         try:
             self.prepare()
         except KernelfaceError as error:
@@ -89,7 +95,7 @@ class Database:
         return self._migrated
 
     def prepare(self) -> None:
-        """Migrate the store if need be. Every transaction does this, so a database may come up after us."""
+        """Check the format, and migrate if needed. Every transaction calls this, so the database may start late."""
         if self._migrated:
             return
         with self._migrating:
@@ -108,14 +114,14 @@ class Database:
 
     @contextmanager
     def copying(self) -> Iterator[Connection]:
-        """One long read of the store, in whatever format it has. Other readers go on meanwhile."""
-        with self._translated(), self.dialect.engine.connect() as connection:
+        """Open a long read transaction on a store of any format. It does not block other readers."""
+        with self._translating_errors(), self.dialect.engine.connect() as connection:
             self.dialect.begin_long_read(connection)
             yield connection
 
     @contextmanager
     def rebuilding(self) -> Iterator[Connection]:
-        """A transaction that may make, alter and drop tables. Workers that start together take turns."""
+        """Open a transaction that may create, alter and drop tables. Workers that start together take turns."""
         with self._transaction(_MIGRATION_LOCK) as connection, self.dialect.migrating(connection):
             yield connection
 
@@ -126,15 +132,15 @@ class Database:
 
     @contextmanager
     def write(self, gallery: str) -> Iterator[Connection]:
-        """Hold the gallery's write lock, and commit on leaving. Readers go on meanwhile."""
+        """Hold the gallery's write lock, and commit on exit. Readers are not blocked."""
         self.prepare()
-        with self._translated(), self.dialect.turn_to_write(), self._checked_transaction(gallery) as connection:
+        with self._translating_errors(), self.dialect.turn_to_write(), self._checked_transaction(gallery) as connection:
             if check := write_check.get():
                 check(connection)
             yield connection
 
     def token(self, gallery: str) -> str | None:
-        """The gallery's committed token."""
+        """Return the gallery's committed token, or None if the gallery does not exist."""
         self.prepare()
         if (held := self.dialect.held_tokens) is not None:
             return held.get(gallery)
@@ -146,8 +152,8 @@ class Database:
         return bool(self._quick_value(EVER_ISSUED)) if held is None else held
 
     def close(self) -> None:
-        while self._token_connections:
-            self._token_connections.popitem()[1].close()
+        while self._driver_connections:
+            self._driver_connections.popitem()[1].close()
         self.dialect.close()
 
     def _migrate(self) -> None:
@@ -161,26 +167,26 @@ class Database:
             migrate(connection)
 
     def _quick_value(self, query: str, *parameters: str) -> Any:
-        """For what every request asks. SQLAlchemy would cost several times the query, so this goes around it."""
+        """Run a query that every request needs, on a driver connection. SQLAlchemy would cost several times more."""
         try:
-            return self._bare_value(query, parameters)
+            return self._driver_value(query, parameters)
         except Exception:
-            # The connection may only have outlived a restart of the database.
-            with self._translated():
-                return self._bare_value(query, parameters)
+            # Retry once on a new connection, in case the database was restarted.
+            with self._translating_errors():
+                return self._driver_value(query, parameters)
 
-    def _bare_value(self, query: str, parameters: tuple[str, ...]) -> Any:
+    def _driver_value(self, query: str, parameters: tuple[str, ...]) -> Any:
         thread = threading.get_ident()
-        connection = self._token_connections.pop(thread, None) or self._bare_connection()
+        connection = self._driver_connections.pop(thread, None) or self._driver_connection()
         try:
             rows = connection.execute(query, parameters).fetchall()
         except Exception:
             connection.close()
             raise
-        self._token_connections[thread] = connection
+        self._driver_connections[thread] = connection
         return rows[0][0] if rows else None
 
-    def _bare_connection(self) -> Any:
+    def _driver_connection(self) -> Any:
         pooled = self.dialect.engine.raw_connection()
         connection = pooled.dbapi_connection
         pooled.detach()
@@ -189,10 +195,10 @@ class Database:
 
     @contextmanager
     def _checked_transaction(self, lock: str | None) -> Iterator[Connection]:
-        """A transaction on a store of this release's format, which a restore can replace at any time.
+        """Open a transaction, and check in it that a restore has not changed the store's format.
 
-        On PostgreSQL the check also waits for a restore that is under way. A snapshot from before its commit sees the
-        new tables empty, the format's included, so the transaction starts again.
+        On PostgreSQL the check also waits for a restore in progress. A transaction that began before the restore
+        committed sees every new table as empty, so it finds no format and starts again.
         """
         while True:
             self.prepare()
@@ -204,7 +210,7 @@ class Database:
 
     @contextmanager
     def _transaction(self, lock: str | None) -> Iterator[Connection]:
-        with self._translated(), self.dialect.engine.connect() as connection:
+        with self._translating_errors(), self.dialect.engine.connect() as connection:
             if lock is None:
                 self.dialect.begin_read(connection)
             else:
@@ -213,7 +219,7 @@ class Database:
             connection.commit()
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -221,7 +227,7 @@ class Database:
             code = self.dialect.classify(cause)
             if code is None:
                 raise
-            # These errors are about connections, locks and disks; their first line quotes no row.
+            # The first line of an error about connections, locks or disks quotes no personal data.
             if code is not Code.INVALID_REQUEST:
                 fields = {"code": code, "cause": str(cause).partition("\n")[0]}
                 _log.warning("database error", extra={"fields": fields})

@@ -30,27 +30,27 @@ from ..errors import Code, KernelfaceError
 from .galleries import EVER_ISSUED
 
 FILENAME = "kernelface.db"
-_TURN_FILENAME = "writer.lock"  # always empty: SQLite is only asked to lock it
+_TURN_FILENAME = "writer.lock"  # an empty database, which writers lock to take turns
 _OWN_FILES = {FILENAME, f"{FILENAME}-journal", _TURN_FILENAME, "weights", ".gitkeep"}
 
 # Pages of changes that a write holds in memory. Spilling them to the file locks readers out until the commit.
-_HELD_PAGES = 180_000  # 700 MB
-_HELD_PAGES_IN_BULK = 10_000
+_CACHE_PAGES = 180_000  # 700 MB
+_BULK_CACHE_PAGES = 10_000  # 40 MB
 
-# The rollback journal stays: unlike a write-ahead log, it keeps no deleted bytes after a commit.
+# The default rollback journal is used because, unlike a write-ahead log, it keeps no deleted bytes after a commit.
 _PRAGMAS = f"""
 PRAGMA page_size = 4096;  -- the padding in the migrations relies on this
 PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
 PRAGMA synchronous = EXTRA;  -- FULL does not sync the journal's removal, which is the commit
 PRAGMA temp_store = MEMORY;
-PRAGMA cache_spill = {_HELD_PAGES};
+PRAGMA cache_spill = {_CACHE_PAGES};
 """
 
 _LOCK_SPACE = 0x6B66  # keeps our advisory locks apart from other programs'
-# A fit runs between two statements. This only ends a writer that has hung with the lock.
+# Ends a writer that hangs while it holds the lock. It is long because a fit runs between two statements.
 _IDLE_LIMIT = "30min"
-# Without these, a database that vanishes holds requests for as long as TCP keeps trying.
+# Without these, requests to an unreachable database wait as long as TCP retries. In seconds; tcp_user_timeout in ms.
 _TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "30000", "keepalives_idle": "15", "keepalives_interval": "5"}
 _SEVERAL_HOSTS = re.compile(r"(?P<before>[\w+]+://(?:[^?]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<after>[/?][^@]*)?")
 
@@ -89,41 +89,41 @@ class UnusableDatabaseError(KernelfaceError):
 
 class Dialect(Protocol):
     engine: Engine
-    token_query: str  # for a bare driver connection, with the gallery's name as its one parameter
-    # Every gallery's token, while that is known without asking the database.
+    token_query: str  # for a driver connection, with the gallery's name as its one parameter
+    # Cached while this process holds SQLite's turn to write, and otherwise None. See `Sqlite.turn_to_write`.
     held_tokens: Mapping[str, str] | None
-    held_has_issued_keys: bool | None  # likewise
+    held_has_issued_keys: bool | None
 
     def turn_to_write(self) -> AbstractContextManager[None]:
-        """Held around a write's whole transaction."""
+        """Wrap a write's whole transaction, including its commit."""
 
     def migrating(self, connection: Connection) -> AbstractContextManager[None]:
-        """Held around the migrations, to explain why this database cannot take them."""
+        """Wrap the migrations, and raise a clear error if this database cannot run them."""
 
     def begin_read(self, connection: Connection) -> None:
         """Start a transaction that sees one snapshot."""
 
     def begin_long_read(self, connection: Connection) -> None:
-        """The same, for a read that may take minutes and must keep no other reader out."""
+        """Start a read that may take minutes, and must not block other readers."""
 
     def begin_write(self, connection: Connection, lock: str) -> None:
         """Start a transaction that excludes every other writer with the same `lock`."""
 
     def replacing_tables(self, connection: Connection) -> AbstractContextManager[None]:
-        """Held while a store's tables are dropped and made again, to keep who may use them."""
+        """Wrap the dropping and recreation of the tables, and preserve their owners and grants."""
 
     def in_bulk(self, connection: Connection) -> AbstractContextManager[None]:
-        """Held around writes of any size, so that they do not pile up in memory until the commit."""
+        """Wrap a write of unbounded size, so that its changes do not pile up in memory until the commit."""
 
     def last_id(self, connection: Connection, table: str, column: str) -> int:
-        """The highest number that the table's counter has given, even to a row that is gone. 0 if it has none."""
+        """Return the highest id that the table has assigned, even to a deleted row, or 0."""
 
     def set_last_id(self, connection: Connection, table: str, column: str, last: int) -> None: ...
 
     def close(self) -> None: ...
 
     def classify(self, error: BaseException) -> Code | None:
-        """What a driver's error means to a user. None if it is our own mistake."""
+        """Return the error code for a driver's error, or None if the error is a bug in this program."""
 
 
 class Sqlite:
@@ -145,10 +145,10 @@ class Sqlite:
 
     @contextmanager
     def turn_to_write(self) -> Iterator[None]:
-        """A commit locks readers out for as long as the disk takes, so this process's readers go around it.
+        """Take the store's writer lock, and cache the tokens so that this process's readers need not wait.
 
-        The turn outlasts the commit, and no write is answered while it is held. Until then, the tokens at its
-        start are as new as any reader needs.
+        A commit blocks readers for as long as the disk takes. No write is acknowledged while the lock is held, in
+        any process, so the tokens from the moment it was taken stay new enough for every reader.
         """
         with closing(sqlite3.connect(self._turn_path, timeout=self._lock_timeout, isolation_level=None)) as turn:
             turn.executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
@@ -170,7 +170,7 @@ class Sqlite:
         connection.exec_driver_sql("BEGIN")
 
     def begin_long_read(self, connection: Connection) -> None:
-        """It makes writers wait. One that had begun would wait at its commit, and keep new readers out."""
+        """Take the write lock. Otherwise a writer would wait at its commit, where it blocks every new reader."""
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     def begin_write(self, connection: Connection, lock: str) -> None:
@@ -178,11 +178,11 @@ class Sqlite:
 
     @contextmanager
     def in_bulk(self, connection: Connection) -> Iterator[None]:
-        connection.exec_driver_sql(f"PRAGMA cache_spill = {_HELD_PAGES_IN_BULK}")
+        connection.exec_driver_sql(f"PRAGMA cache_spill = {_BULK_CACHE_PAGES}")
         try:
             yield
         finally:
-            connection.exec_driver_sql(f"PRAGMA cache_spill = {_HELD_PAGES}")
+            connection.exec_driver_sql(f"PRAGMA cache_spill = {_CACHE_PAGES}")
 
     def last_id(self, connection: Connection, table: str, column: str) -> int:
         if not _has_counters(connection):
@@ -214,10 +214,11 @@ class Sqlite:
 
 
 def _has_counters(connection: Connection) -> bool:
-    return inspect(connection).has_table("sqlite_sequence")  # it comes with the first AUTOINCREMENT table
+    return inspect(connection).has_table("sqlite_sequence")  # created with the first AUTOINCREMENT table
 
 
 def _private_file(folder: Path, name: str) -> Path:
+    """Create a file that only its owner can read, if it does not exist, and return its path."""
     path = folder.absolute() / name
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -226,7 +227,7 @@ def _private_file(folder: Path, name: str) -> Path:
             path.touch(mode=0o600, exist_ok=False)
         with suppress(PermissionError):  # a mounted volume may belong to someone else
             path.chmod(0o600)
-            if {entry.name for entry in folder.iterdir()} <= _OWN_FILES:  # never lock up /tmp or a home folder
+            if {entry.name for entry in folder.iterdir()} <= _OWN_FILES:  # never restrict /tmp or a home folder
                 folder.chmod(0o700)
     except OSError as error:
         raise KernelfaceError(
@@ -254,7 +255,7 @@ class Postgres:
             isolation_level="READ COMMITTED",  # a writer must see what was committed while it waited for the lock
             pool_pre_ping=True,
             pool_size=4,
-            max_overflow=-1,  # the request threads are the bound
+            max_overflow=-1,  # the number of request threads already limits the connections
             hide_parameters=True,
         )
 
@@ -268,11 +269,11 @@ class Postgres:
         encoding, in_use = connection.execute(
             text("SELECT current_setting('server_encoding'), to_regclass('galleries') IS NOT NULL")
         ).one()
-        # One that already holds a store has to open, if only to be exported.
+        # A database that already holds a store must still open, so that it can be exported.
         if encoding != "UTF8" and not in_use:
             raise UnusableDatabaseError(
                 Code.DATABASE_UNAVAILABLE,
-                f"The database's encoding is {encoding}, which does not suit every name, so make one with "
+                f"The database's encoding is {encoding}, which cannot hold every name, so create one with "
                 "`createdb --encoding UTF8 --template template0 --locale C`.",
             )
         try:
@@ -365,7 +366,7 @@ def _engine_url(address: str) -> URL:
 
     options = dict(_TIMEOUTS)
     try:
-        # SQLAlchemy takes libpq's list of hosts only as options. Of several, we need the primary.
+        # SQLAlchemy takes libpq's list of hosts only as options. Among several hosts, pick the primary.
         if several := _SEVERAL_HOSTS.fullmatch(address):
             hosts = conninfo_to_dict(f"postgresql://{several['hosts']}")
             options |= {name: str(value) for name, value in hosts.items()} | {"target_session_attrs": "read-write"}

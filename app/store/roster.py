@@ -1,12 +1,13 @@
-"""A gallery's people and images in memory, which link ids to the model's labels and rows."""
+"""A gallery's people and images in memory. The roster translates ids into the model's labels and rows."""
 
 import hashlib
 import time
 from bisect import bisect_left, insort
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from functools import cached_property
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -19,90 +20,25 @@ from ..gallery.names import PersonSelector, caseless, name_conflict_error, norma
 from ..times import seconds_of
 from .people import ImageEntry, PersonSummary
 
-T = TypeVar("T")
-
-_MOST_INSERTED = 1_000  # to sort everyone again is quicker than to insert more
+_MAX_SORTED_INSERTS = 1_000  # people. When more have changed, sorting everyone again is quicker
 
 
-# A column of text that is searched and edited by array operations.
-#
-# A dictionary would have to be rebuilt or copied for every new state of a gallery. Scanning 100,000 hashes takes
-# about 20 microseconds.
-
-
-@dataclass(frozen=True, eq=False)
-class Column(Sequence[T], Generic[T]):
-    values: NDArray[np.object_]
-    hashes: NDArray[np.uint32]  # the same in every process
-    key: Callable[[T], str | None]  # the text by which a value is found; None if it has none
-
-    @classmethod
-    def empty(cls, key: Callable[[Any], str | None] = lambda value: value) -> "Column[Any]":
-        return Column(np.empty(0, object), np.empty(0, np.uint32), key)
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __iter__(self) -> Iterator[T]:
-        return iter(self.values)
-
-    @overload
-    def __getitem__(self, index: int) -> T: ...
-    @overload
-    def __getitem__(self, index: slice | Ints) -> list[T]: ...
-    def __getitem__(self, index: int | slice | Ints) -> Any:
-        found = self.values[index]
-        return found.tolist() if isinstance(found, np.ndarray) else found
-
-    def find(self, key: str) -> list[int]:
-        """The places of the values that have this key."""
-        candidates = np.flatnonzero(self.hashes == _hash(key)).tolist()
-        return [place for place in candidates if self.key(self.values[place]) == key]
+class _Ids(list):  # type: ignore[type-arg]
+    def __getitem__(self, index: Any) -> Any:
+        return (
+            [*map(super().__getitem__, index)] if isinstance(index, np.ndarray | list) else super().__getitem__(index)
+        )
 
     def find_all(self, keys: Iterable[str]) -> list[int]:
-        """The places of the values that have any of these keys."""
         wanted = set(keys)
-        candidates = np.flatnonzero(np.isin(self.hashes, _hashes(wanted))).tolist()
-        return [place for place in candidates if self.key(self.values[place]) in wanted]
+        return [index for index, value in enumerate(self) if value in wanted]
 
-    def spliced(self, added: Sequence[T], order: Ints) -> "Column[T]":
-        """The values at `order`, where `added` follow this column's own."""
-        # Each copy of an array of objects touches them all, so there is only one.
-        values = self.values.take(order, mode="clip") if len(self) else np.empty(len(order), object)
-        new = order >= len(self)
-        values[new] = np.fromiter(added, object, len(added))[order[new] - len(self)]
-        hashes = np.concatenate([self.hashes, _hashes(map(self.key, added))])
-        return Column(values, hashes[order], self.key)
-
-
-class Places:
-    """The place of each key of a column in which none repeats. It reads like a dictionary."""
-
-    def __init__(self, column: Column[Any]) -> None:
-        self._column = column
-
-    def get(self, key: str) -> int | None:
-        return next(iter(self._column.find(key)), None)
-
-    def __contains__(self, key: str) -> bool:
-        return bool(self._column.find(key))
-
-    def __getitem__(self, key: str) -> int:
-        if (place := self.get(key)) is None:
-            raise KeyError
-        return place
-
-
-def _hash(key: str | None) -> int:
-    return crc32((key or "").encode(errors="surrogatepass"))
-
-
-def _hashes(keys: Iterable[str | None]) -> NDArray[np.uint32]:
-    return np.fromiter(map(_hash, keys), np.uint32)
+    def find(self, key: str) -> list[int]:
+        return self.find_all([key])
 
 
 class SortKey(NamedTuple):
-    """Where a person stands in a list: s2 before s10, and an accented letter among its plain ones."""
+    """A person's position in an alphabetical list: s2 before s10, and an accented letter beside its plain form."""
 
     pieces: tuple[str | int, ...]
     searchable: str
@@ -117,185 +53,193 @@ class SortKey(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Roster:
-    """Rows are images in enrolment order.
+    """An immutable index of one gallery.
 
-    Labels number the people in order of their first image, as a model does. Those with no picture come last.
-    Nothing on the path of a request may loop over a column.
+    A row is an image's position in enrolment order. A label is a person's number: people are numbered in order of
+    their first image, as in the model, and people without an image come last.
     """
 
     # By row.
-    image_ids: Column[str] = field(default_factory=Column.empty)
+    image_ids: list[str] = field(default_factory=_Ids)
+    image_hashes: NDArray[np.uint32] = field(default_factory=lambda: np.zeros(0, np.uint32))  # CRC-32 of each id
     labels: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
     has_ear: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
-    positions: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    positions: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # as stored, so with gaps
     # By label.
-    identity_ids: Column[str] = field(default_factory=Column.empty)
-    names: Column[str] = field(default_factory=partial(Column.empty, caseless))
-    external_ids: Column[str | None] = field(default_factory=Column.empty)
-    headings: Column[PersonSummary] = field(default_factory=partial(Column.empty, lambda heading: None))
-    expiries: NDArray[np.float64] = field(default_factory=partial(np.zeros, 0))  # in seconds since the epoch
+    identity_ids: list[str] = field(default_factory=_Ids)
+    expiries: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))  # POSIX times; infinite for none
+    # A deletion renumbers the labels, so these hold identity ids, and an update edits only a copy's changed entries.
+    people: dict[str, PersonSummary] = field(default_factory=dict)
+    ids_by_external_id: dict[str, str] = field(default_factory=dict)
+    ids_by_name: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by caseless name
 
     def updated(
-        self, changed: Collection[str], headings: Mapping[str, PersonSummary], entries: Sequence[ImageEntry]
+        self, changed: Collection[str], added: Mapping[str, PersonSummary], images: Sequence[ImageEntry]
     ) -> "Roster":
-        """Without the `changed` people and their images, and with these in their place."""
-        if not changed and not headings:
+        """Return a roster without the `changed` people and their images, and with the `added` people and `images`.
+
+        A person who was edited appears in both `changed` and `added`.
+        """
+        if not changed and not added:
             return self
-        gone = self.identity_ids.find_all(changed)
-        stays = np.ones(len(self.identity_ids) + len(headings), bool)
-        stays[gone] = False
-        numbers = {identity_id: number for number, identity_id in enumerate(headings, len(self.identity_ids))}
-        owners = _appended(self.labels, [numbers[entry.identity_id] for entry in entries])
-        positions = _appended(self.positions, [entry.position for entry in entries])
+        removed = {identity_id: self.people[identity_id] for identity_id in changed if identity_id in self.people}
 
-        rows = np.flatnonzero(stays[owners])
-        rows = rows[np.argsort(positions[rows], kind="stable")]
-        first_rows = np.full(len(stays), len(rows))
-        np.minimum.at(first_rows, owners[rows], np.arange(len(rows)))
-        people = np.flatnonzero(stays)
-        people = people[np.argsort(first_rows[people], kind="stable")]
-        labels = np.empty(len(stays), np.intp)
-        labels[people] = np.arange(len(people))
+        # Append the new people and images to the old ones. Then select and order the entries that remain.
+        remains = np.ones(len(self.identity_ids) + len(added), bool)
+        remains[self.labels_of(removed)] = False
+        appended_labels = {identity_id: label for label, identity_id in enumerate(added, len(self.identity_ids))}
+        owners = _appended(self.labels, [appended_labels[image.identity_id] for image in images])
+        positions = _appended(self.positions, [image.position for image in images])
+        image_order = np.flatnonzero(remains[owners])
+        image_order = image_order[np.argsort(positions[image_order], kind="stable")]
+        first_rows = np.full(len(remains), len(image_order))
+        np.minimum.at(first_rows, owners[image_order], np.arange(len(image_order)))
+        person_order = np.flatnonzero(remains)
+        person_order = person_order[np.argsort(first_rows[person_order], kind="stable")]
+        new_labels = np.empty(len(remains), np.intp)
+        new_labels[person_order] = np.arange(len(person_order))
 
-        added = list(headings.values())
         roster = Roster(
-            self.image_ids.spliced([entry.id for entry in entries], rows),
-            labels[owners[rows]],
-            _appended(self.has_ear, [entry.has_ear for entry in entries])[rows],
-            positions[rows],
-            self.identity_ids.spliced(list(headings), people),
-            self.names.spliced([heading.name for heading in added], people),
-            self.external_ids.spliced([heading.external_id for heading in added], people),
-            self.headings.spliced(added, people),
-            _appended(self.expiries, [seconds_of(heading.expires_at) for heading in added])[people],
+            image_ids=_take(self.image_ids + [image.id for image in images], image_order),
+            image_hashes=_appended(self.image_hashes, [crc32(image.id.encode()) for image in images])[image_order],
+            labels=new_labels[owners[image_order]],
+            has_ear=_appended(self.has_ear, [image.has_ear for image in images])[image_order],
+            positions=positions[image_order],
+            identity_ids=_take(self.identity_ids + list(added), person_order),
+            expiries=_appended(self.expiries, [seconds_of(each.expires_at) for each in added.values()])[person_order],
+            people=self.people.copy(),
+            ids_by_external_id=self.ids_by_external_id.copy(),
+            ids_by_name=self.ids_by_name.copy(),
         )
-        if "alphabetical" in vars(self) and len(changed) <= _MOST_INSERTED:
-            vars(roster)["alphabetical"] = self._alphabetical_after(gone, headings)
+        roster._replace_people(removed, added)
+        if "alphabetical" in vars(self) and len(changed) <= _MAX_SORTED_INSERTS:
+            vars(roster)["alphabetical"] = self._alphabetical_after(removed, added)
         return roster
 
     def fingerprint(self, count: int) -> str:
-        """Of everything about the first `count` images that a model depends on."""
-        parts = self.image_ids.hashes[:count].astype("<u4"), self.labels[:count].astype("<i4"), self.has_ear[:count]
+        """Hash everything about the first `count` images that a model depends on."""
+        parts = self.image_hashes[:count].astype("<u4"), self.labels[:count].astype("<i4"), self.has_ear[:count]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
     def continues(self, earlier: "Roster") -> bool:
-        """Whether it starts with the same images, of the same people."""
+        """Return whether this roster starts with all the images of `earlier`, under the same labels."""
         count = len(earlier.labels)
         pairs = (
-            (self.image_ids.hashes, earlier.image_ids.hashes),
+            (self.image_hashes, earlier.image_hashes),
             (self.labels, earlier.labels),
             (self.has_ear, earlier.has_ear),
         )
         return all(np.array_equal(now[:count], before) for now, before in pairs)
 
     def rows_in(self, other: "Roster") -> Ints:
-        """Each image's row in another roster of the same gallery, or -1."""
+        """Return each image's row in another roster of the same gallery, or -1."""
         if not other.image_ids:
             return np.full(len(self.labels), -1)
         rows = np.searchsorted(other.positions, self.positions).clip(max=len(other.positions) - 1)
-        # The last position is given again once its image is deleted.
-        same = (other.positions[rows] == self.positions) & (other.image_ids.hashes[rows] == self.image_ids.hashes)
+        # The highest position is reused after its image is deleted, so the ids must be compared too.
+        same = (other.positions[rows] == self.positions) & (other.image_hashes[rows] == self.image_hashes)
         return np.where(same, rows, -1)
 
     def has(self, identity_id: str) -> bool:
-        return identity_id in self._labels_by_id
+        return identity_id in self.people
+
+    def person(self, label: int) -> PersonSummary:
+        return self.people[self.identity_ids[label]]
 
     def label_of(self, identity_id: str) -> int:
-        if (label := self._labels_by_id.get(identity_id)) is None:
+        if not self.has(identity_id):
             raise identity_not_found_error()
-        return label
+        return self._labels_by_id[identity_id]
+
+    def labels_of(self, identity_ids: Iterable[str]) -> list[int]:
+        """Return the sorted labels of the people who exist."""
+        return sorted({self._labels_by_id[identity_id] for identity_id in identity_ids if self.has(identity_id)})
+
+    def label_of_external_id(self, external_id: str) -> int | None:
+        identity_id = self.ids_by_external_id.get(external_id)
+        return None if identity_id is None else self._labels_by_id[identity_id]
+
+    def row_of(self, image_id: str) -> int:
+        if image_id not in self.rows_by_id:
+            raise image_not_found_error()
+        return self.rows_by_id[image_id]
 
     def rows_of(self, label: int) -> Ints:
         return np.flatnonzero(self.labels == label)
 
+    def rows_of_images(self, image_ids: Iterable[str]) -> list[int]:
+        """Return the sorted rows of the images that exist."""
+        return sorted({self.rows_by_id[image_id] for image_id in image_ids if image_id in self.rows_by_id})
+
+    def image_ids_at(self, rows: Ints) -> list[str]:
+        return _take(self.image_ids, rows)
+
     def cover_image_id(self, label: int) -> str | None:
-        """Their first image, if they have one."""
-        return self.image_ids[int(self.first_rows[label])] if label < self.pictured else None
+        """Return the id of the person's first image, if they have one."""
+        return self.image_ids[self._first_rows[label]] if label < self.pictured else None
 
     def expired(self) -> frozenset[int]:
-        """Those who may no longer be named. They stay in the roster until they are erased."""
+        """Return the labels of people past their erase date. They are never named, even before they are erased."""
         now = time.time()
         if now < self.first_expiry:
             return frozenset()
         return frozenset(np.flatnonzero(self.expiries <= now).tolist())
 
     def find(self, who: PersonSelector) -> int:
-        label = self.look_up(who)
-        if label is None:
+        if (label := self.look_up(who)) is None:
             raise identity_not_found_error()
         return label
 
     def look_up(self, who: PersonSelector) -> int | None:
-        """None if nobody fits, or they have expired. Raises if `who` fits several people, or one only in part."""
+        """Return the selected person's label, or None if there is no such person or they have expired.
+
+        Raises if a name matches several people, or if the selector's fields contradict each other.
+        """
         if who.identity_id is not None:
             label = self._labels_by_id.get(who.identity_id)
         elif who.external_id is not None:
-            label = self.labels_by_external_id.get(who.external_id)
+            label = self.label_of_external_id(who.external_id)
         else:
-            return self._named(who.name or "")
+            return self._look_up_name(who.name or "")
         if label is None or label in self.expired():
             return None
-        name, external_id = self.names[label], self.external_ids[label]
-        if who.external_id not in (None, external_id):
-            detail = "That `identity_id` is someone's who does not have this external id. Check both, or edit them."
+        person = self.person(label)
+        if who.external_id not in (None, person.external_id):
+            detail = "The person with that `identity_id` does not have this external id. Check both, or edit them."
             raise self._conflict(Code.EXTERNAL_ID_CONFLICT, detail, [label])
-        if who.name is not None and caseless(who.name) != caseless(name):
+        if who.name is not None and caseless(who.name) != caseless(person.name):
             code = Code.NAME_CONFLICT if who.identity_id else Code.EXTERNAL_ID_CONFLICT
-            detail = f'That id belongs to "{name}". Check it, or rename them first if this is the same person.'
+            detail = f'That id belongs to "{person.name}". Check it, or rename them first if this is the same person.'
             raise self._conflict(code, detail, [label])
         return label
 
+    def namesakes(self, name: str) -> list[int]:
+        """Return the labels of the people who have this name in any letter case, and have not expired."""
+        expired = self.expired()
+        return [label for label in self._labels_named(name) if label not in expired]
+
     def require_free_external_id(self, external_id: str) -> None:
-        if external_id in self.labels_by_external_id:
+        if (holder := self.label_of_external_id(external_id)) is not None:
             detail = "Someone else has this external id. Use another, or merge the two if they are one person."
-            raise self._conflict(Code.EXTERNAL_ID_CONFLICT, detail, [self.labels_by_external_id[external_id]])
+            raise self._conflict(Code.EXTERNAL_ID_CONFLICT, detail, [holder])
 
     def require_free_name(self, name: str, external_id: str | None, but: int | None = None) -> None:
-        """A name is shared only by people who each have an external id."""
-        namesakes = [label for label in self.names.find(caseless(name)) if label != but]
-        if alike := [label for label in namesakes if external_id is None or self.external_ids[label] is None]:
+        """Raise if anyone `but` this label has the name, unless both people have an external id."""
+        others = [label for label in self._labels_named(name) if label != but]
+        if clashes := [label for label in others if external_id is None or self.person(label).external_id is None]:
             detail = (
-                f'"{self.names[alike[0]]}" is already enrolled. Two people can share a name only if each has an '
-                "external id. If this is the same person, go by their `identity_id`."
+                f'"{self.person(clashes[0]).name}" is already enrolled. Two people can share a name only if each has '
+                "an external id. If this is the same person, send their `identity_id`."
             )
-            raise self._conflict(Code.NAME_CONFLICT, detail, alike)
+            raise self._conflict(Code.NAME_CONFLICT, detail, clashes)
 
-    def namesakes(self, name: str) -> list[int]:
-        """Those who have this name in any letter case, and have not expired."""
-        return [label for label in self.names.find(caseless(name)) if label not in self.expired()]
-
-    def _named(self, name: str) -> int | None:
-        labels = self.namesakes(name)
-        if len(labels) > 1:
-            detail = f'{len(labels)} people are called "{name}". Say which with `external_id` or `identity_id`.'
-            raise self._conflict(Code.AMBIGUOUS_NAME, detail, labels)
-        if labels and normalise_text(self.names[labels[0]]) != name:
-            raise name_conflict_error(self.names[labels[0]], identity_ids=[self.identity_ids[labels[0]]])
-        return labels[0] if labels else None
-
-    def _conflict(self, code: Code, detail: str, labels: Sequence[int]) -> KernelfaceError:
-        return KernelfaceError(code, detail, identity_ids=[self.identity_ids[label] for label in labels])
-
-    def row_of(self, image_id: str) -> int:
-        if (row := self.rows_by_id.get(image_id)) is None:
-            raise image_not_found_error()
-        return row
-
-    @property
-    def rows_by_id(self) -> Places:
-        return Places(self.image_ids)
-
-    @property
-    def labels_by_external_id(self) -> Places:
-        return Places(self.external_ids)
-
-    @property
-    def _labels_by_id(self) -> Places:
-        return Places(self.identity_ids)
+    @cached_property
+    def rows_by_id(self) -> dict[str, int]:
+        return dict(zip(self.image_ids, range(len(self.image_ids)), strict=True))
 
     @cached_property
     def pictured(self) -> int:
-        """How many people have a picture. A model knows the labels below this."""
+        """The number of people who have an image. The model knows only the labels below this."""
         return int(self.labels.max(initial=-1)) + 1
 
     @cached_property
@@ -304,13 +248,8 @@ class Roster:
 
     @cached_property
     def image_checksums(self) -> NDArray[np.float64]:
-        """Of each person's image ids. They add up, as the images do in a merge."""
-        return np.bincount(self.labels, self.image_ids.hashes, len(self.identity_ids)).astype(np.float64)
-
-    @cached_property
-    def first_rows(self) -> Ints:
-        """Of those who have a picture."""
-        return np.searchsorted(np.maximum.accumulate(self.labels), np.arange(self.pictured))
+        """By label, the sum of the image ids' hashes. A merged person's checksum is the sum of the two."""
+        return np.bincount(self.labels, self.image_hashes, len(self.identity_ids)).astype(np.float64)
 
     @cached_property
     def first_expiry(self) -> float:
@@ -318,19 +257,76 @@ class Roster:
 
     @cached_property
     def alphabetical(self) -> list[SortKey]:
-        return sorted(map(SortKey.of, self.names, self.identity_ids))
+        return sorted(SortKey.of(person.name, identity_id) for identity_id, person in self.people.items())
 
-    def _alphabetical_after(self, gone: Sequence[int], added: Mapping[str, PersonSummary]) -> list[SortKey]:
-        places = list(self.alphabetical)
-        for label in gone:
-            del places[bisect_left(places, SortKey.of(self.names[label], self.identity_ids[label]))]
-        for identity_id, heading in added.items():
-            insort(places, SortKey.of(heading.name, identity_id))
-        return places
+    # BEGIN SHIM
+    @cached_property
+    def headings(self) -> Any:
+        return _Ids(map(self.people.__getitem__, self.identity_ids))
 
+    @cached_property
+    def names(self) -> Any:
+        return _Ids(person.name for person in self.headings)
 
-def _appended(array: NDArray[Any], values: Sequence[object]) -> NDArray[Any]:
-    return np.concatenate([array, np.array(values, array.dtype)])
+    @cached_property
+    def external_ids(self) -> Any:
+        return _Ids(person.external_id for person in self.headings)
+
+    @cached_property
+    def labels_by_external_id(self) -> dict[str, int]:
+        return {key: self._labels_by_id[value] for key, value in self.ids_by_external_id.items()}
+
+    # END SHIM
+    @cached_property
+    def _labels_by_id(self) -> dict[str, int]:
+        return dict(zip(self.identity_ids, range(len(self.identity_ids)), strict=True))
+
+    @cached_property
+    def _first_rows(self) -> Ints:
+        return np.searchsorted(np.maximum.accumulate(self.labels), np.arange(self.pictured))
+
+    def _labels_named(self, name: str) -> list[int]:
+        return self.labels_of(self.ids_by_name.get(caseless(name), ()))
+
+    def _look_up_name(self, name: str) -> int | None:
+        if not (labels := self.namesakes(name)):
+            return None
+        if len(labels) > 1:
+            detail = f'{len(labels)} people are called "{name}". Say which with `external_id` or `identity_id`.'
+            raise self._conflict(Code.AMBIGUOUS_NAME, detail, labels)
+        if normalise_text(enrolled_name := self.person(labels[0]).name) != name:
+            raise name_conflict_error(enrolled_name, identity_ids=[self.identity_ids[labels[0]]])
+        return labels[0]
+
+    def _conflict(self, code: Code, detail: str, labels: Sequence[int]) -> KernelfaceError:
+        return KernelfaceError(code, detail, identity_ids=[self.identity_ids[label] for label in labels])
+
+    def _replace_people(self, removed: Mapping[str, PersonSummary], added: Mapping[str, PersonSummary]) -> None:
+        """Edit the dictionaries of a new roster, before any other thread can see it."""
+        added_by_name = defaultdict[str, list[str]](list, {caseless(person.name): [] for person in removed.values()})
+        for identity_id, person in removed.items():
+            del self.people[identity_id]
+            if person.external_id is not None:
+                self.ids_by_external_id.pop(person.external_id, None)
+        for identity_id, person in added.items():
+            self.people[identity_id] = person
+            if person.external_id is not None:
+                self.ids_by_external_id[person.external_id] = identity_id
+            added_by_name[caseless(person.name)].append(identity_id)
+        for name, added_ids in added_by_name.items():
+            kept_ids = [identity_id for identity_id in self.ids_by_name.pop(name, ()) if identity_id not in removed]
+            if kept_ids or added_ids:
+                self.ids_by_name[name] = (*kept_ids, *added_ids)
+
+    def _alphabetical_after(
+        self, removed: Mapping[str, PersonSummary], added: Mapping[str, PersonSummary]
+    ) -> list[SortKey]:
+        keys = list(self.alphabetical)
+        for identity_id, person in removed.items():
+            del keys[bisect_left(keys, SortKey.of(person.name, identity_id))]
+        for identity_id, person in added.items():
+            insort(keys, SortKey.of(person.name, identity_id))
+        return keys
 
 
 def identity_not_found_error() -> KernelfaceError:
@@ -339,5 +335,13 @@ def identity_not_found_error() -> KernelfaceError:
 
 def image_not_found_error() -> KernelfaceError:
     return KernelfaceError(
-        Code.IMAGE_NOT_FOUND, "This gallery has no such image. GET /identities/{id}/images lists a person's."
+        Code.IMAGE_NOT_FOUND, "This gallery has no such image. GET /identities/{id}/images lists a person's images."
     )
+
+
+def _appended(array: NDArray[Any], values: Sequence[object]) -> NDArray[Any]:
+    return np.concatenate([array, np.array(values, array.dtype)])
+
+
+def _take(ids: list[str], indices: Ints) -> list[str]:
+    return _Ids([ids[index] for index in indices.tolist()])

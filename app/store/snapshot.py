@@ -26,60 +26,58 @@ from .people import ImageRow, fetch_descriptors, fetch_images, images_without_de
 from .roster import Roster
 from .tables import batches
 
-_SPARE_ROWS = 1_024
-
-Described = Mapping[str, Vectors]  # by image id
+Described = Mapping[str, Vectors]  # descriptors, by image id
 Connect = Callable[[], AbstractContextManager[Connection]]
 
-DESCRIBED_AT_A_TIME = 100
-
-_READ_AT_A_TIME = 500
+DESCRIBED_AT_A_TIME = 100  # images whose pixels are cached in memory while their descriptors are extracted
+_READ_BATCH_IMAGES = 500  # descriptors are read with one `IN` list for this many
+_SPARE_ROWS = 1_024  # so a large gallery's embeddings are copied only once in this many enrolments
 
 
 @dataclass(frozen=True, eq=False)
 class Embeddings:
-    matrix: Floats  # read-only, as models and later snapshots share it
-    # The array that the matrix is the start of. The first to take it from this list may fill in the rest.
-    _room: list[Floats] = field(default_factory=list)
+    """A gallery's (n_images, n_features) embeddings. Rows can be appended without copying the existing ones."""
+
+    matrix: Floats  # read-only, because models and later snapshots share it
+    # The buffer that `matrix` is the start of. Only the caller that pops the buffer may write to its spare rows.
+    _buffer: list[Floats] = field(default_factory=list)
 
     @classmethod
-    def of(cls, matrix: Floats) -> "Embeddings":
-        return cls._within(matrix, len(matrix))
+    def of(cls, buffer: Floats, count: int | None = None) -> "Embeddings":
+        """Take over a buffer, of which the first `count` rows are in use."""
+        matrix = buffer[:count]
+        matrix.flags.writeable = False
+        return cls(matrix, [buffer])
 
     def extended(self, added: Floats) -> "Embeddings":
-        """The rows that it has are copied only when the spare ones run out."""
         count, total = len(self.matrix), len(self.matrix) + len(added)
         try:
-            room = self._room.pop()
+            buffer = self._buffer.pop()
         except IndexError:
-            room = self.matrix
-        if len(room) < total:
-            room = np.empty((total + _SPARE_ROWS, added.shape[1]), np.float32)
-            room[:count] = self.matrix
-        room[count:total] = added
-        return self._within(room, total)
-
-    @classmethod
-    def _within(cls, room: Floats, count: int) -> "Embeddings":
-        matrix = room[:count]
-        matrix.flags.writeable = False
-        return cls(matrix, [room])
+            buffer = self.matrix
+        if len(buffer) < total:
+            buffer = np.empty((total + _SPARE_ROWS, added.shape[1]), np.float32)
+            buffer[:count] = self.matrix
+        buffer[count:total] = added
+        return self.of(buffer, total)
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
+    """A gallery's settings, people and model at one token. Requests share it, so it never changes."""
+
     gallery: GalleryRow
     pipeline: Pipeline
     roster: Roster = field(default_factory=Roster)
-    recently_detected: Sequence[bool] = ()  # for each of the latest images, whether its face had to be found
+    recently_detected: Sequence[bool] = ()  # for each of the latest images, whether it was a photo or a crop
     header: ModelHeader | None = None
-    # None while the gallery is empty, and when the stored one is damaged or its fit failed.
+    # None while the gallery is empty, and when the stored model is damaged or its fit failed.
     model: Model | None = None
     embeddings: Mapping[str, Embeddings] = field(default_factory=dict)  # by kind
 
     @classmethod
     def absent(cls, name: str, extractor: Extractor) -> "Snapshot":
-        """A gallery that does not exist reads as an empty one."""
+        """Return the empty snapshot that stands for a gallery which does not exist."""
         pipeline = Pipeline.of(extractor)
         row = GalleryRow("", name, pipeline.recipe.model_dump(), pipeline.network, 0, "", default_time_zone())
         return cls(row, pipeline)
@@ -108,9 +106,9 @@ class Snapshot:
 
     @property
     def is_due_the_default(self) -> bool:
-        """Whether it has its recipe only because the networks were missing, and they have come since.
+        """Whether the gallery fell back to `kfda` for lack of the networks, which have since been installed.
 
-        A gallery of crops is well served as it is, and faster.
+        A gallery of crops keeps `kfda`, which serves crops well and is faster.
         """
         fell_back = self.exists and not self.gallery.recipe_chosen and not self.recipe.needs_networks
         return fell_back and (self.holds_photos or not self.roster.image_ids) and self.pipeline.extractor.has_networks
@@ -119,7 +117,7 @@ class Snapshot:
         return replace(self, model=model, header=header, embeddings=embeddings)
 
     def with_model_of(self, earlier: "Snapshot") -> "Snapshot":
-        """`earlier` has the same images."""
+        """Reuse the model of a snapshot that has the same images."""
         return replace(self, model=earlier.model, header=earlier.header, embeddings=earlier.embeddings)
 
     def require_existing(self, advice: str = "GET /galleries lists them.") -> None:
@@ -136,35 +134,36 @@ class Snapshot:
 
 
 def through(connection: Connection) -> Connect:
+    """Make every read use this one transaction."""
     return lambda: nullcontext(connection)
 
 
 def extract_descriptors(
     pipeline: Pipeline, rows: Sequence[ImageRow], channels: Mapping[str, Collection[Channel]] | None = None
 ) -> Described:
-    """`channels` has those of each image. By default they are the ones that every image has."""
+    """Extract descriptors from stored images. `channels` is by image id, and defaults to the stored channels."""
 
-    def describe(row: ImageRow) -> Vectors:
+    def extract(row: ImageRow) -> Vectors:
         sample = Sample(row.digest, row.crop, row.region, Box(*row.box) if row.box else None, row.ear)
         return pipeline.extract_stored(sample, channels[row.id] if channels else None)
 
-    return dict(zip((row.id for row in rows), in_parallel(partial(describe, row) for row in rows), strict=True))
+    return dict(zip((row.id for row in rows), in_parallel(partial(extract, row) for row in rows), strict=True))
 
 
 def store_descriptors(connection: Connection, pipeline: Pipeline, described: Described) -> None:
     for channel, kind in pipeline.kinds.items():
-        for batch in batches([key for key, own in described.items() if channel in own]):
+        for batch in batches([key for key, vectors in described.items() if channel in vectors]):
             stored = {key: described[key][channel].astype(kind.stored_as).tobytes() for key in batch}
             insert_descriptors(connection, kind.name, stored)
 
 
 def missing_descriptors(connection: Connection, pipeline: Pipeline, snapshot: Snapshot) -> dict[str, list[Channel]]:
-    """For each image that lacks a descriptor which the pipeline's fit needs, the channels concerned."""
+    """Return, by image id, the channels that the pipeline's fit needs and the store lacks."""
     roster, found = snapshot.roster, dict[str, list[Channel]]()
     for channel, kind in pipeline.kinds.items():
-        rows = sampled(roster.labels) if channel.lazy else np.flatnonzero(shown_in(roster)[channel.source])
-        lacking = images_without_descriptor(connection, snapshot.gallery.id, kind.name)
-        for image_id in filter(lacking.__contains__, roster.image_ids[rows]):
+        rows = sampled(roster.labels) if channel.lazy else np.flatnonzero(_modality_masks(roster)[channel.source])
+        missing = images_without_descriptor(connection, snapshot.gallery.id, kind.name)
+        for image_id in filter(missing.__contains__, roster.image_ids_at(rows)):
             found.setdefault(image_id, []).append(channel)
     return found
 
@@ -176,7 +175,10 @@ def read_vectors(
     ids: Sequence[str],
     on_described: Callable[[Described], None] = lambda described: None,
 ) -> Floats:
-    """Of one batch of images. Those that are missing or damaged are computed, and given to `on_described`."""
+    """Read the (len(ids), n_features) descriptors of one batch of images.
+
+    Missing or damaged descriptors are extracted again, and passed to `on_described`.
+    """
     with connect() as connection:
         stored = fetch_descriptors(connection, kind.name, ids)
     found = {key: np.frombuffer(vector, kind.stored_as) for key, vector in stored.items()}
@@ -187,28 +189,33 @@ def read_vectors(
             raise KernelfaceError(Code.STALE_REVISION, "An image was deleted meanwhile. Try again.")
         described = extract_descriptors(pipeline, rows, dict.fromkeys(batch, (kind.channel,)))
         on_described(described)
-        found |= {key: own[kind.channel] for key, own in described.items()}
+        found |= {key: vectors[kind.channel] for key, vectors in described.items()}
     return np.array([found[key] for key in ids], np.float32)
 
 
 def recent_vectors(
     connection: Connection, snapshot: Snapshot, identity_id: str, without: Collection[str] = ()
 ) -> list[Floats]:
-    """Those that say who a person is. A newcomer has none."""
+    """Read the descriptors of a person's latest images, leaving out the image ids in `without`."""
     roster, pipeline = snapshot.roster, snapshot.pipeline
     if not roster.has(identity_id):
         return []
-    ids = roster.image_ids[roster.rows_of(roster.label_of(identity_id))[-MOST_COMPARED:]]
-    staying = [image_id for image_id in ids if image_id not in without]
-    return list(read_vectors(through(connection), pipeline, pipeline.main_kind, staying))
+    ids = roster.image_ids_at(roster.rows_of(roster.label_of(identity_id))[-MOST_COMPARED:])
+    kept_ids = [image_id for image_id in ids if image_id not in without]
+    return list(read_vectors(through(connection), pipeline, pipeline.main_kind, kept_ids))
 
 
-def shown_in(roster: Roster) -> dict[Source, NDArray[np.bool_]]:
+def _modality_masks(roster: Roster) -> dict[Source, NDArray[np.bool_]]:
+    """Return a mask of the rows that have each modality."""
     return {"face": np.ones(len(roster.labels), bool), "ear": roster.has_ear}
 
 
 class TrainingSet:
-    """What the `earlier` snapshot has in memory is not read again. `on_described` is given what the store lacked."""
+    """Supplies a snapshot's descriptors to a fit.
+
+    They come from the `earlier` snapshot's memory if possible, and otherwise from the store. Descriptors that the store
+    lacks are extracted, and passed to `on_described`.
+    """
 
     def __init__(
         self,
@@ -222,10 +229,10 @@ class TrainingSet:
 
     @property
     def samples(self) -> Samples:
-        """Not kept here: they refer to this, and a cycle would hold on to two snapshots' matrices."""
+        # Not cached: the samples refer to `self`, and the cycle would keep two snapshots' matrices alive.
         snapshot = self._snapshot
         kinds = kinds_for(snapshot.pipeline.kinds, snapshot.recently_detected)
-        return Samples(snapshot.roster.labels, kinds, shown_in(snapshot.roster), self._fetch)
+        return Samples(snapshot.roster.labels, kinds, _modality_masks(snapshot.roster), self._fetch)
 
     def _fetch(self, channel: Channel, rows: Ints) -> Floats:
         kind = self._snapshot.pipeline.kinds[channel]
@@ -237,19 +244,19 @@ class TrainingSet:
         return matrix if len(rows) == len(matrix) and (rows == np.arange(len(rows))).all() else matrix[rows]
 
     def _all_embeddings(self, kind: DescriptorKind) -> Embeddings:
-        roster, held = self._snapshot.roster, self._earlier.embeddings.get(kind.name)
-        if held and roster.continues(self._earlier.roster):
-            added = np.arange(len(held.matrix), len(roster.labels))
-            return held.extended(self._gather(kind, added)) if len(added) else held
+        roster, cached = self._snapshot.roster, self._earlier.embeddings.get(kind.name)
+        if cached and roster.continues(self._earlier.roster):
+            added = np.arange(len(cached.matrix), len(roster.labels))
+            return cached.extended(self._gather(kind, added)) if len(added) else cached
         return Embeddings.of(self._gather(kind, np.arange(len(roster.labels))))
 
     def _gather(self, kind: DescriptorKind, rows: Ints) -> Floats:
-        held, places = self._in_memory(kind, rows)
-        lacking = np.flatnonzero(places < 0)
-        gathered = held[places].astype(np.float32, copy=False) if len(lacking) < len(rows) else None
-        for start in range(0, len(lacking), _READ_AT_A_TIME):
-            batch = lacking[start : start + _READ_AT_A_TIME]
-            ids = self._snapshot.roster.image_ids[rows[batch]]
+        cached, indices = self._in_memory(kind, rows)
+        missing = np.flatnonzero(indices < 0)
+        gathered = cached[indices].astype(np.float32, copy=False) if len(missing) < len(rows) else None
+        for start in range(0, len(missing), _READ_BATCH_IMAGES):
+            batch = missing[start : start + _READ_BATCH_IMAGES]
+            ids = self._snapshot.roster.image_ids_at(rows[batch])
             read = read_vectors(self._connect, self._snapshot.pipeline, kind, ids, self._on_described)
             if gathered is None:
                 gathered = np.empty((len(rows), read.shape[1]), np.float32)
@@ -257,16 +264,18 @@ class TrainingSet:
         return np.empty((0, 0), np.float32) if gathered is None else gathered
 
     def _in_memory(self, kind: DescriptorKind, rows: Ints) -> tuple[Floats, Ints]:
-        """The earlier snapshot's vectors of this kind, and each row's place among them, or -1."""
-        held, model = self._earlier.embeddings.get(kind.name), self._earlier.model
-        if held:
-            return held.matrix, self._earlier_rows[rows]
+        """Return the earlier snapshot's vectors of this kind, and each row's index among them, or -1."""
+        cached, model = self._earlier.embeddings.get(kind.name), self._earlier.model
+        if cached:
+            return cached.matrix, self._earlier_rows[rows]
         for matcher in model.matchers.values() if model else ():
             for term in matcher.space.terms:
                 if term.kind.name == kind.name and len(term.rows):
-                    places = np.full(len(self._earlier.roster.labels) + 1, -1)  # the last is for the row -1
-                    places[term.rows] = np.arange(len(term.rows))
-                    return term.vectors, places[self._earlier_rows[rows]]
+                    indices = np.full(
+                        len(self._earlier.roster.labels) + 1, -1
+                    )  # a new image's row, -1, reads the extra entry
+                    indices[term.rows] = np.arange(len(term.rows))
+                    return term.vectors, indices[self._earlier_rows[rows]]
         return np.empty((0, 0), np.float32), np.full(len(rows), -1)
 
     @cached_property

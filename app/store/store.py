@@ -18,7 +18,7 @@ from .snapshot import DESCRIBED_AT_A_TIME, Snapshot, extract_descriptors, missin
 from .tables import batches
 from .transactions import Change, Reader
 
-# A failure may have a passing cause, such as a lack of memory or a network's file that is not there yet.
+# The pause before a failed repair is tried again. The cause may be temporary, such as a lack of memory.
 _RETRY_SECONDS = 30
 
 
@@ -58,6 +58,8 @@ class _Repairs:
 
 
 class Store:
+    """Read with `reader.current` or `fitted`, and write with `changing`."""
+
     def __init__(
         self, settings: Settings, on_fit: Callable[[float], None] = lambda seconds: None, *, upgrades: bool = False
     ) -> None:
@@ -65,7 +67,7 @@ class Store:
         self.settings, self.extractor = settings, Extractor(settings)
         self.photo_networks = PhotoNetworks(settings.weights_folders)
         self.reader = Reader(self.database, self.extractor)
-        # For each gallery that this process is refitting: the images described so far, and in all.
+        # For each gallery that this process is refitting: the images whose descriptors are done, and the total.
         self.refits: dict[str, tuple[int, int]] = {}
         self._repairs = _Repairs(self._repair)
         self._on_fit = on_fit
@@ -95,6 +97,7 @@ class Store:
 
     @contextmanager
     def changing(self, gallery: str, *, commit: bool = True) -> Iterator[Change]:
+        """Lock a gallery for one write, and commit on exit. Without `commit`, the write is a dry run."""
         with self.database.write(gallery) as connection:
             change = Change(connection, self.reader.within(connection, gallery), self._on_fit)
             yield change
@@ -102,35 +105,35 @@ class Store:
                 connection.rollback()
                 return
             connection.commit()
-            # Before the turn to write ends, so that no probe sees the new token first and loads the model again.
+            # Publish before the lock is released, so that no request sees the new token and loads the model again.
             self.reader.publish(change.after)
 
     @contextmanager
     def described_for(self, gallery: str, pipeline: Pipeline) -> Iterator[None]:
-        """Compute the descriptors that the pipeline would need, taking the lock only to store each batch.
+        """Extract the descriptors that a fit with `pipeline` needs, taking the lock only to store each batch.
 
-        They go again if the block fails to put them to use.
+        If the block raises, the descriptors that the gallery's recipe does not use are deleted again.
         """
         with self.database.read() as connection:
-            lacking = missing_descriptors(connection, pipeline, self.reader.within(connection, gallery))
+            missing = missing_descriptors(connection, pipeline, self.reader.within(connection, gallery))
         try:
-            with self.showing_progress(gallery, len(lacking)) as count:
-                for batch in batches(list(lacking), DESCRIBED_AT_A_TIME):
+            with self.showing_progress(gallery, len(missing)) as count:
+                for batch in batches(list(missing), DESCRIBED_AT_A_TIME):
                     with self.database.read() as connection:
                         rows = fetch_images(connection, batch)
-                    described = extract_descriptors(pipeline, rows, lacking)
+                    described = extract_descriptors(pipeline, rows, missing)
                     with self.database.write(gallery) as connection:
                         store_descriptors(connection, pipeline, described)
                     count(batch)
                 yield
         except Exception:
-            if lacking:
+            if missing:
                 self._drop_unused_descriptors(gallery)
             raise
 
     @contextmanager
     def showing_progress(self, gallery: str, total: int) -> Iterator[Callable[[Iterable[str]], None]]:
-        """Gives a function to call with the ids of the images that have been described."""
+        """Report a refit's progress. Yields a function to call with the ids of images whose descriptors are done."""
         done = set[str]()
 
         def count(ids: Iterable[str]) -> None:
@@ -144,10 +147,10 @@ class Store:
             self.refits.pop(gallery, None)
 
     def describe_if_outdated(self, gallery: str) -> None:
-        """Call it before a write, so that its fit does not describe the whole gallery while it holds the lock."""
+        """Extract missing descriptors before a write, so that its fit need not extract them under the lock."""
         with suppress(KernelfaceError):  # the write can go on under the old recipe
-            self._take_the_default(gallery)
-        self._describe_for_repair(gallery)
+            self._switch_to_default(gallery)
+        self._extract_for_repair(gallery)
 
     def close(self) -> None:
         self._repairs.close()
@@ -155,19 +158,19 @@ class Store:
 
     def _repair(self, gallery: str) -> None:
         try:
-            self._take_the_default(gallery)
+            self._switch_to_default(gallery)
         finally:
-            self._describe_for_repair(gallery)
+            self._extract_for_repair(gallery)
             with self.changing(gallery) as change:
                 if change.before.needs_repair:
-                    change.use(change.before.pipeline, revisions=0)
+                    change.apply(change.before.pipeline, revision=change.before.gallery.revision)
 
-    def _describe_for_repair(self, gallery: str) -> None:
+    def _extract_for_repair(self, gallery: str) -> None:
         if (snapshot := self.reader.current(gallery)).needs_repair:
             with self.described_for(gallery, snapshot.pipeline):
                 pass
 
-    def _take_the_default(self, gallery: str) -> None:
+    def _switch_to_default(self, gallery: str) -> None:
         def default_for(snapshot: Snapshot) -> Pipeline:
             return Pipeline.of(self.extractor, default_recipe(has_networks=True).applied_to(snapshot.recipe))
 
@@ -176,7 +179,7 @@ class Store:
         default_for(snapshot).require_networks()
         with self.described_for(gallery, default_for(snapshot)), self.changing(gallery) as change:
             if change.before.is_due_the_default:
-                change.use(default_for(change.before))
+                change.apply(default_for(change.before))
                 change.audit("set_recipe", recipe=change.after.recipe.model_dump())
 
     def _drop_unused_descriptors(self, gallery: str) -> None:

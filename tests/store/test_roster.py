@@ -23,7 +23,6 @@ from kernelface.store.people import (
     read_person_summaries,
     update_identity_row,
 )
-from kernelface.store.roster import Column
 from kernelface.store.snapshot import Embeddings
 from kernelface.store.tables import new_id, now
 from kernelface.store.transactions import without_model
@@ -47,9 +46,11 @@ def contents(roster):
         "pictured": roster.identity_ids[:pictured],
         "covers": [roster.cover_image_id(label) for label in range(pictured)],
         "people": {
-            key: (roster.headings[label], roster.names[label], roster.external_ids[label], roster.expiries[label])
-            for label, key in enumerate(roster.identity_ids)
+            key: (roster.person(label), roster.expiries[label]) for label, key in enumerate(roster.identity_ids)
         },
+        "by id": roster.people,
+        "by external id": roster.ids_by_external_id,
+        "by name": {name: sorted(ids) for name, ids in roster.ids_by_name.items()},
         "alphabetical": roster.alphabetical,
         "fingerprint": roster.fingerprint(len(roster.labels)),
     }
@@ -140,12 +141,6 @@ def test_a_deleted_gallery_leaves_no_notes(api):
     api.delete("/galleries/default").raise_for_status()
     with api.app.state.backend.store.database.read() as connection:
         assert not connection.exec_driver_sql("SELECT * FROM changes").all()
-
-
-def test_values_with_the_same_hash_are_told_apart():
-    column = Column.empty().spliced(["plumless", "buckeroo", None], np.arange(3))
-    assert column.hashes[0] == column.hashes[1]
-    assert (column.find("buckeroo"), column.find_all(["plumless"]), column.find("")) == ([1], [0], [])
 
 
 def test_embeddings_in_memory_stay_those_of_the_store_and_are_read_once(networks, api, orl, monkeypatch):
