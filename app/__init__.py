@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from .errors import KernelfaceError
 
 if TYPE_CHECKING:
-    from .evaluation.library import evaluate
+    from .evaluation.reports import evaluate
     from .gallery.arguments import Answer, Enrolment, Visit
     from .gallery.recogniser import Recogniser
 else:
@@ -14,7 +14,7 @@ else:
         "Answer": "gallery.arguments",
         "Enrolment": "gallery.arguments",
         "Recogniser": "gallery.recogniser",
-        "evaluate": "evaluation.library",
+        "evaluate": "evaluation.reports",
         "Visit": "gallery.arguments",
     }
 

@@ -1,95 +1,26 @@
 """`kernelface evaluate` and `kernelface reproduce`."""
 
 import json
-from dataclasses import asdict
-from importlib.util import find_spec
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
 
-from ..errors import Code, KernelfaceError
-from ..evaluation.protocol_name import ProtocolName
-from .terminal import print_json, track
+from .terminal import plain, print_json, say, stdout, track
 
+# Evaluation is imported inside the functions, so that `kernelface --help` does not load NumPy.
 if TYPE_CHECKING:
     from ..arrays import Floats
     from ..evaluation.comparison import Evaluation
     from ..evaluation.dataset import Dataset
-    from ..evaluation.reproduction import TableOne
-    from ..recognition.pipeline import Extractor
 
-_PAGES = ("html", "htm", "")
-_PICTURES = ("pdf", "svg", "png")
-_DATA = ("csv", "json")
-
-_USUAL_OUTPUT = Path("figures")
-
-
-def has_plots() -> bool:
-    return bool(find_spec("matplotlib") and find_spec("jinja2"))
-
-
-def require_plots() -> None:
-    if not has_plots():
-        raise KernelfaceError(
-            Code.INVALID_REQUEST,
-            'Charts need the extra `plots`. Install it, as in pip install ".[plots]". JSON and CSV work without it.',
-        )
-
-
-def check_outputs(reports: list[Path], plots: Path | None) -> None:
-    """So that nobody learns of a mistake after an hour's work."""
-    for report in reports:
-        if _format_of(report) not in _PAGES + _PICTURES + _DATA:
-            raise typer.BadParameter(
-                f"{report.name} should end in .html, .csv, .json, .pdf, .svg or .png.", param_hint="--report"
-            )
-        if not report.parent.is_dir() and report.parent != plots:
-            raise typer.BadParameter(f"The folder {report.parent} does not exist.", param_hint="--report")
-    if plots or any(_format_of(report) not in _DATA for report in reports):
-        require_plots()
-    if plots:
-        plots.mkdir(parents=True, exist_ok=True)
-
-
-def write_outputs(
-    comparison: "Evaluation", reports: list[Path], plots: Path | None, extractor: "Extractor", *, cropped: bool
-) -> None:
-    for report in reports:
-        file_format = _format_of(report)
-        content = _content(comparison, file_format, extractor, cropped)
-        if file_format in (*_PAGES, "json"):
-            report.touch(mode=0o600)  # they hold names, and the page holds faces
-        report.write_bytes(content)
-        typer.echo(f"Wrote {report}", err=True)
-    if plots:
-        from ..evaluation.charts import all_charts, write_charts
-
-        write_charts(all_charts(comparison), plots)
-        typer.echo(f"Wrote the charts in {plots}", err=True)
-
-
-def _content(comparison: "Evaluation", file_format: str, extractor: "Extractor", cropped: bool) -> bytes:
-    if file_format == "json":
-        from ..evaluation.tables import as_document
-
-        return json.dumps(as_document(comparison)).encode()
-    if file_format == "csv":
-        from ..evaluation.tables import as_csv
-
-        return as_csv(comparison).encode()
-    if file_format in _PICTURES:
-        from ..evaluation.charts import all_charts, draw
-
-        return draw(all_charts(comparison), file_format)
-    from ..evaluation.report import render_report
-
-    return render_report(comparison, extractor, cropped=cropped).encode()
-
-
-def _format_of(report: Path) -> str:
-    return report.suffix.lower().removeprefix(".")
+_DEFAULT_FIGURES_FOLDER = Path("figures")
+_PAIRS_SHOWN, _NOTES_SHOWN = 3, 3
+_PIPED_WIDTH = 160  # characters
 
 
 def evaluate(
@@ -108,19 +39,19 @@ def evaluate(
             "-r",
             metavar="NAME",
             help="Recipes to compare, repeated or with commas: kfda,pca or kpca:degree=3,components=64 or all. "
-            "Several values make a sweep: kpca:degree=1..7 or pca:components=10,20,40. Without it, what a new "
-            "gallery gets.",
+            "Several values make a sweep: kpca:degree=1..7 or pca:components=10,20,40. The default is the recipe "
+            "of a new gallery.",
         ),
     ] = None,
     descriptor: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="Compare like with like: give the recipes pixels, texture or neural, or each of several in turn.",
+            help="Give every recipe the same descriptor: pixels, texture or neural. Several are tried in turn.",
         ),
     ] = None,
     protocol: Annotated[
-        ProtocolName | None,
+        Literal["given", "first", "random", "leave-one-out", "open-set"] | None,
         typer.Option(
             metavar="NAME",
             help="How to divide the images: given, first, random, leave-one-out or open-set. Without it: given "
@@ -165,38 +96,97 @@ def evaluate(
     ] = None,
 ) -> None:
     """Measure recipes on your own people, with the server's training code. No gallery is touched."""
-    from ..evaluation.comparison import WITHOUT_NETWORKS, evaluate_folder
+    from ..evaluation.comparison import WITHOUT_NETWORKS, run_evaluation
+    from ..evaluation.protocols import Options
+    from ..evaluation.reports import prepare_outputs, write_outputs
     from ..evaluation.tables import as_document
     from ..recognition.pipeline import Extractor
     from ..settings import Settings
-    from .evaluation_tables import print_comparison
 
+    try:
+        options = Options(
+            recipes=recipe or [],
+            descriptors=descriptor or [],
+            protocol=protocol,
+            enrol=enrol,
+            splits=splits,
+            seed=seed,
+            stranger_percent=stranger_percent,
+            name_from=name_from,
+            cropped=cropped,
+            ears=ears,
+        )
+        prepare_outputs(report or [], plots)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
     extractor = Extractor(Settings())
     if not (recipe or descriptor or extractor.has_networks):
         typer.echo(WITHOUT_NETWORKS, err=True)
-    check_outputs(report or [], plots)
-    comparison = evaluate_folder(
-        folder,
-        extractor,
-        recipes=recipe or [],
-        descriptors=descriptor or [],
-        protocol=protocol,
-        enrol=enrol,
-        splits=splits,
-        seed=seed,
-        stranger_percent=stranger_percent,
-        name_from=name_from,
-        cropped=cropped,
-        ears=ears,
-        track=track,
-    )
+    evaluation = run_evaluation(folder, options, extractor, track)
 
-    # The files come first, so that a closed pipe cannot lose them.
-    write_outputs(comparison, report or [], plots, extractor, cropped=cropped)
+    # Write the files before printing, so that a closed pipe cannot lose them.
+    write_outputs(evaluation, report or [], plots)
+    for path in report or []:
+        typer.echo(f"Wrote {path}", err=True)
+    if plots:
+        typer.echo(f"Wrote the charts in {plots}", err=True)
     if as_json:
-        print_json(as_document(comparison))
+        print_json(as_document(evaluation))
     else:
-        print_comparison(comparison)
+        _print_evaluation(evaluation)
+
+
+def _print_evaluation(evaluation: "Evaluation") -> None:
+    from ..evaluation import tables
+    from ..evaluation.metrics import confused_pairs
+
+    console = _table_console()
+    console.print(plain(f"{evaluation.dataset.name}: {tables.overview(evaluation)}"))
+    whole = _results_table(evaluation, tables.HEADINGS)
+    if console.measure(whole, options=console.options.update_width(_PIPED_WIDTH)).maximum <= console.width:
+        console.print(whole)
+    else:
+        others = [heading for heading in tables.HEADINGS if heading not in tables.THRESHOLD_HEADINGS]
+        console.print(_results_table(evaluation, others), _results_table(evaluation, tables.THRESHOLD_HEADINGS))
+    for line in tables.footnotes(evaluation):
+        console.print(plain(line), style="dim")
+
+    confused = {
+        result: pairs for result in evaluation.featured if (pairs := confused_pairs(result.runs, result.dataset))
+    }
+    if confused:
+        console.print("\nMost confused pairs", style="bold")
+    for result, pairs in confused.items():
+        shown = [f"{' and '.join(people)} ({count})" for people, count in pairs[:_PAIRS_SHOWN]]
+        say(f"  {result.caption}: {', '.join(shown)}")
+
+    for heading, notes in tables.note_groups(evaluation).items():
+        console.print(f"\n{heading}: {len(notes):,}", style="yellow")
+        for note in notes[:_NOTES_SHOWN]:
+            say(f"  {note.subject}  {note.detail}".rstrip())
+        if len(notes) > _NOTES_SHOWN:
+            console.print(f"  and {len(notes) - _NOTES_SHOWN:,} more, which --json and --report list", style="dim")
+
+
+def _results_table(evaluation: "Evaluation", headings: Sequence[str]) -> Table:
+    from ..evaluation.tables import cells
+
+    table = _figures_table(["Recipe", "Descriptor"], [heading.replace(" ", "\n") for heading in headings])
+    for result in evaluation.results:
+        figures = cells(result)
+        table.add_row(plain(result.title), result.descriptor, *(figures[heading] for heading in headings))
+    return table
+
+
+def _figures_table(word_headings: Iterable[str], figure_headings: Iterable[str]) -> Table:
+    words = [Column(heading, overflow="fold") for heading in word_headings]
+    figures = [Column(heading, justify="right", overflow="fold") for heading in figure_headings]
+    return Table(*words, *figures, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+
+
+def _table_console() -> Console:
+    """Return a console that fits the terminal, or a wide one for piped output."""
+    return stdout if stdout.is_terminal else Console(highlight=False, width=_PIPED_WIDTH)
 
 
 def reproduce(
@@ -205,7 +195,7 @@ def reproduce(
     ],
     output: Annotated[
         Path | None,
-        typer.Option(file_okay=False, help=f"The folder for figures 3 and 4. Without it, {_USUAL_OUTPUT}/."),
+        typer.Option(file_okay=False, help=f"The folder for figures 3 and 4. Without it, {_DEFAULT_FIGURES_FOLDER}/."),
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print only Table 1, as JSON. Figures are drawn only with --output.")
@@ -213,6 +203,7 @@ def reproduce(
 ) -> None:
     """Recompute Table 1 and figures 3 and 4 of Yang (2008), and compare all the methods."""
     from ..evaluation.dataset import read_dataset
+    from ..evaluation.reports import has_plots, require_plots
     from ..evaluation.reproduction import orl_vectors, table_one
 
     if output:
@@ -220,35 +211,34 @@ def reproduce(
     dataset = read_dataset(orl_folder, track=track)
     vectors = orl_vectors(dataset)
     if output or (has_plots() and not as_json):
-        _draw_figures(vectors, output or _USUAL_OUTPUT)
+        _draw_figures(vectors, output or _DEFAULT_FIGURES_FOLDER)
     elif not as_json:
         typer.echo("Figures 3 and 4 are left out: they need the extra `plots`.", err=True)
     table = table_one(vectors, track)
     if as_json:
-        typer.echo(json.dumps(asdict(table)))
+        typer.echo(json.dumps(table))
     else:
         _print_table_one(table)
         _print_methods(dataset)
 
 
 def _draw_figures(vectors: "Floats", folder: Path) -> None:
-    from ..evaluation.charts import paper_figures, write_charts
+    from ..evaluation.charts import paper_charts, write_charts
     from ..evaluation.reproduction import sweep_components
 
     folder.mkdir(parents=True, exist_ok=True)
-    write_charts(paper_figures(sweep_components(vectors, track)), folder)
+    write_charts(paper_charts(*sweep_components(vectors, track)), folder)
     typer.echo(f"Wrote figures 3 and 4 in {folder}", err=True)
 
 
-def _print_table_one(table: "TableOne") -> None:
+def _print_table_one(table: dict[str, list[float]]) -> None:
     from ..evaluation.reproduction import CHOICES, COMPONENTS, DEGREES, PUBLISHED
-    from .evaluation_tables import figures_table, table_console
 
-    rows = figures_table(["Degree"], map(str, DEGREES))
+    rows = _figures_table(["Degree"], map(str, DEGREES))
     rows.add_row("Published", *map(str, PUBLISHED))
-    rows.add_row(f"Mean of all {len(CHOICES)} splits", *(f"{mean:.1f}" for mean in table.mean_of_splits))
-    rows.add_row("Files 1-5 enrolled", *map(str, table.first_five))
-    table_console().print(f"Table 1: correct of 200, with a polynomial kernel and {COMPONENTS} components", rows)
+    rows.add_row(f"Mean of all {len(CHOICES)} splits", *(f"{mean:.1f}" for mean in table["mean_of_splits"]))
+    rows.add_row("Files 1-5 enrolled", *map(str, table["first_five"]))
+    _table_console().print(f"Table 1: correct of 200, with a polynomial kernel and {COMPONENTS} components", rows)
 
 
 def _print_methods(dataset: "Dataset") -> None:
@@ -257,9 +247,8 @@ def _print_methods(dataset: "Dataset") -> None:
     from ..evaluation.tables import percentage
     from ..recognition.pipeline import Extractor
     from ..settings import Settings
-    from .evaluation_tables import figures_table, table_console
 
-    rows = figures_table(["Recipe", "Descriptor"], ["Files 1-5", f"{RANDOM_SPLITS} random splits"])
-    for row in compare_methods(dataset, Extractor(Settings()), track):
-        rows.add_row(row.recipe, row.descriptor, f"{100 * row.first_five.rate:.1f}", percentage(row.random_splits))
-    table_console().print("All methods: rank-1 in per cent, with five images enrolled", rows, CREDIT)
+    rows = _figures_table(["Recipe", "Descriptor"], ["Files 1-5", f"{RANDOM_SPLITS} random splits"])
+    for label, descriptor, first_five, random_splits in compare_methods(dataset, Extractor(Settings()), track):
+        rows.add_row(label, descriptor, f"{100 * first_five.rate:.1f}", percentage(random_splits))
+    _table_console().print("All methods: rank-1 in per cent, with five images enrolled", rows, CREDIT)

@@ -43,12 +43,12 @@ class KernelProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return self.n_components_
 
     def _project(self, X: ArrayLike) -> Floats:
-        """Always an array, whereas `set_output` may make `transform` return a data frame."""
+        """Project X as an array, whereas `set_output` may make `transform` return a data frame."""
         check_is_fitted(self, "n_components_")
         return self._axes.project(self._kernel_rows(validate_data(self, X, dtype=np.float64, reset=False)))
 
     def _fit_kernel(self, samples: Floats) -> Floats:
-        """Returns the Gram matrix."""
+        """Fit the kernel's constants to the samples, and return their Gram matrix."""
         if callable(self.kernel):
             self._origin = np.zeros(samples.shape[1])
             self._fit_samples(samples)
@@ -63,7 +63,8 @@ class KernelProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         check_scalar(self.degree, "degree", Integral, min_val=1)
         check_scalar(self.offset, "offset", Real, min_val=0)
         name = cast(KernelName, _SYNONYMS.get(self.kernel, self.kernel))
-        # Distances come from dot products, which lose their digits far from the origin. Only this kernel can move it.
+        # Distances computed from dot products lose precision far from the origin, so the samples are centred. Only
+        # the Gaussian kernel is unchanged by that shift.
         self._origin = samples.mean(axis=0) if name == "gaussian" else np.zeros(samples.shape[1])
         self._fit_samples(samples - self._origin)
         square, spread = typical_scales(samples - self._origin)
@@ -76,7 +77,7 @@ class KernelProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self._samples = samples
 
     def _features(self, samples: Floats) -> Floats:
-        """What the kernel is given of each sample."""
+        """Map samples to the kernel's inputs."""
         return samples - self._origin
 
     def _kernel_rows(self, samples: Floats) -> Floats:
@@ -89,14 +90,15 @@ class KernelProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             return np.asarray(pairwise_kernels(rows, own, metric=self.kernel), np.float64)
         return self.kernel_(rows @ own.T, np.vecdot(rows, rows), np.vecdot(own, own))
 
-    def _keep(self, axes: Axes) -> None:
+    def _set_axes(self, axes: Axes) -> None:
         self._axes, self.n_components_ = axes, axes.dimension
 
 
 def _takes_matrices(kernel: Callable[..., ArrayLike], samples: Floats) -> bool:
-    """scikit-learn has both conventions: SVC gives a callable two matrices, and KernelPCA two samples.
+    """Find out whether a callable kernel takes two matrices, as in SVC, or two samples, as in scikit-learn's KernelPCA.
 
-    The trial's sizes differ from each other and from the features', so that one of two samples cannot pass by chance.
+    The two trial matrices' row counts differ from each other and from the number of features, so that a function of
+    two samples cannot return the expected shape by chance.
     """
     columns = 4 if samples.shape[1] == 3 else 3
     with suppress(ValueError, TypeError, IndexError):
@@ -105,8 +107,8 @@ def _takes_matrices(kernel: Callable[..., ArrayLike], samples: Floats) -> bool:
     return False
 
 
-def signed(axes: Axes, gram: Floats) -> Axes:
-    """An eigenvector's sign is arbitrary, and would change with the samples' order. Point each at its farthest one."""
+def fix_signs(axes: Axes, gram: Floats) -> Axes:
+    """Point each axis towards its farthest sample, so that signs do not depend on the order of the samples."""
     points = axes.project(gram)
     farthest = np.take_along_axis(points, np.abs(points).argmax(axis=0)[None], axis=0)[0]
     signs = np.where(farthest < 0, -1, 1)
@@ -130,7 +132,7 @@ def check_choice(value: str, name: str, choices: tuple[str, ...]) -> None:
 
 class KernelClassifier(ClassifierMixin, KernelProjection, metaclass=ABCMeta):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Find the axes that tell the classes y of the samples X, (n_samples, n_features), apart."""
+        """Find axes that separate the classes y of the samples X, (n_samples, n_features)."""
         samples, classes = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(classes)
         self.classes_, labels = np.unique(classes, return_inverse=True)
@@ -143,7 +145,7 @@ class KernelClassifier(ClassifierMixin, KernelProjection, metaclass=ABCMeta):
         return self.classes_[best]
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """(n_samples, n_classes) scores, higher for a likelier class. For two classes, the second's lead alone."""
+        """(n_samples, n_classes) scores, higher for a likelier class. Two classes give the score difference."""
         scores = self._scores(self._project(X))
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 

@@ -22,7 +22,7 @@ from .base import (
     check_choice,
     check_components,
     check_positive,
-    signed,
+    fix_signs,
 )
 
 
@@ -68,7 +68,7 @@ class KernelPCA(KernelProjection):
         """Find the axes of X, (n_samples, n_features). y is ignored."""
         check_components(self.n_components)
         gram = self._fit_kernel(validate_data(self, X, dtype=np.float64, ensure_min_samples=2))
-        self._keep(signed(fit_kpca(gram, self.n_components), gram))
+        self._set_axes(fix_signs(fit_kpca(gram, self.n_components), gram))
         self.eigenvalues_ = np.square(self._axes.project(gram)).sum(axis=0)
         return self
 
@@ -116,7 +116,7 @@ class KernelFisher(KernelClassifier):
         for start in range(0, len(order), BLOCK):
             known = order[: start + BLOCK]
             fit = fit.extended(gram[np.ix_(known[start:], known)], labels[known[start:]])
-        self._keep(Axes(fit.coefficients[order.argsort()], np.zeros(len(self.classes_))))
+        self._set_axes(Axes(fit.coefficients[order.argsort()], np.zeros(len(self.classes_))))
 
     def _scores(self, points: Floats) -> Floats:
         return points
@@ -132,7 +132,7 @@ class _NearestOnAxes(KernelClassifier):
         axes = self._fit_axes(gram, labels)
         if not axes.dimension:
             raise ValueError(f"{self!r} is undefined for these samples: none of its axes separates their classes.")
-        self._keep(signed(axes, gram))
+        self._set_axes(fix_signs(axes, gram))
         order = labels.argsort()
         self._points = self._axes.project(gram)[order]
         self._class_starts = np.searchsorted(labels[order], np.arange(len(self.classes_)))

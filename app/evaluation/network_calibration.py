@@ -1,11 +1,12 @@
-"""Measure an embedding network's record on a folder of people.
+"""Calibrate a user's embedding network on a folder of people, for `kernelface weights calibrate`.
 
-1. The file gives the input's size and layout. Its levels and channel order are the usual ones that tell these people
-   apart best.
-2. The prior and quality scale are fitted by the code that fitted SFace's.
-3. A record must hold for faces that are more alike, or poorer, than one folder's. SFace's was fitted on five sets, so
-   SFace is measured on the folder too, and each constant is scaled by what SFace's then lacks of its own record.
-4. Given a folder of groups of people, a cohort is fitted to each.
+1. Read the input's size and layout from the ONNX file. Try the common pixel ranges and channel orders, and keep the
+   combination that best separates these people.
+2. Fit the distance prior and the quality scale, with the code that fitted them for SFace.
+3. Correct for the folder. SFace's constants were fitted on five data sets, some with harder faces than a single folder
+   has. So SFace is measured on this folder too, and each new constant is multiplied by the ratio of SFace's shipped
+   constant to the value that SFace gets here.
+4. If a folder of demographic groups is given, fit a cohort to each group.
 """
 
 import base64
@@ -43,7 +44,7 @@ from ..recognition.priors import (
 )
 from .dataset import Dataset, ShowProgress, no_progress
 
-# A mean and a deviation for red, green and blue. The commonest come first, and win a near tie.
+# A mean and a deviation for red, green and blue. Commoner ranges come first, and win a near tie.
 LEVELS = {
     "0 to 255": ((0.0,) * 3, (1.0,) * 3),
     "-1 to 1": ((127.5,) * 3, (127.5,) * 3),
@@ -51,14 +52,15 @@ LEVELS = {
     "ImageNet's mean and deviation": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
     "-128 to 127": ((127.5,) * 3, (1.0,) * 3),
 }
-# Of those with two pictures or more. Twenty make 190 pairs of people, so two lie below the 1% that is read.
-FEWEST_PEOPLE, ENOUGH_PEOPLE = 20, 50
-_MOST_FACES, _MOST_EACH = 600, 8
-_TRIAL_FACES, _RUINED_FACES = 120, 40
-_MOST_IN_GROUP, _MOST_GROUPS = 300, 32
-_NEAR_TIE = 1.02
-_LEAST_SEPARATION = 2.0  # SFace's is about 5 on news photos, and that of raw pixels under 1
-_TELLING_LENGTH = 0.8  # a ruined face's embedding is shorter than this share of the usual, if length means quality
+# People with at least two pictures. Twenty people make 190 pairs, of which two lie below the 1% quantile.
+_MIN_PEOPLE, ENOUGH_PEOPLE = 20, 50
+_MAX_FACES, _MAX_FACES_EACH = 600, 8
+_TRIAL_FACES, _DEGRADED_FACES = 120, 40
+_MAX_GROUP_SIZE, _MAX_GROUPS = 300, 32
+_NEAR_TIE = 1.02  # a ratio of separations
+_MIN_SEPARATION = 2.0  # as d'. SFace has about 5 on news photos, and raw pixels under 1
+# An embedding's length measures quality if degraded faces give less than this share of the median length.
+_DEGRADED_LENGTH_RATIO = 0.8
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,8 @@ class Faces:
     unusable: int = 0
 
     def first(self, count: int, each: int) -> "Faces":
-        """Up to `count` faces, with up to `each` of a person."""
-        chosen = _first(self.people.tolist(), count, each)
+        """Take up to `count` faces, with at most `each` of one person."""
+        chosen = _first_of_each(self.people.tolist(), count, each)
         return Faces(self.people[chosen], list(compress(self.aligned, chosen)))
 
     @property
@@ -82,7 +84,7 @@ class Faces:
 
 
 class Measured(NamedTuple):
-    """One network on one folder."""
+    """One network's embeddings of a folder's faces. `ruined` holds the embeddings of degraded copies."""
 
     population: Population
     vectors: Floats
@@ -90,13 +92,13 @@ class Measured(NamedTuple):
 
     @property
     def rank_1(self) -> float:
-        """Of the pictures whose person has another, the share whose nearest picture is that person's."""
+        """Leave-one-out rank-1, over the people who have at least two pictures."""
         distances, people = self.population
         nearest = (distances + np.diag(np.full(len(people), np.inf))).argmin(axis=1)
         return float(np.mean((people[nearest] == people)[(people[:, None] == people).sum(axis=1) > 1]))
 
     def matched(self, false_match_rate: float) -> float:
-        """The share of one person's pairs that are nearer than all but this share of other pairs."""
+        """Return the share of genuine pairs that match at the given false match rate."""
         return float(np.mean(self.population.own < np.quantile(self.population.others, false_match_rate)))
 
 
@@ -108,24 +110,24 @@ class Calibration(NamedTuple):
 
 
 def read_faces(dataset: Dataset, sface: Embedder, *, cropped: bool = False, track: ShowProgress = no_progress) -> Faces:
-    """As enrolment takes them, so a photo whose subject is unclear is left out. Those with several come first."""
+    """Align the faces that enrolment would accept. People with several pictures come first."""
     images = list({image.digest: image for image in dataset.images if image.person}.values())
     counts = Counter(image.person for image in images)
     images.sort(key=lambda image: (counts[image.person] == 1, image.person))
-    images = list(compress(images, _first([image.person for image in images], _MOST_FACES, _MOST_EACH)))
+    images = list(compress(images, _first_of_each([image.person for image in images], _MAX_FACES, _MAX_FACES_EACH)))
 
-    found = _aligned(track([image.path for image in images], "Finding faces"), sface, cropped)
+    found = _align_files(track([image.path for image in images], "Finding faces"), sface, cropped)
     people = [image.person for image, face in zip(images, found, strict=True) if face is not None]
     return Faces(np.array(people, str), [face for face in found if face is not None], len(found) - len(people))
 
 
 def group_files(folder: Path) -> Mapping[str, Sequence[Path]]:
     groups = read_folder(folder, "folder").people
-    if not 0 < len(groups) <= _MOST_GROUPS:
+    if not 0 < len(groups) <= _MAX_GROUPS:
         raise KernelfaceError(
             Code.INVALID_DATASET,
             f"{folder} has {len(groups)} folders of pictures. Give it one for each group of people, such as children "
-            f"of 4 to 7, and at most {_MOST_GROUPS}.",
+            f"of 4 to 7, and at most {_MAX_GROUPS}.",
         )
     return groups
 
@@ -133,10 +135,12 @@ def group_files(folder: Path) -> Mapping[str, Sequence[Path]]:
 def read_groups(
     groups: Mapping[str, Sequence[Path]], sface: Embedder, *, cropped: bool = False, track: ShowProgress = no_progress
 ) -> list[list[Pixels]]:
-    """Each group's aligned faces."""
+    """Align the faces of each group."""
     found = []
     for name, paths in groups.items():
-        faces = _aligned(track(paths[:: 1 + len(paths) // _MOST_IN_GROUP], f"Finding faces in {name}"), sface, cropped)
+        faces = _align_files(
+            track(paths[:: 1 + len(paths) // _MAX_GROUP_SIZE], f"Finding faces in {name}"), sface, cropped
+        )
         found.append([face for face in faces if face is not None])
         if len(found[-1]) < FEWEST_PICTURES:
             raise KernelfaceError(
@@ -147,7 +151,7 @@ def read_groups(
     return found
 
 
-def _aligned(paths: Iterable[Path], sface: Embedder, cropped: bool) -> list[Pixels | None]:
+def _align_files(paths: Iterable[Path], sface: Embedder, cropped: bool) -> list[Pixels | None]:
     def align(path: Path) -> Pixels | None:
         try:
             return sface.align(take_sample(path.read_bytes(), sface.detector, cropped=cropped).restore_face())
@@ -168,19 +172,19 @@ def calibrate(
     track: ShowProgress = no_progress,
     groups: Sequence[Sequence[Pixels]] = (),
 ) -> Calibration:
-    if faces.repeated_people < FEWEST_PEOPLE:
+    if faces.repeated_people < _MIN_PEOPLE:
         raise KernelfaceError(
             Code.TOO_FEW_IMAGES,
             f"These faces are too few: {faces.repeated_people} people have two usable pictures or more. Calibration "
-            f"needs {FEWEST_PEOPLE}, and {ENOUGH_PEOPLE} are better.",
+            f"needs {_MIN_PEOPLE}, and {ENOUGH_PEOPLE} are better.",
         )
-    levels, embedder = _find_input(Embedder(path, sface.detector, _shape_in(path)), faces, track)
+    levels, embedder = _find_input(Embedder(path, sface.detector, _read_input_shape(path)), faces, track)
     own, reference = measure(embedder, faces, track, path.name), measure(sface, faces, track, "SFace")
     for measured, fault in (
         (reference, "SFace cannot tell these people apart. Check that each folder holds one person's pictures."),
         (own, f"{path} cannot tell these people apart with any usual input. Is it a face embedding?"),
     ):
-        if _separation(measured.population) < _LEAST_SEPARATION:
+        if _separation(measured.population) < _MIN_SEPARATION:
             raise KernelfaceError(Code.INVALID_DATASET if measured is reference else Code.WEIGHTS_INVALID, fault)
     prior, lengths = _prior(own.population, reference.population), _lengths(own, reference)
     cohorts = base64.b64encode(fit_cohorts(embedder, groups, track).to_bytes()).decode() if groups else ""
@@ -192,11 +196,11 @@ def calibrate(
 
 def measure(embedder: Embedder, faces: Faces, track: ShowProgress = no_progress, name: str = "") -> Measured:
     vectors = _embed(embedder, track(faces.aligned, f"Running {name}"))
-    ruined = _embed(embedder, [degrade(face) for face in faces.first(_RUINED_FACES, 1).aligned])
+    ruined = _embed(embedder, [degrade(face) for face in faces.first(_DEGRADED_FACES, 1).aligned])
     return Measured(_population(vectors, faces), vectors, ruined)
 
 
-def _shape_in(path: Path) -> Input:
+def _read_input_shape(path: Path) -> Input:
     from ..networks.runtime import Network, report_load_errors
 
     with report_load_errors(path, "an ONNX network that reads one colour picture", "Export it with one float32 input."):
@@ -212,19 +216,19 @@ def _shape_in(path: Path) -> Input:
 def _find_input(embedder: Embedder, faces: Faces, track: ShowProgress) -> tuple[str, Embedder]:
     trial = faces.first(_TRIAL_FACES, 3)
 
-    def given(levels: str, channels: str) -> Embedder:
+    def with_input(levels: str, channels: str) -> Embedder:
         mean, deviation = (values[:: 1 if channels == "RGB" else -1] for values in LEVELS[levels])
         changed = copy(embedder)
         changed.wants = embedder.wants.model_copy(update={"mean": mean, "deviation": deviation, "channels": channels})
         return changed
 
     def separation(levels: str, channels: str = "RGB") -> float:
-        return _separation(_population(_embed(given(levels, channels), trial.aligned), trial))
+        return _separation(_population(_embed(with_input(levels, channels), trial.aligned), trial))
 
     scores = {levels: separation(levels) for levels in track(list(LEVELS), "Trying inputs")}
     levels = next(levels for levels, score in scores.items() if _NEAR_TIE * score >= max(scores.values()))
     swapped = trial.in_colour and separation(levels, "BGR") > scores[levels]
-    return levels, given(levels, "BGR" if swapped else "RGB")
+    return levels, with_input(levels, "BGR" if swapped else "RGB")
 
 
 def _prior(own: Population, sface: Population) -> Prior:
@@ -233,14 +237,15 @@ def _prior(own: Population, sface: Population) -> Prior:
         round(value * published / measured, 4)
         for value, published, measured in zip(here[:3], SFACE_RECORD.prior[:3], sface_here[:3], strict=True)
     )
-    # A refusal must spare people's own pictures about as SFace's does, and still catch most other people.
-    spares = np.mean(own.own > apart) <= np.mean(sface.own > SFACE_RECORD.prior.apart) + 0.01
+    # The network may refuse a picture as another person's only if it refuses about as few genuine pictures as SFace
+    # does, and at least half of the impostors.
+    keeps_genuine = np.mean(own.own > apart) <= np.mean(sface.own > SFACE_RECORD.prior.apart) + 0.01
     people = len(set(own.people.tolist()))
     return SFACE_RECORD.prior._replace(
         radius=radius,
         tail=tail,
         apart=min(max(apart, radius), 2),
-        decisive=bool(spares and np.mean(own.others > apart) >= 0.5),
+        decisive=bool(keeps_genuine and np.mean(own.others > apart) >= 0.5),
         lowest_rate=round(max(SFACE_RECORD.prior.lowest_rate, 4 / people**2), 4),  # two pairs of people
     )
 
@@ -249,12 +254,12 @@ def _lengths(own: Measured, sface: Measured) -> tuple[float, float] | None:
     assert SFACE_RECORD.lengths
     here, sface_here = (fit_lengths([measured.vectors], [measured.ruined]) for measured in (own, sface))
     worthless, clear = (float(f"{value:.4g}") for value in np.multiply(here, SFACE_RECORD.lengths) / sface_here)
-    tells = here[0] < _TELLING_LENGTH * np.median(np.linalg.norm(own.vectors, axis=1))
-    return (worthless, clear) if tells and 0 < worthless < clear else None
+    measures_quality = here[0] < _DEGRADED_LENGTH_RATIO * np.median(np.linalg.norm(own.vectors, axis=1))
+    return (worthless, clear) if measures_quality and 0 < worthless < clear else None
 
 
 def _separation(faces: Population) -> float:
-    """d': the gap between one person's distances and different people's, in their pooled deviations."""
+    """Compute d': the gap between the mean genuine and impostor distances, in pooled standard deviations."""
     own, others = faces.own, faces.others
     return max(float(np.nan_to_num((others.mean() - own.mean()) / np.sqrt((own.var() + others.var()) / 2 + 1e-8))), 0)
 
@@ -267,7 +272,7 @@ def _population(vectors: Floats, faces: Faces) -> Population:
     return Population(kind_of(Channel("face", "neural")).distances(vectors, vectors), faces.people)
 
 
-def _first(people: Sequence[str], count: int, each: int) -> NDArray[np.bool_]:
+def _first_of_each(people: Sequence[str], count: int, each: int) -> NDArray[np.bool_]:
     seen: Counter[str] = Counter()
     chosen = np.zeros(len(people), bool)
     for index, person in enumerate(people):

@@ -1,21 +1,53 @@
-"""Ways to divide a data set into a gallery, probes of its members, and strangers."""
+"""The options of an evaluation, and the protocols that split a data set into a gallery and probes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median_low
+from typing import Literal, get_args
 
 import numpy as np
 
 from ..errors import Code, KernelfaceError
+from ..gallery.folders import NameFrom
 from .dataset import Dataset
-from .protocol_name import ProtocolName
 
-_USUAL_ENROLLED = 5
-_PEOPLE_FOR_OPEN_SET = 4
+ProtocolName = Literal["given", "first", "random", "leave-one-out", "open-set"]
+
+_MAX_DEFAULT_ENROLLED = 5  # images of each person, as in the papers
+_MIN_PEOPLE_FOR_OPEN_SET = 4  # the default 25% of them is then a whole person
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to measure, and how. The fields are the options of `kernelface evaluate`."""
+
+    recipes: Sequence[str] = ()
+    descriptors: Sequence[str] = ()
+    protocol: ProtocolName | None = None
+    enrol: int | None = None
+    splits: int = 10
+    seed: int = 0
+    stranger_percent: float = 25
+    name_from: NameFrom | None = None
+    cropped: bool = False
+    ears: Path | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in (("protocol", get_args(ProtocolName)), ("name_from", get_args(NameFrom))):
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+        if self.splits < 1 or (self.enrol is not None and self.enrol < 1):
+            raise ValueError("splits and enrol must be at least 1.")
+        if self.seed < 0:
+            raise ValueError("seed must not be negative.")
+        if not 0 < self.stranger_percent < 100:
+            raise ValueError("stranger_percent must lie between 0 and 100.")
 
 
 @dataclass(frozen=True)
 class Split:
-    """Rows of a data set."""
+    """The rows of a data set that are enrolled, probed as enrolled people, and probed as strangers."""
 
     gallery: list[int]
     members: list[int]
@@ -29,65 +61,61 @@ class SplitPlan:
     splits: list[Split]
 
 
-def plan_splits(
-    dataset: Dataset,
-    protocol: ProtocolName | None = None,
-    *,
-    enrol: int | None = None,
-    splits: int = 10,
-    seed: int = 0,
-    stranger_share: float = 0.25,
-) -> SplitPlan:
-    """`enrol` images of each person form the gallery: by default half of a typical person's, and at most five."""
+def plan_splits(dataset: Dataset, options: Options) -> SplitPlan:
+    """Split a data set. By default, half of a typical person's images are enrolled, and at most five."""
     people = list(dataset.rows_by_person().values())
     strangers = dataset.rows_on("stranger")
-    protocol = protocol or _usual_protocol(dataset, len(people), enrol)
-    if enrol and protocol in (ProtocolName.GIVEN, ProtocolName.LEAVE_ONE_OUT):
+    protocol = options.protocol or _default_protocol(dataset, options)
+    if options.enrol and protocol in ("given", "leave-one-out"):
         raise KernelfaceError(Code.INVALID_REQUEST, f"The protocol {protocol} chooses its own gallery. Drop --enrol.")
-    typical = median_low([len(rows) for rows in people if len(rows) > 1] or [2])
-    enrol = enrol or min(_USUAL_ENROLLED, typical // 2)
-    random = np.random.default_rng(seed)
-    each = f"{_counted(enrol, 'image')} of each person"
-    repeats = f"{_counted(splits, 'random split')} (seed {seed})"
+    typical_count = median_low([len(rows) for rows in people if len(rows) > 1] or [2])
+    enrol = options.enrol or min(_MAX_DEFAULT_ENROLLED, typical_count // 2)
+    random = np.random.default_rng(options.seed)
+    enrolled = f"{pluralise(enrol, 'image')} of each person"
+    repeats = f"{pluralise(options.splits, 'random split')} (seed {options.seed})"
 
     def shuffled() -> list[list[int]]:
         return [random.permutation(rows).tolist() for rows in people]
 
     match protocol:
-        case ProtocolName.GIVEN:
+        case "given":
             description = "enrol/ is the gallery, and probe/ is matched with it"
-            made = [_given(dataset)]
-        case ProtocolName.FIRST:
-            description = f"the first {each} enrolled, and the rest probed"
-            made = [_divided(people, enrol, strangers)]
-        case ProtocolName.RANDOM:
-            description = f"{repeats}, with {each} enrolled and the rest probed"
-            made = [_divided(shuffled(), enrol, strangers) for _ in range(splits)]
-        case ProtocolName.LEAVE_ONE_OUT:
-            made = _left_out(people, strangers)
-            description = f"{len(made)} rounds, each leaving out and probing one image of each person"
-        case ProtocolName.OPEN_SET:
-            absent = _stranger_count(len(people), stranger_share)
-            description = f"{repeats}, with {absent} of {len(people)} people as strangers and {each} enrolled"
-            made = [_opened(shuffled(), absent, enrol, strangers, random) for _ in range(splits)]
-    if not any(split.members for split in made):
+            splits = [_given_split(dataset)]
+        case "first":
+            description = f"the first {enrolled} enrolled, and the rest probed"
+            splits = [_enrol_first(people, enrol, strangers)]
+        case "random":
+            description = f"{repeats}, with {enrolled} enrolled and the rest probed"
+            splits = [_enrol_first(shuffled(), enrol, strangers) for _ in range(options.splits)]
+        case "leave-one-out":
+            splits = _leave_one_out(people, strangers)
+            description = f"{len(splits)} rounds, each leaving out and probing one image of each person"
+        case "open-set":
+            absent = _stranger_count(len(people), options.stranger_percent)
+            description = f"{repeats}, with {absent} of {len(people)} people as strangers and {enrolled} enrolled"
+            splits = [_open_set_split(shuffled(), absent, enrol, strangers, random) for _ in range(options.splits)]
+    if not any(split.members for split in splits):
         raise KernelfaceError(
             Code.TOO_FEW_IMAGES,
             "No image of an enrolled person is left to probe with. Add more images of each person, or lower --enrol.",
         )
-    return SplitPlan(protocol, description, made)
+    return SplitPlan(protocol, description, splits)
 
 
-def _usual_protocol(dataset: Dataset, people: int, enrol: int | None) -> ProtocolName:
-    """The one that gives every figure, strangers included, with the most people enrolled."""
-    if dataset.rows_on("enrol") and not enrol:
-        return ProtocolName.GIVEN
-    if dataset.rows_on("stranger") or people < _PEOPLE_FOR_OPEN_SET:
-        return ProtocolName.RANDOM
-    return ProtocolName.OPEN_SET
+def pluralise(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def _given(dataset: Dataset) -> Split:
+def _default_protocol(dataset: Dataset, options: Options) -> ProtocolName:
+    """Choose the protocol that enrols the most people while still testing strangers."""
+    if dataset.rows_on("enrol") and not options.enrol:
+        return "given"
+    if dataset.rows_on("stranger") or len(dataset.rows_by_person()) < _MIN_PEOPLE_FOR_OPEN_SET:
+        return "random"
+    return "open-set"
+
+
+def _given_split(dataset: Dataset) -> Split:
     if not dataset.rows_on("enrol"):
         raise KernelfaceError(
             Code.INVALID_DATASET, "The protocol given needs the folders enrol/ and probe/. Choose another protocol."
@@ -95,14 +123,14 @@ def _given(dataset: Dataset) -> Split:
     return Split(dataset.rows_on("enrol"), dataset.rows_on("probe"), dataset.rows_on("stranger"))
 
 
-def _divided(people: list[list[int]], enrol: int, strangers: list[int]) -> Split:
+def _enrol_first(people: list[list[int]], enrol: int, strangers: list[int]) -> Split:
     return Split(
         [row for rows in people for row in rows[:enrol]], [row for rows in people for row in rows[enrol:]], strangers
     )
 
 
-def _left_out(people: list[list[int]], strangers: list[int]) -> list[Split]:
-    """Everyone shares a round, so there is a fit for each image of one person, not for each image of all."""
+def _leave_one_out(people: list[list[int]], strangers: list[int]) -> list[Split]:
+    """Leave out one image of every person in each round, so that ORL takes 10 fits and not 400."""
     splits = []
     for turn in range(max(map(len, people))):
         probes = {rows[turn] for rows in people if len(rows) > max(turn, 1)}
@@ -110,20 +138,17 @@ def _left_out(people: list[list[int]], strangers: list[int]) -> list[Split]:
     return splits
 
 
-def _opened(
+def _open_set_split(
     people: list[list[int]], absent: int, enrol: int, strangers: list[int], random: np.random.Generator
 ) -> Split:
+    """Choose `absent` people at random, and add their images to the strangers."""
     order = [people[person] for person in random.permutation(len(people))]
-    return _divided(order[absent:], enrol, strangers + [row for rows in order[:absent] for row in rows])
+    return _enrol_first(order[absent:], enrol, strangers + [row for rows in order[:absent] for row in rows])
 
 
-def _stranger_count(people: int, share: float) -> int:
+def _stranger_count(people: int, percent: float) -> int:
     if people < 2:
         raise KernelfaceError(
             Code.TOO_FEW_IMAGES, "The protocol open-set needs two people: one to enrol, and one as a stranger."
         )
-    return min(max(round(share * people), 1), people - 1)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+    return min(max(round(percent / 100 * people), 1), people - 1)

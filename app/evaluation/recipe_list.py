@@ -1,4 +1,4 @@
-"""Recipes as written on a command line: `kfda,pca`, `kpca:degree=3,components=64` or `kpca:degree=1..7`."""
+"""Parse recipes as written on a command line: `kfda,pca`, `kpca:degree=3,components=64` or `kpca:degree=1..7`."""
 
 import math
 import re
@@ -14,14 +14,13 @@ from ..recognition.model import RECIPES, recipe_named
 from ..recognition.recipes import Recipe
 from ..subspace.kernels import KERNEL_PARAMETERS, ignored_by
 
-# Each takes a fit for every split, so more is a slip of the keyboard, or days of work.
-MAX_RECIPES = 500
+# Each recipe takes a fit for every split, so a longer list is a typing mistake or days of work.
+_MAX_RECIPES = 500
 _NUMBER = r"(\d{1,12}(?:\.\d{1,12})?)"
 _RANGE = re.compile(rf"{_NUMBER}\.\.{_NUMBER}(?:\.\.{_NUMBER})?")
 
-Written = Mapping[str, str]  # parameters, with their values as text
-
-_Values = dict[str, list[str]]  # each parameter's
+_Parameters = Mapping[str, str]  # one value for each parameter, as text
+_Values = dict[str, list[str]]  # all the values given for each parameter
 
 
 @dataclass(frozen=True)
@@ -29,24 +28,29 @@ class Sweep:
     """Recipes that differ in one parameter alone: one line of a plot."""
 
     parameter: str
-    title: str  # what they have in common
-    labels: dict[str, str]  # each value's recipe
+    title: str  # the recipe's name with its other parameters
+    labels: dict[str, str]  # the label of each value's recipe
 
 
-def label_of(name: str, parameters: Written) -> str:
+class RecipeList(NamedTuple):
+    recipes: dict[str, Recipe]  # by label
+    sweeps: list[Sweep]
+
+
+def _label(name: str, parameters: _Parameters) -> str:
     written = ",".join(f"{key}={value}" for key, value in parameters.items())
     return f"{name}:{written}" if written else name
 
 
-def values_in(word: str) -> list[str]:
-    """`1..7` and `10..100..10` are ranges that include both ends, as in a shell's braces. Anything else is itself."""
+def expand_range(word: str) -> list[str]:
+    """Expand a range such as `1..7` or `10..100..10`, which includes both ends. Any other word is one value."""
     if ".." not in word:
         return [word]
     if found := _RANGE.fullmatch(word):
         first, last, step = map(Decimal, found.groups("1"))
         if first <= last and step and (found[3] or first % 1 == last % 1 == 0):
             count = int((last - first) / step) + 1
-            check_count(count)
+            _check_count(count)
             return [f"{(first + step * turn).normalize():f}" for turn in range(count)]
     raise KernelfaceError(
         Code.INVALID_REQUEST,
@@ -55,56 +59,53 @@ def values_in(word: str) -> list[str]:
     )
 
 
-def check_count(recipes: int) -> None:
-    if recipes > MAX_RECIPES:
+def _check_count(recipes: int) -> None:
+    if recipes > _MAX_RECIPES:
         raise KernelfaceError(
             Code.INVALID_REQUEST,
-            f"That is {recipes:,} recipes, and the limit is {MAX_RECIPES}. Take larger steps, as in 10..100..10.",
+            f"That is {recipes:,} recipes, and the limit is {_MAX_RECIPES}. Take larger steps, as in 10..100..10.",
         )
 
 
-def sweeps_of(name: str, values: Mapping[str, Sequence[str]], variants: Iterable[Written]) -> list[Sweep]:
-    """The parameter with the most values runs along the axis, and each choice of the others is a line."""
+def _sweeps(name: str, values: Mapping[str, Sequence[str]], variants: Iterable[_Parameters]) -> list[Sweep]:
+    """Put the parameter with the most values on the x axis. Each combination of the others is one line."""
     swept = [key for key in values if len(values[key]) > 1]
     if not swept:
         return []
-    along = max(swept, key=lambda key: (key != "descriptor", len(values[key])))
+    x_parameter = max(swept, key=lambda key: (key != "descriptor", len(values[key])))
     lines: dict[str, dict[str, str]] = defaultdict(dict)
     for variant in variants:
-        if along in variant:
-            others = {key: value for key, value in variant.items() if key != along}
-            lines[label_of(name, others)][variant[along]] = label_of(name, variant)
-    return [Sweep(along, title, labels) for title, labels in lines.items()]
-
-
-class RecipeList(NamedTuple):
-    recipes: dict[str, Recipe]  # by label
-    sweeps: list[Sweep]
+        if x_parameter in variant:
+            others = {key: value for key, value in variant.items() if key != x_parameter}
+            lines[_label(name, others)][variant[x_parameter]] = _label(name, variant)
+    return [Sweep(x_parameter, title, labels) for title, labels in lines.items()]
 
 
 def parse_recipes(options: Sequence[str], *, descriptors: Sequence[str] = (), has_networks: bool = False) -> RecipeList:
-    """Every combination of the values given. `descriptors` go to each recipe that has the choice and names none."""
+    """Build a recipe for every combination of values. `descriptors` apply to each recipe that names no descriptor."""
     descriptors = list(dict.fromkeys(_words(descriptors)))
     listed = RecipeList({}, [])
-    for word, values in _requests(options):
+    for word, values in _group_by_recipe(options):
         same_descriptor = bool(descriptors) or "descriptor" in values
-        names = _all(has_networks=has_networks, same_descriptor=same_descriptor) if word == "all" else [word]
+        names = (
+            _runnable_recipes(has_networks=has_networks, same_descriptor=same_descriptor) if word == "all" else [word]
+        )
         used: set[str] = set()
         for name in names:
             shared: dict[str, str] = {}
             own = {key: values[key] for key in values if key in RECIPES[name].model_fields or word != "all"}
             if descriptors and "descriptor" not in own and _has_choice_of_descriptor(name):
-                if len(descriptors) == 1:  # the same for all, so no part of a label
+                if len(descriptors) == 1:  # shared by all recipes, so left out of their labels
                     shared["descriptor"] = descriptors[0]
                 else:
                     own["descriptor"] = descriptors
             variants = _variants(name, own)
-            listed.recipes.update({label_of(name, each): _recipe(name, shared | each) for each in variants})
-            listed.sweeps.extend(sweeps_of(name, own, variants))
-            check_count(len(listed.recipes))
+            listed.recipes.update({_label(name, each): _recipe(name, shared | each) for each in variants})
+            listed.sweeps.extend(_sweeps(name, own, variants))
+            _check_count(len(listed.recipes))
             used.update(*variants)
         if unused := [key for key in values if key not in used]:
-            raise _unused(word, unused[0], values)
+            raise _unused_parameter_error(word, unused[0], values)
     return listed
 
 
@@ -112,8 +113,8 @@ def _words(options: Sequence[str]) -> list[str]:
     return re.findall(r"[^,:\s]+", ",".join(options))
 
 
-def _requests(options: Sequence[str]) -> list[tuple[str, _Values]]:
-    """A word with `=` is a parameter of the recipe before it. One that names no recipe is one more value of that."""
+def _group_by_recipe(options: Sequence[str]) -> list[tuple[str, _Values]]:
+    """Group words by recipe. `key=value` belongs to the preceding recipe, and a bare value to the preceding key."""
     requests: list[tuple[str, _Values]] = []
     key = ""
     for word in _words(options):
@@ -125,44 +126,44 @@ def _requests(options: Sequence[str]) -> list[tuple[str, _Values]]:
                 raise _invalid(f"Put a recipe before its parameters, as in kpca:{word}.")
             key, _, value = word.partition("=")
             key = key.replace("-", "_")
-            requests[-1][1].setdefault(key, []).extend(values_in(value))
+            requests[-1][1].setdefault(key, []).extend(expand_range(value))
         elif key and (not word[0].isalpha() or word == "null" or word in _choices(key)):
-            requests[-1][1][key] += values_in(word)
+            requests[-1][1][key] += expand_range(word)
         else:
-            other = f" Nor is it a value of {key}, which takes {', '.join(_choices(key))}." if _choices(key) else ""
+            other = f" The parameter {key} takes {', '.join(_choices(key))}." if _choices(key) else ""
             raise _invalid(f"There is no recipe {word}. Choose from {', '.join(RECIPES)} or all.{other}")
     if not requests:
         raise _invalid(f"Name a recipe: {', '.join(RECIPES)} or all.")
     return requests
 
 
-def _all(*, has_networks: bool, same_descriptor: bool) -> list[str]:
+def _runnable_recipes(*, has_networks: bool, same_descriptor: bool) -> list[str]:
     runnable = [name for name in RECIPES if has_networks or not _recipe(name, {}).needs_networks]
     return [name for name in runnable if not same_descriptor or _has_choice_of_descriptor(name)]
 
 
 def _variants(name: str, values: _Values) -> list[dict[str, str]]:
-    """Each without the parameters that its kernel ignores, so that no two are one model under two labels."""
-    check_count(math.prod(map(len, values.values())))
+    """List the combinations of values. Parameters that the kernel ignores are dropped, so no model appears twice."""
+    _check_count(math.prod(map(len, values.values())))
     variants = {}
     for chosen in product(*values.values()):
         written = dict(zip(values, chosen, strict=True))
         ignored = ignored_by(_recipe(name, written).kernel)
         variant = {key: value for key, value in written.items() if key not in ignored}
-        variants[label_of(name, variant)] = variant
+        variants[_label(name, variant)] = variant
     return list(variants.values())
 
 
-def _recipe(name: str, parameters: Written) -> Recipe:
+def _recipe(name: str, parameters: _Parameters) -> Recipe:
     if "modalities" in parameters:
         raise _invalid("The modalities follow the data. For faces and ears, use --ears.")
-    # "null" is also the name of a space.
+    # "null" means None, except in space=null.
     nulls = [key for key, value in parameters.items() if value == "null" and value not in _choices(key)]
     return recipe_named(name, {**parameters, **dict.fromkeys(nulls)})
 
 
 def _choices(key: str) -> list[str]:
-    """The words that a parameter takes, in any recipe."""
+    """List the words that a parameter accepts, in any recipe."""
     fields = [recipe.model_fields[key] for recipe in RECIPES.values() if key in recipe.model_fields]
     return list({word: None for field in fields for word in get_args(field.annotation) if isinstance(word, str)})
 
@@ -171,13 +172,13 @@ def _has_choice_of_descriptor(name: str) -> bool:
     return len(get_args(RECIPES[name].model_fields["descriptor"].annotation)) > 1
 
 
-def _unused(word: str, key: str, values: _Values) -> KernelfaceError:
-    users = [kernel for kernel, parameters in KERNEL_PARAMETERS.items() if key in parameters]
+def _unused_parameter_error(word: str, key: str, values: _Values) -> KernelfaceError:
+    choices = [kernel for kernel, parameters in KERNEL_PARAMETERS.items() if key in parameters]
     if word == "all":
-        return _invalid(f"No recipe uses {key} with its kernel." if users else f"No recipe has a parameter {key}.")
+        return _invalid(f"No recipe uses {key} with its kernel." if choices else f"No recipe has a parameter {key}.")
     kernels = " or ".join(values.get("kernel") or [_recipe(word, {}).kernel])
     return _invalid(
-        f"In the recipe {word}, the {kernels} kernel ignores {key}. Leave it out, or use kernel={' or '.join(users)}."
+        f"In the recipe {word}, the {kernels} kernel ignores {key}. Leave it out, or use kernel={' or '.join(choices)}."
     )
 
 

@@ -1,4 +1,4 @@
-"""A comparison as text, JSON and CSV."""
+"""An evaluation as text, records, CSV and JSON."""
 
 import csv
 import math
@@ -6,121 +6,46 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from io import StringIO
-from itertools import product
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..subspace.kernels import ignored_by
 from .comparison import Evaluation, Result
 from .dataset import Dataset, Note, NoteKind
-from .metrics import RATES, Rate, open_set_curve, rates_of
+from .metrics import RATES, Rate, confused_pairs, cumulative_match, measure_rate, open_set_curve, worst_mistakes
 from .protocols import Split
 from .runs import ProbeResult, Run
 
-AT_THRESHOLD = ("Members named", "Wrong name", "Strangers admitted")
-HEADINGS = ("Rank-1", "Rank-5", *AT_THRESHOLD, "Fit", "Probe")
+THRESHOLD_HEADINGS = ("Members named", "Wrong name", "Strangers admitted")
+HEADINGS = ("Rank-1", "Rank-5", *THRESHOLD_HEADINGS, "Fit", "Probe")
 _NOT_MEASURED = "-"
 _NOTE_HEADINGS: dict[NoteKind, str] = {
     "identical": "Probes identical to an enrolled image, which distort the figures",
     "no_face": "Probes with no face found, counted as wrong for members and left out for strangers",
     "not_enrolled": "Images that enrolment skips",
     "unreadable": "Files that could not be read as images, left out",
-    "no_person": "Files that belong to nobody, left out",
+    "no_person": "Files whose person is unknown, left out",
     "unpaired": "Faces with no ear to pair with, left out",
     "never_enrolled": "People in probe/ but not in enrol/, counted as strangers",
-    "never_probed": "People enrolled but never probed, for want of images",
+    "never_probed": "People enrolled but never probed, because they have too few images",
 }
 
 
-class NoteGroup(NamedTuple):
-    heading: str
-    notes: list[Note]
-
-
-class SummaryLine(NamedTuple):
-    """A sweep's results on one view."""
-
-    parameter: str
-    caption: str
-    results: dict[str, Result]  # by the parameter's value
-
-
-def caption(result: Result) -> str:
-    """For a legend or a heading, where no column shows the descriptor."""
-    return f"{result.title} ({result.descriptor})"
-
-
-def sweep_lines(comparison: Evaluation) -> list[SummaryLine]:
-    results = {(result.label, result.view): result for result in comparison.results}
-    views = dict.fromkeys(view for _, view in results)
-    lines = []
-    for sweep, view in product(comparison.sweeps, views):
-        own = {value: results[label, view] for value, label in sweep.labels.items()}
-        title = f"{sweep.title}, {view}" if len(views) > 1 else sweep.title
-        descriptor = "" if sweep.parameter == "descriptor" else f" ({next(iter(own.values())).descriptor})"
-        lines.append(SummaryLine(sweep.parameter, title + descriptor, own))
-    return lines
-
-
-def featured(comparison: Evaluation) -> list[Result]:
-    """The results to show in detail. Of a sweep that is only the best, or its curves would bury the others."""
-    passed_over = set()
-    for line in sweep_lines(comparison):
-        ranked = sorted(line.results.values(), key=_merit, reverse=True)
-        passed_over |= {result.title for result in ranked[1:]}
-    return [result for result in comparison.results if result.title not in passed_over]
-
-
-def _merit(result: Result) -> list[int]:
-    return [rate.count for rate in (result.rank1, result.members_named) if rate]
-
-
-def overview(comparison: Evaluation) -> str:
-    dataset, plan = comparison.dataset, comparison.plan
+def overview(evaluation: Evaluation) -> str:
+    """Describe the data set and the protocol."""
+    dataset, plan = evaluation.dataset, evaluation.plan
     people, strangers = len(dataset.rows_by_person()), len(dataset.rows_on("stranger"))
     size = f"{len(dataset.images) - strangers:,} images of {people:,} {'person' if people == 1 else 'people'}"
     others = f", and {strangers:,} of strangers" if strangers else ""
     return f"{size}{others}. Protocol {plan.protocol}: {plan.description}."
 
 
-def cells(result: Result) -> list[str]:
-    """One for each of HEADINGS."""
-    rates = result.rank1, result.rank5, result.members_named, result.members_misnamed, result.strangers_admitted
-    return [*map(percentage, rates), _duration(result.fit_seconds), _duration(result.probe_seconds)]
-
-
-def footnotes(comparison: Evaluation) -> list[str]:
-    spread = "standard deviation between splits" if len(comparison.plan.splits) > 1 else "standard error over people"
-    lines = [f"Per cent ± the {spread}. Names are given at each model's own calibrated threshold."]
-    if not any(result.strangers_admitted for result in comparison.results):
-        lines.append("No strangers were tried. Add a strangers/ folder, or use --protocol open-set.")
-    if all(run.people == 1 for result in comparison.results for run in result.runs):
-        lines.append("Only one person is enrolled, so rank-1 and rank-5 say nothing.")
-    if _mixes_descriptors(comparison):
-        lines.append("These methods have different descriptors. --descriptor gives one to all that can take it.")
-    if comparison.sweeps:
-        lines.append("A sweep's best value was picked on these same probes, which flatters it.")
-    for result in comparison.results:
-        stand_ins = {run.answering for run in result.runs if run.stood_in}
-        lines += [f"{result.title} answered by {answering}." for answering in sorted(stand_ins)]
-    return lines
-
-
-def _mixes_descriptors(comparison: Evaluation) -> bool:
-    tried = defaultdict(set)
-    for result in comparison.results:
-        tried[result.recipe.recipe].add(result.descriptor)
-    return len({frozenset(descriptors) for descriptors in tried.values()}) > 1
-
-
-def note_groups(comparison: Evaluation) -> list[NoteGroup]:
-    groups = [
-        NoteGroup(heading, [note for note in comparison.notes if note.kind == kind])
-        for kind, heading in _NOTE_HEADINGS.items()
-    ]
-    return [group for group in groups if group.notes]
+def cells(result: Result) -> dict[str, str]:
+    """Format a result's figures, by heading."""
+    figures = [*map(percentage, result.rates.values()), _duration(result.fit_seconds), _duration(result.probe_seconds)]
+    return dict(zip(HEADINGS, figures, strict=True))
 
 
 def percentage(rate: Rate | None) -> str:
@@ -137,105 +62,47 @@ def _duration(seconds: float | None) -> str:
     return f"{1000 * seconds:.{1 if seconds < 0.01 else 0}f} ms"
 
 
-def as_document(comparison: Evaluation) -> dict[str, Any]:
-    dataset, plan = comparison.dataset, comparison.plan
+def footnotes(evaluation: Evaluation) -> list[str]:
+    """Explain how to read the table."""
+    results = evaluation.results
+    spread = "standard deviation between splits" if len(results[0].runs) > 1 else "standard error over people"
+    lines = [f"Per cent ± the {spread}. Names are given at each model's own calibrated threshold."]
+    if not any(result.rates["strangers_admitted"] for result in results):
+        lines.append("No strangers were tried. Add a strangers/ folder, or use --protocol open-set.")
+    if all(run.people == 1 for result in results for run in result.runs):
+        lines.append("Only one person is enrolled, so rank-1 and rank-5 are meaningless.")
+    if _mixes_descriptors(results):
+        lines.append("These methods have different descriptors. --descriptor compares them on the same one.")
+    if evaluation.sweeps:
+        lines.append("A sweep's best value was picked on these same probes, so its figures are optimistic.")
+    for result in results:
+        fallbacks = {run.answering for run in result.runs if run.fallback}
+        lines += [f"{result.title} answered by {answering}." for answering in sorted(fallbacks)]
+    return lines
+
+
+def _mixes_descriptors(results: Sequence[Result]) -> bool:
+    by_method = defaultdict(set)
+    for result in results:
+        by_method[result.recipe.recipe].add(result.descriptor)
+    return len({frozenset(descriptors) for descriptors in by_method.values()}) > 1
+
+
+def note_groups(evaluation: Evaluation) -> dict[str, list[Note]]:
+    """Group the notes under headings, the most serious first."""
     return {
-        "dataset": {
-            "name": dataset.name,
-            "people": len(dataset.rows_by_person()),
-            "images": len(dataset.images),
-            "stranger_images": len(dataset.rows_on("stranger")),
-        },
-        "protocol": {"name": plan.protocol.value, "description": plan.description, "splits": len(plan.splits)},
-        "splits": [
-            {side: [dataset.images[row].name for row in rows] for side, rows in asdict(split).items()}
-            for split in plan.splits
-        ],
-        "results": [_result(result, comparison) for result in comparison.results],
-        "notes": [asdict(note) for note in comparison.notes],
+        heading: notes
+        for kind, heading in _NOTE_HEADINGS.items()
+        if (notes := [note for note in evaluation.notes if note.kind == kind])
     }
 
 
-def _result(result: Result, comparison: Evaluation) -> dict[str, Any]:
-    dataset, splits = comparison.dataset, comparison.plan.splits
-    return {
-        "recipe": result.label,
-        "descriptor": result.descriptor,
-        "view": result.view,
-        "parameters": result.recipe.model_dump(),
-        "answering": sorted({run.answering for run in result.runs}),
-        **_scores(result.runs, dataset),
-        "fit_seconds": result.fit_seconds,
-        "probe_seconds": result.probe_seconds,
-        "cmc": result.cmc,
-        "open_set": _open_set(result),
-        "confused_pairs": [asdict(confusion) for confusion in result.confusions],
-        "mistakes": [
-            {
-                "kind": mistake.kind,
-                "probe": mistake.probe.name,
-                "nearest": mistake.nearest.name,
-                "distance_over_threshold": mistake.distance,
-            }
-            for mistake in result.mistakes
-        ],
-        "splits": [_split(run, split, dataset) for run, split in zip(result.runs, splits, strict=True)],
-    }
-
-
-def _scores(runs: Sequence[Run], dataset: Dataset) -> dict[str, Any]:
-    rates = {name: rate and asdict(rate) for name, rate in rates_of(runs, dataset).items()}
-    return rates | {"threshold": median(run.threshold for run in runs)}
-
-
-def _split(run: Run, split: Split, dataset: Dataset) -> dict[str, Any]:
-    """Every recipe's lists follow the split's, so that two recipes can be compared probe by probe."""
-    tried = {answer.row: answer for answer in run.strangers}
-    strangers = [tried.get(row, ProbeResult(row)) for row in split.strangers]
-    return {
-        **_scores([run], dataset),
-        "fit_seconds": run.fit_seconds,
-        "members": {"rank": [answer.rank for answer in run.members], **_answers(run.members)},
-        "strangers": _answers(strangers),
-    }
-
-
-def _answers(answers: Sequence[ProbeResult]) -> dict[str, Any]:
-    return {
-        "distance_over_threshold": _finite(answer.distance for answer in answers),
-        "named": [answer.named for answer in answers],
-    }
-
-
-def _open_set(result: Result) -> dict[str, Any] | None:
-    if not (result.strangers_admitted and result.members_named):
-        return None
-    curve = open_set_curve(result.runs)
-    corners = np.diff(curve.members_named, prepend=-1) > 0
-    corners[-1] = True
-    return {name: _finite(values[corners].tolist()) for name, values in curve._asdict().items()}
-
-
-def _finite(numbers: Iterable[float]) -> list[float | None]:
-    """JSON has no infinity."""
-    return [number if math.isfinite(number) else None for number in numbers]
-
-
-def as_records(comparison: Evaluation) -> list[dict[str, Any]]:
-    """All have the same keys. A parameter that a recipe lacks is None."""
-    results = comparison.results
-    figures, parameters = [_figures(result) for result in results], [_parameters(result) for result in results]
+def as_records(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Return a flat dictionary for each result. All have the same keys, with None for a parameter that is absent."""
+    figures = [_figures(result) for result in evaluation.results]
+    parameters = [_parameters(result) for result in evaluation.results]
     empty = {key: None for row in figures + parameters for key in row}
-    return [empty | own | chosen for own, chosen in zip(figures, parameters, strict=True)]
-
-
-def as_csv(comparison: Evaluation) -> str:
-    """It holds no name of a person or a file, so no cell can be taken for a formula."""
-    records, text = as_records(comparison), StringIO()
-    writer = csv.DictWriter(text, list(records[0]))
-    writer.writeheader()
-    writer.writerows(records)
-    return text.getvalue()
+    return [empty | measured | chosen for measured, chosen in zip(figures, parameters, strict=True)]
 
 
 def _figures(result: Result) -> dict[str, object]:
@@ -245,11 +112,106 @@ def _figures(result: Result) -> dict[str, object]:
         "descriptor": result.descriptor,
         "view": result.view,
     }
-    for name in RATES:
-        rate = getattr(result, name)
+    for name, rate in result.rates.items():
         row |= {name: rate and rate.rate, f"{name}_spread": rate and rate.spread, f"{name}_total": rate and rate.total}
     return row | {"fit_seconds": result.fit_seconds, "probe_seconds": result.probe_seconds}
 
 
 def _parameters(result: Result) -> dict[str, object]:
     return result.recipe.model_dump(exclude={"recipe", "descriptor", "modalities", *ignored_by(result.recipe.kernel)})
+
+
+def as_csv(evaluation: Evaluation) -> str:
+    """Format the records as CSV. No cell holds a person's or a file's name, so none can be taken for a formula."""
+    records, text = as_records(evaluation), StringIO()
+    writer = csv.DictWriter(text, list(records[0]))
+    writer.writeheader()
+    writer.writerows(records)
+    return text.getvalue()
+
+
+def as_document(evaluation: Evaluation) -> dict[str, Any]:
+    """Return the whole evaluation, down to each probe's answer, in the types of JSON."""
+    dataset, plan = evaluation.dataset, evaluation.plan
+    return {
+        "dataset": {
+            "name": dataset.name,
+            "people": len(dataset.rows_by_person()),
+            "images": len(dataset.images),
+            "stranger_images": len(dataset.rows_on("stranger")),
+        },
+        "protocol": {"name": plan.protocol, "description": plan.description, "splits": len(plan.splits)},
+        "splits": [
+            {side: [dataset.images[row].name for row in rows] for side, rows in asdict(split).items()}
+            for split in plan.splits
+        ],
+        "results": [_result_document(result) for result in evaluation.results],
+        "notes": [asdict(note) for note in evaluation.notes],
+    }
+
+
+def _result_document(result: Result) -> dict[str, Any]:
+    dataset, runs = result.dataset, result.runs
+    return {
+        "recipe": result.label,
+        "descriptor": result.descriptor,
+        "view": result.view,
+        "parameters": result.recipe.model_dump(),
+        "answering": sorted({run.answering for run in runs}),
+        **_scores(runs, dataset),
+        "fit_seconds": result.fit_seconds,
+        "probe_seconds": result.probe_seconds,
+        "cmc": cumulative_match(runs),
+        "open_set": _open_set_corners(result),
+        "confused_pairs": [{"people": people, "count": count} for people, count in confused_pairs(runs, dataset)],
+        "mistakes": [
+            {
+                "kind": kind,
+                "probe": dataset.images[answer.row].name,
+                "nearest": dataset.images[answer.nearest].name,
+                "distance_over_threshold": answer.distance,
+            }
+            for kind, answer in worst_mistakes(runs, dataset)
+            if answer.nearest is not None
+        ],
+        "splits": [_run_document(run, split, dataset) for run, split in zip(runs, result.plan.splits, strict=True)],
+    }
+
+
+def _scores(runs: Sequence[Run], dataset: Dataset) -> dict[str, Any]:
+    rates = {name: (rate := measure_rate(name, runs, dataset)) and asdict(rate) for name in RATES}
+    return rates | {"threshold": median(run.threshold for run in runs)}
+
+
+def _run_document(run: Run, split: Split, dataset: Dataset) -> dict[str, Any]:
+    """List the answers in the order of the split's files, so that two recipes can be compared probe by probe."""
+    answered = {answer.row: answer for answer in run.strangers}
+    strangers = [answered.get(row, ProbeResult(row)) for row in split.strangers]
+    return {
+        **_scores([run], dataset),
+        "fit_seconds": run.fit_seconds,
+        "members": {"rank": [answer.rank for answer in run.members], **_answer_lists(run.members)},
+        "strangers": _answer_lists(strangers),
+    }
+
+
+def _answer_lists(answers: Sequence[ProbeResult]) -> dict[str, Any]:
+    return {
+        "distance_over_threshold": _without_infinity(answer.distance for answer in answers),
+        "named": [answer.named for answer in answers],
+    }
+
+
+def _open_set_corners(result: Result) -> dict[str, Any] | None:
+    if not (result.rates["strangers_admitted"] and result.rates["members_named"]):
+        return None
+    admitted, named, thresholds = open_set_curve(result.runs)
+    corners = np.diff(named, prepend=-1) > 0
+    corners[-1] = True
+    curve = {"strangers_admitted": admitted, "members_named": named, "below": thresholds}
+    return {name: _without_infinity(values[corners].tolist()) for name, values in curve.items()}
+
+
+def _without_infinity(numbers: Iterable[float]) -> list[float | None]:
+    """Replace infinity, which JSON lacks, with None."""
+    return [number if math.isfinite(number) else None for number in numbers]

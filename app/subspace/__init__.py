@@ -1,5 +1,5 @@
-"""Kernels, and one file per method: a Gram matrix and labels in, coefficients out.
+"""Kernels and subspace methods. Each method has one file, takes a Gram matrix and labels, and returns coefficients.
 
-Eigenproblems go through NumPy, even where SciPy has a quicker driver. SciPy's LAPACK calls hold the interpreter's
-lock, so the server would answer nothing meanwhile: for 0.7 s in one generalised problem of 1,500 Nyström centres.
+Eigenproblems go through NumPy, even where SciPy has a faster driver. SciPy's LAPACK calls hold the GIL, so the server
+would stop answering during a fit: for 0.7 s in one generalised problem with 1,500 Nyström centres.
 """

@@ -21,12 +21,12 @@ class Axes:
         return kernel_rows.astype(self.coefficients.dtype, copy=False) @ self.coefficients - self.origin
 
     def then(self, directions: Floats) -> "Axes":
-        """These axes followed by a (d, e) linear map."""
+        """Compose these axes with a (d, e) linear map."""
         return Axes(self.coefficients @ directions, self.origin @ directions)
 
 
 def person_means(points: Floats, labels: Ints) -> Floats:
-    """(C, d) mean of each person's points."""
+    """Return the (C, d) means of each person's points."""
     counts = np.bincount(labels)
     sums = np.zeros((len(counts), points.shape[1]), points.dtype)
     for people, rows in groups_by_size(labels):
@@ -35,7 +35,7 @@ def person_means(points: Floats, labels: Ints) -> Floats:
 
 
 def groups_by_size(labels: Ints) -> list[tuple[Ints, Ints]]:
-    """For each image count k: the people who have k images, and their (people, k) rows in order."""
+    """Group people by their image count k. Each group is the people's labels and their (people, k) rows."""
     counts = np.bincount(labels)
     order, starts = np.argsort(labels, kind="stable"), np.cumsum(counts) - counts
     groups: list[tuple[Ints, Ints]] = []
@@ -46,17 +46,17 @@ def groups_by_size(labels: Ints) -> list[tuple[Ints, Ints]]:
 
 
 def scatter(points: Floats, labels: Ints) -> tuple[Floats, Floats]:
-    """The within-class scatter Sw (d, d), and a factor B (C, d) of the between-class scatter Sb = B'B."""
+    """Return the within-class scatter Sw (d, d), and a factor B (C, d) of the between-class scatter Sb = B'B."""
     means = person_means(points, labels)
     residuals = points - means[labels]
     between = (means - points.mean(axis=0)) * np.sqrt(np.bincount(labels))[:, None]
-    if np.linalg.norm(between) < 1e-7 * np.linalg.norm(residuals):  # equal means, whose rounding is no direction
+    if np.linalg.norm(between) < 1e-7 * np.linalg.norm(residuals):  # the means differ only by rounding
         between[:] = 0
     return residuals.T @ residuals, between
 
 
 def leading_between(between: Floats, basis: Floats, components: int | None) -> Floats:
-    """The leading eigenvectors of Sb among the combinations of `basis` columns: at most C - 1."""
+    """Return at most C - 1 leading eigenvectors of Sb, within the span of the columns of `basis`."""
     reduced = between @ basis
     if not reduced.size:
         return basis

@@ -17,11 +17,11 @@ ScatterSpace = Literal["full", "null", "range"]
 
 
 def fit_full_space(gram: Floats, labels: Ints, components: int | None, space: ScatterSpace) -> Axes:
-    """At most `components` axes from each space, the null space's first."""
+    """Keep at most `components` axes from each space. The axes of the null space come first."""
     # 1. The non-null space of the total scatter.
     principal = fit_kpca(gram)
 
-    # 2. Split it by Sw.
+    # 2. Split that space into the null space and the range of Sw.
     within, between = scatter(principal.project(gram), labels)
     values, vectors = np.linalg.eigh(within)
     null = values < 1e-13 * abs(np.trace(gram))

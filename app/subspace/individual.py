@@ -20,7 +20,7 @@ def individual_basis(dots: Floats) -> Floats:
 
     The coordinates Qr'x of any image are then its dot products with the training images, times W.
     """
-    from scipy.linalg.lapack import dpstrf, dtrtri  # SciPy takes a while to import, and only this method needs it
+    from scipy.linalg.lapack import dpstrf, dtrtri  # SciPy is slow to import, and only this method needs it
 
     means = dots.mean(axis=0)
     centred = dots - means - means[:, None] + means.mean()

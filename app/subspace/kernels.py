@@ -17,7 +17,7 @@ KERNEL_PARAMETERS: dict[KernelName, tuple[str, ...]] = {
     "sigmoid": ("width", "offset"),
     "gaussian": ("width",),
 }
-_SCALE_SAMPLE = 600
+_SCALE_SAMPLE = 600  # the most vectors from which a kernel's scale is estimated
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Kernel:
     offset: float = 0.0
 
     def __call__(self, dots: Floats, row_squares: Floats, column_squares: Floats) -> Floats:
-        """Float64 kernel values from (p, n) dot products and the squared lengths of both sides."""
+        """Compute float64 kernel values from (p, n) dot products and the squared lengths of both sides."""
         values = dots.astype(np.float64)
         if self.name == "gaussian":
             values -= 0.5 * column_squares
@@ -53,6 +53,7 @@ class Kernel:
 
 
 def ignored_by(name: KernelName) -> set[str]:
+    """Return the parameters that have no effect on a kernel."""
     return {key for keys in KERNEL_PARAMETERS.values() for key in keys} - set(KERNEL_PARAMETERS[name])
 
 
@@ -74,7 +75,7 @@ def scaled_kernel(
 
 
 def typical_scales(vectors: Floats) -> tuple[float, float]:
-    """The mean squared length, and the median squared distance between different vectors."""
+    """Return the mean squared length, and the median squared distance between different vectors."""
     sample = vectors[:: 1 + len(vectors) // _SCALE_SAMPLE].astype(np.float64)
     dots = sample @ sample.T
     squares = dots.diagonal()

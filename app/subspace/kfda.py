@@ -1,4 +1,12 @@
-"""Regularised kernel Fisher analysis: exact in its regression form, and approximated on Nyström centres."""
+"""Regularised kernel Fisher analysis: exact in its regression form, and approximated on Nyström centres.
+
+The regression form is A = (K + ridge I)^-1 Y, with one-hot Y. Its outputs span the same space as the Fisher
+discriminants. One triangular factorisation replaces the eigenproblems, and the fit is defined even for one person, or
+for one image of each person.
+
+G = (K + ridge I)^-1 is held as U U', where U is the upper-triangular inverse of the Cholesky factor. New images only
+add columns to U, so a full fit is the same bordered update, repeated from an empty gallery.
+"""
 
 from dataclasses import dataclass, field
 
@@ -10,18 +18,9 @@ from .axes import Axes, groups_by_size, scatter
 BLOCK = 192  # images per update: enough for BLAS to run at full speed
 
 
-# Regularised kernel Fisher analysis in its regression form: A = (K + ridge I)^-1 Y, with one-hot Y.
-#
-# Its outputs span the same space as the Fisher discriminants, one triangular factorisation replaces the
-# eigenproblems, and it is defined for one person and for one image each.
-#
-# G = (K + ridge I)^-1 is held as U U', with U the upper-triangular inverse of the Cholesky factor. New images
-# only add columns to U, so a full fit is the same bordered update repeated from an empty gallery.
-
-
 @dataclass(frozen=True, eq=False)
 class FisherFit:
-    """`FisherFit(ridge)` is the fit of no images. Labels are numbered in order of first appearance."""
+    """An exact fit. `FisherFit(ridge)` is empty, and labels must be numbered in order of first appearance."""
 
     ridge: float
     labels: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
@@ -66,7 +65,7 @@ class FisherFit:
         return np.vstack([solved.T @ -corner, corner])
 
     def held_out_outputs(self) -> tuple[Floats, Floats]:
-        """Each image's (N, C) outputs from a fit without that image, and from a fit without its person.
+        """Return the (N, C) outputs for each image from a fit without that image, and from a fit without its person.
 
         No refit is needed: for a held-out group g they are Y[g] - G[g, g]^-1 A[g].
         """
@@ -85,7 +84,7 @@ class FisherFit:
 
 
 def training_outputs(coefficients: Floats, labels: Ints, ridge: float) -> Floats:
-    """K A, which equals Y - ridge A."""
+    """Return K A, which equals Y - ridge A."""
     outputs = coefficients * -ridge
     outputs[np.arange(len(labels)), labels] += 1
     return outputs
@@ -99,20 +98,18 @@ def _appended(panels: tuple[Floats, ...], panel: Floats) -> tuple[Floats, ...]:
     return (*panels[:-1], np.hstack([padded, panel]))
 
 
-# A kernel Fisher discriminant whose axes are combinations of m Nyström centres, not of all N images.
-#
-# With f(x) the kernel values between x and the centres, an axis is w'f(x), and its squared length in feature
-# space is w'L w for the centres' Gram matrix L. The axes maximise w'St w / w'(Sw + ridge L)w. The total
-# scatter St gives the same directions as Sb, and still ranks them when everyone has a single image.
-# The cost is O(N m^2 + m^3).
-
-
 def fit_nystrom_fisher(kernel_rows: Floats, labels: Ints, centre_gram: Floats, ridge: float, dimension: int) -> Axes:
-    """`kernel_rows` is (N, m) float32. Returns at most min(`dimension`, C - 1) axes."""
+    """Fit at most min(`dimension`, C - 1) axes that are combinations of m Nyström centres, in O(N m^2 + m^3).
+
+    `kernel_rows` is (N, m) float32. With f(x) the kernel values between x and the centres, an axis is w'f(x), and its
+    squared length in feature space is w'L w for the centres' Gram matrix L. The axes maximise
+    w'St w / w'(Sw + ridge L)w. The total scatter St gives the same directions as Sb, and still ranks them when
+    everyone has a single image.
+    """
     within, between = scatter(kernel_rows, labels)
     total = within + between.T @ between
     values, vectors = np.linalg.eigh(within + ridge * centre_gram)
-    # Directions below float32's rounding, and the sigmoid kernel's negative ones, carry nothing.
+    # Drop directions below float32's rounding error, and the sigmoid kernel's negative directions.
     kept = values > 1e-7 * values[-1]
     whitening = vectors[:, kept] / np.sqrt(values[kept])
     _, directions = np.linalg.eigh(whitening.T @ total @ whitening)

@@ -12,7 +12,7 @@ from .kpca import fit_kpca
 
 
 def fit_klda(gram: Floats, labels: Ints, components: int | None, regularisation: float) -> Axes:
-    """r is `regularisation` times the mean eigenvalue of the total scatter. Has no axes for one person."""
+    """Fit with r = `regularisation` times the total scatter's mean eigenvalue. One person gives no axes."""
     principal = fit_kpca(gram)
     if not principal.dimension:
         return principal

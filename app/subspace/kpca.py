@@ -16,7 +16,7 @@ _NULL_EIGENVALUE = 1e-12
 
 
 def fit_kpca(gram: Floats, components: int | None = None) -> Axes:
-    """The leading principal axes; all that have any variance when `components` is None."""
+    """Find the leading principal axes. With `components` None, keep every axis that has any variance."""
     means = gram.mean(axis=0)
     values, vectors = np.linalg.eigh(gram - means - means[:, None] + means.mean())
 

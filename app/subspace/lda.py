@@ -11,13 +11,13 @@ from .kpca import fit_kpca
 
 
 def fit_lda(gram: Floats, labels: Ints, components: int | None, pca_components: int | None) -> Axes:
-    """Has no axes for one person, or when nobody has two different images."""
-    most = len(labels) - int(labels.max()) - 1
-    principal = fit_kpca(gram, min(most, pca_components or most))
+    """Fit Fisherfaces. There are no axes for one person, or when nobody has two different images."""
+    max_rank = len(labels) - int(labels.max()) - 1
+    principal = fit_kpca(gram, min(max_rank, pca_components or max_rank))
     within, between = scatter(principal.project(gram), labels)
     values, vectors = np.linalg.eigh(within)
     # Duplicates leave Sw singular even after N - C components.
     regular = values > 1e-12 * abs(np.trace(gram))
     directions = leading_between(between, vectors[:, regular] / np.sqrt(values[regular]), components)
-    # Unit directions, as in the paper: whitened ones would let the near-singular ones decide every distance.
+    # Unit directions, as in the paper: after whitening, near-singular directions would dominate distances.
     return principal.then(directions / np.linalg.norm(directions, axis=0))

@@ -1,14 +1,14 @@
-"""A kernel Fisher discriminant that keeps every axis, with one set of axes for each family of changes.
+"""A kernel Fisher discriminant that keeps every axis, with one set of axes for each family of image degradations.
 
-The kernel is x.y + a^2 k(x, y). The linear part spans what no enrolled face does, which is where strangers differ.
-The other is approximated on m Nyström centres, so the feature vector is f(x) = [x, a k(x, centres) L^-1/2] for the
-centres' Gram matrix L, whatever the number of faces.
+The kernel is x.y + a^2 k(x, y). The linear part covers directions that no enrolled face spans, and strangers differ
+from members in those directions. The non-linear part is approximated on m Nyström centres with Gram matrix L, so the
+feature vector f(x) = [x, a k(x, centres) L^-1/2] does not grow with the number of faces.
 
-Fisher's axes solve Sb w = l (Sw + ridge I) w. Were only those with l > 0 kept, every stranger would be projected
-among the members. With all of them, Sb only rotates the space, so the axes are any square root of (Sw + ridge I)^-1.
+Fisher's axes solve Sb w = l (Sw + ridge I) w. Keeping only the axes with l > 0 would project every stranger among the
+members. When all axes are kept, Sb only rotates the space, so the axes are any square root of (Sw + ridge I)^-1.
 
-Blur and sunglasses hide different things, and one Sw would distrust both in every probe. So each family adds its own
-scatter to Sw, and a linear discriminant between the families says which axes suit a probe.
+Blur and sunglasses corrupt different directions, and a single Sw would give both less weight in every probe. So each
+family adds its own scatter to Sw, and a linear discriminant between the families (the gate) chooses a probe's axes.
 """
 
 from dataclasses import dataclass, replace
@@ -21,13 +21,13 @@ from .kernels import Kernel
 
 ORDINARY = 0  # the family of unaltered pictures
 
-_KERNEL_WEIGHT = 0.5  # a. At 1 it costs clear faces half a point
-_CENTRES = 64  # 128 and 256 named no more people
-# A few people's scatter and mean mostly show who they are. They count half with this many people besides the first,
-# and one person's model is the embedding itself.
-_HALF_TRUST = 6
-# A family has one or two views of each person, so its scatter needs about as many people as there are features.
-_HALF_TRUST_IN_FAMILY = 200
+_KERNEL_WEIGHT = 0.5  # a. A weight of 1 names 0.5% fewer of the clear faces
+_CENTRES = 64  # 128 and 256 centres named no more people
+# The scatter and mean of a few people mostly reflect their identities, so both are shrunk. They get half weight with
+# this many people besides the first. With one person the weight is zero, and the model is the embedding itself.
+_PEOPLE_FOR_HALF_WEIGHT = 6
+# A family has one or two altered copies of each person, so its scatter needs about as many people as features.
+_PEOPLE_FOR_HALF_FAMILY_WEIGHT = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,46 +43,48 @@ class LocalFisher:
         return self.gate.project(vectors).argmax(axis=1)
 
     def features(self, vectors: Floats) -> Floats:
-        """(n, D + r), centred, of (n, D) unit vectors."""
+        """Map (n, D) unit vectors to centred (n, D + r) features."""
         kernel_rows = _kernel_rows(self.kernel, vectors, self.centres).astype(np.float32)
         return np.hstack([vectors, kernel_rows @ self.basis]) - self.mean
 
     def points(self, features: Floats, family: int) -> Floats:
-        """Of unit length, so that a face which says little about who it is lies no nearer to everyone."""
+        """Project on a family's axes. Points are normalised, or a poor face would lie near the origin and everyone."""
         return unit_rows(features @ self.axes[family])
 
 
 def fit_local_fisher(
     vectors: Floats, labels: Ints, families: Ints, kernel: Kernel, ridge: float, people: int
 ) -> LocalFisher:
-    """`vectors` are (n, D), float32 and of unit length. Labels and families run from 0, and each is present.
+    """Fit on (n, D) float32 unit vectors. Labels and families are numbered from 0, without gaps.
 
-    The scatter is trusted as that of so many `people`. A fold passes the whole's number, to stand in for its model.
+    `people` sets the shrinkage. A cross-validation fold passes the whole gallery's count, to imitate the full model.
     """
-    trust = (people - 1) / (people - 1 + _HALF_TRUST)
+    weight = (people - 1) / (people - 1 + _PEOPLE_FOR_HALF_WEIGHT)
     centres = vectors[np.random.default_rng(0).permutation(len(vectors))[:_CENTRES]]
     values, directions = np.linalg.eigh(_kernel_rows(kernel, centres, centres))
-    kept = values > 1e-4 * abs(values).max()  # repeated centres, and the sigmoid kernel, give ones that are not
-    basis = (_KERNEL_WEIGHT * trust * directions[:, kept] / np.sqrt(values[kept])).astype(np.float32)
+    kept = values > 1e-4 * abs(values).max()  # drops repeated centres' and the sigmoid kernel's directions
+    basis = (_KERNEL_WEIGHT * weight * directions[:, kept] / np.sqrt(values[kept])).astype(np.float32)
     gate = _gate(vectors, families)
     uncentred = LocalFisher(kernel, centres, basis, np.zeros(1, np.float32), np.zeros(0), gate)
     features = uncentred.features(vectors)
 
     within = _within_scatter(features, labels)
-    scatters, own_trust = [within], people / (people + _HALF_TRUST_IN_FAMILY)
+    scatters, family_weight = [within], people / (people + _PEOPLE_FOR_HALF_FAMILY_WEIGHT)
     ordinary = person_means(features[families == ORDINARY], labels[families == ORDINARY])
     for family in range(ORDINARY + 1, families.max() + 1):
         changes = features[families == family] - ordinary[labels[families == family]]
         own = changes.T @ changes
-        scatters.append(within + own_trust * (own * within.trace() / max(own.trace(), 1e-12) - within))
-    factors = np.linalg.cholesky(trust * np.array(scatters, np.float64) + ridge * np.eye(len(within)))
+        scatters.append(within + family_weight * (own * within.trace() / max(own.trace(), 1e-12) - within))
+    factors = np.linalg.cholesky(weight * np.array(scatters, np.float64) + ridge * np.eye(len(within)))
     axes = np.ascontiguousarray(np.linalg.inv(factors).transpose(0, 2, 1), np.float32)
-    return replace(uncentred, mean=np.float32(trust) * features.mean(axis=0), axes=axes)
+    return replace(uncentred, mean=np.float32(weight) * features.mean(axis=0), axes=axes)
 
 
 def _within_scatter(features: Floats, labels: Ints) -> Floats:
-    """Without each person's own direction. A poor view only shrinks along it, and axes that distrusted that would
-    shorten the very part of an enrolled face that says who it is, most of all in a small gallery.
+    """Compute the within-class scatter, leaving out variation along each person's own mean direction.
+
+    A degraded face's vector shrinks along that direction. Counting the shrinkage as scatter would reduce the weight of
+    the direction that identifies the person, especially in a small gallery.
     """
     means = person_means(features, labels)[labels]
     residuals, directions = features - means, unit_rows(means)
@@ -95,7 +97,7 @@ def _kernel_rows(kernel: Kernel, vectors: Floats, centres: Floats) -> Floats:
 
 
 def _gate(vectors: Floats, families: Ints) -> Axes:
-    """Linear discriminant analysis with equal priors, its scatter shrunk by a third of the mean variance."""
+    """Fit LDA between the families, with equal priors and the scatter shrunk by a third of the mean variance."""
     centre = vectors.mean(axis=0)
     means, within = person_means(vectors, families) - centre, scatter(vectors, families)[0] / len(vectors)
     shrinkage = max(within.trace() / len(within) / 3, 1e-9)

@@ -1,5 +1,6 @@
 import json
 import re
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
@@ -24,7 +25,7 @@ def folder(tmp_path_factory, orl):
 def fewer_splits(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(reproduction, "CHOICES", reproduction.CHOICES[::50])
-    monkeypatch.setattr(reproduction, "_COMPONENT_COUNTS", (4, 32))
+    monkeypatch.setattr(reproduction, "sweep_components", partial(reproduction.sweep_components, counts=(4, 32)))
     monkeypatch.setattr(reproduction, "RANDOM_SPLITS", 1)
 
 

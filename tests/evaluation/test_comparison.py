@@ -1,11 +1,8 @@
 import numpy as np
 import pytest
 
-from kernelface.evaluation.comparison import compare
-from kernelface.evaluation.dataset import read_dataset
-from kernelface.evaluation.protocol_name import ProtocolName
-from kernelface.evaluation.protocols import plan_splits
-from kernelface.evaluation.recipe_list import parse_recipes
+from kernelface.evaluation.comparison import run_evaluation
+from kernelface.evaluation.protocols import Options
 from kernelface.recognition import pipeline as extractor
 from kernelface.recognition.pipeline import Extractor
 from kernelface.settings import Settings
@@ -16,10 +13,7 @@ BLANK = np.full((112, 92), 128, np.uint8)
 
 
 def compared(folder, recipes="kfda", protocol=None, ears=None, **options):
-    dataset = read_dataset(folder, ears)
-    return compare(
-        dataset, plan_splits(dataset, protocol, **options), parse_recipes([recipes]).recipes, Extractor(Settings())
-    )
+    return run_evaluation(folder, Options([recipes], protocol=protocol, ears=ears, **options), Extractor(Settings()))
 
 
 def noted(comparison, kind):
@@ -29,7 +23,7 @@ def noted(comparison, kind):
 @pytest.mark.parametrize(("name", "rate"), [("kfda", 0.2), ("klda", 0.3)])
 def test_the_figures_are_those_of_the_trained_model(tmp_path, orl, name, rate):
     write(tmp_path, faces(orl, range(1, 21), range(1, 7)) | faces(orl, range(21, 41), [1, 2], "strangers/"))
-    (result,) = compared(tmp_path, f"{name}:false_accept_rate={rate}", ProtocolName.FIRST, enrol=1).results
+    (result,) = compared(tmp_path, f"{name}:false_accept_rate={rate}", "first", enrol=1).results
 
     model, probes = fit(recipe(name, false_accept_rate=rate), rows(range(20), [0])), rows(range(20), range(1, 6))
     members = match(model, probes, 5)
@@ -37,11 +31,11 @@ def test_the_figures_are_those_of_the_trained_model(tmp_path, orl, name, rate):
     in_five = [
         row // 10 in [each.label for each in found.candidates] for row, found in zip(probes, members, strict=True)
     ]
-    assert result.rank1.count == right.sum() < 100
-    assert result.rank5.count == sum(in_five)
-    assert result.members_named.count == (right & accepted(members)).sum()
-    assert result.members_misnamed.count == (~right & accepted(members)).sum()
-    assert result.strangers_admitted.count == accepted(match(model, rows(range(20, 40), [0, 1]))).sum() > 0
+    assert result.rates["rank1"].count == right.sum() < 100
+    assert result.rates["rank5"].count == sum(in_five)
+    assert result.rates["members_named"].count == (right & accepted(members)).sum()
+    assert result.rates["members_misnamed"].count == (~right & accepted(members)).sum()
+    assert result.rates["strangers_admitted"].count == accepted(match(model, rows(range(20, 40), [0, 1]))).sum() > 0
 
 
 def test_refused_images_are_skipped_and_faceless_probes_are_wrong(tmp_path, orl):
@@ -52,8 +46,8 @@ def test_refused_images_are_skipped_and_faceless_probes_are_wrong(tmp_path, orl)
     (result,) = comparison.results
     assert noted(comparison, "not_enrolled") == ["enrol/s1/blank.png"]
     assert noted(comparison, "no_face") == ["probe/s1/wall.png", "strangers/wall.png"]
-    assert (result.runs[0].images, result.rank1.count, result.rank1.total) == (4, 2, 3)
-    assert [answer.barred for answer in result.runs[0].strangers] == [True]
+    assert (result.rates["rank1"].count, result.rates["rank1"].total) == (2, 3)
+    assert [answer.refused for answer in result.runs[0].strangers] == [True]
 
 
 def test_identical_images_are_noticed_in_any_format(tmp_path, orl):
@@ -73,8 +67,8 @@ def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl, monkeypa
 
 def test_fusion_beats_face_and_ear_on_the_virtual_subjects(shared):
     folder = shared / "faces"
-    results = compared(folder / "orl", "kfda,full-space-kfda", ProtocolName.FIRST, folder / "ears", enrol=2).results
-    rank1 = {(result.label, result.view): result.rank1.rate for result in results}
+    results = compared(folder / "orl", "kfda,full-space-kfda", "first", folder / "ears", enrol=2).results
+    rank1 = {(result.label, result.view): result.rates["rank1"].rate for result in results}
     for name in ("kfda", "full-space-kfda"):
         assert rank1[name, "fused"] > max(rank1[name, "face"], rank1[name, "ear"])
     assert rank1["kfda", "fused"] >= 0.98

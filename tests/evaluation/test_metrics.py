@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from statistics import stdev
 
@@ -5,11 +6,10 @@ import pytest
 
 from kernelface.evaluation.dataset import Dataset, Image
 from kernelface.evaluation.metrics import (
-    Confusion,
-    confusions,
+    confused_pairs,
     cumulative_match,
+    measure_rate,
     open_set_curve,
-    rate_of,
     worst_mistakes,
 )
 from kernelface.evaluation.runs import ProbeResult, Run
@@ -17,7 +17,7 @@ from kernelface.evaluation.runs import ProbeResult, Run
 # Rows 0-2 are enrolled, 3-8 are members' probes, and 9-11 are strangers'.
 DATASET = Dataset("", [Image(Path(), str(row), person, "either") for row, person in enumerate("abcaabbccxxy")], [])
 RUN = Run(
-    stood_in=False,
+    fallback=False,
     members=[
         ProbeResult(3, 1, 0, 0.4, False),
         ProbeResult(4, 2, 1, 0.9, False),
@@ -33,47 +33,46 @@ RUN = Run(
     ],
     answering="",
     people=3,
-    images=3,
     threshold=1,
     fit_seconds=0,
     probe_seconds=0,
 )
 
 
-def is_first(answer):
-    return answer.rank == 1
+def rank1(splits):
+    return measure_rate("rank1", [replace(RUN, members=members) for members in splits], DATASET)
 
 
 def test_the_spread_of_several_splits_is_their_standard_deviation():
     right, wrong = ProbeResult(3, 1), ProbeResult(3, 2)
-    rate = rate_of([[right] * 4, [right, wrong] * 2, [], [right] + [wrong] * 3], is_first, DATASET)
+    rate = rank1([[right] * 4, [right, wrong] * 2, [], [right] + [wrong] * 3])
     assert (rate.count, rate.total) == (7, 12)
     assert rate.spread == pytest.approx(stdev([1, 0.5, 0.25]))
 
 
 def test_the_spread_of_one_split_is_the_standard_error_over_people():
     answers = [ProbeResult(row, rank) for row, rank in zip(range(3, 9), [1, 1, 1, 2, 2, 2], strict=True)]
-    assert rate_of([answers], is_first, DATASET).spread == pytest.approx(stdev([1, 0.5, 0]) / 3**0.5)
-    assert rate_of([answers[:2]], is_first, DATASET).spread is None
-    assert rate_of([[]], is_first, DATASET) is None
+    assert rank1([answers]).spread == pytest.approx(stdev([1, 0.5, 0]) / 3**0.5)
+    assert rank1([answers[:2]]).spread is None
+    assert rank1([[]]) is None
 
 
 def test_a_probe_with_no_face_is_wrong_at_every_rank():
     assert cumulative_match([RUN]) == [3 / 6, 4 / 6, 5 / 6]
 
 
-def test_barred_probes_are_named_at_no_threshold():
+def test_refused_probes_are_named_at_no_threshold():
     admitted, named, _ = open_set_curve([RUN])
     assert admitted.tolist() == [0, 1 / 3, 2 / 3]
     assert named.tolist() == [1 / 6, 2 / 6, 2 / 6]
 
 
 def test_confusions_count_both_directions_and_named_strangers():
-    assert confusions([RUN], DATASET) == [Confusion(("a", "b"), 2), Confusion(("c", "x"), 1)]
+    assert confused_pairs([RUN], DATASET) == [(("a", "b"), 2), (("c", "x"), 1)]
 
 
 def test_mistakes_come_gravest_first_and_once():
-    assert [(mistake.kind, mistake.probe.name) for mistake in worst_mistakes([RUN, RUN], DATASET)] == [
+    assert [(kind, str(answer.row)) for kind, answer in worst_mistakes([RUN, RUN], DATASET)] == [
         ("wrong_name", "4"),
         ("stranger_named", "9"),
         ("wrong_nearest", "6"),

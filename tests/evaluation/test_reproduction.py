@@ -22,18 +22,17 @@ def test_table_one_agrees_with_scikit_learn(monkeypatch):
     table = reproduction.table_one(pixels)
     for degree in (1, 2, 7):
         expected = [scikit_learn_correct(pixels, choice, degree) for choice in choices]
-        assert table.first_five[degree - 1] == expected[0]
-        assert table.mean_of_splits[degree - 1] == np.mean(expected)
+        assert table["first_five"][degree - 1] == expected[0]
+        assert table["mean_of_splits"][degree - 1] == np.mean(expected)
 
 
-def test_figure_three_passes_through_table_one(monkeypatch):
+def test_figure_three_passes_through_table_one():
     pixels = vectors("pixels").astype(np.float64)
-    monkeypatch.setattr(reproduction, "_COMPONENT_COUNTS", (32,))
-    correct = [round(200 * sweep.rank1[0]) for sweep in reproduction.sweep_components(pixels)]
+    correct = [round(200 * line[32]) for line in reproduction.sweep_components(pixels, counts=[32])[0].values()]
     assert correct == [scikit_learn_correct(pixels, range(5), degree) for degree in (1, 2)]
 
 
 def test_the_exact_faces_give_the_reference_row(shared, monkeypatch):
     monkeypatch.setattr(reproduction, "CHOICES", reproduction.CHOICES[:1])
     table = reproduction.table_one(reproduction.orl_vectors(read_dataset(shared / "faces" / "orl")))
-    assert table.first_five == [177, 174, 170, 168, 166, 163, 161]
+    assert table["first_five"] == [177, 174, 170, 168, 166, 163, 161]
