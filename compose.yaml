@@ -1,4 +1,4 @@
-# PostgreSQL, and two replicas behind nginx. docs/deployment.md has the commands.
+# PostgreSQL, and two replicas behind nginx. docs/operating.md has the commands.
 name: kernelface
 
 x-service: &service

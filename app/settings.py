@@ -38,27 +38,29 @@ def _normalise_prefix(text: str) -> str:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="KERNELFACE_", env_ignore_empty=True, hide_input_in_errors=True)
 
-    store: Path = Path("models_store")
-    database_url: SecretStr | None = None
-    weights: Path | None = None
-    embedding_model: Path | None = None
-    github_mirror: str = "https://raw.githubusercontent.com"  # for the photo check's files
+    store: Path = Field(Path("models_store"), description="The folder of the SQLite file")
+    database_url: SecretStr | None = Field(None, description="A `postgresql://` URL, with any of libpq's options")
+    weights: Path | None = Field(None, description="The networks' folder, in place of the user's cache")
+    embedding_model: Path | None = Field(None, description="A calibrated ONNX network, in place of SFace")
+    github_mirror: str = Field("https://raw.githubusercontent.com", description="The source of the photo check's files")
 
-    host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65_535)
-    workers: int = Field(1, ge=1)
-    api_key: Keys | None = None
-    identify_key: Keys | None = None
-    cors_origins: Annotated[str, AfterValidator(_normalise_origins)] = ""
-    root_path: Annotated[str, AfterValidator(_normalise_prefix)] = (
-        ""  # the path prefix under which a proxy serves the API
+    host: str = Field("127.0.0.1", description="The address to listen on. Any but loopback needs a main key")
+    port: int = Field(8000, ge=0, le=65_535, description="The port to listen on")
+    workers: int = Field(1, ge=1, description="Server processes. Each holds the models in memory")
+    api_key: Keys | None = Field(None, description="The main key, or several with commas between")
+    identify_key: Keys | None = Field(None, description="Identify keys that open every gallery. They need a main key")
+    cors_origins: Annotated[str, AfterValidator(_normalise_origins)] = Field(
+        "", description="Origins that may call the API"
     )
-    url: str | None = None  # of the server that commands talk to, in place of the store
+    root_path: Annotated[str, AfterValidator(_normalise_prefix)] = Field(
+        "", description="The path prefix that a proxy passes on"
+    )
+    url: str | None = Field(None, description="A server for commands to call, in place of the store")
 
-    max_pending_reads: int = Field(128, ge=1)
-    max_pending_writes: int = Field(32, ge=1)
-    lock_timeout: float = Field(120, gt=0)
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    max_pending_reads: int = Field(128, ge=1, description="Reads that a worker queues before it answers `overloaded`")
+    max_pending_writes: int = Field(32, ge=1, description="The same limit for writes")
+    lock_timeout: float = Field(120, gt=0, description="Seconds that a write waits for its turn")
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="`debug` to `error`")
 
     @field_validator("port", mode="before")
     @classmethod

@@ -33,7 +33,8 @@ def measure(run: Run) -> str:
     }
     return f"""## The threshold
 
-In process, on random galleries. [The constants](methods.md#the-threshold) were fitted on the first half of each set's
+In process, on random galleries.
+[The constants](how-it-works.md#the-threshold) were fitted on the first half of each set's
 people, and these figures are for the others, except that a table with ORL's 20 or 40 people needs them all.
 
 ### Asked against measured

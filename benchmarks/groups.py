@@ -66,8 +66,8 @@ galleries in process, but that through HTTP is over the first {_SERVED} of them,
   members. "Without repeats" leaves out those within a cosine of {_SAME_PICTURE} of an enrolled picture, which removes
   copies of one photo, but seldom another photo of the same person.
 - **The groups are small,** and their labels are the set's own estimates. With 150 pictures, one stranger is 0.7%.
-- [The cohorts](methods.md#the-distance) were fitted on one half of `ages`, and these pictures are the other half. The
-  halves share some people, and the method's form and its allowance were chosen with both in view.
+- [The cohorts](how-it-works.md#the-distance) were fitted on one half of `ages`, and these pictures are the other
+  half. The halves share some people, and the method's form and its allowance were chosen with both in view.
 
 ### Members named
 

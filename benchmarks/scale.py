@@ -58,8 +58,8 @@ So these figures say nothing about accuracy, and real pictures would take more d
 
 {table(["people", *(f"{size.people:,}" for size in sizes)], rows)}
 
-A million people are past [the limit](limits.md), and were not measured. A straight line through the last two columns
-gives them a peak of {peak / 1000:.1f} GB, and {restart:.0f} s to restart.
+A million people are past [the limit](reference.md#limits), and were not measured. A straight line through the last
+two columns gives them a peak of {peak / 1000:.1f} GB, and {restart:.0f} s to restart.
 
 ![Cost against gallery size](figures/cost-against-size.png)
 """

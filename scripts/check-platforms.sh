@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Check that each Python and system that docs/install.md claims has a wheel of every dependency, so that nothing compiles.
+# Check that each Python and system that docs/operating.md claims has a wheel of every dependency, so that nothing compiles.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

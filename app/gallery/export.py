@@ -1,4 +1,4 @@
-"""Read and write the export format, a zip that is also the library's saved file. docs/backup.md describes it.
+"""Read and write the export format, a zip that is also the library's saved file. See docs/reference.md.
 
 Each field of `ExportedIdentity`, `ExportedCheckin` and `GallerySettings` is copied to and from the store's column of
 the same name. A new field needs a default, for the files that were written without it.

@@ -1,16 +1,13 @@
-"""The manual's links resolve, and it leaves out no setting, command, route or error code."""
+"""The manual's links resolve, and its reference tables match the code."""
 
-import json
 import re
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 
-from kernelface.cli.commands import cli
-from kernelface.errors import Code
 from kernelface.server.galleries.schemas import GalleryUpdate
 from kernelface.settings import Settings
+from scripts.update_docs import TABLES, with_current_tables
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -26,7 +23,7 @@ def prose(page):
 
 
 def anchors(page):
-    """As GitHub makes them."""
+    """Return the anchors that GitHub makes from the page's headings."""
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
@@ -35,18 +32,6 @@ def resolves(page, link):
     path, _, anchor = link.partition("#")
     target = page.parent / path if path else page
     return target.exists() and (not anchor or anchor in anchors(target))
-
-
-def commands(group, words=()):
-    """Each command's name, and its long options."""
-    for name, command in group.commands.items():
-        if hasattr(command, "commands"):
-            yield from commands(command, (*words, name))
-        else:
-            flags = [[*parameter.opts, *parameter.secondary_opts] for parameter in command.params]
-            # Of a pair such as --apply and --no-apply, the second is the one that changes something.
-            long = [[flag for flag in own if flag.startswith("--")] for own in flags]
-            yield " ".join((*words, name)), [own[-1] for own in long if own]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -68,24 +53,16 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in DOCS.glob("*.md") if f"](docs/{page.name})" not in read(ROOT / "README.md")] == []
 
 
-def test_every_setting_is_documented():
-    names = [*(f"KERNELFACE_{name.upper()}" for name in Settings.model_fields), *GalleryUpdate.model_fields]
-    assert [name for name in names if f"| `{name}` |" not in read(DOCS / "settings.md")] == []
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_generated_tables_match_the_code(page):
+    assert read(page) == with_current_tables(read(page)), "Run: python -m scripts.update_docs"
 
 
-def test_every_command_and_option_is_documented():
-    options, manual = dict(commands(get_command(cli))), "".join(map(read, DOCS.glob("*.md")))
-    assert [name for name in options if not re.search(f"`{name}[ `]", read(DOCS / "commands.md"))] == []
-    assert [flag for flags in options.values() for flag in flags if not re.search(rf"{flag}(?![\w-])", manual)] == []
+def test_every_generated_table_appears_once():
+    names = re.findall(r"<!-- generated: (\w+) -->", "".join(map(read, PAGES)))
+    assert sorted(names) == sorted(TABLES)
 
 
-def test_every_route_is_documented():
-    paths = [re.sub(r"\{\w+_id\}", "{id}", path) for path in json.loads(read(ROOT / "openapi.json"))["paths"]]
-    assert [path for path in paths if not re.search(f"[ `]{re.escape(path)}`", read(DOCS / "api.md"))] == []
-
-
-def test_every_error_code_is_documented_with_its_status():
-    rows = [line.split(" | ") for line in read(DOCS / "errors.md").splitlines() if line.startswith("| `")]
-    statuses = {code: row[1] for row in rows for code in re.findall(r"`(\w+)`", row[0])}
-    assert statuses.keys() == set(Code)
-    assert [code for code, status in statuses.items() if status.isdigit() and int(status) != Code(code).status] == []
+def test_every_setting_has_a_description():
+    fields = Settings.model_fields | GalleryUpdate.model_fields
+    assert [name for name, field in fields.items() if not field.description] == []
