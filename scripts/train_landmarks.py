@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelface.arrays import Floats, Pixels
-from kernelface.imaging.alignment import CROP_LANDMARKS, MOTIONS, PATCH_LANDMARKS, describe_patch
+from kernelface.imaging.alignment import CROP_LANDMARKS, MOTIONS, PATCH_LANDMARKS, patch_features
 from kernelface.imaging.codec import decode
 from kernelface.imaging.geometry import Box, fit_similarity, size_of, transform_points
 from kernelface.imaging.opencv import cv2
@@ -49,7 +49,7 @@ def _fit_stage(scenes: list[tuple[Pixels, Floats]], spread: float, random: np.ra
     rows, corrections = [], []
     for scene, truth in 2 * scenes:
         to_patch = fit_similarity(_stray(truth, spread, random), PATCH_LANDMARKS)
-        rows.append(describe_patch(scene, to_patch))
+        rows.append(patch_features(scene, to_patch))
         corrections.append(np.tensordot(MOTIONS, transform_points(truth, to_patch) - PATCH_LANDMARKS))
     features = np.array(rows, float)
     penalty = _RIDGE * len(features) * np.diag([*np.ones(features.shape[1] - 1), 0])

@@ -1,4 +1,4 @@
-"""Where `kernelface watch` has its frames looked at: in this process, against the store, or by a server."""
+"""Identify the frames of `kernelface watch`, either in this process or through a server."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -19,20 +19,23 @@ from ..tracking.tracker import TrackerState
 from .client import Client, connect, missing_store
 from .terminal import plain, stderr
 
-Look = Callable[[Frame], list[VisitJson]]
+IdentifyFrame = Callable[[Frame], list[VisitJson]]
 
-_PATIENCE_SECONDS = 30
-# Waiting mends none of these.
-_FATAL = (Code.UNAUTHORISED, Code.KEY_NOT_ALLOWED, Code.FOREIGN_ORIGIN, Code.NOT_FOUND, Code.STORE_TOO_NEW)
+_REQUEST_TIMEOUT_SECONDS = 30
+# Retrying cannot fix these errors.
+_FATAL_CODES = (Code.UNAUTHORISED, Code.KEY_NOT_ALLOWED, Code.FOREIGN_ORIGIN, Code.NOT_FOUND, Code.STORE_TOO_NEW)
 
 
 @contextmanager
-def watcher(gallery: str | None, url: str | None, options: FrameOptions) -> Iterator[Look]:
-    """For a live source it outlasts the server's or the database's failures. For a file, any failure ends it."""
+def watcher(gallery: str | None, url: str | None, options: FrameOptions) -> Iterator[IdentifyFrame]:
+    """Yield a function that takes the next frame and returns the current visits.
+
+    For a camera, the function survives outages of the server or the database. For a file, it raises any error.
+    """
     settings = Settings()
     with ExitStack() as stack:
         if url or settings.url:
-            look: Look = _Remote(stack.enter_context(connect(gallery, url)), options)
+            identify: IdentifyFrame = _RemoteIdentifier(stack.enter_context(connect(gallery, url)), options)
         elif absence := missing_store(settings):
             raise KernelfaceError(Code.EMPTY_GALLERY, absence)
         else:
@@ -42,21 +45,21 @@ def watcher(gallery: str | None, url: str | None, options: FrameOptions) -> Iter
                 # In case no server runs, post to the webhook and erase what has expired.
                 stack.enter_context(run_webhook_delivery(store))
                 stack.enter_context(run_sweeper(store))
-            look = _Local(store, gallery or DEFAULT_GALLERY, options)
-        yield _Persistent(look) if options.start is None else look
+            identify = _LocalIdentifier(store, gallery or DEFAULT_GALLERY, options)
+        yield _RetryingIdentifier(identify) if options.start is None else identify
 
 
-class _Local:
+class _LocalIdentifier:
     def __init__(self, store: Store, gallery: str, options: FrameOptions) -> None:
-        self._store, self._gallery, self._options, self._memory = store, gallery, options, TrackerState()
+        self._store, self._gallery, self._options, self._state = store, gallery, options, TrackerState()
 
     def __call__(self, frame: Frame) -> list[VisitJson]:
-        outcome = see_frame(self._store, self._gallery, self._memory, frame, self._options)
+        outcome = see_frame(self._store, self._gallery, self._state, frame, self._options)
         checkins = check_in(self._store, outcome.snapshot, list(outcome.reports.values()))
         return FramesIdentification.of(outcome, checkins, sees_everyone=True).visits
 
 
-class _Remote:
+class _RemoteIdentifier:
     def __init__(self, client: Client, options: FrameOptions) -> None:
         self._client, self._state = client, ""
         self._query: dict[str, Any] = {"follow": True, "checkin": options.checkin}
@@ -73,31 +76,31 @@ class _Remote:
         files = {"images": ("frame.jpg", encode_jpeg(frame.pixels))}
         try:
             answer = self._client.call(
-                "POST", "/identify/frames", params=self._query, data=form, files=files, timeout=_PATIENCE_SECONDS
+                "POST", "/identify/frames", params=self._query, data=form, files=files, timeout=_REQUEST_TIMEOUT_SECONDS
             )
         except KernelfaceError as error:
-            if error.code is Code.INVALID_REQUEST:  # the gallery was replaced, and the new one refuses the state
+            if error.code is Code.INVALID_REQUEST:  # the gallery was replaced, so the state is no longer valid
                 self._state = ""
             raise
         self._state = answer["state"]
         return FramesIdentification.model_validate(answer).visits
 
 
-class _Persistent:
-    """Says once that something is wrong, and once that it has passed."""
+class _RetryingIdentifier:
+    """Keep going through temporary errors. Report each outage once when it starts, and once when it ends."""
 
-    def __init__(self, look: Look) -> None:
-        self._look, self._visits = look, list[VisitJson]()
-        self._trouble: str | None = None
+    def __init__(self, identify: IdentifyFrame) -> None:
+        self._identify, self._visits = identify, list[VisitJson]()
+        self._problem: str | None = None
 
     def __call__(self, frame: Frame) -> list[VisitJson]:
         try:
-            self._visits, trouble = self._look(frame), None
+            self._visits, problem = self._identify(frame), None
         except KernelfaceError as error:
-            if error.code in _FATAL:
+            if error.code in _FATAL_CODES:
                 raise
-            trouble = error.detail
-        if trouble != self._trouble:
-            stderr.print(plain(f"{trouble} Still watching." if trouble else "Identifying again."), soft_wrap=True)
-        self._trouble = trouble
+            problem = error.detail
+        if problem != self._problem:
+            stderr.print(plain(f"{problem} Still watching." if problem else "Identifying again."), soft_wrap=True)
+        self._problem = problem
         return self._visits

@@ -148,7 +148,7 @@ def _try_to_fetch(files: Sequence[Weights], settings: Settings) -> str | None:
     cause = "The networks are missing or damaged, and HF_HUB_OFFLINE forbids fetching them."
     if download.may_download():
         try:
-            _fetch(files, settings, download.BRIEF_PATIENCE)
+            _fetch(files, settings, download.STARTUP_TIMEOUT_SECONDS)
             return None
         except KernelfaceError as error:
             cause = error.detail

@@ -18,7 +18,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import KernelfaceError
-from ..imaging.parallel import in_parallel
+from ..imaging.parallel import in_parallel, run_by_size
 from ..imaging.sample import Point, Sample
 from ..recognition.descriptors import Template, Vectors
 from ..recognition.model import DamagedModelError, Model, dump_model, extend_or_train, load_model
@@ -158,7 +158,9 @@ class Recogniser:
 
         def row(upload: Upload) -> Floats:
             try:
-                return kind.comparable(pipeline.probe(upload.read(), cropped=cropped).vectors[kind.channel][None])[0]
+                image = upload.read()
+                probe = run_by_size(image, partial(pipeline.probe, image, cropped=cropped))
+                return kind.comparable(probe.vectors[kind.channel][None])[0]
             except KernelfaceError as error:
                 raise KernelfaceError(error.code, f"{upload.filename}: {error.detail}", image=upload.filename) from None
 

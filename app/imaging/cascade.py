@@ -1,7 +1,7 @@
-"""Find faces with the Viola-Jones cascades that ship with OpenCV: no download, works offline.
+"""Find faces with the Viola-Jones cascades that ship with OpenCV, which need no download.
 
-A quick, lenient search proposes boxes. Each is settled on its landmarks and levelled, and counts as a face
-only if a second cascade then sees it from many nearby windows. Clutter rarely survives that.
+A quick, lenient search proposes boxes. Each proposal's landmarks are refined, and it counts as a face only if a second
+cascade then detects the aligned patch in many nearby windows. Few false positives survive that check.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Floats, Pixels
 from .alignment import CROP_LANDMARKS, refine_landmarks
-from .detection import Detection, rotation_search, smallest_face, suppress_overlaps
+from .detection import Detection, min_face_width, rotation_search, suppress_overlaps
 from .geometry import (
     Box,
     fit_similarity,
@@ -32,7 +32,10 @@ if TYPE_CHECKING:
 
 
 class _Search(NamedTuple):
-    """The image is scaled until its long side is `side`, and tilted by `degrees`. Faces' sides are at that scale."""
+    """One search pass. The image is scaled until its long side is `side`, and tilted by each of `degrees`.
+
+    `smallest` and `largest` are window sizes at that scale, and 0 means no limit.
+    """
 
     side: int
     degrees: tuple[int, ...] = (0,)
@@ -42,11 +45,11 @@ class _Search(NamedTuple):
 
 
 _DIM_OR_TILTED = _Search(240, degrees=(0, -20, 20), smallest=20, equalised=True)
-# At this size the border is wide enough for a face that overfills the picture.
+# At this size the padding is wide enough for a face that is larger than the image.
 _CLOSE_UP = _Search(48, smallest=36)
 _DISTANT = _Search(640, smallest=24, largest=52)
-# The cascade's window takes in the whole head, so a face of this width fills the smallest.
-_SEEN_WIDTH, _MIN_SIDE = 21, 320
+# The cascade's window includes the whole head, so a face of this width in pixels fills its smallest window.
+_MIN_DETECTABLE_WIDTH, _MIN_SIDE = 21, 320
 _SCALE_STEP = 1.2
 # The cascade needs its whole window, which overhangs the image when a face is at the edge.
 _BORDER = 16
@@ -57,10 +60,10 @@ _BOX_LANDMARKS = (CROP_LANDMARKS - (1.3, 17)) / 88.4
 # OpenCV tries every position, not every other one, only for windows of twice the cascade's 20 pixels or more.
 _CHECK_SIDE, _CHECK_FACE, _CHECK_WINDOWS = 76, 60, (48, 72)
 _CHECK_LANDMARKS = _BOX_LANDMARKS * _CHECK_FACE + (_CHECK_SIDE - _CHECK_FACE) / 2
-# A fainter face is raised to this standard deviation, in grey levels.
+# A face with less contrast is stretched to this standard deviation, in grey levels.
 _CHECK_CONTRAST = 18
-# A clear face gets about 70 votes, counting its mirror image's.
-# A false second face could displace the true one, so it needs more.
+# A clear face gets about 70 votes, including those of its mirror image. A false second face could displace the true
+# subject, so further faces need more votes than the first.
 _MIN_VOTES, _MIN_VOTES_AFTER_FIRST, _FULL_VOTES = 14, 24, 70
 
 
@@ -77,7 +80,9 @@ class CascadeDetector:
 
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         grey = to_grey(pixels)
-        plain = _Search(max(round(max(grey.shape) * _SEEN_WIDTH / smallest_face(grey, reduction)), _MIN_SIDE))
+        plain = _Search(
+            max(round(max(grey.shape) * _MIN_DETECTABLE_WIDTH / min_face_width(grey, reduction)), _MIN_SIDE)
+        )
 
         def search(turns: int) -> list[Detection]:
             return self._search(grey, turns, (plain, _CLOSE_UP) if turns else (plain, _CLOSE_UP, _DIM_OR_TILTED))
@@ -87,25 +92,31 @@ class CascadeDetector:
 
     def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
         grey = to_grey(pixels)
-        return self._search(grey, turns, (_Search(round(max(grey.shape) * _SEEN_WIDTH / max(smallest, _SEEN_WIDTH))),))
+        return self._search(
+            grey,
+            turns,
+            (_Search(round(max(grey.shape) * _MIN_DETECTABLE_WIDTH / max(smallest, _MIN_DETECTABLE_WIDTH))),),
+        )
 
     def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
-        return proposal  # the search has checked it already
+        return proposal  # the search has already verified it
 
     def _search(self, grey: Pixels, turns: int, searches: tuple[_Search, ...]) -> list[Detection]:
-        view, to_view = turn(grey, turns)
+        rotated, to_rotated = turn(grey, turns)
         faces: list[Detection] = []
         with self._proposers.borrow() as proposer, self._checkers.borrow() as checker:
             for search in searches:
-                proposals = (inverse_transform_points(rough, to_view) for rough in _propose(proposer, view, search))
+                proposals = (
+                    inverse_transform_points(rough, to_rotated) for rough in _propose(proposer, rotated, search)
+                )
                 faces += _confirm(checker, grey, proposals, faces)
-        return _believable(faces)
+        return _with_enough_votes(faces)
 
 
 def _load_cascade(variant: str) -> "cv2.CascadeClassifier":
     from .opencv import cv2, haarcascades
 
-    # From memory, since on Windows OpenCV cannot open a path that is not ASCII.
+    # Load from memory, because on Windows OpenCV cannot open a path that is not ASCII.
     xml = Path(haarcascades, f"haarcascade_frontalface_{variant}.xml").read_text("utf-8")
     storage = cv2.FileStorage(xml, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
     cascade = cv2.CascadeClassifier()
@@ -114,7 +125,7 @@ def _load_cascade(variant: str) -> "cv2.CascadeClassifier":
 
 
 def _propose(cascade: "cv2.CascadeClassifier", grey: Pixels, search: _Search) -> Iterator[Floats]:
-    """Yield the rough landmarks of whatever the cascade takes for a face, the likeliest first."""
+    """Yield the rough landmarks of each candidate face, most likely first."""
     from .opencv import cv2
 
     small = resize(grey, min(search.side, max(grey.shape)))
@@ -139,24 +150,26 @@ def _propose(cascade: "cv2.CascadeClassifier", grey: Pixels, search: _Search) ->
 def _confirm(
     cascade: "cv2.CascadeClassifier", grey: Pixels, proposals: Iterator[Floats], known: list[Detection]
 ) -> Iterator[Detection]:
-    """Score each proposal that is not part of a face that is already beyond doubt."""
-    settled = [face.box for face in known if face.score > 0.5]
+    """Refine and score each proposal that does not overlap a confident detection."""
+    confident = [face.box for face in known if face.score > 0.5]
     for rough in proposals:
         box = _box(grey, rough)
-        if all(box.overlap(other) < 0.5 for other in settled):
+        if all(box.overlap(other) < 0.5 for other in confident):
             landmarks = refine_landmarks(grey, rough)
             face = Detection(_box(grey, landmarks), landmarks, min(_votes(cascade, grey, landmarks) / _FULL_VOTES, 1))
             if face.score > 0.5:
-                settled.append(face.box)
+                confident.append(face.box)
             yield face
 
 
-def _believable(faces: list[Detection]) -> list[Detection]:
+def _with_enough_votes(faces: list[Detection]) -> list[Detection]:
+    """Keep the best detection of each face, if it has enough votes."""
     ranked = suppress_overlaps([face for face in faces if face.score >= _MIN_VOTES / _FULL_VOTES])
     return ranked[:1] + [face for face in ranked[1:] if face.score >= _MIN_VOTES_AFTER_FIRST / _FULL_VOTES]
 
 
 def _votes(cascade: "cv2.CascadeClassifier", grey: Pixels, landmarks: Floats) -> int:
+    """Count the windows in which the cascade detects the aligned face or its mirror image."""
     patch = warp(grey, fit_similarity(landmarks, _CHECK_LANDMARKS), (_CHECK_SIDE, _CHECK_SIDE))
     middle = patch[_CHECK_SIDE // 4 : -_CHECK_SIDE // 4, _CHECK_SIDE // 4 : -_CHECK_SIDE // 4]
     if (contrast := float(middle.std())) < _CHECK_CONTRAST:
@@ -164,8 +177,8 @@ def _votes(cascade: "cv2.CascadeClassifier", grey: Pixels, landmarks: Floats) ->
         patch = stretched.clip(0, 255).astype(np.uint8)
     smallest, largest = _CHECK_WINDOWS
     return sum(
-        len(cascade.detectMultiScale(view, 1.1, 0, minSize=(smallest,) * 2, maxSize=(largest,) * 2))
-        for view in (patch, patch[:, ::-1])
+        len(cascade.detectMultiScale(image, 1.1, 0, minSize=(smallest,) * 2, maxSize=(largest,) * 2))
+        for image in (patch, patch[:, ::-1])
     )
 
 

@@ -15,7 +15,7 @@ from ..arrays import Pixels
 from ..errors import Code, KernelfaceError, is_lack_of_memory
 from . import formats
 from .formats import Limit
-from .pixels import Picture, exif_orientation, peak_of, to_eight_bits, to_picture
+from .pixels import Picture, exif_orientation, peak_value, to_eight_bits, to_picture
 
 # A file's bytes, a Pillow image, or an array: (h, w) grey, or (h, w, channels) in RGB order with any alpha last.
 Decodable = bytes | Image.Image | NDArray[Any]
@@ -40,12 +40,13 @@ _ANY_FILE = Limit("an image", formats.BASELINE.megapixels)
 
 
 def decode(image: Decodable) -> Picture:
+    """Decode any supported image to upright 8-bit pixels of bounded size."""
     if isinstance(image, np.ndarray):
         return to_picture(_from_array(image))
     if isinstance(image, Image.Image):
         if not image.width or not image.height:
             raise KernelfaceError(Code.EMPTY_FILE, "The image has no pixels.")
-        with _naming_failures(image.format or "Pillow"):
+        with _translate_errors(image.format or "Pillow"):
             image.load()  # A PNG's EXIF may follow its pixels.
             return to_picture(image, exif_orientation(image.info.get("exif")))
     if not image:
@@ -53,7 +54,7 @@ def decode(image: Decodable) -> Picture:
     _ANY_FILE.check_bytes(image)
     for name, signature, reader in _FORMATS:
         if signature.match(image):
-            with _naming_failures(name):
+            with _translate_errors(name):
                 return reader(image)
     if _BASE64.match(image):
         raise KernelfaceError(
@@ -78,7 +79,7 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
         return Image.fromarray(samples)
     if samples.dtype.kind in "bi":
         samples = samples.astype(np.float32)
-    peak = peak_of(samples)
+    peak = peak_value(samples)
     if (samples < -peak / 4).any():  # more than resampling undershoots
         raise KernelfaceError(
             Code.UNSUPPORTED_IMAGE, "The array has been centred on zero. Give pixels from 0 to 255, or from 0 to 1."
@@ -87,7 +88,8 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
 
 
 @contextmanager
-def _naming_failures(kind: str) -> Iterator[None]:
+def _translate_errors(kind: str) -> Iterator[None]:
+    """Translate whatever a reader raises into an error that names the format and the cause."""
     try:
         yield
     except KernelfaceError:
@@ -99,15 +101,15 @@ def _naming_failures(kind: str) -> Iterator[None]:
             raise KernelfaceError(
                 Code.OVERLOADED, "There is not enough free memory to read this image. Send a smaller one, or try again."
             ) from error
-        told = isinstance(error, OSError | ValueError | RuntimeError)
-        cause = str(error)[:100].strip() if told else "its header is unreadable"
+        has_message = isinstance(error, OSError | ValueError | RuntimeError)
+        cause = str(error)[:100].strip() if has_message else "its header is unreadable"
         raise KernelfaceError(
             Code.DAMAGED_IMAGE, f"The {kind} image is truncated or damaged ({cause}). Send the original file again."
         ) from error
 
 
 def encode_png(pixels: Pixels) -> bytes:
-    # On photographs, run lengths are both quicker and smaller than a search for matches.
+    # On photographs, run-length coding is both faster and smaller than deflate's search for matches.
     return _encode(pixels, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
 
 

@@ -1,4 +1,4 @@
-"""The detectors' interface, and the choice of a picture's subject."""
+"""The interface of a face detector, the steps that the detectors share, and the choice of a photo's subject."""
 
 from collections.abc import Callable, Sequence
 from math import exp
@@ -10,25 +10,26 @@ from ..arrays import Floats, Pixels
 from .alignment import CROP_LANDMARKS
 from .geometry import Box, fit_similarity, quarter_turns, size_of, transform_scale
 
-# Every clear face is found that is this wide, in pixels and as a share of the picture's long side.
-_SMALLEST_WIDTH, _SMALLEST_SHARE = 40, 1 / 50
+# A detector must find every clear face of at least this width, in pixels and as a fraction of the image's long side.
+_MIN_WIDTH_PIXELS, _MIN_WIDTH_FRACTION = 40, 1 / 50
 _SAME_FACE_OVERLAP = 0.6
 
-Size = tuple[int, int]
+_Size = tuple[int, int]
 
 # Halfway from the centre to an edge, a face counts for 0.6 of its area, and halfway to a corner for 0.4. So a poster
 # in a corner yields to the visitor, while a visitor at the side still outweighs a central face of half their width.
-_FALL_OFF = 2.0
-# A second face with this share of the subject's area may be the one that was meant, however unclear it is.
+_OFF_CENTRE_DECAY = 2.0
+# A second face with this fraction of the subject's area may be the intended person, however unclear it is.
 _RIVAL_AREA = 0.5
-# From the eye to the face's outline, in a crop's pixels.
+# The distance from the eye to the face's outline, in pixels of a crop.
 _CHEEK_WIDTH = 20
 
 
 class Detection(NamedTuple):
-    """`landmarks` is (5, 2): x and y of the eyes, the nose tip and the mouth's corners.
+    """A detected face, with a `score` from 0 to 1.
 
-    Of each pair, the first is on the left once the face is upright. `score` runs from 0 to 1.
+    `landmarks` is (5, 2): x and y of the eyes, the nose tip and the mouth's corners. The first point of each pair is on
+    the left when the face is upright.
     """
 
     box: Box
@@ -39,90 +40,90 @@ class Detection(NamedTuple):
 class Detector(Protocol):
     @property
     def sees_every_crop(self) -> bool:
-        """Whether it sees the face in any usable crop, however tight, so that finding none is proof of none."""
+        """Whether the detector finds the face in any usable crop, however tight, so that no detection means no face."""
         ...
 
     @property
     def enrolment_score(self) -> float:
-        """What it finds with a lower score may be an ear or an animal, and is not enrolled."""
+        """The lowest score that is enrolled. A weaker detection may be an ear or an animal."""
         ...
 
     def allows_crop(self, crop: Pixels) -> bool:
-        """Whether a crop in which it finds no face may hold one all the same, such as a profile."""
+        """Return whether a crop with no detection may still contain a face, such as a profile."""
         ...
 
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
-        """Detect the faces in grey or RGB pixels, in any order and any way up. Safe to call from several threads.
+        """Detect the faces in grey or RGB pixels, at any rotation and in no fixed order. This is thread-safe.
 
-        The upload was `reduction` times as wide as the pixels are.
+        The uploaded image was `reduction` times as wide as `pixels`.
         """
         ...
 
     def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
-        """One quick search of a camera's frame, turned by so many quarters, for faces from `smallest` pixels wide.
+        """Quickly search a video frame, rotated by `turns` quarter turns, for faces at least `smallest` pixels wide.
 
-        Their landmarks are rough, and some are clutter.
+        The landmarks are rough, and some proposals are false positives.
         """
         ...
 
     def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
-        """The proposal as `find` would give it, or None if it is no face."""
+        """Return the proposal as `find` would have detected it, or None if it is not a face."""
         ...
 
 
-def smallest_face(pixels: Pixels, reduction: float) -> float:
-    """The width of the smallest face that must be found."""
-    return max(_SMALLEST_WIDTH / reduction, _SMALLEST_SHARE * max(size_of(pixels)))
+def min_face_width(pixels: Pixels, reduction: float) -> float:
+    """Return the width, in `pixels`, of the smallest face that must be found."""
+    return max(_MIN_WIDTH_PIXELS / reduction, _MIN_WIDTH_FRACTION * max(size_of(pixels)))
 
 
 def rotation_search(search: Callable[[int], list[Detection]], clear_score: float) -> list[Detection]:
-    """`search` turns the picture by so many quarters. It is turned only until a clear face stands upright in it."""
-    as_sent = search(0)
+    """Call `search` with each number of quarter turns, until it finds a clear face that is upright at that rotation."""
+    unrotated = search(0)
     for turns in (0, 2, 1, 3):
-        faces = search(turns) if turns else as_sent
+        faces = search(turns) if turns else unrotated
         if any(face.score >= clear_score and quarter_turns(face.landmarks) == turns for face in faces):
             return faces
-    return as_sent
+    return unrotated
 
 
 def suppress_overlaps(detections: list[Detection]) -> list[Detection]:
-    """The best detection of each face, best first."""
+    """Keep the best detection of each face, in order of score."""
     if len(detections) < 2:
         return detections
     boxes = np.array([detection.box for detection in detections]).reshape(-1, 4)
     scores = np.array([detection.score for detection in detections])
-    return [detections[index] for index in best_of_each_face(scores, boxes[:, :2], boxes[:, 2:])]
+    return [detections[index] for index in non_maximum_suppression(scores, boxes[:, :2], boxes[:, 2:])]
 
 
-def best_of_each_face(scores: Floats, corners: Floats, sizes: Floats) -> list[int]:
-    """Non-maximum suppression. Returns indices, best first. Boxes are given by (n, 2) top left corners and sizes."""
+def non_maximum_suppression(scores: Floats, corners: Floats, sizes: Floats) -> list[int]:
+    """Return the indices of the boxes to keep, best first. `corners` (top left) and `sizes` are (n, 2)."""
     (lefts, tops), (rights, bottoms) = corners.T, (corners + sizes).T
-    least_shared = _SAME_FACE_OVERLAP * sizes[:, 0] * sizes[:, 1]
-    kept, waiting = [], np.ones(len(scores), bool)
+    min_overlap = _SAME_FACE_OVERLAP * sizes[:, 0] * sizes[:, 1]
+    kept, remaining = [], np.ones(len(scores), bool)
     for best in np.argsort(-scores, kind="stable").tolist():
-        if waiting[best]:
+        if remaining[best]:
             kept.append(best)
             widths = np.minimum(rights[best], rights) - np.maximum(lefts[best], lefts)
             heights = np.minimum(bottoms[best], bottoms) - np.maximum(tops[best], tops)
-            waiting &= np.maximum(widths, 0) * heights < np.minimum(least_shared[best], least_shared)
+            remaining &= np.maximum(widths, 0) * heights < np.minimum(min_overlap[best], min_overlap)
     return kept
 
 
-def prominence(box: Box, size: Size) -> float:
-    """A face's area, discounted by its distance from the picture's centre. The subject has the most."""
+def prominence(box: Box, size: _Size) -> float:
+    """Return a face's area, discounted by its distance from the image's centre. The subject is the most prominent."""
     across, down = (2 * box.x + box.width) / size[0] - 1, (2 * box.y + box.height) / size[1] - 1
-    return box.area * exp(-_FALL_OFF * (across**2 + down**2))
+    return box.area * exp(-_OFF_CENTRE_DECAY * (across**2 + down**2))
 
 
 def is_ambiguous(
-    subject: Detection, others: Sequence[Detection], size: Size, can_enrol: Callable[[Detection], bool]
+    subject: Detection, others: Sequence[Detection], size: _Size, can_enrol: Callable[[Detection], bool]
 ) -> bool:
-    """Whether the sender could have meant one of the other faces."""
+    """Return whether one of the other faces, and not the subject, could be the person to enrol."""
     centre = Box(size[0] // 2, size[1] // 2, 1, 1)
-    is_aimed_at = subject.box.shared_area(centre) and not _is_cut_off(subject, size)
+    is_centred = subject.box.shared_area(centre) and not _is_cut_off(subject, size)
 
     def is_rival(other: Detection) -> bool:
-        if is_aimed_at and other.box.area <= subject.box.area and _is_cut_off(other, size):
+        if is_centred and other.box.area <= subject.box.area and _is_cut_off(other, size):
             return False  # a bystander who is partly outside a portrait
         return (
             other.box.area > _RIVAL_AREA * subject.box.area
@@ -133,6 +134,6 @@ def is_ambiguous(
     return any(map(is_rival, others))
 
 
-def _is_cut_off(face: Detection, size: Size) -> bool:
-    room = min(face.landmarks.min(), (size - face.landmarks).min())
-    return room < _CHEEK_WIDTH * transform_scale(fit_similarity(CROP_LANDMARKS, face.landmarks))
+def _is_cut_off(face: Detection, size: _Size) -> bool:
+    margin = min(face.landmarks.min(), (size - face.landmarks).min())
+    return margin < _CHEEK_WIDTH * transform_scale(fit_similarity(CROP_LANDMARKS, face.landmarks))

@@ -1,4 +1,7 @@
-"""A reader for each image format, with its limits."""
+"""A reader for each image format, with limits that bound the time and memory that any file can cost.
+
+A reader raises ValueError, or whatever Pillow raises, for a damaged file. `codec.decode` turns that into a message.
+"""
 
 import io
 import re
@@ -16,22 +19,21 @@ from PIL import Image
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
-from .parallel import about_to_decode
-from .pixels import MAX_EXIF_BYTES, Picture, exif_orientation, peak_of, reduction_for, to_eight_bits, to_picture
+from .pixels import MAX_EXIF_BYTES, Picture, exif_orientation, peak_value, reduction_for, to_eight_bits, to_picture
 
 MAX_IMAGE_BYTES = 64 * 2**20
 # Pillow spends memory on each row as well as on each pixel.
-MAX_SIDE = 65_535
+_MAX_SIDE = 65_535
 
-_MEMORY_AT_THE_LIMIT = 500 * 2**20
-_LARGE_SHARE = 0.25
+_PEAK_BYTES_AT_LIMIT = 500 * 2**20
+_NEAR_LIMIT_FRACTION = 0.25
 _one_large_image = threading.Lock()
 # Enough for a PNG with a chunk for each row, or a TIFF with a strip for each.
 _MAX_READS = 300_000
 
+# JPEG
 _MAX_SEGMENTS = 5_000
 _MAX_TABLE_BYTES = 2**16
-
 _SCAN, _END, _EXIF = 0xDA, 0xD9, 0xE1
 _SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1), (0xC2, 0xCA)
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -41,21 +43,24 @@ _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _END_MARKER = b"\xff\xd9"
 _ONE_BITS = b"\xff\x00"
 
+# PNG
 _MAX_CHUNKS = 100_000
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 # Adam7's passes: the first column and row, and the steps between them.
 _INTERLACED = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 _EXIF_AS_TEXT = b"Raw profile type exif\0"
-_STEP = 2**14  # which inflates to 16 MiB at most
+_INFLATE_STEP_BYTES = 2**14  # which inflates to 16 MiB at most
 
+# PGM and PPM
 _NUMBER = rb"(?:\s++|#[^\r\n]*+)++(\d{1,10})"
-_HEADER = re.compile(rb"P[2356]" + 3 * _NUMBER + rb"\s")
+_NETPBM_HEADER = re.compile(rb"P[2356]" + 3 * _NUMBER + rb"\s")
 _BITMAP_HEADER = re.compile(rb"P[14]" + 2 * _NUMBER + rb"\s")
 _MAX_HEADER_BYTES = 4 * 2**20
 _COMMENT = re.compile(rb"#[^\r\n]*")
 _MAX_COMMENTS = 1_000_000
 _WHITESPACE = b" \t\n\v\f\r"
 
+# TIFF
 _BITS, _PHOTOMETRIC, _DESCRIPTION, _ORIENTATION, _TILE_WIDTH, _TILE_LENGTH = 258, 262, 270, 274, 322, 323
 _FIRST_METADATA_TAG = 700
 _WHITE_IS_ZERO, _BLACK_IS_ZERO = 0, 1
@@ -64,7 +69,7 @@ _MAX_VALUES = 3 * 2**16  # a 16-bit colour map, or a strip for each row of each 
 
 
 class Limit(NamedTuple):
-    """`name` is what a refusal calls the format. `python -m benchmarks.formats` measures the cost at each limit."""
+    """The largest accepted file of one format. `python -m benchmarks.formats` measures the cost at each limit."""
 
     name: str
     megapixels: float
@@ -77,56 +82,80 @@ class Limit(NamedTuple):
             )
 
     def check_size(self, width: int, height: int) -> None:
-        if width * height > self.megapixels * 1e6 or max(width, height) > MAX_SIDE:
+        if width * height > self.megapixels * 1e6 or max(width, height) > _MAX_SIDE:
             raise KernelfaceError(
                 Code.TOO_MANY_PIXELS,
                 f"The image is {width}x{height}. The limit for {self.name} is {self.megapixels:.0f} megapixels, and "
-                f"{MAX_SIDE:,} pixels on a side. Send a smaller one.",
+                f"{_MAX_SIDE:,} pixels on a side. Send a smaller one.",
             )
-        about_to_decode(width, height)
 
     @contextmanager
-    def room_for(self, width: int, height: int) -> Iterator[None]:
-        """Check the size, and let large pictures through one at a time."""
+    def reserve_memory(self, width: int, height: int) -> Iterator[None]:
+        """Check the size, and let only one thread at a time decode an image that is near the limit."""
         self.check_size(width, height)
-        share = width * height / (self.megapixels * 1e6)
-        if share < _LARGE_SHARE:
+        fraction = width * height / (self.megapixels * 1e6)
+        if fraction < _NEAR_LIMIT_FRACTION:
             yield
             return
         with _one_large_image:
-            # Codecs report a failed allocation as damage, so fail here instead. Untouched memory costs nothing.
-            np.empty(int(share * _MEMORY_AT_THE_LIMIT), np.uint8)
+            # Codecs report a failed allocation as a damaged file, so fail here first. Untouched memory costs nothing.
+            np.empty(int(fraction * _PEAK_BYTES_AT_LIMIT), np.uint8)
             yield
 
 
-def too_complex_error(what: str) -> KernelfaceError:
+# A JPEG with a single scan is reduced while it is read. With more scans, libjpeg first holds every coefficient.
+BASELINE = Limit("JPEG", 210)
+PROGRESSIVE = Limit("progressive JPEG", 70, 48)
+UNUSUAL = Limit("arithmetic or lossless JPEG", 13, 8)
+# Each scan is a pass over its components. Encoders write about ten, which is 14 passes in colour.
+_MAX_PIXEL_PASSES = 16 * PROGRESSIVE.megapixels * 1e6
+PNG_LIMIT = Limit("PNG", 70)
+DEEP_PNG_LIMIT = Limit("16-bit colour PNG", 35)
+NETPBM_LIMIT = Limit("PGM or PPM", 70)
+TIFF_LIMIT = Limit("TIFF", 51)
+DEEP_TIFF_LIMIT = Limit("16-bit colour TIFF", 25)
+BMP = Limit("BMP", 70)
+# Pillow expands run lengths in Python, which takes about a second at these limits.
+RUN_LENGTH_BMP = Limit("run-length BMP", 13, 8)
+GIF = Limit("GIF", 70)
+# These codecs hold several copies of the image, and are slow per byte.
+WEBP = Limit("WebP", 27, 32)
+AVIF = Limit("AVIF", 27, 16)
+HEIC = Limit("HEIC", 51, 16)
+
+
+def _too_complex_error(what: str) -> KernelfaceError:
     return KernelfaceError(
         Code.TOO_LARGE, f"The image has {what}, far more than any camera or editor writes. Save it again as a JPEG."
     )
 
 
-class MeteredStream(io.BytesIO):
-    """Pillow parses in Python, a read or two for each piece of a file, so counting reads bounds its time."""
+class _MeteredStream(io.BytesIO):
+    """A stream that allows a limited number of reads, which bounds the time of Pillow's Python parsers."""
 
     _reads = 0
 
     def read(self, size: int | None = -1, /) -> bytes:
         self._reads += 1
         if self._reads > _MAX_READS:
-            raise too_complex_error("a great many small pieces")
+            raise _too_complex_error("a great many small pieces")
         return super().read(size)
 
 
-# A single scan is scaled down while it is read. With more, libjpeg first holds every coefficient.
-BASELINE = Limit("JPEG", 210)
-PROGRESSIVE = Limit("progressive JPEG", 70, 48)
-UNUSUAL = Limit("arithmetic or lossless JPEG", 13, 8)
-# Each scan is a pass over its components. Encoders write about ten, which is 14 passes in colour.
-_MAX_PIXEL_PASSES = 16 * PROGRESSIVE.megapixels * 1e6
+def declared_size(data: bytes) -> tuple[int, int] | None:
+    """Read the width and height of a JPEG, PNG, PGM or PPM without decoding it. Other files give None."""
+    with suppress(ValueError, IndexError, KernelfaceError):  # the format's reader reports the damage
+        if data.startswith(b"\xff\xd8"):
+            return _walk_jpeg_segments(data).size
+    if data.startswith(b"\x89PNG") and data[12:16] == b"IHDR":
+        return int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
+    return (int(header[1]), int(header[2])) if (header := _netpbm_header(data)) else None
 
 
 @dataclass
-class _Layout:
+class _JpegLayout:
+    """The segments of a JPEG file that decoding needs."""
+
     tables: bytearray = field(default_factory=lambda: bytearray(b"\xff\xd8"))
     exif: bytes = b""
     coding: int = 0
@@ -137,37 +166,38 @@ class _Layout:
     ended: bool = False
 
     @property
-    def streams(self) -> bool:
+    def is_single_scan(self) -> bool:
+        """Whether the first scan holds the whole image."""
         return self.coding in _SEQUENTIAL_FRAMES and self.scans[0][0] == len(self.components)
 
 
 def read_jpeg(data: bytes) -> Picture:
     layout = _walk_jpeg_segments(data)
     scans = memoryview(data)[layout.first_scan :]
-    if layout.streams:
+    if layout.is_single_scan:
         BASELINE.check_size(*layout.size)
-        # At an end marker libjpeg paints whatever is missing grey, but without one it reports a shortfall. The padding
-        # feeds its look-ahead of 8 bytes, and forgives a camera that closes its frame a few blocks early.
+        # At an end marker libjpeg silently paints missing rows grey, but without the marker it reports truncation. The
+        # padding feeds its 8-byte look-ahead, and tolerates a camera that ends its frame a few blocks early.
         if data.endswith(_END_MARKER):
-            return _decode(layout, scans[:-2], _ONE_BITS * (8 + layout.size[0]))
-        return _decode(layout, scans, _ONE_BITS * 8)
+            return _decode_jpeg(layout, scans[:-2], _ONE_BITS * (8 + layout.size[0]))
+        return _decode_jpeg(layout, scans, _ONE_BITS * 8)
 
     limit = PROGRESSIVE if layout.coding in (*_SEQUENTIAL_FRAMES, 0xC2) else UNUSUAL
-    if len(layout.components) > 3:  # which take more memory
+    if len(layout.components) > 3:  # CMYK takes more memory
         limit = Limit(f"this kind of {limit.name}", limit.megapixels / 2, limit.mebibytes // 2)
     limit.check_bytes(data)
     limit.check_size(*layout.size)
     if sum(scan[0] for scan in layout.scans) * layout.size[0] * layout.size[1] > _MAX_PIXEL_PASSES:
-        raise too_complex_error(f"{len(layout.scans)} scans")
-    # A progressive picture's last scan adds only the finest detail, so it does not matter whether that scan is whole.
+        raise _too_complex_error(f"{len(layout.scans)} scans")
+    # The last scan of a progressive JPEG adds only the finest detail, so it may be incomplete.
     if not layout.ended and not (layout.coding in _PROGRESSIVE_FRAMES and _has_every_scan(layout)):
         raise ValueError("it ends before its last scan does")
-    with limit.room_for(*layout.size):
-        return _decode(layout, scans, _END_MARKER)
+    with limit.reserve_memory(*layout.size):
+        return _decode_jpeg(layout, scans, _END_MARKER)
 
 
-def _walk_jpeg_segments(data: bytes) -> _Layout:
-    layout, position = _Layout(), 2
+def _walk_jpeg_segments(data: bytes) -> _JpegLayout:
+    layout, position = _JpegLayout(), 2
     for _ in range(_MAX_SEGMENTS):
         if not (found := _MARKER.search(data, position)) or (marker := found[0][1]) == _END:
             if not layout.scans:
@@ -180,7 +210,7 @@ def _walk_jpeg_segments(data: bytes) -> _Layout:
         if marker == _SCAN:
             layout.first_scan = layout.first_scan or start
             layout.scans.append(content)
-            if layout.streams:
+            if layout.is_single_scan:
                 return layout
         elif marker == _EXIF and content.startswith(b"Exif\0"):
             layout.exif = layout.exif or content
@@ -191,11 +221,11 @@ def _walk_jpeg_segments(data: bytes) -> _Layout:
             if len(layout.tables) > _MAX_TABLE_BYTES:
                 break
             layout.tables += data[start:position]
-    raise too_complex_error("thousands of segments or tables")
+    raise _too_complex_error("thousands of segments or tables")
 
 
-def _has_every_scan(layout: _Layout) -> bool:
-    """Whether a progressive file has a scan for the last bit of each coefficient of each component."""
+def _has_every_scan(layout: _JpegLayout) -> bool:
+    """Return whether a progressive JPEG has a scan for the last bit of each coefficient of each component."""
     sent = set()
     for scan in layout.scans:
         first, last, bits = scan[-3:]
@@ -204,20 +234,16 @@ def _has_every_scan(layout: _Layout) -> bool:
     return len(sent) >= 64 * len(layout.components)
 
 
-def _decode(layout: _Layout, scans: memoryview, ending: bytes) -> Picture:
+def _decode_jpeg(layout: _JpegLayout, scans: memoryview, ending: bytes) -> Picture:
     from PIL.JpegImagePlugin import JpegImageFile
 
     data = b"".join([layout.tables, scans, ending])
     image = JpegImageFile(io.BytesIO(data))
-    image.decodermaxblock = len(data)  # fed in pieces, libjpeg starts a long run of padding again with each
+    image.decodermaxblock = len(data)  # with smaller blocks, libjpeg rescans long padding for each block
     width, height = layout.size
     if (reduction := reduction_for(width, height)) > 1 and layout.coding in (*_SEQUENTIAL_FRAMES, *_PROGRESSIVE_FRAMES):
         image.draft(None, (max(width // reduction, 1), max(height // reduction, 1)))
     return to_picture(image, exif_orientation(layout.exif), layout.size)
-
-
-PNG_LIMIT = Limit("PNG", 70)
-DEEP_PNG_LIMIT = Limit("16-bit colour PNG", 35)
 
 
 def read_png(data: bytes) -> Picture:
@@ -226,18 +252,18 @@ def read_png(data: bytes) -> Picture:
     chunks, rows = _walk_png_chunks(data)
     width, height, depth, colour, interlaced = struct.unpack_from(">IIBB2x?", chunks[b"IHDR"], 8)
     bits = depth * _CHANNELS.get(colour, 1)
-    with (DEEP_PNG_LIMIT if bits > 32 else PNG_LIMIT).room_for(width, height):
+    with (DEEP_PNG_LIMIT if bits > 32 else PNG_LIMIT).reserve_memory(width, height):
         header = [chunks[name] for name in (b"IHDR", b"PLTE", b"tRNS") if name in chunks]
-        image = PngImageFile(MeteredStream(b"".join([data[:8], *header, *rows])))
+        image = PngImageFile(_MeteredStream(b"".join([data[:8], *header, *rows])))
         image.load()
-        # Pillow stops quietly where the data does, and leaves the remaining rows zero.
+        # Pillow stops silently where the data ends, and leaves the remaining rows zero.
         if interlaced or not np.frombuffer(image.crop((0, height - 1, width, height)).tobytes(), np.uint8).any():
-            _check_whole(rows, _raster_bytes(width, height, bits, interlaced))
-        return to_picture(image, exif_orientation(_exif(chunks)))
+            _check_png_complete(rows, _raster_bytes(width, height, bits, interlaced))
+        return to_picture(image, exif_orientation(_png_exif(chunks)))
 
 
 def _walk_png_chunks(data: bytes) -> tuple[dict[bytes, memoryview], list[memoryview]]:
-    """The first chunk of each kind, and all those of pixel data. Each has its length, name and checksum."""
+    """Return the first chunk of each type, and all IDAT chunks. Each includes its length, name and checksum."""
     chunks: dict[bytes, memoryview] = {}
     rows: list[memoryview] = []
     view, start = memoryview(data), 8
@@ -253,13 +279,13 @@ def _walk_png_chunks(data: bytes) -> tuple[dict[bytes, memoryview], list[memoryv
         elif name not in (b"tEXt", b"zTXt") or data.startswith(_EXIF_AS_TEXT, start + 8):
             chunks.setdefault(name, chunk)
         start += len(chunk)
-    raise too_complex_error(f"over {_MAX_CHUNKS:,} chunks")
+    raise _too_complex_error(f"over {_MAX_CHUNKS:,} chunks")
 
 
-def _exif(chunks: dict[bytes, memoryview]) -> bytes | None:
+def _png_exif(chunks: dict[bytes, memoryview]) -> bytes | None:
     if b"eXIf" in chunks:
         return bytes(chunks[b"eXIf"][8:-4])
-    # Before PNG had a chunk for it, ImageMagick and ExifTool wrote it as three lines of heading and then hex.
+    # Before PNG had an EXIF chunk, ImageMagick and ExifTool wrote a text chunk: three header lines, then hex.
     if chunk := chunks.get(b"zTXt") or chunks.get(b"tEXt"):
         text = bytes(chunk[8 + len(_EXIF_AS_TEXT) : -4][:MAX_EXIF_BYTES])
         with suppress(zlib.error, ValueError):
@@ -275,11 +301,12 @@ def _raster_bytes(width: int, height: int, bits: int, interlaced: bool) -> int:
     return sum(rows * (1 + (columns * bits + 7) // 8) for columns, rows in shapes if columns)
 
 
-def _check_whole(rows: list[memoryview], expected: int) -> None:
+def _check_png_complete(rows: list[memoryview], expected: int) -> None:
+    """Raise unless the IDAT chunks inflate to at least `expected` bytes."""
     inflater = zlib.decompressobj()
     for content in (chunk[8 : 8 + int.from_bytes(chunk[:4])] for chunk in rows):
-        for start in range(0, len(content), _STEP):
-            expected -= len(inflater.decompress(content[start : start + _STEP], expected))
+        for start in range(0, len(content), _INFLATE_STEP_BYTES):
+            expected -= len(inflater.decompress(content[start : start + _INFLATE_STEP_BYTES], expected))
             if not expected:
                 return
             if inflater.eof:
@@ -287,25 +314,21 @@ def _check_whole(rows: list[memoryview], expected: int) -> None:
     raise ValueError("some of its rows are missing")
 
 
-NETPBM_LIMIT = Limit("PGM or PPM", 70)
-
-
 def read_netpbm(data: bytes) -> Picture:
-    kind = data[1:2]
-    header = (_BITMAP_HEADER if kind in b"14" else _HEADER).match(data, 0, _MAX_HEADER_BYTES)
+    kind, header = data[1:2], _netpbm_header(data)
     width, height, white, *_ = (*map(int, header.groups()), 1) if header else (0, 0, 0)
     if not (header and width and height and 0 < white < 65536):
         raise ValueError("its header is unreadable")
     shape = (height, width, 3) if kind in b"36" else (height, width)
     count, start = width * height * (3 if kind in b"36" else 1), header.end()
-    with NETPBM_LIMIT.room_for(width, height):
+    with NETPBM_LIMIT.reserve_memory(width, height):
         if kind in b"123":
-            samples = _read_text(data[start:], count, spaced=kind != b"1")
+            samples = _read_ascii_raster(data[start:], count, spaced=kind != b"1")
         elif kind == b"4":
-            packed = _read_binary(data, start, (width + 7) // 8 * height, "u1")
+            packed = _read_binary_raster(data, start, (width + 7) // 8 * height, "u1")
             samples = np.unpackbits(packed.reshape(height, -1), axis=1, count=width)
         else:
-            samples = _read_binary(data, start, count, "u1" if white < 256 else ">u2")
+            samples = _read_binary_raster(data, start, count, "u1" if white < 256 else ">u2")
         pixels = _scaled(samples, white).reshape(shape)
         if kind in b"14":
             pixels = ~pixels
@@ -314,7 +337,11 @@ def read_netpbm(data: bytes) -> Picture:
     return Picture(pixels, width, height)
 
 
-def _read_text(raster: bytes, count: int, *, spaced: bool) -> NDArray[Any]:
+def _netpbm_header(data: bytes) -> re.Match[bytes] | None:
+    return (_BITMAP_HEADER if data[1:2] in b"14" else _NETPBM_HEADER).match(data, 0, _MAX_HEADER_BYTES)
+
+
+def _read_ascii_raster(raster: bytes, count: int, *, spaced: bool) -> NDArray[Any]:
     raster = _COMMENT.sub(b"", raster, _MAX_COMMENTS).strip()
     if raster.translate(None, b"0123456789" + _WHITESPACE):
         raise ValueError("it has something other than numbers among its pixels")
@@ -328,24 +355,25 @@ def _read_text(raster: bytes, count: int, *, spaced: bool) -> NDArray[Any]:
     return samples[:count]
 
 
-def _read_binary(data: bytes, start: int, count: int, sample: str) -> NDArray[Any]:
-    _check_intact(data, start, start + count * np.dtype(sample).itemsize)
+def _read_binary_raster(data: bytes, start: int, count: int, sample: str) -> NDArray[Any]:
+    _check_raster_intact(data, start, start + count * np.dtype(sample).itemsize)
     return np.frombuffer(data, sample, count, start)
 
 
 def _scaled(samples: NDArray[Any], white: int) -> Pixels:
     if white == 255 and samples.dtype == np.uint8:
         return samples
-    # As in a PNG, the greatest white may only be the size of the container.
-    if white == 65535 and (peak := peak_of(samples)) < 2**12:
+    # As in a PNG, a maximum of 65535 may only give the size of the container, and not the camera's bit depth.
+    if white == 65535 and (peak := peak_value(samples)) < 2**12:
         return to_eight_bits(samples, peak)
     levels = np.minimum(np.arange(65536) * 255 / white, 255)
     return np.rint(levels).astype(np.uint8)[samples]
 
 
-def _check_intact(data: bytes, start: int, end: int) -> None:
-    # An intact header ends in one whitespace byte. A lone CR there is legal, so a raster that
-    # starts with LF is suspect only with a second sign.
+def _check_raster_intact(data: bytes, start: int, end: int) -> None:
+    """Raise if the raster is truncated, or was shifted by a conversion of line endings."""
+    # An intact header ends in one whitespace byte. A lone CR is legal there, so a raster that starts with LF counts as
+    # converted only if there is further evidence.
     header_converted = data[start - 1 : start + 1] == b"\r\n" and (len(data) > end or b"\r\n" in data[:start])
     # Surplus bytes alone may be a final newline or a second image. Conversion leaves no bare LF.
     raster_converted = (
@@ -368,31 +396,27 @@ def _check_intact(data: bytes, start: int, end: int) -> None:
         )
 
 
-TIFF_LIMIT = Limit("TIFF", 51)
-DEEP_TIFF_LIMIT = Limit("16-bit colour TIFF", 25)
-
-
 def read_tiff(data: bytes) -> Picture:
     from PIL.TiffImagePlugin import TiffImageFile
 
-    data, orientation, inverted = _simplify(data)
-    image = TiffImageFile(MeteredStream(data))
+    data, orientation, inverted = _strip_tiff_metadata(data)
+    image = TiffImageFile(_MeteredStream(data))
     tags = image.tag_v2
     limit = DEEP_TIFF_LIMIT if sum(tags.get(_BITS, ())) > 32 else TIFF_LIMIT
     limit.check_size(tags.get(_TILE_WIDTH, 1), tags.get(_TILE_LENGTH, 1))
     boxes = [tile.extents for tile in image.tile if tile.extents]
     if sum((right - left) * (bottom - top) for left, top, right, bottom in boxes) > 4 * image.width * image.height:
         raise ValueError("its strips overlap")
-    with limit.room_for(*image.size):
+    with limit.reserve_memory(*image.size):
         picture = to_picture(image, orientation)
     return picture._replace(pixels=~picture.pixels) if inverted else picture
 
 
-def _simplify(data: bytes) -> tuple[bytes, int, bool]:
-    """The file with a bare first directory, its orientation, and whether white is zero in it.
+def _strip_tiff_metadata(data: bytes) -> tuple[bytes, int, bool]:
+    """Strip the metadata from a TIFF's first directory. Return the file, its orientation, and whether white is zero.
 
-    Left to itself, Pillow would believe XMP and ignore WhiteIsZero above 8 bits. It would also turn a large picture
-    before reducing it. That gives other pixels, so a repeat would no longer match the stored digest.
+    Otherwise Pillow would trust XMP, ignore WhiteIsZero above 8 bits, and rotate a large image before reducing it. That
+    gives different pixels, so a repeated upload would no longer match its stored digest.
     """
     order = "<" if data.startswith(b"II") else ">"
     big = b"+" in data[2:4]
@@ -410,7 +434,7 @@ def _simplify(data: bytes) -> tuple[bytes, int, bool]:
 
     kept = entries[(entries["tag"] < _FIRST_METADATA_TAG) & ~np.isin(entries["tag"], (_DESCRIPTION, _ORIENTATION))]
     if kept["count"].max(initial=0) > _MAX_VALUES:
-        raise too_complex_error(f"a tag with over {_MAX_VALUES:,} values")
+        raise _too_complex_error(f"a tag with over {_MAX_VALUES:,} values")
     if inverted := value_of(_PHOTOMETRIC) == _WHITE_IS_ZERO:
         black = struct.pack(order + "H", _BLACK_IS_ZERO).ljust(word, b"\0")
         kept[kept["tag"] == _PHOTOMETRIC] = (_PHOTOMETRIC, _SHORT, 1, black)
@@ -419,37 +443,27 @@ def _simplify(data: bytes) -> tuple[bytes, int, bool]:
     return b"".join([view[:start], directory, view[start + len(directory) :]]), value_of(_ORIENTATION) or 1, inverted
 
 
-BMP = Limit("BMP", 70)
-# Pillow expands run lengths in Python, which takes about a second at these limits.
-RUN_LENGTH_BMP = Limit("run-length BMP", 13, 8)
-GIF = Limit("GIF", 70)
-# These codecs hold several copies of the picture, and are slow for each byte.
-WEBP = Limit("WebP", 27, 32)
-AVIF = Limit("AVIF", 27, 16)
-HEIC = Limit("HEIC", 51, 16)
-
-
 def read_bmp(data: bytes) -> Picture:
     from PIL.BmpImagePlugin import BmpImageFile
 
     image = BmpImageFile(io.BytesIO(data))
     limit = RUN_LENGTH_BMP if image.tile[0].codec_name == "bmp_rle" else BMP
     limit.check_bytes(data)
-    return _read(image, limit)
+    return _read_with_pillow(image, limit)
 
 
 def read_gif(data: bytes) -> Picture:
     from PIL.GifImagePlugin import GifImageFile
 
-    return _read(GifImageFile(MeteredStream(data)), GIF)
+    return _read_with_pillow(GifImageFile(_MeteredStream(data)), GIF)
 
 
 def read_webp(data: bytes) -> Picture:
     from PIL.WebPImagePlugin import WebPImageFile
 
     WEBP.check_bytes(data)
-    with WEBP.room_for(*_webp_size(data)):  # Opening it already allocates two canvases.
-        image = WebPImageFile(MeteredStream(data))
+    with WEBP.reserve_memory(*_webp_size(data)):  # Opening it already allocates two canvases.
+        image = WebPImageFile(_MeteredStream(data))
         return to_picture(image, exif_orientation(image.info.get("exif")))
 
 
@@ -457,7 +471,7 @@ def read_avif(data: bytes) -> Picture:
     from PIL.AvifImagePlugin import AvifImageFile
 
     AVIF.check_bytes(data)
-    return _read(AvifImageFile(MeteredStream(data)), AVIF)
+    return _read_with_pillow(AvifImageFile(_MeteredStream(data)), AVIF)
 
 
 def read_heic(data: bytes) -> Picture:
@@ -469,16 +483,16 @@ def read_heic(data: bytes) -> Picture:
             "HEIC images need the `heic` extra. Install `kernelface[heic]` on the server, or send a JPEG.",
         ) from error
     HEIC.check_bytes(data)
-    return _read(HeifImageFile(MeteredStream(data)), HEIC)  # type: ignore[no-untyped-call]
+    return _read_with_pillow(HeifImageFile(_MeteredStream(data)), HEIC)  # type: ignore[no-untyped-call]
 
 
-def _read(image: Image.Image, limit: Limit) -> Picture:
-    with limit.room_for(*image.size):
+def _read_with_pillow(image: Image.Image, limit: Limit) -> Picture:
+    with limit.reserve_memory(*image.size):
         return to_picture(image, exif_orientation(image.info.get("exif")))
 
 
 def _webp_size(data: bytes) -> tuple[int, int]:
-    """From the first chunk (RFC 9649), which is extended, lossless or lossy."""
+    """Read the size from the first chunk (RFC 9649), which is extended, lossless or lossy."""
     if data[12:16] == b"VP8X":
         return int.from_bytes(data[24:27], "little") + 1, int.from_bytes(data[27:30], "little") + 1
     if data[12:16] == b"VP8L":

@@ -1,4 +1,4 @@
-"""Boxes, and the similarity transforms that carry one set of landmarks to another."""
+"""Boxes, similarity transforms and image warps."""
 
 from math import atan2, hypot, pi
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats, Pixels
 
-_MAX_FINENESS = 6
+_MAX_SUPERSAMPLING = 6
 
 
 class Box(NamedTuple):
@@ -19,7 +19,7 @@ class Box(NamedTuple):
 
     @classmethod
     def within(cls, size: tuple[int, int], x: float, y: float, width: float, height: float) -> "Box":
-        """The rectangle in whole pixels, clipped to an image of `size` (width, height) and never empty."""
+        """Round a rectangle to whole pixels and clip it to an image of `size` (width, height). It is never empty."""
         left, top = min(max(round(x), 0), size[0] - 1), min(max(round(y), 0), size[1] - 1)
         right, bottom = min(round(x + width), size[0]), min(round(y + height), size[1])
         return cls(left, top, max(right - left, 1), max(bottom - top, 1))
@@ -29,16 +29,16 @@ class Box(NamedTuple):
         return self.width * self.height
 
     def rescaled(self, old: tuple[int, int], new: tuple[int, int]) -> "Box":
-        """The same part of an image whose size changes from `old` to `new`."""
+        """Return the same part of the image after its size changes from `old` to `new`."""
         across, down = new[0] / old[0], new[1] / old[1]
         return Box.within(new, self.x * across, self.y * down, self.width * across, self.height * down)
 
     def overlap(self, other: "Box") -> float:
-        """The share of the smaller box that the other covers."""
+        """Return the intersection as a fraction of the smaller box."""
         return self.shared_area(other) / min(self.area, other.area)
 
     def likeness(self, other: "Box") -> float:
-        """The share of the larger box that the other covers."""
+        """Return the intersection as a fraction of the larger box."""
         return self.shared_area(other) / max(self.area, other.area)
 
     def shared_area(self, other: "Box") -> int:
@@ -47,19 +47,19 @@ class Box(NamedTuple):
         return max(width, 0) * max(height, 0)
 
     def moved(self, transform: Floats) -> "Box":
-        """After a shift and whole quarter turns."""
-        corners = transform_points(np.array([[0, 0], [self.width - 1, self.height - 1]]) + self[:2], transform).astype(
-            int
-        )
+        """Apply a transform that consists of a translation and whole quarter turns."""
+        corners = np.array([[0, 0], [self.width - 1, self.height - 1]]) + self[:2]
+        corners = transform_points(corners, transform).astype(int)
         return Box(*corners.min(axis=0).tolist(), *(np.ptp(corners, axis=0) + 1).tolist())
 
 
 def size_of(pixels: Pixels) -> tuple[int, int]:
+    """Return (width, height)."""
     return pixels.shape[1], pixels.shape[0]
 
 
 def fit_similarity(source: Floats, target: Floats) -> Floats:
-    """The (2, 3) turn, zoom and shift that carries (n, 2) points closest to `target`, by least squares."""
+    """Fit the (2, 3) rotation, scale and translation that maps (n, 2) points to `target`, by least squares."""
     # As complex numbers, the transform is z -> factor * z + shift.
     # For five points, Python's own numbers are several times quicker than arrays.
     old, new = ([complex(x, y) for x, y in points.tolist()] for points in (source, target))
@@ -83,13 +83,13 @@ def inverse_transform_points(points: Floats, transform: Floats) -> Floats:
 
 
 def quarter_turns(landmarks: Floats) -> int:
-    """How many quarter turns anticlockwise bring the face nearest to upright."""
+    """Return the number of anticlockwise quarter turns that brings the face nearest to upright."""
     across, down = (landmarks[3] + landmarks[4] - landmarks[0] - landmarks[1]).tolist()
     return round(atan2(-across, down) / (pi / 2)) % 4
 
 
 def turn(pixels: Pixels, turns: int) -> tuple[Pixels, Floats]:
-    """The picture after quarter turns anticlockwise, and the transform that takes its points along."""
+    """Rotate an image by anticlockwise quarter turns. Also return the transform that maps its points."""
     right, bottom = pixels.shape[1] - 1, pixels.shape[0] - 1
     transforms = (
         [[1, 0, 0], [0, 1, 0]],
@@ -112,24 +112,27 @@ def resize(pixels: Pixels, longest: int) -> Pixels:
 
 
 def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_network: bool = False) -> Pixels:
-    """Resample under a similarity transform, without aliasing.
+    """Resample an image under a similarity transform, without aliasing.
 
-    Beyond the picture its edge repeats. For a network it is black there, as in training, since streaks mislead it.
+    Outside the image, its edge pixels repeat. With `for_network` that area is black, as in the networks' training data,
+    because streaks mislead them.
     """
     from .opencv import cv2
 
-    zoom = transform_scale(transform)
-    # Interpolation alone skips pixels when it shrinks, so sample finely and then average.
-    fineness = min(max(round(1 / zoom), 1), _MAX_FINENESS)
-    fine = transform * fineness
-    fine[:, 2] += (fineness - 1) / 2
+    scale = transform_scale(transform)
+    # Interpolation alone skips pixels when it shrinks an image, so supersample and then average.
+    supersampling = min(max(round(1 / scale), 1), _MAX_SUPERSAMPLING)
+    fine = transform * supersampling
+    fine[:, 2] += (supersampling - 1) / 2
     border = cv2.BORDER_CONSTANT if for_network else cv2.BORDER_REPLICATE
-    sampled = cv2.warpAffine(pixels, fine, (size[0] * fineness, size[1] * fineness), borderMode=border)
-    return np.asarray(cv2.resize(sampled, size, interpolation=cv2.INTER_AREA) if fineness > 1 else sampled, np.uint8)
+    sampled = cv2.warpAffine(pixels, fine, (size[0] * supersampling, size[1] * supersampling), borderMode=border)
+    return np.asarray(
+        cv2.resize(sampled, size, interpolation=cv2.INTER_AREA) if supersampling > 1 else sampled, np.uint8
+    )
 
 
-def beyond_edge(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> NDArray[np.bool_] | None:
-    """Which pixels of a warp lie outside the picture, or None if none do."""
+def outside_mask(pixels: Pixels, transform: Floats, size: tuple[int, int]) -> NDArray[np.bool_] | None:
+    """Return a mask of the warped pixels that lie outside the image, or None if there are none."""
     corners = inverse_transform_points(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * size, transform)
     if corners.min() >= 0 and (corners < size_of(pixels)).all():
         return None

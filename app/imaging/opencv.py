@@ -1,7 +1,7 @@
-"""OpenCV. Import it from here, and inside functions: a service of crops never pays for it.
+"""OpenCV. Import it from here, and inside functions, so that a gallery of crops never loads it.
 
-While `cv2` loads, it puts another module under its own name for a moment, and a second thread may get that one.
-Threads that import this module wait for the first to finish.
+While `cv2` loads, it briefly puts another module under its own name, which a second thread could receive. Threads that
+import this module wait for the first import to finish.
 """
 
 import cv2

@@ -5,53 +5,36 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
 from functools import cache
+from math import prod
 from typing import Generic, TypeVar
 
 from ..process import usable_cores
+from .formats import declared_size
 
 T = TypeVar("T")
 
-LARGE_PIXELS = 2_100_000  # more than a 1080p frame
-_THREADS = 3
-
-_only_small: ContextVar[bool] = ContextVar("only_small", default=False)
-
-# Each thread may hold a decoded photo, so a large machine's cores are not all worth their memory.
+# Each thread may hold a decoded photo, so using every core of a large machine would cost too much memory.
 _MAX_THREADS = 16
+_LARGE_IMAGE_PIXELS = 2_100_000  # just over a 1080p frame
+_LARGE_IMAGE_THREADS = 3
 
 
-# Keep large photos to a few threads, however many cores there are.
-#
-# Each takes some 60 MB while it is worked on, which the allocator then keeps for that thread. So making threads take
-# turns would not do.
+def run_by_size(image: object, task: Callable[[], T]) -> T:
+    """Run a task that decodes `image`: in this thread if the image is small, and otherwise in a small shared pool.
 
-
-class _TooLargeHere(BaseException):
-    """No failure, so it must pass the decoders' handlers."""
-
-
-def with_large_image_limit(task: Callable[[], T]) -> T:
-    """Run a task that is harmless to repeat. If it comes to a large photo, it starts again on one of those threads."""
-    context = copy_context()
-    context.run(_only_small.set, True)
-    try:
-        return context.run(task)
-    except _TooLargeHere:
-        pass
-    return _threads(os.getpid()).submit(task).result()
-
-
-def about_to_decode(width: int, height: int) -> None:
-    if width * height > LARGE_PIXELS and _only_small.get():
-        raise _TooLargeHere
+    A large photo needs about 60 MB, which the allocator then keeps for that thread, so a semaphore would not bound
+    memory. A file whose size is costly to read counts as large. Arrays and Pillow images are already in memory.
+    """
+    if not isinstance(image, bytes) or ((size := declared_size(image)) and prod(size) <= _LARGE_IMAGE_PIXELS):
+        return task()
+    return _large_image_pool(os.getpid()).submit(task).result()
 
 
 @cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """A forked process does not inherit them."""
-    return ThreadPoolExecutor(_THREADS, "large")
+def _large_image_pool(process_id: int) -> ThreadPoolExecutor:
+    """Return this process's pool. A forked process does not inherit threads, so it needs its own."""
+    return ThreadPoolExecutor(_LARGE_IMAGE_THREADS, "large")
 
 
 def picture_threads() -> int:
@@ -59,12 +42,12 @@ def picture_threads() -> int:
 
 
 def in_parallel(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
-    """Results come in order. `tasks` is drawn on in the caller's thread, a little ahead. A task may start twice."""
+    """Run tasks on all cores, and yield their results in order. `tasks` is read slightly ahead, in this thread."""
     count = picture_threads()
-    with ThreadPoolExecutor(count, "describe") as threads:
+    with ThreadPoolExecutor(count, "extract") as threads:
         running: deque[Future[T]] = deque()
         for task in tasks:
-            running.append(threads.submit(with_large_image_limit, task))
+            running.append(threads.submit(task))
             if len(running) > 2 * count:
                 yield running.popleft().result()
         while running:
@@ -72,7 +55,7 @@ def in_parallel(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
 
 
 class InstancePool(Generic[T]):
-    """Lends each object to one thread at a time, and makes another only when all are lent."""
+    """A pool of objects that are not thread-safe. It creates another object only when all of them are in use."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make

@@ -1,7 +1,7 @@
-"""The photo check: whether a face in a camera's frames looks live, or like a picture that is held up.
+"""The photo check, which judges whether a face in a camera's frames is live or a picture that someone holds up.
 
-Minivision's two MiniFASNet networks see the face with its surroundings, where a print's or a screen's edge shows. So
-it is a deterrent only: a picture that fills the frame usually passes.
+Minivision's two MiniFASNet networks see the face with its surroundings, where the edge of a print or a screen shows.
+The check is therefore only a deterrent: a picture that fills the frame usually passes.
 """
 
 from collections.abc import Sequence
@@ -26,19 +26,20 @@ Reason = Literal["looks_like_picture", Unjudged]
 
 # A visit is judged once, on this many frames.
 FRAMES = 5
-# Fewer vary more, and a single frame can be sent again and again. For each that is lacking, the threshold moves this
-# share of the way to 1, so that one frame needs 0.7 where five need 0.5.
-_STRICTER_EACH = 0.1
+# Fewer frames give a noisier score, and a single frame can be retried. Each missing frame moves the threshold this
+# fraction of the way to 1, so one frame needs 0.7 where five need 0.5.
+_PENALTY_PER_MISSING_FRAME = 0.1
 
-_SIZE, _LIVE_CLASS = (80, 80), 1
-_ENLARGEMENTS = (2.7, 4.0)  # of the face's box, for each network
-_SMALLEST_FACE = 48  # pixels
-# Prints begin to pass in frames that are darker than this. It is the level of the surroundings' highlights, since the
-# face's own mean would call dark skin in good light a dark frame.
-_LEAST_LIGHT, _HIGHLIGHT_PERCENTILE = 48, 95
-# In grey levels, across the line that a single hue would lie on. Webcam frames have 8 or more, and grey ones under 1.
-_LEAST_COLOUR = 1.5
-_CLIPPED = 250
+_INPUT_SIZE, _LIVE_CLASS = (80, 80), 1
+_ENLARGEMENTS = (2.7, 4.0)  # each network's patch, as a multiple of the face's size
+_MIN_FACE_SIDE = 48  # pixels
+# Prints begin to pass in frames darker than this grey level. It is measured on the highlights of the surroundings,
+# because the mean of the face would treat dark skin in good light as a dark frame.
+_MIN_HIGHLIGHT_LEVEL, _HIGHLIGHT_PERCENTILE = 48, 95
+# The standard deviation, in grey levels, of the colours' second principal component. Webcam frames have 8 or more, and
+# grey frames less than 1.
+_MIN_COLOUR_SPREAD = 1.5
+_CLIPPED_LEVEL = 250
 
 
 class Verdict(NamedTuple):
@@ -48,7 +49,7 @@ class Verdict(NamedTuple):
 
 
 class PhotoNetworks:
-    """They load on first need, and are looked for until they are there. Threads share them."""
+    """The two networks, shared by all threads. They load on first use, so their files may arrive after start-up."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders, self._loading = folders, Lock()
@@ -56,21 +57,22 @@ class PhotoNetworks:
 
     @property
     def fault(self) -> KernelfaceError | None:
+        """The error to report while the networks' files are missing or damaged."""
         if self._networks or not (files := missing_weights(PHOTO_CHECK, self._folders)):
             return None
         error = explain_missing(files[0], self._folders, "kernelface weights pull --photo-check")
         return KernelfaceError(Code.PHOTO_CHECK_UNAVAILABLE, f"The photo check needs its networks. {error.detail}")
 
     def score(self, face: Face) -> float | Unjudged:
-        """The face must still have its pixels."""
+        """Score one frame from 0 (a picture) to 1 (live), or say why it cannot be judged. The face needs its pixels."""
         if self.fault:
             return "networks_missing"
         if face.box is None:
             return "no_surroundings"
-        if _side(face) < _SMALLEST_FACE:
+        if _side(face) < _MIN_FACE_SIDE:
             return "too_small"
         patches = [_patch(face, enlargement) for enlargement in _ENLARGEMENTS]
-        if np.percentile(patches[-1], _HIGHLIGHT_PERCENTILE) < _LEAST_LIGHT:
+        if np.percentile(patches[-1], _HIGHLIGHT_PERCENTILE) < _MIN_HIGHLIGHT_LEVEL:
             return "too_dark"
         if not _has_colour(patches[-1]):
             return "grey"
@@ -85,7 +87,7 @@ class PhotoNetworks:
             if not self._networks:
                 paths = [path for file in PHOTO_CHECK if (path := locate(file, self._folders))]
                 self._networks = [
-                    Network(to_onnx(layers.read_text("ascii"), numbers.read_bytes(), _SIZE))
+                    Network(to_onnx(layers.read_text("ascii"), numbers.read_bytes(), _INPUT_SIZE))
                     for layers, numbers in (paths[:2], paths[2:])
                 ]
         return self._networks
@@ -93,7 +95,7 @@ class PhotoNetworks:
 
 @dataclass(frozen=True)
 class PhotoCheck:
-    """As one gallery has set it."""
+    """The photo check with one gallery's settings."""
 
     networks: PhotoNetworks
     refuses: bool
@@ -103,25 +105,25 @@ class PhotoCheck:
         return replace(face, photo_scores=(self.networks.score(face),))
 
     def verdict(self, face: Face | None) -> Verdict:
-        """On all the face's frames together. An ear alone has no face."""
+        """Judge all of the face's frames together. `face` is None for a probe that has only an ear."""
         frames = face.photo_scores if face and face.photo_scores else ("no_surroundings",)
         if not (scores := [score for score in frames if not isinstance(score, str)]):
             reason = max((reason for reason in frames if isinstance(reason, str)), key=frames.count)
             return Verdict("refused" if self.refuses else "not_judged", reason, None)
         score = sum(scores) / len(scores)
-        if score >= self.threshold + (1 - self.threshold) * _STRICTER_EACH * max(FRAMES - len(scores), 0):
+        if score >= self.threshold + (1 - self.threshold) * _PENALTY_PER_MISSING_FRAME * max(FRAMES - len(scores), 0):
             return Verdict("passed", None, score)
         return Verdict("refused" if self.refuses else "marked", "looks_like_picture", score)
 
 
 def _side(face: Face) -> float:
-    """Of a square with the box's area, in the face's own pixels."""
+    """Return the side of a square with the area of the face's box, in pixels of the decoded image."""
     assert face.box
     return face.box.area**0.5 / face.reduction
 
 
 def _patch(face: Face, enlargement: float) -> Pixels:
-    """An upright square around the face, shrunk and shifted as needed to stay inside the frame."""
+    """Cut an upright square around the face, shrunk and shifted as needed to stay inside the frame."""
     from .opencv import cv2
 
     assert face.box and face.landmarks is not None
@@ -129,13 +131,13 @@ def _patch(face: Face, enlargement: float) -> Pixels:
     side = min(int(enlargement * _side(face)), *size_of(pixels))
     centre = np.array([x + width / 2, y + height / 2]) / face.reduction
     left, top = np.clip(centre - side / 2, 0, np.subtract(size_of(pixels), side)).astype(int)
-    patch = np.asarray(cv2.resize(pixels[top : top + side, left : left + side], _SIZE), np.uint8)
+    patch = np.asarray(cv2.resize(pixels[top : top + side, left : left + side], _INPUT_SIZE), np.uint8)
     return np.rot90(patch, quarter_turns(face.landmarks))
 
 
 def _has_colour(patch: Pixels) -> bool:
-    """An infrared camera's frames are often tinted. Their colours still lie on one line, except where they clip."""
+    """Tell colour from grey. An infrared frame is often tinted, but its unclipped colours still lie on one line."""
     if patch.ndim == 2:
         return False
-    colours = patch[patch.max(axis=2) < _CLIPPED]
-    return len(colours) > 1 and bool(np.linalg.eigvalsh(np.cov(colours.T))[1] >= _LEAST_COLOUR**2)
+    colours = patch[patch.max(axis=2) < _CLIPPED_LEVEL]
+    return len(colours) > 1 and bool(np.linalg.eigvalsh(np.cov(colours.T))[1] >= _MIN_COLOUR_SPREAD**2)

@@ -1,4 +1,4 @@
-"""What is stored of an enrolled image: its one face, if that is safe to enrol."""
+"""Choose the face in an enrolment image, check that it is safe to enrol, and reduce it to the sample that is stored."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -27,27 +27,26 @@ from .face import (
     box_in_upload,
     detect,
     has_crop_size,
-    is_blurred,
     is_crop,
-    is_featureless,
-    is_streaked,
     no_face_error,
     read_ear,
 )
 from .geometry import Box, fit_similarity, quarter_turns, size_of, transform_scale
+from .parallel import run_by_size
 from .pixels import Picture, to_grey
+from .quality import has_motion_blur, is_blurred, is_featureless
 
-# The least width, in pixels, of what is enlarged to an enrolled crop.
-MIN_FACE_WIDTH = 46
-# Crops are upright or square, and cameras' frames are 5:4 or wider.
-_FRAME_SHAPE = 1.2
+# The minimum width, in pixels, of the area that is enlarged to an enrolled crop.
+_MIN_FACE_WIDTH = 46
+# Crops are portrait or square, while camera frames have an aspect ratio of 5:4 or wider.
+_MIN_FRAME_ASPECT = 1.2
 
-Point = tuple[float, float]  # x and y in the upright upload, as boxes are
+Point = tuple[float, float]  # x and y in the upright upload, like a face's box
 PictureWarningCode = Literal["other_faces", "motion_blur"]
 
 
 class PictureWarning(NamedTuple):
-    """A reason to look again at a picture that is enrolled all the same."""
+    """A reason to review an image that was nevertheless enrolled."""
 
     code: PictureWarningCode
     detail: str
@@ -62,9 +61,11 @@ _MOTION_BLUR = PictureWarning(
 
 @dataclass(frozen=True)
 class Sample:
-    digest: str  # the SHA-256 of the image's decoded pixels, and of which face this is unless it is the subject
+    """The stored form of one enrolled image."""
+
+    digest: str  # the SHA-256 of the decoded pixels, plus the face's index if it is not the subject
     crop: bytes  # a 92x112 grey PNG
-    region: bytes | None  # a JPEG around the face; None when the crop says everything
+    region: bytes | None  # a JPEG around the face; None if it would hold nothing more than the crop
     box: Box | None  # the face in the region; None for a crop
     ear: bytes | None = None  # a 92x112 grey PNG
     warnings: tuple[PictureWarning, ...] = field(default=(), compare=False)  # about the upload, and not stored
@@ -85,12 +86,17 @@ def take_sample(
     point: Point | None = None,
     only_face: bool = False,
 ) -> Sample:
-    """Take the face at `point`, or else the subject. Where that would be a guess or unsafe, the error says why.
+    """Make a sample of the face at `point`, or else of the subject. Raises if the choice is ambiguous or unsafe.
 
-    With `only_face`, any second face is an error. That suits a caller who cannot be given a warning.
+    With `only_face`, any second face is an error. That suits a caller that cannot receive warnings.
     """
-    picture = decode(data)
-    pixels = _without_false_colour(picture.pixels)
+    return run_by_size(data, lambda: _take_sample(decode(data), detector, ear, point, cropped, only_face))
+
+
+def _take_sample(
+    picture: Picture, detector: Detector, ear: Decodable | None, point: Point | None, cropped: bool, only_face: bool
+) -> Sample:
+    pixels = _grey_if_colourless(picture.pixels)
     found = [] if has_crop_size(picture) and not detector.sees_every_crop else detect(picture, detector)
     boxes = [box_in_upload(face, picture) for face in found]
     chosen, warnings = 0, []
@@ -98,8 +104,8 @@ def take_sample(
         chosen = _index_at(point, boxes)
     elif len(found) > 1:
         if only_face or is_ambiguous(found[0], found[1:], size_of(pixels), partial(_can_enrol, pixels, detector)):
-            raise _several_faces(boxes)
-        warnings.append(_other_faces(boxes))
+            raise _several_faces_error(boxes)
+        warnings.append(_other_faces_warning(boxes))
     region: Pixels | None
     if is_crop(picture, found[chosen:], declared=cropped):
         crop, box = _usable_crop(picture, detector, seen=bool(found)), None
@@ -110,17 +116,17 @@ def take_sample(
         region, box = cut_region(pixels, face.box, quarter_turns(face.landmarks))
     else:
         raise no_face_error(picture)
-    if is_streaked(crop):
+    if has_motion_blur(crop):
         warnings.append(_MOTION_BLUR)
     digest = hashlib.sha256(repr(pixels.shape).encode())
     digest.update(pixels.tobytes())
-    digest.update(f"face {chosen}".encode() if chosen else b"")  # so that a group photo can enrol each of its people
+    digest.update(f"face {chosen}".encode() if chosen else b"")  # a group photo can enrol each of its people
     jpeg = None if region is None else encode_jpeg(region)
     ear_png = None if ear is None else _usable_ear(ear)
     return Sample(digest.hexdigest(), encode_png(crop), jpeg, box, ear_png, tuple(warnings))
 
 
-def _several_faces(boxes: list[Box]) -> KernelfaceError:
+def _several_faces_error(boxes: list[Box]) -> KernelfaceError:
     detail = (
         f"The photo has {len(boxes)} faces. Crop it to the person being enrolled, or give a `point` in their face, "
         f"such as {_centres(boxes)}."
@@ -128,7 +134,7 @@ def _several_faces(boxes: list[Box]) -> KernelfaceError:
     return KernelfaceError(Code.SEVERAL_FACES, detail, boxes=boxes[:MAX_FACES])
 
 
-def _other_faces(boxes: list[Box]) -> PictureWarning:
+def _other_faces_warning(boxes: list[Box]) -> PictureWarning:
     detail = (
         f"The photo has {len(boxes)} faces, and the most prominent, at {_centres(boxes[:1])}, was taken. If that is "
         "the wrong person, delete the image and crop the photo."
@@ -155,9 +161,9 @@ def _centres(boxes: list[Box]) -> str:
 
 def _usable_crop(picture: Picture, detector: Detector, *, seen: bool) -> Pixels:
     crop = fit_crop(picture.pixels)
-    _refuse_poor(crop, min(picture.width, picture.height * CROP_SIZE[0] / CROP_SIZE[1]))
-    # Where the detector misses real crops, only its shape tells one from a camera's frame of an empty room.
-    plausible = detector.sees_every_crop or picture.width < _FRAME_SHAPE * picture.height
+    _require_quality(crop, min(picture.width, picture.height * CROP_SIZE[0] / CROP_SIZE[1]))
+    # If the detector can miss real crops, only the aspect ratio tells a crop from a frame of an empty room.
+    plausible = detector.sees_every_crop or picture.width < _MIN_FRAME_ASPECT * picture.height
     if not seen and not (plausible and detector.allows_crop(crop)):
         raise no_face_error(picture)
     return crop
@@ -170,7 +176,7 @@ def _usable_face(pixels: Pixels, face: Detection, detector: Detector) -> Pixels:
         )
     landmarks = refine_landmarks(pixels, face.landmarks)
     crop = frame_face(pixels, landmarks)
-    _refuse_poor(crop, CROP_SIZE[0] * transform_scale(fit_similarity(CROP_LANDMARKS, landmarks)))
+    _require_quality(crop, CROP_SIZE[0] * transform_scale(fit_similarity(CROP_LANDMARKS, landmarks)))
     return crop
 
 
@@ -192,19 +198,19 @@ def _usable_ear(data: Decodable) -> bytes:
     return encode_png(ear.crop)
 
 
-def _without_false_colour(pixels: Pixels) -> Pixels:
-    """A grey picture is the same picture in a container that only has RGB."""
+def _grey_if_colourless(pixels: Pixels) -> Pixels:
+    """Convert RGB with equal channels to grey, so that a grey image has the same digest in every file format."""
     if pixels.ndim == 3 and all((pixels[..., 0] == pixels[..., channel]).all() for channel in (1, 2)):
         return to_grey(pixels)
     return pixels
 
 
-def _refuse_poor(crop: Pixels, width: float) -> None:
-    """`width` is that of what the crop was scaled from. Poor faces lack the detail that tells people apart."""
-    if width < MIN_FACE_WIDTH:
+def _require_quality(crop: Pixels, width: float) -> None:
+    """Refuse a crop with too little detail to tell people apart. `width` is the crop's width before scaling."""
+    if width < _MIN_FACE_WIDTH:
         raise KernelfaceError(
             Code.FACE_TOO_SMALL,
-            f"The face is too small to enrol safely: {int(width)} pixels wide, where {MIN_FACE_WIDTH} are "
+            f"The face is too small to enrol safely: {int(width)} pixels wide, where {_MIN_FACE_WIDTH} are "
             "needed. Move closer to the camera, or send a larger picture.",
         )
     if is_featureless(crop):

@@ -11,15 +11,15 @@ from ..networks.onnx import Model, add_weights, new_node, weights_named
 from ..networks.runtime import Network, report_load_errors
 from .opencv import cv2
 
-# It predicts one face for each cell of three grids. Four heads give a cell's 16 numbers: the logits of being a face
-# and an object, the box's centre and log size, and five points.
+# The network predicts one face for each cell of three grids. Four heads give a cell's 16 values: the class and
+# objectness logits, the box's centre and log size, and five landmarks.
 _STRIDES = (8, 16, 32)
-_HEADS, _NUMBERS = ("cls", "obj", "bbox", "kps"), 16
+_HEADS, _VALUES_PER_CELL = ("cls", "obj", "bbox", "kps"), 16
 _LOG_SIZE, _POINTS = np.s_[4:6], np.r_[2:4, 6:16]
 
 
 class Proposals(NamedTuple):
-    """Several cells see each face. Points are x and y."""
+    """Raw predictions, of which each face has several. Points are (x, y)."""
 
     scores: Floats  # (n,)
     sizes: Floats  # (n, 2)
@@ -33,22 +33,24 @@ class YuNet:
     def __init__(self, path: Path) -> None:
         with report_load_errors(path, "the YuNet face detector"):
             self._network = Network(_with_joined_heads(path.read_bytes()), any_size=True)
-            self.guess(np.zeros((32, 32), np.uint8), 0)
+            self.predict(np.zeros((32, 32), np.uint8), 0)
 
-    def guess(self, pixels: Pixels, min_score: float) -> Proposals:
+    def predict(self, pixels: Pixels, min_score: float) -> Proposals:
         planes = _planes(pixels)
-        numbers = np.concatenate([grid.reshape(_NUMBERS, -1) for grid in self._network.run_tensor(planes)], axis=1)
-        odds_against = 1 + np.exp(-np.maximum(numbers[:2], -30))
+        values = np.concatenate(
+            [grid.reshape(_VALUES_PER_CELL, -1) for grid in self._network.run_tensor(planes)], axis=1
+        )
+        odds_against = 1 + np.exp(-np.maximum(values[:2], -30))
         scores = 1 / np.sqrt(odds_against[0] * odds_against[1])
         (chosen,) = (scores > min_score).nonzero()
-        found, cells = numbers.T[chosen], _cells(*planes.shape[2:])[chosen]
-        places, strides = cells[:, None, :2], cells[:, 2:]
-        points = (places + found[:, _POINTS].reshape(-1, 6, 2)) * strides[:, None]
+        found, cells = values.T[chosen], _cells(*planes.shape[2:])[chosen]
+        positions, strides = cells[:, None, :2], cells[:, 2:]
+        points = (positions + found[:, _POINTS].reshape(-1, 6, 2)) * strides[:, None]
         return Proposals(scores[chosen], np.exp(found[:, _LOG_SIZE]) * strides, points)
 
 
 def _planes(pixels: Pixels) -> Floats:
-    """The network's input: blue, green and red planes, padded with black to whole cells of the coarsest grid."""
+    """Build the network's input: blue, green and red planes, padded with black to whole cells of the coarsest grid."""
     height, width = pixels.shape[:2]
     planes = np.zeros((1, 3, height + -height % _STRIDES[-1], width + -width % _STRIDES[-1]), np.float32)
     # OpenCV separates the channels twice as fast as NumPy's transposed copy does.
@@ -59,15 +61,15 @@ def _planes(pixels: Pixels) -> Floats:
 
 @lru_cache(maxsize=16)
 def _cells(height: int, width: int) -> Floats:
-    """(n, 3): each cell's column, row and stride."""
+    """Return each cell's column, row and stride, as (n, 3)."""
     grids = (np.meshgrid(np.arange(width // step), np.arange(height // step), [float(step)]) for step in _STRIDES)
     return np.concatenate([np.stack(grid, axis=-1).reshape(-1, 3) for grid in grids])
 
 
 def _with_joined_heads(onnx: bytes) -> bytes:
-    """One output for each grid. A head is a 1x1 convolution and a 3x3 one of single channels, so the four stack.
+    """Merge each grid's four heads into one output, by stacking their 1x1 and depthwise 3x3 convolutions.
 
-    ONNX Runtime computes channels in blocks of up to 16, which makes all four cost what one did. That saves about
+    ONNX Runtime computes channels in blocks of up to 16, so the merged head costs as much as one did. That saves about
     0.35 ms on a webcam frame, or 3% of a request.
     """
     model = Model.FromString(onnx)
@@ -78,13 +80,15 @@ def _with_joined_heads(onnx: bytes) -> bytes:
         (source,) = (node.input[0] for node in graph.node if f"{first[0]}.weight" in node.input)
         mixed, result = f"heads_{stride}/mixed", f"heads_{stride}"
         graph.node.append(new_node("Conv", [source, *_stacked(graph, first)], mixed))
-        graph.node.append(new_node("Conv", [mixed, *_stacked(graph, second)], result, group=_NUMBERS, pads=[1] * 4))
+        graph.node.append(
+            new_node("Conv", [mixed, *_stacked(graph, second)], result, group=_VALUES_PER_CELL, pads=[1] * 4)
+        )
         graph.output.add(name=result).type.tensor_type.elem_type = graph.input[0].type.tensor_type.elem_type
     return model.SerializeToString()
 
 
 def _stacked(graph: Any, layers: list[str]) -> list[str]:
-    """The names of the weights and the bias of a convolution that does the work of these."""
+    """Concatenate the layers' weights and biases into one convolution's, and return the two new tensor names."""
     names = []
     for part in ("weight", "bias"):
         arrays: list[Any] = [weights_named(graph, f"{layer}.{part}") for layer in layers]

@@ -1,4 +1,4 @@
-"""Read, optimise and build ONNX graphs."""
+"""Optimise ONNX graphs for ONNX Runtime, and convert the photo check's networks from ncnn's format."""
 
 from collections.abc import Callable
 from io import BytesIO
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 
-# A field is its number and its type, in a list if it repeats.
+# The fields of `onnx.proto` that this module edits or builds, as (number, type), with a repeated field's type in a
+# list. Protobuf preserves all other fields, so users do not need the 20 MB `onnx` package.
 _SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
     "Model": {"ir_version": (1, "int64"), "graph": (7, "Graph"), "opset_import": (8, ["OperatorSet"])},
     "OperatorSet": {"version": (2, "int64")},
@@ -56,19 +57,14 @@ _MIN_INTEGER_INPUTS = 64
 _PLAIN_CONVOLUTION = {"kernel_shape": [1, 1], "strides": [1, 1], "dilations": [1, 1], "pads": [0] * 4, "group": 1}
 _PLAIN_PRODUCT = {"alpha": 1, "beta": 1, "transA": 0, "transB": 1}
 
-# Given the graph, a node, and the node that makes each value: what replaces the node, or None to keep it.
+# Takes the graph, a node and the producer of each value. Returns the node's replacements, or None to keep it.
 _Rewrite = Callable[[Any, Any, dict[str, Any]], list[Any] | None]
 
-_SAME_IN_ONNX = {"ReLU": "Relu", "Sigmoid": "Sigmoid", "Eltwise": "Add", "Pooling": "GlobalAveragePool"}
-# Every value stays (1, channels, height, width), so these change nothing.
-_PASSING = {"Input", "Split", "Flatten", "Dropout"}
-# ONNX Runtime convolves channels in blocks of this many. Filling the blocks with zeros halves these networks' time.
-_BLOCK = 16
-
-
-# The parts of an ONNX file that are edited or built here, with their numbers from `onnx.proto`.
-#
-# Protobuf carries all other fields through untouched, which spares users the 20 MB `onnx` package.
+_NCNN_TO_ONNX = {"ReLU": "Relu", "Sigmoid": "Sigmoid", "Eltwise": "Add", "Pooling": "GlobalAveragePool"}
+# Every value keeps the shape (1, channels, height, width), so these ncnn layers do nothing.
+_NO_OP_LAYERS = {"Input", "Split", "Flatten", "Dropout"}
+# ONNX Runtime convolves channels in blocks of 16. Padding the blocks with zeros halves the converted networks' time.
+_CHANNEL_BLOCK = 16
 
 
 def _model_class() -> Any:
@@ -90,8 +86,8 @@ def _model_class() -> Any:
 Model = _model_class()
 
 
-def new_model(input_name: str, shape: tuple[int, ...]) -> Any:
-    """An empty graph with one float32 input."""
+def _new_model(input_name: str, shape: tuple[int, ...]) -> Any:
+    """Create an empty graph with one float32 input."""
     tensor = {"elem_type": 1, "shape": {"dim": [{"dim_value": size} for size in shape]}}
     graph = {"input": [{"name": input_name, "type": {"tensor_type": tensor}}]}
     return Model(ir_version=7, opset_import=[{"version": 13}], graph=graph)
@@ -107,8 +103,8 @@ def new_node(op: str, inputs: list[str], output: str, domain: str = "", **attrib
     return node
 
 
-def attributes_of(node: Any) -> dict[str, Any]:
-    """Those that are not numbers are None."""
+def _attributes_of(node: Any) -> dict[str, Any]:
+    """Return a node's attributes by name. Attributes that are not numbers are None."""
     return {a.name: {_FLOAT: a.f, _INT: a.i, _INTS: list(a.ints)}.get(a.type) for a in node.attribute}
 
 
@@ -119,7 +115,7 @@ def add_weights(graph: Any, name: str, array: NDArray[Any]) -> str:
 
 
 def weights_named(graph: Any, name: str) -> NDArray[Any] | None:
-    """None unless they are float32 or int8, and held in the file itself."""
+    """Return a tensor, or None unless it is float32 or int8 and stored in the file itself."""
     for tensor in graph.initializer:
         if tensor.name == name and tensor.data_type in _DATA_TYPES:
             if raw := tensor.raw_data:
@@ -130,9 +126,9 @@ def weights_named(graph: Any, name: str) -> NDArray[Any] | None:
 
 
 def optimise_graph(onnx: bytes, *, any_size: bool) -> bytes:
-    """With `any_size`, the network forgets the size of picture that it was exported for."""
+    """Apply the rewrites that make a network faster. With `any_size`, it also accepts images of any size."""
     model = Model.FromString(onnx)
-    model.ir_version = max(model.ir_version, 4)  # the first in which a weight need not be an input
+    model.ir_version = max(model.ir_version, 4)  # from version 4, a weight need not be an input
     graph = model.graph
     _rewrite(graph, _multiply_as_integers)
     _rewrite(graph, _unfold_prelu)
@@ -148,17 +144,17 @@ def optimise_graph(onnx: bytes, *, any_size: bool) -> bytes:
 
 
 def _rewrite(graph: Any, rewrite: _Rewrite) -> None:
-    makers = {name: node for node in graph.node for name in node.output}
-    rewritten = type(graph)(node=[new for node in graph.node for new in rewrite(graph, node, makers) or [node]])
+    producers = {name: node for node in graph.node for name in node.output}
+    rewritten = type(graph)(node=[new for node in graph.node for new in rewrite(graph, node, producers) or [node]])
     del graph.node[:]
     graph.MergeFrom(rewritten)
 
 
 def _drop_unused(graph: Any) -> None:
-    """Some exporters also list the weights as inputs, which forbids folding them."""
+    """Remove unused nodes and weights, and the weights that some exporters list as inputs, which prevents folding."""
     used = {value.name for value in graph.output}
     if any(attribute.name.endswith(("body", "branch")) for node in graph.node for attribute in node.attribute):
-        return  # what a loop or a branch uses is hidden inside it
+        return  # the values that a loop or a branch uses are hidden in its subgraph
     for index, node in reversed(list(enumerate(graph.node))):
         if used.isdisjoint(node.output):
             del graph.node[index]
@@ -171,50 +167,60 @@ def _drop_unused(graph: Any) -> None:
                 del values[index]
 
 
-def _unfold_prelu(graph: Any, node: Any, makers: dict[str, Any]) -> list[Any] | None:
+def _unfold_prelu(graph: Any, node: Any, producers: dict[str, Any]) -> list[Any] | None:
     """PRelu(x) is a * x + (1 - a) * Relu(x), and each product is a 1x1 convolution of single channels.
 
     ONNX Runtime convolves in a blocked layout that its PRelu cannot read, so it would copy each layer out and back.
     """
-    if node.op != "PRelu" or not _is_feature_map(node.input[0], makers):
+    if node.op != "PRelu" or not _is_feature_map(node.input[0], producers):
         return None
     slopes = weights_named(graph, node.input[1])
     if slopes is None or slopes.size == 1 or slopes.shape[-3:] != (slopes.size, 1, 1):
         return None
     source, result = node.input[0], node.output[0]
-    rectified, bent, straight = (f"{result}/{part}" for part in ("rectified", "bent", "straight"))
+    rectified, positive, linear = (f"{result}/{part}" for part in ("rectified", "positive", "linear"))
     if slopes.max() <= 1:  # the Relu can then follow its convolution, and is fused with it
-        bending = [_scaling(graph, [source], 1 - slopes, rectified), new_node("Relu", [rectified], bent)]
+        positive_nodes = [
+            _channel_scaling(graph, [source], 1 - slopes, rectified),
+            new_node("Relu", [rectified], positive),
+        ]
     else:
-        bending = [new_node("Relu", [source], rectified), _scaling(graph, [rectified], 1 - slopes, bent)]
-    return [*bending, _scaling(graph, [source], slopes, straight), new_node("Add", [straight, bent], result)]
+        positive_nodes = [
+            new_node("Relu", [source], rectified),
+            _channel_scaling(graph, [rectified], 1 - slopes, positive),
+        ]
+    return [
+        *positive_nodes,
+        _channel_scaling(graph, [source], slopes, linear),
+        new_node("Add", [linear, positive], result),
+    ]
 
 
-def _is_feature_map(name: str, makers: dict[str, Any]) -> bool:
-    """Whether the value is known to be (batch, channels, height, width)."""
-    node = makers.get(name)
+def _is_feature_map(name: str, producers: dict[str, Any]) -> bool:
+    """Return whether the value is known to have the shape (batch, channels, height, width)."""
+    node = producers.get(name)
     if node and node.op == "BatchNormalization":
-        return _is_feature_map(node.input[0], makers)
-    return bool(node and node.op == "Conv" and len(attributes_of(node).get("kernel_shape", ())) == 2)
+        return _is_feature_map(node.input[0], producers)
+    return bool(node and node.op == "Conv" and len(_attributes_of(node).get("kernel_shape", ())) == 2)
 
 
-def _scaling(graph: Any, source_and_bias: list[str], factors: Floats, result: str) -> Any:
+def _channel_scaling(graph: Any, source_and_bias: list[str], factors: Floats, result: str) -> Any:
     weights = add_weights(graph, f"{result}/factors", factors.reshape(-1, 1, 1, 1))
     inputs = [source_and_bias[0], weights, *source_and_bias[1:]]
     return new_node("Conv", inputs, result, group=factors.size, kernel_shape=[1, 1])
 
 
-def _multiply_as_integers(graph: Any, node: Any, makers: dict[str, Any]) -> list[Any] | None:
-    """A dense layer or 1x1 convolution whose weights come as 8 bits is computed in 8 bits, three times as fast.
+def _multiply_as_integers(graph: Any, node: Any, producers: dict[str, Any]) -> list[Any] | None:
+    """Compute a dense layer or 1x1 convolution in 8 bits if its weights are quantised, which is three times as fast.
 
-    Unlike the other edits this one rounds: SFace's embeddings keep a cosine of 0.998 with the exact ones.
+    This is the only rewrite that rounds. SFace's embeddings keep a cosine of 0.998 with the exact embeddings.
     """
-    attributes = attributes_of(node)
+    attributes = _attributes_of(node)
     is_dense = node.op == "Gemm" and "transB" in attributes and attributes.items() <= _PLAIN_PRODUCT.items()
     is_pointwise = (
         node.op == "Conv" and "kernel_shape" in attributes and attributes.items() <= _PLAIN_CONVOLUTION.items()
     )
-    quantised = _integer_weights(graph, node.input[1], makers) if is_dense or is_pointwise else None
+    quantised = _integer_weights(graph, node.input[1], producers) if is_dense or is_pointwise else None
     if quantised is None:
         return None
     source, _, *bias = node.input
@@ -228,26 +234,26 @@ def _multiply_as_integers(graph: Any, node: Any, makers: dict[str, Any]) -> list
         new_node("Transpose", [source], rows, perm=[0, 2, 3, 1]),
         new_node("DynamicQuantizeMatMul", [rows, *weights], product, "com.microsoft"),
         new_node("Transpose", [product], planes, perm=[0, 3, 1, 2]),
-        # It takes the bias and any batch normalisation, and brings the layer back into the blocked layout.
-        _scaling(graph, [planes, *bias], np.ones_like(scales), result),
+        # This convolution absorbs the bias and any batch normalisation, and restores the blocked layout.
+        _channel_scaling(graph, [planes, *bias], np.ones_like(scales), result),
     ]
 
 
-def _integer_weights(graph: Any, name: str, makers: dict[str, Any]) -> tuple[NDArray[np.int8], Floats] | None:
-    """An (outputs, inputs) matrix that is stored in scaled blocks, with one scale for each row instead."""
-    node = makers.get(name)
+def _integer_weights(graph: Any, name: str, producers: dict[str, Any]) -> tuple[NDArray[np.int8], Floats] | None:
+    """Requantise an (outputs, inputs) matrix from one scale per block to one scale per row."""
+    node = producers.get(name)
     if node and node.op == "Reshape":
-        node = makers.get(node.input[0])
+        node = producers.get(node.input[0])
     if not node or node.op != "DequantizeLinear" or len(node.input) != 3:
         return None
     stored, steps, zeros = (weights_named(graph, name) for name in node.input)
     if stored is None or steps is None or zeros is None or stored.ndim != 2 or steps.ndim != 2:
         return None
-    width, block = stored.shape[1], attributes_of(node).get("block_size", 0)
+    width, block = stored.shape[1], _attributes_of(node).get("block_size", 0)
     if width < _MIN_INTEGER_INPUTS or block % 2 or steps.shape != (len(stored), width / max(block, 1)):
         return None
     integers, scales = np.empty(stored.shape, np.int8), np.empty(len(stored), np.float32)
-    for part in (slice(start, start + 16) for start in range(0, len(stored), 16)):  # SFace's largest is 26 MB whole
+    for part in (slice(start, start + 16) for start in range(0, len(stored), 16)):  # in parts: the largest is 26 MB
         blocks = stored[part].reshape(*steps[part].shape, block).astype(np.float32)
         exact = ((blocks - zeros[part, :, None]) * steps[part, :, None]).reshape(-1, width)
         # Without VNNI, x86 adds the products of neighbours in 16 bits. That cannot overflow while a pair is under 129.
@@ -257,19 +263,17 @@ def _integer_weights(graph: Any, name: str, makers: dict[str, Any]) -> tuple[NDA
     return integers, scales
 
 
-# Translate a network from ncnn's format to ONNX, so that one runtime runs every network.
-#
-# Only the layers of the photo check's networks are known. A line of the `.param` file is a layer: its kind, name,
-# counts of inputs and outputs, their names, and numbered settings. The `.bin` file holds the layers' float32 numbers in
-# order.
+def to_onnx(layers: str, weights_file: bytes, size: tuple[int, int]) -> bytes:
+    """Convert an ncnn network that reads one colour image of `size` (width, height), so that one runtime runs all.
 
-
-def to_onnx(layers: str, numbers: bytes, size: tuple[int, int]) -> bytes:
-    """The network reads one colour picture of this width and height."""
-    model = new_model("data", (1, 3, size[1], size[0]))
-    graph, stream = model.graph, BytesIO(numbers)
+    Only the layer types of the photo check's networks are supported. Each line of `layers` (the `.param` file) gives a
+    layer's type, name, input and output counts, value names and numbered settings. `weights_file` (the `.bin` file)
+    holds the layers' float32 weights in order.
+    """
+    model = _new_model("data", (1, 3, size[1], size[0]))
+    graph, stream = model.graph, BytesIO(weights_file)
     names = {"data": "data"}  # ONNX's name for each of ncnn's values
-    convolutions: dict[str, tuple[Floats, Floats]] = {}  # the weights and bias that make a value
+    convolutions: dict[str, tuple[Floats, Floats]] = {}  # the weights and bias that produce each value
 
     def read(count: int) -> Floats:
         return np.frombuffer(stream.read(4 * count), "<f4", count)
@@ -280,16 +284,16 @@ def to_onnx(layers: str, numbers: bytes, size: tuple[int, int]) -> bytes:
         outputs = [rest.pop(0) for _ in range(int(output_count))]
         settings = {int(key): int(value) for key, value in (setting.split("=") for setting in rest)}
         result, channels = outputs[0], settings.get(0, 0)
-        if kind in _PASSING:
+        if kind in _NO_OP_LAYERS:
             result = inputs[0] if inputs else "data"
         elif kind in ("Convolution", "ConvolutionDepthWise", "InnerProduct"):
             side, count = (1, settings[2]) if kind == "InnerProduct" else (settings[1], settings[6])
-            weights = read(1 + count)[1:]  # after a mark that says float32
+            weights = read(1 + count)[1:]  # skip the flag that marks float32
             convolutions[result] = weights.reshape(channels, -1, side, side), np.zeros(channels, np.float32)
             graph.node.append(_convolution(inputs[0], result, side, settings))
         elif kind == "Scale" and len(inputs) == 2:
             graph.node.append(new_node("Mul", inputs, result))
-        elif kind in ("BatchNorm", "Scale"):  # each follows a convolution, which takes it in
+        elif kind in ("BatchNorm", "Scale"):  # fold into the preceding convolution
             if kind == "BatchNorm":
                 slope, mean, variance, shift = (read(channels) for _ in range(4))
                 factor: Floats = slope / np.sqrt(variance)
@@ -299,17 +303,17 @@ def to_onnx(layers: str, numbers: bytes, size: tuple[int, int]) -> bytes:
             weights, bias = convolutions[result := inputs[0]]
             convolutions[result] = weights * factor[:, None, None, None], bias * factor + shift
         elif kind == "PReLU":
-            slopes = add_weights(graph, f"{result}/slopes", _in_blocks(read(channels).reshape(-1, 1, 1)))
+            slopes = add_weights(graph, f"{result}/slopes", _pad_to_blocks(read(channels).reshape(-1, 1, 1)))
             graph.node.append(new_node("PRelu", [*inputs, slopes], result))
         elif kind == "Softmax":
             graph.node.append(new_node("Softmax", inputs, result, axis=1))
         else:
-            graph.node.append(new_node(_SAME_IN_ONNX[kind], inputs, result))
+            graph.node.append(new_node(_NCNN_TO_ONNX[kind], inputs, result))
         names |= dict.fromkeys(outputs, result)
 
     for name, (weights, bias) in convolutions.items():
-        add_weights(graph, f"{name}/weights", _in_blocks(weights))
-        add_weights(graph, f"{name}/bias", _in_blocks(bias))
+        add_weights(graph, f"{name}/weights", _pad_to_blocks(weights))
+        add_weights(graph, f"{name}/bias", _pad_to_blocks(bias))
     graph.output.add(name=result)
     return model.SerializeToString()
 
@@ -322,15 +326,17 @@ def _convolution(source: str, result: str, side: int, settings: dict[int, int]) 
         kernel_shape=[side] * 2,
         strides=[settings.get(3, 1)] * 2,
         pads=[settings.get(4, 0)] * 4,
-        group=_widened(settings.get(7, 1)),
+        group=_padded_count(settings.get(7, 1)),
     )
 
 
-def _in_blocks(numbers: Floats) -> Floats:
-    """The first two axes count channels."""
-    return np.pad(numbers, [(0, _widened(size) - size if axis < 2 else 0) for axis, size in enumerate(numbers.shape)])
+def _pad_to_blocks(numbers: Floats) -> Floats:
+    """Pad the first two axes, which count channels, to whole blocks."""
+    return np.pad(
+        numbers, [(0, _padded_count(size) - size if axis < 2 else 0) for axis, size in enumerate(numbers.shape)]
+    )
 
 
-def _widened(channels: int) -> int:
-    """A picture's three, and the three classes, stay as they are."""
-    return channels if channels <= 3 else -(-channels // _BLOCK) * _BLOCK
+def _padded_count(channels: int) -> int:
+    """Round a channel count up to whole blocks, except the three input colours and the three output classes."""
+    return channels if channels <= 3 else -(-channels // _CHANNEL_BLOCK) * _CHANNEL_BLOCK

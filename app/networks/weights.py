@@ -10,30 +10,31 @@ from functools import lru_cache, partial
 from itertools import count
 from pathlib import Path, PurePosixPath
 from time import monotonic, sleep
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import urlsplit
-
-import httpx
 
 from ..errors import Code, KernelfaceError
 from ..process import advice_on_trust, proxy_for, tls_context
 from ..settings import Settings
 
+if TYPE_CHECKING:
+    import httpx  # imported on use, since the library needs it only for a download
+
 _MAX_BYTES = 64 * 2**20
 _MAX_REDIRECTS = 10
-# A download has stalled if it brings less than this within the timeout.
+# A download has stalled if it receives less than this within the timeout.
 _MIN_PROGRESS_BYTES = 4096
 
-# Called with the bytes received, and the bytes expected if the server says.
-TransferProgress = Callable[[int, int | None], None]
+# Called with the bytes received, and the total if the server states it.
+_TransferProgress = Callable[[int, int | None], None]
 
 _log = logging.getLogger("kernelface")
 
-# Seconds that a download may stall, and also that it may wait to try again.
-BRIEF_PATIENCE = 5
-_PAUSES = (0.5, 1, 2)  # seconds before each further try, unless the server names its own
+# How many seconds a download may stall at start-up. This also limits the total pause between retries.
+STARTUP_TIMEOUT_SECONDS = 5
+_RETRY_PAUSE_SECONDS = (0.5, 1, 2)  # before each retry, unless Retry-After asks for longer
 
-# Called with the file's path, the bytes received, and the bytes expected if the server says.
+# Called with the file's path, the bytes received, and the total if the server states it.
 Progress = Callable[[Path, int, int | None], None]
 
 
@@ -61,7 +62,7 @@ SFACE = Weights(
     "face_recognition_sface_2021dec_int8bq.onnx",
     "fb143eea07838aa532d1c95df5f69899974ea0140e1fba05e94204be13ed74ee",
 )
-# Never fetched, but used by the galleries that were described with it.
+# Never downloaded, but still used by galleries that were enrolled with it.
 SFACE_FLOAT = Weights(
     SFACE.source,
     "face_recognition_sface_2021dec.onnx",
@@ -74,7 +75,7 @@ _MINIVISION = Source(
     "83329c97ba1153e2bbdd374dee1b5d33a7367dc7",
     "engine/src/main/assets/live/",
 )
-# Two networks in ncnn's format: each one's layers, then its numbers.
+# Two networks in ncnn's format, each as a file of layers and a file of weights.
 PHOTO_CHECK = [
     Weights(_MINIVISION, f"photo-check/{name}", sha256)
     for name, sha256 in (
@@ -91,12 +92,12 @@ def required_weights(settings: Settings) -> list[Weights]:
 
 
 def locate(weights: Weights, folders: Sequence[Path]) -> Path | None:
-    """The first copy that has the published hash. A damaged one is never used."""
+    """Return the first copy that has the published hash, so that a damaged copy is never used."""
     return next((path for path in _copies(weights, folders) if sha256_of(path) == weights.sha256), None)
 
 
 def missing_weights(files: Sequence[Weights], folders: Sequence[Path]) -> list[Weights]:
-    """Those that are missing or damaged."""
+    """Return the files that are missing or damaged."""
     return [weights for weights in files if not locate(weights, folders)]
 
 
@@ -120,7 +121,7 @@ def is_readable(path: Path) -> bool:
 
 
 def sha256_of(path: Path) -> str:
-    """A file is read again only when it has changed."""
+    """Hash a file. The result is cached until the file changes."""
     status = path.stat()
     return _sha256_of(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
@@ -135,8 +136,11 @@ def _copies(weights: Weights, folders: Sequence[Path]) -> Iterator[Path]:
     return filter(is_readable, (folder / weights.filename for folder in folders))
 
 
-class TransferError(Exception):
-    """`answered`: the host replied, so another URL on it may work. `temporary`: the same URL may work soon."""
+class _TransferError(Exception):
+    """A failed download.
+
+    `answered` means that the host replied, so another of its URLs may work. `temporary` means that a retry may work.
+    """
 
     def __init__(
         self, cause: str, *, answered: bool = False, temporary: bool = False, status: int = 0, retry_after: int = 0
@@ -145,8 +149,10 @@ class TransferError(Exception):
         self.answered, self.temporary, self.status, self.retry_after = answered, temporary, status, retry_after
 
 
-def receive(url: str, token: str | None, timeout: float, progress: TransferProgress) -> bytes:
+def _get(url: str, token: str | None, timeout: float, progress: _TransferProgress) -> bytes:
     """Download `url`. Redirects are followed here, because each host may need another proxy."""
+    import httpx
+
     # httpx drops the token from a redirect that leaves the host.
     headers = {"User-Agent": "kernelface"} | ({"Authorization": f"Bearer {token}"} if token else {})
     host = "the mirror"
@@ -162,17 +168,19 @@ def receive(url: str, token: str | None, timeout: float, progress: TransferProgr
                 if reply.next_request is None:
                     return _read_body(reply, host, timeout, progress)
                 request = reply.next_request
-    except TransferError:
+    except _TransferError:
         raise
-    except Exception as error:  # of the network, or of a proxy's settings: none may stop a server from starting
-        raise _explained(error, host, timeout) from error
-    raise TransferError(f"{host} redirects without end")
+    except Exception as error:  # no failure of the network or the proxy may stop a server from starting
+        raise _to_transfer_error(error, host, timeout) from error
+    raise _TransferError(f"{host} redirects too many times")
 
 
-def _read_body(reply: httpx.Response, host: str, timeout: float, progress: TransferProgress) -> bytes:
+def _read_body(reply: "httpx.Response", host: str, timeout: float, progress: _TransferProgress) -> bytes:
+    import httpx
+
     if not reply.is_success:
         status, wait = reply.status_code, reply.headers.get("retry-after", "")
-        raise TransferError(
+        raise _TransferError(
             f"{host} answered {status} {reply.reason_phrase}",
             answered=True,
             temporary=status in (408, 429) or reply.is_server_error,
@@ -184,28 +192,30 @@ def _read_body(reply: httpx.Response, host: str, timeout: float, progress: Trans
     for piece in reply.iter_bytes():
         content += piece
         if len(content) > _MAX_BYTES:
-            raise TransferError(f"{host} sends far more than the published file")
+            raise _TransferError(f"{host} sends far more than the published file")
         if len(content) >= due_bytes:
             due_bytes, deadline = len(content) + _MIN_PROGRESS_BYTES, monotonic() + timeout
         elif monotonic() > deadline:
-            raise httpx.ReadTimeout("the reply only drips")
+            raise httpx.ReadTimeout("the reply arrives too slowly")
         progress(len(content), expected)
     return bytes(content)
 
 
-def _explained(error: Exception, host: str, timeout: float) -> TransferError:
+def _to_transfer_error(error: Exception, host: str, timeout: float) -> _TransferError:
+    import httpx
+
     cause = str(error).rstrip(".") or type(error).__name__
     if isinstance(error, httpx.TimeoutException):
-        return TransferError(f"{host} stalled for {timeout:g} s")
+        return _TransferError(f"{host} stalled for {timeout:g} s")
     if isinstance(error, httpx.ReadError | httpx.RemoteProtocolError):
-        return TransferError(f"{host} broke off ({cause})", temporary=True)
+        return _TransferError(f"{host} broke off ({cause})", temporary=True)
     if isinstance(error, httpx.ProxyError):
-        return TransferError(f"the way to {host} was refused: {cause}. Have the proxy allow that host")
+        return _TransferError(f"the connection to {host} was refused: {cause}. Have the proxy allow that host")
     if "CERTIFICATE_VERIFY_FAILED" in cause:
-        return TransferError(
+        return _TransferError(
             f"the certificate of {host} is not trusted ({cause}), as when a proxy inspects HTTPS. {advice_on_trust()}"
         )
-    return TransferError(f"{host} cannot be reached ({cause})")
+    return _TransferError(f"{host} cannot be reached ({cause})")
 
 
 def _host(url: str) -> str:
@@ -214,34 +224,34 @@ def _host(url: str) -> str:
 
 
 def may_download() -> bool:
-    """Without being asked to by `kernelface weights pull`."""
+    """Return whether networks may be downloaded automatically, without `kernelface weights pull`."""
     return os.environ.get("HF_HUB_OFFLINE", "").lower() not in ("1", "true", "yes", "on")
 
 
 def fetch_weights(
     files: Sequence[Weights],
     settings: Settings,
-    patience: float = BRIEF_PATIENCE,
+    timeout: float = STARTUP_TIMEOUT_SECONDS,
     progress: Progress = lambda *_: None,
 ) -> None:
-    """Download those that are missing or damaged."""
+    """Download the files that are missing or damaged."""
     for weights in missing_weights(files, settings.weights_folders):
-        target = _writable(settings.weights_folders) / weights.filename
-        content = _download(weights, settings, patience, partial(progress, target))
+        target = _writable_folder(settings.weights_folders) / weights.filename
+        content = _download(weights, settings, timeout, partial(progress, target))
         try:
             target.parent.mkdir(exist_ok=True)
             # Beside the target, so that the rename is atomic.
             with tempfile.TemporaryDirectory(dir=target.parent, prefix=".download-") as scratch:
-                (whole := Path(scratch) / target.name).write_bytes(content)
+                (complete := Path(scratch) / target.name).write_bytes(content)
                 if target.exists() and not locate(weights, settings.weights_folders):  # a replica may have been faster
                     _set_aside(target)
-                whole.replace(target)
+                complete.replace(target)
         except OSError as error:
             raise KernelfaceError(Code.DOWNLOAD_FAILED, f"Could not write {target}: {error.strerror}.") from error
 
 
 def download_alternatives(files: Sequence[Weights], settings: Settings) -> str:
-    """What to do where the files' site cannot be reached."""
+    """Explain how to get the files when their site cannot be reached."""
     site = files[0].source.site
     names = ", ".join(PurePosixPath(weights.filename).name for weights in files)
     repositories = " and ".join(dict.fromkeys(weights.source.repository for weights in files))
@@ -253,25 +263,25 @@ def download_alternatives(files: Sequence[Weights], settings: Settings) -> str:
 
 
 def _set_aside(path: Path) -> None:
-    """A file with another hash may be damaged, or be the only copy of someone's own network."""
+    """Rename a file with the wrong hash, which may be the only copy of the user's own network."""
     names = (path.with_stem(f"{path.stem}.kept-{number}") for number in count(1))
     kept = path.rename(next(name for name in names if not name.exists()))
     _log.warning(f"{path.name} was not the published file, and is kept beside it as {kept.name}.")
 
 
 def _download(
-    weights: Weights, settings: Settings, patience: float, progress: Callable[[int, int | None], None]
+    weights: Weights, settings: Settings, timeout: float, progress: Callable[[int, int | None], None]
 ) -> bytes:
-
+    """Download and verify one file, retrying temporary failures and then trying the next URL."""
     urls, token = _addresses(weights, settings)
-    pauses, time_left = list(_PAUSES), patience
+    pauses, time_left = list(_RETRY_PAUSE_SECONDS), timeout
     while True:
         try:
-            content = receive(urls[0], token, patience, progress)
+            content = _get(urls[0], token, timeout, progress)
             if hashlib.sha256(content).hexdigest() == weights.sha256:
                 return content
-            raise TransferError("its SHA-256 is not the published one", answered=True)
-        except TransferError as failure:
+            raise _TransferError("its SHA-256 is not the published one", answered=True)
+        except _TransferError as failure:
             if failure.status == 401 and token:
                 token = None  # the files are public, so an expired token must not stop them
             elif failure.temporary and pauses and (pause := max(pauses.pop(0), failure.retry_after)) <= time_left:
@@ -286,7 +296,7 @@ def _download(
 
 
 def _addresses(weights: Weights, settings: Settings) -> tuple[list[str], str | None]:
-    """Where to try, in order, and the token for there. A mirror may know only a repository's newest revision."""
+    """Return the URLs to try in order, and their token. A mirror may have only a repository's newest revision."""
     source, name = weights.source, PurePosixPath(weights.filename).name
     if source.site == "GitHub":
         mirror = settings.github_mirror.rstrip("/")
@@ -294,12 +304,12 @@ def _addresses(weights: Weights, settings: Settings) -> tuple[list[str], str | N
     hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
     urls = [f"{hub}/{source.repository}/resolve/{revision}/{name}" for revision in (source.revision, "main")]
     token = os.environ.get("HF_TOKEN", "").strip()
-    # The error for a value that no header can hold would show it.
+    # Drop a token that is not a valid header value, because httpx's error would print it.
     return urls, token if token and token.isascii() and token.isprintable() else None
 
 
-def _writable(folders: Sequence[Path]) -> Path:
-    """The first folder that takes a file. A container's or a service's home often does not."""
+def _writable_folder(folders: Sequence[Path]) -> Path:
+    """Return the first writable folder. The home folder of a container or a service often is not writable."""
     for folder in folders:
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -113,13 +113,13 @@ def test_a_failed_download_leaves_nothing_and_stops_only_a_pull(hub, start, tmp_
 
 @pytest.mark.parametrize(("piece", "pause"), [(2**20, 3), (1, 0.05)], ids=["silent", "dripping"])
 def test_a_stalled_download_is_given_up(hub, start, monkeypatch, piece, pause):
-    monkeypatch.setattr(weights, "BRIEF_PATIENCE", 0.3)
+    monkeypatch.setattr(weights, "STARTUP_TIMEOUT_SECONDS", 0.3)
     hub.piece, hub.pause = piece, pause
     assert "stalled" in start()
 
 
 def test_a_slow_download_is_waited_for(hub, start, monkeypatch, tmp_path):
-    monkeypatch.setattr(weights, "BRIEF_PATIENCE", 1)
+    monkeypatch.setattr(weights, "STARTUP_TIMEOUT_SECONDS", 1)
     hub.piece, hub.pause = 5000, 0.16
     start(embedding_model=Path("own.onnx"))
     assert list(held(tmp_path / "cache")) == NAMES[:1]

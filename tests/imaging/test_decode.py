@@ -281,7 +281,7 @@ import sys, warnings, numpy
 from PIL import Image, ImageFile, PngImagePlugin
 state = lambda: (Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK, [*Image.OPEN], [*warnings.filters])
 before = state()
-from kernelface.images.decode import decode
+from kernelface.imaging.codec import decode
 decode(sys.stdin.buffer.read())
 assert state() == before
 """

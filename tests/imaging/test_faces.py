@@ -10,8 +10,9 @@ from scipy.ndimage import gaussian_filter
 from kernelface.errors import Code, KernelfaceError
 from kernelface.imaging.alignment import REGION_SIDE
 from kernelface.imaging.cascade import CascadeDetector
-from kernelface.imaging.face import find_faces, is_blurred, is_streaked, sharpness
+from kernelface.imaging.face import find_faces
 from kernelface.imaging.geometry import Box, quarter_turns
+from kernelface.imaging.quality import has_motion_blur, is_blurred, sharpness
 from kernelface.imaging.sample import Sample, take_sample
 from kernelface.imaging.yunet import YuNetDetector
 from tests.imaging.pictures import encoded, faces_in, likeness, scene, scenery, streaked
@@ -34,7 +35,7 @@ def test_a_crop_is_used_as_it_is(face):
 def test_crops_never_load_opencv_or_a_network(face):
     script = (
         "import sys, kernelface.recognition.embedding;"
-        "from kernelface.faces import sample; from kernelface.faces.detection import cascade;"
+        "from kernelface.imaging import cascade, sample;"
         "sample.take_sample(sys.stdin.buffer.read(), cascade.CascadeDetector(), cropped=True);"
         "print({'cv2', 'onnxruntime'} & sys.modules.keys())"
     )
@@ -196,7 +197,7 @@ def test_blurred_faces_are_not_enrolled(face, detector):
 @pytest.mark.parametrize("degrees", [0, 30, 65, 90, 135])
 def test_streaked_faces_are_enrolled_with_a_warning(orl, degrees):
     crops = [streaked(person[0], 9, degrees) for person in orl.values()]
-    assert np.mean([is_streaked(crop) and sharpness(crop) < 0.5 for crop in crops]) >= 0.9
+    assert np.mean([has_motion_blur(crop) and sharpness(crop) < 0.5 for crop in crops]) >= 0.9
     sample = take_sample(next(crop for crop in crops if not is_blurred(crop)), CASCADE, cropped=False)
     assert [warning.code for warning in sample.warnings] == ["motion_blur"]
     assert min(sharpness(person[0]) for person in orl.values()) > 0.9

@@ -19,12 +19,12 @@ def test_threads_follow_the_cpu_quota_and_not_the_affinity_mask(monkeypatch):
     assert parallel.picture_threads() == 3
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "PPM"])
 def test_large_photos_keep_to_a_few_threads_and_results_keep_their_order(monkeypatch, kind):
     monkeypatch.setattr(parallel, "usable_cores", lambda: 16)
 
     def width_and_thread(data):
-        return decode(data).width, threading.current_thread().name
+        return parallel.run_by_size(data, lambda: (decode(data).width, threading.current_thread().name))
 
     widths, files = [2_000, 100] * 8, {}
     for width in set(widths):

@@ -126,7 +126,7 @@ def test_only_a_baseline_jpeg_may_exceed_the_buffered_limit(monkeypatch):
 def test_short_memory_is_not_blamed_on_the_file():
     script = """
 import resource, sys, psutil
-from kernelface.images.decode import decode
+from kernelface.imaging.codec import decode
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**27,) * 2)
 decode(sys.stdin.buffer.read())
 """

@@ -1,6 +1,7 @@
 """A download from mirrors and through proxies, all on loopback."""
 
 import hashlib
+import logging
 
 import pytest
 
@@ -57,7 +58,7 @@ def revisions(hub):
 
 
 def test_another_file_of_the_same_name_is_kept(hub, fetch, tmp_path, monkeypatch):
-    monkeypatch.setattr(weights._log, "warning", (said := []).append)
+    monkeypatch.setattr(logging.getLogger("kernelface"), "warning", (said := []).append)
     for own in (b"mine", b"mine too"):
         (tmp_path / FILE.filename).write_bytes(own)
         assert fetch() is None
@@ -81,7 +82,7 @@ def test_a_reply_that_breaks_off_is_tried_again(hub, fetch):
 def test_trying_again_is_brief(hub, fetch, pauses, refusal):
     hub.refusals = [refusal] * 20
     assert f"127.0.0.1:{hub.server_port} answered {refusal[0]}" in fetch()
-    assert sum(pauses) <= weights.BRIEF_PATIENCE
+    assert sum(pauses) <= weights.STARTUP_TIMEOUT_SECONDS
     assert len(hub.requests) <= 5
 
 

@@ -65,7 +65,7 @@ def watch(event, arguments):
     if event == "import" and arguments[0] == "onnxruntime":
         print(os.environ["ORT_DISABLE_TELEMETRY"])
 sys.addaudithook(watch)
-import kernelface.faces.detection.yunet_network
+import kernelface.imaging.yunet_network
 """
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True).stdout.split() == [b"1"]

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from ...errors import Code, KernelfaceError
 from ...gallery.names import PersonSelector
 from ...imaging.face import MAX_FACES, Face
-from ...imaging.parallel import with_large_image_limit
+from ...imaging.parallel import run_by_size
 from ...imaging.photo_check import PhotoCheck
 from ...recognition import pipeline as probes
 from ...recognition.descriptors import Template
@@ -76,18 +76,22 @@ def identify_several(
     """The images share their matrix products. One that cannot be used gets its error in its place."""
     pipeline = snapshot.pipeline
 
-    def prepare(read: Callable[[], bytes]) -> tuple[Face | list[Template], int] | KernelfaceError:
-        """A photo is extracted at once, to let its pixels go. Crops wait, and take half the time together."""
-        try:
-            with allowance.picture():
-                faces = pipeline.detect(read(), cropped=cropped)
-                allowance.count_faces(len(faces[:MAX_FACES]))
-                found = faces[0] if faces[0].source is None else pipeline.extract(faces[:MAX_FACES])
-        except KernelfaceError as error:
-            return KernelfaceError(error.code, error.detail)  # without the traceback, which holds pixels
+    def detect(image: bytes) -> tuple[Face | list[Template], int]:
+        """Extract a photo's faces at once, to free its pixels. Crops wait, since a batch takes half the time."""
+        with allowance.picture():
+            faces = pipeline.detect(image, cropped=cropped)
+            allowance.count_faces(len(faces[:MAX_FACES]))
+            found = faces[0] if faces[0].source is None else pipeline.extract(faces[:MAX_FACES])
         return found, len(faces[MAX_FACES:])
 
-    pictures = [with_large_image_limit(partial(prepare, read)) for read in uploads]
+    def prepare(read: Callable[[], bytes]) -> tuple[Face | list[Template], int] | KernelfaceError:
+        try:
+            image = read()
+            return run_by_size(image, partial(detect, image))
+        except KernelfaceError as error:
+            return KernelfaceError(error.code, error.detail)  # without the traceback, which holds pixels
+
+    pictures = [prepare(read) for read in uploads]
     usable = [picture for picture in pictures if isinstance(picture, tuple)]
     crops = [found for found, _ in usable if isinstance(found, Face)]
     of_crops = iter(pipeline.extract(crops) if crops else [])
