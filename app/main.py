@@ -39,6 +39,17 @@ A member's photo passes as the member, which a gallery's `photo_check` only dete
 
 Every error is an RFC 9457 problem document with a stable `code`."""
 
+_TAGS = {
+    "identification": "Compare two pictures, or identify a batch of pictures or a camera's frames.",
+    "enrolment": "Enrol many people from a zip, or replace a picture.",
+    "people": "List, edit, merge and erase people and their pictures.",
+    "checkins": "The log of who came, and its webhook.",
+    "model": "A gallery's recipe, threshold and accuracy.",
+    "galleries": "Separate sets of people, with their settings and audit trail.",
+    "keys": "API keys that open one gallery.",
+    "operations": "Health checks and metrics.",
+}
+
 _ROUTERS = (
     identify_router,
     enrolment_router,
@@ -85,6 +96,7 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         title="kernelface",
         version=version("kernelface"),
         description=_DESCRIPTION,
+        openapi_tags=[{"name": name, "description": description} for name, description in _TAGS.items()],
         lifespan=lifespan,
         middleware=[
             *cross_origin(config),

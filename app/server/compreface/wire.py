@@ -21,29 +21,22 @@ from ..http.forms import Form, FormField, Part, read_json_bytes
 from ..http.problems import invalid_request
 from ..http.roles import MIB, Caller
 
-_MESSAGES = {
-    Code.NO_FACE: "No face is found in the given image",  # CompreFace's own words
-    Code.IMAGE_NOT_FOUND: "There is no example with this id.",
-    Code.NOT_SAME_PERSON: "This face is clearly not the one in the subject's other examples. Check the subject's name.",
-}
-
 MAX_BODY = 32 * MIB  # CompreFace takes 5 MB for a picture
 
+_PREFIX = "/api/v1"
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _FILE = FormField("", required=False)
 _FIELDS = {
     "file": _FILE,
     "source_image": _FILE,
     "target_image": _FILE,
-    "subject": FormField("", required=False, text_example="s1"),  # Spring takes a parameter from the form as well
+    "subject": FormField("", required=False, text_example="s1"),  # Spring also reads query parameters from a form
 }
-_FORM = Form("CompreFaceForm", may_use_disk=False, bare=None, ignores_others=True, **_FIELDS)
-
-_PREFIX = "/api/v1"
-_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_FORM = Form("CompreFaceForm", may_use_disk=False, json_title=None, bare=None, ignores_others=True, **_FIELDS)
 
 
 class Fault(Enum):
-    """A code and its HTTP status."""
+    """CompreFace's error codes, each with its HTTP status."""
 
     UNDEFINED = 0, 400
     NOT_SERVED = 0, 404
@@ -63,7 +56,7 @@ class Fault(Enum):
 
 
 class CompreFaceError(Exception):
-    """A fault that none of our own codes tells apart."""
+    """An error for which CompreFace has a code, and kernelface has none."""
 
     def __init__(self, fault: Fault, message: str) -> None:
         super().__init__(message)
@@ -89,14 +82,19 @@ _FAULTS = {
     Code.NAME_CONFLICT: Fault.SUBJECT_EXISTS,
     Code.IMAGE_NOT_FOUND: Fault.NO_EXAMPLE,
 }
+_MESSAGES = {
+    Code.NO_FACE: "No face is found in the given image",  # CompreFace's own words
+    Code.IMAGE_NOT_FOUND: "There is no example with this id.",
+    Code.NOT_SAME_PERSON: "This face is clearly not the one in the subject's other examples. Check the subject's name.",
+}
 
 
-def error_response(error: KernelfaceError | CompreFaceError) -> Response:
+def _error_response(error: KernelfaceError | CompreFaceError) -> Response:
     if isinstance(error, CompreFaceError):
         code, status = error.fault.value
     elif error.code in _FAULTS or error.code.status in (409, 422):
         code, status = _FAULTS.get(error.code, Fault.UNDEFINED).value
-    else:  # CompreFace has no word for a key's role, a size limit or an overload, so these keep their status
+    else:  # CompreFace has no code for a key's role, a size limit or an overload, so these keep their status
         status = error.code.status
         code = (Fault.SERVICE_FAILED if status >= 500 else Fault.UNDEFINED).value[0]
     message = str(error).encode(errors="replace").decode()
@@ -105,74 +103,72 @@ def error_response(error: KernelfaceError | CompreFaceError) -> Response:
     return JSONResponse({"message": message, "code": code}, status, {"Retry-After": "1"} if status == 503 else None)
 
 
-class Body:
-    def __init__(self, parts: dict[str, Part]) -> None:
-        self._parts = parts
+class Body(dict[str, Part]):
+    """A request's fields, from a multipart form or JSON. Like CompreFace, this ignores what it cannot use."""
 
     @classmethod
     async def of(cls, request: Request) -> "Body":
-        if not request.headers.get("content-type", "").lower().startswith("multipart/"):
-            return cls({name: _held("", text.encode(errors="replace")) for name, text in await _json_texts(request)})
-        async with _FORM.read(request) as form:
-            return cls({name: _held(sent[0].filename, sent[0].as_sent()) for name, sent in form.items() if sent})
+        if request.headers.get("content-type", "").lower().startswith("multipart/"):
+            async with _FORM.read(request) as form:
+                return cls(
+                    {name: _in_memory(sent[0].filename, sent[0].as_sent()) for name, sent in form.items() if sent}
+                )
+        try:
+            document = json.loads(await read_json_bytes(request))
+        except (ValueError, RecursionError):
+            return cls()
+        fields = document if isinstance(document, dict) else {}
+        texts = {name: fields[name] for name in _FIELDS if isinstance(fields.get(name), str)}
+        return cls({name: _in_memory("", text.encode(errors="replace")) for name, text in texts.items()})
 
     def file(self, name: str) -> Part:
-        if name not in self._parts:
+        if name not in self:
             raise CompreFaceError(Fault.MISSING_PART, f"Send `{name}`, as a multipart file or as base64 in JSON.")
-        return self._parts[name]
+        return self[name]
 
     def text(self, name: str) -> str | None:
-        return self._parts[name].text() if name in self._parts else None
+        return self[name].text() if name in self else None
 
 
-async def _json_texts(request: Request) -> list[tuple[str, str]]:
-    try:
-        document = json.loads(await read_json_bytes(request))
-    except (ValueError, RecursionError):
-        return []
-    fields = document if isinstance(document, dict) else {}
-    return [(name, fields[name]) for name in _FIELDS if isinstance(fields.get(name), str)]
-
-
-def _held(filename: str, data: bytes) -> Part:
+def _in_memory(filename: str, data: bytes) -> Part:
     return Part(filename, BytesIO(data), 0, len(data))
 
 
 class CompreFaceRoute(GuardedRoute):
     def prepare_query(self, scope: Scope, caller: Caller) -> None:
-        """The key alone chooses the gallery, so there is nothing to check. To Spring, an empty value is none."""
+        """Drop empty parameters, as Spring does. The key alone chooses the gallery, so the query needs no check."""
         pairs = scope["query_string"].split(b"&")
         scope["query_string"] = b"&".join(pair for pair in pairs if pair.partition(b"=")[2])
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
 
-        async def translating(request: Request) -> Response:
+        async def with_compreface_errors(request: Request) -> Response:
             try:
                 return await handler(request)
             except RequestValidationError as error:
                 missing = any(fault["type"] == "missing" and fault["loc"][0] == "query" for fault in error.errors())
                 fault = Fault.MISSING_PARAMETER if missing else Fault.INVALID
-                return error_response(CompreFaceError(fault, invalid_request(error.errors()).detail))
+                return _error_response(CompreFaceError(fault, invalid_request(error.errors()).detail))
             except HTTPException:  # FastAPI wraps whatever stops it from parsing a body
                 unreadable = CompreFaceError(Fault.UNDEFINED, "The request cannot be read. Send JSON in UTF-8.")
-                return error_response(unreadable)
+                return _error_response(unreadable)
             except CompreFaceError as error:
-                return error_response(error)
+                return _error_response(error)
             except KernelfaceError as error:
-                return _refusal(request.scope, error)
+                return _translate_error(request.scope, error)
 
-        return translating
+        return with_compreface_errors
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().handle(scope, receive, send)
         except KernelfaceError as error:
-            await _refusal(scope, error)(scope, receive, send)
+            await _translate_error(scope, error)(scope, receive, send)
 
 
 class SpareSlashes:
-    """CompreFace's nginx overlooks a slash after its address, as in Double Take's `url`, and Spring one at the end."""
+    """Ignore the extra slashes that CompreFace ignores: one before /api, which Double Take sends, and a final one."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -180,7 +176,7 @@ class SpareSlashes:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and f"{_PREFIX}/" in scope["path"]:
             before, _, route = scope["path"].partition(_PREFIX)
-            # There the rest is a name, and an empty one must not come to mean everyone.
+            # On these routes the rest of the path is a name, and an empty name must not come to mean everyone.
             if scope["method"] not in ("PUT", "DELETE") or not route.startswith("/recognition/subjects/"):
                 route = route.removesuffix("/")
             scope["path"] = before.rstrip("/") + _PREFIX + route
@@ -195,8 +191,8 @@ def gallery_of(request: Request) -> str:
     return Caller.of(request).gallery or DEFAULT_GALLERY
 
 
-def _refusal(scope: Scope, error: KernelfaceError) -> Response:
-    return error_response(_key_error(scope) if error.code is Code.UNAUTHORISED else error)
+def _translate_error(scope: Scope, error: KernelfaceError) -> Response:
+    return _error_response(_key_error(scope) if error.code is Code.UNAUTHORISED else error)
 
 
 def _key_error(scope: Scope) -> CompreFaceError:

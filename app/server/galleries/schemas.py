@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
-from ...gallery.export import GallerySettings, KeepDays
+from ...gallery import export
 from ...gallery.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ...recognition.descriptors import Source
 from ...recognition.model import RECIPES
@@ -32,19 +32,18 @@ PhotoReason = Literal[Reason, Strain, "no_picture"]
 
 MAX_LISTED = 50  # items in each list of a model's report
 
-_MODEL_BODIES = RECIPES | {"settings": SharedParameters}
 _ROLE = (
     "`identify` may only identify and verify. `manage` may do everything in the gallery but manage keys. "
     "`checkins` may only read the gallery's check-in log, and `metrics` only the whole server's /metrics."
 )
 
 
-class GalleryUpdate(GallerySettings):
+class GalleryUpdate(export.GallerySettings):
     """A gallery's settings. What is left out stays as it is."""
 
     model_config = ConfigDict(extra="forbid")
 
-    keep_checkins_days: KeepDays | None = Field(
+    keep_checkins_days: export.KeepDays | None = Field(
         None,
         description="Turns the check-in log on, and erases older rows. Null turns it off, and erases them all.",
         examples=[90],
@@ -62,7 +61,7 @@ class WebhookStatusJson(BaseModel):
     disabled: bool = Field(description="The receiver answered 410. Nothing is tried until the webhook is set again.")
 
 
-class GalleryItem(GallerySettings):
+class GalleryItem(export.GallerySettings):
     """A gallery's size, settings and status."""
 
     model_config = ConfigDict(
@@ -133,6 +132,13 @@ class OwnKey(BaseModel):
     role: Literal[KeyRole, "main"]
     gallery: str | None = Field(description="The only gallery that the key opens, or null if it opens them all.")
     found: str | None = Field(None, description="With `find`: the gallery of that name, if the key opens one.")
+
+
+class GallerySettings(SharedParameters):
+    """The model's parameters that outlive a change of recipe. Each keeps its value until a request names it."""
+
+
+_MODEL_BODIES = RECIPES | {"settings": GallerySettings}
 
 
 def _recipe_name(body: Any) -> str:

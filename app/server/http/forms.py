@@ -1,9 +1,15 @@
-"""Request bodies: multipart forms and JSON."""
+"""Request bodies that carry files, as multipart forms or as JSON with base64.
+
+FastAPI's own form parsing accepts a truncated body, lets the last of two files win, corrupts a part that has no file
+name, and writes any probe over 1 MB to disk. So each route declares a `Form`, which reads the body and also describes
+it in OpenAPI.
+"""
 
 import binascii
+import json
 import re
 from base64 import b64decode
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from email.errors import MessageError
@@ -21,16 +27,19 @@ from ...errors import Code, KernelfaceError
 from ...gallery.names import PersonSelector
 from ...imaging.formats import MAX_IMAGE_BYTES
 
-_MAX_VALUES = 500_000  # twice the longest list that a route takes
-_MAX_FIELDS = 50_000  # each unknown one also becomes an error
-
 MAX_FILES = 1_000
+MAX_JSON_BYTES = 128 * 2**20  # JSON is parsed in memory, whereas a multipart form is streamed
+_MAX_JSON_VALUES = 500_000  # twice the longest list that a route takes
+_MAX_JSON_FIELDS = 50_000  # each unknown field also becomes an error
 _SPOOL_BYTES = 8 * 2**20
+
 # No image format starts with this many letters and digits in a row.
 _BASE64_START = re.compile(rb"\s{0,8}(?:data:[^,]{0,100};base64,)?(?=[A-Za-z0-9+/_-]{32})")
-_FILE = {"type": "string", "format": "binary"}
-_seeking = Lock()  # the threads of a batch share its buffer
+_FILE_SCHEMA = {"type": "string", "format": "binary"}
+_BASE64_SCHEMA = {"type": "string", "contentEncoding": "base64"}
+_seek_lock = Lock()  # the threads of a batch share one buffer
 
+# The errors of a request that names a person.
 WHO_CODES = (
     Code.IDENTITY_NOT_FOUND,
     Code.INVALID_NAME,
@@ -40,46 +49,35 @@ WHO_CODES = (
 )
 
 
-async def read_json_bytes(request: Request) -> bytes:
-    """The body, unless it has too many parts to parse quickly. The request keeps it for the next reader."""
-    try:
-        body = await request.body()
-    except ClientDisconnect:
-        raise KernelfaceError(Code.MALFORMED_REQUEST, "The body is cut short. Send it again.") from None
-    # Counting also takes in the marks inside strings, for which the limits leave room.
-    if body.count(b":") > _MAX_FIELDS or sum(map(body.count, (b",", b"[", b"{"))) > _MAX_VALUES:
-        raise KernelfaceError(
-            Code.TOO_LARGE, f"JSON may hold {_MAX_VALUES:,} values, of which {_MAX_FIELDS:,} are fields. Send fewer."
-        )
-    return body
-
-
-# Bodies that carry files.
-#
-# FastAPI's own parsing accepts a body that was cut off, lets the last of two files win, corrupts a part that
-# has no file name, and writes any probe over 1 MB to disk. So each route declares a `Form`, which both reads
-# the body and describes it to OpenAPI.
-
-
 @dataclass(frozen=True)
 class FormField:
     description: str
     required: bool = True
     repeated: bool = False
-    text_example: str | None = None  # a text field has one, and a file has none
+    text_example: str | None = None  # only a text field has an example; any other field is a file
+    is_object: bool = False  # a JSON object, which a multipart form carries as text
 
-    def schema(self) -> dict[str, Any]:
-        """/docs fills each field with its example and sends it, so a field that may be left out has an empty one."""
+    def multipart_schema(self) -> dict[str, Any]:
+        schema: dict[str, Any] = _FILE_SCHEMA
+        # /docs sends each field's example, so an optional field's example is empty.
         if self.text_example:
-            example = self.text_example if self.required else ""
-            return {"type": "string", "description": self.description, "examples": [example]}
-        shape = {"type": "array", "items": _FILE, "maxItems": MAX_FILES, "examples": [[]]} if self.repeated else _FILE
-        return shape | {"description": self.description}
+            schema = {"type": "string", "examples": [self.text_example if self.required else ""]}
+        elif self.repeated:
+            schema = {"type": "array", "items": _FILE_SCHEMA, "maxItems": MAX_FILES, "examples": [[]]}
+        return schema | {"description": self.description}
+
+    def json_schema(self) -> dict[str, Any]:
+        if self.is_object:
+            return {"type": "object", "additionalProperties": True, "description": self.description}
+        if self.text_example:
+            return {"type": "string", "description": self.description}
+        schema = {"type": "array", "items": _BASE64_SCHEMA, "maxItems": MAX_FILES} if self.repeated else _BASE64_SCHEMA
+        return {**schema, "description": f"{self.description} In base64, or as a data URL."}
 
 
 @dataclass
 class Part:
-    """A stretch of the one buffer that holds all of a request's parts."""
+    """One file or text field: a range of the buffer that holds all of a request's parts."""
 
     filename: str
     buffer: IO[bytes]
@@ -87,7 +85,7 @@ class Part:
     size: int = 0
 
     def read(self) -> bytes:
-        """The file, whether it was sent as it is, in base64 or as a data URL."""
+        """Return the file's contents, whether they were sent raw, in base64 or as a data URL."""
         data = self.as_sent()
         if start := _BASE64_START.match(data):
             with suppress(binascii.Error):
@@ -105,12 +103,12 @@ class Part:
             raise KernelfaceError(
                 Code.TOO_LARGE, f"The file is over {MAX_IMAGE_BYTES // 2**20} MiB. Send a smaller one."
             )
-        with _seeking:
+        with _seek_lock:
             self.buffer.seek(self.start)
             return self.buffer.read(self.size)
 
     def open(self) -> IO[bytes]:
-        """As a file of its own, for one that is too large to read at once."""
+        """Open the part as a file, for an upload that is too large to read at once."""
         return BufferedReader(_PartFile(self))
 
 
@@ -129,7 +127,7 @@ class _PartFile(RawIOBase):
         return self._position
 
     def readinto(self, target: Any) -> int:
-        with _seeking:
+        with _seek_lock:
             self._part.buffer.seek(self._part.start + self._position)
             data = self._part.buffer.read(max(0, min(len(target), self._part.size - self._position)))
         target[: len(data)] = data
@@ -138,81 +136,142 @@ class _PartFile(RawIOBase):
 
 
 class Form:
+    """The fields of a route's body.
+
+    Args:
+        title: The name of the multipart schema in OpenAPI.
+        may_use_disk: Whether a large body may be written to a temporary file.
+        json_title: The name of the JSON schema, if the same fields may be sent as JSON.
+        bare: The field that may be sent alone, as the whole body.
+        ignores_others: Whether to ignore unknown multipart fields instead of refusing them.
+    """
+
     def __init__(
         self,
         title: str,
         *,
         may_use_disk: bool,
+        json_title: str | None = None,
         bare: str | None = None,
         ignores_others: bool = False,
         **fields: FormField,
     ) -> None:
-        """`bare` names the field that may come alone, as the whole body."""
         self._fields, self._may_use_disk, self._bare = fields, may_use_disk, bare
-        self._ignores_others = ignores_others
-        schema = {
-            "title": title,
-            "type": "object",
-            "properties": {name: field.schema() for name, field in fields.items()},
-            "required": [name for name, field in fields.items() if field.required],
-            "additionalProperties": False,
-        }
-        content: dict[str, Any] = {"multipart/form-data": {"schema": schema}}
+        self._takes_json, self._ignores_others = json_title is not None, ignores_others
+        content: dict[str, Any] = {"multipart/form-data": {"schema": self._schema(title, FormField.multipart_schema)}}
+        if json_title:
+            content["application/json"] = {"schema": self._schema(json_title, FormField.json_schema)}
         if bare:
-            content["application/octet-stream"] = {"schema": _FILE}
+            content["application/octet-stream"] = {"schema": _FILE_SCHEMA}
         self.openapi = {"requestBody": {"required": True, "content": content}}
 
     @asynccontextmanager
     async def read(self, request: Request) -> AsyncIterator[dict[str, list[Part]]]:
-        """Each field's parts, in the order sent."""
+        """Yield each field's parts, in the order sent."""
         with SpooledTemporaryFile(_SPOOL_BYTES) if self._may_use_disk else BytesIO() as buffer:
             try:
                 parts = await self._parse(request, buffer)
+                buffer.flush()
             except (MultipartError, ClientDisconnect) as error:
                 raise KernelfaceError(
-                    Code.MALFORMED_REQUEST, "The multipart body is cut short or malformed. Send it again."
+                    Code.MALFORMED_REQUEST, "The body is cut short or malformed. Send it again."
                 ) from error
             except OSError as error:
                 raise KernelfaceError(
                     Code.STORAGE_FULL, "The temporary folder cannot hold the upload. Free some space, or send less."
                 ) from error
-            self._drop_blanks(parts)
+            self._drop_empty_text(parts)
             for name, field in self._fields.items():
                 if field.required and not parts[name]:
                     raise self._invalid(f"`{name}` is missing")
             yield parts
 
+    def _schema(self, title: str, schema_of: Callable[[FormField], dict[str, Any]]) -> dict[str, Any]:
+        return {
+            "title": title,
+            "type": "object",
+            "properties": {name: schema_of(field) for name, field in self._fields.items()},
+            "required": [name for name, field in self._fields.items() if field.required],
+            "additionalProperties": False,
+        }
+
     async def _parse(self, request: Request, buffer: IO[bytes]) -> dict[str, list[Part]]:
         media_type, options = parse_options_header(request.headers.get("content-type", ""))
         parts: dict[str, list[Part]] = {name: [] for name in self._fields}
-        if self._bare and (media_type.startswith("image/") or media_type == "application/octet-stream"):
+        if media_type == "multipart/form-data" and "boundary" in options:
+            await self._parse_multipart(request, options["boundary"], buffer, parts)
+        elif self._takes_json and media_type == "application/json":
+            await self._parse_json(request, buffer, parts)
+        elif self._bare and (media_type.startswith("image/") or media_type == "application/octet-stream"):
             size = sum([buffer.write(chunk) async for chunk in request.stream()])
-            return parts | {self._bare: [Part("", buffer, 0, size)]}
-        if media_type != "multipart/form-data" or "boundary" not in options:
-            raise self._invalid("The body is not multipart")
-        with PushMultipartParser(
-            options["boundary"], max_segment_count=3 * MAX_FILES, header_charset="latin-1"
-        ) as parser:
+            parts[self._bare].append(Part("", buffer, 0, size))
+        else:
+            raise self._invalid("This route cannot read a body of that Content-Type")
+        return parts
+
+    async def _parse_multipart(
+        self, request: Request, boundary: str, buffer: IO[bytes], parts: dict[str, list[Part]]
+    ) -> None:
+        with PushMultipartParser(boundary, max_segment_count=3 * MAX_FILES, header_charset="latin-1") as parser:
             async for chunk in request.stream():
                 for event in parser.parse(chunk):
                     if isinstance(event, MultipartSegment):
-                        name, part = event.name or "", Part(_label(event.filename or ""), buffer, buffer.tell())
-                        if name not in parts and not self._ignores_others:
-                            raise self._invalid(f"`{name[:40]}` is not a field of this route")
+                        name = event.name or ""
+                        part = Part(_decode_filename(event.filename or ""), buffer, buffer.tell())
+                        if not self._ignores_others:
+                            self._require_field(name)
                     elif event:
                         part.size += buffer.write(event)
                     # Browsers and /docs send an empty, nameless part for a file input that was left unset.
                     elif name in parts and (part.size or part.filename or self._fields[name].text_example):
                         self._add(parts[name], name, part)
-        buffer.flush()
-        return parts
 
-    def _drop_blanks(self, parts: dict[str, list[Part]]) -> None:
-        """A page also sends the text inputs left empty. Where all are, they stay, to be refused as empty."""
-        texts = [parts[name] for name, field in self._fields.items() if field.text_example and parts[name]]
-        if any(sent[0].size for sent in texts):
-            for sent in texts:
-                sent[:] = [part for part in sent if part.size]
+    async def _parse_json(self, request: Request, buffer: IO[bytes], parts: dict[str, list[Part]]) -> None:
+        """Turn each value into the part that a multipart form would carry. `Part.read` decodes the base64."""
+        async for chunk in request.stream():
+            buffer.write(chunk)
+            if buffer.tell() > MAX_JSON_BYTES:
+                raise KernelfaceError(
+                    Code.TOO_LARGE,
+                    f"A JSON body may have {MAX_JSON_BYTES // 2**20} MiB. Send more as a multipart form.",
+                )
+        buffer.seek(0)
+        try:
+            document = json.loads(_check_json_size(buffer.read()))
+        except (ValueError, RecursionError):
+            raise KernelfaceError(Code.MALFORMED_REQUEST, "The body is not valid JSON. Send JSON in UTF-8.") from None
+        if not isinstance(document, dict):
+            raise self._invalid("The JSON body is not an object")
+        buffer.seek(0)
+        buffer.truncate()
+        for name, value in document.items():
+            field = self._require_field(name)
+            if value is None:
+                continue
+            if field.repeated and not isinstance(value, list):
+                raise self._invalid(f"`{name}` must be a list")
+            for index, item in enumerate(value if field.repeated else [value]):
+                label = f"{name}[{index}]" if field.repeated else name
+                start, data = buffer.tell(), self._json_value_bytes(field, label, item)
+                self._add(parts[name], name, Part(label, buffer, start, buffer.write(data)))
+
+    def _json_value_bytes(self, field: FormField, label: str, value: object) -> bytes:
+        if field.is_object and isinstance(value, dict):
+            return json.dumps(value).encode()
+        if field.is_object or not isinstance(value, str):
+            raise self._invalid(f"`{label}` must be {'an object' if field.is_object else 'a string'}")
+        data = value.encode(errors="surrogatepass")  # `Part.text` refuses a lone surrogate
+        if data and not field.text_example and not _BASE64_START.match(data):
+            raise KernelfaceError(
+                Code.INVALID_REQUEST,
+                f"`{label}` is not a picture in base64. Send the file's contents: the server opens no URL or path.",
+            )
+        return data
+
+    def _require_field(self, name: str) -> FormField:
+        if name not in self._fields:
+            raise self._invalid(f"`{name[:40]}` is not a field of this route")
+        return self._fields[name]
 
     def _add(self, parts: list[Part], name: str, part: Part) -> None:
         if parts and not self._fields[name].repeated:
@@ -223,17 +282,24 @@ class Form:
             )
         parts.append(part)
 
-    def _invalid(self, fault: str) -> KernelfaceError:
+    def _drop_empty_text(self, parts: dict[str, list[Part]]) -> None:
+        """Drop the empty text inputs that a web page sends. If all are empty they stay, and are refused as empty."""
+        texts = [parts[name] for name, field in self._fields.items() if field.text_example and parts[name]]
+        if any(sent[0].size for sent in texts):
+            for sent in texts:
+                sent[:] = [part for part in sent if part.size]
+
+    def _invalid(self, cause: str) -> KernelfaceError:
+        types = "multipart/form-data or application/json" if self._takes_json else "multipart/form-data"
         names = ", ".join(f"`{name}`" for name in self._fields)
         bare = f", or the `{self._bare}` alone as an image/* body" if self._bare else ""
         return KernelfaceError(
-            Code.INVALID_REQUEST,
-            f"{fault}. Send multipart/form-data with {names}{bare}; options go in the query string.",
+            Code.INVALID_REQUEST, f"{cause}. Send {types} with {names}{bare}; options go in the query string."
         )
 
 
-def _label(filename: str) -> str:
-    """From a file name read as Latin-1. Most clients mean UTF-8, and .NET sends a MIME encoded word."""
+def _decode_filename(filename: str) -> str:
+    """Decode a file name that was read as Latin-1. Most clients mean UTF-8, and .NET sends a MIME encoded word."""
     with suppress(ValueError, LookupError, MessageError):
         if filename.startswith("=?"):
             return str(make_header(decode_header(filename)))
@@ -245,3 +311,21 @@ def read_person_selector(form: dict[str, list[Part]]) -> PersonSelector:
     return PersonSelector.of(
         *(form[name][0].text() if form[name] else None for name in ("identity", "external_id", "identity_id"))
     )
+
+
+async def read_json_bytes(request: Request) -> bytes:
+    """Return a JSON body that is small enough to parse quickly. The request keeps the body for later readers."""
+    try:
+        return _check_json_size(await request.body())
+    except ClientDisconnect:
+        raise KernelfaceError(Code.MALFORMED_REQUEST, "The body is cut short. Send it again.") from None
+
+
+def _check_json_size(body: bytes) -> bytes:
+    # This also counts punctuation inside strings, for which the limits leave room.
+    if body.count(b":") > _MAX_JSON_FIELDS or sum(map(body.count, (b",", b"[", b"{"))) > _MAX_JSON_VALUES:
+        raise KernelfaceError(
+            Code.TOO_LARGE,
+            f"JSON may hold {_MAX_JSON_VALUES:,} values, of which {_MAX_JSON_FIELDS:,} are fields. Send fewer.",
+        )
+    return body

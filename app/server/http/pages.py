@@ -2,6 +2,7 @@
 
 import json
 import re
+from copy import deepcopy
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
@@ -32,6 +33,9 @@ _CONSOLE_HEADERS = {
     "Referrer-Policy": "same-origin",
     "Permissions-Policy": "camera=(self), microphone=()",
 }
+
+_CORE_TAG = {"name": "start", "description": "All that most integrations need: enrol, identify, verify and delete."}
+_CORE_OPERATIONS = (("/enrol", "post"), ("/identify", "post"), ("/verify", "post"), ("/identity", "delete"))
 
 router = APIRouter(include_in_schema=False, route_class=GuardedRoute)
 
@@ -107,15 +111,25 @@ async def get_docs() -> Response:
         swagger_js_url="docs/static/swagger-ui-bundle.js",
         swagger_css_url="docs/static/swagger-ui.css",
         swagger_favicon_url="docs/static/favicon.png",
-        swagger_ui_parameters={"validatorUrl": None},
+        swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
     )
 
 
 @router.get("/docs/openapi.json")
 @Policy(Role.ANYONE)
 async def get_openapi_for_docs(request: Request) -> Response:
-    """Give a relative server URL, so that "Try it out" keeps a path prefix that only the proxy knows."""
-    return JSONResponse(request.app.openapi() | {"servers": [{"url": "..", "description": "This server"}]})
+    """Serve the document with the core operations in a first group.
+
+    /openapi.json keeps their own tags, because generated clients name their modules after tags.
+    """
+    document = deepcopy(request.app.openapi())
+    for path, method in reversed(_CORE_OPERATIONS):
+        document["paths"][path][method]["tags"] = [_CORE_TAG["name"]]
+        document["paths"] = {path: document["paths"][path]} | document["paths"]
+    document["tags"] = [_CORE_TAG, *document["tags"]]
+    # With a relative URL, "Try it out" keeps a path prefix that only the proxy knows.
+    document["servers"] = [{"url": "..", "description": "This server"}]
+    return JSONResponse(document)
 
 
 @router.get("/docs/static/{path:path}")
@@ -125,7 +139,7 @@ async def get_docs_file(request: Request, path: str) -> Response:
 
 
 def complete_openapi(app: FastAPI) -> None:
-    """Add the error schema and the API key to the document that FastAPI generates."""
+    """Add the error schema and the API key to FastAPI's document, and adapt it to client generators."""
     generate, routes = app.openapi, guarded_routes(app)
 
     def document() -> dict[str, Any]:
@@ -140,13 +154,27 @@ def complete_openapi(app: FastAPI) -> None:
         for route in routes:
             if route.include_in_schema and route.role is Role.ANYONE:
                 schema["paths"][route.path]["get"]["security"] = []
-        # A generated client would send the default gallery's name, which another gallery's key does not open.
-        for operation in (operation for methods in schema["paths"].values() for operation in methods.values()):
-            for parameter in operation.get("parameters", ()):
-                if parameter["name"] == "gallery":
-                    parameter["schema"].pop("default", None)
+        for methods in schema["paths"].values():
+            for operation in methods.values():
+                _adapt_to_generators(operation, schemas)
         # A class that shares its name with one of the core's ends in Json, which clients need not see.
         app.openapi_schema = json.loads(re.sub(r'(?<=[a-z])Json(?=")', "", json.dumps(schema)))
         return app.openapi_schema
 
     app.openapi = document  # type: ignore[method-assign]
+
+
+def _adapt_to_generators(operation: dict[str, Any], schemas: dict[str, Any]) -> None:
+    # A client would send the default gallery's name, which another gallery's key does not open.
+    for parameter in operation.get("parameters", ()):
+        if parameter["name"] == "gallery":
+            parameter["schema"].pop("default", None)
+    # A body gets a class of its own name only if it is among the shared schemas.
+    for body in operation.get("requestBody", {}).get("content", {}).values():
+        if body["schema"].get("type") == "object":
+            title = body["schema"]["title"]
+            schemas[title], body["schema"] = body["schema"], {"$ref": f"#/components/schemas/{title}"}
+    # openapi-python-client returns a file only for the generic media type.
+    content = operation["responses"].get("200", {}).get("content", {})
+    if content and all(media.get("schema", {}).get("format") == "binary" for media in content.values()):
+        content["application/octet-stream"] = next(iter(content.values()))
