@@ -22,18 +22,16 @@ from .service import FaceFilter
 from .wire import MAX_BODY, Body, CompreFaceError, Fault, gallery_of, new_router
 
 collection_router = new_router("/recognition")
-
-_MANAGE = Policy(Role.MANAGE)
-_MAX_PAGE = 2_000  # Spring's
-
 recognition_router = new_router("")
 
+_MANAGE = Policy(Role.MANAGE)
 _PROBE = Policy(Role.IDENTIFY, max_body=MAX_BODY)
+_MAX_PAGE = 2_000  # as in Spring, on which CompreFace is built
 _MAX_PREDICTIONS = 1_000
-_NOBODY = {"subject": "unknown", "similarity": 0.0}  # Double Take and Viseron both keep this name for strangers
+_NOBODY = {"subject": "unknown", "similarity": 0.0}  # Double Take and Viseron both reserve this name for strangers
 # Clients' thresholds were chosen for CompreFace's detector, whose scores are near 1 and whose default is 0.8.
-# Ours are spread from there up, so that the default loses no face that our own API would find.
-_LEAST_PROBABILITY = 0.8
+# Our scores are mapped to the range from 0.8 to 1, so that the default keeps every face that our own API finds.
+_MIN_PROBABILITY = 0.8
 
 
 class Subject(BaseModel):
@@ -137,26 +135,26 @@ async def get_example(request: Request, image_id: str) -> Response:
     return Response(image.region or image.crop, media_type="image/jpeg" if image.region else "image/png")
 
 
-async def _search(
+async def _face_filter(
     limit: Annotated[int, Query(ge=0)] = 0,
     det_prob_threshold: Annotated[float, Query(ge=0, le=1)] = 0,
     detect_faces: bool = True,
 ) -> FaceFilter:
-    least_score = (det_prob_threshold - _LEAST_PROBABILITY) / (1 - _LEAST_PROBABILITY)
-    return FaceFilter(most=limit or None, least_score=least_score, cropped=not detect_faces)
+    min_score = (det_prob_threshold - _MIN_PROBABILITY) / (1 - _MIN_PROBABILITY)
+    return FaceFilter(max_faces=limit or None, min_score=min_score, cropped=not detect_faces)
 
 
-Wanted = Annotated[FaceFilter, Depends(_search)]
+_Filter = Annotated[FaceFilter, Depends(_face_filter)]
 
 
 @recognition_router.post("/recognition/recognize")
 @_PROBE
-async def recognise(request: Request, search: Wanted, prediction_count: int = 1) -> dict[str, Any]:
+async def recognise(request: Request, face_filter: _Filter, prediction_count: int = 1) -> dict[str, Any]:
     if prediction_count < 1 and prediction_count != -1:
         raise CompreFaceError(Fault.PREDICTION_COUNT, "`prediction_count` must be at least 1, or -1 for everyone.")
     top_k = _MAX_PREDICTIONS if prediction_count == -1 else min(prediction_count, _MAX_PREDICTIONS)
     backend, image = Backend.of(request), (await Body.of(request)).file("file").read()
-    snapshot, decisions = await backend.read_model(service.identify_all, gallery_of(request), image, search, top_k)
+    snapshot, decisions = await backend.read_model(service.identify_all, gallery_of(request), image, face_filter, top_k)
     backend.metrics.count_identification(decisions[0])
     if snapshot.gallery.compreface_checkins:
         reports = [
@@ -166,7 +164,7 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
     result, sees_everyone = [], Caller.of(request).sees_everyone
     for decision in decisions:
         subjects = [
-            {"subject": snapshot.roster.names[candidate.label], "similarity": _similarity(decision, rank)}
+            {"subject": snapshot.roster.person(candidate.label).name, "similarity": _similarity(decision, rank)}
             for rank, candidate in enumerate(decision.candidates)
         ]
         if decision.refusal is Refusal.PHOTO_CHECK or (subjects and not sees_everyone):
@@ -179,10 +177,10 @@ async def recognise(request: Request, search: Wanted, prediction_count: int = 1)
 
 @recognition_router.post("/recognition/faces/{image_id}/verify")
 @_PROBE
-async def verify_against_example(request: Request, image_id: str, search: Wanted) -> dict[str, Any]:
+async def verify_against_example(request: Request, image_id: str, face_filter: _Filter) -> dict[str, Any]:
     image, discreet = (await Body.of(request)).file("file").read(), not Caller.of(request).sees_everyone
     name, decisions = await Backend.of(request).read_model(
-        service.verify_all, gallery_of(request), image_id, image, search, discreet=discreet
+        service.verify_all, gallery_of(request), image_id, image, face_filter, discreet=discreet
     )
     return {
         "result": [
@@ -195,17 +193,17 @@ async def verify_against_example(request: Request, image_id: str, search: Wanted
 
 @recognition_router.post("/detection/detect")
 @_PROBE
-async def detect(request: Request, search: Wanted) -> dict[str, Any]:
+async def detect(request: Request, face_filter: _Filter) -> dict[str, Any]:
     image = (await Body.of(request)).file("file").read()
-    return {"result": [_face(face) for face in await Backend.of(request).read(service.detect, image, search)]}
+    return {"result": [_face(face) for face in await Backend.of(request).read(service.detect, image, face_filter)]}
 
 
 @recognition_router.post("/verification/verify")
 @_PROBE
-async def verify_two_pictures(request: Request, search: Wanted) -> dict[str, Any]:
+async def verify_two_pictures(request: Request, face_filter: _Filter) -> dict[str, Any]:
     body = await Body.of(request)
     source, decisions = await Backend.of(request).read(
-        service.compare_all, body.file("source_image").read(), body.file("target_image").read(), search
+        service.compare_all, body.file("source_image").read(), body.file("target_image").read(), face_filter
     )
     matches = [_face(decision.face) | {"similarity": _similarity(decision)} for decision in decisions]
     return {"result": [{"source_image_face": _face(source), "face_matches": matches}]}
@@ -220,11 +218,11 @@ async def refuse_the_rest() -> None:
 def _face(face: Face | None) -> dict[str, Any]:
     assert face and face.box
     x, y, width, height = face.box
-    probability = 1.0 if face.score is None else _LEAST_PROBABILITY + (1 - _LEAST_PROBABILITY) * face.score
+    probability = 1.0 if face.score is None else _MIN_PROBABILITY + (1 - _MIN_PROBABILITY) * face.score
     box = {"probability": round(probability, 5), "x_min": x, "y_min": y, "x_max": x + width, "y_max": y + height}
     return {"box": box}
 
 
 def _similarity(decision: Decision, rank: int = 0) -> float:
-    """To five places, as CompreFace gives it, and rounded down so that no stranger reaches 0.5."""
+    """Return five decimal places, as CompreFace does, rounded down so that no stranger reaches 0.5."""
     return int(decision.similarity(decision.candidates[rank]) * 1e5) / 1e5

@@ -34,7 +34,7 @@ class Example(NamedTuple):
 
 
 def list_subjects(store: Store, gallery: str) -> list[str]:
-    return list(dict.fromkeys(place.name for place in store.reader.current(gallery).roster.alphabetical))
+    return list(dict.fromkeys(entry.name for entry in store.reader.current(gallery).roster.alphabetical))
 
 
 def add_subject(store: Store, gallery: str, name: str) -> str:
@@ -44,11 +44,11 @@ def add_subject(store: Store, gallery: str, name: str) -> str:
 
 
 def rename_subject(store: Store, gallery: str, old: str, new: str) -> bool:
-    """Merges the two if the new name is someone else's. False if the name stays as it is."""
+    """Rename a subject, or merge it into the subject that has the new name. Return whether the name changed."""
     new = clean_name(new)
     with store.changing(gallery) as change:
         roster = change.before.roster
-        source, target = _person(roster, old), _person(roster, new)
+        source, target = _label_of_subject(roster, old), _label_of_subject(roster, new)
         if source is None:
             raise _no_such_subject()
         if new == old:
@@ -64,13 +64,13 @@ def rename_subject(store: Store, gallery: str, old: str, new: str) -> bool:
 def delete_subject(store: Store, gallery: str, name: str) -> None:
     with store.changing(gallery) as change:
         roster = change.before.roster
-        if (label := _person(roster, name)) is None:
+        if (label := _label_of_subject(roster, name)) is None:
             raise _no_such_subject()
         erase_people(change, [roster.identity_ids[label]], "delete_identity")
 
 
 def delete_subjects(store: Store, gallery: str) -> int:
-    """Everyone, in one transaction. The gallery stays, and so do its keys."""
+    """Erase everyone in one transaction, and return the count. The gallery and its keys stay."""
     with store.changing(gallery) as change:
         everyone = list(change.before.roster.identity_ids)
         erase_people(change, everyone, "delete_identity")
@@ -78,10 +78,10 @@ def delete_subjects(store: Store, gallery: str) -> int:
 
 
 def add_example(store: Store, gallery: str, name: str, face: Upload) -> Example:
-    """Raises the image's own reason if it is not enrolled."""
+    """Enrol one picture. If it is skipped, raise the reason as the error."""
     roster = store.reader.current(gallery).roster
-    label = _person(roster, name)
-    submission = Submission(clean_name(name if label is None else roster.names[label]), face)
+    label = _label_of_subject(roster, name)
+    submission = Submission(clean_name(name if label is None else roster.person(label).name), face)
     try:
         enrolled = enrol(store, gallery, [submission], cropped=False, replacing=_same_pictures).enrolled[0]
     except KernelfaceError as error:
@@ -92,29 +92,29 @@ def add_example(store: Store, gallery: str, name: str, face: Upload) -> Example:
 
 
 def _same_pictures(change: Change, offers: Sequence[PreparedImage]) -> Iterable[int]:
-    """Double Take relabels a picture by adding it again under the right name, and deletes nothing."""
-    twins = images_by_digest(change.connection, change.gallery_id(), [offer.sample.digest for offer in offers])
-    return change.before.roster.image_ids.find_all(twin.id for twin in twins.values())
+    """Select stored copies of the pictures. Double Take relabels a picture by adding it again under another name."""
+    copies = images_by_digest(change.connection, change.gallery_id(), [offer.sample.digest for offer in offers])
+    return change.before.roster.rows_of_images(copy.id for copy in copies.values())
 
 
 def list_examples(store: Store, gallery: str, name: str | None, start: int, count: int) -> tuple[list[Example], int]:
-    """Some of them in enrolment order, and how many there are."""
+    """Return a page of examples in enrolment order, and their total number."""
     roster = store.reader.current(gallery).roster
-    labels = range(len(roster.names)) if name is None else roster.namesakes(name)
+    labels = range(len(roster.identity_ids)) if name is None else roster.namesakes(name)
     rows = np.flatnonzero(np.isin(roster.labels, labels))
     return [_example(roster, row) for row in rows[start : start + count]], len(rows)
 
 
 def delete_examples(store: Store, gallery: str, image_ids: Sequence[str]) -> list[Example]:
-    """Those that exist, in one refit."""
+    """Erase the examples that exist, with one refit."""
     with store.changing(gallery) as change:
-        return _erase(change, change.before.roster.image_ids.find_all(image_ids))
+        return _erase(change, change.before.roster.rows_of_images(image_ids))
 
 
 def delete_examples_of(store: Store, gallery: str, name: str) -> int:
-    """The person stays: Double Take sends this before it trains them again."""
+    """Erase a subject's examples and keep the person. Double Take calls this before it enrols the person again."""
     with store.changing(gallery) as change:
-        label = _person(change.before.roster, name)
+        label = _label_of_subject(change.before.roster, name)
         return 0 if label is None else len(_erase(change, change.before.roster.rows_of(label).tolist()))
 
 
@@ -125,7 +125,7 @@ def _erase(change: Change, rows: Sequence[int]) -> list[Example]:
     return [_example(change.before.roster, row) for row in rows]
 
 
-def _person(roster: Roster, name: str) -> int | None:
+def _label_of_subject(roster: Roster, name: str) -> int | None:
     labels = roster.namesakes(name)
     if len(labels) > 1:
         raise KernelfaceError(
@@ -135,7 +135,7 @@ def _person(roster: Roster, name: str) -> int | None:
 
 
 def _example(roster: Roster, row: int) -> Example:
-    return Example(roster.image_ids[row], roster.names[roster.labels[row]])
+    return Example(roster.image_ids[row], roster.person(roster.labels[row]).name)
 
 
 def _no_such_subject() -> KernelfaceError:
@@ -143,29 +143,29 @@ def _no_such_subject() -> KernelfaceError:
 
 
 class FaceFilter(NamedTuple):
-    """Which faces count."""
+    """The options that select which detected faces are answered."""
 
-    most: int | None
-    least_score: float
+    max_faces: int | None
+    min_score: float
     cropped: bool
 
 
-def detect(store: Store, image: bytes, search: FaceFilter) -> list[Face]:
-    return [_boxed(face, image) for face in _faces(Pipeline.of(store.extractor), image, search)]
+def detect(store: Store, image: bytes, face_filter: FaceFilter) -> list[Face]:
+    return [_with_box(face, image) for face in _faces(Pipeline.of(store.extractor), image, face_filter)]
 
 
 def identify_all(
-    store: Store, gallery: str, image: bytes, search: FaceFilter, top_k: int
+    store: Store, gallery: str, image: bytes, face_filter: FaceFilter, top_k: int
 ) -> tuple[Snapshot, list[Decision]]:
     snapshot = store.fitted(gallery)
     check = photo_check_of(store, snapshot.gallery) if snapshot.gallery.compreface_checkins else None
-    return snapshot, identify_probes(snapshot, _probes(snapshot.pipeline, image, search, check), top_k, check)
+    return snapshot, identify_probes(snapshot, _probes(snapshot.pipeline, image, face_filter, check), top_k, check)
 
 
 def verify_all(
-    store: Store, gallery: str, image_id: str, image: bytes, search: FaceFilter, *, discreet: bool
+    store: Store, gallery: str, image_id: str, image: bytes, face_filter: FaceFilter, *, discreet: bool
 ) -> tuple[str | None, list[Decision]]:
-    """Against the person whom an enrolled image shows, and whose name comes back. See `verify_probes`."""
+    """Verify each face against the owner of an enrolled image. Return that person's name and the decisions."""
     snapshot = store.fitted(gallery)
     roster = snapshot.roster
     label = int(roster.labels[roster.rows_by_id[image_id]]) if image_id in roster.rows_by_id else None
@@ -173,40 +173,46 @@ def verify_all(
         label = None
     if label is None and not discreet:
         raise image_not_found_error()
-    decisions = verify_probes(snapshot, _probes(snapshot.pipeline, image, search), label, discreet=discreet)
-    return None if label is None else roster.names[label], decisions
+    decisions = verify_probes(snapshot, _probes(snapshot.pipeline, image, face_filter), label, discreet=discreet)
+    return None if label is None else roster.person(label).name, decisions
 
 
-def compare_all(store: Store, source: bytes, target: bytes, search: FaceFilter) -> tuple[Face, list[Decision]]:
-    """Each face of the target against the source's only face."""
+def compare_all(store: Store, source: bytes, target: bytes, face_filter: FaceFilter) -> tuple[Face, list[Decision]]:
+    """Compare each face of the target with the source's only face."""
     pipeline = comparer(store.extractor)
-    face, *others = _faces(pipeline, source, search._replace(most=None))
+    face, *others = _faces(pipeline, source, face_filter._replace(max_faces=None))
     if others:
         raise KernelfaceError(Code.SEVERAL_FACES, "The source shows more than one face. Crop it to one.")
-    return _boxed(face, source), compare(pipeline, pipeline.extract([face])[0], _probes(pipeline, target, search))
+    return _with_box(face, source), compare(
+        pipeline, pipeline.extract([face])[0], _probes(pipeline, target, face_filter)
+    )
 
 
-def _probes(pipeline: Pipeline, image: bytes, search: FaceFilter, check: PhotoCheck | None = None) -> list[Template]:
-    faces = _faces(pipeline, image, search)
+def _probes(
+    pipeline: Pipeline, image: bytes, face_filter: FaceFilter, check: PhotoCheck | None = None
+) -> list[Template]:
+    faces = _faces(pipeline, image, face_filter)
     probes = pipeline.extract([check.scored(face) for face in faces] if check else faces)
-    return [replace(probe, faces=(_boxed(probe.faces[0], image),)) for probe in probes]
+    return [replace(probe, faces=(_with_box(probe.faces[0], image),)) for probe in probes]
 
 
-def _faces(pipeline: Pipeline, image: bytes, search: FaceFilter) -> list[Face]:
-    faces = [face for face in pipeline.detect(image, cropped=search.cropped)[:MAX_FACES] if _counts(face, search)]
+def _faces(pipeline: Pipeline, image: bytes, face_filter: FaceFilter) -> list[Face]:
+    faces = [
+        face for face in pipeline.detect(image, cropped=face_filter.cropped)[:MAX_FACES] if _passes(face, face_filter)
+    ]
     if not faces:
         raise KernelfaceError(Code.NO_FACE, "No face was found.")
-    return faces[: search.most]
+    return faces[: face_filter.max_faces]
 
 
-def _counts(face: Face, search: FaceFilter) -> bool:
-    if face.score is None:  # taken for a crop, on the caller's word or by its size alone
-        return search.cropped or not face.featureless
-    return face.score >= search.least_score
+def _passes(face: Face, face_filter: FaceFilter) -> bool:
+    if face.score is None:  # treated as a crop, because the caller said so or because of its size
+        return face_filter.cropped or not face.featureless
+    return face.score >= face_filter.min_score
 
 
-def _boxed(face: Face, image: bytes) -> Face:
-    """A crop's box is the whole picture."""
+def _with_box(face: Face, image: bytes) -> Face:
+    """Give a crop the whole picture as its box."""
     if face.box:
         return face
     picture = decode(image)
