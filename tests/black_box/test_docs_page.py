@@ -26,7 +26,11 @@ def test_try_it_out_enrols_with_only_a_name_and_a_picture(tmp_path):
         page.route("**/*", lambda route: route.abort())
         page.route("**/faces/**", lambda route: route.continue_(url=route.request.url.replace("/faces/", "/", 1)))
         page.goto(f"{server.url}/faces/docs")
-        form = page.locator("#operations-enrolment-enrol")
+        first_group = page.locator(".opblock-tag-section").first
+        expect(first_group.locator(".opblock-summary-path")).to_have_text(
+            ["/enrol", "/identify", "/verify", "/identity"]
+        )
+        form = page.locator("#operations-start-enrol")
         form.locator(".opblock-summary").click()
         form.get_by_role("button", name="Try it out").click()
         form.locator("[data-property-name=identity] [type=text]").fill("s1")

@@ -170,7 +170,6 @@ def test_ids_that_fit_nobody_or_disagree_create_and_change_nobody(api):
         ({"identity": person}, (422, "invalid_name")),
         ({"identity_id": str(uuid4())}, (404, "identity_not_found")),
         ({"identity_id": str(uuid4()), "identity": "s3"}, (404, "identity_not_found")),
-        ({"external_id": "3"}, (404, "identity_not_found")),
         ({"external_id": "1", "identity": "s3"}, (409, "external_id_conflict")),
         ({"identity_id": person, "external_id": "3"}, (409, "external_id_conflict")),
         ({"identity_id": person, "identity": "s2"}, (409, "name_conflict")),

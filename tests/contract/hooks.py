@@ -1,6 +1,7 @@
 """schemathesis hooks. Random ids and bytes only ever meet errors, so every other case gets real ones."""
 
 import os
+from base64 import b64encode
 from collections import Counter
 from itertools import count
 
@@ -44,6 +45,9 @@ def _make_real(case):
         case.query["gallery"] = "default"
     if case.path.endswith(("/merge", "/sync")):
         case.query = {"force": True}
+    if case.path == "/identity":
+        case.query = {"external_id": f"member/{next(_numbers)}"}
+        _client.post("/identities", json=case.query)
     for name in case.path_parameters or {}:
         case.path_parameters[name] = _real_path_parameter(name)
     if case.path.endswith("/webhook"):
@@ -53,13 +57,14 @@ def _make_real(case):
     elif case.operation.label == "POST /checkins":
         case.body = _visitor()
     elif isinstance(case.body, dict):
-        image = pgm(pattern(next(_numbers)))
+        picture = pgm(pattern(next(_numbers)))
+        image = b64encode(picture).decode() if case.media_type == "application/json" else picture
         real = {
             "first": image,
             "second": image,
             "image": image,
             "images": [image],
-            "archive": zipped({"s1/1.pgm": image}),
+            "archive": zipped({"s1/1.pgm": picture}),
             "identity": "s1",
             "sheet": b"external_id,name\n1011,s1011\n",
         }

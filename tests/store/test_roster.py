@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
+from kernelface.gallery.names import PersonSelector
 from kernelface.server.people.service import delete_person
 from kernelface.store import galleries, snapshot, transactions
 from kernelface.store.galleries import people_changed_since
@@ -183,7 +184,7 @@ def test_a_write_lets_go_of_the_snapshot_before_it_at_once(api):
     before = weakref.ref(store.reader.current("default"))
     gc.disable()
     try:
-        delete_person(store, "default", ids["s1"])
+        delete_person(store, "default", PersonSelector(identity_id=ids["s1"]))
         assert before() is None
     finally:
         gc.enable()

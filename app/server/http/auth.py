@@ -100,7 +100,7 @@ class AccessControl:
         if known and known.authorisation:
             return known if known.authorisation.holds(store) else None
         if key and (authorisation := KeyAuthorisation(key.decode())).holds(store) and (row := authorisation.record):
-            return Caller(Role(row.role), row.gallery, row.id, authorisation)
+            return Caller(Role(row.role), row.gallery, row.id, authorisation, row.label)
         return _KEYLESS if not self._has_main_key and KeylessAuthorisation().holds(store) else None
 
 

@@ -121,6 +121,7 @@ class Caller:
     gallery: str | None = None  # the only gallery that the key opens
     key_id: str = ""  # empty if no key was needed
     authorisation: Authorisation | None = None  # None if it cannot be revoked while this process runs
+    label: str = ""  # the key's label, if it has one
 
     @staticmethod
     def of(request: Request) -> "Caller":

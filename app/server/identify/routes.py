@@ -42,9 +42,10 @@ _CODES = (Code.EMPTY_GALLERY, Code.EARS_NOT_ENABLED, *IMAGE_CODES, *MODEL_CODES)
 _ONE_PICTURE = Policy(Role.IDENTIFY, max_body=MAX_IMAGE_BYTES + MIB)
 _IMAGE = FormField("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False)
 _EAR = FormField("In a face + ear gallery: an ear crop of any size.", required=False)
-_IDENTIFY = Form("IdentifyForm", may_use_disk=False, bare="image", image=_IMAGE, ear=_EAR)
+_IDENTIFY = Form("IdentifyForm", json_title="IdentifyBody", may_use_disk=False, bare="image", image=_IMAGE, ear=_EAR)
 _VERIFY = Form(
     "VerifyForm",
+    json_title="VerifyBody",
     may_use_disk=False,
     identity=FormField(
         "The name claimed. Send at least one of this and the two ids.", required=False, text_example="s1"
@@ -73,6 +74,7 @@ _FRAMES = Form(
 
 _PAIR = Form(
     "CompareForm",
+    json_title="CompareBody",
     may_use_disk=False,
     first=FormField("A photo, or a 92x112 face crop."),
     second=FormField("The one to compare it with."),

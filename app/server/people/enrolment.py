@@ -133,15 +133,10 @@ class _PersonResolver:
         insert_identities(change.connection, change.gallery_id(), new_people)
 
     def _new_person(self, who: PersonSelector, details: Details) -> IdentityRow:
-        name, external_id = who.name, who.external_id
-        if who.identity_id is not None:
+        name, external_id = who.name or who.external_id, who.external_id  # without a name, the external id serves
+        if who.identity_id is not None or name is None:
             raise identity_not_found_error()
-        if name is None:
-            raise KernelfaceError(
-                Code.IDENTITY_NOT_FOUND,
-                "Nobody has this external id. To create them, send their name in `identity` too.",
-            )
-        if self._roster.has(name):
+        if who.name and self._roster.has(name):
             raise KernelfaceError(Code.INVALID_NAME, "That is someone's id, and not a name. Send it as `identity_id`.")
         if external_id is None and (holder := self._roster.labels_by_external_id.get(name)) is not None:
             # A second record of a member would remain after the member is erased.
@@ -240,7 +235,7 @@ def _image_row(image_id: str, image: PreparedImage) -> ImageRow:
     return ImageRow(image_id, image.person, sample.digest, now(), filename, box, sample.crop, sample.region, sample.ear)
 
 
-def add_person(store: Store, gallery: str, name: str, details: Details) -> Identity:
+def add_person(store: Store, gallery: str, name: str | None, details: Details) -> Identity:
     """Create a person who has no picture."""
     erase_expired(store, gallery)
     with store.changing(gallery) as change:

@@ -29,6 +29,7 @@ _Force = Annotated[bool, Query(description="Enrol a picture even if it clearly s
 _TIME = "A time in ISO 8601, or a day in the gallery's time zone."
 _IMAGES = Form(
     "EnrolForm",
+    json_title="EnrolBody",
     may_use_disk=True,
     identity=FormField("The person's name. A new name creates the person.", required=False, text_example="s1"),
     images=FormField("Photos of that person, or 92x112 face crops.", repeated=True),
@@ -41,15 +42,17 @@ _IMAGES = Form(
         "In a face + ear gallery: one ear crop for each image, in the same order.", required=False, repeated=True
     ),
     external_id=FormField(
-        "Your own id for the person, such as a member number. Alone, it finds an enrolled person. With a new name, it "
-        "creates the person. With the `identity_id` of a person who has no external id, it becomes theirs.",
+        "Your own id for the person, such as a member number. A new id creates the person, and serves as the name "
+        "if none is sent. With the `identity_id` of a person who has no external id, it becomes theirs.",
         required=False,
         text_example="1011",
     ),
     identity_id=FormField(
         "The id of someone who is enrolled. It never creates anyone.", required=False, text_example="id"
     ),
-    metadata=FormField("A JSON object, which replaces their metadata.", required=False, text_example='{"badge": 17}'),
+    metadata=FormField(
+        "A JSON object, which replaces their metadata.", required=False, text_example='{"badge": 17}', is_object=True
+    ),
     consented_at=FormField(f"{CONSENTED_AT} {_TIME}", required=False, text_example="2026-03-01"),
     valid_until=FormField(f"{VALID_UNTIL} {_TIME}", required=False, text_example="2036-02-28"),
     expires_at=FormField(f"{EXPIRES_AT} {_TIME}", required=False, text_example="2037-03-01"),
@@ -84,7 +87,7 @@ async def enrol(
     ] = False,
     if_version: IfPersonVersion = None,
 ) -> Enrolment:
-    """Store a person's images and details, retrain, persist, and only then answer.
+    """Add pictures to a person, creating the person if they are new. The next request already sees them.
 
     A bad file is skipped with its reason. Repeating a call is harmless.
     """

@@ -33,9 +33,12 @@ from .schemas import (
 router = APIRouter(tags=["people"], route_class=GuardedRoute)
 
 _NO_PERSON = (Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
+_NO_EXTERNAL_ID = (Code.IDENTITY_NOT_FOUND, Code.INVALID_NAME)
 _NO_IMAGE = (Code.IMAGE_NOT_FOUND, Code.NOT_FOUND)
 _CONFLICTS = (Code.NAME_CONFLICT, Code.EXTERNAL_ID_CONFLICT, Code.INVALID_NAME)
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
+# This is not a path parameter, because clients and proxies rewrite an id such as "a/b" or ".." in a path.
+_ExternalId = Annotated[str, Query(description="Your own id for the person.", examples=["1011"])]
 
 
 @router.get("/identities", responses=documented())
@@ -85,7 +88,7 @@ async def delete_identities(request: Request, body: Deletion, gallery: Gallery =
 @router.get("/identities/{identity_id}", responses=documented(*_NO_PERSON))
 async def get_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
     """Fetch a person."""
-    return await Backend.of(request).read(service.get_person, gallery, identity_id)
+    return await Backend.of(request).read(service.get_person, gallery, PersonSelector(identity_id=identity_id))
 
 
 @router.patch("/identities/{identity_id}", responses=documented(*_NO_PERSON, *_CONFLICTS, Code.STALE_REVISION))
@@ -97,7 +100,8 @@ async def update_identity(
     if_version: IfPersonVersion = None,
 ) -> Identity:
     """Change a person's name, external id, metadata or dates. A later `valid_until` renews them."""
-    return await Backend.of(request).write(service.update_person, gallery, identity_id, body.details(), if_version)
+    who = PersonSelector(identity_id=identity_id)
+    return await Backend.of(request).write(service.update_person, gallery, who, body.details(), if_version)
 
 
 @router.delete("/identities/{identity_id}", status_code=204, responses=documented(*_NO_PERSON, Code.STALE_REVISION))
@@ -105,7 +109,37 @@ async def delete_identity(
     request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
 ) -> None:
     """Erase a person: their details, images, descriptors and check-ins, and their part in the model."""
-    await Backend.of(request).write(service.delete_person, gallery, identity_id, if_version)
+    await Backend.of(request).write(service.delete_person, gallery, PersonSelector(identity_id=identity_id), if_version)
+
+
+@router.get("/identity", responses=documented(*_NO_EXTERNAL_ID))
+async def get_identity_by_external_id(
+    request: Request, external_id: _ExternalId, gallery: Gallery = DEFAULT_GALLERY
+) -> Identity:
+    """Fetch a person by your own id."""
+    return await Backend.of(request).read(service.get_person, gallery, PersonSelector.of(external_id=external_id))
+
+
+@router.patch("/identity", responses=documented(*_NO_EXTERNAL_ID, *_CONFLICTS, Code.STALE_REVISION))
+async def update_identity_by_external_id(
+    request: Request,
+    external_id: _ExternalId,
+    body: IdentityUpdate,
+    gallery: Gallery = DEFAULT_GALLERY,
+    if_version: IfPersonVersion = None,
+) -> Identity:
+    """Change a person's name, external id, metadata or dates, by your own id."""
+    who = PersonSelector.of(external_id=external_id)
+    return await Backend.of(request).write(service.update_person, gallery, who, body.details(), if_version)
+
+
+@router.delete("/identity", status_code=204, responses=documented(*_NO_EXTERNAL_ID, Code.STALE_REVISION))
+async def delete_identity_by_external_id(
+    request: Request, external_id: _ExternalId, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
+) -> None:
+    """Erase a person and everything that is held on them, by your own id."""
+    who = PersonSelector.of(external_id=external_id)
+    await Backend.of(request).write(service.delete_person, gallery, who, if_version)
 
 
 @router.post(

@@ -1,9 +1,9 @@
 """Request and response bodies for people, their images and enrolments."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypeAliasType
 
@@ -103,7 +103,13 @@ class IdentityUpdate(BaseModel):
 class NewIdentity(IdentityUpdate):
     """A date without a time is a day in the gallery's `time_zone`. `valid_until` and `expires_at` include that day."""
 
-    name: str = Field(examples=["s1"])
+    name: str | None = Field(None, description="Without a name, `external_id` serves as one.", examples=["s1"])
+
+    @model_validator(mode="after")
+    def _require_name_or_id(self) -> Self:
+        if self.name is None and self.external_id is None:
+            raise ValueError("send `name`, `external_id` or both")
+        return self
 
 
 class Merge(BaseModel):

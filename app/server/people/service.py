@@ -181,9 +181,17 @@ def _with_external_id(roster: Roster, external_id: str) -> list[SortKey]:
     return [SortKey.of(roster.names[label], roster.identity_ids[label]) for label in labels]
 
 
-def get_person(store: Store, gallery: str, identity_id: str) -> Identity:
+def _identity_id(roster: Roster, who: PersonSelector) -> str:
+    """Find a person by either id. Unlike `Roster.find`, this includes expired people who are not yet erased."""
+    identity_id = roster.ids_by_external_id.get(who.external_id) if who.external_id else who.identity_id
+    if identity_id is None or not roster.has(identity_id):
+        raise identity_not_found_error()
+    return identity_id
+
+
+def get_person(store: Store, gallery: str, who: PersonSelector) -> Identity:
     roster = store.reader.current(gallery).roster
-    roster.label_of(identity_id)
+    identity_id = _identity_id(roster, who)
     with store.database.read() as connection:
         row = fetch_identities(connection, [identity_id]).get(identity_id)
     if row is None:
@@ -201,8 +209,11 @@ def require_person_version(change: Change, identity_id: str, version: str | None
         raise stale_version_error("person's record", identity_ids=[identity_id])
 
 
-def update_person(store: Store, gallery: str, identity_id: str, details: Details, if_version: str | None) -> Identity:
+def update_person(
+    store: Store, gallery: str, who: PersonSelector, details: Details, if_version: str | None
+) -> Identity:
     with store.changing(gallery) as change:
+        identity_id = _identity_id(change.before.roster, who)
         require_person_version(change, identity_id, if_version)
         row = edit_person(change, identity_id, validate_new_details(details, change.before.gallery.time_zone))
     return Identity.of(change.after.roster, row)
@@ -255,8 +266,9 @@ def _name_words(name: str) -> set[str]:
     return set(re.findall(r"\w+", searchable(name)) or [searchable(name)])
 
 
-def delete_person(store: Store, gallery: str, identity_id: str, if_version: str | None = None) -> None:
+def delete_person(store: Store, gallery: str, who: PersonSelector, if_version: str | None = None) -> None:
     with store.changing(gallery) as change:
+        identity_id = _identity_id(change.before.roster, who)
         require_person_version(change, identity_id, if_version)
         erase_people(change, [identity_id], "delete_identity")
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from kernelface.errors import is_lack_of_memory
+from kernelface.recognition.model import RECIPES
 from kernelface.recognition.pipeline import Pipeline
 from kernelface.server.http import auth, workers
 from kernelface.server.people import service as people
@@ -133,6 +134,32 @@ def test_one_keys_long_work_leaves_a_thread_for_the_others(settings_env, monkeyp
         assert not any(upload.status for upload in uploads)
         release.set()
         assert {upload.answer() for upload in uploads} == {415}
+
+
+def test_probes_that_wait_for_a_repair_leave_the_threads_to_other_galleries(settings_env, monkeypatch):
+    def fail(*_):
+        raise np.linalg.LinAlgError
+
+    def slow(*args):
+        fitting.set()
+        release.wait(60)
+        return fit(*args)
+
+    fit, fitting, release = RECIPES["kfda"].fit, threading.Event(), threading.Event()
+    with operators_app() as main:
+        ids = enrol_people(main, patterned_people(4))
+        enrol_people(main, patterned_people(3), gallery="other")
+        monkeypatch.setattr(RECIPES["kfda"], "fit", fail)
+        assert main.delete(f"/identities/{ids['s4']}").status_code == 204  # which leaves no model
+        monkeypatch.setattr(RECIPES["kfda"], "fit", slow)
+        uploads = [Upload(main, "main") for _ in range(3 * workers.READ_THREADS)]
+        for upload in uploads:
+            upload.send(pgm(pattern(1)), more=False)
+        assert fitting.wait(60)
+        assert identify(main, pattern(1), gallery="other").json()["identity"] == "s1"
+        assert not any(upload.status for upload in uploads)
+        release.set()
+        assert {upload.answer() for upload in uploads} == {200}
 
 
 def test_a_body_that_drips_is_cut_off_though_it_is_never_silent(main, monkeypatch):

@@ -116,4 +116,4 @@ def test_a_request_with_no_key_does_not_outlast_the_stores_first_key(api):
 
     assert problem(post_late(api, "/identities/delete", first_key, json={"identity_ids": [ids["s1"]]})) == REFUSED
     assert problem(identify(api, pattern(1))) == REFUSED
-    assert len(api.app.state.backend.store.reader.current("default").roster.names) == 3
+    assert len(api.app.state.backend.store.reader.current("default").roster.identity_ids) == 3
