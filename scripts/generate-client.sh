@@ -3,5 +3,5 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 
-openapi-python-client generate --path "$root/openapi.json" --config "$root/deploy/client.yaml" --meta uv \
+openapi-python-client generate --path "$root/openapi.json" --meta uv \
     --output-path "${1:-$root/kernelface-client}" --overwrite --fail-on-warning

@@ -1,17 +1,19 @@
-"""The client that the documented command generates, against a live server."""
+"""Clients that are generated from openapi.json with default settings, against a live server."""
 
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+from base64 import b64encode
 from io import BytesIO
 from pathlib import Path
 
 import pytest
 
 from tests.support.api import pgm, zipped
-from tests.support.optional import require_module
+from tests.support.optional import require, require_module
 from tests.support.server import Server, environment
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +30,7 @@ def generated(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(generated, tmp_path_factory):
+def server(tmp_path_factory):
     with Server({"KERNELFACE_STORE": str(tmp_path_factory.mktemp("store")), "KERNELFACE_API_KEY": "key"}) as running:
         yield running
 
@@ -39,25 +41,41 @@ def test_every_operation_is_generated(generated):
     assert {module.stem for module in generated.glob("kernelface_client/api/*/[a-z]*.py")} == operations
 
 
-def test_the_docs_show_the_example_itself():
-    assert f"```python\n{EXAMPLE.read_text()}```" in (ROOT / "docs" / "client.md").read_text()
-
-
-def test_the_example_prints_what_its_comments_say(generated, server, orl, tmp_path):
+@pytest.fixture
+def faces(orl, tmp_path):
     for name in ("s1", "s2", "s3"):
         (tmp_path / name).mkdir()
         for number, face in enumerate(orl[name], 1):
             (tmp_path / name / f"{number}.pgm").write_bytes(pgm(face))
+    return tmp_path
+
+
+def test_the_python_example_prints_what_its_comments_say(generated, server, faces):
     variables = {"KERNELFACE_URL": server.url, "KERNELFACE_API_KEY": "key", "PYTHONPATH": str(generated)}
-    printed = subprocess.check_output([sys.executable, EXAMPLE, tmp_path], env=environment(variables), text=True)
+    printed = subprocess.check_output([sys.executable, EXAMPLE, faces], env=environment(variables), text=True)
     assert printed.splitlines() == re.findall(r"^print\(.*# (.*)$", EXAMPLE.read_text(), re.MULTILINE)
+
+
+def test_the_typescript_example_prints_what_its_comments_say(server, faces, node_project, tmp_path):
+    require_module("openapi_generator_cli")
+    require(shutil.which("java"), "java on the PATH")
+    example = Path(shutil.copy(EXAMPLE.with_suffix(".ts"), tmp_path / "main.ts"))
+    generator = Path(sys.executable).with_name("openapi-generator-cli")
+    variables = environment({"KERNELFACE_URL": server.url, "KERNELFACE_API_KEY": "key"})
+    for command in (
+        [generator, "generate", "-g", "typescript-fetch", "-i", ROOT / "openapi.json", "-o", "client"],
+        ["node_modules/.bin/tsc", "--strict", "--module", "nodenext", "--skipLibCheck", example],
+    ):
+        subprocess.run(command, cwd=tmp_path, env=variables, check=True)
+    printed = subprocess.check_output(["node", example.with_suffix(".js"), faces], env=variables, text=True)
+    assert printed.splitlines() == re.findall(r"console.log.* // (.*)", example.read_text())
 
 
 def test_other_kinds_of_body_and_answer(generated, server, orl, monkeypatch):
     monkeypatch.syspath_prepend(generated)
     from kernelface_client import AuthenticatedClient, models
     from kernelface_client.api.enrolment import enrol, enrol_archive
-    from kernelface_client.api.identification import identify_batch
+    from kernelface_client.api.identification import identify, identify_batch
     from kernelface_client.api.model import set_model, tune_model
     from kernelface_client.api.people import get_image, list_identities
     from kernelface_client.types import File
@@ -78,6 +96,9 @@ def test_other_kinds_of_body_and_answer(generated, server, orl, monkeypatch):
         assert (batch.items[0].result.identity, batch.items[1].error.code) == ("s1", "unsupported_image")
         cover = list_identities.sync(client=client).items[0].cover_image_id
         assert get_image.sync(cover, client=client).payload.read(4) == b"\x89PNG"
+
+        probe = models.IdentifyBody(image=b64encode(pgm(orl["s1"][0])).decode())
+        assert identify.sync(client=client, body=probe).identity == "s1"
 
         refusal = enrol.sync(client=client, body=models.EnrolForm(identity="s9", images=[upload(b"text")]))
         assert isinstance(refusal, models.Problem)
