@@ -104,7 +104,7 @@ class GallerySettings(BaseModel):
 
 
 class ExportedSheetHistory(TypedDict, total=False):
-    merged_ids: list[str]
+    merged_names: dict[str, str]  # by the member number that a merge dropped
     lapsed_at: _StoredTime
     valid_until: _StoredTime | None
     consent: Literal["no", "blank"]

@@ -1,4 +1,10 @@
-"""Read the cells of a CSV file or a workbook, as the text that a person sees in them."""
+"""Read the cells of a CSV file or a workbook, as the text that a person sees in them.
+
+The readers for .xlsx, .xls and .ods take only visible worksheets, and visit only the cells that the file stores.
+python-calamine reads all three formats, but it allocates the whole rectangle up to the last value, so one stray cell
+can abort the server. It also reads a formula with no stored value as an empty cell, and drops the number format that
+shows 7 as 007.
+"""
 
 import csv
 import json
@@ -17,7 +23,7 @@ from xml.etree.ElementTree import Element, iterparse
 from ...errors import Code, KernelfaceError
 from ...gallery.zips import open_zip
 
-MAX_CELLS = 2_000_000  # that are not empty: 100,000 members with 20 columns
+_MAX_CELLS = 2_000_000  # that are not empty: 100,000 members with 20 columns
 _MAX_LINES = 2**21  # twice the rows of an Excel worksheet
 _MAX_LINE_LENGTH = 2**20  # characters
 _CUT_LETTER = ("unexpected end of data", "truncated data")  # the reasons that the Unicode codecs give
@@ -26,7 +32,7 @@ _SAMPLE_LINES = 50
 _SAMPLE_NAMES = 3
 _CELL_WITH_NON_ASCII = re.compile(r'(?<![^\r\n,;\t|"])[^\r\n,;\t|"\x80-\U0010ffff]*[^\x00-\x7f][^\r\n,;\t|"]*')
 
-CODE_PAGES = {
+_CODE_PAGES = {
     "cp1252": "Western European",
     "cp1250": "Central European",
     "cp1257": "Baltic",
@@ -56,7 +62,7 @@ _ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 _ODS_STYLE = "{urn:oasis:names:tc:opendocument:xmlns:style:1.0}"
 
-MergedColumn = tuple[int, int, int]  # the first line's number, the last line's number and the column index
+_MergedColumn = tuple[int, int, int]  # the first line's number, the last line's number and the column index
 
 
 class Line(NamedTuple):
@@ -73,32 +79,32 @@ class Table(NamedTuple):
     lacks_final_line_break: bool = False
 
 
-def collect_lines(lines: Iterable[Line]) -> list[Line]:
+def _collect_lines(lines: Iterable[Line]) -> list[Line]:
     """Keep the lines that have content. Only content counts towards the limit."""
     kept, cell_count = [], 0
     for line in lines:
         if cells := {column: text for column, cell in line.cells.items() if (text := cell.strip())}:
             kept.append(line._replace(cells=cells))
             cell_count += len(cells)
-            if cell_count > MAX_CELLS:
-                raise too_large(f"A sheet can have {MAX_CELLS:,} cells that are not empty.")
+            if cell_count > _MAX_CELLS:
+                raise _too_large_error(f"A sheet can have {_MAX_CELLS:,} cells that are not empty.")
     return kept
 
 
-def too_large(limit: str) -> KernelfaceError:
+def _too_large_error(limit: str) -> KernelfaceError:
     return KernelfaceError(Code.TOO_LARGE, f"{limit} Save only the members' rows and columns.")
 
 
 def read_csv(data: bytes, code_page: str | None) -> Table:
     if max(data.count(b"\n"), data.count(b"\r")) > _MAX_LINES:
-        raise too_large(f"A CSV file can have {_MAX_LINES:,} lines.")
+        raise _too_large_error(f"A CSV file can have {_MAX_LINES:,} lines.")
     encoding, last_character = _choose_encoding(data, code_page)
     sample = list(islice(filter(str.strip, _text_lines(data, encoding)), _SAMPLE_LINES))
     if sample and re.match(r"\s*<[!?a-zA-Z]", sample[0]):
         detail = "The file is a web page or XML, whatever its name says. Open it in a spreadsheet and save it as .xlsx."
         raise KernelfaceError(Code.INVALID_SHEET, detail)
     delimiter = max(_DELIMITERS, key=lambda candidate: _count_splits(sample, candidate))
-    lines = collect_lines(_parse(_text_lines(data, encoding), delimiter))
+    lines = _collect_lines(_parse(_text_lines(data, encoding), delimiter))
     return Table("", lines, encoding, lacks_final_line_break=last_character not in "\r\n")
 
 
@@ -111,7 +117,7 @@ def _choose_encoding(data: bytes, code_page: str | None) -> tuple[str, str]:
             text.encode()  # some codecs give lone surrogates, which cannot be stored or reported
         except UnicodeDecodeError as error:
             if encoding == unicode_encoding and error.reason in _CUT_LETTER and not data[:-3].isascii():
-                raise cut_off("in the middle of a letter") from None
+                raise cut_off_error("in the middle of a letter") from None
         except (LookupError, ValueError):
             break
         else:
@@ -127,7 +133,7 @@ def _choose_encoding(data: bytes, code_page: str | None) -> tuple[str, str]:
     )
 
 
-def cut_off(where: str) -> KernelfaceError:
+def cut_off_error(where: str) -> KernelfaceError:
     detail = f"The file is cut off {where}, so nothing was changed. Export it again."
     return KernelfaceError(Code.INVALID_SHEET, detail)
 
@@ -136,7 +142,7 @@ def _sample_readings(data: bytes) -> Iterator[dict[str, object]]:
     """Show some of the file's names in each code page that can decode them."""
     lines = (line for line in BytesIO(data) if not line.isascii())
     sample = b"".join(islice(lines, _SAMPLE_LINES))
-    for encoding, label in CODE_PAGES.items():
+    for encoding, label in _CODE_PAGES.items():
         with suppress(UnicodeDecodeError):
             cells = islice(_CELL_WITH_NON_ASCII.finditer(sample.decode(encoding)), _SAMPLE_LINES)
             names = list(dict.fromkeys(cell[0].strip()[:40] for cell in cells))
@@ -147,7 +153,7 @@ def _text_lines(data: bytes, encoding: str) -> Iterator[str]:
     stream = TextIOWrapper(BytesIO(data), encoding, newline="")
     while line := stream.readline(_MAX_LINE_LENGTH):
         if len(line) == _MAX_LINE_LENGTH:
-            raise too_large(f"A line can have {_MAX_LINE_LENGTH:,} characters.")
+            raise _too_large_error(f"A line can have {_MAX_LINE_LENGTH:,} characters.")
         yield line.removeprefix("\ufeff")
 
 
@@ -158,7 +164,7 @@ def _count_splits(sample: list[str], delimiter: str) -> tuple[int, int]:
 
 
 def _parse(text_lines: Iterator[str], delimiter: str, *, strict: bool = True) -> Iterator[Line]:
-    """A stray quotation mark spoils only its own line. The lines that it swallowed are parsed again."""
+    """Parse CSV rows. After an unclosed quotation mark, the lines that it swallowed are parsed again on their own."""
     swallowed: deque[str] = deque()
     record: list[str] = []  # the text lines of the row that is being parsed
 
@@ -187,13 +193,6 @@ def _parse(text_lines: Iterator[str], delimiter: str, *, strict: bool = True) ->
         number += len(record)
 
 
-# Read the visible worksheets of an .xlsx, .xls or .ods workbook, as the text that a person sees in them.
-#
-# Each reader visits only the cells that the file stores. python-calamine reads all three formats, but it allocates the
-# whole rectangle up to the last value, so one stray cell can abort the server. It also reads a formula with no stored
-# value as an empty cell, and drops the number format that shows 7 as 007.
-
-
 def is_workbook(data: bytes) -> bool:
     return data.startswith((_ZIP_SIGNATURE, _XLS_SIGNATURE))
 
@@ -204,7 +203,7 @@ def read_workbook(data: bytes) -> list[Table]:
             return list(_read_xls(data))
         with open_zip(BytesIO(data), _MAX_ZIP_DIRECTORY_BYTES) as archive:
             if sum(part.file_size for part in archive.infolist()) > _MAX_UNZIPPED_BYTES:
-                raise too_large(f"A workbook can unzip to {_MAX_UNZIPPED_BYTES // 2**20} MiB.")
+                raise _too_large_error(f"A workbook can unzip to {_MAX_UNZIPPED_BYTES // 2**20} MiB.")
             is_ods = "content.xml" in archive.namelist()
             return list(_read_ods(archive.open("content.xml")) if is_ods else _read_xlsx(data))
     except Exception as error:  # the libraries have no error class for a damaged file
@@ -244,9 +243,11 @@ def _read_xlsx(data: bytes) -> Iterator[Table]:
         for sheet in book.worksheets:
             if sheet.sheet_state == "visible":
                 parser = Parser(sheet._get_source(), sheet._shared_strings, True, book.epoch, date_styles)
-                lines = collect_lines(read_lines(sheet, parser))
+                lines = _collect_lines(read_lines(sheet, parser))
                 ranges = parser.merged_cells.mergeCell if parser.merged_cells else []
-                yield _table(sheet.title, lines, [(area.min_row, area.max_row, area.min_col - 1) for area in ranges])
+                yield _table_with_merged_cells(
+                    sheet.title, lines, [(area.min_row, area.max_row, area.min_col - 1) for area in ranges]
+                )
 
 
 def _read_xls(data: bytes) -> Iterator[Table]:
@@ -264,14 +265,16 @@ def _read_xls(data: bytes) -> Iterator[Table]:
     for sheet in book.sheets():
         if not sheet.visibility:
             rows = enumerate(sheet.get_rows(), 1)
-            lines = collect_lines(Line(number, dict(enumerate(map(text_of, row)))) for number, row in rows)
-            yield _table(sheet.name, lines, [(top + 1, end, left) for top, end, left, _ in sheet.merged_cells])
+            lines = _collect_lines(Line(number, dict(enumerate(map(text_of, row)))) for number, row in rows)
+            yield _table_with_merged_cells(
+                sheet.name, lines, [(top + 1, end, left) for top, end, left, _ in sheet.merged_cells]
+            )
 
 
 def _read_ods(content: IO[bytes]) -> Iterator[Table]:
     elements = (element for _, element in iterparse(content))
     hidden_styles: set[str | None] = set()
-    merged: list[MergedColumn] = []
+    merged: list[_MergedColumn] = []
     finished: list[Element] = []
 
     def read_next_table() -> Iterator[Line]:
@@ -288,14 +291,14 @@ def _read_ods(content: IO[bytes]) -> Iterator[Table]:
                 finished.append(element)
                 return
 
-    while (lines := collect_lines(read_next_table())) or finished:
+    while (lines := _collect_lines(read_next_table())) or finished:
         table = finished.pop()
         if table.get(f"{_ODS_TABLE}style-name") not in hidden_styles:
-            yield _table(table.get(f"{_ODS_TABLE}name", ""), lines, merged)
+            yield _table_with_merged_cells(table.get(f"{_ODS_TABLE}name", ""), lines, merged)
         merged.clear()
 
 
-def _ods_cells(row: Element, number: int, merged: list[MergedColumn]) -> Iterator[tuple[int, str]]:
+def _ods_cells(row: Element, number: int, merged: list[_MergedColumn]) -> Iterator[tuple[int, str]]:
     """Yield each cell's column and text, and add the row's merged cells to `merged`."""
     column = 0
     for cell in row:
@@ -322,13 +325,13 @@ def _as_text(value: object, number_format: str | None) -> str:
     return str(value)
 
 
-def _table(title: str, lines: list[Line], merged: Iterable[MergedColumn]) -> Table:
+def _table_with_merged_cells(title: str, lines: list[Line], merged: Iterable[_MergedColumn]) -> Table:
     """A cell that is merged over several rows applies to each of them, though the file stores it only in the first."""
     numbers, copies = [line.number for line in lines], 0
     for first, last, column in merged:
         spanned = lines[bisect_left(numbers, first) : bisect_right(numbers, last)]
-        if (copies := copies + len(spanned)) > MAX_CELLS:
-            raise too_large(f"A sheet can have {MAX_CELLS:,} merged cells.")
+        if (copies := copies + len(spanned)) > _MAX_CELLS:
+            raise _too_large_error(f"A sheet can have {_MAX_CELLS:,} merged cells.")
         if spanned and column in spanned[0].cells:
             for line in spanned[1:]:
                 line.cells[column] = spanned[0].cells[column]

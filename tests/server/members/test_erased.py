@@ -9,7 +9,7 @@ import pytest
 from tests.support.api import enrol, pgm
 from tests.support.exports import exported, imported
 from tests.support.patterns import pattern
-from tests.support.sheets import listing, people, sync
+from tests.support.sheets import listing, people, risks, sync
 
 SHEET = listing("1011,s1,1.pgm,", "1012,s2,2.pgm,")
 
@@ -59,7 +59,45 @@ def test_a_record_that_was_merged_away_stays_away(api, ids):
     assert (left_out(sync(api, SHEET).json()), people(api)) == ([("1012", "merged")], {"1011": 2})
     assert sync(api, listing("1012,s2,,"), missing="erase").json()["missing"] == []
     api.delete(f"/identities/{ids['1011']}")
-    assert (len(sync(api, SHEET, photos()).json()["left_out"]), people(api)) == (2, {})
+    assert (sync(api, SHEET, photos()).json()["added"], people(api)) == ([], {})
+
+
+def test_a_merged_number_that_goes_to_a_newcomer_is_held(api, ids):
+    body = {"source_id": ids["1012"], "external_id": "1011"}
+    api.post(f"/identities/{ids['1011']}/merge", json=body, params={"force": True}).raise_for_status()
+    data = exported(api)
+    api.delete("/galleries/default")
+    imported(api, data, "default")
+    sheet = listing("1011,s1,,", "1012,Zoe Newcomer,,")
+    assert risks(sync(api, sheet).json()) == {"1012": ["former_member"]}
+    sync(api, sheet, release="1012")
+    assert people(api, "name") == {"1011": "s1", "1012": "Zoe Newcomer"}
+
+
+@pytest.mark.parametrize("row", ["1011,Zoe Newcomer,1.pgm,", "1011,s1,1.pgm,2136-01-31"])
+def test_a_newcomer_or_a_renewal_with_an_erased_photo_is_held_and_added_without_it(api, ids, row):
+    api.delete(f"/identities/{ids['1011']}")
+    sheet = listing(row, "1012,s2,2.pgm,")
+    assert risks(sync(api, sheet, photos()).json()) == {"1011": ["former_member"]}
+    sync(api, sheet, photos(), release="1011")
+    assert (sync(api, sheet, photos()).json()["held"], people(api)) == ([], {"1011": 0, "1012": 1})
+
+
+def test_a_member_whom_the_list_erased_can_rejoin(api, ids):
+    sync(api, listing("1012,s2,2.pgm,"), photos(), missing="erase")
+    assert people(api) == {"1012": 1}
+    sync(api, SHEET, photos())
+    assert people(api) == {"1011": 1, "1012": 1}
+
+
+def test_a_sync_without_the_folder_does_not_bring_back_a_deleted_person(api, ids):
+    api.delete(f"/identities/{ids['1011']}")
+    for _ in range(2):
+        assert risks(sync(api, SHEET).json()) == {"1011": ["no_photo_folder"]}
+    sync(api, SHEET, photos())
+    assert risks(sync(api, SHEET).json()) == {"1011": ["no_photo_folder"]}
+    sync(api, listing("1012,s2,2.pgm,"), photos())
+    assert len(sync(api, listing("1012,s2,,", "1013,s3,,")).json()["added"]) == 1
 
 
 def test_an_export_carries_what_sync_remembers_and_nothing_of_the_erased_person(api, ids):

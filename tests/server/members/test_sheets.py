@@ -90,6 +90,10 @@ def workbook(edit=lambda sheet: None, **sheets):
         CLEAN + CLEAN,
         CLEAN + "Total members: 2,,\n",
         CLEAN + "Total,2",
+        CLEAN + "Total,2 members,\n",
+        CLEAN + ",Total,Members: 2\n",
+        CLEAN + "2 members,,\n",
+        dated("2036-03-14T00:00:00Z", "2036-04-03T00:00:00.000+02:00"),
         CLEAN + "1012,Jürgen Weiß,2020-04-03\n",
         dated("14.03.2036", "03.04.2036"),
         dated("3/14/36", "4/3/36"),
@@ -110,7 +114,7 @@ def test_a_workbook_gives_them_too():
     assert members(workbook(Notes=[["none"]], Members=rows)) == MEMBERS
     assert [row.line for row in read(workbook(Members=rows)).rows] == [4, 6]
     two = workbook(Former=rows[:4], Members=rows)
-    assert refusal(two).extra == {"parameter": "worksheet", "worksheets": ["Former", "Members"]}
+    assert refusal(two).extra["worksheets"] == ["Former", "Members"]
     assert members(two, worksheet="members") == MEMBERS
 
 
@@ -231,7 +235,7 @@ def test_an_unclear_date_is_a_bad_row(text):
 def test_other_headings_are_mapped_and_other_columns_kept_only_if_asked():
     text = "No,First,Middle,Last,Plan,Expires at,Consent\n1,s1,NULL,a,gold,2036-01-01,no\n"
     sheet = read(text, columns=["external_id=no", "name=First", "name=Middle", "name=Last"], keep=["plan"])
-    assert sheet.rows[0][1:] == ("1", {"name": "s1 a"}, {"Plan": "gold"}, "", True)
+    assert sheet.rows[0][1:] == ("1", {"name": "s1 a"}, {"Plan": "gold"}, "", None)
     assert sheet.header.unused_headings() == ["Expires at", "Consent"]
     assert refusal(text, columns=["external_id=No", "name=Surname"]).code == "invalid_sheet"
 
@@ -244,7 +248,7 @@ def test_the_headings_on_offer_are_the_headers_and_not_the_widest_rows():
 
 
 def test_each_bad_row_has_its_line_and_the_others_go_on():
-    rows = [",s1,", "2,s2,31.02.2036", "3,s3,2016-01-01", '4,"s4,', "5,s5,", "6,s,6,2036-01-01", "7,#SPILL!,"]
+    rows = [",s1,", "2,s2,31.02.2036", "3,s3,2016-13-01", '4,"s4,', "5,s5,", "6,s,6,2036-01-01", "7,#SPILL!,"]
     rows += ["1.23457E+11,s8,", "9,s9,", "9,s10,", "11,s11,2036-01-01", "2,s2,2030-01-01", ""]
     sheet = read("\n".join(["external_id,name,erase", *rows]), columns=["expires_at=erase"])
     assert [row.external_id for row in sheet.rows] == ["5", "11"]
@@ -291,6 +295,9 @@ def test_what_is_no_whole_sheet_is_refused(data):
         ("Ann Reed", "Ann Ree", False),
         ("John Smith", "John Smith Jr", False),
         ("Tim Lee", "Tom Lee", False),
+        ("Mark Berg", "Mary Berg", False),
+        ("Francis Berg", "Frances Berg", False),
+        ("Wei Zhang", "Wei Zhong", False),
         ("Mario Rossi", "Maria Rossi", False),
         ("Member 1011", "Member 1012", False),
         ("山田太郎", "山田次郎", False),

@@ -109,8 +109,52 @@ def test_a_member_without_consent_has_no_picture(api):
     sync(api, sheet("Yes", "yes", "No", ""), photos, column="consent=Face").raise_for_status()
     assert people(api) == {"0": 1, "1": 1, "2": 0, "3": 0}
     enrol(api, "s0", [pattern(0, 1)])
-    report = sync(api, sheet("no", "", "yes", "maybe"), photos).json()
-    assert (people(api), codes(report["skipped"])) == ({"0": 0, "1": 1, "2": 1, "3": 0}, [(5, "invalid_request")])
+    report = sync(api, sheet("no", "", "no", "maybe"), photos).json()
+    assert (people(api), codes(report["skipped"])) == ({"0": 0, "1": 1, "2": 0, "3": 0}, [(5, "invalid_request")])
+    sync(api, sheet("no", "", "no", ""), photos, column="consent=")
+    assert people(api) == {"0": 0, "1": 1, "2": 0, "3": 0}
+    sync(api, sheet("yes", "", "yes", ""), photos, column="consent=Face")
+    assert people(api) == {"0": 1, "1": 1, "2": 1, "3": 0}
+
+
+def test_a_refusal_counts_in_a_row_that_is_filtered_out_or_held(api):
+    def sheet(*rows):
+        return listing(*rows, "3,s3,Active,yes,", header="external_id,name,Status,Face,valid_until")
+
+    photos = {f"{number}.pgm": pattern(number) for number in (1, 2, 3)}
+    first = sheet("1,s1,Active,yes,", "2,s2,Active,yes,2136-01-31")
+    sync(api, first, photos, column="consent=Face", only="Status=Active").raise_for_status()
+    report = sync(api, sheet("1,s1,Cancelled,no,", "2,s2,Active,no,"), photos, missing="lapse").json()
+    assert (risks(report), changes(report)) == ({"2": ["end_date_removed"]}, {"1": ["pictures"], "2": ["pictures"]})
+    assert (people(api), people(api, "lapsed")["1"]) == ({"1": 0, "2": 0, "3": 1}, True)
+
+
+def test_a_first_photo_that_shows_another_member_is_held(face, api):
+    sync(api, listing("1,s1,1,", "2,s2,,"), {"1.jpg": face(1)})
+    photos = {"1.jpg": face(1), "2.jpg": face(1, 2), "3.jpg": face(1, 6), "4.jpg": face(4)}
+    report = sync(api, listing("1,s1,1,", "2,s2,2,", "3,s3,3,", "4,s4,4,"), photos).json()
+    assert (risks(report), people(api)) == ({key: ["different_face"] for key in "23"}, {"1": 1, "2": 0, "4": 1})
+
+
+def test_an_old_contract_with_a_passed_erase_date_is_passed_over(api):
+    rows = ["1,s1,2020-01-01,2021-01-01", "1,s1,2136-01-01,2137-01-01", "2,s2,2020-01-01,2021-01-01"]
+    sheet = listing(*rows, header="external_id,name,valid_until,Erase")
+    report = sync(api, sheet, column="expires_at=Erase").json()
+    assert (list(people(api)), codes(report["skipped"])) == (["1"], [(4, "invalid_request")])
+
+
+def test_a_visitor_who_joins_is_not_silently_left_with_their_erase_date(api):
+    api.post("/identities", json={"name": "s1", "expires_at": "2136-01-31"})
+    assert "would be erased" in sync(api, listing("1,s1,,")).json()["skipped"][0]["detail"]
+
+
+def test_the_end_date_that_a_lapse_saves_follows_a_change_of_zone(api):
+    api.patch("/galleries/default?create=true", json={"time_zone": "UTC"})
+    sync(api, listing("1,s1,,2136-01-14", "2,s2,,"))
+    sync(api, listing("2,s2,,"), missing="lapse")
+    api.patch("/galleries/default", json={"time_zone": "America/Los_Angeles"})
+    sync(api, listing("1,s1", "2,s2", header="external_id,name"))
+    assert people(api, "valid_until")["1"] == "2136-01-15T07:59:59Z"
 
 
 def test_those_enrolled_before_are_found_by_name_badge_or_shortened_number(api):
