@@ -13,30 +13,27 @@ from urllib.parse import urlsplit
 import typer
 
 from ..errors import Code, KernelfaceError
+from ..process import is_loopback
 from ..settings import Settings
 from ..times import format_time
 from .client import describe_store, missing_store
-from .terminal import print_table, progress_bar, say
+from .terminal import counted, print_table, progress_bar, say
 
 if TYPE_CHECKING:
-    from ..store.backup import Contents
+    from ..store.backup import Contents, Expired
     from ..store.database import Database
     from ..store.store import Store
-
-if TYPE_CHECKING:
-    from ..store.backup import Expired
-
 
 _YES = ("y", "yes")
 
 
-class ExpiredPolicy(StrEnum):
+class _ExpiredPolicy(StrEnum):
     KEEP = "keep"
     ERASE = "erase"
 
 
-ExpiredOption = Annotated[
-    ExpiredPolicy | None,
+_ExpiredOption = Annotated[
+    _ExpiredPolicy | None,
     typer.Option(
         "--expired",
         help="For people whose erase date has passed: keep them, with no erase date, or erase them.",
@@ -45,10 +42,11 @@ ExpiredOption = Annotated[
 ]
 
 
-def local_settings(*, existing: bool) -> Settings:
-    """Where KERNELFACE_URL names a server, the store must be one that may well be that server's."""
-    from ..process import is_loopback
+def _local_settings(*, existing: bool) -> Settings:
+    """Read the settings for a command that opens the store directly. With `existing`, the store must exist.
 
+    If KERNELFACE_URL is set, refuse unless the local store could plausibly be that server's.
+    """
     settings = Settings()
     absence = missing_store(settings)
     if settings.url and not is_loopback(urlsplit(settings.url).hostname or ""):
@@ -63,8 +61,8 @@ def local_settings(*, existing: bool) -> Settings:
 
 
 @contextmanager
-def writing_output(path: Path, settings: Settings) -> Iterator[IO[bytes]]:
-    """Being stopped unwinds the command as Ctrl+C does, so that no part of the file stays."""
+def _output_file(path: Path, settings: Settings) -> Iterator[IO[bytes]]:
+    """Write a private file atomically. SIGTERM and SIGHUP unwind like Ctrl-C, so that no partial file remains."""
     from ..gallery.zips import atomic_private_file
     from ..store.dialects import FILENAME
 
@@ -85,8 +83,8 @@ def writing_output(path: Path, settings: Settings) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def showing_progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """The bar appears with the first report, after any question."""
+def _progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a progress callback. The bar appears on the first call, so that it does not overwrite a question."""
     bar = progress_bar()
     task = bar.add_task(title, total=None)
 
@@ -101,19 +99,20 @@ def showing_progress(title: str) -> Iterator[Callable[[int, int], None]]:
             bar.stop()
 
 
-def keep_expired(fate: ExpiredPolicy | None, people: Sequence["Expired"]) -> bool:
+def _keep_expired(policy: _ExpiredPolicy | None, people: Sequence["Expired"]) -> bool:
+    """List the people whose erase date has passed, and return whether to keep them. Without a `policy`, ask."""
     say(f"The erase date of {counted(len(people), 'person', 'people')} in this file has passed:")
     print_table(["gallery", "name", "external id", "erase date"], [[v or "" for v in person] for person in people])
     say("They may have renewed since it was written.")
-    while fate is None:
+    while policy is None:
         answer = ask("Keep them, with no erase date, or erase them? [keep/erase]", "--expired keep or --expired erase")
-        fate = next((option for option in ExpiredPolicy if option == answer), None)
+        policy = next((option for option in _ExpiredPolicy if option == answer), None)
     say(
         "Keeping them. Give each a new erase date, or delete them."
-        if fate is ExpiredPolicy.KEEP
+        if policy is _ExpiredPolicy.KEEP
         else "They will be erased."
     )
-    return fate is ExpiredPolicy.KEEP
+    return policy is _ExpiredPolicy.KEEP
 
 
 def ask(question: str, options: str) -> str:
@@ -121,11 +120,9 @@ def ask(question: str, options: str) -> str:
         return input(f"{question} ").strip().lower()
     except EOFError:
         print()
-        raise KernelfaceError(Code.INVALID_REQUEST, f"Nothing was changed. To answer ahead, add {options}.") from None
-
-
-def counted(number: int, one: str, several: str = "") -> str:
-    return f"{number:,} {one if number == 1 else several or one + 's'}"
+        raise KernelfaceError(
+            Code.INVALID_REQUEST, f"Nothing was changed. To answer in advance, add {options}."
+        ) from None
 
 
 def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to write.")]) -> None:
@@ -133,11 +130,11 @@ def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to
     from ..store.backup import back_up
     from ..store.database import Database
 
-    settings = local_settings(existing=True)
+    settings = _local_settings(existing=True)
     with (
         closing(Database(settings)) as database,
-        writing_output(file, settings) as output,
-        showing_progress("Backing up") as report,
+        _output_file(file, settings) as output,
+        _progress("Backing up") as report,
     ):
         contents = back_up(database, output, report)
     say(f"Backed up {describe_store(settings)} to {file}: {_backup_summary(contents)}.")
@@ -146,22 +143,22 @@ def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="The zip to
 def restore(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A zip that `backup` wrote.")],
     replace: Annotated[bool, typer.Option("--replace", help="Replace what the store holds without asking.")] = False,
-    expired: ExpiredOption = None,
+    expired: _ExpiredOption = None,
 ) -> None:
-    """Make the store what it was at a backup, on either database."""
+    """Restore the whole store from a backup, on either database."""
     from ..store import backup as backups
     from ..store.database import FORMAT_VERSION
 
-    settings = local_settings(existing=False)
+    settings = _local_settings(existing=False)
     place = describe_store(settings)
     with file.open("rb") as source, backups.open_backup(source) as copy:
         contents, is_new = copy.contents, missing_store(settings)
-        with _database_to_restore(settings) as database, showing_progress("Restoring") as report:
+        with _database_to_restore(settings) as database, _progress("Restoring") as report:
             if not (replace or is_new) and (names := backups.gallery_names(database)):
                 say(f"There are galleries in {place}: {', '.join(names)}.")
                 if ask(f"Replace them with the backup of {contents.created_at}? [y/N]", "--replace") not in _YES:
                     raise KernelfaceError(Code.GALLERY_EXISTS, "Nothing was changed.")
-            backups.restore(database, copy, partial(keep_expired, expired), report)
+            backups.restore(database, copy, partial(_keep_expired, expired), report)
     say(f"Restored the backup of {contents.created_at} to {place}: {_backup_summary(contents)}.")
     say("People who were erased since then are back, and so are keys that were revoked.")
     if not contents.rows("gallery_keys"):
@@ -174,7 +171,7 @@ def upgrade() -> None:
     """Migrate the store to this release's format, as `serve` does when it starts. Back it up first."""
     from ..store.database import FORMAT_VERSION, Database, stored_format
 
-    settings = local_settings(existing=True)
+    settings = _local_settings(existing=True)
     with closing(Database(settings, upgrades=True)) as database:
         with database.copying() as connection:
             found = stored_format(connection)
@@ -206,7 +203,7 @@ def _people_with_only_an_erase_date(database: "Database") -> list[list[object]]:
 
 @contextmanager
 def _database_to_restore(settings: Settings) -> Iterator["Database"]:
-    """Damage is the likeliest reason to restore, and a damaged SQLite file cannot be written over safely."""
+    """Open the database, and explain a damaged SQLite file, which cannot be overwritten safely."""
     from ..store.database import Database
 
     with closing(Database(settings)) as database:
@@ -244,11 +241,11 @@ def export(
     from ..server.galleries.transfer import export_gallery
     from ..store.store import Store
 
-    settings = local_settings(existing=True)
+    settings = _local_settings(existing=True)
     with (
         closing(Store(settings)) as store,
-        writing_output(file, settings) as output,
-        showing_progress("Exporting") as report,
+        _output_file(file, settings) as output,
+        _progress("Exporting") as report,
     ):
         gallery, who = _existing_gallery(store, gallery), None
         if person and store.reader.current(gallery).roster.has(person):
@@ -265,15 +262,15 @@ def import_(
         Path, typer.Argument(exists=True, dir_okay=False, help="A zip that `export` or `Recogniser.save` wrote.")
     ],
     gallery: Annotated[str | None, typer.Option(help="An empty gallery.", show_default="the one exported")] = None,
-    expired: ExpiredOption = None,
+    expired: _ExpiredOption = None,
 ) -> None:
     """Bring an exported gallery into the store, on either database."""
     from ..server.galleries.transfer import import_gallery
     from ..store.store import Store
 
-    settings = local_settings(existing=False)
-    with closing(Store(settings)) as store, file.open("rb") as archive, showing_progress("Importing") as report:
-        imported = import_gallery(store, gallery, archive, partial(keep_expired, expired), report)
+    settings = _local_settings(existing=False)
+    with closing(Store(settings)) as store, file.open("rb") as archive, _progress("Importing") as report:
+        imported = import_gallery(store, gallery, archive, partial(_keep_expired, expired), report)
     summary = _export_summary(imported.people, imported.images, imported.checkins)
     say(f'Imported {summary} into the gallery "{imported.gallery}" of {describe_store(settings)}.')
     if imported.described_otherwise:

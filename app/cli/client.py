@@ -1,4 +1,4 @@
-"""The HTTP client through which commands reach a server, or the store in their own process."""
+"""The HTTP client of the commands. It talks to a server, or to the same application running in this process."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ from ..gallery.names import DEFAULT_GALLERY
 from ..process import loading
 from ..settings import Settings
 from ..times import default_time_zone
-from .terminal import plain, stderr
+from .terminal import note
 
 if TYPE_CHECKING:
     import httpx
@@ -47,7 +47,7 @@ class Client:
         return f'the gallery "{gallery}" of {self.place}' if gallery else self.place
 
     def call(self, method: str, path: str, **request: Any) -> Any:
-        """The JSON answer. A problem document is raised as the error that it describes."""
+        """Send a request and return its JSON. An error response is raised as a `KernelfaceError`."""
         import httpx
 
         try:
@@ -79,15 +79,15 @@ class Client:
             return default_time_zone()
 
     @contextmanager
-    def watching(self, path: str, seen: Callable[[Any], None]) -> Iterator[None]:
-        """Fetch a document twice a second, while other calls are waiting for their answers."""
+    def polling(self, path: str, on_update: Callable[[Any], None]) -> Iterator[None]:
+        """Pass the document at `path` to `on_update` twice a second, while other calls wait for their responses."""
         import httpx
 
         async def watch() -> None:
             while True:
                 await asyncio.sleep(0.5)
                 with suppress(httpx.HTTPError, ValueError):
-                    seen((await self._http.get(path)).json())
+                    on_update((await self._http.get(path)).json())
 
         task = self._runner.get_loop().create_task(watch())
         try:
@@ -98,7 +98,10 @@ class Client:
 
 @contextmanager
 def connect(gallery: str | None, url: str | None, *, adds: bool = True) -> Iterator[Client]:
-    """A command that `adds` nothing makes no store. Where there is none, it is answered by an empty one."""
+    """Connect to the server at `url`, or else open the local store.
+
+    A command that only reads passes `adds=False`. If there is no store, it then gets a temporary empty one.
+    """
     import httpx
 
     settings = Settings()
@@ -115,7 +118,7 @@ def connect(gallery: str | None, url: str | None, *, adds: bool = True) -> Itera
                 http = _remote(url, options)
             else:
                 if not adds and (absence := missing_store(settings)):
-                    stderr.print(plain(absence), soft_wrap=True)
+                    note(absence)
                     settings.store = Path(stack.enter_context(TemporaryDirectory(prefix="kernelface-")))
                 with loading():
                     from ..main import create_app
@@ -138,7 +141,7 @@ def _remote(url: str, options: dict[str, Any]) -> "httpx.AsyncClient":
         raise KernelfaceError(Code.INVALID_REQUEST, "The server's address must start with http:// or https://.")
     try:
         host = httpx.URL(url).host
-        # A proxy would see the key and the faces, and cannot reach this machine's own server anyway.
+        # A proxy would see the key and the faces, and cannot reach a server on this machine anyway.
         proxy = None if is_loopback(host) or host in ("0.0.0.0", "::") else proxy_for(url)
         transport = httpx.AsyncHTTPTransport(tls_context(), proxy=proxy)
         return httpx.AsyncClient(base_url=url, transport=transport, timeout=httpx.Timeout(None, connect=10), **options)
@@ -149,7 +152,7 @@ def _remote(url: str, options: dict[str, Any]) -> "httpx.AsyncClient":
 
 
 def missing_store(settings: Settings) -> str | None:
-    """What to say if no store has been made here, which most often means the wrong folder."""
+    """Return a message if the store does not exist, which usually means that the working folder is wrong."""
     from ..store.dialects import FILENAME
 
     if settings.database_url or (settings.store / FILENAME).exists():
@@ -161,13 +164,14 @@ def describe_store(settings: Settings) -> str:
     return "the PostgreSQL database" if settings.database_url else str(settings.store.absolute())
 
 
-def file_batches(paths: Sequence[Path], most: int) -> Iterator[list[Path]]:
+def file_batches(paths: Sequence[Path], max_files: int) -> Iterator[list[Path]]:
+    """Split files into batches of at most `max_files`, each small enough for one request."""
     batch: list[Path] = []
     size = 0
     for path in paths:
         batch.append(path)
         size += path.stat().st_size
-        if len(batch) == most or size >= _BATCH_BYTES:
+        if len(batch) == max_files or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:
@@ -175,7 +179,7 @@ def file_batches(paths: Sequence[Path], most: int) -> Iterator[list[Path]]:
 
 
 def read_upload(path: Path) -> bytes:
-    """Of a file over the limit, such as a video, just enough for the server to refuse it."""
+    """Read a file to upload. Of a file over the size limit, read just enough for the server to refuse it."""
     from ..imaging.formats import MAX_IMAGE_BYTES
 
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""The list of commands, and how errors end them. A command imports heavy libraries only when it runs."""
+"""The list of commands, and their error handling. A command imports heavy libraries only when it runs."""
 
 import sys
 from importlib.metadata import version
@@ -15,7 +15,7 @@ from .manage import keys, model, people, tune
 from .pictures import enrol, identify
 from .serve import demo, serve
 from .sync import sync
-from .terminal import plain, print_json, say, stderr, write_utf8
+from .terminal import note, print_json, say, write_utf8
 from .watch import watch
 from .weights import weights
 
@@ -23,7 +23,7 @@ cli = typer.Typer(
     help="Self-hosted face recognition with kernel methods.",
     no_args_is_help=True,
     add_completion=False,
-    pretty_exceptions_enable=False,  # they would print local variables: names and keys
+    pretty_exceptions_enable=False,  # they would print local variables, such as names and keys
 )
 
 
@@ -67,16 +67,16 @@ def main() -> None:
     except ValidationError as error:
         if error.title != "Settings":
             raise
-        _fail("; ".join(_setting_fault(fault["loc"], fault["msg"]) for fault in error.errors()))
+        _fail("; ".join(_describe_setting_error(problem["loc"], problem["msg"]) for problem in error.errors()))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
 
 
-def _setting_fault(location: tuple[int | str, ...], message: str) -> str:
+def _describe_setting_error(location: tuple[int | str, ...], message: str) -> str:
     message = message.removeprefix("Value error, ")
     return f"KERNELFACE_{str(location[0]).upper()}: {message}" if location else message
 
 
 def _fail(message: str) -> None:
-    stderr.print(plain(f"Error: {message}"), soft_wrap=True)
+    note(f"Error: {message}")
     sys.exit(1)

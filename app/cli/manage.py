@@ -10,13 +10,14 @@ import typer
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
 from ..times import format_time
-from .backups import counted
 from .client import Client, GalleryOption, JsonOption, UrlOption, connect
-from .terminal import plain, print_json, print_table, progress_bar, say, stderr
+from .terminal import counted, note, plain, print_json, print_table, progress_bar, say, stderr
 
 people = typer.Typer(help="List and delete people, and move their erase dates.", no_args_is_help=True)
+keys = typer.Typer(help="Create, list and revoke keys that each open one gallery.", no_args_is_help=True)
+model = typer.Typer(help="Show a gallery's model, or change its recipe.", no_args_is_help=True)
 
-_COLUMNS = {
+_PEOPLE_COLUMNS = {
     "name": "name",
     "external id": "external_id",
     "valid until": "valid_until",
@@ -25,26 +26,23 @@ _COLUMNS = {
     "id": "id",
 }
 
-keys = typer.Typer(help="Create, list and revoke keys that each open one gallery.", no_args_is_help=True)
 
-_NO_MAIN_KEY = (
+_NO_MAIN_KEY_NOTE = (
     "The server now refuses a request that has no key, so the console will ask for one. Give it a manage key, or "
     "start the server with KERNELFACE_API_KEY. Commands that use the store directly need none."
 )
 
-model = typer.Typer(help="Show a gallery's model, or change its recipe.", no_args_is_help=True)
-
 
 @people.command("list")
 def list_people(
-    name: Annotated[str, typer.Option(help="Only names that hold this, whatever their accents and case.")] = "",
+    name: Annotated[str, typer.Option(help="Only names that contain this, ignoring accents and case.")] = "",
     gallery: GalleryOption = None,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List who is enrolled."""
     with connect(gallery, url, adds=False) as client:
-        found = _everyone(client, name)
+        found = _fetch_people(client, name)
         if found and not as_json:
             _localise_dates(client, found)
     if as_json:
@@ -57,14 +55,16 @@ def list_people(
 
 @people.command()
 def delete(
-    wanted: Annotated[list[str], typer.Argument(metavar="PERSON...", help="Each one's exact name, external id or id.")],
+    wanted: Annotated[
+        list[str], typer.Argument(metavar="PERSON...", help="Each person's exact name, external id or id.")
+    ],
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     gallery: GalleryOption = None,
     url: UrlOption = None,
 ) -> None:
-    """Erase people: their details, images and check-ins, and their part in the model."""
+    """Erase people: their details, images and check-ins, and their data in the model."""
     with connect(gallery, url, adds=False) as client:
-        found = _one_each(client, wanted)
+        found = _find_people(client, wanted)
         names = ", ".join(f'"{person["name"]}"' for person in found.values())
         if not yes:
             images = sum(person["image_count"] for person in found.values())
@@ -75,7 +75,7 @@ def delete(
 
 @people.command("move-erase-dates")
 def move_erase_dates(
-    spared: Annotated[
+    excepted: Annotated[
         list[str] | None,
         typer.Option("--except", metavar="PERSON", help="Someone who should be erased, such as a day-pass holder."),
     ] = None,
@@ -85,10 +85,10 @@ def move_erase_dates(
 ) -> None:
     """For each person who has only an erase date, make that date the end of their membership, which erases nothing."""
     with connect(gallery, url, adds=False) as client:
-        skipped = _one_each(client, spared) if spared else {}
+        skipped = _find_people(client, excepted) if excepted else {}
         found = [
             person
-            for person in _everyone(client, "")
+            for person in _fetch_people(client, "")
             if person["expires_at"] and not person["valid_until"] and person["id"] not in skipped
         ]
         if not found:
@@ -105,7 +105,7 @@ def move_erase_dates(
 
 
 def _print_people(found: list[dict[str, Any]]) -> None:
-    used = {heading: field for heading, field in _COLUMNS.items() if any(person[field] for person in found)}
+    used = {heading: field for heading, field in _PEOPLE_COLUMNS.items() if any(person[field] for person in found)}
     print_table(list(used), [[person[field] or "" for field in used.values()] for person in found])
 
 
@@ -115,12 +115,12 @@ def _localise_dates(client: Client, found: list[dict[str, Any]]) -> None:
         person[field] = person[field] and format_time(person[field], time_zone, end_of_day=True)
 
 
-def _one_each(client: Client, wanted: list[str]) -> dict[str, dict[str, Any]]:
-    """By id. Raises unless each text fits exactly one person."""
+def _find_people(client: Client, wanted: list[str]) -> dict[str, dict[str, Any]]:
+    """Return the people that the texts name, by id. Raises unless each text matches exactly one person."""
     from ..gallery.names import normalise_text
 
     known_as: dict[str, list[dict[str, Any]]] = {}
-    for person in _everyone(client, ""):
+    for person in _fetch_people(client, ""):
         for text in {normalise_text(person["name"]), person["external_id"], person["id"]}:
             known_as.setdefault(text, []).append(person)
     found = {}
@@ -137,7 +137,7 @@ def _one_each(client: Client, wanted: list[str]) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _everyone(client: Client, name: str) -> list[dict[str, Any]]:
+def _fetch_people(client: Client, name: str) -> list[dict[str, Any]]:
     found, cursor = [], ""
     while cursor is not None:
         page = client.call("GET", "/identities", params={"name": name, "limit": 1_000, "cursor": cursor})
@@ -146,7 +146,7 @@ def _everyone(client: Client, name: str) -> list[dict[str, Any]]:
     return found
 
 
-class KeyRole(StrEnum):
+class _KeyRole(StrEnum):
     IDENTIFY = "identify"
     MANAGE = "manage"
     CHECKINS = "checkins"
@@ -159,9 +159,9 @@ def create(
         str, typer.Option(help="The only gallery that the key opens. Created if it is new.")
     ] = "default",
     role: Annotated[
-        KeyRole,
+        _KeyRole,
         typer.Option(help="Identify and verify only; manage the gallery; read only its check-ins; or only /metrics."),
-    ] = KeyRole.IDENTIFY,
+    ] = _KeyRole.IDENTIFY,
     label: Annotated[str, typer.Option(help="To tell keys apart, such as 'front desk'.")] = "",
     url: UrlOption = None,
     as_json: JsonOption = False,
@@ -172,10 +172,10 @@ def create(
     if as_json:
         print_json(created)
         return
-    opens = f'reads /metrics, and lasts as long as "{gallery}"' if role is KeyRole.METRICS else f'opens "{gallery}"'
-    stderr.print(plain(f"This {role} key {opens}. Its id is {created['id']}."), soft_wrap=True)
+    opens = f'reads /metrics, and lasts as long as "{gallery}"' if role is _KeyRole.METRICS else f'opens "{gallery}"'
+    note(f"This {role} key {opens}. Its id is {created['id']}.")
     if not Settings().api_keys:
-        stderr.print(plain(_NO_MAIN_KEY), soft_wrap=True)
+        note(_NO_MAIN_KEY_NOTE)
     say(created["key"])
 
 
@@ -210,10 +210,10 @@ def revoke(
 
 @model.command()
 def show(gallery: GalleryOption = None, url: UrlOption = None, as_json: JsonOption = False) -> None:
-    """The recipe, how well it works, and what needs a look."""
+    """Show the recipe, how well it works, and any problems."""
     with connect(gallery, url, adds=False) as client:
         info = client.call("GET", "/model")
-    (print_json if as_json else _summarise)(info)
+    (print_json if as_json else _print_model)(info)
 
 
 @model.command("set")
@@ -237,13 +237,13 @@ def set_(
                 step = "Describing" if refit["done"] < refit["total"] else "Fitting"
                 bar.update(task, completed=refit["done"], total=refit["total"] or None, description=step)
 
-        with client.watching("/model", show_progress):
+        with client.polling("/model", show_progress):
             info = client.call("PUT", "/model", json=wanted.model_dump(exclude_unset=True))
         bar.update(task, completed=info["image_count"], total=info["image_count"], description="Fitted")
-    (print_json if as_json else _summarise)(info)
+    (print_json if as_json else _print_model)(info)
 
 
-def _summarise(info: dict[str, Any]) -> None:
+def _print_model(info: dict[str, Any]) -> None:
     rows: list[list[object]] = [
         ["recipe", info["recipe"]],
         ["enrolled", f"{info['image_count']} images of {info['identity_count']} people"],
@@ -255,7 +255,7 @@ def _summarise(info: dict[str, Any]) -> None:
             ["threshold", f"{info['threshold']:.3f}, from {info['threshold_basis']}"],
         ]
         rows += [
-            [f"held-out {side} named", _share(held_out, side)]
+            [f"held-out {side} named", _held_out_rate(held_out, side)]
             for side in ("members", "strangers")
             if held_out[f"{side}_named"] is not None
         ]
@@ -271,7 +271,7 @@ def _summarise(info: dict[str, Any]) -> None:
         say(notice["detail"])
 
 
-def _share(held_out: dict[str, Any], side: str) -> str:
+def _held_out_rate(held_out: dict[str, Any], side: str) -> str:
     return f"{held_out[f'{side}_named']:.1%} (people: {held_out[side.removesuffix('s') + '_people']})"
 
 

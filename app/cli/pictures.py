@@ -12,7 +12,7 @@ from ..errors import Code, KernelfaceError
 from .client import Client, CroppedOption, GalleryOption, JsonOption, UrlOption, connect, file_batches, read_upload
 from .terminal import print_json, print_table, progress_bar, say, stderr
 
-_FIRST_STEP = 24  # files: a second or two of photos
+_FIRST_BATCH_FILES = 24  # a second or two of photos
 _FILES_PER_ENROLMENT = 2_000
 _NAMES_SHOWN = 20
 
@@ -48,7 +48,7 @@ def enrol_folder(
     quiet: bool = False,
     **options: bool,
 ) -> dict[str, list[Any]]:
-    """`options` go to POST /enrol/archive."""
+    """Enrol a folder in batches, and return the merged report. `options` are passed to POST /enrol/archive."""
     from ..gallery.folders import read_folder
 
     people, misplaced, reason = read_folder(folder, name_from)
@@ -68,33 +68,33 @@ def enrol_folder(
     with progress_bar() as progress:
         task, done = progress.add_task("Enrolling", total=total), 0
         for batch in _batches(people):
-            answer = _send(client, batch, name_from or "folder", options)
+            answer = _send_batch(client, batch, name_from or "folder", options)
             for key, entries in report.items():
                 entries += answer.get(key, [])
             progress.update(task, completed=(done := done + len(batch)))
-            if not stderr.is_terminal and done < total:  # a log gets no moving bar
+            if not stderr.is_terminal and done < total:  # a log shows no progress bar
                 stderr.print(f"Enrolling {done}/{total}")
-    # Someone whose files took two requests is as the first found them.
+    # A person whose files took two requests is listed once, as the first response described them.
     first_seen: dict[str, Any] = {}
     report["identities"] = [p for p in report["identities"] if first_seen.setdefault(p["id"], p) is p]
     if not quiet:
-        _summarise(report, client.place)
+        _print_report(report, client.place)
     return report
 
 
 def _batches(people: dict[str, list[Path]]) -> Iterator[list[Path]]:
-    """Whole people, in steps that grow with what is done. Each step costs a fit, so there are only log(n) of them."""
-    step: list[Path] = []
+    """Yield batches of whole people. Each batch costs a fit, so their sizes grow, and there are only log(n) of them."""
+    batch: list[Path] = []
     done = 0
     for paths in people.values():
-        step += paths
-        if len(step) >= max(_FIRST_STEP, done // 3):
-            yield from file_batches(step, _FILES_PER_ENROLMENT)
-            step, done = [], done + len(step)
-    yield from file_batches(step, _FILES_PER_ENROLMENT)
+        batch += paths
+        if len(batch) >= max(_FIRST_BATCH_FILES, done // 3):
+            yield from file_batches(batch, _FILES_PER_ENROLMENT)
+            batch, done = [], done + len(batch)
+    yield from file_batches(batch, _FILES_PER_ENROLMENT)
 
 
-def _send(client: Client, paths: list[Path], name_from: str, options: dict[str, bool]) -> dict[str, Any]:
+def _send_batch(client: Client, paths: list[Path], name_from: str, options: dict[str, bool]) -> dict[str, Any]:
     buffer = BytesIO()
     with ZipFile(buffer, "w") as archive:
         for path in paths:
@@ -110,7 +110,7 @@ def _send(client: Client, paths: list[Path], name_from: str, options: dict[str, 
         return error.extra
 
 
-def _summarise(report: dict[str, list[Any]], place: str) -> None:
+def _print_report(report: dict[str, list[Any]], place: str) -> None:
     for heading, key in (("Skipped", "skipped"), ("Warning", "warnings")):
         for file in report[key]:
             say(f"{heading} {file['filename']}: {file['detail']}")
@@ -161,7 +161,7 @@ def _rows(answer: dict[str, Any]) -> list[list[object]]:
     rows: list[list[object]] = []
     for face in answer["faces"]:
         notes = ["{width}x{height} at {x},{y}".format(**face["box"])] if face["box"] else []
-        if face["identity"] is None and face["candidates"]:  # an identify key is shown neither these nor a distance
+        if face["identity"] is None and face["candidates"]:  # an identify key receives no candidates
             notes.append(f"nearest is {face['candidates'][0]['identity']}")
         if face["lapsed"]:
             notes.append("lapsed")

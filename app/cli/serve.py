@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import Code, KernelfaceError
+from ..process import is_loopback
 from ..settings import Settings
 from .client import connect
 from .pictures import enrol_folder
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 
 _SHUTDOWN_SECONDS = 25
 
-_STRANGERS = 5
-_ENROLLED_EACH = 5
+_DEMO_STRANGERS = 5
+_DEMO_IMAGES_PER_PERSON = 5
 
 
 def serve(
@@ -37,19 +38,18 @@ def serve(
     options: dict[str, Any] = {"host": host, "port": port, "workers": workers}
     given = {name: value for name, value in options.items() if value is not None}
     settings = Settings(**given)
-    # As PID 1 the default is to ignore SIGTERM while starting. Elsewhere it makes a clean stop look like a crash.
+    # By default, PID 1 ignores SIGTERM, and any other process exits with a status that looks like a crash.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    galleries = _check(settings)
+    galleries = _check_startup(settings)
     fetch_at_start(settings)
     if any(gallery.photo_check != "off" for gallery in galleries):
         fetch_photo_check(settings)
     os.environ.update({f"KERNELFACE_{name.upper()}": str(value) for name, value in given.items()})
-    run_server(settings)
+    _run_server(settings)
 
 
-def _check(settings: Settings) -> list["GalleryRow"]:
-    """What would stop the service is reported here, in plain words, before any download or worker starts."""
-    from ..process import is_loopback
+def _check_startup(settings: Settings) -> list["GalleryRow"]:
+    """Check the settings and open the store before any download or worker starts. Return the store's galleries."""
     from ..server.http.middleware import logging_config
     from ..store.database import Database
     from ..store.galleries import all_galleries
@@ -68,8 +68,8 @@ def _check(settings: Settings) -> list["GalleryRow"]:
             return all_galleries(connection)
 
 
-def run_server(settings: Settings) -> None:
-    """Workers read their own settings from the environment."""
+def _run_server(settings: Settings) -> None:
+    """Run uvicorn. Each worker reads its own settings from the environment."""
     import uvicorn
 
     from ..server.http.middleware import logging_config
@@ -122,7 +122,7 @@ def demo(port: Annotated[int, typer.Option(min=1, max=65_535, help="The port.")]
             f"  curl -F {member} -F identity=s1 {address}/verify\n\n"
             f"Console: {address}/\nAPI reference: {address}/docs\nCtrl+C stops the demo and removes its files."
         )
-        run_server(Settings(port=port))
+        _run_server(Settings(port=port))
 
 
 def _write_faces(folder: Path) -> None:
@@ -130,10 +130,10 @@ def _write_faces(folder: Path) -> None:
     from ..imaging.codec import encode_png
 
     people = packaged_orl()
-    strangers = list(people)[-_STRANGERS:]
+    strangers = list(people)[-_DEMO_STRANGERS:]
     for name, faces in people.items():
         for number, face in enumerate(faces, 1):
-            role = "strangers" if name in strangers else "enrol" if number <= _ENROLLED_EACH else "probe"
+            role = "strangers" if name in strangers else "enrol" if number <= _DEMO_IMAGES_PER_PERSON else "probe"
             path = folder / role / name / f"{number}.png"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(encode_png(face))

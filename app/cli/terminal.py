@@ -19,24 +19,33 @@ stdout = Console(highlight=False)
 stderr = Console(stderr=True, highlight=False)
 
 _SLOW_SECONDS = 60
-# The first steps also pay for loading libraries and networks, so they predict badly.
-_SETTLING_SECONDS = 5
+# The first steps include loading libraries and networks, so the remaining time is not estimated before this.
+_WARM_UP_SECONDS = 5
 
 
 def write_utf8() -> None:
-    """Windows gives redirected output a code page that lacks most names' letters. A terminal keeps its encoding."""
+    """Write redirected output as UTF-8. On Windows it would get a code page that lacks the letters of many names."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):
             stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
 
 
 def plain(value: object) -> Text:
-    """Users' text stays text: no markup, and no escape sequences."""
+    """Make a user's text safe to print, with no markup and no terminal escape sequences."""
     return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", str(value)))
 
 
 def say(message: str) -> None:
     stdout.print(plain(message), soft_wrap=True)
+
+
+def note(message: str) -> None:
+    """Print to stderr, so that the message stays out of piped results."""
+    stderr.print(plain(message), soft_wrap=True)
+
+
+def counted(number: int, singular: str, plural: str = "") -> str:
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
 
 
 def print_json(document: object) -> None:
@@ -49,7 +58,7 @@ def print_table(headings: list[str], rows: list[list[object]]) -> None:
         table.add_column(heading, overflow="fold")
     for row in rows:
         table.add_row(*map(plain, row))
-    # Piped output has no width to fit, and a folded id cannot be copied.
+    # Piped output has no width limit, and a wrapped id could not be copied.
     (stdout if stdout.is_terminal else Console(width=10_000)).print(table)
 
 
@@ -59,7 +68,7 @@ def progress_bar() -> Progress:
 
 
 def track(steps: Sequence[Step], description: str) -> Iterable[Step]:
-    """A bar on a terminal and a line in a log, with a warning once the work is seen to be slow."""
+    """Show progress as a bar on a terminal, or as one line in a log. Warn if the work turns out to be slow."""
     if not stderr.is_terminal:
         stderr.print(plain(f"{description} ({len(steps):,})"), soft_wrap=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
@@ -69,6 +78,6 @@ def track(steps: Sequence[Step], description: str) -> Iterable[Step]:
             yield step
             elapsed = time.monotonic() - started
             remaining = elapsed * (len(steps) - done) / done
-            if not warned and elapsed > _SETTLING_SECONDS and remaining > _SLOW_SECONDS:
+            if not warned and elapsed > _WARM_UP_SECONDS and remaining > _SLOW_SECONDS:
                 stderr.print(plain(f"{description} will take about {remaining / 60:.0f} min more. Ctrl-C stops it."))
                 warned = True

@@ -10,17 +10,26 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TimeRemai
 
 from ..errors import Code, KernelfaceError
 from ..networks import weights as download
-from ..networks.weights import PHOTO_CHECK, Weights, is_readable, locate, missing_weights, required_weights
+from ..networks.weights import (
+    PHOTO_CHECK,
+    SFACE,
+    YUNET,
+    Weights,
+    is_readable,
+    locate,
+    missing_weights,
+    required_weights,
+)
 from ..settings import Settings
 from .client import CroppedOption
-from .terminal import print_table, say, stdout
+from .terminal import print_table, say, stdout, track
 
 if TYPE_CHECKING:
     from ..evaluation.network_calibration import Calibration, Faces
 
 weights = typer.Typer(help="The networks that find and describe faces in photos.", no_args_is_help=True)
 
-_PATIENCE = 30  # seconds that a download may stall
+_PULL_TIMEOUT_SECONDS = 30  # seconds that a download may stall
 
 
 def calibrate(
@@ -39,15 +48,13 @@ def calibrate(
     ] = None,
     cropped: CroppedOption = False,
 ) -> None:
-    """Measure what a network of your own needs, and write that beside it for KERNELFACE_EMBEDDING_MODEL."""
+    """Calibrate a network of your own for KERNELFACE_EMBEDDING_MODEL, and write the result beside its file."""
     from threadpoolctl import threadpool_limits
 
     from ..evaluation import network_calibration
     from ..evaluation.dataset import read_dataset
-    from ..networks.weights import SFACE, YUNET
     from ..recognition.pipeline import Extractor
     from ..recognition.priors import record_path
-    from .terminal import track
 
     target = record_path(network)
     if not os.access(target if target.exists() else target.parent, os.W_OK):
@@ -57,7 +64,8 @@ def calibrate(
         raise KernelfaceError(
             Code.INVALID_REQUEST, f"{network} is where SFace is kept. Give your own network another name or folder."
         )
-    fetch_if_allowed([YUNET, SFACE], settings)
+    if download.may_download():
+        _pull([YUNET, SFACE], settings)
     extractor = Extractor(settings)
     sface = extractor.embedder(extractor.preferred_network())
     with threadpool_limits(1):
@@ -66,14 +74,14 @@ def calibrate(
         by_group = network_calibration.read_groups(files, sface, cropped=cropped, track=track)
         result = network_calibration.calibrate(network, found, sface, track, by_group)
     target.write_text(result.record.model_dump_json(indent=2) + "\n", "utf-8")
-    _report(result, found)
+    _print_calibration(result, found)
     say(
         f"\nWrote {target}. With KERNELFACE_EMBEDDING_MODEL={network.absolute()}, new galleries use the network, and "
         "`kernelface model set hybrid` switches an existing one."
     )
 
 
-def _report(result: "Calibration", faces: "Faces") -> None:
+def _print_calibration(result: "Calibration", faces: "Faces") -> None:
     from ..evaluation.network_calibration import ENOUGH_PEOPLE
     from ..recognition.priors import LACKS_COHORTS
 
@@ -101,7 +109,9 @@ def _report(result: "Calibration", faces: "Faces") -> None:
 
 @weights.command()
 def pull(
-    photo_check: Annotated[bool, typer.Option("--photo-check", help="Also the photo check's, from GitHub.")] = False,
+    photo_check: Annotated[
+        bool, typer.Option("--photo-check", help="Also the photo check's networks, from GitHub.")
+    ] = False,
 ) -> None:
     """Download YuNet and SFace from Hugging Face, and check their hashes."""
     settings = Settings()
@@ -115,18 +125,13 @@ def pull(
 weights.command()(calibrate)
 
 
-def fetch_if_allowed(files: Sequence[Weights], settings: Settings) -> None:
-    if download.may_download():
-        _pull(files, settings)
-
-
 def fetch_at_start(settings: Settings) -> None:
-    """Get the networks if they are lacking. Without them the service still starts, and this says what is lost."""
+    """Download any missing networks. If that fails, explain the consequences and let the service start anyway."""
     if own := settings.embedding_model:
-        _say_if_unfit(own)
-    if trouble := _try_to_fetch(required_weights(settings), settings):
+        _warn_if_unusable(own)
+    if problem := _try_to_fetch(required_weights(settings), settings):
         say(
-            f"{trouble}\nWithout them, a new gallery gets the `kfda` recipe. It suits face crops, but with one "
+            f"{problem}\nWithout them, a new gallery gets the `kfda` recipe. It suits face crops, but with one "
             "ordinary photo of each person it answers unknown to half of their visits or more.\n"
             "To get them, run `kernelface weights pull`. A gallery of photos then switches by itself, with no need to "
             "enrol again."
@@ -134,15 +139,15 @@ def fetch_at_start(settings: Settings) -> None:
 
 
 def fetch_photo_check(settings: Settings) -> None:
-    if trouble := _try_to_fetch(PHOTO_CHECK, settings):
+    if problem := _try_to_fetch(PHOTO_CHECK, settings):
         say(
-            f"{trouble}\nWithout them the photo check cannot run: galleries that refuse pictures check nobody in, and "
+            f"{problem}\nWithout them the photo check cannot run: galleries that refuse pictures check nobody in, and "
             "those that mark them say `not_judged`. To get them, run `kernelface weights pull --photo-check`."
         )
 
 
 def _try_to_fetch(files: Sequence[Weights], settings: Settings) -> str | None:
-    """What went wrong, if they are still lacking."""
+    """Download any missing files. Return an explanation if that fails."""
     if not (files := missing_weights(files, settings.weights_folders)):
         return None
     cause = "The networks are missing or damaged, and HF_HUB_OFFLINE forbids fetching them."
@@ -158,14 +163,15 @@ def _try_to_fetch(files: Sequence[Weights], settings: Settings) -> str | None:
 def _pull(files: Sequence[Weights], settings: Settings) -> None:
     if missing := missing_weights(files, settings.weights_folders):
         try:
-            _fetch(missing, settings, _PATIENCE)
+            _fetch(missing, settings, _PULL_TIMEOUT_SECONDS)
         except KernelfaceError as error:
             raise KernelfaceError(
                 error.code, f"{error.detail} {download.download_alternatives(missing, settings)}"
             ) from error
 
 
-def _say_if_unfit(own: Path) -> None:
+def _warn_if_unusable(own: Path) -> None:
+    """Warn if the user's own network is missing or has not been calibrated."""
     from ..recognition.priors import how_to_calibrate, network_in, record_of
 
     if not is_readable(own):
@@ -174,7 +180,7 @@ def _say_if_unfit(own: Path) -> None:
         say(how_to_calibrate(own))
 
 
-def _fetch(files: Sequence[Weights], settings: Settings, patience: float) -> None:
+def _fetch(files: Sequence[Weights], settings: Settings, timeout: float) -> None:
     say(f"Downloading the networks, once, from {files[0].source.site} or the mirror that is set.")
     tasks: dict[Path, TaskID] = {}
     columns = "{task.description}", BarColumn(), DownloadColumn(), TimeRemainingColumn()
@@ -185,6 +191,6 @@ def _fetch(files: Sequence[Weights], settings: Settings, patience: float) -> Non
                 tasks[target] = bar.add_task(target.name)
             bar.update(tasks[target], completed=received, total=expected)
 
-        download.fetch_weights(files, settings, patience, show)
+        download.fetch_weights(files, settings, timeout, show)
     for folder in {target.parent for target in tasks}:
         say(f"They are in {folder}, and their hashes are the published ones.")
