@@ -5,6 +5,8 @@ import asyncio
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from ...errors import Code, KernelfaceError
+from .problems import problem_response
 from .workers import server_stopping
 
 # Limits on a request's line and headers. `GuardedRoute` limits the body.
@@ -29,7 +31,7 @@ class Connection(HttpToolsProtocol):
         try:
             self._parse(data)
         except httptools.HttpParserError:
-            self.send_400_response("Invalid HTTP request received.")
+            self.send_400_response("The request is not valid HTTP, or its URL is over 64 KiB.")
             return
         if self.cycle is None or self.cycle.scope is not self.scope:
             self._head_bytes += len(data)
@@ -46,6 +48,15 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        """Answer with a problem document, like every other error."""
+        response = problem_response(KernelfaceError(Code.MALFORMED_REQUEST, msg))
+        headers = [b"%s: %s" % header for header in response.raw_headers]
+        self.transport.write(
+            b"\r\n".join([b"HTTP/1.1 400 Bad Request", *headers, b"connection: close", b"", response.body])
+        )
+        self.transport.close()
 
     def shutdown(self) -> None:
         if self.cycle:

@@ -91,7 +91,15 @@ def test_a_slow_body_is_not_taken_for_a_slow_head(address, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "head", [b"CONNECT a:1 HTTP/1.1\r\n\r\n", b"GET / HTTP/1.1\r\nA: ".ljust(2**20 + 1, b"a")], ids=len
+    "head",
+    [
+        b"CONNECT a:1 HTTP/1.1\r\n\r\n",
+        b"GET /?%s HTTP/1.1\r\n\r\n" % (b"a" * 2**16),
+        b"GET / HTTP/1.1\r\nA: ".ljust(2**20 + 1, b"a"),
+    ],
+    ids=len,
 )
 def test_what_can_never_be_a_request_is_refused(address, head):
-    assert exchange(address, head).startswith(b"HTTP/1.1 400")
+    answer = exchange(address, head)
+    assert answer.startswith(b"HTTP/1.1 400")
+    assert b'"code":"malformed_request"' in answer
