@@ -38,7 +38,7 @@ class Readiness(BaseModel):
 @router.get("/healthz")
 @Policy(Role.ANYONE, Queue.NONE)
 async def check_health() -> Health:
-    """The process is alive. Needs no key."""
+    """Check that the process is alive. This needs no key."""
     return Health(status="ok")
 
 
@@ -48,7 +48,7 @@ async def check_readiness(
     request: Request,
     gallery: Annotated[str | None, Query(pattern=GALLERY_PATTERN, description="Ask about this one alone.")] = None,
 ) -> Readiness:
-    """The database answers, and this server has the networks that its galleries need. Needs no key.
+    """Check that the database answers and that the galleries have their networks. This needs no key.
 
     It is 503 if the named gallery cannot answer or, with none named, if `default` cannot or none can.
     """
@@ -58,7 +58,7 @@ async def check_readiness(
 @router.get("/metrics", response_class=PlainTextResponse)
 @Policy(Role.METRICS, Queue.CONTROL)
 async def get_metrics(request: Request) -> PlainTextResponse:
-    """Prometheus metrics, summed over this server's workers."""
+    """Report Prometheus metrics, summed over this server's workers."""
     backend = Backend.of(request)
     roles = {caller.key_id: caller.role for caller in request.app.state.access.environment_keys.values()}
     text = await backend.read(lambda store: generate_latest(_Scrape(store, backend.metrics, roles)))
