@@ -29,8 +29,8 @@ def measure(run: Run) -> str:
     return f"""## Two pictures, and similarity
 
 Each enrolment photo of the last 350 people of `crowd`, whom no constant was fitted on, against each of their probes.
-The pairs are too many for HTTP, so this calls what `POST /compare` calls, and leaves out photos with no face. A few of
-the set's labels are wrong. The rate is a bound, chosen for the public set whose faces are most alike.
+This runs the code of `POST /compare` in process, and leaves out photos with no face.
+The rate is a bound, chosen for the public set whose faces are most alike.
 
 {_pairs(Extractor(Settings(weights=weights)), unseen, {name: probes[name] for name in unseen})}
 

@@ -43,15 +43,15 @@ def measure(run: Run) -> str:
         headings = ["photos skipped", "rank-1", "members named", "strangers named", "members, at our stranger rate"]
         return f"""## Naming people
 
-In per cent, with default settings and the calibrated threshold. Members are the people whom a recogniser enrolled, and
-count only under the right name. A photo with no face found is nobody's.
+In per cent, with default settings and the calibrated threshold. Members count only if they were enrolled, and only
+under the right name. A photo in which no face is found gets no name.
 
 - `hybrid` and `kfda` answer through HTTP.
 - Plain cosine is the nearest of our own embeddings, with the same calibration, and no model or cohorts.
 - OpenCV (YuNet and SFace) and dlib take the largest face and the nearest neighbour, at their published thresholds: a
   cosine of 0.363 and a distance of 0.6.
-- The last column gives each the loosest threshold that names as many of these strangers as `hybrid` did. That is
-  chosen with hindsight, which a user does not have.
+- The last column gives each the loosest threshold that names as many of these strangers as `hybrid` did. That
+  threshold is chosen with hindsight.
 
 {table(["set", "recogniser", *headings], rows)}
 """

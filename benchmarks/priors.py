@@ -59,7 +59,7 @@ def main() -> None:
     sets["orl"] = described(run, "orl").half(False).first(5)
     crops = [sets["orl"], sets["yaleb"]]
 
-    print("1. app/features/records.py and priors.py")
+    print("1. app/recognition/priors.py")
     print(f"SFACE_RECORD: {_sface(run, sface)}")
     photos = [sets["london"], sets["lfw"]]
     for name, channel, sources in (
@@ -71,13 +71,13 @@ def main() -> None:
         populations = [Population(kind_of(channel).distances(rows, rows), names) for rows, names in vectors]
         print(f"{name}: {_prior(populations, decisive=False)}")
 
-    print("2. app/matching/spaces/fisher.py")
+    print("2. app/recognition/fisher.py")
     with_texture = [
         _galleries(faces, "kfda", people, each) for faces in crops for people in (3, 6, 12) for each in (1, SEVERAL)
     ]
     print(_axis_prior(with_texture))
 
-    print("3. app/matching/calibration/threshold.py, and `people` in priors.py")
+    print("3. app/recognition/calibration.py, and `people` in priors.py")
     sizes = {"orl": (2, 5, 12), "yaleb": (2, 5, 12), "london": (5, 25), "lfw": (5, 25), "crowd": (5, 25, 100, 200)}
     with_network = [
         _galleries(sets[name], "hybrid", people, each)

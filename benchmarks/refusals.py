@@ -38,7 +38,7 @@ def measure(run: Run) -> str:
     pipeline = Pipeline.of(Extractor(Settings(weights=run.weights or NO_WEIGHTS)))
     return f"""## Refusals at enrolment
 
-This calls what `POST /enrol` calls, with default settings. Ordinary pictures that are refused, by their code,
+This runs the code of `POST /enrol`, with default settings. Ordinary pictures that are refused, by their code,
 and in the last two columns those that are enrolled with a warning:
 
 {_ordinary(run, pipeline)}
@@ -48,8 +48,7 @@ photos, and lengths are in pixels of the face's 92x112 crop.
 
 {_streaks(run, pipeline)}
 
-A second picture under the name of someone who has one, in per cent. Other people's are clear ones only. A few of
-`crowd`'s labels are wrong.
+A second picture under the name of someone who has one, in per cent. Other people's are clear ones only.
 
 {_second_pictures(run, pipeline)}
 """
