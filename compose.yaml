@@ -59,6 +59,20 @@ services:
       replica-1: {condition: service_healthy, restart: true}
       replica-2: {condition: service_healthy, restart: true}
 
+  # Started by `docker compose --profile camera up -d`. For a second camera, copy this service with other variables.
+  camera:
+    <<: *locked-down
+    profiles: [camera]
+    build: .
+    command: [watch, --checkin]  # add options such as --region here. With --json or --names, the log keeps names
+    environment:
+      KERNELFACE_URL: http://proxy:8080
+      KERNELFACE_API_KEY: ${CAMERA_KEY:-}  # an identify key, whose label names the door
+      KERNELFACE_CAMERA: ${KERNELFACE_CAMERA:-}
+      KERNELFACE_CAMERA_PASSWORD: ${KERNELFACE_CAMERA_PASSWORD:-}
+    healthcheck: {disable: true}  # the image's check looks for a server. GET /doors shows whether the camera works
+    depends_on: [proxy]
+
 volumes:
   database:
   weights:
