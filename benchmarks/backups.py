@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kernelface.server.checkins.queries import NewCheckin, insert_checkins
+from kernelface.server.checkins.queries import insert_checkins
 from kernelface.store.tables import timestamp
 from tests.support.api import enrol_people, running_app
 from tests.support.patterns import patterned_people
@@ -73,7 +73,7 @@ def _fill(folder: Path, size: int) -> None:
         with store.changing("default") as change, store.database.dialect.in_bulk(change.connection):
             for start in range(0, size, 10_000):
                 visits = [
-                    NewCheckin(ids[number % _PEOPLE], timestamp(first + timedelta(seconds=10 * number)))
+                    {"identity_id": ids[number % _PEOPLE], "at": timestamp(first + timedelta(seconds=10 * number))}
                     for number in range(start, min(size, start + 10_000))
                 ]
                 insert_checkins(change.connection, change.gallery_id(), visits)

@@ -7,7 +7,7 @@ from itertools import count, cycle
 
 import httpx
 
-from kernelface.server.checkins.queries import NewCheckin, all_logs, insert_checkins
+from kernelface.server.checkins.queries import all_logs, insert_checkins
 from tests.support.api import identify
 from tests.support.checkins import club, keep, time_ago
 from tests.support.patterns import pattern
@@ -61,7 +61,7 @@ def _get(client: httpx.Client, **params: object) -> httpx.Response:
 def _fill(variables: dict[str, str], people: list[str], size: int) -> None:
     times = (time_ago(days=1_000, minutes=minutes) for minutes in range(size, 0, -1))
     with locked(variables) as connection:
-        visits = [NewCheckin(person, at) for at, person in zip(times, cycle(people))]
+        visits = [{"identity_id": person, "at": at} for at, person in zip(times, cycle(people))]
         insert_checkins(connection, all_logs(connection)[0].gallery_id, visits)
 
 

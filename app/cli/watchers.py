@@ -7,7 +7,6 @@ from typing import Any
 from ..errors import Code, KernelfaceError
 from ..gallery.names import DEFAULT_GALLERY
 from ..imaging.codec import encode_jpeg
-from ..server.checkins.recording import check_in
 from ..server.checkins.webhook import run_webhook_delivery
 from ..server.identify.schemas import FramesIdentification, VisitJson
 from ..server.identify.service import FrameOptions, see_frame
@@ -54,9 +53,7 @@ class _LocalIdentifier:
         self._store, self._gallery, self._options, self._state = store, gallery, options, TrackerState()
 
     def __call__(self, frame: Frame) -> list[VisitJson]:
-        outcome = see_frame(self._store, self._gallery, self._state, frame, self._options)
-        checkins = check_in(self._store, outcome.snapshot, list(outcome.reports.values()))
-        return FramesIdentification.of(outcome, checkins, sees_everyone=True).visits
+        return see_frame(self._store, self._gallery, self._state, frame, self._options).visits
 
 
 class _RemoteIdentifier:

@@ -32,4 +32,4 @@ def report(store, identity_id, at, **fields):
 def visited(api, identity_id, **ago):
     outcome = report(store_of(api), identity_id, time_ago(**ago))
     assert outcome.status == "recorded"
-    return outcome.at
+    return outcome.at.isoformat()

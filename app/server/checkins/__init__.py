@@ -1,1 +1,1 @@
-"""The check-in log, its webhook and the photo check."""
+"""The check-in log, its webhook and the photo check's statistics."""

@@ -3,12 +3,13 @@
 import csv
 import re
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from io import BytesIO, StringIO
 from typing import Literal, NamedTuple, Self
 from zlib import crc32
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
@@ -16,79 +17,64 @@ from ...errors import Code, KernelfaceError
 from ...gallery.names import search_words, searchable
 from ...store.clock import read_clock
 from ...store.galleries import GalleryRow, find_gallery, latest_removal_id, read_removals
-from ...store.people import PersonSummary
 from ...store.roster import Roster
 from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.tables import timestamp
-from ...times import local_time, parse_period
-from .queries import (
-    CheckinRow,
-    Source,
-    all_logs,
-    any_checkins_before,
-    count_checkin_rows,
-    delete_checkins_before,
-    gallery_and_time,
-    keep_days,
-    last_checkin_id,
-    last_id_given,
-    page_of_checkins,
-    people_with_weak_matches,
-    set_keep_days,
-    since_last_picture,
-)
-
-_FORM = re.compile(r"([0-9]{1,18})(?:\.(\w*)\.(\w*)(?:\.([0-9]{1,18})\.([0-9]{1,18}))?)?(?:-([0-9]{1,18}))?")
-
-_MOST_SEARCHED = 10_000  # each is a parameter of one query
+from ...times import parse_period
+from ..http.parameters import text_from_cursor, to_cursor
+from . import queries
+from .queries import CheckinRow
+from .schemas import CheckinCount, CheckinItem, CheckinPage
 
 Strain = Literal["often_by_hand", "only_just_named"]
+# A gallery's token, last check-in id and last removal id. While these stay the same, the log has nothing new.
+LogPosition = tuple[str, int, int]
+_SheetRow = Sequence[str | datetime | None]
 
-# One hard visit can be a scarf or a cap. Two of the last five are a pattern.
-_VISITS, _HARD_VISITS = 5, 2
-_ONLY_JUST = 0.9  # of the threshold
-_RECENT_ROWS = 20_000  # three weeks of a gym of 3,000, and a bound on the cost
+_CURSOR = re.compile(r"([0-9]{1,18})(?:\.(\w*)\.(\w*)(?:\.([0-9]{1,18})\.([0-9]{1,18}))?)?(?:-([0-9]{1,18}))?")
+_MAX_PEOPLE_SEARCHED = 10_000  # each person is a parameter of one query
 
-ROWS_AT_A_TIME = 2_000  # no write waits for more than one such read
-MAX_EXCEL_ROWS = 250_000  # a year of 3,000 members. Unlike CSV, the file is made whole before it is sent
-_WIDTHS = {"name": 32, "external_id": 14, "time": 20, "source": 9, "photo_check": 13, "time_zone": 22}
+# One weak match may be due to a scarf or a cap, but two of the last five are a pattern.
+_RECENT_VISITS, _WEAK_VISITS = 5, 2
+_WEAK_DISTANCE_RATIO = 0.9  # the distance over the threshold
+_RECENT_ROWS = 20_000  # limits the search's cost; three weeks of a gym of 3,000
+
+ROWS_AT_A_TIME = 2_000  # a write waits for at most one read of this size
+MAX_EXCEL_ROWS = 250_000  # a year of 3,000 members. Unlike CSV, the whole file is built before it is sent
+# A spreadsheet has the person, the time, and then every other field of a check-in but its ids. The zone has its own
+# column, because spreadsheets do not read a time with an offset as a date.
+_DETAILS = [
+    name for name in CheckinItem.model_fields if name not in ("id", "identity_id", "identity", "external_id", "at")
+]
+_WIDTHS = {"name": 32, "external_id": 14, "time": 20} | dict.fromkeys(_DETAILS, 16) | {"time_zone": 22}  # characters
 HEADINGS = tuple(_WIDTHS)
-
-# Where the list separator is a semicolon, a spreadsheet starts a new cell at one, even within quotes.
+# Where the list separator is a semicolon, a spreadsheet starts a new cell at a semicolon, even within quotes.
 _FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])')
-# Excel reads _x0041_ as "A", and the same notation carries the two characters that XML cannot.
+# Excel reads _x0041_ as "A". The same notation is needed for the two characters that XML forbids.
 _NEEDS_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)|[\ufffe\uffff]")
-
-Row = Sequence[str | datetime | None]
 
 
 def set_retention(connection: Connection, gallery_id: str, days: int | None) -> None:
-    """None turns the log off, and erases it."""
-    set_keep_days(connection, gallery_id, days)
+    """Set how long check-ins are kept, and erase older ones. None turns the log off, and erases it."""
+    queries.set_keep_days(connection, gallery_id, days)
     if days:
-        delete_checkins_before(connection, gallery_id, _erasure_cutoff(connection, days))
+        queries.delete_checkins_before(connection, gallery_id, erasure_cutoff(connection, days))
 
 
 def prune_checkins(store: Store, gallery: str | None = None) -> None:
-    """Erase the old check-ins of one gallery, or of all. Takes no lock where there are none."""
+    """Erase the old check-ins of one gallery, or of all. A gallery that has none is not locked."""
     with store.database.read() as connection:
         due = [
             log
-            for log in all_logs(connection)
+            for log in queries.all_logs(connection)
             if gallery in (None, log.gallery)
-            and any_checkins_before(connection, log.gallery_id, _erasure_cutoff(connection, log.keep_days))
+            and queries.any_checkins_before(connection, log.gallery_id, erasure_cutoff(connection, log.keep_days))
         ]
     for log in due:
         with store.database.write(log.gallery) as connection:
-            if days := keep_days(connection, log.gallery_id):
-                delete_checkins_before(connection, log.gallery_id, _erasure_cutoff(connection, days))
-
-
-def count_checkins(store: Store, gallery: str, identity_id: str | None, older_than_days: int | None) -> int:
-    until = None if older_than_days is None else retention_cutoff(older_than_days)
-    with store.database.read() as connection:
-        return count_checkin_rows(connection, store.reader.within(connection, gallery).gallery.id, identity_id, until)
+            if days := queries.keep_days(connection, log.gallery_id):
+                queries.delete_checkins_before(connection, log.gallery_id, erasure_cutoff(connection, days))
 
 
 def retention_cutoff(days: int, now: float | None = None) -> str:
@@ -96,78 +82,70 @@ def retention_cutoff(days: int, now: float | None = None) -> str:
     return timestamp(datetime.fromtimestamp(time.time() if now is None else now, UTC) - timedelta(days=days))
 
 
-def _erasure_cutoff(connection: Connection, days: int) -> str:
-    """Return the oldest time that is kept. After a clock jump it is earlier than `cutoff`."""
+def erasure_cutoff(connection: Connection, days: int) -> str:
+    """Return the oldest time that is kept. After a clock jump it is earlier than `retention_cutoff`."""
     return retention_cutoff(days, read_clock(connection).trusted_at)
 
 
-# A reader's place in the log, which holds only in the history that it came from.
-#
-# A restore or an import gives ids again, so a cursor names its history. A database that was put back by other means,
-# such as a copy of its file, keeps that name. It shows by the cursor's own row, which is yet to come or is another.
+def count_checkins(store: Store, gallery: str, identity_id: str | None, older_than_days: int | None) -> CheckinCount:
+    until = None if older_than_days is None else retention_cutoff(older_than_days)
+    with store.database.read() as connection:
+        gallery_id = store.reader.within(connection, gallery).gallery.id
+        return CheckinCount(count=queries.count_checkin_rows(connection, gallery_id, identity_id, until))
 
 
-class Cursor(NamedTuple):
-    last_id: int = 0  # of the newest row that the reader has been given
-    history: str = ""
-    row_stamp: str = ""
-    # While paging newest first: the rows that are still to come lie between these ids.
-    between: tuple[int, int] | None = None
-    last_removal_id: int = 0  # the audit id of the last removal that the reader has been given
+class _Cursor(NamedTuple):
+    """A reader's position in the log.
+
+    A restore or an import reuses ids, so a cursor names the history that it came from. A database that was put back
+    by other means, such as copying its file, keeps that name. Then the cursor's own row is missing or different.
+    """
+
+    last_id: int  # of the newest row that the reader has received
+    history: str
+    row_checksum: str
+    between: tuple[int, int] | None  # while paging newest first: the ids between which the remaining rows lie
+    last_removal_id: int  # the audit id of the last removal that the reader has received
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        found = _FORM.fullmatch(text or "0")
+    def parse(cls, text: str | None) -> Self:
+        found = _CURSOR.fullmatch(text_from_cursor(text) or "0")
         if not found:
             raise KernelfaceError(
-                Code.INVALID_REQUEST, "The cursor is not one of this log's. Send a page's cursor unchanged."
+                Code.INVALID_REQUEST, "The cursor did not come from this log. Send a page's cursor unchanged."
             )
-        last_id, history, row_stamp, after, before, removal_id = found.groups("")
+        last_id, history, row_checksum, after, before, removal_id = found.groups("")
         between = (int(after), int(before)) if before else None
-        return cls(int(last_id), history, row_stamp, between, int(removal_id or 0))
+        return cls(int(last_id), history, row_checksum, between, int(removal_id or 0))
 
     def __str__(self) -> str:
-        place = ".".join(map(str, (self.last_id, self.history, self.row_stamp, *(self.between or ()))))
-        return f"{place}-{self.last_removal_id}"
+        position = ".".join(map(str, (self.last_id, self.history, self.row_checksum, *(self.between or ()))))
+        return to_cursor(f"{position}-{self.last_removal_id}")
 
-    def past(self, gallery: GalleryRow, row: CheckinRow) -> Self:
-        return self._replace(last_id=row.id, row_stamp=_stamp(gallery.id, row.at))
+    def after(self, row: CheckinRow) -> Self:
+        return self._replace(last_id=row.id, row_checksum=_checksum(row.gallery_id, row.at))
 
     def checked(self, connection: Connection, gallery: GalleryRow) -> Self:
-        """This cursor, with the gallery's history."""
-        history = _stamp(gallery.id, gallery.checkin_history) if gallery.id else ""
-        if self.history not in ("", history) or not self._fits_its_row(connection):
+        """Return this cursor with the gallery's history, or raise if it came from another history."""
+        history = _checksum(gallery.id, gallery.checkin_history) if gallery.id else ""
+        if self.history not in ("", history) or not self._matches_its_row(connection):
             raise KernelfaceError(
                 Code.STALE_CURSOR,
-                "The cursor is from another history of the log: since then the gallery was restored, imported or "
-                "deleted. Start again without it, with `since` set to the time of the last check-in that you have.",
+                "The gallery was restored, imported or deleted after this cursor was given. Start again without the "
+                "cursor, with `since` set to the time of the last check-in that you have.",
             )
         return self._replace(history=history)
 
-    def _fits_its_row(self, connection: Connection) -> bool:
+    def _matches_its_row(self, connection: Connection) -> bool:
         if not self.last_id:
             return True
-        if origin := gallery_and_time(connection, self.last_id):
-            return self.row_stamp in ("", _stamp(*origin))
-        return self.last_id <= last_id_given(connection)  # then it was erased
+        if row := queries.find_checkin(connection, self.last_id):
+            return self.row_checksum in ("", _checksum(row.gallery_id, row.at))
+        return self.last_id <= queries.last_id_given(connection)  # the row existed, and was erased
 
 
-def _stamp(*parts: str) -> str:
+def _checksum(*parts: str) -> str:
     return f"{crc32(' '.join(parts).encode()):08x}"
-
-
-class Checkin(NamedTuple):
-    id: int
-    identity_id: str
-    external_id: str | None
-    identity: str
-    at: str
-    source: Source
-    photo_check: str | None
-
-    @classmethod
-    def of(cls, row: CheckinRow, person: PersonSummary) -> Self:
-        return cls(row.id, row.identity_id, person.external_id, person.name, row.at, row.source, row.photo_check)
 
 
 @dataclass(frozen=True)
@@ -180,42 +158,23 @@ class CheckinFilter:
     newest_first: bool = False
 
 
-class LogPosition(NamedTuple):
-    """How far a gallery has got. While this stays the same, so does every page's end."""
-
-    token: str = ""
-    last_id: int = 0
-    last_removal_id: int = 0
-
-    @classmethod
-    def of(cls, connection: Connection, gallery: GalleryRow) -> Self:
-        last_removal_id = latest_removal_id(connection, gallery.name)
-        return cls(gallery.token, last_checkin_id(connection, gallery.id), last_removal_id)
-
-
-class LogPage(NamedTuple):
-    items: list[Checkin]
-    removed: list[int]
-    next_cursor: Cursor | None
-    follow_cursor: Cursor
-    head: LogPosition
-    time_zone: str
-
-
-def list_checkins(store: Store, gallery: str, selection: CheckinFilter, cursor: Cursor, limit: int) -> LogPage:
+def list_checkins(
+    store: Store, gallery: str, selection: CheckinFilter, start: str | None, limit: int
+) -> tuple[CheckinPage, LogPosition | None]:
+    """Return the page at the cursor `start`, and the log's position, or None if no new row can join the page."""
+    cursor = _Cursor.parse(start)
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
-        row, roster = snapshot.gallery, snapshot.roster
-        cursor = cursor.checked(connection, row)
-        since, until = parse_period(selection.since, selection.until, row.time_zone)
+        cursor = cursor.checked(connection, snapshot.gallery)
+        since, until = parse_period(selection.since, selection.until, snapshot.gallery.time_zone)
         after, before = cursor.between or (cursor.last_id, None)
         newest_first = selection.newest_first or before is not None
         rows = []
-        if days := keep_days(connection, row.id):
-            rows = page_of_checkins(
+        if days := queries.keep_days(connection, snapshot.gallery.id):
+            rows = queries.page_of_checkins(
                 connection,
-                row.id,
-                identity_ids=_selected_people(roster, selection),
+                snapshot.gallery.id,
+                identity_ids=_selected_people(snapshot.roster, selection),
                 since=max(since or "", retention_cutoff(days)),
                 until=until,
                 after=after,
@@ -223,110 +182,128 @@ def list_checkins(store: Store, gallery: str, selection: CheckinFilter, cursor: 
                 newest_first=newest_first,
                 limit=limit + 1,
             )
-        head = LogPosition.of(connection, row)
-        # A reader who has been given no row has none to take back.
+        position = _, _, last_removal_id = _position(connection, snapshot.gallery)
+        # A reader who has received no row needs no removals.
         removals = read_removals(connection, gallery, cursor.last_removal_id, limit) if cursor.last_id else []
-    cursor = cursor._replace(last_removal_id=removals[-1].id if removals else head.last_removal_id)
+    follow = cursor._replace(between=None, last_removal_id=removals[-1].id if removals else last_removal_id)
     shown = rows[:limit]
-    follow = cursor.past(row, max(shown)) if shown and before is None else cursor._replace(between=None)
-    following = None
+    if shown and before is None:
+        follow = follow.after(shown[0] if newest_first else shown[-1])
+    next_cursor = None
     if len(rows) > limit:
-        following = follow._replace(between=(after, shown[-1].id)) if newest_first else follow
-    labels = roster.identity_ids.find_all(item.identity_id for item in shown)
-    people = {roster.identity_ids[label]: roster.headings[label] for label in labels}
-    items = [Checkin.of(item, people[item.identity_id]) for item in shown]
-    return LogPage(items, [removal.checkin_id for removal in removals], following, follow, head, row.time_zone)
+        next_cursor = str(follow._replace(between=(after, shown[-1].id)) if newest_first else follow)
+    page = CheckinPage(
+        items=[CheckinItem.of(row, snapshot.roster.people[row.identity_id]) for row in shown],
+        removed=[removal.checkin_id for removal in removals],
+        next_cursor=next_cursor,
+        follow_cursor=str(follow),
+    )
+    return page, position if before is None else None
 
 
 def log_positions(store: Store, names: Collection[str]) -> dict[str, LogPosition]:
     with store.database.read() as connection:
         rows = {name: find_gallery(connection, name) for name in names}
-        return {name: LogPosition.of(connection, row) if row else LogPosition() for name, row in rows.items()}
+        return {name: _position(connection, row) if row else ("", 0, 0) for name, row in rows.items()}
+
+
+def _position(connection: Connection, gallery: GalleryRow) -> LogPosition:
+    return gallery.token, queries.last_checkin_id(connection, gallery.id), latest_removal_id(connection, gallery.name)
 
 
 def _selected_people(roster: Roster, selection: CheckinFilter) -> list[str] | None:
-    """None stands for everyone."""
-    chosen: list[set[int]] = []
+    """Return the ids of the people whom the filter selects, or None if it does not select by person."""
+    chosen: list[set[str]] = []
     if selection.identity_id is not None:
-        chosen.append({roster.label_of(selection.identity_id)} if roster.has(selection.identity_id) else set())
+        chosen.append({selection.identity_id} if roster.has(selection.identity_id) else set())
     if selection.external_id is not None:
-        label = roster.labels_by_external_id.get(selection.external_id)
-        chosen.append(set() if label is None else {label})
+        identity_id = roster.ids_by_external_id.get(selection.external_id)
+        chosen.append({identity_id} if identity_id else set())
     if words := search_words(selection.search):
-        chosen.append(_matching(roster, words))
-    return [roster.identity_ids[label] for label in set.intersection(*chosen)] if chosen else None
+        chosen.append(_search_people(roster, words))
+    return list(set.intersection(*chosen)) if chosen else None
 
 
-def _matching(roster: Roster, words: list[str]) -> set[int]:
-    texts = (searchable(f"{person.name} {person.external_id or ''}") for person in roster.headings)
-    labels = {label for label, text in enumerate(texts) if all(word in text for word in words)}
-    if len(labels) > _MOST_SEARCHED:
-        raise KernelfaceError(Code.INVALID_REQUEST, f"Over {_MOST_SEARCHED:,} people fit this search. Type more.")
-    return labels
+def _search_people(roster: Roster, words: list[str]) -> set[str]:
+    texts = ((id_, searchable(f"{person.name} {person.external_id or ''}")) for id_, person in roster.people.items())
+    found = {id_ for id_, text in texts if all(word in text for word in words)}
+    if len(found) > _MAX_PEOPLE_SEARCHED:
+        raise KernelfaceError(
+            Code.INVALID_REQUEST, f"Over {_MAX_PEOPLE_SEARCHED:,} people match this search. Type more."
+        )
+    return found
 
 
 def hard_to_name(connection: Connection, snapshot: Snapshot) -> list[tuple[int, Strain]]:
-    """By label, those who come by hand first. Visits from before a person's newest picture do not count."""
+    """Return the labels of people who need a better picture, with the reason. "often_by_hand" comes first.
+
+    Check-ins from before a person's newest picture do not count.
+    """
     found: dict[int, Strain] = {}
-    for identity_id in people_with_weak_matches(
-        connection, snapshot.gallery.id, among_last=_RECENT_ROWS, ratio=_ONLY_JUST, times=_HARD_VISITS
+    for identity_id in queries.people_with_weak_matches(
+        connection, snapshot.gallery.id, among_last=_RECENT_ROWS, ratio=_WEAK_DISTANCE_RATIO, times=_WEAK_VISITS
     ):
-        visits = since_last_picture(connection, identity_id, _VISITS)
-        by_hand = sum(visit.source == "hand" for visit in visits)
-        only_just = sum((visit.distance_ratio or 0) >= _ONLY_JUST for visit in visits)
-        if by_hand + only_just >= _HARD_VISITS and snapshot.roster.has(identity_id):
-            found[snapshot.roster.label_of(identity_id)] = (
-                "often_by_hand" if by_hand >= only_just else "only_just_named"
-            )
+        rows = queries.since_last_picture(connection, identity_id, _RECENT_VISITS)
+        by_hand = sum(row.source == "hand" for row in rows)
+        weak = sum((row.distance_ratio or 0) >= _WEAK_DISTANCE_RATIO for row in rows)
+        if by_hand + weak >= _WEAK_VISITS and snapshot.roster.has(identity_id):
+            found[snapshot.roster.label_of(identity_id)] = "often_by_hand" if by_hand >= weak else "only_just_named"
     return sorted(found.items(), key=lambda item: (item[1], item[0]))
 
 
-def rows_of(page: LogPage) -> list[Row]:
-    """The zone has its own column, because no spreadsheet takes a time with an offset for a date."""
-    rows: list[Row] = []
+def sheet_rows(
+    store: Store, gallery: str, selection: CheckinFilter, cursor: str | None
+) -> tuple[list[_SheetRow], str | None]:
+    """Return one page of spreadsheet rows, in the gallery's local time, and the next page's cursor."""
+    page, _ = list_checkins(store, gallery, selection, cursor, ROWS_AT_A_TIME)
+    zone = ZoneInfo(store.reader.current(gallery).gallery.time_zone)
+    rows: list[_SheetRow] = []
     for item in page.items:
-        time = local_time(item.at, page.time_zone).replace(tzinfo=None)
-        rows.append((item.identity, item.external_id, time, item.source, item.photo_check, page.time_zone))
-    return rows
+        local_time = item.at.astimezone(zone).replace(tzinfo=None)
+        rows.append(
+            (item.identity, item.external_id, local_time, *(getattr(item, name) for name in _DETAILS), zone.key)
+        )
+    return rows, page.next_cursor
 
 
-def csv_lines(rows: Iterable[Row]) -> str:
-    """An apostrophe goes before whatever a spreadsheet would take for a formula."""
+def csv_lines(rows: Iterable[_SheetRow]) -> str:
+    """Write rows as CSV, with an apostrophe before anything that a spreadsheet would run as a formula."""
     text = StringIO()
     csv.writer(text).writerows([_FORMULA_START.sub(r"\1'", str(value or "")) for value in row] for row in rows)
     return text.getvalue()
 
 
-def excel_file(store: Store, gallery: str, selection: CheckinFilter, cursor: Cursor | None) -> bytes:
-    rows: list[Row] = []
+def excel_file(store: Store, gallery: str, selection: CheckinFilter, cursor: str | None) -> bytes:
+    rows, cursor = sheet_rows(store, gallery, selection, cursor)
     while cursor:
-        page = list_checkins(store, gallery, selection, cursor, ROWS_AT_A_TIME)
-        rows += rows_of(page)
-        cursor = page.next_cursor
+        more, cursor = sheet_rows(store, gallery, selection, cursor)
+        rows += more
         if len(rows) > MAX_EXCEL_ROWS:
             raise KernelfaceError(
                 Code.TOO_LARGE,
-                f"An Excel file takes at most {MAX_EXCEL_ROWS:,} check-ins. Choose fewer days, or take the CSV.",
+                f"An Excel file holds at most {MAX_EXCEL_ROWS:,} check-ins. Choose fewer days, or download the CSV.",
             )
-    return _workbook(rows)
+    return excel_workbook("Check-ins", _WIDTHS, rows)
 
 
-def _workbook(rows: Sequence[Row]) -> bytes:
+def excel_workbook(title: str, widths: Mapping[str, int], rows: Sequence[_SheetRow]) -> bytes:
+    """Write one sheet, whose headings are the keys of `widths`. Text is never read as a formula."""
     from openpyxl import Workbook
     from openpyxl.cell import Cell, WriteOnlyCell
+    from openpyxl.utils import get_column_letter
 
     book = Workbook(write_only=True)
-    sheet = book.create_sheet("Check-ins")
+    sheet = book.create_sheet(title)
     sheet.freeze_panes = "A2"
-    for letter, width in zip("ABCDEF", _WIDTHS.values(), strict=True):
-        sheet.column_dimensions[letter].width = width
+    for number, width in enumerate(widths.values(), 1):
+        sheet.column_dimensions[get_column_letter(number)].width = width
 
     def as_text(value: str) -> Cell:
         cell = WriteOnlyCell(sheet, _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", value))
-        cell.data_type = "s"  # openpyxl would take "=1+1" for a formula, and "#N/A" for an error
+        cell.data_type = "s"  # or openpyxl would write "=1+1" as a formula, and "#N/A" as an error
         return cell
 
-    for row in (HEADINGS, *rows):
+    for row in (tuple(widths), *rows):
         sheet.append([as_text(value) if isinstance(value, str) else value for value in row])
     file = BytesIO()
     book.save(file)

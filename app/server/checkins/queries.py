@@ -1,9 +1,9 @@
 """SQL for the check-in log, the photo check's statistics and the webhook."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import Connection, Select, bindparam, exists, func, literal, or_, select, text
+from sqlalchemy import Connection, Row, Select, bindparam, exists, func, literal, or_, select, text
 
 from ...store.galleries import Removal, is_removal, read_removals
 from ...store.tables import (
@@ -19,23 +19,28 @@ from ...store.tables import (
     webhooks,
 )
 
-Source = Literal["face", "hand"]
-# Each frame with `checkin=true` asks these two, and building a query takes longer than running it.
+CheckinRow: TypeAlias = Row[*tuple[Any, ...]]  # its attributes are the columns of `checkins`
+NewCheckin: TypeAlias = dict[str, Any]  # values for some of those columns
+
+PHOTO_CHECKS_KEPT = 200  # for each gallery
+MAX_RETRY_SECONDS = 300.0
+# A webhook's `not_before` that is further ahead than this was written while the clock was wrong, and is ignored.
+_MAX_NOT_BEFORE_SECONDS = MAX_RETRY_SECONDS + 30
+
+# These queries run for every frame, or several times a second. Building a query takes longer than running it.
 _KEEP_DAYS = select(checkin_logs.c.keep_days).where(checkin_logs.c.gallery_id == bindparam("gallery_id"))
-
-_LAST_SEEN = select(removed_stays.c.last_seen_at).where(removed_stays.c.identity_id == bindparam("identity_id"))
-
-KEPT = 200
-
-LONGEST_WAIT_SECONDS = 300.0
-# A `not_before` that is further ahead than any wait was written under a wrong clock, and holds nothing back.
-_HORIZON_SECONDS = LONGEST_WAIT_SECONDS + 30
-_MAY_BE_TRIED = ~webhooks.c.disabled & (
-    (webhooks.c.not_before <= bindparam("now")) | (webhooks.c.not_before - _HORIZON_SECONDS > bindparam("now"))
+_REMOVED_STAY = select(removed_stays.c.last_seen_at).where(removed_stays.c.identity_id == bindparam("identity_id"))
+_ROWS = select(checkins)
+_STAY = (
+    _ROWS.where(checkins.c.identity_id == bindparam("identity_id"), checkins.c.at < bindparam("before"))
+    .where(or_(checkins.c.at > bindparam("after"), checkins.c.last_seen_at > bindparam("seen_after")))
+    .order_by(checkins.c.id.desc())
+    .limit(1)
 )
-
-
-_DUE = select(galleries.c.name, galleries.c.id).where(
+_MAY_BE_TRIED = ~webhooks.c.disabled & (
+    (webhooks.c.not_before <= bindparam("now")) | (webhooks.c.not_before - _MAX_NOT_BEFORE_SECONDS > bindparam("now"))
+)
+_DUE_WEBHOOKS = select(galleries.c.name, galleries.c.id).where(
     galleries.c.id == webhooks.c.gallery_id,
     _MAY_BE_TRIED,
     exists().where(checkins.c.gallery_id == webhooks.c.gallery_id, checkins.c.id > webhooks.c.delivered_id)
@@ -43,49 +48,13 @@ _DUE = select(galleries.c.name, galleries.c.id).where(
 )
 
 
-class Log(NamedTuple):
-    gallery: str
-    gallery_id: str
-    keep_days: int
-
-
-class NewCheckin(NamedTuple):
-    identity_id: str
-    at: str
-    last_seen_at: str | None = None
-    source: Source = "face"
-    distance_ratio: float | None = None  # the face's distance over the threshold: near 1, it was only just named
-    photo_check: str | None = None
-    entered_at: str | None = None
-
-
-class CheckinRow(NamedTuple):
-    id: int
-    identity_id: str
-    at: str
-    last_seen_at: str | None
-    source: Source
-    distance_ratio: float | None
-    photo_check: str | None
-    entered_at: str | None
-
-    @property
-    def made_at(self) -> str:
-        return self.entered_at or self.at
-
-
-_ROWS = select(*(checkins.c[name] for name in CheckinRow._fields))
-_STAY = (
-    _ROWS.where(checkins.c.identity_id == bindparam("identity_id"), checkins.c.at < bindparam("before"))
-    .where(or_(checkins.c.at > bindparam("after"), checkins.c.last_seen_at > bindparam("seen_after")))
-    .order_by(checkins.c.id.desc())
-    .limit(1)
-)
-
-
-def all_logs(connection: Connection) -> list[Log]:
-    query = select(galleries.c.name, galleries.c.id, checkin_logs.c.keep_days)
-    return [Log(*row) for row in connection.execute(query.where(galleries.c.id == checkin_logs.c.gallery_id))]
+def all_logs(connection: Connection) -> Sequence[Row[str, str, int]]:
+    """Return the `gallery`, `gallery_id` and `keep_days` of each gallery whose log is on."""
+    return connection.execute(
+        select(galleries.c.name.label("gallery"), checkin_logs).join_from(
+            checkin_logs, galleries, galleries.c.id == checkin_logs.c.gallery_id
+        )
+    ).all()
 
 
 def keep_days(connection: Connection, gallery_id: str) -> int | None:
@@ -93,7 +62,7 @@ def keep_days(connection: Connection, gallery_id: str) -> int | None:
 
 
 def set_keep_days(connection: Connection, gallery_id: str, days: int | None) -> None:
-    """None removes the log, and its rows with it."""
+    """None deletes the log, along with its rows."""
     this_log = checkin_logs.c.gallery_id == gallery_id
     if days is None:
         connection.execute(checkin_logs.delete().where(this_log))
@@ -102,52 +71,52 @@ def set_keep_days(connection: Connection, gallery_id: str, days: int | None) -> 
 
 
 def lock_log(connection: Connection, gallery_id: str, identity_id: str) -> bool:
-    """Keep the log and the person until the commit. False, at once, if either is gone or being removed."""
+    """Stop the log and the person from being deleted until the commit. Return False if it is too late for that."""
     query = select(identities.c.id).join(checkin_logs, checkin_logs.c.gallery_id == identities.c.gallery_id)
     query = query.where(identities.c.id == identity_id, identities.c.gallery_id == gallery_id)
     return connection.scalar(query.with_for_update(read=True, key_share=True, skip_locked=True)) is not None
 
 
-def insert_checkins(connection: Connection, gallery_id: str, visits: Sequence[NewCheckin]) -> None:
-    """In any order of time. The log must be on."""
+def insert_checkins(connection: Connection, gallery_id: str, rows: Sequence[NewCheckin]) -> None:
+    """Insert check-ins in any order of time. The log must be on."""
     newest = _first(connection, _in_time_order(gallery_id).order_by(checkins.c.id.desc()))
     latest = newest.at if newest else ""
-    for batch in batches(visits):
-        rows = []
-        for visit in batch:
-            rows.append(visit._asdict() | {"gallery_id": gallery_id, "backdated": visit.at < latest})
-            latest = max(latest, visit.at)
-        connection.execute(checkins.insert(), rows)
+    defaults = {column.name: None for column in checkins.c if not column.primary_key} | {"source": "face"}
+    for batch in batches(rows):
+        complete = []
+        for row in batch:
+            complete.append({**defaults, **row, "gallery_id": gallery_id, "backdated": row["at"] < latest})
+            latest = max(latest, row["at"])
+        connection.execute(checkins.insert(), complete)
+
+
+def recorded_at(row: CheckinRow) -> str:
+    """Return when the row was written, which is later than `at` for a backdated check-in."""
+    return row.entered_at or row.at
 
 
 def stay_near(
     connection: Connection, identity_id: str, *, before: str, after: str, seen_after: str
 ) -> CheckinRow | None:
-    """The person's last row from `before` that began `after` one time, or had lasted until another."""
+    """Return the person's last check-in before `before` that began after `after`, or lasted past `seen_after`."""
     values = {"identity_id": identity_id, "before": before, "after": after, "seen_after": seen_after}
-    row = connection.execute(_STAY, values).first()
-    return CheckinRow(*row) if row else None
+    return connection.execute(_STAY, values).first()
 
 
 def set_last_seen(connection: Connection, checkin_id: int, at: str) -> None:
     connection.execute(checkins.update().where(checkins.c.id == checkin_id).values(last_seen_at=at))
 
 
-def find_checkin(connection: Connection, gallery_id: str, checkin_id: int) -> CheckinRow | None:
-    return _first(connection, _ROWS.where(checkins.c.gallery_id == gallery_id, checkins.c.id == checkin_id))
-
-
 def last_checkin_id(connection: Connection, gallery_id: str) -> int:
     return connection.scalar(select(func.max(checkins.c.id)).where(checkins.c.gallery_id == gallery_id)) or 0
 
 
-def gallery_and_time(connection: Connection, checkin_id: int) -> tuple[str, str] | None:
-    row = connection.execute(select(checkins.c.gallery_id, checkins.c.at).where(checkins.c.id == checkin_id)).first()
-    return (row.gallery_id, row.at) if row else None
+def find_checkin(connection: Connection, checkin_id: int) -> CheckinRow | None:
+    return _first(connection, _ROWS.where(checkins.c.id == checkin_id))
 
 
 def last_id_given(connection: Connection) -> int:
-    """In any gallery, and though its row be erased."""
+    """Return the highest id that any gallery's check-in has had, even if its row was erased."""
     query = {
         "sqlite": "SELECT seq FROM sqlite_sequence WHERE name = 'checkins'",
         "postgresql": "SELECT pg_sequence_last_value(pg_get_serial_sequence('checkins', 'id'))",
@@ -167,7 +136,7 @@ def page_of_checkins(
     before: int | None = None,
     newest_first: bool = False,
 ) -> list[CheckinRow]:
-    """The rows whose ids lie between `after` and `before`."""
+    """Return the matching rows whose ids lie between `after` and `before`."""
     query = _ROWS.where(checkins.c.gallery_id == gallery_id, checkins.c.id > after)
     if before is not None:
         query = query.where(checkins.c.id < before)
@@ -178,7 +147,7 @@ def page_of_checkins(
     if until is not None:
         query = query.where(checkins.c.at < until)
     query = query.order_by(checkins.c.id.desc() if newest_first else checkins.c.id).limit(limit)
-    return [CheckinRow(*row) for row in connection.execute(query)]
+    return list(connection.execute(query))
 
 
 def count_checkin_rows(
@@ -195,26 +164,25 @@ def count_checkin_rows(
 def people_with_weak_matches(
     connection: Connection, gallery_id: str, *, among_last: int, ratio: float, times: int
 ) -> list[str]:
-    """Those who have at least `times` rows that were made by hand, or with a `distance_ratio` of `ratio` or more."""
-    ours = checkins.c.gallery_id == gallery_id
+    """Return the people with at least `times` check-ins that are by hand, or have a `distance_ratio` >= `ratio`."""
+    in_gallery = checkins.c.gallery_id == gallery_id
     before = connection.scalar(
-        select(checkins.c.id).where(ours).order_by(checkins.c.id.desc()).offset(among_last).limit(1)
+        select(checkins.c.id).where(in_gallery).order_by(checkins.c.id.desc()).offset(among_last).limit(1)
     )
-    hard = or_(checkins.c.source == "hand", checkins.c.distance_ratio >= ratio)
-    query = select(checkins.c.identity_id).where(ours, checkins.c.id > (before or 0), hard)
+    is_weak = or_(checkins.c.source == "hand", checkins.c.distance_ratio >= ratio)
+    query = select(checkins.c.identity_id).where(in_gallery, checkins.c.id > (before or 0), is_weak)
     return list(connection.scalars(query.group_by(checkins.c.identity_id).having(func.count() >= times)))
 
 
 def since_last_picture(connection: Connection, identity_id: str, limit: int) -> list[CheckinRow]:
-    """The person's last rows, less those made before their newest picture was enrolled."""
+    """Return the person's last check-ins, without any recorded before their newest picture was enrolled."""
     enrolled = connection.scalar(select(func.max(images.c.created_at)).where(images.c.identity_id == identity_id))
     query = _ROWS.where(checkins.c.identity_id == identity_id).order_by(checkins.c.id.desc()).limit(limit)
-    rows = (CheckinRow(*row) for row in connection.execute(query))
-    return [row for row in rows if row.made_at >= (enrolled or "")]
+    return [row for row in connection.execute(query) if recorded_at(row) >= (enrolled or "")]
 
 
 def reassign_checkins(connection: Connection, source_id: str, target_id: str) -> None:
-    # A check-in that slipped in after the move would be erased with the source, so lock them out first.
+    # Lock the source person first, because a check-in recorded after the move would be erased with them.
     connection.execute(select(identities.c.id).where(identities.c.id == source_id).with_for_update())
     connection.execute(checkins.update().where(checkins.c.identity_id == source_id).values(identity_id=target_id))
 
@@ -230,7 +198,7 @@ def any_checkins_before(connection: Connection, gallery_id: str, cutoff: str) ->
 
 
 def delete_checkins_before(connection: Connection, gallery_id: str, cutoff: str) -> None:
-    """Times have no index. Only the rows that go are read, and the backdated."""
+    """Times have no index, so this relies on their order. It reads only the old rows and the backdated rows."""
     old = checkins.delete().where(checkins.c.gallery_id == gallery_id, checkins.c.at < cutoff)
     connection.execute(old.where(checkins.c.backdated))
     kept = _first(connection, _in_time_order(gallery_id).where(checkins.c.at >= cutoff).order_by(checkins.c.id))
@@ -238,17 +206,16 @@ def delete_checkins_before(connection: Connection, gallery_id: str, cutoff: str)
 
 
 def _in_time_order(gallery_id: str) -> Select[*tuple[Any, ...]]:
-    """The rows whose times rise with their ids."""
+    """Select the rows that are not backdated, whose times rise with their ids."""
     return _ROWS.where(checkins.c.gallery_id == gallery_id, ~checkins.c.backdated)
 
 
 def _first(connection: Connection, query: Select[*tuple[Any, ...]]) -> CheckinRow | None:
-    row = connection.execute(query.limit(1)).first()
-    return CheckinRow(*row) if row else None
+    return connection.execute(query.limit(1)).first()
 
 
 def removed_stay_last_seen(connection: Connection, identity_id: str) -> str | None:
-    return connection.scalar(_LAST_SEEN, {"identity_id": identity_id})
+    return connection.scalar(_REMOVED_STAY, {"identity_id": identity_id})
 
 
 def save_removed_stay(connection: Connection, gallery_id: str, identity_id: str, last_seen_at: str) -> None:
@@ -266,14 +233,14 @@ def delete_removed_stays_before(connection: Connection, cutoff: str) -> None:
 
 
 def insert_photo_check(connection: Connection, gallery_id: str, finding: str) -> None:
-    """Under the log's lock."""
-    own = photo_checks.c.gallery_id == gallery_id
-    number = 1 + (connection.scalar(select(func.max(photo_checks.c.number)).where(own)) or 0)
+    """The caller must hold the log's lock."""
+    in_gallery = photo_checks.c.gallery_id == gallery_id
+    number = 1 + (connection.scalar(select(func.max(photo_checks.c.number)).where(in_gallery)) or 0)
     # If the gallery was deleted since the visit, nothing is selected, and so nothing added.
     row = select(galleries.c.id, literal(number), literal(finding)).where(galleries.c.id == gallery_id)
-    held = row.with_for_update(read=True, key_share=True)
-    connection.execute(photo_checks.insert().from_select(list(photo_checks.c), held))
-    connection.execute(photo_checks.delete().where(own, photo_checks.c.number <= number - KEPT))
+    locked = row.with_for_update(read=True, key_share=True)
+    connection.execute(photo_checks.insert().from_select(list(photo_checks.c), locked))
+    connection.execute(photo_checks.delete().where(in_gallery, photo_checks.c.number <= number - PHOTO_CHECKS_KEPT))
 
 
 def count_photo_checks(connection: Connection, gallery_id: str) -> dict[str, int]:
@@ -297,11 +264,6 @@ class WebhookRow(NamedTuple):
     disabled: bool = False
 
 
-class DueWebhook(NamedTuple):
-    gallery: str
-    gallery_id: str
-
-
 def find_webhook(connection: Connection, gallery_id: str) -> WebhookRow | None:
     query = select(*(webhooks.c[name] for name in WebhookRow._fields)).where(webhooks.c.gallery_id == gallery_id)
     row = connection.execute(query).first()
@@ -317,7 +279,7 @@ def update_webhook_row(connection: Connection, gallery_id: str, **values: Any) -
 
 
 def take_lease(connection: Connection, gallery_id: str, lease: str, now: float, seconds: float) -> None:
-    """Unless another worker has it, or a retry is not yet due."""
+    """Take the webhook's lease, unless another worker holds it or a retry is not yet due."""
     free = webhooks.update().where(webhooks.c.gallery_id == gallery_id, _MAY_BE_TRIED)
     connection.execute(free.values(lease=lease, not_before=now + seconds), {"now": now})
 
@@ -332,7 +294,7 @@ def delete_webhook_row(connection: Connection, gallery_id: str) -> None:
 
 
 def skip_to_end(connection: Connection, gallery_id: str) -> None:
-    """So that imported rows are not posted."""
+    """Mark every check-in as delivered, so that imported check-ins are not posted."""
     update_webhook_row(connection, gallery_id, delivered_id=last_checkin_id(connection, gallery_id), lease=None)
 
 
@@ -341,9 +303,9 @@ def count_undelivered(connection: Connection, gallery_id: str, delivered_id: int
     return connection.scalar(query) or 0
 
 
-def due_webhooks(connection: Connection, now: float) -> list[DueWebhook]:
-    """The galleries that have an event to post, and neither wait to try again nor are being served."""
-    return [DueWebhook(*row) for row in connection.execute(_DUE, {"now": now})]
+def due_webhooks(connection: Connection, now: float) -> list[tuple[str, str]]:
+    """Return the name and id of each gallery that has an event to post, and is neither leased nor awaiting a retry."""
+    return [(name, gallery_id) for name, gallery_id in connection.execute(_DUE_WEBHOOKS, {"now": now})]
 
 
 def undelivered_removals(

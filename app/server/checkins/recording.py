@@ -1,11 +1,15 @@
-"""Record check-ins. One stay is one row, whichever camera, worker or replica reports it."""
+"""Record check-ins from sightings, and set up the photo check that comes before them.
+
+A stay is the time for which a person remains in sight. One stay is one check-in, whichever cameras, workers or
+replicas report it.
+"""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Literal, NamedTuple, Self
+from typing import Self
 
 from sqlalchemy import Connection
 
@@ -21,48 +25,232 @@ from ...store.store import Store
 from ...store.tables import now, timestamp
 from ...store.transactions import request_id
 from ...times import parse_time, seconds_of
-from .log import Checkin, retention_cutoff
-from .queries import (
-    CheckinRow,
-    NewCheckin,
-    Source,
-    any_removed_stays_before,
-    count_photo_checks,
-    delete_checkin_row,
-    delete_removed_stays_before,
-    find_checkin,
-    insert_checkins,
-    insert_photo_check,
-    keep_days,
-    last_checkin_id,
-    lock_log,
-    removed_stay_last_seen,
-    save_removed_stay,
-    set_last_seen,
-    stay_near,
-)
+from . import queries
+from .log import retention_cutoff
+from .queries import CheckinRow
+from .schemas import CheckinItem, CheckinOutcome, PhotoCheckStatus, Source
 
-# A stay ends once its person is out of sight for the gallery's interval, or for this if it is shorter. Or else, under
-# an interval of a day, one row would stand for someone who comes every day.
-_LONGEST_BREAK_SECONDS = 300
-# Reports that come faster than this, as single frames do, cost no write.
-_NOTE_STAY_AFTER_SECONDS = 3
-_LATE_SECONDS = 60  # beyond any delay on the way, so the visit was typed in or found in a recording
-
-Status = Literal["recorded", "repeat", "removed", "unknown", "lapsed", "refused", "log_off"]
-
-_CLOCK_SLACK_SECONDS = 60  # by which the caller's clock may be ahead of ours
+# A stay ends when its person is out of sight for the gallery's check-in interval, or for this time if that is shorter.
+# Otherwise, with an interval of a day, one check-in would cover someone who comes every day.
+_MAX_BREAK_SECONDS = 300
+_EXTEND_STAY_SECONDS = 3  # a stay's end is written at most this often, so most frames need no write
+_BACKDATED_SECONDS = 60  # longer than any network delay, so an older sighting was typed in or found in a recording
+_CLOCK_SKEW_SECONDS = 60  # how far a caller's clock may be ahead of ours
 
 
-class PhotoCheckStatus(NamedTuple):
-    problem: str | None
-    visits: int
-    marked: int
-    not_judged: dict[str, int]
+@dataclass(frozen=True)
+class Sighting:
+    """A report that someone is at the door."""
+
+    identity_id: str | None  # None for a stranger
+    at: str = field(default_factory=now)
+    distance_ratio: float | None = None  # the distance over the threshold; near 1 for a weak match
+    photo_check: Verdict | None = None
+    source: Source = "face"
+    is_news: bool = True  # False for a visit's later sightings
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, decision: Decision) -> Self:
+        if not decision.accepted:
+            return cls(None, photo_check=decision.photo_check)
+        nearest = decision.candidates[0]
+        identity_id, ratio = snapshot.roster.identity_ids[nearest.label], nearest.distance / decision.threshold
+        return cls(identity_id, distance_ratio=ratio, photo_check=decision.photo_check)
+
+    @property
+    def photo_finding(self) -> str | None:
+        """What to count in the photo check's statistics, which count each visit once."""
+        return (self.photo_check.reason or "passed") if self.photo_check and self.is_news else None
+
+
+def check_in(store: Store, snapshot: Snapshot, sightings: Sequence[Sighting]) -> list[CheckinOutcome]:
+    """Record the sightings, and return the outcome of each."""
+    gallery = snapshot.gallery
+    for finding in filter(None, (sighting.photo_finding for sighting in sightings)):
+        with _lock_log(store, gallery.name) as connection:
+            queries.insert_photo_check(connection, gallery.id, finding)
+    return [_read_outcome(store, snapshot, sighting) or _record(store, gallery, sighting) for sighting in sightings]
+
+
+def check_in_without_writing(
+    store: Store, snapshot: Snapshot, sightings: Sequence[Sighting]
+) -> list[CheckinOutcome] | None:
+    """Return what `check_in` would, or None if any sighting needs a write."""
+    outcomes = []
+    for sighting in sightings:
+        if sighting.photo_finding or (outcome := _read_outcome(store, snapshot, sighting)) is None:
+            return None
+        outcomes.append(outcome)
+    return outcomes
+
+
+def _read_outcome(store: Store, snapshot: Snapshot, sighting: Sighting) -> CheckinOutcome | None:
+    """Return the sighting's outcome, or None if it has to be written."""
+    if sighting.photo_check and sighting.photo_check.result == "refused":
+        return CheckinOutcome(status="refused", at=None)
+    if has_lapsed(snapshot, sighting):
+        return CheckinOutcome(status="lapsed", at=None)
+    with store.database.read() as connection:
+        if queries.keep_days(connection, snapshot.gallery.id) is None:
+            return CheckinOutcome(status="log_off", at=None)
+        if sighting.identity_id is None:
+            return CheckinOutcome(status="unknown", at=None)
+        if stay := _find_stay(connection, snapshot.gallery, sighting.identity_id, sighting.at):
+            is_current = not _extends(stay.last_seen_at or stay.at, sighting)
+            return CheckinOutcome(status="repeat", at=stay.at) if is_current else None
+        last_seen = _find_removed_stay(connection, snapshot.gallery, sighting.identity_id, sighting.at)
+    return CheckinOutcome(status="removed", at=None) if last_seen and not _extends(last_seen, sighting) else None
+
+
+def _record(store: Store, gallery: GalleryRow, sighting: Sighting) -> CheckinOutcome:
+    with _lock_log(store, gallery.name) as connection:
+        identity_id = _lock_person(connection, gallery, sighting)
+        last_seen = _find_removed_stay(connection, gallery, identity_id, sighting.at)
+        if last_seen and not _find_stay(connection, gallery, identity_id, sighting.at):
+            queries.save_removed_stay(connection, gallery.id, identity_id, max(last_seen, sighting.at))
+            return CheckinOutcome(status="removed", at=None)
+        row, is_new = _insert_or_extend_stay(connection, gallery, identity_id, sighting)
+    return CheckinOutcome(status="recorded" if is_new else "repeat", at=row.at)
+
+
+def has_lapsed(snapshot: Snapshot, sighting: Sighting) -> bool:
+    if sighting.identity_id is None:
+        return False
+    return seconds_of(snapshot.roster.people[sighting.identity_id].valid_until) <= seconds_of(sighting.at)
+
+
+def _lock_log(store: Store, gallery: str) -> AbstractContextManager[Connection]:
+    """Begin a write under the log's own lock, which on PostgreSQL does not wait for a fit.
+
+    Ids are assigned under this lock, so they commit in order, and a reader that follows the log misses none.
+    """
+    return store.database.write(f"{gallery}/checkins")
+
+
+def _lock_person(connection: Connection, gallery: GalleryRow, sighting: Sighting) -> str:
+    """Stop the sighting's person and the log from being erased until the commit, and return the person's id."""
+    if sighting.identity_id is None or not queries.lock_log(connection, gallery.id, sighting.identity_id):
+        raise KernelfaceError(
+            Code.OVERLOADED, "This person or the log was changed just now, and nothing was recorded. Try again."
+        )
+    return sighting.identity_id
+
+
+def _insert_or_extend_stay(
+    connection: Connection, gallery: GalleryRow, identity_id: str, sighting: Sighting
+) -> tuple[CheckinRow, bool]:
+    """Return the check-in that covers the sighting, and whether it is new. Call `_lock_person` first."""
+    if stay := _find_stay(connection, gallery, identity_id, sighting.at):
+        if _extends(stay.last_seen_at or stay.at, sighting):
+            queries.set_last_seen(connection, stay.id, sighting.at)
+        return stay, False
+    columns = {
+        "identity_id": identity_id,
+        "at": sighting.at,
+        "source": sighting.source,
+        "distance_ratio": sighting.distance_ratio,
+        "photo_check": sighting.photo_check.result if sighting.photo_check else None,
+        "entered_at": now() if time.time() - seconds_of(sighting.at) > _BACKDATED_SECONDS else None,
+    }
+    queries.insert_checkins(connection, gallery.id, [columns])
+    return queries.page_of_checkins(connection, gallery.id, limit=1, newest_first=True)[0], True
+
+
+def _find_stay(connection: Connection, gallery: GalleryRow, identity_id: str, at: str) -> CheckinRow | None:
+    """Return the check-in that covers this time, because it is within the interval or its stay has not ended."""
+    moment, interval = datetime.fromisoformat(at), timedelta(seconds=gallery.checkin_interval_seconds)
+    return queries.stay_near(
+        connection,
+        identity_id,
+        before=timestamp(moment + interval),
+        after=timestamp(moment - interval),
+        seen_after=timestamp(moment - timedelta(seconds=_break_seconds(gallery))),
+    )
+
+
+def _find_removed_stay(connection: Connection, gallery: GalleryRow, identity_id: str, at: str) -> str | None:
+    """Return when the person was last seen, if this time belongs to a stay whose check-in was removed."""
+    last_seen = queries.removed_stay_last_seen(connection, identity_id)
+    return last_seen if abs(seconds_of(at) - seconds_of(last_seen)) < _break_seconds(gallery) else None
+
+
+def _break_seconds(gallery: GalleryRow) -> int:
+    return min(gallery.checkin_interval_seconds, _MAX_BREAK_SECONDS)
+
+
+def _extends(last_seen: str, sighting: Sighting) -> bool:
+    return sighting.source == "face" and seconds_of(sighting.at) - seconds_of(last_seen) >= _EXTEND_STAY_SECONDS
+
+
+def forget_removed_stays(store: Store) -> None:
+    """Erase the removed stays that have ended."""
+    cutoff = timestamp(datetime.now(UTC) - timedelta(seconds=_MAX_BREAK_SECONDS))
+    with store.database.read() as connection:
+        if not queries.any_removed_stays_before(connection, cutoff):
+            return
+    with store.database.write("/removed stays") as connection:
+        queries.delete_removed_stays_before(connection, cutoff)
+
+
+def add_checkin(store: Store, gallery: str, who: PersonSelector, at: str | None) -> tuple[CheckinItem, bool]:
+    """Check someone in by hand. Return the check-in that covers the visit, and whether it is new."""
+    snapshot = store.reader.current(gallery)
+    identity_id = snapshot.roster.identity_ids[snapshot.roster.find(who)]
+    sighting = Sighting(identity_id, _visit_time(at, snapshot.gallery.time_zone), source="hand")
+    if has_lapsed(snapshot, sighting):
+        raise KernelfaceError(
+            Code.LAPSED, "This person's `valid_until` had passed by then, so nothing was recorded. Renew it first."
+        )
+    with _lock_log(store, gallery) as connection:
+        days = queries.keep_days(connection, snapshot.gallery.id)
+        if days is None:
+            raise KernelfaceError(
+                Code.LOG_OFF, f"This gallery keeps no check-ins. PATCH /galleries/{gallery} with `keep_checkins_days`."
+            )
+        if sighting.at < retention_cutoff(days):
+            raise KernelfaceError(Code.INVALID_REQUEST, f"That time is too long ago: the log keeps {days} days.")
+        _lock_person(connection, snapshot.gallery, sighting)
+        row, is_new = _insert_or_extend_stay(connection, snapshot.gallery, identity_id, sighting)
+        if is_new:
+            _audit(connection, gallery, "add_checkin", row)
+    return CheckinItem.of(row, snapshot.roster.people[identity_id]), is_new
+
+
+def delete_checkin(store: Store, gallery: str, checkin_id: int) -> None:
+    with _lock_log(store, gallery) as connection:
+        owner = find_gallery(connection, gallery)
+        row = queries.find_checkin(connection, checkin_id)
+        if owner is None or row is None or row.gallery_id != owner.id:
+            raise KernelfaceError(
+                Code.CHECKIN_NOT_FOUND, "This gallery has no such check-in. It may have been deleted."
+            )
+        queries.delete_checkin_row(connection, row.id)
+        # Remember the stay, so that the camera does not record it again while the person is still there.
+        last_seen = row.last_seen_at or (row.at if row.source == "face" else None)
+        if last_seen and time.time() - seconds_of(last_seen) < _break_seconds(owner):
+            queries.save_removed_stay(connection, owner.id, row.identity_id, last_seen)
+        _audit(connection, gallery, DELETE_CHECKIN, row)
+
+
+def _visit_time(text: str | None, time_zone: str) -> str:
+    if text is None:
+        return now()
+    at = parse_time(text, "at", time_zone)
+    if seconds_of(at) > time.time() + _CLOCK_SKEW_SECONDS:
+        raise KernelfaceError(
+            Code.INVALID_REQUEST, f"That time is in the future. A time without a zone is read in {time_zone}."
+        )
+    return min(timestamp(datetime.fromisoformat(at)), now())
+
+
+def _audit(connection: Connection, gallery: str, action: str, row: CheckinRow) -> None:
+    """The visit's time is left out, because the audit trail is kept for longer than the log."""
+    subjects = {"identity_ids": [row.identity_id], "checkin_id": row.id}
+    insert_audit_event(connection, gallery, action, request_id.get(), subjects)
 
 
 def photo_check_of(store: Store, gallery: GalleryRow) -> PhotoCheck | None:
-    """Without its networks, a gallery that refuses pictures cannot answer. One that marks them says so each time."""
+    """Return the gallery's photo check. Without its networks, "refuse" raises, and "mark" judges nothing."""
     if gallery.photo_check == "off":
         return None
     refuses = gallery.photo_check == "refuse"
@@ -72,7 +260,7 @@ def photo_check_of(store: Store, gallery: GalleryRow) -> PhotoCheck | None:
 
 
 def get_networks(store: Store) -> None:
-    """Before a gallery turns the check on."""
+    """Download the photo check's networks if they are missing, before a gallery turns the check on."""
     if not (fault := store.photo_networks.fault):
         return
     cause = "HF_HUB_OFFLINE forbids fetching them."
@@ -89,221 +277,12 @@ def get_networks(store: Store) -> None:
 def photo_check_status(store: Store, connection: Connection, gallery: GalleryRow) -> PhotoCheckStatus | None:
     if gallery.photo_check == "off":
         return None
-    fault, counts = store.photo_networks.fault, count_photo_checks(connection, gallery.id)
-    passed, marked = counts.pop("passed", 0), counts.pop("looks_like_picture", 0)
-    return PhotoCheckStatus(fault.detail if fault else None, passed + marked + sum(counts.values()), marked, counts)
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """That someone is at the desk."""
-
-    identity_id: str | None  # None for a stranger
-    at: str = field(default_factory=now)
-    distance_ratio: float | None = None  # the face's distance over the threshold
-    photo_check: Verdict | None = None
-    source: Source = "face"
-    is_news: bool = True  # False for a visit's later reports
-
-    @classmethod
-    def of(cls, snapshot: Snapshot, decision: Decision) -> Self:
-        if not decision.accepted:
-            return cls(None, photo_check=decision.photo_check)
-        nearest = decision.candidates[0]
-        identity_id, ratio = snapshot.roster.identity_ids[nearest.label], nearest.distance / decision.threshold
-        return cls(identity_id, distance_ratio=ratio, photo_check=decision.photo_check)
-
-    @property
-    def finding(self) -> str | None:
-        """What the gallery's status should count, once for each visit."""
-        return (self.photo_check.reason or "passed") if self.photo_check and self.is_news else None
-
-
-class Outcome(NamedTuple):
-    status: Status
-    at: str | None = None
-
-
-def check_in(store: Store, snapshot: Snapshot, reports: Sequence[Sighting]) -> list[Outcome]:
-    """Record the reports, and return what became of each."""
-    gallery = snapshot.gallery
-    for finding in filter(None, (report.finding for report in reports)):
-        with locked_log(store, gallery.name) as connection:
-            insert_photo_check(connection, gallery.id, finding)
-    return [_known_outcome(store, snapshot, report) or _record(store, gallery, report) for report in reports]
-
-
-def check_in_without_writing(store: Store, snapshot: Snapshot, reports: Sequence[Sighting]) -> list[Outcome] | None:
-    """Return what `check_in` would, or None if any report needs a write. Most reports of a stay need none."""
-    outcomes = []
-    for report in reports:
-        if report.finding or (outcome := _known_outcome(store, snapshot, report)) is None:
-            return None
-        outcomes.append(outcome)
-    return outcomes
-
-
-def _known_outcome(store: Store, snapshot: Snapshot, report: Sighting) -> Outcome | None:
-    """Return None if the report has to be written."""
-    if report.photo_check and report.photo_check.result == "refused":
-        return Outcome("refused")
-    if has_lapsed(snapshot, report):
-        return Outcome("lapsed")
-    with store.database.read() as connection:
-        if keep_days(connection, snapshot.gallery.id) is None:
-            return Outcome("log_off")
-        if report.identity_id is None:
-            return Outcome("unknown")
-        if stay := _stay(connection, snapshot.gallery, report.identity_id, report.at):
-            return None if _prolongs(stay.last_seen_at or stay.at, report) else Outcome("repeat", stay.at)
-        last_seen = _removed_stay(connection, snapshot.gallery, report.identity_id, report.at)
-    return Outcome("removed") if last_seen and not _prolongs(last_seen, report) else None
-
-
-def _record(store: Store, gallery: GalleryRow, report: Sighting) -> Outcome:
-    with locked_log(store, gallery.name) as connection:
-        person = hold_person(connection, gallery, report)
-        last_seen = _removed_stay(connection, gallery, person, report.at)
-        if last_seen and not _stay(connection, gallery, person, report.at):
-            save_removed_stay(connection, gallery.id, person, max(last_seen, report.at))
-            return Outcome("removed")
-        row, is_new = insert_or_extend_stay(connection, gallery, person, report)
-    return Outcome("recorded" if is_new else "repeat", row.at)
-
-
-def has_lapsed(snapshot: Snapshot, report: Sighting) -> bool:
-    if report.identity_id is None:
-        return False
-    person = snapshot.roster.headings[snapshot.roster.label_of(report.identity_id)]
-    return seconds_of(person.valid_until) <= seconds_of(report.at)
-
-
-@contextmanager
-def locked_log(store: Store, gallery: str) -> Iterator[Connection]:
-    """The log has a lock of its own, which on PostgreSQL no fit holds.
-
-    Ids are taken under it and so commit in order: a reader that has seen one has missed none before it.
-    """
-    with store.database.write(f"{gallery}/checkins") as connection:
-        yield connection
-
-
-def hold_person(connection: Connection, gallery: GalleryRow, report: Sighting) -> str:
-    """Keep the report's person and the log from being erased until the commit. Returns the person's id."""
-    if report.identity_id is None or not lock_log(connection, gallery.id, report.identity_id):
-        raise KernelfaceError(
-            Code.OVERLOADED, "This person or the log was changed just now, and nothing was recorded. Try again."
-        )
-    return report.identity_id
-
-
-def insert_or_extend_stay(
-    connection: Connection, gallery: GalleryRow, identity_id: str, report: Sighting
-) -> tuple[CheckinRow, bool]:
-    """Return the row that stands for the report, and whether it is new. Call it after `hold_person`."""
-    if stay := _stay(connection, gallery, identity_id, report.at):
-        if _prolongs(stay.last_seen_at or stay.at, report):
-            set_last_seen(connection, stay.id, report.at)
-        return stay, False
-    mark = report.photo_check.result if report.photo_check else None
-    entered_at = now() if time.time() - seconds_of(report.at) > _LATE_SECONDS else None
-    visit = NewCheckin(identity_id, report.at, None, report.source, report.distance_ratio, mark, entered_at)
-    insert_checkins(connection, gallery.id, [visit])
-    return CheckinRow(last_checkin_id(connection, gallery.id), *visit), True
-
-
-def _stay(connection: Connection, gallery: GalleryRow, identity_id: str, at: str) -> CheckinRow | None:
-    """The check-in that already stands for this time: it is too near, or its stay has not ended."""
-    moment, interval = datetime.fromisoformat(at), timedelta(seconds=gallery.checkin_interval_seconds)
-    return stay_near(
-        connection,
-        identity_id,
-        before=timestamp(moment + interval),
-        after=timestamp(moment - interval),
-        seen_after=timestamp(moment - timedelta(seconds=_break_seconds(gallery))),
+    fault, counts = store.photo_networks.fault, queries.count_photo_checks(connection, gallery.id)
+    return PhotoCheckStatus(
+        problem=fault.detail if fault else None,
+        visits=sum(counts.values()),
+        marked=counts.get("looks_like_picture", 0),
+        not_judged={
+            reason: count for reason, count in counts.items() if reason not in ("passed", "looks_like_picture")
+        },
     )
-
-
-def _break_seconds(gallery: GalleryRow) -> int:
-    return min(gallery.checkin_interval_seconds, _LONGEST_BREAK_SECONDS)
-
-
-def _prolongs(last_seen: str, report: Sighting) -> bool:
-    return report.source == "face" and seconds_of(report.at) - seconds_of(last_seen) >= _NOTE_STAY_AFTER_SECONDS
-
-
-def remember_removed_stay(connection: Connection, gallery: GalleryRow, row: CheckinRow) -> None:
-    """Keep the camera from writing a removed row again while its person is still there."""
-    last_seen = row.last_seen_at or (row.at if row.source == "face" else None)
-    if last_seen and time.time() - seconds_of(last_seen) < _break_seconds(gallery):
-        save_removed_stay(connection, gallery.id, row.identity_id, last_seen)
-
-
-def _removed_stay(connection: Connection, gallery: GalleryRow, identity_id: str, at: str) -> str | None:
-    """Return when the person was last seen, if this time belongs to a stay whose row was removed."""
-    last_seen = removed_stay_last_seen(connection, identity_id)
-    return last_seen if abs(seconds_of(at) - seconds_of(last_seen)) < _break_seconds(gallery) else None
-
-
-def forget_removed_stays(store: Store) -> None:
-    """Erase the removed stays that have ended."""
-    cutoff = timestamp(datetime.now(UTC) - timedelta(seconds=_LONGEST_BREAK_SECONDS))
-    with store.database.read() as connection:
-        if not any_removed_stays_before(connection, cutoff):
-            return
-    with store.database.write("/removed stays") as connection:
-        delete_removed_stays_before(connection, cutoff)
-
-
-def add_checkin(store: Store, gallery: str, who: PersonSelector, at: str | None) -> tuple[Checkin, bool]:
-    """The check-in that stands for the visit, and whether it is new. So repeating a call is harmless."""
-    snapshot = store.reader.current(gallery)
-    label = snapshot.roster.find(who)
-    report = Sighting(snapshot.roster.identity_ids[label], _visit_time(at, snapshot.gallery.time_zone), source="hand")
-    if has_lapsed(snapshot, report):
-        raise KernelfaceError(
-            Code.LAPSED, "This person's `valid_until` had passed by then, so nothing was recorded. Renew it first."
-        )
-    with locked_log(store, gallery) as connection:
-        days = keep_days(connection, snapshot.gallery.id)
-        if days is None:
-            raise KernelfaceError(
-                Code.LOG_OFF, f"This gallery keeps no check-ins. PATCH /galleries/{gallery} with `keep_checkins_days`."
-            )
-        if report.at < retention_cutoff(days):
-            raise KernelfaceError(Code.INVALID_REQUEST, f"That time is too long ago: the log keeps {days} days.")
-        row, is_new = insert_or_extend_stay(
-            connection, snapshot.gallery, hold_person(connection, snapshot.gallery, report), report
-        )
-        if is_new:
-            insert_audit_event(connection, gallery, "add_checkin", request_id.get(), _subjects(row))
-    return Checkin.of(row, snapshot.roster.headings[label]), is_new
-
-
-def delete_checkin(store: Store, gallery: str, checkin_id: int) -> None:
-    with locked_log(store, gallery) as connection:
-        owner = find_gallery(connection, gallery)
-        row = find_checkin(connection, owner.id, checkin_id) if owner else None
-        if owner is None or row is None:
-            raise KernelfaceError(
-                Code.CHECKIN_NOT_FOUND, "This gallery has no such check-in. It may be deleted by now."
-            )
-        delete_checkin_row(connection, row.id)
-        remember_removed_stay(connection, owner, row)
-        insert_audit_event(connection, gallery, DELETE_CHECKIN, request_id.get(), _subjects(row))
-
-
-def _visit_time(text: str | None, time_zone: str) -> str:
-    if text is None:
-        return now()
-    at = parse_time(text, "at", time_zone)
-    if seconds_of(at) > time.time() + _CLOCK_SLACK_SECONDS:
-        raise KernelfaceError(
-            Code.INVALID_REQUEST, f"That time is yet to come. One without a zone is read as {time_zone}'s."
-        )
-    return min(timestamp(datetime.fromisoformat(at)), now())
-
-
-def _subjects(row: CheckinRow) -> dict[str, object]:
-    """Not the visit's time: the audit trail outlives the log."""
-    return {"identity_ids": [row.identity_id], "checkin_id": row.id}

@@ -1,59 +1,61 @@
-"""Check-ins and the photo check's results, as the API gives them."""
+"""The request and response bodies for check-ins, the webhook and the photo check."""
 
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...gallery.names import MAX_NAME_LENGTH
 from ...imaging.photo_check import Reason, Result
 from ...recognition.spaces import Decision
-from ..http.parameters import to_cursor
-from .log import LogPage
-from .queries import KEPT, Source
-from .recording import Status
+from ...store.people import PersonSummary
+from .queries import PHOTO_CHECKS_KEPT, CheckinRow
 
+Source = Literal["face", "hand"]
 _Id = Annotated[str, Field(max_length=10 * MAX_NAME_LENGTH)]
 
 
 class CheckinOutcome(BaseModel):
-    status: Status = Field(
-        description="`repeat` if an earlier check-in stands for this visit, `removed` if staff removed that check-in, "
-        "`unknown` if nobody was recognised, "
-        "`lapsed` if the person's `valid_until` has passed, `refused` if the photo check refused the face, and "
-        "`log_off` if the gallery keeps no check-ins."
+    status: Literal["recorded", "repeat", "removed", "unknown", "lapsed", "refused", "log_off"] = Field(
+        description="`repeat` if an earlier check-in covers this visit, `removed` if staff removed that check-in, "
+        "`unknown` if nobody was recognised, `lapsed` if the person's `valid_until` has passed, `refused` if the "
+        "photo check refused the face, and `log_off` if the gallery keeps no check-ins."
     )
-    at: datetime | None = Field(description="The time of the check-in that stands, if one does.")
+    at: datetime | None = Field(description="The time of the check-in that covers this visit, if there is one.")
 
 
 class CheckinItem(BaseModel):
+    """A check-in, as the API, the webhook and the spreadsheets give it."""
+
     id: int
     identity_id: str
     external_id: str | None = Field(examples=["1011"])
-    identity: str = Field(description="The person's name, as it is now.", examples=["s1"])
+    identity: str = Field(description="The person's current name.", examples=["s1"])
     at: datetime
-    source: Source = Field(description="Whether their face made the row, or someone entered it by hand.")
+    source: Source = Field(description="Whether a face was recognised, or staff entered the check-in by hand.")
     photo_check: str | None = Field(
         description="`marked` if the face looked like a picture, or else `passed` or `not_judged`. Null if unchecked."
     )
 
+    @classmethod
+    def of(cls, row: CheckinRow, person: PersonSummary) -> Self:
+        """Each field other than the person's comes from the column of the same name."""
+        return cls(**row._asdict(), identity=person.name, external_id=person.external_id)
+
 
 class CheckinPage(BaseModel):
     items: list[CheckinItem]
-    removed: list[int] = Field(description="The ids of the check-ins that staff removed since `cursor`, whoever's.")
+    removed: list[int] = Field(
+        description="The ids of the check-ins that staff removed since `cursor`, whatever the filter."
+    )
     next_cursor: str | None = Field(description="Null on the last page.")
     follow_cursor: str = Field(
         description="Send it as `cursor`, in either order, for what was recorded since. None is missed or repeated."
     )
 
-    @classmethod
-    def of(cls, page: LogPage) -> Self:
-        return cls(
-            items=[CheckinItem(**checkin._asdict()) for checkin in page.items],
-            removed=page.removed,
-            next_cursor=to_cursor(str(page.next_cursor)) if page.next_cursor else None,
-            follow_cursor=to_cursor(str(page.follow_cursor)),
-        )
+
+class CheckinCount(BaseModel):
+    count: int
 
 
 class CheckinByHand(BaseModel):
@@ -64,27 +66,60 @@ class CheckinByHand(BaseModel):
     external_id: _Id | None = Field(None, examples=["1011"])
     identity_id: _Id | None = None
     at: str | None = Field(
-        None, max_length=64, description="When they came, if not now. Without a zone, in the gallery's `time_zone`."
+        None, max_length=64, description="The visit's time, if not now. Without a zone, in the gallery's `time_zone`."
     )
 
 
+class WebhookUpdate(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    url: str = Field(max_length=2_000, examples=["https://crm.example/checkins"])
+    secret: str | None = Field(
+        None,
+        max_length=200,
+        description="`whsec_` and 24 to 64 bytes in base64. If left out, the webhook keeps its secret, or gets one.",
+    )
+    removals: bool | None = Field(
+        None, description="Whether to post `checkin.removed` too. If left out, it is unchanged. It starts as false."
+    )
+
+
+class Webhook(BaseModel):
+    url: str
+    secret: str = Field(description="Any Standard Webhooks library can check a message's signature with this.")
+    removals: bool
+
+
+class WebhookStatus(BaseModel):
+    state: Literal["ok", "failing", "log_off"] = Field(description="`log_off`: there are no check-ins to post.")
+    host: str = Field(description="The URL's host. Only the main key can read the rest.", examples=["crm.example"])
+    undelivered: int
+    lag_seconds: float = Field(description="The age of the oldest undelivered event, or 0.")
+    failures: int = Field(description="How many attempts to deliver that event have failed.")
+    last_error: str | None = Field(examples=["The receiver answered 500."])
+    next_attempt_at: datetime | None
+    disabled: bool = Field(description="The receiver answered 410. Nothing is tried until the webhook is set again.")
+
+
 class PhotoCheckJson(BaseModel):
-    result: Result = Field(description="`refused` gets no name. `marked` and `not_judged` go through.")
-    reason: Reason | None = Field(description="Null if it passed. All but `looks_like_picture` mean it cannot judge.")
+    result: Result = Field(description="`refused` gets no name. `marked` and `not_judged` can be named.")
+    reason: Reason | None = Field(description="Null if it passed. All but `looks_like_picture` mean not judged.")
     score: float | None = Field(
         description="From 0 for a picture to 1 for a live face. Null if it was not judged, and for an identify key."
     )
 
     @classmethod
     def of(cls, decision: Decision | None, *, sees_everyone: bool) -> Self | None:
-        """The score would guide a search for a way of holding a picture that passes."""
+        """An identify key gets no score, which would help an impostor to find a way of holding a picture."""
         if decision is None or (verdict := decision.photo_check) is None:
             return None
         return cls(result=verdict.result, reason=verdict.reason, score=verdict.score if sees_everyone else None)
 
 
-class PhotoCheckStatusJson(BaseModel):
+class PhotoCheckStatus(BaseModel):
     problem: str | None = Field(description="Why this server cannot run the check, or null.")
-    visits: int = Field(description=f"The latest {KEPT} at most that asked to check in, since the threshold was set.")
-    marked: int = Field(description="Those that looked like a picture, whether marked or refused.")
-    not_judged: dict[str, int] = Field(description="Those that it could not judge, by reason.", examples=[{"grey": 3}])
+    visits: int = Field(
+        description=f"Visits checked since the threshold was set: the latest {PHOTO_CHECKS_KEPT} at most."
+    )
+    marked: int = Field(description="Visits that looked like a picture, whether marked or refused.")
+    not_judged: dict[str, int] = Field(description="Visits that were not judged, by reason.", examples=[{"grey": 3}])

@@ -13,7 +13,7 @@ from ...recognition.recipes import SharedParameters
 from ...recognition.review import Reason
 from ...store.galleries import KeyRole
 from ..checkins.log import Strain
-from ..checkins.schemas import PhotoCheckStatusJson
+from ..checkins.schemas import PhotoCheckStatus, WebhookStatus
 from ..people.schemas import IdentityRef
 
 NoticeCode = Literal[
@@ -50,17 +50,6 @@ class GalleryUpdate(export.GallerySettings):
     )
 
 
-class WebhookStatusJson(BaseModel):
-    state: Literal["ok", "failing", "log_off"] = Field(description="`log_off`: there are no check-ins to post.")
-    host: str = Field(description="The URL's host. Only the main key sees the whole URL.", examples=["crm.example"])
-    undelivered: int
-    lag_seconds: float = Field(description="The age of the first check-in that the receiver has not taken, or 0.")
-    failures: int = Field(description="How often that check-in has been tried.")
-    last_error: str | None = Field(examples=["The receiver answered 500."])
-    next_attempt_at: datetime | None
-    disabled: bool = Field(description="The receiver answered 410. Nothing is tried until the webhook is set again.")
-
-
 class GalleryItem(export.GallerySettings):
     """A gallery's size, settings and status."""
 
@@ -76,8 +65,8 @@ class GalleryItem(export.GallerySettings):
     identity_count: int
     image_count: int
     keep_checkins_days: int | None = Field(description="Null while the check-in log is off.")
-    photo_check_status: PhotoCheckStatusJson | None = Field(description="Null while the check is off.")
-    webhook: WebhookStatusJson | None
+    photo_check_status: PhotoCheckStatus | None = Field(description="Null while the check is off.")
+    webhook: WebhookStatus | None
     erasure_held_until: datetime | None = Field(
         description="Null unless the server's clock has jumped forward, and people or check-ins that seem due for "
         "erasure are kept until this time in case the clock is wrong."

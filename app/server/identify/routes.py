@@ -13,16 +13,13 @@ from ...tracking.frames import FRAMES_A_SECOND
 from ...tracking.tracker import LEAST_MIN_FACE
 from ..checkins.recording import Sighting
 from ..checkins.routes import check_in
-from ..checkins.schemas import CheckinOutcome
 from ..http.auth import GuardedRoute
 from ..http.forms import WHO_CODES, Form, FormField, Part, read_person_selector
 from ..http.parameters import Cropped, Gallery, RejectUnknown, TimeText, TopK
 from ..http.problems import IMAGE_CODES, MODEL_CODES, documented
 from ..http.roles import MIB, Caller, Policy, Queue, Role
 from ..http.workers import Backend, work_budget
-from ..people.schemas import membership_fields
 from . import service
-from . import service as use_cases
 from .schemas import (
     BatchError,
     BatchIdentification,
@@ -31,7 +28,6 @@ from .schemas import (
     FramesIdentification,
     Identification,
     Verification,
-    box_of,
     identification,
 )
 from .service import Scene
@@ -57,7 +53,7 @@ _VERIFY = Form(
 )
 _BATCH = Form("BatchForm", may_use_disk=False, images=FormField("Photos or face crops.", repeated=True))
 
-_LATEST_SECONDS = 1e11  # room for POSIX times
+_MAX_SECONDS = 1e11  # room for POSIX times
 _FRAMES = Form(
     "FramesForm",
     may_use_disk=False,
@@ -77,10 +73,10 @@ _PAIR = Form(
     json_title="CompareBody",
     may_use_disk=False,
     first=FormField("A photo, or a 92x112 face crop."),
-    second=FormField("The one to compare it with."),
+    second=FormField("The picture to compare with the first."),
 )
-FalseMatchRate = Annotated[
-    float, Query(ge=1e-4, le=0.1, description="The most that may match, of pairs of different people.")
+_FalseMatchRate = Annotated[
+    float, Query(ge=1e-4, le=0.1, description="The highest allowed share of impostor pairs that match.")
 ]
 
 
@@ -104,12 +100,11 @@ async def identify(
     async with _IDENTIFY.read(request) as form:
         image, ear = _optional(form["image"]), _optional(form["ear"])
     snapshot, scene = await backend.read_model(
-        use_cases.identify, gallery, image, ear, cropped=cropped, top_k=top_k, checkin=checkin
+        service.identify, gallery, image, ear, cropped=cropped, top_k=top_k, checkin=checkin
     )
     answer = _answer(request, snapshot, scene, reject_unknown)
     if checkin:
-        (outcome,) = await check_in(request, snapshot, [Sighting.of(snapshot, scene.decisions[0])])
-        answer.checkin = CheckinOutcome(**outcome._asdict())
+        (answer.checkin,) = await check_in(request, snapshot, [Sighting.of(snapshot, scene.decisions[0])])
     return answer
 
 
@@ -129,16 +124,16 @@ async def identify_batch(
 ) -> Response:
     """Identify many images against one revision of the model, on every core.
 
-    A bad file gets its error, and the rest go on. So does each file that is left once the request has met 2,000 faces
-    or used 60 s of CPU time: `too_much_work`.
+    A bad file gets an error, and the others are still identified. After 2,000 faces or 60 s of CPU time, each
+    remaining file gets `too_much_work`.
     """
     backend = Backend.of(request)
     _check_options(request, reject_unknown)
 
     def answer(parts: list[Part]) -> bytes:
-        """As JSON, which takes a tenth of the objects' memory and is not made on the event loop."""
+        """Return the items as JSON, which needs a tenth of the objects' memory and is built off the event loop."""
         uploads = [part.read for part in parts]
-        scenes = use_cases.identify_several(snapshot, uploads, allowance, cropped=cropped, top_k=top_k)
+        scenes = service.identify_several(snapshot, uploads, budget, cropped=cropped, top_k=top_k)
         return b",".join(
             to_json(
                 BatchItem(filename=part.filename, result=None, error=BatchError(code=scene.code, detail=scene.detail))
@@ -150,8 +145,8 @@ async def identify_batch(
             for part, scene in zip(parts, scenes, strict=True)
         )
 
-    async with _BATCH.read(request) as form, work_budget(request) as allowance:
-        snapshot = await backend.read_model(use_cases.ready_to_answer, gallery)
+    async with _BATCH.read(request) as form, work_budget(request) as budget:
+        snapshot = await backend.read_model(service.ready_to_answer, gallery)
         items = b",".join(await backend.spread(answer, form["images"]))
     return Response(
         b'{"items":[%s],"model_revision":%d}' % (items, snapshot.gallery.revision), media_type="application/json"
@@ -171,17 +166,8 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
     """
     async with _VERIFY.read(request) as form:
         who, image, ear = read_person_selector(form), _optional(form["image"]), _optional(form["ear"])
-    snapshot, decision = await Backend.of(request).read_model(
-        use_cases.verify, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
-    )
-    return Verification(
-        match=decision.accepted,
-        **membership_fields(snapshot.roster, decision.candidates[0].label if decision.accepted else None),
-        distance=decision.candidates[0].distance if decision.candidates else None,
-        threshold=decision.public_threshold if decision.candidates else None,
-        box=box_of(decision.face),
-        modalities=list(decision.view),
-        model_revision=snapshot.gallery.revision,
+    return await Backend.of(request).read_model(
+        service.verify, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
     )
 
 
@@ -199,7 +185,7 @@ def _check_options(request: Request, reject_unknown: bool) -> None:
 def _answer(request: Request, snapshot: Snapshot, scene: Scene, reject_unknown: bool) -> Identification:
     Backend.of(request).metrics.count_identification(scene.decisions[0])
     return identification(
-        snapshot, scene, reject_unknown=reject_unknown, sees_everyone=Caller.of(request).sees_everyone
+        snapshot, *scene, reject_unknown=reject_unknown, sees_everyone=Caller.of(request).sees_everyone
     )
 
 
@@ -235,32 +221,32 @@ async def identify_frames(
         Query(
             max_length=64,
             description="For a recording: the time at which `times` was 0, from which check-ins are dated. Without a "
-            "zone, it is in the gallery's `time_zone`. It takes a key that may manage the gallery.",
+            "zone, it is in the gallery's `time_zone`. It needs a manage key or the main key.",
             examples=["2026-03-01T08:00:00Z"],
         ),
     ] = None,
 ) -> FramesIdentification:
-    """Follow every face through the frames, pool each one's frames, and name it or not. Nothing of them is stored."""
+    """Follow every face through the frames, and identify it from its pooled frames. The frames are not stored."""
     backend, caller = Backend.of(request), Caller.of(request)
     if start is not None:
         caller.require_role(Role.MANAGE)
-    async with _FRAMES.read(request) as form, work_budget(request) as allowance:
+    async with _FRAMES.read(request) as form, work_budget(request) as budget:
         state = _text(form["state"])
-        outcome = await backend.read_model(
-            use_cases.identify_frames,
+        tracked = await backend.read_model(
+            service.identify_frames,
             gallery,
             [part.read for part in form["images"]],
             _seconds(_text(form["times"])),
-            allowance,
-            use_cases.FrameOptions(checkin, min_face, start),
+            budget,
+            service.FrameOptions(checkin, min_face, start),
             follow=follow or bool(state),
-            state=state,
+            sent_state=state,
         )
-    for visit in outcome.visits:
+    for visit in tracked.visits:
         if visit.is_news:
             backend.metrics.count_visit(gallery, named=visit.status == "named")
-    checkins = await check_in(request, outcome.snapshot, list(outcome.reports.values()))
-    return FramesIdentification.of(outcome, checkins, sees_everyone=caller.sees_everyone)
+    checkins = await check_in(request, tracked.snapshot, list(tracked.sightings.values()))
+    return tracked.answer(checkins, sees_everyone=caller.sees_everyone)
 
 
 def _text(parts: list[Part]) -> str | None:
@@ -274,7 +260,7 @@ def _seconds(times: str | None) -> list[float] | None:
         seconds = [float(time) for time in times.split(",", 10_000)]
     except ValueError:
         seconds = [-1]
-    if not all(0 <= time <= _LATEST_SECONDS for time in seconds):
+    if not all(0 <= time <= _MAX_SECONDS for time in seconds):
         raise KernelfaceError(Code.INVALID_REQUEST, "Send `times` as seconds with commas between, such as 0,0.2,0.4.")
     return seconds
 
@@ -286,19 +272,11 @@ def _seconds(times: str | None) -> list[float] | None:
 )
 @Policy(Role.IDENTIFY, max_body=2 * MAX_IMAGE_BYTES + MIB)
 async def compare(
-    request: Request, false_match_rate: FalseMatchRate = service.DEFAULT_RATE, cropped: Cropped = False
+    request: Request, false_match_rate: _FalseMatchRate = service.DEFAULT_RATE, cropped: Cropped = False
 ) -> Comparison:
     """Compare the subject of each picture. No gallery is read, and nothing is stored."""
     async with _PAIR.read(request) as form:
         first, second = form["first"][0].read(), form["second"][0].read()
-    reference, decision = await Backend.of(request).read(
+    return await Backend.of(request).read(
         service.compare, first, second, cropped=cropped, false_match_rate=false_match_rate
-    )
-    return Comparison(
-        match=decision.accepted,
-        distance=decision.candidates[0].distance,
-        threshold=decision.public_threshold,
-        false_match_rate=false_match_rate,
-        first_box=box_of(reference),
-        second_box=box_of(decision.face),
     )

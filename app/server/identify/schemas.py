@@ -1,6 +1,6 @@
-"""The answers to a probe and to a camera's frames."""
+"""The response bodies for identifying, verifying and comparing faces, and for a camera's frames."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal, Self, cast
 
@@ -12,20 +12,18 @@ from ...recognition.descriptors import Source
 from ...recognition.spaces import Decision
 from ...store.roster import Roster
 from ...store.snapshot import Snapshot
-from ...tracking import tracker
-from ..checkins.recording import Outcome
+from ...tracking.tracker import VisitDecision
 from ..checkins.schemas import CheckinOutcome, PhotoCheckJson
 from ..http.problems import BoxJson
 from ..people.schemas import LAPSED, VALID_UNTIL, membership_fields
-from .service import Scene, VisitOutcome
 
 _THRESHOLD = "The largest distance that gets a name. It is 0 for an image that resembles no face of the gallery."
 
-Status = Literal["named", "unknown", "refused", "undecided"]
-Reason = Literal["distant", "still"]
+_Status = Literal["named", "unknown", "refused", "undecided"]
+_IgnoredReason = Literal["distant", "still"]
 
 
-class CandidateJson(BaseModel):
+class Candidate(BaseModel):
     identity: str = Field(examples=["s1"])
     identity_id: str
     external_id: str | None = Field(examples=["1011"])
@@ -45,14 +43,14 @@ class FaceAnswer(BaseModel):
         examples=[0.31],
     )
     threshold: float = Field(description=_THRESHOLD, examples=[0.72])
-    candidates: list[CandidateJson] = Field(
-        description="The nearest distinct people, whether or not one is named. An identify key gets only one who is."
+    candidates: list[Candidate] = Field(
+        description="The nearest distinct people, even for a stranger. An identify key gets only the person named."
     )
     box: BoxJson | None = Field(description="Where the face is. Null for a crop.")
-    score: float | None = Field(description="The detector's, from 0 to 1. Null for a crop that was not searched.")
+    score: float | None = Field(description="The detector's score, from 0 to 1. Null for a crop that was not searched.")
     quality: float | None = Field(
         description="How well the picture shows the face, from 0 to 1. Under 0.5 it is dark, blurred or turned away: "
-        "ask for another picture. Null unless the recipe uses a network that can tell, as SFace does."
+        "ask for another picture. Null unless the recipe's network measures quality, as SFace does."
     )
     photo_check: PhotoCheckJson | None = Field(description="With `checkin=true`, in a gallery that has the check on.")
 
@@ -62,9 +60,9 @@ class Identification(FaceAnswer):
 
     faces: list[FaceAnswer] = Field(description=f"Up to {MAX_FACES} faces, the subject first.")
     faces_omitted: int = Field(description="How many more were found.")
-    modalities: list[Source] = Field(description="What the answer rests on.")
+    modalities: list[Source] = Field(description="Which of face and ear were matched.")
     model_revision: int = Field(examples=[7])
-    checkin: CheckinOutcome | None = Field(None, description="With `checkin=true`: what became of it.")
+    checkin: CheckinOutcome | None = Field(None, description="With `checkin=true`: the outcome of the check-in.")
 
 
 class BatchError(BaseModel):
@@ -100,7 +98,7 @@ class Comparison(BaseModel):
     match: bool
     distance: float = Field(examples=[0.31])
     threshold: float = Field(description="The largest distance that matches. It is 0 for a blank.", examples=[0.72])
-    false_match_rate: float = Field(description="The rate that the threshold was set for.", examples=[0.01])
+    false_match_rate: float = Field(description="The rate for which the threshold was set.", examples=[0.01])
     first_box: BoxJson | None = Field(description="The face that was compared. Null for a crop.")
     second_box: BoxJson | None
 
@@ -109,27 +107,29 @@ def box_of(face: Face | None) -> BoxJson | None:
     return BoxJson(**face.box._asdict()) if face and face.box else None
 
 
-def identification(snapshot: Snapshot, scene: Scene, *, reject_unknown: bool, sees_everyone: bool) -> Identification:
-    faces = [_face(snapshot.roster, decision, reject_unknown, sees_everyone) for decision in scene.decisions]
+def identification(
+    snapshot: Snapshot, decisions: Sequence[Decision], omitted: int, *, reject_unknown: bool, sees_everyone: bool
+) -> Identification:
+    faces = [_face(snapshot.roster, decision, reject_unknown, sees_everyone) for decision in decisions]
     return Identification(
         **vars(faces[0]),
         faces=faces,
-        faces_omitted=scene.omitted,
-        modalities=list(scene.decisions[0].view),
+        faces_omitted=omitted,
+        modalities=list(decisions[0].view),
         model_revision=snapshot.gallery.revision,
         checkin=None,
     )
 
 
 def _face(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyone: bool) -> FaceAnswer:
-    """A stranger's distance is withheld with the candidates: it would guide a search for a picture that passes."""
+    """An identify key gets no distance for a stranger, which would help an impostor to find a picture that passes."""
     face = decision.face
     shown = decision.candidates if sees_everyone else decision.candidates[: 1 if decision.accepted else 0]
     candidates = [
-        CandidateJson(
-            identity=roster.names[candidate.label],
+        Candidate(
+            identity=roster.person(candidate.label).name,
             identity_id=roster.identity_ids[candidate.label],
-            external_id=roster.external_ids[candidate.label],
+            external_id=roster.person(candidate.label).external_id,
             distance=candidate.distance,
             similarity=decision.similarity(candidate),
             image_id=roster.image_ids[candidate.row],
@@ -154,10 +154,10 @@ def _face(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyon
 
 
 class VisitJson(BaseModel):
-    """One person's stay before the camera."""
+    """One person's time in front of the camera."""
 
     id: str = Field(description="The same in every answer, for as long as the face is followed.")
-    status: Status = Field(
+    status: _Status = Field(
         description="`undecided` asks for more frames. `unknown` may yet become `named`. For `refused`, see "
         "`photo_check`."
     )
@@ -176,16 +176,18 @@ class VisitJson(BaseModel):
     )
     quality: float | None = Field(description="From 0 to 1. Under 0.5 the face is dark or turned away.")
     box: BoxJson = Field(description="Where the face was last seen.")
-    frames: int = Field(description="How many frames the template rests on.", examples=[5])
+    frames: int = Field(description="How many frames are pooled in the template.", examples=[5])
     first_seen: float = Field(description="In seconds, on the clock of `times`.")
     last_seen: float
     in_view: bool = Field(description="Whether the last frame shows the face.")
-    photo_check: PhotoCheckJson | None = Field(description="Null while the gallery's is off, or awaits more frames.")
+    photo_check: PhotoCheckJson | None = Field(description="Null while the photo check is off or needs more frames.")
     checkin: CheckinOutcome | None = Field(description="With `checkin=true`, for a visit that these frames show.")
 
 
 class IgnoredFace(BaseModel):
-    reason: Reason = Field(description="It is too small, like a passer-by's, or does not move, like a picture.")
+    reason: _IgnoredReason = Field(
+        description="The face is too small, like a passer-by's, or does not move, like a picture."
+    )
     box: BoxJson
 
 
@@ -196,35 +198,42 @@ class FramesIdentification(BaseModel):
     model_revision: int = Field(examples=[7])
 
     @classmethod
-    def of(cls, outcome: VisitOutcome, checkins: Sequence[Outcome], *, sees_everyone: bool) -> Self:
-        """`checkins` say what became of the outcome's reports."""
-        roster, by_visit = outcome.snapshot.roster, dict(zip(outcome.reports, checkins, strict=True))
+    def of(
+        cls,
+        snapshot: Snapshot,
+        visits: Sequence[VisitDecision],
+        checkins: Mapping[str, CheckinOutcome],
+        state: str | None,
+        *,
+        sees_everyone: bool,
+    ) -> Self:
+        """`checkins` has the visits' ids as its keys."""
         return cls(
             visits=[
-                _visit(roster, visit, by_visit.get(visit.id), sees_everyone=sees_everyone)
-                for visit in outcome.visits
+                _visit(snapshot.roster, visit, checkins.get(visit.id), sees_everyone=sees_everyone)
+                for visit in visits
                 if not visit.is_ignored
             ],
             ignored=[
-                IgnoredFace(reason=cast(Reason, visit.status), box=BoxJson(**visit.box._asdict()))
-                for visit in outcome.visits
+                IgnoredFace(reason=cast(_IgnoredReason, visit.status), box=BoxJson(**visit.box._asdict()))
+                for visit in visits
                 if visit.is_ignored and visit.in_view
             ],
-            state=outcome.state,
-            model_revision=outcome.snapshot.gallery.revision,
+            state=state,
+            model_revision=snapshot.gallery.revision,
         )
 
 
-def _visit(roster: Roster, visit: tracker.VisitDecision, checkin: Outcome | None, *, sees_everyone: bool) -> VisitJson:
+def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None, *, sees_everyone: bool) -> VisitJson:
     decision = visit.decision
     nearest = (
         decision.candidates[0] if decision and decision.candidates and (decision.accepted or sees_everyone) else None
     )
     label = nearest.label if nearest and visit.status == "named" else None
-    person = None if label is None else roster.headings[label]
+    person = None if label is None else roster.person(label)
     return VisitJson(
         id=visit.id,
-        status=cast(Status, visit.status),
+        status=cast(_Status, visit.status),
         identity=person.name if person else None,
         identity_id=None if label is None else roster.identity_ids[label],
         external_id=person.external_id if person else None,
@@ -238,5 +247,5 @@ def _visit(roster: Roster, visit: tracker.VisitDecision, checkin: Outcome | None
         last_seen=visit.last_seen,
         in_view=visit.in_view,
         photo_check=PhotoCheckJson.of(decision, sees_everyone=sees_everyone),
-        checkin=CheckinOutcome(**checkin._asdict()) if checkin else None,
+        checkin=checkin,
     )

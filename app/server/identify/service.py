@@ -18,10 +18,10 @@ from ...gallery.names import PersonSelector
 from ...imaging.face import MAX_FACES, Face
 from ...imaging.parallel import run_by_size
 from ...imaging.photo_check import PhotoCheck
-from ...recognition import pipeline as probes
 from ...recognition.descriptors import Template
 from ...recognition.model import default_recipe
 from ...recognition.pipeline import Extractor, Pipeline, decide
+from ...recognition.pipeline import compare as compare_templates
 from ...recognition.spaces import Decision, Refusal
 from ...store.snapshot import Snapshot
 from ...store.store import Store
@@ -29,18 +29,23 @@ from ...store.tables import timestamp
 from ...times import parse_time, seconds_of
 from ...tracking.frames import FRAMES_A_SECOND, Frame, to_frame
 from ...tracking.tracker import Tracker, TrackerState, VisitDecision
-from ..checkins.recording import Sighting, photo_check_of
+from ..checkins.recording import Sighting, check_in, photo_check_of
+from ..checkins.schemas import CheckinOutcome
 from ..http.workers import WorkBudget
+from ..people.schemas import membership_fields
+from .schemas import Comparison, FramesIdentification, Verification, box_of
 
-DEFAULT_RATE = 0.01  # as for a gallery. It is a bound: most pictures stay far below it
+DEFAULT_RATE = 0.01  # the default false match rate of /compare, the same as a gallery's
 
-_MEMORY = TypeAdapter(TrackerState)
-# The faces in an older state are forgotten, so that a saved state cannot stand in for someone later. It allows for a
-# slow upload, and for replicas whose clocks differ.
+_STATE = TypeAdapter(TrackerState)
+# An older state loses its tracks, so that nobody can save a state and replay it later. The time allows for a slow
+# upload, and for replicas whose clocks differ.
 _STATE_LIFE_SECONDS = 60
 
 
 class Scene(NamedTuple):
+    """The decisions on one picture's faces."""
+
     decisions: list[Decision]  # the subject's first
     omitted: int  # faces beyond MAX_FACES
 
@@ -55,7 +60,7 @@ def identify(
     top_k: int,
     checkin: bool = False,
 ) -> tuple[Snapshot, Scene]:
-    """A probe that is to check someone in goes through the gallery's photo check."""
+    """Identify every face in a picture. With `checkin`, the gallery's photo check applies."""
     _require_probe(image, ear)
     snapshot = ready_to_answer(store, gallery)
     check = photo_check_of(store, snapshot.gallery) if checkin else None
@@ -64,6 +69,7 @@ def identify(
 
 
 def ready_to_answer(store: Store, gallery: str) -> Snapshot:
+    """Return the gallery's snapshot, or raise if it lacks a model or its networks."""
     snapshot = store.fitted(gallery)
     snapshot.require_model()
     snapshot.pipeline.require_networks()
@@ -71,16 +77,16 @@ def ready_to_answer(store: Store, gallery: str) -> Snapshot:
 
 
 def identify_several(
-    snapshot: Snapshot, uploads: Sequence[Callable[[], bytes]], allowance: WorkBudget, *, cropped: bool, top_k: int
+    snapshot: Snapshot, uploads: Sequence[Callable[[], bytes]], budget: WorkBudget, *, cropped: bool, top_k: int
 ) -> list[Scene | KernelfaceError]:
-    """The images share their matrix products. One that cannot be used gets its error in its place."""
+    """Identify several pictures in one matrix product. An unusable picture gets an error in place of its scene."""
     pipeline = snapshot.pipeline
 
     def detect(image: bytes) -> tuple[Face | list[Template], int]:
         """Extract a photo's faces at once, to free its pixels. Crops wait, since a batch takes half the time."""
-        with allowance.picture():
+        with budget.picture():
             faces = pipeline.detect(image, cropped=cropped)
-            allowance.count_faces(len(faces[:MAX_FACES]))
+            budget.count_faces(len(faces[:MAX_FACES]))
             found = faces[0] if faces[0].source is None else pipeline.extract(faces[:MAX_FACES])
         return found, len(faces[MAX_FACES:])
 
@@ -98,7 +104,8 @@ def identify_several(
     probes = [[next(of_crops)] if isinstance(found, Face) else found for found, _ in usable]
     decisions = iter(identify_probes(snapshot, list(chain.from_iterable(probes)), top_k))
     scenes = (
-        Scene(list(islice(decisions, len(own))), omitted) for own, (_, omitted) in zip(probes, usable, strict=True)
+        Scene(list(islice(decisions, len(templates))), omitted)
+        for templates, (_, omitted) in zip(probes, usable, strict=True)
     )
     return [next(scenes) if isinstance(picture, tuple) else picture for picture in pictures]
 
@@ -122,8 +129,8 @@ def verify(
     *,
     cropped: bool,
     discreet: bool,
-) -> tuple[Snapshot, Decision]:
-    """Only the subject counts, so that someone in the background cannot vouch for the claim."""
+) -> Verification:
+    """Match only the picture's subject, so that a face in the background cannot confirm the claim."""
     _require_probe(image, ear)
     snapshot = ready_to_answer(store, gallery)
     try:
@@ -134,24 +141,33 @@ def verify(
             raise
         label = None
     probe = snapshot.pipeline.probe(image, ear, cropped=cropped)
-    return snapshot, verify_probes(snapshot, [probe], label, discreet=discreet)[0]
+    (decision,) = verify_probes(snapshot, [probe], label, discreet=discreet)
+    return Verification(
+        match=decision.accepted,
+        **membership_fields(snapshot.roster, label if decision.accepted else None),
+        distance=decision.candidates[0].distance if decision.candidates else None,
+        threshold=decision.public_threshold if decision.candidates else None,
+        box=box_of(decision.face),
+        modalities=list(decision.view),
+        model_revision=snapshot.gallery.revision,
+    )
 
 
 def verify_probes(
     snapshot: Snapshot, probes: Sequence[Template], label: int | None, *, discreet: bool
 ) -> list[Decision]:
-    """If `discreet`, nothing tells a mismatch from a claim that fits nobody, whose `label` is None."""
+    """Match probes with one person. If `discreet`, an absent person (`label` None) looks like a mismatch."""
     withheld = [Decision([], nan, Refusal.WITHHELD, probe.face, probe.view) for probe in probes]
     try:
-        # A claim that fits nobody is matched all the same, so that it takes as long.
+        # Match even for an absent person, so that the response time does not reveal the absence.
         decisions = decide(snapshot.model, probes, only=label or 0)
     except KernelfaceError as error:
         if discreet and error.code is Code.EMPTY_GALLERY:  # the person has no ear enrolled
             return withheld
         raise
     return [
-        decision if label is not None and (decision.accepted or not discreet) else silence
-        for decision, silence in zip(decisions, withheld, strict=True)
+        decision if label is not None and (decision.accepted or not discreet) else hidden
+        for decision, hidden in zip(decisions, withheld, strict=True)
     ]
 
 
@@ -161,15 +177,13 @@ def _require_probe(image: bytes | None, ear: bytes | None) -> None:
 
 
 def comparer(extractor: Extractor, false_match_rate: float = DEFAULT_RATE) -> Pipeline:
-    """The recipe that a new gallery would get, at this rate."""
+    """Return the pipeline of a new gallery's default recipe, at this false match rate."""
     recipe = default_recipe(has_networks=extractor.has_networks)
     return Pipeline.of(extractor, recipe.model_copy(update={"false_accept_rate": false_match_rate}))
 
 
-def compare(
-    store: Store, first: bytes, second: bytes, *, cropped: bool, false_match_rate: float
-) -> tuple[Face | None, Decision]:
-    """The first picture's subject, and the decision on the second's."""
+def compare(store: Store, first: bytes, second: bytes, *, cropped: bool, false_match_rate: float) -> Comparison:
+    """Compare the subjects of two pictures."""
     pipeline = comparer(store.extractor, false_match_rate)
 
     def subject(which: str, image: bytes) -> Template:
@@ -179,7 +193,15 @@ def compare(
             raise KernelfaceError(error.code, f"The {which} picture: {error.detail}") from error
 
     reference = subject("first", first)
-    return reference.face, probes.compare(pipeline, reference, [subject("second", second)])[0]
+    (decision,) = compare_templates(pipeline, reference, [subject("second", second)])
+    return Comparison(
+        match=decision.accepted,
+        distance=decision.candidates[0].distance,
+        threshold=decision.public_threshold,
+        false_match_rate=false_match_rate,
+        first_box=box_of(reference.face),
+        second_box=box_of(decision.face),
+    )
 
 
 class FrameOptions(NamedTuple):
@@ -188,11 +210,18 @@ class FrameOptions(NamedTuple):
     start: str | None = None  # when a recording began, as the user wrote it. None for a live source
 
 
-class VisitOutcome(NamedTuple):
+class TrackedFrames(NamedTuple):
+    """The visits after some frames, with what remains to be recorded."""
+
     snapshot: Snapshot
     visits: list[VisitDecision]
-    reports: dict[str, Sighting]  # for the check-in log, by the visit's id
+    sightings: dict[str, Sighting]  # for the check-in log, by the visit's id
     state: str | None = None
+
+    def answer(self, checkins: Sequence[CheckinOutcome], *, sees_everyone: bool) -> FramesIdentification:
+        """Build the response, given the outcome of each sighting."""
+        by_visit = dict(zip(self.sightings, checkins, strict=True))
+        return FramesIdentification.of(self.snapshot, self.visits, by_visit, self.state, sees_everyone=sees_everyone)
 
 
 def identify_frames(
@@ -200,52 +229,55 @@ def identify_frames(
     gallery: str,
     uploads: Sequence[Callable[[], bytes]],
     times: Sequence[float] | None,
-    allowance: WorkBudget,
+    budget: WorkBudget,
     options: FrameOptions,
     *,
     follow: bool,
-    state: str | None,
-) -> VisitOutcome:
-    """To `follow` is to expect more frames. The client then carries the tracker's memory, so any replica can go on."""
+    sent_state: str | None,
+) -> TrackedFrames:
+    """Track uploaded frames. With `follow`, the client carries the tracker's state, so any replica can continue."""
     snapshot = ready_to_answer(store, gallery)
-    memory = _opened(state, snapshot) if state else TrackerState()
-    times = _times(times, len(uploads), memory.seconds)
+    state = _decode_state(sent_state, snapshot) if sent_state else TrackerState()
+    times = _times(times, len(uploads), state.seconds)
 
     def see(tracker: Tracker) -> None:
         for number, (read, seconds) in enumerate(zip(uploads, times, strict=True), 1):
-            with allowance.picture():
-                allowance.count_faces(tracker.see(to_frame(read, seconds, number)))
+            with budget.picture():
+                budget.count_faces(tracker.see(to_frame(read, seconds, number)))
 
-    outcome = _track(store, snapshot, memory, see, times[0], options, final=not follow)
-    return outcome._replace(state=_sealed(memory, snapshot)) if follow else outcome
+    tracked = _track(store, snapshot, state, see, times[0], options, final=not follow)
+    return tracked._replace(state=_encode_state(state, snapshot)) if follow else tracked
 
 
-def see_frame(store: Store, gallery: str, memory: TrackerState, frame: Frame, options: FrameOptions) -> VisitOutcome:
-    """Identify one frame for a watcher in this process, which keeps the `memory` itself."""
+def see_frame(
+    store: Store, gallery: str, state: TrackerState, frame: Frame, options: FrameOptions
+) -> FramesIdentification:
+    """Track one frame and record its check-ins, for a caller in this process that keeps the tracker's state."""
     snapshot = ready_to_answer(store, gallery)
-    return _track(store, snapshot, memory, lambda tracker: tracker.see(frame), frame.seconds, options, final=False)
+    tracked = _track(store, snapshot, state, lambda tracker: tracker.see(frame), frame.seconds, options, final=False)
+    return tracked.answer(check_in(store, snapshot, list(tracked.sightings.values())), sees_everyone=True)
 
 
 def _track(
     store: Store,
     snapshot: Snapshot,
-    memory: TrackerState,
+    state: TrackerState,
     see: Callable[[Tracker], object],
     first_seconds: float,
     options: FrameOptions,
     *,
     final: bool,
-) -> VisitOutcome:
-    """Have `see` give the new frames to a tracker, decide on the visits, and prepare their check-ins."""
+) -> TrackedFrames:
+    """Call `see` to give the new frames to a tracker, then decide on the visits and prepare their sightings."""
     zone = snapshot.gallery.time_zone
     start = None if options.start is None else seconds_of(parse_time(options.start, "start", zone))
-    earlier_frames, earlier_answer_at = memory.frames, memory.answered_at
-    tracker = Tracker(snapshot.pipeline, memory, options.min_face, photo_check_of(store, snapshot.gallery))
+    earlier_frames, earlier_answer_at = state.frames, state.answered_at
+    tracker = Tracker(snapshot.pipeline, state, options.min_face, photo_check_of(store, snapshot.gallery))
     see(tracker)
     visits = tracker.visits(snapshot.model, snapshot.roster.expired(), final=final)
-    now = memory.answered_at = time.time()
+    now = state.answered_at = time.time()
 
-    reports = {}
+    sightings = {}
     for visit in visits if options.checkin else ():
         is_shown = visit.last_frame > earlier_frames
         # Someone who leaves before the photo check has all its frames is decided only after they have gone.
@@ -256,8 +288,8 @@ def _track(
         else:
             seen_at = max(start + max(visit.first_seen, first_seconds), 0)
         at = timestamp(datetime.fromtimestamp(min(seen_at, now), UTC))
-        reports[visit.id] = replace(Sighting.of(snapshot, visit.decision), at=at, is_news=visit.is_news)
-    return VisitOutcome(snapshot, visits, reports)
+        sightings[visit.id] = replace(Sighting.of(snapshot, visit.decision), at=at, is_news=visit.is_news)
+    return TrackedFrames(snapshot, visits, sightings)
 
 
 def _times(given: Sequence[float] | None, count: int, before: float | None) -> Sequence[float]:
@@ -271,25 +303,25 @@ def _times(given: Sequence[float] | None, count: int, before: float | None) -> S
     return given
 
 
-def _sealed(memory: TrackerState, snapshot: Snapshot) -> str:
-    """Signed, or a client could put a template of its own making in the place of a face."""
-    body = urlsafe_b64encode(_MEMORY.dump_json(memory)).decode()
+def _encode_state(state: TrackerState, snapshot: Snapshot) -> str:
+    """Encode and sign the state, so that a client cannot insert a template of its own."""
+    body = urlsafe_b64encode(_STATE.dump_json(state)).decode()
     return f"{body}.{_signature(body, snapshot)}"
 
 
-def _opened(state: str, snapshot: Snapshot) -> TrackerState:
-    body, _, signature = state.strip().rpartition(".")
+def _decode_state(text: str, snapshot: Snapshot) -> TrackerState:
+    body, _, signature = text.strip().rpartition(".")
     if not hmac.compare_digest(signature.encode(), _signature(body, snapshot).encode()):
         raise KernelfaceError(
-            Code.INVALID_REQUEST, "This gallery did not give that `state`. Send the last one unchanged, or none."
+            Code.INVALID_REQUEST, "That `state` did not come from this gallery. Send the last one unchanged, or none."
         )
     try:
-        memory = _MEMORY.validate_json(urlsafe_b64decode(body))
-    except ValidationError:  # another release's
+        state = _STATE.validate_json(urlsafe_b64decode(body))
+    except ValidationError:  # the state came from another release
         return TrackerState()
-    if abs(time.time() - memory.answered_at) > _STATE_LIFE_SECONDS:
-        memory.tracks = []
-    return memory
+    if abs(time.time() - state.answered_at) > _STATE_LIFE_SECONDS:
+        state.tracks = []
+    return state
 
 
 def _signature(body: str, snapshot: Snapshot) -> str:

@@ -206,7 +206,7 @@ def test_workers_that_see_one_person_at_once_record_them_once(api, ids):
 
 
 def test_a_fit_holds_up_no_probe_and_on_postgres_no_check_in(api, ids, settings_env, monkeypatch):
-    monkeypatch.setattr(recording, "_NOTE_STAY_AFTER_SECONDS", 600)
+    monkeypatch.setattr(recording, "_EXTEND_STAY_SECONDS", 600)  # as if no time passed between sightings
     check_in(api, 1)
     with running_app(max_pending_reads=3) as worker, ThreadPoolExecutor(3) as threads:
         with locked(settings_env) as connection:

@@ -8,7 +8,7 @@ import pytest
 from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 
-from kernelface.server.checkins import log, routes
+from kernelface.server.checkins import log
 from tests.support.api import problem
 from tests.support.checkins import check_in, club, keep
 from tests.support.stores import report, store_of
@@ -18,8 +18,7 @@ PEOPLE = {'=HYPERLINK("x")': "+1", "@s2, é": "007", "s3;-1+1": "#N/A", "<r>s4_x
 
 @pytest.fixture
 def ids(api, monkeypatch):
-    for module in (routes, log):
-        monkeypatch.setattr(module, "ROWS_AT_A_TIME", 3)
+    monkeypatch.setattr(log, "ROWS_AT_A_TIME", 3)
     enrolled = club(api)
     for number, (name, external_id) in enumerate(PEOPLE.items(), 1):
         api.patch(f"/identities/{enrolled[f's{number}']}", json={"name": name, "external_id": external_id})

@@ -8,7 +8,7 @@ import pytest
 
 from kernelface.errors import KernelfaceError
 from kernelface.gallery.export import ExportedCheckin, ExportedIdentity, GallerySettings, open_export
-from kernelface.server.checkins.queries import NewCheckin, insert_checkins, page_of_checkins
+from kernelface.server.checkins.queries import insert_checkins, page_of_checkins
 from kernelface.store import tables
 from kernelface.store.galleries import find_gallery
 from kernelface.store.people import (
@@ -137,7 +137,7 @@ def rows_of(api, gallery):
         return (
             GallerySettings.model_validate(find_gallery(connection, gallery), from_attributes=True),
             sorted(person._replace(id="") for person in people.values()),
-            [row._replace(id=0, identity_id=people[row.identity_id].name) for row in log],
+            [row._asdict() | {"id": 0, "gallery_id": "", "identity_id": people[row.identity_id].name} for row in log],
         )
 
 
@@ -151,8 +151,12 @@ def test_settings_people_without_pictures_and_whole_check_ins_travel(api):
     unseen = IdentityRow(new_id(), "s9", {}, now(), "1019", valid_until="2020-01-01T00:00:00+00:00")
     with changing(api) as change:
         insert_identities(change.connection, change.gallery_id(), [unseen])
-        visits = [NewCheckin(ids["s1"], ago(hours=1), now(), "face", 0.5, "marked"), NewCheckin(unseen.id, ago(days=2))]
-        insert_checkins(change.connection, change.gallery_id(), [*visits, visits[1]._replace(source="hand")])
+        details = {"last_seen_at": now(), "distance_ratio": 0.5, "photo_check": "marked"}
+        visits = [
+            {"identity_id": ids["s1"], "at": ago(hours=1)} | details,
+            {"identity_id": unseen.id, "at": ago(days=2)},
+        ]
+        insert_checkins(change.connection, change.gallery_id(), [*visits, visits[1] | {"source": "hand"}])
         change.configure(time_zone="Asia/Tokyo", checkin_interval_seconds=600, photo_check_threshold=0.25)
     assert imported(api, exported(api), "copy")[1:4] == (3, 2, 3)
     assert rows_of(api, "copy") == rows_of(api, "default")
@@ -209,7 +213,7 @@ def test_an_import_asks_about_erase_dates_that_have_passed(api, keep, names, vis
     ids = enrol_people(api, patterned_people(2, shots=1))
     api.patch("/galleries/default", json={"keep_checkins_days": 30})
     with changing(api) as change:
-        insert_checkins(change.connection, change.gallery_id(), [NewCheckin(ids["s1"], now())])
+        insert_checkins(change.connection, change.gallery_id(), [{"identity_id": ids["s1"], "at": now()}])
     files, asked = contents(exported(api)), []
     manifest = json.loads(files["manifest.json"])
     manifest["identities"][0]["expires_at"] = "2020-01-01T00:00:00Z"
@@ -228,7 +232,7 @@ def test_a_faulty_log_is_refused_whole(api, line, message):
     ids = enrol_people(api, patterned_people(1, shots=1))
     api.patch("/galleries/default", json={"keep_checkins_days": 30})
     with changing(api) as change:
-        insert_checkins(change.connection, change.gallery_id(), [NewCheckin(ids["s1"], now())])
+        insert_checkins(change.connection, change.gallery_id(), [{"identity_id": ids["s1"], "at": now()}])
     with pytest.raises(KernelfaceError, match=message):
         imported(api, zipped(contents(exported(api)) | {"checkins.jsonl": line}), "copy")
     assert [gallery["name"] for gallery in api.get("/galleries").json()["items"]] == ["default"]
