@@ -16,7 +16,7 @@ from .errors import Code, KernelfaceError
 
 # `fold=1` picks the second 23:59:59 of a night on which the clocks go back at midnight.
 _LAST_SECOND = time(23, 59, 59, fold=1)
-# Other systems write "never" as 9999-12-31, whose end in UTC may be past the last year that can be written.
+# Other systems write "never" as 9999-12-31. In UTC, the end of that day may overflow the year 9999.
 _LAST_DAY = date(9999, 12, 30)
 
 caller_time_zone: ContextVar[str] = ContextVar("caller_time_zone", default="")  # the request's Time-Zone header
@@ -25,7 +25,7 @@ caller_time_zone: ContextVar[str] = ContextVar("caller_time_zone", default="")  
 def parse_time(text: str, field: str, time_zone: str, *, end_of_day: bool = False) -> str:
     """Convert a user's text to the stored form. A bare day, or a time without a zone, is read in `time_zone`."""
     try:
-        moment = _moment(text.strip(), _LAST_SECOND if end_of_day else time.min)
+        moment = _parse_day_or_time(text.strip(), _LAST_SECOND if end_of_day else time.min)
         return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(time_zone)).astimezone(UTC).isoformat()
     except (ValueError, OverflowError):
         raise KernelfaceError(
@@ -34,7 +34,7 @@ def parse_time(text: str, field: str, time_zone: str, *, end_of_day: bool = Fals
         ) from None
 
 
-def _moment(text: str, time_of_day: time) -> datetime:
+def _parse_day_or_time(text: str, time_of_day: time) -> datetime:
     try:
         return datetime.combine(min(date.fromisoformat(text), _LAST_DAY), time_of_day)
     except ValueError:
@@ -99,5 +99,5 @@ def _known_zone(name: str) -> str | None:
 
 @cache
 def _time_zones() -> dict[str, str]:
-    # "localtime" is whatever this machine is set to, on which replicas could disagree.
+    # "localtime" means this machine's own zone, which may differ between replicas.
     return {name.casefold(): name for name in available_timezones() - {"localtime"}}

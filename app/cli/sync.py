@@ -1,4 +1,4 @@
-"""`kernelface sync`."""
+"""The `sync` command: send a member list with its new photos, and print the report."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from ..gallery.folders import is_clutter
 from .client import Client, GalleryOption, JsonOption, UrlOption, connect, read_upload
 from .terminal import plain, print_json, say, stderr
 
-_CLOCK_STEP = 2  # seconds, on FAT. A newer file could change again and keep its time
+_MTIME_RESOLUTION = 2  # seconds, on FAT. A file that is newer than this could change again with the same mtime
 
 _MISSING = {"report": "Missing", "lapse": "Missing, lapsed", "erase": "Missing, erased"}
 _HELD_ACTIONS = {"add": "would be added", "lapse": "missing, and would lapse", "erase": "missing, and would be erased"}
@@ -37,27 +37,29 @@ _HINTS = {
     "encoding": "Use --encoding, which the gallery then remembers.",
 }
 _UNUSED_PHOTOS_SHOWN = 20
-_ANY_NUMBER = 2**31 - 1
+_ANY_NUMBER = 2**31 - 1  # sent as `confirm_missing` by --yes
 
 
 class PhotoFolder:
+    """The files in a folder of photos, named as they would be in a zip of the folder."""
+
     def __init__(self, folder: Path) -> None:
         self._root = folder.resolve()
         self._files = dict(self._list_files())
 
     def checksums(self) -> dict[str, str]:
-        """As in Git's index, a file whose size and times are unchanged is not read again."""
+        """Return each file's SIZE-CRC32. A cache spares reading a file whose size and times are unchanged."""
         cache = user_cache_path("kernelface") / "checksums" / sha256(os.fsencode(self._root)).hexdigest()
         cached: dict[str, str] = {}
         with suppress(OSError, ValueError):
             cached = json.loads(cache.read_bytes())
         checksums, cacheable = {}, {}
         for name, path in self._files.items():
-            with suppress(OSError):  # its row then reports that it is not there
-                state = os.stat(path)  # noqa: PTH116 - making a Path of each would double the cost
+            with suppress(OSError):  # the file is then reported as not found
+                state = os.stat(path)  # noqa: PTH116 - making a Path for each file would double the cost
                 key = f"{zlib.crc32(name.encode())} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
                 checksums[name] = cached.get(key) or _checksum(read_upload(Path(path)))
-                if time.time() - state.st_mtime > _CLOCK_STEP:
+                if time.time() - state.st_mtime > _MTIME_RESOLUTION:
                     cacheable[key] = checksums[name]
         if cacheable != cached:
             with suppress(OSError):
@@ -71,7 +73,7 @@ class PhotoFolder:
                 archive.writestr(name, read_upload(Path(self._files[name])))
 
     def _list_files(self) -> Iterator[tuple[str, str]]:
-        """Each name begins with the folder's own, as in a zip of it. No link is followed out of the folder."""
+        """Yield each file's name and path. No link is followed out of the folder."""
         folders = [(str(self._root), self._root.name or "photos")]
         for folder, prefix in folders:
             with os.scandir(folder) as entries:
@@ -112,8 +114,8 @@ def sync(
     date_order: Annotated[
         Literal["dmy", "mdy"] | None, typer.Option(help="Whether 03/04/2031 has its day or its month first.")
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of a CSV file that is not Unicode, such as cp1252.")] = None,
-    worksheet: Annotated[str | None, typer.Option(help="Of a workbook in which several list members.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="For a CSV file that is not Unicode, such as cp1252.")] = None,
+    worksheet: Annotated[str | None, typer.Option(help="The worksheet to read, if several list members.")] = None,
     forget_choices: Annotated[
         bool, typer.Option("--forget-choices", help="Drop the six options above, which the gallery remembers.")
     ] = False,
@@ -165,7 +167,7 @@ def sync(
         raise typer.Exit(1)
 
 
-def _send(client: Client, file: Path, folder: "PhotoFolder | None", options: dict[str, Any]) -> Any:
+def _send(client: Client, file: Path, folder: PhotoFolder | None, options: dict[str, Any]) -> Any:
     """Send the list. If the server asks for photos or for a choice, supply that and send the list again."""
     parts: dict[str, Any] = {"sheet": ("sheet", read_upload(file))}
     if folder:
@@ -196,7 +198,7 @@ def _ask(error: KernelfaceError, options: dict[str, Any]) -> object:
     if parameter == "confirm_missing":
         stderr.print(plain(error.detail), soft_wrap=True)
         stderr.print("--dry-run names them, and --yes goes on without asking.")
-        typer.confirm(f"{options['missing'].capitalize()} all of those?", abort=True, err=True)
+        typer.confirm(f"{options['missing'].capitalize()} all of these members?", abort=True, err=True)
         return problem["missing_count"]
     readings = [
         f"  {reading['encoding']:<10} {', '.join(reading['names'])}  ({reading['label']})"
@@ -217,16 +219,19 @@ def _ask(error: KernelfaceError, options: dict[str, Any]) -> object:
 def _member_lines(report: dict[str, Any]) -> Iterator[str]:
     for person in report["added"]:
         dates = [f"{_DATES[field]} {date}" for field, date in person["dates"].items()]
-        yield ", ".join([f"New: {_who(person)}", *dates, *([] if person["has_photo"] else ["with no photo"])])
+        yield ", ".join(
+            [f"New: {_name_and_number(person)}", *dates, *([] if person["has_photo"] else ["with no photo"])]
+        )
     for person in report["changed"]:
-        yield f"Changed: {_who(person)}: {_changes(person)}"
+        yield f"Changed: {_name_and_number(person)}: {_describe_changes(person)}"
     for person in report["missing"]:
-        yield f"{_MISSING[person['action']]}: {_who(person)}"
+        yield f"{_MISSING[person['action']]}: {_name_and_number(person)}"
     for heading, key in (("Photo", "photo_problems"), ("Left out", "left_out"), ("Skipped", "skipped")):
         for row in report[key]:
-            yield f"{heading}: {_place(row)}: {row['detail']}"
+            yield f"{heading}: {_describe_row(row)}: {row['detail']}"
     for row in report["held"]:
-        yield f"Held: {_place(row)}: {_HELD_ACTIONS.get(row['action']) or _changes(row)}. {row['detail']}"
+        change = _HELD_ACTIONS.get(row["action"]) or _describe_changes(row)
+        yield f"Held: {_describe_row(row)}: {change}. {row['detail']}"
 
 
 def _notes(report: dict[str, Any], *, has_photos: bool) -> Iterator[str]:
@@ -260,16 +265,16 @@ def _summary(report: dict[str, Any], place: str) -> str:
     )
 
 
-def _place(row: dict[str, Any]) -> str:
-    return ", ".join(filter(None, [row["line"] and f"line {row['line']}", _who(row), row.get("photo")]))
+def _describe_row(row: dict[str, Any]) -> str:
+    return ", ".join(filter(None, [row["line"] and f"line {row['line']}", _name_and_number(row), row.get("photo")]))
 
 
-def _who(person: dict[str, Any]) -> str:
+def _name_and_number(person: dict[str, Any]) -> str:
     name, number = person["name"], person["external_id"]
     return f"{name} ({number})" if name and number else name or number or ""
 
 
-def _changes(person: dict[str, Any]) -> str:
+def _describe_changes(person: dict[str, Any]) -> str:
     return "; ".join(
         f"{each['field']} {each['old'] or 'none'} -> {each['new'] or 'none'}" for each in person["changes"]
     )

@@ -26,7 +26,7 @@ SWEEP_SECONDS = 30.0
 
 @contextmanager
 def in_background(name: str, run: Callable[[Event], None]) -> Iterator[None]:
-    """Leaving sets the event that `run` is given, and waits for it to return."""
+    """Call `run` in a thread. On exit, set the event that `run` was given, and wait for the thread."""
     stop = Event()
     thread = Thread(target=run, args=(stop,), name=name, daemon=True)
     thread.start()
@@ -39,7 +39,7 @@ def in_background(name: str, run: Callable[[Event], None]) -> Iterator[None]:
 
 @contextmanager
 def log_failures(message: str, gallery: str | None = None, then: Callable[[], object] = lambda: None) -> Iterator[None]:
-    """An unforeseen error's text may hold a name, so only its type is logged."""
+    """Log and suppress any error, and call `then`. Only the error's type is logged, as its text may hold a name."""
     try:
         yield
     except Exception as error:
@@ -49,18 +49,18 @@ def log_failures(message: str, gallery: str | None = None, then: Callable[[], ob
 
 
 def erase_expired(store: Store, gallery: str) -> None:
-    """Erase everyone who is due, in one refit."""
+    """Erase everyone whose erase date has passed, in one refit."""
     roster = store.reader.current(gallery).roster
     if not roster.expired():
         return
     with store.database.read() as connection:
-        if not _due(connection, roster):
+        if not _expired_ids(connection, roster):
             return
     with store.changing(gallery) as change:
-        erase_people(change, _due(change.connection, change.before.roster), "expire_identity")
+        erase_people(change, _expired_ids(change.connection, change.before.roster), "expire_identity")
 
 
-def _due(connection: Connection, roster: Roster) -> list[str]:
+def _expired_ids(connection: Connection, roster: Roster) -> list[str]:
     labels = np.flatnonzero(roster.expiries <= read_clock(connection).trusted_at)
     return [roster.identity_ids[label] for label in labels.tolist()]
 
@@ -77,7 +77,7 @@ def erasure_held_until(connection: Connection, gallery: GalleryRow) -> datetime 
 
 
 class Sweeper:
-    """A sweep that finds nothing due reads a few rows, takes no gallery's lock, and loads no model."""
+    """Erases expired data. A sweep that finds none reads a few rows, takes no gallery's lock and loads no model."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -109,7 +109,7 @@ class Sweeper:
 
 
 def run_sweeper(store: Store) -> AbstractContextManager[None]:
-    """Sweep now and at intervals, in a thread. Leaving waits for a sweep that is under way."""
+    """Sweep now and at intervals, in a thread. On exit, wait for a sweep that is under way."""
 
     def run(stop: Event) -> None:
         sweeper = Sweeper(store)

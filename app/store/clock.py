@@ -1,4 +1,7 @@
-"""Hold erasure for a while after the clock jumps forward, in case the clock is wrong."""
+"""Hold erasure for a while after the clock jumps forward, in case the clock is wrong.
+
+A store that was not used for a while looks the same as a jump, so the hold is short unless the gap is very long.
+"""
 
 import time
 from typing import NamedTuple
@@ -19,47 +22,35 @@ _SAVE_EVERY_SECONDS = _HOUR
 
 
 class ClockReading(NamedTuple):
-    """All three are POSIX times."""
+    """The clock's time, and how far erasure trusts it, as POSIX times."""
 
     seen_at: float
-    trusted_at: float  # nothing is erased that fell due later. It is `seen_at`, except during a hold
+    trusted_at: float  # only data that was due by then is erased. Equal to `seen_at`, except during a hold
     held_until: float | None = None
 
 
-def last_reading(connection: Connection) -> ClockReading | None:
-    row = connection.execute(select(clock)).first()
-    return ClockReading(*row) if row else None
-
-
-def save_reading(connection: Connection, reading: ClockReading) -> None:
-    connection.execute(clock.delete())
-    connection.execute(clock.insert(), reading._asdict())
-
-
-# Hold erasure for a while after the clock jumps forward, in case the clock is wrong.
-#
-# A store that was not used for a while looks the same as a jump, so the hold is short unless the gap is very long.
-
-
 def read_clock(connection: Connection) -> ClockReading:
-    """Read the clock, and judge it against the last saved reading."""
-    return _next_reading(last_reading(connection), time.time())
+    """Read the clock, and compare it with the last saved reading."""
+    return _next_reading(_saved_reading(connection), time.time())
 
 
 def save_clock(database: Database) -> ClockReading:
     """Read the clock, and save the reading if a hold began or ended, or if the saved reading is old."""
     with database.read() as connection:
-        last = last_reading(connection)
+        last = _saved_reading(connection)
     reading = _next_reading(last, time.time())
-    if (
-        last is None
-        or last.held_until != reading.held_until
-        or abs(reading.seen_at - last.seen_at) > _SAVE_EVERY_SECONDS
-    ):
-        with database.write("/clock") as connection:  # no gallery can have this lock's name
-            reading = read_clock(connection)
-            save_reading(connection, reading)
+    if last and last.held_until == reading.held_until and abs(reading.seen_at - last.seen_at) <= _SAVE_EVERY_SECONDS:
+        return reading
+    with database.write("/clock") as connection:  # no gallery can have this lock's name
+        reading = read_clock(connection)
+        connection.execute(clock.delete())
+        connection.execute(clock.insert(), reading._asdict())
     return reading
+
+
+def _saved_reading(connection: Connection) -> ClockReading | None:
+    row = connection.execute(select(clock)).first()
+    return ClockReading(*row) if row else None
 
 
 def _next_reading(last: ClockReading | None, now: float) -> ClockReading:

@@ -150,12 +150,13 @@ def test_end_dates_that_slip_by_a_row_stop_the_sync(api):
     assert sync(api, sheet([2137, 2136] * 4 + [2136, 2137] * 6)).json()["stopped"]
 
 
-def test_a_column_of_erase_dates_is_not_ignored_unasked_while_members_have_them(api):
-    api.post("/identities", json={"name": "s1", "external_id": "1", "expires_at": "2136-01-05"})
+@pytest.mark.parametrize("field", ["expires_at", "valid_until"])
+def test_an_expires_at_column_is_not_ignored_unasked_while_members_have_dates(api, field):
+    api.post("/identities", json={"name": "s1", "external_id": "1", field: "2136-01-05"})
     sheet = listing("1,s1,2137-01-05", header="external_id,name,expires_at")
     assert problem(sync(api, sheet)) == (422, "invalid_sheet")
     assert sync(api, sheet, column="expires_at=", dry_run=True).json()["unchanged"] == 1
-    assert changes(sync(api, sheet, column="expires_at=expires_at").json()) == {"1": ["expires_at"]}
+    assert changes(sync(api, sheet, column=f"{field}=expires_at").json()) == {"1": [field]}
 
 
 def damaged(rows, rng):

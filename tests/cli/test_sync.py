@@ -7,7 +7,7 @@ from zipfile import ZipFile
 from kernelface.cli import sync
 from tests.support.api import pgm, running_app
 from tests.support.patterns import pattern
-from tests.support.sheets import changes, listing, people
+from tests.support.sheets import changes, listing, numbered, people
 
 
 def test_the_command_sends_only_new_photos_and_none_from_outside(run, settings_env, tmp_path, monkeypatch):
@@ -73,3 +73,11 @@ def test_a_backup_keeps_the_choices_and_the_erased_files(run, settings_env, tmp_
         api.delete("/galleries/default").raise_for_status()
     run("restore", tmp_path / "backup.zip")
     assert "Left out: line 2, s1 (1), photos/1.pgm" in run("sync", sheet, "--photos", folder)
+
+
+def test_yes_does_not_erase_the_end_of_a_list_that_may_be_cut(run, settings_env, tmp_path):
+    (sheet := tmp_path / "members.csv").write_bytes(numbered(20))
+    run("sync", sheet)
+    sheet.write_bytes(numbered(10))
+    assert "0 missing, 0 skipped, 10 held" in run("sync", sheet, "--missing", "erase", "--yes", status=1)
+    assert "(10 erased)" in run("sync", sheet, "--missing", "erase", typed="y\n")

@@ -137,3 +137,14 @@ def test_a_list_does_not_bring_back_a_gallery_that_was_deleted_meanwhile(console
     console.press("Apply")
     expect(console.dialog.get_by_role("alert")).to_have_text("This gallery no longer exists.")
     assert console.gallery not in [gallery["name"] for gallery in console.get("/galleries")["items"]]
+
+
+def test_an_unchosen_column_of_erase_dates_is_asked_about_and_can_be_ignored(console, expect):
+    console.send("POST", "/identities", {"name": "s1", "external_id": "1", "expires_at": "2136-01-05"})
+    console.open("people")
+    console.press("Sync a list")
+    console.choose("Choose list", {"members.csv": b"external_id,name,expires_at\n1,s1,2137-01-05\n"})
+    console.press("Show changes")
+    expect(console.dialog.get_by_role("alert")).to_contain_text("Listed members have dates")
+    console.press("Show changes")
+    expect(console.dialog.get_by_role("status")).to_contain_text("1 unchanged")

@@ -63,10 +63,11 @@ export function columnControls(headings, choices) {
   );
   offerUnusedColumns();
 
-  /** A field that is left as its heading suggests is not sent, so the gallery remembers only real choices. */
+  /** A field is sent only if it differs from what its heading says, so the gallery remembers only real choices. */
   function columnParameters({ name, menus }) {
     const chosen = menus.map(({ value }) => value).filter(Boolean);
-    if (!(name in choices.columns) && chosen.join() === automatic(name)) return [];
+    const followsHeading = chosen.join() === find(name) && chosen.join() === automatic(name);
+    if (!(name in choices.columns) && followsHeading) return [];
     return chosen.length ? chosen.map((heading) => `${name}=${heading}`) : [`${name}=`];
   }
 

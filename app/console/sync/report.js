@@ -1,4 +1,4 @@
-// What a sync would change, or has changed.
+// Show the report of a sync, as a preview or as a result.
 
 import { element } from "../dom.js";
 import { count, number } from "../format.js";

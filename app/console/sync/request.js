@@ -20,7 +20,7 @@ async function readChosen(blob, advice) {
 const readPhoto = (blob) =>
   readChosen(blob, "A photo has changed since you chose the folder. Choose the folder again.");
 
-/** A copy in memory, so that the list that is applied is the list that was previewed. */
+/** Copy the file into memory, so that the list that is applied is the list that was previewed. */
 export const readList = async (file) =>
   new File([await readChosen(file, "The list has changed since you chose it. Choose it again.")], file.name);
 
@@ -31,7 +31,7 @@ export function photoFolder(files) {
     for (const file of files.slice(members.size)) {
       signal.throwIfAborted();
       onProgress(`Reading photos… ${number(members.size)} of ${number(files.length)}.`);
-      const bytes = file.slice(0, MAX_PHOTO_BYTES + 1); // of a video, enough to be refused
+      const bytes = file.slice(0, MAX_PHOTO_BYTES + 1); // enough of an oversized file for the server to refuse it
       const crc = crc32(new Uint8Array(await readPhoto(bytes))) >>> 0;
       members.set(file.webkitRelativePath, { filename: file.webkitRelativePath, bytes, crc });
     }

@@ -212,7 +212,7 @@ def _possibly_cut_off(plan: Plan, last: LastList) -> list[Update]:
 def _missing_tail(plan: Plan, last: LastList) -> list[str]:
     """Return the identity ids of the rows with which the last list ended, and which this list lacks."""
     numbers = plan.members.external_ids
-    row_counts = Counter(plan.matches[number].id for number in numbers if number in plan.matches)
+    row_counts: Counter[str | None] = Counter(plan.matches[number].id for number in numbers if number in plan.matches)
     # With no earlier list, any member without a row could have been at the end.
     order = last.order or sorted(plan.people, key=lambda key: (not row_counts[key], key))
     lost_counts = Counter(order) - row_counts

@@ -23,7 +23,7 @@ from .holds import decide, describe_list
 from .member_list import MemberList, read_member_list
 from .memory import LastList, digests_by_person, find_sync_state, save_sync_state
 from .photos import Folder, PhotoSync, read_photos
-from .plan import Plan, Update, make_plan
+from .plan import Plan, Update, make_plan, reinstated
 from .schemas import (
     RISK_DETAILS,
     ChangedMember,
@@ -130,14 +130,17 @@ def _draft(
 
 
 def _require_erase_date_choice(plan: Plan) -> None:
-    """Refuse to ignore a column of erase dates unasked, since members who have renewed would still be erased."""
+    """Refuse to ignore an `expires_at` column unasked, since members who have renewed would still lapse or be erased."""
     header, choices = plan.members.header, plan.members.choices
     unread = [heading for heading in header.unused_headings() if heading_key(heading) == heading_key("expires_at")]
-    if unread and "expires_at" not in choices.columns and any(each.expires_at for each in plan.matches.values()):
+    if not unread or "expires_at" in choices.columns:
+        return
+    listed = map(reinstated, plan.matches.values())
+    if any(person.expires_at or (person.valid_until and "valid_until" not in header.fields) for person in listed):
         detail = (
-            f'Listed members have erase dates, and the column "{unread[0]}" is not read until you choose it. Choose it '
-            "as expires_at if it holds erase dates, or as valid_until if it holds the ends of memberships. To ignore "
-            "it, choose no column for expires_at."
+            f'Listed members have dates, but the column "{unread[0]}" is not read until you choose it. If it '
+            f'holds erase dates, choose "expires_at={unread[0]}". If it holds the ends of memberships, choose '
+            f'"valid_until={unread[0]}". To ignore it, choose "expires_at=".'
         )
         headings = list(header.line.cells.values())
         raise KernelfaceError(Code.INVALID_SHEET, detail, parameter="column", headings=headings, choices=choices)
