@@ -32,3 +32,15 @@ def test_utc_days_early_erase_dates_and_refused_settings_are_mended(settings_env
         assert client.get("/galleries/default").json()["photo_check_threshold"] == 0.5
     for name, (_, expected) in DATES.items():
         assert (people[name]["valid_until"], people[name]["expires_at"]) == expected
+
+
+def test_an_erase_date_is_never_moved_to_an_earlier_time_that_has_passed(settings_env):
+    with ZipFile(recording_path(3)) as recording:
+        lay_out(recording, settings_env)
+    with closing(Database(Settings())) as database, database.rebuilding() as connection:
+        connection.execute(text("UPDATE galleries SET time_zone = 'Asia/Tokyo'"))
+        update = "UPDATE identities SET valid_until = NULL, expires_at = '2020-01-02T23:59:59+00:00'"
+        connection.execute(text(f"{update} WHERE name = 's1'"))
+    with closing(Database(Settings(), upgrades=True)) as database, database.read() as connection:
+        stored = connection.scalar(text("SELECT expires_at FROM identities WHERE name = 's1'"))
+    assert stored == "2020-01-02T23:59:59+00:00"

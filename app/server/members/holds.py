@@ -58,7 +58,7 @@ def describe_list(plan: Plan, last: LastList) -> LastList:
     held = {update.new.id for update in plan.held}
     erased = {update.new.id for update in plan.applied if update.missing == "erase"}
     ids: dict[str, str | None] = {row.external_id or "": None for row in plan.left_out if row.reason == "erased"}
-    ids |= {update.row.external_id: None for update in plan.held if "no_photo_folder" in update.risks}
+    ids |= {each.row.external_id: None for each in plan.held if {"no_photo_folder", "former_member"} & set(each.risks)}
     ids |= {update.row.external_id: update.new.id for update in plan.applied if update.old is None}
     ids |= {number: person.id for number, person in plan.matches.items() if person.id not in erased}
 

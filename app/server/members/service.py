@@ -130,7 +130,7 @@ def _draft(
 
 
 def _require_erase_date_choice(plan: Plan) -> None:
-    """Refuse to ignore an `expires_at` column unasked, since members who have renewed would still lapse or be erased."""
+    """Refuse to ignore an `expires_at` column unasked, since members who renewed would still lapse or be erased."""
     header, choices = plan.members.header, plan.members.choices
     unread = [heading for heading in header.unused_headings() if heading_key(heading) == heading_key("expires_at")]
     if not unread or "expires_at" in choices.columns:

@@ -79,6 +79,7 @@ def test_a_newcomer_or_a_renewal_with_an_erased_photo_is_held_and_added_without_
     api.delete(f"/identities/{ids['1011']}")
     sheet = listing(row, "1012,s2,2.pgm,")
     assert risks(sync(api, sheet, photos()).json()) == {"1011": ["former_member"]}
+    assert risks(sync(api, sheet).json()) == {"1011": ["no_photo_folder"]}
     sync(api, sheet, photos(), release="1011")
     assert (sync(api, sheet, photos()).json()["held"], people(api)) == ([], {"1011": 0, "1012": 1})
 
