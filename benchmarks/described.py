@@ -12,7 +12,7 @@ from kernelface.imaging.parallel import in_parallel
 from kernelface.imaging.sample import take_sample
 from kernelface.recognition.calibration import calibrate
 from kernelface.recognition.descriptors import EMBEDDING, FACE, Channel, Samples, kind_of, number_people
-from kernelface.recognition.hybrid import survey, trials_among
+from kernelface.recognition.hybrid import survey_labels, trials_among
 from kernelface.recognition.model import parse_recipe
 from kernelface.recognition.pipeline import Extractor, Pipeline
 from kernelface.recognition.priors import effective_size
@@ -80,7 +80,9 @@ class Described:
         rows, labels, vectors = np.arange(len(self.names)), number_people(self.names), self.vectors(EMBEDDING)
         support = recipe.support({EMBEDDING: kind}, {EMBEDDING: vectors}, rows)
         (term,), size = support.terms, effective_size(np.bincount(labels))
-        held_out = trials_among(rows, labels, term.squared_distances(vectors), survey(term, labels, len(rows) ** 2))
+        held_out = trials_among(
+            rows, labels, term.squared_distances(vectors), survey_labels(term, labels, len(rows) ** 2)
+        )
         threshold = calibrate(held_out, recipe.false_accept_rate, size, kind.prior.among(size))
         return Matcher("exact", COSINE, rows, labels, len(rows), DescriptorSpace(support), held_out, threshold)
 

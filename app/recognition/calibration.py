@@ -1,4 +1,10 @@
-"""Choose the threshold from held-out trials, leaving out mislabelled pictures and duplicate people."""
+"""Choose the threshold for a false match rate, and find the label errors that would distort it.
+
+Training distances are near zero and say nothing about impostors. So the evidence is held-out trials: in a genuine
+("member") trial one image is left out, and in an impostor ("stranger") trial the whole person is.
+
+`python -m benchmarks.priors` fits the constants of `calibrate`.
+"""
 
 from dataclasses import dataclass, fields
 from math import exp, inf, log
@@ -10,50 +16,49 @@ from ..arrays import Floats, Ints
 from .descriptors import CLEAR, DescriptorKind
 from .priors import Prior, effective_size, tail_position
 
-NOBODY = -1
+NOBODY = -1  # in place of a label
 
-# With fewer people than this, held-out strangers cannot stand without a prior.
-ENOUGH_PEOPLE = 8
+ENOUGH_PEOPLE = 8  # with fewer, impostor trials alone are too little evidence for a threshold
+MOST_COMPARED = 1_000  # images of one person that are compared pairwise, which bounds the quadratic cost
 
-# Lie below the quantile that is read. They come in pairs, and with fewer than five of those it jumps with each one.
+# People below the quantile that is read. False matches come in pairs, and a quantile of under five pairs is unstable.
 _ANCHOR_PEOPLE = 10
-_TAIL_PEOPLE = 2  # in the tail sample show it as well as the prior does
-_USUAL_TAIL, _CAUTION = 0.1, 4  # where there is no prior: about that of the Fisher outputs, and a margin of them
-_FLOOR = 1e-3  # rounding leaves a repeat of an enrolled image this far from itself
+_TAIL_PEOPLE = 2  # the weight of the prior's tail length, as a number of people
+# Without a prior: a tail length like that of the Fisher outputs, and a safety margin in tail lengths.
+_DEFAULT_TAIL, _MARGIN_TAILS = 0.1, 4
+_MIN_DISTANCE = 1e-3  # rounding can leave a repeat of an enrolled image this far from itself
 
-# Two people are taken for one only so far out in the tail that real strangers are this share of the calibration's.
-_DUPLICATE_SHARE = 0.05
-# One face is nearer to itself than this share of the distance between two. The prior alone would call everyone the
-# same where pictures have much in common, such as their background.
-_SAME_OF_APART = 0.8
-# A picture that is unlike its own person shows another member if only this share of strangers come as near to one.
-_BY_CHANCE = 0.05
-_TYPICAL_ROWS, _TYPICAL_COLUMNS = 200, 10_000
-
-MOST_COMPARED = 1_000  # of one person's pictures, with each other
+# Two people count as duplicates only at a false match rate of this fraction of the anchor's.
+_DUPLICATE_FRACTION = 0.05
+# A duplicate must also be nearer than this fraction of the typical impostor distance. The prior alone would find
+# duplicates everywhere if the images have much in common, such as their background.
+_DUPLICATE_DISTANCE_RATIO = 0.8
+# An image unlike its own person is taken to show another member if it matches them at this false match rate.
+_MISLABELLED_RATE = 0.05
+_TYPICAL_ROWS, _TYPICAL_COLUMNS = 200, 10_000  # the sample of distances whose median is the typical one
 
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """Held-out images, as gallery rows, each with its own label and the nearest person's."""
+    """The results of matching n held-out images. Every field has the shape (n,)."""
 
-    rows: Ints
-    labels: Ints
-    nearest: Ints
+    rows: Ints  # in the gallery
+    labels: Ints  # the true person
+    nearest: Ints  # the nearest person
     distances: Floats
-    screened: Floats  # to the same person, as a screen measures it
+    screened: Floats  # the distance to the nearest person that `Threshold.screen` applies to
 
     @classmethod
     def of(cls, rows: Ints, labels: Ints, squared: Floats, column_labels: Ints) -> "Trials":
-        """From the (len(rows), n) squared distances to columns that are images or people."""
+        """Pick the nearest column of (n, n_columns) squared distances. A column is an image or a person."""
         columns = squared.argmin(axis=1)
         distances = np.sqrt(np.maximum(squared[np.arange(len(rows)), columns], 0), dtype=np.float64)
         return cls(rows, labels, column_labels[columns], distances, distances)
 
     @classmethod
     def joined(cls, parts: list["Trials"]) -> "Trials":
-        whole, real = np.zeros(0, np.intp), np.zeros(0)
-        parts = [cls(whole, whole, whole, real, real), *parts]
+        ints, floats = np.zeros(0, np.intp), np.zeros(0)
+        parts = [cls(ints, ints, ints, floats, floats), *parts]
         return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
 
     def __len__(self) -> int:
@@ -64,19 +69,19 @@ class Trials:
 
     @property
     def pairs(self) -> Ints:
-        """One number for the two people of each trial, whichever way round."""
+        """A key for each trial's unordered pair of people."""
         low, high = np.minimum(self.labels, self.nearest), np.maximum(self.labels, self.nearest)
         return low.astype(np.int64) << 32 | high
 
     @property
     def person_weights(self) -> Floats:
-        """Each person counts once, however many pictures they have."""
+        """Weights under which each person counts once, however many images they have."""
         return 1 / np.bincount(self.labels)[self.labels]
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """Where the pictures contradict their names, with descriptor distances."""
+    """Likely label errors, with distances between descriptors."""
 
     mislabelled: Trials  # unlike their person's other pictures; `nearest` is whom they show, or NOBODY
     duplicates: Trials  # showing the same face as a picture of `nearest`
@@ -84,6 +89,8 @@ class Findings:
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
+    """A model's genuine and impostor trials."""
+
     members: Trials  # the image was left out, and its person's other images were not
     strangers: Trials  # its whole person was left out
     size: float  # the effective size of the gallery that each stranger was matched with
@@ -91,28 +98,17 @@ class HeldOut:
 
     @property
     def true_strangers(self) -> Trials:
-        """Someone who is enrolled under a second name is no stranger when the first is left out."""
+        """The impostor trials, without people who are also enrolled under a second name."""
         strangers, duplicates = self.strangers, self.findings.duplicates
         return strangers[~np.isin(strangers.pairs, duplicates.pairs) & ~np.isin(strangers.rows, duplicates.rows)]
-
-
-# Choose the distance beyond which a face is a stranger's.
-#
-# 1. Training distances are near zero and say nothing about strangers, so the evidence is each person held out in
-#    turn, and each person counts once.
-# 2. A few people show no 1% quantile. It is read where enough of them lie below, and extended along the exponential
-#    tail that the minimum of many distances has.
-# 3. If a prior is stricter, the result is shrunk to it. It decides for one person, and fades as people are added.
-#
-# `python -m benchmarks.priors` fits the constants.
 
 
 @dataclass(frozen=True)
 class Threshold:
     distance: float
-    rests_on: str
-    lowest_rate: float  # that the evidence can show; a lower one is extrapolated
-    tail: float  # the usual one of such distances, by which a similarity is scaled
+    rests_on: str  # the evidence, in words
+    lowest_rate: float  # the lowest false match rate that the evidence supports; a lower one is extrapolated
+    tail: float  # the tail length of impostor distances, which scales a similarity
     screen: float = inf  # a probe whose descriptor is farther than this from the nearest person's gets no name
 
     def admits(self, trials: Trials) -> NDArray[np.bool_]:
@@ -122,29 +118,36 @@ class Threshold:
 def calibrate(
     held_out: HeldOut, rate: float, size: float, prior: Prior | None, tail_people: int = _TAIL_PEOPLE
 ) -> Threshold:
-    """The threshold for a gallery of this effective `size`, for which `prior` is scaled."""
+    """Choose the threshold at which `rate` of impostors match someone in a gallery of this effective `size`.
+
+    1. A small gallery has too few people to estimate a 1% quantile. So read the impostor distances at an anchor
+       quantile that has enough people below it, counting each person once.
+    2. Extrapolate to `rate` along the exponential tail that the minimum of many distances has.
+    3. If `prior`, which is already scaled to `size`, is stricter, shrink the estimate towards it. The prior decides
+       alone for one person, and fades as people are added.
+    """
     strangers = held_out.true_strangers
     people = len(np.unique(strangers.labels))
     lowest_rate = prior.lowest_rate if prior else 0.5
-    usual_tail = prior.tail if prior else _USUAL_TAIL
+    usual_tail = prior.tail if prior else _DEFAULT_TAIL
     if not people:
         basis = "the descriptor's prior, as there are no held-out strangers"
-        return Threshold(prior.at(rate) if prior else _FLOOR, basis, lowest_rate, usual_tail)
+        return Threshold(prior.at(rate) if prior else _MIN_DISTANCE, basis, lowest_rate, usual_tail)
 
-    anchor = max(anchor_rate(people), rate)
+    anchor = max(_anchor_rate(people), rate)
     at_anchor, median = _quantiles(strangers, [anchor, 0.5])
     tail = usual_tail
-    # Only those between the anchor and the median show the tail: the far half is spread by poor pictures.
+    # Estimate the tail between the anchor and the median only, because poor images spread the far half.
     if tail_sample := people * (0.5 - anchor):
         seen_tail = (median - at_anchor) / (tail_position(0.5) - tail_position(anchor))
         tail += (seen_tail - tail) * tail_sample / (tail_sample + tail_people)
-    # A stranger meets the whole gallery, and a held-out person met only the rest.
+    # A real impostor is compared with the whole gallery, but a held-out person only with the rest of it.
     wanted = tail_position(rate) + log(held_out.size / size)
     estimate = at_anchor + tail * (wanted - tail_position(anchor))
 
-    # Where there is no prior, a stricter threshold stands in for one. The evidence is in pairs of people.
+    # Without a prior, a safety margin takes its place. Evidence is weighed in pairs of people.
     shrinkage, prior_people = (
-        (log(prior.at(rate)) - estimate, prior.people) if prior else (-_CAUTION * tail, ENOUGH_PEOPLE)
+        (log(prior.at(rate)) - estimate, prior.people) if prior else (-_MARGIN_TAILS * tail, ENOUGH_PEOPLE)
     )
     distance = exp(estimate + min(shrinkage, 0) * prior_people**2 / (prior_people**2 + people * (people - 1)))
 
@@ -153,30 +156,32 @@ def calibrate(
         evidence += ", and the descriptor's prior"
     if left_out := len(np.unique(held_out.findings.duplicates.pairs)):
         evidence += f", without {left_out} of the look-alike pairs, which seem to share a face"
-    return Threshold(max(distance, _FLOOR), evidence, min(1 / people, lowest_rate), usual_tail)
+    return Threshold(max(distance, _MIN_DISTANCE), evidence, min(1 / people, lowest_rate), usual_tail)
 
 
-def anchor_rate(people: int) -> float:
+def _anchor_rate(people: int) -> float:
     return min(_ANCHOR_PEOPLE / people, 0.5)
 
 
 def _quantiles(trials: Trials, shares: list[float]) -> list[float]:
-    """Of the log distances."""
+    """Return quantiles of the log distances, counting each person once."""
     trials = trials[trials.distances.argsort()]
     weights = trials.person_weights
     below = (np.cumsum(weights) - weights / 2) / weights.sum()
-    return np.interp(shares, below, np.log(np.maximum(trials.distances, _FLOOR))).tolist()
+    return np.interp(shares, below, np.log(np.maximum(trials.distances, _MIN_DISTANCE))).tolist()
 
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
-    others: Trials  # each image's nearest other person
-    own: Floats  # and the distance to its own person's nearest other image; NaN where that is no evidence
-    typical: float  # between different people
+    """For n images, the nearest image of another person and of the same person."""
+
+    others: Trials  # the nearest other person
+    own: Floats  # (n,) distances to the same person; NaN if there is no image to compare with
+    typical: float  # the median impostor distance
 
     @classmethod
     def of(cls, rows: Ints, labels: Ints, squared: Floats, column_labels: Ints) -> "Neighbours":
-        """From the squared distances to images or people, in which an image is infinitely far from itself."""
+        """Summarise (n, n_columns) squared distances, in which each image must be infinitely far from itself."""
         same = labels[:, None] == column_labels
         own = np.sqrt(np.maximum(squared.min(axis=1, where=same, initial=np.inf), 0))
         others = np.where(same, np.inf, squared)
@@ -191,27 +196,29 @@ class Neighbours:
         return cls(Trials.joined([part.others for part in parts]), np.concatenate([p.own for p in parts]), typical)
 
 
-def examine(neighbours: Neighbours, prior: Prior, counts: Ints) -> Findings:
-    """`counts` has the number of images of each label."""
+def find_label_errors(neighbours: Neighbours, prior: Prior, counts: Ints) -> Findings:
+    """Find mislabelled images and duplicate people. `counts` gives each label's number of images."""
     others, own = neighbours.others, neighbours.own
-    rate = _DUPLICATE_SHARE * anchor_rate(int(np.count_nonzero(counts)))
-    # Where most of the names are one person's, what is typical between them is no distance between people.
+    rate = _DUPLICATE_FRACTION * _anchor_rate(int(np.count_nonzero(counts)))
+    # If most names belong to one face, the typical distance is a genuine one, so the prior gives a floor.
     typical = max(neighbours.typical, prior.apart) if prior.decisive else neighbours.typical
-    same_face = min(prior.at(rate, effective_size(counts)), _SAME_OF_APART * typical)
+    same_face = min(prior.at(rate, effective_size(counts)), _DUPLICATE_DISTANCE_RATIO * typical)
 
-    shows_other = others.distances < np.minimum(prior.at(_BY_CHANCE, effective_size(counts)), _SAME_OF_APART * own)
-    misfiled = _odder_side(others, own, shows_other & (own > prior.radius))
-    return Findings(others[misfiled], others[others.distances < same_face])
+    shows_other = others.distances < np.minimum(
+        prior.at(_MISLABELLED_RATE, effective_size(counts)), _DUPLICATE_DISTANCE_RATIO * own
+    )
+    mislabelled = _likelier_culprits(others, own, shows_other & (own > prior.radius))
+    return Findings(others[mislabelled], others[others.distances < same_face])
 
 
-def trusted(rows: Ints, labels: Ints, findings: Findings) -> NDArray[np.bool_]:
-    """Which rows a model should learn from: not those that show another member, unless a person has no others."""
+def trusted_mask(rows: Ints, labels: Ints, findings: Findings) -> NDArray[np.bool_]:
+    """Mask the rows to train on. An image that shows another member is left out, unless its person has no others."""
     kept = ~np.isin(rows, findings.mislabelled.rows[findings.mislabelled.nearest != NOBODY])
     return kept | (np.bincount(labels, kept)[labels] == 0)
 
 
-def _odder_side(others: Trials, own: Floats, suspects: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """A misfiled picture and its rightly filed twin point at each other. The one less like its own person is wrong."""
+def _likelier_culprits(others: Trials, own: Floats, suspects: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """A mislabelled image and the image that it matches are both suspects. Blame the one less like its own person."""
     pairs, kept = others.pairs, suspects.copy()
     for pair in np.unique(pairs[suspects]):
         between = np.flatnonzero(suspects & (pairs == pair))
@@ -220,65 +227,69 @@ def _odder_side(others: Trials, own: Floats, suspects: NDArray[np.bool_]) -> NDA
 
 
 def outlier_mask(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
-    """Which of the pictures offered for one person show someone else. A poor picture is no evidence either way.
+    """Mask the (n, n_features) images offered for one person that show someone else. A poor image is never an outlier.
 
-    The person is whoever the enrolled pictures show or, without any, whoever most of the offered ones do.
+    The person is whoever the `enrolled` images show or, if there are none, whoever most offered images show.
     """
     if len(offered) > MOST_COMPARED:
-        return _misfits_among_many(kind, offered, enrolled)
+        return _outlier_mask_by_sample(kind, offered, enrolled)
     clear, known = kind.clarity(offered) >= CLEAR, enrolled[kind.clarity(enrolled) >= CLEAR]
     pictures = np.concatenate([offered[clear], known])
     count = len(pictures) - len(known)
     alike = kind.distances(offered[clear], pictures) <= kind.prior.apart_from(max(len(pictures) - 1, 1))
+    clusters = connected_components(alike[:, :count])
     if len(known):
-        person = _linked(alike[:, :count], alike[:, count:].sum(axis=1) > 0)
+        same_person = np.isin(clusters, clusters[alike[:, count:].any(axis=1)])
     else:
-        groups, unseen = [np.zeros(count, bool)] * 2, np.ones(count, bool)
-        while unseen.any():
-            groups.append(_linked(alike, np.arange(count) == unseen.argmax()))
-            unseen &= ~groups[-1]
-        *_, second, largest = sorted(groups, key=np.count_nonzero)
-        person = largest & (2 * largest.sum() >= count and largest.sum() > second.sum())
-    strange = clear.copy()
-    strange[clear] = ~person
-    return strange
+        sizes = np.bincount(clusters, minlength=2)
+        second, largest = np.sort(sizes)[-2:]
+        same_person = (clusters == sizes.argmax()) & (2 * largest >= count and largest > second)
+    outliers = clear.copy()
+    outliers[clear] = ~same_person
+    return outliers
 
 
 def clear_outlier_mask(
-    kind: DescriptorKind, offered: Floats, enrolled: Floats, strange: NDArray[np.bool_]
+    kind: DescriptorKind, offered: Floats, enrolled: Floats, outliers: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
-    """Which of the `strange` pictures lie too far off to be a hard picture of the person.
+    """Mask the `outliers` that are too far away to be difficult images of the right person.
 
-    That goes by the mean distance, which unlike the least does not shrink as a person gains pictures.
+    The test uses the mean distance because, unlike the minimum, it does not shrink as a person gains images.
     """
-    if not (kind.prior.decisive and strange.any()):
+    if not (kind.prior.decisive and outliers.any()):
         return np.zeros(len(offered), bool)
-    person = np.concatenate([enrolled, offered[~strange]])
+    person = np.concatenate([enrolled, offered[~outliers]])
     person = person[kind.clarity(person) >= CLEAR][:MOST_COMPARED]
-    distances = kind.distances(offered[strange], person if len(person) else offered[strange][:MOST_COMPARED])
-    # Where the pictures agree on nobody, each is measured against those of the other faces.
+    distances = kind.distances(offered[outliers], person if len(person) else offered[outliers][:MOST_COMPARED])
+    # If the images agree on no person, compare each one with the images of the other faces.
     counted = np.ones_like(distances, bool) if len(person) else distances > kind.prior.radius
-    # One tail length past `apart` lie over 9 in 10 of other people's clear pictures, even from one studio.
+    # Over 90% of impostor distances between clear images exceed this limit, even within one studio.
     limit = kind.prior.apart * exp(kind.prior.tail)
-    clear = strange.copy()
-    clear[strange] = distances.sum(axis=1, where=counted) > limit * counted.sum(axis=1)
+    clear = outliers.copy()
+    clear[outliers] = distances.sum(axis=1, where=counted) > limit * counted.sum(axis=1)
     return clear
 
 
-def _misfits_among_many(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
-    """A sample says who the person is, which keeps the work linear."""
+def _outlier_mask_by_sample(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
+    """Establish the person from a sample of the images, which keeps the work linear."""
     parts = -(-len(offered) // MOST_COMPARED)
     sample = offered[::parts]
-    strange = outlier_mask(kind, sample, enrolled)
-    known = np.concatenate([enrolled, sample[~strange]])
-    if strange.any() and (kind.clarity(known) < CLEAR).all():
+    outliers = outlier_mask(kind, sample, enrolled)
+    known = np.concatenate([enrolled, sample[~outliers]])
+    if outliers.any() and (kind.clarity(known) < CLEAR).all():
         return kind.clarity(offered) >= CLEAR
     return np.concatenate([outlier_mask(kind, part, known) for part in np.array_split(offered, parts)])
 
 
-def _linked(alike: NDArray[np.bool_], reached: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    latest = reached
-    while latest.any():
-        latest = alike[latest].any(axis=0) & ~reached
-        reached = reached | latest
-    return reached
+def connected_components(adjacent: NDArray[np.bool_]) -> Ints:
+    """Label each node of a symmetric (n, n) adjacency matrix with the lowest index in its component.
+
+    Importing SciPy's version would add 20 MB to every worker, and 0.13 s to its first enrolment.
+    """
+    components = np.full(len(adjacent), -1)
+    for start in range(len(adjacent)):
+        frontier = np.array([start])
+        while len(frontier := frontier[components[frontier] < 0]):
+            components[frontier] = start
+            frontier = np.flatnonzero(adjacent[frontier].any(axis=0))
+    return components

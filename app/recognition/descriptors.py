@@ -11,28 +11,27 @@ from numpy.typing import NDArray
 from ..arrays import Floats, Ints
 from ..imaging.face import Face
 from . import embedding, priors, texture
-from .priors import Cohorts, Input, cohorts_in, rarity_of, record_of
+from .priors import Cohorts, Input, cohorts_in, record_of, z_score_of
 
 Source = Literal["face", "ear"]
 DescriptorName = Literal["pixels", "texture", "neural"]
-
-# Raise it with anything that changes what a network is shown, such as the alignment.
-_NEURAL_VERSION = 2
-# A picture of lower clarity than this is no evidence of showing another person.
-CLEAR = 0.75
-# A face is indistinct if 1 stranger in 1,000 of some cohort comes within this share of the prior's distance. Another
-# photo of the same person is then seldom near enough.
-_INDISTINCT_RATE, _INDISTINCT_RADIUS = 0.001, 0.9
-_ROWS_AT_A_TIME = 2_000
-
-View = tuple[Source, ...]  # what a probe shows
-
+View = tuple[Source, ...]  # the modalities that a probe or a matcher covers
 FACE: View = ("face",)
-RECENT = 20  # images, which say what a gallery is made of
+
+# A face with a lower clarity (from 0 to 1) is too poor to be evidence of a wrong label.
+CLEAR = 0.75
+RECENT = 20  # the latest images, by which a gallery is judged to hold photos or crops
+
+# Raise this with any change to a network's input, such as the alignment. Stored embeddings are then extracted again.
+_NEURAL_VERSION = 2
+# A face is indistinct if, at this false match rate, some cohort's impostors come within this fraction of the prior's
+# distance. Another photo of the same person is then seldom near enough to match.
+_INDISTINCT_RATE, _INDISTINCT_RADIUS = 0.001, 0.9
+_BATCH_ROWS = 2_000  # bounds the memory that cohort cosines take
 
 
 class Channel(NamedTuple):
-    """One thing that a recipe looks at, and how that becomes a vector."""
+    """A modality, and the descriptor that turns it into a vector."""
 
     source: Source
     descriptor: DescriptorName | Literal["mirror", "views"]
@@ -43,37 +42,39 @@ class Channel(NamedTuple):
 
     @property
     def of_probes(self) -> bool:
-        """The others are only computed for enrolled images."""
+        """Whether probes need this channel too, and not only enrolled images."""
         return self not in (MIRROR, ALTERED_VIEWS)
 
     @property
     def lazy(self) -> bool:
-        """Few images need it, so it is computed when a fit asks."""
+        """Whether the channel is extracted only when a fit asks for it, because few images need it."""
         return self == ALTERED_VIEWS
 
 
 EMBEDDING = Channel("face", "neural")
 MIRROR = Channel("face", "mirror")  # the embedding of the mirror image
-ALTERED_VIEWS = Channel("face", "views")  # those of the altered views, end to end
+ALTERED_VIEWS = Channel("face", "views")  # the embeddings of the altered views, concatenated
+
+Vectors = Mapping[Channel, Floats]
 
 
 @dataclass(frozen=True)
 class DescriptorKind:
-    """A channel's vectors as this release computes them.
+    """A channel together with the version of its extractor, and what is known about its distances.
 
-    They are stored under `name`, so that two kinds are never compared. Images that lack it are described again.
+    Vectors are stored under `name`, so vectors of two kinds are never compared.
     """
 
     channel: Channel
     name: str
     prior: priors.Prior
-    # The lengths of a worthless and of a clear face's vector, if the length says that.
+    # The vector norms at clarity 0 and 1, for a network whose norm reflects a face's quality.
     lengths: tuple[float, float] | None = None
     cohorts: Cohorts | None = None
 
     @property
     def stored_as(self) -> str:
-        """NumPy's name for the type of the stored numbers."""
+        """The dtype of stored vectors."""
         return "<f4" if self.unit_length else "u1"
 
     @property
@@ -82,41 +83,41 @@ class DescriptorKind:
         return self.channel.descriptor != "pixels"
 
     def of_photos(self) -> "DescriptorKind":
-        """The same vectors, of faces that were found in photos."""
+        """Return this kind with the prior for faces detected in photos, as opposed to ready-made crops."""
         framed = self.channel == Channel("face", "texture")
         return replace(self, prior=priors.TEXTURE_OF_PHOTOS) if framed else self
 
     def comparable(self, vectors: Floats) -> Floats:
-        """An embedding is stored with its length, and compared without it."""
+        """Normalise embeddings for comparison. They are stored unnormalised, because the norm gives the clarity."""
         if self.channel.descriptor != "neural":
             return vectors
         return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
     def distances(self, first: Floats, second: Floats) -> Floats:
-        """Between each row of one and each of the other: sqrt(2 - 2r), for their correlation r."""
+        """Return the (n_first, n_second) distances sqrt(2 - 2r), where r is the correlation of two rows."""
         if not self.unit_length:
             first, second = (rows - rows.mean(axis=1, keepdims=True) for rows in (first, second))
         lengths = np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
         return np.sqrt(np.maximum(2 - 2 * (first @ second.T) / np.maximum(lengths, 1e-12), 0))
 
     def radii(self, vectors: Floats, rate: float, size: float = 1.0) -> Floats:
-        """For each row, the distance within which `rate` of some group's strangers come to one of `size` rows."""
+        """Return each row's threshold for a false match `rate` in every cohort, in a gallery of effective `size`."""
         radii = np.full(len(vectors), self.prior.at(rate, size))
         if self.cohorts:
-            for start in range(0, len(vectors), _ROWS_AT_A_TIME):
-                part = slice(start, start + _ROWS_AT_A_TIME)
-                squared = self.cohorts.cosines(vectors[part]).squared_radii(rarity_of(rate / size))
+            for start in range(0, len(vectors), _BATCH_ROWS):
+                part = slice(start, start + _BATCH_ROWS)
+                squared = self.cohorts.cosines(vectors[part]).squared_radii(z_score_of(rate / size))
                 radii[part] = np.minimum(radii[part], np.sqrt(squared))
         return radii
 
     def indistinct(self, vectors: Floats) -> NDArray[np.bool_]:
-        """Which faces lie so near to many strangers' that their own person will seldom be named."""
+        """Mask the faces that lie so near to many impostors that their own person will seldom be named."""
         return self.radii(vectors, _INDISTINCT_RATE) < _INDISTINCT_RADIUS * self.prior.at(_INDISTINCT_RATE)
 
     def clarity(self, vectors: Floats) -> Floats:
-        """From 0 to 1 for each row, by its length: the part of a face's quality that a stored vector still tells.
+        """Estimate each face's quality, from 0 to 1, by the norm of its vector.
 
-        A descriptor that cannot tell takes every face for a clear one.
+        The result is always 1 for a descriptor whose norm says nothing about quality.
         """
         if self.lengths is None:
             return np.ones(len(vectors), np.float32)
@@ -124,7 +125,7 @@ class DescriptorKind:
 
 
 def kind_of(channel: Channel, network: str = "") -> DescriptorKind:
-    """`network` is the string by which a gallery names its embedding."""
+    """Return a channel's current kind. `network` identifies the embedding network, as `record_of` expects."""
     prefix = "" if channel.source == "face" else f"{channel.source}-"
     if channel.descriptor == "pixels":
         return DescriptorKind(channel, f"{prefix}pixels", priors.PIXELS)
@@ -141,48 +142,47 @@ def kind_of(channel: Channel, network: str = "") -> DescriptorKind:
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """A vector for each channel, and the faces that they came from, best first. It holds no photo."""
+    """The descriptors of one probe, and the faces that they came from, best first. It holds no photo."""
 
     faces: tuple[Face, ...]  # none for an ear alone
     vectors: Mapping[Channel, Floats]
     blank: frozenset[Source] = frozenset()  # the sources that are blank or noise
-    mirror: Callable[[], Floats] | None = None  # embeds the face's mirror image, which only a close call is worth
+    mirror: Callable[[], Floats] | None = None  # embeds the mirror image; called only near the threshold
 
     @property
     def face(self) -> Face | None:
         return self.faces[0] if self.faces else None
 
     @property
-    def view(self) -> tuple[Source, ...]:
+    def view(self) -> View:
         return tuple(dict.fromkeys(channel.source for channel in self.vectors))
 
     def with_mirror(self) -> "Template":
+        """Average the embedding with that of the mirror image."""
         if self.mirror is None:
             return self
         both = (self.vectors[EMBEDDING] + self.mirror()) / 2
         return replace(self, vectors={**self.vectors, EMBEDDING: both}, mirror=None)
 
-    def showing(self, view: tuple[Source, ...]) -> "Template":
+    def showing(self, view: View) -> "Template":
+        """Keep only these modalities."""
         return replace(self, vectors={channel: own for channel, own in self.vectors.items() if channel.source in view})
-
-
-Vectors = Mapping[Channel, Floats]
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """N images in enrolment order. A large gallery's descriptors are fetched in parts, never all at once."""
+    """A training set, in enrolment order. Descriptors are fetched on demand, so a large gallery's need not all fit."""
 
     labels: Ints  # people, numbered from 0 in order of first appearance
     kinds: Mapping[Channel, DescriptorKind]
-    shown: Mapping[Source, NDArray[np.bool_]]  # which images have each source; all have one that is not listed
+    shown: Mapping[Source, NDArray[np.bool_]]  # a mask of rows for each modality; all rows if it is not listed
     fetch: Callable[[Channel, Ints], Floats]  # the float32 descriptors of some rows
 
     @classmethod
     def of(
         cls, people: Sequence[Hashable] | Ints, kinds: Mapping[Channel, DescriptorKind], vectors: Vectors
     ) -> "Samples":
-        """Samples from arrays in memory. Label i is the i-th distinct entry of `people`."""
+        """Wrap arrays that are in memory. Label i is the i-th distinct entry of `people`."""
         present = {channel: kinds[channel] for channel in vectors}
         return cls(number_people(people), present, {}, lambda channel, rows: vectors[channel][rows])
 
@@ -200,14 +200,14 @@ class Samples:
 
     @property
     def views(self) -> list[View]:
-        """What a probe can be matched on: each source alone, then all together."""
+        """The combinations of modalities that need a matcher: each alone, then all together."""
         sources = dict.fromkeys(channel.source for channel in self.kinds)
         views = dict.fromkeys([*((source,) for source in sources), tuple(sources)])
         return [view for view in views if len(self.rows_of(view))]
 
 
 def mostly_photos(detected: Sequence[bool]) -> bool:
-    """Given, for each of the recent images, whether its face had to be found."""
+    """Return whether at least half of the images were photos in which a face was detected, and not crops."""
     return 2 * sum(detected) >= len(detected) > 0
 
 
@@ -223,7 +223,7 @@ def number_people(people: Sequence[Hashable] | Ints) -> Ints:
 
 
 def rank_within_person(labels: Ints) -> Ints:
-    """For each image, how many images of the same person come before it."""
+    """Return, for each image, how many images of the same person come before it."""
     counts = np.bincount(labels)
     ranks = np.empty(len(labels), np.intp)
     ranks[np.argsort(labels, kind="stable")] = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -231,7 +231,10 @@ def rank_within_person(labels: Ints) -> Ints:
 
 
 def spread_sample(labels: Ints, size: int, per_person: int) -> Ints:
-    """At most `size` positions, in order: people picked at random, and each one's images picked at random."""
+    """Sample at most `size` sorted indices: `per_person` images of each of some people, and more if there is room.
+
+    The sample is random, with a fixed seed.
+    """
     random = np.random.default_rng(0)
     people = number_people(labels)
     shuffled = random.permutation(len(people))

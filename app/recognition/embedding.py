@@ -20,22 +20,21 @@ ALIGNED_SIZE = (112, 112)
 ARCFACE_LANDMARKS = np.array(
     [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
 )
-_LEVELS_AS_THEY_ARE = Input()
+_DEFAULT_INPUT = Input()
 
-VERSION = 1  # raise it with any change here
+VERSION = 1  # raise this with any change to the mirror image or the altered views, whose embeddings are stored
 
+# Altered views are drawn on the aligned face, in its pixels. The eyes lie 18 to either side of (56, 52).
 _SIDE = 112
 _DOWN, _FROM_LEFT = np.mgrid[:_SIDE, :_SIDE].astype(np.float32)
 _ACROSS = _FROM_LEFT - _SIDE / 2  # from the nose
-
-
-_TEMPLES = (abs(_DOWN - 50) < 1.5) & (abs(_ACROSS) < 42)
+_TEMPLES = (abs(_DOWN - 50) < 1.5) & (abs(_ACROSS) < 42)  # the arms and bridge of a pair of glasses
 
 
 class Embedder:
-    """An embedding network, safe to share between threads. It is tried at once, so that a bad file shows now."""
+    """A thread-safe embedding network. It runs once on loading, so that a bad file fails early."""
 
-    def __init__(self, path: Path, detector: YuNetDetector, wants: Input = _LEVELS_AS_THEY_ARE) -> None:
+    def __init__(self, path: Path, detector: YuNetDetector, wants: Input = _DEFAULT_INPUT) -> None:
         from ..networks.runtime import Network, report_load_errors
 
         self.detector, self.wants = detector, wants
@@ -48,7 +47,7 @@ class Embedder:
         self.dimension = output.size
 
     def align(self, face: Face) -> Pixels:
-        """Grey or RGB, at `ALIGNED_SIZE` whatever the network's own size."""
+        """Warp a face onto the ArcFace landmarks. The result is grey or RGB, and always has `ALIGNED_SIZE`."""
         pixels, landmarks = face.surroundings, face.landmarks
         if landmarks is None:
             landmarks = self.detector.locate(pixels, face.box or Box(0, 0, *size_of(pixels)))
@@ -57,7 +56,7 @@ class Embedder:
         return warp(pixels, fit_similarity(landmarks, ARCFACE_LANDMARKS), ALIGNED_SIZE, for_network=True)
 
     def embed(self, faces: Sequence[Pixels]) -> Floats:
-        """Return float32 (n, dimension) rows as the network gives them, since a length may tell a face's clarity."""
+        """Return (n_faces, dimension) float32 embeddings. They are not normalised, since the norm reflects quality."""
         rows = np.empty((len(faces), self.dimension), np.float32)
         for row, face in zip(rows, faces, strict=True):
             row[:] = self._run(lighten(face)).ravel()
@@ -79,26 +78,23 @@ def _tensor(aligned: Pixels, wants: Input) -> Floats:
     return np.ascontiguousarray(planes.transpose(1, 2, 0) if wants.channels_last else planes)[None]
 
 
-# Altered views of an aligned face, which show a model what changes in a picture when the person does not.
-#
-# A change that no view shows gains nothing, so each view draws its strength at random, within what cameras and
-# clothes do. The draws are seeded by the face, so a refit finds the same views. Sizes are in pixels of the 112x112
-# face, whose eyes lie 18 to either side of (56, 52).
-
-
 def mirrored(face: Pixels) -> Pixels:
     return np.ascontiguousarray(face[:, ::-1])
 
 
 def altered_views(face: Pixels) -> list[Pixels]:
-    """One for each entry of `FAMILY_OF_VIEW`. Half are also mirrored."""
+    """Augment an aligned face, with one view for each entry of `FAMILY_OF_VIEW`. About half are also mirrored.
+
+    The views teach a model what can change in a picture of the same person. It learns only the changes that it sees,
+    so each view draws its strength at random from a realistic range. The face seeds the draws, so a refit repeats them.
+    """
     random = np.random.default_rng(zlib.crc32(face.tobytes()))
     colour = face if face.ndim == 3 else np.dstack([face] * 3)
     changes = (change for family in _FAMILIES for change in family)
     return [change(mirrored(colour) if random.random() < 0.5 else colour, random) for change in changes]
 
 
-def _streaked(face: Pixels, length: float, angle: float) -> Pixels:
+def _motion_blurred(face: Pixels, length: float, angle: float) -> Pixels:
     from ..imaging.opencv import cv2
 
     path, steps = np.zeros((21, 21), np.float32), np.linspace(-length / 2, length / 2, 40)
@@ -107,15 +103,15 @@ def _streaked(face: Pixels, length: float, angle: float) -> Pixels:
 
 
 def _walking_past(face: Pixels, random: Generator) -> Pixels:
-    return _streaked(face, random.uniform(9, 18), random.normal(0, 0.1))
+    return _motion_blurred(face, random.uniform(9, 18), random.normal(0, 0.1))
 
 
 def _shaken(face: Pixels, random: Generator) -> Pixels:
-    return _streaked(face, random.uniform(8, 15), random.uniform(0.4, np.pi - 0.4))
+    return _motion_blurred(face, random.uniform(8, 15), random.uniform(0.4, np.pi - 0.4))
 
 
 def _at_resolution(face: Pixels, side: int, random: Generator) -> Pixels:
-    """A small face is also aligned less exactly, and its compression shows."""
+    """Shrink the face to `side` pixels, with the misalignment and JPEG artefacts that a small face has."""
     from ..imaging.opencv import cv2
 
     zoom, (right, down) = random.normal(1, 0.03), random.normal(0, 1, 2)
@@ -147,7 +143,7 @@ def _through_fisheye(face: Pixels, random: Generator) -> Pixels:
 
 
 def _squeezed(face: Pixels, random: Generator) -> Pixels:
-    """As in a stream with the wrong aspect ratio. Alignment then enlarges the whole face."""
+    """Imitate a stream with the wrong aspect ratio, whose faces alignment then enlarges."""
     width = random.uniform(0.5, 0.8)
     zoom = (width + 1) / (width**2 + 1)
     return _resampled(face, _ACROSS / (width * zoom), (_DOWN - 72) / zoom + 72)
@@ -165,13 +161,13 @@ def _in_hat(face: Pixels, random: Generator) -> Pixels:
 
 
 def _in_hood(face: Pixels, random: Generator) -> Pixels:
-    """Or a headscarf, or a helmet with a strap."""
+    """Cover the face's outline, as a hood, a headscarf or a helmet does."""
     outside = (_ACROSS / random.uniform(33, 40)) ** 2 + ((_DOWN - 70) / random.uniform(36, 44)) ** 2 > 1
     return _painted(face, outside | (random.uniform(32, 44) > _DOWN), random.uniform(0, 255, 3) * random.random())
 
 
 def _from_eye(width: float, height: float, power: int) -> Floats:
-    """1 on the rim of a lens, which a higher power makes squarer."""
+    """Return each pixel's distance from the nearer eye, scaled to 1 on a lens's rim. A higher power is squarer."""
     return (((abs(_ACROSS) - 18) / width) ** power + ((_DOWN - 52) / height) ** power) ** (1 / power)
 
 
@@ -191,14 +187,14 @@ def _in_mask(face: Pixels, random: Generator) -> Pixels:
 
 
 def _badly_lit(face: Pixels, random: Generator) -> Pixels:
-    """From one side, with an exposure between very dark and burnt out, and a sensor's noise."""
+    """Light the face from one side, at an exposure from very dark to burnt out, and add sensor noise."""
     angle = random.uniform(0, 2 * np.pi)
     shade = 0.4 + 0.8 / (1 + np.exp((_ACROSS * np.cos(angle) + (_DOWN - 60) * np.sin(angle)) / 14))
     exposure = random.choice([35, 120, 280]) / max(face[40:90, 30:82].mean(), 20)
     return (face * (exposure * shade)[..., None] + random.normal(0, 2, face.shape)).clip(0, 255).astype(np.uint8)
 
 
-# The views of a family hide or bend the same things. The first has what any ordinary picture may show.
+# The views of one family hide or distort the same features. The first family is the variation of ordinary photos.
 _FAMILIES: tuple[tuple[Callable[[Pixels, Generator], Pixels], ...], ...] = (
     (_in_glasses, _badly_lit),
     (_walking_past, _shaken, _far, _very_far),

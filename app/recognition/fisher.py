@@ -1,9 +1,16 @@
-"""Train the `kfda` model: exactly for a small gallery, and on Nyström centres for a large one."""
+"""Train the `kfda` model: exactly for a small gallery, and on Nyström centres for a large one.
 
-from collections.abc import Sequence
+The exact model's Fisher outputs say which enrolled person a face is most like, but among a few people every face is
+like one of them. So its distance also includes the descriptors' own, with a weight that falls as people are added.
+That part also separates one person's images, which the Fisher axes collapse to a single point.
+
+The bounded model fits its axes on a sample of the gallery, from a fixed number of centres, and then projects every
+image. Its cost is linear in the gallery's size, and only the projections stay in memory.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -11,56 +18,48 @@ from numpy.typing import DTypeLike, NDArray
 from ..arrays import Floats, Ints, unit_rows
 from ..subspace.axes import Axes, groups_by_size, person_means
 from ..subspace.kfda import BLOCK, FisherFit, fit_nystrom_fisher, training_outputs
-from .calibration import Findings, HeldOut, Neighbours, Trials, examine, trusted
+from .calibration import Findings, HeldOut, Neighbours, Trials, find_label_errors, trusted_mask
 from .descriptors import Channel, Samples, Vectors, number_people, rank_within_person, spread_sample
 from .priors import Prior, effective_size
-from .spaces import NO_ROWS, AxesSpace, Measures, Space, Support, squared_distances
+from .spaces import AxesSpace, Measures, Space, Support, squared_distances
 
-if TYPE_CHECKING:
-    from .recipes import FisherRecipe
-
-_LARGEST_SHARE = 0.9
-# The prior of the Fisher outputs depends more on geometry than on the data. `python -m benchmarks.priors` fits it.
+# The exact model.
+_MAX_FISHER_SHARE = 0.9  # of the squared distance, approached as people are added
+# The radius and tail of the Fisher outputs' prior, which depend more on geometry than on the data.
+# `python -m benchmarks.priors` fits them.
 AXIS_RADIUS, AXIS_TAIL = 0.48, 0.091
-_TRIALS_AT_A_TIME = 64
+_BATCH_TRIALS = 64  # few enough that a batch needs the points of only a few people
 
-CENTRES = 1_500
-SAMPLE = 16_000
-_SAMPLE_PER_PERSON = 8  # or more, when there are too few people to fill the sample
-_FOLDS = 8
-_ENOUGH_STRANGERS = 100
-_TRIALS_PER_FOLD = 2_000
-_CHUNK = 2_000
+# The bounded model. The sample's float32 kernel values with the centres take 96 MB.
+_MAX_CENTRES, _SAMPLE_IMAGES = 1_500, 16_000
+_SAMPLE_IMAGES_PER_PERSON = 8  # or more, when there are too few people to fill the sample
+_FOLDS = 8  # each holds out one person in 8, and costs a fit
+_ENOUGH_IMPOSTORS = 100  # people, which shows a 1% rate. Later folds are skipped
+_MAX_TRIALS_PER_FOLD = 2_000  # bounds the matrix of distances to the sample
+_BATCH_IMAGES = 2_000  # whose descriptors are projected at once
 # The axes are refitted once the gallery has grown by this factor, which keeps the total cost linear.
 _REFIT_GROWTH = 1.25
-# The axes have no prior. Strangers hardly ever come within this share of their own median distance.
-_SAME_OF_MEDIAN = 0.5
-
-
-# Train the exact model of the Fisher recipes.
-#
-# Fisher outputs say which of the enrolled people a face is most like, but with few people every face is like
-# one of them. So the model's space also keeps the descriptor itself, with a share that falls as people are
-# added. That part also tells a person's images apart, which the Fisher axes collapse to one point.
+# These axes have no prior. An impostor hardly ever comes within this fraction of the median impostor distance.
+_DUPLICATE_RATIO = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Solver:
-    """What lets the next fit add images in O(N^2). It stays in memory, and is never stored."""
+    """The state from which the next fit adds an image in O(n_images^2). It is kept in memory only."""
 
     support: Support
     fit: FisherFit
-    to_people: Floats  # (N, C): from each image to each person's nearest other image
+    to_people: Floats  # (n_images, n_people) squared distances from each image to each person's nearest other image
 
 
 @dataclass(frozen=True, eq=False)
 class FisherSpace(Space):
-    """A squared distance is `share` times that between unit Fisher outputs, plus the rest times the descriptors'."""
+    """The exact model. Its squared distance mixes that of unit Fisher outputs, by `share`, with the descriptors'."""
 
-    coefficients: Floats  # (N, C)
-    people: Ints  # (N,) each image's column of them
+    coefficients: Floats  # (n_images, n_people)
+    people: Ints  # (n_images,) each image's column in `coefficients`
     ridge: float
-    # Its own is the last. One before it has the misfiled images too, for the next fit to find them again.
+    # The last solver is this model's. An earlier one includes the mislabelled images, which the next fit checks again.
     solvers: tuple[Solver, ...] = field(default=(), metadata={"stored": False})
 
     @cached_property
@@ -70,7 +69,7 @@ class FisherSpace(Space):
     @property
     def share(self) -> float:
         people = self.coefficients.shape[1]
-        return _LARGEST_SHARE * (people - 1) / (people + 1)
+        return _MAX_FISHER_SHARE * (people - 1) / (people + 1)
 
     @property
     def dimension(self) -> int:
@@ -94,11 +93,10 @@ class FisherSpace(Space):
         return unit_rows(kernel_rows.astype(np.float32) @ self.coefficients)
 
 
-def fit_fisher(support: Support, labels: Ints, regularisation: float, earlier: Sequence[Space]) -> FisherSpace:
-    """`earlier` only saves time. They are fits of the same recipe, from before the last images were enrolled."""
+def _fit_exact(support: Support, labels: Ints, regularisation: float, earlier: Sequence[Space]) -> FisherSpace:
     ridge = _ridge(regularisation, support)
     solvers = [solver for space in earlier if isinstance(space, FisherSpace) for solver in space.solvers]
-    usable = [solver for solver in solvers if solver.fit.ridge == ridge and solver.support.starts(support)]
+    usable = [solver for solver in solvers if solver.fit.ridge == ridge and solver.support.is_prefix_of(support)]
     known = max(usable, key=lambda solver: len(solver.fit.labels), default=None)
     solver = _solve(support, number_people(labels), ridge, _precision(ridge, support), known)
     coefficients = solver.fit.coefficients.astype(np.float32, copy=False)
@@ -108,12 +106,15 @@ def fit_fisher(support: Support, labels: Ints, regularisation: float, earlier: S
 def train_fisher(
     support: Support, labels: Ints, regularisation: float, earlier: Sequence[Space]
 ) -> tuple[FisherSpace, HeldOut]:
-    """Fit, and fit again without any picture that shows another member."""
-    space = fit_fisher(support, labels, regularisation, earlier)
+    """Fit the exact model, and fit it again without any image that shows another member.
+
+    `earlier` holds the same recipe's fits of a prefix of these images, and only saves time.
+    """
+    space = _fit_exact(support, labels, regularisation, earlier)
     findings = _findings(space, labels)
-    if not (kept := trusted(support.rows, labels, findings)).all():
+    if not (kept := trusted_mask(support.rows, labels, findings)).all():
         labels = labels[kept]
-        cleaned = fit_fisher(support.part(np.flatnonzero(kept)), labels, regularisation, earlier)
+        cleaned = _fit_exact(support.subset(np.flatnonzero(kept)), labels, regularisation, earlier)
         space = replace(cleaned, solvers=space.solvers + cleaned.solvers)
         findings = replace(_findings(space, labels), mislabelled=findings.mislabelled)
     return space, _hold_out(space, labels, findings)
@@ -122,21 +123,21 @@ def train_fisher(
 def _findings(space: FisherSpace, labels: Ints) -> Findings:
     label_of = labels[np.unique(space.people, return_index=True)[1]]
     neighbours = Neighbours.of(space.support.rows, labels, space.solvers[-1].to_people, label_of)
-    return examine(neighbours, space.support.prior, np.bincount(labels))
+    return find_label_errors(neighbours, space.support.prior, np.bincount(labels))
 
 
 def _ridge(regularisation: float, support: Support) -> float:
     if support.kernels[0].name != "sigmoid":
         return regularisation
     # The sigmoid kernel has negative eigenvalues, which the ridge must outweigh.
-    gram, _ = support.compare(support.own())
+    gram, _ = support.compare(support.vectors())
     return regularisation - min(0.0, float(np.linalg.eigvalsh(gram)[0]))
 
 
 def _precision(ridge: float, support: Support) -> DTypeLike:
     """Float32 is twice as fast, and within these bounds moves a point by about 1e-4 at most."""
     well_conditioned = ridge >= 1e-3 and all(k.name == "gaussian" and k.scale <= 4 for k in support.kernels)
-    return np.result_type(*support.own().values()) if well_conditioned else np.float64
+    return np.result_type(*support.vectors().values()) if well_conditioned else np.float64
 
 
 def _solve(support: Support, labels: Ints, ridge: float, precision: DTypeLike, earlier: Solver | None) -> Solver:
@@ -147,7 +148,7 @@ def _solve(support: Support, labels: Ints, ridge: float, precision: DTypeLike, e
         to_people[: len(fit.labels), : earlier.to_people.shape[1]] = earlier.to_people
     for start in range(len(fit.labels), len(labels), BLOCK):
         stop = min(start + BLOCK, len(labels))
-        kernel_rows, by_descriptor = support.compare(support.own(slice(start, stop)), stop)
+        kernel_rows, by_descriptor = support.compare(support.vectors(slice(start, stop)), stop)
         fit = fit.extended(kernel_rows.astype(precision, copy=False), labels[start:stop])
 
         np.fill_diagonal(by_descriptor[:, start:], np.inf)
@@ -160,6 +161,7 @@ def _solve(support: Support, labels: Ints, ridge: float, precision: DTypeLike, e
 
 
 def _hold_out(space: FisherSpace, labels: Ints, findings: Findings) -> HeldOut:
+    """Run leave-one-image-out and leave-one-person-out trials, in closed form and without refitting."""
     solver, points, share, rows = space.solvers[-1], space.points, space.share, space.support.rows
     own = solver.fit.labels
     counts = np.bincount(own)
@@ -177,16 +179,16 @@ def _hold_out(space: FisherSpace, labels: Ints, findings: Findings) -> HeldOut:
             rough[np.arange(len(tried)), own[tried]] = np.inf
         nearest = rough.argmin(axis=1)
         cosines = np.empty(len(tried))
-        order = nearest.argsort(kind="stable")  # so that each batch needs only a few people's points
-        for start in range(0, len(order), _TRIALS_AT_A_TIME):
-            probes = order[start : start + _TRIALS_AT_A_TIME]
+        order = nearest.argsort(kind="stable")  # groups the trials by their nearest person
+        for start in range(0, len(order), _BATCH_TRIALS):
+            probes = order[start : start + _BATCH_TRIALS]
             columns = np.flatnonzero((nearest[probes[0]] <= own) & (own <= nearest[probes[-1]]))
-            theirs = points[columns]
-            dots = outputs[probes] @ theirs.T
+            candidates = points[columns]
+            dots = outputs[probes] @ candidates.T
             if as_strangers:
-                # Without the stranger's axis, what a point had on it moves to where the stranger's images land.
+                # Without the impostor's axis, a point's weight on that axis moves to where the impostor's images land.
                 # That is exact for a person with one image, and matters when the ridge is large.
-                lost = theirs[:, own[tried[probes]]].T
+                lost = candidates[:, own[tried[probes]]].T
                 moved = lost * lengths[probes, None]
                 dots = (dots + moved) / np.sqrt(np.maximum(1 - lost**2 + moved * (2 * dots + moved), 1e-6))
             counted = (own[columns] == nearest[probes, None]) & (columns != tried[probes, None])
@@ -202,41 +204,44 @@ def _hold_out(space: FisherSpace, labels: Ints, findings: Findings) -> HeldOut:
     return HeldOut(members, strangers, effective_size(counts) * (1 - 1 / len(counts)), findings)
 
 
-# Train the bounded model, which the Fisher recipes use past their exact limit.
-#
-# The axes are fitted on a sample of the gallery and built from a fixed number of Nyström centres. Every image is
-# then projected on them, so the cost is linear in the gallery, and only the projections stay in memory.
-
-
 @dataclass(frozen=True, eq=False)
 class NystromSpace(AxesSpace):
-    """Points are scaled to unit length."""
+    """The bounded model. Its points have unit length."""
 
-    fitted_rows: int  # later ones were projected without a refit
+    fitted_rows: int  # how many rows the axes were fitted for; later rows were projected without a refit
 
     def measure(self, probes: Vectors) -> Measures:
-        squared = squared_distances(_place(self.support, self.axes, probes), self.points, self.squares)
+        squared = squared_distances(_unit_points(self.support, self.axes, probes), self.points, self.squares)
         return Measures(squared, squared)
 
 
 class NystromFit:
-    """The kernel values of a sample of the gallery's rows, from which axes are fitted for any part of it."""
+    """Fits the bounded model. The sample's kernel values are computed once, and reused by every held-out fold."""
 
-    def __init__(self, recipe: "FisherRecipe", samples: Samples, channels: list[Channel], rows: Ints) -> None:
-        self._recipe, self._samples, self._rows = recipe, samples, rows
-        self._sample = rows[spread_sample(samples.labels[rows], SAMPLE, _SAMPLE_PER_PERSON)]
+    def __init__(
+        self,
+        samples: Samples,
+        channels: list[Channel],
+        rows: Ints,
+        support_of: Callable[[Vectors, Ints], Support],
+        max_centres: int,
+        regularisation: float,
+        dimension: int,
+    ) -> None:
+        self._samples, self._rows, self._regularisation, self._dimension = samples, rows, regularisation, dimension
+        self._sample = rows[spread_sample(samples.labels[rows], _SAMPLE_IMAGES, _SAMPLE_IMAGES_PER_PERSON)]
         self._labels = samples.labels[self._sample]
         vectors = samples.vectors(channels, self._sample)
 
-        self._groups = groups = _centre_groups(number_people(self._labels), min(CENTRES, recipe.exact_limit))
+        self._groups = groups = _centre_groups(number_people(self._labels), min(_MAX_CENTRES, max_centres))
         used = groups >= 0
         centres = {channel: person_means(part[used], groups[used]) for channel, part in vectors.items()}
-        self._support = support = recipe.support(samples.kinds, centres, NO_ROWS)
-        self._gram, _ = support.compare(support.own())
+        self._support = support = support_of(centres, np.zeros(0, np.intp))  # a centre is not a gallery row
+        self._gram, _ = support.compare(support.vectors())
         self._kernel_rows = np.empty((len(self._sample), len(self._gram)), np.float32)
-        for start in range(0, len(self._sample), _CHUNK):
-            chunk = {channel: part[start : start + _CHUNK] for channel, part in vectors.items()}
-            self._kernel_rows[start : start + _CHUNK], _ = support.compare(chunk)
+        for start in range(0, len(self._sample), _BATCH_IMAGES):
+            chunk = {channel: part[start : start + _BATCH_IMAGES] for channel, part in vectors.items()}
+            self._kernel_rows[start : start + _BATCH_IMAGES], _ = support.compare(chunk)
 
     def space(self) -> NystromSpace:
         axes, sample_points = self._fit(np.ones(len(self._sample), bool))
@@ -258,7 +263,7 @@ class NystromFit:
             _, points = self._fit(kept)
             for held, trials in ((spare, members), (absent, strangers)):
                 tried = np.flatnonzero(held)
-                if len(tried := tried[:: 1 + len(tried) // _TRIALS_PER_FOLD]):
+                if len(tried := tried[:: 1 + len(tried) // _MAX_TRIALS_PER_FOLD]):
                     seen = (
                         self._sample[tried],
                         labels[tried],
@@ -267,29 +272,29 @@ class NystromFit:
                     )
                     trials.append(Trials.of(*seen))
                     neighbours.append(Neighbours.of(*seen))
-            if len(np.unique(labels[people % _FOLDS <= fold])) >= _ENOUGH_STRANGERS:
+            if len(np.unique(labels[people % _FOLDS <= fold])) >= _ENOUGH_IMPOSTORS:
                 break
         tried_strangers = Trials.joined(strangers)
-        same_face = Prior(max(_SAME_OF_MEDIAN * float(np.median(tried_strangers.distances)), 1e-6), 0.0, np.inf)
-        findings = examine(Neighbours.joined(neighbours), same_face, np.bincount(labels))
+        same_face = Prior(max(_DUPLICATE_RATIO * float(np.median(tried_strangers.distances)), 1e-6), 0.0, np.inf)
+        findings = find_label_errors(Neighbours.joined(neighbours), same_face, np.bincount(labels))
         return HeldOut(Trials.joined(members), tried_strangers, effective_size(np.bincount(labels[kept])), findings)
 
     def _fit(self, kept: NDArray[np.bool_]) -> tuple[Axes, Floats]:
-        """Axes that owe nothing to the images left out, and the whole sample's points on them."""
+        """Fit axes on the `kept` images and on centres made only of them. Also returns the whole sample's points."""
         columns = np.setdiff1d(np.arange(len(self._gram)), self._groups[~kept])
         features = self._kernel_rows[:, columns]
         axes = fit_nystrom_fisher(
             features[kept],
             number_people(self._labels[kept]),
             self._gram[np.ix_(columns, columns)],
-            self._recipe.regularisation * kept.sum() / len(columns),
-            self._recipe.dimension,
+            self._regularisation * kept.sum() / len(columns),
+            self._dimension,
         )
         return axes, unit_rows(axes.project(features))
 
 
 def extended_space(space: Space, samples: Samples, rows: Ints, dimension: int) -> NystromSpace | None:
-    """Project the last of `rows`, which were enrolled since. None for an exact model, or if the axes no longer suit."""
+    """Project the newly enrolled `rows`. Returns None for an exact model, or if the axes are due a refit."""
     if not isinstance(space, NystromSpace):
         return None
     labels = samples.labels[rows]
@@ -303,15 +308,15 @@ def extended_space(space: Space, samples: Samples, rows: Ints, dimension: int) -
 
 
 def _is_spare(people: Ints) -> NDArray[np.bool_]:
-    """Images that go into no centre, so that they can be held out as members. Never a person's first."""
+    """Mask the images that join no centre, and so can be genuine trials. A person's first image is never spare."""
     ranks = rank_within_person(people)
     return (ranks > 0) & ((ranks + people) % _FOLDS == 0)
 
 
 def _centre_groups(people: Ints, count: int) -> Ints:
-    """For each image, the centre that it is averaged into, or -1.
+    """Return, for each image, the centre that it is averaged into, or -1.
 
-    A mean of a person's images lies much nearer to the discriminant axes than any one of them.
+    A mean of a person's images lies much nearer to the discriminant axes than a single image does.
     """
     ranks = rank_within_person(people)
     each = -(-count // (people.max() + 1))
@@ -322,11 +327,11 @@ def _centre_groups(people: Ints, count: int) -> Ints:
 
 def _project(support: Support, axes: Axes, samples: Samples, rows: Ints) -> Floats:
     points = np.empty((len(rows), axes.dimension), np.float32)
-    for start in range(0, len(rows), _CHUNK):
-        vectors = samples.vectors(support.channels, rows[start : start + _CHUNK])
-        points[start : start + _CHUNK] = _place(support, axes, vectors)
+    for start in range(0, len(rows), _BATCH_IMAGES):
+        vectors = samples.vectors(support.channels, rows[start : start + _BATCH_IMAGES])
+        points[start : start + _BATCH_IMAGES] = _unit_points(support, axes, vectors)
     return points
 
 
-def _place(support: Support, axes: Axes, vectors: Vectors) -> Floats:
+def _unit_points(support: Support, axes: Axes, vectors: Vectors) -> Floats:
     return unit_rows(axes.project(support.compare(vectors)[0]))

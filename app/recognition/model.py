@@ -25,7 +25,7 @@ from .paper_recipes import FullSpaceKfdaRecipe, IndividualKldaRecipe, KldaRecipe
 from .recipes import HybridRecipe, KfdaRecipe, NeuralRecipe, Recipe
 from .spaces import AxesSpace, DescriptorSpace, Matcher, Support, Term
 
-_Listed = (
+_RecipeUnion = (
     HybridRecipe
     | KfdaRecipe
     | NeuralRecipe
@@ -37,16 +37,17 @@ _Listed = (
     | FullSpaceKfdaRecipe
 )
 
-AnyRecipe = Annotated[_Listed, Field(discriminator="recipe")]
+AnyRecipe = Annotated[_RecipeUnion, Field(discriminator="recipe")]
 RECIPES: dict[str, type[Recipe]] = {
-    get_args(recipe.model_fields["recipe"].annotation)[0]: recipe for recipe in get_args(_Listed)
+    get_args(recipe.model_fields["recipe"].annotation)[0]: recipe for recipe in get_args(_RecipeUnion)
 }
 _PARSER: TypeAdapter[Recipe] = TypeAdapter(AnyRecipe)
 
-VERSION = 7
-_HEADER = struct.Struct("<4sII")
-_LENGTH = struct.Struct("<I")  # of the archive
-_BLOCK = 2**14  # zeros fill the last, so that successive models mostly have the same length
+# Raise this when a stored class or one of its fields changes, even in name. Older models are then fitted again.
+VERSION = 8
+_HEADER = struct.Struct("<4sII")  # magic, version, CRC-32 of the rest
+_LENGTH = struct.Struct("<I")  # the archive's, in bytes
+_BLOCK_BYTES = 2**14  # padding to this size gives successive models the same length, so SQLite overwrites in place
 _MAGIC = b"KFMD"
 _loading = Lock()  # NumPy parses headers with `ast`, which fails now and then in two threads of an early Python 3.11
 _SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, FusedSpace, NystromSpace)
@@ -59,6 +60,7 @@ def parse_recipe(fields: dict[str, Any]) -> Recipe:
 
 
 def recipe_named(name: str, parameters: Mapping[str, Any]) -> Recipe:
+    """Build a recipe from a user's input, with a readable error for each kind of mistake."""
     if name not in RECIPES:
         raise KernelfaceError(Code.INVALID_REQUEST, f"There is no recipe {name}. Choose from {', '.join(RECIPES)}.")
     if unknown := [key for key in parameters if key not in RECIPES[name].model_fields]:
@@ -72,18 +74,20 @@ def recipe_named(name: str, parameters: Mapping[str, Any]) -> Recipe:
 
 
 def default_recipe(*, has_networks: bool) -> Recipe:
-    """What a new gallery gets."""
+    """Return the recipe for a new gallery."""
     return HybridRecipe(recipe="hybrid") if has_networks else KfdaRecipe(recipe="kfda")
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A gallery's matchers: one for faces and, if it has ears, one for ears and one for both."""
+
     matchers: Mapping[View, Matcher]
     fit_seconds: float
 
 
 def train(recipe: Recipe, samples: Samples, earlier: Model | None = None) -> Model:
-    """`earlier` only saves time. It is the same recipe's model of the first of these same samples."""
+    """Fit a model. `earlier` is the same recipe's model of a prefix of the samples, and only saves time."""
     recipe.check_size(len(samples.labels))
     started = time.perf_counter()
     known = earlier.matchers if earlier else {}
@@ -98,7 +102,7 @@ def train(recipe: Recipe, samples: Samples, earlier: Model | None = None) -> Mod
 
 
 def extend(recipe: Recipe, model: Model, samples: Samples) -> Model | None:
-    """The model for the same samples with more at the end, or None if that takes a new fit."""
+    """Add the samples that were appended since `model` was fitted. Returns None if that needs a new fit."""
     if list(model.matchers) != samples.views:
         return None
     matchers = {}
@@ -111,15 +115,9 @@ def extend(recipe: Recipe, model: Model, samples: Samples) -> Model | None:
 
 
 def extend_or_train(recipe: Recipe, samples: Samples, earlier: Model | None) -> tuple[Model, bool]:
-    """The model for these samples, and whether it took a new fit. `earlier` is the model of the first of them."""
+    """Extend `earlier` if possible, and otherwise train. Also returns whether a new fit was needed."""
     extended = earlier and extend(recipe, earlier, samples)
     return (extended, False) if extended else (train(recipe, samples, earlier), True)
-
-
-# The stored form of a model: a format version, a CRC-32, and an .npz archive that holds no pickles.
-#
-# A model is a tree of the dataclasses listed here, written as JSON that names its arrays. It refers to gallery
-# rows by one bit each, and copies neither their descriptors nor their labels.
 
 
 class DamagedModelError(Exception):
@@ -127,17 +125,22 @@ class DamagedModelError(Exception):
 
 
 def dump_model(model: Model) -> bytes:
+    """Serialise a model as a header and an .npz archive, without pickles.
+
+    The model's tree of dataclasses becomes JSON, which names each class and array. Gallery rows are stored as one
+    bit each, and their descriptors and labels are not copied.
+    """
     arrays: dict[str, Any] = {}
     description = json.dumps([model.fit_seconds, _pack(tuple(model.matchers.items()), arrays)])
     buffer = BytesIO()
     np.savez(buffer, description=np.array(description), **arrays)
     archive = buffer.getbuffer()
-    body = b"".join([_LENGTH.pack(len(archive)), archive, bytes(-len(archive) % _BLOCK)])
+    body = b"".join([_LENGTH.pack(len(archive)), archive, bytes(-len(archive) % _BLOCK_BYTES)])
     return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)) + body
 
 
 def load_model(data: bytes, samples: Samples) -> Model:
-    """`samples` must start with the images that the model was fitted on."""
+    """Load a model. `samples` must start with the images that the model was fitted on."""
     body = memoryview(data)[_HEADER.size :]
     if data[: _HEADER.size] != _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)):
         raise DamagedModelError
@@ -174,19 +177,19 @@ def _unpack(value: Any, arrays: Mapping[str, Any], samples: Samples) -> Any:
         return value
     if "array" in value:
         return arrays[value["array"]]
-    made = _TYPES[value.pop("type")]
+    cls = _TYPES[value.pop("type")]
     parts = {name: _unpack(part, arrays, samples) for name, part in value.items()}
-    if made in (Matcher, Term):
+    if cls in (Matcher, Term):
         parts["rows"] = np.flatnonzero(np.unpackbits(parts["rows"]))
         if parts["rows"].max(initial=0) >= len(samples.labels):
             raise DamagedModelError
-    if made in (Matcher, EmbeddingSpace):
-        parts["labels"] = samples.labels[parts["rows"] if made is Matcher else parts["support"].rows]
-    if made is Term:
+    if cls in (Matcher, EmbeddingSpace):
+        parts["labels"] = samples.labels[parts["rows"] if cls is Matcher else parts["support"].rows]
+    if cls is Term:
         kinds = {kind.name: kind for kind in samples.kinds.values()}
         if parts["kind"] not in kinds:
             raise DamagedModelError
         parts["kind"] = kinds[parts["kind"]]
         if len(parts["rows"]):
             parts["vectors"] = samples.fetch(parts["kind"].channel, parts["rows"]).astype(parts["vectors"], copy=False)
-    return made(**parts)
+    return cls(**parts)

@@ -14,16 +14,18 @@ from ..subspace.full_space import ScatterSpace, fit_full_space
 from ..subspace.klda import fit_klda
 from ..subspace.kpca import fit_kpca
 from ..subspace.lda import fit_lda
-from .calibration import ENOUGH_PEOPLE, Findings, HeldOut, Neighbours, Trials, calibrate, examine
+from .calibration import ENOUGH_PEOPLE, Findings, HeldOut, Neighbours, Trials, calibrate, find_label_errors
 from .descriptors import Samples, View, number_people, rank_within_person
 from .priors import effective_size
 from .recipes import EIGEN_IMAGE_LIMIT, REGULARISATIONS, Components, Grid, KernelChoice, Recipe, Regularisation
 from .spaces import AxesSpace, DescriptorSpace, Matcher, Space, Support, squared_distances
 
-_MEMBER_FOLDS = 5
+_MEMBER_FOLDS = 5  # for genuine trials. Each fold costs an eigenproblem
 
 
 class EigenRecipe(Recipe):
+    """Projects faces on the axes that a subclass fits, and matches the nearest neighbour."""
+
     image_limit: ClassVar[int] = EIGEN_IMAGE_LIMIT
     tuning_limit: ClassVar[int] = 300
 
@@ -31,14 +33,14 @@ class EigenRecipe(Recipe):
 
     @abstractmethod
     def axes(self, gram: Floats, labels: Ints) -> Axes:
-        """The method, for labels from 0 to C - 1. It gives no axes where it is undefined."""
+        """Fit axes to an (n, n) Gram matrix, with labels numbered from 0. There are none if the method is undefined."""
 
     def prepared(self, support: Support) -> Support:
-        """Whatever the method does to the training vectors before the kernel sees them."""
+        """Transform the training vectors before the kernel is applied."""
         return support
 
     def kernel_rows(self, support: Support, gram: Floats, kept: Ints) -> Floats:
-        """Every image's kernel values with the `kept` ones, as a fit of those alone sees them."""
+        """Return the (n, n_kept) kernel values that a fit on the `kept` images alone would compute."""
         return gram[:, kept]
 
     def grid(self, images: int, people: int) -> Grid:
@@ -57,12 +59,12 @@ class EigenRecipe(Recipe):
 
         points, held_out = axes.project(folds.gram), folds.held_out(by_descriptor.findings)
         if min(len(np.unique(held_out.true_strangers.labels)), axes.dimension + 1) >= ENOUGH_PEOPLE:
-            # Held-out people vouch only for probes like the gallery's. One that is farther from it than nearly
-            # all of them, as under very different light, can land anywhere on the axes.
+            # Held-out trials cover only probes like the gallery's images. A probe that is farther away than 99% of
+            # the impostors, as under very different light, can land anywhere on the axes, so it is screened out.
             screen = max(float(np.quantile(by_descriptor.strangers.distances, 0.99)), radius.distance)
             threshold = replace(calibrate(held_out, self.false_accept_rate, size, None), screen=screen)
         else:
-            # On so few axes, as a few people span, strangers land on top of members. The descriptor has to reject.
+            # A few people span so few axes that impostors land on members. Only the descriptors can reject them.
             span = float(np.sqrt(squared_distances(points, points).max()))
             basis = f"a screen on the descriptors, as the axes are too few to reject by; it rests on {radius.rests_on}"
             threshold = replace(radius, distance=span, rests_on=basis, screen=radius.distance)
@@ -83,7 +85,7 @@ class _Folds:
         self.labels = samples.labels[self.rows]
         self.plain = recipe.support(samples.kinds, samples.vectors(samples.channels_of(view), self.rows), self.rows)
         self.support = recipe.prepared(self.plain)
-        self.gram, self.squared = self.support.compare(self.support.own())
+        self.gram, self.squared = self.support.compare(self.support.vectors())
 
     def members(self) -> Trials:
         """Hold out each image once, unless it is its person's only one."""
@@ -94,12 +96,13 @@ class _Folds:
 
     def held_out(self, findings: Findings) -> HeldOut:
         people = number_people(self.labels)
-        folds = 10 if len(people) <= 300 else 4
+        folds = 10 if len(people) <= 300 else 4  # a fit's cost is cubic in the number of images
         strangers = Trials.joined([self._refitted(people % folds == fold) for fold in range(folds)])
         size = effective_size(np.bincount(people)) * (1 - 1 / min(folds, people.max() + 1))
         return HeldOut(self.members(), strangers, size, findings)
 
     def by_descriptor(self) -> HeldOut:
+        """Run the trials on plain descriptors, which need no fit."""
         rows, labels, counts = self.rows, self.labels, np.bincount(self.labels)
         squared = np.where(np.eye(len(rows), dtype=bool), np.inf, self.squared)
         neighbours = Neighbours.of(rows, labels, squared, labels)
@@ -107,7 +110,7 @@ class _Folds:
             Trials.of(rows, labels, squared, labels)[counts[labels] > 1],
             neighbours.others[neighbours.others.distances < np.inf],
             effective_size(counts) * (1 - 1 / np.count_nonzero(counts)),
-            examine(neighbours, self.support.prior, counts),
+            find_label_errors(neighbours, self.support.prior, counts),
         )
 
     def _refitted(self, held: NDArray[np.bool_]) -> Trials:
@@ -206,7 +209,7 @@ class IndividualKldaRecipe(_DiscriminantRecipe):
 
     def kernel_rows(self, support: Support, gram: Floats, kept: Ints) -> Floats:
         """The common face depends on the images that are kept."""
-        return self.prepared(support.part(kept)).compare(support.own())[0]
+        return self.prepared(support.subset(kept)).compare(support.vectors())[0]
 
 
 class FullSpaceKfdaRecipe(EigenRecipe):

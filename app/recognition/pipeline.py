@@ -42,11 +42,13 @@ from .spaces import Decision, Refusal
 from .texture import describe_texture
 
 _PROBES_AT_A_TIME = 32  # their distances to the largest gallery take 32 MB
-_CLOSE_CALL = 0.04  # of the threshold. The mirror image seldom moves a distance by more
+# A probe this near to the threshold, as a fraction of it, is matched again with its mirror image averaged in.
+# The mirror image seldom moves a distance by more.
+_CLOSE_CALL = 0.04
 
 
 class BestDetector:
-    """YuNet's file may arrive at any time, so each search looks for it until it is there."""
+    """Detects with YuNet once its file is present, which may happen at any time, and with the cascade until then."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders, self._cascade = folders, CascadeDetector()
@@ -84,7 +86,7 @@ class BestDetector:
 
 
 class Extractor:
-    """A network loads on first need, and is looked for until it is there."""
+    """Finds and loads the networks on first use, and extracts descriptors. All galleries share one extractor."""
 
     def __init__(self, settings: Settings) -> None:
         self._folders, self._own_network = settings.weights_folders, settings.embedding_model
@@ -99,15 +101,15 @@ class Extractor:
     @property
     def missing_network(self) -> str | None:
         """Which file is missing, if any, and what to do about it."""
-        return error.detail if (error := self._why_lacking()) else None
+        return error.detail if (error := self._missing_network_error()) else None
 
     def preferred_network(self) -> str:
-        """The one that a gallery takes when it is given a recipe."""
+        """Return the network that a gallery adopts when it is given a recipe."""
         self._require_networks()
         return network_in(self._embedding_files()[0])
 
     def uncalibrated(self, network: str) -> str | None:
-        """What to say of a network whose record was never measured."""
+        """Return advice if the network has not been calibrated, and otherwise None."""
         return how_to_calibrate(self._own_network) if network and not record_of(network).calibrated else None
 
     def align(self, network: str, faces: Sequence[Face]) -> list[Pixels]:
@@ -120,7 +122,7 @@ class Extractor:
         subjects: Sequence[Face | Ear],
         aligned: Sequence[Pixels] = (),
     ) -> dict[Channel, Floats]:
-        """A row for each subject, in each channel. `aligned` saves aligning them again."""
+        """Extract (n_subjects, n_features) descriptors for each channel. Pass `aligned` faces to reuse them."""
         found = {}
         for channel in channels:
             if channel.from_network:
@@ -162,11 +164,11 @@ class Extractor:
         )
 
     def _require_networks(self) -> YuNetDetector:
-        if error := self._why_lacking():
+        if error := self._missing_network_error():
             raise KernelfaceError(error.code, f"The recipe needs the face networks. {error.detail}")
         return cast(YuNetDetector, self.detector.yunet)
 
-    def _why_lacking(self) -> KernelfaceError | None:
+    def _missing_network_error(self) -> KernelfaceError | None:
         if self._own_network and not is_readable(self._own_network):
             return KernelfaceError(
                 Code.WEIGHTS_MISSING,
@@ -177,20 +179,22 @@ class Extractor:
         return explain_missing(SFACE if self.detector.yunet else YUNET, self._folders)
 
     def _embedding_files(self) -> list[Path]:
-        """The preferred one first."""
+        """List the available embedding networks, with the preferred one first."""
         found = [self._own_network, *(locate(weights, self._folders) for weights in (SFACE, SFACE_FLOAT))]
         return [path for path in found if path]
 
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
+    """Turns images into templates under one gallery's recipe and network."""
+
     extractor: Extractor
     recipe: Recipe
-    network: str  # as features/records.py names it; empty if the recipe needs none
+    network: str  # as `priors.record_of` expects it; empty if the recipe needs none
 
     @classmethod
     def of(cls, extractor: Extractor, recipe: Recipe | None = None) -> "Pipeline":
-        """With this machine's preferred network, and by default the recipe that a new gallery gets."""
+        """Use this machine's preferred network and, unless a recipe is given, the default recipe."""
         recipe = recipe or default_recipe(has_networks=extractor.has_networks)
         return cls(extractor, recipe, extractor.preferred_network() if recipe.needs_networks else "")
 
@@ -200,7 +204,7 @@ class Pipeline:
 
     @cached_property
     def main_kind(self) -> DescriptorKind:
-        """The one that says whether two faces are one person's."""
+        """The descriptor by which two faces are judged to be one person."""
         return self.kinds[Channel("face", self.recipe.descriptor)]
 
     @property
@@ -209,11 +213,11 @@ class Pipeline:
 
     @property
     def stored_channels(self) -> list[Channel]:
-        """Those that every enrolled image has, as far as it shows their source."""
+        """The channels that are extracted at enrolment."""
         return [channel for channel in self.kinds if not channel.lazy]
 
     def require_networks(self) -> None:
-        """Load what the recipe needs, or say what is missing."""
+        """Load the recipe's networks, or raise an error that says which file is missing."""
         if self.network:
             self.extractor.embedder(self.network)
 
@@ -225,21 +229,21 @@ class Pipeline:
             )
 
     def detect(self, image: Decodable, *, cropped: bool = False) -> list[Face]:
-        """At least one face, the subject first."""
+        """Find the image's faces, with the subject first. Raises if there is none."""
         self.require_networks()
         return find_faces(image, self.extractor.detector, cropped=cropped)
 
     def extract(self, faces: Sequence[Face]) -> list[Template]:
-        """A template for each face. Here each network adds what it knows to the face, whose pixels are let go."""
+        """Make a template for each face. The template's copy of the face gains a quality, and drops its pixels."""
         channels = [channel for channel in self.kinds if channel.source == "face" and channel.of_probes]
         aligned = self.extractor.align(self.network, faces) if MIRROR in self.kinds else []
         rows = self.extractor.describe(channels, self.network, faces, aligned)
         templates = []
         for index, face in enumerate(faces):
             vectors = {channel: rows[channel][index] for channel in channels}
-            known = replace(face, given_crop=None, source=None, quality=self._quality(face, vectors))
+            scored = replace(face, given_crop=None, source=None, quality=self._quality(face, vectors))
             mirror = cache(partial(self.extractor.embed, MIRROR, self.network, aligned[index])) if aligned else None
-            templates.append(Template((known,), vectors, frozenset(["face"] if face.featureless else []), mirror))
+            templates.append(Template((scored,), vectors, frozenset(["face"] if face.featureless else []), mirror))
         return templates
 
     def probes(
@@ -251,24 +255,24 @@ class Pipeline:
         most: int = MAX_FACES,
         check: PhotoCheck | None = None,
     ) -> tuple[list[Template], int]:
-        """A picture's first faces, and how many more it has. An ear goes with the subject alone."""
+        """Return templates for the first `most` faces, and the number left over. An ear goes with the subject alone."""
         faces = [] if image is None else self.detect(image, cropped=cropped)
         if check:
             faces[:most] = map(check.scored, faces[:most])
         if ear is None:
             return self.extract(faces[:most]), len(faces[most:])
         self.require_ears()
-        side = read_ear(ear)
+        ear_image = read_ear(ear)
         face = self.extract(faces[:1])[0] if faces else Template((), {})
-        vectors = {**face.vectors, **self._vectors("ear", side, self.kinds)}
-        return [replace(face, vectors=vectors, blank=face.blank.union(["ear"] if side.featureless else []))], 0
+        vectors = {**face.vectors, **self._vectors("ear", ear_image, self.kinds)}
+        return [replace(face, vectors=vectors, blank=face.blank.union(["ear"] if ear_image.featureless else []))], 0
 
     def probe(self, image: Decodable | None, ear: Decodable | None = None, *, cropped: bool = False) -> Template:
-        """The subject alone."""
+        """Return the template of the image's subject."""
         return self.probes(image, ear, cropped=cropped, most=1)[0][0]
 
     def extract_stored(self, sample: Sample, channels: Collection[Channel] | None = None) -> Vectors:
-        """Enrolment too extracts from the stored pixels, so that a later refit finds the very same vectors."""
+        """Extract descriptors from stored pixels. Enrolment also uses this, so that a refit gets identical vectors."""
         channels = self.stored_channels if channels is None else channels
         vectors, ear = self._vectors("face", sample.restore_face(), channels), sample.restore_ear()
         return vectors if ear is None else {**vectors, **self._vectors("ear", ear, channels)}
@@ -278,7 +282,7 @@ class Pipeline:
         return {channel: rows[0] for channel, rows in self.extractor.describe(wanted, self.network, [subject]).items()}
 
     def _quality(self, face: Face, vectors: Vectors) -> float | None:
-        """The embedding's length tells of a dark or turned face, but not of a blurred one."""
+        """Combine two measures, because the embedding's norm detects a dark or turned face but not a blurred one."""
         kind = self.main_kind
         return min(kind.clarity(vectors[kind.channel][None]).item(), face.sharpness) if kind.lengths else None
 
@@ -295,12 +299,12 @@ def decide(
     if model is None:
         raise _nobody_enrolled()
     decisions: dict[int, Decision] = {}
-    views = [_view(model, probe, only, hidden) for probe in probes]
+    views = [_choose_view(model, probe, only, hidden) for probe in probes]
     for view in set(views):
-        alike = [index for index, own in enumerate(views) if own == view]
+        indices = [index for index, own in enumerate(views) if own == view]
         match = partial(model.matchers[view].match, top_k=top_k, only=only, hidden=hidden)
-        for start in range(0, len(alike), _PROBES_AT_A_TIME):
-            batch = alike[start : start + _PROBES_AT_A_TIME]
+        for start in range(0, len(indices), _PROBES_AT_A_TIME):
+            batch = indices[start : start + _PROBES_AT_A_TIME]
             for index, decision in zip(batch, match(_stacked([probes[index] for index in batch], view)), strict=True):
                 if "face" in view and probes[index].mirror and _is_close_call(decision):
                     (decision,) = match(_stacked([probes[index].with_mirror()], view))
@@ -310,9 +314,9 @@ def decide(
 
 
 def compare(pipeline: Pipeline, reference: Template, probes: Sequence[Template]) -> list[Decision]:
-    """Match probes with one face, as a gallery of that alone would. The descriptor's prior is the threshold."""
+    """Match probes with a gallery of one reference face. The threshold comes from the descriptor's prior."""
     if advice := pipeline.extractor.uncalibrated(pipeline.network):
-        raise KernelfaceError(Code.NETWORK_UNCALIBRATED, f"Two pictures alone show no threshold. {advice}")
+        raise KernelfaceError(Code.NETWORK_UNCALIBRATED, f"Comparing two pictures needs a calibrated network. {advice}")
     kinds = kinds_for(pipeline.kinds, [face.box is not None for face in reference.faces])
     decisions = decide(train(pipeline.recipe, Samples.of([0], kinds, _stacked([reference], FACE))), probes)
     refusal = _refusal(reference, FACE)
@@ -324,12 +328,12 @@ def _is_close_call(decision: Decision) -> bool:
 
 
 def _refusal(probe: Template, view: View) -> Refusal | None:
-    """What bars a name, whoever is enrolled."""
+    """Return any reason to refuse the probe that does not depend on the gallery."""
     return Refusal.BLANK if probe.blank.intersection(view) else None
 
 
-def _view(model: Model, probe: Template, only: int | None, hidden: Collection[int]) -> View:
-    """What the probe shows, unless its face points to someone whom that view does not know."""
+def _choose_view(model: Model, probe: Template, only: int | None, hidden: Collection[int]) -> View:
+    """Choose the matcher for a probe: all its modalities, or the face alone if the likeliest person has no ear."""
     shown = probe.view
     matcher, by_face = model.matchers.get(shown), model.matchers.get(FACE)
     if matcher and matcher.knows_any_but(hidden) and (only is None or only in matcher.labels):

@@ -1,4 +1,12 @@
-"""What is known of a descriptor before any gallery is seen: its prior, its cohorts, and a network's record of both."""
+"""What is known about a descriptor's distances before any gallery is seen.
+
+- A `Prior` models impostor distances. A distance is sqrt(2 - 2r), for the correlation r of two vectors. The false
+  match rate falls exponentially with the log of the distance, and grows with the size of the gallery.
+- `Cohorts` model the impostors of each demographic group, for score normalisation.
+- A `Record` holds both for an embedding network, with its input format. Nothing else depends on a network's scale.
+
+`python -m benchmarks.priors` fits the values here.
+"""
 
 import base64
 from collections.abc import Sequence
@@ -18,25 +26,27 @@ from ..arrays import Floats, Ints, Pixels, unit_rows
 from ..errors import Code, KernelfaceError
 from ..networks.weights import SFACE, SFACE_FLOAT, is_readable, sha256_of
 
-_RADIUS_RATE = 0.01
-# One person's pictures resemble each other, so n of them count as only n to this power unrelated ones.
-_SIZE_EXPONENT = 0.75  # the median of the descriptors
-SEVERAL = 4  # pictures of one person; more tell little more about who is not them
+_RADIUS_RATE = 0.01  # the false match rate that defines a prior's radius
+# One person's pictures are correlated, so n of them attract as many false matches as n to this power unrelated ones.
+_SIZE_EXPONENT = 0.75  # the median over the descriptors
+SEVERAL = 4  # pictures of one person, beyond which more add little evidence
 
-FEWEST_PICTURES = 15  # of a group
-_AXES = 24  # of each covariance. Keeping all would widen the deviations by 3% more
-_POOLED_PICTURES = 30  # the weight of all groups' covariance in each group's
-_POINTS = 129  # the fewest that can have a covariance in 128 dimensions
-# A crowded cohort's tail is heavier than a Gaussian's, since it mixes origins and cameras. So the mean squared distance
-# from a face inside one is cut by a share, its allowance. That goes by the face's mean cosine with the cohort, above
-# the most diverse cohort's own. It peaks near children of 10, and falls for toddlers, whose tail has little room.
-_EXCESS, _ALLOWANCE = (0.06, 0.13, 0.35), (0.0, 0.24, 0.12)
-# Only the far tail needs all of it.
-_RARITY, _SHARE_OF_ALLOWANCE = (2.3, 3.6), (0.25, 1.0)
-_LEAST_SHARE = 0.15  # of the mean squared distance to a cohort. A second photo of one sitting is nearer still
+FEWEST_PICTURES = 15  # the smallest group from which a cohort is fitted
+_COHORT_AXES = 24  # principal axes kept of each covariance. Keeping all would widen the deviations by only 3%
+_POOLED_PICTURES = 30  # each covariance is shrunk towards the pooled one, which weighs as much as this many pictures
+_SYNTHETIC_POINTS = 129  # the fewest that can have a full-rank covariance in 128 dimensions
+# A crowded cohort mixes origins and cameras, so its tail is heavier than a Gaussian's. To allow for that, a face's mean
+# squared distance to the cohort is cut by a fraction. This allowance is interpolated from the face's mean cosine with
+# the cohort, in excess of the most diverse cohort's own. It peaks near children of 10, and falls for toddlers, whose
+# distances are already near zero.
+_EXCESS_COSINE, _ALLOWANCE = (0.06, 0.13, 0.35), (0.0, 0.24, 0.12)
+# The fraction of the allowance that applies at each z-score. Only the far tail needs all of it.
+_Z_SCORE, _ALLOWANCE_FRACTION = (2.3, 3.6), (0.25, 1.0)
+# The smallest squared radius, as a fraction of the mean squared distance. Two photos of one sitting are nearer still.
+_MIN_RADIUS_FRACTION = 0.15
 
-_OWN_REFUSED = 0.005  # half of the promised 1%
-_RUINING_BLUR = 8  # pixels of an aligned face, which leaves no feature
+_FALSE_OUTLIER_RATE = 0.005  # of genuine pairs that lie beyond `apart`: half of the documented 1%
+_DEGRADING_BLUR = 8  # a Gaussian's sigma, in pixels of an aligned face. It leaves no facial feature
 
 Side = Annotated[int, Field(ge=16, le=1024)]
 Positive = Annotated[float, Field(gt=0)]
@@ -50,86 +60,81 @@ LACKS_COHORTS = (
 )
 
 
-# What is known of each descriptor's distances before any gallery is seen. `python -m benchmarks.priors` fits it.
-#
-# A distance is sqrt(2 - 2r), for the correlation r between two vectors. The chance that a stranger comes within a
-# small one falls exponentially with its logarithm, and grows with the number of pictures to come near to.
-
-
 class Prior(NamedTuple):
-    radius: float  # 1 stranger in 100 comes this near to a picture, in the population whose faces are most alike
-    tail: float  # the fall in log distance that makes a stranger e times rarer
-    apart: float  # beyond this, two clear pictures are taken for different people
-    people: float = 8  # a gallery of this many weighs as much as the prior
-    decisive: bool = False  # whether `apart` is right often enough to refuse a picture by
-    lowest_rate: float = 0.01  # of strangers named, at which it has been checked
+    radius: float  # the threshold for a 1% false match rate with one picture, in the most uniform population measured
+    tail: float  # the tail length: the fall in log distance that makes a false match e times rarer
+    apart: float  # beyond this distance, two clear pictures are taken to show different people
+    people: float = 8  # the prior's weight, as the size of a gallery that would weigh as much
+    decisive: bool = False  # whether `apart` is reliable enough to refuse a picture at enrolment
+    lowest_rate: float = 0.01  # the lowest false match rate at which the prior has been checked
 
     def at(self, rate: float, size: float = 1.0) -> float:
-        """The distance within which this share of strangers come."""
+        """Return the threshold for a false match `rate`, in a gallery of this effective `size`."""
         return self.radius * exp(self.tail * (tail_position(rate) - tail_position(_RADIUS_RATE) - log(size)))
 
     def among(self, size: float) -> "Prior":
+        """Scale the prior to a gallery of this effective size."""
         return self._replace(radius=self.at(_RADIUS_RATE, size))
 
     def apart_from(self, pictures: Ints | int) -> Floats:
-        """A person's own picture comes nearer to the nearest of several."""
+        """Return `apart` for the nearest of several pictures, which is nearer than a single picture would be."""
         return self.radius + (self.apart - self.radius) / np.sqrt(np.minimum(pictures, SEVERAL))
 
 
 def tail_position(share: float) -> float:
-    """Where a quantile lies, in tail lengths, in Gumbel's distribution of the minimum of many."""
+    """Return a quantile's position, in tail lengths, in the Gumbel distribution of a minimum."""
     return log(-log1p(-share))
 
 
 def effective_size(counts: Ints | int) -> float:
-    """Of a gallery whose people have these numbers of pictures: how many unrelated pictures would match as often."""
+    """Return how many unrelated pictures would attract as many false matches as people with these picture counts."""
     return float(np.sum(np.power(counts, _SIZE_EXPONENT)))
 
 
 def picture_weights(labels: Ints) -> Floats:
-    """Each picture's part of the effective size."""
+    """Return each picture's contribution to the effective size."""
     return np.power(np.bincount(labels)[labels], _SIZE_EXPONENT - 1)
 
 
 TEXTURE = Prior(0.725, 0.032, 0.953)
-# Framing makes faces more alike than crops are, and a studio's light and backdrop more alike still.
+# Faces framed by the detector are more alike than ready-made crops, especially under one studio's light and backdrop.
 TEXTURE_OF_PHOTOS = Prior(0.568, 0.044, 1.231)
 PIXELS = Prior(0.590, 0.068, 1.585)
 
 
-# Where a network puts the strangers of each group of people, such as children of one age.
-#
-# A network places some groups close together, so a distance that is rare between two adults is usual between two
-# toddlers. A cohort is a Gaussian fitted to one group's unit embeddings. It gives the mean and the deviation of the
-# cosines between any face and that group's strangers, and so the radius that only a given share of them come within.
-# Cohorts have no names, and hold nobody's embedding.
-
-
 class Cosines(NamedTuple):
-    """Between each of n faces and the strangers of each of K cohorts, as (n, K) arrays."""
+    """The distribution of cosines between faces and each cohort's impostors, as (n_faces, n_cohorts) arrays."""
 
     means: Floats
     deviations: Floats
     allowances: Floats
 
-    def squared_radii(self, rarity: Floats | float) -> Floats:
-        """For each face, the least squared distance that a cohort reaches, at so many deviations above its mean."""
-        gaps = (1 - self.means) * (1 - self.allowances * np.interp(rarity, _RARITY, _SHARE_OF_ALLOWANCE))
-        return 2 * np.maximum(gaps - self.deviations * rarity, _LEAST_SHARE * (1 - self.means)).min(axis=1)
+    def squared_radii(self, z_score: Floats | float) -> Floats:
+        """Return each face's squared distance to the nearest cohort's impostors at this z-score."""
+        gaps = (1 - self.means) * (1 - self.allowances * np.interp(z_score, _Z_SCORE, _ALLOWANCE_FRACTION))
+        return 2 * np.maximum(gaps - self.deviations * z_score, _MIN_RADIUS_FRACTION * (1 - self.means)).min(axis=1)
 
 
-def rarity_of(share: float) -> float:
-    """The number of deviations above the mean beyond which this share of strangers lie."""
+def z_score_of(share: float) -> float:
+    """Return the z-score that this share of a normal distribution exceeds."""
     return -NormalDist().inv_cdf(min(share, 0.5))
 
 
 @dataclass(frozen=True, eq=False)
 class Cohorts:
-    parameters: Floats  # (K, 1 + axes, D): each mean, then the principal axes, scaled by their deviations
+    """A Gaussian fitted to the unit embeddings of each group of people, such as children of one age.
+
+    A network places some groups close together, so a distance that is rare between two adults is common between two
+    toddlers. A cohort predicts the mean and deviation of the cosines between any face and that group's impostors.
+    Cohorts have no names, and hold nobody's embedding.
+    """
+
+    # (n_cohorts, 1 + n_axes, n_features): the mean, then the principal axes scaled by their deviations.
+    parameters: Floats
 
     @classmethod
     def fit(cls, groups: Sequence[Floats]) -> "Cohorts":
-        """From each group's embeddings, mostly of different people."""
+        """Fit a cohort to each group's (n, n_features) embeddings, which should mostly be of different people."""
         units = [unit_rows(group.astype(np.float64)) for group in groups]
         pooled = np.cov(np.concatenate([rows - rows.mean(axis=0) for rows in units]).T)
         cohorts = []
@@ -137,37 +142,37 @@ class Cohorts:
             mean = rows.mean(axis=0)
             covariance = len(rows) * np.cov(rows.T) + _POOLED_PICTURES * pooled
             values, axes = np.linalg.eigh(covariance * (1 - mean @ mean) / covariance.trace())
-            kept = min(_AXES, len(values) - 1)
+            kept = min(_COHORT_AXES, len(values) - 1)
             cohorts.append(np.vstack([mean, (axes[:, -kept:] * np.sqrt(values[-kept:] - values[:-kept].mean())).T]))
         return cls(np.array(cohorts, np.float32))
 
     def to_bytes(self) -> bytes:
-        """As an .npy file."""
+        """Serialise the parameters as a float16 .npy file."""
         np.save(buffer := BytesIO(), self.parameters.astype("<f2"))
         return buffer.getvalue()
 
     def cosines(self, embeddings: Floats) -> Cosines:
         count, rows, dimension = self.parameters.shape
         dots = (unit_rows(embeddings) @ self.parameters.reshape(-1, dimension).T).reshape(-1, count, rows)
-        deviations = np.sqrt(np.vecdot(dots[..., 1:], dots[..., 1:]) + self._other_variance)
+        deviations = np.sqrt(np.vecdot(dots[..., 1:], dots[..., 1:]) + self._residual_variance)
         return Cosines(dots[..., 0], deviations, self.allowances(embeddings))
 
     def allowances(self, embeddings: Floats) -> Floats:
-        """(n, K), as shares of the mean squared distances."""
+        """Return the (n_faces, n_cohorts) allowances for heavy tails, as fractions of the mean squared distance."""
         means = self.parameters[:, 0]
         least = np.vecdot(means, means).min()  # near 0, unless the network packs all faces into a cone
-        return np.interp((unit_rows(embeddings) @ means.T - least) / (1 - least), _EXCESS, _ALLOWANCE)
+        return np.interp((unit_rows(embeddings) @ means.T - least) / (1 - least), _EXCESS_COSINE, _ALLOWANCE)
 
     @cached_property
     def points(self) -> Floats:
-        """(K, points, D) made-up unit embeddings with each cohort's mean and covariance, for a model to project."""
+        """(n_cohorts, n_points, n_features) synthetic unit embeddings, with each cohort's mean and covariance."""
         dimension = self.parameters.shape[2]
-        noise = np.random.default_rng(0).normal(size=(_POINTS, dimension))
+        noise = np.random.default_rng(0).normal(size=(_SYNTHETIC_POINTS, dimension))
         left, _, right = np.linalg.svd(noise - noise.mean(axis=0), full_matrices=False)
-        rank = min(_POINTS - 1, dimension)
-        white = left[:, :rank] @ right[:rank] * np.sqrt(_POINTS * dimension / rank)
+        rank = min(_SYNTHETIC_POINTS - 1, dimension)
+        white = left[:, :rank] @ right[:rank] * np.sqrt(_SYNTHETIC_POINTS * dimension / rank)
         points = []
-        for (mean, *axes), other in zip(self.parameters, self._other_variance, strict=True):
+        for (mean, *axes), other in zip(self.parameters, self._residual_variance, strict=True):
             lengths = np.linalg.norm(axes, axis=1)
             directions = unit_rows(np.array(axes))
             along_axes = (white @ directions.T * (np.sqrt(lengths**2 + other) - np.sqrt(other))) @ directions
@@ -175,14 +180,14 @@ class Cohorts:
         return np.array(points, np.float32)
 
     @cached_property
-    def _other_variance(self) -> Floats:
-        """(K,) in every direction: what the mean and the axes leave of a unit vector's squared length."""
+    def _residual_variance(self) -> Floats:
+        """The (n_cohorts,) isotropic variance that the mean and the principal axes leave unexplained."""
         return np.maximum(1 - (self.parameters**2).sum(axis=(1, 2)), 1e-6) / self.parameters.shape[2]
 
 
 @lru_cache(maxsize=16)
 def cohorts_in(text: str) -> Cohorts | None:
-    """From a record, which holds the .npy file in base64, or nothing."""
+    """Decode a record's cohorts from a base64 .npy file. An empty string gives None."""
     if not text:
         return None
     try:
@@ -202,29 +207,31 @@ class Population(NamedTuple):
 
     @property
     def own(self) -> Floats:
-        """Between pictures of one person."""
+        """The genuine distances."""
         return self.distances[np.triu(self.people[:, None] == self.people, 1)]
 
     @property
     def others(self) -> Floats:
+        """The impostor distances."""
         return self.distances[np.triu(self.people[:, None] != self.people, 1)]
 
 
 def fit_prior(populations: Sequence[Population], *, decisive: bool) -> Prior:
-    """The radius is that of the population whose faces are most alike, and the tail is the median one.
+    """Fit a prior with the smallest radius of any population, and the median tail length.
 
-    `apart` lies halfway between catching 90% of a median population's other people, and refusing anyone's own.
+    For a `decisive` descriptor, `apart` lies halfway between the distance that 90% of impostor pairs exceed and the
+    distance that almost no genuine pair exceeds.
     """
     rare, radius, common = np.array([np.quantile(faces.others, [0.002, 0.01, 0.1]) for faces in populations]).T
     tails = np.log(common / rare) / (tail_position(0.1) - tail_position(0.002))
-    own = max(np.quantile(faces.own, 1 - _OWN_REFUSED) for faces in populations if len(faces.own))
-    # A warning that is often wrong is ignored, so only a decisive descriptor gives up any of people's own pictures.
+    own = max(np.quantile(faces.own, 1 - _FALSE_OUTLIER_RATE) for faces in populations if len(faces.own))
+    # Users ignore a warning that is often wrong, so any other descriptor takes the safe end of that range.
     apart = (own + np.median(common)) / 2 if decisive else own
     return Prior(float(radius.min()), float(np.median(tails)), float(apart), decisive=decisive)
 
 
 def fit_lengths(clear: Sequence[Floats], ruined: Sequence[Floats]) -> tuple[float, float]:
-    """From each population's embeddings: the usual length of a ruined face's, and one that 99% of faces reach."""
+    """Return the median norm of degraded faces' embeddings, and the norm that 99% of clear faces reach."""
     worthless = np.median([np.median(np.linalg.norm(rows, axis=1)) for rows in ruined])
     return float(worthless), float(np.median([np.quantile(np.linalg.norm(rows, axis=1), 0.01) for rows in clear]))
 
@@ -232,13 +239,7 @@ def fit_lengths(clear: Sequence[Floats], ruined: Sequence[Floats]) -> tuple[floa
 def degrade(aligned: Pixels) -> Pixels:
     from ..imaging.opencv import cv2
 
-    return np.asarray(cv2.GaussianBlur(aligned, (0, 0), _RUINING_BLUR), np.uint8)
-
-
-# Everything that is known of an embedding network, as one record. Nothing else depends on a network's scale.
-#
-# A gallery names its network by a string: the file's SHA-256 or, if it was calibrated, the whole record. So replicas
-# cannot disagree about it, and a gallery can be fitted again, to erase someone, on a server that lacks the file.
+    return np.asarray(cv2.GaussianBlur(aligned, (0, 0), _DEGRADING_BLUR), np.uint8)
 
 
 class _Value(BaseModel):
@@ -260,7 +261,7 @@ class Record(_Value):
     sha256: str
     input: Input
     prior: Prior
-    # The lengths of a worthless and of a clear face's vector, if the length says that.
+    # The vector norms at clarity 0 and 1, for a network whose norm reflects a face's quality.
     lengths: tuple[Positive, Positive] | None
     cohorts: str = Field("", repr=False)  # as `cohorts_in` reads them. Empty if no groups of people were measured
 
@@ -296,19 +297,23 @@ _PUBLISHED = {
     file.sha256: SFACE_RECORD.model_copy(update={"file": file.filename, "sha256": file.sha256})
     for file in (SFACE, SFACE_FLOAT)
 }
-# Any other network may, like dlib's, pack all faces into a narrow cone. No distance is sure to be two people's.
+# An unknown network may pack all faces into a narrow cone, as dlib's does. No distance is sure to mean two people.
 _UNCALIBRATED = Prior(0.34, 0.05, 2.0, people=2, lowest_rate=0.5)
 
 
 @lru_cache(maxsize=64)
 def record_of(network: str) -> Record:
+    """Return the record for the string that a gallery stores: a file's SHA-256, or a calibrated record as JSON.
+
+    Storing the whole record keeps replicas in agreement, and lets a server that lacks the file refit after an erasure.
+    """
     if network.startswith("{"):
         return _parse(network, "The gallery's record of its network")
     return _PUBLISHED.get(network) or Record(file="", sha256=network, input=Input(), prior=_UNCALIBRATED, lengths=None)
 
 
 def network_in(path: Path) -> str:
-    """The string by which a gallery names this file's network. A record of an earlier file there does not count."""
+    """Return the string that a gallery stores for this file. A record that belongs to another file is ignored."""
     sha256 = sha256_of(path)
     if is_readable(beside := record_path(path)):
         record = _parse(beside.read_bytes().removeprefix(b"\xef\xbb\xbf"), str(beside))

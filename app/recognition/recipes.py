@@ -1,8 +1,8 @@
-"""A recipe's channels, kernel and method, and the recipes meant for everyday use."""
+"""Recipes: a descriptor, a kernel and a method, with their parameters. `paper_recipes` has the papers' methods."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
 from ..subspace.kernels import KernelName, scaled_kernel, typical_scales
-from .calibration import ENOUGH_PEOPLE, HeldOut, Threshold, Trials, calibrate, trusted
+from .calibration import ENOUGH_PEOPLE, Findings, HeldOut, Threshold, Trials, calibrate, trusted_mask
 from .descriptors import (
     ALTERED_VIEWS,
     EMBEDDING,
@@ -27,7 +27,7 @@ from .descriptors import (
     spread_sample,
 )
 from .fisher import NystromFit, extended_space, train_fisher
-from .hybrid import FusedSpace, fit_and_calibrate, held_out_positions, survey
+from .hybrid import FusedSpace, fit_and_calibrate, held_out_indices, survey_labels
 from .priors import effective_size
 from .spaces import Matcher, Space, Support, Term
 
@@ -59,8 +59,10 @@ Regularisation = Annotated[
     Field(ge=1e-4, le=10, description="Added to the within-class scatter. More gives a smoother model."),
 ]
 
-_SURVEYED_PAIRS = 1_000_000  # every pair of 1,000 images, in about 15 ms
-_MOST_CLEANINGS = 2  # where two people's pictures were swapped, the first finds only one side
+_SURVEYED_PAIRS = 1_000_000  # compared for label errors at each fit: every pair of 1,000 images, in about 15 ms
+_MAX_CLEANING_ROUNDS = 2  # if two people's images were swapped, the first round finds only one side
+_FISHER_IMAGE_LIMIT = 250_000  # the bounded model's points must fit in one database value
+_ONE_PERSON = "nearest descriptor, as there is one person"
 
 
 def _without_default(schema: dict[str, Any]) -> None:
@@ -109,9 +111,11 @@ class SharedParameters(BaseModel):
 
 
 class Recipe(SharedParameters):
-    """A method's file subclasses this, and recipes.py lists the class."""
+    """The base of every recipe. `model.py` lists the subclasses that users can choose."""
 
     names_recipe: ClassVar[bool] = True
+    # Whether the kernel ignores the gallery's spread, so that a solver can add images without starting again.
+    fixed_kernel_scale: ClassVar[bool] = False
     title: ClassVar[str]
     image_limit: ClassVar[int]
     tuning_limit: ClassVar[int]  # a larger gallery is sampled down for tuning
@@ -125,18 +129,18 @@ class Recipe(SharedParameters):
 
     @abstractmethod
     def fit(self, samples: Samples, view: View, earlier: Matcher | None = None) -> Matcher:
-        """Fit and calibrate. `earlier` only saves time: it is this recipe's fit of the first of these samples."""
+        """Fit and calibrate. `earlier` is this recipe's fit of a prefix of the samples, and only saves time."""
 
     def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:
-        """The matcher for its samples with more at the end, or None if that takes a new fit."""
+        """Add the samples that were appended since `matcher` was fitted. Returns None if that needs a new fit."""
         return None
 
     def member_trials(self, samples: Samples, view: View) -> Trials:
-        """Match images with a model that has not seen them."""
+        """Run the genuine trials by which tuning compares parameters."""
         return self.fit(samples, view).held_out.members
 
     def grid(self, images: int, people: int) -> Grid:
-        """The values that tuning tries."""
+        """Return the parameter values that tuning tries."""
         if self.kernel in ("gaussian", "sigmoid"):
             return {"width": [0.5, 2.0, 4.0, 16.0]}
         return {"degree": [1, 2, 3, 5]} if self.kernel == "polynomial" else {}
@@ -157,7 +161,7 @@ class Recipe(SharedParameters):
         return self.descriptor == "neural"
 
     def applied_to(self, current: "Recipe") -> "Recipe":
-        """Gallery settings that this recipe does not name are kept."""
+        """Return this recipe, with the `current` value of each shared parameter that it does not set."""
         kept = current.model_dump(include=set(SharedParameters.model_fields))
         return type(self)(**kept | self.model_dump(exclude_unset=True))
 
@@ -171,7 +175,7 @@ class Recipe(SharedParameters):
             )
 
     def support(self, kinds: Mapping[Channel, DescriptorKind], vectors: Vectors, rows: Ints) -> Support:
-        """This recipe's kernel, scaled to the vectors of one channel for each source."""
+        """Scale this recipe's kernel to the training vectors, which have one channel for each modality."""
         weights = {"face": 1 - self.ear_weight, "ear": self.ear_weight}
         terms = []
         for channel, values in vectors.items():
@@ -184,19 +188,23 @@ class Recipe(SharedParameters):
         return Support(tuple(terms))
 
     def _scaled(self, kind: DescriptorKind, vectors: Floats) -> tuple[Floats, float, float]:
-        """The vectors, their mean squared length, and the median squared distance between different ones.
-
-        Float32 is not enough to tell a null space from rounding.
-        """
-        vectors = vectors.astype(np.float64)
+        """Return the vectors, their mean squared length, and the median squared distance between them."""
+        if self.fixed_kernel_scale and kind.unit_length:
+            return vectors, 1.0, 1.0
+        vectors = vectors.astype(np.float64)  # float32 cannot tell a null space from rounding error
         return vectors, *typical_scales(kind.comparable(vectors))
 
 
-class FisherRecipe(Recipe):
+class KfdaRecipe(Recipe):
+    """For face crops, and where there are no networks: a kernel Fisher discriminant on lighting-normalised texture."""
+
     title: ClassVar[str] = "kernel Fisher discriminant"
-    image_limit: ClassVar[int] = 250_000  # the bounded model's points must fit in one database value
+    fixed_kernel_scale: ClassVar[bool] = True
+    image_limit: ClassVar[int] = _FISHER_IMAGE_LIMIT
     tuning_limit: ClassVar[int] = 1_000
 
+    recipe: Literal["kfda"]
+    descriptor: Descriptor = "texture"
     width: Width = 2.0
     regularisation: Regularisation = 0.005
     exact_limit: int = Field(
@@ -208,48 +216,30 @@ class FisherRecipe(Recipe):
     dimension: int = Field(256, ge=8, le=384, description="The most axes that the bounded model keeps.")
 
     def fit(self, samples: Samples, view: View, earlier: Matcher | None = None) -> Matcher:
-        (rows, bounded), channels = self.rows_to_fit(samples, view), samples.channels_of(view)
+        (rows, bounded), channels = self._rows_to_fit(samples, view), samples.channels_of(view)
         space: Space
         if bounded:
-            fit = NystromFit(self, samples, channels, rows)
+            support_of = partial(self.support, samples.kinds)
+            fit = NystromFit(samples, channels, rows, support_of, self.exact_limit, self.regularisation, self.dimension)
             space, held_out, prior = fit.space(), fit.held_out(), None
         else:
             support = self.support(samples.kinds, samples.vectors(channels, rows), rows)
-            known = [earlier.space] if earlier else []
-            space, held_out = train_fisher(support, samples.labels[rows], self.regularisation, known)
+            reusable = [earlier.space] if earlier else []
+            space, held_out = train_fisher(support, samples.labels[rows], self.regularisation, reusable)
             rows, prior = space.support.rows, space.prior()
         threshold = calibrate(
             held_out, self.false_accept_rate, effective_size(np.bincount(samples.labels[rows])), prior
         )
-        return self.matcher(samples, view, rows, space, held_out, threshold)
+        return self._matcher(samples, view, rows, space, held_out, threshold)
 
     def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:
-        """A larger gallery also gets a tighter threshold."""
+        """Project the new images on a bounded model's axes, and tighten the threshold for the larger gallery."""
         rows = samples.rows_of(view)
         if (space := extended_space(matcher.space, samples, rows, self.dimension)) is None:
             return None
         size = effective_size(np.bincount(samples.labels[rows]))
         threshold = calibrate(matcher.held_out, self.false_accept_rate, size, None)
-        return self.matcher(samples, view, rows, space, matcher.held_out, threshold)
-
-    def rows_to_fit(self, samples: Samples, view: View) -> tuple[Ints, bool]:
-        """And whether they take Nyström centres. A few people do not: they need the descriptors to reject strangers."""
-        rows = samples.rows_of(view)
-        if len(rows) <= self.exact_limit or len(np.unique(samples.labels[rows])) >= ENOUGH_PEOPLE:
-            return rows, len(rows) > self.exact_limit
-        return rows[spread_sample(samples.labels[rows], self.exact_limit, 1)], False
-
-    def matcher(
-        self, samples: Samples, view: View, rows: Ints, space: Space, held_out: HeldOut, threshold: Threshold
-    ) -> Matcher:
-        seen, labels = len(samples.rows_of(view)), samples.labels[rows]
-        bounded, people = seen > self.exact_limit, len(np.unique(labels))
-        answering = self.title if "face" in view else FisherRecipe.title
-        if people == 1:
-            answering = "nearest descriptor, as there is one person"
-        if bounded:
-            answering += ", on Nyström centres" if people >= ENOUGH_PEOPLE else f", on a sample of {len(rows)} images"
-        return Matcher("bounded" if bounded else "exact", answering, rows, labels, seen, space, held_out, threshold)
+        return self._matcher(samples, view, rows, space, matcher.held_out, threshold)
 
     def member_trials(self, samples: Samples, view: View) -> Trials:
         return self.model_copy(update={"exact_limit": len(samples.labels)}).fit(samples, view).held_out.members
@@ -257,65 +247,84 @@ class FisherRecipe(Recipe):
     def grid(self, images: int, people: int) -> Grid:
         return super().grid(images, people) | REGULARISATIONS
 
-    def _scaled(self, kind: DescriptorKind, vectors: Floats) -> tuple[Floats, float, float]:
-        """A scale that ignores the gallery lets the solver add images without starting again."""
-        return (vectors, 1.0, 1.0) if kind.unit_length else super()._scaled(kind, vectors)
+    def _rows_to_fit(self, samples: Samples, view: View) -> tuple[Ints, bool]:
+        """Return the rows to fit, and whether to use Nyström centres.
+
+        A few people with many images are sampled instead, because only the exact model rejects impostors among so few.
+        """
+        rows = samples.rows_of(view)
+        if len(rows) <= self.exact_limit or len(np.unique(samples.labels[rows])) >= ENOUGH_PEOPLE:
+            return rows, len(rows) > self.exact_limit
+        return rows[spread_sample(samples.labels[rows], self.exact_limit, 1)], False
+
+    def _matcher(
+        self, samples: Samples, view: View, rows: Ints, space: Space, held_out: HeldOut, threshold: Threshold
+    ) -> Matcher:
+        seen, labels = len(samples.rows_of(view)), samples.labels[rows]
+        bounded, people = seen > self.exact_limit, len(np.unique(labels))
+        answering = self.title if people > 1 else _ONE_PERSON
+        if bounded:
+            answering += ", on Nyström centres" if people >= ENOUGH_PEOPLE else f", on a sample of {len(rows)} images"
+        return Matcher("bounded" if bounded else "exact", answering, rows, labels, seen, space, held_out, threshold)
 
 
-class KfdaRecipe(FisherRecipe):
-    """For face crops, and where there are no networks: a kernel Fisher discriminant on lighting-normalised texture."""
+class _NetworkRecipe(Recipe):
+    """A discriminant on a face network's embedding. The network cannot describe an ear, so `kfda` matches lone ears."""
 
-    recipe: Literal["kfda"]
-    descriptor: Descriptor = "texture"
-
-
-class _NetworkRecipe(FisherRecipe):
-    """An ear alone is matched as under `kfda`, since a face network cannot describe it."""
+    fixed_kernel_scale: ClassVar[bool] = True
+    image_limit: ClassVar[int] = _FISHER_IMAGE_LIMIT
+    tuning_limit: ClassVar[int] = 1_000
 
     descriptor: Literal["neural"] = Field("neural", description="Always the face network.")
+    width: Width = 2.0
+    regularisation: Regularisation = 0.005
     exact_limit: int = Field(3_000, ge=50, le=6_000, description="As in kfda, for the model of ears alone.")
     dimension: int = Field(256, ge=8, le=384, description="As in kfda, for the model of ears alone.")
 
     def fit(self, samples: Samples, view: View, earlier: Matcher | None = None) -> Matcher:
         if "face" not in view:
-            return super().fit(samples, view, earlier)
-        everyone = samples.rows_of(view)
-        support, mislabelled = self._without_misfiled(samples, everyone)
+            return self._ear_recipe().fit(samples, view, earlier)
+        all_rows = samples.rows_of(view)
+        support, mislabelled = self._without_mislabelled(samples, all_rows)
         rows, labels = support.rows, samples.labels[support.rows]
 
-        tried = held_out_positions(labels)
-        findings = replace(
-            survey(support.part(tried).terms[0], labels[tried], len(tried) ** 2), mislabelled=mislabelled
-        )
+        held = held_out_indices(labels)
+        duplicates = survey_labels(support.subset(held).terms[0], labels[held], len(held) ** 2).duplicates
         face, held_out, threshold = fit_and_calibrate(
-            samples, support, findings, self.regularisation, self.false_accept_rate
+            samples, support, Findings(mislabelled, duplicates), self.regularisation, self.false_accept_rate
         )
 
         ears = [channel for channel in samples.channels_of(view) if channel.source == "ear"]
         space = face if view == FACE else FusedSpace(self._support(samples, ears, rows), face, self.ear_weight)
-        answering = self.title if np.ptp(labels) > 0 else "nearest descriptor, as there is one person"
-        return Matcher("bounded", answering, rows, labels, len(everyone), space, held_out, threshold)
+        answering = self.title if np.ptp(labels) > 0 else _ONE_PERSON
+        return Matcher("bounded", answering, rows, labels, len(all_rows), space, held_out, threshold)
 
     def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:
-        return None if "face" in view else super().extend(matcher, samples, view)
+        return None if "face" in view else self._ear_recipe().extend(matcher, samples, view)
 
     def member_trials(self, samples: Samples, view: View) -> Trials:
         return self.fit(samples, FACE).held_out.members
 
-    def _without_misfiled(self, samples: Samples, rows: Ints) -> tuple[Support, Trials]:
-        """The images that the model should answer with, and all those that are unlike their person."""
+    def grid(self, images: int, people: int) -> Grid:
+        return super().grid(images, people) | REGULARISATIONS
+
+    def _ear_recipe(self) -> KfdaRecipe:
+        return KfdaRecipe(recipe="kfda", **self.model_dump(exclude={"recipe", "descriptor"}))
+
+    def _without_mislabelled(self, samples: Samples, rows: Ints) -> tuple[Support, Trials]:
+        """Return the support without the images that show another member, and every image that seems mislabelled."""
         channels, left_out = [channel for channel in (EMBEDDING, MIRROR) if channel in samples.kinds], list[Trials]()
         while True:
             support, labels = self._support(samples, channels, rows), samples.labels[rows]
-            findings = survey(support.terms[0], labels, _SURVEYED_PAIRS)
-            kept = trusted(rows, labels, findings)
-            if kept.all() or len(left_out) == _MOST_CLEANINGS:
+            findings = survey_labels(support.terms[0], labels, _SURVEYED_PAIRS)
+            kept = trusted_mask(rows, labels, findings)
+            if kept.all() or len(left_out) == _MAX_CLEANING_ROUNDS:
                 return support, Trials.joined([*left_out, findings.mislabelled])
             left_out.append(findings.mislabelled[np.isin(findings.mislabelled.rows, rows[~kept])])
             rows = rows[kept]
 
     def _support(self, samples: Samples, channels: list[Channel], rows: Ints) -> Support:
-        """A term for each channel, with no weights between them."""
+        """Build a support with an unweighted term for each channel."""
         alone = (self.support(samples.kinds, samples.vectors([channel], rows), rows) for channel in channels)
         return Support(tuple(support.terms[0] for support in alone))
 

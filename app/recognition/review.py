@@ -11,41 +11,46 @@ from ..arrays import Ints
 from ..errors import Code, KernelfaceError
 from .calibration import NOBODY, Findings, Trials
 from .descriptors import ALTERED_VIEWS, CLEAR, FACE, Samples, spread_sample
-from .hybrid import EmbeddingSpace, sampled, survey
+from .hybrid import EmbeddingSpace, sampled, survey_labels
 from .priors import SEVERAL
 from .recipes import Recipe
 from .spaces import Matcher
 
 Reason = Literal["one_image", "poor_images", "hard_to_recognise", "often_unknown"]
 
-_BINS = 30
+_HISTOGRAM_BINS = 30
 _SURVEYED_PAIRS = 40_000_000  # every pair of 6,000 images, in about half a second
-
-_STANDARD_ERRORS = 2.0
+_STANDARD_ERRORS = 2.0  # the gain that tuning requires: about 95% confidence
 
 Parameters = dict[str, float | int | None]
 
 
 class Suspect(NamedTuple):
+    """An image that seems mislabelled."""
+
     row: int
     looks_like: int | None
     distance: float
 
 
 class Pair(NamedTuple):
+    """The labels of two look-alikes."""
+
     first: int
     second: int
     distance: float
 
 
 class Need(NamedTuple):
+    """A person who needs another photo."""
+
     label: int
     reason: Reason
 
 
 @dataclass(frozen=True)
 class ModelSummary:
-    """Shares count each person once, and are None when no image could be held out. Each list has the worst first."""
+    """Held-out results. Rates count each person once, and are None without trials. Lists have the worst case first."""
 
     member_trials: int
     member_people: int
@@ -62,42 +67,42 @@ class ModelSummary:
     needs_photo: list[Need]
 
 
-_inspected: WeakKeyDictionary[Matcher, ModelSummary] = WeakKeyDictionary()
+_summaries: WeakKeyDictionary[Matcher, ModelSummary] = WeakKeyDictionary()
 
 
 def summarise_model(matcher: Matcher) -> ModelSummary:
-    if matcher not in _inspected:
-        _inspected[matcher] = _inspect(matcher, _findings(matcher))
-    return _inspected[matcher]
+    if matcher not in _summaries:
+        _summaries[matcher] = _summarise(matcher, _findings(matcher))
+    return _summaries[matcher]
 
 
 def _findings(matcher: Matcher) -> Findings:
-    """Every write pays for what a fit surveys, so a large gallery gets its full survey only when someone asks."""
+    """Complete the search for label errors. A fit checks only part of a large gallery, to keep writes fast."""
     known = matcher.held_out.findings
     if not isinstance(matcher.space, EmbeddingSpace) or len(matcher.held_out.strangers) == len(matcher.rows):
         return known
-    found = survey(matcher.space.terms[0], matcher.labels, _SURVEYED_PAIRS)
+    found = survey_labels(matcher.space.terms[0], matcher.labels, _SURVEYED_PAIRS)
     mislabelled = Trials.joined(
         [known.mislabelled, found.mislabelled[~np.isin(found.mislabelled.rows, known.mislabelled.rows)]]
     )
     return Findings(mislabelled, Trials.joined([known.duplicates, found.duplicates]))
 
 
-def _inspect(matcher: Matcher, findings: Findings) -> ModelSummary:
+def _summarise(matcher: Matcher, findings: Findings) -> ModelSummary:
     held_out, threshold = matcher.held_out, matcher.threshold
     members, strangers, mislabelled = held_out.members, held_out.true_strangers, findings.mislabelled
     correct = members.nearest == members.labels
     named = correct & threshold.admits(members)
     farthest = max(members.distances.max(initial=0), strangers.distances.max(initial=0), threshold.distance, 1e-6)
-    edges = np.linspace(0, 1.02 * farthest, _BINS + 1)
+    edges = np.linspace(0, 1.02 * farthest, _HISTOGRAM_BINS + 1)
     return ModelSummary(
         member_trials=len(members),
         member_people=len(np.unique(members.labels)),
         stranger_trials=len(strangers),
         stranger_people=len(np.unique(strangers.labels)),
-        rank1=_share(members, correct),
-        members_named=_share(members, named),
-        strangers_named=_share(strangers, threshold.admits(strangers)),
+        rank1=_rate(members, correct),
+        members_named=_rate(members, named),
+        strangers_named=_rate(strangers, threshold.admits(strangers)),
         bin_edges=edges.tolist(),
         member_counts=np.histogram(members.distances, edges)[0].tolist(),
         stranger_counts=np.histogram(strangers.distances, edges)[0].tolist(),
@@ -116,12 +121,12 @@ def _inspect(matcher: Matcher, findings: Findings) -> ModelSummary:
     )
 
 
-def _share(trials: Trials, counted: np.ndarray) -> float | None:
+def _rate(trials: Trials, counted: np.ndarray) -> float | None:
     return float(np.average(counted, weights=trials.person_weights)) if len(trials) else None
 
 
 def _look_alikes(matcher: Matcher, findings: Findings) -> list[Pair]:
-    """Those who share a face or would pass for each other, but not by a misfiled picture, which no merge cures."""
+    """List pairs who seem to be one person, or would match each other. Pairs due to a mislabelled image are omitted."""
     strangers, mislabelled = matcher.held_out.strangers, findings.mislabelled
     close = Trials.joined([findings.duplicates, strangers[matcher.threshold.admits(strangers)]])
     close = close[close.distances.argsort(kind="stable")]
@@ -131,7 +136,7 @@ def _look_alikes(matcher: Matcher, findings: Findings) -> list[Pair]:
 
 
 def _needs(matcher: Matcher, findings: Findings, named: np.ndarray) -> list[Need]:
-    """Those whom another picture would help, and not a better recipe, a merge or a correction."""
+    """List the people whom another photo would help, as opposed to a better recipe, a merge or a corrected label."""
     members, term = matcher.held_out.members, matcher.space.terms[0]
     counts = np.bincount(matcher.labels)
     needs: dict[Reason, Ints] = {}
@@ -142,7 +147,7 @@ def _needs(matcher: Matcher, findings: Findings, named: np.ndarray) -> list[Need
         needs["poor_images"] = np.flatnonzero((counts > 0) & (clear == 0))
         distinct = np.bincount(matcher.labels, ~term.kind.indistinct(term.vectors))
         needs["hard_to_recognise"] = np.flatnonzero((clear > 0) & (distinct == 0) & (counts < SEVERAL))
-    if (_share(members, named) or 0) >= 0.5:
+    if (_rate(members, named) or 0) >= 0.5:
         failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0
         explained = [
             findings.mislabelled.labels,
@@ -170,7 +175,7 @@ class Tuning:
 
 
 def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
-    """The part of a gallery that tuning uses, in memory: with all its sources if everyone has them."""
+    """Load the sample that tuning uses. It includes ears only if every person has one."""
     view = samples.views[-1]
     if len(np.unique(samples.labels[samples.rows_of(view)])) < len(np.unique(samples.labels)):
         view = FACE
@@ -186,6 +191,7 @@ def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
 
 
 def tune(recipe: Recipe, samples: Samples) -> Tuning:
+    """Search the recipe's parameter grid for the best held-out rank-1 accuracy."""
     samples = tuning_sample(recipe, samples)
     counts = np.bincount(samples.labels)
     images = int(counts[counts > 1].sum())

@@ -21,25 +21,17 @@ from .calibration import HeldOut, Threshold
 from .descriptors import FACE, Channel, DescriptorKind, Vectors, View
 from .priors import Prior
 
-NO_ROWS = np.zeros(0, np.intp)
-
-
-# The vectors that a model compares probes with, and the kernel between them.
-#
-# Channels are fused at feature level: a weighted sum of two kernels is the kernel of the two feature vectors
-# laid end to end, so every method works on it unchanged.
-
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """One channel's share of the kernel."""
+    """One channel's training vectors, and its term of the weighted kernel sum."""
 
     kind: DescriptorKind
     weight: float
     kernel: Kernel
-    vectors: Floats  # (n, D)
-    rows: Ints  # of the gallery, whose descriptors the vectors are; none for Nyström centres
-    # With the common face removed: dot products times `basis` are coordinates, and these are the vectors' own.
+    vectors: Floats  # (n, n_features)
+    rows: Ints  # (n,) the vectors' rows in the gallery; empty for Nyström centres
+    # Set once the common face is removed. A vector's coordinates are its dot products with `vectors`, times `basis`.
     basis: Floats | None = None
     coordinates: Floats | None = None
 
@@ -57,7 +49,8 @@ class Term:
         return _sums_and_spreads(self.vectors)
 
     def squared_distances(self, probes: Floats) -> Floats:
-        if self.kind.channel.from_network:  # without a normalised copy of a large gallery
+        """Return (n_probes, n) weighted squared distances between descriptors."""
+        if self.kind.channel.from_network:  # this path makes no normalised copy of a large gallery
             return (2 - 2 * self.cosines(probes)) * self.weight
         return self._dots_and_squared(probes, None)[2]
 
@@ -76,11 +69,11 @@ class Term:
 
     def _dots_and_squared(self, probes: Floats, count: int | None) -> tuple[Floats, Floats, Floats]:
         probes = self.kind.comparable(probes.astype(self.vectors.dtype, copy=False))
-        likeness = dots = probes @ self._comparable[:count].T
+        correlations = dots = probes @ self._comparable[:count].T
         if not self.kind.unit_length:
             (sums, spreads), (own_sums, own_spreads) = _sums_and_spreads(probes), self._moments
-            likeness = (dots - np.outer(sums, own_sums[:count])) / np.outer(spreads, own_spreads[:count])
-        return probes, dots, (1 - likeness) * (2 * self.weight)
+            correlations = (dots - np.outer(sums, own_sums[:count])) / np.outer(spreads, own_spreads[:count])
+        return probes, dots, (1 - correlations) * (2 * self.weight)
 
     def compare(self, probes: Floats, count: int | None) -> tuple[Floats, Floats]:
         probes, dots, squared = self._dots_and_squared(probes, count)
@@ -100,10 +93,16 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Support:
+    """The vectors that a model compares probes with, and the kernel between them.
+
+    Channels are fused at feature level. A weighted sum of two kernels is the kernel of the concatenated features,
+    so every method works on it unchanged.
+    """
+
     terms: tuple[Term, ...]
 
     def compare(self, probes: Vectors, count: int | None = None) -> tuple[Floats, Floats]:
-        """The (p, n) kernel values and squared distances between probes and the first `count` vectors.
+        """Return the (n_probes, n) kernel values and squared distances to the first `count` vectors, or to all.
 
         A squared distance is 2 - 2r, for the correlation r of two descriptors.
         """
@@ -114,17 +113,17 @@ class Support:
             values, squared = values + more_values, squared + more_squared
         return values, squared
 
-    def own(self, positions: Ints | slice = slice(None)) -> Vectors:
+    def vectors(self, positions: Ints | slice = slice(None)) -> Vectors:
         return {term.kind.channel: term.vectors[positions] for term in self.terms}
 
-    def part(self, positions: Ints) -> "Support":
-        """The same kernel over some of the vectors."""
+    def subset(self, positions: Ints) -> "Support":
+        """Keep the kernel, and select some of the vectors."""
         return Support(
             tuple(Term(t.kind, t.weight, t.kernel, t.vectors[positions], t.rows[positions]) for t in self.terms)
         )
 
-    def starts(self, other: "Support") -> bool:
-        """Whether the other is the same kernel over these rows and perhaps more."""
+    def is_prefix_of(self, other: "Support") -> bool:
+        """Return whether `other` has the same kernel, and starts with these rows."""
         alike = [(term.kind, term.kernel) for term in self.terms] == [(term.kind, term.kernel) for term in other.terms]
         return alike and np.array_equal(self.rows, other.rows[: len(self.rows)])
 
@@ -142,7 +141,7 @@ class Support:
 
     @property
     def prior(self) -> Prior:
-        """Of the distance between descriptors."""
+        """The prior of the fused distance between descriptors."""
         first = self.terms[0].kind.prior
         radius = sum(term.weight * term.kind.prior.radius**2 for term in self.terms) ** 0.5
         return first._replace(radius=radius, apart=first.apart * radius / first.radius)
@@ -154,15 +153,15 @@ def _sums_and_spreads(vectors: Floats) -> tuple[Floats, Floats]:
 
 
 class Measures(NamedTuple):
-    """(p, n) squared distances: in the space, and those that a screen looks at."""
+    """Two (n_probes, n_images) matrices of squared distances."""
 
-    squared: Floats
-    screened: Floats
+    squared: Floats  # in the model's space
+    screened: Floats  # those that `Threshold.screen` applies to, usually between descriptors
 
 
 @dataclass(frozen=True, eq=False)
 class Space(ABC):
-    """A subclass's fields are what is stored of it."""
+    """Measures distances from probes to enrolled images. A subclass's dataclass fields are its stored form."""
 
     support: Support
 
@@ -170,14 +169,14 @@ class Space(ABC):
     def measure(self, probes: Vectors) -> Measures: ...
 
     def search(self, probes: Vectors, excluded: NDArray[np.bool_] | None, people: int) -> Measures:
-        """As `measure`, but infinite for `excluded` images, and perhaps for all but the nearest `people`."""
+        """Like `measure`, but `excluded` images are infinitely far, as any beyond the nearest `people` may be."""
         squared, screened = self.measure(probes)
         return Measures(squared if excluded is None else np.where(excluded, np.inf, squared), screened)
 
     @property
     @abstractmethod
     def dimension(self) -> int:
-        """How many axes were fitted. With none, the descriptors answer in the method's place."""
+        """The number of fitted axes. With none, plain descriptors are matched instead."""
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -185,6 +184,8 @@ class Space(ABC):
 
 
 class DescriptorSpace(Space):
+    """Nearest-neighbour matching of plain descriptors, for galleries on which a method is undefined."""
+
     def measure(self, probes: Vectors) -> Measures:
         _, squared = self.support.compare(probes)
         return Measures(squared, squared)
@@ -196,8 +197,10 @@ class DescriptorSpace(Space):
 
 @dataclass(frozen=True, eq=False)
 class AxesSpace(Space):
+    """Euclidean distances between projections on fitted axes."""
+
     axes: Axes
-    points: Floats  # (n, d)
+    points: Floats  # (n_images, n_axes)
 
     @cached_property
     def squares(self) -> Floats:
@@ -213,7 +216,7 @@ class AxesSpace(Space):
 
 
 def squared_distances(probes: Floats, points: Floats, squares: Floats | None = None) -> Floats:
-    """(p, n) squared Euclidean distances. Rounding can leave them slightly negative."""
+    """Return (n_probes, n_points) squared Euclidean distances. Rounding can leave them slightly negative."""
     distances = (-2 * probes) @ points.T
     distances += np.vecdot(points, points) if squares is None else squares
     distances += np.vecdot(probes, probes)[:, None]
@@ -229,25 +232,27 @@ class Candidate(NamedTuple):
 class Refusal(StrEnum):
     """Why a probe gets no name, however near its first candidate is."""
 
-    BLANK = auto()  # or noise
-    UNLIKE_ANY_FACE = auto()  # of the gallery, although the model projects it near one
+    BLANK = auto()  # the image is blank, or noise
+    UNLIKE_ANY_FACE = auto()  # its descriptor is far from the gallery's, although its projection is near
     NOBODY_ENROLLED = auto()
     PHOTO_CHECK = auto()
-    WITHHELD = auto()  # from a caller who may only learn of a match
+    WITHHELD = auto()  # the caller is allowed to see matches only
 
 
 @dataclass(frozen=True)
 class Decision:
-    candidates: list[Candidate]  # the nearest distinct people. There are none only where `refusal` says why
+    """The result of matching one probe."""
+
+    candidates: list[Candidate]  # the nearest people, best first. Empty only if there is a `refusal`
     threshold: float
     refusal: Refusal | None = None
     face: Face | None = None  # None for an ear alone
-    view: View = FACE  # what it rests on
-    tail: float = 1.0  # the fall in log distance that makes a stranger e times rarer
+    view: View = FACE  # the modalities that were matched
+    tail: float = 1.0  # as in `Prior`
     photo_check: Verdict | None = None
 
     def under(self, check: PhotoCheck | None) -> "Decision":
-        """A refused face keeps no candidates, so nothing tells whose picture it was, or whether a member's."""
+        """Apply the photo check. A refused face loses its candidates, so the answer reveals nobody's membership."""
         if check is None:
             return self
         verdict = check.verdict(self.face)
@@ -262,11 +267,11 @@ class Decision:
 
     @property
     def public_threshold(self) -> float:
-        """Callers are promised a name exactly when the distance is within this."""
+        """The threshold to report. The API promises a name exactly when the distance is within it."""
         return 0.0 if self.refusal else self.threshold
 
     def similarity(self, candidate: Candidate) -> float:
-        """From 0 to 1, and a half at the threshold. Its odds double where strangers are twice as rare."""
+        """Return a score from 0 to 1, which is 0.5 at the threshold. Its odds double as the false match rate halves."""
         if self.refusal:
             return 0.0
         log_odds = log(self.threshold / max(candidate.distance, 1e-9)) / self.tail
@@ -275,11 +280,13 @@ class Decision:
 
 @dataclass(frozen=True, eq=False)
 class Matcher:
+    """A calibrated model for one combination of modalities."""
+
     mode: Literal["exact", "bounded"]
-    answering: str  # the method in words; not the recipe's own where that is undefined
+    answering: str  # the method in use, in words. It differs from the recipe's where that is undefined
     rows: Ints  # the n gallery rows that it matches against
     labels: Ints  # (n,)
-    seen: int  # the view's images when it was made, with any that it left out
+    seen: int  # the number of images that it was fitted for, including any that it left out
     space: Space
     held_out: HeldOut
     threshold: Threshold
@@ -306,7 +313,7 @@ class Matcher:
         return decisions
 
     def _nearest_people(self, squared: Floats, top_k: int) -> list[int]:
-        """Each of the nearest people's closest column."""
+        """Return the closest column of each of the `top_k` nearest people."""
         measured = np.flatnonzero(squared < np.inf)
         columns = [int(squared.argmin())]
         while len(columns) < top_k:

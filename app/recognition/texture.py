@@ -1,4 +1,4 @@
-"""The default descriptor: lighting-normalised Gabor magnitudes and gradient orientations, pooled on a grid.
+"""The descriptor of `kfda`: lighting-normalised Gabor magnitudes and gradient orientations, pooled on a grid.
 
 Every filter is separable, so each step is a small matrix product. Gabor magnitudes vary slowly and are
 pooled anyway, so they are computed at every fourth pixel only.
@@ -15,16 +15,16 @@ VERSION = 1
 _HEIGHT, _WIDTH = 56, 46  # the crop, halved
 _GRID = (14, 6)  # wide cells: a turning head moves features sideways
 _CELLS = _GRID[0] * _GRID[1]
-_SAMPLES = (14, 12)
-_WAVELENGTHS = (3.5, 5.5, 8.5)
+_SAMPLES = (14, 12)  # where Gabor responses are computed: about every fourth pixel
+_WAVELENGTHS = (3.5, 5.5, 8.5)  # in pixels of the halved crop
 _ORIENTATIONS = 8
-_GABOR_SHARE = 0.75
+_GABOR_SHARE = 0.75  # of the vector's squared length; the gradients have the rest
 # A turn of the head mostly changes the left-right asymmetric part of the vector. Shrinking that part
 # does what enrolling mirror images would, without doubling the gallery or losing real asymmetry.
 _ASYMMETRY_WEIGHT = 0.35
 _EDGE_FADE = 0.4  # the outer cells hold hair and background
 _TINY = np.float32(1e-6)
-_CHUNK = 8  # keeps the intermediate arrays in cache
+_CHUNK = 8  # images at once, which keeps the intermediate arrays in cache
 
 DIMENSION = (len(_WAVELENGTHS) + 1) * _ORIENTATIONS * _CELLS
 
@@ -59,7 +59,7 @@ def _split_lighting(crops: Pixels) -> tuple[Floats, Floats]:
 
 
 def _gabor_cells(images: Floats) -> Floats:
-    """(n, scales x orientations, cells) pooled magnitudes."""
+    """Return (n, scales x orientations, cells) pooled magnitudes."""
     count = len(images)
     across = (images @ _GABOR_ACROSS).view(np.complex64).reshape(count, _HEIGHT, -1, _SAMPLES[1])
     magnitudes = np.abs(_GABOR_DOWN @ across.transpose(0, 2, 1, 3))
@@ -67,7 +67,7 @@ def _gabor_cells(images: Floats) -> Floats:
 
 
 def _gradient_cells(images: Floats) -> Floats:
-    """(n, directions, cells) histograms. A gradient g votes |g| cos^4 for the directions ahead of it."""
+    """Return (n, directions, cells) histograms. A gradient g votes |g| cos^4 for the directions ahead of it."""
     count = len(images)
     gradients = np.empty((count, 2, _HEIGHT, _WIDTH), np.float32)
     np.matmul(images, _SLOPE[1], out=gradients[:, 0])
@@ -118,9 +118,9 @@ def _pool(samples: tuple[int, int]) -> tuple[Floats, Floats]:
 
 
 def _gabor_bank() -> tuple[Floats, np.ndarray, Ints]:
-    """Filters across and down, and where each orientation lands in their output.
+    """Return the horizontal filters, the vertical filters, and each orientation's index in their output.
 
-    Angles a and 180 - a share their filter across, and have conjugate filters down.
+    Angles a and 180 - a share a horizontal filter, and have conjugate vertical filters.
     """
 
     def wave(size: int, count: int, wavelength: float, frequency: float) -> np.ndarray:
@@ -150,7 +150,7 @@ def _cell_weights() -> Floats:
 
 
 def _mirror_permutation() -> Ints:
-    """Where each number of a vector goes when the image is flipped left to right."""
+    """Return the index to which each element of a vector moves when the image is flipped left to right."""
     index = np.arange(DIMENSION).reshape(-1, _ORIENTATIONS, *_GRID)[..., ::-1]
     steps = np.arange(_ORIENTATIONS)
     gabor = index[:-1, -steps % _ORIENTATIONS]

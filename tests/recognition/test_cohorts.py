@@ -5,7 +5,7 @@ import pytest
 
 from kernelface.arrays import unit_rows
 from kernelface.recognition.descriptors import EMBEDDING, Template
-from kernelface.recognition.priors import Cohorts, rarity_of
+from kernelface.recognition.priors import Cohorts, z_score_of
 from kernelface.recognition.review import summarise_model
 from kernelface.tracking.track import TemplatePool
 from tests.recognition.embeddings import KINDS, described, fit, names, shots
@@ -44,7 +44,7 @@ def test_children_do_not_tighten_the_threshold_for_adults_nor_adults_for_childre
 
     assert usual_margin(club(100, 100)) == pytest.approx(usual_margin(club(200, 0)), rel=0.06)
 
-    assert club(1_200, 10).space.rarities.min() < rarity_of(0.01 / 200)
+    assert club(1_200, 10).space.z_scores.min() < z_score_of(0.01 / 200)
 
 
 def test_different_children_share_no_face_but_one_child_under_two_names_does():
@@ -74,6 +74,6 @@ def test_a_cohort_predicts_its_strangers_cosines_in_any_dimension(dimension):
     faces = unit_rows(0.8 + random.normal(size=(3_000, 10)) @ spread + random.normal(size=(3_000, dimension)))
     cohorts, tried = Cohorts.fit([faces[:1_000]]), faces[1_000:1_050]
     cosines, predicted = tried @ faces[1_050:].T, cohorts.cosines(tried)
-    reached = 1 - predicted.squared_radii(rarity_of(0.05)) / 2
+    reached = 1 - predicted.squared_radii(z_score_of(0.05)) / 2
     assert 0.01 < np.mean(cosines > reached[:, None]) < 0.06
     assert (tried @ cohorts.points[0].T).std(axis=1).mean() == pytest.approx(cosines.std(axis=1).mean(), rel=0.1)

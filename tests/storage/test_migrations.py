@@ -9,7 +9,7 @@ from sqlalchemy import inspect, text
 from kernelface.errors import Code, KernelfaceError
 from kernelface.settings import Settings
 from kernelface.store import database
-from kernelface.store.database import FORMAT_VERSION, Database
+from kernelface.store.database import FORMAT_VERSION, Database, migrate
 from kernelface.store.dialects import FILENAME
 from kernelface.store.tables import schema
 from tests.support.api import enrol_people, running_app
@@ -32,25 +32,25 @@ def test_the_migrations_make_the_columns_that_queries_use(settings_env):
 
 def test_a_migration_keeps_another_out(settings_env, monkeypatch):
     def migrate_while_another_starts(connection):
-        monkeypatch.setattr(database, "migrate", database.migrate)
+        monkeypatch.setattr(database, "migrate", migrate)
         with ThreadPoolExecutor() as threads, pytest.raises(KernelfaceError) as refusal:
             threads.submit(prepare, lock_timeout=0.1).result()
         assert refusal.value.code is Code.OVERLOADED
-        database.migrate(connection)
+        migrate(connection)
 
     monkeypatch.setattr(database, "migrate", migrate_while_another_starts)
     prepare()
-    assert database.migrate is database.migrate
+    assert database.migrate is migrate
 
 
 def test_an_interrupted_migration_leaves_nothing(settings_env, monkeypatch):
     def migrate_and_fail(connection):
-        database.migrate(connection)
+        migrate(connection)
         raise InterruptedError
 
     def migrate_from_nothing(connection):
         found.append(inspect(connection).get_table_names())
-        database.migrate(connection)
+        migrate(connection)
 
     found = []
     monkeypatch.setattr(database, "migrate", migrate_and_fail)
