@@ -89,8 +89,9 @@ async def sync_identities(
     dry_run: Annotated[bool, Query(description="Report the changes, and make none.")] = False,
     if_version: IfGalleryVersion = None,
 ) -> SyncReport:
-    """Add and renew members, correct their names and replace their photos, in one transaction and one fit.
+    """Make the gallery agree with a member list.
 
+    Members are added, renewed and renamed, and their photos are replaced, in one transaction and one fit.
     A risky change is held, and a bad row is skipped. Both are reported. A repeat changes nothing.
     """
     options = SyncOptions(
