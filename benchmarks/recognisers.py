@@ -45,7 +45,7 @@ def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
 
         def predict(image: bytes) -> str:
             snapshot, scene = identify(store, gallery, image, None, cropped=False, top_k=3)
-            return snapshot.roster.names[scene.decisions[0].candidates[0].label]
+            return snapshot.roster.person(scene.decisions[0].candidates[0].label).name
 
         return predict
 

@@ -123,7 +123,7 @@ def seed(variables: dict[str, str], count: int) -> None:
                     for row, own in zip(rows, embeddings, strict=True)
                 }
                 store_descriptors(change.connection, pipeline, described)
-                change.refit()
+                change.apply()
 
 
 def _enrol_all(server: Server, photos: list[bytes]) -> float:

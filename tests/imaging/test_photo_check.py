@@ -253,7 +253,7 @@ def test_its_files_are_fetched_when_asked_for_and_their_loss_is_never_silent(
         assert visit(api, frames)["photo_check"]["reason"] == "networks_missing"
         assert "model_1.bin is damaged" in status(api)["problem"]
         with api.app.state.backend.store.changing("default") as change:  # as an import or another replica would
-            change.configure(photo_check="refuse")
+            change.apply(photo_check="refuse")
         for answer in (send_frames(api, frames), identify(api, jpeg(frames[0]), checkin=True)):
             assert problem(answer) == (409, "photo_check_unavailable")
         assert api.get("/readyz").status_code == 503

@@ -49,5 +49,5 @@ def test_sigkill_loses_no_write_and_revives_nobody(either_recipe, store_env, lon
     assert found[:10] == []
     snapshot = assert_store_is_whole(store_env)
     assert snapshot.recipe.recipe == either_recipe
-    assert set(snapshot.roster.names) == {life.name for life in living}
+    assert {person.name for person in snapshot.roster.people.values()} == {life.name for life in living}
     assert snapshot.gallery.revision == counts["enrolments"] + counts["deletions"], "each write counts exactly once"

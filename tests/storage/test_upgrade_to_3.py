@@ -43,7 +43,7 @@ def test_the_sweep_knows_of_expiries_from_before(settings_env):
 
 def test_a_reserved_name_becomes_a_person_without_a_picture(settings_env):
     roster = upgraded_galleries(2, settings_env)["default"].roster
-    assert roster.names[roster.pictured :] == ["s7"]
+    assert [roster.people[key].name for key in roster.identity_ids[roster.pictured :]] == ["s7"]
 
 
 @pytest.mark.parametrize("source", ["store", "export"])

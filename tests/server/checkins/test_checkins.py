@@ -224,7 +224,7 @@ def test_a_check_in_during_its_persons_merge_is_refused_and_not_lost(api, ids, s
     with opened_store(settings_env) as store, ThreadPoolExecutor(2) as threads:
         with store.changing("default") as change:
             merge(change, ids["s1"], ids["s2"], force=True)
-            change.refit()
+            change.apply()
             source, target = (threads.submit(identify, api, pattern(number), checkin=True) for number in (2, 1))
             assert answered_while_locked(api, [source, target], on_postgres) == (2 if on_postgres else 0)
         assert problem(source.result()) == (503, "overloaded")

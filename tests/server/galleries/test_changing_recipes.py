@@ -48,7 +48,7 @@ def test_a_gallery_that_was_deleted_meanwhile_does_not_come_back(api, made_by):
     if made_by == "a key":
         store = api.app.state.backend.store
         with store.changing("default") as change:
-            change.renamed()
+            change.apply()
     else:
         enrol_people(api, patterned_people(2))
     revision = api.get("/model").json()["revision"]

@@ -157,7 +157,7 @@ def test_settings_people_without_pictures_and_whole_check_ins_travel(api):
             {"identity_id": unseen.id, "at": ago(days=2)},
         ]
         insert_checkins(change.connection, change.gallery_id(), [*visits, visits[1] | {"source": "hand"}])
-        change.configure(time_zone="Asia/Tokyo", checkin_interval_seconds=600, photo_check_threshold=0.25)
+        change.apply(time_zone="Asia/Tokyo", checkin_interval_seconds=600, photo_check_threshold=0.25)
     assert imported(api, exported(api), "copy")[1:4] == (3, 2, 3)
     assert rows_of(api, "copy") == rows_of(api, "default")
 

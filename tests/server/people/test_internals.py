@@ -138,7 +138,7 @@ def test_enrolment_stores_the_details_with_the_images_or_not_at_all(api):
             stored = other.get(f"/identities/{person['id']}").json()
             assert (stored["expires_at"], stored["metadata"]) == (expires_at, {"plan": "é"})
             assert (
-                other.app.state.backend.store.reader.current("default").roster.headings[0].expires_at[:4]
+                other.app.state.backend.store.reader.current("default").roster.person(0).expires_at[:4]
                 == expires_at[:4]
             )
         assert identify(other, pattern(1, 1)).json()["external_id"] == "1011"
