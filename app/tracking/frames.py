@@ -1,15 +1,19 @@
-"""A camera's frames, and the choice of which frames to examine."""
+"""A camera's frames: which frames and which region to examine, and whether the picture is live."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, Self, TypeVar
+from zlib import crc32
 
 import numpy as np
 
 from ..arrays import Pixels
-from ..errors import KernelfaceError
+from ..errors import Code, KernelfaceError
 from ..imaging.codec import Decodable, decode
-from ..imaging.geometry import size_of
+from ..imaging.geometry import Box, size_of
+
+PictureState = Literal["live", "dark", "frozen"]
 
 # Frames at a higher rate are nearly the same, and add little to a template.
 FRAMES_A_SECOND = 5
@@ -20,6 +24,14 @@ _GRID_ROWS, _SAMPLES_PER_CELL_SIDE = 20, 6
 _CHANGED_GREY_LEVELS = 6  # a cell's sensor noise averages well below this
 # An unchanged scene is still examined this often, in case a face entered slowly.
 _UNCHANGED_SECONDS = 5
+
+_MIN_REGION_PERCENT = 5  # a narrower region holds no face, and was probably given in fractions
+
+# A picture is dark if its highlights are under this grey level. Its mean would call dark skin in good light dark.
+DARK_LEVEL, HIGHLIGHT_QUANTILE = 48, 0.95
+_MONITOR_SECONDS, _MONITORED_ROWS = 1.0, 8  # how often the picture's state is measured, and on how many rows
+# Sensor noise changes a live picture in every frame, but a video codec may repeat pixels until its next key frame.
+_FROZEN_SECONDS = 30.0
 
 # A stranger is reported only after this time, because a member may still look up or take off their sunglasses.
 _STRANGER_DELAY_SECONDS = 5.0
@@ -43,6 +55,61 @@ def to_frame(read: Callable[[], Decodable], seconds: float, number: int) -> Fram
     except KernelfaceError as error:
         raise KernelfaceError(error.code, f"Frame {number}: {error.detail}") from None
     return Frame(picture.pixels, seconds, picture.width / picture.pixels.shape[1])
+
+
+class Region(NamedTuple):
+    """The part of the picture in which faces count, in percent of the picture's width and height."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            left, top, width, height = (float(part.strip().removesuffix("%")) for part in text.split(","))
+        except ValueError:
+            left = top = width = height = -1
+        spans = (left, width), (top, height)
+        if not all(
+            start >= 0 and size >= _MIN_REGION_PERCENT and round(start + size, 6) <= 100 for start, size in spans
+        ):
+            raise KernelfaceError(
+                Code.INVALID_REQUEST,
+                f"A region is LEFT,TOP,WIDTH,HEIGHT in percent of the picture, and at least {_MIN_REGION_PERCENT}% "
+                "wide and high. For example, 0,0,60,100 leaves out the right 40%.",
+            )
+        return cls(left, top, width, height)
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self))
+
+    def contains(self, box: Box, size: tuple[int, int]) -> bool:
+        """Return whether the box's centre is in the region, in a picture of this (width, height)."""
+        x, y = 100 * (box.x + box.width / 2) / size[0], 100 * (box.y + box.height / 2) / size[1]
+        return self.left <= x <= self.left + self.width and self.top <= y <= self.top + self.height
+
+
+@dataclass
+class PictureMonitor:
+    """Tells a live picture from a dark or frozen one."""
+
+    state: PictureState = "live"
+    measured_at: float | None = None
+    checksum: int = 0
+    changed_at: float = 0.0
+
+    def see(self, frame: Frame) -> None:
+        if self.measured_at is not None and frame.seconds - self.measured_at < _MONITOR_SECONDS:
+            return
+        step = max(len(frame.pixels) // _MONITORED_ROWS, 1)
+        rows = frame.pixels[step // 2 :: step]
+        if (checksum := crc32(rows.tobytes())) != self.checksum:
+            self.checksum, self.changed_at = checksum, frame.seconds
+        is_frozen = frame.seconds - self.changed_at >= _FROZEN_SECONDS
+        is_dark = np.count_nonzero(rows >= DARK_LEVEL) < (1 - HIGHLIGHT_QUANTILE) * rows.size
+        self.state, self.measured_at = "dark" if is_dark else "frozen" if is_frozen else "live", frame.seconds
 
 
 class FrameSampler:

@@ -7,8 +7,9 @@ detector's landmarks jitter by more than that, so movement is measured by optica
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from math import dist
 from secrets import token_hex
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,10 @@ from ..imaging.photo_check import FRAMES
 from ..imaging.pixels import to_grey
 from ..recognition.descriptors import Channel, DescriptorKind, Template
 from ..recognition.embedding import ALIGNED_SIZE, ARCFACE_LANDMARKS
-from .frames import Frame
+from .frames import DARK_LEVEL, HIGHLIGHT_QUANTILE, Frame
+
+PictureProblem = Literal["too_far", "too_dark", "blurred_or_turned"]
+POOR_QUALITY = 0.5  # below this, a face is dark, blurred or turned away
 
 # A face's appearance is a tiny aligned picture. Sizes are in pixels, and the margin allows for rough landmarks.
 _APPEARANCE_SIDE, _APPEARANCE_MARGIN, _APPEARANCE_SHADING_SIGMA = 24, 3, 2
@@ -45,6 +49,10 @@ _SHAKE_PERCENTILE = 10  # of the scene's movements; the larger ones may be peopl
 _ANCHOR_SECONDS = 3.0
 # A picture that moved once, as when it was hung up, counts as still again after this time.
 _STILL_AGAIN_SECONDS = 30.0
+
+# Optical flow costs too much for distant faces, so they count as people once their box has moved by this fraction of
+# its width. A picture's box jitters by less.
+_DISTANT_MOVEMENT = 0.1
 
 # The weight of a dark or turned face in a pool, so that a few clear frames outweigh a poor start.
 _MIN_WEIGHT = 0.1
@@ -76,6 +84,21 @@ def appearance_of(pixels: Pixels, landmarks: Floats) -> Pixels:
     """Return a tiny, aligned, grey picture of the face."""
     side = _APPEARANCE_SIDE + 2 * _APPEARANCE_MARGIN
     return to_grey(warp(pixels, fit_similarity(landmarks, _APPEARANCE_LANDMARKS), (side, side)))
+
+
+def light_of(appearance: Pixels) -> int:
+    """Return the grey level of a face's highlights."""
+    rank = int(HIGHLIGHT_QUANTILE * appearance.size)
+    return int(np.partition(appearance.ravel(), rank)[rank])
+
+
+def picture_problem(width: float, min_width: float, light: float, quality: float | None) -> PictureProblem | None:
+    """Return why a face may be missed, given its width in pixels, its `light_of` and its template's quality."""
+    if width < min_width:
+        return "too_far"
+    if light < DARK_LEVEL:
+        return "too_dark"
+    return "blurred_or_turned" if quality is not None and quality < POOR_QUALITY else None
 
 
 def look_alike(before: Pixels, now: Pixels) -> bool:
@@ -220,6 +243,18 @@ class Track:
     moved_at: float | None = None
     named: bool = False  # a named track's pool takes no more frames, so that the decision is stable
     decided: bool = False  # whether it has been reported as named, unknown or refused
+    first_centre: tuple[float, float] | None = None
+    has_travelled: bool = False  # whether the box has left its first position, while the face was distant
+    max_width: int = 0  # in pixels of the frames as they were sent
+    light: float = 0  # the mean `light_of` the pooled frames
+    in_foreground: bool = False  # whether it has been near while no much larger face was in view
+    background_width: int | None = None  # its least width while a much larger, moving face was in view
+    is_bystander: bool = False  # whether it was distant or in the background during someone else's visit
+
+    @property
+    def width(self) -> int:
+        """The box's shorter side, which is the face's width whichever way up the camera is."""
+        return min(self.box.width, self.box.height)
 
     @property
     def is_moving(self) -> bool:
@@ -246,7 +281,12 @@ class Track:
         self.box, self.last_seen, self.in_view = box, frame.seconds, True
         self.prominence, self.reduction = prominence(box, size_of(frame.pixels)), frame.reduction
         self.presence += self.prominence
-        if self.pool.frames and (self.moved_at is None or frame.seconds - self.moved_at >= _ANCHOR_SECONDS):
+        self.max_width = max(self.max_width, round(self.width * frame.reduction))
+        if not self.pool.frames:
+            centre = box.x + box.width / 2, box.y + box.height / 2
+            self.first_centre = self.first_centre or centre
+            self.has_travelled |= dist(centre, self.first_centre) >= _DISTANT_MOVEMENT * self.width
+        elif self.moved_at is None or frame.seconds - self.moved_at >= _ANCHOR_SECONDS:
             self._measure_movement(frame)
 
     def end(self) -> None:

@@ -17,10 +17,11 @@ from ..recognition.descriptors import Template
 from ..recognition.model import Model
 from ..recognition.pipeline import Pipeline, decide
 from ..recognition.spaces import Decision, Refusal
-from .frames import Frame
-from .track import Track, appearance_of, look_alike
+from .frames import Frame, PictureMonitor, Region
+from .track import PictureProblem, Track, appearance_of, light_of, look_alike, picture_problem
 
 Status = Literal["named", "unknown", "refused", "undecided", "distant", "still"]
+UnnamedReason = Literal["not_recognised", PictureProblem, "refused"]
 
 _MAX_FACES_IN_VIEW = 20
 _MAX_TRACKS = 2 * _MAX_FACES_IN_VIEW
@@ -36,6 +37,11 @@ LEAST_MIN_FACE = 32  # pixels
 _STAYS_NEAR_FRACTION = 0.8
 # Faces are detected down to this fraction of the minimum width, so that the Desk can ask people to come closer.
 _SEARCH_FRACTION = 0.7
+# A face that is narrower than this fraction of another is about twice as far away, and counts as distant. A child
+# beside an adult has a face at least 0.7 times as wide.
+BACKGROUND_SHARE = 0.5
+_STEP_FORWARD = 1.25  # such a face stays distant after the other has left, until it has grown by this factor
+_SUBJECT_MISSED_SECONDS = 1.0  # the larger face still counts for this long after the detector last found it
 # A named person who steps back is looked for among the largest distant faces about once a second, so that their visit
 # continues. There is a time limit, or else their picture on the wall would keep the visit going for ever.
 _DISTANT_FACES_COMPARED, _COMPARE_SECONDS, _MAX_STEP_BACK_SECONDS = 3, 0.8, 600.0
@@ -63,6 +69,10 @@ class VisitDecision:
     in_view: bool
     last_frame: int  # the number of the last frame that showed the face, even from a distance
     is_news: bool  # the visit is named, unknown or refused for the first time
+    is_newly_named: bool
+    has_ended: bool  # the face has left, or no more frames will come
+    unnamed_reason: UnnamedReason | None  # once it has ended; None if it was named, a picture or a bystander
+    max_width: int  # of the face, in pixels
 
     @property
     def is_ignored(self) -> bool:
@@ -80,32 +90,46 @@ class TrackerState:
     compared_at: float = 0.0  # when distant faces were last compared with the people who had stepped back
     answered_at: float = 0.0  # the POSIX time at which the server last decided on the tracks
     turns: int | None = None  # the quarter turns that make the frames upright; None until a face has been seen
+    picture: PictureMonitor = field(default_factory=PictureMonitor)
+
+
+def default_min_face(pixels: Pixels) -> float:
+    """Return the width, in pixels, under which a face in this frame is distant."""
+    return max(_NEAR_PIXELS, _NEAR_FRACTION * min(size_of(pixels)))
 
 
 class Tracker:
-    """Updates a `TrackerState` with each frame. A face that is narrower than `min_face` pixels is distant."""
+    """Updates a `TrackerState` with each frame.
+
+    A face that is narrower than `min_face` pixels is distant, and a face outside the `region` is not followed.
+    """
 
     def __init__(
-        self, pipeline: Pipeline, state: TrackerState, min_face: int | None = None, check: PhotoCheck | None = None
+        self,
+        pipeline: Pipeline,
+        state: TrackerState,
+        min_face: int | None = None,
+        check: PhotoCheck | None = None,
+        region: Region | None = None,
     ) -> None:
         pipeline.require_networks()
         kinds = "+".join(kind.name for kind in pipeline.kinds.values())
         if state.kinds != kinds:  # the gallery has another recipe now
             state.kinds, state.tracks = kinds, []
         self._pipeline, self._detector = pipeline, pipeline.extractor.detector
-        self._state, self._min_face, self._check = state, min_face, check
+        self._state, self._min_face, self._check, self._region = state, min_face, check, region
 
     def see(self, frame: Frame) -> int:
         """Update the tracks with the next frame, and return the number of templates that had to be extracted."""
         state = self._state
         state.frames, state.seconds = state.frames + 1, frame.seconds
+        state.picture.see(frame)
         open_tracks = self._end_old_tracks(frame.seconds)
         was_in_view = {track.id for track in open_tracks if track.in_view}
         for track in open_tracks:
             track.in_view = False
 
-        min_width = max(_NEAR_PIXELS, _NEAR_FRACTION * min(size_of(frame.pixels)))
-        min_width = self._min_face / frame.reduction if self._min_face else min_width
+        min_width = self._min_face / frame.reduction if self._min_face else default_min_face(frame.pixels)
         unmatched, distant = [], []
         for proposal in self._propose(frame.pixels, min_width * _SEARCH_FRACTION):
             previous = _track_at(
@@ -127,6 +151,7 @@ class Tracker:
         for track in state.tracks:
             if track.in_view:
                 track.last_frame = state.frames
+        _mark_background([track for track in state.tracks if not track.ended], frame.seconds)
         return len(unmatched) + self._find_stepped_back(frame, distant, open_tracks)
 
     def visits(self, model: Model | None, hidden: Collection[int] = (), *, final: bool = False) -> list[VisitDecision]:
@@ -135,7 +160,7 @@ class Tracker:
         `final` means that no more frames will come, and that nothing was decided after earlier frames.
         """
         state = self._state
-        tracks = [track for track in state.tracks if track.in_view or track.pool.frames > 1]
+        tracks = [track for track in state.tracks if track.in_view or _is_visit(track)]
         tracks.sort(key=lambda track: -track.presence if final else -track.prominence * track.in_view)
         state.tracks = [track for track in state.tracks if not track.ended]
         return visits_of(
@@ -143,14 +168,14 @@ class Tracker:
         )
 
     def _end_old_tracks(self, seconds: float) -> list[Track]:
-        """End the tracks that are over, and return the others. A face seen in only one frame is not a visit."""
+        """End the tracks that are over, and return the others."""
         state = self._state
         ongoing = sorted((track for track in state.tracks if not track.ended), key=lambda track: -track.last_seen)
         for rank, track in enumerate(ongoing):
             timeout = _NO_FRAMES_SECONDS if track.in_view else _ABSENCE_SECONDS
             if seconds - max(track.last_seen, track.seen_distant_at) >= timeout or rank >= _MAX_TRACKS:
                 track.end()
-        state.tracks = [track for track in state.tracks if not track.ended or track.pool.frames > 1]
+        state.tracks = [track for track in state.tracks if not track.ended or _is_visit(track)]
         return [track for track in ongoing if not track.ended]
 
     def _propose(self, pixels: Pixels, smallest: float) -> list[Detection]:
@@ -161,6 +186,8 @@ class Tracker:
             found = suppress_overlaps(
                 found + self._detector.propose(pixels, smallest, turns or 1 + self._state.frames % 3)
             )
+        if self._region:
+            found = [proposal for proposal in found if self._region.contains(proposal.box, size_of(pixels))]
         return sorted(found, key=lambda proposal: -proposal.box.area)[:_MAX_FACES_IN_VIEW]
 
     def _match(self, frame: Frame, faces: list[tuple[Detection, Pixels]], open_tracks: list[Track]) -> None:
@@ -207,6 +234,7 @@ class Tracker:
     def _extend(self, track: Track, frame: Frame, face: Detection, appearance: Pixels, template: Template) -> None:
         if not track.named:
             track.pool.add(template)
+            track.light += (light_of(appearance) - track.light) / track.pool.frames
         if self._check and track.needs_photo_score:
             whole = Face(None, face.box, face.score, frame.pixels, face.landmarks)
             track.pool.add_photo_score(self._check.networks.score(whole))
@@ -224,6 +252,33 @@ class Tracker:
         return self._state.tracks[-1]
 
 
+def _is_visit(track: Track) -> bool:
+    """A near face needs a second frame to count, and a distant face needs to have moved."""
+    return track.pool.frames > 1 or (not track.pool.frames and track.has_travelled)
+
+
+def _mark_background(tracks: Sequence[Track], seconds: float) -> None:
+    """Note which faces are in the foreground, and which are behind another person."""
+    for track in tracks:
+        if track.in_foreground:
+            continue
+        others = [other for other in tracks if other.pool.frames and other is not track]
+        track.is_bystander |= any(other.in_foreground and other.is_moving for other in others)
+        if not track.pool.frames or not track.in_view:
+            continue
+        larger = [
+            other
+            for other in others
+            if track.width < BACKGROUND_SHARE * other.width
+            and seconds - other.last_seen < _SUBJECT_MISSED_SECONDS
+            and (other.is_moving or other.last_seen - other.first_seen < _STILL_SECONDS)  # not known to be a picture
+        ]
+        if any(other.in_view and other.is_moving for other in larger):
+            track.background_width = min(track.width, track.background_width or track.width)
+        elif not larger and track.width >= _STEP_FORWARD * (track.background_width or 0):
+            track.in_foreground = True
+
+
 def visits_of(
     tracks: Sequence[Track],
     pipeline: Pipeline,
@@ -238,7 +293,14 @@ def visits_of(
 
     `final` means that the tracks are decided only this once. A `lone_frame` cannot show movement, so none is required.
     """
-    judged = [track for track in tracks if track.pool.frames and (track.is_moving or lone_frame)]
+    near = [
+        track
+        for track in tracks
+        if track.pool.frames and (track.in_foreground or not (track.background_width or lone_frame))
+    ]
+    # A face behind a larger, motionless one waits until that one has moved or has turned out to be a picture.
+    judged = [track for track in near if (track.is_moving or lone_frame) and (track.in_foreground or final)]
+    near_ids = {track.id for track in near}
     templates = [track.pool.template(pipeline.kinds, track.box) for track in judged]
     decisions = dict(zip((track.id for track in judged), decide(model, templates, hidden=hidden), strict=True))
     visits = []
@@ -248,16 +310,34 @@ def visits_of(
             decision = _for_repeated_attempts(decision, track.pool.frames)
         status: Status
         is_over = final or not track.in_view
-        if decision and check and track.awaits_photo_check and not is_over:
+        if track.id not in near_ids:
+            status = "distant"
+        elif decision and check and track.awaits_photo_check and not is_over:
             status, decision = "undecided", None
         else:
             decision = decision and decision.under(check)
             status = _status(track, decision, is_over=is_over)
         is_news = status in ("named", "unknown", "refused") and not track.decided
+        has_ended = final or track.ended
+        visits.append(
+            VisitDecision(
+                id=track.id,
+                status=status,
+                decision=decision,
+                box=Box(*(round(value * track.reduction) for value in track.box)),
+                frames=track.pool.frames,
+                first_seen=track.first_seen,
+                last_seen=track.last_seen,
+                in_view=track.in_view,
+                last_frame=track.last_frame,
+                is_news=is_news,
+                is_newly_named=status == "named" and not track.named,
+                has_ended=has_ended,
+                unnamed_reason=_unnamed_reason(track, status) if has_ended else None,
+                max_width=track.max_width,
+            )
+        )
         track.named, track.decided = status == "named", track.decided or is_news
-        seen = track.first_seen, track.last_seen, track.in_view, track.last_frame
-        box = Box(*(round(value * track.reduction) for value in track.box))
-        visits.append(VisitDecision(track.id, status, decision, box, track.pool.frames, *seen, is_news))
     return visits
 
 
@@ -267,16 +347,22 @@ def _for_repeated_attempts(decision: Decision, frames: int) -> Decision:
 
 
 def _status(track: Track, decision: Decision | None, *, is_over: bool) -> Status:
-    if not track.pool.frames:
-        return "distant"
     if decision is None:
         watched = track.last_seen - track.first_seen >= _STILL_SECONDS
-        return "still" if track.pool.frames > 1 and (watched or is_over) else "undecided"
+        return "still" if track.pool.frames > 1 and not track.is_moving and (watched or is_over) else "undecided"
     if decision.refusal is Refusal.PHOTO_CHECK:
         return "refused"
     if decision.accepted:
         return "named"
     return "unknown" if is_over or track.decided or track.pool.frames >= _UNDECIDED_FRAMES else "undecided"
+
+
+def _unnamed_reason(track: Track, status: Status) -> UnnamedReason | None:
+    if status == "distant":
+        return "too_far" if track.has_travelled and not track.is_bystander else None
+    if status == "unknown":
+        return picture_problem(track.width, 0, track.light, track.pool.quality) or "not_recognised"
+    return "refused" if status == "refused" else None
 
 
 def _track_at(box: Box, tracks: list[Track]) -> Track | None:

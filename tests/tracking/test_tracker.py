@@ -122,3 +122,19 @@ def test_what_is_not_frames_is_refused_by_name(recogniser):
         recogniser.identify_frames("door.mp4")
     with pytest.raises(ValueError, match="fps"):
         recogniser.identify_frames(scene(1), fps=0)
+
+
+def test_a_face_far_behind_the_subject_is_no_visit_until_it_steps_forward(names, recogniser, who):
+    visitor, behind = who("s1", x=220, zoom=3), who("s2", x=520, zoom=1.2)
+    assert names(scene(4, behind)) == ["s2"]
+    frames = scene(4, visitor, behind) + scene(8, behind)
+    assert names(frames) == ["s1"]
+    assert sorted(names(frames + scene(3, who("s2", x=520, zoom=1.7)))) == ["s1", "s2"]
+    assert [visit.identity for visit in recogniser.identify_frames(frames[:1])] == ["s1"]
+
+
+@pytest.mark.parametrize("frames", [5, 14])
+def test_a_large_picture_on_the_wall_hides_nobody(recogniser, who, frames):
+    frames = scene(frames, who("s1", x=220, zoom=3, sway=0), who("s2", x=520, zoom=1.2))
+    assert [visit.identity for visit in recogniser.identify_frames(frames)] == ["s2"]
+    assert [visit.identity for visit in recogniser.watch(frames * 3)] == ["s2"]
