@@ -1,4 +1,4 @@
-"""Whole photos as a poor camera or a costume changes them. They are made otherwise than the model's own views."""
+"""Whole photos, altered as a poor camera or a costume would alter them, by other code than the model's views."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +20,7 @@ Alteration = Callable[[np.ndarray, Face], np.ndarray]
 
 
 def altered(run: Run, people: People, alteration: Alteration) -> People:
-    """A photo with no face stays as it is."""
+    """Alter each photo. A photo in which no face is found is left unchanged."""
 
     def alter(image: bytes) -> bytes:
         with suppress(KernelfaceError):

@@ -1,4 +1,4 @@
-"""Whether the threshold keeps its word: at each rate and size, and in untidy galleries."""
+"""Measure the false match rate against the requested rate, by gallery size and with label errors."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -119,7 +119,7 @@ def _small(run: Run, orl: Described, lfw: Described) -> str:
 
 
 def _burst(gallery: Described, others: Described, chance: np.random.Generator) -> tuple[Described, np.ndarray]:
-    """Frames differ by a little noise in their descriptors."""
+    """Imitate a burst of frames by adding a little noise to each descriptor."""
 
     def noisy(vector: np.ndarray) -> np.ndarray:
         moved = vector + chance.normal(0, 0.1 / len(vector) ** 0.5, len(vector)) * np.linalg.norm(vector)

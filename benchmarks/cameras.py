@@ -16,7 +16,8 @@ from unittest.mock import patch
 import cv2
 import psutil
 
-from kernelface.cli.watchers import WatchOptions, watcher
+from kernelface.cli.watchers import watcher
+from kernelface.server.identify.service import FrameOptions
 from kernelface.tracking.frames import watch
 from kernelface.tracking.video import Recording
 from tests.support.api import enrol_people
@@ -101,7 +102,7 @@ def _watched(video: Path, variables: dict[str, str], opencv: OpenCvPipeline | No
     count = cv2.VideoCapture(str(video)).get(cv2.CAP_PROP_FRAME_COUNT)
 
     def ours(_: object) -> float:
-        with watcher(None, None, WatchOptions(True, None, time.time() - 3_600)) as look:
+        with watcher(None, None, FrameOptions(checkin=True, start=time.time() - 3_600)) as look:
             look(next(Recording(video).frames()))  # loads the networks and the gallery
             started = time.process_time()
             list(watch(Recording(video).frames(), look))
@@ -134,7 +135,7 @@ def _watching(source: object, variables: dict[str, str]) -> psutil.Popen:
 
 
 def _four_cameras(run: Run, video: Path, variables: dict[str, str]) -> list[list[str]]:
-    """The same four visitors come round again. A watcher that fell behind would tell of them later each time."""
+    """Run four watchers on a looping video. One that falls behind reports the visitors later each round."""
     lines = run.size(12, 1)
 
     def listen(process: psutil.Popen) -> list[_Heard]:

@@ -66,7 +66,7 @@ def _fill(variables: dict[str, str], people: list[str], size: int) -> None:
 
 
 def _delays(client: httpx.Client, receiver: Receiver, phase: float) -> tuple[float, float]:
-    """From the moment that a check-in is asked for. `phase` spreads the trials over the server's rounds."""
+    """Time check-ins from request to delivery. `phase` spreads the trials over the server's polling cycle."""
     cursor, before = _get(client, order="newest", limit=1).json()["follow_cursor"], len(receiver.messages)
     with ThreadPoolExecutor() as threads:
         answered = threads.submit(lambda: _get(client, cursor=cursor, wait=60) and time.time())

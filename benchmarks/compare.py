@@ -75,7 +75,7 @@ def _similarities(run: Run, weights: str, enrolled: People, probes: People, stra
 
 
 def _best(client: httpx.Client, image: bytes) -> tuple[str | None, float]:
-    """For the first face. A photo with none is nobody's."""
+    """Return the best match of the first face. A photo with no face matches nobody."""
     answer = client.post("/api/v1/recognition/recognize?limit=1&det_prob_threshold=0.8", files={"file": image}).json()
     if answer.get("code") == 28:
         return None, 0.0

@@ -1,4 +1,4 @@
-"""Recognisers that are given a gallery, and then say whom each probe shows."""
+"""Recognisers under comparison. Each enrols a gallery, and then identifies probes."""
 
 from collections.abc import Callable
 from functools import cache
@@ -58,7 +58,7 @@ def served(client: httpx.Client, recipe: str | None = None) -> Contender:
 
 
 def cosine(run: Run) -> Contender:
-    """Our faces and embeddings, with no model."""
+    """Match by plain cosine, with kernelface's detection and embeddings but no fitted model."""
 
     def enrol(people: People) -> Enrolled:
         gallery = describe_people(run, people, enrolled=True)
@@ -93,7 +93,7 @@ def nearest_neighbour(embed: Embed, threshold: float) -> Contender:
 
 
 def own_distances(enrolled: Enrolled, members: People) -> tuple[np.ndarray, np.ndarray]:
-    """For the probes of those who were enrolled: the distance if the nearest is right, and whether they are named."""
+    """For each genuine probe, return its distance if the nearest person is right, and if it is named."""
     probes = [(name, image) for name, image in labelled(members) if name in enrolled.people]
     guesses = enrolled.guess([image for _, image in probes])
     right = np.array([guess.nearest == name for (name, _), guess in zip(probes, guesses, strict=True)])

@@ -29,7 +29,7 @@ COSINE = "plain cosine"
 
 @dataclass(frozen=True)
 class Picture:
-    """`compute` gives the descriptors that few pictures need, once each."""
+    """One picture's embedding. `compute` extracts any other descriptor on demand, and caches it."""
 
     embedding: np.ndarray
     compute: Callable[[Channel], np.ndarray]
@@ -75,7 +75,7 @@ class Described:
         return recipe.fit(Samples(number_people(self.names), kinds, {}, self.vectors), FACE)
 
     def _cosine(self) -> Matcher:
-        """The nearest embedding, under a threshold that is calibrated as the default's is."""
+        """Match the nearest embedding, with a threshold calibrated in the same way as the default recipe's."""
         recipe, kind = parse_recipe({"recipe": "neural"}), kind_of(EMBEDDING, self.network)
         rows, labels, vectors = np.arange(len(self.names)), number_people(self.names), self.vectors(EMBEDDING)
         support = recipe.support({EMBEDDING: kind}, {EMBEDDING: vectors}, rows)
@@ -88,7 +88,7 @@ class Described:
 
 
 class Outcome(NamedTuple):
-    """Distances at which probes are named: infinite for a member whose nearest person is someone else."""
+    """The lowest threshold that names each probe. It is infinite for a member who is nearest to someone else."""
 
     members: np.ndarray
     strangers: np.ndarray
@@ -101,7 +101,7 @@ def pipeline_of(run: Run) -> Pipeline:
 
 @cache
 def picture_of(run: Run, image: bytes, enrolled: bool) -> Picture | None:
-    """As enrolment describes it, or as a probe. None if it is refused."""
+    """Extract a picture's descriptors, as for enrolment or as for a probe. Returns None if it is refused."""
     pipeline = pipeline_of(run)
 
     def describe(channel: Channel) -> np.ndarray:
@@ -124,14 +124,14 @@ def describe_people(run: Run, people: People, *, enrolled: bool, photos: bool = 
 
 
 def described(run: Run, path: str, *, enrolled: bool = False) -> Described:
-    """As probes, or as enrolment describes them, which an enrol/ folder always is."""
+    """Extract a folder's descriptors: as for enrolment if `enrolled` or an enrol/ folder, else as probes."""
     people = faces.orl(run) if path == "orl" else faces.folder(run, path)
     photos = not path.startswith(("orl", "yaleb"))
     return describe_people(run, people, enrolled=enrolled or "enrol" in path, photos=photos)
 
 
 def draw(everyone: Described, people: int, each: int, chance: np.random.Generator) -> tuple[Described, Described]:
-    """A random gallery, and all the other pictures."""
+    """Split the pictures into a random gallery and the rest."""
     able = [rows for rows in everyone.by_person().values() if len(rows) >= each]
     chosen = np.concatenate(
         [chance.permutation(able[person])[:each] for person in chance.permutation(len(able))[:people]]
@@ -140,7 +140,7 @@ def draw(everyone: Described, people: int, each: int, chance: np.random.Generato
 
 
 def nearest(matcher: Matcher, gallery: Described, probes: Described) -> tuple[np.ndarray, np.ndarray]:
-    """Each probe's nearest name, and its distance."""
+    """Return each probe's nearest name, and its distance."""
     channel = matcher.space.terms[0].kind.channel
     found = [match.candidates[0] for match in matcher.match({channel: probes.vectors(channel)})]
     return gallery.names[[each.row for each in found]], np.array([each.distance for each in found])
@@ -153,7 +153,7 @@ def outcome(matcher: Matcher, gallery: Described, probes: Described) -> Outcome:
 
 
 def named(recipe: str, gallery: Described, probes: Described) -> tuple[np.ndarray, np.ndarray]:
-    """Which members get their own name, and which strangers get one."""
+    """Return masks of the members who are named correctly, and of the strangers who get any name."""
     matcher = gallery.fit(recipe)
     members, strangers = outcome(matcher, gallery, probes)
     return members <= matcher.threshold.distance, strangers <= matcher.threshold.distance

@@ -1,4 +1,4 @@
-"""The yardstick for /identify: FastAPI endpoints that read a multipart upload and do nothing."""
+"""The baseline for /identify: FastAPI endpoints that read a multipart upload and do nothing."""
 
 from fastapi import FastAPI, Request, UploadFile
 

@@ -21,7 +21,7 @@ def orl(run: Run) -> People:
 
 
 def folder(run: Run, path: str) -> People:
-    """A tiny run has stand-ins of the same layout, made from ORL."""
+    """Load a face set. A tiny run substitutes ORL pictures in the same layout."""
     if run.tiny or run.data is None:
         people = orl(run)
         return split(people, 5)["probe" in path]

@@ -68,7 +68,7 @@ def _ffmpeg(*arguments: object, data: bytes = b"") -> None:
 
 
 def _staged(run: Run, picture: int) -> list[Clip]:
-    """Stand-ins for a tiny run."""
+    """Make substitute footage for a tiny run."""
     people = list(faces.orl(run).items())[:3]
     grey = {name: cv2.cvtColor(pixels_of(images[picture]), cv2.COLOR_BGR2GRAY) for name, images in people}
     return [(name, [jpeg(frame) for frame in scene(3, Figure(face))]) for name, face in grey.items()]

@@ -33,7 +33,7 @@ def _size(limit: Limit) -> tuple[int, int]:
 
 
 def _filled(limit: Limit, mode: str, write: Callable[[Image.Image], bytes]) -> bytes:
-    """A picture at the pixel limit, with as many rows of noise as the byte limit allows."""
+    """Make a picture at the pixel limit, with as many rows of noise as the byte limit allows."""
     width, height = _size(limit)
     noise = Image.fromarray(np.random.default_rng(0).integers(96, 160, (512, width, 4), np.uint8)).convert(mode)
     rows = min(height, int(0.9 * 512 * (limit.mebibytes << 20) / len(write(noise))))

@@ -1,4 +1,4 @@
-"""Whether the stranger rate holds for children and for each group of adults, and what that costs members."""
+"""Measure the false match rate for children and for each group of adults, and how many members are named."""
 
 import zlib
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ _OTHERS = [(group, 10, True) for group in (*(f"18-59-{group}" for group in _OTHE
 
 
 def age_files(run: Run, *, fitting: bool) -> dict[str, list[Path]]:
-    """Half of each group, by the checksum of a file's name. SFace's cohorts are fitted on one half alone."""
+    """Return half of each age group, split by the file name's checksum. SFace's cohorts use only one half."""
     return {
         group: [path for path in paths if (zlib.crc32(path.name.encode()) % 2 == 0) == fitting]
         for group, paths in group_files(run.data / "faces/ages").items()

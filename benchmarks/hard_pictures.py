@@ -1,4 +1,4 @@
-"""Where the default's model has to earn its place: beside plain cosine matching, on pictures that are not tidy."""
+"""Compare the default recipe with plain cosine matching on difficult pictures."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -107,7 +107,7 @@ def _galleries(run: Run) -> int:
 
 
 def _people(run: Run, path: str) -> People:
-    """A person is a folder at any depth below, or a file."""
+    """Load a set in which each person is either a folder, at any depth, or a single file."""
     people: People = {}
     for file in sorted((folder := run.data / path).rglob("*.jpg")):
         people.setdefault(Path(file.relative_to(folder).parts[0]).stem, []).append(file.read_bytes())

@@ -1,4 +1,4 @@
-"""Who gets a name from ordinary photos, beside OpenCV's own pipeline and dlib at their published thresholds."""
+"""Measure who is named from ordinary photos, against OpenCV's pipeline and dlib at their published thresholds."""
 
 from collections.abc import Iterator
 from io import BytesIO

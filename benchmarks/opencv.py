@@ -18,7 +18,7 @@ class OpenCvPipeline:
         self.embed(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR))
 
     def embed(self, picture: np.ndarray) -> None:
-        """Only the best face of a 640x480 picture, where we embed them all."""
+        """Embed only the best face of a 640x480 picture, although kernelface embeds every face."""
         if (found := self._detector.detect(picture)[1]) is not None:
             face = self._aligner.alignCrop(picture, found[0])
             # What `aligner.feature` does, but with the input named, which this file needs.

@@ -1,4 +1,4 @@
-"""What every section is given, and how it reports."""
+"""The options of a benchmark run, and helpers for timing and for tables."""
 
 import statistics
 import time
@@ -49,6 +49,6 @@ def median_time(work: Callable[[T], object], inputs: Iterable[T]) -> float:
 
 
 def in_turns(timers: Sequence[Callable[[T], float]], inputs: Iterable[T]) -> list[float]:
-    """Each one's median. It runs an input twice and the second counts, so none pays for another's use of the caches."""
+    """Return each timer's median. Each input runs twice and the second run counts, so all have warm caches."""
     turns = [[[timer(item), timer(item)][1] for timer in timers] for item in inputs]
     return [statistics.median(times) for times in zip(*turns, strict=True)]

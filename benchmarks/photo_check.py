@@ -89,7 +89,7 @@ def _set(client: httpx.Client, mode: str) -> None:
 
 
 def _visits(client: httpx.Client, clips: list[Clip]) -> list[dict]:
-    """Each clip's subject, or nothing if no face counted."""
+    """Return the visit of each clip's subject, if the clip has a usable face."""
     answers = (send_frames(client, clip, checkin=True).raise_for_status().json()["visits"] for clip in clips)
     return [visits[0] if visits else {} for visits in answers]
 
@@ -109,7 +109,7 @@ def _passed(check: dict) -> bool:
 
 
 def _passes_at_best(checks: list[dict]) -> bool:
-    """No choice of frames, with any of them repeated, does better than the best one sent five times."""
+    """Test the strongest attack, which is to send the clip's best frame five times."""
     best = max(check["score"] or 0.0 for check in checks)
     return PhotoCheck(PhotoNetworks([]), True, 0.5).verdict(Face(None, photo_scores=(best,) * FRAMES)).reason is None
 
@@ -120,7 +120,7 @@ def _share(outcomes: Iterable[bool]) -> str:
 
 
 def _added_cpu(server: psutil.Process, client: httpx.Client, clips: list[Clip]) -> float:
-    """Seconds for each visit. The modes take turns, after a round that loads the networks."""
+    """Return the added CPU seconds per visit. The modes alternate, after a round that loads the networks."""
     spent = {"off": 0.0, "refuse": 0.0}
     for turn, batch in enumerate((clips[:1], clips[::2], clips[1::2])):
         for mode in spent:

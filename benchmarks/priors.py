@@ -34,8 +34,8 @@ from .described import PIXELS, TEXTURE, Described, described, draw, outcome, pip
 from .groups import age_files
 from .page import Run
 
-_MOST, _LEAST = 1.2, 0.65  # of the rate asked for: inside the promised 1.5 and 0.5, to leave room for other sets
-_FEW = 6  # people
+_MAX_RATE_RATIO, _MIN_RATE_RATIO = 1.2, 0.65  # well inside the documented 1.5 and 0.5, to leave room for other sets
+_FEW_PEOPLE = 6  # people
 
 
 class Gallery(NamedTuple):
@@ -89,13 +89,13 @@ def main() -> None:
     cases = [*product(with_texture, [0.01]), *product(with_network, (0.001, 0.01, 0.1))]
     best = min(
         product((2, 10, 40), (8, 16, 24, 32), (2, 4, 8)),
-        key=lambda tried: sum(_fault(galleries, rate, *tried) for galleries, rate in cases),
+        key=lambda tried: sum(_penalty(galleries, rate, *tried) for galleries, rate in cases),
     )
     print("_TAIL_PEOPLE {}; people: SFACE {}, the others {}".format(*best))
 
 
 def _sface(run: Run, sface: Embedder) -> str:
-    """By the steps of `kernelface weights calibrate`, on all the sets together."""
+    """Calibrate SFace as `kernelface weights calibrate` does, on all the sets together."""
     measured = []
     for path in ("orl", "yaleb/enrol", "london/enrol", "lfw/enrol", "crowd/enrol"):
         dataset = read_dataset(run.data / "faces" / path)
@@ -124,7 +124,7 @@ def _prior(populations: list[Population], *, decisive: bool) -> str:
 
 
 def _axis_prior(cases: list[list[Gallery]]) -> str:
-    """What is left of strangers' distances and their tail when the descriptor's share is taken out."""
+    """Fit the Fisher outputs' prior from impostor distances, after removing the descriptor's share."""
     radii, tails, texture = [], [], kind_of(TEXTURE).prior
     for galleries in cases:
         radius, common = np.quantile(np.concatenate([gallery.strangers for gallery in galleries]), [0.01, 0.2])
@@ -146,10 +146,10 @@ def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Ga
     return galleries
 
 
-def _fault(galleries: list[Gallery], rate: float, tail_people: int, sface_people: int, other_people: int) -> float:
-    """Too many strangers is a broken promise at any size. Too few is one in large galleries.
+def _penalty(galleries: list[Gallery], rate: float, tail_people: int, sface_people: int, other_people: int) -> float:
+    """Penalise a false match rate that is above the target, at any gallery size, or far below it in a large gallery.
 
-    Otherwise it only costs members, of whom texture has the fewest to spare.
+    In a small gallery a low rate only costs members, which matters most for the texture descriptor.
     """
     shares = []
     for held_out, size, prior, strangers, *_ in galleries:
@@ -158,9 +158,9 @@ def _fault(galleries: list[Gallery], rate: float, tail_people: int, sface_people
         shares.append(strangers.searchsorted(threshold.distance) / len(strangers))
     seen, people = np.mean(shares), len(np.unique(galleries[0].held_out.strangers.labels))
     # A gallery's own evidence can show no rate below what one pair of look-alikes makes. A prior has to hold anyway.
-    one_pair = galleries[0].one_pair if people > _FEW else 1e-5
+    one_pair = galleries[0].one_pair if people > _FEW_PEOPLE else 1e-5
     strictness = 20 if people >= 100 else 0.05 if galleries[0].prior.decisive else 1
-    too_many, too_few = (seen + 1e-9) / (_MOST * rate + one_pair), _LEAST * rate / (seen + 5e-4)
+    too_many, too_few = (seen + 1e-9) / (_MAX_RATE_RATIO * rate + one_pair), _MIN_RATE_RATIO * rate / (seen + 5e-4)
     return 4 * max(np.log(too_many), 0) + strictness * max(np.log(too_few), 0)
 
 

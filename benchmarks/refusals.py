@@ -55,7 +55,7 @@ A second picture under the name of someone who has one, in per cent. Other peopl
 
 
 def _codes(pipeline: Pipeline, images: Iterable[bytes | np.ndarray]) -> list[list[str]]:
-    """For each image, the code of its refusal or those of its warnings."""
+    """Return, for each image, its refusal's code or its warnings' codes."""
 
     def codes(image: bytes | np.ndarray) -> list[str]:
         try:

@@ -68,7 +68,7 @@ two columns gives them a peak of {peak / 1000:.1f} GB, and {restart:.0f} s to re
 def _one_size(
     run: Run, size: Size, photos: list[bytes], joiners: list[bytes]
 ) -> tuple[dict[str, float], dict[str, str], float]:
-    """The times, the other figures as text, and the peak memory."""
+    """Measure one gallery size. Returns the times, the other figures as text, and the peak memory."""
     with TemporaryDirectory() as store:
         variables = {"KERNELFACE_STORE": store, "KERNELFACE_WEIGHTS": str(run.weights)}
         with Server(variables) as server, server.client(timeout=900) as client:
@@ -107,7 +107,7 @@ def _one_size(
 
 
 def seed(variables: dict[str, str], count: int) -> None:
-    """People with random embeddings of a clear face's length."""
+    """Insert people with random embeddings, whose norms are those of clear faces."""
     random, blank = np.random.default_rng(0), encode_png(np.full(CROP_SIZE[::-1], 128, np.uint8))
     with opened_store(variables) as store:
         for numbers in batches(range(count), 20_000):
@@ -137,7 +137,7 @@ def _enrol_all(server: Server, photos: list[bytes]) -> float:
 
 
 def _enrol_one(server: Server, client: httpx.Client, name: str, photo: bytes) -> tuple[float, int, str]:
-    """Its time, the bytes that the server wrote to any file meanwhile, and the person's id."""
+    """Enrol a photo. Returns the time, the bytes that the server wrote meanwhile, and the person's id."""
     process = psutil.Process(server.process.pid)
     before = process.io_counters().write_chars
     seconds, response = timed(enrol, client, name, [photo], force=True)

@@ -21,7 +21,7 @@ def serving(**variables: str) -> Iterator[tuple[Server, httpx.Client]]:
 
 
 def answers(client: httpx.Client, images: list[bytes], **params: Any) -> list[dict[str, Any]]:
-    """An image that is refused, as when no face is found, is nobody's."""
+    """Identify each image. A refused image, such as one without a face, names nobody."""
     results = []
     for start in range(0, len(images), 500):
         files = [("images", ("probe", image)) for image in images[start : start + 500]]

@@ -82,7 +82,7 @@ def _members_named(client: httpx.Client, clips: list[Clip]) -> dict[str, str]:
 
 
 def _strangers(run: Run, members: People, clips: list[Clip]) -> str:
-    """Each stranger is followed once, and every state of their tracks is then put to many galleries."""
+    """Track each stranger once, and match every state of their tracks against many galleries."""
     pipeline = Pipeline.of(Extractor(Settings(weights=run.weights)))
     studio = {f"other {name}": own for name, own in islice(faces.folder(run, "london/enrol").items(), run.size(60, 0))}
     images = {}
@@ -122,7 +122,7 @@ faces, so they are far from independent.
 
 
 def _follow(run: Run, pipeline: Pipeline, clips: list[list[bytes]]) -> tuple[list[Template], list[Track], list[Track]]:
-    """A person's single frames, their clips' tracks, and each state of their tracks over a minute."""
+    """Return a person's single frames, their clips' tracks, and each state of their tracks over a minute."""
     # Evenly through the days, and no more than a minute needs.
     pictures = [[decode(frame).pixels for frame in frames] for frames in clips[:: max(len(clips) // 8, 1)]]
     whole_clips = []
