@@ -56,6 +56,10 @@ def _make_real(case):
         case.body = {"url": _OWN_ADDRESS}
     elif case.operation.label == "POST /checkins":
         case.body = _visitor()
+    elif case.path.endswith("/merge"):
+        case.body = {"source_id": _newcomer()["identity_id"]}
+    elif case.path.endswith("/dismiss"):
+        case.body = {"identity_ids": [_newcomer()["identity_id"] for _ in range(2)]}
     elif isinstance(case.body, dict):
         picture = pgm(pattern(next(_numbers)))
         image = b64encode(picture).decode() if case.media_type == "application/json" else picture
@@ -68,8 +72,6 @@ def _make_real(case):
             "identity": "s1",
             "sheet": b"external_id,name\n1011,s1011\n",
         }
-        if "source_id" in case.body:
-            real["source_id"] = _newcomer()["identity_id"]
         if case.path in ("/identify", "/verify"):
             case.body = case.body | {"image": image}
         case.body = {name: real.get(name, value) for name, value in case.body.items() if name not in _LEFT_OUT}
