@@ -21,7 +21,7 @@ from .client import GalleryOption, UrlOption, connect
 from .terminal import plain, say, stderr
 
 if TYPE_CHECKING:
-    from ..server.identify.schemas import VisitJson
+    from ..server.identify.schemas import Visit
     from ..tracking.frames import Frame
 
     Frames = Generator[Frame, None, None]
@@ -200,7 +200,7 @@ def _note(message: str) -> None:
     stderr.print(plain(message), soft_wrap=True)
 
 
-def _describe(visit: "VisitJson", *, shows_names: bool) -> str:
+def _describe(visit: "Visit", *, shows_names: bool) -> str:
     words = [visit.identity if visit.identity and shows_names else f"({visit.status})"]
     if visit.external_id and shows_names:
         words[0] += f" ({visit.external_id})"

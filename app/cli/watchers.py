@@ -8,7 +8,7 @@ from ..errors import Code, KernelfaceError
 from ..gallery.names import DEFAULT_GALLERY
 from ..imaging.codec import encode_jpeg
 from ..server.checkins.webhook import run_webhook_delivery
-from ..server.identify.schemas import FramesIdentification, VisitJson
+from ..server.identify.schemas import FramesIdentification, Visit
 from ..server.identify.service import FrameOptions, see_frame
 from ..server.retention import run_sweeper
 from ..settings import Settings
@@ -18,7 +18,7 @@ from ..tracking.tracker import TrackerState
 from .client import Client, connect, missing_store
 from .terminal import plain, stderr
 
-IdentifyFrame = Callable[[Frame], list[VisitJson]]
+IdentifyFrame = Callable[[Frame], list[Visit]]
 
 _REQUEST_TIMEOUT_SECONDS = 30
 # Retrying cannot fix these errors.
@@ -52,7 +52,7 @@ class _LocalIdentifier:
     def __init__(self, store: Store, gallery: str, options: FrameOptions) -> None:
         self._store, self._gallery, self._options, self._state = store, gallery, options, TrackerState()
 
-    def __call__(self, frame: Frame) -> list[VisitJson]:
+    def __call__(self, frame: Frame) -> list[Visit]:
         return see_frame(self._store, self._gallery, self._state, frame, self._options).visits
 
 
@@ -68,7 +68,7 @@ class _RemoteIdentifier:
             else:
                 self._query["start"] = options.start
 
-    def __call__(self, frame: Frame) -> list[VisitJson]:
+    def __call__(self, frame: Frame) -> list[Visit]:
         form = {"times": f"{frame.seconds:.3f}", "state": self._state}
         files = {"images": ("frame.jpg", encode_jpeg(frame.pixels))}
         try:
@@ -87,10 +87,10 @@ class _RetryingIdentifier:
     """Keep going through temporary errors. Report each outage once when it starts, and once when it ends."""
 
     def __init__(self, identify: IdentifyFrame) -> None:
-        self._identify, self._visits = identify, list[VisitJson]()
+        self._identify, self._visits = identify, list[Visit]()
         self._problem: str | None = None
 
-    def __call__(self, frame: Frame) -> list[VisitJson]:
+    def __call__(self, frame: Frame) -> list[Visit]:
         try:
             self._visits, problem = self._identify(frame), None
         except KernelfaceError as error:

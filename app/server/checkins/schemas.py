@@ -101,7 +101,7 @@ class WebhookStatus(BaseModel):
     disabled: bool = Field(description="The receiver answered 410. Nothing is tried until the webhook is set again.")
 
 
-class PhotoCheckJson(BaseModel):
+class PhotoCheck(BaseModel):
     result: Result = Field(description="`refused` gets no name. `marked` and `not_judged` can be named.")
     reason: Reason | None = Field(description="Null if it passed. All but `looks_like_picture` mean not judged.")
     score: float | None = Field(

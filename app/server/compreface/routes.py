@@ -13,7 +13,7 @@ from ...recognition.spaces import Decision, Refusal
 from ...store.roster import image_not_found_error
 from ..checkins.recording import Sighting
 from ..checkins.routes import check_in
-from ..checkins.schemas import PhotoCheckJson
+from ..checkins.schemas import PhotoCheck
 from ..http.roles import Caller, Policy, Queue, Role
 from ..http.workers import Backend
 from ..people.service import get_image
@@ -170,7 +170,7 @@ async def recognise(request: Request, face_filter: _Filter, prediction_count: in
         if decision.refusal is Refusal.PHOTO_CHECK or (subjects and not sees_everyone):
             subjects = subjects[:1] if decision.accepted else [_NOBODY]
         result.append(_face(decision.face) | {"subjects": subjects})
-        if verdict := PhotoCheckJson.of(decision, sees_everyone=sees_everyone):
+        if verdict := PhotoCheck.of(decision, sees_everyone=sees_everyone):
             result[-1]["photo_check"] = verdict.model_dump()
     return {"result": result}
 

@@ -1,7 +1,5 @@
 """Serve the console, the OpenAPI document and its offline viewer."""
 
-import json
-import re
 from copy import deepcopy
 from importlib.resources import files
 from pathlib import PurePath
@@ -157,9 +155,7 @@ def complete_openapi(app: FastAPI) -> None:
         for methods in schema["paths"].values():
             for operation in methods.values():
                 _adapt_to_generators(operation, schemas)
-        # A class that shares its name with one of the core's ends in Json, which clients need not see.
-        app.openapi_schema = json.loads(re.sub(r'(?<=[a-z])Json(?=")', "", json.dumps(schema)))
-        return app.openapi_schema
+        return schema
 
     app.openapi = document  # type: ignore[method-assign]
 

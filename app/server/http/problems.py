@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -11,7 +11,6 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from ...errors import Code, KernelfaceError
-from ..members.columns import SheetChoices
 
 MEDIA_TYPE = "application/problem+json"
 _RETRY_AFTER_SECONDS = 1
@@ -22,8 +21,10 @@ IMAGE_CODES = (Code.EMPTY_FILE, Code.DAMAGED_IMAGE, Code.UNSUPPORTED_IMAGE, Code
 # The errors of any route that extracts descriptors or fits a model.
 MODEL_CODES = (Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.EMBEDDING_MISMATCH, Code.FIT_FAILED)
 
+DateOrder = Literal["dmy", "mdy"]
 
-class BoxJson(BaseModel):
+
+class Box(BaseModel):
     """Whole pixels of the upright image."""
 
     x: int
@@ -36,9 +37,7 @@ class SkippedFile(BaseModel):
     filename: str
     code: Code
     detail: str
-    boxes: list[BoxJson] = Field(
-        [], description="For `several_faces`, or a `point` that missed: the faces to choose from."
-    )
+    boxes: list[Box] = Field([], description="For `several_faces`, or a `point` that missed: the faces to choose from.")
     parameter: str | None = Field(None, description="For `no_person_folder`: `name_from`, where that would help.")
 
 
@@ -47,6 +46,23 @@ class FieldError(BaseModel):
     location: str
     message: str
     limit: float | None = Field(None, description="The bound that a number or a length broke.")
+
+
+class SheetChoices(BaseModel, frozen=True):
+    """How a member list is read."""
+
+    columns: dict[str, list[str]] = Field(
+        {}, title="Chosen columns", description="Each chosen field's headings. An empty list ignores the field."
+    )
+    keep: list[str] = Field([], description="The headings of the columns that are stored in `metadata`.")
+    only: dict[str, list[str]] = Field({}, description="For each heading, the values of the rows that are taken.")
+    worksheet: str | None = None
+    date_order: DateOrder | None = None
+    encoding: str | None = None
+
+    def updated_with(self, given: "SheetChoices") -> "SheetChoices":
+        """Replace the choices that were given anew. Columns are replaced one field at a time."""
+        return self.model_copy(update=given.model_dump(exclude_unset=True) | {"columns": self.columns | given.columns})
 
 
 class EncodingSample(BaseModel):

@@ -13,8 +13,8 @@ from ...recognition.spaces import Decision
 from ...store.roster import Roster
 from ...store.snapshot import Snapshot
 from ...tracking.tracker import VisitDecision
-from ..checkins.schemas import CheckinOutcome, PhotoCheckJson
-from ..http.problems import BoxJson
+from ..checkins.schemas import CheckinOutcome, PhotoCheck
+from ..http.problems import Box
 from ..people.schemas import LAPSED, VALID_UNTIL, membership_fields
 
 _THRESHOLD = "The largest distance that gets a name. It is 0 for an image that resembles no face of the gallery."
@@ -46,13 +46,13 @@ class FaceAnswer(BaseModel):
     candidates: list[Candidate] = Field(
         description="The nearest distinct people, even for a stranger. An identify key gets only the person named."
     )
-    box: BoxJson | None = Field(description="Where the face is. Null for a crop.")
+    box: Box | None = Field(description="Where the face is. Null for a crop.")
     score: float | None = Field(description="The detector's score, from 0 to 1. Null for a crop that was not searched.")
     quality: float | None = Field(
         description="How well the picture shows the face, from 0 to 1. Under 0.5 it is dark, blurred or turned away: "
         "ask for another picture. Null unless the recipe's network measures quality, as SFace does."
     )
-    photo_check: PhotoCheckJson | None = Field(description="With `checkin=true`, in a gallery that has the check on.")
+    photo_check: PhotoCheck | None = Field(description="With `checkin=true`, in a gallery that has the check on.")
 
 
 class Identification(FaceAnswer):
@@ -89,7 +89,7 @@ class Verification(BaseModel):
     lapsed: bool = Field(description=f"They match, and {LAPSED.lower()}")
     distance: float | None = Field(description="To the claimed person's nearest image.", examples=[0.31])
     threshold: float | None = Field(description=_THRESHOLD, examples=[0.72])
-    box: BoxJson | None
+    box: Box | None
     modalities: list[Source]
     model_revision: int
 
@@ -99,12 +99,12 @@ class Comparison(BaseModel):
     distance: float = Field(examples=[0.31])
     threshold: float = Field(description="The largest distance that matches. It is 0 for a blank.", examples=[0.72])
     false_match_rate: float = Field(description="The rate for which the threshold was set.", examples=[0.01])
-    first_box: BoxJson | None = Field(description="The face that was compared. Null for a crop.")
-    second_box: BoxJson | None
+    first_box: Box | None = Field(description="The face that was compared. Null for a crop.")
+    second_box: Box | None
 
 
-def box_of(face: Face | None) -> BoxJson | None:
-    return BoxJson(**face.box._asdict()) if face and face.box else None
+def box_of(face: Face | None) -> Box | None:
+    return Box(**face.box._asdict()) if face and face.box else None
 
 
 def identification(
@@ -149,11 +149,11 @@ def _face(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyon
         box=box_of(face),
         score=face.score if face else None,
         quality=face.quality if face else None,
-        photo_check=PhotoCheckJson.of(decision, sees_everyone=sees_everyone),
+        photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
     )
 
 
-class VisitJson(BaseModel):
+class Visit(BaseModel):
     """One person's time in front of the camera."""
 
     id: str = Field(description="The same in every answer, for as long as the face is followed.")
@@ -175,12 +175,12 @@ class VisitJson(BaseModel):
         examples=[0.72],
     )
     quality: float | None = Field(description="From 0 to 1. Under 0.5 the face is dark or turned away.")
-    box: BoxJson = Field(description="Where the face was last seen.")
+    box: Box = Field(description="Where the face was last seen.")
     frames: int = Field(description="How many frames are pooled in the template.", examples=[5])
     first_seen: float = Field(description="In seconds, on the clock of `times`.")
     last_seen: float
     in_view: bool = Field(description="Whether the last frame shows the face.")
-    photo_check: PhotoCheckJson | None = Field(description="Null while the photo check is off or needs more frames.")
+    photo_check: PhotoCheck | None = Field(description="Null while the photo check is off or needs more frames.")
     checkin: CheckinOutcome | None = Field(description="With `checkin=true`, for a visit that these frames show.")
 
 
@@ -188,11 +188,11 @@ class IgnoredFace(BaseModel):
     reason: _IgnoredReason = Field(
         description="The face is too small, like a passer-by's, or does not move, like a picture."
     )
-    box: BoxJson
+    box: Box
 
 
 class FramesIdentification(BaseModel):
-    visits: list[VisitJson] = Field(description="The subject first: whoever is largest and most central, for longest.")
+    visits: list[Visit] = Field(description="The subject first: whoever is largest and most central, for longest.")
     ignored: list[IgnoredFace] = Field(description="The last frame's other faces.")
     state: str | None = Field(description="With `follow=true`: send it with the next frames.")
     model_revision: int = Field(examples=[7])
@@ -215,7 +215,7 @@ class FramesIdentification(BaseModel):
                 if not visit.is_ignored
             ],
             ignored=[
-                IgnoredFace(reason=cast(_IgnoredReason, visit.status), box=BoxJson(**visit.box._asdict()))
+                IgnoredFace(reason=cast(_IgnoredReason, visit.status), box=Box(**visit.box._asdict()))
                 for visit in visits
                 if visit.is_ignored and visit.in_view
             ],
@@ -224,14 +224,14 @@ class FramesIdentification(BaseModel):
         )
 
 
-def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None, *, sees_everyone: bool) -> VisitJson:
+def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None, *, sees_everyone: bool) -> Visit:
     decision = visit.decision
     nearest = (
         decision.candidates[0] if decision and decision.candidates and (decision.accepted or sees_everyone) else None
     )
     label = nearest.label if nearest and visit.status == "named" else None
     person = None if label is None else roster.person(label)
-    return VisitJson(
+    return Visit(
         id=visit.id,
         status=cast(_Status, visit.status),
         identity=person.name if person else None,
@@ -241,11 +241,11 @@ def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None,
         distance=nearest.distance if nearest else None,
         threshold=decision.public_threshold if decision else None,
         quality=decision.face.quality if decision and decision.face else None,
-        box=BoxJson(**visit.box._asdict()),
+        box=Box(**visit.box._asdict()),
         frames=visit.frames,
         first_seen=visit.first_seen,
         last_seen=visit.last_seen,
         in_view=visit.in_view,
-        photo_check=PhotoCheckJson.of(decision, sees_everyone=sees_everyone),
+        photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
         checkin=checkin,
     )

@@ -6,18 +6,16 @@ from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from functools import cache
 from statistics import mode
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-
-from pydantic import BaseModel, Field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import caseless
+from ..http.problems import DateOrder, SheetChoices
 from .sheets import Line, Table
 
 if TYPE_CHECKING:
     from dateparser.date import DateDataParser
 
-DateOrder = Literal["dmy", "mdy"]
 
 _YEAR_LAST = re.compile(r"(?:[^\W\d]+[.,]? )?(\d\d?)[./ -] ?(\d\d?)[./ -] ?(\d{4}|\d\d)(?![\d:])(?: ?[^\W\d]?\.)?")
 _YEAR_FIRST = re.compile(r"(\d{4})[./年년-] ?(\d\d?)[./月월-] ?(\d\d?)[.日일]?|(\d{4})(\d\d)(\d\d)")
@@ -37,21 +35,6 @@ FIELDS = (*_AUTOMATIC_FIELDS, "consent", "expires_at")
 
 _MAX_TITLE_LINES = 50
 _MAX_LISTED_HEADINGS = 200
-
-
-class SheetChoices(BaseModel, frozen=True):
-    columns: dict[str, list[str]] = Field(
-        {}, title="Chosen columns", description="Each chosen field's headings. An empty list ignores the field."
-    )
-    keep: list[str] = Field([], description="The headings of the columns that are stored in `metadata`.")
-    only: dict[str, list[str]] = Field({}, description="For each heading, the values of the rows that are taken.")
-    worksheet: str | None = None
-    date_order: DateOrder | None = None
-    encoding: str | None = None
-
-    def updated_with(self, given: "SheetChoices") -> "SheetChoices":
-        """Replace the choices that were given anew. Columns are replaced one field at a time."""
-        return self.model_copy(update=given.model_dump(exclude_unset=True) | {"columns": self.columns | given.columns})
 
 
 def parse_choices(columns: Sequence[str], keep: Sequence[str], only: Sequence[str], **others: Any) -> SheetChoices:

@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 from ...errors import Code, KernelfaceError
 from ...gallery.names import caseless, normalise_text, searchable
 from ...times import seconds_of
+from ..http.problems import DateOrder, SheetChoices
 from ..people.service import TIME_FIELDS, validate_details
-from .columns import DateOrder, Header, SheetChoices, find_date_order, find_header, to_iso
+from .columns import Header, find_date_order, find_header, to_iso
 from .schemas import SkippedRow
 from .sheets import NO_STORED_VALUE, Line, Table, cut_off_error, is_workbook, read_csv, read_workbook
 

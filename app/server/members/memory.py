@@ -18,7 +18,7 @@ from ...gallery.names import caseless
 from ...store.people import IdentityRow, fetch_identities
 from ...store.tables import batches, erased_files, images, sync_states
 from ...store.transactions import Change
-from .columns import SheetChoices
+from ..http.problems import SheetChoices
 
 
 class LastList(NamedTuple):

@@ -11,10 +11,10 @@ from ...store.store import Store
 from ..http.auth import GuardedRoute
 from ..http.forms import Form, FormField, Part
 from ..http.parameters import Gallery, IfGalleryVersion
-from ..http.problems import MODEL_CODES, documented
+from ..http.problems import MODEL_CODES, DateOrder, documented
 from ..http.roles import MIB, Policy
 from ..http.workers import Backend
-from .columns import FIELDS, DateOrder, parse_choices
+from .columns import FIELDS, parse_choices
 from .photos import MAX_FILES, Folder
 from .schemas import MissingAction, SyncReport
 from .service import SyncOptions, sync

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from ...errors import Code
-from .columns import SheetChoices
+from ..http.problems import SheetChoices
 
 MissingAction = Literal["report", "lapse", "erase"]
 Risk = Literal[

@@ -16,9 +16,10 @@ from ...store.store import Store
 from ...store.transactions import Change
 from ...times import format_time
 from ..http.parameters import require_gallery_version
+from ..http.problems import SheetChoices
 from ..people.service import TIME_FIELDS, changed_fields, erase_images, erase_people, save_edits
 from ..retention import erase_expired
-from .columns import SheetChoices, heading_key
+from .columns import heading_key
 from .holds import decide, describe_list
 from .member_list import MemberList, read_member_list
 from .memory import LastList, digests_by_person, find_sync_state, save_sync_state
