@@ -48,6 +48,7 @@ class Code(StrEnum):
     AMBIGUOUS_NAME = "ambiguous_name", 409
     EXTERNAL_ID_CONFLICT = "external_id_conflict", 409
     MERGE_CONFLICT = "merge_conflict", 409
+    CONSENT_DECLINED = "consent_declined", 409
     NO_PICTURE = "no_picture", 409
     PHOTOS_NEEDED = "photos_needed", 409
     MANY_MISSING = "many_missing", 409
@@ -83,6 +84,7 @@ class Code(StrEnum):
     NO_USABLE_IMAGE = "no_usable_image", 422
     TOO_FEW_IMAGES = "too_few_images", 422
     FIT_FAILED = "fit_failed", 422
+    TOO_MANY_ATTEMPTS = "too_many_attempts", 429
 
     INTERNAL_ERROR = "internal_error", 500
     DOWNLOAD_FAILED = "download_failed", 502

@@ -37,6 +37,11 @@ MAX_KEEP_DAYS = 3_650
 MIN_INTERVAL_SECONDS = 10
 MAX_INTERVAL_SECONDS = 24 * 3_600
 
+DEFAULT_CONSENT_TEXT = (
+    "I agree that a photo of my face, and a description computed from it, are stored and used to recognise me when I "
+    "check in. I can withdraw my consent at any time by telling the staff."
+)
+
 # A zip may unpack to this multiple of its size, plus the spare bytes. Formats 1 and 2 compressed the manifest about
 # fivefold.
 _MAX_EXPANSION, _SPARE_BYTES = 10, 256 * 2**20
@@ -101,6 +106,27 @@ class GallerySettings(BaseModel):
         description="The minimum score that passes as live, by default 0.5. Cameras differ.",
         examples=[0.5],
     )
+    consent_text: str = Field(
+        default_factory=str,
+        max_length=10_000,
+        pattern=r"^[^\x00]*$",
+        description=f"What an invitation asks a member to agree to. If it is empty: {DEFAULT_CONSENT_TEXT}",
+    )
+    invitation_url: str = Field(
+        default_factory=str,
+        max_length=300,
+        pattern=r"^(https?://[^\x00-\x20?#/][^\x00-\x20?#]*)?$",
+        description="Where members' phones reach this server. If it is empty, links use the address that staff called.",
+        examples=["https://join.club.example"],
+    )
+
+
+class Consent(TypedDict):
+    """A member's own answer to an invitation, with its time and the text that they were shown."""
+
+    given: bool
+    at: _StoredTime
+    text: str
 
 
 class ExportedSheetHistory(TypedDict, total=False):
@@ -121,6 +147,7 @@ class ExportedIdentity(BaseModel):
     valid_until: _StoredTime | None = None
     sheet_photo: dict[str, str] | None = None
     sheet_history: ExportedSheetHistory | None = None
+    consent: Consent | None = None
 
 
 class ExportedCheckin(BaseModel):
@@ -147,6 +174,7 @@ class ExportedImage(BaseModel):
     created_at: AwareDatetime
     digest: str = Field(pattern="^[0-9a-f]{64}$")
     box: tuple[int, int, int, int] | None
+    by_invitation: bool = False
     # The rest are paths in the zip.
     crop: str
     region: str | None

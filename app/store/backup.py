@@ -188,6 +188,9 @@ def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progr
                 dialect.set_last_id(connection, name, key.name, last_ids[name])
         if first_key and not first_issue(connection):
             connection.execute(tables["audit"].insert(), first_key)
+        if (keys := tables.get("gallery_keys")) is not None:
+            # An invitation may have been used or replaced since the backup, and its link must not work again.
+            connection.execute(keys.delete().where(keys.c.role == "invitation"))
 
         people, galleries = tables["identities"], tables["galleries"]
         for ids in batches(list(kept)):

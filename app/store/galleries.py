@@ -21,9 +21,9 @@ EVER_ISSUED = f"SELECT EXISTS (SELECT 1 FROM audit WHERE action = '{ISSUED}')"
 KeyRole = Literal["identify", "manage", "checkins", "metrics"]
 
 _keys = gallery_keys.c
-_KEY_ROWS = select(_keys.id, galleries.c.name, _keys.role, _keys.label, _keys.created_at).where(
-    galleries.c.id == _keys.gallery_id
-)
+_KEY_ROWS = select(
+    _keys.id, galleries.c.name, _keys.role, _keys.label, _keys.created_at, _keys.identity_id, _keys.expires_at
+).where(galleries.c.id == _keys.gallery_id)
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class GalleryRow:
     recipe_chosen: bool = False
     photo_check: Literal["off", "mark", "refuse"] = "off"
     photo_check_threshold: float = 0.5
+    consent_text: str = ""
+    invitation_url: str = ""
 
 
 class GallerySummary(NamedTuple):
@@ -213,6 +215,8 @@ class KeyRow(NamedTuple):
     role: KeyRole
     label: str
     created_at: str
+    identity_id: str | None = None  # only an invitation's key has a person and an expiry
+    expires_at: str | None = None
 
 
 def insert_key(connection: Connection, gallery_id: str, key: KeyRow, digest: str) -> None:
@@ -227,9 +231,9 @@ def find_key(connection: Connection, digest: str) -> tuple[KeyRow, str] | None:
 
 
 def all_keys(connection: Connection) -> list[KeyRow]:
-    return [
-        KeyRow(*row) for row in connection.execute(_KEY_ROWS.order_by(galleries.c.name, _keys.created_at, _keys.id))
-    ]
+    """Return every key except the invitations' keys."""
+    query = _KEY_ROWS.where(_keys.identity_id.is_(None)).order_by(galleries.c.name, _keys.created_at, _keys.id)
+    return [KeyRow(*row) for row in connection.execute(query)]
 
 
 def delete_key_row(connection: Connection, key_id: str) -> bool:

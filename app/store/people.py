@@ -6,6 +6,7 @@ from zlib import crc32
 
 from sqlalchemy import Column, Connection, Row, Select, Table, bindparam, exists, func, select
 
+from ..gallery.export import Consent
 from .tables import batches, descriptors, distinct_pairs, identities, images, pictures
 
 _IMAGES_WITH_PICTURES = images.join(pictures, pictures.c.image_id == images.c.id)
@@ -22,6 +23,7 @@ class IdentityRow(NamedTuple):
     valid_until: str | None = None
     sheet_photo: dict[str, str] | None = None  # the photo that the member list last supplied
     sheet_history: dict[str, Any] | None = None  # merged member numbers, and any lapse set by sync
+    consent: Consent | None = None  # their own latest answer to an invitation
 
 
 class PersonSummary(NamedTuple):
@@ -52,6 +54,12 @@ class ImageRow(NamedTuple):
     crop: bytes
     region: bytes | None
     ear: bytes | None
+    by_invitation: bool = False
+
+
+def has_declined(person: IdentityRow) -> bool:
+    """Whether a person declined their invitation, and staff have not recorded their consent since."""
+    return person.consent is not None and not person.consent["given"] and person.consented_at is None
 
 
 def insert_identities(connection: Connection, gallery_id: str, people: Sequence[IdentityRow]) -> None:
@@ -141,7 +149,7 @@ def insert_images(connection: Connection, gallery_id: str, rows: Sequence[ImageR
         connection.execute(
             images.insert(),
             [
-                {name: getattr(row, name) for name in ("id", "identity_id", "digest", "created_at")}
+                {name: getattr(row, name) for name in ("id", "identity_id", "digest", "created_at", "by_invitation")}
                 | {"gallery_id": gallery_id, "position": position, "has_ear": row.ear is not None}
                 for position, row in batch
             ],

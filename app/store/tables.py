@@ -29,6 +29,8 @@ galleries = Table(
     Column("recipe_chosen", Boolean),  # false while the gallery follows the default recipe
     Column("photo_check", Text),
     Column("photo_check_threshold", Float),
+    Column("consent_text", Text),  # empty for the default text
+    Column("invitation_url", Text),
 )
 
 # The change log. A row holds either an identity id or a token: see `galleries.mark_change`.
@@ -65,6 +67,7 @@ identities = Table(
     Column("valid_until", Text),  # when the membership ends; this erases nothing
     Column("sheet_photo", JSON(none_as_null=True)),  # the photo that the member list last supplied
     Column("sheet_history", JSON(none_as_null=True)),  # merged member numbers, a lapse by sync, withheld consent
+    Column("consent", JSON(none_as_null=True)),  # their own latest answer to an invitation
 )
 
 # Look-alikes that staff have confirmed to be two people.
@@ -102,6 +105,7 @@ images = Table(
     Column("digest", Text),
     Column("has_ear", Boolean),
     Column("created_at", Text),
+    Column("by_invitation", Boolean),
 )
 
 pictures = Table(
@@ -144,6 +148,10 @@ gallery_keys = Table(
     Column("role", Text),
     Column("created_at", Text),
     Column("label", Text),
+    # Only an invitation's key has a person, an expiry and a count of the photos that it has sent.
+    Column("identity_id", Text),
+    Column("expires_at", Text),
+    Column("attempts", Integer),
 )
 
 checkin_logs = Table(

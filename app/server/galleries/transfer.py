@@ -52,6 +52,7 @@ from ..checkins.queries import (
     skip_to_end,
 )
 from ..members.memory import export_sync_memory, import_sync_memory
+from ..people.record_page import record_page
 from ..people.service import check_metadata, erased_after_membership, in_new_zone
 from ..retention import erase_expired
 from .service import history_of
@@ -62,7 +63,7 @@ _CHECKINS_PER_BATCH = 5_000
 def export_gallery(
     store: Store, gallery: str, file: IO[bytes], person: PersonSelector | None = None, progress: Progress | None = None
 ) -> Manifest:
-    """Export the whole gallery, or one `person` together with their descriptors and audit trail.
+    """Export the whole gallery, or one `person` together with their descriptors, audit trail and readable page.
 
     The export holds the write lock, which lets identification continue. A long read transaction would not, because on
     SQLite a writer that waits for that read blocks new readers.
@@ -106,12 +107,16 @@ def export_gallery(
                         identity_id=image.identity_id,
                         filename=image.filename,
                         created_at=image.created_at,
+                        by_invitation=image.by_invitation,
                     )
                 copied.add(len(ids))
             export.add_checkins(_checkins(connection, row.id, only, copied))
             if only:
                 events = [event._asdict() for event in history_of(connection, gallery, only[0])]
                 export.add_file("audit.json", json.dumps(events, indent=1))
+                pictures = [image for ids in batches(image_ids) for image in fetch_images(connection, ids)]
+                visits = _checkins(connection, row.id, only, copied)
+                export.add_file("index.html", record_page(rows[only[0]], pictures, visits, row.time_zone))
         change.audit("export", identity_ids=people)
     return export.manifest
 
@@ -246,6 +251,7 @@ def _image(export: ExportReader, image: ExportedImage, ids: Mapping[str, str]) -
         crop=sample.crop,
         region=sample.region,
         ear=sample.ear,
+        by_invitation=image.by_invitation,
     )
 
 

@@ -22,10 +22,21 @@ from ...settings import Settings
 from ...store.store import Store
 from .forms import read_json_bytes
 from .problems import invalid_request
-from .roles import ANYONE, MIB, Caller, KeyAuthorisation, KeylessAuthorisation, Policy, Queue, Role, unauthorised_error
+from .roles import (
+    ANYONE,
+    INVITATION_PREFIX,
+    MIB,
+    Caller,
+    KeyAuthorisation,
+    KeylessAuthorisation,
+    Policy,
+    Queue,
+    Role,
+    unauthorised_error,
+)
 from .workers import Backend, Capacity
 
-_GALLERY_KEY = re.compile(rb"[0-9a-fA-F-]{36}")
+_GALLERY_KEY = re.compile(rf"[0-9a-fA-F-]{{36}}|{INVITATION_PREFIX}[0-9a-f-]*".encode())
 _KEYLESS = Caller(Role.MAIN, authorisation=KeylessAuthorisation())
 # A proxy on this machine makes its clients look local, except for the headers that it adds.
 _PROXY_HEADERS = frozenset(
@@ -100,7 +111,11 @@ class AccessControl:
         if known and known.authorisation:
             return known if known.authorisation.holds(store) else None
         if key and (authorisation := KeyAuthorisation(key.decode())).holds(store) and (row := authorisation.record):
-            return Caller(Role(row.role), row.gallery, row.id, authorisation, row.label)
+            # Invitations count as one key, so that together they cannot fill a queue and keep the staff out.
+            key_id = "invitations" if row.identity_id else row.id
+            return Caller(Role(row.role), row.gallery, key_id, authorisation, row.label, row.identity_id)
+        if key.startswith(INVITATION_PREFIX.encode()):
+            return None
         return _KEYLESS if not self._has_main_key and KeylessAuthorisation().holds(store) else None
 
 
@@ -148,7 +163,7 @@ class GuardedRoute(APIRoute):
         self.role = policy.role or (Role.MANAGE if "gallery" in self.parameters else Role.MAIN)
         only_reads = self.methods == {"GET"} or self.role is Role.IDENTIFY
         self.queue = policy.queue or (Queue.READ if only_reads else Queue.WRITE)
-        self.max_body = policy.max_body
+        self.max_body, self._max_invitation_body = policy.max_body, policy.max_invitation_body
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
@@ -163,11 +178,17 @@ class GuardedRoute(APIRoute):
         state = scope["app"].state
         caller = scope["caller"] = await state.access.authenticate(scope, self.role)
         state.backend.metrics.count_call(caller.key_id)
-        caller.require_role(self.role)
-        if self.role is not Role.ANYONE:
+        role, max_body = self.role, self.max_body
+        if caller.role is Role.INVITATION and self._max_invitation_body:
+            role, max_body = Role.INVITATION, self._max_invitation_body
+        caller.require_role(role)
+        if role is Role.INVITATION:
+            if scope["query_string"]:
+                raise KernelfaceError(Code.KEY_NOT_ALLOWED, "An invitation's key may send no query parameters.")
+        elif role is not Role.ANYONE:
             self.prepare_query(scope, caller)
         memory = state.access.probe_memory if self.role is Role.IDENTIFY else None
-        body = _LimitedBody(scope, receive, self.max_body, memory)
+        body = _LimitedBody(scope, receive, max_body, memory)
         with state.backend.admit(caller, self.queue) as scope["backend"], closing(body):
             try:
                 await super().handle(scope, body.receive, send)

@@ -15,16 +15,20 @@ from ...store.database import write_check
 from ...store.galleries import EVER_ISSUED, ISSUED, KeyRole, KeyRow, all_keys, delete_key_row, find_key, insert_key
 from ...store.store import Store
 from ...store.tables import new_id, now
+from ...times import has_passed
 
 T = TypeVar("T")
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 MIB = 2**20
+# Lets a proxy admit only invitations, and keeps a server that has no key from taking an ended invitation for staff.
+INVITATION_PREFIX = "invite-"
 
 
 class Role(StrEnum):
     ANYONE = auto()
     ANY_KEY = auto()
+    INVITATION = auto()
     IDENTIFY = auto()
     CHECKINS = auto()
     METRICS = auto()
@@ -33,6 +37,8 @@ class Role(StrEnum):
 
     def includes(self, other: "Role") -> bool:
         """Return whether a key with this role may call the routes that require the other role."""
+        if Role.INVITATION in (self, other):  # an invitation's routes are about the person whom its key belongs to
+            return other in (self, Role.ANYONE)
         return (
             other in (self, Role.ANYONE, Role.ANY_KEY)
             or self is Role.MAIN
@@ -41,6 +47,7 @@ class Role(StrEnum):
 
 
 _ROLE_REFUSALS = {
+    Role.INVITATION: "This key may only answer its invitation.",
     Role.IDENTIFY: "This key may only identify and verify. Use the gallery's manage key, or the main key.",
     Role.CHECKINS: "This key may only read GET /checkins. Use the gallery's manage key, or the main key.",
     Role.METRICS: "This key may only read GET /metrics. Use a gallery's manage key, or the main key.",
@@ -68,6 +75,7 @@ class Policy:
     role: Role | None = None
     queue: Queue | None = None
     max_body: int = MIB
+    max_invitation_body: int | None = None  # if set, an invitation's key may call this route too
 
     def __call__(self, endpoint: Endpoint) -> Endpoint:
         vars(endpoint)["policy"] = self
@@ -85,24 +93,25 @@ class Authorisation(Protocol):
 
 
 class KeyAuthorisation:
-    """Ends when the key is revoked or its gallery is erased, so it never opens a new gallery of the same name."""
+    """Ends when the key expires or is revoked, or its gallery is erased. It never opens a new gallery of that name."""
 
     def __init__(self, key: str) -> None:
-        self._digest = _digest(key)
+        self._digest = key_digest(key)
         self._gallery_token = ""  # when the key was last found; a revocation changes the token
         self.record: KeyRow | None = None
 
     def holds(self, store: Store) -> bool:
         if self.record and store.database.token(self.record.gallery) == self._gallery_token:
-            return True
+            return not has_passed(self.record.expires_at)
         with store.database.read() as connection:
             found = find_key(connection, self._digest)
         if found:
             self.record, self._gallery_token = found
-        return found is not None
+        return found is not None and not has_passed(found[0].expires_at)
 
     def holds_within(self, connection: Connection) -> bool:
-        return find_key(connection, self._digest) is not None
+        found = find_key(connection, self._digest)
+        return found is not None and not has_passed(found[0].expires_at)
 
 
 class KeylessAuthorisation:
@@ -122,6 +131,7 @@ class Caller:
     key_id: str = ""  # empty if no key was needed
     authorisation: Authorisation | None = None  # None if it cannot be revoked while this process runs
     label: str = ""  # the key's label, if it has one
+    identity_id: str | None = None  # the person whom an invitation's key belongs to
 
     @staticmethod
     def of(request: Request) -> "Caller":
@@ -137,7 +147,8 @@ class Caller:
 
     def require_role(self, role: Role) -> None:
         if not self.role.includes(role):
-            raise KernelfaceError(Code.KEY_NOT_ALLOWED, _ROLE_REFUSALS[self.role])
+            detail = "This route needs an invitation's key." if role is Role.INVITATION else _ROLE_REFUSALS[self.role]
+            raise KernelfaceError(Code.KEY_NOT_ALLOWED, detail)
 
     def require_gallery(self, gallery: str) -> None:
         if not self.opens(gallery):
@@ -177,10 +188,14 @@ def create_key(store: Store, gallery: str, role: KeyRole, label: str) -> tuple[K
     """Create a key, and its gallery if that is new. Return the record, and the key itself, which is not stored."""
     record, key = KeyRow(new_id(), gallery, role, label, now()), str(uuid4())
     with store.changing(gallery) as change:
-        insert_key(change.connection, change.gallery_id(), record, _digest(key))
+        insert_key(change.connection, change.gallery_id(), record, key_digest(key))
         change.audit(ISSUED, key_id=record.id, role=role)
         change.apply()
     return record, key
+
+
+def new_invitation_key() -> str:
+    return f"{INVITATION_PREFIX}{uuid4()}"
 
 
 def list_keys(store: Store) -> list[KeyRow]:
@@ -206,7 +221,7 @@ def unauthorised_error() -> KernelfaceError:
     )
 
 
-def _digest(key: str) -> str:
+def key_digest(key: str) -> str:
     """Hash a key. It has 122 random bits, so a fast hash with no salt is safe."""
     return hashlib.sha256(key.lower().encode()).hexdigest()
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import caseless
-from ...store.people import IdentityRow
+from ...store.people import IdentityRow, has_declined
 from ...store.tables import new_id, now
 from ...times import has_passed, seconds_of
 from ..people.service import changed_fields, check_metadata
@@ -25,8 +25,9 @@ def may_enrol_photo(person: IdentityRow) -> bool:
     """Decide whether sync may enrol a photo of a person, whose record already includes their row's changes.
 
     This is the only place for that rule. A list's answer of "no", or an empty cell, stands until a list says "yes".
+    No list overrules a member who declined their invitation.
     """
-    return "consent" not in history_of(person)
+    return "consent" not in history_of(person) and not has_declined(person)
 
 
 @dataclass
@@ -170,6 +171,8 @@ def _apply_row(row: Row, old: IdentityRow | None, unnumbered_names: set[str]) ->
         raise KernelfaceError(Code.INVALID_REQUEST, "The erase date has passed. Check it, or delete the member.")
     before = reinstated(old) if old else IdentityRow(new_id(), "", {}, now())
     new = before._replace(external_id=max(before.external_id or "", row.external_id, key=len), **row.details)
+    if before.consent:  # the member's own answer outranks the list's date
+        new = new._replace(consented_at=before.consented_at)
     if new.name != before.name and caseless(new.name) in unnumbered_names:
         detail = "Someone of this name is enrolled with no member number. Give them their number, or merge them."
         raise KernelfaceError(Code.NAME_CONFLICT, detail)

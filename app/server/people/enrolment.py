@@ -28,6 +28,7 @@ from ...store.people import (
     ImageRow,
     attach_ear,
     fetch_identities,
+    has_declined,
     images_by_digest,
     insert_identities,
     insert_images,
@@ -49,6 +50,7 @@ from .schemas import (
     ref_fields,
 )
 from .service import (
+    DECLINED,
     Details,
     check_erase_date,
     edit_person,
@@ -92,7 +94,7 @@ class _PersonResolver:
         """Return the person's identity id."""
         roster, who = self._roster, request.who
         details = validate_new_details(request.details, self._time_zone)
-        if who.identity_id and who.external_id and roster.external_ids[roster.label_of(who.identity_id)] is None:
+        if who.identity_id and who.external_id and roster.person(roster.label_of(who.identity_id)).external_id is None:
             roster.require_free_external_id(who.external_id)
             details["external_id"], who = who.external_id, replace(who, external_id=None)
         label = roster.look_up(who)
@@ -100,7 +102,7 @@ class _PersonResolver:
             row = self._new_person(who, details)
             self.names[row.id] = row.name
             return row.id
-        identity_id, name = roster.identity_ids[label], roster.names[label]
+        identity_id, name = roster.identity_ids[label], roster.person(label).name
         if request.only_new:
             detail = f'"{name}" is already enrolled. Add to them by `identity_id`, or choose another name.'
             raise KernelfaceError(Code.NAME_CONFLICT, detail, identity_ids=[identity_id])
@@ -122,6 +124,11 @@ class _PersonResolver:
                 skipped.append(SkippedImage(image.image, error.code, error.detail))
         return resolved, skipped
 
+    def declined(self, change: Change) -> set[str]:
+        """Return the people who declined an invitation, unless this request records their consent."""
+        rows = fetch_identities(change.connection, list(self.names)).values()
+        return {row.id for row in rows if has_declined(row._replace(**self._edits.get(row.id, {})))}
+
     def save(self, change: Change, identity_ids: Collection[str]) -> None:
         """Store the new records and the edits of these people."""
         for identity_id, version in self._versions.items():
@@ -138,13 +145,13 @@ class _PersonResolver:
             raise identity_not_found_error()
         if who.name and self._roster.has(name):
             raise KernelfaceError(Code.INVALID_NAME, "That is someone's id, and not a name. Send it as `identity_id`.")
-        if external_id is None and (holder := self._roster.labels_by_external_id.get(name)) is not None:
+        if external_id is None and (holder := self._roster.ids_by_external_id.get(name)):
             # A second record of a member would remain after the member is erased.
             raise KernelfaceError(
                 Code.EXTERNAL_ID_CONFLICT,
-                f'"{name}" is the external id of "{self._roster.names[holder]}". Use their name, or send it as '
+                f'"{name}" is the external id of "{self._roster.people[holder].name}". Use their name, or send it as '
                 "`external_id`.",
-                identity_ids=[self._roster.identity_ids[holder]],
+                identity_ids=[holder],
             )
         self._roster.require_free_name(name, external_id)
         if external_id is not None:
@@ -180,8 +187,7 @@ class StoredGallery:
         return len(self._change.before.roster.image_ids)
 
     def name_of(self, person: str) -> str:
-        roster = self._change.before.roster
-        return self._names.get(person) or roster.names[roster.label_of(person)]
+        return self._names.get(person) or self._change.before.roster.people[person].name
 
     def owner_of(self, digest: str) -> tuple[str, bool] | None:
         stored = self._stored.get(digest)
@@ -276,7 +282,7 @@ def enrol_person(
 def all_their_images(change: Change, images: Sequence[PreparedImage]) -> Iterable[int]:
     """A `Replacing` function that selects every stored image of the people being enrolled."""
     roster = change.before.roster
-    return np.flatnonzero(np.isin(roster.labels, roster.identity_ids.find_all(image.person for image in images)))
+    return np.flatnonzero(np.isin(roster.labels, roster.labels_of(image.person for image in images)))
 
 
 def enrol_in_place_of(
@@ -328,7 +334,7 @@ def enrol(
     images, unusable = prepare_images(pipeline, map(_with_clean_filename, submissions), cropped=cropped)
     skipped = [*skipped, *unusable]
     if not images:
-        raise _no_usable_image_error(skipped)
+        raise no_usable_image_error(skipped)
 
     erase_expired(store, gallery)  # this frees their names, external ids and images
     store.describe_if_outdated(gallery)
@@ -342,11 +348,16 @@ def enrol(
         else:
             images, misnamed = people.resolve_names(images)
             skipped += misnamed
+        if declined := people.declined(change):
+            skipped += [
+                SkippedImage(each.image, Code.CONSENT_DECLINED, DECLINED) for each in images if each.person in declined
+            ]
+            images = [image for image in images if image.person not in declined]
         stored = StoredGallery(change, people.names, images, replacing(change, images) if replacing else ())
         plan = plan_enrolment(images, stored, latest.main_kind, force=force)
         skipped += plan.skipped
         if not plan.steps:
-            raise _no_usable_image_error(skipped)
+            raise no_usable_image_error(skipped)
 
         people.save(change, {image.person for image, _ in plan.steps})
         image_ids, removed = stored.apply(plan)
@@ -368,7 +379,7 @@ def _report(
         return {
             "image_id": image_ids[image.sample.digest],
             "filename": image.image,
-            "identity": roster.names[roster.label_of(identity_id)],
+            "identity": roster.people[identity_id].name,
             "identity_id": identity_id,
         }
 
@@ -401,6 +412,6 @@ def _skipped_fields(file: SkippedImage) -> dict[str, Any]:
     }
 
 
-def _no_usable_image_error(skipped: list[SkippedImage]) -> KernelfaceError:
+def no_usable_image_error(skipped: list[SkippedImage]) -> KernelfaceError:
     files = [_skipped_fields(file) for file in skipped]
     return KernelfaceError(Code.NO_USABLE_IMAGE, nothing_enrolled_message(skipped), skipped=files)

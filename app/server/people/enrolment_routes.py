@@ -14,8 +14,9 @@ from ..http.auth import GuardedRoute
 from ..http.forms import WHO_CODES, Form, FormField, Part, read_person_selector
 from ..http.parameters import Cropped, Gallery, IfPersonVersion
 from ..http.problems import MODEL_CODES, documented
-from ..http.roles import MIB, Policy, Queue, Role
+from ..http.roles import MIB, Caller, Policy, Queue, Role
 from ..http.workers import Backend
+from ..invitations.routes import CONSENT_FIELDS, enrol_by_invitation
 from . import archives
 from .archives import NameEncoding
 from .enrolment import PersonRequest, all_their_images, enrol_in_place_of, enrol_person
@@ -56,6 +57,7 @@ _IMAGES = Form(
     consented_at=FormField(f"{CONSENTED_AT} {_TIME}", required=False, text_example="2026-03-01"),
     valid_until=FormField(f"{VALID_UNTIL} {_TIME}", required=False, text_example="2036-02-28"),
     expires_at=FormField(f"{EXPIRES_AT} {_TIME}", required=False, text_example="2037-03-01"),
+    **CONSENT_FIELDS,
 )
 _REPLACEMENT = Form(
     "ReplacementForm",
@@ -71,9 +73,11 @@ _ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=FormField("A zip with 
     "/enrol",
     status_code=201,
     openapi_extra=_IMAGES.openapi,
-    responses=documented(*WHO_CODES, Code.STALE_REVISION, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, *_CODES),
+    responses=documented(
+        *WHO_CODES, Code.STALE_REVISION, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, Code.TOO_MANY_ATTEMPTS, *_CODES
+    ),
 )
-@Policy(max_body=1024 * MIB)
+@Policy(max_body=1024 * MIB, max_invitation_body=25 * MIB)  # a 50-megapixel phone photo takes up to 20 MB
 async def enrol(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -91,7 +95,11 @@ async def enrol(
 
     A bad file is skipped with its reason. Repeating a call is harmless.
     """
+    if Caller.of(request).role is Role.INVITATION:
+        return await enrol_by_invitation(request)
     async with _IMAGES.read(request) as form:
+        if any(form[name] for name in CONSENT_FIELDS):
+            raise KernelfaceError(Code.INVALID_REQUEST, "`consent` needs an invitation's key. Send `consented_at`.")
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
         faces = with_point(faces, _read_point(form["point"]))
         person = _read_person(form, only_new, if_version)

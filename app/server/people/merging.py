@@ -5,10 +5,18 @@ from typing import Any
 import numpy as np
 
 from ...errors import Code, KernelfaceError
+from ...gallery.export import Consent
 from ...gallery.names import normalise_text
 from ...recognition.calibration import outlier_mask
 from ...recognition.descriptors import CLEAR
-from ...store.people import IdentityRow, delete_identity_rows, fetch_identities, reassign_images, update_identity_row
+from ...store.people import (
+    IdentityRow,
+    delete_identity_rows,
+    fetch_identities,
+    has_declined,
+    reassign_images,
+    update_identity_row,
+)
 from ...store.snapshot import recent_vectors
 from ...store.store import Store
 from ...store.transactions import Change
@@ -16,7 +24,7 @@ from ...times import seconds_of
 from ..checkins.queries import reassign_checkins
 from ..members.memory import history_after_merge
 from .schemas import Identity, MergedIdentity
-from .service import TIME_FIELDS, check_metadata, differ, forget_name, require_person_version
+from .service import DECLINED, TIME_FIELDS, check_metadata, differ, forget_name, require_person_version
 
 
 def merge_people(
@@ -51,6 +59,8 @@ def merge(
         raise KernelfaceError(Code.MERGE_CONFLICT, "One of the two people has expired, and is about to be erased.")
     rows = fetch_identities(change.connection, [target_id, source_id])
     row, dropped = _merge_records(rows[target_id], rows[source_id], external_id)
+    if has_declined(row) and roster.image_counts[labels].any():
+        raise KernelfaceError(Code.CONSENT_DECLINED, DECLINED, identity_ids=[target_id, source_id])
     if not force and _show_different_people(change, target_id, source_id):
         raise KernelfaceError(
             Code.NOT_SAME_PERSON,
@@ -72,11 +82,13 @@ def _merge_records(
     """Return the merged record, and the values of either record that were dropped."""
     listed = _choose_by_external_id(target, source, external_id)
     valid_until, expires_at = _merge_dates(target, source)
+    consent, consented_at = _merge_consent(target, source)
     row = target._replace(
         external_id=listed.external_id,
         sheet_photo=listed.sheet_photo,
         sheet_history=history_after_merge(listed, source if listed is target else target),
-        consented_at=max(filter(None, (target.consented_at, source.consented_at)), key=seconds_of, default=None),
+        consent=consent,
+        consented_at=consented_at,
         valid_until=valid_until,
         expires_at=expires_at,
         metadata=source.metadata | target.metadata,
@@ -94,6 +106,14 @@ def _merge_records(
     if overridden := {key: value for key, value in source.metadata.items() if differ(row.metadata[key], value)}:
         dropped["metadata"] = overridden
     return row, dropped
+
+
+def _merge_consent(*pair: IdentityRow) -> tuple[Consent | None, str | None]:
+    """Return the later answer to an invitation, and the later consent date unless the person declined after it."""
+    answer = max((row.consent for row in pair if row.consent), key=lambda each: seconds_of(each["at"]), default=None)
+    date = max((row.consented_at for row in pair if row.consented_at), key=seconds_of, default=None)
+    refusals = [seconds_of(row.consent["at"]) for row in pair if row.consent and has_declined(row)]
+    return answer, None if any(refusal >= seconds_of(date) for refusal in refusals) else date
 
 
 def _merge_dates(*pair: IdentityRow) -> tuple[str | None, str | None]:

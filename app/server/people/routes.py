@@ -62,13 +62,21 @@ async def list_identities(
             description="Parts of a name or an external id, in any order. An exact external id is listed first.",
         ),
     ] = "",
+    has_picture: Annotated[bool | None, Query(description="Only people with a picture, or without.")] = None,
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> IdentityPage:
     """List people by name, with s2 before s10."""
     after = text_from_cursor(cursor)
     return await Backend.of(request).read(
-        service.list_people, gallery, name=name, external_id=external_id, search=search, after=after, limit=limit
+        service.list_people,
+        gallery,
+        name=name,
+        external_id=external_id,
+        search=search,
+        has_picture=has_picture,
+        after=after,
+        limit=limit,
     )
 
 
@@ -144,7 +152,9 @@ async def delete_identity_by_external_id(
 
 @router.post(
     "/identities/{identity_id}/merge",
-    responses=documented(*_NO_PERSON, Code.MERGE_CONFLICT, Code.NOT_SAME_PERSON, Code.STALE_REVISION, *MODEL_CODES),
+    responses=documented(
+        *_NO_PERSON, Code.MERGE_CONFLICT, Code.CONSENT_DECLINED, Code.NOT_SAME_PERSON, Code.STALE_REVISION, *MODEL_CODES
+    ),
 )
 async def merge_identities(
     request: Request,
@@ -178,7 +188,7 @@ async def merge_identities(
 )
 @Policy(queue=Queue.WRITE)
 async def export_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Response:
-    """Fetch everything that is held on a person, as a zip that `kernelface import` also reads."""
+    """Fetch everything that is held on a person, as a zip. Its index.html is a readable page to hand over."""
     file = BytesIO()
     manifest = await Backend.of(request).write(export_gallery, gallery, file, PersonSelector(identity_id=identity_id))
     download = {"Content-Disposition": f'attachment; filename="{manifest.identities[0].id}.zip"'}
@@ -223,7 +233,8 @@ async def get_image(
 
 
 @router.patch(
-    "/images/{image_id}", responses=documented(*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, Code.STALE_REVISION, *MODEL_CODES)
+    "/images/{image_id}",
+    responses=documented(*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, Code.CONSENT_DECLINED, Code.STALE_REVISION, *MODEL_CODES),
 )
 async def move_image(
     request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None

@@ -9,6 +9,7 @@ from typing_extensions import TypeAliasType
 
 from ...errors import Code
 from ...gallery.enrolment import WarningCode
+from ...gallery.export import Consent
 from ...gallery.folders import NameFrom
 from ...gallery.names import MAX_NAME_LENGTH
 from ...store.people import IdentityRow, ImageRow
@@ -48,6 +49,7 @@ class IdentityRef(BaseModel):
 
 class IdentitySummary(IdentityRef):
     consented_at: datetime | None = Field(description=CONSENTED_AT)
+    consent: Consent | None = Field(description="The person's own latest answer to an invitation.")
     expires_at: datetime | None = Field(description=EXPIRES_AT)
     metadata: Metadata
     image_count: int = Field(examples=[5])
@@ -143,6 +145,7 @@ class ImageSummary(BaseModel):
     created_at: datetime
     has_region: bool = Field(description="Whether more than the grey crop is stored.")
     has_ear: bool
+    by_invitation: bool = Field(description="The picture was sent with an invitation's key, and not by staff.")
 
     @staticmethod
     def of(row: ImageRow) -> "ImageSummary":
@@ -224,9 +227,9 @@ class FolderLayout(BaseModel):
 
 
 def ref_fields(roster: Roster, label: int) -> dict[str, Any]:
-    return {"id": roster.identity_ids[label]} | roster.headings[label]._asdict() | membership_fields(roster, label)
+    return {"id": roster.identity_ids[label]} | roster.person(label)._asdict() | membership_fields(roster, label)
 
 
 def membership_fields(roster: Roster, label: int | None) -> dict[str, Any]:
-    valid_until = None if label is None else roster.headings[label].valid_until
+    valid_until = None if label is None else roster.person(label).valid_until
     return {"valid_until": valid_until, "lapsed": has_passed(valid_until)}

@@ -27,6 +27,7 @@ from ...store.people import (
     fetch_identities,
     fetch_images,
     filenames,
+    has_declined,
     move_image_row,
     set_filename,
     update_identity_row,
@@ -40,6 +41,9 @@ from ..members.memory import remember_erased_images, remember_erased_people
 from .schemas import MAX_METADATA_BYTES, Deleted, Identity, IdentityPage, ImagePage, ImageSummary
 
 TIME_FIELDS = ("consented_at", "valid_until", "expires_at")
+DECLINED = (
+    "This person declined their invitation, so they can have no picture. If they have agreed since, set `consented_at`."
+)
 
 Details = Mapping[str, Any]  # fields of an IdentityRow to set. None clears a field
 
@@ -137,13 +141,23 @@ def in_new_zone(person: IdentityRow, old_zone: str, new_zone: str, fields: Seque
 
 
 def list_people(
-    store: Store, gallery: str, *, name: str, external_id: str | None, search: str, after: str, limit: int
+    store: Store,
+    gallery: str,
+    *,
+    name: str,
+    external_id: str | None,
+    search: str,
+    has_picture: bool | None,
+    after: str,
+    limit: int,
 ) -> IdentityPage:
     """List one page of people by name. A person whose whole external id is `search` leads the first page."""
     roster = store.reader.current(gallery).roster
     matches = roster.alphabetical if external_id is None else _with_external_id(roster, external_id)
     if name_part := searchable(name):
         matches = [person for person in matches if name_part in person.searchable]
+    if has_picture is not None:
+        matches = [each for each in matches if (roster.label_of(each.identity_id) < roster.pictured) == has_picture]
     leading = [person for person in _with_external_id(roster, search) if person in matches]
     if (words := search_words(search)) or leading:
         matches = [person for person in _containing_words(roster, matches, words) if person not in leading]
@@ -166,19 +180,18 @@ def list_people(
 
 def _containing_words(roster: Roster, people: list[SortKey], words: list[str]) -> list[SortKey]:
     """Keep the people who have every word in their name or external id."""
-    external_ids = dict(zip(roster.identity_ids, roster.external_ids, strict=True))
     for word in words:
         people = [
             person
             for person in people
-            if word in person.searchable or word in (external_ids[person.identity_id] or "").casefold()
+            if word in person.searchable or word in (roster.people[person.identity_id].external_id or "").casefold()
         ]
     return people
 
 
 def _with_external_id(roster: Roster, external_id: str) -> list[SortKey]:
-    labels = roster.external_ids.find(normalise_text(external_id)) if external_id else []
-    return [SortKey.of(roster.names[label], roster.identity_ids[label]) for label in labels]
+    identity_id = roster.ids_by_external_id.get(normalise_text(external_id))
+    return [SortKey.of(roster.people[identity_id].name, identity_id)] if identity_id else []
 
 
 def _identity_id(roster: Roster, who: PersonSelector) -> str:
@@ -277,13 +290,13 @@ def delete_people(store: Store, gallery: str, identity_ids: Sequence[str], exter
     """Erase many people with one fit."""
     with store.changing(gallery) as change:
         roster = change.before.roster
-        labels = roster.labels_by_external_id
+        ids = roster.ids_by_external_id
         found = [key for key in identity_ids if roster.has(key)]
-        found += [roster.identity_ids[labels[key]] for key in map(normalise_text, external_ids) if key in labels]
+        found += [ids[key] for key in map(normalise_text, external_ids) if key in ids]
         deleted = list(dict.fromkeys(found))
         erase_people(change, deleted, "delete_identity")
     not_found = [key for key in identity_ids if not roster.has(key)]
-    not_found += [key for key in external_ids if normalise_text(key) not in labels]
+    not_found += [key for key in external_ids if normalise_text(key) not in ids]
     return Deleted(deleted=deleted, not_found=not_found)
 
 
@@ -344,6 +357,8 @@ def move_image(store: Store, gallery: str, image_id: str, target_id: str, if_ver
         owner, target = roster.labels[roster.row_of(image_id)], roster.find(PersonSelector(identity_id=target_id))
         require_person_version(change, roster.identity_ids[owner], if_version)
         if owner != target:
+            if has_declined(fetch_identities(change.connection, [target_id])[target_id]):
+                raise KernelfaceError(Code.CONSENT_DECLINED, DECLINED)
             move_image_row(change.connection, image_id, target_id)
             set_filename(change.connection, image_id, "")
             change.audit("move_image", identity_ids=[target_id, roster.identity_ids[owner]], image_ids=[image_id])

@@ -18,6 +18,7 @@ def upgrade() -> None:
     _mend_dates()
     _mend_imported_settings()
     _add_sync_memory()
+    _add_invitations()
     op.execute("DELETE FROM models")  # each is fitted again on first use
 
 
@@ -110,3 +111,15 @@ def _add_sync_memory() -> None:
         sa.Column("hash", sa.Text, primary_key=True),
         sa.Column("hash_key", sa.Text, nullable=False),
     )
+
+
+def _add_invitations() -> None:
+    # In plain SQL, because Alembic cannot add a column with a foreign key on SQLite.
+    op.execute("ALTER TABLE gallery_keys ADD COLUMN identity_id TEXT REFERENCES identities (id) ON DELETE CASCADE")
+    op.create_index("ix_gallery_keys_identity", "gallery_keys", ["identity_id"])
+    op.add_column("gallery_keys", sa.Column("expires_at", sa.Text))
+    op.add_column("gallery_keys", sa.Column("attempts", sa.Integer, nullable=False, server_default="0"))
+    op.add_column("identities", sa.Column("consent", sa.JSON))
+    op.add_column("images", sa.Column("by_invitation", sa.Boolean, nullable=False, server_default=sa.false()))
+    for name in ("consent_text", "invitation_url"):
+        op.add_column("galleries", sa.Column(name, sa.Text, nullable=False, server_default=""))

@@ -1,0 +1,120 @@
+"""Routes with which staff invite members, and the routes that an invitation's key may call."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from ...errors import Code, KernelfaceError
+from ...gallery.enrolment import Upload
+from ...gallery.names import DEFAULT_GALLERY
+from ...store.store import Store
+from ..checkins.log import csv_lines
+from ..http.auth import GuardedRoute
+from ..http.forms import Form, FormField
+from ..http.pages import get_console_file
+from ..http.parameters import Gallery
+from ..http.problems import documented
+from ..http.roles import Caller, Policy, Role
+from ..http.workers import Backend
+from ..people.schemas import Enrolment
+from . import service
+from .schemas import Invitation, OwnInvitation
+
+router = APIRouter(tags=["invitations"], route_class=GuardedRoute)
+
+CONSENT_FIELDS = {
+    "consent": FormField(
+        "Only with an invitation's key, which must send `true`, one image and no other field but `consent_version`.",
+        required=False,
+        text_example="true",
+    ),
+    "consent_version": FormField("From GET /invitation.", required=False, text_example="version"),
+}
+_ANSWER = Form(
+    "InvitationForm", may_use_disk=True, json_title="InvitationBody", images=FormField("One photo."), **CONSENT_FIELDS
+)
+_SHEET_TYPES = {"csv": "text/csv", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
+_COLUMN_WIDTH = 30  # characters
+_NO_PERSON = documented(Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
+_Days = Annotated[int, Query(ge=1, le=90, description="How many days the link works for.")]
+
+
+@router.post("/identities/{identity_id}/invitation", status_code=201, responses=_NO_PERSON)
+async def create_invitation(
+    request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, days: _Days = 14
+) -> Invitation:
+    """Make a link with which this person can enrol one photo and consent, or decline. It replaces any earlier link."""
+    return await Backend.of(request).write(service.invite, gallery, identity_id, days, str(request.base_url))
+
+
+@router.delete("/identities/{identity_id}/invitation", status_code=204, responses=_NO_PERSON)
+async def withdraw_invitation(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> None:
+    """End this person's invitation, if they have one."""
+    await Backend.of(request).write(service.withdraw, gallery, identity_id)
+
+
+@router.post(
+    "/invitations",
+    status_code=201,
+    response_class=Response,
+    responses={
+        201: {"content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in _SHEET_TYPES.values()}}
+    }
+    | documented(Code.GALLERY_NOT_FOUND),
+)
+async def create_invitations(
+    request: Request, gallery: Gallery = DEFAULT_GALLERY, days: _Days = 14, format: Literal["csv"] = "csv"
+) -> Response:
+    """Invite everyone who has no picture and has not declined, and return their links as a sheet for a mail merge.
+
+    Their earlier links stop working. The `Invitation-Count` header has the number of people.
+    """
+
+    def create_sheet(store: Store) -> tuple[bytes, int]:
+        headings, *rows = service.invite_everyone(store, gallery, days, str(request.base_url))
+        return csv_lines([headings, *rows]).encode("utf-8-sig"), len(rows)
+
+    sheet, count = await Backend.of(request).write(create_sheet)
+    headers = {"Content-Disposition": f'attachment; filename="invitations.{format}"', "Invitation-Count": str(count)}
+    return Response(sheet, 201, headers, _SHEET_TYPES[format])
+
+
+@router.get("/invite", include_in_schema=False)
+@Policy(Role.ANYONE)
+async def get_invitation_page(request: Request) -> Response:
+    response = await get_console_file(request, "invite/index.html")
+    response.headers["Referrer-Policy"] = "no-referrer"
+    return response
+
+
+@router.get("/invitation", responses=documented())
+@Policy(Role.INVITATION)
+async def get_own_invitation(request: Request) -> OwnInvitation:
+    """With an invitation's key: fetch the member's name and the text that they are asked to agree to."""
+    return await Backend.of(request).read(service.get_own_invitation, *_invited(request))
+
+
+@router.post("/invitation/decline", status_code=204, responses=documented())
+@Policy(Role.INVITATION)
+async def decline_invitation(request: Request) -> None:
+    """With an invitation's key: refuse consent. The member's pictures are erased, and none is enrolled afterwards."""
+    await Backend.of(request).write(service.decline, *_invited(request))
+
+
+async def enrol_by_invitation(request: Request) -> Enrolment:
+    """Handle POST /enrol for an invitation's key."""
+    if not (await get_own_invitation(request)).attempts_left:  # refuse before the upload is received
+        raise service.too_many_attempts_error()
+    async with _ANSWER.read(request) as form:
+        if [part.text() for part in form["consent"]] != ["true"]:
+            raise KernelfaceError(Code.INVALID_REQUEST, "A photo is enrolled only with the field `consent=true`.")
+        version = next((part.text() for part in form["consent_version"]), None)
+        photo = Upload("", form["images"][0].read, only_face=True)  # a bystander has not consented
+        return await Backend.of(request).write(service.accept, *_invited(request), photo, version)
+
+
+def _invited(request: Request) -> tuple[str, str]:
+    """Return the gallery and the identity id that the request's key belongs to."""
+    caller = Caller.of(request)
+    assert caller.gallery and caller.identity_id
+    return caller.gallery, caller.identity_id
