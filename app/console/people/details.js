@@ -51,11 +51,21 @@ const DAYS = { consented_at: "Consent", valid_until: "Member until", expires_at:
 const dateIn = (time, timeZone, style) =>
   new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeZone, ...style });
 
-export function dateFacts({ consented_at: consent, valid_until: until, expires_at: expiry, time_zone: zone }) {
+export const hasDeclined = (person) => person.consent?.given === false && !person.consented_at;
+
+function consentFact(person) {
+  const { consent, consented_at: time, time_zone: zone } = person;
+  if (hasDeclined(person)) return `Declined on ${dateIn(consent.at, zone)}`;
+  if (!time) return "Not recorded";
+  return dateIn(time, zone) + (Date.parse(consent?.at) === Date.parse(time) ? ", by invitation" : "");
+}
+
+export function dateFacts(person) {
+  const { valid_until: until, expires_at: expiry, time_zone: zone } = person;
   const isEndOfDay = (time) => dayIn(time, zone) !== dayIn(Date.parse(time) + 1000, zone);
   const end = (time) => dateIn(time, zone, !isEndOfDay(time) && { timeStyle: "short" });
   return {
-    [DAYS.consented_at]: consent ? dateIn(consent, zone) : "Not recorded",
+    [DAYS.consented_at]: consentFact(person),
     [DAYS.valid_until]: until ? end(until) : "No end",
     [DAYS.expires_at]: expiry ? end(expiry) : "Never",
   };

@@ -21,6 +21,7 @@ import {
 } from "../widgets.js";
 import { detailFacts, fetchPerson } from "./details.js";
 import { deletePerson, editDetails, moveImage, removeImage, replaceImage } from "./edits.js";
+import { invitePerson } from "./invitations.js";
 import { merge } from "./merge.js";
 
 const IMAGES_PER_PAGE = 60;
@@ -56,6 +57,7 @@ export async function openPerson(api, listed) {
     button("Check in", () => attempt(actions, alert, () => checkIn(api, person))),
     button("Visits", () => location.assign(linkTo("checkins", { gallery: api.gallery, person: id }))),
     button("Add photos", () => addPhotos()),
+    button("Invite", () => attempt(actions, alert, () => invitePerson(api, person))),
     button("Edit", edit(editDetails)),
     button("Merge", edit(mergeAndFollow)),
     button("Export", () => attempt(actions, alert, exportData)),
@@ -77,7 +79,7 @@ export async function openPerson(api, listed) {
     return element(
       "li",
       thumbnail(api, image.id),
-      element("span.hint", personName(image.filename)),
+      element("span.hint", image.by_invitation ? "Sent by invitation" : personName(image.filename)),
       element("div", action("Move", moveImage), action("Replace", replaceImage), action("Remove", removeImage)),
     );
   }

@@ -7,7 +7,19 @@ import { count, gallerySize, number } from "../format.js";
 import { currentRoute, updateRoute } from "../route.js";
 import { openSync } from "../sync/dialog.js";
 import { thumbnail } from "../thumbnails.js";
-import { alertLine, button, pageTitle, personLabel, recoverFocus, showError } from "../widgets.js";
+import {
+  alertLine,
+  attempt,
+  button,
+  checkbox,
+  field,
+  pageTitle,
+  personLabel,
+  recoverFocus,
+  showError,
+} from "../widgets.js";
+import { hasDeclined } from "./details.js";
+import { inviteEveryone } from "./invitations.js";
 import { openPerson } from "./person.js";
 
 const PEOPLE_PER_PAGE = 24;
@@ -28,6 +40,9 @@ export async function peopleView(context) {
     maxlength: 200,
     oninput: () => showPage([null]),
   });
+  const unpictured = checkbox({ checked: currentRoute().picture === "none", onchange: () => showPage([null]) });
+  const invite = button("Invite them", () => attempt(filter, alert, () => inviteEveryone(api)));
+  const filter = element("div.row", field("Only people with no picture", unpictured), invite);
   let pageCursors = history.state?.pageCursors ?? [null]; // the cursor of each page up to this one
   let nextCursor = null;
   let latestRequest = 0;
@@ -39,17 +54,20 @@ export async function peopleView(context) {
     const request = ++latestRequest;
     const text = search.value.trim();
     try {
-      const page = await api.get("identities", { search: text, limit: PEOPLE_PER_PAGE, cursor: cursors.at(-1) });
+      const query = { search: text, has_picture: unpictured.checked && "false" };
+      const page = await api.get("identities", { ...query, limit: PEOPLE_PER_PAGE, cursor: cursors.at(-1) });
       if (request !== latestRequest) return;
       if (!page.items.length && cursors.length > 1) return await showPage(cursors.slice(0, -1));
       [pageCursors, nextCursor] = [cursors, page.next_cursor];
-      updateRoute({ search: text }, { pageCursors });
+      updateRoute({ search: text, picture: unpictured.checked && "none" }, { pageCursors });
       const skipped = PEOPLE_PER_PAGE * (pageCursors.length - 1);
       const range = `Showing ${number(skipped + 1)} to ${number(skipped + page.items.length)} of ${number(page.total)}`;
       const wasPaging = pager.contains(document.activeElement);
       fill(alert);
       fill(grid, page.items.map(tile));
-      fill(position, page.items.length ? range : "Nobody has such a name or number.");
+      const nobody = text ? "Nobody has such a name or number." : "Everyone has a picture.";
+      fill(position, page.items.length ? range : nobody);
+      invite.hidden = !unpictured.checked || Boolean(text) || !page.total;
       previous.disabled = pageCursors.length === 1;
       next.disabled = !nextCursor;
       pager.hidden = previous.disabled && next.disabled;
@@ -84,6 +102,7 @@ export async function peopleView(context) {
         thumbnail(api, person.cover_image_id),
         personLabel(person),
         element("span.hint", count(person.image_count, "image")),
+        hasDeclined(person) && element("span.hint", "Declined"),
         person.lapsed && element("span.hint.danger", "Lapsed"),
       ),
     );
@@ -103,6 +122,7 @@ export async function peopleView(context) {
         button("Enrol people", () => enrol(), "primary"),
       ),
     ),
+    filter,
     alert,
     grid,
     element("div.row.spread", position, pager),

@@ -1,4 +1,4 @@
-"""Routes with which staff invite members, and the routes that an invitation's key may call."""
+"""Routes with which staff invite members, and the invitation page with the routes that only the page calls."""
 
 from typing import Annotated, Literal
 
@@ -8,7 +8,7 @@ from ...errors import Code, KernelfaceError
 from ...gallery.enrolment import Upload
 from ...gallery.names import DEFAULT_GALLERY
 from ...store.store import Store
-from ..checkins.log import csv_lines
+from ..checkins.log import csv_lines, excel_workbook
 from ..http.auth import GuardedRoute
 from ..http.forms import Form, FormField
 from ..http.pages import get_console_file
@@ -28,7 +28,9 @@ CONSENT_FIELDS = {
         required=False,
         text_example="true",
     ),
-    "consent_version": FormField("From GET /invitation.", required=False, text_example="version"),
+    "consent_version": FormField(
+        "The invitation page sends this, to name the text that it showed.", required=False, text_example="version"
+    ),
 }
 _ANSWER = Form(
     "InvitationForm", may_use_disk=True, json_title="InvitationBody", images=FormField("One photo."), **CONSENT_FIELDS
@@ -43,7 +45,7 @@ _Days = Annotated[int, Query(ge=1, le=90, description="How many days the link wo
 async def create_invitation(
     request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, days: _Days = 14
 ) -> Invitation:
-    """Make a link with which this person can enrol one photo and consent, or decline. It replaces any earlier link."""
+    """Invite a person to enrol one photo and consent, or to decline. The link replaces any earlier link."""
     return await Backend.of(request).write(service.invite, gallery, identity_id, days, str(request.base_url))
 
 
@@ -63,7 +65,7 @@ async def withdraw_invitation(request: Request, identity_id: str, gallery: Galle
     | documented(Code.GALLERY_NOT_FOUND),
 )
 async def create_invitations(
-    request: Request, gallery: Gallery = DEFAULT_GALLERY, days: _Days = 14, format: Literal["csv"] = "csv"
+    request: Request, gallery: Gallery = DEFAULT_GALLERY, days: _Days = 14, format: Literal["csv", "xlsx"] = "csv"
 ) -> Response:
     """Invite everyone who has no picture and has not declined, and return their links as a sheet for a mail merge.
 
@@ -72,7 +74,9 @@ async def create_invitations(
 
     def create_sheet(store: Store) -> tuple[bytes, int]:
         headings, *rows = service.invite_everyone(store, gallery, days, str(request.base_url))
-        return csv_lines([headings, *rows]).encode("utf-8-sig"), len(rows)
+        if format == "csv":  # Excel reads UTF-8 only after a byte order mark
+            return csv_lines([headings, *rows]).encode("utf-8-sig"), len(rows)
+        return excel_workbook("Invitations", dict.fromkeys(headings, _COLUMN_WIDTH), rows), len(rows)
 
     sheet, count = await Backend.of(request).write(create_sheet)
     headers = {"Content-Disposition": f'attachment; filename="invitations.{format}"', "Invitation-Count": str(count)}
@@ -87,17 +91,17 @@ async def get_invitation_page(request: Request) -> Response:
     return response
 
 
-@router.get("/invitation", responses=documented())
+@router.get("/invitation", include_in_schema=False)
 @Policy(Role.INVITATION)
 async def get_own_invitation(request: Request) -> OwnInvitation:
-    """With an invitation's key: fetch the member's name and the text that they are asked to agree to."""
+    """Fetch the member's name and the text that they are asked to agree to."""
     return await Backend.of(request).read(service.get_own_invitation, *_invited(request))
 
 
-@router.post("/invitation/decline", status_code=204, responses=documented())
+@router.post("/invitation/decline", status_code=204, include_in_schema=False)
 @Policy(Role.INVITATION)
 async def decline_invitation(request: Request) -> None:
-    """With an invitation's key: refuse consent. The member's pictures are erased, and none is enrolled afterwards."""
+    """Refuse consent. The member's pictures are erased, and none is enrolled afterwards."""
     await Backend.of(request).write(service.decline, *_invited(request))
 
 

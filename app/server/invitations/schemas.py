@@ -15,8 +15,8 @@ class Invitation(BaseModel):
 class OwnInvitation(BaseModel):
     """What the invitation page shows."""
 
-    name: str = Field(description="The invited member's name.")
+    name: str
     consent_text: str
-    consent_version: str = Field(description="Send it with the answer, which is then refused if the text has changed.")
+    consent_version: str  # the page sends it back, and its consent is refused if the text has changed
     has_picture: bool
     attempts_left: int
