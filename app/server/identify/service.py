@@ -173,7 +173,7 @@ def verify_probes(
 
 def _require_probe(image: bytes | None, ear: bytes | None) -> None:
     if image is None and ear is None:
-        raise KernelfaceError(Code.INVALID_REQUEST, "Send the face as a multipart file named `image`.")
+        raise KernelfaceError(Code.INVALID_REQUEST, "Send the face in the field `image`.")
 
 
 def comparer(extractor: Extractor, false_match_rate: float = DEFAULT_RATE) -> Pipeline:

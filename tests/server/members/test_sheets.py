@@ -11,7 +11,8 @@ from openpyxl.styles import Font
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 from kernelface.errors import KernelfaceError
-from kernelface.server.members.columns import SheetChoices, parse_choices
+from kernelface.server.http.problems import SheetChoices
+from kernelface.server.members.columns import parse_choices
 from kernelface.server.members.member_list import is_small_correction, read_member_list
 from kernelface.times import format_time
 
