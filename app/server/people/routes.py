@@ -38,7 +38,7 @@ _NO_IMAGE = (Code.IMAGE_NOT_FOUND, Code.NOT_FOUND)
 _CONFLICTS = (Code.NAME_CONFLICT, Code.EXTERNAL_ID_CONFLICT, Code.INVALID_NAME)
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 # This is not a path parameter, because clients and proxies rewrite an id such as "a/b" or ".." in a path.
-_ExternalId = Annotated[str, Query(description="Your own id for the person.", examples=["1011"])]
+_ExternalId = Annotated[str, Query(description="Your own id for the person.")]
 
 
 @router.get("/identities", responses=documented())
