@@ -5,6 +5,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 from itertools import combinations, product
 from math import nan, remainder
 from pathlib import Path
@@ -18,6 +19,7 @@ import psutil
 
 from kernelface.cli.watchers import watcher
 from kernelface.server.identify.service import FrameOptions
+from kernelface.store.tables import timestamp
 from kernelface.tracking.frames import watch
 from kernelface.tracking.video import Recording
 from tests.support.api import enrol_people
@@ -102,7 +104,8 @@ def _watched(video: Path, variables: dict[str, str], opencv: OpenCvPipeline | No
     count = cv2.VideoCapture(str(video)).get(cv2.CAP_PROP_FRAME_COUNT)
 
     def ours(_: object) -> float:
-        with watcher(None, None, FrameOptions(checkin=True, start=time.time() - 3_600)) as look:
+        an_hour_ago = timestamp(datetime.now(UTC) - timedelta(hours=1))
+        with watcher(None, None, FrameOptions(checkin=True, start=an_hour_ago)) as look:
             look(next(Recording(video).frames()))  # loads the networks and the gallery
             started = time.process_time()
             list(watch(Recording(video).frames(), look))
