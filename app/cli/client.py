@@ -47,7 +47,16 @@ class Client:
         return f'the gallery "{gallery}" of {self.place}' if gallery else self.place
 
     def call(self, method: str, path: str, **request: Any) -> Any:
-        """Send a request and return its JSON. An error response is raised as a `KernelfaceError`."""
+        """Send a request and return its JSON."""
+        response = self.send(method, path, **request)
+        if response.status_code == 204:
+            return None
+        if response.headers.get("content-type") != "application/json":
+            raise self._unexpected(response)
+        return response.json()
+
+    def send(self, method: str, path: str, **request: Any) -> "httpx.Response":
+        """Send a request. An error response is raised as a `KernelfaceError`."""
         import httpx
 
         try:
@@ -56,23 +65,24 @@ class Client:
             raise KernelfaceError(
                 Code.DATABASE_UNAVAILABLE, f"Cannot reach {self.place}: {error}. Is `kernelface serve` running there?"
             ) from error
-        media_type = response.headers.get("content-type", "")
-        if media_type == "application/problem+json":
+        if response.headers.get("content-type") == "application/problem+json":
             problem = response.json()
             raise KernelfaceError(Code(problem.pop("code")), problem.pop("detail"), **problem)
-        if response.status_code == 204:
-            return None
-        if not response.is_success or media_type != "application/json":
-            raise KernelfaceError(
-                Code.MALFORMED_REQUEST, f"{self.place} answered {response.status_code}, and not as kernelface does."
-            )
-        return response.json()
+        if not response.is_success:
+            raise self._unexpected(response)
+        return response
+
+    def _unexpected(self, response: "httpx.Response") -> KernelfaceError:
+        detail = f"{self.place} answered {response.status_code}, and not as kernelface does."
+        return KernelfaceError(Code.MALFORMED_REQUEST, detail)
+
+    def gallery_name(self) -> str:
+        return self._http.params.get("gallery") or self.call("GET", "/key")["gallery"] or DEFAULT_GALLERY
 
     def time_zone(self) -> str:
         """Return the gallery's zone, or this machine's if the gallery is new or the key may not read its settings."""
         try:
-            gallery = self._http.params.get("gallery") or self.call("GET", "/key")["gallery"] or DEFAULT_GALLERY
-            return self.call("GET", f"/galleries/{gallery}")["time_zone"]
+            return self.call("GET", f"/galleries/{self.gallery_name()}")["time_zone"]
         except KernelfaceError as error:
             if error.code not in (Code.GALLERY_NOT_FOUND, Code.KEY_NOT_ALLOWED):
                 raise

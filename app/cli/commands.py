@@ -11,6 +11,7 @@ from ..errors import KernelfaceError
 from ..process import keep_libraries_quiet
 from .backups import backup, export, import_, restore, upgrade
 from .evaluate import evaluate, reproduce
+from .invite import invite
 from .manage import keys, model, people, tune
 from .pictures import enrol, identify
 from .serve import demo, serve
@@ -34,7 +35,22 @@ def openapi() -> None:
     print_json(create_app().openapi())
 
 
-for command in (serve, demo, enrol, sync, identify, watch, tune, evaluate, reproduce, backup, restore, upgrade, export):
+for command in (
+    serve,
+    demo,
+    enrol,
+    sync,
+    invite,
+    identify,
+    watch,
+    tune,
+    evaluate,
+    reproduce,
+    backup,
+    restore,
+    upgrade,
+    export,
+):
     cli.command()(command)
 cli.command("import")(import_)
 cli.command()(openapi)

@@ -70,7 +70,7 @@ async function load() {
 }
 
 function setSendable(sendable) {
-  byId("send").hidden = !sendable;
+  byId("send").hidden = byId("hint").hidden = !sendable;
   byId("take").className = sendable ? "" : "primary";
 }
 
@@ -115,7 +115,8 @@ async function send() {
 
 async function decline() {
   await call("POST", "invitation/decline");
-  show("message", "You have declined", "No photo of you is kept. If you change your mind, ask the staff for a new link.");
+  const outcome = "No photo of you is kept. If you change your mind, ask the staff for a new link.";
+  show("message", "You have declined", outcome);
 }
 
 /** Runs `action` on a press, with every button disabled meanwhile, and shows its failure in `problemLine`. */

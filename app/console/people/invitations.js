@@ -12,12 +12,13 @@ const LOCAL_LINK =
   "reach, and enter that address.";
 
 /** Asks for the consent text, the address and the days, saves the first two, and then runs `create` with the days. */
-async function askToInvite(api, { title, verb, create }, explanation) {
+async function askToInvite(api, { create, needsAddress, ...question }, explanation) {
   const path = `galleries/${api.gallery}`;
   const gallery = await api.get(path);
   const text = element("textarea", { rows: 5, maxlength: 10_000, dir: "auto" }, gallery.consent_text);
   const address = element("input", {
     type: "url",
+    required: needsAddress,
     value: gallery.invitation_url || (isLocal(CONSOLE_ROOT) ? "" : CONSOLE_ROOT.href),
     placeholder: "https://join.club.example",
   });
@@ -29,7 +30,7 @@ async function askToInvite(api, { title, verb, create }, explanation) {
     await create(days.value);
   }
   return ask(
-    { title, verb, action, signal: api.signal },
+    { ...question, action, signal: api.signal },
     element("p", explanation),
     field("Consent text", text, "Every member is asked to agree to this. If it is empty, a general text is shown."),
     field("Address for members", address, "Where their phones reach this server."),
@@ -42,7 +43,13 @@ export async function invitePerson(api, person) {
   const create = async (days) => {
     invitation = await api.send("POST", `identities/${person.id}/invitation`, { query: { days } });
   };
-  const question = { title: ["Invite ", personName(person.name)], verb: "Make the link", create };
+  const withdraw = () =>
+    api.delete(`identities/${person.id}/invitation`).then(
+      () => announce(api, personName(person.name), " has no working link now."),
+      (error) => toast(error.message),
+    );
+  const alternative = { verb: "End the old link", action: withdraw };
+  const question = { title: ["Invite ", personName(person.name)], verb: "Make the link", create, alternative };
   const explanation = "With the link they add a photo on their own phone, or decline. It replaces any earlier link.";
   if (!(await askToInvite(api, question, explanation))) return;
 
@@ -57,7 +64,7 @@ export async function invitePerson(api, person) {
     { title: ["Invitation for ", personName(person.name)], signal: api.signal },
     isLocal(invitation.url) && note(LOCAL_LINK),
     element("img.qr-code", { src: qrCode, alt: "QR code of the link" }),
-    field("Link", link, `Give it to this person only. It works until ${date(invitation.expires_at)}, and is shown once.`),
+    field("Link", link, `For this person only. It works until ${date(invitation.expires_at)}, and is shown once.`),
     element(
       "div.row.end",
       button("Copy the link", copy),
@@ -78,5 +85,6 @@ export async function inviteEveryone(api) {
   const explanation =
     `${count(total, "person has", "people have")} no picture. You get a sheet for your own mail merge, with a link ` +
     "for each who has not declined. Their earlier links stop working. No email is sent.";
-  await askToInvite(api, { title: "Invite everyone without a picture", verb: "Download the sheet", create }, explanation);
+  const title = "Invite everyone who has no picture";
+  await askToInvite(api, { title, verb: "Download the sheet", create, needsAddress: true }, explanation);
 }

@@ -36,6 +36,10 @@ _ANSWER = Form(
     "InvitationForm", may_use_disk=True, json_title="InvitationBody", images=FormField("One photo."), **CONSENT_FIELDS
 )
 _SHEET_TYPES = {"csv": "text/csv", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
+_SHEET_SCHEMAS = {
+    _SHEET_TYPES["csv"]: {"schema": {"type": "string"}},
+    _SHEET_TYPES["xlsx"]: {"schema": {"type": "string", "format": "binary"}},
+}
 _COLUMN_WIDTH = 30  # characters
 _NO_PERSON = documented(Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
 _Days = Annotated[int, Query(ge=1, le=90, description="How many days the link works for.")]
@@ -59,10 +63,7 @@ async def withdraw_invitation(request: Request, identity_id: str, gallery: Galle
     "/invitations",
     status_code=201,
     response_class=Response,
-    responses={
-        201: {"content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in _SHEET_TYPES.values()}}
-    }
-    | documented(Code.GALLERY_NOT_FOUND),
+    responses={201: {"content": _SHEET_SCHEMAS}} | documented(Code.GALLERY_NOT_FOUND),
 )
 async def create_invitations(
     request: Request, gallery: Gallery = DEFAULT_GALLERY, days: _Days = 14, format: Literal["csv", "xlsx"] = "csv"

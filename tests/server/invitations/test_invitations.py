@@ -208,7 +208,7 @@ def test_a_store_without_a_key_is_neither_locked_nor_opened(settings_env):
 
 def test_a_member_who_declines_has_no_picture_until_staff_record_their_consent(staff, face):
     def sync():
-        sheet = b"member number,name,consented_at\n7,s1 private,2020-01-01\n"
+        sheet = b"external_id,name,consented_at\n7,s1 private,2020-01-01\n"
         files = {"sheet": ("members.csv", sheet), "photos": ("photos.zip", zipped({"7.jpg": face("s1", 3)}))}
         staff.post("/identities/sync", files=files).raise_for_status()
         return person(staff, member)
