@@ -11,6 +11,7 @@ from starlette.middleware import Middleware
 from threadpoolctl import threadpool_limits
 
 from .process import keep_libraries_quiet
+from .server.checkins.doors import DoorRecorder
 from .server.checkins.routes import LongPolls
 from .server.checkins.routes import router as checkins_router
 from .server.checkins.webhook import run_webhook_delivery
@@ -44,7 +45,7 @@ _TAGS = {
     "identification": "Compare two pictures, or identify a batch of pictures or a camera's frames.",
     "enrolment": "Enrol many people from a zip, or replace a picture.",
     "people": "List, edit, merge and erase people and their pictures.",
-    "checkins": "The log of who came, and its webhook.",
+    "checkins": "The log of who came and its webhook, and each door's state and misses.",
     "model": "A gallery's recipe, threshold and accuracy.",
     "galleries": "Separate sets of people, with their settings and audit trail.",
     "keys": "API keys that open one gallery.",
@@ -87,11 +88,13 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         warnings.filterwarnings("ignore", module=r"PIL\.")
         store = Store(config, metrics.count_fit, upgrades=serving)
         app.state.backend, app.state.waiting = Backend(store, metrics, create_queues(config)), LongPolls(store)
+        app.state.doors = DoorRecorder(store)
         try:
             store.open()
             with run_sweeper(store), run_webhook_delivery(store) if serving else nullcontext():
                 yield
         finally:
+            app.state.doors.close()
             app.state.backend.close()
 
     app = FastAPI(

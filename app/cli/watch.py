@@ -115,6 +115,17 @@ def watch(
             show_default="a tenth of the frame's short side, and at least 70",
         ),
     ] = None,
+    door: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="This camera's name in the log, unless its key has a label."),
+    ] = None,
+    region: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LEFT,TOP,WIDTH,HEIGHT",
+            help="Watch only this part of the picture, in percent. 0,0,60,100 leaves out the right 40%.",
+        ),
+    ] = None,
     start: Annotated[
         str | None,
         typer.Option(
@@ -136,11 +147,14 @@ def watch(
     """Print each visit to a camera, until Ctrl-C or the end of the file."""
     # OpenCV's and FFmpeg's log messages can quote the address, including its password.
     os.environ.update(OPENCV_LOG_LEVEL="SILENT", OPENCV_FFMPEG_LOGLEVEL="-8")
+    from ..server.checkins.doors import clean_door
     from ..server.identify.service import FrameOptions
     from ..tracking import frames as watching
+    from ..tracking.tracker import until_visits_end
     from .watchers import watcher
 
-    chosen = source_of(source)
+    chosen, door = source_of(source), clean_door(door)
+    area = watching.Region.parse(region) if region else None
     if (start or fps) and not isinstance(chosen, Path):
         raise _invalid("--start and --fps apply only to a video file. A camera's frames are timed as they arrive.")
     if as_json and names is False:
@@ -152,10 +166,10 @@ def watch(
     else:
         frames, origin = _live_frames(chosen, certificate)
     recorded_at = datetime.fromtimestamp(origin, UTC).isoformat() if isinstance(chosen, Path) else None
-    options = FrameOptions(checkin, min_face, recorded_at)
+    options = FrameOptions(checkin, min_face, recorded_at, door, area)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), watcher(gallery, url, options) as look, closing(frames):
-        for visit in watching.watch(frames, look):
+        for visit in watching.watch(until_visits_end(frames), look):
             at = datetime.fromtimestamp(origin + visit.first_seen, UTC)
             if as_json:
                 print(json.dumps({"at": f"{at:%Y-%m-%dT%H:%M:%SZ}"} | visit.model_dump(mode="json")))

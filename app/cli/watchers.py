@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import Code, KernelfaceError
 from ..gallery.names import DEFAULT_GALLERY
 from ..imaging.codec import encode_jpeg
+from ..server.checkins.doors import DoorRecorder
 from ..server.checkins.webhook import run_webhook_delivery
 from ..server.identify.schemas import FramesIdentification, Visit
 from ..server.identify.service import FrameOptions, see_frame
@@ -44,24 +45,27 @@ def watcher(gallery: str | None, url: str | None, options: FrameOptions) -> Iter
                 # In case no server runs, post to the webhook and erase what has expired.
                 stack.enter_context(run_webhook_delivery(store))
                 stack.enter_context(run_sweeper(store))
-            identify = _LocalIdentifier(store, gallery or DEFAULT_GALLERY, options)
+            doors = stack.enter_context(closing(DoorRecorder(store)))
+            identify = _LocalIdentifier(store, doors, gallery or DEFAULT_GALLERY, options)
         yield _RetryingIdentifier(identify) if options.start is None else identify
 
 
 class _LocalIdentifier:
-    def __init__(self, store: Store, gallery: str, options: FrameOptions) -> None:
+    def __init__(self, store: Store, doors: DoorRecorder, gallery: str, options: FrameOptions) -> None:
         self._store, self._gallery, self._options, self._state = store, gallery, options, TrackerState()
+        self._doors = doors
 
     def __call__(self, frame: Frame) -> list[Visit]:
-        return see_frame(self._store, self._gallery, self._state, frame, self._options).visits
+        return see_frame(self._store, self._doors, self._gallery, self._state, frame, self._options).visits
 
 
 class _RemoteIdentifier:
     def __init__(self, client: Client, options: FrameOptions) -> None:
         self._client, self._state = client, ""
         self._query: dict[str, Any] = {"follow": True, "checkin": options.checkin}
-        if options.min_face:
-            self._query["min_face"] = options.min_face
+        for name in ("min_face", "door", "region"):
+            if value := getattr(options, name):
+                self._query[name] = str(value)
         if options.checkin and options.start is not None:
             if client.call("GET", "/key")["role"] == "identify":
                 stderr.print("An identify key cannot backdate, so the file's check-ins are dated now.", soft_wrap=True)

@@ -33,6 +33,7 @@ MODEL = "model"
 _MANIFEST, _CHECKINS = "manifest.json", "checkins.jsonl"
 
 MAX_KEEP_DAYS = 3_650
+MAX_DOOR_LENGTH, DOOR_PATTERN = 100, r"^[^\x00-\x1f]*$"  # as for a key's label
 # A client that tracks a face reports it every 5 seconds, and one lost report must not end the stay.
 MIN_INTERVAL_SECONDS = 10
 MAX_INTERVAL_SECONDS = 24 * 3_600
@@ -158,6 +159,7 @@ class ExportedCheckin(BaseModel):
     source: Literal["face", "hand"] = "face"
     distance_ratio: float | None = Field(None, allow_inf_nan=False)
     photo_check: str | None = Field(None, pattern="^[a-z_]+$")
+    door: str | None = Field(None, max_length=MAX_DOOR_LENGTH, pattern=DOOR_PATTERN)
 
 
 class ExportedSync(BaseModel):

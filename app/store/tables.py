@@ -174,6 +174,30 @@ checkins = Table(
     Column("photo_check", Text),
     Column("backdated", Boolean),  # an earlier row has a later time. Other rows are in time order
     Column("entered_at", Text),  # null unless the row was made well after its time
+    Column("door", Text),  # the door's name at the time
+)
+
+doors = Table(
+    "doors",
+    schema,
+    Column("gallery_id", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("reported_at", Text),
+    Column("picture", Text),
+    Column("counts", JSON),  # of the last day's visits, by hour in UTC and then by outcome
+)
+
+misses = Table(
+    "misses",
+    schema,
+    Column("id", BigInteger, primary_key=True),
+    Column("gallery_id", Text),
+    Column("identity_id", Text),  # null unless the reason is "lapsed"
+    Column("at", Text),
+    Column("door", Text),
+    Column("face_width", Integer),
+    Column("reason", Text),
+    Column("backdated", Boolean),  # as for check-ins
 )
 
 photo_checks = Table(

@@ -52,7 +52,7 @@ _STILL_AGAIN_SECONDS = 30.0
 
 # Optical flow costs too much for distant faces, so they count as people once their box has moved by this fraction of
 # its width. A picture's box jitters by less.
-_DISTANT_MOVEMENT = 0.1
+_DISTANT_MOVEMENT = 0.07
 
 # The weight of a dark or turned face in a pool, so that a few clear frames outweigh a poor start.
 _MIN_WEIGHT = 0.1

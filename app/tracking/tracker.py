@@ -4,9 +4,11 @@ A face continues a track only if it is the same face, wherever it stands. Compar
 for most frames, and the other frames need the face's template.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
+
+import numpy as np
 
 from ..arrays import Pixels
 from ..imaging.detection import Detection, suppress_overlaps
@@ -26,7 +28,7 @@ UnnamedReason = Literal["not_recognised", PictureProblem, "refused"]
 _MAX_FACES_IN_VIEW = 20
 _MAX_TRACKS = 2 * _MAX_FACES_IN_VIEW
 # A visit ends when its face has been out of view, or when no frame has arrived, for these times.
-_ABSENCE_SECONDS, _NO_FRAMES_SECONDS = 5.0, 30.0
+_ABSENCE_SECONDS, NO_FRAMES_SECONDS = 5.0, 30.0
 _SAME_PLACE_OVERLAP = 0.3  # the fraction of the larger box that the other box covers
 
 # A narrower face is distant: a passer-by's. At a 640x480 webcam, people at the desk are 95 to 225 pixels wide, and
@@ -96,6 +98,15 @@ class TrackerState:
 def default_min_face(pixels: Pixels) -> float:
     """Return the width, in pixels, under which a face in this frame is distant."""
     return max(_NEAR_PIXELS, _NEAR_FRACTION * min(size_of(pixels)))
+
+
+def until_visits_end(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """Yield a recording's frames, and then a later, blank frame that ends the visits still in view."""
+    frame = None
+    for frame in frames:
+        yield frame
+    if frame:
+        yield Frame(np.full_like(frame.pixels, frame.pixels.mean()), frame.seconds + NO_FRAMES_SECONDS + 1)
 
 
 class Tracker:
@@ -172,7 +183,7 @@ class Tracker:
         state = self._state
         ongoing = sorted((track for track in state.tracks if not track.ended), key=lambda track: -track.last_seen)
         for rank, track in enumerate(ongoing):
-            timeout = _NO_FRAMES_SECONDS if track.in_view else _ABSENCE_SECONDS
+            timeout = NO_FRAMES_SECONDS if track.in_view else _ABSENCE_SECONDS
             if seconds - max(track.last_seen, track.seen_distant_at) >= timeout or rank >= _MAX_TRACKS:
                 track.end()
         state.tracks = [track for track in state.tracks if not track.ended or _is_visit(track)]

@@ -1,1 +1,1 @@
-"""The check-in log, its webhook and the photo check's statistics."""
+"""The check-in log, its webhook, doors and their misses, and the photo check's statistics."""

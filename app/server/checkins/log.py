@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, Self
 from zlib import crc32
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Table
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import search_words, searchable
@@ -20,7 +20,7 @@ from ...store.galleries import GalleryRow, find_gallery, latest_removal_id, read
 from ...store.roster import Roster
 from ...store.snapshot import Snapshot
 from ...store.store import Store
-from ...store.tables import timestamp
+from ...store.tables import checkins, misses, timestamp
 from ...times import parse_period
 from ..http.parameters import text_from_cursor, to_cursor
 from . import queries
@@ -31,6 +31,8 @@ Strain = Literal["often_by_hand", "only_just_named"]
 # A gallery's token, last check-in id and last removal id. While these stay the same, the log has nothing new.
 LogPosition = tuple[str, int, int]
 _SheetRow = Sequence[str | datetime | None]
+
+MISS_DAYS = 7  # misses are kept for this long, or for as long as check-ins if that is shorter
 
 _CURSOR = re.compile(r"([0-9]{1,18})(?:\.(\w*)\.(\w*)(?:\.([0-9]{1,18})\.([0-9]{1,18}))?)?(?:-([0-9]{1,18}))?")
 _MAX_PEOPLE_SEARCHED = 10_000  # each person is a parameter of one query
@@ -59,32 +61,41 @@ def set_retention(connection: Connection, gallery_id: str, days: int | None) -> 
     """Set how long check-ins are kept, and erase older ones. None turns the log off, and erases it."""
     queries.set_keep_days(connection, gallery_id, days)
     if days:
-        queries.delete_checkins_before(connection, gallery_id, erasure_cutoff(connection, days))
+        _erase_old_rows(connection, gallery_id, days)
 
 
 def prune_checkins(store: Store, gallery: str | None = None) -> None:
-    """Erase the old check-ins of one gallery, or of all. A gallery that has none is not locked."""
+    """Erase the old check-ins and misses of one gallery, or of all. A gallery that has none is not locked."""
     with store.database.read() as connection:
         due = [
             log
             for log in queries.all_logs(connection)
             if gallery in (None, log.gallery)
-            and queries.any_checkins_before(connection, log.gallery_id, erasure_cutoff(connection, log.keep_days))
+            and any(
+                queries.any_checkins_before(connection, log.gallery_id, cutoff, table)
+                for table, cutoff in _erasure_cutoffs(connection, log.keep_days)
+            )
         ]
     for log in due:
         with store.database.write(log.gallery) as connection:
             if days := queries.keep_days(connection, log.gallery_id):
-                queries.delete_checkins_before(connection, log.gallery_id, erasure_cutoff(connection, days))
+                _erase_old_rows(connection, log.gallery_id, days)
+
+
+def _erase_old_rows(connection: Connection, gallery_id: str, days: int) -> None:
+    for table, cutoff in _erasure_cutoffs(connection, days):
+        queries.delete_checkins_before(connection, gallery_id, cutoff, table)
+
+
+def _erasure_cutoffs(connection: Connection, days: int) -> list[tuple[Table, str]]:
+    """Return the oldest time that each table keeps. After a clock jump it is earlier than the log shows."""
+    now = read_clock(connection).trusted_at
+    return [(checkins, retention_cutoff(days, now)), (misses, retention_cutoff(min(days, MISS_DAYS), now))]
 
 
 def retention_cutoff(days: int, now: float | None = None) -> str:
     """Return the oldest time that the log shows."""
     return timestamp(datetime.fromtimestamp(time.time() if now is None else now, UTC) - timedelta(days=days))
-
-
-def erasure_cutoff(connection: Connection, days: int) -> str:
-    """Return the oldest time that is kept. After a clock jump it is earlier than `retention_cutoff`."""
-    return retention_cutoff(days, read_clock(connection).trusted_at)
 
 
 def count_checkins(store: Store, gallery: str, identity_id: str | None, older_than_days: int | None) -> CheckinCount:
@@ -155,6 +166,7 @@ class CheckinFilter:
     search: str = ""
     since: str | None = None
     until: str | None = None
+    door: str | None = None
     newest_first: bool = False
 
 
@@ -175,6 +187,7 @@ def list_checkins(
                 connection,
                 snapshot.gallery.id,
                 identity_ids=_selected_people(snapshot.roster, selection),
+                door=selection.door,
                 since=max(since or "", retention_cutoff(days)),
                 until=until,
                 after=after,

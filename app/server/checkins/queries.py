@@ -1,9 +1,12 @@
-"""SQL for the check-in log, the photo check's statistics and the webhook."""
+"""SQL for the check-in log, the photo check's statistics and the webhook.
+
+Misses are stored like check-ins, so the functions that take a `table` work on either.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import Connection, Row, Select, bindparam, exists, func, literal, or_, select, text
+from sqlalchemy import Connection, Row, Select, Table, bindparam, exists, func, literal, or_, select, text
 
 from ...store.galleries import Removal, is_removal, read_removals
 from ...store.tables import (
@@ -14,6 +17,7 @@ from ...store.tables import (
     galleries,
     identities,
     images,
+    misses,
     photo_checks,
     removed_stays,
     webhooks,
@@ -78,16 +82,20 @@ def lock_log(connection: Connection, gallery_id: str, identity_id: str) -> bool:
 
 
 def insert_checkins(connection: Connection, gallery_id: str, rows: Sequence[NewCheckin]) -> None:
-    """Insert check-ins in any order of time. The log must be on."""
-    newest = _first(connection, _in_time_order(gallery_id).order_by(checkins.c.id.desc()))
-    latest = newest.at if newest else ""
     defaults = {column.name: None for column in checkins.c if not column.primary_key} | {"source": "face"}
     for batch in batches(rows):
-        complete = []
-        for row in batch:
-            complete.append({**defaults, **row, "gallery_id": gallery_id, "backdated": row["at"] < latest})
-            latest = max(latest, row["at"])
-        connection.execute(checkins.insert(), complete)
+        insert_in_log(connection, checkins, gallery_id, [defaults | row for row in batch])
+
+
+def insert_in_log(connection: Connection, table: Table, gallery_id: str, rows: Sequence[dict[str, Any]]) -> None:
+    """Insert rows in any order of time. The log must be on."""
+    newest = _first(connection, _in_time_order(table, gallery_id).order_by(table.c.id.desc()))
+    latest, complete = newest.at if newest else "", []
+    for row in rows:
+        complete.append(row | {"gallery_id": gallery_id, "backdated": row["at"] < latest})
+        latest = max(latest, row["at"])
+    if complete:
+        connection.execute(table.insert(), complete)
 
 
 def recorded_at(row: CheckinRow) -> str:
@@ -129,7 +137,9 @@ def page_of_checkins(
     gallery_id: str,
     *,
     limit: int,
+    table: Table = checkins,
     identity_ids: Sequence[str] | None = None,
+    door: str | None = None,
     since: str | None = None,
     until: str | None = None,
     after: int = 0,
@@ -137,16 +147,18 @@ def page_of_checkins(
     newest_first: bool = False,
 ) -> list[CheckinRow]:
     """Return the matching rows whose ids lie between `after` and `before`."""
-    query = _ROWS.where(checkins.c.gallery_id == gallery_id, checkins.c.id > after)
+    query = select(table).where(table.c.gallery_id == gallery_id, table.c.id > after)
     if before is not None:
-        query = query.where(checkins.c.id < before)
+        query = query.where(table.c.id < before)
     if identity_ids is not None:
-        query = query.where(checkins.c.identity_id.in_(identity_ids))
+        query = query.where(table.c.identity_id.in_(identity_ids))
+    if door is not None:
+        query = query.where(table.c.door == door)
     if since is not None:
-        query = query.where(checkins.c.at >= since)
+        query = query.where(table.c.at >= since)
     if until is not None:
-        query = query.where(checkins.c.at < until)
-    query = query.order_by(checkins.c.id.desc() if newest_first else checkins.c.id).limit(limit)
+        query = query.where(table.c.at < until)
+    query = query.order_by(table.c.id.desc() if newest_first else table.c.id).limit(limit)
     return list(connection.execute(query))
 
 
@@ -184,30 +196,31 @@ def since_last_picture(connection: Connection, identity_id: str, limit: int) -> 
 def reassign_checkins(connection: Connection, source_id: str, target_id: str) -> None:
     # Lock the source person first, because a check-in recorded after the move would be erased with them.
     connection.execute(select(identities.c.id).where(identities.c.id == source_id).with_for_update())
-    connection.execute(checkins.update().where(checkins.c.identity_id == source_id).values(identity_id=target_id))
+    for table in (checkins, misses):
+        connection.execute(table.update().where(table.c.identity_id == source_id).values(identity_id=target_id))
 
 
 def delete_checkin_row(connection: Connection, checkin_id: int) -> None:
     connection.execute(checkins.delete().where(checkins.c.id == checkin_id))
 
 
-def any_checkins_before(connection: Connection, gallery_id: str, cutoff: str) -> bool:
-    oldest = _first(connection, _in_time_order(gallery_id).order_by(checkins.c.id))
-    backdated = _ROWS.where(checkins.c.gallery_id == gallery_id, checkins.c.backdated, checkins.c.at < cutoff)
+def any_checkins_before(connection: Connection, gallery_id: str, cutoff: str, table: Table = checkins) -> bool:
+    oldest = _first(connection, _in_time_order(table, gallery_id).order_by(table.c.id))
+    backdated = select(table).where(table.c.gallery_id == gallery_id, table.c.backdated, table.c.at < cutoff)
     return bool(oldest and oldest.at < cutoff) or _first(connection, backdated) is not None
 
 
-def delete_checkins_before(connection: Connection, gallery_id: str, cutoff: str) -> None:
+def delete_checkins_before(connection: Connection, gallery_id: str, cutoff: str, table: Table = checkins) -> None:
     """Times have no index, so this relies on their order. It reads only the old rows and the backdated rows."""
-    old = checkins.delete().where(checkins.c.gallery_id == gallery_id, checkins.c.at < cutoff)
-    connection.execute(old.where(checkins.c.backdated))
-    kept = _first(connection, _in_time_order(gallery_id).where(checkins.c.at >= cutoff).order_by(checkins.c.id))
-    connection.execute(old.where(checkins.c.id < kept.id) if kept else old)
+    old = table.delete().where(table.c.gallery_id == gallery_id, table.c.at < cutoff)
+    connection.execute(old.where(table.c.backdated))
+    kept = _first(connection, _in_time_order(table, gallery_id).where(table.c.at >= cutoff).order_by(table.c.id))
+    connection.execute(old.where(table.c.id < kept.id) if kept else old)
 
 
-def _in_time_order(gallery_id: str) -> Select[*tuple[Any, ...]]:
+def _in_time_order(table: Table, gallery_id: str) -> Select[*tuple[Any, ...]]:
     """Select the rows that are not backdated, whose times rise with their ids."""
-    return _ROWS.where(checkins.c.gallery_id == gallery_id, ~checkins.c.backdated)
+    return select(table).where(table.c.gallery_id == gallery_id, ~table.c.backdated)
 
 
 def _first(connection: Connection, query: Select[*tuple[Any, ...]]) -> CheckinRow | None:

@@ -25,6 +25,7 @@ from ...store.store import Store
 from ...store.tables import now, timestamp
 from ...store.transactions import request_id
 from ...times import parse_time, seconds_of
+from ...tracking.tracker import BACKGROUND_SHARE
 from . import queries
 from .log import retention_cutoff
 from .queries import CheckinRow
@@ -48,19 +49,30 @@ class Sighting:
     photo_check: Verdict | None = None
     source: Source = "face"
     is_news: bool = True  # False for a visit's later sightings
+    door: str | None = None
 
     @classmethod
-    def of(cls, snapshot: Snapshot, decision: Decision) -> Self:
+    def of(cls, snapshot: Snapshot, decision: Decision, door: str | None) -> Self:
         if not decision.accepted:
             return cls(None, photo_check=decision.photo_check)
         nearest = decision.candidates[0]
         identity_id, ratio = snapshot.roster.identity_ids[nearest.label], nearest.distance / decision.threshold
-        return cls(identity_id, distance_ratio=ratio, photo_check=decision.photo_check)
+        return cls(identity_id, distance_ratio=ratio, photo_check=decision.photo_check, door=door)
 
     @property
     def photo_finding(self) -> str | None:
         """What to count in the photo check's statistics, which count each visit once."""
         return (self.photo_check.reason or "passed") if self.photo_check and self.is_news else None
+
+
+def foreground_sightings(snapshot: Snapshot, decisions: Sequence[Decision], door: str | None) -> list[Sighting]:
+    """Return the sightings in one picture, without any face that is much smaller than the first, the subject's."""
+    widths = [min(decision.face.box[2:]) if decision.face and decision.face.box else 0 for decision in decisions]
+    return [
+        Sighting.of(snapshot, decision, door)
+        for decision, width in zip(decisions, widths, strict=True)
+        if (decision.accepted or decision.photo_check) and width >= BACKGROUND_SHARE * widths[0]
+    ]
 
 
 def check_in(store: Store, snapshot: Snapshot, sightings: Sequence[Sighting]) -> list[CheckinOutcome]:
@@ -150,6 +162,7 @@ def _insert_or_extend_stay(
         "source": sighting.source,
         "distance_ratio": sighting.distance_ratio,
         "photo_check": sighting.photo_check.result if sighting.photo_check else None,
+        "door": sighting.door,
         "entered_at": now() if time.time() - seconds_of(sighting.at) > _BACKDATED_SECONDS else None,
     }
     queries.insert_checkins(connection, gallery.id, [columns])

@@ -1,4 +1,4 @@
-"""The routes that read, follow and correct the check-in log, and that set its webhook."""
+"""The routes that read, follow and correct the check-in log, set its webhook, and list doors and misses."""
 
 import asyncio
 import time
@@ -10,19 +10,29 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from ...errors import Code, KernelfaceError
-from ...gallery.export import MAX_KEEP_DAYS
+from ...gallery.export import DOOR_PATTERN, MAX_DOOR_LENGTH, MAX_KEEP_DAYS
 from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector, clean_external_id
 from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ..http.auth import GuardedRoute
-from ..http.parameters import Gallery, GalleryName, IfGalleryVersion, Limit, Since, Until
+from ..http.parameters import Cursor, Gallery, GalleryName, IfGalleryVersion, Limit, Since, Until, number_from_cursor
 from ..http.problems import documented
 from ..http.roles import Policy, Queue, Role
 from ..http.workers import Backend, server_stopping, wait_for_disconnect
-from . import log, recording, webhook
+from . import doors, log, recording, webhook
 from .log import HEADINGS, CheckinFilter, LogPosition, csv_lines, log_positions
 from .recording import Sighting
-from .schemas import CheckinByHand, CheckinCount, CheckinItem, CheckinOutcome, CheckinPage, Webhook, WebhookUpdate
+from .schemas import (
+    CheckinByHand,
+    CheckinCount,
+    CheckinItem,
+    CheckinOutcome,
+    CheckinPage,
+    DoorList,
+    MissPage,
+    Webhook,
+    WebhookUpdate,
+)
 
 router = APIRouter(tags=["checkins"], route_class=GuardedRoute)
 
@@ -34,6 +44,11 @@ _POLL_SECONDS = 0.2  # any worker or replica may add a row, so the database has 
 
 _WEBHOOK_PATH = "/galleries/{name}/webhook"
 _NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
+
+
+_DoorFilter = Annotated[
+    str | None, Query(max_length=MAX_DOOR_LENGTH, pattern=DOOR_PATTERN, description="Only this door's.")
+]
 
 
 class LongPolls:
@@ -104,6 +119,7 @@ async def list_checkins(
     ] = "",
     since: Since = None,
     until: Until = None,
+    door: _DoorFilter = None,
     order: Annotated[Literal["oldest", "newest"], Query(description="The order, by the time of recording.")] = "oldest",
     limit: Limit = 100,
     cursor: Annotated[
@@ -120,7 +136,7 @@ async def list_checkins(
     """List who checked in, and when."""
     backend = Backend.of(request)
     external_id = None if external_id is None else clean_external_id(external_id)
-    selection = CheckinFilter(identity_id, external_id, search, since, until, newest_first=order == "newest")
+    selection = CheckinFilter(identity_id, external_id, search, since, until, door, newest_first=order == "newest")
     if output == "xlsx":
         file = await backend.export(log.excel_file, gallery, selection, cursor)
         return Response(file, media_type=_EXCEL, headers=_attachment(gallery, "xlsx"))
@@ -177,6 +193,48 @@ async def delete_checkin(
 ) -> None:
     """Remove a wrong check-in. Followers are told, and so is a webhook that asks for `removals`."""
     await Backend.of(request).record(recording.delete_checkin, gallery, checkin_id)
+
+
+@router.get("/doors", responses=documented())
+async def list_doors(request: Request, gallery: Gallery = DEFAULT_GALLERY) -> DoorList:
+    """List each door's state, and its counts of named and missed visits."""
+    return await Backend.of(request).read(doors.list_doors, gallery, request.app.state.doors)
+
+
+@router.delete("/doors", status_code=204, responses=documented())
+async def forget_door(
+    request: Request,
+    door: Annotated[str, Query(max_length=MAX_DOOR_LENGTH, pattern=DOOR_PATTERN, description="The door's name.")],
+    gallery: Gallery = DEFAULT_GALLERY,
+) -> None:
+    """Forget a door that is no longer used. Its check-ins and misses stay, and it returns if it sends frames."""
+    await Backend.of(request).write(doors.forget_door, gallery, door)
+
+
+@router.get("/misses", responses=documented())
+async def list_misses(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    door: _DoorFilter = None,
+    identity_id: Annotated[
+        str | None, Query(pattern=r"^[\w-]{1,64}$", description="Only this lapsed member's.")
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> MissPage:
+    """List the visits that ended without a check-in, newest first. They are kept for at most seven days."""
+    return await Backend.of(request).read(
+        doors.list_misses,
+        gallery,
+        request.app.state.doors,
+        door=door,
+        identity_id=identity_id,
+        period=(since, until),
+        before=number_from_cursor(cursor),
+        limit=limit,
+    )
 
 
 async def _csv(backend: Backend, gallery: str, selection: CheckinFilter, start: str | None) -> Response:

@@ -1,4 +1,4 @@
-"""The request and response bodies for check-ins, the webhook and the photo check."""
+"""The request and response bodies for check-ins, doors, misses, the webhook and the photo check."""
 
 from datetime import datetime
 from typing import Annotated, Literal, Self
@@ -9,9 +9,14 @@ from ...gallery.names import MAX_NAME_LENGTH
 from ...imaging.photo_check import Reason, Result
 from ...recognition.spaces import Decision
 from ...store.people import PersonSummary
+from ...tracking.frames import PictureState
+from ...tracking.tracker import UnnamedReason
 from .queries import PHOTO_CHECKS_KEPT, CheckinRow
 
 Source = Literal["face", "hand"]
+MissReason = Literal[UnnamedReason, "lapsed"]
+QUIET_SECONDS = 90
+
 _Id = Annotated[str, Field(max_length=10 * MAX_NAME_LENGTH)]
 
 
@@ -35,6 +40,9 @@ class CheckinItem(BaseModel):
     source: Source = Field(description="Whether a face was recognised, or staff entered the check-in by hand.")
     photo_check: str | None = Field(
         description="`marked` if the face looked like a picture, or else `passed` or `not_judged`. Null if unchecked."
+    )
+    door: str | None = Field(
+        description="The door's name at the time. Null by hand, or if it had no name.", examples=["south site"]
     )
 
     @classmethod
@@ -68,6 +76,47 @@ class CheckinByHand(BaseModel):
     at: str | None = Field(
         None, max_length=64, description="The visit's time, if not now. Without a zone, in the gallery's `time_zone`."
     )
+
+
+class Door(BaseModel):
+    """A key that sends frames."""
+
+    name: str = Field(
+        description="The key's label, or else the `door` that came with the frames.", examples=["south site"]
+    )
+    last_reported_at: datetime = Field(description="When it last sent a frame, to within half a minute.")
+    quiet: bool = Field(description=f"Whether `last_reported_at` is {QUIET_SECONDS} seconds ago or more.")
+    picture: PictureState = Field(description="In its last report. A frozen picture has not changed for 30 seconds.")
+    named: int = Field(description="Visits of current members in the last 24 hours, to the hour.")
+    missed: int = Field(description="Other visits in that time. They are counted even while the log is off.")
+    missed_by_reason: dict[MissReason, int] = Field(examples=[{"too_dark": 12, "not_recognised": 3}])
+
+
+class DoorList(BaseModel):
+    items: list[Door]
+
+
+class Miss(BaseModel):
+    """A visit that ended without a check-in. No picture, template or likely name is kept."""
+
+    id: int
+    at: datetime = Field(description="When the visit began.")
+    door: str = Field(examples=["south site"])
+    face_width: int = Field(description="At its largest, in pixels.", examples=[54])
+    reason: MissReason = Field(description="`refused` is by the photo check.")
+    identity: str | None = Field(description="A lapsed member's current name. Null for every other reason.")
+    identity_id: str | None
+    external_id: str | None
+
+    @classmethod
+    def of(cls, row: CheckinRow, person: PersonSummary | None) -> Self:
+        name, external_id = (person.name, person.external_id) if person else (None, None)
+        return cls(**row._asdict(), identity=name, external_id=external_id)
+
+
+class MissPage(BaseModel):
+    items: list[Miss]
+    next_cursor: str | None = Field(description="Null on the last page.")
 
 
 class WebhookUpdate(BaseModel):

@@ -11,7 +11,8 @@ from ...gallery.enrolment import Upload
 from ...imaging.face import Face
 from ...recognition.spaces import Decision, Refusal
 from ...store.roster import image_not_found_error
-from ..checkins.recording import Sighting
+from ..checkins.doors import door_name
+from ..checkins.recording import foreground_sightings
 from ..checkins.routes import check_in
 from ..checkins.schemas import PhotoCheck
 from ..http.roles import Caller, Policy, Queue, Role
@@ -157,10 +158,9 @@ async def recognise(request: Request, face_filter: _Filter, prediction_count: in
     snapshot, decisions = await backend.read_model(service.identify_all, gallery_of(request), image, face_filter, top_k)
     backend.metrics.count_identification(decisions[0])
     if snapshot.gallery.compreface_checkins:
-        reports = [
-            Sighting.of(snapshot, decision) for decision in decisions if decision.accepted or decision.photo_check
-        ]
-        await check_in(request, snapshot, reports)
+        await check_in(
+            request, snapshot, foreground_sightings(snapshot, decisions, door_name(Caller.of(request), None))
+        )
     result, sees_everyone = [], Caller.of(request).sees_everyone
     for decision in decisions:
         subjects = [

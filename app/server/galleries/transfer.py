@@ -40,6 +40,7 @@ from ...store.snapshot import Snapshot, extract_descriptors, store_descriptors
 from ...store.store import Store
 from ...store.tables import batches, new_id, timestamp
 from ...times import check_time_zone, has_passed
+from ..checkins.doors import misses_of
 from ..checkins.log import prune_checkins, retention_cutoff
 from ..checkins.queries import (
     CheckinRow,
@@ -114,6 +115,8 @@ def export_gallery(
             if only:
                 events = [event._asdict() for event in history_of(connection, gallery, only[0])]
                 export.add_file("audit.json", json.dumps(events, indent=1))
+                if misses := misses_of(connection, row.id, only[0]):
+                    export.add_file("misses.json", json.dumps(misses, indent=1))
                 pictures = [image for ids in batches(image_ids) for image in fetch_images(connection, ids)]
                 visits = _checkins(connection, row.id, only, copied)
                 export.add_file("index.html", record_page(rows[only[0]], pictures, visits, row.time_zone))
@@ -278,4 +281,4 @@ def _checkin(checkin: ExportedCheckin, identity_id: str) -> NewCheckin:
         "last_seen_at": checkin.last_seen_at and timestamp(checkin.last_seen_at),
         "entered_at": checkin.entered_at and timestamp(checkin.entered_at),
     }
-    return NewCheckin(**vars(checkin) | as_stored)
+    return vars(checkin) | as_stored

@@ -9,8 +9,9 @@ from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY
 from ...imaging.formats import MAX_IMAGE_BYTES
 from ...store.snapshot import Snapshot
-from ...tracking.frames import FRAMES_A_SECOND
+from ...tracking.frames import FRAMES_A_SECOND, Region
 from ...tracking.tracker import LEAST_MIN_FACE
+from ..checkins.doors import door_name
 from ..checkins.recording import Sighting
 from ..checkins.routes import check_in
 from ..http.auth import GuardedRoute
@@ -75,6 +76,10 @@ _PAIR = Form(
     first=FormField("A photo, or a 92x112 face crop."),
     second=FormField("The picture to compare with the first."),
 )
+_Door = Annotated[
+    str | None,
+    Query(description="The door's name, if the key has no label or there is no key.", examples=["south site"]),
+]
 _FalseMatchRate = Annotated[
     float, Query(ge=1e-4, le=0.1, description="The highest allowed share of impostor pairs that match.")
 ]
@@ -93,6 +98,7 @@ async def identify(
     reject_unknown: RejectUnknown = True,
     cropped: Cropped = False,
     checkin: Annotated[bool, Query(description="Record the picture's subject, if the gallery's log is on.")] = False,
+    door: _Door = None,
 ) -> Identification:
     """Name the nearest enrolled person, or answer null for a stranger. The probe is not stored."""
     backend = Backend.of(request)
@@ -104,7 +110,8 @@ async def identify(
     )
     answer = _answer(request, snapshot, scene, reject_unknown)
     if checkin:
-        (answer.checkin,) = await check_in(request, snapshot, [Sighting.of(snapshot, scene.decisions[0])])
+        sighting = Sighting.of(snapshot, scene.decisions[0], door_name(Caller.of(request), door))
+        (answer.checkin,) = await check_in(request, snapshot, [sighting])
     return answer
 
 
@@ -225,11 +232,23 @@ async def identify_frames(
             examples=["2026-03-01T08:00:00Z"],
         ),
     ] = None,
+    door: _Door = None,
+    region: Annotated[
+        str | None,
+        Query(
+            max_length=100,
+            description="Follow only the faces whose centre is in LEFT,TOP,WIDTH,HEIGHT, in percent of the picture.",
+            examples=["0,0,60,100"],
+        ),
+    ] = None,
 ) -> FramesIdentification:
     """Follow every face through the frames, and identify it from its pooled frames. The frames are not stored."""
     backend, caller = Backend.of(request), Caller.of(request)
     if start is not None:
         caller.require_role(Role.MANAGE)
+    options = service.FrameOptions(
+        checkin, min_face, start, door_name(caller, door), Region.parse(region) if region else None
+    )
     async with _FRAMES.read(request) as form, work_budget(request) as budget:
         state = _text(form["state"])
         tracked = await backend.read_model(
@@ -238,13 +257,15 @@ async def identify_frames(
             [part.read for part in form["images"]],
             _seconds(_text(form["times"])),
             budget,
-            service.FrameOptions(checkin, min_face, start),
+            options,
             follow=follow or bool(state),
             sent_state=state,
         )
     for visit in tracked.visits:
         if visit.is_news:
             backend.metrics.count_visit(gallery, named=visit.status == "named")
+    if checkin or door or caller.label:  # other callers are only trying frames out
+        request.app.state.doors.report(tracked.door_report)
     checkins = await check_in(request, tracked.snapshot, list(tracked.sightings.values()))
     return tracked.answer(checkins, sees_everyone=caller.sees_everyone)
 

@@ -27,9 +27,10 @@ from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.tables import timestamp
 from ...times import parse_time, seconds_of
-from ...tracking.frames import FRAMES_A_SECOND, Frame, to_frame
+from ...tracking.frames import FRAMES_A_SECOND, Frame, Region, to_frame
 from ...tracking.tracker import Tracker, TrackerState, VisitDecision
-from ..checkins.recording import Sighting, check_in, photo_check_of
+from ..checkins.doors import UNNAMED_DOOR, DoorRecorder, DoorReport, DoorVisit
+from ..checkins.recording import Sighting, check_in, has_lapsed, photo_check_of
 from ..checkins.schemas import CheckinOutcome
 from ..http.workers import WorkBudget
 from ..people.schemas import membership_fields
@@ -208,6 +209,8 @@ class FrameOptions(NamedTuple):
     checkin: bool = False
     min_face: int | None = None
     start: str | None = None  # when a recording began, as the user wrote it. None for a live source
+    door: str | None = None
+    region: Region | None = None
 
 
 class TrackedFrames(NamedTuple):
@@ -216,6 +219,7 @@ class TrackedFrames(NamedTuple):
     snapshot: Snapshot
     visits: list[VisitDecision]
     sightings: dict[str, Sighting]  # for the check-in log, by the visit's id
+    door_report: DoorReport
     state: str | None = None
 
     def answer(self, checkins: Sequence[CheckinOutcome], *, sees_everyone: bool) -> FramesIdentification:
@@ -250,11 +254,13 @@ def identify_frames(
 
 
 def see_frame(
-    store: Store, gallery: str, state: TrackerState, frame: Frame, options: FrameOptions
+    store: Store, doors: DoorRecorder, gallery: str, state: TrackerState, frame: Frame, options: FrameOptions
 ) -> FramesIdentification:
     """Track one frame and record its check-ins, for a caller in this process that keeps the tracker's state."""
     snapshot = ready_to_answer(store, gallery)
     tracked = _track(store, snapshot, state, lambda tracker: tracker.see(frame), frame.seconds, options, final=False)
+    if options.checkin or options.door:
+        doors.report(tracked.door_report)
     return tracked.answer(check_in(store, snapshot, list(tracked.sightings.values())), sees_everyone=True)
 
 
@@ -272,7 +278,8 @@ def _track(
     zone = snapshot.gallery.time_zone
     start = None if options.start is None else seconds_of(parse_time(options.start, "start", zone))
     earlier_frames, earlier_answer_at = state.frames, state.answered_at
-    tracker = Tracker(snapshot.pipeline, state, options.min_face, photo_check_of(store, snapshot.gallery))
+    check = photo_check_of(store, snapshot.gallery)
+    tracker = Tracker(snapshot.pipeline, state, options.min_face, check, options.region)
     see(tracker)
     visits = tracker.visits(snapshot.model, snapshot.roster.expired(), final=final)
     now = state.answered_at = time.time()
@@ -286,10 +293,30 @@ def _track(
         if start is None:
             seen_at = now if is_shown else earlier_answer_at
         else:
-            seen_at = max(start + max(visit.first_seen, first_seconds), 0)
-        at = timestamp(datetime.fromtimestamp(min(seen_at, now), UTC))
-        sightings[visit.id] = replace(Sighting.of(snapshot, visit.decision), at=at, is_news=visit.is_news)
-    return TrackedFrames(snapshot, visits, sightings)
+            seen_at = start + (max(visit.first_seen, first_seconds) if is_shown else visit.last_seen)
+        sighting = Sighting.of(snapshot, visit.decision, options.door)
+        sightings[visit.id] = replace(sighting, at=_stored_time(seen_at, now), is_news=visit.is_news)
+
+    origin = now - (state.seconds or 0) if start is None else start  # the POSIX time at which the frames' clock was 0
+    counted = (visit for visit in visits if visit.is_newly_named or visit.has_ended)
+    door_visits = (_door_visit(snapshot, visit, _stored_time(origin + visit.first_seen, now)) for visit in counted)
+    door = options.door or UNNAMED_DOOR
+    report = DoorReport(snapshot.gallery, door, state.picture.state, list(filter(None, door_visits)), options.checkin)
+    return TrackedFrames(snapshot, visits, sightings, report)
+
+
+def _stored_time(seconds: float, now: float) -> str:
+    return timestamp(datetime.fromtimestamp(min(max(seconds, 0), now), UTC))
+
+
+def _door_visit(snapshot: Snapshot, visit: VisitDecision, at: str) -> DoorVisit | None:
+    """Count a member as soon as they are named, and a miss when its visit has ended."""
+    if visit.status != "named" or visit.decision is None:
+        return DoorVisit(at, visit.unnamed_reason, visit.max_width) if visit.unnamed_reason else None
+    sighting = replace(Sighting.of(snapshot, visit.decision, None), at=at)
+    if has_lapsed(snapshot, sighting):
+        return DoorVisit(at, "lapsed", visit.max_width, sighting.identity_id) if visit.has_ended else None
+    return DoorVisit(at, None, visit.max_width) if visit.is_newly_named else None
 
 
 def _times(given: Sequence[float] | None, count: int, before: float | None) -> Sequence[float]:

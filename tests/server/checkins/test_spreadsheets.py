@@ -39,7 +39,7 @@ def test_csv_has_every_row_and_no_formula(api, ids):
     assert response.headers["content-type"] == "text/csv; charset=utf-8"
     assert response.content == api.get("/checkins", headers={"Accept": "text/csv"}).content
     headings, *rows = csv_rows(api)
-    assert headings == ["name", "external_id", "time", "source", "photo_check", "time_zone"]
+    assert headings == ["name", "external_id", "time", "source", "photo_check", "door", "time_zone"]
     assert [row[:2] for row in rows[:3]] == [['\'=HYPERLINK("x")', "'+1"], ["'@s2, é", "007"], ["s3;'-1+1", "#N/A"]]
     assert len(rows) == 4
     assert csv_rows(api, "&order=newest")[1:] == rows[::-1]

@@ -151,7 +151,7 @@ def test_settings_people_without_pictures_and_whole_check_ins_travel(api):
     unseen = IdentityRow(new_id(), "s9", {}, now(), "1019", valid_until="2020-01-01T00:00:00+00:00")
     with changing(api) as change:
         insert_identities(change.connection, change.gallery_id(), [unseen])
-        details = {"last_seen_at": now(), "distance_ratio": 0.5, "photo_check": "marked"}
+        details = {"last_seen_at": now(), "distance_ratio": 0.5, "photo_check": "marked", "door": "South é"}
         visits = [
             {"identity_id": ids["s1"], "at": ago(hours=1)} | details,
             {"identity_id": unseen.id, "at": ago(days=2)},

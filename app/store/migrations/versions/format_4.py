@@ -19,6 +19,7 @@ def upgrade() -> None:
     _mend_imported_settings()
     _add_sync_memory()
     _add_invitations()
+    _add_doors()
     op.execute("DELETE FROM models")  # each is fitted again on first use
 
 
@@ -123,3 +124,33 @@ def _add_invitations() -> None:
     op.add_column("images", sa.Column("by_invitation", sa.Boolean, nullable=False, server_default=sa.false()))
     for name in ("consent_text", "invitation_url"):
         op.add_column("galleries", sa.Column(name, sa.Text, nullable=False, server_default=""))
+
+
+def _add_doors() -> None:
+    op.add_column("checkins", sa.Column("door", sa.Text))
+    op.create_table(
+        "doors",
+        sa.Column("gallery_id", sa.Text, sa.ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("reported_at", sa.Text, nullable=False),
+        sa.Column("picture", sa.Text, nullable=False),
+        sa.Column("counts", sa.JSON, nullable=False),
+    )
+    # When a lapsed member came is personal, so it follows the padding, which format_1.py explains.
+    padding = sa.Column("padding", sa.LargeBinary, server_default=sa.text("(zeroblob(4096))"))
+    op.create_table(
+        "misses",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("gallery_id", sa.Text, sa.ForeignKey("checkin_logs.gallery_id", ondelete="CASCADE"), nullable=False),
+        sa.Column("identity_id", sa.Text, sa.ForeignKey("identities.id", ondelete="CASCADE")),
+        *([padding] if op.get_bind().dialect.name == "sqlite" else []),
+        sa.Column("at", sa.Text, nullable=False),
+        sa.Column("door", sa.Text, nullable=False),
+        sa.Column("face_width", sa.Integer, nullable=False),
+        sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("backdated", sa.Boolean, nullable=False),
+        sa.Index("ix_misses_gallery", "gallery_id", "id"),
+        sa.Index("ix_misses_backdated", "gallery_id", "backdated", "id"),
+        sa.Index("ix_misses_identity", "identity_id"),
+        sqlite_autoincrement=True,
+    )
