@@ -9,11 +9,11 @@ const PROGRAM_ROLES = { checkins: "follow the check-in log", metrics: "read the 
 const REFUSED =
   "The server no longer accepts the key that was in use here. It was revoked or replaced, or its gallery was deleted.";
 
-function tryStorage(use) {
+export function tryStorage(use) {
   try {
     return use();
   } catch {
-    return null; // storage is blocked, so the key lasts until a reload
+    return null; // storage is blocked, so what would be stored lasts until a reload
   }
 }
 

@@ -5,7 +5,17 @@ import { element, fill } from "../dom.js";
 import { clock, date } from "../format.js";
 import { whenVisible } from "../gallery.js";
 import { linkTo } from "../route.js";
-import { alertLine, attempt, button, personLabel, recoverFocus, showError, table, tableRow } from "../widgets.js";
+import {
+  alertLine,
+  attempt,
+  button,
+  personLabel,
+  personName,
+  recoverFocus,
+  showError,
+  table,
+  tableRow,
+} from "../widgets.js";
 import { removeCheckin } from "./manual.js";
 
 const ROWS_PER_PAGE = 50;
@@ -18,7 +28,7 @@ const PHOTO_CHECKS = { marked: "Looked like a picture", not_judged: "No photo ch
 /** Builds the table. `show(filter)` fills `node`, and follows the log until the next call. */
 export function logRows(api) {
   const alert = alertLine();
-  const grid = table(["Name", "Day", "Time", "How", ""], []);
+  const grid = table(["Name", "Day", "Time", "Door", "How", ""], []);
   const rows = grid.tBodies[0];
   const emptyMessage = element("p.muted", "No check-ins to show. They appear here as the Desk greets people.");
   const more = button("Show earlier", () => attempt(node, alert, showEarlier));
@@ -30,11 +40,13 @@ export function logRows(api) {
     const remove = button("Remove", async () => (await removeCheckin(api, checkin)) && removeRow(line), "quiet.small");
     remove.ariaLabel = `Remove the check-in of ${checkin.identity} at ${clock(checkin.at)}`;
     const link = { href: linkTo("checkins", { gallery: api.gallery, person: checkin.identity_id }) };
+    const doorLink = { href: linkTo("checkins", { gallery: api.gallery, door: checkin.door }) };
     const photoCheckLabel = PHOTO_CHECKS[checkin.photo_check];
     const line = tableRow(
       element("a", link, personLabel({ ...checkin, name: checkin.identity })),
       date(checkin.at),
       clock(checkin.at),
+      checkin.door && element("a", doorLink, personName(checkin.door)),
       [SOURCES[checkin.source], photoCheckLabel && [" ", element("span.badge.unknown", photoCheckLabel)]],
       remove,
     );

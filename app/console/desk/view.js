@@ -2,9 +2,10 @@
 
 import { hasKey } from "../auth.js";
 import { element, fill } from "../dom.js";
-import { linkTo } from "../route.js";
-import { pageTitle, personName } from "../widgets.js";
+import { currentRoute, linkTo } from "../route.js";
+import { button, pageTitle, personName } from "../widgets.js";
 import { Messages, failureMessage, messageOf } from "./messages.js";
+import { Region } from "./region.js";
 import { watch } from "./watch.js";
 
 const HEADLINE_SCALES = [1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.42, 0.35, 0.3, 0.25];
@@ -15,7 +16,10 @@ export function deskView({ api, canManage }) {
   const touch = element("span", { hidden: true }, "Touch the screen once, to keep it on.");
   const warning = canManage && hasKey() && "This key can change people. Give an unattended tablet an identify key.";
   const leave = element("a", { href: linkTo("identify", { gallery: api.gallery }) }, "Leave the desk");
-  const footer = element("footer.row.spread.hint", element("span", warning), touch, leave);
+  const region = new Region(api.gallery);
+  const { door } = currentRoute();
+  const chooseRegion = button("Region", () => region.edit(api.signal), "quiet.small.last");
+  const footer = element("footer.row.spread.hint", element("span", warning), touch, chooseRegion, leave);
   const desk = element("section.desk", pageTitle("Desk"), mirror, message, footer);
   const messages = new Messages();
 
@@ -25,12 +29,14 @@ export function deskView({ api, canManage }) {
     if (frame) outlines.style.setProperty("--shape", frame.width / frame.height);
     fill(
       outlines,
+      region.node,
       shown.filter(({ box }) => box).map((one) => outline(one, frame)),
     );
   }
 
   show([messageOf("starting")]);
   watch(api, {
+    query: () => ({ door, region: region.query }),
     onVideo: (video) => fill(mirror, video, outlines),
     onAnswer: (answer, frame) => show(messages.for(answer, frame), frame),
     onLate: () => show([messageOf("looking")]),

@@ -10,14 +10,15 @@ const FRAME_MILLISECONDS = 160;
 const RETRY_MILLISECONDS = 2000;
 const TIMEOUT_SECONDS = 8;
 const LATE_MILLISECONDS = 1500; // after this, different people may be in front of the camera
-// An empty, unchanging scene is sent only this often, which also checks that the server is up.
+// An empty, unchanging scene is sent only this often, which checks the server and keeps the door from going quiet.
 const STILL_MILLISECONDS = 5000;
 const MOVEMENT_LEVELS = 12; // grey levels, in any cell of the grid; sensor noise averages well below this
 const STALLED_MILLISECONDS = 3000;
 
 /**
  * Runs until the view ends. Calls `onAnswer(answer, frame)` for each answer, `onFailure(state, error)` with the state
- * "no-camera" or "no-server", and `onLate()` when the last answer is too old to show.
+ * "no-camera" or "no-server", and `onLate()` when the last answer is too old to show. `query()` gives further
+ * parameters for each request.
  */
 export async function watch(api, { onVideo, ...listeners }) {
   while (!api.signal.aborted) {
@@ -38,7 +39,7 @@ export async function watch(api, { onVideo, ...listeners }) {
 }
 
 /** Sends frames until the view ends. Throws if the camera stops. */
-async function sendFrames(api, video, { onAnswer, onLate, onFailure }) {
+async function sendFrames(api, video, { onAnswer, onLate, onFailure, query }) {
   const hasNewFrame = frameMonitor(video);
   let [state, emptyScene] = [null, null];
   for (let next; !api.signal.aborted; await next) {
@@ -50,8 +51,8 @@ async function sendFrames(api, video, { onAnswer, onLate, onFailure }) {
     const late = state && setTimeout(onLate, LATE_MILLISECONDS);
     try {
       const body = multipart(["images", await toJpeg(frame)], ["times", String(scene.at / 1000)], ["state", state]);
-      const query = { follow: true, checkin: true };
-      const answer = await api.send("POST", "identify/frames", { query, body, patience: TIMEOUT_SECONDS });
+      const options = { query: { ...query(), follow: true, checkin: true }, body, patience: TIMEOUT_SECONDS };
+      const answer = await api.send("POST", "identify/frames", options);
       [state, emptyScene] = [answer.state, answer.visits.length ? null : scene];
       onAnswer(answer, frame);
     } catch (error) {

@@ -120,7 +120,7 @@ def test_erasure_merging_and_a_persons_export_reach_misses(api, ids, who):
         send_frames(api, scene(3, who(name)), checkin=True)
     send_frames(api, scene(3, who("s34")), checkin=True)
     assert len(stored_misses(api)) == 3
-    api.post(f"/identities/{ids['s1']}/merge", json={"source_id": ids["s2"], "force": True}).raise_for_status()
+    api.post(f"/identities/{ids['s1']}/merge?force=true", json={"source_id": ids["s2"]}).raise_for_status()
     exported = ZipFile(BytesIO(api.get(f"/identities/{ids['s1']}/export").content)).read("misses.json")
     assert [miss["reason"] for miss in json.loads(exported)] == ["lapsed", "lapsed"]
     api.delete(f"/identities/{ids['s1']}")
