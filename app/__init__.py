@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from .errors import KernelfaceError
 
 if TYPE_CHECKING:
+    from .evaluation.dataset import load_orl
     from .evaluation.reports import evaluate
     from .gallery.arguments import Answer, Enrolment, Visit
     from .gallery.recogniser import Recogniser
@@ -15,6 +16,7 @@ else:
         "Enrolment": "gallery.arguments",
         "Recogniser": "gallery.recogniser",
         "evaluate": "evaluation.reports",
+        "load_orl": "evaluation.dataset",
         "Visit": "gallery.arguments",
     }
 
@@ -28,4 +30,4 @@ else:
         return __all__
 
 
-__all__ = ["Answer", "Enrolment", "KernelfaceError", "Recogniser", "Visit", "evaluate"]
+__all__ = ["Answer", "Enrolment", "KernelfaceError", "Recogniser", "Visit", "evaluate", "load_orl"]

@@ -29,7 +29,8 @@ def evaluate(
         typer.Argument(
             exists=True,
             file_okay=False,
-            help="A folder per person, or enrol/ and probe/ that each hold one. Either may have strangers/.",
+            help="A folder for each person, or files such as subject01_1.png, or enrol/ and probe/ with either inside. "
+            "It may also have strangers/.",
         ),
     ],
     recipe: Annotated[
@@ -59,8 +60,14 @@ def evaluate(
         ),
     ] = None,
     enrol: Annotated[
-        int | None,
-        typer.Option("--enrol", "-k", min=1, help="Images of each person to enrol. Without it, half and at most 5."),
+        str | None,
+        typer.Option(
+            "--enrol",
+            "-k",
+            metavar="COUNT",
+            help="Images of each person to enrol. Without it, half and at most 5. Several counts, as 1,2,3 or 1..5, "
+            "give accuracy against the count.",
+        ),
     ] = None,
     splits: Annotated[int, typer.Option(min=1, max=1000, help="Repeats of the random and open-set protocols.")] = 10,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same splits.")] = 0,
@@ -86,8 +93,8 @@ def evaluate(
         typer.Option(
             dir_okay=False,
             writable=True,
-            help="Also write a file, by its ending: .html (everything), .csv (the table), .json, or the charts as "
-            ".pdf, .svg or .png. May be repeated.",
+            help="Also write a file, by its ending: .html (everything), .csv or .tex (the table), .json, or the "
+            "charts as .pdf, .svg or .png. May be repeated.",
         ),
     ] = None,
     plots: Annotated[
@@ -108,7 +115,7 @@ def evaluate(
             recipes=recipe or [],
             descriptors=descriptor or [],
             protocol=protocol,
-            enrol=enrol,
+            enrol=[] if enrol is None else _parse_counts(enrol),
             splits=splits,
             seed=seed,
             stranger_percent=stranger_percent,
@@ -136,6 +143,15 @@ def evaluate(
         _print_evaluation(evaluation)
 
 
+def _parse_counts(text: str) -> list[int]:
+    from ..evaluation.recipe_list import expand_range
+
+    try:
+        return [int(count) for word in text.split(",") for count in expand_range(word.strip())]
+    except ValueError:
+        raise ValueError(f"--enrol takes whole numbers, such as 5, 1,2,3 or 1..5, not {text!r}.") from None
+
+
 def _print_evaluation(evaluation: "Evaluation") -> None:
     from ..evaluation import tables
     from ..evaluation.metrics import confused_pairs
@@ -150,6 +166,11 @@ def _print_evaluation(evaluation: "Evaluation") -> None:
         console.print(_results_table(evaluation, others), _results_table(evaluation, tables.THRESHOLD_HEADINGS))
     for line in tables.footnotes(evaluation):
         console.print(plain(line), style="dim")
+
+    if lines := tables.paired_test_lines(evaluation):
+        console.print(plain(f"\n{lines[0]}"), style="bold")
+        for line in lines[1:]:
+            say(f"  {line}")
 
     confused = {
         result: pairs for result in evaluation.featured if (pairs := confused_pairs(result.runs, result.dataset))
@@ -169,12 +190,12 @@ def _print_evaluation(evaluation: "Evaluation") -> None:
 
 
 def _results_table(evaluation: "Evaluation", headings: Sequence[str]) -> Table:
-    from ..evaluation.tables import cells
+    from ..evaluation.tables import cells, row_name
 
     table = _figures_table(["Recipe", "Descriptor"], [heading.replace(" ", "\n") for heading in headings])
     for result in evaluation.results:
         figures = cells(result)
-        table.add_row(plain(result.title), result.descriptor, *(figures[heading] for heading in headings))
+        table.add_row(plain(row_name(result)), result.descriptor, *(figures[heading] for heading in headings))
     return table
 
 

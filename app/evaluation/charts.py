@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 from matplotlib.typing import RcKeyType
 
-from .comparison import Evaluation, Result
+from .comparison import FALLBACK, Evaluation, Result
 from .metrics import Rate, cumulative_match, open_set_curve
 
 # A chart's lines by caption. Each line has a result for each value on the x axis.
@@ -30,6 +31,7 @@ _DASHES = ("-", "--", ":", "-.")
 _MARKERS = "os^Dv"
 _WIDTH = 5.4  # inches: the text of a thesis page, so that a figure needs no scaling
 _LEGEND_LINE = 0.18  # inches
+_LEGEND_CHARACTERS = 66  # as many as fit in the width
 _STYLE: dict[RcKeyType, object] = {
     "text.parse_math": False,  # a label with two dollar signs is still text
     "svg.hashsalt": "kernelface",  # the same chart gives the same bytes
@@ -47,6 +49,7 @@ _STYLE: dict[RcKeyType, object] = {
     "ytick.color": _GREY,
     "legend.frameon": False,
 }
+_NOTEBOOK_DPI = 120
 _HISTOGRAM_BINS = 40
 _MAX_TICKS = 12
 # Use a logarithmic axis when the widest step between values is this many times the narrowest.
@@ -57,26 +60,46 @@ _LOG_AXIS_STEP_RATIO = 3
 class Chart:
     """A chart that can be painted on its own figure or on a panel of a shared figure."""
 
-    name: str  # the stem of its file
+    name: str
     paint: Callable[[Axes], None]
     x_label: str
     y_label: str
     height: float = 3.2  # inches, without the legend
     legend_lines: int = 0  # the legend goes under the axes, where it hides no curve
 
+    @property
+    def stem(self) -> str:
+        """The file name without its suffix. TeX misreads dots in a file name, and Windows forbids colons."""
+        return re.sub(r"\W+", "-", self.name)
+
+
+class _NotebookFigure(Figure):
+    """A figure that a notebook displays even if pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        stream = BytesIO()
+        self.savefig(stream, format="png", dpi=_NOTEBOOK_DPI)
+        return stream.getvalue()
+
 
 def all_charts(evaluation: Evaluation) -> list[Chart]:
     results = evaluation.featured
     curves = filter(None, [cmc_chart(results), open_set_chart(results)])
-    return [*sweep_charts(evaluation), *curves, *map(distance_chart, results)]
+    distances = [distance_chart(result) for result in results if result.rates["members_named"]]
+    return [*sweep_charts(evaluation), *curves, *distances]
+
+
+def as_figures(charts: Sequence[Chart]) -> dict[str, Figure]:
+    """Draw each chart on its own figure, under the stem of its file name."""
+    with rc_context(_STYLE):
+        return {chart.stem: _figure([chart]) for chart in charts}
 
 
 def write_charts(charts: list[Chart], folder: Path) -> None:
     """Write each chart to its own file, as SVG and as PDF."""
     for chart in charts:
-        stem = re.sub(r"\W+", "-", chart.name)  # TeX misreads dots in a file name, and Windows forbids colons
         for file_format in ("svg", "pdf"):
-            (folder / f"{stem}.{file_format}").write_bytes(draw([chart], file_format))
+            (folder / f"{chart.stem}.{file_format}").write_bytes(draw([chart], file_format))
 
 
 def _line_style(number: int) -> dict[str, Any]:
@@ -103,12 +126,16 @@ def draw(charts: Sequence[Chart], file_format: str = "svg") -> bytes:
 
 def _figure(charts: Sequence[Chart]) -> Figure:
     heights = [chart.height + _LEGEND_LINE * chart.legend_lines for chart in charts]
-    figure = Figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
-    panels = figure.subfigures(len(charts), squeeze=False, height_ratios=heights)
-    for chart, panel in zip(charts, panels.flat, strict=True):
-        chart.paint(panel.add_subplot(xlabel=chart.x_label, ylabel=chart.y_label))
+    figure = _NotebookFigure(figsize=(_WIDTH, sum(heights)), layout="constrained")
+    panels = [figure] if len(charts) == 1 else figure.subfigures(len(charts), squeeze=False, height_ratios=heights).flat
+    for chart, panel in zip(charts, panels, strict=True):
+        axes = panel.add_subplot(xlabel=chart.x_label, ylabel=chart.y_label)
+        chart.paint(axes)
         if chart.legend_lines:
-            panel.legend(loc="outside lower center")
+            # Matplotlib would hide a label that starts with an underscore, unless the line is passed to it.
+            lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
+            labels = [fill(str(line.get_label()), _LEGEND_CHARACTERS) for line in lines]
+            panel.legend(lines, labels, loc="outside lower center")
     return figure
 
 
@@ -173,15 +200,37 @@ def _limit_to_percentages(axes: Axes) -> None:
 
 
 def sweep_charts(evaluation: Evaluation) -> list[Chart]:
-    """Plot rank-1, and then the rates at the calibrated threshold, against each swept parameter."""
+    """Plot rank-1, and then the rates at the calibrated threshold, against `enrol` and each swept parameter."""
+    by_parameter = {"enrol": _enrol_lines(evaluation)} if len(evaluation.plans) > 1 else {}
     named_label = "Members named (%)"
     if any(result.rates["strangers_admitted"] for result in evaluation.results):
         named_label += "\nDotted: strangers admitted (%)"
-    return [
-        Chart(f"sweep-{parameter}{suffix}", partial(paint, lines), parameter, y_label, legend_lines=len(lines))
-        for parameter, lines in evaluation.sweep_lines.items()
-        for suffix, paint, y_label in (("", _paint_rank1, "Rank-1 (%)"), ("-named", _paint_named, named_label))
-    ]
+    kinds = [("", _paint_rank1, "Rank-1 (%)")]
+    if any(result.rates["members_named"] for result in evaluation.results):
+        kinds.append(("-named", _paint_named, named_label))
+    charts = []
+    for parameter, lines in (by_parameter | evaluation.sweep_lines).items():
+        x_label = "Training images of each person" if parameter == "enrol" else parameter
+        for suffix, paint, y_label in kinds:
+            painter = partial(paint, {_with_fallbacks(caption, line): line for caption, line in lines.items()})
+            charts.append(Chart(f"sweep-{parameter}{suffix}", painter, x_label, y_label, legend_lines=len(lines)))
+    return charts
+
+
+def _enrol_lines(evaluation: Evaluation) -> dict[str, dict[str, Result]]:
+    return {
+        f"{best.name} ({best.descriptor})": {
+            str(result.plan.enrol): result for result in evaluation.results if result.name == best.name
+        }
+        for best in evaluation.featured
+    }
+
+
+def _with_fallbacks(caption: str, line: Mapping[str, Result]) -> str:
+    """Add to a line's caption the points at which another method answered."""
+    values = [value for value, result in line.items() if result.fallback]
+    where = "" if len(values) == len(line) else f" at {', '.join(values)}"
+    return f"{caption}, {FALLBACK}{where}" if values else caption
 
 
 def _paint_rank1(lines: _Lines, axes: Axes) -> None:

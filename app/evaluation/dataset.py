@@ -1,29 +1,48 @@
-"""Read labelled images from a user's folder, or from the packaged ORL faces."""
+"""Read labelled images from a folder, from arrays, or from the packaged ORL faces."""
 
 import hashlib
+import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
-from ..gallery.folders import NameFrom, files_in, read_folder
+from ..gallery.arguments import open_image
+from ..gallery.folders import PICTURE_SUFFIX, NameFrom, files_in, read_folder
 from ..gallery.names import normalise_text
-from ..imaging.codec import decode
+from ..imaging.codec import Decodable, decode
 
 Step = TypeVar("Step")
 
 Side = Literal["either", "enrol", "probe", "stranger"]
 NoteKind = Literal[
-    "unreadable", "no_person", "unpaired", "never_enrolled", "never_probed", "not_enrolled", "no_face", "identical"
+    "unreadable",
+    "no_person",
+    "unpaired",
+    "never_enrolled",
+    "never_probed",
+    "not_enrolled",
+    "no_face",
+    "identical",
+    "small_photo",
 ]
+Data = Path | tuple[Any, Any]  # a folder, or (X, y)
 
+# The longer side, in pixels, up to which an image is probably a crop. Research sets of crops reach 200x200, and the
+# photos of LFW are 250x250.
+_MAX_CROP_SIDE = 200
+# How a file in a flat folder names its person: by a numbered id before any other text (subject01_1, subject01.happy),
+# or by whatever precedes the image's number (Ann_Lee_0001, 7-12, "Ann (2)").
+_PERSON_IN_FILE_NAME = (re.compile(r"([^\W\d]\D*\d{1,6})[ _.-].+"), re.compile(r"(.*[^ _.-])[ _.-]+\(?\d{1,6}\)?"))
 _SIDE_NAMES = {"enrol", "enroll", "probe", "strangers"}
 
 CREDIT = "ORL faces: AT&T Laboratories Cambridge (Olivetti Research Laboratory)"
@@ -48,14 +67,19 @@ class Note:
     detail: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Image:
-    path: Path
-    name: str  # the path below the data set's folder
+    source: Path | Decodable  # or a row of features, for estimators alone
+    name: str  # the path below the data set's folder, or the position in X
     person: str  # empty for a stranger with no folder of their own
     side: Side
     digest: str = ""  # of the decoded pixels
-    ear: Path | None = None
+    size: tuple[int, int] = (0, 0)  # width and height
+    ear: Path | Decodable | None = None
+
+    @property
+    def is_small(self) -> bool:
+        return 0 < max(self.size) <= _MAX_CROP_SIDE
 
     @property
     def identity(self) -> str:
@@ -85,17 +109,18 @@ class Dataset:
 
 
 def read_dataset(
-    folder: Path, ears: Path | None = None, track: ShowProgress = no_progress, name_from: NameFrom | None = None
+    data: Data, ears: Data | None = None, track: ShowProgress = no_progress, name_from: NameFrom | None = None
 ) -> Dataset:
-    """Read a folder. Unreadable files are dropped before splitting, so that every gallery has its full size."""
+    """Read a folder or (X, y). Unreadable images are dropped before splitting, so every gallery has its full size."""
     notes: list[Note] = []
-    images = _drop_unreadable(_list_images(folder, name_from, notes), notes, track, "Reading images")
+    images = _drop_unreadable(_list_images(data, name_from, notes), notes, track, "Reading images")
     if ears:
-        images = _pair_with_ears(
-            images,
-            _drop_unreadable(_list_images(ears, name_from or "folder", notes), notes, track, "Reading ears"),
-            notes,
-        )
+        listed = _list_images(ears, name_from or "folder", notes)
+        images = _pair_with_ears(images, _drop_unreadable(listed, notes, track, "Reading ears"), notes)
+    if not isinstance(data, Path):
+        if not images:
+            raise ValueError(f"X holds no readable image. {notes[0].subject}: {notes[0].detail}")
+        return Dataset("X", images, notes)
     if any(image.side in ("enrol", "probe") for image in images):
         enrolled = {image.person for image in images if image.side == "enrol"}
         absent = dict.fromkeys(i.person for i in images if i.side == "probe" and i.person not in enrolled)
@@ -106,11 +131,62 @@ def read_dataset(
             (note.detail for note in notes if note.kind == "no_person"),
             "Give it one folder of images for each person, or put such folders under enrol/ and probe/.",
         )
-        raise KernelfaceError(Code.INVALID_DATASET, f"{folder} has no images of people to enrol. {advice}")
-    return Dataset(_printable(folder.resolve().name), images, notes)
+        raise KernelfaceError(Code.INVALID_DATASET, f"{data} has no images of people to enrol. {advice}")
+    return Dataset(_printable(data.resolve().name), images, notes)
 
 
-def _list_images(folder: Path, name_from: NameFrom | None, notes: list[Note]) -> list[Image]:
+def is_matrix(data: Data) -> bool:
+    """Whether the data is (X, y) with one row of numbers for each sample."""
+    return not isinstance(data, Path) and len(data[0]) > 0 and np.ndim(_samples(data[0])[0]) == 1
+
+
+def read_features(data: tuple[Any, Any]) -> Dataset:
+    """Read (X, y) as rows of features for estimators. The rows need not be images."""
+    rows = np.asarray(data[0])
+    images = [
+        Image(row, f"X[{index}]", person, "either", hashlib.sha256(row.tobytes()).hexdigest())
+        for index, (row, person) in enumerate(zip(rows, _labels(data[1], len(rows)), strict=True))
+    ]
+    return Dataset("X", images, [])
+
+
+def _samples(images: Any) -> Sequence[Any]:
+    """Index a data frame or a series by position, as a list or an array is indexed."""
+    return images.to_numpy() if hasattr(images, "to_numpy") else images
+
+
+def _labels(labels: Any, count: int) -> list[str]:
+    values = np.asarray(labels, object)
+    if values.shape not in ((count,), (count, 1)) or not count:
+        raise ValueError(f"y needs one label for each of the {count} samples in X, but has the shape {values.shape}.")
+    people = [normalise_text(str(label)) for label in values.flat]
+    for index, (label, person) in enumerate(zip(values.flat, people, strict=True)):
+        if label is None or person in ("", "<NA>") or (isinstance(label, float) and math.isnan(label)):
+            raise ValueError(f"y[{index}] is missing. Every sample needs a person.")
+    return people
+
+
+def _list_arrays(data: tuple[Any, Any]) -> list[Image]:
+    """List a stack or a sequence of images. Rows of a matrix are taken as flattened ORL or square images."""
+    if not is_matrix(data):
+        sources = [each if isinstance(each, Path) else open_image(each) for each in _samples(data[0])]
+        people = _labels(data[1], len(sources))
+        return [Image(source, f"X[{index}]", people[index], "either") for index, source in enumerate(sources)]
+    length = np.shape(data[0])[1]
+    shape = ORL_SHAPE if length == math.prod(ORL_SHAPE) else (math.isqrt(length),) * 2
+    if math.prod(shape) != length:
+        raise ValueError(
+            f"Recipes and descriptors need images, but the rows of X have {length} numbers, which is neither 112x92 "
+            "nor a square. Pass X.reshape(-1, height, width), or compare only scikit-learn estimators."
+        )
+    return _list_arrays((np.asarray(data[0]).reshape(-1, *shape), data[1]))
+
+
+def _list_images(data: Data, name_from: NameFrom | None, notes: list[Note]) -> list[Image]:
+    return _list_folder(data, name_from, notes) if isinstance(data, Path) else _list_arrays(data)
+
+
+def _list_folder(folder: Path, name_from: NameFrom | None, notes: list[Note]) -> list[Image]:
     """List a folder's files with their side and person. People are found as `kernelface enrol` finds them."""
     try:
         files = files_in(folder)
@@ -127,12 +203,36 @@ def _list_images(folder: Path, name_from: NameFrom | None, notes: list[Note]) ->
         ]
         own = [file for file in files if file.is_relative_to(side_folder) and not any(map(file.is_relative_to, nested))]
         people, skipped, reason = read_folder(side_folder, name_from, own)
+        if not people and name_from != "file" and (by_file_name := _people_by_file_name(own)):
+            people, named = by_file_name, {path for paths in by_file_name.values() for path in paths}
+            skipped, reason = [path for path in own if path not in named], "Name it like subject01_1.png."
         if side == "stranger":  # strangers need no names
             people[""], skipped = skipped, []
         for person, paths in people.items():
             images += [Image(path, name_of(path), normalise_text(_printable(person)), side) for path in paths]
         notes += [Note("no_person", name_of(path), reason) for path in skipped]
     return images
+
+
+def _people_by_file_name(files: Sequence[Path]) -> dict[str, list[Path]]:
+    """Group a flat folder's files by the person in their names. Returns nothing if the names are not of that kind."""
+    groupings = []
+    for pattern in _PERSON_IN_FILE_NAME:
+        people = defaultdict(list)
+        for path in files:
+            if found := pattern.fullmatch(PICTURE_SUFFIX.sub("", path.name)):
+                people[found[1]].append(path)
+        if len(people) > 1 and 2 * sum(map(len, people.values())) > len(files):
+            groupings.append(people)
+    if len(groupings) == 2:
+        by_id, by_prefix = ({path: name for name, paths in each.items() for path in paths} for each in groupings)
+        if unclear := next((path for path in by_id if by_id[path] != by_prefix.get(path, by_id[path])), None):
+            raise KernelfaceError(
+                Code.INVALID_DATASET,
+                f"The person in {unclear.name} could be {by_id[unclear]} or {by_prefix[unclear]}. Name the files like "
+                "subject01_1.png, or make a folder for each person.",
+            )
+    return max(groupings, key=lambda people: sum(map(len, people.values())), default={})
 
 
 def _side_folders(folder: Path, files: list[Path]) -> dict[Side, Path]:
@@ -161,11 +261,12 @@ def _drop_unreadable(images: list[Image], notes: list[Note], track: ShowProgress
     readable = []
     for image in track(images, description):
         try:
-            pixels = decode(image.path.read_bytes()).pixels
+            picture = decode(open_image(image.source))
         except (KernelfaceError, OSError) as error:
             notes.append(Note("unreadable", image.name, str(error)))
         else:
-            readable.append(replace(image, digest=hashlib.sha256(pixels.tobytes()).hexdigest()))
+            digest = hashlib.sha256(picture.pixels.tobytes()).hexdigest()
+            readable.append(replace(image, digest=digest, size=(picture.width, picture.height)))
     return readable
 
 
@@ -173,7 +274,7 @@ def _pair_with_ears(faces: list[Image], ears: list[Image], notes: list[Note]) ->
     """Pair each person's faces and ears in order. Unpaired faces are dropped, so every view has the same trials."""
     unpaired = defaultdict(list)
     for ear in ears:
-        unpaired[ear.side, ear.person].append(ear.path)
+        unpaired[ear.side, ear.person].append(ear.source)
     pairs = []
     for face in faces:
         if own_ears := unpaired[face.side, face.person]:
@@ -190,6 +291,16 @@ def _pair_with_ears(faces: list[Image], ears: list[Image], notes: list[Note]) ->
 def _printable(name: str) -> str:
     """Escape the bytes of a file name that are not UTF-8, which cannot be printed or written to a page."""
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def load_orl() -> tuple[Pixels, NDArray[np.str_]]:
+    """Return the ORL faces as (X, y): (400, 112, 92) grey images, and their people, "s1" to "s40".
+
+    The faces are by AT&T Laboratories Cambridge. This copy is installed with kernelface and is not byte-exact, so a
+    result may differ from the original's by an image or two.
+    """
+    people = packaged_orl()
+    return np.concatenate(list(people.values())), np.array([name for name, faces in people.items() for _ in faces])
 
 
 def packaged_orl() -> dict[str, list[Pixels]]:

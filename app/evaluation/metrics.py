@@ -1,4 +1,4 @@
-"""Recognition rates, curves and the worst mistakes of a method's runs."""
+"""Recognition rates, curves and the worst mistakes of a method's runs, and a paired test of two methods."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -42,7 +42,7 @@ class Rate:
 
 def measure_rate(name: str, runs: Sequence[Run], dataset: Dataset) -> Rate | None:
     """Compute one of RATES, or return None if no probe tests it."""
-    splits = [answers for run in runs if (answers := _trials(name, run))]
+    splits = [answers for answers in _trials(name, runs) if answers]
     if not splits:
         return None
     groups = splits if len(splits) > 1 else _group_by_person(splits[0], dataset)
@@ -57,9 +57,12 @@ def measure_rate(name: str, runs: Sequence[Run], dataset: Dataset) -> Rate | Non
     return Rate(int(hits.sum()), int(sizes.sum()), rate, spread)
 
 
-def _trials(name: str, run: Run) -> list[ProbeResult]:
-    """Return the answers over which a rate is measured."""
-    return run.strangers if name == "strangers_admitted" else run.members
+def _trials(name: str, runs: Sequence[Run]) -> list[list[ProbeResult]]:
+    """Return each split's answers over which a rate is measured. There are none if the method cannot give the rate."""
+    needs_threshold = name not in ("rank1", "rank5")
+    if any((needs_threshold and run.threshold is None) or (name == "rank5" and not run.ranked) for run in runs):
+        return [[] for _ in runs]
+    return [run.strangers if name == "strangers_admitted" else run.members for run in runs]
 
 
 def _group_by_person(answers: Sequence[ProbeResult], dataset: Dataset) -> list[list[ProbeResult]]:
@@ -69,10 +72,67 @@ def _group_by_person(answers: Sequence[ProbeResult], dataset: Dataset) -> list[l
     return list(groups.values())
 
 
+def paired_test(name: str, first: Sequence[Run], second: Sequence[Run], dataset: Dataset) -> dict[str, float] | None:
+    """Test whether two methods differ in a rate on the same splits. Returns None if they share no trial.
+
+    The unit is the person. An image is probed again in other splits, and one person's images succeed or fail together,
+    so a test over probes (McNemar's) or over splits (Student's) would count the same evidence many times. Here each
+    person contributes one number: their hits under the first method minus their hits under the second, in all splits.
+
+    `p_value` is two-sided, from the exact sign-flip test on those numbers. With one probe for each person it equals
+    the exact McNemar test. `low` and `high` are an approximate 95% interval, from the standard error clustered by
+    person.
+    """
+    from scipy.special import stdtrit  # SciPy is slow to import
+
+    leads: Counter[str] = Counter()
+    trials: Counter[str] = Counter()
+    for first_answers, second_answers in zip(_trials(name, first), _trials(name, second), strict=True):
+        second_hits = {answer.row: RATES[name](answer) for answer in second_answers}
+        for answer in first_answers:
+            if answer.row in second_hits:
+                person = dataset.images[answer.row].identity
+                leads[person] += RATES[name](answer) - second_hits[answer.row]
+                trials[person] += 1
+    if not trials:
+        return None
+    people, difference = len(trials), leads.total() / trials.total()
+    margin = 2.0  # one person gives no standard error, so the interval covers every difference
+    if people > 1:
+        squares = sum((leads[person] - difference * count) ** 2 for person, count in trials.items())
+        margin = float(stdtrit(people - 1, 0.975) * np.sqrt(squares * people / (people - 1)) / trials.total())
+    return {
+        "difference": difference,
+        "low": max(difference - margin, -1.0),
+        "high": min(difference + margin, 1.0),
+        "p_value": _sign_flip_p_value(list(leads.values())),
+        "people": people,
+        "trials": trials.total(),
+    }
+
+
+def _sign_flip_p_value(leads: Sequence[int]) -> float:
+    """Return the probability that the leads, each given a random sign, add up to at least as far from zero."""
+    # The distribution of the sum of the positive leads, built one person at a time.
+    chances = np.ones(1)
+    for size in filter(None, map(abs, leads)):
+        chances = (np.pad(chances, (0, size)) + np.pad(chances, (size, 0))) / 2
+    sums = 2 * np.arange(len(chances)) - (len(chances) - 1)
+    return min(float(chances[np.abs(sums) >= abs(sum(leads))].sum()), 1.0)
+
+
+def holm_adjusted(p_values: Sequence[float]) -> list[float]:
+    """Adjust p-values for being tested together, by Holm's method."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()
+
+
 def cumulative_match(runs: Sequence[Run]) -> list[float]:
     """Compute the CMC curve: the share of members whose own person is among the nearest 1, 2, 3... people."""
     ranks = np.array([answer.rank or np.inf for run in runs for answer in run.members])
-    last_rank = min(MAX_RANK, max(run.people for run in runs))
+    last_rank = min(MAX_RANK, max(run.people for run in runs)) if all(run.ranked for run in runs) else 1
     return [float(np.mean(ranks <= rank)) for rank in range(1, last_rank + 1)]
 
 
@@ -115,7 +175,7 @@ def worst_mistakes(runs: Sequence[Run], dataset: Dataset) -> list[tuple[MistakeK
     for kind, answers in kinds.items():
         by_pair: dict[tuple[str, str], ProbeResult] = {}
         for answer in answers:
-            if answer.nearest is not None:
+            if answer.nearest is not None and answer.distance < np.inf:  # an estimator gives no distances
                 by_pair.setdefault((dataset.images[answer.row].identity, dataset.images[answer.nearest].person), answer)
         mistakes += [(kind, answer) for answer in by_pair.values()][:_MAX_MISTAKES_OF_A_KIND]
     return mistakes

@@ -24,7 +24,9 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
+from ..gallery.arguments import open_image
 from ..gallery.folders import read_folder
+from ..imaging.codec import Decodable
 from ..imaging.parallel import in_parallel
 from ..imaging.sample import take_sample
 from ..networks.weights import sha256_of
@@ -116,7 +118,7 @@ def read_faces(dataset: Dataset, sface: Embedder, *, cropped: bool = False, trac
     images.sort(key=lambda image: (counts[image.person] == 1, image.person))
     images = list(compress(images, _first_of_each([image.person for image in images], _MAX_FACES, _MAX_FACES_EACH)))
 
-    found = _align_files(track([image.path for image in images], "Finding faces"), sface, cropped)
+    found = _align_images(track([image.source for image in images], "Finding faces"), sface, cropped)
     people = [image.person for image, face in zip(images, found, strict=True) if face is not None]
     return Faces(np.array(people, str), [face for face in found if face is not None], len(found) - len(people))
 
@@ -138,7 +140,7 @@ def read_groups(
     """Align the faces of each group."""
     found = []
     for name, paths in groups.items():
-        faces = _align_files(
+        faces = _align_images(
             track(paths[:: 1 + len(paths) // _MAX_GROUP_SIZE], f"Finding faces in {name}"), sface, cropped
         )
         found.append([face for face in faces if face is not None])
@@ -151,14 +153,14 @@ def read_groups(
     return found
 
 
-def _align_files(paths: Iterable[Path], sface: Embedder, cropped: bool) -> list[Pixels | None]:
-    def align(path: Path) -> Pixels | None:
+def _align_images(sources: Iterable[Path | Decodable], sface: Embedder, cropped: bool) -> list[Pixels | None]:
+    def align(source: Path | Decodable) -> Pixels | None:
         try:
-            return sface.align(take_sample(path.read_bytes(), sface.detector, cropped=cropped).restore_face())
+            return sface.align(take_sample(open_image(source), sface.detector, cropped=cropped).restore_face())
         except KernelfaceError:
             return None
 
-    return list(in_parallel(partial(align, path) for path in paths))
+    return list(in_parallel(partial(align, source) for source in sources))
 
 
 def fit_cohorts(embedder: Embedder, groups: Sequence[Sequence[Pixels]], track: ShowProgress = no_progress) -> Cohorts:

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from numbers import Integral
 from statistics import median_low
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from ..errors import Code, KernelfaceError
 from ..gallery.folders import NameFrom
-from .dataset import Dataset
+from .dataset import Data, Dataset
 
 ProtocolName = Literal["given", "first", "random", "leave-one-out", "open-set"]
 
@@ -22,23 +22,24 @@ _MIN_PEOPLE_FOR_OPEN_SET = 4  # the default 25% of them is then a whole person
 class Options:
     """What to measure, and how. The fields are the options of `kernelface evaluate`."""
 
-    recipes: Sequence[str] = ()
+    recipes: Sequence[Any] = ()  # recipes as text, estimators, or (label, either) pairs
     descriptors: Sequence[str] = ()
     protocol: ProtocolName | None = None
-    enrol: int | None = None
+    enrol: Sequence[int] = ()  # each count gets its own splits
     splits: int = 10
     seed: int = 0
     stranger_percent: float = 25
     name_from: NameFrom | None = None
-    cropped: bool = False
-    ears: Path | None = None
+    cropped: bool | None = None  # None takes small images in arrays as crops
+    ears: Data | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (("protocol", get_args(ProtocolName)), ("name_from", get_args(NameFrom))):
             if (value := getattr(self, name)) not in (None, *choices):
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
-        if self.splits < 1 or (self.enrol is not None and self.enrol < 1):
-            raise ValueError("splits and enrol must be at least 1.")
+        for name, counts in (("splits", [self.splits]), ("enrol", self.enrol)):
+            if invalid := [count for count in counts if not isinstance(count, Integral) or count < 1]:
+                raise ValueError(f"{name} takes whole numbers from 1, not {invalid[0]!r}.")
         if self.seed < 0:
             raise ValueError("seed must not be negative.")
         if not 0 < self.stranger_percent < 100:
@@ -54,25 +55,36 @@ class Split:
     strangers: list[int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SplitPlan:
     protocol: ProtocolName
     description: str
+    enrol: int | None  # images of each person, or None if the protocol chooses its own gallery
     splits: list[Split]
 
 
-def plan_splits(dataset: Dataset, options: Options) -> SplitPlan:
-    """Split a data set. By default, half of a typical person's images are enrolled, and at most five."""
+def plan_splits(dataset: Dataset, options: Options) -> list[SplitPlan]:
+    """Plan the splits for each count of enrolled images, in rising order.
+
+    The default count is half of a typical person's images, and at most five. Every count uses the same shuffles and
+    strangers, so a larger gallery contains the smaller ones.
+    """
+    typical = median_low([len(rows) for rows in dataset.rows_by_person().values() if len(rows) > 1] or [2])
+    counts = sorted(set(map(int, options.enrol))) or [min(_MAX_DEFAULT_ENROLLED, typical // 2)]
+    fewer = f"{', '.join(map(str, counts[:-1]))} or " if len(counts) > 1 else ""
+    enrolled = f"{fewer}{_pluralise(counts[-1], 'image')} of each person"
+    return [_plan(dataset, options, enrol, enrolled) for enrol in counts]
+
+
+def _plan(dataset: Dataset, options: Options, enrol: int, enrolled: str) -> SplitPlan:
     people = list(dataset.rows_by_person().values())
     strangers = dataset.rows_on("stranger")
     protocol = options.protocol or _default_protocol(dataset, options)
-    if options.enrol and protocol in ("given", "leave-one-out"):
+    own_gallery = protocol in ("given", "leave-one-out")
+    if options.enrol and own_gallery:
         raise KernelfaceError(Code.INVALID_REQUEST, f"The protocol {protocol} chooses its own gallery. Drop --enrol.")
-    typical_count = median_low([len(rows) for rows in people if len(rows) > 1] or [2])
-    enrol = options.enrol or min(_MAX_DEFAULT_ENROLLED, typical_count // 2)
     random = np.random.default_rng(options.seed)
-    enrolled = f"{pluralise(enrol, 'image')} of each person"
-    repeats = f"{pluralise(options.splits, 'random split')} (seed {options.seed})"
+    repeats = f"{_pluralise(options.splits, 'random split')} (seed {options.seed})"
 
     def shuffled() -> list[list[int]]:
         return [random.permutation(rows).tolist() for rows in people]
@@ -99,10 +111,10 @@ def plan_splits(dataset: Dataset, options: Options) -> SplitPlan:
             Code.TOO_FEW_IMAGES,
             "No image of an enrolled person is left to probe with. Add more images of each person, or lower --enrol.",
         )
-    return SplitPlan(protocol, description, splits)
+    return SplitPlan(protocol, description, None if own_gallery else enrol, splits)
 
 
-def pluralise(count: int, noun: str) -> str:
+def _pluralise(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
+from ..gallery.arguments import open_image
 from ..imaging.codec import decode
 from ..imaging.pixels import to_grey
 from ..recognition.pipeline import Extractor
@@ -52,7 +53,7 @@ def orl_vectors(dataset: Dataset) -> Floats:
     """Return the (400, 10304) grey values of ORL, person by person."""
     people = dataset.rows_by_person().values()
     if len(people) == _PEOPLE and all(len(rows) == _IMAGES_EACH for rows in people):
-        faces = [to_grey(decode(dataset.images[row].path.read_bytes()).pixels) for rows in people for row in rows]
+        faces = [to_grey(decode(open_image(dataset.images[row].source)).pixels) for rows in people for row in rows]
         if all(face.shape == ORL_SHAPE for face in faces):
             return np.array(faces, np.float64).reshape(len(faces), -1)
     unread = [f" {note.subject}: {note.detail}" for note in dataset.notes if note.kind == "unreadable"]
@@ -130,11 +131,11 @@ def _count_correct(probe_points: Floats, gallery_points: Floats, gallery: Ints, 
 
 def compare_methods(dataset: Dataset, extractor: Extractor, track: ShowProgress) -> list[tuple[str, str, Rate, Rate]]:
     """Return each recipe's label, its descriptor, and its rank-1 with files 1-5 enrolled and on random splits."""
-    first = plan_splits(dataset, Options(protocol="first", enrol=_ENROLLED))
-    random = plan_splits(dataset, Options(protocol="random", enrol=_ENROLLED, splits=RANDOM_SPLITS))
+    (first,) = plan_splits(dataset, Options(protocol="first", enrol=[_ENROLLED]))
+    (random,) = plan_splits(dataset, Options(protocol="random", enrol=[_ENROLLED], splits=RANDOM_SPLITS))
     both = replace(random, splits=first.splits + random.splits)
     rows = []
-    for result in compare(dataset, both, parse_recipes(RECIPES), extractor, track=track).results:
+    for result in compare(dataset, [both], parse_recipes(RECIPES).recipes, extractor, track=track).results:
         on_first, on_random = (measure_rate("rank1", runs, dataset) for runs in (result.runs[:1], result.runs[1:]))
         assert on_first and on_random
         rows.append((result.label, result.descriptor, on_first, on_random))

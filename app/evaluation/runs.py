@@ -1,14 +1,20 @@
-"""Train one recipe on one split as the server does, and record its answer to each probe."""
+"""Train one method on one split, and record its answer to each probe. Recipes train as they do on the server."""
 
 import time
+import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median
+from timeit import timeit
+from typing import Any
 
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import Code, KernelfaceError
+from ..gallery.arguments import open_image
 from ..gallery.enrolment import NOT_SAME_PERSON, Action, MemoryGallery, PreparedImage, plan_enrolment
 from ..imaging.sample import take_sample
 from ..recognition.descriptors import Template, View
@@ -55,9 +61,10 @@ class Run:
     answering: str  # the method that answered, in words
     fallback: bool  # the method is undefined for this gallery, so the nearest descriptor answered
     people: int
-    threshold: float
+    threshold: float | None  # an estimator has none
     fit_seconds: float
     probe_seconds: float | None
+    ranked: bool = True  # false if the method names one person without ordering the others
 
 
 def extract_images(
@@ -69,7 +76,7 @@ def extract_images(
     extracted = ExtractedImages()
     for row in track(sorted(enrolled | probed), "Describing faces"):
         image = dataset.images[row]
-        face, ear = image.path.read_bytes(), image.ear.read_bytes() if image.ear else None
+        face, ear = open_image(image.source), None if image.ear is None else open_image(image.ear)
         if row in enrolled:
             try:
                 sample = take_sample(face, pipeline.extractor.detector, ear=ear, cropped=cropped)
@@ -91,6 +98,8 @@ def _explain(error: KernelfaceError, cropped: bool) -> str:
     # Research sets often come as tight crops, in which a detector finds no face.
     if error.code == Code.NO_FACE and not cropped:
         return f"{error.detail} If the images are already face crops, add --cropped."
+    if error.code == Code.FACE_TOO_SMALL and cropped:
+        return f"{error.detail} In Python, kernelface.estimators take images of any size, as rows of a matrix X."
     return error.detail
 
 
@@ -140,7 +149,7 @@ def run_recipe(pipeline: Pipeline, dataset: Dataset, split: Split, extracted: Ex
             # A stranger with no detected face does not test the threshold, and would lower the false match rate.
             strangers=[answers[row] for row in split.strangers if row in answers],
             answering=matcher.answering,
-            fallback=not matcher.space.dimension,
+            fallback=not matcher.space.dimension or len(set(people)) == 1,
             people=len(set(people)),
             threshold=matcher.threshold.distance,
             fit_seconds=model.fit_seconds,
@@ -151,9 +160,82 @@ def run_recipe(pipeline: Pipeline, dataset: Dataset, split: Split, extracted: Ex
 
 def _matching_seconds(model: Model, probes: list[Template]) -> float:
     """Time probes one at a time, as a server receives them. A batch would be much cheaper for each probe."""
-    seconds = []
-    for probe in probes[:_TIMED_PROBES]:
-        started = time.perf_counter()
-        decide(model, [probe])
-        seconds.append(time.perf_counter() - started)
-    return median(seconds)
+    return median(timeit(partial(decide, model, [probe]), number=1) for probe in probes[:_TIMED_PROBES])
+
+
+def run_estimator(
+    template: Any, dataset: Dataset, split: Split, gallery_vectors: Floats, probe_vectors: Mapping[int, Floats]
+) -> Run:
+    """Fit a clone of a scikit-learn estimator, and classify the members' probes, which are given by row.
+
+    A transformer is followed by a nearest neighbour. Estimators never answer "unknown", so strangers are not tried.
+    """
+    from sklearn.base import clone
+
+    people = [dataset.images[row].person for row in split.gallery]
+    started = time.perf_counter()
+    with warnings.catch_warnings():
+        # With one image of each person, scikit-learn suspects that the labels are a regression target.
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        estimator = clone(template).fit(gallery_vectors, people)
+    classifies = hasattr(estimator, "predict")
+    gallery_points = None if classifies else estimator.transform(gallery_vectors)
+    fit_seconds = time.perf_counter() - started
+
+    def classify(vectors: Floats) -> tuple[list[str], Floats | None]:
+        if classifies:
+            return [str(person) for person in estimator.predict(vectors)], _class_scores(estimator, vectors)
+        return _nearest_people(estimator.transform(vectors), gallery_points, people)
+
+    rows = [row for row in split.members if row in probe_vectors]
+    predicted, scores = classify(np.array([probe_vectors[row] for row in rows])) if rows else ([], None)
+    columns = {person: column for column, person in enumerate(sorted(set(people)))}
+    row_of = dict(zip(people, split.gallery, strict=True))
+    answers = {}
+    for index, row in enumerate(rows):
+        person = dataset.images[row].person
+        rank = 1 if predicted[index] == person else None
+        if rank is None and scores is not None and person in columns:
+            rank = max(2, int(np.sum(scores[index] >= scores[index, columns[person]])))  # a tie counts against
+        answers[row] = ProbeResult(row, rank if rank and rank <= MAX_RANK else None, row_of.get(predicted[index]))
+
+    predict = estimator.predict if classifies else classify
+    seconds = [timeit(partial(predict, probe_vectors[row][None]), number=1) for row in rows[:_TIMED_PROBES]]
+    return Run(
+        members=[answers.get(row, ProbeResult(row)) for row in split.members],
+        strangers=[],
+        answering=estimator_name(template) + ("" if classifies else ", then nearest neighbour"),
+        fallback=False,
+        people=len(columns),
+        threshold=None,
+        fit_seconds=fit_seconds,
+        probe_seconds=median(seconds) if seconds else None,
+        # The probabilities of one neighbour, or of one tree, are all 0 or 1, and so cannot give rank-5.
+        ranked=scores is not None and median(len(set(row)) for row in scores.tolist()) >= min(5, len(columns)),
+    )
+
+
+def estimator_name(estimator: Any, describe: Callable[[Any], str] = lambda step: type(step).__name__) -> str:
+    """Name an estimator, or each step of a pipeline."""
+    steps = [step for _, step in getattr(estimator, "steps", [("", estimator)]) if step not in (None, "passthrough")]
+    return " + ".join(map(describe, steps))
+
+
+def _class_scores(estimator: Any, vectors: Floats) -> Floats | None:
+    """Return (probes, people) scores in the order of the people's names, or None if the estimator has none."""
+    score = getattr(estimator, "decision_function", None) or getattr(estimator, "predict_proba", None)
+    if score is None:
+        return None
+    scores = np.asarray(score(vectors))
+    scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+    return scores if scores.shape[1] == len(estimator.classes_) else None  # one-against-one gives a score for each pair
+
+
+def _nearest_people(probes: Any, gallery: Any, people: list[str]) -> tuple[list[str], Floats]:
+    """Return each probe's nearest person, and minus its distance to every person in the order of their names."""
+    from sklearn.metrics import euclidean_distances
+
+    names, labels = np.unique(people, return_inverse=True)
+    distances = euclidean_distances(probes, gallery)
+    scores = -np.column_stack([distances[:, labels == label].min(axis=1) for label in range(len(names))])
+    return names[scores.argmax(axis=1)].tolist(), scores

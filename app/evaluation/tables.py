@@ -1,7 +1,8 @@
-"""An evaluation as text, records, CSV and JSON."""
+"""An evaluation as text, records, CSV, LaTeX and JSON."""
 
 import csv
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -11,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from ..recognition.recipes import Recipe
 from ..subspace.kernels import ignored_by
-from .comparison import Evaluation, Result
+from .comparison import FALLBACK, Evaluation, Result
 from .dataset import Dataset, Note, NoteKind
 from .metrics import RATES, Rate, confused_pairs, cumulative_match, measure_rate, open_set_curve, worst_mistakes
 from .protocols import Split
@@ -23,6 +25,7 @@ HEADINGS = ("Rank-1", "Rank-5", *THRESHOLD_HEADINGS, "Fit", "Probe")
 _NOT_MEASURED = "-"
 _NOTE_HEADINGS: dict[NoteKind, str] = {
     "identical": "Probes identical to an enrolled image, which distort the figures",
+    "small_photo": "Small images treated as photos and reframed, which changes the figures if they are crops",
     "no_face": "Probes with no face found, counted as wrong for members and left out for strangers",
     "not_enrolled": "Images that enrolment skips",
     "unreadable": "Files that could not be read as images, left out",
@@ -31,15 +34,25 @@ _NOTE_HEADINGS: dict[NoteKind, str] = {
     "never_enrolled": "People in probe/ but not in enrol/, counted as strangers",
     "never_probed": "People enrolled but never probed, because they have too few images",
 }
+_LATEX_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {character: f"{{{character}}}" for character in "[]*`"}  # at the start of a row, [ and * would be arguments
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "'": r"\textquotesingle{}", "±": r"$\pm$"}
+)
 
 
 def overview(evaluation: Evaluation) -> str:
     """Describe the data set and the protocol."""
-    dataset, plan = evaluation.dataset, evaluation.plan
+    dataset, plan = evaluation.dataset, evaluation.plans[0]
     people, strangers = len(dataset.rows_by_person()), len(dataset.rows_on("stranger"))
     size = f"{len(dataset.images) - strangers:,} images of {people:,} {'person' if people == 1 else 'people'}"
     others = f", and {strangers:,} of strangers" if strangers else ""
     return f"{size}{others}. Protocol {plan.protocol}: {plan.description}."
+
+
+def row_name(result: Result) -> str:
+    return f"{result.title}, {FALLBACK}" if result.fallback else result.title
 
 
 def cells(result: Result) -> dict[str, str]:
@@ -65,10 +78,13 @@ def _duration(seconds: float | None) -> str:
 def footnotes(evaluation: Evaluation) -> list[str]:
     """Explain how to read the table."""
     results = evaluation.results
-    spread = "standard deviation between splits" if len(results[0].runs) > 1 else "standard error over people"
-    lines = [f"Per cent ± the {spread}. Names are given at each model's own calibrated threshold."]
-    if not any(result.rates["strangers_admitted"] for result in results):
-        lines.append("No strangers were tried. Add a strangers/ folder, or use --protocol open-set.")
+    lines = [_explain_spread(evaluation)]
+    if any(isinstance(result.method, Recipe) for result in results):
+        lines[0] += " Names are given at each model's own calibrated threshold."
+        if not any(result.rates["strangers_admitted"] for result in results):
+            lines.append("No strangers were tried. Add a strangers/ folder, or use --protocol open-set.")
+    if not all(isinstance(result.method, Recipe) for result in results):
+        lines.append("Estimators have no threshold, so they have only the ranks.")
     if all(run.people == 1 for result in results for run in result.runs):
         lines.append("Only one person is enrolled, so rank-1 and rank-5 are meaningless.")
     if _mixes_descriptors(results):
@@ -81,10 +97,28 @@ def footnotes(evaluation: Evaluation) -> list[str]:
     return lines
 
 
+def _explain_spread(evaluation: Evaluation) -> str:
+    several = len(evaluation.plans[0].splits) > 1
+    return f"Per cent ± the {'standard deviation between splits' if several else 'standard error over people'}."
+
+
+def paired_test_lines(evaluation: Evaluation) -> list[str]:
+    """Describe the paired tests: a heading, and then a line for each. One method alone has no lines."""
+    lines = [
+        f"{row_name(result)}: {100 * test['difference']:+.1f} ({100 * test['low']:+.1f} to {100 * test['high']:+.1f}), "
+        + ("p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.3f}")
+        for result, test in evaluation.paired_tests.items()
+    ]
+    adjustment = ", with Holm's adjustment" if len(lines) > 1 else ""
+    baseline = row_name(evaluation.featured[0])
+    heading = f"Rank-1 minus that of {baseline}, in points (95% interval). Paired test over people{adjustment}"
+    return [heading, *lines] if lines else []
+
+
 def _mixes_descriptors(results: Sequence[Result]) -> bool:
     by_method = defaultdict(set)
     for result in results:
-        by_method[result.recipe.recipe].add(result.descriptor)
+        by_method[result.method_name].add(result.descriptor)
     return len({frozenset(descriptors) for descriptors in by_method.values()}) > 1
 
 
@@ -99,7 +133,8 @@ def note_groups(evaluation: Evaluation) -> dict[str, list[Note]]:
 
 def as_records(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Return a flat dictionary for each result. All have the same keys, with None for a parameter that is absent."""
-    figures = [_figures(result) for result in evaluation.results]
+    small_photos = sum(note.kind == "small_photo" for note in evaluation.notes)
+    figures = [_figures(result) | {"small_photos": small_photos} for result in evaluation.results]
     parameters = [_parameters(result) for result in evaluation.results]
     empty = {key: None for row in figures + parameters for key in row}
     return [empty | measured | chosen for measured, chosen in zip(figures, parameters, strict=True)]
@@ -108,9 +143,12 @@ def as_records(evaluation: Evaluation) -> list[dict[str, Any]]:
 def _figures(result: Result) -> dict[str, object]:
     row: dict[str, object] = {
         "recipe": result.label,
-        "method": result.recipe.recipe,
+        "method": result.method_name,
         "descriptor": result.descriptor,
         "view": result.view,
+        "enrol": result.plan.enrol,
+        "answered_by": "; ".join(sorted({run.answering for run in result.runs})),
+        "fallback": result.fallback,
     }
     for name, rate in result.rates.items():
         row |= {name: rate and rate.rate, f"{name}_spread": rate and rate.spread, f"{name}_total": rate and rate.total}
@@ -118,21 +156,73 @@ def _figures(result: Result) -> dict[str, object]:
 
 
 def _parameters(result: Result) -> dict[str, object]:
-    return result.recipe.model_dump(exclude={"recipe", "descriptor", "modalities", *ignored_by(result.recipe.kernel)})
+    """Return a recipe's parameters. An estimator's label already shows those that differ from its defaults."""
+    if not isinstance(recipe := result.method, Recipe):
+        return {}
+    return recipe.model_dump(exclude={"recipe", "descriptor", "modalities", *ignored_by(recipe.kernel)})
 
 
 def as_csv(evaluation: Evaluation) -> str:
-    """Format the records as CSV. No cell holds a person's or a file's name, so none can be taken for a formula."""
+    """Format the records as CSV."""
     records, text = as_records(evaluation), StringIO()
     writer = csv.DictWriter(text, list(records[0]))
     writer.writeheader()
-    writer.writerows(records)
+    # The label is the user's own text. An apostrophe stops a spreadsheet from reading it as a formula.
+    writer.writerows(record | {"recipe": re.sub(r"^(?=\s*[-+=@])", "'", record["recipe"])} for record in records)
     return text.getvalue()
+
+
+def as_latex(evaluation: Evaluation, rates: Iterable[str] = RATES) -> str:
+    """Format rates as a LaTeX table, which needs the package booktabs. A rate that no row has is left out."""
+    results = evaluation.results
+    titles = dict(zip(RATES, HEADINGS, strict=False))
+    measured = [name for name in rates if any(result.rates[name] for result in results)]
+    headings = [
+        "Method",
+        "Descriptor",
+        *(r"\shortstack[r]{" + titles[name].replace(" ", r"\\") + "}" for name in measured),
+    ]
+    rows = [
+        [
+            # A long label may break after a colon, a comma or a bracket.
+            re.sub(r"([:,(])(?=\S)", r"\1\\allowbreak{}", _escape_latex(result.title))
+            + (r"$^\dagger$" if result.fallback else ""),
+            _escape_latex(result.descriptor),
+            *(_escape_latex(percentage(result.rates[name])) for name in measured),
+        ]
+        for result in results
+    ]
+    caption = _escape_latex(f"{overview(evaluation)} {_explain_spread(evaluation)}")
+    if any(result.fallback for result in results):
+        caption += rf" $^\dagger$Undefined for this gallery, and {FALLBACK}."
+    if any(note.kind == "small_photo" for note in evaluation.notes):
+        caption += " Small images were treated as photos, and reframed."
+    # The label's column takes what the others leave of the text width, so that the table fits the page.
+    label_width = 0.86 - 0.125 * len(measured)
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+        rf"\caption{{{caption}}}\smallskip",
+        rf"\begin{{tabular}}{{p{{{min(label_width, 0.5):.2f}\linewidth}}l{'r' * len(measured)}}}",
+        r"\toprule",
+        " & ".join(headings) + r" \\",
+        r"\midrule",
+        *(r"\raggedright " + " & ".join(row) + r" \\" for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _escape_latex(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX_ESCAPES)
 
 
 def as_document(evaluation: Evaluation) -> dict[str, Any]:
     """Return the whole evaluation, down to each probe's answer, in the types of JSON."""
-    dataset, plan = evaluation.dataset, evaluation.plan
+    dataset, plan = evaluation.dataset, evaluation.plans[0]
     return {
         "dataset": {
             "name": dataset.name,
@@ -143,21 +233,31 @@ def as_document(evaluation: Evaluation) -> dict[str, Any]:
         "protocol": {"name": plan.protocol, "description": plan.description, "splits": len(plan.splits)},
         "splits": [
             {side: [dataset.images[row].name for row in rows] for side, rows in asdict(split).items()}
-            for split in plan.splits
+            for each in evaluation.plans
+            for split in each.splits
         ],
-        "results": [_result_document(result) for result in evaluation.results],
+        "results": [
+            _result_document(result) | {"first_split": evaluation.plans.index(result.plan) * len(plan.splits)}
+            for result in evaluation.results
+        ],
+        "paired_tests": [
+            {"first": result.title, "second": evaluation.featured[0].title, **test}
+            for result, test in evaluation.paired_tests.items()
+        ],
         "notes": [asdict(note) for note in evaluation.notes],
     }
 
 
 def _result_document(result: Result) -> dict[str, Any]:
-    dataset, runs = result.dataset, result.runs
+    dataset, runs, method = result.dataset, result.runs, result.method
     return {
         "recipe": result.label,
         "descriptor": result.descriptor,
         "view": result.view,
-        "parameters": result.recipe.model_dump(),
+        "enrol": result.plan.enrol,
+        "parameters": method.model_dump() if isinstance(method, Recipe) else {"estimator": repr(method.estimator)},
         "answering": sorted({run.answering for run in runs}),
+        "fallback": result.fallback,
         **_scores(runs, dataset),
         "fit_seconds": result.fit_seconds,
         "probe_seconds": result.probe_seconds,
@@ -180,7 +280,8 @@ def _result_document(result: Result) -> dict[str, Any]:
 
 def _scores(runs: Sequence[Run], dataset: Dataset) -> dict[str, Any]:
     rates = {name: (rate := measure_rate(name, runs, dataset)) and asdict(rate) for name in RATES}
-    return rates | {"threshold": median(run.threshold for run in runs)}
+    thresholds = [run.threshold for run in runs if run.threshold is not None]
+    return rates | {"threshold": median(thresholds) if thresholds else None}
 
 
 def _run_document(run: Run, split: Split, dataset: Dataset) -> dict[str, Any]:

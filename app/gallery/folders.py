@@ -13,7 +13,7 @@ _CLUTTER = re.compile(
     r"thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|(readme|licen[cs]e)(\.\w+)?|.*\.(txt|md|aae|xmp)", re.IGNORECASE
 )
 _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir"}
-_PICTURE = re.compile(r"\.(jpe?g|jfif|png|p[bgnp]m|bmp|tiff?|gif|webp|avif|hei[cf])$", re.IGNORECASE)
+PICTURE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|p[bgnp]m|bmp|tiff?|gif|webp|avif|hei[cf])$", re.IGNORECASE)
 # How people number the shots of one person: 1, 007, a letter, a year or a time stamp.
 _SHOT_NUMBER = re.compile(r"0*\d{1,2}|[a-z]|(19|20)\d\d|.*\d{4}[-_.]?\d\d[-_.]?\d\d.*")
 # A plain word such as "front" can tag a shot. A person needs about five shots, so more words may be first names.
@@ -84,7 +84,7 @@ def read_layout(paths: Sequence[_Parts], name_from: NameFrom | None = None) -> L
     folder that seems to hold many people is taken for a person only with `name_from="folder"`.
     """
     # A consent form or a list of members says nothing about the layout.
-    pictures = [parts for parts in paths if _PICTURE.search(parts[-1])] or paths
+    pictures = [parts for parts in paths if PICTURE_SUFFIX.search(parts[-1])] or paths
     if name_from == "file":
         folders_with = Counter(stem for _, stem in {(tuple(parts[:-1]), _stem(parts)) for parts in pictures})
         return Layout([None if folders_with[_stem(parts)] > 1 else _stem(parts) for parts in paths], _REPEATED)

@@ -159,3 +159,15 @@ def test_what_would_fail_late_fails_before_any_fit(folder, tmp_path, monkeypatch
 def test_the_commands_load_no_numerical_library_until_they_run():
     script = "import sys, kernelface.cli.commands; sys.exit(bool({'numpy', 'matplotlib'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_several_counts_are_compared_and_tested(folder, tmp_path):
+    options = "-r", "lda,pca,klda", "--enrol", "1..2,4", "--splits", 2
+    output = run(folder, *options, "--report", tmp_path / "t.tex", "--report", tmp_path / "t.json").stdout
+    assert "1, 2 or 4 images" in output and "lda, 1 enrolled, replaced by nearest neighbour" in output
+    assert re.search(r"Rank-1 minus that of lda, 4 enrolled.*Holm.*\n  pca, 4 enrolled: [-+][\d.]+ \(.*p = ", output)
+    document = json.loads((tmp_path / "t.json").read_text())
+    assert [(each["enrol"], each["first_split"]) for each in document["results"][:3]] == [(1, 0), (2, 2), (4, 4)]
+    assert [test["first"] for test in document["paired_tests"]] == ["pca, 4 enrolled", "klda, 4 enrolled"]
+    assert (tmp_path / "t.tex").read_text().count("& pixels &") == 9
+    assert [run(folder, "--enrol", count).exit_code for count in ("0", "two", "1.5")] == [2, 2, 2]

@@ -23,7 +23,7 @@ def noted(comparison, kind):
 @pytest.mark.parametrize(("name", "rate"), [("kfda", 0.2), ("klda", 0.3)])
 def test_the_figures_are_those_of_the_trained_model(tmp_path, orl, name, rate):
     write(tmp_path, faces(orl, range(1, 21), range(1, 7)) | faces(orl, range(21, 41), [1, 2], "strangers/"))
-    (result,) = compared(tmp_path, f"{name}:false_accept_rate={rate}", "first", enrol=1).results
+    (result,) = compared(tmp_path, f"{name}:false_accept_rate={rate}", "first", enrol=[1]).results
 
     model, probes = fit(recipe(name, false_accept_rate=rate), rows(range(20), [0])), rows(range(20), range(1, 6))
     members = match(model, probes, 5)
@@ -67,7 +67,7 @@ def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl, monkeypa
 
 def test_fusion_beats_face_and_ear_on_the_virtual_subjects(shared):
     folder = shared / "faces"
-    results = compared(folder / "orl", "kfda,full-space-kfda", "first", folder / "ears", enrol=2).results
+    results = compared(folder / "orl", "kfda,full-space-kfda", "first", folder / "ears", enrol=[2]).results
     rank1 = {(result.label, result.view): result.rates["rank1"].rate for result in results}
     for name in ("kfda", "full-space-kfda"):
         assert rank1[name, "fused"] > max(rank1[name, "face"], rank1[name, "ear"])

@@ -45,7 +45,7 @@ def test_a_probed_person_who_is_not_enrolled_is_a_stranger(tmp_path, orl):
 def test_it_finds_the_people_that_enrol_finds(tmp_path, orl, under):
     write(tmp_path, faces(orl, range(1, 7), [1, 2], under) | {f"{under}s1/old/3.pgm": orl["s1"][2]})
     dataset, enrolled = read_dataset(tmp_path), read_folder(tmp_path)
-    found = {name: [dataset.images[row].path for row in rows] for name, rows in dataset.rows_by_person().items()}
+    found = {name: [dataset.images[row].source for row in rows] for name, rows in dataset.rows_by_person().items()}
     assert list(found) == ["s1", "s2", "s3", "s4", "s5", "s6"]
     assert found == enrolled.people
     assert noted(dataset) == {("no_person", f"{under}s1/old/3.pgm")}
@@ -92,3 +92,41 @@ def test_a_folder_with_nobody_to_evaluate_is_refused(tmp_path, orl, names):
     with pytest.raises(KernelfaceError) as refusal:
         read_dataset(write(tmp_path, dict.fromkeys(names, orl["s1"][0])))
     assert refusal.value.code == Code.INVALID_DATASET
+
+
+@pytest.mark.parametrize(
+    ("pattern", "people"),
+    [
+        ("subject0{}_{}.png", ["subject01", "subject02"]),
+        ("subject0{}.pose{}", ["subject01", "subject02"]),
+        ("yaleB0{}_P00A+00{}E+00.pgm", ["yaleB01", "yaleB02"]),
+        ("M-00{}-{}.bmp", ["M-001", "M-002"]),
+        ("{}-{}.jpg", ["1", "2"]),
+    ],
+)
+def test_a_flat_folder_names_its_people(tmp_path, orl, pattern, people):
+    image = (write(tmp_path / "one", faces(orl, [1], [1])) / "s1" / "1.pgm").read_bytes()
+    names = [pattern.format(person, number) for person in (1, 2) for number in (2, 10)]
+    dataset = read_dataset(write(tmp_path / "flat", dict.fromkeys([*names, "logo.png"], image)))
+    assert dataset.rows_by_person() == {people[0]: [0, 1], people[1]: [2, 3]}
+    assert [image.name for image in dataset.images] == names
+    assert noted(dataset) == {("no_person", "logo.png")}
+
+
+def test_flat_files_may_have_full_names_and_sides(tmp_path, orl):
+    names = ["enrol/Ann_Lee_0001.png", "enrol/Ann_Li_0001.png", "probe/Ann_Lee (2).png", "probe/Ann_Li (2).png"]
+    dataset = read_dataset(write(tmp_path, dict.fromkeys(names, orl["s1"][0])))
+    assert dataset.rows_by_person() == {"Ann_Lee": [0, 2], "Ann_Li": [1, 3]}
+
+
+@pytest.mark.parametrize(
+    ("names", "advice"),
+    [
+        (["cam1_ann_1", "cam1_bob_1", "cam2_ann_1"], "could be cam1 or cam1_ann"),
+        (["IMG_0001", "IMG_0002"], "folder for each person"),
+        (["Ann_Lee", "Ann_Li", "Bob_Lee"], "--name-from file"),
+    ],
+)
+def test_flat_names_are_not_guessed(tmp_path, orl, names, advice):
+    with pytest.raises(KernelfaceError, match=advice):
+        read_dataset(write(tmp_path, {f"{name}.png": orl["s1"][0] for name in names}))

@@ -2,14 +2,18 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import stdev
 
+import numpy as np
 import pytest
+from scipy import stats
 
 from kernelface.evaluation.dataset import Dataset, Image
 from kernelface.evaluation.metrics import (
     confused_pairs,
     cumulative_match,
+    holm_adjusted,
     measure_rate,
     open_set_curve,
+    paired_test,
     worst_mistakes,
 )
 from kernelface.evaluation.runs import ProbeResult, Run
@@ -79,3 +83,53 @@ def test_mistakes_come_gravest_first_and_once():
         ("not_named", "5"),
         ("not_named", "7"),
     ]
+
+
+def paired(first, second):
+    """Each argument is (splits, people, probes) of whether the probe was right."""
+    _, people, probes = np.shape(first)
+    dataset = Dataset("", [Image(Path(), "", f"p{row // probes}", "either") for row in range(people * probes)], [])
+    runs = [
+        [
+            replace(RUN, members=[ProbeResult(row, 1 if hit else 2) for row, hit in enumerate(split.flat)])
+            for split in hits
+        ]
+        for hits in (first, second)
+    ]
+    return paired_test("rank1", *runs, dataset)
+
+
+def test_with_one_probe_for_each_person_the_paired_test_is_mcnemars():
+    first, second = np.random.default_rng(0).random((2, 1, 60, 1)) < np.reshape([0.8, 0.6], (2, 1, 1, 1))
+    wins, losses = int((first & ~second).sum()), int((~first & second).sum())
+    assert paired(first, second)["p_value"] == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
+
+
+def test_the_paired_test_agrees_with_scipy_on_peoples_rates():
+    first, second = np.random.default_rng(1).random((2, 3, 10, 5)) < np.reshape([0.8, 0.65], (2, 1, 1, 1))
+    leads = first.sum(axis=(0, 2)) - second.sum(axis=(0, 2))
+    test = paired(first, second)
+    assert test["p_value"] == pytest.approx(stats.permutation_test([leads], np.sum, permutation_type="samples").pvalue)
+    assert (test["low"], test["high"]) == pytest.approx(stats.ttest_1samp(leads / 15, 0).confidence_interval())
+    assert (test["difference"], test["people"], test["trials"]) == (pytest.approx(leads.sum() / 150), 10, 150)
+
+
+def test_repeating_the_same_probes_adds_no_evidence():
+    first, second = np.random.default_rng(2).random((2, 1, 20, 3)) < 0.7
+    once, often = paired(first, second), paired(*(np.tile(hits, (10, 1, 2)) for hits in (first, second)))
+    assert often == pytest.approx(once | {"trials": 20 * once["trials"]})
+
+
+def test_equal_methods_are_seldom_called_different_although_probes_are_correlated():
+    random, false_alarms, naive_alarms = np.random.default_rng(3), 0, 0
+    for _ in range(200):
+        # Each method finds its own people and images hard, in every split.
+        ease = 1 + random.normal(size=(2, 1, 30, 1)) + random.normal(size=(2, 1, 30, 4))
+        first, second = ease + 0.5 * random.normal(size=(2, 5, 30, 4)) > 0
+        false_alarms += paired(first, second)["p_value"] < 0.05
+        naive_alarms += stats.binomtest(int((first & ~second).sum()), int((first ^ second).sum())).pvalue < 0.05
+    assert false_alarms <= 16 < 60 < naive_alarms
+
+
+def test_holms_adjustment():
+    assert holm_adjusted([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])

@@ -11,8 +11,8 @@ from kernelface.evaluation.protocols import Options, Split, plan_splits
 image_counts = st.lists(st.integers(1, 6), max_size=6).map(lambda counts: [4, 5, *counts])
 
 
-def plan(data, protocol=None, **options):
-    return plan_splits(data, Options(protocol=protocol, **options))
+def plan(data, protocol=None, enrol=None, **options):
+    return plan_splits(data, Options(protocol=protocol, enrol=[enrol] if enrol else [], **options))[0]
 
 
 def dataset(counts, strangers=0):

@@ -16,7 +16,7 @@ from tests.evaluation.folders import faces, write
 def test_a_sweep_plots_each_rank1_at_its_value(tmp_path, orl, values, scale, places):
     folder = write(tmp_path, faces(orl, range(1, 9), range(1, 7)))
     comparison = run_evaluation(folder, Options([f"pca:components={values}"], splits=1), Extractor(Settings()))
-    ordered = sorted(comparison.results, key=lambda result: result.recipe.components or 999)
+    ordered = sorted(comparison.results, key=lambda result: result.method.components or 999)
     rates = [100 * result.rates["rank1"].rate for result in ordered]
 
     axes = Figure().add_subplot()
