@@ -23,20 +23,6 @@ from .people import ImageEntry, PersonSummary
 _MAX_SORTED_INSERTS = 1_000  # people. When more have changed, sorting everyone again is quicker
 
 
-class _Ids(list):  # type: ignore[type-arg]
-    def __getitem__(self, index: Any) -> Any:
-        return (
-            [*map(super().__getitem__, index)] if isinstance(index, np.ndarray | list) else super().__getitem__(index)
-        )
-
-    def find_all(self, keys: Iterable[str]) -> list[int]:
-        wanted = set(keys)
-        return [index for index, value in enumerate(self) if value in wanted]
-
-    def find(self, key: str) -> list[int]:
-        return self.find_all([key])
-
-
 class SortKey(NamedTuple):
     """A person's position in an alphabetical list: s2 before s10, and an accented letter beside its plain form."""
 
@@ -60,13 +46,13 @@ class Roster:
     """
 
     # By row.
-    image_ids: list[str] = field(default_factory=_Ids)
+    image_ids: list[str] = field(default_factory=list)
     image_hashes: NDArray[np.uint32] = field(default_factory=lambda: np.zeros(0, np.uint32))  # CRC-32 of each id
     labels: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
     has_ear: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
     positions: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # as stored, so with gaps
     # By label.
-    identity_ids: list[str] = field(default_factory=_Ids)
+    identity_ids: list[str] = field(default_factory=list)
     expiries: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))  # POSIX times; infinite for none
     # A deletion renumbers the labels, so these hold identity ids, and an update edits only a copy's changed entries.
     people: dict[str, PersonSummary] = field(default_factory=dict)
@@ -259,24 +245,6 @@ class Roster:
     def alphabetical(self) -> list[SortKey]:
         return sorted(SortKey.of(person.name, identity_id) for identity_id, person in self.people.items())
 
-    # BEGIN SHIM
-    @cached_property
-    def headings(self) -> Any:
-        return _Ids(map(self.people.__getitem__, self.identity_ids))
-
-    @cached_property
-    def names(self) -> Any:
-        return _Ids(person.name for person in self.headings)
-
-    @cached_property
-    def external_ids(self) -> Any:
-        return _Ids(person.external_id for person in self.headings)
-
-    @cached_property
-    def labels_by_external_id(self) -> dict[str, int]:
-        return {key: self._labels_by_id[value] for key, value in self.ids_by_external_id.items()}
-
-    # END SHIM
     @cached_property
     def _labels_by_id(self) -> dict[str, int]:
         return dict(zip(self.identity_ids, range(len(self.identity_ids)), strict=True))
@@ -344,4 +312,4 @@ def _appended(array: NDArray[Any], values: Sequence[object]) -> NDArray[Any]:
 
 
 def _take(ids: list[str], indices: Ints) -> list[str]:
-    return _Ids([ids[index] for index in indices.tolist()])
+    return [ids[index] for index in indices.tolist()]

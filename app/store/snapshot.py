@@ -150,10 +150,10 @@ def extract_descriptors(
     return dict(zip((row.id for row in rows), in_parallel(partial(extract, row) for row in rows), strict=True))
 
 
-def store_descriptors(connection: Connection, pipeline: Pipeline, described: Described) -> None:
+def store_descriptors(connection: Connection, pipeline: Pipeline, extracted: Described) -> None:
     for channel, kind in pipeline.kinds.items():
-        for batch in batches([key for key, vectors in described.items() if channel in vectors]):
-            stored = {key: described[key][channel].astype(kind.stored_as).tobytes() for key in batch}
+        for batch in batches([key for key, vectors in extracted.items() if channel in vectors]):
+            stored = {key: extracted[key][channel].astype(kind.stored_as).tobytes() for key in batch}
             insert_descriptors(connection, kind.name, stored)
 
 
@@ -173,11 +173,11 @@ def read_vectors(
     pipeline: Pipeline,
     kind: DescriptorKind,
     ids: Sequence[str],
-    on_described: Callable[[Described], None] = lambda described: None,
+    on_extracted: Callable[[Described], None] = lambda extracted: None,
 ) -> Floats:
     """Read the (len(ids), n_features) descriptors of one batch of images.
 
-    Missing or damaged descriptors are extracted again, and passed to `on_described`.
+    Missing or damaged descriptors are extracted again, and passed to `on_extracted`.
     """
     with connect() as connection:
         stored = fetch_descriptors(connection, kind.name, ids)
@@ -187,9 +187,9 @@ def read_vectors(
             rows = fetch_images(connection, batch)
         if len(rows) < len(batch):  # only a dry run reads in several transactions
             raise KernelfaceError(Code.STALE_REVISION, "An image was deleted meanwhile. Try again.")
-        described = extract_descriptors(pipeline, rows, dict.fromkeys(batch, (kind.channel,)))
-        on_described(described)
-        found |= {key: vectors[kind.channel] for key, vectors in described.items()}
+        extracted = extract_descriptors(pipeline, rows, dict.fromkeys(batch, (kind.channel,)))
+        on_extracted(extracted)
+        found |= {key: vectors[kind.channel] for key, vectors in extracted.items()}
     return np.array([found[key] for key in ids], np.float32)
 
 
@@ -214,7 +214,7 @@ class TrainingSet:
     """Supplies a snapshot's descriptors to a fit.
 
     They come from the `earlier` snapshot's memory if possible, and otherwise from the store. Descriptors that the store
-    lacks are extracted, and passed to `on_described`.
+    lacks are extracted, and passed to `on_extracted`.
     """
 
     def __init__(
@@ -222,9 +222,9 @@ class TrainingSet:
         connect: Connect,
         snapshot: Snapshot,
         earlier: Snapshot,
-        on_described: Callable[[Described], None] = lambda described: None,
+        on_extracted: Callable[[Described], None] = lambda extracted: None,
     ) -> None:
-        self._connect, self._snapshot, self._earlier, self._on_described = connect, snapshot, earlier, on_described
+        self._connect, self._snapshot, self._earlier, self._on_extracted = connect, snapshot, earlier, on_extracted
         self.embeddings: dict[str, Embeddings] = {}  # by kind, once any have been fetched
 
     @property
@@ -257,7 +257,7 @@ class TrainingSet:
         for start in range(0, len(missing), _READ_BATCH_IMAGES):
             batch = missing[start : start + _READ_BATCH_IMAGES]
             ids = self._snapshot.roster.image_ids_at(rows[batch])
-            read = read_vectors(self._connect, self._snapshot.pipeline, kind, ids, self._on_described)
+            read = read_vectors(self._connect, self._snapshot.pipeline, kind, ids, self._on_extracted)
             if gathered is None:
                 gathered = np.empty((len(rows), read.shape[1]), np.float32)
             gathered[batch] = read

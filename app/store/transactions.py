@@ -189,14 +189,6 @@ class Change:
         else:
             self._fit(earlier)
 
-    renamed = refit = configure = apply
-
-    def erased(self) -> None:
-        self.apply(erasure=True)
-
-    def use(self, pipeline: Pipeline, *, revisions: int = 1, chosen: bool = False) -> None:
-        self.apply(pipeline, chosen=chosen, revision=max(1, self._gallery.revision + revisions))
-
     def _fit_after_erasure(self, earlier: Snapshot) -> None:
         """Remove the old model even if no new one can be fitted now. A later request then repairs the gallery."""
         if earlier.needs_repair:  # a repair may have to extract every image's descriptors

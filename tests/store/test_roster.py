@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from kernelface.gallery.names import PersonSelector
+from kernelface.imaging.codec import encode_png
 from kernelface.server.people.service import delete_person
 from kernelface.store import galleries, snapshot, transactions
 from kernelface.store.galleries import people_changed_since
@@ -64,7 +65,8 @@ def edit_at_random(connection, gallery_id, roster, dice):
     if action == "join" or not person:
         insert_identities(connection, gallery_id, [IdentityRow(new_id(), f"s{dice.randrange(20)}", {}, now())])
     elif action == "picture" or not image:
-        insert_images(connection, gallery_id, [ImageRow(new_id(), person, new_id(), now(), "", None, b"", None, None)])
+        row = ImageRow(new_id(), person, new_id(), now(), "", None, encode_png(pattern(dice.randrange(99))), None, None)
+        insert_images(connection, gallery_id, [row])
     elif action == "edit":
         expiry = f"21{dice.randrange(10, 99)}-01-01T00:00:00+00:00"
         update_identity_row(
@@ -75,14 +77,13 @@ def edit_at_random(connection, gallery_id, roster, dice):
     elif action == "move":
         move_image_row(connection, image, person)
     elif action == "ear":
-        attach_ear(connection, image, b"")
+        attach_ear(connection, image, encode_png(pattern(0)))
     else:
         delete_image_rows(connection, image)
 
 
 def test_catching_up_from_any_state_gives_what_a_fresh_read_does(store_env, monkeypatch):
     monkeypatch.setattr(galleries, "CHANGE_LOG_ROWS", 40)  # so the oldest states are too far behind
-    monkeypatch.setattr(transactions.Change, "_fit", lambda *_: None)  # these images have no pixels to fit
     dice = random.Random(0)
     with opened_store(store_env) as store, store.changing("default") as change:
         connection, absent, states = change.connection, change.before, []
