@@ -9,6 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from threadpoolctl import threadpool_limits
+
 from ..errors import Code, KernelfaceError
 from ..gallery.arguments import open_image, settings_with
 from ..gallery.folders import NameFrom
@@ -145,7 +147,9 @@ def evaluate(
     extractor = Extractor(settings_with(weights))
     if not (options.recipes or options.descriptors or extractor.has_networks):
         warnings.warn(WITHOUT_NETWORKS, stacklevel=2)
-    evaluation = run_evaluation(source, options, extractor)
+    # The server and the command also use one BLAS thread. On a busy machine, more threads make small fits far slower.
+    with threadpool_limits(1, "blas"):
+        evaluation = run_evaluation(source, options, extractor)
     write_outputs(evaluation, reports, plots)
     results = Results(evaluation)
     if details:
