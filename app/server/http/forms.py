@@ -56,6 +56,7 @@ class FormField:
     repeated: bool = False
     text_example: str | None = None  # only a text field has an example; any other field is a file
     is_object: bool = False  # a JSON object, which a multipart form carries as text
+    is_boolean: bool = False  # a multipart form carries it as `true` or `false`
 
     def multipart_schema(self) -> dict[str, Any]:
         schema: dict[str, Any] = _FILE_SCHEMA
@@ -70,7 +71,7 @@ class FormField:
         if self.is_object:
             return {"type": "object", "additionalProperties": True, "description": self.description}
         if self.text_example:
-            return {"type": "string", "description": self.description}
+            return {"type": "boolean" if self.is_boolean else "string", "description": self.description}
         schema = {"type": "array", "items": _BASE64_SCHEMA, "maxItems": MAX_FILES} if self.repeated else _BASE64_SCHEMA
         return {**schema, "description": f"{self.description} In base64, or as a data URL."}
 
@@ -256,7 +257,7 @@ class Form:
                 self._add(parts[name], name, Part(label, buffer, start, buffer.write(data)))
 
     def _json_value_bytes(self, field: FormField, label: str, value: object) -> bytes:
-        if field.is_object and isinstance(value, dict):
+        if (field.is_object and isinstance(value, dict)) or (field.is_boolean and isinstance(value, bool)):
             return json.dumps(value).encode()
         if field.is_object or not isinstance(value, str):
             raise self._invalid(f"`{label}` must be {'an object' if field.is_object else 'a string'}")

@@ -22,18 +22,19 @@ from .schemas import Invitation, OwnInvitation
 
 router = APIRouter(tags=["invitations"], route_class=GuardedRoute)
 
-CONSENT_FIELDS = {
-    "consent": FormField(
-        "Only with an invitation's key, which must send `true`, one image and no other field but `consent_version`.",
-        required=False,
-        text_example="true",
-    ),
-    "consent_version": FormField(
-        "The invitation page sends this, to name the text that it showed.", required=False, text_example="version"
-    ),
-}
+CONSENT = FormField(
+    "Only with an invitation's key, which sends `true` and one image, and names no person.",
+    required=False,
+    text_example="true",
+    is_boolean=True,
+)
 _ANSWER = Form(
-    "InvitationForm", may_use_disk=True, json_title="InvitationBody", images=FormField("One photo."), **CONSENT_FIELDS
+    "InvitationForm",
+    may_use_disk=True,
+    json_title="InvitationBody",
+    images=FormField("One photo.", repeated=True),
+    consent=CONSENT,
+    consent_version=FormField("The text that the page showed.", required=False, text_example="version"),
 )
 _SHEET_TYPES = {"csv": "text/csv", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
 _SHEET_SCHEMAS = {
@@ -113,6 +114,8 @@ async def enrol_by_invitation(request: Request) -> Enrolment:
     async with _ANSWER.read(request) as form:
         if [part.text() for part in form["consent"]] != ["true"]:
             raise KernelfaceError(Code.INVALID_REQUEST, "A photo is enrolled only with the field `consent=true`.")
+        if len(form["images"]) > 1:
+            raise KernelfaceError(Code.INVALID_REQUEST, "An invitation enrols one photo. Send only one.")
         version = next((part.text() for part in form["consent_version"]), None)
         photo = Upload("", form["images"][0].read, only_face=True)  # a bystander has not consented
         return await Backend.of(request).write(service.accept, *_invited(request), photo, version)

@@ -16,7 +16,7 @@ from ..http.parameters import Cropped, Gallery, IfPersonVersion
 from ..http.problems import MODEL_CODES, documented
 from ..http.roles import MIB, Caller, Policy, Queue, Role
 from ..http.workers import Backend
-from ..invitations.routes import CONSENT_FIELDS, enrol_by_invitation
+from ..invitations.routes import CONSENT, enrol_by_invitation
 from . import archives
 from .archives import NameEncoding
 from .enrolment import PersonRequest, all_their_images, enrol_in_place_of, enrol_person
@@ -57,7 +57,7 @@ _IMAGES = Form(
     consented_at=FormField(f"{CONSENTED_AT} {_TIME}", required=False, text_example="2026-03-01"),
     valid_until=FormField(f"{VALID_UNTIL} {_TIME}", required=False, text_example="2036-02-28"),
     expires_at=FormField(f"{EXPIRES_AT} {_TIME}", required=False, text_example="2037-03-01"),
-    **CONSENT_FIELDS,
+    consent=CONSENT,
 )
 _REPLACEMENT = Form(
     "ReplacementForm",
@@ -98,7 +98,7 @@ async def enrol(
     if Caller.of(request).role is Role.INVITATION:
         return await enrol_by_invitation(request)
     async with _IMAGES.read(request) as form:
-        if any(form[name] for name in CONSENT_FIELDS):
+        if form["consent"]:
             raise KernelfaceError(Code.INVALID_REQUEST, "`consent` needs an invitation's key. Send `consented_at`.")
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
         faces = with_point(faces, _read_point(form["point"]))

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from io import BytesIO, StringIO
@@ -124,6 +125,8 @@ def test_the_key_can_send_only_one_picture_and_consent(staff, face):
     assert problem(send(staff, key, picture + bytes(25 * 2**20))) == (413, "too_large")
     assert problem(send(staff, {}, picture, identity="Ann")) == (422, "invalid_request")  # staff cannot consent for her
     assert staff.get("/identities").json() == before
+    as_json = staff.post("/enrol", headers=key, json={"images": [b64encode(picture).decode()], "consent": True})
+    assert as_json.status_code == 201, as_json.text
 
 
 def test_a_wrong_face_is_refused_without_saying_whose_it_is(networks, staff, face, orl):
@@ -228,6 +231,18 @@ def test_a_member_who_declines_has_no_picture_until_staff_record_their_consent(s
 
     staff.patch(f"/identities/{member}", json={"consented_at": "2026-01-01"})
     assert sync()["image_count"] == 1
+
+
+def test_a_list_keeps_a_members_own_consent_date_and_its_no_gets_no_invitation(networks, staff, face):
+    ann = add(staff, external_id="1")
+    send(staff, invite(staff, ann), face("s9")).raise_for_status()
+    before = person(staff, ann)
+    sheet = b"external_id,name,consented_at,agreed\n1,Ann,2020-01-01,\n2,Bo,,no\n3,Cy,,\n"
+    staff.post("/identities/sync?column=consent=agreed", files={"sheet": ("members.csv", sheet)}).raise_for_status()
+    assert [person(staff, ann)[field] for field in ("consented_at", "image_count")] == [before["consented_at"], 1]
+    assert [
+        row["name"] for row in csv.DictReader(StringIO(staff.post("/invitations").content.decode("utf-8-sig")))
+    ] == ["Cy"]
 
 
 @pytest.mark.parametrize("sheet_format", ["csv", "xlsx"])
