@@ -107,14 +107,14 @@ def enrollable_rows(pipeline: Pipeline, split: Split, extracted: ExtractedImages
     """Return the gallery rows that the server would enrol in one request, and a note on each row it would skip."""
     images = {row: extracted.enrolled[row] for row in split.gallery if row in extracted.enrolled}
     plan = plan_enrolment(list(images.values()), MemoryGallery(pipeline), pipeline.main_kind)
-    originals = {added.sample.digest: added.image for added in plan.offers(Action.ADD)}
+    originals = {added.sample.digest: added.filename for added in plan.images(Action.ADD)}
     mislabelled = {file.image for file in plan.skipped if file.code is Code.NOT_SAME_PERSON}
     rows, notes = [], []
     for row, prepared in images.items():
-        if prepared.image in mislabelled:
-            notes.append(Note("not_enrolled", prepared.image, NOT_SAME_PERSON))
-        elif (original := originals[prepared.sample.digest]) != prepared.image:
-            notes.append(Note("not_enrolled", prepared.image, f"It is the same image as {original}."))
+        if prepared.filename in mislabelled:
+            notes.append(Note("not_enrolled", prepared.filename, NOT_SAME_PERSON))
+        elif (original := originals[prepared.sample.digest]) != prepared.filename:
+            notes.append(Note("not_enrolled", prepared.filename, f"It is the same image as {original}."))
         else:
             rows.append(row)
     if not rows:

@@ -211,7 +211,7 @@ def check_names(
                 raise name_conflict_error(known)
             kept.append(image._replace(person=name))
         except KernelfaceError as error:
-            skipped.append(SkippedImage(image.image, error.code, error.detail))
+            skipped.append(SkippedImage(image.filename, error.code, error.detail))
     return kept, skipped
 
 
@@ -223,11 +223,11 @@ def to_enrolment(plan: EnrolmentPlan, skipped: list[SkippedImage]) -> Enrolment:
     if skipped:
         total, first = len(plan.steps) + len(skipped), skipped[0]
         warnings.warn(f"Skipped {len(skipped)} of {total} images. {first.image}: {first.detail}", stacklevel=4)
-    warned = [EnrolmentWarning(image.image, code, detail, name) for image, code, detail, name in plan.warnings]
+    warned = [EnrolmentWarning(image.filename, code, detail, name) for image, code, detail, name in plan.warnings]
     if warned:
         more = f" `warnings` has {len(warned) - 1} more." if warned[1:] else ""
         warnings.warn(f"Enrolled, but check {warned[0].image}: {warned[0].detail}{more}", stacklevel=4)
-    added = len(plan.offers(Action.ADD))
+    added = len(plan.images(Action.ADD))
     return Enrolment(added, len(plan.steps) - added, skipped, warned)
 
 

@@ -76,7 +76,7 @@ class Submission(NamedTuple):
 class PreparedImage(NamedTuple):
     """A usable image, with its face cut out and its descriptors extracted."""
 
-    image: str  # its file name
+    filename: str
     person: str
     sample: Sample
     vectors: Vectors
@@ -171,14 +171,14 @@ class Action(Enum):
 
 
 class Step(NamedTuple):
-    offer: PreparedImage
+    image: PreparedImage
     action: Action
 
 
 class ImageWarning(NamedTuple):
     """A doubt about an added image. `person` is the person whom the image resembles, or else its owner."""
 
-    offer: PreparedImage
+    image: PreparedImage
     code: WarningCode
     detail: str
     person: str
@@ -190,8 +190,8 @@ class EnrolmentPlan:
     skipped: list[SkippedImage] = field(default_factory=list)
     warnings: list[ImageWarning] = field(default_factory=list)
 
-    def offers(self, action: Action) -> list[PreparedImage]:
-        return [step.offer for step in self.steps if step.action is action]
+    def images(self, action: Action) -> list[PreparedImage]:
+        return [step.image for step in self.steps if step.action is action]
 
 
 def plan_enrolment(
@@ -215,14 +215,14 @@ def plan_enrolment(
             owners[digest] = image.person, has_ear or had_ear
         elif owner is not None:
             detail = _ENROLLED_AS_OTHER.format(gallery.name_of(owner))
-            plan.skipped.append(SkippedImage(image.image, Code.ENROLLED_AS_OTHER, detail))
+            plan.skipped.append(SkippedImage(image.filename, Code.ENROLLED_AS_OTHER, detail))
         elif outliers.get((image.person, digest)) == "clear" and not force:
             detail = _SOMEONE_ELSE.format(gallery.name_of(image.person))
-            plan.skipped.append(SkippedImage(image.image, Code.NOT_SAME_PERSON, detail))
+            plan.skipped.append(SkippedImage(image.filename, Code.NOT_SAME_PERSON, detail))
         else:
             plan.steps.append(Step(image, Action.ADD))
             owners[digest] = image.person, has_ear
-    if added := plan.offers(Action.ADD):
+    if added := plan.images(Action.ADD):
         plan.warnings.extend(_warnings(added, outliers, gallery, enrolled, kind))
     return plan
 
@@ -334,11 +334,11 @@ class MemoryGallery:
         return [(name, vectors[channel]) for name, vectors in zip(self.people, self.vectors, strict=True)]
 
     def apply(self, plan: EnrolmentPlan) -> None:
-        added = plan.offers(Action.ADD)
+        added = plan.images(Action.ADD)
         self.pipeline.recipe.check_size(len(self.samples) + len(added))
         for image in added:
             self._append(image.person, image.sample, image.vectors)
-        for image in plan.offers(Action.ATTACH):
+        for image in plan.images(Action.ATTACH):
             row = self._row_by_digest[image.sample.digest]
             self.samples[row], self.vectors[row] = image.sample, image.vectors
 

@@ -203,7 +203,7 @@ class Recogniser:
         images, misnamed = check_names(images, gallery.names)
         plan = plan_enrolment(images, gallery, gallery.pipeline.main_kind, force=force)
         gallery.apply(plan)
-        if plan.offers(Action.ATTACH):  # a model cannot be extended with an ear alone, so drop the model
+        if plan.images(Action.ATTACH):  # a model cannot be extended with an ear alone, so drop the model
             self._set_gallery(gallery)
         return to_enrolment(plan, skipped + unusable + misnamed)
 

@@ -172,7 +172,7 @@ class PhotoSync:
                 continue
             if enrolled and enrolled.identity_id != identity_id:
                 update.risks.append("photo_of_another_member")
-            self._images[identity_id] = image._replace(person=identity_id, image=identity_id)
+            self._images[identity_id] = image._replace(person=identity_id, filename=identity_id)
         self._drop_erased_joiners()
         if self._images and change.before.roster.image_ids:
             self._compare_faces(change, [updates[key] for key in self._images])
@@ -187,7 +187,7 @@ class PhotoSync:
         leaving += [update.replaced_image_id for update in updates.values() if update.replaced_image_id]
         gallery, enrolment = self._enrolment(change, list(updates.values()), leaving)
         for warning in enrolment.warnings:
-            update = updates[warning.offer.person]
+            update = updates[warning.image.person]
             self._add_problem(update, update.new_photo or "", warning.code, warning.detail)
         for refusal in enrolment.skipped:
             update = updates[refusal.image]
@@ -195,13 +195,15 @@ class PhotoSync:
             update.new_photo = None
         steps = []
         for step in enrolment.steps:
-            update = updates[step.offer.person]
+            update = updates[step.image.person]
             photo = self._folder.photos[update.new_photo or ""]
-            state = {"checksum": photo.checksum, "digest": step.offer.sample.digest}
+            state = {"checksum": photo.checksum, "digest": step.image.sample.digest}
             update.new = update.new._replace(sheet_photo=state)
             if step.action is not Action.ADD:  # the member already has this picture
                 update.new_photo = None
-            steps.append(step._replace(offer=step.offer._replace(image=clean_filename(photo.path.rpartition("/")[2]))))
+            steps.append(
+                step._replace(image=step.image._replace(filename=clean_filename(photo.path.rpartition("/")[2])))
+            )
         return gallery, EnrolmentPlan(steps)
 
     def _find_files(self) -> list[tuple[Update, Photo]]:
@@ -227,9 +229,9 @@ class PhotoSync:
         finds_look_alikes = change.before.pipeline.main_kind.prior.decisive
         by_id = {update.new.id: update for update in updates if finds_look_alikes or update.new.id in pictured}
         for warning in self._enrolment(change, list(by_id.values()), [])[1].warnings if by_id else ():
-            people = {warning.offer.person, warning.person}
+            people = {warning.image.person, warning.person}
             if warning.code in ("not_same_person", "looks_like_other") and people & pictured:
-                by_id[warning.offer.person].risks.append("different_face")
+                by_id[warning.image.person].risks.append("different_face")
 
     def _enrolment(
         self, change: Change, updates: list[Update], leaving_ids: list[str]
@@ -279,4 +281,4 @@ def read_photos(pipeline: Pipeline, photos: list[Photo]) -> dict[str, PreparedIm
     """Find and describe the face in each file. This is the slow part of a sync."""
     submissions = [Submission("", Upload(photo.path, photo.read)) for photo in photos if photo.read]
     images, unusable = prepare_images(pipeline, submissions, cropped=False) if submissions else ([], [])
-    return {each.image: each for each in images} | {each.image: each for each in unusable}
+    return {each.filename: each for each in images} | {each.image: each for each in unusable}

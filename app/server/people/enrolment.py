@@ -121,7 +121,7 @@ class _PersonResolver:
                 identity_id = self.resolve(PersonRequest(PersonSelector(clean_name(image.person))))
                 resolved.append(image._replace(person=identity_id))
             except KernelfaceError as error:
-                skipped.append(SkippedImage(image.image, error.code, error.detail))
+                skipped.append(SkippedImage(image.filename, error.code, error.detail))
         return resolved, skipped
 
     def declined(self, change: Change) -> set[str]:
@@ -215,8 +215,8 @@ class StoredGallery:
 
         A replaced image is erased only if its person received a new image, or if the image went to someone else.
         """
-        change, added, attached = self._change, plan.offers(Action.ADD), plan.offers(Action.ATTACH)
-        people = {step.offer.person for step in plan.steps}
+        change, added, attached = self._change, plan.images(Action.ADD), plan.images(Action.ATTACH)
+        people = {step.image.person for step in plan.steps}
         moved = {self._stored[image.sample.digest].id for image in added if image.sample.digest in self._stored}
         removed = {key: owner for key, owner in self._replaced.items() if owner in people or key in moved}
         erase_images(change, removed)
@@ -236,7 +236,7 @@ class StoredGallery:
 
 
 def _image_row(image_id: str, image: PreparedImage) -> ImageRow:
-    sample, filename = image.sample, image.image
+    sample, filename = image.sample, image.filename
     box = list(sample.box) if sample.box else None
     return ImageRow(image_id, image.person, sample.digest, now(), filename, box, sample.crop, sample.region, sample.ear)
 
@@ -350,7 +350,9 @@ def enrol(
             skipped += misnamed
         if declined := people.declined(change):
             skipped += [
-                SkippedImage(each.image, Code.CONSENT_DECLINED, DECLINED) for each in images if each.person in declined
+                SkippedImage(each.filename, Code.CONSENT_DECLINED, DECLINED)
+                for each in images
+                if each.person in declined
             ]
             images = [image for image in images if image.person not in declined]
         stored = StoredGallery(change, people.names, images, replacing(change, images) if replacing else ())
@@ -378,7 +380,7 @@ def _report(
     def about(image: PreparedImage, identity_id: str) -> dict[str, Any]:
         return {
             "image_id": image_ids[image.sample.digest],
-            "filename": image.image,
+            "filename": image.filename,
             "identity": roster.people[identity_id].name,
             "identity_id": identity_id,
         }
