@@ -56,7 +56,9 @@ def frame_face(pixels: Pixels, landmarks: Floats) -> Pixels:
     from .opencv import cv2
 
     to_crop = fit_similarity(landmarks, _PHOTO_LANDMARKS)
-    crop = to_grey(warp(pixels, to_crop, CROP_SIZE))
+    crop = warp(pixels, to_crop, CROP_SIZE)
+    if crop.ndim == 3:  # OpenCV is loaded already, and converts eight times as fast as `to_grey`
+        crop = np.asarray(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), np.uint8)
     if (outside := outside_mask(pixels, to_crop, CROP_SIZE)) is None:
         return crop
     # The warp repeats the image's edge in streaks, which descriptors would take for the face's texture. Blur them.

@@ -237,11 +237,14 @@ class Pipeline:
         """Make a template for each face. The template's copy of the face gains a quality, and drops its pixels."""
         channels = [channel for channel in self.kinds if channel.source == "face" and channel.of_probes]
         aligned = self.extractor.align(self.network, faces) if MIRROR in self.kinds else []
+        # Finish with the pixels first, because the network evicts them from the processor's cache.
+        sharpness = [face.sharpness for face in faces] if self.main_kind.lengths else []
         rows = self.extractor.describe(channels, self.network, faces, aligned)
         templates = []
         for index, face in enumerate(faces):
             vectors = {channel: rows[channel][index] for channel in channels}
-            scored = replace(face, given_crop=None, source=None, quality=self._quality(face, vectors))
+            quality = self._quality(sharpness[index], vectors) if sharpness else None
+            scored = replace(face, given_crop=None, source=None, quality=quality)
             mirror = cache(partial(self.extractor.embed, MIRROR, self.network, aligned[index])) if aligned else None
             templates.append(Template((scored,), vectors, frozenset(["face"] if face.featureless else []), mirror))
         return templates
@@ -281,10 +284,10 @@ class Pipeline:
         wanted = [channel for channel in channels if channel.source == source]
         return {channel: rows[0] for channel, rows in self.extractor.describe(wanted, self.network, [subject]).items()}
 
-    def _quality(self, face: Face, vectors: Vectors) -> float | None:
+    def _quality(self, sharpness: float, vectors: Vectors) -> float:
         """Combine two measures, because the embedding's norm detects a dark or turned face but not a blurred one."""
         kind = self.main_kind
-        return min(kind.clarity(vectors[kind.channel][None]).item(), face.sharpness) if kind.lengths else None
+        return min(kind.clarity(vectors[kind.channel][None]).item(), sharpness)
 
 
 def decide(

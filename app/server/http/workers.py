@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from threading import Lock
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
 from fastapi import Request
@@ -82,6 +82,8 @@ class WorkQueue:
         self._pool = ThreadPoolExecutor(threads + spare, name)
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._starting = asyncio.Lock()
+        self._latest: set[asyncio.Future[Any]] = set()  # the task that started last, until it ends
+        self._next_start = 0.0
 
     @contextmanager
     def slot(self, caller: Caller) -> Iterator[None]:
@@ -94,9 +96,12 @@ class WorkQueue:
     async def run(self, caller: Caller, task: Callable[[], T]) -> T:
         async with self._turns.setdefault(caller.key_id, asyncio.Semaphore(self._threads_per_key)):
             async with self._starting:
+                # The newcomer does the waiting, so that no timer interrupts a task that runs alone.
+                if self._latest and (delay := self._next_start - time.monotonic()) > 0:
+                    await asyncio.wait(self._latest, timeout=delay)
                 running = asyncio.get_running_loop().run_in_executor(self._pool, copy_context().run, task)
-                if self._head_start:
-                    await asyncio.wait([running], timeout=self._head_start)
+                self._latest, self._next_start = {running}, time.monotonic() + self._head_start
+                running.add_done_callback(self._latest.discard)
             return await running
 
     def close(self) -> None:
