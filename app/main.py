@@ -37,7 +37,7 @@ from .settings import Settings
 from .store.store import Store
 
 _DESCRIPTION = """Enrol people who have agreed to it, then ask whose face a picture shows.
-A member's photo passes as the member, which a gallery's `photo_check` only deters.
+A printed photo of a person passes as that person. A gallery's `photo_check` deters this, but does not prevent it.
 
 Every error is an RFC 9457 problem document with a stable `code`."""
 
@@ -45,6 +45,7 @@ _TAGS = {
     "identification": "Compare two pictures, or identify a batch of pictures or a camera's frames.",
     "enrolment": "Enrol many people from a zip, or replace a picture.",
     "people": "List, edit, merge and erase people and their pictures.",
+    "invitations": "Links with which people enrol themselves.",
     "checkins": "The log of who came and its webhook, and each door's state and misses.",
     "model": "A gallery's recipe, threshold and accuracy.",
     "galleries": "Separate sets of people, with their settings and audit trail.",
