@@ -177,7 +177,12 @@ def run_estimator(
     with warnings.catch_warnings():
         # With one image of each person, scikit-learn suspects that the labels are a regression target.
         warnings.filterwarnings("ignore", "The number of unique classes")
-        estimator = clone(template).fit(gallery_vectors, people)
+        try:
+            estimator = clone(template).fit(gallery_vectors, people)
+        except ValueError as error:
+            gallery = f"{len(people)} images of {len(set(people))} people"
+            error.add_note(f"This happened while fitting {estimator_name(template)} on {gallery}.")
+            raise
     classifies = hasattr(estimator, "predict")
     gallery_points = None if classifies else estimator.transform(gallery_vectors)
     fit_seconds = time.perf_counter() - started

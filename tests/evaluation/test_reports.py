@@ -167,6 +167,7 @@ def test_small_crops_that_are_treated_as_photos_are_reported(arrays, networks, t
         (lambda X, y: ((X, [None, *y[1:]]),), ValueError, r"y\[0\] is missing"),
         (lambda X, y: ((X[:, 0], y), "pca"), ValueError, "reshape"),
         (lambda X, y: ((X - 128.0, y), "pca"), ValueError, "centred"),
+        (lambda X, y: ((X[:10], y[:10]), SVC()), ValueError, "fitting SVC on 5 images"),
         (lambda X, y: ((X, y), SVC), TypeError, r"SVC\(\)"),
         (lambda X, y: ((X, y), {"mine": "kpca:degree=1..2"}), ValueError, "several recipes"),
     ],
