@@ -12,7 +12,7 @@ from math import inf
 from threading import BoundedSemaphore
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from ...errors import Code, KernelfaceError
 from ...gallery.export import DOOR_PATTERN, MAX_DOOR_LENGTH
@@ -36,6 +36,10 @@ _REPORT_SECONDS = QUIET_SECONDS / 3
 _COUNTED_HOURS = 24
 _MAX_PENDING_REPORTS = 1_000  # while the database is locked or down; later reports are dropped
 _FLUSH_SECONDS = 2.0
+
+# These queries run for every visit. Building a query takes longer than running it.
+_IS_DOOR = (doors.c.gallery_id == bindparam("gallery")) & (doors.c.name == bindparam("door"))
+_READ_COUNTS, _UPDATE_DOOR = select(doors.c.counts).where(_IS_DOOR), doors.update().where(_IS_DOOR)
 
 
 class DoorVisit(NamedTuple):
@@ -103,26 +107,25 @@ class DoorRecorder:
             log_failures("a door's report could not be saved", name),
             self._store.database.write(f"{name}/doors") as connection,
         ):
-            if (gallery := find_gallery(connection, name)) and gallery.id == report.gallery.id:
-                _save_door(connection, report, reported_at)
-                _save_misses(connection, report)
+            _save_door(connection, report, reported_at)
+            _save_misses(connection, report)
 
 
 def _save_door(connection: Connection, report: DoorReport, reported_at: str) -> None:
-    in_gallery = doors.c.gallery_id == report.gallery.id
-    this_door = in_gallery & (doors.c.name == report.door)
-    earlier = connection.execute(select(doors).where(this_door)).first()
-    counts: dict[str, dict[str, int]] = earlier.counts if earlier else {}
+    key = {"gallery": report.gallery.id, "door": report.door}
+    earlier: dict[str, dict[str, int]] | None = connection.scalar(_READ_COUNTS, key)
+    counts = earlier or {}
     for visit in report.visits:
         hour = counts.setdefault(visit.at[: len("2026-01-01T00")], {})
         hour[visit.reason or "named"] = hour.get(visit.reason or "named", 0) + 1
     values = {"reported_at": reported_at, "picture": report.picture, "counts": _recent(counts)}
-    if earlier:
-        connection.execute(doors.update().where(this_door).values(values))
-        return
-    connection.execute(doors.insert(), values | {"gallery_id": report.gallery.id, "name": report.door})
-    surplus = select(doors.c.name).where(in_gallery).order_by(doors.c.reported_at.desc()).offset(MAX_DOORS)
-    connection.execute(doors.delete().where(in_gallery, doors.c.name.in_(surplus)))
+    if earlier is not None:
+        connection.execute(_UPDATE_DOOR, values | key)
+    elif (gallery := find_gallery(connection, report.gallery.name)) and gallery.id == report.gallery.id:
+        connection.execute(doors.insert(), values | {"gallery_id": gallery.id, "name": report.door})
+        in_gallery = doors.c.gallery_id == gallery.id
+        surplus = select(doors.c.name).where(in_gallery).order_by(doors.c.reported_at.desc()).offset(MAX_DOORS)
+        connection.execute(doors.delete().where(in_gallery, doors.c.name.in_(surplus)))
 
 
 def _recent(counts: dict[str, dict[str, int]]) -> dict[str, dict[str, int]]:
@@ -173,7 +176,7 @@ def list_doors(store: Store, gallery: str, recorder: DoorRecorder) -> DoorList:
 def forget_door(store: Store, gallery: str, door: str) -> None:
     with store.database.write(f"{gallery}/doors") as connection:
         if row := find_gallery(connection, gallery):
-            connection.execute(doors.delete().where(doors.c.gallery_id == row.id, doors.c.name == door))
+            connection.execute(doors.delete().where(_IS_DOOR), {"gallery": row.id, "door": door})
 
 
 def list_misses(

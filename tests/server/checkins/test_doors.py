@@ -1,6 +1,7 @@
 """Doors, their states and their misses."""
 
 import json
+import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 from io import BytesIO
@@ -17,7 +18,8 @@ from kernelface.store import tables
 from tests.support.api import operators_app, problem, running_app
 from tests.support.checkins import keep, time_ago
 from tests.support.receiver import Receiver
-from tests.support.scenes import Figure, jpeg, open_club, scene, send_frames
+from tests.support.scenes import Figure, jpeg, open_club, scene, send_frames, write_video
+from tests.support.server import COMMAND, environment
 from tests.support.stores import locked, store_of
 
 
@@ -211,3 +213,13 @@ def test_compreface_checks_in_no_face_that_is_much_smaller_than_the_subjects(api
     answer = api.post("/api/v1/recognition/recognize", files={"file": jpeg(frame)}, headers={"X-API-Key": key})
     assert [face["subjects"][0]["subject"] for face in answer.json()["result"]] == ["s1", "s2"]
     assert [(row["identity"], row["door"]) for row in items(api, "/checkins")] == [("s1", "porch")]
+
+
+def test_watch_names_its_door_keeps_to_its_region_and_ends_a_files_last_visit(api, ids, who, store_env, tmp_path):
+    television = who("s2", x=520, zoom=1.6)
+    frames = scene(6, who("s1", x=200), television) + scene(4, who("s34", x=200), television)
+    video = write_video(tmp_path / "door.mp4", frames)
+    command = [*COMMAND, "watch", str(video), "--checkin", "--door", "South", "--region", "0,0,60,100"]
+    subprocess.run(command, env=environment(store_env), check=True, capture_output=True, timeout=120)
+    assert [(row["identity"], row["door"]) for row in items(api, "/checkins")] == [("s1", "South")]
+    assert [(miss["reason"], miss["door"]) for miss in items(api, "/misses")] == [("not_recognised", "South")]
