@@ -58,6 +58,9 @@ class Roster:
     people: dict[str, PersonSummary] = field(default_factory=dict)
     ids_by_external_id: dict[str, str] = field(default_factory=dict)
     ids_by_name: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by caseless name
+    # A person's serial number survives that renumbering, so only an array has to be rewritten.
+    _serials: dict[str, int] = field(default_factory=dict)
+    _labels_by_serial: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
 
     def updated(
         self, changed: Collection[str], added: Mapping[str, PersonSummary], images: Sequence[ImageEntry]
@@ -82,7 +85,7 @@ class Roster:
         np.minimum.at(first_rows, owners[image_order], np.arange(len(image_order)))
         person_order = np.flatnonzero(remains)
         person_order = person_order[np.argsort(first_rows[person_order], kind="stable")]
-        new_labels = np.empty(len(remains), np.intp)
+        new_labels = np.zeros(len(remains), np.intp)
         new_labels[person_order] = np.arange(len(person_order))
 
         roster = Roster(
@@ -96,6 +99,8 @@ class Roster:
             people=self.people.copy(),
             ids_by_external_id=self.ids_by_external_id.copy(),
             ids_by_name=self.ids_by_name.copy(),
+            _serials=self._serials.copy(),
+            _labels_by_serial=new_labels[_appended(self._labels_by_serial, list(appended_labels.values()))],
         )
         roster._replace_people(removed, added)
         if "alphabetical" in vars(self) and len(changed) <= _MAX_SORTED_INSERTS:
@@ -135,15 +140,15 @@ class Roster:
     def label_of(self, identity_id: str) -> int:
         if not self.has(identity_id):
             raise identity_not_found_error()
-        return self._labels_by_id[identity_id]
+        return int(self._labels_by_serial[self._serials[identity_id]])
 
     def labels_of(self, identity_ids: Iterable[str]) -> list[int]:
         """Return the sorted labels of the people who exist."""
-        return sorted({self._labels_by_id[identity_id] for identity_id in identity_ids if self.has(identity_id)})
+        return sorted({self.label_of(identity_id) for identity_id in identity_ids if self.has(identity_id)})
 
     def label_of_external_id(self, external_id: str) -> int | None:
         identity_id = self.ids_by_external_id.get(external_id)
-        return None if identity_id is None else self._labels_by_id[identity_id]
+        return None if identity_id is None else self.label_of(identity_id)
 
     def row_of(self, image_id: str) -> int:
         if image_id not in self.rows_by_id:
@@ -182,7 +187,7 @@ class Roster:
         Raises if a name matches several people, or if the selector's fields contradict each other.
         """
         if who.identity_id is not None:
-            label = self._labels_by_id.get(who.identity_id)
+            label = self.label_of(who.identity_id) if self.has(who.identity_id) else None
         elif who.external_id is not None:
             label = self.label_of_external_id(who.external_id)
         else:
@@ -246,10 +251,6 @@ class Roster:
         return sorted(SortKey.of(person.name, identity_id) for identity_id, person in self.people.items())
 
     @cached_property
-    def _labels_by_id(self) -> dict[str, int]:
-        return dict(zip(self.identity_ids, range(len(self.identity_ids)), strict=True))
-
-    @cached_property
     def _first_rows(self) -> Ints:
         return np.searchsorted(np.maximum.accumulate(self.labels), np.arange(self.pictured))
 
@@ -273,11 +274,11 @@ class Roster:
         """Edit the dictionaries of a new roster, before any other thread can see it."""
         added_by_name = defaultdict[str, list[str]](list, {caseless(person.name): [] for person in removed.values()})
         for identity_id, person in removed.items():
-            del self.people[identity_id]
+            del self.people[identity_id], self._serials[identity_id]
             if person.external_id is not None:
                 self.ids_by_external_id.pop(person.external_id, None)
-        for identity_id, person in added.items():
-            self.people[identity_id] = person
+        for serial, (identity_id, person) in enumerate(added.items(), len(self._labels_by_serial) - len(added)):
+            self.people[identity_id], self._serials[identity_id] = person, serial
             if person.external_id is not None:
                 self.ids_by_external_id[person.external_id] = identity_id
             added_by_name[caseless(person.name)].append(identity_id)
@@ -312,4 +313,10 @@ def _appended(array: NDArray[Any], values: Sequence[object]) -> NDArray[Any]:
 
 
 def _take(ids: list[str], indices: Ints) -> list[str]:
-    return [ids[index] for index in indices.tolist()]
+    """Return `ids[indices]`. Runs of consecutive indices are copied as slices, since an update leaves few runs."""
+    run_starts = np.flatnonzero(np.diff(indices, prepend=-2) != 1)
+    run_lengths = np.diff(run_starts, append=len(indices))
+    taken: list[str] = []
+    for first, length in zip(indices[run_starts].tolist(), run_lengths.tolist(), strict=True):
+        taken += ids[first : first + length]
+    return taken

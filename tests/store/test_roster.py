@@ -94,6 +94,8 @@ def test_catching_up_from_any_state_gives_what_a_fresh_read_does(store_env, monk
             gallery = change.after.gallery
             fresh = contents(without_model(connection, gallery, absent).roster)
             assert contents(change.after.roster) == fresh
+            identity_ids = change.after.roster.identity_ids
+            assert list(map(change.after.roster.label_of, identity_ids)) == list(range(len(identity_ids)))
             assert contents(without_model(connection, gallery, dice.choice(states[-30:])).roster) == fresh
         assert people_changed_since(connection, gallery.id, states[0].gallery.token) is None
         roster = change.after.roster
