@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -188,9 +189,10 @@ def test_the_size_and_layout_come_from_the_file(weights_folder, sface, faces, tm
     )
 
 
-def test_colour_photos_show_the_channel_order(shared, weights_folder, sface, tmp_path, monkeypatch, levels_known):
-    monkeypatch.setattr(network_calibration, "_MOST_FACES", 44)
-    faces = read_faces(read_dataset(shared / "faces" / "london"), sface)
+def test_colour_photos_show_the_channel_order(shared, weights_folder, sface, tmp_path, levels_known):
+    dataset = read_dataset(shared / "faces" / "london")
+    images = [dataset.images[row] for rows in list(dataset.rows_by_person().values())[:22] for row in rows]
+    faces = read_faces(replace(dataset, images=images), sface)
     nodes = [helper.make_node("Gather", ["given", "order"], ["data"], axis=1)]
     swapped = edited_sface(weights_folder, tmp_path / "own.onnx", [1, 3, 112, 112], nodes, order=np.array([2, 1, 0]))
     found = [calibrate(path, faces, sface).record.input.channels for path in (weights_folder / SFACE.filename, swapped)]
