@@ -18,7 +18,7 @@ import typer
 from ..errors import Code, KernelfaceError
 from ..times import local_time, parse_time
 from .client import GalleryOption, UrlOption, connect
-from .terminal import plain, say, stderr
+from .terminal import note, say
 
 if TYPE_CHECKING:
     from ..server.identify.schemas import Visit
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     Frames = Generator[Frame, None, None]
 
 _ADDRESS_VARIABLE, _PASSWORD_VARIABLE = "KERNELFACE_CAMERA", "KERNELFACE_CAMERA_PASSWORD"
+_CHECK_SECONDS = 30
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
 # A password follows the user name. Some cameras take it in the path or the query instead.
 _PASSWORD = re.compile(r"^[^/]*//[^/:]*:.*@|(?:pass|passwd|password|pwd|loginpas|token)=", re.IGNORECASE)
@@ -141,6 +142,23 @@ def watch(
         Path | None,
         typer.Option(exists=True, dir_okay=False, help="The PEM file of a camera's self-signed certificate, to trust."),
     ] = None,
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check",
+            help="Test the camera's placement while someone walks past, with no gallery. Exits with 1 if people may "
+            "be missed.",
+        ),
+    ] = False,
+    seconds: Annotated[
+        float | None,
+        typer.Option(
+            min=1, max=3_600, help="How long --check looks.", show_default=f"{_CHECK_SECONDS}, or the whole of a file"
+        ),
+    ] = None,
+    save: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Save one annotated frame of --check in this .jpg or .png file.")
+    ] = None,
     gallery: GalleryOption = None,
     url: UrlOption = None,
 ) -> None:
@@ -159,12 +177,21 @@ def watch(
         raise _invalid("--start and --fps apply only to a video file. A camera's frames are timed as they arrive.")
     if as_json and names is False:
         raise _invalid("--json always prints names. Leave out --json or --no-names.")
+    if check and (checkin or as_json or start):
+        raise _invalid("--check only reports on the camera. Leave out --checkin, --json and --start.")
+    if not check and (seconds or save):
+        raise _invalid("--seconds and --save apply only to --check.")
     shows_names = sys.stdout.isatty() if names is None else names
     began = _start_time(start, gallery, url) if start else None
     if isinstance(chosen, Path):
         frames, origin = _recorded_frames(chosen, began, fps)
     else:
-        frames, origin = _live_frames(chosen, certificate)
+        frames, origin = _live_frames(chosen, certificate, keeps_trying=not check)
+    if check:
+        from .placement import check_placement
+
+        seconds = seconds or (None if isinstance(chosen, Path) else _CHECK_SECONDS)
+        raise typer.Exit(0 if check_placement(frames, seconds, min_face, area, save) else 1)
     recorded_at = datetime.fromtimestamp(origin, UTC).isoformat() if isinstance(chosen, Path) else None
     options = FrameOptions(checkin, min_face, recorded_at, door, area)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -192,26 +219,24 @@ def _recorded_frames(path: Path, start: datetime | None, fps: float | None) -> t
 
     recording = Recording(path, fps)
     if recording.missing_seconds:
-        _note(
+        note(
             f"The video in {path} ends after {recording.seconds:,.0f} s, which is {recording.missing_seconds:,.0f} s "
             "before its header says. The file may be cut short, and later visits missing."
         )
     return recording.frames(), start.timestamp() if start else path.stat().st_mtime - recording.seconds
 
 
-def _live_frames(source: str | int, certificate: Path | None) -> tuple["Frames", float]:
+def _live_frames(source: str | int, certificate: Path | None, *, keeps_trying: bool) -> tuple["Frames", float]:
     """Return a camera's frames, and the POSIX time that their timestamps count from."""
     from ..tracking.video import Camera, Stream
 
     def report(problem: str | None) -> None:
         name = name_of(source)
-        _note(f"No picture from {name}. {problem} Still trying." if problem else f"Watching {name}.")
+        if problem and not keeps_trying:
+            raise _invalid(f"No picture from {name}. {problem}")
+        note(f"No picture from {name}. {problem} Still trying." if problem else f"Watching {name}.")
 
     return Camera(source if isinstance(source, int) else Stream(source, certificate), report).frames(), time.time()
-
-
-def _note(message: str) -> None:
-    stderr.print(plain(message), soft_wrap=True)
 
 
 def _describe(visit: "Visit", *, shows_names: bool) -> str:

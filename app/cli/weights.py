@@ -64,8 +64,7 @@ def calibrate(
         raise KernelfaceError(
             Code.INVALID_REQUEST, f"{network} is where SFace is kept. Give your own network another name or folder."
         )
-    if download.may_download():
-        _pull([YUNET, SFACE], settings)
+    fetch_if_allowed([YUNET, SFACE], settings)
     extractor = Extractor(settings)
     sface = extractor.embedder(extractor.preferred_network())
     with threadpool_limits(1):
@@ -123,6 +122,11 @@ def pull(
 
 
 weights.command()(calibrate)
+
+
+def fetch_if_allowed(files: Sequence[Weights], settings: Settings) -> None:
+    if download.may_download():
+        _pull(files, settings)
 
 
 def fetch_at_start(settings: Settings) -> None:
