@@ -1,14 +1,17 @@
 import threading
 from functools import partial
 from io import BytesIO
+from types import SimpleNamespace
 
 import joblib
 import pytest
 from PIL import Image
 
 from kernelface import process
+from kernelface.errors import KernelfaceError
 from kernelface.imaging import parallel
 from kernelface.imaging.codec import decode
+from kernelface.imaging.sample import take_sample
 
 
 def test_threads_follow_the_cpu_quota_and_not_the_affinity_mask(monkeypatch):
@@ -35,3 +38,13 @@ def test_large_photos_keep_to_a_few_threads_and_results_keep_their_order(monkeyp
     large, small = ({thread for _, thread in results[start::2]} for start in (0, 1))
     assert len(large) <= 3
     assert large.isdisjoint(small)
+
+
+@pytest.mark.parametrize(("width", "is_moved"), [(100, False), (2_000, True)])
+def test_enrolment_searches_an_image_once_and_moves_only_a_large_one_to_another_thread(width, is_moved):
+    threads = []
+    detector = SimpleNamespace(find=lambda *_: threads.append(threading.current_thread()) or [])
+    Image.new("L", (width, 1_500)).save(file := BytesIO(), "JPEG", progressive=True)
+    with pytest.raises(KernelfaceError, match="No face"):
+        take_sample(file.getvalue(), detector, cropped=False)
+    assert [thread is not threading.current_thread() for thread in threads] == [is_moved]
