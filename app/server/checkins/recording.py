@@ -103,13 +103,16 @@ def _read_outcome(store: Store, snapshot: Snapshot, sighting: Sighting) -> Check
     if has_lapsed(snapshot, sighting):
         return CheckinOutcome(status="lapsed", at=None)
     with store.database.read() as connection:
+        # Most sightings continue a stay, and finding the stay shows that the log is on.
+        if sighting.identity_id and (
+            stay := _find_stay(connection, snapshot.gallery, sighting.identity_id, sighting.at)
+        ):
+            is_current = not _extends(stay.last_seen_at or stay.at, sighting)
+            return CheckinOutcome(status="repeat", at=stay.at) if is_current else None
         if queries.keep_days(connection, snapshot.gallery.id) is None:
             return CheckinOutcome(status="log_off", at=None)
         if sighting.identity_id is None:
             return CheckinOutcome(status="unknown", at=None)
-        if stay := _find_stay(connection, snapshot.gallery, sighting.identity_id, sighting.at):
-            is_current = not _extends(stay.last_seen_at or stay.at, sighting)
-            return CheckinOutcome(status="repeat", at=stay.at) if is_current else None
         last_seen = _find_removed_stay(connection, snapshot.gallery, sighting.identity_id, sighting.at)
     return CheckinOutcome(status="removed", at=None) if last_seen and not _extends(last_seen, sighting) else None
 
