@@ -35,8 +35,14 @@ def merge_a_second_number(client):
     return client.post(f"/identities/{member['id']}/merge", json={"source_id": second["id"], "external_id": "007"})
 
 
+def answer_invitation(client, name, path, **request):
+    person = client.post("/identities", json={"name": name}).json()
+    key = client.post(f"/identities/{person['id']}/invitation").json()["key"]
+    return client.post(path, headers={"X-API-Key": key}, **request)
+
+
 def populate(client):
-    """Something in every table and column, but for those that would call a webhook or need a network."""
+    """Fill the tables and columns, except for those that would call a webhook or need a network."""
     ids = enrol_people(client, patterned_people(6, shots=2))
     colour = BytesIO()
     Image.fromarray(np.dstack([pattern(1, shot) for shot in (3, 4, 5)])).save(colour, "PNG")
@@ -53,6 +59,9 @@ def populate(client):
         merge_a_second_number(client),
         client.post("/checkins", json={"external_id": "007"}),
         identify(client, pattern(3), checkin=True),
+        client.post("/model/look-alikes/dismiss", json={"identity_ids": [ids["s4"], ids["s5"]]}),
+        answer_invitation(client, "s10", "/enrol", data={"consent": "true"}, files={"images": pgm(pattern(10))}),
+        answer_invitation(client, "s11", "/invitation/decline"),
         client.post("/api/v1/recognition/subjects", json={"subject": "s7"}),
         client.post("/keys", json={"gallery": "default", "role": "identify", "label": "desk"}),
         client.put("/model", params={"gallery": "ears"}, json={"recipe": "kpca", "modalities": ["face", "ear"]}),
