@@ -205,8 +205,9 @@ class GuardedRoute(APIRoute):
         if unknown := [name for name in query if name not in self.parameters and name != "gallery"]:
             advice = f"Unknown parameter. This route takes {', '.join(sorted(self.parameters)) or 'none'}."
             raise invalid_request([_query_error("extra_forbidden", name, advice) for name in unknown])
-        if len(set(query.getlist("gallery"))) > 1:
-            raise invalid_request([_query_error("value_error", "gallery", "Name one gallery, not two.")])
+        for name in ("gallery", "external_id"):  # FastAPI would act on the last value alone
+            if len(set(query.getlist(name))) > 1:
+                raise invalid_request([_query_error("value_error", name, f"Name one {name}, not two.")])
         if "gallery" in query:
             caller.require_gallery(query["gallery"])
         elif caller.gallery:

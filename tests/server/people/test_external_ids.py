@@ -54,3 +54,10 @@ def test_a_missing_id_a_stale_version_or_another_gallery_changes_nobody(api, met
 
 def test_a_new_person_needs_a_name_or_an_id(api):
     assert problem(api.post("/identities", json={})) == (422, "invalid_request")
+
+
+def test_two_ids_in_one_deletion_are_refused(api):
+    for external_id in "12":
+        api.post("/identities", json={"external_id": external_id}).raise_for_status()
+    assert problem(call(api, "DELETE", ["1", "2"])) == (422, "invalid_request")
+    assert api.get("/identities").json()["total"] == 2
