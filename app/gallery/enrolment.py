@@ -140,9 +140,10 @@ def prepare_images(
 
 
 def nothing_enrolled_message(skipped: list[SkippedImage]) -> str:
-    return "Nothing was enrolled. " + (
-        f"{skipped[0].image}: {skipped[0].detail}" if skipped else "There are no images."
-    )
+    if not skipped:
+        return "Nothing was enrolled. There are no images."
+    prefix = "" if skipped[0].image == "" else f"{skipped[0].image}: "
+    return f"Nothing was enrolled. {prefix}{skipped[0].detail}"
 
 
 class EnrolledGallery(Protocol):

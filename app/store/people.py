@@ -7,8 +7,10 @@ from zlib import crc32
 from sqlalchemy import Column, Connection, Row, Select, Table, bindparam, exists, func, select
 
 from ..gallery.export import Consent
+from ..times import seconds_of
 from .tables import batches, descriptors, distinct_pairs, identities, images, pictures
 
+_DAY_SECONDS = 86_400
 _IMAGES_WITH_PICTURES = images.join(pictures, pictures.c.image_id == images.c.id)
 
 
@@ -58,8 +60,11 @@ class ImageRow(NamedTuple):
 
 
 def has_declined(person: IdentityRow) -> bool:
-    """Whether a person declined their invitation, and staff have not recorded their consent since."""
-    return person.consent is not None and not person.consent["given"] and person.consented_at is None
+    """Whether a person declined their invitation, and has no consent that is dated on that day or later."""
+    if person.consent is None or person.consent["given"]:
+        return False
+    day_before = seconds_of(person.consent["at"]) - _DAY_SECONDS  # a day of consent is stored as its first second
+    return person.consented_at is None or seconds_of(person.consented_at) <= day_before
 
 
 def insert_identities(connection: Connection, gallery_id: str, people: Sequence[IdentityRow]) -> None:

@@ -51,7 +51,9 @@ const DAYS = { consented_at: "Consent", valid_until: "Member until", expires_at:
 const dateIn = (time, timeZone, style) =>
   new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeZone, ...style });
 
-export const hasDeclined = (person) => person.consent?.given === false && !person.consented_at;
+/** Only a consent that is dated on the day of a refusal, or later, overrules the refusal. The server has the same rule. */
+export const hasDeclined = ({ consent, consented_at: time }) =>
+  consent?.given === false && !(Date.parse(time) > Date.parse(consent.at) - 24 * 3600 * 1000);
 
 function consentFact(person) {
   const { consent, consented_at: time, time_zone: zone } = person;

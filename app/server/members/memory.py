@@ -77,8 +77,8 @@ def remember_erased_people(change: Change, identity_ids: Sequence[str]) -> None:
     """Call this before the people are deleted. The checksum lets sync refuse a file without receiving it."""
     digests, fingerprints = digests_by_person(change.connection, identity_ids), []
     for person in fetch_identities(change.connection, identity_ids).values():
-        checksum = (person.sheet_photo or {}).get("checksum")
-        for each in filter(None, [checksum, *digests[person.id].values()]):
+        checksums = [(person.sheet_photo or {}).get(key) for key in ("checksum", "withheld")]
+        for each in filter(None, [*checksums, *digests[person.id].values()]):
             # The list may or may not have a column for the end date.
             fingerprints += [each, salted(each, person.name, person.valid_until), salted(each, person.name, None)]
     remember_erased(change, fingerprints)

@@ -27,7 +27,7 @@ from ...gallery.zips import open_zip, read_member
 from ...imaging.formats import MAX_IMAGE_BYTES
 from ...recognition.pipeline import Pipeline
 from ...store.galleries import GalleryRow
-from ...store.people import images_by_digest
+from ...store.people import has_declined, images_by_digest
 from ...store.transactions import Change
 from ..people.archives import path_of
 from ..people.enrolment import StoredGallery
@@ -102,7 +102,8 @@ class PhotoSync:
     """Add the photos to a plan. Call `select`, which opens no file, then `check`, and then `plan_enrolment`.
 
     A person's `sheet_photo` has the `checksum` of their last file and the `digest` of the picture that it became. It
-    also notes a file that was `refused`, so that the file is not sent and searched for a face again at every sync.
+    also notes a file that was `refused`, so that the file is not sent and searched for a face again at every sync. The
+    checksum of a file that is `withheld` from a member who declined keeps the file out after the member is deleted.
     """
 
     def __init__(
@@ -140,6 +141,8 @@ class PhotoSync:
             image = stored.get(state.get("digest", ""))
             own_image_id = image.id if image and image.identity_id == update.new.id else None
             is_same_file, has_consent = state.get("checksum") == photo.checksum, may_enrol_photo(update.new)
+            if has_declined(update.new):
+                update.new = update.new._replace(sheet_photo=state | {"withheld": photo.checksum})
             if (is_same_file and own_image_id) or (update.old and not has_consent):
                 continue
             is_shared = row_counts[photo.checksum] > 1  # such as a placeholder, which says nothing of who was erased

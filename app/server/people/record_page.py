@@ -54,8 +54,11 @@ def record_page(person: IdentityRow, images: Sequence[ImageRow], visits: Iterabl
             f"<h2>Answer to the invitation</h2><p>{'Agreed to' if consent['given'] else 'Declined'} this text at "
             f'{time(consent["at"])}:</p><blockquote dir="auto">{escape(consent["text"])}</blockquote>'
         )
+        if consent["given"] and not person.consented_at:
+            answer += "<p>This consent has since been withdrawn.</p>"
     visit_rows = [
-        (time(row.at), time(row.last_seen_at), "Camera" if row.source == "face" else "Staff") for row in visits
+        (time(row.at), time(row.last_seen_at), "Camera" if row.source == "face" else "Staff", row.door or "")
+        for row in visits
     ]
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -67,7 +70,7 @@ def record_page(person: IdentityRow, images: Sequence[ImageRow], visits: Iterabl
 {answer}
 <h2>Pictures ({len(images):,})</h2>{"".join(map(figure, images))}
 <p>Each picture is stored with a list of numbers that describes the face. The numbers are in the same export.</p>
-<h2>Visits ({len(visit_rows):,})</h2>{_table(("Arrived", "Last seen", "Checked in by"), visit_rows)}
+<h2>Visits ({len(visit_rows):,})</h2>{_table(("Arrived", "Last seen", "Checked in by", "Door"), visit_rows)}
 </html>
 """
 

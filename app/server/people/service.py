@@ -42,7 +42,8 @@ from .schemas import MAX_METADATA_BYTES, Deleted, Identity, IdentityPage, ImageP
 
 TIME_FIELDS = ("consented_at", "valid_until", "expires_at")
 DECLINED = (
-    "This person declined their invitation, so they can have no picture. If they have agreed since, set `consented_at`."
+    "This person declined their invitation, so they can have no picture. "
+    "If they have agreed since, set `consented_at` to that day."
 )
 
 Details = Mapping[str, Any]  # fields of an IdentityRow to set. None clears a field

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from io import BytesIO, StringIO
 from zipfile import ZipFile
+from zoneinfo import ZoneInfo
 
 import pytest
 from openpyxl import load_workbook
@@ -229,8 +230,38 @@ def test_a_member_who_declines_has_no_picture_until_staff_record_their_consent(s
     assert problem(moved) == problem(merged) == (409, "consent_declined")
     assert staff.post("/invitations").headers["Invitation-Count"] == "0"
 
-    staff.patch(f"/identities/{member}", json={"consented_at": "2026-01-01"})
+    staff.patch(f"/identities/{member}", json={"consented_at": "2020-01-01"})
+    assert sync()["image_count"] == 0
+
+    today = datetime.now(ZoneInfo("Asia/Tokyo")).date()
+    staff.patch(f"/identities/{member}", json={"consented_at": today.isoformat()})
     assert sync()["image_count"] == 1
+
+
+def test_deleting_a_member_who_declined_does_not_let_sync_enrol_their_photo(staff, face):
+    def sync():
+        files = {"sheet": b"external_id,name\n7,Ann\n", "photos": zipped({"7.jpg": face("s9")})}
+        return staff.post("/identities/sync", files=files).raise_for_status().json()
+
+    ann = add(staff, external_id="7")
+    staff.post("/invitation/decline", headers=invite(staff, ann)).raise_for_status()
+    assert sync()["unchanged"] == 1
+    staff.delete(f"/identities/{ann}").raise_for_status()
+    report = sync()
+    assert (report["added"], [row["reason"] for row in report["left_out"]]) == ([], ["erased"])
+
+
+def test_a_members_page_says_that_their_consent_was_withdrawn(staff, face):
+    def page():
+        return ZipFile(BytesIO(staff.get(f"/identities/{member}/export").content)).read("index.html").decode()
+
+    member = id_of(staff, "s1")
+    key = invite(staff, member)
+    assert send(staff, key, b"no picture").json()["detail"].startswith("Nothing was enrolled. Th")
+    send(staff, key, face("s1")).raise_for_status()
+    assert "withdrawn" not in page()
+    staff.patch(f"/identities/{member}", json={"consented_at": None}).raise_for_status()
+    assert "This consent has since been withdrawn." in page()
 
 
 def test_a_list_keeps_a_members_own_consent_date_and_its_no_gets_no_invitation(networks, staff, face):
