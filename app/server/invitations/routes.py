@@ -46,7 +46,11 @@ _NO_PERSON = documented(Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
 _Days = Annotated[int, Query(ge=1, le=90, description="How many days the link works for.")]
 
 
-@router.post("/identities/{identity_id}/invitation", status_code=201, responses=_NO_PERSON)
+@router.post(
+    "/identities/{identity_id}/invitation",
+    status_code=201,
+    responses=documented(Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND, Code.CONSENT_DECLINED),
+)
 async def create_invitation(
     request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, days: _Days = 14
 ) -> Invitation:

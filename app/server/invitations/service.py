@@ -34,7 +34,7 @@ from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.tables import batches, gallery_keys, images, new_id, now, timestamp
 from ...store.transactions import Change
-from ...times import local_time
+from ...times import has_passed, local_time
 from ..http.parameters import version_of
 from ..http.roles import Role, key_digest, new_invitation_key, unauthorised_error
 from ..members.plan import history_of
@@ -64,6 +64,7 @@ def invite(store: Store, gallery: str, identity_id: str, days: int, base_url: st
     """Invite one person. `base_url` is used if the gallery has no `invitation_url`."""
     with store.changing(gallery) as change:
         change.before.roster.find(PersonSelector(identity_id=identity_id))
+        _require_no_refusal_in_list(change, identity_id)
         (key,), expires_at = _issue_keys(change, [identity_id], days)
     url = _page_url(change.before.gallery, base_url, key)
     qr_code = segno.make_qr(url, error="m").svg_inline(light="white", omitsize=True)
@@ -72,7 +73,7 @@ def invite(store: Store, gallery: str, identity_id: str, days: int, base_url: st
 
 
 def invite_everyone(store: Store, gallery: str, days: int, base_url: str) -> list[list[str]]:
-    """Invite everyone who has no picture and has not refused, here or in the member list. Return a sheet's rows."""
+    """Invite every current member who has no picture and has not refused. Return the rows of a sheet."""
     erase_expired(store, gallery)
     with store.changing(gallery) as change:
         change.before.require_existing()
@@ -84,7 +85,8 @@ def invite_everyone(store: Store, gallery: str, days: int, base_url: str) -> lis
             if (label := roster.label_of(person.id)) >= roster.pictured
             and label not in expired
             and not has_declined(person)
-            and history_of(person).get("consent") != "no"
+            and not _refuses_in_list(person)
+            and not has_passed(person.valid_until)
         ]
         keys, expires_at = _issue_keys(change, [person.id for person in people], days)
     expiry = f"{local_time(expires_at, settings.time_zone):%Y-%m-%d %H:%M}"
@@ -97,6 +99,17 @@ def invite_everyone(store: Store, gallery: str, days: int, base_url: str) -> lis
         for person, key in zip(people, keys, strict=True)
     ]
     return [headings + [f"metadata_{field}" if field in headings else _cell_text(field) for field in fields], *rows]
+
+
+def _refuses_in_list(person: IdentityRow) -> bool:
+    return history_of(person).get("consent") == "no"
+
+
+def _require_no_refusal_in_list(change: Change, identity_id: str) -> None:
+    """Refuse to collect a photo that the next sync would erase."""
+    if _refuses_in_list(fetch_identities(change.connection, [identity_id])[identity_id]):
+        detail = "The member list says that this person does not consent. Staff must correct and sync the list first."
+        raise KernelfaceError(Code.CONSENT_DECLINED, detail)
 
 
 def _cell_text(value: object) -> str:
@@ -176,6 +189,7 @@ def accept(store: Store, gallery: str, identity_id: str, photo: Upload, consent_
         with store.changing(gallery) as change:
             label = _label_of_invited(change.before, identity_id)
             _require_consent_version(change.before, consent_version)
+            _require_no_refusal_in_list(change, identity_id)
             if change.before.needs_repair or change.before.pipeline.kinds != snapshot.pipeline.kinds:
                 raise KernelfaceError(Code.OVERLOADED, "The server is busy. Nothing was stored; try again shortly.")
             stored = StoredGallery(change, {}, prepared, ())

@@ -171,7 +171,8 @@ def _apply_row(row: Row, old: IdentityRow | None, unnumbered_names: set[str]) ->
         raise KernelfaceError(Code.INVALID_REQUEST, "The erase date has passed. Check it, or delete the member.")
     before = reinstated(old) if old else IdentityRow(new_id(), "", {}, now())
     new = before._replace(external_id=max(before.external_id or "", row.external_id, key=len), **row.details)
-    if before.consent:  # the member's own answer outranks the list's date
+    # The member's own answer outranks the list's date, unless the consent that they gave was since withdrawn.
+    if before.consent and (before.consented_at or has_declined(before)):
         new = new._replace(consented_at=before.consented_at)
     if new.name != before.name and caseless(new.name) in unnumbered_names:
         detail = "Someone of this name is enrolled with no member number. Give them their number, or merge them."

@@ -276,6 +276,21 @@ def test_a_list_keeps_a_members_own_consent_date_and_its_no_gets_no_invitation(n
     ] == ["Cy"]
 
 
+def test_no_photo_is_collected_while_the_list_says_no_and_a_later_yes_has_its_date(networks, staff, face):
+    def sync(answer):
+        sheet = f"external_id,name,consented_at,agreed\n1,Ann,2020-01-01,{answer}\n".encode()
+        staff.post("/identities/sync?column=consent=agreed", files={"sheet": sheet}).raise_for_status()
+
+    ann = add(staff, external_id="1")
+    send(staff, invite(staff, ann), face("s9")).raise_for_status()
+    earlier_key = invite(staff, ann)
+    sync("no")
+    assert problem(staff.post(f"/identities/{ann}/invitation")) == (409, "consent_declined")
+    assert problem(send(staff, earlier_key, face("s9"))) == (409, "consent_declined")
+    sync("yes")
+    assert person(staff, ann)["consented_at"].startswith("2020-01-01")
+
+
 @pytest.mark.parametrize("sheet_format", ["csv", "xlsx"])
 def test_the_sheet_invites_everyone_without_a_picture_and_keeps_text_as_text(staff, sheet_format):
     add(staff, "=1+1", external_id="007", metadata={"email": "zoë@club.example", "url": "x\x07y", "@note": 5})
@@ -283,6 +298,7 @@ def test_the_sheet_invites_everyone_without_a_picture_and_keeps_text_as_text(sta
     staff.patch("/galleries/default", json={"invitation_url": "https://join.club.example/"})
     for has_picture, total in (("false", 2), ("true", 4)):
         assert staff.get("/identities", params={"has_picture": has_picture, "limit": 1}).json()["total"] == total
+    add(staff, "Lapsed", valid_until="2020-01-01")
     content = staff.post("/invitations", params={"format": sheet_format}).content
     if sheet_format == "csv":
         rows, guard = list(csv.reader(StringIO(content.decode("utf-8-sig")))), "'"
