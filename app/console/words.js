@@ -92,7 +92,8 @@ export const WORDING = {
 
 /** Why a person needs another photo. Each phrase follows the person's name. */
 export const PHOTO_REASONS = {
-  consent_declined: "This person declined their invitation. If they have agreed since, enter the day of consent first.",
+  consent_declined:
+    "This person declined, or the member list says no. If they have agreed since, enter the day of consent or correct the list.",
   no_picture: "has no image",
   one_image: "has only one image",
   often_unknown: "is often not recognised",

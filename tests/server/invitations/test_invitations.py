@@ -288,7 +288,7 @@ def test_no_photo_is_collected_while_the_list_says_no_and_a_later_yes_has_its_da
     assert problem(staff.post(f"/identities/{ann}/invitation")) == (409, "consent_declined")
     assert problem(send(staff, earlier_key, face("s9"))) == (409, "consent_declined")
     sync("yes")
-    assert person(staff, ann)["consented_at"].startswith("2020-01-01")
+    assert person(staff, ann)["consented_at"] == "2019-12-31T15:00:00Z"  # the list's day, in Tokyo
 
 
 @pytest.mark.parametrize("sheet_format", ["csv", "xlsx"])
