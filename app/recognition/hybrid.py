@@ -169,12 +169,14 @@ class EmbeddingSpace(Space):
             self._cached_factors[new] = self.factors(new, self.threshold)
         return self.raw_distances(embeddings, columns) * self._cached_factors[columns]
 
-    def _features(self, columns: Ints) -> list[Floats]:
-        return [self.fisher.features(unit_rows(term.vectors[columns])) for term in self.support.terms]
+    def _features(self, columns: Ints) -> Floats:
+        """Return the features of these images, followed by those of any mirror images."""
+        return self.fisher.features(unit_rows(np.concatenate([term.vectors[columns] for term in self.support.terms])))
 
-    def _templates(self, features: list[Floats], family: int = ORDINARY) -> Floats:
+    def _templates(self, features: Floats, family: int = ORDINARY) -> Floats:
         """Average each image's point with its mirror image's."""
-        return unit_rows(np.sum([self.fisher.points(part, family) for part in features], axis=0))
+        points = self.fisher.points(features, family)
+        return unit_rows(points.reshape(len(self.support.terms), -1, self.dimension).sum(axis=0))
 
     def _shortlists(self, embeddings: Floats, excluded: NDArray[np.bool_] | None, people: int) -> NDArray[np.bool_]:
         """Return an (n_probes, n_images) mask of the images that are worth projecting."""
