@@ -1,6 +1,6 @@
 """Boxes, similarity transforms and image warps."""
 
-from math import atan2, hypot, pi
+from math import atan2, ceil, hypot, pi
 from typing import NamedTuple
 
 import numpy as np
@@ -111,17 +111,24 @@ def resize(pixels: Pixels, longest: int) -> Pixels:
     return pixels if size_of(pixels) == (width, height) else np.asarray(cv2.resize(pixels, (width, height)), np.uint8)
 
 
-def warp(pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_network: bool = False) -> Pixels:
+def warp(
+    pixels: Pixels, transform: Floats, size: tuple[int, int], *, for_network: bool = False, sparse: bool = False
+) -> Pixels:
     """Resample an image under a similarity transform, without aliasing.
 
     Outside the image, its edge pixels repeat. With `for_network` that area is black, as in the networks' training data,
     because streaks mislead them.
+
+    With `sparse`, a strong reduction spaces its samples up to two pixels apart, which is the width that interpolation
+    spans. That takes fewer samples and leaves slight aliasing, which the detector tolerates.
     """
     from .opencv import cv2
 
     scale = transform_scale(transform)
     # Interpolation alone skips pixels when it shrinks an image, so supersample and then average.
     supersampling = min(max(round(1 / scale), 1), _MAX_SUPERSAMPLING)
+    if sparse and supersampling > 2:
+        supersampling = min(ceil(0.5 / scale), supersampling)
     fine = transform * supersampling
     fine[:, 2] += (supersampling - 1) / 2
     border = cv2.BORDER_CONSTANT if for_network else cv2.BORDER_REPLICATE

@@ -251,7 +251,7 @@ def _detect_in_patch(
     to_patch = fit_similarity(rough, _PATCH_LANDMARKS * side)
     if mirrored:
         to_patch[0] = (0, 0, side - 1) - to_patch[0]
-    patch = lighten(warp(pixels, to_patch, (side, side), for_network=True))
+    patch = lighten(warp(pixels, to_patch, (side, side), for_network=True, sparse=True))
     scores, sizes, points = network.predict(patch, 0.05)
     scores = scores * (np.hypot(*(points[:, 0] - side / 2).T) < _MAX_OFFSET * side)
     if not scores.any():

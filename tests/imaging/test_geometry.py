@@ -28,3 +28,4 @@ def test_shrinking_neither_aliases_nor_shifts():
     assert np.abs(warp(stripes, quarter, (40, 40))[5:, 5:] - 100.0).max() <= 1
     ramp = np.tile(np.arange(200, dtype=np.uint8), (200, 1))
     assert abs(int(warp(ramp, quarter, (40, 40))[20, 21]) - 80) <= 1
+    assert abs(int(warp(ramp, quarter, (40, 40), sparse=True)[20, 21]) - 80) <= 1
