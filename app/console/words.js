@@ -44,7 +44,7 @@ export const WORDING = {
   ambiguous_name: "Several people have this name. Open the right one under People, and add the photos there.",
   external_id_conflict: "Someone else already has this member number.",
   merge_conflict: "The two cannot be merged: one is about to be erased, or together they hold too much metadata.",
-  consent_declined: "This person declined their invitation. If they have agreed since, enter the day of consent first.",
+  consent_declined: "This person declined, or the member list says no. If they have agreed since, record that first.",
   no_picture: "This person has no picture yet. Open them under People, and add one.",
   many_missing: "More members are missing from the list than you were shown. Go back, and look at the changes again.",
   photos_needed: "The gallery changed while the photos were being sent. Try again.",
@@ -92,8 +92,6 @@ export const WORDING = {
 
 /** Why a person needs another photo. Each phrase follows the person's name. */
 export const PHOTO_REASONS = {
-  consent_declined:
-    "This person declined, or the member list says no. If they have agreed since, enter the day of consent or correct the list.",
   no_picture: "has no image",
   one_image: "has only one image",
   often_unknown: "is often not recognised",
