@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from starlette.middleware import Middleware
 from threadpoolctl import threadpool_limits
 
-from .process import keep_libraries_quiet
+from .process import configure_native_libraries
 from .server.checkins.doors import DoorRecorder
 from .server.checkins.routes import LongPolls
 from .server.checkins.routes import router as checkins_router
@@ -82,7 +82,7 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         # The matrices are small, and BLAS threads that compete with requests for the cores are many times slower.
         threadpool_limits(1)
-        keep_libraries_quiet()
+        configure_native_libraries()
         # Identification releases the GIL at each NumPy call. Beside a busy writer, it would wait 5 ms to get it back.
         sys.setswitchinterval(1e-4)
         # Pillow's warnings are about the upload, not the server, and would let any client fill the log.

@@ -21,7 +21,7 @@ def usable_cores() -> int:
     return cpu_count()
 
 
-def keep_libraries_quiet() -> None:
+def configure_native_libraries() -> None:
     """Limit the threads and logging of native libraries that are not loaded yet.
 
     Requests are the unit of parallelism, so a library's own threads would only compete with them.
@@ -78,7 +78,7 @@ def tls_context() -> ssl.SSLContext:
     return context
 
 
-def advice_on_trust() -> str:
+def certificate_advice() -> str:
     """Return advice, without a full stop, for a certificate that failed verification."""
     if path := os.environ.get("SSL_CERT_FILE"):
         try:

@@ -8,7 +8,7 @@ import numpy as np
 from kernelface.errors import KernelfaceError
 from kernelface.recognition.descriptors import Template
 from kernelface.recognition.pipeline import Extractor, compare
-from kernelface.server.identify.service import comparer
+from kernelface.server.identify.service import comparison_pipeline
 from kernelface.settings import Settings
 from tests.support.api import enrol_people
 from tests.support.server import NO_WEIGHTS
@@ -43,7 +43,7 @@ under the right name. Double Take matches from 0.6 and says unknown below 0.4, a
 
 def _pairs(extractor: Extractor, first: People, second: People) -> str:
     def described(people: People) -> list[tuple[str, Template]]:
-        pipeline, found = comparer(extractor), []
+        pipeline, found = comparison_pipeline(extractor), []
         for name, image in labelled(people):
             with suppress(KernelfaceError):
                 found.append((name, pipeline.probe(image)))
@@ -53,7 +53,7 @@ def _pairs(extractor: Extractor, first: People, second: People) -> str:
     same = np.array([[name == other for other, _ in others] for name, _ in references])
     probes = [probe for _, probe in others]
     for rate in _RATES:
-        pipeline = comparer(extractor, rate)
+        pipeline = comparison_pipeline(extractor, rate)
         matched = np.array([[each.accepted for each in compare(pipeline, one, probes)] for _, one in references])
         rows.append([rate, f"{percent(matched[same])}%", matched[~same].sum()])
     headings = [f"of {same.sum():,} pairs of one person, matched", f"of {(~same).sum():,} pairs of two, matched"]

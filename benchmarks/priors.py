@@ -20,7 +20,7 @@ from kernelface.recognition.calibration import HeldOut, calibrate
 from kernelface.recognition.descriptors import kind_of
 from kernelface.recognition.embedding import Embedder
 from kernelface.recognition.priors import (
-    SEVERAL,
+    ENOUGH_PICTURES,
     SFACE_COHORTS,
     Population,
     Prior,
@@ -73,7 +73,10 @@ def main() -> None:
 
     print("2. app/recognition/fisher.py")
     with_texture = [
-        _galleries(faces, "kfda", people, each) for faces in crops for people in (3, 6, 12) for each in (1, SEVERAL)
+        _galleries(faces, "kfda", people, each)
+        for faces in crops
+        for people in (3, 6, 12)
+        for each in (1, ENOUGH_PICTURES)
     ]
     print(_axis_prior(with_texture))
 
@@ -83,7 +86,7 @@ def main() -> None:
         _galleries(sets[name], "hybrid", people, each)
         for name in sizes
         for people in sizes[name]
-        for each in ((1,) if name in ("london", "crowd") else (1, SEVERAL))
+        for each in ((1,) if name in ("london", "crowd") else (1, ENOUGH_PICTURES))
     ]
     with_texture += [_galleries(sets["london"], "kfda", people, 1) for people in (3, 12, 25)]
     cases = [*product(with_texture, [0.01]), *product(with_network, (0.001, 0.01, 0.1))]
@@ -113,13 +116,13 @@ def _prior(populations: list[Population], *, decisive: bool) -> str:
     for faces in populations:
         people = [np.flatnonzero(faces.people == name) for name in set(faces.people)]
         several = [
-            np.delete(faces.distances[:, rows[:SEVERAL]], rows, 0).min(axis=1)
+            np.delete(faces.distances[:, rows[:ENOUGH_PICTURES]], rows, 0).min(axis=1)
             for rows in people
-            if len(rows) >= SEVERAL
+            if len(rows) >= ENOUGH_PICTURES
         ]
         if several:
             fall = np.log(np.quantile(faces.others, 0.1) / np.quantile(np.concatenate(several), 0.1))
-            exponents.append(fall / fit_prior([faces], decisive=decisive).tail / np.log(SEVERAL))
+            exponents.append(fall / fit_prior([faces], decisive=decisive).tail / np.log(ENOUGH_PICTURES))
     return f"radius {radius:.3f}, tail {tail:.3f}, apart {apart:.3f}; chances exponent {np.median(exponents):.2f}"
 
 

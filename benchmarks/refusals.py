@@ -19,7 +19,7 @@ from kernelface.gallery.enrolment import (
 )
 from kernelface.imaging.parallel import in_parallel
 from kernelface.imaging.sample import take_sample
-from kernelface.recognition.descriptors import CLEAR
+from kernelface.recognition.descriptors import MIN_CLARITY
 from kernelface.recognition.pipeline import Extractor, Pipeline
 from kernelface.settings import Settings
 from tests.imaging.pictures import streaked
@@ -104,7 +104,7 @@ def _second_pictures(run: Run, pipeline: Pipeline) -> str:
     kind, rows = pipeline.main_kind, []
     for name in run.size(("crowd", "lfw", "london"), ("crowd",)):
         first, second = offers(f"{name}/enrol"), offers(f"{name}/probe")
-        clear = [offer for offer in second.values() if kind.clarity(offer.vectors[kind.channel][None]) >= CLEAR]
+        clear = [offer for offer in second.values() if kind.clarity(offer.vectors[kind.channel][None]) >= MIN_CLARITY]
         own = [(first[person], offer) for person, offer in second.items() if person in first]
         others = [(one, two) for one in first.values() for two in clear[:50] if one.person != two.person]
         rows.append([f"`{name}`", *outcomes(own), *outcomes(others)])

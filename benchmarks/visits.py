@@ -18,7 +18,7 @@ from kernelface.recognition.pipeline import Extractor, Pipeline, decide
 from kernelface.settings import Settings
 from kernelface.tracking.frames import FRAMES_A_SECOND, Frame
 from kernelface.tracking.track import Track
-from kernelface.tracking.tracker import Tracker, TrackerState, visits_of
+from kernelface.tracking.tracker import Tracker, TrackerState, decide_visits
 from tests.support.api import enrol_people
 from tests.support.scenes import send_frames
 
@@ -105,7 +105,7 @@ def _strangers(run: Run, members: People, clips: list[Clip]) -> str:
                 by_clip, waiting = (
                     [
                         visit.status == "named"
-                        for visit in visits_of(tracks, pipeline, model, (), None, final=final, lone_frame=False)
+                        for visit in decide_visits(tracks, pipeline, model, (), None, final=final, lone_frame=False)
                     ]
                     for tracks, final in ((whole_clips, True), (states, False))
                 )

@@ -8,7 +8,7 @@ import typer
 from pydantic import ValidationError
 
 from ..errors import KernelfaceError
-from ..process import keep_libraries_quiet
+from ..process import configure_native_libraries
 from .backups import backup, export, import_, restore, upgrade
 from .evaluate import evaluate, reproduce
 from .invite import invite
@@ -74,7 +74,7 @@ def _options(
 
 
 def main() -> None:
-    keep_libraries_quiet()
+    configure_native_libraries()
     write_utf8()
     try:
         cli()

@@ -40,7 +40,7 @@ _CHECKIN_LABELS = {
 }
 
 
-def source_of(argument: str | None) -> Path | str | int:
+def parse_source(argument: str | None) -> Path | str | int:
     """Parse SOURCE into a video file, a stream's address with its password, or a local camera's number."""
     source = argument or os.environ.get(_ADDRESS_VARIABLE)
     if not source:
@@ -59,7 +59,7 @@ def source_of(argument: str | None) -> Path | str | int:
     return Path(source)
 
 
-def name_of(source: str | int) -> str:
+def camera_name(source: str | int) -> str:
     """Name a camera by its host, since any other part of its address may hold a secret."""
     return f"camera {source}" if isinstance(source, int) else urlsplit(source).netloc.rpartition("@")[2]
 
@@ -81,7 +81,7 @@ def _with_password(address: str) -> str:
         return parts.geturl()
     if not parts.username:
         raise _invalid(f"{_PASSWORD_VARIABLE} needs a user in the address, as in rtsp://admin@HOST/PATH.")
-    return parts._replace(netloc=f"{parts.username}:{quote(password, safe='')}@{name_of(address)}").geturl()
+    return parts._replace(netloc=f"{parts.username}:{quote(password, safe='')}@{camera_name(address)}").geturl()
 
 
 def _invalid(detail: str) -> KernelfaceError:
@@ -171,7 +171,7 @@ def watch(
     from ..tracking.tracker import until_visits_end
     from .watchers import watcher
 
-    chosen, door = source_of(source), clean_door(door)
+    chosen, door = parse_source(source), clean_door(door)
     area = watching.Region.parse(region) if region else None
     if (start or fps) and not isinstance(chosen, Path):
         raise _invalid("--start and --fps apply only to a video file. A camera's frames are timed as they arrive.")
@@ -231,7 +231,7 @@ def _live_frames(source: str | int, certificate: Path | None, *, keeps_trying: b
     from ..tracking.video import Camera, Stream
 
     def report(problem: str | None) -> None:
-        name = name_of(source)
+        name = camera_name(source)
         if problem and not keeps_trying:
             raise _invalid(f"No picture from {name}. {problem}")
         note(f"No picture from {name}. {problem} Still trying." if problem else f"Watching {name}.")

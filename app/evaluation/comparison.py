@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..imaging.alignment import CROP_SIZE
-from ..recognition.descriptors import FACE, Channel, View
+from ..recognition.descriptors import FACE, Channel, Modalities
 from ..recognition.model import default_recipe
 from ..recognition.pipeline import Extractor, Pipeline
 from ..recognition.recipes import Recipe
@@ -230,7 +230,9 @@ def compare(
 
     results: dict[str, list[Result]] = defaultdict(list)
 
-    def add_result(label: str, method: Method, descriptor: str, view: View, plan: SplitPlan, runs: list[Run]) -> None:
+    def add_result(
+        label: str, method: Method, descriptor: str, view: Modalities, plan: SplitPlan, runs: list[Run]
+    ) -> None:
         view_name = view[0] if len(view) == 1 else "fused"
         suffix = f", {plan.enrol} enrolled" if len(plans) > 1 else ""
         results[label].append(Result(label, method, descriptor, view_name, dataset, plan, runs, suffix))
@@ -293,7 +295,7 @@ def _run_on_features(estimator: Any, dataset: Dataset, splits: Iterable[Split]) 
     return [run_estimator(estimator, dataset, split, rows[split.gallery], dict(enumerate(rows))) for split in splits]
 
 
-def _descriptors(recipe: Recipe, view: View) -> str:
+def _descriptors(recipe: Recipe, view: Modalities) -> str:
     """Name the descriptors that a probe of this view is matched by."""
     channels = [channel for channel in recipe.channels if channel.source in view and channel.of_probes]
     return "+".join(dict.fromkeys(channel.descriptor for channel in channels))

@@ -33,13 +33,13 @@ from ..networks.weights import sha256_of
 from ..recognition.descriptors import Channel, kind_of
 from ..recognition.embedding import ALIGNED_SIZE, Embedder
 from ..recognition.priors import (
-    FEWEST_PICTURES,
+    MIN_COHORT_PICTURES,
     SFACE_RECORD,
     Cohorts,
-    Input,
+    NetworkInput,
+    NetworkRecord,
     Population,
     Prior,
-    Record,
     degrade,
     fit_lengths,
     fit_prior,
@@ -105,7 +105,7 @@ class Measured(NamedTuple):
 
 
 class Calibration(NamedTuple):
-    record: Record
+    record: NetworkRecord
     levels: str
     own: Measured
     sface: Measured
@@ -144,11 +144,11 @@ def read_groups(
             track(paths[:: 1 + len(paths) // _MAX_GROUP_SIZE], f"Finding faces in {name}"), sface, cropped
         )
         found.append([face for face in faces if face is not None])
-        if len(found[-1]) < FEWEST_PICTURES:
+        if len(found[-1]) < MIN_COHORT_PICTURES:
             raise KernelfaceError(
                 Code.TOO_FEW_IMAGES,
-                f"The group {name} has {len(found[-1])} usable pictures. Each needs {FEWEST_PICTURES}, of different "
-                "people, and 100 are better.",
+                f"The group {name} has {len(found[-1])} usable pictures. Each needs {MIN_COHORT_PICTURES}, of "
+                "different people, and 100 are better.",
             )
     return found
 
@@ -190,7 +190,7 @@ def calibrate(
             raise KernelfaceError(Code.INVALID_DATASET if measured is reference else Code.WEIGHTS_INVALID, fault)
     prior, lengths = _prior(own.population, reference.population), _lengths(own, reference)
     cohorts = base64.b64encode(fit_cohorts(embedder, groups, track).to_bytes()).decode() if groups else ""
-    record = Record(
+    record = NetworkRecord(
         file=path.name, sha256=sha256_of(path), input=embedder.wants, prior=prior, lengths=lengths, cohorts=cohorts
     )
     return Calibration(record, levels, own, reference)
@@ -202,7 +202,7 @@ def measure(embedder: Embedder, faces: Faces, track: ShowProgress = no_progress,
     return Measured(_population(vectors, faces), vectors, ruined)
 
 
-def _read_input_shape(path: Path) -> Input:
+def _read_input_shape(path: Path) -> NetworkInput:
     from ..networks.runtime import Network, report_load_errors
 
     with report_load_errors(path, "an ONNX network that reads one colour picture", "Export it with one float32 input."):
@@ -212,7 +212,7 @@ def _read_input_shape(path: Path) -> Input:
             side if isinstance(side, int) and side > 0 else ALIGNED_SIZE[0]
             for side in (shape[:-1] if channels_last else shape[1:])
         )
-        return Input(size=(width, height), channels_last=channels_last)
+        return NetworkInput(size=(width, height), channels_last=channels_last)
 
 
 def _find_input(embedder: Embedder, faces: Faces, track: ShowProgress) -> tuple[str, Embedder]:

@@ -17,7 +17,7 @@ from ..errors import Code, KernelfaceError
 from ..gallery.arguments import open_image
 from ..gallery.enrolment import NOT_SAME_PERSON, Action, MemoryGallery, PreparedImage, plan_enrolment
 from ..imaging.sample import take_sample
-from ..recognition.descriptors import Template, View
+from ..recognition.descriptors import Modalities, Template
 from ..recognition.model import Model, train
 from ..recognition.pipeline import Pipeline, decide
 from .dataset import Dataset, Note, ShowProgress
@@ -123,7 +123,7 @@ def enrollable_rows(pipeline: Pipeline, split: Split, extracted: ExtractedImages
     return rows, notes
 
 
-def run_recipe(pipeline: Pipeline, dataset: Dataset, split: Split, extracted: ExtractedImages) -> dict[View, Run]:
+def run_recipe(pipeline: Pipeline, dataset: Dataset, split: Split, extracted: ExtractedImages) -> dict[Modalities, Run]:
     """Train on the split's gallery, which must hold only enrollable rows, and test the model of each view."""
     people = [dataset.images[row].person for row in split.gallery]
     enrolled = (extracted.enrolled[row] for row in split.gallery)

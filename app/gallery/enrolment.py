@@ -19,9 +19,9 @@ from ..imaging.codec import Decodable
 from ..imaging.geometry import Box
 from ..imaging.parallel import in_parallel
 from ..imaging.sample import PictureWarningCode, Point, Sample, take_sample
-from ..recognition.calibration import MOST_COMPARED, clear_outlier_mask, outlier_mask
+from ..recognition.calibration import MAX_COMPARED_IMAGES, clear_outlier_mask, outlier_mask
 from ..recognition.descriptors import (
-    RECENT,
+    RECENT_IMAGES,
     Channel,
     DescriptorKind,
     Samples,
@@ -31,7 +31,7 @@ from ..recognition.descriptors import (
     number_people,
 )
 from ..recognition.pipeline import Pipeline
-from ..recognition.priors import SEVERAL
+from ..recognition.priors import ENOUGH_PICTURES
 
 _DISTANCE_BATCH_ROWS = 256  # bounds the memory of a distance matrix
 # The share of new people who may get `looks_like_other` by chance. It equals the default false match rate.
@@ -284,7 +284,7 @@ def _hard_to_recognise(
         by_person[image.person].append(image)
     for person, own in by_person.items():
         vectors = np.array([*enrolled(person), *(image.vectors[kind.channel] for image in own)])
-        if len(vectors) < SEVERAL and kind.indistinct(vectors).all():
+        if len(vectors) < ENOUGH_PICTURES and kind.indistinct(vectors).all():
             yield own[-1]
 
 
@@ -328,7 +328,7 @@ class MemoryGallery:
 
     def vectors_of(self, person: str) -> list[Floats]:
         channel = self.pipeline.main_kind.channel
-        return [self.vectors[row][channel] for row in self._rows_by_name.get(person, [])[-MOST_COMPARED:]]
+        return [self.vectors[row][channel] for row in self._rows_by_name.get(person, [])[-MAX_COMPARED_IMAGES:]]
 
     def shortlist(self, images: Sequence[PreparedImage]) -> list[tuple[str, Floats]]:
         channel = self.pipeline.main_kind.channel
@@ -353,7 +353,7 @@ class MemoryGallery:
         kinds = self.pipeline.kinds
         return Samples(
             number_people(self.people),
-            kinds_for(kinds, [sample.box is not None for sample in self.samples[-RECENT:]]),
+            kinds_for(kinds, [sample.box is not None for sample in self.samples[-RECENT_IMAGES:]]),
             {"ear": np.array([sample.ear is not None for sample in self.samples], bool)},
             self._fetch,
         )

@@ -51,7 +51,7 @@ with files(__package__).joinpath("landmark_stages.npy").open("rb") as _file:
     _STAGES = np.load(_file)
 
 
-def frame_face(pixels: Pixels, landmarks: Floats) -> Pixels:
+def aligned_crop(pixels: Pixels, landmarks: Floats) -> Pixels:
     """Return the grey crop in which the face is upright, at ORL's size and position."""
     from .opencv import cv2
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
-from .alignment import CROP_SIZE, MIN_CROP_COVERAGE, crop_window, fit_crop, frame_face, refine_landmarks
+from .alignment import CROP_SIZE, MIN_CROP_COVERAGE, aligned_crop, crop_window, fit_crop, refine_landmarks
 from .codec import Decodable, decode
 from .detection import Detection, Detector, prominence
 from .geometry import Box, quarter_turns, size_of
@@ -20,7 +20,7 @@ from .quality import is_featureless, sharpness
 MAX_FACES = 100  # the most faces that are answered for one image
 
 # Why the photo check cannot judge a frame.
-Unjudged = Literal["grey", "too_dark", "too_small", "no_surroundings", "networks_missing"]
+NotJudgedReason = Literal["grey", "too_dark", "too_small", "no_surroundings", "networks_missing"]
 
 
 class Ear(NamedTuple):
@@ -55,7 +55,7 @@ class Face:
     landmarks: Floats | None = None
     quality: float | None = None  # from 0 to 1; set once an embedding network has seen the face
     reduction: float = 1.0  # the upload was this many times as wide as the source is
-    photo_scores: tuple[float | Unjudged, ...] = ()  # one for each frame that the photo check has seen
+    photo_scores: tuple[float | NotJudgedReason, ...] = ()  # one for each frame that the photo check has seen
 
     @cached_property
     def crop(self) -> Pixels:
@@ -63,7 +63,7 @@ class Face:
         if self.given_crop is not None:
             return self.given_crop
         assert self.landmarks is not None
-        return frame_face(self.surroundings, refine_landmarks(self.surroundings, self.landmarks))
+        return aligned_crop(self.surroundings, refine_landmarks(self.surroundings, self.landmarks))
 
     @cached_property
     def featureless(self) -> bool:
@@ -74,7 +74,7 @@ class Face:
     def sharpness(self) -> float:
         """Sharpness from 0 to 1. The detector's landmarks are accurate enough for this, without refinement."""
         if self.given_crop is None and self.landmarks is not None:
-            return sharpness(frame_face(self.surroundings, self.landmarks))
+            return sharpness(aligned_crop(self.surroundings, self.landmarks))
         return sharpness(self.crop)
 
     @cached_property

@@ -15,14 +15,14 @@ import numpy as np
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
 from ..networks.weights import PHOTO_CHECK, explain_missing, locate, missing_weights
-from .face import Face, Unjudged
+from .face import Face, NotJudgedReason
 from .geometry import quarter_turns, size_of
 
 if TYPE_CHECKING:
     from ..networks.runtime import Network
 
 Result = Literal["passed", "marked", "not_judged", "refused"]
-Reason = Literal["looks_like_picture", Unjudged]
+Reason = Literal["looks_like_picture", NotJudgedReason]
 
 # A visit is judged once, on this many frames.
 FRAMES = 5
@@ -63,7 +63,7 @@ class PhotoNetworks:
         error = explain_missing(files[0], self._folders, "kernelface weights pull --photo-check")
         return KernelfaceError(Code.PHOTO_CHECK_UNAVAILABLE, f"The photo check needs its networks. {error.detail}")
 
-    def score(self, face: Face) -> float | Unjudged:
+    def score(self, face: Face) -> float | NotJudgedReason:
         """Score one frame from 0 (a picture) to 1 (live), or say why it cannot be judged. The face needs its pixels."""
         if self.fault:
             return "networks_missing"

@@ -12,25 +12,15 @@ from .alignment import (
     CROP_LANDMARKS,
     CROP_SIZE,
     REGION_SIDE,
+    aligned_crop,
     cut_region,
     fit_crop,
-    frame_face,
     refine_landmarks,
     shrink,
 )
 from .codec import Decodable, decode, decode_png, encode_jpeg, encode_png
 from .detection import Detection, Detector, is_ambiguous
-from .face import (
-    MAX_FACES,
-    Ear,
-    Face,
-    box_in_upload,
-    detect,
-    has_crop_size,
-    is_crop,
-    no_face_error,
-    read_ear,
-)
+from .face import MAX_FACES, Ear, Face, box_in_upload, detect, has_crop_size, is_crop, no_face_error, read_ear
 from .geometry import Box, fit_similarity, quarter_turns, size_of, transform_scale
 from .parallel import run_by_size
 from .pixels import Picture, to_grey
@@ -175,7 +165,7 @@ def _usable_face(pixels: Pixels, face: Detection, detector: Detector) -> Pixels:
             Code.NO_FACE, "No face shows clearly enough to enrol. Send a photo of an uncovered face, from the front."
         )
     landmarks = refine_landmarks(pixels, face.landmarks)
-    crop = frame_face(pixels, landmarks)
+    crop = aligned_crop(pixels, landmarks)
     _require_quality(crop, CROP_SIZE[0] * transform_scale(fit_similarity(CROP_LANDMARKS, landmarks)))
     return crop
 

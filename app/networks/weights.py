@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from ..errors import Code, KernelfaceError
-from ..process import advice_on_trust, proxy_for, tls_context
+from ..process import certificate_advice, proxy_for, tls_context
 from ..settings import Settings
 
 if TYPE_CHECKING:
@@ -213,7 +213,8 @@ def _to_transfer_error(error: Exception, host: str, timeout: float) -> _Transfer
         return _TransferError(f"the connection to {host} was refused: {cause}. Have the proxy allow that host")
     if "CERTIFICATE_VERIFY_FAILED" in cause:
         return _TransferError(
-            f"the certificate of {host} is not trusted ({cause}), as when a proxy inspects HTTPS. {advice_on_trust()}"
+            f"the certificate of {host} is not trusted ({cause}), as when a proxy inspects HTTPS. "
+            f"{certificate_advice()}"
         )
     return _TransferError(f"{host} cannot be reached ({cause})")
 

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints
-from .descriptors import CLEAR, DescriptorKind
+from .descriptors import MIN_CLARITY, DescriptorKind
 from .priors import Prior, effective_size, tail_position
 
 NOBODY = -1  # in place of a label
 
 ENOUGH_PEOPLE = 8  # with fewer, impostor trials alone are too little evidence for a threshold
-MOST_COMPARED = 1_000  # images of one person that are compared pairwise, which bounds the quadratic cost
+MAX_COMPARED_IMAGES = 1_000  # images of one person that are compared pairwise, which bounds the quadratic cost
 
 # People below the quantile that is read. False matches come in pairs, and a quantile of under five pairs is unstable.
 _ANCHOR_PEOPLE = 10
@@ -231,9 +231,9 @@ def outlier_mask(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> NDA
 
     The person is whoever the `enrolled` images show or, if there are none, whoever most offered images show.
     """
-    if len(offered) > MOST_COMPARED:
+    if len(offered) > MAX_COMPARED_IMAGES:
         return _outlier_mask_by_sample(kind, offered, enrolled)
-    clear, known = kind.clarity(offered) >= CLEAR, enrolled[kind.clarity(enrolled) >= CLEAR]
+    clear, known = kind.clarity(offered) >= MIN_CLARITY, enrolled[kind.clarity(enrolled) >= MIN_CLARITY]
     pictures = np.concatenate([offered[clear], known])
     count = len(pictures) - len(known)
     alike = kind.distances(offered[clear], pictures) <= kind.prior.apart_from(max(len(pictures) - 1, 1))
@@ -259,8 +259,8 @@ def clear_outlier_mask(
     if not (kind.prior.decisive and outliers.any()):
         return np.zeros(len(offered), bool)
     person = np.concatenate([enrolled, offered[~outliers]])
-    person = person[kind.clarity(person) >= CLEAR][:MOST_COMPARED]
-    distances = kind.distances(offered[outliers], person if len(person) else offered[outliers][:MOST_COMPARED])
+    person = person[kind.clarity(person) >= MIN_CLARITY][:MAX_COMPARED_IMAGES]
+    distances = kind.distances(offered[outliers], person if len(person) else offered[outliers][:MAX_COMPARED_IMAGES])
     # If the images agree on no person, compare each one with the images of the other faces.
     counted = np.ones_like(distances, bool) if len(person) else distances > kind.prior.radius
     # Over 90% of impostor distances between clear images exceed this limit, even within one studio.
@@ -272,12 +272,12 @@ def clear_outlier_mask(
 
 def _outlier_mask_by_sample(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
     """Establish the person from a sample of the images, which keeps the work linear."""
-    parts = -(-len(offered) // MOST_COMPARED)
+    parts = -(-len(offered) // MAX_COMPARED_IMAGES)
     sample = offered[::parts]
     outliers = outlier_mask(kind, sample, enrolled)
     known = np.concatenate([enrolled, sample[~outliers]])
-    if outliers.any() and (kind.clarity(known) < CLEAR).all():
-        return kind.clarity(offered) >= CLEAR
+    if outliers.any() and (kind.clarity(known) < MIN_CLARITY).all():
+        return kind.clarity(offered) >= MIN_CLARITY
     return np.concatenate([outlier_mask(kind, part, known) for part in np.array_split(offered, parts)])
 
 

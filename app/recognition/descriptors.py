@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 from ..arrays import Floats, Ints
 from ..imaging.face import Face
 from . import embedding, priors, texture
-from .priors import Cohorts, Input, cohorts_in, record_of, z_score_of
+from .priors import Cohorts, NetworkInput, cohorts_in, record_of, z_score_of
 
-Source = Literal["face", "ear"]
+Modality = Literal["face", "ear"]
 DescriptorName = Literal["pixels", "texture", "neural"]
-View = tuple[Source, ...]  # the modalities that a probe or a matcher covers
-FACE: View = ("face",)
+Modalities = tuple[Modality, ...]  # the modalities that a probe or a matcher covers
+FACE: Modalities = ("face",)
 
 # A face with a lower clarity (from 0 to 1) is too poor to be evidence of a wrong label.
-CLEAR = 0.75
-RECENT = 20  # the latest images, by which a gallery is judged to hold photos or crops
+MIN_CLARITY = 0.75
+RECENT_IMAGES = 20  # the latest images, by which a gallery is judged to hold photos or crops
 
 # Raise this with any change to a network's input, such as the alignment. Stored embeddings are then extracted again.
 _NEURAL_VERSION = 2
@@ -33,7 +33,7 @@ _BATCH_ROWS = 2_000  # bounds the memory that cohort cosines take
 class Channel(NamedTuple):
     """A modality, and the descriptor that turns it into a vector."""
 
-    source: Source
+    source: Modality
     descriptor: DescriptorName | Literal["mirror", "views"]
 
     @property
@@ -133,7 +133,7 @@ def kind_of(channel: Channel, network: str = "") -> DescriptorKind:
         return DescriptorKind(channel, f"{prefix}texture-{texture.VERSION}", priors.TEXTURE)
     record = record_of(network)
     name = f"neural-{_NEURAL_VERSION}-{record.sha256}"
-    if record.input != Input():  # the same file then gives other vectors
+    if record.input != NetworkInput():  # the same file then gives other vectors
         name += f"-{zlib.crc32(record.input.model_dump_json().encode()):08x}"
     if channel != EMBEDDING:
         name = f"{channel.descriptor}-{embedding.VERSION}-{name}"
@@ -146,7 +146,7 @@ class Template:
 
     faces: tuple[Face, ...]  # none for an ear alone
     vectors: Mapping[Channel, Floats]
-    blank: frozenset[Source] = frozenset()  # the sources that are blank or noise
+    blank: frozenset[Modality] = frozenset()  # the sources that are blank or noise
     mirror: Callable[[], Floats] | None = None  # embeds the mirror image; called only near the threshold
 
     @property
@@ -154,7 +154,7 @@ class Template:
         return self.faces[0] if self.faces else None
 
     @property
-    def view(self) -> View:
+    def view(self) -> Modalities:
         return tuple(dict.fromkeys(channel.source for channel in self.vectors))
 
     def with_mirror(self) -> "Template":
@@ -164,7 +164,7 @@ class Template:
         both = (self.vectors[EMBEDDING] + self.mirror()) / 2
         return replace(self, vectors={**self.vectors, EMBEDDING: both}, mirror=None)
 
-    def showing(self, view: View) -> "Template":
+    def showing(self, view: Modalities) -> "Template":
         """Keep only these modalities."""
         return replace(self, vectors={channel: own for channel, own in self.vectors.items() if channel.source in view})
 
@@ -175,7 +175,7 @@ class Samples:
 
     labels: Ints  # people, numbered from 0 in order of first appearance
     kinds: Mapping[Channel, DescriptorKind]
-    shown: Mapping[Source, NDArray[np.bool_]]  # a mask of rows for each modality; all rows if it is not listed
+    shown: Mapping[Modality, NDArray[np.bool_]]  # a mask of rows for each modality; all rows if it is not listed
     fetch: Callable[[Channel, Ints], Floats]  # the float32 descriptors of some rows
 
     @classmethod
@@ -186,20 +186,20 @@ class Samples:
         present = {channel: kinds[channel] for channel in vectors}
         return cls(number_people(people), present, {}, lambda channel, rows: vectors[channel][rows])
 
-    def rows_of(self, view: View) -> Ints:
+    def rows_of(self, view: Modalities) -> Ints:
         rows = np.ones(len(self.labels), bool)
         for source in view:
             rows &= self.shown.get(source, True)
         return np.flatnonzero(rows)
 
-    def channels_of(self, view: View) -> list[Channel]:
+    def channels_of(self, view: Modalities) -> list[Channel]:
         return [channel for channel in self.kinds if channel.source in view]
 
     def vectors(self, channels: Iterable[Channel], rows: Ints) -> Vectors:
         return {channel: self.fetch(channel, rows) for channel in channels}
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[Modalities]:
         """The combinations of modalities that need a matcher: each alone, then all together."""
         sources = dict.fromkeys(channel.source for channel in self.kinds)
         views = dict.fromkeys([*((source,) for source in sources), tuple(sources)])

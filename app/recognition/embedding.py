@@ -14,13 +14,13 @@ from ..imaging.face import Face
 from ..imaging.geometry import Box, fit_similarity, size_of, warp
 from ..imaging.pixels import lighten
 from ..imaging.yunet import YuNetDetector
-from .priors import Input
+from .priors import NetworkInput
 
 ALIGNED_SIZE = (112, 112)
 ARCFACE_LANDMARKS = np.array(
     [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
 )
-_DEFAULT_INPUT = Input()
+_DEFAULT_INPUT = NetworkInput()
 
 VERSION = 1  # raise this with any change to the mirror image or the altered views, whose embeddings are stored
 
@@ -34,7 +34,7 @@ _TEMPLES = (abs(_DOWN - 50) < 1.5) & (abs(_ACROSS) < 42)  # the arms and bridge 
 class Embedder:
     """A thread-safe embedding network. It runs once on loading, so that a bad file fails early."""
 
-    def __init__(self, path: Path, detector: YuNetDetector, wants: Input = _DEFAULT_INPUT) -> None:
+    def __init__(self, path: Path, detector: YuNetDetector, wants: NetworkInput = _DEFAULT_INPUT) -> None:
         from ..networks.runtime import Network, report_load_errors
 
         self.detector, self.wants = detector, wants
@@ -66,7 +66,7 @@ class Embedder:
         return self._network.run_tensor(_tensor(aligned, self.wants))[0]
 
 
-def _tensor(aligned: Pixels, wants: Input) -> Floats:
+def _tensor(aligned: Pixels, wants: NetworkInput) -> Floats:
     if wants.size != ALIGNED_SIZE:  # a narrower input loses the sides, as the older 96x112 template does
         zoom = max(wants.size) / ALIGNED_SIZE[0]
         across, down = (np.array(wants.size) - max(wants.size) + zoom - 1) / 2

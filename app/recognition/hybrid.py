@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from ..arrays import Floats, Ints, unit_rows
 from ..subspace.local_fisher import ORDINARY, LocalFisher, fit_local_fisher
 from .calibration import (
-    MOST_COMPARED,
+    MAX_COMPARED_IMAGES,
     NOBODY,
     Findings,
     HeldOut,
@@ -34,7 +34,7 @@ from .calibration import (
     find_label_errors,
     trusted_mask,
 )
-from .descriptors import ALTERED_VIEWS, CLEAR, DescriptorKind, Samples, Vectors, number_people, rank_within_person
+from .descriptors import ALTERED_VIEWS, MIN_CLARITY, DescriptorKind, Samples, Vectors, number_people, rank_within_person
 from .embedding import FAMILY_OF_VIEW
 from .priors import Cosines, effective_size, picture_weights, z_score_of
 from .spaces import Measures, Space, Support, Term
@@ -246,7 +246,7 @@ class FusedSpace(Space):
         return Measures(squared, squared)
 
 
-def sampled(labels: Ints) -> Ints:
+def sampled_first_images(labels: Ints) -> Ints:
     """Return the index of each sampled person's first image. Only these images need altered views."""
     return np.sort(np.unique(labels, return_index=True)[1])[:SAMPLED_PEOPLE]
 
@@ -271,7 +271,7 @@ class _TrainingSample:
 
     @classmethod
     def of(cls, samples: Samples, support: Support, labels: Ints) -> "_TrainingSample":
-        firsts, embeddings = sampled(labels), support.terms[0].vectors
+        firsts, embeddings = sampled_first_images(labels), support.terms[0].vectors
         views = np.stack([term.vectors[firsts] for term in support.terms], axis=1)
         families = np.full(len(support.terms), ORDINARY)
         if ALTERED_VIEWS in samples.kinds and len(firsts) > 1:  # with one person there is nothing to discriminate
@@ -437,7 +437,7 @@ def _distances_to_first_image(term: Term, labels: Ints) -> Floats:
 
 
 def _neighbours(term: Term, labels: Ints, indices: Ints) -> Neighbours:
-    probes, clear = term.vectors[indices], term.clarity >= CLEAR
+    probes, clear = term.vectors[indices], term.clarity >= MIN_CLARITY
     squared, both_poor = term.squared_distances(probes), np.ix_(~clear[indices], ~clear)
     squared[both_poor] = np.maximum(squared[both_poor], term.kind.prior.radius**2)  # poor faces resemble each other
     squared[np.arange(len(indices)), indices] = np.inf
@@ -455,9 +455,9 @@ def _outliers(term: Term, labels: Ints, suspects: Ints, duplicates: Trials) -> l
 
     A nearest-neighbour test misses several wrong images of one face, because they are near each other.
     """
-    suspects, distances = suspects[term.clarity[suspects] >= CLEAR], np.zeros(len(labels))
+    suspects, distances = suspects[term.clarity[suspects] >= MIN_CLARITY], np.zeros(len(labels))
     for label in np.unique(labels[suspects])[-_MAX_CLUSTERED_PEOPLE:]:
-        images = suspects[labels[suspects] == label][-MOST_COMPARED:]
+        images = suspects[labels[suspects] == label][-MAX_COMPARED_IMAGES:]
         distances[images] = _distances_to_largest_cluster(term.kind, term.vectors[images])
     outliers = Trials(term.rows, labels, np.full(len(labels), NOBODY), distances, distances)[distances > 0]
     return [duplicates[np.isin(duplicates.rows, outliers.rows)], outliers[~np.isin(outliers.rows, duplicates.rows)]]

@@ -18,7 +18,7 @@ from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel
 from ..subspace.local_fisher import LocalFisher
 from .calibration import Findings, HeldOut, Threshold, Trials
-from .descriptors import Samples, View
+from .descriptors import Modalities, Samples
 from .fisher import FisherSpace, NystromSpace
 from .hybrid import EmbeddingSpace, FusedSpace, ViewCohort
 from .paper_recipes import FullSpaceKfdaRecipe, IndividualKldaRecipe, KldaRecipe, KpcaRecipe, LdaRecipe, PcaRecipe
@@ -82,7 +82,7 @@ def default_recipe(*, has_networks: bool) -> Recipe:
 class Model:
     """A gallery's matchers: one for faces and, if it has ears, one for ears and one for both."""
 
-    matchers: Mapping[View, Matcher]
+    matchers: Mapping[Modalities, Matcher]
     fit_seconds: float
 
 

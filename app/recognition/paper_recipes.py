@@ -15,7 +15,7 @@ from ..subspace.klda import fit_klda
 from ..subspace.kpca import fit_kpca
 from ..subspace.lda import fit_lda
 from .calibration import ENOUGH_PEOPLE, Findings, HeldOut, Neighbours, Trials, calibrate, find_label_errors
-from .descriptors import Samples, View, number_people, rank_within_person
+from .descriptors import Modalities, Samples, number_people, rank_within_person
 from .priors import effective_size
 from .recipes import EIGEN_IMAGE_LIMIT, REGULARISATIONS, Components, Grid, KernelChoice, Recipe, Regularisation
 from .spaces import AxesSpace, DescriptorSpace, Matcher, Space, Support, squared_distances
@@ -46,7 +46,7 @@ class EigenRecipe(Recipe):
     def grid(self, images: int, people: int) -> Grid:
         return super().grid(images, people) | {"components": [*(n for n in (16, 32) if n < people - 1), None]}
 
-    def fit(self, samples: Samples, view: View, earlier: Matcher | None = None) -> Matcher:
+    def fit(self, samples: Samples, view: Modalities, earlier: Matcher | None = None) -> Matcher:
         folds = _Folds(self, samples, view)
         support, rows, labels = folds.support, folds.rows, folds.labels
         axes = self.axes(folds.gram, number_people(labels))
@@ -72,14 +72,14 @@ class EigenRecipe(Recipe):
             "exact", self.title, rows, labels, len(rows), AxesSpace(support, axes, points), held_out, threshold
         )
 
-    def member_trials(self, samples: Samples, view: View) -> Trials:
+    def member_trials(self, samples: Samples, view: Modalities) -> Trials:
         return _Folds(self, samples, view).members()
 
 
 class _Folds:
     """Cross-validation on one Gram matrix."""
 
-    def __init__(self, recipe: EigenRecipe, samples: Samples, view: View) -> None:
+    def __init__(self, recipe: EigenRecipe, samples: Samples, view: Modalities) -> None:
         self._recipe = recipe
         self.rows = samples.rows_of(view)
         self.labels = samples.labels[self.rows]

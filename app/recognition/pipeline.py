@@ -26,11 +26,11 @@ from .descriptors import (
     MIRROR,
     Channel,
     DescriptorKind,
+    Modalities,
+    Modality,
     Samples,
-    Source,
     Template,
     Vectors,
-    View,
     kind_of,
     kinds_for,
 )
@@ -280,7 +280,7 @@ class Pipeline:
         vectors, ear = self._vectors("face", sample.restore_face(), channels), sample.restore_ear()
         return vectors if ear is None else {**vectors, **self._vectors("ear", ear, channels)}
 
-    def _vectors(self, source: Source, subject: Face | Ear, channels: Collection[Channel]) -> Vectors:
+    def _vectors(self, source: Modality, subject: Face | Ear, channels: Collection[Channel]) -> Vectors:
         wanted = [channel for channel in channels if channel.source == source]
         return {channel: rows[0] for channel, rows in self.extractor.describe(wanted, self.network, [subject]).items()}
 
@@ -330,12 +330,12 @@ def _is_close_call(decision: Decision) -> bool:
     return abs(decision.candidates[0].distance - decision.threshold) < _CLOSE_CALL * decision.threshold
 
 
-def _refusal(probe: Template, view: View) -> Refusal | None:
+def _refusal(probe: Template, view: Modalities) -> Refusal | None:
     """Return any reason to refuse the probe that does not depend on the gallery."""
     return Refusal.BLANK if probe.blank.intersection(view) else None
 
 
-def _choose_view(model: Model, probe: Template, only: int | None, hidden: Collection[int]) -> View:
+def _choose_view(model: Model, probe: Template, only: int | None, hidden: Collection[int]) -> Modalities:
     """Choose the matcher for a probe: all its modalities, or the face alone if the likeliest person has no ear."""
     shown = probe.view
     matcher, by_face = model.matchers.get(shown), model.matchers.get(FACE)
@@ -353,7 +353,7 @@ def _choose_view(model: Model, probe: Template, only: int | None, hidden: Collec
     return FACE
 
 
-def _stacked(probes: Sequence[Template], view: View) -> Vectors:
+def _stacked(probes: Sequence[Template], view: Modalities) -> Vectors:
     channels = [channel for channel in probes[0].vectors if channel.source in view]
     return {channel: np.array([probe.vectors[channel] for probe in probes]) for channel in channels}
 

@@ -29,9 +29,9 @@ from ..networks.weights import SFACE, SFACE_FLOAT, is_readable, sha256_of
 _RADIUS_RATE = 0.01  # the false match rate that defines a prior's radius
 # One person's pictures are correlated, so n of them attract as many false matches as n to this power unrelated ones.
 _SIZE_EXPONENT = 0.75  # the median over the descriptors
-SEVERAL = 4  # pictures of one person, beyond which more add little evidence
+ENOUGH_PICTURES = 4  # pictures of one person, beyond which more add little evidence
 
-FEWEST_PICTURES = 15  # the smallest group from which a cohort is fitted
+MIN_COHORT_PICTURES = 15  # the smallest group from which a cohort is fitted
 _COHORT_AXES = 24  # principal axes kept of each covariance. Keeping all would widen the deviations by only 3%
 _POOLED_PICTURES = 30  # each covariance is shrunk towards the pooled one, which weighs as much as this many pictures
 _SYNTHETIC_POINTS = 129  # the fewest that can have a full-rank covariance in 128 dimensions
@@ -78,7 +78,7 @@ class Prior(NamedTuple):
 
     def apart_from(self, pictures: Ints | int) -> Floats:
         """Return `apart` for the nearest of several pictures, which is nearer than a single picture would be."""
-        return self.radius + (self.apart - self.radius) / np.sqrt(np.minimum(pictures, SEVERAL))
+        return self.radius + (self.apart - self.radius) / np.sqrt(np.minimum(pictures, ENOUGH_PICTURES))
 
 
 def tail_position(share: float) -> float:
@@ -246,7 +246,7 @@ class _Value(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Input(_Value):
+class NetworkInput(_Value):
     """The network is given (level - mean) / deviation for each of its channels, where levels run from 0 to 255."""
 
     size: tuple[Side, Side] = (112, 112)  # width and height
@@ -256,10 +256,10 @@ class Input(_Value):
     deviation: tuple[Positive, Positive, Positive] = (1.0, 1.0, 1.0)
 
 
-class Record(_Value):
+class NetworkRecord(_Value):
     file: str
     sha256: str
-    input: Input
+    input: NetworkInput
     prior: Prior
     # The vector norms at clarity 0 and 1, for a network whose norm reflects a face's quality.
     lengths: tuple[Positive, Positive] | None
@@ -285,10 +285,10 @@ class Record(_Value):
 
 
 # `python -m benchmarks.priors` measures SFace, with the code that calibrates any network.
-SFACE_RECORD = Record(
+SFACE_RECORD = NetworkRecord(
     file=SFACE.filename,
     sha256=SFACE.sha256,
-    input=Input(),
+    input=NetworkInput(),
     prior=Prior(1.076, 0.025, 1.181, people=24, decisive=True, lowest_rate=0.001),
     lengths=(5.8, 9.9),
     cohorts=base64.b64encode(SFACE_COHORTS.read_bytes()).decode(),
@@ -302,14 +302,16 @@ _UNCALIBRATED = Prior(0.34, 0.05, 2.0, people=2, lowest_rate=0.5)
 
 
 @lru_cache(maxsize=64)
-def record_of(network: str) -> Record:
+def record_of(network: str) -> NetworkRecord:
     """Return the record for the string that a gallery stores: a file's SHA-256, or a calibrated record as JSON.
 
     Storing the whole record keeps replicas in agreement, and lets a server that lacks the file refit after an erasure.
     """
     if network.startswith("{"):
         return _parse(network, "The gallery's record of its network")
-    return _PUBLISHED.get(network) or Record(file="", sha256=network, input=Input(), prior=_UNCALIBRATED, lengths=None)
+    return _PUBLISHED.get(network) or NetworkRecord(
+        file="", sha256=network, input=NetworkInput(), prior=_UNCALIBRATED, lengths=None
+    )
 
 
 def network_in(path: Path) -> str:
@@ -333,9 +335,9 @@ def how_to_calibrate(path: Path | None) -> str:
     )
 
 
-def _parse(text: str | bytes, what: str) -> Record:
+def _parse(text: str | bytes, what: str) -> NetworkRecord:
     try:
-        return Record.model_validate_json(text)
+        return NetworkRecord.model_validate_json(text)
     except ValidationError as error:
         fault = error.errors()[0]
         raise KernelfaceError(

@@ -20,10 +20,10 @@ from .descriptors import (
     Channel,
     DescriptorKind,
     DescriptorName,
+    Modalities,
+    Modality,
     Samples,
-    Source,
     Vectors,
-    View,
     spread_sample,
 )
 from .fisher import NystromFit, extended_space, train_fisher
@@ -84,7 +84,7 @@ class SharedParameters(BaseModel):
         description="The share of strangers who may get a name. Starts at 0.01.",
         json_schema_extra=_without_default,
     )
-    modalities: list[Source] = Field(
+    modalities: list[Modality] = Field(
         ["face"],
         min_length=1,
         max_length=2,
@@ -101,7 +101,7 @@ class SharedParameters(BaseModel):
 
     @field_validator("modalities")
     @classmethod
-    def _face_comes_first(cls, modalities: list[Source]) -> list[Source]:
+    def _face_comes_first(cls, modalities: list[Modality]) -> list[Modality]:
         if "face" not in modalities:
             raise ValueError('send ["face"] or ["face", "ear"]')
         return ["face", "ear"] if "ear" in modalities else ["face"]
@@ -128,14 +128,14 @@ class Recipe(SharedParameters):
     offset: float = Field(1.0, ge=0, le=1e9, description="The polynomial or sigmoid kernel's constant.")
 
     @abstractmethod
-    def fit(self, samples: Samples, view: View, earlier: Matcher | None = None) -> Matcher:
+    def fit(self, samples: Samples, view: Modalities, earlier: Matcher | None = None) -> Matcher:
         """Fit and calibrate. `earlier` is this recipe's fit of a prefix of the samples, and only saves time."""
 
-    def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:
+    def extend(self, matcher: Matcher, samples: Samples, view: Modalities) -> Matcher | None:
         """Add the samples that were appended since `matcher` was fitted. Returns None if that needs a new fit."""
         return None
 
-    def member_trials(self, samples: Samples, view: View) -> Trials:
+    def member_trials(self, samples: Samples, view: Modalities) -> Trials:
         """Run the genuine trials by which tuning compares parameters."""
         return self.fit(samples, view).held_out.members
 
@@ -215,7 +215,7 @@ class KfdaRecipe(Recipe):
     )
     dimension: int = Field(256, ge=8, le=384, description="The most axes that the bounded model keeps.")
 
-    def fit(self, samples: Samples, view: View, earlier: Matcher | None = None) -> Matcher:
+    def fit(self, samples: Samples, view: Modalities, earlier: Matcher | None = None) -> Matcher:
         (rows, bounded), channels = self._rows_to_fit(samples, view), samples.channels_of(view)
         space: Space
         if bounded:
@@ -232,7 +232,7 @@ class KfdaRecipe(Recipe):
         )
         return self._matcher(samples, view, rows, space, held_out, threshold)
 
-    def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:
+    def extend(self, matcher: Matcher, samples: Samples, view: Modalities) -> Matcher | None:
         """Project the new images on a bounded model's axes, and tighten the threshold for the larger gallery."""
         rows = samples.rows_of(view)
         if (space := extended_space(matcher.space, samples, rows, self.dimension)) is None:
@@ -241,13 +241,13 @@ class KfdaRecipe(Recipe):
         threshold = calibrate(matcher.held_out, self.false_accept_rate, size, None)
         return self._matcher(samples, view, rows, space, matcher.held_out, threshold)
 
-    def member_trials(self, samples: Samples, view: View) -> Trials:
+    def member_trials(self, samples: Samples, view: Modalities) -> Trials:
         return self.model_copy(update={"exact_limit": len(samples.labels)}).fit(samples, view).held_out.members
 
     def grid(self, images: int, people: int) -> Grid:
         return super().grid(images, people) | REGULARISATIONS
 
-    def _rows_to_fit(self, samples: Samples, view: View) -> tuple[Ints, bool]:
+    def _rows_to_fit(self, samples: Samples, view: Modalities) -> tuple[Ints, bool]:
         """Return the rows to fit, and whether to use Nyström centres.
 
         A few people with many images are sampled instead, because only the exact model rejects impostors among so few.
@@ -258,7 +258,7 @@ class KfdaRecipe(Recipe):
         return rows[spread_sample(samples.labels[rows], self.exact_limit, 1)], False
 
     def _matcher(
-        self, samples: Samples, view: View, rows: Ints, space: Space, held_out: HeldOut, threshold: Threshold
+        self, samples: Samples, view: Modalities, rows: Ints, space: Space, held_out: HeldOut, threshold: Threshold
     ) -> Matcher:
         seen, labels = len(samples.rows_of(view)), samples.labels[rows]
         bounded, people = seen > self.exact_limit, len(np.unique(labels))
@@ -281,7 +281,7 @@ class _NetworkRecipe(Recipe):
     exact_limit: int = Field(3_000, ge=50, le=6_000, description="As in kfda, for the model of ears alone.")
     dimension: int = Field(256, ge=8, le=384, description="As in kfda, for the model of ears alone.")
 
-    def fit(self, samples: Samples, view: View, earlier: Matcher | None = None) -> Matcher:
+    def fit(self, samples: Samples, view: Modalities, earlier: Matcher | None = None) -> Matcher:
         if "face" not in view:
             return self._ear_recipe().fit(samples, view, earlier)
         all_rows = samples.rows_of(view)
@@ -299,10 +299,10 @@ class _NetworkRecipe(Recipe):
         answering = self.title if np.ptp(labels) > 0 else _ONE_PERSON
         return Matcher("bounded", answering, rows, labels, len(all_rows), space, held_out, threshold)
 
-    def extend(self, matcher: Matcher, samples: Samples, view: View) -> Matcher | None:
+    def extend(self, matcher: Matcher, samples: Samples, view: Modalities) -> Matcher | None:
         return None if "face" in view else self._ear_recipe().extend(matcher, samples, view)
 
-    def member_trials(self, samples: Samples, view: View) -> Trials:
+    def member_trials(self, samples: Samples, view: Modalities) -> Trials:
         return self.fit(samples, FACE).held_out.members
 
     def grid(self, images: int, people: int) -> Grid:

@@ -10,9 +10,9 @@ import numpy as np
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
 from .calibration import NOBODY, Findings, Trials
-from .descriptors import ALTERED_VIEWS, CLEAR, FACE, Samples, spread_sample
-from .hybrid import EmbeddingSpace, sampled, survey_labels
-from .priors import SEVERAL
+from .descriptors import ALTERED_VIEWS, FACE, MIN_CLARITY, Samples, spread_sample
+from .hybrid import EmbeddingSpace, sampled_first_images, survey_labels
+from .priors import ENOUGH_PICTURES
 from .recipes import Recipe
 from .spaces import Matcher
 
@@ -143,10 +143,10 @@ def _needs(matcher: Matcher, findings: Findings, named: np.ndarray) -> list[Need
     if term.kind.channel.descriptor != "neural":  # a network names a person from one clear picture
         needs["one_image"] = np.flatnonzero(counts == 1)
     elif len(term.rows):
-        clear = np.bincount(matcher.labels, term.clarity >= CLEAR)
+        clear = np.bincount(matcher.labels, term.clarity >= MIN_CLARITY)
         needs["poor_images"] = np.flatnonzero((counts > 0) & (clear == 0))
         distinct = np.bincount(matcher.labels, ~term.kind.indistinct(term.vectors))
-        needs["hard_to_recognise"] = np.flatnonzero((clear > 0) & (distinct == 0) & (counts < SEVERAL))
+        needs["hard_to_recognise"] = np.flatnonzero((clear > 0) & (distinct == 0) & (counts < ENOUGH_PICTURES))
     if (_rate(members, named) or 0) >= 0.5:
         failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0
         explained = [
@@ -184,7 +184,7 @@ def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
     channels = samples.channels_of(view)
     vectors = dict(samples.vectors([channel for channel in channels if not channel.lazy], rows))
     if ALTERED_VIEWS in channels:
-        views = samples.fetch(ALTERED_VIEWS, rows[needed := sampled(samples.labels[rows])])
+        views = samples.fetch(ALTERED_VIEWS, rows[needed := sampled_first_images(samples.labels[rows])])
         vectors[ALTERED_VIEWS] = np.zeros((len(rows), views.shape[1]), np.float32)
         vectors[ALTERED_VIEWS][needed] = views
     return Samples.of(samples.labels[rows], samples.kinds, vectors)

@@ -18,7 +18,7 @@ from ..subspace.axes import Axes
 from ..subspace.individual import individual_basis
 from ..subspace.kernels import Kernel
 from .calibration import HeldOut, Threshold
-from .descriptors import FACE, Channel, DescriptorKind, Vectors, View
+from .descriptors import FACE, Channel, DescriptorKind, Modalities, Vectors
 from .priors import Prior
 
 
@@ -247,7 +247,7 @@ class Decision:
     threshold: float
     refusal: Refusal | None = None
     face: Face | None = None  # None for an ear alone
-    view: View = FACE  # the modalities that were matched
+    view: Modalities = FACE  # the modalities that were matched
     tail: float = 1.0  # as in `Prior`
     photo_check: Verdict | None = None
 

@@ -22,7 +22,7 @@ from ..gallery.zips import open_member, open_zip, read_member
 from ..times import has_passed
 from .database import FORMAT_VERSION, Database, migrate, stored_format
 from .dialects import Dialect
-from .galleries import first_issue, insert_audit_event
+from .galleries import first_key_event, insert_audit_event
 from .tables import batches, new_id, now
 
 _CONTENTS = "backup.json"
@@ -177,7 +177,7 @@ def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progr
                     connection.exec_driver_sql("LOCK TABLE alembic_version")  # every transaction reads it first
                 # Keep the higher of each last id, since clients may have seen the ids assigned after the backup.
                 last_ids |= Counter(_last_ids(connection, dialect, old_tables))
-                first_key = first_issue(connection)
+                first_key = first_key_event(connection)
                 for table in [*reversed(old_tables), Table("alembic_version", MetaData())]:
                     table.drop(connection)
             migrate(connection, backup.contents.store_format)
@@ -186,7 +186,7 @@ def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progr
         for name, table in tables.items():
             if (key := table.autoincrement_column) is not None and last_ids[name]:
                 dialect.set_last_id(connection, name, key.name, last_ids[name])
-        if first_key and not first_issue(connection):
+        if first_key and not first_key_event(connection):
             connection.execute(tables["audit"].insert(), first_key)
         if (keys := tables.get("gallery_keys")) is not None:
             # An invitation may have been used or replaced since the backup, and its link must not work again.

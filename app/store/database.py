@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
 from .dialects import Dialect, Postgres, Sqlite, UnusableDatabaseError
-from .galleries import EVER_ISSUED
+from .galleries import ANY_KEY_ISSUED_QUERY
 from .tables import schema
 
 FORMAT_VERSION = 4
@@ -149,7 +149,7 @@ class Database:
     def has_issued_keys(self) -> bool:
         self.prepare()
         held = self.dialect.held_has_issued_keys
-        return bool(self._quick_value(EVER_ISSUED)) if held is None else held
+        return bool(self._quick_value(ANY_KEY_ISSUED_QUERY)) if held is None else held
 
     def close(self) -> None:
         while self._driver_connections:

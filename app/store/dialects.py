@@ -27,7 +27,7 @@ from sqlalchemy.dialects.postgresql import REGCLASS
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from ..errors import Code, KernelfaceError
-from .galleries import EVER_ISSUED
+from .galleries import ANY_KEY_ISSUED_QUERY
 
 FILENAME = "kernelface.db"
 _TURN_FILENAME = "writer.lock"  # an empty database, which writers lock to take turns
@@ -154,7 +154,7 @@ class Sqlite:
             turn.executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
             with self.engine.connect() as connection:
                 self.held_tokens = dict(connection.exec_driver_sql("SELECT name, token FROM galleries").all())
-                self.held_has_issued_keys = bool(connection.exec_driver_sql(EVER_ISSUED).scalar())
+                self.held_has_issued_keys = bool(connection.exec_driver_sql(ANY_KEY_ISSUED_QUERY).scalar())
             try:
                 yield
             finally:

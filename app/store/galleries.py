@@ -15,8 +15,8 @@ CHANGE_LOG_ROWS = 5_000
 
 # Actions of the audit trail that queries look for.
 DELETE_CHECKIN = "delete_checkin"
-ISSUED = "create_key"
-EVER_ISSUED = f"SELECT EXISTS (SELECT 1 FROM audit WHERE action = '{ISSUED}')"
+CREATE_KEY = "create_key"
+ANY_KEY_ISSUED_QUERY = f"SELECT EXISTS (SELECT 1 FROM audit WHERE action = '{CREATE_KEY}')"
 
 KeyRole = Literal["identify", "manage", "checkins", "metrics"]
 
@@ -240,7 +240,7 @@ def delete_key_row(connection: Connection, key_id: str) -> bool:
     return bool(connection.execute(gallery_keys.delete().where(_keys.id == key_id)).rowcount)
 
 
-def first_issue(connection: Connection) -> dict[str, Any] | None:
+def first_key_event(connection: Connection) -> dict[str, Any] | None:
     """Return the audit event of the first key, without its id. From that event on, every request needs a key."""
-    row = connection.execute(select(audit).where(audit.c.action == ISSUED).order_by(audit.c.id).limit(1)).first()
+    row = connection.execute(select(audit).where(audit.c.action == CREATE_KEY).order_by(audit.c.id).limit(1)).first()
     return {name: value for name, value in row._asdict().items() if name != "id"} if row else None

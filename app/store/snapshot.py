@@ -14,9 +14,9 @@ from ..errors import Code, KernelfaceError
 from ..imaging.geometry import Box
 from ..imaging.parallel import in_parallel
 from ..imaging.sample import Sample
-from ..recognition.calibration import MOST_COMPARED
-from ..recognition.descriptors import Channel, DescriptorKind, Samples, Source, Vectors, kinds_for, mostly_photos
-from ..recognition.hybrid import sampled
+from ..recognition.calibration import MAX_COMPARED_IMAGES
+from ..recognition.descriptors import Channel, DescriptorKind, Modality, Samples, Vectors, kinds_for, mostly_photos
+from ..recognition.hybrid import sampled_first_images
 from ..recognition.model import Model
 from ..recognition.pipeline import Extractor, Pipeline
 from ..recognition.recipes import Recipe
@@ -26,10 +26,10 @@ from .people import ImageRow, fetch_descriptors, fetch_images, images_without_de
 from .roster import Roster
 from .tables import batches
 
-Described = Mapping[str, Vectors]  # descriptors, by image id
+DescriptorsByImage = Mapping[str, Vectors]  # descriptors, by image id
 Connect = Callable[[], AbstractContextManager[Connection]]
 
-DESCRIBED_AT_A_TIME = 100  # images whose pixels are cached in memory while their descriptors are extracted
+EXTRACTION_BATCH_IMAGES = 100  # images whose pixels are cached in memory while their descriptors are extracted
 _READ_BATCH_IMAGES = 500  # descriptors are read with one `IN` list for this many
 _SPARE_ROWS = 1_024  # so a large gallery's embeddings are copied only once in this many enrolments
 
@@ -133,14 +133,14 @@ class Snapshot:
         return self.model
 
 
-def through(connection: Connection) -> Connect:
+def in_transaction(connection: Connection) -> Connect:
     """Make every read use this one transaction."""
     return lambda: nullcontext(connection)
 
 
 def extract_descriptors(
     pipeline: Pipeline, rows: Sequence[ImageRow], channels: Mapping[str, Collection[Channel]] | None = None
-) -> Described:
+) -> DescriptorsByImage:
     """Extract descriptors from stored images. `channels` is by image id, and defaults to the stored channels."""
 
     def extract(row: ImageRow) -> Vectors:
@@ -150,7 +150,7 @@ def extract_descriptors(
     return dict(zip((row.id for row in rows), in_parallel(partial(extract, row) for row in rows), strict=True))
 
 
-def store_descriptors(connection: Connection, pipeline: Pipeline, extracted: Described) -> None:
+def store_descriptors(connection: Connection, pipeline: Pipeline, extracted: DescriptorsByImage) -> None:
     for channel, kind in pipeline.kinds.items():
         for batch in batches([key for key, vectors in extracted.items() if channel in vectors]):
             stored = {key: extracted[key][channel].astype(kind.stored_as).tobytes() for key in batch}
@@ -161,7 +161,11 @@ def missing_descriptors(connection: Connection, pipeline: Pipeline, snapshot: Sn
     """Return, by image id, the channels that the pipeline's fit needs and the store lacks."""
     roster, found = snapshot.roster, dict[str, list[Channel]]()
     for channel, kind in pipeline.kinds.items():
-        rows = sampled(roster.labels) if channel.lazy else np.flatnonzero(_modality_masks(roster)[channel.source])
+        rows = (
+            sampled_first_images(roster.labels)
+            if channel.lazy
+            else np.flatnonzero(_modality_masks(roster)[channel.source])
+        )
         missing = images_without_descriptor(connection, snapshot.gallery.id, kind.name)
         for image_id in filter(missing.__contains__, roster.image_ids_at(rows)):
             found.setdefault(image_id, []).append(channel)
@@ -173,7 +177,7 @@ def read_vectors(
     pipeline: Pipeline,
     kind: DescriptorKind,
     ids: Sequence[str],
-    on_extracted: Callable[[Described], None] = lambda extracted: None,
+    on_extracted: Callable[[DescriptorsByImage], None] = lambda extracted: None,
 ) -> Floats:
     """Read the (len(ids), n_features) descriptors of one batch of images.
 
@@ -182,7 +186,7 @@ def read_vectors(
     with connect() as connection:
         stored = fetch_descriptors(connection, kind.name, ids)
     found = {key: np.frombuffer(vector, kind.stored_as) for key, vector in stored.items()}
-    for batch in batches([key for key in ids if key not in found], DESCRIBED_AT_A_TIME):
+    for batch in batches([key for key in ids if key not in found], EXTRACTION_BATCH_IMAGES):
         with connect() as connection:
             rows = fetch_images(connection, batch)
         if len(rows) < len(batch):  # only a dry run reads in several transactions
@@ -200,12 +204,12 @@ def recent_vectors(
     roster, pipeline = snapshot.roster, snapshot.pipeline
     if not roster.has(identity_id):
         return []
-    ids = roster.image_ids_at(roster.rows_of(roster.label_of(identity_id))[-MOST_COMPARED:])
+    ids = roster.image_ids_at(roster.rows_of(roster.label_of(identity_id))[-MAX_COMPARED_IMAGES:])
     kept_ids = [image_id for image_id in ids if image_id not in without]
-    return list(read_vectors(through(connection), pipeline, pipeline.main_kind, kept_ids))
+    return list(read_vectors(in_transaction(connection), pipeline, pipeline.main_kind, kept_ids))
 
 
-def _modality_masks(roster: Roster) -> dict[Source, NDArray[np.bool_]]:
+def _modality_masks(roster: Roster) -> dict[Modality, NDArray[np.bool_]]:
     """Return a mask of the rows that have each modality."""
     return {"face": np.ones(len(roster.labels), bool), "ear": roster.has_ear}
 
@@ -222,7 +226,7 @@ class TrainingSet:
         connect: Connect,
         snapshot: Snapshot,
         earlier: Snapshot,
-        on_extracted: Callable[[Described], None] = lambda extracted: None,
+        on_extracted: Callable[[DescriptorsByImage], None] = lambda extracted: None,
     ) -> None:
         self._connect, self._snapshot, self._earlier, self._on_extracted = connect, snapshot, earlier, on_extracted
         self.embeddings: dict[str, Embeddings] = {}  # by kind, once any have been fetched

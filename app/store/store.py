@@ -14,7 +14,7 @@ from ..settings import Settings
 from .database import Database
 from .galleries import GalleryRow
 from .people import delete_other_descriptors, fetch_images
-from .snapshot import DESCRIBED_AT_A_TIME, Snapshot, extract_descriptors, missing_descriptors, store_descriptors
+from .snapshot import EXTRACTION_BATCH_IMAGES, Snapshot, extract_descriptors, missing_descriptors, store_descriptors
 from .tables import batches
 from .transactions import Change, Reader
 
@@ -109,7 +109,7 @@ class Store:
             self.reader.publish(change.after)
 
     @contextmanager
-    def described_for(self, gallery: str, pipeline: Pipeline) -> Iterator[None]:
+    def descriptors_for(self, gallery: str, pipeline: Pipeline) -> Iterator[None]:
         """Extract the descriptors that a fit with `pipeline` needs, taking the lock only to store each batch.
 
         If the block raises, the descriptors that the gallery's recipe does not use are deleted again.
@@ -118,7 +118,7 @@ class Store:
             missing = missing_descriptors(connection, pipeline, self.reader.within(connection, gallery))
         try:
             with self.showing_progress(gallery, len(missing)) as count:
-                for batch in batches(list(missing), DESCRIBED_AT_A_TIME):
+                for batch in batches(list(missing), EXTRACTION_BATCH_IMAGES):
                     with self.database.read() as connection:
                         rows = fetch_images(connection, batch)
                     described = extract_descriptors(pipeline, rows, missing)
@@ -146,7 +146,7 @@ class Store:
         finally:
             self.refits.pop(gallery, None)
 
-    def describe_if_outdated(self, gallery: str) -> None:
+    def extract_if_outdated(self, gallery: str) -> None:
         """Extract missing descriptors before a write, so that its fit need not extract them under the lock."""
         with suppress(KernelfaceError):  # the write can go on under the old recipe
             self._switch_to_default(gallery)
@@ -167,7 +167,7 @@ class Store:
 
     def _extract_for_repair(self, gallery: str) -> None:
         if (snapshot := self.reader.current(gallery)).needs_repair:
-            with self.described_for(gallery, snapshot.pipeline):
+            with self.descriptors_for(gallery, snapshot.pipeline):
                 pass
 
     def _switch_to_default(self, gallery: str) -> None:
@@ -177,7 +177,7 @@ class Store:
         if not (snapshot := self.reader.current(gallery)).is_due_the_default:
             return
         default_for(snapshot).require_networks()
-        with self.described_for(gallery, default_for(snapshot)), self.changing(gallery) as change:
+        with self.descriptors_for(gallery, default_for(snapshot)), self.changing(gallery) as change:
             if change.before.is_due_the_default:
                 change.apply(default_for(change.before))
                 change.audit("set_recipe", recipe=change.after.recipe.model_dump())

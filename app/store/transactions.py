@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Connection
 
 from ..errors import KernelfaceError
-from ..recognition.descriptors import RECENT
+from ..recognition.descriptors import RECENT_IMAGES
 from ..recognition.model import DamagedModelError, Model, dump_model, extend, extend_or_train, load_model, parse_recipe
 from ..recognition.pipeline import Extractor, Pipeline
 from .database import Database
@@ -33,7 +33,7 @@ from .galleries import (
 )
 from .people import delete_other_descriptors, fetch_images, read_image_entries, read_person_summaries, were_detected
 from .roster import Roster
-from .snapshot import Snapshot, TrainingSet, extract_descriptors, missing_descriptors, store_descriptors, through
+from .snapshot import Snapshot, TrainingSet, extract_descriptors, in_transaction, missing_descriptors, store_descriptors
 from .tables import batches, new_id
 
 _log = logging.getLogger("kernelface")
@@ -102,7 +102,7 @@ class Reader:
 
 def _with_stored_model(connection: Connection, snapshot: Snapshot, header: ModelHeader, earlier: Snapshot) -> Snapshot:
     """Add the stored model to a snapshot, reusing the `earlier` snapshot's model if it comes from the same fit."""
-    roster, training = snapshot.roster, TrainingSet(through(connection), snapshot, earlier)
+    roster, training = snapshot.roster, TrainingSet(in_transaction(connection), snapshot, earlier)
     model: Model | None
     if earlier.model and earlier.header == header and roster.continues(earlier.roster):
         if len(roster.labels) == len(earlier.roster.labels):
@@ -129,7 +129,7 @@ def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot
         read_image_entries(connection, gallery.id, changed),
     )
     pipeline = Pipeline(earlier.pipeline.extractor, parse_recipe(gallery.recipe), gallery.network)
-    return Snapshot(gallery, pipeline, roster, were_detected(connection, roster.image_ids[-RECENT:]))
+    return Snapshot(gallery, pipeline, roster, were_detected(connection, roster.image_ids[-RECENT_IMAGES:]))
 
 
 class Change:
@@ -220,7 +220,7 @@ class Change:
             return
         extensible = earlier.model if not new_recipe and roster.continues(earlier.roster) else None
         store_extracted = partial(store_descriptors, self.connection, self.after.pipeline)
-        training = TrainingSet(through(self.connection), self.after, earlier, store_extracted)
+        training = TrainingSet(in_transaction(self.connection), self.after, earlier, store_extracted)
         model, trained = extend_or_train(self.after.recipe, training.samples, extensible)
         header = earlier.header
         if trained:

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ..arrays import Floats
-from ..imaging.alignment import frame_face
+from ..imaging.alignment import aligned_crop
 from ..imaging.detection import Detection, suppress_overlaps
 from ..imaging.geometry import Box, size_of
 from ..imaging.quality import sharpness
@@ -89,7 +89,9 @@ class PlacementCheck:
             face = self._detector.refine(frame.pixels, proposal)
             if track := next((track for track in near if track.box.overlap(proposal.box) > _SAME_FACE_OVERLAP), None):
                 landmarks = (face or proposal).landmarks
-                self._poses[track.id].append((*_head_angles(landmarks), sharpness(frame_face(frame.pixels, landmarks))))
+                self._poses[track.id].append(
+                    (*_head_angles(landmarks), sharpness(aligned_crop(frame.pixels, landmarks)))
+                )
             elif face and (reason := self._why_untracked(face.box)):
                 widths[reason].append(min(face.box.width, face.box.height))
                 faces.append((face.box, reason))

@@ -17,7 +17,7 @@ from pydantic import PlainSerializer, PlainValidator
 
 from ..arrays import Floats, Pixels
 from ..imaging.detection import prominence
-from ..imaging.face import Face, Unjudged
+from ..imaging.face import Face, NotJudgedReason
 from ..imaging.geometry import Box, fit_similarity, resize, size_of, warp
 from ..imaging.photo_check import FRAMES
 from ..imaging.pixels import to_grey
@@ -180,7 +180,7 @@ class TemplatePool:
     sums: dict[str, _Array] = field(default_factory=dict)
     lengths: dict[str, float] = field(default_factory=dict)
     latest: _Array | None = None  # the main descriptor of the face's last frame, pooled or not
-    photo_scores: list[float | Unjudged] = field(default_factory=list)
+    photo_scores: list[float | NotJudgedReason] = field(default_factory=list)
 
     def add(self, template: Template) -> None:
         quality = template.faces[0].quality
@@ -193,7 +193,7 @@ class TemplatePool:
             self.sums[name] = self.sums.get(name, 0) + weight * vector
             self.lengths[name] = self.lengths.get(name, 0) + weight * float(np.linalg.norm(vector))
 
-    def add_photo_score(self, score: float | Unjudged) -> None:
+    def add_photo_score(self, score: float | NotJudgedReason) -> None:
         """Keep every score, but only the first reasons for not judging: a face may stay in the dark for hours."""
         if isinstance(score, float) or len(self.photo_scores) < FRAMES:
             self.photo_scores.append(score)

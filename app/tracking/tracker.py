@@ -174,7 +174,7 @@ class Tracker:
         tracks = [track for track in state.tracks if track.in_view or _is_visit(track)]
         tracks.sort(key=lambda track: -track.presence if final else -track.prominence * track.in_view)
         state.tracks = [track for track in state.tracks if not track.ended]
-        return visits_of(
+        return decide_visits(
             tracks, self._pipeline, model, hidden, self._check, final=final, lone_frame=final and state.frames == 1
         )
 
@@ -290,7 +290,7 @@ def _mark_background(tracks: Sequence[Track], seconds: float) -> None:
             track.in_foreground = True
 
 
-def visits_of(
+def decide_visits(
     tracks: Sequence[Track],
     pipeline: Pipeline,
     model: Model | None,

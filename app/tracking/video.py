@@ -25,7 +25,7 @@ import numpy as np
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
 from ..imaging.opencv import cv2
-from ..process import advice_on_trust, authority_files, tls_context
+from ..process import authority_files, certificate_advice, tls_context
 from .frames import FRAMES_A_SECOND, Frame, FrameSampler
 
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
@@ -89,7 +89,7 @@ class Stream:
                 return f"Its certificate does not match the one in {self._certificate} ({error.verify_message})."
             return (
                 f"Its certificate is not trusted ({error.verify_message}). Give a self-signed one with --certificate. "
-                f"{advice_on_trust()}."
+                f"{certificate_advice()}."
             )
         except ssl.SSLError:
             return "TLS failed. Check that the camera speaks TLS on that port."

@@ -20,7 +20,7 @@ from kernelface.evaluation.network_calibration import calibrate, read_faces
 from kernelface.networks.weights import SFACE
 from kernelface.recognition.embedding import Embedder
 from kernelface.recognition.pipeline import Extractor
-from kernelface.recognition.priors import SFACE_RECORD, Input, record_of, record_path
+from kernelface.recognition.priors import SFACE_RECORD, NetworkInput, record_of, record_path
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
 
@@ -183,7 +183,7 @@ def test_the_size_and_layout_come_from_the_file(weights_folder, sface, faces, tm
     with pytest.raises(KernelfaceError, match="weights calibrate"):
         Embedder(path, sface.detector)
     result = calibrate(path, faces, sface)
-    assert result.record.input == Input(size=(192, 224), channels_last=True)
+    assert result.record.input == NetworkInput(size=(192, 224), channels_last=True)
     assert (
         np.mean([np.corrcoef(*pair)[0, 1] for pair in zip(result.own.vectors, result.sface.vectors, strict=True)]) > 0.9
     )
@@ -202,7 +202,7 @@ def test_colour_photos_show_the_channel_order(shared, weights_folder, sface, tmp
 def test_a_network_with_another_scale_gets_its_own(settings_env, networks, shared, sface, faces, orl, tmp_path):
     path = shutil.copyfile(shared / "weights" / "dlib_resnet_112.onnx", tmp_path / "dlib.onnx")
     record = calibrate(path, faces, sface).record
-    assert (record.input, record.lengths, record.prior.decisive) == (Input(), None, True)
+    assert (record.input, record.lengths, record.prior.decisive) == (NetworkInput(), None, True)
     assert 0.3 < record.prior.radius < record.prior.apart < 0.5
     record_path(path).write_text(record.model_dump_json())
     with running_app(embedding_model=path) as api:

@@ -39,7 +39,7 @@ def test_who_the_person_is(enrolled, offered, refused):
     [([3] * 12 + [2] * 48, [3] * 12), ([2] * 30 + [3] * 30, [2] * 30 + [3] * 30), ([POOR] * 59 + [2], [])],
 )
 def test_a_sample_says_who_the_person_is_among_very_many(offered, refused, monkeypatch):
-    monkeypatch.setattr(module, "MOST_COMPARED", 10)
+    monkeypatch.setattr(module, "MAX_COMPARED_IMAGES", 10)
     marks = outlier_mask(KINDS[EMBEDDING], vectors(offered, 0), vectors([], 0))
     assert np.array(offered)[marks].tolist() == refused
 

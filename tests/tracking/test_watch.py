@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 
-from kernelface.cli.watch import name_of, source_of
+from kernelface.cli.watch import camera_name, parse_source
 from kernelface.errors import KernelfaceError
 from kernelface.tracking.frames import Frame, watch
 from kernelface.tracking.video import Camera, Recording, Stream
@@ -155,14 +155,14 @@ def test_every_frame_is_looked_at_only_while_someone_is_undecided():
 )
 def test_a_password_on_the_command_line_is_refused_and_not_repeated(argument):
     with pytest.raises(KernelfaceError) as refusal:
-        source_of(argument)
+        parse_source(argument)
     assert "s3cret" not in refusal.value.detail
 
 
 def test_a_source_is_named_by_its_host_alone(monkeypatch):
     monkeypatch.setenv("KERNELFACE_CAMERA", "rtsp://admin:s3@cret@[::1]:8554/door?password=s3cret")
-    assert name_of(source_of(None)) == "[::1]:8554"
-    assert [source_of(local) for local in ("0", "/dev/video2")] == [0, 2]
+    assert camera_name(parse_source(None)) == "[::1]:8554"
+    assert [parse_source(local) for local in ("0", "/dev/video2")] == [0, 2]
 
 
 def test_a_file_that_is_no_video_is_an_error(tmp_path):

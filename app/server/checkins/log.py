@@ -27,7 +27,7 @@ from . import queries
 from .queries import CheckinRow
 from .schemas import CheckinCount, CheckinItem, CheckinPage
 
-Strain = Literal["often_by_hand", "only_just_named"]
+WeakMatchReason = Literal["often_by_hand", "only_just_named"]
 # A gallery's token, last check-in id and last removal id. While these stay the same, the log has nothing new.
 LogPosition = tuple[str, int, int]
 _SheetRow = Sequence[str | datetime | None]
@@ -247,12 +247,12 @@ def _search_people(roster: Roster, words: list[str]) -> set[str]:
     return found
 
 
-def hard_to_name(connection: Connection, snapshot: Snapshot) -> list[tuple[int, Strain]]:
+def weakly_matched_people(connection: Connection, snapshot: Snapshot) -> list[tuple[int, WeakMatchReason]]:
     """Return the labels of people who need a better picture, with the reason. "often_by_hand" comes first.
 
     Check-ins from before a person's newest picture do not count.
     """
-    found: dict[int, Strain] = {}
+    found: dict[int, WeakMatchReason] = {}
     for identity_id in queries.people_with_weak_matches(
         connection, snapshot.gallery.id, among_last=_RECENT_ROWS, ratio=_WEAK_DISTANCE_RATIO, times=_WEAK_VISITS
     ):

@@ -275,7 +275,7 @@ def photo_check_of(store: Store, gallery: GalleryRow) -> PhotoCheck | None:
     return PhotoCheck(store.photo_networks, refuses, gallery.photo_check_threshold)
 
 
-def get_networks(store: Store) -> None:
+def fetch_photo_check_networks(store: Store) -> None:
     """Download the photo check's networks if they are missing, before a gallery turns the check on."""
     if not (fault := store.photo_networks.fault):
         return

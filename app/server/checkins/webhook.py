@@ -26,7 +26,7 @@ from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
-from ...process import advice_on_trust, proxy_for, tls_context
+from ...process import certificate_advice, proxy_for, tls_context
 from ...store.galleries import latest_removal_id
 from ...store.people import person_summaries
 from ...store.store import Store
@@ -310,7 +310,7 @@ def _unreachable(error: Exception) -> str:
     while cause and not isinstance(cause, SSLError):
         cause = cause.__cause__ or cause.__context__
     if isinstance(cause, SSLCertVerificationError):
-        return f"The receiver's certificate is not trusted ({cause.verify_message}). {advice_on_trust()}."
+        return f"The receiver's certificate is not trusted ({cause.verify_message}). {certificate_advice()}."
     if cause:
         return "TLS failed. Check that the receiver speaks HTTPS on that port."
     if isinstance(error, httpx.ConnectError):

@@ -22,7 +22,7 @@ from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.transactions import Change
 from ..checkins.recording import photo_check_of
-from ..identify.service import comparer, identify_probes, verify_probes
+from ..identify.service import comparison_pipeline, identify_probes, verify_probes
 from ..people.enrolment import add_person, enrol
 from ..people.merging import merge
 from ..people.service import edit_person, erase_images, erase_people, owners_of
@@ -179,7 +179,7 @@ def verify_all(
 
 def compare_all(store: Store, source: bytes, target: bytes, face_filter: FaceFilter) -> tuple[Face, list[Decision]]:
     """Compare each face of the target with the source's only face."""
-    pipeline = comparer(store.extractor)
+    pipeline = comparison_pipeline(store.extractor)
     face, *others = _faces(pipeline, source, face_filter._replace(max_faces=None))
     if others:
         raise KernelfaceError(Code.SEVERAL_FACES, "The source shows more than one face. Crop it to one.")

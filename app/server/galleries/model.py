@@ -12,9 +12,9 @@ from ...recognition.priors import LACKS_COHORTS
 from ...recognition.recipes import SharedParameters
 from ...recognition.review import ModelSummary, summarise_model, tune, tuning_sample
 from ...store.people import all_distinct_pairs, insert_distinct_pairs
-from ...store.snapshot import Snapshot, TrainingSet, missing_descriptors, through
+from ...store.snapshot import Snapshot, TrainingSet, in_transaction, missing_descriptors
 from ...store.store import Store
-from ..checkins.log import hard_to_name
+from ..checkins.log import weakly_matched_people
 from ..people.schemas import IdentityRef, ref_fields
 from .schemas import (
     MAX_LISTED,
@@ -45,7 +45,7 @@ def report_model(store: Store, gallery: str) -> ModelInfo:
         failure: dict[NoticeCode, str] = {cast(NoticeCode, error.code.value): error.detail}
         return _model_info(store, store.reader.current(gallery), failure=failure)
     with store.database.read() as connection:
-        from_log = hard_to_name(connection, snapshot)
+        from_log = weakly_matched_people(connection, snapshot)
     info = _model_info(store, snapshot, from_log)
     if progress := store.refits.get(gallery):
         info.refit = Refit(done=progress[0], total=progress[1])
@@ -75,7 +75,7 @@ def set_recipe(
     snapshot = store.reader.current(gallery)
     if dry_run:
         return _model_info(store, _preview(store, snapshot, pipeline_for(snapshot)))
-    with store.described_for(gallery, pipeline_for(snapshot)), store.changing(gallery) as change:
+    with store.descriptors_for(gallery, pipeline_for(snapshot)), store.changing(gallery) as change:
         change.apply(pipeline_for(change.before), chosen=wanted.names_recipe)
         change.audit("set_recipe", recipe=change.after.recipe.model_dump())
     return _model_info(store, change.after)
@@ -100,7 +100,7 @@ def tune_recipe(store: Store, gallery: str, *, apply: bool) -> TuneResult:
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
         snapshot.require_model()
-        sample = tuning_sample(snapshot.recipe, TrainingSet(through(connection), snapshot, snapshot).samples)
+        sample = tuning_sample(snapshot.recipe, TrainingSet(in_transaction(connection), snapshot, snapshot).samples)
     tuning, applied = tune(snapshot.recipe, sample), False
     if apply and tuning.winner is not None:
         with store.changing(gallery) as change:

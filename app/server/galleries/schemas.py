@@ -7,12 +7,12 @@ from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
 from ...gallery import export
 from ...gallery.names import DEFAULT_GALLERY, GALLERY_PATTERN
-from ...recognition.descriptors import Source
+from ...recognition.descriptors import Modality
 from ...recognition.model import RECIPES
 from ...recognition.recipes import SharedParameters
 from ...recognition.review import Reason
 from ...store.galleries import KeyRole
-from ..checkins.log import Strain
+from ..checkins.log import WeakMatchReason
 from ..checkins.schemas import PhotoCheckStatus, WebhookStatus
 from ..people.schemas import IdentityRef
 
@@ -28,7 +28,7 @@ NoticeCode = Literal[
     "rate_beyond_evidence",
 ]
 
-PhotoReason = Literal[Reason, Strain, "no_picture"]
+PhotoReason = Literal[Reason, WeakMatchReason, "no_picture"]
 
 MAX_LISTED = 50  # items in each list of a model's report
 
@@ -151,7 +151,7 @@ else:
 
 
 class ViewThreshold(BaseModel):
-    modalities: list[Source]
+    modalities: list[Modality]
     threshold: float
     threshold_basis: str
     image_count: int
@@ -226,7 +226,7 @@ class ModelInfo(BaseModel):
     image_count: int
     image_limit: int
     false_accept_rate: float
-    modalities: list[Source]
+    modalities: list[Modality]
     ready: bool = Field(description="False if the gallery cannot answer. `notices` says why.")
     notices: list[Notice]
     refit: Refit | None = Field(description="While the worker that answers this is changing the gallery's recipe.")

@@ -20,7 +20,7 @@ from ...store.transactions import Change
 from ...times import check_time_zone, parse_period
 from ..checkins.log import set_retention
 from ..checkins.queries import delete_photo_checks, keep_days
-from ..checkins.recording import get_networks, photo_check_of, photo_check_status
+from ..checkins.recording import fetch_photo_check_networks, photo_check_of, photo_check_status
 from ..checkins.webhook import webhook_status
 from ..http.parameters import gallery_version, require_gallery_version, to_cursor
 from ..people.service import in_new_zone
@@ -61,7 +61,7 @@ def update_gallery(
         settings["time_zone"] = check_time_zone(settings["time_zone"])
     if settings.get("photo_check", "off") != "off":
         require_intended_gallery(store.reader.current(gallery))
-        get_networks(store)
+        fetch_photo_check_networks(store)
     with store.changing(gallery) as change:
         require_intended_gallery(change.before)
         require_gallery_version(change.before.gallery, if_version)

@@ -12,7 +12,16 @@ from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
 from ...store.database import write_check
-from ...store.galleries import EVER_ISSUED, ISSUED, KeyRole, KeyRow, all_keys, delete_key_row, find_key, insert_key
+from ...store.galleries import (
+    ANY_KEY_ISSUED_QUERY,
+    CREATE_KEY,
+    KeyRole,
+    KeyRow,
+    all_keys,
+    delete_key_row,
+    find_key,
+    insert_key,
+)
 from ...store.store import Store
 from ...store.tables import new_id, now
 from ...times import has_passed
@@ -121,7 +130,7 @@ class KeylessAuthorisation:
         return not store.database.has_issued_keys()
 
     def holds_within(self, connection: Connection) -> bool:
-        return not connection.exec_driver_sql(EVER_ISSUED).scalar()
+        return not connection.exec_driver_sql(ANY_KEY_ISSUED_QUERY).scalar()
 
 
 @dataclass(frozen=True)
@@ -189,7 +198,7 @@ def create_key(store: Store, gallery: str, role: KeyRole, label: str) -> tuple[K
     record, key = KeyRow(new_id(), gallery, role, label, now()), str(uuid4())
     with store.changing(gallery) as change:
         insert_key(change.connection, change.gallery_id(), record, key_digest(key))
-        change.audit(ISSUED, key_id=record.id, role=role)
+        change.audit(CREATE_KEY, key_id=record.id, role=role)
         change.apply()
     return record, key
 

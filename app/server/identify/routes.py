@@ -153,7 +153,7 @@ async def identify_batch(
         )
 
     async with _BATCH.read(request) as form, work_budget(request) as budget:
-        snapshot = await backend.read_model(service.ready_to_answer, gallery)
+        snapshot = await backend.read_model(service.ready_snapshot, gallery)
         items = b",".join(await backend.spread(answer, form["images"]))
     return Response(
         b'{"items":[%s],"model_revision":%d}' % (items, snapshot.gallery.revision), media_type="application/json"
@@ -293,7 +293,7 @@ def _seconds(times: str | None) -> list[float] | None:
 )
 @Policy(Role.IDENTIFY, max_body=2 * MAX_IMAGE_BYTES + MIB)
 async def compare(
-    request: Request, false_match_rate: _FalseMatchRate = service.DEFAULT_RATE, cropped: Cropped = False
+    request: Request, false_match_rate: _FalseMatchRate = service.DEFAULT_FALSE_MATCH_RATE, cropped: Cropped = False
 ) -> Comparison:
     """Compare the subject of each picture. No gallery is read, and nothing is stored."""
     async with _PAIR.read(request) as form:

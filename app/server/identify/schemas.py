@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from ...errors import Code
 from ...imaging.face import MAX_FACES, Face
-from ...recognition.descriptors import Source
+from ...recognition.descriptors import Modality
 from ...recognition.spaces import Decision
 from ...store.roster import Roster
 from ...store.snapshot import Snapshot
@@ -60,7 +60,7 @@ class Identification(FaceAnswer):
 
     faces: list[FaceAnswer] = Field(description=f"Up to {MAX_FACES} faces, the subject first.")
     faces_omitted: int = Field(description="How many more were found.")
-    modalities: list[Source] = Field(description="Which of face and ear were matched.")
+    modalities: list[Modality] = Field(description="Which of face and ear were matched.")
     model_revision: int = Field(examples=[7])
     checkin: CheckinOutcome | None = Field(None, description="With `checkin=true`: the outcome of the check-in.")
 
@@ -90,7 +90,7 @@ class Verification(BaseModel):
     distance: float | None = Field(description="To the claimed person's nearest image.", examples=[0.31])
     threshold: float | None = Field(description=_THRESHOLD, examples=[0.72])
     box: Box | None
-    modalities: list[Source]
+    modalities: list[Modality]
     model_revision: int
 
 

@@ -36,7 +36,7 @@ from ..http.workers import WorkBudget
 from ..people.schemas import membership_fields
 from .schemas import Comparison, FramesIdentification, Verification, box_of
 
-DEFAULT_RATE = 0.01  # the default false match rate of /compare, the same as a gallery's
+DEFAULT_FALSE_MATCH_RATE = 0.01  # the default false match rate of /compare, the same as a gallery's
 
 _STATE = TypeAdapter(TrackerState)
 # An older state loses its tracks, so that nobody can save a state and replay it later. The time allows for a slow
@@ -63,13 +63,13 @@ def identify(
 ) -> tuple[Snapshot, Scene]:
     """Identify every face in a picture. With `checkin`, the gallery's photo check applies."""
     _require_probe(image, ear)
-    snapshot = ready_to_answer(store, gallery)
+    snapshot = ready_snapshot(store, gallery)
     check = photo_check_of(store, snapshot.gallery) if checkin else None
     probes, omitted = snapshot.pipeline.probes(image, ear, cropped=cropped, check=check)
     return snapshot, Scene(identify_probes(snapshot, probes, top_k, check), omitted)
 
 
-def ready_to_answer(store: Store, gallery: str) -> Snapshot:
+def ready_snapshot(store: Store, gallery: str) -> Snapshot:
     """Return the gallery's snapshot, or raise if it lacks a model or its networks."""
     snapshot = store.fitted(gallery)
     snapshot.require_model()
@@ -133,7 +133,7 @@ def verify(
 ) -> Verification:
     """Match only the picture's subject, so that a face in the background cannot confirm the claim."""
     _require_probe(image, ear)
-    snapshot = ready_to_answer(store, gallery)
+    snapshot = ready_snapshot(store, gallery)
     try:
         if (label := snapshot.roster.find(who)) >= snapshot.roster.pictured:
             raise KernelfaceError(Code.NO_PICTURE, "This person has no picture to compare with. Enrol one.")
@@ -177,7 +177,7 @@ def _require_probe(image: bytes | None, ear: bytes | None) -> None:
         raise KernelfaceError(Code.INVALID_REQUEST, "Send the face in the field `image`.")
 
 
-def comparer(extractor: Extractor, false_match_rate: float = DEFAULT_RATE) -> Pipeline:
+def comparison_pipeline(extractor: Extractor, false_match_rate: float = DEFAULT_FALSE_MATCH_RATE) -> Pipeline:
     """Return the pipeline of a new gallery's default recipe, at this false match rate."""
     recipe = default_recipe(has_networks=extractor.has_networks)
     return Pipeline.of(extractor, recipe.model_copy(update={"false_accept_rate": false_match_rate}))
@@ -185,7 +185,7 @@ def comparer(extractor: Extractor, false_match_rate: float = DEFAULT_RATE) -> Pi
 
 def compare(store: Store, first: bytes, second: bytes, *, cropped: bool, false_match_rate: float) -> Comparison:
     """Compare the subjects of two pictures."""
-    pipeline = comparer(store.extractor, false_match_rate)
+    pipeline = comparison_pipeline(store.extractor, false_match_rate)
 
     def subject(which: str, image: bytes) -> Template:
         try:
@@ -240,7 +240,7 @@ def identify_frames(
     sent_state: str | None,
 ) -> TrackedFrames:
     """Track uploaded frames. With `follow`, the client carries the tracker's state, so any replica can continue."""
-    snapshot = ready_to_answer(store, gallery)
+    snapshot = ready_snapshot(store, gallery)
     state = _decode_state(sent_state, snapshot) if sent_state else TrackerState()
     times = _times(times, len(uploads), state.seconds)
 
@@ -257,7 +257,7 @@ def see_frame(
     store: Store, doors: DoorRecorder, gallery: str, state: TrackerState, frame: Frame, options: FrameOptions
 ) -> FramesIdentification:
     """Track one frame and record its check-ins, for a caller in this process that keeps the tracker's state."""
-    snapshot = ready_to_answer(store, gallery)
+    snapshot = ready_snapshot(store, gallery)
     tracked = _track(store, snapshot, state, lambda tracker: tracker.see(frame), frame.seconds, options, final=False)
     if options.checkin or options.door:
         doors.report(tracked.door_report)

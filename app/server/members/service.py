@@ -77,7 +77,7 @@ def sync(store: Store, name: str, sheet: bytes, folder: Folder | None, options: 
             return _report(plan, gallery.time_zone, dry_run=options.dry_run)
 
     if not options.dry_run:
-        store.describe_if_outdated(name)
+        store.extract_if_outdated(name)
     pipeline = store.reader.current(name).pipeline
     prepared = read_photos(pipeline, photos.wanted)
     with store.changing(name, commit=not options.dry_run) as change:

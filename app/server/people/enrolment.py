@@ -34,7 +34,7 @@ from ...store.people import (
     insert_images,
 )
 from ...store.roster import identity_not_found_error, image_not_found_error
-from ...store.snapshot import Snapshot, read_vectors, recent_vectors, store_descriptors, through
+from ...store.snapshot import Snapshot, in_transaction, read_vectors, recent_vectors, store_descriptors
 from ...store.store import Store
 from ...store.tables import batches, new_id, now
 from ...store.transactions import Change
@@ -206,7 +206,9 @@ class StoredGallery:
         owners = owners_of(before.roster, {each.row for decision in decisions for each in decision.candidates})
         found: list[tuple[str, Floats]] = []
         for ids in batches([image_id for image_id in owners if image_id not in self._replaced]):
-            vectors = read_vectors(through(self._change.connection), before.pipeline, before.pipeline.main_kind, ids)
+            vectors = read_vectors(
+                in_transaction(self._change.connection), before.pipeline, before.pipeline.main_kind, ids
+            )
             found += zip((owners[image_id] for image_id in ids), vectors, strict=True)
         return found
 
@@ -337,7 +339,7 @@ def enrol(
         raise no_usable_image_error(skipped)
 
     erase_expired(store, gallery)  # this frees their names, external ids and images
-    store.describe_if_outdated(gallery)
+    store.extract_if_outdated(gallery)
     with store.changing(gallery, commit=not dry_run) as change:
         if (latest := change.before.pipeline).kinds != pipeline.kinds:  # another request has changed the recipe
             images = [image._replace(vectors=latest.extract_stored(image.sample)) for image in images]

@@ -8,7 +8,7 @@ from ...errors import Code, KernelfaceError
 from ...gallery.export import Consent
 from ...gallery.names import normalise_text
 from ...recognition.calibration import outlier_mask
-from ...recognition.descriptors import CLEAR
+from ...recognition.descriptors import MIN_CLARITY
 from ...store.people import (
     IdentityRow,
     delete_identity_rows,
@@ -144,5 +144,5 @@ def _show_different_people(change: Change, target_id: str, source_id: str) -> bo
     target, source = (np.array(recent_vectors(change.connection, change.before, key)) for key in (target_id, source_id))
     if not len(target) or not len(source):
         return False
-    target, source = (vectors[kind.clarity(vectors) >= CLEAR] for vectors in (target, source))
+    target, source = (vectors[kind.clarity(vectors) >= MIN_CLARITY] for vectors in (target, source))
     return bool(len(target) and len(source) and outlier_mask(kind, source, target).all())

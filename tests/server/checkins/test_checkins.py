@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select
 
 from kernelface.server.checkins import recording
-from kernelface.server.checkins.log import Strain
+from kernelface.server.checkins.log import WeakMatchReason
 from kernelface.server.http.roles import Queue
 from kernelface.server.people.merging import merge
 from kernelface.server.retention import Sweeper
@@ -176,7 +176,9 @@ def test_a_visit_by_hand_that_cannot_stand_is_refused(api, ids):
 def test_those_who_are_hard_to_name_need_a_photo_until_they_get_one(api, ids):
     def needs():
         found = api.get("/model").json()["needs_photo"]
-        return [(need["identity"]["name"], need["reason"]) for need in found if need["reason"] in get_args(Strain)]
+        return [
+            (need["identity"]["name"], need["reason"]) for need in found if need["reason"] in get_args(WeakMatchReason)
+        ]
 
     ids["s5"] = api.post("/identities", json={"name": "s5"}).json()["id"]
     visits = {
