@@ -141,7 +141,7 @@ def test_an_export_restores_on_any_database_with_the_same_answers(settings_env, 
             assert api.get("/audit").json()["items"][0]["action"] == "export"
     assert (tmp_path / "all.zip").stat().st_mode & 0o077 == 0
     assert not any(".." in name for name in ZipFile(tmp_path / "all.zip").namelist())
-    assert len(ZipFile(tmp_path / "one.zip").namelist()) == 3 + 3 + 3  # crops, descriptors, and three lists
+    assert len(ZipFile(tmp_path / "one.zip").namelist()) == 3 + 3 + 4  # crops, descriptors, and four lists
 
     run("import", tmp_path / "all.zip")
     assert "--gallery" in run("import", tmp_path / "all.zip", status=1)
