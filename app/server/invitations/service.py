@@ -37,7 +37,7 @@ from ...store.transactions import Change
 from ...times import has_passed, local_time
 from ..http.parameters import version_of
 from ..http.roles import Role, key_digest, new_invitation_key, unauthorised_error
-from ..members.plan import history_of
+from ..members.plan import refuses_in_list
 from ..people.enrolment import StoredGallery, no_usable_image_error
 from ..people.schemas import EnrolledIdentity, EnrolledImage, Enrolment, ref_fields
 from ..people.service import erase_images, owners_of
@@ -85,7 +85,7 @@ def invite_everyone(store: Store, gallery: str, days: int, base_url: str) -> lis
             if (label := roster.label_of(person.id)) >= roster.pictured
             and label not in expired
             and not has_declined(person)
-            and not _refuses_in_list(person)
+            and not refuses_in_list(person)
             and not has_passed(person.valid_until)
         ]
         keys, expires_at = _issue_keys(change, [person.id for person in people], days)
@@ -101,13 +101,9 @@ def invite_everyone(store: Store, gallery: str, days: int, base_url: str) -> lis
     return [headings + [f"metadata_{field}" if field in headings else _cell_text(field) for field in fields], *rows]
 
 
-def _refuses_in_list(person: IdentityRow) -> bool:
-    return history_of(person).get("consent") == "no"
-
-
 def _require_no_refusal_in_list(change: Change, identity_id: str) -> None:
     """Refuse to collect a photo that the next sync would erase."""
-    if _refuses_in_list(fetch_identities(change.connection, [identity_id])[identity_id]):
+    if refuses_in_list(fetch_identities(change.connection, [identity_id])[identity_id]):
         detail = "The member list says that this person does not consent. Staff must correct and sync the list first."
         raise KernelfaceError(Code.CONSENT_DECLINED, detail)
 

@@ -13,7 +13,7 @@ from ...store.tables import now
 from ...times import has_passed, seconds_of
 from .member_list import is_small_correction, name_words
 from .memory import LastList
-from .plan import LARGE_SHARE, Plan, Update, history_of, reinstated, with_consent
+from .plan import LARGE_SHARE, Plan, Update, refuses_in_list, reinstated, with_consent
 from .schemas import Risk
 
 _MANY_ROWS = 3  # one mistake, such as two swapped photos, touches two rows
@@ -158,7 +158,7 @@ def _slipped_consents(plan: Plan, last: LastList) -> list[Update]:
     refusing, relenting = list[Update](), list[Update]()
     for update in plan.updates:
         if update.old:
-            had_refused, refuses = (history_of(each).get("consent") == "no" for each in (update.old, update.new))
+            had_refused, refuses = refuses_in_list(update.old), refuses_in_list(update.new)
             if refuses != had_refused:
                 (refusing if refuses else relenting).append(update)
     _, refused_count = _count_non_members(plan, set())

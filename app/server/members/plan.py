@@ -21,6 +21,11 @@ LARGE_SHARE = 0.1  # of the members: more than a club loses or corrects in a mon
 _MERGED = "This member number was merged into another record, so it adds nobody."
 
 
+def refuses_in_list(person: IdentityRow) -> bool:
+    """Whether the member list's latest answer for this person's consent is "no"."""
+    return history_of(person).get("consent") == "no"
+
+
 def may_enrol_photo(person: IdentityRow) -> bool:
     """Decide whether sync may enrol a photo of a person, whose record already includes their row's changes.
 
