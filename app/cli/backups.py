@@ -188,8 +188,7 @@ def upgrade() -> None:
 
 
 def _people_with_only_an_erase_date(database: "Database") -> list[list[object]]:
-    from ..store.galleries import all_galleries
-    from ..store.people import all_identities
+    from ..store.rows import all_galleries, all_identities
 
     rows: list[list[object]] = []
     with database.read() as connection:

@@ -21,7 +21,7 @@ from .terminal import say
 from .weights import fetch_at_start, fetch_photo_check
 
 if TYPE_CHECKING:
-    from ..store.galleries import GalleryRow
+    from ..store.rows import GalleryRow
 
 _SHUTDOWN_SECONDS = 25
 
@@ -52,7 +52,7 @@ def _check_startup(settings: Settings) -> list["GalleryRow"]:
     """Check the settings and open the store before any download or worker starts. Return the store's galleries."""
     from ..server.http.middleware import logging_config
     from ..store.database import Database
-    from ..store.galleries import all_galleries
+    from ..store.rows import all_galleries
 
     if not settings.api_keys and not is_loopback(settings.host):
         raise KernelfaceError(

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from ..errors import Code, KernelfaceError
 from ..gallery.names import DEFAULT_GALLERY, GALLERY_PATTERN
-from ..store.galleries import gallery_summaries
+from ..store.rows import gallery_summaries
 from ..store.store import Store
 from ..times import seconds_of
 from .checkins.queries import page_of_checkins

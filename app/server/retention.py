@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 
 from ..errors import KernelfaceError
 from ..store.clock import read_clock, save_clock
-from ..store.galleries import GalleryRow, all_galleries, galleries_with_expired_people
 from ..store.roster import Roster
+from ..store.rows import GalleryRow, all_galleries, galleries_with_expired_people
 from ..store.store import Store
 from .checkins.log import prune_checkins, retention_cutoff
 from .checkins.queries import any_checkins_before, keep_days

@@ -22,7 +22,7 @@ from ..gallery.zips import open_member, open_zip, read_member
 from ..times import has_passed
 from .database import FORMAT_VERSION, Database, migrate, stored_format
 from .dialects import Dialect
-from .galleries import first_key_event, insert_audit_event
+from .rows import first_key_event, insert_audit_event
 from .tables import batches, new_id, now
 
 _CONTENTS = "backup.json"
@@ -200,7 +200,7 @@ def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progr
             tokens = {column: new_id() for column in ("token", "epoch", "checkin_history") if column in galleries.c}
             connection.execute(galleries.update().where(galleries.c.id == gallery_id).values(tokens))
             kept_ids = [identity_id for identity_id, person in kept.items() if person.gallery == name]
-            insert_audit_event(connection, name, "restore", None, {"identity_ids": kept_ids})
+            insert_audit_event(connection, name, "restore", identity_ids=kept_ids)
 
 
 def copied_tables(version: int) -> dict[str, Table]:

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
 from .dialects import Dialect, Postgres, Sqlite, UnusableDatabaseError
-from .galleries import ANY_KEY_ISSUED_QUERY
+from .rows import ANY_KEY_ISSUED_QUERY
 from .tables import schema
 
 FORMAT_VERSION = 4

@@ -18,7 +18,7 @@ from ..errors import Code, KernelfaceError
 from ..gallery.folders import natural_key
 from ..gallery.names import PersonSelector, caseless, name_conflict_error, normalise_text, searchable
 from ..times import seconds_of
-from .people import ImageEntry, PersonSummary
+from .rows import ImageEntry, PersonSummary
 
 _MAX_SORTED_INSERTS = 1_000  # people. When more have changed, sorting everyone again is quicker
 

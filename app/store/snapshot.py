@@ -1,9 +1,12 @@
 """One committed state of a gallery, and the descriptors that its model is trained on."""
 
+import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from threading import Lock
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,16 +18,44 @@ from ..imaging.geometry import Box
 from ..imaging.parallel import in_parallel
 from ..imaging.sample import Sample
 from ..recognition.calibration import MAX_COMPARED_IMAGES
-from ..recognition.descriptors import Channel, DescriptorKind, Modality, Samples, Vectors, kinds_for, mostly_photos
+from ..recognition.descriptors import (
+    RECENT_IMAGES,
+    Channel,
+    DescriptorKind,
+    Modality,
+    Samples,
+    Vectors,
+    kinds_for,
+    mostly_photos,
+)
 from ..recognition.hybrid import sampled_first_images
-from ..recognition.model import Model
+from ..recognition.model import DamagedModelError, Model, extend, load_model, parse_recipe
 from ..recognition.pipeline import Extractor, Pipeline
 from ..recognition.recipes import Recipe
 from ..times import default_time_zone
-from .galleries import GalleryRow, ModelHeader
-from .people import ImageRow, fetch_descriptors, fetch_images, images_without_descriptor, insert_descriptors
+from .database import Database
 from .roster import Roster
+from .rows import (
+    GalleryRow,
+    ImageRow,
+    ModelHeader,
+    fetch_descriptors,
+    fetch_images,
+    find_gallery,
+    images_without_descriptor,
+    insert_descriptors,
+    model_data,
+    model_header,
+    people_changed_since,
+    read_image_entries,
+    read_person_summaries,
+    were_detected,
+)
 from .tables import batches
+
+_log = logging.getLogger("kernelface")
+_MAX_CACHED_GALLERIES = 64  # bounds a worker's memory; the gallery that was cached first is evicted
+
 
 DescriptorsByImage = Mapping[str, Vectors]  # descriptors, by image id
 Connect = Callable[[], AbstractContextManager[Connection]]
@@ -285,3 +316,93 @@ class TrainingSet:
     @cached_property
     def _earlier_rows(self) -> Ints:
         return self._snapshot.roster.rows_in(self._earlier.roster)
+
+
+class Reader:
+    """A worker's cache of snapshots. A snapshot is current while its token matches the gallery's."""
+
+    def __init__(self, database: Database, extractor: Extractor) -> None:
+        self._database, self._extractor = database, extractor
+        self._cache: dict[str, Snapshot] = {}
+        self._loading: WeakValueDictionary[str, Lock] = WeakValueDictionary()
+        self._guard = Lock()
+
+    def current(self, name: str) -> Snapshot:
+        """Return a snapshot that reflects every write answered before this call, by any worker."""
+        token = self._database.token(name)
+        cached = self._cache.get(name)
+        if cached and cached.gallery.token == token:
+            return cached
+        with self._guard:
+            loading = self._loading.setdefault(name, Lock())
+        with loading, self._database.read() as connection:
+            return self.within(connection, name)
+
+    def cached(self, name: str) -> Snapshot | None:
+        """Return the snapshot in memory, which may be outdated, without touching the database."""
+        return self._cache.get(name)
+
+    def within(self, connection: Connection, name: str) -> Snapshot:
+        """Return the gallery as this transaction sees it. The transaction must not have written anything yet."""
+        # Look in the cache first. A snapshot that is newer than the transaction would force a read of everyone.
+        earlier = self._cache.get(name) or Snapshot.absent(name, self._extractor)
+        gallery = find_gallery(connection, name)
+        if gallery and gallery.token == earlier.gallery.token:
+            return earlier
+        snapshot = self._load(connection, gallery, earlier) if gallery else Snapshot.absent(name, self._extractor)
+        self.publish(snapshot)
+        return snapshot
+
+    def publish(self, snapshot: Snapshot) -> None:
+        """Cache a committed snapshot. An outdated one is harmless, because its token will not match."""
+        name = snapshot.gallery.name
+        with self._guard:
+            if not snapshot.exists:
+                self._cache.pop(name, None)
+                return
+            if name not in self._cache and len(self._cache) >= _MAX_CACHED_GALLERIES:
+                del self._cache[next(iter(self._cache))]
+            self._cache[name] = snapshot
+
+    def _load(self, connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
+        snapshot = without_model(connection, gallery, earlier)
+        header = model_header(connection, gallery.id)
+        if header is None:
+            return snapshot
+        try:
+            return _with_stored_model(connection, snapshot, header, earlier)
+        except (DamagedModelError, KernelfaceError):
+            _log.warning("the stored model cannot be used", extra={"fields": {"gallery": gallery.name}})
+            return snapshot
+
+
+def _with_stored_model(connection: Connection, snapshot: Snapshot, header: ModelHeader, earlier: Snapshot) -> Snapshot:
+    """Add the stored model to a snapshot, reusing the `earlier` snapshot's model if it comes from the same fit."""
+    roster, training = snapshot.roster, TrainingSet(in_transaction(connection), snapshot, earlier)
+    model: Model | None
+    if earlier.model and earlier.header == header and roster.continues(earlier.roster):
+        if len(roster.labels) == len(earlier.roster.labels):
+            return snapshot.with_model_of(earlier)
+        model = earlier.model
+    elif roster.fingerprint(header.image_count) == header.fingerprint:
+        model = load_model(model_data(connection, snapshot.gallery.id), training.samples)
+    else:
+        raise DamagedModelError
+    # A bounded model is not stored again for each new image: every worker projects those itself.
+    if header.image_count < len(roster.labels):
+        model = extend(snapshot.recipe, model, training.samples)
+    if model is None:
+        raise DamagedModelError
+    return snapshot.with_model(model, header, training.embeddings)
+
+
+def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
+    """Read a snapshot's roster and recipe. If the change log reaches back to `earlier`, read only who has changed."""
+    changed = people_changed_since(connection, gallery.id, earlier.gallery.token)
+    roster = (Roster() if changed is None else earlier.roster).updated(
+        changed or (),
+        read_person_summaries(connection, gallery.id, changed),
+        read_image_entries(connection, gallery.id, changed),
+    )
+    pipeline = Pipeline(earlier.pipeline.extractor, parse_recipe(gallery.recipe), gallery.network)
+    return Snapshot(gallery, pipeline, roster, were_detected(connection, roster.image_ids[-RECENT_IMAGES:]))

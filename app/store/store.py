@@ -1,22 +1,54 @@
 """The object that every use case works on: the database, the cached galleries and the extractor."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from math import isfinite
 from threading import Lock
+from typing import Any
+
+from sqlalchemy import Connection
 
 from ..errors import KernelfaceError
 from ..imaging.photo_check import PhotoNetworks
-from ..recognition.model import default_recipe
+from ..recognition.model import (
+    default_recipe,
+    dump_model,
+    extend_or_train,
+)
 from ..recognition.pipeline import Extractor, Pipeline
 from ..settings import Settings
 from .database import Database
-from .galleries import GalleryRow
-from .people import delete_other_descriptors, fetch_images
-from .snapshot import EXTRACTION_BATCH_IMAGES, Snapshot, extract_descriptors, missing_descriptors, store_descriptors
-from .tables import batches
-from .transactions import Change, Reader
+from .rows import (
+    GalleryRow,
+    ModelHeader,
+    delete_model,
+    delete_other_descriptors,
+    fetch_images,
+    insert_audit_event,
+    insert_gallery,
+    mark_change,
+    replace_model,
+    update_gallery_row,
+)
+from .snapshot import (
+    EXTRACTION_BATCH_IMAGES,
+    Reader,
+    Snapshot,
+    TrainingSet,
+    extract_descriptors,
+    in_transaction,
+    missing_descriptors,
+    store_descriptors,
+    without_model,
+)
+from .tables import batches, new_id
+
+_log = logging.getLogger("kernelface")
 
 # The pause before a failed repair is tried again. The cause may be temporary, such as a lack of memory.
 _RETRY_SECONDS = 30
@@ -55,6 +87,104 @@ class _Repairs:
             self._retry_at[gallery] = time.monotonic() + _RETRY_SECONDS
             return KernelfaceError(error.code, error.detail)  # without the traceback, which holds the training set
         return None
+
+
+class Change:
+    """One write transaction, under the gallery's lock. A use case edits rows, and then calls `apply`."""
+
+    def __init__(self, connection: Connection, before: Snapshot, on_fit: Callable[[float], None]) -> None:
+        self.connection = connection
+        self.before = self.after = before
+        self._gallery = before.gallery
+        self._on_fit = on_fit
+
+    def gallery_id(self) -> str:
+        """Return the gallery's id, creating the gallery if it is new."""
+        if not self._gallery.id:
+            self._gallery = replace(self._gallery, id=new_id())
+            insert_gallery(self.connection, self._gallery)
+        return self._gallery.id
+
+    def audit(self, action: str, **subjects: Any) -> None:
+        insert_audit_event(self.connection, self._gallery.name, action, **subjects)
+
+    def apply(
+        self, pipeline: Pipeline | None = None, *, chosen: bool = False, erasure: bool = False, **fields: Any
+    ) -> None:
+        """Bring `after` and the model up to date with the edited rows, under a new token that every worker notices.
+
+        The model is kept, extended or fitted again, depending on what happened to the images.
+
+        Args:
+            pipeline: A recipe and network to switch to.
+            chosen: Whether a user named that recipe. A chosen recipe is never replaced by the default.
+            erasure: Whether the edits erase someone's data, which a slow or failed fit must not block.
+            fields: New values for the gallery's row, such as `time_zone`.
+        """
+        self.gallery_id()
+        earlier, gallery = self.after, self._gallery
+        if pipeline:
+            recipe, chosen = pipeline.recipe.model_dump(), chosen or gallery.recipe_chosen
+            gallery = replace(gallery, recipe=recipe, network=pipeline.network, recipe_chosen=chosen)
+        after = without_model(self.connection, gallery, earlier)
+        roster = after.roster
+        same_images = len(roster.labels) == len(earlier.roster.labels) and roster.continues(earlier.roster)
+        revised = pipeline is not None or not same_images or len(roster.identity_ids) < len(earlier.roster.identity_ids)
+        fields.setdefault("revision", max(1, gallery.revision + revised))
+        first_expiry = roster.first_expiry if isfinite(roster.first_expiry) else None
+        self._gallery = replace(gallery, token=new_id(), first_expiry=first_expiry, **fields)
+        update_gallery_row(self.connection, self._gallery)
+        mark_change(self.connection, self._gallery.id, self._gallery.token)
+        self.after = replace(after, gallery=self._gallery)
+
+        if pipeline:
+            self._fit(earlier, new_recipe=True)
+        elif same_images:
+            self.after = self.after.with_model_of(earlier)
+        elif erasure:
+            self._fit_after_erasure(earlier)
+        else:
+            self._fit(earlier)
+
+    def _fit_after_erasure(self, earlier: Snapshot) -> None:
+        """Remove the old model even if no new one can be fitted now. A later request then repairs the gallery."""
+        if earlier.needs_repair:  # a repair may have to extract every image's descriptors
+            delete_model(self.connection, self._gallery.id)
+            return
+        try:
+            self._fit(earlier)
+        except KernelfaceError as error:
+            delete_model(self.connection, self._gallery.id)
+            _log.warning("the fit after a deletion failed", extra={"fields": {"code": error.code}})
+
+    def _update_descriptors(self) -> None:
+        """Store the descriptors that the recipe needs, and delete all others."""
+        pipeline = self.after.pipeline
+        missing = missing_descriptors(self.connection, pipeline, self.after)
+        for batch in batches(list(missing)):
+            extracted = extract_descriptors(pipeline, fetch_images(self.connection, batch), missing)
+            store_descriptors(self.connection, pipeline, extracted)
+        delete_other_descriptors(self.connection, self._gallery.id, [kind.name for kind in pipeline.kinds.values()])
+
+    def _fit(self, earlier: Snapshot, *, new_recipe: bool = False) -> None:
+        # A gallery without a model may be from a release that extracted other descriptors.
+        if new_recipe or earlier.needs_repair:
+            self._update_descriptors()
+        roster = self.after.roster
+        count = len(roster.image_ids)
+        if not count:
+            delete_model(self.connection, self._gallery.id)
+            return
+        extensible = earlier.model if not new_recipe and roster.continues(earlier.roster) else None
+        store_extracted = partial(store_descriptors, self.connection, self.after.pipeline)
+        training = TrainingSet(in_transaction(self.connection), self.after, earlier, store_extracted)
+        model, trained = extend_or_train(self.after.recipe, training.samples, extensible)
+        header = earlier.header
+        if trained:
+            self._on_fit(model.fit_seconds)
+            header = ModelHeader(new_id(), count, roster.fingerprint(count))
+            replace_model(self.connection, self._gallery.id, header, dump_model(model))
+        self.after = self.after.with_model(model, header, training.embeddings)
 
 
 class Store:

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from kernelface.store.dialects import FILENAME
-from kernelface.store.galleries import galleries_with_expired_people
+from kernelface.store.rows import galleries_with_expired_people
 from kernelface.store.tables import descriptors
 from tests.storage.recorded import lay_out, recording_path
 from tests.support.api import enrol, identify, operators_app, running_app

@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import select
 
 from kernelface.server.retention import Sweeper
-from kernelface.store.people import IdentityRow, delete_identity_rows, insert_identities
+from kernelface.store.rows import IdentityRow, delete_identity_rows, insert_identities
 from kernelface.store.tables import descriptors, images, models, pictures
 from tests.support import expiry
 from tests.support.api import enrol_people, identify, pgm, running_app

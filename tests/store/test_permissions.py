@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from kernelface.store.galleries import insert_audit_event
+from kernelface.store.rows import insert_audit_event
 from tests.support.stores import locked
 
 
@@ -21,7 +21,7 @@ PRIVATE_FILES = dict.fromkeys(["kernelface.db", "kernelface.db-journal", "writer
 
 def modes_during_a_write(folder):
     with locked({"KERNELFACE_STORE": folder}) as connection:
-        insert_audit_event(connection, "default", "enrol", None, {})
+        insert_audit_event(connection, "default", "enrol")
         paths = [folder, *(path for path in folder.iterdir() if path.name != "notes.txt")]
         return {path.name: stat.S_IMODE(path.stat().st_mode) for path in paths}
 

@@ -11,9 +11,9 @@ import pytest
 from kernelface.gallery.names import PersonSelector
 from kernelface.imaging.codec import encode_png
 from kernelface.server.people.service import delete_person
-from kernelface.store import galleries, snapshot, transactions
-from kernelface.store.galleries import people_changed_since
-from kernelface.store.people import (
+from kernelface.store import rows as store_rows
+from kernelface.store import snapshot
+from kernelface.store.rows import (
     IdentityRow,
     ImageRow,
     attach_ear,
@@ -22,12 +22,12 @@ from kernelface.store.people import (
     insert_identities,
     insert_images,
     move_image_row,
+    people_changed_since,
     read_person_summaries,
     update_identity_row,
 )
-from kernelface.store.snapshot import Embeddings
+from kernelface.store.snapshot import Embeddings, without_model
 from kernelface.store.tables import new_id, now
-from kernelface.store.transactions import without_model
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.patterns import pattern, patterned_people
 from tests.support.stores import opened_store
@@ -83,7 +83,7 @@ def edit_at_random(connection, gallery_id, roster, dice):
 
 
 def test_catching_up_from_any_state_gives_what_a_fresh_read_does(store_env, monkeypatch):
-    monkeypatch.setattr(galleries, "CHANGE_LOG_ROWS", 40)  # so the oldest states are too far behind
+    monkeypatch.setattr(store_rows, "CHANGE_LOG_ROWS", 40)  # so the oldest states are too far behind
     dice = random.Random(0)
     with opened_store(store_env) as store, store.changing("default") as change:
         connection, absent, states = change.connection, change.before, []
@@ -109,9 +109,7 @@ def test_neither_the_writer_nor_another_worker_reads_the_people_who_did_not_chan
     with running_app() as other:
         identify(other, pattern(1)).raise_for_status()
         asked, read = [], read_person_summaries
-        monkeypatch.setattr(
-            transactions, "read_person_summaries", lambda *given: (asked.append(given[2]), read(*given))[1]
-        )
+        monkeypatch.setattr(snapshot, "read_person_summaries", lambda *given: (asked.append(given[2]), read(*given))[1])
         if write == "enrol":
             enrol(api, "s2", [pattern(2, 1)]).raise_for_status()
         elif write == "rename":
@@ -216,7 +214,7 @@ def test_no_write_makes_sqlite_visit_the_people_it_does_not_concern(tmp_path):
         return len(steps)
 
     with running_app(store=tmp_path) as client, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(galleries, "CHANGE_LOG_ROWS", 10)
+        patch.setattr(store_rows, "CHANGE_LOG_ROWS", 10)
         store = client.app.state.backend.store
         enrol_people(client, patterned_people(25, shots=1))
         among_few = steps_of_writes(store, 1)

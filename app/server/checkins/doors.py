@@ -16,7 +16,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from ...errors import Code, KernelfaceError
 from ...gallery.export import DOOR_PATTERN, MAX_DOOR_LENGTH
-from ...store.galleries import GalleryRow, find_gallery
+from ...store.rows import GalleryRow, find_gallery
 from ...store.store import Store
 from ...store.tables import doors, misses, now
 from ...times import parse_period, seconds_of

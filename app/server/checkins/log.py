@@ -16,8 +16,8 @@ from sqlalchemy import Connection, Table
 from ...errors import Code, KernelfaceError
 from ...gallery.names import search_words, searchable
 from ...store.clock import read_clock
-from ...store.galleries import GalleryRow, find_gallery, latest_removal_id, read_removals
 from ...store.roster import Roster
+from ...store.rows import GalleryRow, find_gallery, latest_removal_id, read_removals
 from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.tables import checkins, misses, timestamp

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, Row, Select, Table, bindparam, exists, func, literal, or_, select, text
 
-from ...store.galleries import Removal, is_removal, read_removals
+from ...store.rows import Removal, is_removal, read_removals
 from ...store.tables import (
     audit,
     batches,

@@ -19,11 +19,10 @@ from ...imaging.photo_check import PhotoCheck, Verdict
 from ...networks import weights
 from ...networks.weights import PHOTO_CHECK
 from ...recognition.spaces import Decision
-from ...store.galleries import DELETE_CHECKIN, GalleryRow, find_gallery, insert_audit_event
+from ...store.rows import DELETE_CHECKIN, GalleryRow, find_gallery, insert_audit_event
 from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.tables import now, timestamp
-from ...store.transactions import request_id
 from ...times import parse_time, seconds_of
 from ...tracking.tracker import BACKGROUND_SHARE
 from . import queries
@@ -262,7 +261,7 @@ def _visit_time(text: str | None, time_zone: str) -> str:
 def _audit(connection: Connection, gallery: str, action: str, row: CheckinRow) -> None:
     """The visit's time is left out, because the audit trail is kept for longer than the log."""
     subjects = {"identity_ids": [row.identity_id], "checkin_id": row.id}
-    insert_audit_event(connection, gallery, action, request_id.get(), subjects)
+    insert_audit_event(connection, gallery, action, **subjects)
 
 
 def photo_check_of(store: Store, gallery: GalleryRow) -> PhotoCheck | None:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...gallery.names import MAX_NAME_LENGTH
 from ...imaging.photo_check import Reason, Result
 from ...recognition.spaces import Decision
-from ...store.people import PersonSummary
+from ...store.rows import PersonSummary
 from ...tracking.frames import PictureState
 from ...tracking.tracker import UnnamedReason
 from .queries import PHOTO_CHECKS_KEPT, CheckinRow

@@ -27,8 +27,7 @@ from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
 from ...process import certificate_advice, proxy_for, tls_context
-from ...store.galleries import latest_removal_id
-from ...store.people import person_summaries
+from ...store.rows import latest_removal_id, person_summaries
 from ...store.store import Store
 from ...store.tables import new_id
 from ...times import seconds_of

@@ -16,11 +16,10 @@ from ...imaging.photo_check import PhotoCheck
 from ...recognition.descriptors import Template
 from ...recognition.pipeline import Pipeline, compare
 from ...recognition.spaces import Decision
-from ...store.people import images_by_digest
 from ...store.roster import Roster, image_not_found_error
+from ...store.rows import images_by_digest
 from ...store.snapshot import Snapshot
-from ...store.store import Store
-from ...store.transactions import Change
+from ...store.store import Change, Store
 from ..checkins.recording import photo_check_of
 from ..identify.service import comparison_pipeline, identify_probes, verify_probes
 from ..people.enrolment import add_person, enrol

@@ -11,7 +11,7 @@ from ...recognition.pipeline import Pipeline
 from ...recognition.priors import LACKS_COHORTS
 from ...recognition.recipes import SharedParameters
 from ...recognition.review import ModelSummary, summarise_model, tune, tuning_sample
-from ...store.people import all_distinct_pairs, insert_distinct_pairs
+from ...store.rows import all_distinct_pairs, insert_distinct_pairs
 from ...store.snapshot import Snapshot, TrainingSet, in_transaction, missing_descriptors
 from ...store.store import Store
 from ..checkins.log import weakly_matched_people

@@ -11,7 +11,7 @@ from ...recognition.descriptors import Modality
 from ...recognition.model import RECIPES
 from ...recognition.recipes import SharedParameters
 from ...recognition.review import Reason
-from ...store.galleries import KeyRole
+from ...store.rows import KeyRole
 from ..checkins.log import WeakMatchReason
 from ..checkins.schemas import PhotoCheckStatus, WebhookStatus
 from ..people.schemas import IdentityRef

@@ -4,19 +4,19 @@ from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY
-from ...store.galleries import (
+from ...store.rows import (
     AuditFilter,
     AuditRow,
     all_galleries,
+    all_identities,
     delete_gallery_row,
     find_gallery,
     gallery_summaries,
     latest_audit_events,
+    update_identity_row,
 )
-from ...store.people import all_identities, update_identity_row
 from ...store.snapshot import Snapshot
-from ...store.store import Store
-from ...store.transactions import Change
+from ...store.store import Change, Store
 from ...times import check_time_zone, parse_period
 from ..checkins.log import set_retention
 from ..checkins.queries import delete_photo_checks, keep_days

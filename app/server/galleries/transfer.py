@@ -24,7 +24,7 @@ from ...imaging.geometry import Box
 from ...imaging.sample import Sample
 from ...recognition.pipeline import Pipeline
 from ...store.backup import CopyProgress, Expired, KeepExpired, Progress
-from ...store.people import (
+from ...store.rows import (
     IdentityRow,
     ImageRow,
     all_distinct_pairs,

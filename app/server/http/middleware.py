@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...errors import Code, KernelfaceError
-from ...store.transactions import request_id
+from ...store.rows import request_id
 from ...times import caller_time_zone
 from .metrics import Metrics
 from .problems import problem_response

@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import GALLERY_PATTERN
-from ...store.galleries import GalleryRow
+from ...store.rows import GalleryRow
 
 Gallery = Annotated[
     str,

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
 from ...store.database import write_check
-from ...store.galleries import (
+from ...store.rows import (
     ANY_KEY_ISSUED_QUERY,
     CREATE_KEY,
     KeyRole,

@@ -28,12 +28,10 @@ from ...gallery.export import DEFAULT_CONSENT_TEXT
 from ...gallery.names import PersonSelector
 from ...recognition.descriptors import FACE, Template
 from ...recognition.pipeline import decide
-from ...store.galleries import GalleryRow
-from ...store.people import IdentityRow, all_identities, fetch_identities, has_declined, update_identity_row
+from ...store.rows import GalleryRow, IdentityRow, all_identities, fetch_identities, has_declined, update_identity_row
 from ...store.snapshot import Snapshot
-from ...store.store import Store
+from ...store.store import Change, Store
 from ...store.tables import batches, gallery_keys, images, new_id, now, timestamp
-from ...store.transactions import Change
 from ...times import has_passed, local_time
 from ..http.parameters import version_of
 from ..http.roles import Role, key_digest, new_invitation_key, unauthorised_error

@@ -8,7 +8,7 @@ from itertools import pairwise
 from ...errors import Code
 from ...gallery.folders import natural_key
 from ...gallery.names import caseless
-from ...store.people import IdentityRow
+from ...store.rows import IdentityRow
 from ...store.tables import now
 from ...times import has_passed, seconds_of
 from .member_list import is_small_correction, name_words

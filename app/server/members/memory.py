@@ -15,9 +15,9 @@ from sqlalchemy import Connection, select
 
 from ...gallery.export import ExportedSync, invalid_field_error
 from ...gallery.names import caseless
-from ...store.people import IdentityRow, fetch_identities
+from ...store.rows import IdentityRow, fetch_identities
+from ...store.store import Change
 from ...store.tables import batches, erased_files, images, sync_states
-from ...store.transactions import Change
 from ..http.problems import SheetChoices
 
 

@@ -26,9 +26,8 @@ from ...gallery.names import caseless, clean_filename
 from ...gallery.zips import open_zip, read_member
 from ...imaging.formats import MAX_IMAGE_BYTES
 from ...recognition.pipeline import Pipeline
-from ...store.galleries import GalleryRow
-from ...store.people import has_declined, images_by_digest
-from ...store.transactions import Change
+from ...store.rows import GalleryRow, has_declined, images_by_digest
+from ...store.store import Change
 from ..people.archives import path_of
 from ..people.enrolment import StoredGallery
 from .memory import ErasedFiles, LastList, remember_erased, salted

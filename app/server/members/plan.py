@@ -10,7 +10,7 @@ from typing import Any
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import caseless
-from ...store.people import IdentityRow, has_declined
+from ...store.rows import IdentityRow, has_declined
 from ...store.tables import new_id, now
 from ...times import has_passed, seconds_of
 from ..people.service import changed_fields, check_metadata

@@ -10,10 +10,8 @@ from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
 from ...gallery.folders import natural_key
-from ...store.galleries import GalleryRow, find_gallery
-from ...store.people import all_identities, insert_identities
-from ...store.store import Store
-from ...store.transactions import Change
+from ...store.rows import GalleryRow, all_identities, find_gallery, insert_identities
+from ...store.store import Change, Store
 from ...times import format_time
 from ..http.parameters import require_gallery_version
 from ..http.problems import SheetChoices

@@ -23,7 +23,8 @@ from ...gallery.enrolment import (
 from ...gallery.names import PersonSelector, caseless, clean_filename, clean_name, name_conflict_error
 from ...recognition.descriptors import FACE, Template
 from ...recognition.pipeline import decide
-from ...store.people import (
+from ...store.roster import identity_not_found_error, image_not_found_error
+from ...store.rows import (
     IdentityRow,
     ImageRow,
     attach_ear,
@@ -33,11 +34,9 @@ from ...store.people import (
     insert_identities,
     insert_images,
 )
-from ...store.roster import identity_not_found_error, image_not_found_error
 from ...store.snapshot import Snapshot, in_transaction, read_vectors, recent_vectors, store_descriptors
-from ...store.store import Store
+from ...store.store import Change, Store
 from ...store.tables import batches, new_id, now
-from ...store.transactions import Change
 from ..http.problems import SkippedFile
 from ..retention import erase_expired
 from .schemas import (

@@ -9,7 +9,7 @@ from ...gallery.export import Consent
 from ...gallery.names import normalise_text
 from ...recognition.calibration import outlier_mask
 from ...recognition.descriptors import MIN_CLARITY
-from ...store.people import (
+from ...store.rows import (
     IdentityRow,
     delete_identity_rows,
     fetch_identities,
@@ -18,8 +18,7 @@ from ...store.people import (
     update_identity_row,
 )
 from ...store.snapshot import recent_vectors
-from ...store.store import Store
-from ...store.transactions import Change
+from ...store.store import Change, Store
 from ...times import seconds_of
 from ..checkins.queries import reassign_checkins
 from ..members.memory import history_after_merge

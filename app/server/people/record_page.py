@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from ...store.people import IdentityRow, ImageRow
+from ...store.rows import IdentityRow, ImageRow
 from ...store.tables import now
 from ...times import format_time, local_time
 from ..checkins.queries import CheckinRow

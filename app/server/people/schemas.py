@@ -12,8 +12,8 @@ from ...gallery.enrolment import WarningCode
 from ...gallery.export import Consent
 from ...gallery.folders import NameFrom
 from ...gallery.names import MAX_NAME_LENGTH
-from ...store.people import IdentityRow, ImageRow
 from ...store.roster import Roster
+from ...store.rows import IdentityRow, ImageRow
 from ...times import has_passed
 from ..http.parameters import version_of
 from ..http.problems import SkippedFile

@@ -19,7 +19,8 @@ from ...gallery.names import (
     search_words,
     searchable,
 )
-from ...store.people import (
+from ...store.roster import Roster, SortKey, identity_not_found_error, image_not_found_error
+from ...store.rows import (
     IdentityRow,
     ImageRow,
     delete_identity_rows,
@@ -32,9 +33,7 @@ from ...store.people import (
     set_filename,
     update_identity_row,
 )
-from ...store.roster import Roster, SortKey, identity_not_found_error, image_not_found_error
-from ...store.store import Store
-from ...store.transactions import Change
+from ...store.store import Change, Store
 from ...times import format_time, has_passed, parse_time, seconds_of
 from ..http.parameters import stale_version_error, to_cursor
 from ..members.memory import remember_erased_images, remember_erased_people

@@ -10,11 +10,11 @@ from kernelface.errors import KernelfaceError
 from kernelface.gallery.export import ExportedCheckin, ExportedIdentity, GallerySettings, open_export
 from kernelface.server.checkins.queries import insert_checkins, page_of_checkins
 from kernelface.store import tables
-from kernelface.store.galleries import find_gallery
-from kernelface.store.people import (
+from kernelface.store.rows import (
     IdentityRow,
     descriptors_of_every_kind,
     fetch_identities,
+    find_gallery,
     insert_descriptors,
     insert_identities,
 )

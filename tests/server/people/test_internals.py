@@ -11,7 +11,7 @@ from kernelface.recognition.texture import describe_texture
 from kernelface.server.galleries.transfer import export_gallery, import_gallery
 from kernelface.server.people import archives
 from kernelface.server.people.archives import UNREADABLE_NAME
-from kernelface.store.people import fetch_identities, update_identity_row
+from kernelface.store.rows import fetch_identities, update_identity_row
 from tests.black_box.test_archives import UNIX, WINDOWS, names, send, with_raw_name
 from tests.black_box.test_membership import LATER, SOON, edit, enrol_names, join, listed
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
