@@ -24,6 +24,8 @@ from sqlalchemy import (
 )
 
 from ..gallery.export import Consent
+from ..imaging.geometry import Box
+from ..imaging.sample import Sample
 from ..times import seconds_of
 from .galleries import AuditFilter
 from .tables import (
@@ -317,6 +319,16 @@ class ImageRow(NamedTuple):
     region: bytes | None
     ear: bytes | None
     by_invitation: bool = False
+
+    @classmethod
+    def of(cls, image_id: str, identity_id: str, sample: Sample, filename: str) -> "ImageRow":
+        """Return the row of an image that is enrolled now."""
+        box = list(sample.box) if sample.box else None
+        return cls(image_id, identity_id, sample.digest, now(), filename, box, sample.crop, sample.region, sample.ear)
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.digest, self.crop, self.region, Box(*self.box) if self.box else None, self.ear)
 
 
 def has_declined(person: IdentityRow) -> bool:

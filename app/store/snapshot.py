@@ -14,9 +14,7 @@ from sqlalchemy import Connection
 
 from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
-from ..imaging.geometry import Box
 from ..imaging.parallel import in_parallel
-from ..imaging.sample import Sample
 from ..recognition.calibration import MAX_COMPARED_IMAGES
 from ..recognition.descriptors import (
     RECENT_IMAGES,
@@ -151,6 +149,11 @@ class Snapshot:
         """Reuse the model of a snapshot that has the same images."""
         return replace(self, model=earlier.model, header=earlier.header, embeddings=earlier.embeddings)
 
+    def vectors(self, connection: Connection, image_ids: Sequence[str]) -> list[Floats]:
+        """Read the main descriptor of each image."""
+        connect, kind = in_transaction(connection), self.pipeline.main_kind
+        return [vector for ids in batches(image_ids) for vector in read_vectors(connect, self.pipeline, kind, ids)]
+
     def require_existing(self, advice: str = "GET /galleries lists them.") -> None:
         if not self.exists:
             raise KernelfaceError(Code.GALLERY_NOT_FOUND, f'There is no gallery "{self.gallery.name}". {advice}')
@@ -175,8 +178,7 @@ def extract_descriptors(
     """Extract descriptors from stored images. `channels` is by image id, and defaults to the stored channels."""
 
     def extract(row: ImageRow) -> Vectors:
-        sample = Sample(row.digest, row.crop, row.region, Box(*row.box) if row.box else None, row.ear)
-        return pipeline.extract_stored(sample, channels[row.id] if channels else None)
+        return pipeline.extract_stored(row.sample, channels[row.id] if channels else None)
 
     return dict(zip((row.id for row in rows), in_parallel(partial(extract, row) for row in rows), strict=True))
 
@@ -232,12 +234,12 @@ def recent_vectors(
     connection: Connection, snapshot: Snapshot, identity_id: str, without: Collection[str] = ()
 ) -> list[Floats]:
     """Read the descriptors of a person's latest images, leaving out the image ids in `without`."""
-    roster, pipeline = snapshot.roster, snapshot.pipeline
+    roster = snapshot.roster
     if not roster.has(identity_id):
         return []
     ids = roster.image_ids_at(roster.rows_of(roster.label_of(identity_id))[-MAX_COMPARED_IMAGES:])
     kept_ids = [image_id for image_id in ids if image_id not in without]
-    return list(read_vectors(in_transaction(connection), pipeline, pipeline.main_kind, kept_ids))
+    return snapshot.vectors(connection, kept_ids)
 
 
 def _modality_masks(roster: Roster) -> dict[Modality, NDArray[np.bool_]]:
