@@ -109,7 +109,6 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
             Middleware(RequestMiddleware, metrics, config.root_path),
             Middleware(SpareSlashes),
         ],
-        generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,
         # A trace would carry query strings, which can hold names.
@@ -118,7 +117,7 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
     )
     app.state.access = AccessControl(config, serving=serving)
     for router in _ROUTERS:
-        app.include_router(router)
+        app.routes.extend(router.routes)
     handle_errors(app)
     complete_openapi(app)
     return app

@@ -2,10 +2,10 @@
 
 from fastapi import FastAPI, Request, UploadFile
 
-from kernelface.server.http.forms import Form, FormField
+from kernelface.server.http.forms import FileField, Form
 
 app = FastAPI()
-_FORM = Form("EmptyForm", may_use_disk=False, image=FormField("Ignored."))
+_FORM = Form("Empty", image=FileField("Ignored."))
 
 
 @app.post("/stock")

@@ -16,8 +16,7 @@ from kernelface.errors import Code
 from kernelface.imaging import formats
 from kernelface.main import create_app
 from kernelface.server.galleries.schemas import GalleryUpdate
-from kernelface.server.http.auth import GuardedRoute, guarded_routes
-from kernelface.server.http.roles import Policy
+from kernelface.server.http.routing import MIB, GuardedRoute, guarded_routes
 from kernelface.settings import Settings
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -55,7 +54,7 @@ def _body_limits() -> str:
     for route in _documented_routes():
         routes_by_limit[route.max_body].append(_route_name(route))
     rows = [
-        (f"{limit >> 20:,}", "Any other" if limit == Policy().max_body else _code(names))
+        (f"{limit >> 20:,}", "Any other" if limit == MIB else _code(names))
         for limit, names in sorted(routes_by_limit.items(), reverse=True)
     ]
     return _table(["MiB", "routes"], rows)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import Query, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -18,13 +18,12 @@ from ..times import seconds_of
 from .checkins.queries import page_of_checkins
 from .galleries.schemas import GalleryItem
 from .galleries.service import galleries_lacking_networks, list_galleries
-from .http.auth import GuardedRoute
 from .http.metrics import LAST_CALL, Metrics
-from .http.problems import documented
-from .http.roles import Policy, Queue, Role, list_keys
-from .http.workers import Backend
+from .http.roles import Role, list_keys
+from .http.routing import Router
+from .http.workers import Backend, Queue
 
-router = APIRouter(tags=["operations"], responses=documented(), route_class=GuardedRoute)
+router = Router(tags=["operations"])
 
 
 class Health(BaseModel):
@@ -35,15 +34,13 @@ class Readiness(BaseModel):
     status: Literal["ok", "degraded"] = Field(description="`degraded` if some galleries can answer, and others cannot.")
 
 
-@router.get("/healthz")
-@Policy(Role.ANYONE, Queue.NONE)
+@router.get("/healthz", role=Role.ANYONE, queue=Queue.NONE)
 async def check_health() -> Health:
     """Check that the process is alive. This needs no key."""
     return Health(status="ok")
 
 
-@router.get("/readyz", responses=documented(Code.NOT_READY))
-@Policy(Role.ANYONE, Queue.CONTROL)
+@router.get("/readyz", role=Role.ANYONE, queue=Queue.CONTROL, errors=[Code.NOT_READY])
 async def check_readiness(
     request: Request,
     gallery: Annotated[str | None, Query(pattern=GALLERY_PATTERN, description="Ask about this one alone.")] = None,
@@ -55,8 +52,7 @@ async def check_readiness(
     return await Backend.of(request).read(_readiness, gallery)
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
-@Policy(Role.METRICS, Queue.CONTROL)
+@router.get("/metrics", response_class=PlainTextResponse, role=Role.METRICS, queue=Queue.CONTROL)
 async def get_metrics(request: Request) -> PlainTextResponse:
     """Report Prometheus metrics, summed over this server's workers."""
     backend = Backend.of(request)

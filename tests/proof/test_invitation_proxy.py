@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from kernelface.main import create_app
-from kernelface.server.http.auth import guarded_routes
+from kernelface.server.http.routing import guarded_routes
 from tests.support.api import photo
 from tests.support.optional import require
 from tests.support.server import Server

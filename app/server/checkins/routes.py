@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextvars import Context
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from ...errors import Code, KernelfaceError
@@ -14,11 +14,10 @@ from ...gallery.export import DOOR_PATTERN, MAX_DOOR_LENGTH, MAX_KEEP_DAYS
 from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector, clean_external_id
 from ...store.snapshot import Snapshot
 from ...store.store import Store
-from ..http.auth import GuardedRoute
 from ..http.parameters import Cursor, Gallery, GalleryName, IfGalleryVersion, Limit, Since, Until, number_from_cursor
-from ..http.problems import documented
-from ..http.roles import Policy, Queue, Role
-from ..http.workers import Backend, server_stopping, wait_for_disconnect
+from ..http.roles import Role
+from ..http.routing import Router
+from ..http.workers import Backend, Queue, server_stopping, wait_for_disconnect
 from . import doors, log, recording, webhook
 from .log import HEADINGS, CheckinFilter, LogPosition, csv_lines, log_positions
 from .recording import Sighting
@@ -34,7 +33,7 @@ from .schemas import (
     WebhookUpdate,
 )
 
-router = APIRouter(tags=["checkins"], route_class=GuardedRoute)
+router = Router(tags=["checkins"])
 
 _EXCEL = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 _FILES = {"text/csv": {"schema": {"type": "string"}}, _EXCEL: {"schema": {"type": "string", "format": "binary"}}}
@@ -97,7 +96,7 @@ async def check_in(request: Request, snapshot: Snapshot, sightings: Sequence[Sig
     backend = Backend.of(request)
     outcomes = await backend.read(recording.check_in_without_writing, snapshot, sightings)
     if outcomes is None:
-        outcomes = await backend.record(recording.check_in, snapshot, sightings)
+        outcomes = await backend.run_in(Queue.CHECKIN, recording.check_in, snapshot, sightings)
     for outcome in outcomes:
         backend.metrics.count_checkin(snapshot.gallery.name, outcome.status)
     return outcomes
@@ -106,9 +105,10 @@ async def check_in(request: Request, snapshot: Snapshot, sightings: Sequence[Sig
 @router.get(
     "/checkins",
     response_model=CheckinPage,
-    responses={200: {"content": _FILES}} | documented(Code.INVALID_NAME, Code.STALE_CURSOR),
+    responses={200: {"content": _FILES}},
+    role=Role.CHECKINS,
+    errors=[Code.INVALID_NAME, Code.STALE_CURSOR],
 )
-@Policy(Role.CHECKINS)
 async def list_checkins(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -138,7 +138,7 @@ async def list_checkins(
     external_id = None if external_id is None else clean_external_id(external_id)
     selection = CheckinFilter(identity_id, external_id, search, since, until, door, newest_first=order == "newest")
     if output == "xlsx":
-        file = await backend.export(log.excel_file, gallery, selection, cursor)
+        file = await backend.run_in(Queue.SLOW_READ, log.excel_file, gallery, selection, cursor)
         return Response(file, media_type=_EXCEL, headers=_attachment(gallery, "xlsx"))
     if output == "csv" or request.headers.get("accept", "").startswith("text/csv"):
         return await _csv(backend, gallery, selection, cursor)
@@ -153,7 +153,7 @@ async def list_checkins(
     return page
 
 
-@router.get("/checkins/count", responses=documented())
+@router.get("/checkins/count")
 async def count_checkins(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -167,10 +167,10 @@ async def count_checkins(
 @router.post(
     "/checkins",
     status_code=201,
-    responses={200: {"model": CheckinItem, "description": "An existing check-in already covers the visit."}}
-    | documented(*_BY_HAND_CODES),
+    responses={200: {"model": CheckinItem, "description": "An existing check-in already covers the visit."}},
+    queue=Queue.CHECKIN,
+    errors=_BY_HAND_CODES,
 )
-@Policy(queue=Queue.CHECKIN)
 async def add_checkin(
     request: Request, response: Response, body: CheckinByHand, gallery: Gallery = DEFAULT_GALLERY
 ) -> CheckinItem:
@@ -178,30 +178,31 @@ async def add_checkin(
     if body.external_id is None and body.identity_id is None:
         raise KernelfaceError(Code.INVALID_REQUEST, "Say who came: send `external_id` or `identity_id`.")
     backend, who = Backend.of(request), PersonSelector.of(None, body.external_id, body.identity_id)
-    checkin, is_new = await backend.record(recording.add_checkin, gallery, who, body.at)
+    checkin, is_new = await backend.run_in(Queue.CHECKIN, recording.add_checkin, gallery, who, body.at)
     backend.metrics.count_checkin(gallery, "recorded" if is_new else "repeat")
     response.status_code = 201 if is_new else 200
     return checkin
 
 
-@router.delete("/checkins/{checkin_id}", status_code=204, responses=documented(Code.CHECKIN_NOT_FOUND, Code.NOT_FOUND))
-@Policy(queue=Queue.CHECKIN)
+@router.delete(
+    "/checkins/{checkin_id}", status_code=204, queue=Queue.CHECKIN, errors=[Code.CHECKIN_NOT_FOUND, Code.NOT_FOUND]
+)
 async def delete_checkin(
     request: Request,
     checkin_id: Annotated[int, Path(ge=0, le=2**53)],
     gallery: Gallery = DEFAULT_GALLERY,
 ) -> None:
     """Remove a wrong check-in. Followers are told, and so is a webhook that asks for `removals`."""
-    await Backend.of(request).record(recording.delete_checkin, gallery, checkin_id)
+    await Backend.of(request).run_in(Queue.CHECKIN, recording.delete_checkin, gallery, checkin_id)
 
 
-@router.get("/doors", responses=documented())
+@router.get("/doors")
 async def list_doors(request: Request, gallery: Gallery = DEFAULT_GALLERY) -> DoorList:
     """List each door's state, and its counts of named and missed visits."""
     return await Backend.of(request).read(doors.list_doors, gallery, request.app.state.doors)
 
 
-@router.delete("/doors", status_code=204, responses=documented())
+@router.delete("/doors", status_code=204)
 async def forget_door(
     request: Request,
     door: Annotated[str, Query(max_length=MAX_DOOR_LENGTH, pattern=DOOR_PATTERN, description="The door's name.")],
@@ -211,7 +212,7 @@ async def forget_door(
     await Backend.of(request).write(doors.forget_door, gallery, door)
 
 
-@router.get("/misses", responses=documented())
+@router.get("/misses")
 async def list_misses(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -254,8 +255,7 @@ def _attachment(gallery: str, extension: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="checkins-{gallery}.{extension}"'}
 
 
-@router.put(_WEBHOOK_PATH, responses=documented(*_NO_GALLERY, Code.STALE_REVISION))
-@Policy(Role.MAIN)
+@router.put(_WEBHOOK_PATH, role=Role.MAIN, errors=[*_NO_GALLERY, Code.STALE_REVISION])
 async def set_webhook(
     request: Request, name: GalleryName, body: WebhookUpdate, if_version: IfGalleryVersion = None
 ) -> Webhook:
@@ -263,15 +263,13 @@ async def set_webhook(
     return await Backend.of(request).write(webhook.set_webhook, name, body, if_version)
 
 
-@router.get(_WEBHOOK_PATH, responses=documented(*_NO_GALLERY, Code.WEBHOOK_NOT_FOUND))
-@Policy(Role.MAIN)
+@router.get(_WEBHOOK_PATH, role=Role.MAIN, errors=[*_NO_GALLERY, Code.WEBHOOK_NOT_FOUND])
 async def get_webhook(request: Request, name: GalleryName) -> Webhook:
     """Get the webhook's URL and secret. GET /galleries/{name} gives the status of its deliveries."""
     return await Backend.of(request).read(webhook.get_webhook, name)
 
 
-@router.delete(_WEBHOOK_PATH, status_code=204, responses=documented(*_NO_GALLERY, Code.STALE_REVISION))
-@Policy(Role.MAIN)
+@router.delete(_WEBHOOK_PATH, status_code=204, role=Role.MAIN, errors=[*_NO_GALLERY, Code.STALE_REVISION])
 async def delete_webhook(request: Request, name: GalleryName, if_version: IfGalleryVersion = None) -> None:
     """Stop posting. Undelivered check-ins stay in the log."""
     await Backend.of(request).write(webhook.delete_webhook, name, if_version)

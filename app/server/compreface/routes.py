@@ -15,18 +15,16 @@ from ..checkins.doors import door_name
 from ..checkins.recording import foreground_sightings
 from ..checkins.routes import check_in
 from ..checkins.schemas import PhotoCheck
-from ..http.roles import Caller, Policy, Queue, Role
-from ..http.workers import Backend
+from ..http.roles import Caller, Role
+from ..http.workers import Backend, Queue
 from ..people.service import get_image
 from . import service
 from .service import FaceFilter
 from .wire import MAX_BODY, Body, CompreFaceError, Fault, gallery_of, new_router
 
-collection_router = new_router("/recognition")
-recognition_router = new_router("")
+collection_router = new_router("/recognition", role=Role.MANAGE)
+recognition_router = new_router("", role=Role.IDENTIFY, max_body=MAX_BODY)
 
-_MANAGE = Policy(Role.MANAGE)
-_PROBE = Policy(Role.IDENTIFY, max_body=MAX_BODY)
 _MAX_PAGE = 2_000  # as in Spring, on which CompreFace is built
 _MAX_PREDICTIONS = 1_000
 _NOBODY = {"subject": "unknown", "similarity": 0.0}  # Double Take and Viseron both reserve this name for strangers
@@ -40,39 +38,33 @@ class Subject(BaseModel):
 
 
 @collection_router.get("/subjects")
-@_MANAGE
 async def list_subjects(request: Request) -> dict[str, list[str]]:
     return {"subjects": await Backend.of(request).read(service.list_subjects, gallery_of(request))}
 
 
 @collection_router.post("/subjects", status_code=201)
-@_MANAGE
 async def add_subject(request: Request, body: Subject) -> Subject:
     return Subject(subject=await Backend.of(request).write(service.add_subject, gallery_of(request), body.subject))
 
 
 @collection_router.put("/subjects/{name:path}")
-@_MANAGE
 async def rename_subject(request: Request, name: str, body: Annotated[Subject | str, JsonBody()]) -> dict[str, bool]:
     new_name = body if isinstance(body, str) else body.subject  # the .NET SDK sends the bare string
     return {"updated": await Backend.of(request).write(service.rename_subject, gallery_of(request), name, new_name)}
 
 
 @collection_router.delete("/subjects/{name:path}")
-@_MANAGE
 async def delete_subject(request: Request, name: str) -> Subject:
     await Backend.of(request).write(service.delete_subject, gallery_of(request), name)
     return Subject(subject=name)
 
 
 @collection_router.delete("/subjects")
-@_MANAGE
 async def delete_subjects(request: Request) -> dict[str, int]:
     return {"deleted": await Backend.of(request).write(service.delete_subjects, gallery_of(request))}
 
 
-@collection_router.post("/faces", status_code=201)
-@Policy(Role.MANAGE, max_body=MAX_BODY)
+@collection_router.post("/faces", status_code=201, max_body=MAX_BODY)
 async def add_example(request: Request, subject: str | None = None) -> dict[str, str]:
     body = await Body.of(request)
     if (name := body.text("subject") if subject is None else subject) is None:
@@ -83,7 +75,6 @@ async def add_example(request: Request, subject: str | None = None) -> dict[str,
 
 
 @collection_router.get("/faces")
-@_MANAGE
 async def list_examples(
     request: Request, subject: str = "", page: Annotated[int, Query(lt=2**31)] = 0, size: int = 20
 ) -> dict[str, Any]:
@@ -101,7 +92,6 @@ async def list_examples(
 
 
 @collection_router.delete("/faces")
-@_MANAGE
 async def delete_examples_of_subject(request: Request, subject: str = "") -> dict[str, int]:
     if not subject.strip():  # an unset variable in a client would erase everyone
         raise CompreFaceError(Fault.MISSING_PARAMETER, "Name the `subject`. To erase everyone, use DELETE /subjects.")
@@ -109,7 +99,6 @@ async def delete_examples_of_subject(request: Request, subject: str = "") -> dic
 
 
 @collection_router.delete("/faces/{image_id}")
-@_MANAGE
 async def delete_example(request: Request, image_id: str) -> dict[str, str]:
     deleted = await Backend.of(request).write(service.delete_examples, gallery_of(request), [image_id])
     if not deleted:
@@ -118,14 +107,12 @@ async def delete_example(request: Request, image_id: str) -> dict[str, str]:
 
 
 @collection_router.post("/faces/delete")
-@_MANAGE
 async def delete_examples(request: Request, image_ids: Annotated[list[str], JsonBody()]) -> list[dict[str, str]]:
     deleted = await Backend.of(request).write(service.delete_examples, gallery_of(request), image_ids)
     return [example._asdict() for example in deleted]
 
 
 @collection_router.get("/faces/{image_id}/img")
-@_MANAGE
 async def get_example(request: Request, image_id: str) -> Response:
     try:
         image = await Backend.of(request).read(get_image, gallery_of(request), image_id)
@@ -149,7 +136,6 @@ _Filter = Annotated[FaceFilter, Depends(_face_filter)]
 
 
 @recognition_router.post("/recognition/recognize")
-@_PROBE
 async def recognise(request: Request, face_filter: _Filter, prediction_count: int = 1) -> dict[str, Any]:
     if prediction_count < 1 and prediction_count != -1:
         raise CompreFaceError(Fault.PREDICTION_COUNT, "`prediction_count` must be at least 1, or -1 for everyone.")
@@ -176,7 +162,6 @@ async def recognise(request: Request, face_filter: _Filter, prediction_count: in
 
 
 @recognition_router.post("/recognition/faces/{image_id}/verify")
-@_PROBE
 async def verify_against_example(request: Request, image_id: str, face_filter: _Filter) -> dict[str, Any]:
     image, discreet = (await Body.of(request)).file("file").read(), not Caller.of(request).sees_everyone
     name, decisions = await Backend.of(request).read_model(
@@ -192,14 +177,12 @@ async def verify_against_example(request: Request, image_id: str, face_filter: _
 
 
 @recognition_router.post("/detection/detect")
-@_PROBE
 async def detect(request: Request, face_filter: _Filter) -> dict[str, Any]:
     image = (await Body.of(request)).file("file").read()
     return {"result": [_face(face) for face in await Backend.of(request).read(service.detect, image, face_filter)]}
 
 
 @recognition_router.post("/verification/verify")
-@_PROBE
 async def verify_two_pictures(request: Request, face_filter: _Filter) -> dict[str, Any]:
     body = await Body.of(request)
     source, decisions = await Backend.of(request).read(
@@ -209,8 +192,7 @@ async def verify_two_pictures(request: Request, face_filter: _Filter) -> dict[st
     return {"result": [{"source_image_face": _face(source), "face_matches": matches}]}
 
 
-@recognition_router.api_route("/{path:path}", methods=["GET", "POST", "PUT", "DELETE"])
-@Policy(Role.ANYONE, Queue.NONE)
+@recognition_router.route(["GET", "POST", "PUT", "DELETE"], "/{path:path}", role=Role.ANYONE, queue=Queue.NONE)
 async def refuse_the_rest() -> None:
     raise CompreFaceError(Fault.NOT_SERVED, "kernelface does not serve this part of CompreFace's API.")
 

@@ -7,7 +7,7 @@ from enum import Enum
 from io import BytesIO
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers
@@ -16,23 +16,23 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY
-from ..http.auth import GuardedRoute
-from ..http.forms import Form, FormField, Part, read_json_bytes
+from ..http.forms import FileField, Form, Part, TextField, read_json_bytes
 from ..http.problems import invalid_request
-from ..http.roles import MIB, Caller
+from ..http.roles import Caller
+from ..http.routing import MIB, GuardedRoute, Router
 
 MAX_BODY = 32 * MIB  # CompreFace takes 5 MB for a picture
 
 _PREFIX = "/api/v1"
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
-_FILE = FormField("", required=False)
-_FIELDS = {
+_FILE = FileField("", required=False)
+_FIELDS: dict[str, Any] = {
     "file": _FILE,
     "source_image": _FILE,
     "target_image": _FILE,
-    "subject": FormField("", required=False, text_example="s1"),  # Spring also reads query parameters from a form
+    "subject": TextField(""),  # Spring also reads query parameters from a form
 }
-_FORM = Form("CompreFaceForm", may_use_disk=False, json_title=None, bare=None, ignores_others=True, **_FIELDS)
+_FORM = Form("CompreFace", ignores_others=True, **_FIELDS)
 
 
 class Fault(Enum):
@@ -183,8 +183,8 @@ class SpareSlashes:
         await self._app(scope, receive, send)
 
 
-def new_router(prefix: str) -> APIRouter:
-    return APIRouter(prefix=_PREFIX + prefix, route_class=CompreFaceRoute, include_in_schema=False)
+def new_router(prefix: str, **defaults: Any) -> Router:
+    return Router(_PREFIX + prefix, CompreFaceRoute, include_in_schema=False, **defaults)
 
 
 def gallery_of(request: Request) -> str:

@@ -2,13 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Query, Request
+from fastapi import Body, Query, Request
 
 from ...errors import Code
 from ...gallery.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ...store.galleries import AuditFilter
 from ..http import roles
-from ..http.auth import GuardedRoute
 from ..http.parameters import (
     Cursor,
     Gallery,
@@ -19,9 +18,10 @@ from ..http.parameters import (
     Until,
     number_from_cursor,
 )
-from ..http.problems import MODEL_CODES, documented
-from ..http.roles import Caller, Policy, Queue, Role
-from ..http.workers import Backend
+from ..http.problems import MODEL_CODES
+from ..http.roles import Caller, Role
+from ..http.routing import Router
+from ..http.workers import Backend, Queue
 from . import model, service
 from .schemas import (
     AuditPage,
@@ -40,9 +40,9 @@ from .schemas import (
     TuneResult,
 )
 
-router = APIRouter(tags=["galleries"], route_class=GuardedRoute)
-model_router = APIRouter(tags=["model"], route_class=GuardedRoute)
-keys_router = APIRouter(tags=["keys"], route_class=GuardedRoute)
+router = Router(tags=["galleries"])
+model_router = Router(tags=["model"])
+keys_router = Router(tags=["keys"])
 
 _NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
 _RECIPE_EXAMPLES = [
@@ -54,15 +54,13 @@ _RECIPE_EXAMPLES = [
 _TUNE_AND_APPLY = TuneRequest(apply=True)
 
 
-@router.get("/galleries", responses=documented())
-@Policy(Role.MANAGE)
+@router.get("/galleries", role=Role.MANAGE)
 async def list_galleries(request: Request) -> GalleryList:
     """List the galleries that the key opens. The first enrolment, sync, recipe or key creates one, as PATCH can."""
     return GalleryList(items=await Backend.of(request).read(service.list_galleries, Caller.of(request).gallery))
 
 
-@router.get("/galleries/{name}", responses=documented(*_NO_GALLERY))
-@Policy(Role.MANAGE)
+@router.get("/galleries/{name}", role=Role.MANAGE, errors=_NO_GALLERY)
 async def get_gallery(request: Request, name: GalleryName) -> GalleryItem:
     """Fetch a gallery's size, settings and webhook status."""
     Caller.of(request).require_gallery(name)
@@ -70,9 +68,8 @@ async def get_gallery(request: Request, name: GalleryName) -> GalleryItem:
 
 
 @router.patch(
-    "/galleries/{name}", responses=documented(*_NO_GALLERY, Code.STALE_REVISION, Code.PHOTO_CHECK_UNAVAILABLE)
+    "/galleries/{name}", role=Role.MANAGE, errors=[*_NO_GALLERY, Code.STALE_REVISION, Code.PHOTO_CHECK_UNAVAILABLE]
 )
-@Policy(Role.MANAGE)
 async def update_gallery(
     request: Request,
     name: GalleryName,
@@ -85,15 +82,14 @@ async def update_gallery(
     return await Backend.of(request).write(service.update_gallery, name, body, if_version, create)
 
 
-@router.delete("/galleries/{name}", status_code=204, responses=documented(*_NO_GALLERY, Code.STALE_REVISION))
-@Policy(Role.MANAGE)
+@router.delete("/galleries/{name}", status_code=204, role=Role.MANAGE, errors=[*_NO_GALLERY, Code.STALE_REVISION])
 async def delete_gallery(request: Request, name: GalleryName, if_version: IfGalleryVersion = None) -> None:
     """Erase a gallery, everyone in it, its check-ins, its webhook and its keys. Its audit trail stays."""
     Caller.of(request).require_gallery(name)
     await Backend.of(request).write(service.delete_gallery, name, if_version)
 
 
-@router.get("/audit", responses=documented())
+@router.get("/audit")
 async def list_audit_events(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -110,13 +106,13 @@ async def list_audit_events(
     return await Backend.of(request).read(service.list_events, gallery, wanted, number_from_cursor(cursor), limit)
 
 
-@model_router.get("/model", responses=documented())
+@model_router.get("/model")
 async def get_model(request: Request, gallery: Gallery = DEFAULT_GALLERY) -> ModelInfo:
     """Report the recipe, the threshold and its basis, a held-out estimate of accuracy, and images to review."""
     return await Backend.of(request).read_model(model.report_model, gallery)
 
 
-@model_router.put("/model", responses=documented(Code.GALLERY_FULL, Code.STALE_REVISION, *MODEL_CODES))
+@model_router.put("/model", errors=[Code.GALLERY_FULL, Code.STALE_REVISION, *MODEL_CODES])
 async def set_model(
     request: Request,
     body: Annotated[ModelChange, Body(examples=_RECIPE_EXAMPLES)],
@@ -134,13 +130,13 @@ async def set_model(
     return await Backend.of(request).write(model.set_recipe, gallery, body, if_revision=if_revision, dry_run=dry_run)
 
 
-@model_router.post("/model/look-alikes/dismiss", status_code=204, responses=documented(Code.IDENTITY_NOT_FOUND))
+@model_router.post("/model/look-alikes/dismiss", status_code=204, errors=[Code.IDENTITY_NOT_FOUND])
 async def dismiss_look_alikes(request: Request, body: Dismissal, gallery: Gallery = DEFAULT_GALLERY) -> None:
     """Confirm that two people who look alike are different people, so that `look_alikes` no longer lists them."""
     await Backend.of(request).write(model.dismiss_look_alikes, gallery, body.identity_ids)
 
 
-@model_router.post("/model/tune", responses=documented(Code.EMPTY_GALLERY, Code.TOO_FEW_IMAGES, *MODEL_CODES))
+@model_router.post("/model/tune", errors=[Code.EMPTY_GALLERY, Code.TOO_FEW_IMAGES, *MODEL_CODES])
 async def tune_model(
     request: Request, body: TuneRequest = _TUNE_AND_APPLY, gallery: Gallery = DEFAULT_GALLERY
 ) -> TuneResult:
@@ -150,8 +146,7 @@ async def tune_model(
     return await backend.write(model.tune_recipe, gallery, apply=body.apply)
 
 
-@keys_router.post("/keys", status_code=201, responses=documented())
-@Policy(Role.MAIN)
+@keys_router.post("/keys", status_code=201, role=Role.MAIN)
 async def create_key(request: Request, body: KeyRequest) -> NewKey:
     """Make a key that opens one gallery, which is then also its default. It ends when the gallery is erased.
 
@@ -161,8 +156,7 @@ async def create_key(request: Request, body: KeyRequest) -> NewKey:
     return NewKey.model_validate(record._asdict() | {"key": key})
 
 
-@keys_router.get("/keys", responses=documented())
-@Policy(Role.MAIN, Queue.CONTROL)
+@keys_router.get("/keys", role=Role.MAIN, queue=Queue.CONTROL)
 async def list_keys(
     request: Request,
     gallery: Annotated[str | None, Query(pattern=GALLERY_PATTERN, description="Only this gallery's keys.")] = None,
@@ -172,15 +166,15 @@ async def list_keys(
     return KeyList(items=[KeyItem(**record._asdict()) for record in records if gallery in (None, record.gallery)])
 
 
-@keys_router.delete("/keys/{key_id}", status_code=204, responses=documented(Code.KEY_NOT_FOUND, Code.NOT_FOUND))
-@Policy(Role.MAIN, Queue.CONTROL)
+@keys_router.delete(
+    "/keys/{key_id}", status_code=204, role=Role.MAIN, queue=Queue.CONTROL, errors=[Code.KEY_NOT_FOUND, Code.NOT_FOUND]
+)
 async def revoke_key(request: Request, key_id: str) -> None:
     """Revoke a key. It stops working at once on every worker and replica, even in a request under way."""
-    await Backend.of(request).revoke(key_id)
+    await Backend.of(request).run_in(Queue.CONTROL, roles.revoke_key, key_id)
 
 
-@keys_router.get("/key", responses=documented(), response_model_exclude_unset=True)
-@Policy(Role.ANY_KEY)
+@keys_router.get("/key", response_model_exclude_unset=True, role=Role.ANY_KEY)
 async def get_own_key(
     request: Request,
     find: Annotated[str | None, Query(max_length=200, description="A gallery's name, in any letter case.")] = None,

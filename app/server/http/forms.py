@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from email.errors import MessageError
 from email.header import decode_header, make_header
 from io import SEEK_CUR, SEEK_END, SEEK_SET, BufferedReader, BytesIO, RawIOBase
+from operator import methodcaller
 from tempfile import SpooledTemporaryFile
 from threading import Lock
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from fastapi import Request
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
@@ -50,30 +51,34 @@ WHO_CODES = (
 
 
 @dataclass(frozen=True)
-class FormField:
+class FileField:
     description: str
     required: bool = True
     repeated: bool = False
-    text_example: str | None = None  # only a text field has an example; any other field is a file
-    is_object: bool = False  # a JSON object, which a multipart form carries as text
-    is_boolean: bool = False  # a multipart form carries it as `true` or `false`
 
     def multipart_schema(self) -> dict[str, Any]:
-        schema: dict[str, Any] = _FILE_SCHEMA
-        # /docs sends each field's example, so an optional field's example is empty.
-        if self.text_example:
-            schema = {"type": "string", "examples": [self.text_example if self.required else ""]}
-        elif self.repeated:
-            schema = {"type": "array", "items": _FILE_SCHEMA, "maxItems": MAX_FILES, "examples": [[]]}
-        return schema | {"description": self.description}
+        several = {"type": "array", "items": _FILE_SCHEMA, "maxItems": MAX_FILES, "examples": [[]]}
+        return (several if self.repeated else _FILE_SCHEMA) | {"description": self.description}
 
     def json_schema(self) -> dict[str, Any]:
-        if self.is_object:
-            return {"type": "object", "additionalProperties": True, "description": self.description}
-        if self.text_example:
-            return {"type": "boolean" if self.is_boolean else "string", "description": self.description}
         schema = {"type": "array", "items": _BASE64_SCHEMA, "maxItems": MAX_FILES} if self.repeated else _BASE64_SCHEMA
         return {**schema, "description": f"{self.description} In base64, or as a data URL."}
+
+
+class TextField:
+    """An optional field. A multipart form carries it as text, whatever its type in JSON."""
+
+    required = repeated = False
+
+    def __init__(self, description: str, json_type: Literal["string", "boolean", "object"] = "string") -> None:
+        self.description, self.json_type = description, json_type
+
+    def multipart_schema(self) -> dict[str, Any]:
+        return {"type": "string", "examples": [""], "description": self.description}  # /docs sends the example
+
+    def json_schema(self) -> dict[str, Any]:
+        any_keys = {"additionalProperties": True} if self.json_type == "object" else {}
+        return {"type": self.json_type, **any_keys, "description": self.description}
 
 
 @dataclass
@@ -136,39 +141,51 @@ class _PartFile(RawIOBase):
         return len(data)
 
 
+class FormData(dict[str, list[Part]]):
+    """Each field's parts, in the order sent."""
+
+    def file(self, name: str) -> bytes | None:
+        return self[name][0].read() if self[name] else None
+
+    def text(self, name: str) -> str | None:
+        return self[name][0].text() if self[name] else None
+
+    def person(self) -> PersonSelector:
+        return PersonSelector.of(self.text("identity"), self.text("external_id"), self.text("identity_id"))
+
+
 class Form:
     """The fields of a route's body.
 
     Args:
-        title: The name of the multipart schema in OpenAPI.
-        may_use_disk: Whether a large body may be written to a temporary file.
-        json_title: The name of the JSON schema, if the same fields may be sent as JSON.
+        name: The start of the names of the form's schemas in OpenAPI.
+        may_use_disk: Whether a large body may be written to a temporary file. A probe never is.
+        takes_json: Whether the same fields may be sent as JSON.
         bare: The field that may be sent alone, as the whole body.
         ignores_others: Whether to ignore unknown multipart fields instead of refusing them.
     """
 
     def __init__(
         self,
-        title: str,
+        name: str,
         *,
-        may_use_disk: bool,
-        json_title: str | None = None,
+        may_use_disk: bool = False,
+        takes_json: bool = False,
         bare: str | None = None,
         ignores_others: bool = False,
-        **fields: FormField,
+        **fields: FileField | TextField,
     ) -> None:
         self._fields, self._may_use_disk, self._bare = fields, may_use_disk, bare
-        self._takes_json, self._ignores_others = json_title is not None, ignores_others
-        content: dict[str, Any] = {"multipart/form-data": {"schema": self._schema(title, FormField.multipart_schema)}}
-        if json_title:
-            content["application/json"] = {"schema": self._schema(json_title, FormField.json_schema)}
+        self._takes_json, self._ignores_others = takes_json, ignores_others
+        content = {"multipart/form-data": self._media(f"{name}Form", methodcaller("multipart_schema"))}
+        if takes_json:
+            content["application/json"] = self._media(f"{name}Body", methodcaller("json_schema"))
         if bare:
             content["application/octet-stream"] = {"schema": _FILE_SCHEMA}
         self.openapi = {"requestBody": {"required": True, "content": content}}
 
     @asynccontextmanager
-    async def read(self, request: Request) -> AsyncIterator[dict[str, list[Part]]]:
-        """Yield each field's parts, in the order sent."""
+    async def read(self, request: Request) -> AsyncIterator[FormData]:
         with SpooledTemporaryFile(_SPOOL_BYTES) if self._may_use_disk else BytesIO() as buffer:
             try:
                 parts = await self._parse(request, buffer)
@@ -187,18 +204,15 @@ class Form:
                     raise self._invalid(f"`{name}` is missing")
             yield parts
 
-    def _schema(self, title: str, schema_of: Callable[[FormField], dict[str, Any]]) -> dict[str, Any]:
-        return {
-            "title": title,
-            "type": "object",
-            "properties": {name: schema_of(field) for name, field in self._fields.items()},
-            "required": [name for name, field in self._fields.items() if field.required],
-            "additionalProperties": False,
-        }
+    def _media(self, title: str, schema_of: Callable[[FileField | TextField], dict[str, Any]]) -> dict[str, Any]:
+        properties = {name: schema_of(field) for name, field in self._fields.items()}
+        required = [name for name, field in self._fields.items() if field.required]
+        schema = {"title": title, "type": "object", "properties": properties, "required": required}
+        return {"schema": schema | {"additionalProperties": False}}
 
-    async def _parse(self, request: Request, buffer: IO[bytes]) -> dict[str, list[Part]]:
+    async def _parse(self, request: Request, buffer: IO[bytes]) -> FormData:
         media_type, options = parse_options_header(request.headers.get("content-type", ""))
-        parts: dict[str, list[Part]] = {name: [] for name in self._fields}
+        parts = FormData({name: [] for name in self._fields})
         if media_type == "multipart/form-data" and "boundary" in options:
             await self._parse_multipart(request, options["boundary"], buffer, parts)
         elif self._takes_json and media_type == "application/json":
@@ -210,9 +224,7 @@ class Form:
             raise self._invalid("This route cannot read a body of that Content-Type")
         return parts
 
-    async def _parse_multipart(
-        self, request: Request, boundary: str, buffer: IO[bytes], parts: dict[str, list[Part]]
-    ) -> None:
+    async def _parse_multipart(self, request: Request, boundary: str, buffer: IO[bytes], parts: FormData) -> None:
         with PushMultipartParser(boundary, max_segment_count=3 * MAX_FILES, header_charset="latin-1") as parser:
             async for chunk in request.stream():
                 for event in parser.parse(chunk):
@@ -224,10 +236,10 @@ class Form:
                     elif event:
                         part.size += buffer.write(event)
                     # Browsers and /docs send an empty, nameless part for a file input that was left unset.
-                    elif name in parts and (part.size or part.filename or self._fields[name].text_example):
+                    elif name in parts and (part.size or part.filename or self._is_text(name)):
                         self._add(parts[name], name, part)
 
-    async def _parse_json(self, request: Request, buffer: IO[bytes], parts: dict[str, list[Part]]) -> None:
+    async def _parse_json(self, request: Request, buffer: IO[bytes], parts: FormData) -> None:
         """Turn each value into the part that a multipart form would carry. `Part.read` decodes the base64."""
         async for chunk in request.stream():
             buffer.write(chunk)
@@ -256,20 +268,24 @@ class Form:
                 start, data = buffer.tell(), self._json_value_bytes(field, label, item)
                 self._add(parts[name], name, Part(label, buffer, start, buffer.write(data)))
 
-    def _json_value_bytes(self, field: FormField, label: str, value: object) -> bytes:
-        if (field.is_object and isinstance(value, dict)) or (field.is_boolean and isinstance(value, bool)):
+    def _json_value_bytes(self, field: FileField | TextField, label: str, value: object) -> bytes:
+        json_type = field.json_type if isinstance(field, TextField) else "file"
+        if (json_type, type(value)) in (("object", dict), ("boolean", bool)):
             return json.dumps(value).encode()
-        if field.is_object or not isinstance(value, str):
-            raise self._invalid(f"`{label}` must be {'an object' if field.is_object else 'a string'}")
+        if json_type == "object" or not isinstance(value, str):
+            raise self._invalid(f"`{label}` must be {'an object' if json_type == 'object' else 'a string'}")
         data = value.encode(errors="surrogatepass")  # `Part.text` refuses a lone surrogate
-        if data and not field.text_example and not _BASE64_START.match(data):
+        if data and json_type == "file" and not _BASE64_START.match(data):
             raise KernelfaceError(
                 Code.INVALID_REQUEST,
                 f"`{label}` is not a picture in base64. Send the file's contents: the server opens no URL or path.",
             )
         return data
 
-    def _require_field(self, name: str) -> FormField:
+    def _is_text(self, name: str) -> bool:
+        return isinstance(self._fields[name], TextField)
+
+    def _require_field(self, name: str) -> FileField | TextField:
         if name not in self._fields:
             raise self._invalid(f"`{name[:40]}` is not a field of this route")
         return self._fields[name]
@@ -283,9 +299,9 @@ class Form:
             )
         parts.append(part)
 
-    def _drop_empty_text(self, parts: dict[str, list[Part]]) -> None:
+    def _drop_empty_text(self, parts: FormData) -> None:
         """Drop the empty text inputs that a web page sends. If all are empty they stay, and are refused as empty."""
-        texts = [parts[name] for name, field in self._fields.items() if field.text_example and parts[name]]
+        texts = [sent for name, sent in parts.items() if sent and self._is_text(name)]
         if any(sent[0].size for sent in texts):
             for sent in texts:
                 sent[:] = [part for part in sent if part.size]
@@ -306,12 +322,6 @@ def _decode_filename(filename: str) -> str:
             return str(make_header(decode_header(filename)))
         return filename.encode("latin-1").decode()
     return filename
-
-
-def read_person_selector(form: dict[str, list[Part]]) -> PersonSelector:
-    return PersonSelector.of(
-        *(form[name][0].text() if form[name] else None for name in ("identity", "external_id", "identity_id"))
-    )
 
 
 async def read_json_bytes(request: Request) -> bytes:

@@ -5,16 +5,16 @@ from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
 from ...gallery.names import DEFAULT_GALLERY
-from .auth import GuardedRoute, guarded_routes
 from .parameters import Gallery
 from .problems import Problem
-from .roles import Policy, Role
+from .roles import Role
+from .routing import Router, guarded_routes
 
 # The system's MIME table may say that a script is text/plain, as on Windows, and browsers then refuse to run it.
 _MEDIA_TYPES = {
@@ -35,7 +35,7 @@ _CONSOLE_HEADERS = {
 _CORE_TAG = {"name": "start", "description": "All that most integrations need: enrol, identify, verify and delete."}
 _CORE_OPERATIONS = (("/enrol", "post"), ("/identify", "post"), ("/verify", "post"), ("/identity", "delete"))
 
-router = APIRouter(include_in_schema=False, route_class=GuardedRoute)
+router = Router(include_in_schema=False, role=Role.ANYONE)
 
 
 class _PackageFiles:
@@ -54,21 +54,18 @@ _SWAGGER_UI = _PackageFiles("fastapi_offline", "static")
 
 
 @router.get("/")
-@Policy(Role.ANYONE)
 async def get_console(request: Request) -> Response:
     return await get_console_file(request, "index.html")
 
 
 @router.get("/console/")
 @router.get("/console/index.html")
-@Policy(Role.ANYONE)
 async def redirect_to_console() -> Response:
     """Redirect to the root, which the console's links are relative to."""
     return RedirectResponse("../")
 
 
 @router.get("/console/desk.webmanifest")
-@Policy(Role.ANYONE)
 async def get_desk_manifest(gallery: Gallery = DEFAULT_GALLERY) -> Response:
     """Build the Desk's web app manifest. It is not a static file, because the Desk must open on its gallery."""
     manifest = {
@@ -86,7 +83,6 @@ async def get_desk_manifest(gallery: Gallery = DEFAULT_GALLERY) -> Response:
 
 
 @router.get("/console/{path:path}")
-@Policy(Role.ANYONE)
 async def get_console_file(request: Request, path: str) -> Response:
     response = await _CONSOLE.response(request, path)
     response.headers.update(_CONSOLE_HEADERS)
@@ -94,14 +90,12 @@ async def get_console_file(request: Request, path: str) -> Response:
 
 
 @router.get("/openapi.json")
-@Policy(Role.ANYONE)
 async def get_openapi(request: Request) -> Response:
     prefix = request.scope.get("root_path")
     return JSONResponse(request.app.openapi() | ({"servers": [{"url": prefix}]} if prefix else {}))
 
 
 @router.get("/docs")
-@Policy(Role.ANYONE)
 async def get_docs() -> Response:
     return get_swagger_ui_html(
         title="kernelface API",
@@ -114,7 +108,6 @@ async def get_docs() -> Response:
 
 
 @router.get("/docs/openapi.json")
-@Policy(Role.ANYONE)
 async def get_openapi_for_docs(request: Request) -> Response:
     """Serve the document with the core operations in a first group.
 
@@ -131,7 +124,6 @@ async def get_openapi_for_docs(request: Request) -> Response:
 
 
 @router.get("/docs/static/{path:path}")
-@Policy(Role.ANYONE)
 async def get_docs_file(request: Request, path: str) -> Response:
     return await _SWAGGER_UI.response(request, path)
 

@@ -16,6 +16,20 @@ MEDIA_TYPE = "application/problem+json"
 _RETRY_AFTER_SECONDS = 1
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
+_COMMON_CODES = (
+    Code.MALFORMED_REQUEST,
+    Code.UNAUTHORISED,
+    Code.KEY_NOT_ALLOWED,
+    Code.FOREIGN_ORIGIN,
+    Code.REQUEST_TIMEOUT,
+    Code.TOO_LARGE,
+    Code.INVALID_REQUEST,
+    Code.INTERNAL_ERROR,
+    Code.OVERLOADED,
+    Code.DATABASE_UNAVAILABLE,
+    Code.STORE_TOO_NEW,
+    Code.STORAGE_FULL,
+)
 # The errors of any route that looks for a face in one picture.
 IMAGE_CODES = (Code.EMPTY_FILE, Code.DAMAGED_IMAGE, Code.UNSUPPORTED_IMAGE, Code.TOO_MANY_PIXELS, Code.NO_FACE)
 # The errors of any route that extracts descriptors or fits a model.
@@ -120,23 +134,9 @@ def _limit_of(fault: Mapping[str, Any]) -> float | None:
     return next((bound for bound in bounds if isinstance(bound, int | float)), None)
 
 
-def documented(*codes: Code) -> dict[int | str, dict[str, Any]]:
-    """Build a route's `responses` from its own error codes and the codes that every route can return."""
-    common = (
-        Code.MALFORMED_REQUEST,
-        Code.UNAUTHORISED,
-        Code.KEY_NOT_ALLOWED,
-        Code.FOREIGN_ORIGIN,
-        Code.REQUEST_TIMEOUT,
-        Code.TOO_LARGE,
-        Code.INVALID_REQUEST,
-        Code.INTERNAL_ERROR,
-        Code.OVERLOADED,
-        Code.DATABASE_UNAVAILABLE,
-        Code.STORE_TOO_NEW,
-        Code.STORAGE_FULL,
-    )
-    every = dict.fromkeys((*codes, *common))
+def error_responses(codes: Sequence[Code]) -> dict[int | str, dict[str, Any]]:
+    """Describe a route's errors in OpenAPI: its own codes, and the codes that any route can return."""
+    every = dict.fromkeys((*codes, *_COMMON_CODES))
     return {
         status: {
             "description": ", ".join(f"`{code}`" for code in every if code.status == status),

@@ -1,10 +1,10 @@
-"""API keys, their roles, and the policy that each route declares."""
+"""API keys, their roles, and the callers who hold them."""
 
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
-from typing import Any, Protocol, TypeVar
+from enum import StrEnum, auto
+from typing import Protocol, TypeVar
 from uuid import uuid4
 
 from fastapi import Request
@@ -27,9 +27,7 @@ from ...store.tables import new_id, now
 from ...times import has_passed
 
 T = TypeVar("T")
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
-MIB = 2**20
 # Lets a proxy admit only invitations, and keeps a server that has no key from taking an ended invitation for staff.
 INVITATION_PREFIX = "invite-"
 
@@ -62,33 +60,6 @@ _ROLE_REFUSALS = {
     Role.METRICS: "This key may only read GET /metrics. Use a gallery's manage key, or the main key.",
     Role.MANAGE: "This key manages one gallery, and this route is about the whole server. Use the main key.",
 }
-
-
-class Queue(Enum):
-    """The work queues. Each has its own slots and threads, so a backlog in one delays no other."""
-
-    NONE = auto()  # for a route that answers at once, and must do so under any load
-    KEY_CHECK = auto()  # looking a key up in the store
-    READ = auto()
-    BATCH = auto()  # many pictures, on every core
-    SLOW_READ = auto()  # long polls and Excel files
-    WRITE = auto()
-    CHECKIN = auto()
-    CONTROL = auto()  # what an operator needs when the other queues are full: keys, readiness and metrics
-
-
-@dataclass(frozen=True)
-class Policy:
-    """A route's role, queue and body limit. Put this decorator below the route's. `GuardedRoute` has the defaults."""
-
-    role: Role | None = None
-    queue: Queue | None = None
-    max_body: int = MIB
-    max_invitation_body: int | None = None  # if set, an invitation's key may call this route too
-
-    def __call__(self, endpoint: Endpoint) -> Endpoint:
-        vars(endpoint)["policy"] = self
-        return endpoint
 
 
 class Authorisation(Protocol):

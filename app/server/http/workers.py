@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import copy_context
+from enum import Enum, auto
 from functools import partial
 from threading import Lock
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -20,7 +21,7 @@ from ...imaging.parallel import picture_threads
 from ...settings import Settings
 from ...store.store import Store
 from .metrics import Metrics
-from .roles import ANYONE, Caller, Queue, Role, revoke_key
+from .roles import ANYONE, Caller, Role
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,6 +40,19 @@ _MAX_GROUP_SIZE = 8  # pictures; larger groups match no faster, and keep other c
 # One request's work. Both limits leave room for 1,000 ordinary photos on a slow CPU.
 MAX_FACES = 2_000
 MAX_CPU_SECONDS = 60
+
+
+class Queue(Enum):
+    """The work queues. Each has its own slots and threads, so a backlog in one delays no other."""
+
+    NONE = auto()  # for a route that answers at once, and must do so under any load
+    KEY_CHECK = auto()  # looking a key up in the store
+    READ = auto()
+    BATCH = auto()  # many pictures, on every core
+    SLOW_READ = auto()  # long polls and Excel files
+    WRITE = auto()
+    CHECKIN = auto()  # writes to the check-in log, which must not wait behind enrolments
+    CONTROL = auto()  # what an operator needs when the other queues are full: keys, readiness and metrics
 
 
 class Capacity:
@@ -195,19 +209,12 @@ class Backend:
 
         return await self._run(Queue.WRITE, task)
 
-    async def record(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run a write to the check-in log, which must not wait behind enrolments."""
-        with self.moved_to(Queue.CHECKIN):
-            return await self._run(Queue.CHECKIN, partial(use_case, self.store, *args, **kwargs))
-
-    async def export(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run a read that can take many seconds."""
-        with self.moved_to(Queue.SLOW_READ):
-            return await self._run(Queue.SLOW_READ, partial(use_case, self.store, *args, **kwargs))
-
-    async def revoke(self, key_id: str) -> None:
-        """Revoke a key outside the write queue, which that key may have filled."""
-        await self._run(Queue.CONTROL, partial(revoke_key, self.store, key_id))
+    async def run_in(
+        self, queue: Queue, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a use case in another queue than those of ordinary reads and writes, and hold a slot there meanwhile."""
+        with self.moved_to(queue):
+            return await self._run(queue, partial(use_case, self.store, *args, **kwargs))
 
     async def spread(self, work: Callable[[list[Item]], T], items: list[Item]) -> list[T]:
         """Divide work that needs no database among the cores. Return a result for each group of items, in order."""

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 from pydantic_core import to_json
 
 from ...errors import Code, KernelfaceError
@@ -14,12 +14,12 @@ from ...tracking.tracker import LEAST_MIN_FACE
 from ..checkins.doors import door_name
 from ..checkins.recording import Sighting
 from ..checkins.routes import check_in
-from ..http.auth import GuardedRoute
-from ..http.forms import WHO_CODES, Form, FormField, Part, read_person_selector
+from ..http.forms import WHO_CODES, FileField, Form, Part, TextField
 from ..http.parameters import Cropped, Gallery, RejectUnknown, TimeText, TopK
-from ..http.problems import IMAGE_CODES, MODEL_CODES, documented
-from ..http.roles import MIB, Caller, Policy, Queue, Role
-from ..http.workers import Backend, work_budget
+from ..http.problems import IMAGE_CODES, MODEL_CODES
+from ..http.roles import Caller, Role
+from ..http.routing import MIB, Router
+from ..http.workers import Backend, Queue, work_budget
 from . import service
 from .schemas import (
     BatchError,
@@ -33,48 +33,39 @@ from .schemas import (
 )
 from .service import Scene
 
-router = APIRouter(tags=["identification"], route_class=GuardedRoute)
+router = Router(tags=["identification"], role=Role.IDENTIFY)
 
 _CODES = (Code.EMPTY_GALLERY, Code.EARS_NOT_ENABLED, *IMAGE_CODES, *MODEL_CODES)
-_ONE_PICTURE = Policy(Role.IDENTIFY, max_body=MAX_IMAGE_BYTES + MIB)
-_IMAGE = FormField("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False)
-_EAR = FormField("In a face + ear gallery: an ear crop of any size.", required=False)
-_IDENTIFY = Form("IdentifyForm", json_title="IdentifyBody", may_use_disk=False, bare="image", image=_IMAGE, ear=_EAR)
+_ONE_PICTURE_BYTES = MAX_IMAGE_BYTES + MIB
+_IMAGE = FileField("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False)
+_EAR = FileField("In a face + ear gallery: an ear crop of any size.", required=False)
+_IDENTIFY = Form("Identify", takes_json=True, bare="image", image=_IMAGE, ear=_EAR)
 _VERIFY = Form(
-    "VerifyForm",
-    json_title="VerifyBody",
-    may_use_disk=False,
-    identity=FormField(
-        "The name claimed. Send at least one of this and the two ids.", required=False, text_example="s1"
-    ),
-    external_id=FormField("Your own id of the person claimed.", required=False, text_example="1011"),
-    identity_id=FormField("Our id of the person claimed.", required=False, text_example="id"),
+    "Verify",
+    takes_json=True,
+    identity=TextField("The name claimed. Send at least one of this and the two ids."),
+    external_id=TextField("Your own id of the person claimed."),
+    identity_id=TextField("Our id of the person claimed."),
     image=_IMAGE,
     ear=_EAR,
 )
-_BATCH = Form("BatchForm", may_use_disk=False, images=FormField("Photos or face crops.", repeated=True))
+_BATCH = Form("Batch", images=FileField("Photos or face crops.", repeated=True))
 
 _MAX_SECONDS = 1e11  # room for POSIX times
 _FRAMES = Form(
-    "FramesForm",
-    may_use_disk=False,
-    images=FormField("One camera's frames, in time order.", repeated=True),
-    times=FormField(
-        f"Each frame's time in seconds, with commas between. Without it, {FRAMES_A_SECOND} frames make a second.",
-        required=False,
-        text_example="0,0.2,0.4",
+    "Frames",
+    images=FileField("One camera's frames, in time order.", repeated=True),
+    times=TextField(
+        f"Each frame's time in seconds, with commas between. Without it, {FRAMES_A_SECOND} frames make a second."
     ),
-    state=FormField(
-        "From the answer to the frames before these. It implies `follow`.", required=False, text_example="-"
-    ),
+    state=TextField("From the answer to the frames before these. It implies `follow`."),
 )
 
 _PAIR = Form(
-    "CompareForm",
-    json_title="CompareBody",
-    may_use_disk=False,
-    first=FormField("A photo, or a 92x112 face crop."),
-    second=FormField("The picture to compare with the first."),
+    "Compare",
+    takes_json=True,
+    first=FileField("A photo, or a 92x112 face crop."),
+    second=FileField("The picture to compare with the first."),
 )
 _Door = Annotated[
     str | None,
@@ -85,12 +76,7 @@ _FalseMatchRate = Annotated[
 ]
 
 
-@router.post(
-    "/identify",
-    openapi_extra=_IDENTIFY.openapi,
-    responses=documented(*_CODES, Code.PHOTO_CHECK_UNAVAILABLE),
-)
-@_ONE_PICTURE
+@router.post("/identify", max_body=_ONE_PICTURE_BYTES, form=_IDENTIFY, errors=[*_CODES, Code.PHOTO_CHECK_UNAVAILABLE])
 async def identify(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -104,7 +90,7 @@ async def identify(
     backend = Backend.of(request)
     _check_options(request, reject_unknown)
     async with _IDENTIFY.read(request) as form:
-        image, ear = _optional(form["image"]), _optional(form["ear"])
+        image, ear = form.file("image"), form.file("ear")
     snapshot, scene = await backend.read_model(
         service.identify, gallery, image, ear, cropped=cropped, top_k=top_k, checkin=checkin
     )
@@ -118,10 +104,11 @@ async def identify(
 @router.post(
     "/identify/batch",
     response_model=BatchIdentification,
-    openapi_extra=_BATCH.openapi,
-    responses=documented(Code.EMPTY_GALLERY, Code.TOO_MANY_FILES, *MODEL_CODES),
+    queue=Queue.BATCH,
+    max_body=256 * MIB,
+    form=_BATCH,
+    errors=[Code.EMPTY_GALLERY, Code.TOO_MANY_FILES, *MODEL_CODES],
 )
-@Policy(Role.IDENTIFY, Queue.BATCH, max_body=256 * MIB)
 async def identify_batch(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -160,26 +147,17 @@ async def identify_batch(
     )
 
 
-@router.post(
-    "/verify",
-    openapi_extra=_VERIFY.openapi,
-    responses=documented(*WHO_CODES, Code.NO_PICTURE, *_CODES),
-)
-@_ONE_PICTURE
+@router.post("/verify", max_body=_ONE_PICTURE_BYTES, form=_VERIFY, errors=[*WHO_CODES, Code.NO_PICTURE, *_CODES])
 async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Verification:
     """Say whether the picture's subject is the claimed person.
 
     An identify key is never told whether that person exists: an absent one is a mismatch.
     """
     async with _VERIFY.read(request) as form:
-        who, image, ear = read_person_selector(form), _optional(form["image"]), _optional(form["ear"])
+        who, image, ear = form.person(), form.file("image"), form.file("ear")
     return await Backend.of(request).read_model(
         service.verify, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
     )
-
-
-def _optional(parts: list[Part]) -> bytes | None:
-    return parts[0].read() if parts else None
 
 
 def _check_options(request: Request, reject_unknown: bool) -> None:
@@ -198,17 +176,17 @@ def _answer(request: Request, snapshot: Snapshot, scene: Scene, reject_unknown: 
 
 @router.post(
     "/identify/frames",
-    openapi_extra=_FRAMES.openapi,
-    responses=documented(
+    max_body=256 * MIB,
+    form=_FRAMES,
+    errors=[
         Code.EMPTY_GALLERY,
         Code.TOO_MANY_FILES,
         Code.TOO_MUCH_WORK,
         Code.PHOTO_CHECK_UNAVAILABLE,
         *IMAGE_CODES,
         *MODEL_CODES,
-    ),
+    ],
 )
-@Policy(Role.IDENTIFY, max_body=256 * MIB)
 async def identify_frames(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -250,12 +228,12 @@ async def identify_frames(
         checkin, min_face, start, door_name(caller, door), Region.parse(region) if region else None
     )
     async with _FRAMES.read(request) as form, work_budget(request) as budget:
-        state = _text(form["state"])
+        state = form.text("state") or None
         tracked = await backend.read_model(
             service.identify_frames,
             gallery,
             [part.read for part in form["images"]],
-            _seconds(_text(form["times"])),
+            _seconds(form.text("times")),
             budget,
             options,
             follow=follow or bool(state),
@@ -270,12 +248,8 @@ async def identify_frames(
     return tracked.answer(checkins, sees_everyone=caller.sees_everyone)
 
 
-def _text(parts: list[Part]) -> str | None:
-    return parts[0].text() if parts and parts[0].size else None
-
-
 def _seconds(times: str | None) -> list[float] | None:
-    if times is None:
+    if not times:
         return None
     try:
         seconds = [float(time) for time in times.split(",", 10_000)]
@@ -288,10 +262,10 @@ def _seconds(times: str | None) -> list[float] | None:
 
 @router.post(
     "/compare",
-    openapi_extra=_PAIR.openapi,
-    responses=documented(*IMAGE_CODES, Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.NETWORK_UNCALIBRATED),
+    max_body=2 * MAX_IMAGE_BYTES + MIB,
+    form=_PAIR,
+    errors=[*IMAGE_CODES, Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.NETWORK_UNCALIBRATED],
 )
-@Policy(Role.IDENTIFY, max_body=2 * MAX_IMAGE_BYTES + MIB)
 async def compare(
     request: Request, false_match_rate: _FalseMatchRate = service.DEFAULT_FALSE_MATCH_RATE, cropped: Cropped = False
 ) -> Comparison:

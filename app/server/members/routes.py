@@ -2,36 +2,33 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import Query, Request
 from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY
 from ...store.store import Store
-from ..http.auth import GuardedRoute
-from ..http.forms import Form, FormField, Part
+from ..http.forms import FileField, Form, FormData, Part, TextField
 from ..http.parameters import Gallery, IfGalleryVersion
-from ..http.problems import MODEL_CODES, DateOrder, documented
-from ..http.roles import MIB, Policy
+from ..http.problems import MODEL_CODES, DateOrder
+from ..http.routing import MIB, Router
 from ..http.workers import Backend
 from .columns import FIELDS, parse_choices
 from .photos import MAX_FILES, Folder
 from .schemas import MissingAction, SyncReport
 from .service import SyncOptions, sync
 
-router = APIRouter(tags=["people"], route_class=GuardedRoute)
+router = Router(tags=["people"])
 
 _CODES = (Code.INVALID_SHEET, Code.AMBIGUOUS_DATES, Code.PHOTOS_NEEDED, Code.MANY_MISSING, Code.INVALID_ARCHIVE)
 _FORM = Form(
-    "SyncForm",
+    "Sync",
     may_use_disk=True,
-    sheet=FormField("The member list, as CSV, Excel or OpenDocument."),
-    photos=FormField("A zip of the files that the `photo` column names.", required=False),
-    checksums=FormField(
+    sheet=FileField("The member list, as CSV, Excel or OpenDocument."),
+    photos=FileField("A zip of the files that the `photo` column names.", required=False),
+    checksums=TextField(
         "To send only new photos: a JSON object that gives each file's path its SIZE-CRC32, as in "
-        '{"1011.jpg": "48211-0a1b2c3d"}. A 409 `photos_needed` then lists those to put in `photos`.',
-        required=False,
-        text_example="{}",
+        '{"1011.jpg": "48211-0a1b2c3d"}. A 409 `photos_needed` then lists those to put in `photos`.'
     ),
 )
 _CHECKSUMS = TypeAdapter(
@@ -45,10 +42,10 @@ _Text = Annotated[str, StringConstraints(max_length=200)]
 
 @router.post(
     "/identities/sync",
-    openapi_extra=_FORM.openapi,
-    responses=documented(*_CODES, Code.STALE_REVISION, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES),
+    max_body=32 * 1024 * MIB,  # enough for 5,000 members with photos from a phone
+    form=_FORM,
+    errors=[*_CODES, Code.STALE_REVISION, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES],
 )
-@Policy(max_body=32 * 1024 * MIB)  # enough for 5,000 members with photos from a phone
 async def sync_identities(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -110,7 +107,7 @@ async def sync_identities(
         return await Backend.of(request).write(_sync, gallery, form, options)
 
 
-def _sync(store: Store, gallery: str, form: dict[str, list[Part]], options: SyncOptions) -> SyncReport:
+def _sync(store: Store, gallery: str, form: FormData, options: SyncOptions) -> SyncReport:
     archive = form["photos"][0].open() if form["photos"] else None
     unsent = _checksums(form["checksums"][0]) if form["checksums"] else None
     folder = None if archive is None and unsent is None else Folder(archive, unsent or {})

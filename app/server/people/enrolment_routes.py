@@ -3,19 +3,19 @@
 import asyncio
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import Query, Request
 
 from ...errors import Code, KernelfaceError
 from ...gallery.enrolment import Upload, with_point
 from ...gallery.folders import NameFrom
 from ...gallery.names import DEFAULT_GALLERY
 from ...imaging.sample import Point
-from ..http.auth import GuardedRoute
-from ..http.forms import WHO_CODES, Form, FormField, Part, read_person_selector
+from ..http.forms import WHO_CODES, FileField, Form, FormData, TextField
 from ..http.parameters import Cropped, Gallery, IfPersonVersion
-from ..http.problems import MODEL_CODES, documented
-from ..http.roles import MIB, Caller, Policy, Queue, Role
-from ..http.workers import Backend
+from ..http.problems import MODEL_CODES
+from ..http.roles import Caller, Role
+from ..http.routing import MIB, Router
+from ..http.workers import Backend, Queue
 from ..invitations.routes import CONSENT, enrol_by_invitation
 from . import archives
 from .archives import NameEncoding
@@ -23,61 +23,57 @@ from .enrolment import PersonRequest, all_their_images, enrol_in_place_of, enrol
 from .schemas import CONSENTED_AT, EXPIRES_AT, NAME_FROM, VALID_UNTIL, ArchiveEnrolment, Enrolment, FolderLayout, Paths
 from .service import TIME_FIELDS, parse_metadata
 
-router = APIRouter(tags=["enrolment"], route_class=GuardedRoute)
+router = Router(tags=["enrolment"])
 
 _CODES = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
 _Force = Annotated[bool, Query(description="Enrol a picture even if it clearly shows someone else.")]
 _TIME = "A time in ISO 8601, or a day in the gallery's time zone."
 _IMAGES = Form(
-    "EnrolForm",
-    json_title="EnrolBody",
+    "Enrol",
+    takes_json=True,
     may_use_disk=True,
-    identity=FormField("The person's name. A new name creates the person.", required=False, text_example="s1"),
-    images=FormField("Photos of that person, or 92x112 face crops.", repeated=True),
-    point=FormField(
-        "For one photo of several people: `x,y` of any pixel in the wanted face.",
-        required=False,
-        text_example="320,240",
-    ),
-    ear=FormField(
+    identity=TextField("The person's name. A new name creates the person."),
+    images=FileField("Photos of that person, or 92x112 face crops.", repeated=True),
+    point=TextField("For one photo of several people: `x,y` of any pixel in the wanted face."),
+    ear=FileField(
         "In a face + ear gallery: one ear crop for each image, in the same order.", required=False, repeated=True
     ),
-    external_id=FormField(
+    external_id=TextField(
         "Your own id for the person, such as a member number. A new id creates the person, and serves as the name "
-        "if none is sent. With the `identity_id` of a person who has no external id, it becomes theirs.",
-        required=False,
-        text_example="1011",
+        "if none is sent. With the `identity_id` of a person who has no external id, it becomes theirs."
     ),
-    identity_id=FormField(
-        "The id of someone who is enrolled. It never creates anyone.", required=False, text_example="id"
-    ),
-    metadata=FormField(
-        "A JSON object, which replaces their metadata.", required=False, text_example='{"badge": 17}', is_object=True
-    ),
-    consented_at=FormField(f"{CONSENTED_AT} {_TIME}", required=False, text_example="2026-03-01"),
-    valid_until=FormField(f"{VALID_UNTIL} {_TIME}", required=False, text_example="2036-02-28"),
-    expires_at=FormField(f"{EXPIRES_AT} {_TIME}", required=False, text_example="2037-03-01"),
+    identity_id=TextField("The id of someone who is enrolled. It never creates anyone."),
+    metadata=TextField("A JSON object, which replaces their metadata.", "object"),
+    consented_at=TextField(f"{CONSENTED_AT} {_TIME}"),
+    valid_until=TextField(f"{VALID_UNTIL} {_TIME}"),
+    expires_at=TextField(f"{EXPIRES_AT} {_TIME}"),
     consent=CONSENT,
 )
 _REPLACEMENT = Form(
-    "ReplacementForm",
+    "Replacement",
     may_use_disk=True,
     bare="image",
-    image=FormField("A photo of the same person, or a 92x112 face crop."),
-    ear=FormField("In a face + ear gallery: its ear crop.", required=False),
+    image=FileField("A photo of the same person, or a 92x112 face crop."),
+    ear=FileField("In a face + ear gallery: its ear crop.", required=False),
 )
-_ARCHIVE = Form("ArchiveForm", may_use_disk=True, archive=FormField("A zip with a folder, or a file, for each person."))
+_ARCHIVE = Form("Archive", may_use_disk=True, archive=FileField("A zip with a folder, or a file, for each person."))
 
 
 @router.post(
     "/enrol",
     status_code=201,
-    openapi_extra=_IMAGES.openapi,
-    responses=documented(
-        *WHO_CODES, Code.STALE_REVISION, Code.EARS_NOT_ENABLED, Code.UNPAIRED_EARS, Code.TOO_MANY_ATTEMPTS, *_CODES
-    ),
+    max_body=1024 * MIB,
+    max_invitation_body=25 * MIB,  # a 50-megapixel phone photo takes up to 20 MB
+    form=_IMAGES,
+    errors=[
+        *WHO_CODES,
+        Code.STALE_REVISION,
+        Code.EARS_NOT_ENABLED,
+        Code.UNPAIRED_EARS,
+        Code.TOO_MANY_ATTEMPTS,
+        *_CODES,
+    ],
 )
-@Policy(max_body=1024 * MIB, max_invitation_body=25 * MIB)  # a 50-megapixel phone photo takes up to 20 MB
 async def enrol(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -101,7 +97,7 @@ async def enrol(
         if form["consent"]:
             raise KernelfaceError(Code.INVALID_REQUEST, "`consent` needs an invitation's key. Send `consented_at`.")
         faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
-        faces = with_point(faces, _read_point(form["point"]))
+        faces = with_point(faces, _read_point(form.text("point")))
         person = _read_person(form, only_new, if_version)
         return await Backend.of(request).write(
             enrol_person,
@@ -115,18 +111,18 @@ async def enrol(
         )
 
 
-def _read_point(parts: list[Part]) -> Point | None:
-    if not parts:
+def _read_point(text: str | None) -> Point | None:
+    if text is None:
         return None
     try:
-        x, y = map(float, parts[0].text().split(","))
+        x, y = map(float, text.split(","))
     except ValueError:
         raise KernelfaceError(Code.INVALID_REQUEST, "A `point` is x and y in pixels, such as 320,240.") from None
     return x, y
 
 
-def _read_person(form: dict[str, list[Part]], only_new: bool, if_version: str | None) -> PersonRequest:
-    who = read_person_selector(form)
+def _read_person(form: FormData, only_new: bool, if_version: str | None) -> PersonRequest:
+    who = form.person()
     details: dict[str, object] = {name: part.text() for name in TIME_FIELDS for part in form[name]}
     for part in form["metadata"]:
         details["metadata"] = parse_metadata(part.text())
@@ -135,17 +131,17 @@ def _read_person(form: dict[str, list[Part]], only_new: bool, if_version: str | 
 
 @router.put(
     "/images/{image_id}",
-    openapi_extra=_REPLACEMENT.openapi,
-    responses=documented(
+    max_body=64 * MIB,
+    form=_REPLACEMENT,
+    errors=[
         Code.STALE_REVISION,
         Code.IMAGE_NOT_FOUND,
         Code.IDENTITY_NOT_FOUND,
         Code.NOT_FOUND,
         Code.EARS_NOT_ENABLED,
         *_CODES,
-    ),
+    ],
 )
-@Policy(max_body=64 * MIB)
 async def replace_image(
     request: Request,
     image_id: str,
@@ -172,12 +168,8 @@ async def replace_image(
 
 
 @router.post(
-    "/enrol/archive",
-    status_code=201,
-    openapi_extra=_ARCHIVE.openapi,
-    responses=documented(Code.INVALID_ARCHIVE, *_CODES),
+    "/enrol/archive", status_code=201, max_body=2048 * MIB, form=_ARCHIVE, errors=[Code.INVALID_ARCHIVE, *_CODES]
 )
-@Policy(max_body=2048 * MIB)
 async def enrol_archive(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -202,8 +194,7 @@ async def enrol_archive(
         )
 
 
-@router.post("/enrol/layout", responses=documented())
-@Policy(Role.MANAGE, Queue.READ, max_body=16 * MIB)
+@router.post("/enrol/layout", role=Role.MANAGE, queue=Queue.READ, max_body=16 * MIB)
 async def preview_layout(body: Paths) -> FolderLayout:
     """Find the person that each path would be enrolled as, if it were in a zip. Nothing is stored."""
     return await asyncio.to_thread(archives.preview_layout, body.paths, body.name_from)

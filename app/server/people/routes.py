@@ -3,16 +3,15 @@
 from io import BytesIO
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector
 from ..galleries.transfer import export_gallery
-from ..http.auth import GuardedRoute
 from ..http.parameters import Cursor, Gallery, IfPersonVersion, Limit, number_from_cursor, text_from_cursor
-from ..http.problems import MODEL_CODES, documented
-from ..http.roles import MIB, Policy, Queue
-from ..http.workers import Backend
+from ..http.problems import MODEL_CODES
+from ..http.routing import MIB, Router
+from ..http.workers import Backend, Queue
 from . import service
 from .enrolment import add_person
 from .merging import merge_people
@@ -30,7 +29,7 @@ from .schemas import (
     NewIdentity,
 )
 
-router = APIRouter(tags=["people"], route_class=GuardedRoute)
+router = Router(tags=["people"])
 
 _NO_PERSON = (Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
 _NO_EXTERNAL_ID = (Code.IDENTITY_NOT_FOUND, Code.INVALID_NAME)
@@ -41,7 +40,7 @@ _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _ExternalId = Annotated[str, Query(description="Your own id for the person.")]
 
 
-@router.get("/identities", responses=documented())
+@router.get("/identities")
 async def list_identities(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
@@ -80,26 +79,25 @@ async def list_identities(
     )
 
 
-@router.post("/identities", status_code=201, responses=documented(*_CONFLICTS, Code.AMBIGUOUS_NAME))
+@router.post("/identities", status_code=201, errors=[*_CONFLICTS, Code.AMBIGUOUS_NAME])
 async def create_identity(request: Request, body: NewIdentity, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
     """Add a person who has no picture yet. They can be checked in by hand, and POST /enrol gives them one."""
     return await Backend.of(request).write(add_person, gallery, body.name, body.details())
 
 
-@router.post("/identities/delete", responses=documented())
-@Policy(max_body=48 * MIB)  # fits the maximum number of ids, at full length and fully escaped
+@router.post("/identities/delete", max_body=48 * MIB)  # fits the most ids, at full length and fully escaped
 async def delete_identities(request: Request, body: Deletion, gallery: Gallery = DEFAULT_GALLERY) -> Deleted:
     """Erase many people, with one refit. Repeating a call is harmless."""
     return await Backend.of(request).write(service.delete_people, gallery, body.identity_ids, body.external_ids)
 
 
-@router.get("/identities/{identity_id}", responses=documented(*_NO_PERSON))
+@router.get("/identities/{identity_id}", errors=_NO_PERSON)
 async def get_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
     """Fetch a person."""
     return await Backend.of(request).read(service.get_person, gallery, PersonSelector(identity_id=identity_id))
 
 
-@router.patch("/identities/{identity_id}", responses=documented(*_NO_PERSON, *_CONFLICTS, Code.STALE_REVISION))
+@router.patch("/identities/{identity_id}", errors=[*_NO_PERSON, *_CONFLICTS, Code.STALE_REVISION])
 async def update_identity(
     request: Request,
     identity_id: str,
@@ -112,7 +110,7 @@ async def update_identity(
     return await Backend.of(request).write(service.update_person, gallery, who, body.details(), if_version)
 
 
-@router.delete("/identities/{identity_id}", status_code=204, responses=documented(*_NO_PERSON, Code.STALE_REVISION))
+@router.delete("/identities/{identity_id}", status_code=204, errors=[*_NO_PERSON, Code.STALE_REVISION])
 async def delete_identity(
     request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
 ) -> None:
@@ -120,7 +118,7 @@ async def delete_identity(
     await Backend.of(request).write(service.delete_person, gallery, PersonSelector(identity_id=identity_id), if_version)
 
 
-@router.get("/identity", responses=documented(*_NO_EXTERNAL_ID))
+@router.get("/identity", errors=_NO_EXTERNAL_ID)
 async def get_identity_by_external_id(
     request: Request, external_id: _ExternalId, gallery: Gallery = DEFAULT_GALLERY
 ) -> Identity:
@@ -128,7 +126,7 @@ async def get_identity_by_external_id(
     return await Backend.of(request).read(service.get_person, gallery, PersonSelector.of(external_id=external_id))
 
 
-@router.patch("/identity", responses=documented(*_NO_EXTERNAL_ID, *_CONFLICTS, Code.STALE_REVISION))
+@router.patch("/identity", errors=[*_NO_EXTERNAL_ID, *_CONFLICTS, Code.STALE_REVISION])
 async def update_identity_by_external_id(
     request: Request,
     external_id: _ExternalId,
@@ -141,7 +139,7 @@ async def update_identity_by_external_id(
     return await Backend.of(request).write(service.update_person, gallery, who, body.details(), if_version)
 
 
-@router.delete("/identity", status_code=204, responses=documented(*_NO_EXTERNAL_ID, Code.STALE_REVISION))
+@router.delete("/identity", status_code=204, errors=[*_NO_EXTERNAL_ID, Code.STALE_REVISION])
 async def delete_identity_by_external_id(
     request: Request, external_id: _ExternalId, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
 ) -> None:
@@ -152,9 +150,14 @@ async def delete_identity_by_external_id(
 
 @router.post(
     "/identities/{identity_id}/merge",
-    responses=documented(
-        *_NO_PERSON, Code.MERGE_CONFLICT, Code.CONSENT_DECLINED, Code.NOT_SAME_PERSON, Code.STALE_REVISION, *MODEL_CODES
-    ),
+    errors=[
+        *_NO_PERSON,
+        Code.MERGE_CONFLICT,
+        Code.CONSENT_DECLINED,
+        Code.NOT_SAME_PERSON,
+        Code.STALE_REVISION,
+        *MODEL_CODES,
+    ],
 )
 async def merge_identities(
     request: Request,
@@ -184,9 +187,10 @@ async def merge_identities(
 @router.get(
     "/identities/{identity_id}/export",
     response_class=Response,
-    responses={200: {"content": {"application/zip": _BINARY}}} | documented(*_NO_PERSON),
+    responses={200: {"content": {"application/zip": _BINARY}}},
+    queue=Queue.WRITE,
+    errors=_NO_PERSON,
 )
-@Policy(queue=Queue.WRITE)
 async def export_identity(request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Response:
     """Fetch everything that is held on a person, as a zip. Its index.html is a readable page to hand over."""
     file = BytesIO()
@@ -195,7 +199,7 @@ async def export_identity(request: Request, identity_id: str, gallery: Gallery =
     return Response(file.getbuffer(), headers=download, media_type="application/zip")
 
 
-@router.get("/identities/{identity_id}/images", responses=documented(*_NO_PERSON))
+@router.get("/identities/{identity_id}/images", errors=_NO_PERSON)
 async def list_images(
     request: Request, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, limit: Limit = 100, cursor: Cursor = None
 ) -> ImagePage:
@@ -208,7 +212,8 @@ async def list_images(
 @router.get(
     "/images/{image_id}",
     response_class=Response,
-    responses={200: {"content": {"image/png": _BINARY, "image/jpeg": _BINARY}}} | documented(*_NO_IMAGE),
+    responses={200: {"content": {"image/png": _BINARY, "image/jpeg": _BINARY}}},
+    errors=_NO_IMAGE,
 )
 async def get_image(
     request: Request,
@@ -234,7 +239,7 @@ async def get_image(
 
 @router.patch(
     "/images/{image_id}",
-    responses=documented(*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, Code.CONSENT_DECLINED, Code.STALE_REVISION, *MODEL_CODES),
+    errors=[*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, Code.CONSENT_DECLINED, Code.STALE_REVISION, *MODEL_CODES],
 )
 async def move_image(
     request: Request, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
@@ -243,7 +248,7 @@ async def move_image(
     return await Backend.of(request).write(service.move_image, gallery, image_id, body.identity_id, if_version)
 
 
-@router.delete("/images/{image_id}", status_code=204, responses=documented(*_NO_IMAGE, Code.STALE_REVISION))
+@router.delete("/images/{image_id}", status_code=204, errors=[*_NO_IMAGE, Code.STALE_REVISION])
 async def delete_image(
     request: Request, image_id: str, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
 ) -> None:

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from kernelface.server.checkins import recording
 from kernelface.server.checkins.log import WeakMatchReason
-from kernelface.server.http.roles import Queue
+from kernelface.server.http.workers import Queue
 from kernelface.server.people.merging import merge
 from kernelface.server.retention import Sweeper
 from kernelface.store import tables

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from kernelface.server.http.parameters import to_cursor
-from kernelface.server.http.roles import Queue
+from kernelface.server.http.workers import Queue
 from tests.support.api import problem, running_app
 from tests.support.checkins import check_in, club, keep, names, time_ago
 from tests.support.receiver import eventually

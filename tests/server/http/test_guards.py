@@ -1,14 +1,13 @@
 """Guards of the HTTP layer that can only be checked from inside the app."""
 
 import pytest
-from fastapi import APIRouter
 from typer.testing import CliRunner
 
 from kernelface.cli.commands import cli
 from kernelface.main import create_app
 from kernelface.recognition import pipeline
 from kernelface.server.http import forms
-from kernelface.server.http.auth import guarded_routes
+from kernelface.server.http.routing import guarded_routes
 from tests.black_box.test_http import MULTIPART, body
 from tests.black_box.test_keys import issue, use, verify
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
@@ -16,9 +15,8 @@ from tests.support.expiry import expire
 
 
 def test_a_route_cannot_be_left_unguarded():
-    app, router = create_app(), APIRouter()
-    router.get("/forgotten")(lambda: None)
-    app.include_router(router)
+    app = create_app()
+    app.get("/forgotten")(lambda: None)
     with pytest.raises(TypeError, match="/forgotten"):
         guarded_routes(app)
 

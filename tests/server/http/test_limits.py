@@ -13,7 +13,7 @@ import pytest
 from kernelface.errors import is_lack_of_memory
 from kernelface.recognition.model import RECIPES
 from kernelface.recognition.pipeline import Pipeline
-from kernelface.server.http import auth, workers
+from kernelface.server.http import auth, routing, workers
 from kernelface.server.people import service as people
 from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, problem
 from tests.support.patterns import pattern, patterned_people
@@ -71,7 +71,7 @@ def batch(client, count):
 
 @pytest.mark.parametrize("path", ["/identify", "/identities/delete"])
 def test_a_key_holds_half_the_places_and_gives_them_back_once_revoked(main, monkeypatch, path):
-    monkeypatch.setattr(auth, "UPLOAD_KEY_CHECK_SECONDS", 0)
+    monkeypatch.setattr(routing, "UPLOAD_KEY_CHECK_SECONDS", 0)
     greedy, other = issue(main), issue(main)
     uploads = [Upload(main, greedy["key"], path) for _ in range(PLACES)]
     assert [upload.status for upload in uploads] == [None] * (PLACES // 2) + [503] * (PLACES // 2)
@@ -163,7 +163,7 @@ def test_probes_that_wait_for_a_repair_leave_the_threads_to_other_galleries(sett
 
 
 def test_a_body_that_drips_is_cut_off_though_it_is_never_silent(main, monkeypatch):
-    monkeypatch.setattr(auth, "UPLOAD_GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(routing, "UPLOAD_GRACE_SECONDS", 0.2)
     upload = Upload(main, "main")
     for _ in range(1_000):
         upload.send(b"x")
@@ -173,8 +173,8 @@ def test_a_body_that_drips_is_cut_off_though_it_is_never_silent(main, monkeypatc
 
 
 def test_a_body_earns_time_as_it_comes(main, monkeypatch):
-    monkeypatch.setattr(auth, "UPLOAD_GRACE_SECONDS", 1)
-    monkeypatch.setattr(auth, "UPLOAD_BYTES_PER_SECOND", 1)
+    monkeypatch.setattr(routing, "UPLOAD_GRACE_SECONDS", 1)
+    monkeypatch.setattr(routing, "UPLOAD_BYTES_PER_SECOND", 1)
     upload, picture = Upload(main, "main"), pgm(pattern(1))
     upload.send(picture[:100])
     assert upload.answer(1.2) is None
