@@ -163,9 +163,9 @@ def _untidy(run: Run, orl: Described) -> str:
                 untidy.append(named(recipe, gallery + added, probes))
                 found = summarise_model((gallery + added).fit(recipe))
                 if spoil is _misfile:
-                    listed.append([suspect.row for suspect in found.mislabelled] == [len(gallery.names)])
+                    listed.append(found.mislabelled.rows.tolist() == [len(gallery.names)])
                 elif spoil is _second_names:
-                    pairs = [{pair.first, pair.second} for pair in found.look_alikes]
+                    pairs = [{first, second} for _, first, second, _ in found.look_alikes]
                     listed += [{person, people + person} in pairs for person in range(6)]
             shares = [share for pair in zip(_shares(clean), _shares(untidy), strict=True) for share in pair]
             rows.append([title, f"`{recipe}`", *shares, percent(listed) if listed else ""])

@@ -72,7 +72,9 @@ class Described:
         recipe = parse_recipe({"recipe": name} | parameters)
         kinds = {channel: kind_of(channel, self.network) for channel in recipe.channels}
         kinds = {channel: kind.of_photos() if self.photos else kind for channel, kind in kinds.items()}
-        return recipe.fit(Samples(number_people(self.names), kinds, {}, self.vectors), FACE)
+        return recipe.fit(
+            Samples(number_people(self.names), kinds, np.zeros(len(self.names), bool), self.vectors), FACE
+        )
 
     def _cosine(self) -> Matcher:
         """Match the nearest embedding, with a threshold calibrated in the same way as the default recipe's."""

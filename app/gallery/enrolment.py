@@ -354,7 +354,7 @@ class MemoryGallery:
         return Samples(
             number_people(self.people),
             kinds_for(kinds, [sample.box is not None for sample in self.samples[-RECENT_IMAGES:]]),
-            {"ear": np.array([sample.ear is not None for sample in self.samples], bool)},
+            np.array([sample.ear is not None for sample in self.samples], bool),
             self._fetch,
         )
 

@@ -6,6 +6,7 @@ Training distances are near zero and say nothing about impostors. So the evidenc
 `python -m benchmarks.priors` fits the constants of `calibrate`.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from math import exp, inf, log
 
@@ -66,6 +67,10 @@ class Trials:
 
     def __getitem__(self, chosen: Ints | NDArray[np.bool_]) -> "Trials":
         return Trials(*(getattr(self, column.name)[chosen] for column in fields(self)))
+
+    def __iter__(self) -> Iterator[tuple[int, int, int, float]]:
+        """Yield each trial's row, label, nearest label and distance."""
+        return zip(*(part.tolist() for part in (self.rows, self.labels, self.nearest, self.distances)), strict=True)
 
     @property
     def pairs(self) -> Ints:

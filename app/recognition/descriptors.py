@@ -142,19 +142,15 @@ def kind_of(channel: Channel, network: str = "") -> DescriptorKind:
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """The descriptors of one probe, and the faces that they came from, best first. It holds no photo."""
+    """The descriptors of one probe, and the face that they came from. It holds no photo."""
 
-    faces: tuple[Face, ...]  # none for an ear alone
-    vectors: Mapping[Channel, Floats]
+    vectors: Vectors
+    face: Face | None = None  # None for an ear alone
     blank: frozenset[Modality] = frozenset()  # the sources that are blank or noise
     mirror: Callable[[], Floats] | None = None  # embeds the mirror image; called only near the threshold
 
     @property
-    def face(self) -> Face | None:
-        return self.faces[0] if self.faces else None
-
-    @property
-    def view(self) -> Modalities:
+    def modalities(self) -> Modalities:
         return tuple(dict.fromkeys(channel.source for channel in self.vectors))
 
     def with_mirror(self) -> "Template":
@@ -175,7 +171,7 @@ class Samples:
 
     labels: Ints  # people, numbered from 0 in order of first appearance
     kinds: Mapping[Channel, DescriptorKind]
-    shown: Mapping[Modality, NDArray[np.bool_]]  # a mask of rows for each modality; all rows if it is not listed
+    has_ear: NDArray[np.bool_]  # a mask of rows. Every row has a face
     fetch: Callable[[Channel, Ints], Floats]  # the float32 descriptors of some rows
 
     @classmethod
@@ -184,13 +180,11 @@ class Samples:
     ) -> "Samples":
         """Wrap arrays that are in memory. Label i is the i-th distinct entry of `people`."""
         present = {channel: kinds[channel] for channel in vectors}
-        return cls(number_people(people), present, {}, lambda channel, rows: vectors[channel][rows])
+        has_ear = np.full(len(people), any(channel.source == "ear" for channel in vectors))
+        return cls(number_people(people), present, has_ear, lambda channel, rows: vectors[channel][rows])
 
     def rows_of(self, view: Modalities) -> Ints:
-        rows = np.ones(len(self.labels), bool)
-        for source in view:
-            rows &= self.shown.get(source, True)
-        return np.flatnonzero(rows)
+        return np.flatnonzero(self.has_ear) if "ear" in view else np.arange(len(self.labels))
 
     def channels_of(self, view: Modalities) -> list[Channel]:
         return [channel for channel in self.kinds if channel.source in view]

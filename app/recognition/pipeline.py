@@ -246,7 +246,7 @@ class Pipeline:
             quality = self._quality(sharpness[index], vectors) if sharpness else None
             scored = replace(face, given_crop=None, source=None, quality=quality)
             mirror = cache(partial(self.extractor.embed, MIRROR, self.network, aligned[index])) if aligned else None
-            templates.append(Template((scored,), vectors, frozenset(["face"] if face.featureless else []), mirror))
+            templates.append(Template(vectors, scored, frozenset(["face"] if face.featureless else []), mirror))
         return templates
 
     def probes(
@@ -266,7 +266,7 @@ class Pipeline:
             return self.extract(faces[:most]), len(faces[most:])
         self.require_ears()
         ear_image = read_ear(ear)
-        face = self.extract(faces[:1])[0] if faces else Template((), {})
+        face = self.extract(faces[:1])[0] if faces else Template({})
         vectors = {**face.vectors, **self._vectors("ear", ear_image, self.kinds)}
         return [replace(face, vectors=vectors, blank=face.blank.union(["ear"] if ear_image.featureless else []))], 0
 
@@ -312,7 +312,7 @@ def decide(
                 if "face" in view and probes[index].mirror and _is_close_call(decision):
                     (decision,) = match(_stacked([probes[index].with_mirror()], view))
                 refusal = _refusal(probes[index], view) or decision.refusal
-                decisions[index] = replace(decision, refusal=refusal, face=probes[index].face, view=view)
+                decisions[index] = replace(decision, refusal=refusal, face=probes[index].face, modalities=view)
     return [decisions[index] for index in range(len(probes))]
 
 
@@ -320,7 +320,7 @@ def compare(pipeline: Pipeline, reference: Template, probes: Sequence[Template])
     """Match probes with a gallery of one reference face. The threshold comes from the descriptor's prior."""
     if advice := pipeline.extractor.uncalibrated(pipeline.network):
         raise KernelfaceError(Code.NETWORK_UNCALIBRATED, f"Comparing two pictures needs a calibrated network. {advice}")
-    kinds = kinds_for(pipeline.kinds, [face.box is not None for face in reference.faces])
+    kinds = kinds_for(pipeline.kinds, [bool(reference.face and reference.face.box)])
     decisions = decide(train(pipeline.recipe, Samples.of([0], kinds, _stacked([reference], FACE))), probes)
     refusal = _refusal(reference, FACE)
     return [replace(decision, refusal=refusal or decision.refusal) for decision in decisions]
@@ -337,7 +337,7 @@ def _refusal(probe: Template, view: Modalities) -> Refusal | None:
 
 def _choose_view(model: Model, probe: Template, only: int | None, hidden: Collection[int]) -> Modalities:
     """Choose the matcher for a probe: all its modalities, or the face alone if the likeliest person has no ear."""
-    shown = probe.view
+    shown = probe.modalities
     matcher, by_face = model.matchers.get(shown), model.matchers.get(FACE)
     if matcher and matcher.knows_any_but(hidden) and (only is None or only in matcher.labels):
         if shown == FACE or "face" not in shown or not by_face or by_face.seen == matcher.seen:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal, NamedTuple
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from pydantic import BaseModel, Field
 
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
@@ -22,49 +23,36 @@ _HISTOGRAM_BINS = 30
 _SURVEYED_PAIRS = 40_000_000  # every pair of 6,000 images, in about half a second
 _STANDARD_ERRORS = 2.0  # the gain that tuning requires: about 95% confidence
 
-Parameters = dict[str, float | int | None]
+
+class Histogram(BaseModel):
+    """Nearest-neighbour distances of held-out images. There is one more edge than counts."""
+
+    edges: list[float]
+    members: list[int]
+    strangers: list[int]
 
 
-class Suspect(NamedTuple):
-    """An image that seems mislabelled."""
-
-    row: int
-    looks_like: int | None
-    distance: float
-
-
-class Pair(NamedTuple):
-    """The labels of two look-alikes."""
-
-    first: int
-    second: int
-    distance: float
-
-
-class Need(NamedTuple):
-    """A person who needs another photo."""
-
-    label: int
-    reason: Reason
-
-
-@dataclass(frozen=True)
-class ModelSummary:
-    """Held-out results. Rates count each person once, and are None without trials. Lists have the worst case first."""
+class HeldOutEstimate(BaseModel):
+    """Accuracy on gallery images that were held out of a fit. New pictures often differ more than these."""
 
     member_trials: int
-    member_people: int
+    member_people: int = Field(description="How many people `rank1` and `members_named` rest on.")
     stranger_trials: int
-    stranger_people: int
-    rank1: float | None
-    members_named: float | None
-    strangers_named: float | None
-    bin_edges: list[float]
-    member_counts: list[int]
-    stranger_counts: list[int]
-    mislabelled: list[Suspect]
-    look_alikes: list[Pair]
-    needs_photo: list[Need]
+    stranger_people: int = Field(description="How many people `strangers_named` rests on.")
+    rank1: float | None = Field(description="The share whose nearest person is right. Null if nobody has two images.")
+    members_named: float | None = Field(description="The share that is also within the threshold.")
+    strangers_named: float | None = Field(description="The share named when their whole person is left out.")
+    histogram: Histogram
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSummary:
+    """A model's accuracy, and the faults in its gallery, with the worst case of each kind first."""
+
+    held_out: HeldOutEstimate
+    mislabelled: Trials  # `nearest` is whom the image shows, or NOBODY
+    look_alikes: Trials  # the closest trial of each pair of people
+    needs_photo: dict[int, Reason]  # by label
 
 
 _summaries: WeakKeyDictionary[Matcher, ModelSummary] = WeakKeyDictionary()
@@ -72,7 +60,13 @@ _summaries: WeakKeyDictionary[Matcher, ModelSummary] = WeakKeyDictionary()
 
 def summarise_model(matcher: Matcher) -> ModelSummary:
     if matcher not in _summaries:
-        _summaries[matcher] = _summarise(matcher, _findings(matcher))
+        findings = _findings(matcher)
+        _summaries[matcher] = ModelSummary(
+            _estimate(matcher),
+            _worst_first(findings.mislabelled),
+            _look_alikes(matcher, findings),
+            _needs(matcher, findings),
+        )
     return _summaries[matcher]
 
 
@@ -88,54 +82,47 @@ def _findings(matcher: Matcher) -> Findings:
     return Findings(mislabelled, Trials.joined([known.duplicates, found.duplicates]))
 
 
-def _summarise(matcher: Matcher, findings: Findings) -> ModelSummary:
-    held_out, threshold = matcher.held_out, matcher.threshold
-    members, strangers, mislabelled = held_out.members, held_out.true_strangers, findings.mislabelled
+def _estimate(matcher: Matcher) -> HeldOutEstimate:
+    members, strangers, threshold = matcher.held_out.members, matcher.held_out.true_strangers, matcher.threshold
     correct = members.nearest == members.labels
-    named = correct & threshold.admits(members)
     farthest = max(members.distances.max(initial=0), strangers.distances.max(initial=0), threshold.distance, 1e-6)
     edges = np.linspace(0, 1.02 * farthest, _HISTOGRAM_BINS + 1)
-    return ModelSummary(
+    return HeldOutEstimate(
         member_trials=len(members),
         member_people=len(np.unique(members.labels)),
         stranger_trials=len(strangers),
         stranger_people=len(np.unique(strangers.labels)),
         rank1=_rate(members, correct),
-        members_named=_rate(members, named),
+        members_named=_rate(members, correct & threshold.admits(members)),
         strangers_named=_rate(strangers, threshold.admits(strangers)),
-        bin_edges=edges.tolist(),
-        member_counts=np.histogram(members.distances, edges)[0].tolist(),
-        stranger_counts=np.histogram(strangers.distances, edges)[0].tolist(),
-        mislabelled=[
-            Suspect(
-                mislabelled.rows.item(i),
-                None if mislabelled.nearest[i] == NOBODY else mislabelled.nearest.item(i),
-                mislabelled.distances.item(i),
-            )
-            for i in np.lexsort(
-                (np.where(mislabelled.nearest == NOBODY, -1, 1) * mislabelled.distances, mislabelled.nearest == NOBODY)
-            )
-        ],
-        look_alikes=_look_alikes(matcher, findings),
-        needs_photo=_needs(matcher, findings, named),
+        histogram=Histogram(
+            edges=edges.tolist(),
+            members=np.histogram(members.distances, edges)[0].tolist(),
+            strangers=np.histogram(strangers.distances, edges)[0].tolist(),
+        ),
     )
+
+
+def _worst_first(mislabelled: Trials) -> Trials:
+    """Sort images of other members by rising distance to that member, then the rest by falling distance."""
+    of_nobody = mislabelled.nearest == NOBODY
+    return mislabelled[np.lexsort((np.where(of_nobody, -mislabelled.distances, mislabelled.distances), of_nobody))]
 
 
 def _rate(trials: Trials, counted: np.ndarray) -> float | None:
     return float(np.average(counted, weights=trials.person_weights)) if len(trials) else None
 
 
-def _look_alikes(matcher: Matcher, findings: Findings) -> list[Pair]:
+def _look_alikes(matcher: Matcher, findings: Findings) -> Trials:
     """List pairs who seem to be one person, or would match each other. Pairs due to a mislabelled image are omitted."""
     strangers, mislabelled = matcher.held_out.strangers, findings.mislabelled
     close = Trials.joined([findings.duplicates, strangers[matcher.threshold.admits(strangers)]])
     close = close[close.distances.argsort(kind="stable")]
     close = close[~np.isin(close.pairs, mislabelled[np.isin(mislabelled.rows, matcher.rows)].pairs)]
-    firsts = np.sort(np.unique(close.pairs, return_index=True)[1])
-    return [Pair(close.labels.item(i), close.nearest.item(i), close.distances.item(i)) for i in firsts]
+    return close[np.sort(np.unique(close.pairs, return_index=True)[1])]
 
 
-def _needs(matcher: Matcher, findings: Findings, named: np.ndarray) -> list[Need]:
+def _needs(matcher: Matcher, findings: Findings) -> dict[int, Reason]:
     """List the people whom another photo would help, as opposed to a better recipe, a merge or a corrected label."""
     members, term = matcher.held_out.members, matcher.space.terms[0]
     counts = np.bincount(matcher.labels)
@@ -147,6 +134,7 @@ def _needs(matcher: Matcher, findings: Findings, named: np.ndarray) -> list[Need
         needs["poor_images"] = np.flatnonzero((counts > 0) & (clear == 0))
         distinct = np.bincount(matcher.labels, ~term.kind.indistinct(term.vectors))
         needs["hard_to_recognise"] = np.flatnonzero((clear > 0) & (distinct == 0) & (counts < ENOUGH_PICTURES))
+    named = (members.nearest == members.labels) & matcher.threshold.admits(members)
     if (_rate(members, named) or 0) >= 0.5:
         failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0
         explained = [
@@ -156,22 +144,19 @@ def _needs(matcher: Matcher, findings: Findings, named: np.ndarray) -> list[Need
             *needs.values(),
         ]
         needs["often_unknown"] = np.setdiff1d(np.flatnonzero(failing), np.concatenate(explained))
-    return [Need(label, reason) for reason, labels in reversed(needs.items()) for label in labels.tolist()]
+    return {label: reason for reason, labels in reversed(needs.items()) for label in labels.tolist()}
 
 
-class Trial(NamedTuple):
-    parameters: Parameters
+class TuneTrial(BaseModel):
+    parameters: dict[str, float | int | None] = Field(title="Trial Parameters")  # a client names a class after it
     rank1: float
-    gain: float  # over the current recipe
-    noise: float  # the gain that chance could explain
+    gain: float = Field(description="Over the current parameters.")
+    noise: float = Field(description="The gain that chance could explain: two standard errors.")
+    current: bool
 
-
-@dataclass(frozen=True)
-class Tuning:
-    trials: list[Trial]  # the best first
-    current: Parameters
-    images: int  # held out in each trial
-    winner: Recipe | None  # None unless it beats the current recipe by more than noise
+    @property
+    def is_improvement(self) -> bool:
+        return self.gain > self.noise + 1e-12
 
 
 def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
@@ -190,32 +175,33 @@ def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
     return Samples.of(samples.labels[rows], samples.kinds, vectors)
 
 
-def tune(recipe: Recipe, samples: Samples) -> Tuning:
-    """Search the recipe's parameter grid for the best held-out rank-1 accuracy."""
-    samples = tuning_sample(recipe, samples)
+def held_out_images(samples: Samples) -> int:
+    """Count the images that tuning can hold out: those of people who have several."""
     counts = np.bincount(samples.labels)
-    images = int(counts[counts > 1].sum())
-    if len(counts) < 2 or not images:
+    return int(counts[counts > 1].sum())
+
+
+def tune(recipe: Recipe, samples: Samples) -> list[TuneTrial]:
+    """Try the recipe's parameter grid on a `tuning_sample`. The best held-out rank-1 accuracy comes first."""
+    people, images = len(np.unique(samples.labels)), held_out_images(samples)
+    if people < 2 or not images:
         raise KernelfaceError(
             Code.TOO_FEW_IMAGES, "Tuning holds images out. Enrol at least two people, one with two images."
         )
 
-    grid = recipe.grid(len(samples.labels), len(counts))
+    grid = recipe.grid(len(samples.labels), people)
     current = {name: getattr(recipe, name) for name in grid}
-    others = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     baseline = _correct_by_person(recipe, samples)
-    trials = [Trial(current, float(baseline.sum() / images), 0.0, 0.0)]
-    for parameters in others:
-        if parameters != current:
-            correct = _correct_by_person(recipe.model_copy(update=parameters), samples)
-            # A paired test. One person's images succeed or fail together, so people are its unit.
-            change = (correct - baseline) / images
-            noise = _STANDARD_ERRORS * float(np.linalg.norm(change))
-            trials.append(Trial(parameters, float(correct.sum() / images), float(change.sum()), noise))
-    trials.sort(key=lambda trial: -trial.rank1)
-    best = trials[0]
-    winner = recipe.model_copy(update=best.parameters) if best.gain > best.noise + 1e-12 else None
-    return Tuning(trials, current, images, winner)
+    trials = [TuneTrial(parameters=current, rank1=baseline.sum() / images, gain=0, noise=0, current=True)]
+    for values in product(*grid.values()):
+        if (parameters := dict(zip(grid, values, strict=True))) == current:
+            continue
+        correct = _correct_by_person(recipe.model_copy(update=parameters), samples)
+        # A paired test. One person's images succeed or fail together, so people are its unit.
+        change = (correct - baseline) / images
+        rank1, noise = correct.sum() / images, _STANDARD_ERRORS * float(np.linalg.norm(change))
+        trials.append(TuneTrial(parameters=parameters, rank1=rank1, gain=change.sum(), noise=noise, current=False))
+    return sorted(trials, key=lambda trial: -trial.rank1)
 
 
 def _correct_by_person(recipe: Recipe, samples: Samples) -> Ints:

@@ -247,7 +247,7 @@ class Decision:
     threshold: float
     refusal: Refusal | None = None
     face: Face | None = None  # None for an ear alone
-    view: Modalities = FACE  # the modalities that were matched
+    modalities: Modalities = FACE  # those that were matched
     tail: float = 1.0  # as in `Prior`
     photo_check: Verdict | None = None
 

@@ -9,7 +9,6 @@ from threading import Lock
 from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from ..arrays import Floats, Ints
@@ -20,7 +19,6 @@ from ..recognition.descriptors import (
     RECENT_IMAGES,
     Channel,
     DescriptorKind,
-    Modality,
     Samples,
     Vectors,
     kinds_for,
@@ -197,7 +195,7 @@ def missing_descriptors(connection: Connection, pipeline: Pipeline, snapshot: Sn
         rows = (
             sampled_first_images(roster.labels)
             if channel.lazy
-            else np.flatnonzero(_modality_masks(roster)[channel.source])
+            else np.flatnonzero(roster.has_ear | (channel.source == "face"))
         )
         missing = images_without_descriptor(connection, snapshot.gallery.id, kind.name)
         for image_id in filter(missing.__contains__, roster.image_ids_at(rows)):
@@ -242,11 +240,6 @@ def recent_vectors(
     return snapshot.vectors(connection, kept_ids)
 
 
-def _modality_masks(roster: Roster) -> dict[Modality, NDArray[np.bool_]]:
-    """Return a mask of the rows that have each modality."""
-    return {"face": np.ones(len(roster.labels), bool), "ear": roster.has_ear}
-
-
 class TrainingSet:
     """Supplies a snapshot's descriptors to a fit.
 
@@ -269,7 +262,7 @@ class TrainingSet:
         # Not cached: the samples refer to `self`, and the cycle would keep two snapshots' matrices alive.
         snapshot = self._snapshot
         kinds = kinds_for(snapshot.pipeline.kinds, snapshot.recently_detected)
-        return Samples(snapshot.roster.labels, kinds, _modality_masks(snapshot.roster), self._fetch)
+        return Samples(snapshot.roster.labels, kinds, snapshot.roster.has_ear, self._fetch)
 
     def _fetch(self, channel: Channel, rows: Ints) -> Floats:
         kind = self._snapshot.pipeline.kinds[channel]

@@ -183,7 +183,7 @@ class TemplatePool:
     photo_scores: list[float | NotJudgedReason] = field(default_factory=list)
 
     def add(self, template: Template) -> None:
-        quality = template.faces[0].quality
+        quality = template.face.quality if template.face else None
         weight = 1.0 if quality is None else max(quality, _MIN_WEIGHT)
         self.frames += 1
         self.weight += weight
@@ -201,7 +201,7 @@ class TemplatePool:
     def template(self, channels: Iterable[Channel], box: Box) -> Template:
         pooled = (channel for channel in channels if channel.source == "face" and channel.descriptor in self.sums)
         face = Face(None, box, quality=self.quality, photo_scores=tuple(self.photo_scores))
-        return Template((face,), {channel: self._mean(channel) for channel in pooled})
+        return Template({channel: self._mean(channel) for channel in pooled}, face)
 
     def distance_to(self, template: Template, kind: DescriptorKind) -> float | None:
         """Return the distance to a new frame's template, or None if the template is another person's.

@@ -58,5 +58,14 @@ def distances(matches):
     return np.array([found.candidates[0].distance for found in matches])
 
 
+def suspects(summary):
+    """Each mislabelled row, and whom it shows."""
+    return [(row, nearest) for row, _, nearest, _ in summary.mislabelled]
+
+
+def look_alikes(summary):
+    return [sorted([first, second]) for _, first, second, _ in summary.look_alikes]
+
+
 def accepted(matches):
     return np.array([found.accepted for found in matches])

@@ -9,6 +9,7 @@ from kernelface.recognition.priors import Cohorts, z_score_of
 from kernelface.recognition.review import summarise_model
 from kernelface.tracking.track import TemplatePool
 from tests.recognition.embeddings import KINDS, described, fit, names, shots
+from tests.recognition.galleries import look_alikes
 
 KIND = KINDS[EMBEDDING]
 
@@ -50,20 +51,20 @@ def test_children_do_not_tighten_the_threshold_for_adults_nor_adults_for_childre
 def test_different_children_share_no_face_but_one_child_under_two_names_does():
     children = crowded(20, 1)
     found = summarise_model(fit(range(21), [*children, *again(children[:1])]))
-    assert [sorted(pair[:2]) for pair in found.look_alikes] == [[0, 20]]
+    assert look_alikes(found) == [[0, 20]]
 
 
 def test_only_the_indistinct_need_more_photos_and_only_until_they_have_four():
     child = crowded(1, 1)
     faces = [*shots(range(3), [0])[1], *child]
-    assert summarise_model(fit(range(4), faces)).needs_photo == [(3, "hard_to_recognise")]
-    assert summarise_model(fit([0, 1, 2, 3, 3, 3, 3], [*faces, *again(child * 3)])).needs_photo == []
+    assert summarise_model(fit(range(4), faces)).needs_photo == {3: "hard_to_recognise"}
+    assert summarise_model(fit([0, 1, 2, 3, 3, 3, 3], [*faces, *again(child * 3)])).needs_photo == {}
 
 
 def test_a_visit_does_not_pool_one_child_with_the_next():
     first, *others = crowded(300, 1)
     pool = TemplatePool(1, 1.0, sums={"neural": first}, lengths={"neural": 12.0}, latest=first)
-    joins = [pool.distance_to(Template((), {EMBEDDING: face}), KIND) is not None for face in [*again([first]), *others]]
+    joins = [pool.distance_to(Template({EMBEDDING: face}), KIND) is not None for face in [*again([first]), *others]]
     assert joins == [True] + [False] * len(others)
 
 

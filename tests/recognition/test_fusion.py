@@ -46,7 +46,7 @@ def test_ears_do_not_change_the_answer_to_a_face(paired):
 
 def test_views_follow_the_ears_that_are_enrolled(paired):
     def views(chosen, has_ear):
-        return list(train(chosen, replace(paired, shown={"ear": has_ear})).matchers)
+        return list(train(chosen, replace(paired, has_ear=has_ear)).matchers)
 
     assert views(both(), paired.labels < 0) == [FACE]
     assert views(both(), paired.labels > 0) == [FACE, EAR, FUSED]
@@ -55,7 +55,7 @@ def test_views_follow_the_ears_that_are_enrolled(paired):
 
 @pytest.mark.parametrize("name", ["kfda", "individual-klda"])
 def test_an_ear_names_the_right_person_when_some_have_none(paired, name):
-    some = replace(paired, shown={"ear": paired.labels % 2 == 1})
+    some = replace(paired, has_ear=paired.labels % 2 == 1)
     loaded = load_model(dump_model(train(both(name), some)), some)
     found = loaded.matchers[EAR].match(pairs(GALLERY[some.rows_of(EAR)]))
     assert nearest(found).tolist() == paired.labels[some.rows_of(EAR)].tolist()

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 from kernelface.arrays import unit_rows
+from kernelface.recognition.calibration import NOBODY
 from kernelface.recognition.descriptors import ALTERED_VIEWS, EMBEDDING, FACE, Samples, Template, kind_of
 from kernelface.recognition.hybrid import SAMPLED_PEOPLE
 from kernelface.recognition.model import dump_model, load_model, train
 from kernelface.recognition.pipeline import decide
-from kernelface.recognition.review import summarise_model, tune
+from kernelface.recognition.review import held_out_images, summarise_model, tune, tuning_sample
 from tests.recognition.embeddings import KINDS, described, face, fit, names, samples, shots, vectors
-from tests.recognition.galleries import TEXTURE, accepted, distances, recipe
+from tests.recognition.galleries import TEXTURE, accepted, distances, look_alikes, recipe, suspects
 
 STRANGERS = shots(range(1_000, 3_000), [0])[1]
 
@@ -74,7 +75,7 @@ def test_a_poor_stranger_does_not_pass_for_a_members_poor_picture(name):
     matcher = fit([0] * 4, [face(0, 0), face(0, 1), face(0, 2, poor=True), face(0, 3, poor=True)], name)
     assert np.mean(names(matcher, shots(range(1, 300), [0], poor=True)[1]) >= 0) <= 0.02
     assert names(matcher, [face(0, 9), face(0, 2, poor=True)]).tolist() == [0, 0]
-    assert summarise_model(matcher).mislabelled == []
+    assert not summarise_model(matcher).mislabelled
 
 
 def test_the_distance_is_to_the_nearest_enrolled_image():
@@ -88,8 +89,8 @@ def test_a_misfiled_picture_is_listed_alone_and_takes_nobodys_name():
     people, faces = shots(range(3), range(4))
     matcher = fit([*people, 2], [*faces, face(0, 4)])
     found = summarise_model(matcher)
-    assert [suspect[:2] for suspect in found.mislabelled] == [(12, 0)]
-    assert found.look_alikes == found.needs_photo == []
+    assert suspects(found) == [(12, 0)]
+    assert not found.look_alikes and not found.needs_photo
     assert (names(matcher, shots([0], range(4, 30))[1]) == 0).all()
 
 
@@ -100,8 +101,8 @@ def test_several_misfiled_pictures_are_all_listed(misfiled):
     faces += [face(shown, 8 + shot) for shot, (_, shown) in enumerate(misfiled)]
     matcher = fit(people, faces)
     found = summarise_model(matcher)
-    assert sorted(suspect[:2] for suspect in found.mislabelled) == [(12, misfiled[0][1]), (13, misfiled[1][1])]
-    assert found.look_alikes == []
+    assert sorted(suspects(found)) == [(12, misfiled[0][1]), (13, misfiled[1][1])]
+    assert not found.look_alikes
     assert names(matcher, faces[12:]).tolist() == [shown for _, shown in misfiled]
 
 
@@ -116,21 +117,21 @@ def test_one_face_under_every_name_is_listed_and_still_named(people):
 def test_a_picture_of_nobody_enrolled_is_listed_and_kept():
     people, faces = shots(range(3), range(4))
     matcher = fit([*people, 2], [*faces, face(50, 0)])
-    assert [suspect[:2] for suspect in summarise_model(matcher).mislabelled] == [(12, None)]
+    assert suspects(summarise_model(matcher)) == [(12, NOBODY)]
     assert names(matcher, [face(50, 1)]).tolist() == [2]
 
 
 def test_two_pictures_of_one_outsider_do_not_vouch_for_each_other():
     people, faces = shots(range(3), range(2))
     matcher = fit([*people, 1, 1], [*faces, face(50, 0), face(50, 1)])
-    assert sorted(suspect[:2] for suspect in summarise_model(matcher).mislabelled) == [(6, None), (7, None)]
+    assert sorted(suspects(summarise_model(matcher))) == [(6, NOBODY), (7, NOBODY)]
 
 
 def test_one_wrong_second_photo_is_listed_alone_and_is_no_estimate():
     people, faces = shots(range(10), [0])
     found = summarise_model(fit([*people, 4], [*faces, face(50, 0)]))
-    assert [suspect[:2] for suspect in found.mislabelled] == [(10, None)]
-    assert (found.members_named, found.member_people, found.stranger_people) == (None, 0, 10)
+    assert suspects(found) == [(10, NOBODY)]
+    assert (found.held_out.members_named, found.held_out.member_people, found.held_out.stranger_people) == (None, 0, 10)
 
 
 def test_a_large_gallery_has_its_oldest_faults_listed_too():
@@ -138,21 +139,21 @@ def test_a_large_gallery_has_its_oldest_faults_listed_too():
     faces[1] = face(0, 1)
     matcher = fit([*people[:9], 5, *people[9:]], [*faces[:9], face(6, 1), *faces[9:]])
     found = summarise_model(matcher)
-    assert [suspect[:2] for suspect in found.mislabelled] == [(9, 6)]
-    assert sorted(found.look_alikes[0][:2]) == [0, 1]
+    assert suspects(found) == [(9, 6)]
+    assert look_alikes(found)[0] == [0, 1]
     assert names(matcher, [face(6, 1)]).tolist() == [6]
 
 
 def test_second_names_are_listed_and_cost_the_others_nothing():
     (people, faces), (again, more) = shots(range(10), range(3)), shots(range(6), range(3, 6))
     matcher = fit([*people, *(10 + person for person in again)], [*faces, *more])
-    assert sorted(sorted(pair[:2]) for pair in summarise_model(matcher).look_alikes) == [[n, 10 + n] for n in range(6)]
+    assert sorted(look_alikes(summarise_model(matcher))) == [[n, 10 + n] for n in range(6)]
     assert matcher.threshold.distance == pytest.approx(fit(people, faces).threshold.distance, rel=0.03)
 
 
 def test_one_clear_picture_is_enough():
     matcher = fit([0, 1], [face(0, 0), face(1, 0, poor=True)])
-    assert summarise_model(matcher).needs_photo == [(1, "poor_images")]
+    assert summarise_model(matcher).needs_photo == {1: "poor_images"}
 
 
 def test_it_is_stored():
@@ -180,8 +181,9 @@ def test_an_ear_helps_to_say_who_but_admits_nobody():
 
 
 def test_it_can_be_tuned():
-    tuning = tune(recipe("hybrid"), samples(*shots(range(8), range(3))))
-    assert (tuning.images, len(tuning.trials), tuning.winner) == (24, 16, None)
+    sample = tuning_sample(recipe("hybrid"), samples(*shots(range(8), range(3))))
+    trials = tune(recipe("hybrid"), sample)
+    assert (held_out_images(sample), len(trials), trials[0].is_improvement) == (24, 16, False)
 
 
 def test_dim_pictures_do_not_drag_a_small_gallerys_threshold_down():
@@ -199,7 +201,7 @@ def test_only_a_close_call_pays_for_the_mirror_image():
         asked.append(index)
         return own
 
-    found = decide(model, [Template((), {EMBEDDING: v}, mirror=partial(mirror, i)) for i, v in enumerate(blends)])
+    found = decide(model, [Template({EMBEDDING: v}, mirror=partial(mirror, i)) for i, v in enumerate(blends)])
     assert 0 < len(asked) < 20
     assert not accepted(alone)[asked].all()
     assert accepted(found)[asked].all()

@@ -55,7 +55,7 @@ def test_awkward_galleries_give_finite_answers(name, kernel, descriptor):
             ranked = [candidate.distance for candidate in found.candidates]
             assert np.isfinite(ranked).all() and ranked == sorted(ranked), case
             assert sorted(candidate.label for candidate in found.candidates) == list(range(len(set(people)))), case
-        assert np.isfinite(summarise_model(matcher).bin_edges).all(), case
+        assert np.isfinite(summarise_model(matcher).held_out.histogram.edges).all(), case
         if len(set(zip(gallery, people, strict=True))) == len(set(gallery)):
             own = match(model, gallery)
             assert (nearest(own) == matcher.labels).all() and accepted(own).all(), case

@@ -192,7 +192,7 @@ def _probes(
 ) -> list[Template]:
     faces = _faces(pipeline, image, face_filter)
     probes = pipeline.extract([check.scored(face) for face in faces] if check else faces)
-    return [replace(probe, faces=(_with_box(probe.faces[0], image),)) for probe in probes]
+    return [replace(probe, face=probe.face and _with_box(probe.face, image)) for probe in probes]
 
 
 def _faces(pipeline: Pipeline, image: bytes, face_filter: FaceFilter) -> list[Face]:

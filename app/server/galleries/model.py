@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import cast, get_args
 
 from ...errors import Code, KernelfaceError
+from ...recognition.calibration import NOBODY
 from ...recognition.descriptors import FACE
 from ...recognition.model import train
 from ...recognition.pipeline import Pipeline
 from ...recognition.priors import LACKS_COHORTS
 from ...recognition.recipes import SharedParameters
-from ...recognition.review import ModelSummary, summarise_model, tune, tuning_sample
+from ...recognition.review import ModelSummary, held_out_images, summarise_model, tune, tuning_sample
 from ...store.rows import all_distinct_pairs, insert_distinct_pairs
 from ...store.snapshot import Snapshot, TrainingSet, in_transaction, missing_descriptors
 from ...store.store import Store
@@ -18,8 +19,6 @@ from ..checkins.log import weakly_matched_people
 from ..people.schemas import IdentityRef, ref_fields
 from .schemas import (
     MAX_LISTED,
-    HeldOutEstimate,
-    Histogram,
     LookAlikePair,
     MislabelledImage,
     ModelInfo,
@@ -29,7 +28,6 @@ from .schemas import (
     PhotoReason,
     Refit,
     TuneResult,
-    TuneTrial,
     ViewThreshold,
 )
 
@@ -101,19 +99,20 @@ def tune_recipe(store: Store, gallery: str, *, apply: bool) -> TuneResult:
         snapshot = store.reader.within(connection, gallery)
         snapshot.require_model()
         sample = tuning_sample(snapshot.recipe, TrainingSet(in_transaction(connection), snapshot, snapshot).samples)
-    tuning, applied = tune(snapshot.recipe, sample), False
-    if apply and tuning.winner is not None:
+    trials, applied = tune(snapshot.recipe, sample), False
+    if apply and trials[0].is_improvement:
+        winner = snapshot.recipe.model_copy(update=trials[0].parameters)
         with store.changing(gallery) as change:
             before = change.before
             if applied := before.gallery.id == snapshot.gallery.id and before.recipe == snapshot.recipe:
-                change.apply(Pipeline(store.extractor, tuning.winner, before.gallery.network), chosen=True)
-                change.audit("set_recipe", recipe=tuning.winner.model_dump())
+                change.apply(Pipeline(store.extractor, winner, before.gallery.network), chosen=True)
+                change.audit("set_recipe", recipe=winner.model_dump())
         snapshot = change.after
     return TuneResult(
         recipe=snapshot.recipe.recipe,
-        trials=[TuneTrial(current=trial.parameters == tuning.current, **trial._asdict()) for trial in tuning.trials],
-        held_out_images=tuning.images,
-        improved=tuning.winner is not None,
+        trials=trials,
+        held_out_images=held_out_images(sample),
+        improved=trials[0].is_improvement,
         applied=applied,
         model_revision=snapshot.gallery.revision,
     )
@@ -177,7 +176,7 @@ def _model_info(
         summary = summarise_model(face)
         _add_summary(info, store, snapshot, summary)
         if "hybrid_would_do_better" not in notices:
-            for label, reason in summary.needs_photo:
+            for label, reason in summary.needs_photo.items():
                 needs.setdefault(label, reason)
     info.needs_photo = [
         PhotoNeeded(identity=_person(snapshot, label), reason=reason)
@@ -189,31 +188,22 @@ def _model_info(
 
 def _add_summary(info: ModelInfo, store: Store, snapshot: Snapshot, summary: ModelSummary) -> None:
     roster = snapshot.roster
-    info.held_out = HeldOutEstimate(
-        member_trials=summary.member_trials,
-        member_people=summary.member_people,
-        stranger_trials=summary.stranger_trials,
-        stranger_people=summary.stranger_people,
-        rank1=summary.rank1,
-        members_named=summary.members_named,
-        strangers_named=summary.strangers_named,
-        histogram=Histogram(edges=summary.bin_edges, members=summary.member_counts, strangers=summary.stranger_counts),
-    )
+    info.held_out = summary.held_out
     info.mislabelled = [
         MislabelledImage(
             image_id=roster.image_ids[row],
-            identity=_person(snapshot, roster.labels[row]),
-            looks_like=None if other is None else _person(snapshot, other),
+            identity=_person(snapshot, label),
+            looks_like=None if other == NOBODY else _person(snapshot, other),
             distance=distance,
         )
-        for row, other, distance in summary.mislabelled[:MAX_LISTED]
+        for row, label, other, distance in list(summary.mislabelled)[:MAX_LISTED]
     ]
     with store.database.read() as connection:
         dismissed = all_distinct_pairs(connection, snapshot.gallery.id)
     look_alikes = [
-        pair
-        for pair in summary.look_alikes
-        if frozenset((roster.identity_ids[pair.first], roster.identity_ids[pair.second])) not in dismissed
+        (first, second, distance)
+        for _, first, second, distance in summary.look_alikes
+        if frozenset((roster.identity_ids[first], roster.identity_ids[second])) not in dismissed
     ]
     info.look_alikes = [
         LookAlikePair(first=_person(snapshot, first), second=_person(snapshot, second), distance=distance)

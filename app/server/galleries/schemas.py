@@ -10,7 +10,7 @@ from ...gallery.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ...recognition.descriptors import Modality
 from ...recognition.model import RECIPES
 from ...recognition.recipes import SharedParameters
-from ...recognition.review import Reason
+from ...recognition.review import HeldOutEstimate, Reason, TuneTrial
 from ...store.rows import KeyRole
 from ..checkins.log import WeakMatchReason
 from ..checkins.schemas import PhotoCheckStatus, WebhookStatus
@@ -157,27 +157,6 @@ class ViewThreshold(BaseModel):
     image_count: int
 
 
-class Histogram(BaseModel):
-    """Nearest-neighbour distances of held-out images. There is one more edge than counts."""
-
-    edges: list[float]
-    members: list[int]
-    strangers: list[int]
-
-
-class HeldOutEstimate(BaseModel):
-    """Accuracy on gallery images that were held out of a fit. New pictures often differ more than these."""
-
-    member_trials: int
-    member_people: int = Field(description="How many people `rank1` and `members_named` rest on.")
-    stranger_trials: int
-    stranger_people: int = Field(description="How many people `strangers_named` rests on.")
-    rank1: float | None = Field(description="The share whose nearest person is right. Null if nobody has two images.")
-    members_named: float | None = Field(description="The share that is also within the threshold.")
-    strangers_named: float | None = Field(description="The share named when their whole person is left out.")
-    histogram: Histogram
-
-
 class MislabelledImage(BaseModel):
     """An image unlike its person's other images. If it shows another member, a Fisher model leaves it out."""
 
@@ -250,14 +229,6 @@ class ModelInfo(BaseModel):
 
 class TuneRequest(BaseModel, extra="forbid"):
     apply: bool = Field(True, description="Apply the winner, if it beats the current recipe by more than noise.")
-
-
-class TuneTrial(BaseModel):
-    parameters: dict[str, float | int | None] = Field(title="Trial Parameters")  # a client names a class after it
-    rank1: float
-    gain: float = Field(description="Over the current parameters.")
-    noise: float = Field(description="The gain that chance could explain: two standard errors.")
-    current: bool
 
 
 class TuneResult(BaseModel):

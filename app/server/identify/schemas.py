@@ -115,7 +115,7 @@ def identification(
         **vars(faces[0]),
         faces=faces,
         faces_omitted=omitted,
-        modalities=list(decisions[0].view),
+        modalities=list(decisions[0].modalities),
         model_revision=snapshot.gallery.revision,
         checkin=None,
     )

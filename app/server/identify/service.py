@@ -149,7 +149,7 @@ def verify(
         distance=decision.candidates[0].distance if decision.candidates else None,
         threshold=decision.public_threshold if decision.candidates else None,
         box=box_of(decision.face),
-        modalities=list(decision.view),
+        modalities=list(decision.modalities),
         model_revision=snapshot.gallery.revision,
     )
 
@@ -158,7 +158,7 @@ def verify_probes(
     snapshot: Snapshot, probes: Sequence[Template], label: int | None, *, discreet: bool
 ) -> list[Decision]:
     """Match probes with one person. If `discreet`, an absent person (`label` None) looks like a mismatch."""
-    withheld = [Decision([], nan, Refusal.WITHHELD, probe.face, probe.view) for probe in probes]
+    withheld = [Decision([], nan, Refusal.WITHHELD, probe.face, probe.modalities) for probe in probes]
     try:
         # Match even for an absent person, so that the response time does not reveal the absence.
         decisions = decide(snapshot.model, probes, only=label or 0)

@@ -217,7 +217,7 @@ def _is_own_face(snapshot: Snapshot, label: int, image: PreparedImage, plan: Enr
         return False
     if snapshot.model is None:  # nobody has a picture yet
         return True
-    probes = [Template((), image.vectors).showing(FACE)]
+    probes = [Template(image.vectors).showing(FACE)]
     (identified,) = decide(snapshot.model, probes)
     if identified.accepted and identified.candidates[0].label != label:
         return False

@@ -200,7 +200,7 @@ class StoredGallery:
         before = self._change.before
         if before.model is None:
             return []
-        probes = [Template((), image.vectors).showing(FACE) for image in images]
+        probes = [Template(image.vectors).showing(FACE) for image in images]
         decisions = decide(before.model, probes, top_k=_SHORTLIST_SIZE)
         owners = owners_of(before.roster, {each.row for decision in decisions for each in decision.candidates})
         found: list[tuple[str, Floats]] = []
