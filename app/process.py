@@ -3,14 +3,22 @@
 import gc
 import os
 import ssl
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from ipaddress import ip_address, ip_network
+from typing import TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import certifi
+
+T = TypeVar("T")
+
+# Each thread may hold a decoded photo, so using every core of a large machine would cost too much memory.
+_MAX_THREADS = 16
 
 
 @cache
@@ -19,6 +27,23 @@ def usable_cores() -> int:
     from joblib import cpu_count
 
     return cpu_count()
+
+
+def picture_threads() -> int:
+    return min(usable_cores(), _MAX_THREADS)
+
+
+def in_parallel(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """Run tasks on all cores, and yield their results in order. `tasks` is read slightly ahead, in this thread."""
+    count = picture_threads()
+    with ThreadPoolExecutor(count, "extract") as threads:
+        running: deque[Future[T]] = deque()
+        for task in tasks:
+            running.append(threads.submit(task))
+            if len(running) > 2 * count:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 def configure_native_libraries() -> None:

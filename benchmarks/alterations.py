@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelface.errors import KernelfaceError
 from kernelface.imaging.face import Face
-from kernelface.imaging.parallel import in_parallel
+from kernelface.process import in_parallel
 
 from .described import pipeline_of
 from .faces import People, labelled

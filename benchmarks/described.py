@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelface.errors import KernelfaceError
-from kernelface.imaging.parallel import in_parallel
 from kernelface.imaging.sample import take_sample
+from kernelface.process import in_parallel
 from kernelface.recognition.calibration import calibrate
 from kernelface.recognition.descriptors import EMBEDDING, FACE, Channel, Samples, kind_of, number_people
 from kernelface.recognition.hybrid import survey_labels, trials_among

@@ -17,8 +17,8 @@ from kernelface.gallery.enrolment import (
     plan_enrolment,
     prepare_images,
 )
-from kernelface.imaging.parallel import in_parallel
 from kernelface.imaging.sample import take_sample
+from kernelface.process import in_parallel
 from kernelface.recognition.descriptors import MIN_CLARITY
 from kernelface.recognition.pipeline import Extractor, Pipeline
 from kernelface.settings import Settings
@@ -59,7 +59,7 @@ def _codes(pipeline: Pipeline, images: Iterable[bytes | np.ndarray]) -> list[lis
 
     def codes(image: bytes | np.ndarray) -> list[str]:
         try:
-            return [warning.code for warning in take_sample(image, pipeline.extractor.detector, cropped=False).warnings]
+            return list(take_sample(image, pipeline.extractor.detector, cropped=False).warnings)
         except KernelfaceError as error:
             return [error.code]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from kernelface.arrays import Floats, Pixels
+from kernelface.imaging import cv2
 from kernelface.imaging.alignment import CROP_LANDMARKS, MOTIONS, PATCH_LANDMARKS, patch_features
 from kernelface.imaging.codec import decode
 from kernelface.imaging.geometry import Box, fit_similarity, size_of, transform_points
-from kernelface.imaging.opencv import cv2
 from kernelface.imaging.yunet import YuNetDetector
 
 # How far each stage's starting points stray: 1 is a rough detection of a tilted head.

@@ -27,9 +27,10 @@ from ..errors import Code, KernelfaceError
 from ..gallery.arguments import open_image
 from ..gallery.folders import read_folder
 from ..imaging.codec import Decodable
-from ..imaging.parallel import in_parallel
 from ..imaging.sample import take_sample
+from ..networks.onnx import Network, report_load_errors
 from ..networks.weights import sha256_of
+from ..process import in_parallel
 from ..recognition.descriptors import Channel, kind_of
 from ..recognition.embedding import ALIGNED_SIZE, Embedder
 from ..recognition.priors import (
@@ -203,8 +204,6 @@ def measure(embedder: Embedder, faces: Faces, track: ShowProgress = no_progress,
 
 
 def _read_input_shape(path: Path) -> NetworkInput:
-    from ..networks.runtime import Network, report_load_errors
-
     with report_load_errors(path, "an ONNX network that reads one colour picture", "Export it with one float32 input."):
         _, *shape = Network(path).input_shape or [1, 3, None, None]
         channels_last = shape[-1] == 3

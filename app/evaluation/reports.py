@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from ..errors import Code, KernelfaceError
 from ..gallery.arguments import open_image, settings_with
 from ..gallery.folders import NameFrom
-from ..imaging.codec import decode_png, encode_png
+from ..imaging.codec import decode, encode_png
 from ..imaging.face import find_faces, read_ear
 from ..imaging.sample import take_sample
 from ..recognition.pipeline import Extractor
@@ -261,12 +261,12 @@ def _render_page(evaluation: Evaluation) -> str:
     def model_inputs(result: Result, probe: Image, enrolled: Image) -> list[str]:
         """Return two images as the model saw them, which also reveals bad framing."""
         if result.view == "ear":
-            crops = [read_ear(open_image(image.ear)).crop for image in (probe, enrolled) if image.ear is not None]
+            crops = [read_ear(open_image(image.ear)) for image in (probe, enrolled) if image.ear is not None]
         else:
             detector, cropped = evaluation.extractor.detector, evaluation.cropped
             crops = [
                 find_faces(open_image(probe.source), detector, cropped=cropped)[0].crop,
-                decode_png(take_sample(open_image(enrolled.source), detector, cropped=cropped).crop),
+                decode(take_sample(open_image(enrolled.source), detector, cropped=cropped).crop).pixels,
             ]
         return [_data_url(encode_png(crop), "image/png") for crop in crops]
 

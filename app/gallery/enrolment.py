@@ -17,8 +17,8 @@ from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
 from ..imaging.codec import Decodable
 from ..imaging.geometry import Box
-from ..imaging.parallel import in_parallel
 from ..imaging.sample import PictureWarningCode, Point, Sample, take_sample
+from ..process import in_parallel
 from ..recognition.calibration import MAX_COMPARED_IMAGES, clear_outlier_mask, outlier_mask
 from ..recognition.descriptors import (
     RECENT_IMAGES,
@@ -263,7 +263,7 @@ def _warnings(
         yield warning(image, "hard_to_recognise", image.person)
     nearest = _nearest_other_people(added, gallery.shortlist(added), kind)
     for image, (other, distance), threshold in zip(added, nearest, thresholds, strict=True):
-        for code, detail in image.sample.warnings:
+        for code, detail in image.sample.warnings.items():
             yield ImageWarning(image, code, detail, image.person)
         if distance < threshold:
             yield warning(image, "looks_like_other", other)

@@ -18,8 +18,9 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import KernelfaceError
-from ..imaging.parallel import in_parallel, run_by_size
+from ..imaging.codec import run_by_size
 from ..imaging.sample import Point, Sample
+from ..process import in_parallel
 from ..recognition.descriptors import Template, Vectors
 from ..recognition.model import DamagedModelError, Model, dump_model, extend_or_train, load_model
 from ..recognition.pipeline import Extractor, Pipeline, decide

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..arrays import Floats, Pixels
+from . import cv2
 from .geometry import Box, fit_similarity, inverse_transform_points, outside_mask, size_of, turn, warp
 from .pixels import to_grey
 
@@ -53,8 +54,6 @@ with files(__package__).joinpath("landmark_stages.npy").open("rb") as _file:
 
 def aligned_crop(pixels: Pixels, landmarks: Floats) -> Pixels:
     """Return the grey crop in which the face is upright, at ORL's size and position."""
-    from .opencv import cv2
-
     to_crop = fit_similarity(landmarks, _PHOTO_LANDMARKS)
     crop = warp(pixels, to_crop, CROP_SIZE)
     if crop.ndim == 3:  # OpenCV is loaded already, and converts eight times as fast as `to_grey`

@@ -4,15 +4,17 @@ A quick, lenient search proposes boxes. Each proposal's landmarks are refined, a
 cascade then detects the aligned patch in many nearby windows. Few false positives survive that check.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..arrays import Floats, Pixels
+from . import cv2
 from .alignment import CROP_LANDMARKS, refine_landmarks
-from .detection import Detection, min_face_width, rotation_search, suppress_overlaps
+from .face import Detection, min_face_width, rotation_search, suppress_overlaps
 from .geometry import (
     Box,
     fit_similarity,
@@ -24,11 +26,7 @@ from .geometry import (
     turn,
     warp,
 )
-from .parallel import InstancePool
 from .pixels import to_grey
-
-if TYPE_CHECKING:
-    from .opencv import cv2
 
 
 class _Search(NamedTuple):
@@ -65,6 +63,28 @@ _CHECK_CONTRAST = 18
 # A clear face gets about 70 votes, including those of its mirror image. A false second face could displace the true
 # subject, so further faces need more votes than the first.
 _MIN_VOTES, _MIN_VOTES_AFTER_FIRST, _FULL_VOTES = 14, 24, 70
+
+
+T = TypeVar("T")
+
+
+class InstancePool(Generic[T]):
+    """A pool of objects that are not thread-safe. It creates another object only when all of them are in use."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._idle: list[T] = []
+
+    @contextmanager
+    def borrow(self) -> Iterator[T]:
+        try:
+            item = self._idle.pop()
+        except IndexError:
+            item = self._make()
+        try:
+            yield item
+        finally:
+            self._idle.append(item)
 
 
 class CascadeDetector:
@@ -114,10 +134,8 @@ class CascadeDetector:
 
 
 def _load_cascade(variant: str) -> "cv2.CascadeClassifier":
-    from .opencv import cv2, haarcascades
-
     # Load from memory, because on Windows OpenCV cannot open a path that is not ASCII.
-    xml = Path(haarcascades, f"haarcascade_frontalface_{variant}.xml").read_text("utf-8")
+    xml = Path(cv2.data.haarcascades, f"haarcascade_frontalface_{variant}.xml").read_text("utf-8")
     storage = cv2.FileStorage(xml, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
     cascade = cv2.CascadeClassifier()
     cascade.read(storage.getFirstTopLevelNode())
@@ -126,8 +144,6 @@ def _load_cascade(variant: str) -> "cv2.CascadeClassifier":
 
 def _propose(cascade: "cv2.CascadeClassifier", grey: Pixels, search: _Search) -> Iterator[Floats]:
     """Yield the rough landmarks of each candidate face, most likely first."""
-    from .opencv import cv2
-
     small = resize(grey, min(search.side, max(grey.shape)))
     scale = np.divide(size_of(grey), size_of(small))
     # The cascade skips windows of low contrast, such as a face in a dim room or against the light.

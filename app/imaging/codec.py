@@ -1,11 +1,15 @@
 """Decode uploaded images, and encode pixels for the store."""
 
 import io
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
+from math import prod
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +41,10 @@ _FORMATS: list[tuple[str, re.Pattern[bytes], Callable[[bytes], Picture]]] = [
 # A data URL, or how a JPEG, PNG, WebP or GIF starts in base64.
 _BASE64 = re.compile(rb"""(?:\xef\xbb\xbf)?["'\s]{0,9}(?:data:|/9j/|iVBORw|UklGR|R0lGOD)""")
 _ANY_FILE = Limit("an image", formats.BASELINE.megapixels)
+
+T = TypeVar("T")
+_LARGE_IMAGE_PIXELS = 2_100_000  # just over a 1080p frame
+_LARGE_IMAGE_THREADS = 3
 
 
 def decode(image: Decodable) -> Picture:
@@ -108,6 +116,23 @@ def _translate_errors(kind: str) -> Iterator[None]:
         ) from error
 
 
+def run_by_size(image: object, task: Callable[[], T]) -> T:
+    """Run a task that decodes `image`: in this thread if the image is small, and otherwise in a small shared pool.
+
+    A large photo needs about 60 MB, which the allocator then keeps for that thread, so a semaphore would not bound
+    memory. A file whose size is costly to read counts as large. Arrays and Pillow images are already in memory.
+    """
+    if not isinstance(image, bytes) or ((size := formats.declared_size(image)) and prod(size) <= _LARGE_IMAGE_PIXELS):
+        return task()
+    return _large_image_pool(os.getpid()).submit(task).result()
+
+
+@cache
+def _large_image_pool(process_id: int) -> ThreadPoolExecutor:
+    """Return this process's pool. A forked process does not inherit threads, so it needs its own."""
+    return ThreadPoolExecutor(_LARGE_IMAGE_THREADS, "large")
+
+
 def encode_png(pixels: Pixels) -> bytes:
     # On photographs, run-length coding is both faster and smaller than deflate's search for matches.
     return _encode(pixels, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
@@ -115,10 +140,6 @@ def encode_png(pixels: Pixels) -> bytes:
 
 def encode_jpeg(pixels: Pixels) -> bytes:
     return _encode(pixels, "JPEG", quality=95, subsampling=0)
-
-
-def decode_png(data: bytes) -> Pixels:
-    return decode(data).pixels
 
 
 def _encode(pixels: Pixels, kind: str, **options: int) -> bytes:

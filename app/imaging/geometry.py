@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Pixels
+from . import cv2
 
 _MAX_SUPERSAMPLING = 6
 
@@ -37,7 +38,7 @@ class Box(NamedTuple):
         """Return the intersection as a fraction of the smaller box."""
         return self.shared_area(other) / min(self.area, other.area)
 
-    def likeness(self, other: "Box") -> float:
+    def mutual_overlap(self, other: "Box") -> float:
         """Return the intersection as a fraction of the larger box."""
         return self.shared_area(other) / max(self.area, other.area)
 
@@ -102,8 +103,6 @@ def turn(pixels: Pixels, turns: int) -> tuple[Pixels, Floats]:
 
 def resize(pixels: Pixels, longest: int) -> Pixels:
     """Scale until the longer side is `longest`."""
-    from .opencv import cv2
-
     width, height = (max(round(side * longest / max(size_of(pixels))), 1) for side in size_of(pixels))
     # Halving and then interpolating is several times quicker than averaging over fractional areas.
     while pixels.shape[1] > 2 * width and pixels.shape[0] > 2 * height:
@@ -122,8 +121,6 @@ def warp(
     With `sparse`, a strong reduction spaces its samples up to two pixels apart, which is the width that interpolation
     spans. That takes fewer samples and leaves slight aliasing, which the detector tolerates.
     """
-    from .opencv import cv2
-
     scale = transform_scale(transform)
     # Interpolation alone skips pixels when it shrinks an image, so supersample and then average.
     supersampling = min(max(round(1 / scale), 1), _MAX_SUPERSAMPLING)

@@ -8,18 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
+from ..networks.onnx import Network, to_onnx
 from ..networks.weights import PHOTO_CHECK, explain_missing, locate, missing_weights
+from . import cv2
 from .face import Face, NotJudgedReason
 from .geometry import quarter_turns, size_of
-
-if TYPE_CHECKING:
-    from ..networks.runtime import Network
 
 Result = Literal["passed", "marked", "not_judged", "refused"]
 Reason = Literal["looks_like_picture", NotJudgedReason]
@@ -79,10 +78,7 @@ class PhotoNetworks:
         outputs = [network.run(patch[..., ::-1])[0] for network, patch in zip(self._loaded(), patches, strict=True)]
         return float(np.mean([output.ravel()[_LIVE_CLASS] for output in outputs]))
 
-    def _loaded(self) -> list["Network"]:
-        from ..networks.onnx import to_onnx
-        from ..networks.runtime import Network
-
+    def _loaded(self) -> list[Network]:
         with self._loading:
             if not self._networks:
                 paths = [path for file in PHOTO_CHECK if (path := locate(file, self._folders))]
@@ -124,8 +120,6 @@ def _side(face: Face) -> float:
 
 def _patch(face: Face, enlargement: float) -> Pixels:
     """Cut an upright square around the face, shrunk and shifted as needed to stay inside the frame."""
-    from .opencv import cv2
-
     assert face.box and face.landmarks is not None
     pixels, (x, y, width, height) = face.surroundings, face.box
     side = min(int(enlargement * _side(face)), *size_of(pixels))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from ..arrays import Pixels
+from . import cv2
 
 _TRANSPARENT_FILL = "#808080"
 # Cameras often put 10 or 12 bits in a 16-bit file without scaling them.
@@ -119,8 +120,6 @@ def exif_orientation(exif: bytes | None) -> int:
 
 
 def with_gamma(pixels: Pixels, gamma: float) -> Pixels:
-    from .opencv import cv2
-
     return np.asarray(cv2.LUT(pixels, np.rint(255 * _LEVELS**gamma).astype(np.uint8)), np.uint8)
 
 

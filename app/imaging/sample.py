@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from functools import partial
 from math import dist
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
@@ -18,11 +18,21 @@ from .alignment import (
     refine_landmarks,
     shrink,
 )
-from .codec import Decodable, decode, decode_png, encode_jpeg, encode_png
-from .detection import Detection, Detector, is_ambiguous
-from .face import MAX_FACES, Ear, Face, box_in_upload, detect, has_crop_size, is_crop, no_face_error, read_ear
+from .codec import Decodable, decode, encode_jpeg, encode_png, run_by_size
+from .face import (
+    MAX_FACES,
+    Detection,
+    Detector,
+    Face,
+    box_in_upload,
+    detect,
+    has_crop_size,
+    is_ambiguous,
+    is_crop,
+    no_face_error,
+    read_ear,
+)
 from .geometry import Box, fit_similarity, quarter_turns, size_of, transform_scale
-from .parallel import run_by_size
 from .pixels import Picture, to_grey
 from .quality import has_motion_blur, is_blurred, is_featureless
 
@@ -35,17 +45,9 @@ Point = tuple[float, float]  # x and y in the upright upload, like a face's box
 PictureWarningCode = Literal["other_faces", "motion_blur"]
 
 
-class PictureWarning(NamedTuple):
-    """A reason to review an image that was nevertheless enrolled."""
-
-    code: PictureWarningCode
-    detail: str
-
-
-_MOTION_BLUR = PictureWarning(
-    "motion_blur",
+_MOTION_BLUR = (
     "The face is soft or streaked, as when the person or the camera moves, so they may be recognised less often. "
-    "Add a sharper picture if you can.",
+    "Add a sharper picture if you can."
 )
 
 
@@ -58,13 +60,14 @@ class Sample:
     region: bytes | None  # a JPEG around the face; None if it would hold nothing more than the crop
     box: Box | None  # the face in the region; None for a crop
     ear: bytes | None = None  # a 92x112 grey PNG
-    warnings: tuple[PictureWarning, ...] = field(default=(), compare=False)  # about the upload, and not stored
+    # A message for each reason to review the upload. These are not stored.
+    warnings: dict[PictureWarningCode, str] = field(default_factory=dict, compare=False)
 
     def restore_face(self) -> Face:
-        return Face(decode_png(self.crop), self.box, source=self.region)
+        return Face(decode(self.crop).pixels, self.box, source=self.region)
 
-    def restore_ear(self) -> Ear | None:
-        return Ear(decode_png(self.ear)) if self.ear else None
+    def restore_ear(self) -> Pixels | None:
+        return decode(self.ear).pixels if self.ear else None
 
 
 def take_sample(
@@ -89,13 +92,14 @@ def _take_sample(
     pixels = _grey_if_colourless(picture.pixels)
     found = [] if has_crop_size(picture) and not detector.sees_every_crop else detect(picture, detector)
     boxes = [box_in_upload(face, picture) for face in found]
-    chosen, warnings = 0, []
+    chosen = 0
+    warnings: dict[PictureWarningCode, str] = {}
     if found and point is not None:
         chosen = _index_at(point, boxes)
     elif len(found) > 1:
         if only_face or is_ambiguous(found[0], found[1:], size_of(pixels), partial(_can_enrol, pixels, detector)):
             raise _several_faces_error(boxes)
-        warnings.append(_other_faces_warning(boxes))
+        warnings["other_faces"] = _other_faces_warning(boxes)
     region: Pixels | None
     if is_crop(picture, found[chosen:], declared=cropped):
         crop, box = _usable_crop(picture, detector, seen=bool(found)), None
@@ -107,13 +111,13 @@ def _take_sample(
     else:
         raise no_face_error(picture)
     if has_motion_blur(crop):
-        warnings.append(_MOTION_BLUR)
+        warnings["motion_blur"] = _MOTION_BLUR
     digest = hashlib.sha256(repr(pixels.shape).encode())
     digest.update(pixels.tobytes())
     digest.update(f"face {chosen}".encode() if chosen else b"")  # a group photo can enrol each of its people
     jpeg = None if region is None else encode_jpeg(region)
     ear_png = None if ear is None else _usable_ear(ear)
-    return Sample(digest.hexdigest(), encode_png(crop), jpeg, box, ear_png, tuple(warnings))
+    return Sample(digest.hexdigest(), encode_png(crop), jpeg, box, ear_png, warnings)
 
 
 def _several_faces_error(boxes: list[Box]) -> KernelfaceError:
@@ -124,12 +128,11 @@ def _several_faces_error(boxes: list[Box]) -> KernelfaceError:
     return KernelfaceError(Code.SEVERAL_FACES, detail, boxes=boxes[:MAX_FACES])
 
 
-def _other_faces_warning(boxes: list[Box]) -> PictureWarning:
-    detail = (
+def _other_faces_warning(boxes: list[Box]) -> str:
+    return (
         f"The photo has {len(boxes)} faces, and the most prominent, at {_centres(boxes[:1])}, was taken. If that is "
         "the wrong person, delete the image and crop the photo."
     )
-    return PictureWarning("other_faces", detail)
 
 
 def _index_at(point: Point, boxes: list[Box]) -> int:
@@ -183,9 +186,9 @@ def _usable_ear(data: Decodable) -> bytes:
         ear = read_ear(data)
     except KernelfaceError as error:
         raise KernelfaceError(error.code, f"Its ear: {error.detail}") from error
-    if ear.featureless:
+    if is_featureless(ear):
         raise KernelfaceError(Code.BLANK_IMAGE, "Its ear is blank or only noise. Send an ear.")
-    return encode_png(ear.crop)
+    return encode_png(ear)
 
 
 def _grey_if_colourless(pixels: Pixels) -> Pixels:

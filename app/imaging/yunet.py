@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Floats, Pixels
 from .alignment import CROP_LANDMARKS, MIN_CROP_COVERAGE
-from .detection import Detection, min_face_width, non_maximum_suppression, rotation_search, suppress_overlaps
+from .face import Detection, min_face_width, non_maximum_suppression, rotation_search, suppress_overlaps
 from .geometry import (
     Box,
     fit_similarity,
@@ -106,7 +106,7 @@ class YuNetDetector:
         """Return the landmarks of a face that is known to be in `box`, however low its score."""
         faces = [face for face in self._candidates(pixels, 1) if face.box.overlap(box) > 0.5]
         if found := [face for face in faces if face.score >= _DETECTION_SCORE]:
-            return max(found, key=lambda face: face.box.likeness(box)).landmarks
+            return max(found, key=lambda face: face.box.mutual_overlap(box)).landmarks
         return faces[0].landmarks if faces else None
 
     def _candidates(self, pixels: Pixels, reduction: float) -> list[Detection]:

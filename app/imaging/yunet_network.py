@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Pixels
-from ..networks.onnx import Model, add_weights, new_node, weights_named
-from ..networks.runtime import Network, report_load_errors
-from .opencv import cv2
+from ..networks.onnx import Network, add_weights, new_node, parse_model, report_load_errors, weights_named
+from . import cv2
 
 # The network predicts one face for each cell of three grids. Four heads give a cell's 16 values: the class and
 # objectness logits, the box's centre and log size, and five landmarks.
@@ -72,7 +71,7 @@ def _with_joined_heads(onnx: bytes) -> bytes:
     ONNX Runtime computes channels in blocks of up to 16, so the merged head costs as much as one did. That saves about
     0.35 ms on a webcam frame, or 3% of a request.
     """
-    model = Model.FromString(onnx)
+    model = parse_model(onnx)
     graph = model.graph
     del graph.output[:]
     for level, stride in enumerate(_STRIDES):

@@ -1,14 +1,18 @@
 """Optimise ONNX graphs for ONNX Runtime, and convert the photo check's networks from ncnn's format."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, message_factory
 from numpy.typing import NDArray
 
-from ..arrays import Floats
+from ..arrays import Floats, Pixels
+from ..errors import Code, KernelfaceError
 
 # The fields of `onnx.proto` that this module edits or builds, as (number, type), with a repeated field's type in a
 # list. Protobuf preserves all other fields, so users do not need the 20 MB `onnx` package.
@@ -67,7 +71,57 @@ _NO_OP_LAYERS = {"Input", "Split", "Flatten", "Dropout"}
 _CHANNEL_BLOCK = 16
 
 
+class Network:
+    """A network whose input is one image. Several threads may run it at the same time."""
+
+    def __init__(self, onnx: Path | bytes, *, any_size: bool = False) -> None:
+        # ONNX Runtime's official builds send telemetry to Microsoft on every system, unless this is set beforehand.
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()  # in case the program started ONNX Runtime before kernelface did
+        options = onnxruntime.SessionOptions()
+        # Requests are the unit of parallelism; inner threads would only compete with them.
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        # ONNX Runtime keeps a memory plan for each input size, and clients choose the sizes.
+        options.enable_mem_pattern = not any_size
+        # Dequantise weights once at load time, and not for every face.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        if isinstance(onnx, Path):
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(onnx.parent))
+            onnx = onnx.read_bytes()
+        onnx = optimise_graph(onnx, any_size=any_size)
+        self._session = onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
+        self._input = self._session.get_inputs()[0].name
+        # A dynamic dimension is a name or None.
+        self.input_shape: list[int | str | None] = self._session.get_inputs()[0].shape
+
+    def run(self, pixels: Pixels, outputs: Sequence[str] | None = None) -> list[Floats]:
+        """Run the network on RGB pixels, or on grey pixels copied into all three channels."""
+        planes = np.empty((1, 3, *pixels.shape[:2]), np.float32)
+        planes[0] = pixels if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
+        return self.run_tensor(planes, outputs)
+
+    def run_tensor(self, tensor: Floats, outputs: Sequence[str] | None = None) -> list[Floats]:
+        return self._session.run(outputs, {self._input: tensor})
+
+
+@contextmanager
+def report_load_errors(path: Path, expected: str, advice: str = "Run `kernelface weights pull`.") -> Iterator[None]:
+    """Translate any failure to load and first run a network into `weights_invalid`."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # The errors of protobuf and ONNX Runtime share no narrower base class.
+        raise KernelfaceError(Code.WEIGHTS_INVALID, f"{path} cannot be read as {expected}. {advice}") from error
+
+
+@cache
 def _model_class() -> Any:
+    from google.protobuf import descriptor_pb2, message_factory
+
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="graph.proto")
     for message_name, fields in _SCHEMA.items():
@@ -83,18 +137,19 @@ def _model_class() -> Any:
     return message_factory.GetMessages([file])["Model"]
 
 
-Model = _model_class()
+def parse_model(onnx: bytes) -> Any:
+    return _model_class().FromString(onnx)
 
 
 def _new_model(input_name: str, shape: tuple[int, ...]) -> Any:
     """Create an empty graph with one float32 input."""
     tensor = {"elem_type": 1, "shape": {"dim": [{"dim_value": size} for size in shape]}}
     graph = {"input": [{"name": input_name, "type": {"tensor_type": tensor}}]}
-    return Model(ir_version=7, opset_import=[{"version": 13}], graph=graph)
+    return _model_class()(ir_version=7, opset_import=[{"version": 13}], graph=graph)
 
 
 def new_node(op: str, inputs: list[str], output: str, domain: str = "", **attributes: int | list[int]) -> Any:
-    node = Model().graph.node.add(op=op, input=inputs, output=[output], domain=domain)
+    node = _model_class()().graph.node.add(op=op, input=inputs, output=[output], domain=domain)
     for name, value in attributes.items():
         if isinstance(value, list):
             node.attribute.add(name=name, type=_INTS, ints=value)
@@ -127,7 +182,7 @@ def weights_named(graph: Any, name: str) -> NDArray[Any] | None:
 
 def optimise_graph(onnx: bytes, *, any_size: bool) -> bytes:
     """Apply the rewrites that make a network faster. With `any_size`, it also accepts images of any size."""
-    model = Model.FromString(onnx)
+    model = parse_model(onnx)
     model.ir_version = max(model.ir_version, 4)  # from version 4, a weight need not be an input
     graph = model.graph
     _rewrite(graph, _multiply_as_integers)

@@ -9,11 +9,13 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from ..arrays import Floats, Pixels
+from ..imaging import cv2
 from ..imaging.alignment import CROP_LANDMARKS
 from ..imaging.face import Face
 from ..imaging.geometry import Box, fit_similarity, size_of, warp
 from ..imaging.pixels import lighten
 from ..imaging.yunet import YuNetDetector
+from ..networks.onnx import Network, report_load_errors
 from .priors import NetworkInput
 
 ALIGNED_SIZE = (112, 112)
@@ -35,8 +37,6 @@ class Embedder:
     """A thread-safe embedding network. It runs once on loading, so that a bad file fails early."""
 
     def __init__(self, path: Path, detector: YuNetDetector, wants: NetworkInput = _DEFAULT_INPUT) -> None:
-        from ..networks.runtime import Network, report_load_errors
-
         self.detector, self.wants = detector, wants
         advice = "A network of your own needs `kernelface weights calibrate`, which finds the input that it takes."
         with report_load_errors(path, f"an ONNX embedding of {wants.size[0]}x{wants.size[1]} faces", advice):
@@ -95,8 +95,6 @@ def altered_views(face: Pixels) -> list[Pixels]:
 
 
 def _motion_blurred(face: Pixels, length: float, angle: float) -> Pixels:
-    from ..imaging.opencv import cv2
-
     path, steps = np.zeros((21, 21), np.float32), np.linspace(-length / 2, length / 2, 40)
     np.add.at(path, tuple(np.rint(10 + steps * towards(angle)).astype(int) for towards in (np.sin, np.cos)), 1 / 40)
     return np.asarray(cv2.filter2D(face, -1, path), np.uint8)
@@ -112,8 +110,6 @@ def _shaken(face: Pixels, random: Generator) -> Pixels:
 
 def _at_resolution(face: Pixels, side: int, random: Generator) -> Pixels:
     """Shrink the face to `side` pixels, with the misalignment and JPEG artefacts that a small face has."""
-    from ..imaging.opencv import cv2
-
     zoom, (right, down) = random.normal(1, 0.03), random.normal(0, 1, 2)
     moved = _resampled(face, _ACROSS * zoom + right, (_DOWN - 72) * zoom + 72 + down)
     small = cv2.resize(moved, (side, side), interpolation=cv2.INTER_AREA)
@@ -130,8 +126,6 @@ def _very_far(face: Pixels, random: Generator) -> Pixels:
 
 
 def _resampled(face: Pixels, across: Floats, down: Floats) -> Pixels:
-    from ..imaging.opencv import cv2
-
     maps = (across + _SIDE / 2).astype(np.float32), down.astype(np.float32)
     return np.asarray(cv2.remap(face, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), np.uint8)
 

@@ -13,8 +13,7 @@ from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
 from ..imaging.cascade import CascadeDetector
 from ..imaging.codec import Decodable
-from ..imaging.detection import Detection, Detector
-from ..imaging.face import MAX_FACES, Ear, Face, find_faces, read_ear
+from ..imaging.face import MAX_FACES, Detection, Detector, Face, find_faces, read_ear
 from ..imaging.photo_check import PhotoCheck
 from ..imaging.sample import Sample
 from ..imaging.yunet import YuNetDetector
@@ -119,14 +118,14 @@ class Extractor:
         self,
         channels: Collection[Channel],
         network: str,
-        subjects: Sequence[Face | Ear],
+        subjects: Sequence[Face],
         aligned: Sequence[Pixels] = (),
     ) -> dict[Channel, Floats]:
         """Extract (n_subjects, n_features) descriptors for each channel. Pass `aligned` faces to reuse them."""
         found = {}
         for channel in channels:
             if channel.from_network:
-                aligned = aligned or self.align(network, cast(Sequence[Face], subjects))
+                aligned = aligned or self.align(network, subjects)
                 found[channel] = np.array([self.embed(channel, network, face) for face in aligned])
                 continue
             crops = np.array([subject.crop for subject in subjects])
@@ -265,7 +264,7 @@ class Pipeline:
         if ear is None:
             return self.extract(faces[:most]), len(faces[most:])
         self.require_ears()
-        ear_image = read_ear(ear)
+        ear_image = Face(read_ear(ear))  # described exactly as a face crop is
         face = self.extract(faces[:1])[0] if faces else Template({})
         vectors = {**face.vectors, **self._vectors("ear", ear_image, self.kinds)}
         return [replace(face, vectors=vectors, blank=face.blank.union(["ear"] if ear_image.featureless else []))], 0
@@ -278,9 +277,9 @@ class Pipeline:
         """Extract descriptors from stored pixels. Enrolment also uses this, so that a refit gets identical vectors."""
         channels = self.stored_channels if channels is None else channels
         vectors, ear = self._vectors("face", sample.restore_face(), channels), sample.restore_ear()
-        return vectors if ear is None else {**vectors, **self._vectors("ear", ear, channels)}
+        return vectors if ear is None else {**vectors, **self._vectors("ear", Face(ear), channels)}
 
-    def _vectors(self, source: Modality, subject: Face | Ear, channels: Collection[Channel]) -> Vectors:
+    def _vectors(self, source: Modality, subject: Face, channels: Collection[Channel]) -> Vectors:
         wanted = [channel for channel in channels if channel.source == source]
         return {channel: rows[0] for channel, rows in self.extractor.describe(wanted, self.network, [subject]).items()}
 

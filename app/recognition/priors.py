@@ -24,6 +24,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serial
 
 from ..arrays import Floats, Ints, Pixels, unit_rows
 from ..errors import Code, KernelfaceError
+from ..imaging import cv2
 from ..networks.weights import SFACE, SFACE_FLOAT, is_readable, sha256_of
 
 _RADIUS_RATE = 0.01  # the false match rate that defines a prior's radius
@@ -237,8 +238,6 @@ def fit_lengths(clear: Sequence[Floats], ruined: Sequence[Floats]) -> tuple[floa
 
 
 def degrade(aligned: Pixels) -> Pixels:
-    from ..imaging.opencv import cv2
-
     return np.asarray(cv2.GaussianBlur(aligned, (0, 0), _DEGRADING_BLUR), np.uint8)
 
 

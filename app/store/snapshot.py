@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
-from ..imaging.parallel import in_parallel
+from ..process import in_parallel
 from ..recognition.calibration import MAX_COMPARED_IMAGES
 from ..recognition.descriptors import (
     RECENT_IMAGES,

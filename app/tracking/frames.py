@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
+from ..imaging import cv2
 from ..imaging.codec import Decodable, decode
 from ..imaging.geometry import Box, size_of
 
@@ -143,8 +144,6 @@ class ChangeDetector:
 
 
 def _cell_means(pixels: Pixels) -> np.ndarray:
-    from ..imaging.opencv import cv2
-
     width, height = size_of(pixels)
     columns = max(round(_GRID_ROWS * width / height), 1)
     sampled_size = columns * _SAMPLES_PER_CELL_SIDE, _GRID_ROWS * _SAMPLES_PER_CELL_SIDE

@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw
 
 from ..arrays import Floats
 from ..imaging.alignment import aligned_crop
-from ..imaging.detection import Detection, suppress_overlaps
+from ..imaging.face import Detection, suppress_overlaps
 from ..imaging.geometry import Box, size_of
 from ..imaging.quality import sharpness
 from ..recognition.pipeline import Pipeline

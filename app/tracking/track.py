@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator
 
 from ..arrays import Floats, Pixels
-from ..imaging.detection import prominence
-from ..imaging.face import Face, NotJudgedReason
+from ..imaging import cv2
+from ..imaging.face import Face, NotJudgedReason, prominence
 from ..imaging.geometry import Box, fit_similarity, resize, size_of, warp
 from ..imaging.photo_check import FRAMES
 from ..imaging.pixels import to_grey
@@ -103,7 +103,6 @@ def picture_problem(width: float, min_width: float, light: float, quality: float
 
 def look_alike(before: Pixels, now: Pixels) -> bool:
     """Return whether two appearances are similar enough to be one face, without extracting a template."""
-    from ..imaging.opencv import cv2
 
     def detail(appearance: Pixels) -> Floats:
         levels = appearance.astype(np.float32)
@@ -128,7 +127,7 @@ def _has_moved(anchor: _Anchor, pixels: Pixels, box: Box, *, has_been_still: boo
     if size_of(pixels) != anchor.frame_size:
         return not has_been_still
     side = max(anchor.box.width, anchor.box.height)
-    if box.likeness(anchor.box) < 0.5:  # too far for the flow to follow
+    if box.mutual_overlap(anchor.box) < 0.5:  # too far for the flow to follow
         return True
     face = _face_detail(pixels, anchor.box)
     shift = np.linalg.norm(np.median(_flow(anchor.face, face), axis=0)).item() * side / _FLOW_FACE_SIDE
@@ -152,8 +151,6 @@ def _scene_detail(pixels: Pixels) -> Pixels:
 
 def _detail(pixels: Pixels) -> Pixels:
     """Remove exposure and shading, whose changes would look like movement."""
-    from ..imaging.opencv import cv2
-
     levels = np.log(to_grey(pixels) + np.float32(16))
     detail = levels - cv2.GaussianBlur(levels, (0, 0), _FLOW_SHADING_SIGMA)
     return np.clip(128 + 40 * detail / (detail.std() + 1e-6), 0, 255).astype(np.uint8)
@@ -161,8 +158,6 @@ def _detail(pixels: Pixels) -> Pixels:
 
 def _flow(before: Pixels, now: Pixels) -> Floats:
     """Return the movement of the picture's corner features in pixels, of shape (n, 2) with n >= 1."""
-    from ..imaging.opencv import cv2
-
     corners = cv2.goodFeaturesToTrack(before, 60, 0.03, 6)
     if corners is None:
         return np.zeros((1, 2))

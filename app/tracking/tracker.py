@@ -11,8 +11,7 @@ from typing import Literal
 import numpy as np
 
 from ..arrays import Pixels
-from ..imaging.detection import Detection, suppress_overlaps
-from ..imaging.face import Face
+from ..imaging.face import Detection, Face, suppress_overlaps
 from ..imaging.geometry import Box, quarter_turns, size_of
 from ..imaging.photo_check import PhotoCheck
 from ..recognition.descriptors import Template
@@ -378,8 +377,8 @@ def _unnamed_reason(track: Track, status: Status) -> UnnamedReason | None:
 
 def _track_at(box: Box, tracks: list[Track]) -> Track | None:
     """Return the track that best overlaps the box, among the tracks that have no face in this frame yet."""
-    free = (track for track in tracks if not track.in_view and track.box.likeness(box) >= _SAME_PLACE_OVERLAP)
-    return max(free, key=lambda track: track.box.likeness(box), default=None)
+    free = (track for track in tracks if not track.in_view and track.box.mutual_overlap(box) >= _SAME_PLACE_OVERLAP)
+    return max(free, key=lambda track: track.box.mutual_overlap(box), default=None)
 
 
 def _continues(track: Track, appearance: Pixels, seconds: float) -> bool:

@@ -24,7 +24,7 @@ import numpy as np
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
-from ..imaging.opencv import cv2
+from ..imaging import cv2
 from ..process import authority_files, certificate_advice, tls_context
 from .frames import FRAMES_A_SECOND, Frame, FrameSampler
 

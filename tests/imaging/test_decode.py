@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps, PngImagePlugin
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.imaging.codec import decode, decode_png, encode_png
+from kernelface.imaging.codec import decode, encode_png
 from kernelface.imaging.face import read_ear
 from kernelface.imaging.formats import MAX_IMAGE_BYTES
 from kernelface.imaging.pixels import WORKING_SIDE, to_grey
@@ -244,7 +244,7 @@ def test_heic_without_the_extra_names_it(monkeypatch):
 
 
 def test_stored_crops_are_exact(face):
-    assert np.array_equal(decode_png(encode_png(face)), face)
+    assert np.array_equal(decode(encode_png(face)).pixels, face)
 
 
 IN_MEMORY = {
@@ -291,6 +291,6 @@ assert state() == before
 def test_an_ear_is_the_whole_picture():
     picture = np.zeros((300, 100, 3), np.uint8)
     picture[:30] = 255
-    ear = read_ear(encoded(picture)).crop
+    ear = read_ear(encoded(picture))
     assert ear.shape == (112, 92)
     assert (ear[:8] > 240).all()

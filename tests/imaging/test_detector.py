@@ -8,7 +8,7 @@ from PIL import Image
 
 from kernelface.errors import Code, KernelfaceError
 from kernelface.imaging.alignment import CROP_LANDMARKS
-from kernelface.imaging.detection import Detection, rotation_search
+from kernelface.imaging.face import Detection, rotation_search
 from kernelface.imaging.geometry import Box, quarter_turns, turn
 from kernelface.imaging.yunet import YuNetDetector
 from tests.imaging.pictures import faces_in, likeness, scene
@@ -21,7 +21,7 @@ def assert_all_found(detector, placed, size):
     boxes = [face.box for face in faces_in(scene(*placed, size=size), detector)]
     assert len(boxes) == len(placed)
     for _, x, y, zoom in placed:
-        assert max(box.likeness(Box(x, y, round(92 * zoom), round(112 * zoom))) for box in boxes) > 0.45
+        assert max(box.mutual_overlap(Box(x, y, round(92 * zoom), round(112 * zoom))) for box in boxes) > 0.45
 
 
 @pytest.mark.parametrize(("x", "y"), [(200, 100), (0, 0), (-15, 270), (470, -30)])
@@ -64,7 +64,7 @@ def test_a_turned_group_is_boxed_as_it_was_sent(orl, detector, turns):
     photo = scene((orl["s5"][0], 20, 50, 1.2), (orl["s1"][0], 300, 100, 2.6))
     turned, to_turned = turn(photo, turns)
     for upright, found in zip(faces_in(photo, detector), faces_in(turned, detector), strict=True):
-        assert found.box.likeness(upright.box.moved(to_turned)) > 0.8
+        assert found.box.mutual_overlap(upright.box.moved(to_turned)) > 0.8
         assert likeness(found.crop, upright.crop) > 0.95
 
 

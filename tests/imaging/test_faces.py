@@ -83,7 +83,7 @@ def test_a_turned_photo_is_enrolled_upright(face, detector, turns):
         for pixels in (photo, np.rot90(photo, turns))
     )
     assert likeness(upright.crop, turned.crop) > 0.97
-    assert turned.box.likeness(upright.box) > 0.85
+    assert turned.box.mutual_overlap(upright.box) > 0.85
     assert quarter_turns(detector.find(turned.surroundings)[0].landmarks) == 0
 
 
@@ -163,8 +163,8 @@ def test_a_second_face_that_is_too_small_to_enrol_brings_a_warning(orl, yunet):
     photo = encoded(scene(main, (orl["s5"][0], 40, 50, 0.45)))
     sample = take_sample(photo, yunet, cropped=False)
     assert likeness(sample.restore_face().crop, faces_in(scene(main), yunet)[0].crop) > 0.95
-    assert [warning.code for warning in sample.warnings] == ["other_faces"]
-    assert take_sample(photo, yunet, cropped=False, point=(420, 260)).warnings == ()
+    assert list(sample.warnings) == ["other_faces"]
+    assert take_sample(photo, yunet, cropped=False, point=(420, 260)).warnings == {}
     with pytest.raises(KernelfaceError, match="has 2 faces"):
         take_sample(photo, yunet, cropped=False, only_face=True)
 
@@ -180,7 +180,7 @@ def test_someone_half_out_of_the_picture_is_no_rival_to_its_middle(orl, yunet):
     subject, _ = faces_in(aimed, yunet)
     sample = take_sample(encoded(aimed), yunet, cropped=False)
     assert np.array_equal(sample.restore_face().crop, subject.crop)
-    assert [warning.code for warning in sample.warnings] == ["other_faces"]
+    assert list(sample.warnings) == ["other_faces"]
     assert refusal(scene((orl["s1"][0], 400, 120, 2.2), passer_by), yunet).code == Code.SEVERAL_FACES
 
 
@@ -199,7 +199,7 @@ def test_streaked_faces_are_enrolled_with_a_warning(orl, degrees):
     crops = [streaked(person[0], 9, degrees) for person in orl.values()]
     assert np.mean([has_motion_blur(crop) and sharpness(crop) < 0.5 for crop in crops]) >= 0.9
     sample = take_sample(next(crop for crop in crops if not is_blurred(crop)), CASCADE, cropped=False)
-    assert [warning.code for warning in sample.warnings] == ["motion_blur"]
+    assert list(sample.warnings) == ["motion_blur"]
     assert min(sharpness(person[0]) for person in orl.values()) > 0.9
 
 

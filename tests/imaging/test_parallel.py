@@ -9,31 +9,30 @@ from PIL import Image
 
 from kernelface import process
 from kernelface.errors import KernelfaceError
-from kernelface.imaging import parallel
-from kernelface.imaging.codec import decode
+from kernelface.imaging.codec import decode, run_by_size
 from kernelface.imaging.sample import take_sample
 
 
 def test_threads_follow_the_cpu_quota_and_not_the_affinity_mask(monkeypatch):
-    monkeypatch.setattr(parallel, "usable_cores", process.usable_cores.__wrapped__)
+    monkeypatch.setattr(process, "usable_cores", process.usable_cores.__wrapped__)
     monkeypatch.setattr("os.cpu_count", lambda: 16)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)), raising=False)
     monkeypatch.setattr(joblib.externals.loky.backend.context, "_cpu_count_cgroup", lambda _: 3)
-    assert parallel.picture_threads() == 3
+    assert process.picture_threads() == 3
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "PPM"])
 def test_large_photos_keep_to_a_few_threads_and_results_keep_their_order(monkeypatch, kind):
-    monkeypatch.setattr(parallel, "usable_cores", lambda: 16)
+    monkeypatch.setattr(process, "usable_cores", lambda: 16)
 
     def width_and_thread(data):
-        return parallel.run_by_size(data, lambda: (decode(data).width, threading.current_thread().name))
+        return run_by_size(data, lambda: (decode(data).width, threading.current_thread().name))
 
     widths, files = [2_000, 100] * 8, {}
     for width in set(widths):
         Image.new("L", (width, 1_500)).save(file := BytesIO(), kind)
         files[width] = file.getvalue()
-    results = list(parallel.in_parallel(partial(width_and_thread, files[width]) for width in widths))
+    results = list(process.in_parallel(partial(width_and_thread, files[width]) for width in widths))
     assert [width for width, _ in results] == widths
     large, small = ({thread for _, thread in results[start::2]} for start in (0, 1))
     assert len(large) <= 3

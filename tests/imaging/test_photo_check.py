@@ -12,8 +12,7 @@ from PIL import Image
 from kernelface.imaging.face import Face, find_faces
 from kernelface.imaging.photo_check import PhotoCheck, PhotoNetworks
 from kernelface.networks import weights
-from kernelface.networks.onnx import to_onnx
-from kernelface.networks.runtime import Network
+from kernelface.networks.onnx import Network, to_onnx
 from kernelface.recognition.pipeline import Extractor
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, problem, running_app

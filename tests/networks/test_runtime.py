@@ -8,8 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from kernelface.networks.onnx import optimise_graph
-from kernelface.networks.runtime import Network
+from kernelface.networks.onnx import Network, optimise_graph
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
 
@@ -65,7 +64,8 @@ def watch(event, arguments):
     if event == "import" and arguments[0] == "onnxruntime":
         print(os.environ["ORT_DISABLE_TELEMETRY"])
 sys.addaudithook(watch)
-import kernelface.imaging.yunet_network
+from kernelface.networks.onnx import Network
+Network(b"")
 """
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True).stdout.split() == [b"1"]

@@ -17,7 +17,7 @@ from fastapi import Request
 from starlette.types import Scope
 
 from ...errors import Code, KernelfaceError
-from ...imaging.parallel import picture_threads
+from ...process import picture_threads
 from ...settings import Settings
 from ...store.store import Store
 from .metrics import Metrics

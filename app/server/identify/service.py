@@ -15,8 +15,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import PersonSelector
+from ...imaging.codec import run_by_size
 from ...imaging.face import MAX_FACES, Face
-from ...imaging.parallel import run_by_size
 from ...imaging.photo_check import PhotoCheck
 from ...recognition.descriptors import Template
 from ...recognition.model import default_recipe
