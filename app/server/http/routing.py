@@ -1,6 +1,7 @@
 """Declare routes, and apply each route's role, queue and body limits before its body is read."""
 
 import asyncio
+import inspect
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import closing
@@ -8,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from starlette.datastructures import QueryParams
 from starlette.types import Message, Receive, Scope, Send
@@ -16,7 +18,7 @@ from ...errors import Code, KernelfaceError, is_lack_of_memory
 from .forms import Form, read_json_bytes
 from .problems import error_responses, invalid_request
 from .roles import Caller, Role
-from .workers import Capacity, Queue
+from .workers import Backend, Capacity, Queue
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
@@ -53,6 +55,9 @@ class Router:
 class GuardedRoute(APIRoute):
     """A route that authenticates its caller and limits its load. Other options are those of FastAPI's routes.
 
+    An endpoint that is a plain function is a use case: it takes the `Store` first, and runs on a thread of the route's
+    queue. It may also take `caller: Caller`. An async endpoint runs its own use cases, through the `Backend`.
+
     Args:
         role: The role that the caller needs. By default it is `MANAGE` if the route takes a gallery, or else `MAIN`.
         queue: The queue in which a request holds a slot. By default GET requests and identification use the read
@@ -78,8 +83,10 @@ class GuardedRoute(APIRoute):
     ) -> None:
         options["responses"] = options.get("responses", {}) | error_responses(errors)
         options["openapi_extra"] = form.openapi if form else None
+        if not inspect.iscoroutinefunction(endpoint):
+            endpoint = _as_endpoint(endpoint)
         super().__init__(path, endpoint, operation_id=endpoint.__name__, **options)
-        self.parameters = {parameter.alias for parameter in self.dependant.query_params}
+        self.parameters = {field.alias for field in get_flat_params(self.dependant)} - self.param_convertors.keys()
         self.role = role or (Role.MANAGE if "gallery" in self.parameters else Role.MAIN)
         only_reads = self.methods == {"GET"} or self.role is Role.IDENTIFY
         self.queue = queue or (Queue.READ if only_reads else Queue.WRITE)
@@ -132,6 +139,22 @@ class GuardedRoute(APIRoute):
             caller.require_gallery(query["gallery"])
         elif caller.gallery:
             scope["query_string"] += b"&gallery=" + caller.gallery.encode()
+
+
+def _as_endpoint(use_case: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a use case, so that FastAPI sees only the parameters that come from the request."""
+    signature = inspect.signature(use_case)
+
+    async def endpoint(request: Request, **arguments: Any) -> Any:
+        if "caller" in signature.parameters:
+            arguments["caller"] = Caller.of(request)
+        return await Backend.of(request).run(use_case, **arguments)
+
+    request = inspect.signature(endpoint).parameters["request"]
+    sent = [parameter for parameter in signature.parameters.values() if parameter.name not in ("store", "caller")]
+    vars(endpoint)["__signature__"] = signature.replace(parameters=[request, *sent])
+    endpoint.__name__, endpoint.__doc__ = use_case.__name__, use_case.__doc__
+    return endpoint
 
 
 class _LimitedBody:

@@ -182,6 +182,13 @@ class Backend:
             finally:
                 own_slots.add(self._caller, 1)
 
+    async def run(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a use case in the route's own queue."""
+        return await self._run(self._queue, partial(use_case, self.store, *args, **kwargs))
+
+    async def write(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._run(Queue.WRITE, partial(use_case, self.store, *args, **kwargs))
+
     async def read(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(Queue.READ, partial(use_case, self.store, *args, **kwargs))
 
@@ -201,13 +208,6 @@ class Backend:
         with suppress(KernelfaceError):  # the use case meets the same failure, and reports it in its own way
             if repair := await self.read(Store.start_repair, snapshot):
                 await asyncio.shield(asyncio.wrap_future(repair))  # other requests wait for the same repair
-
-    async def write(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        def task() -> T:
-            self._caller.require_authorised(self.store)  # minutes of work can come before the check under the lock
-            return use_case(self.store, *args, **kwargs)
-
-        return await self._run(Queue.WRITE, task)
 
     async def run_in(
         self, queue: Queue, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs
@@ -238,7 +238,12 @@ class Backend:
         self.store.close()
 
     async def _run(self, queue: Queue, task: Callable[[], T]) -> T:
-        return await self.queues[queue].run(self._caller, partial(self._caller.run_authorised, self.store, task))
+        def authorised_task() -> T:
+            if queue is Queue.WRITE:  # minutes of work can come before the check under the lock
+                self._caller.require_authorised(self.store)
+            return self._caller.run_authorised(self.store, task)
+
+        return await self.queues[queue].run(self._caller, authorised_task)
 
 
 class WorkBudget:
