@@ -11,9 +11,8 @@ from pydantic import Field
 from ..arrays import Floats, Ints
 from ..subspace.axes import Axes
 from ..subspace.full_space import ScatterSpace, fit_full_space
-from ..subspace.klda import fit_klda
 from ..subspace.kpca import fit_kpca
-from ..subspace.lda import fit_lda
+from ..subspace.lda import fit_klda, fit_lda
 from .calibration import ENOUGH_PEOPLE, Findings, HeldOut, Neighbours, Trials, calibrate, find_label_errors
 from .descriptors import Modalities, Samples, number_people, rank_within_person
 from .priors import effective_size

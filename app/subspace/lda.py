@@ -1,6 +1,8 @@
-"""Fisherfaces: PCA until the within-class scatter is regular, then Fisher's discriminant.
+"""The baseline discriminants: Fisherfaces, and regularised kernel linear discriminant analysis.
 
-Belhumeur, Hespanha and Kriegman, "Eigenfaces vs. Fisherfaces", IEEE PAMI 19(7), 1997.
+Fisherfaces are from Belhumeur, Hespanha and Kriegman, "Eigenfaces vs. Fisherfaces", IEEE PAMI 19(7), 1997. Kernel LDA
+is the baseline of Ma (2016), and the last step of its method. Every solution lies in the span of the training images,
+so both are solved in the coordinates of a kernel PCA.
 """
 
 import numpy as np
@@ -11,7 +13,10 @@ from .kpca import fit_kpca
 
 
 def fit_lda(gram: Floats, labels: Ints, components: int | None, pca_components: int | None) -> Axes:
-    """Fit Fisherfaces. There are no axes for one person, or when nobody has two different images."""
+    """Fit Fisherfaces: PCA until the within-class scatter is regular, then Fisher's discriminant.
+
+    There are no axes for one person, or when nobody has two different images.
+    """
     max_rank = len(labels) - int(labels.max()) - 1
     principal = fit_kpca(gram, min(max_rank, pca_components or max_rank))
     within, between = scatter(principal.project(gram), labels)
@@ -21,3 +26,20 @@ def fit_lda(gram: Floats, labels: Ints, components: int | None, pca_components: 
     directions = leading_between(between, vectors[:, regular] / np.sqrt(values[regular]), components)
     # Unit directions, as in the paper: after whitening, near-singular directions would dominate distances.
     return principal.then(directions / np.linalg.norm(directions, axis=0))
+
+
+def fit_klda(gram: Floats, labels: Ints, components: int | None, regularisation: float) -> Axes:
+    """Fit kernel LDA: maximise w'Sb w / w'(Sw + r I)w in feature space. There are no axes for one person.
+
+    r is `regularisation` times the total scatter's mean eigenvalue.
+    """
+    principal = fit_kpca(gram)
+    if not principal.dimension:
+        return principal
+    points = principal.project(gram)
+    within, between = scatter(points, labels)
+    ridge = regularisation * np.square(points).sum() / principal.dimension
+    values, vectors = np.linalg.eigh(within)
+    # Scaled so that directions with no within-class scatter keep their length, whatever the gallery's size.
+    whitening = vectors / np.sqrt(1 + np.maximum(values, 0) / ridge)
+    return principal.then(leading_between(between, whitening, components))

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from kernelface.subspace.axes import scatter
 from kernelface.subspace.full_space import fit_full_space
 from kernelface.subspace.kfda import fit_nystrom_fisher
-from kernelface.subspace.klda import fit_klda
-from kernelface.subspace.lda import fit_lda
+from kernelface.subspace.lda import fit_klda, fit_lda
 from tests.subspace import naive
 
 problems = st.builds(naive.make_problem, st.integers(0, 10_000), st.lists(st.integers(2, 5), min_size=2, max_size=5))
