@@ -21,8 +21,7 @@ from .server.galleries.routes import keys_router, model_router
 from .server.galleries.routes import router as galleries_router
 from .server.health import router as health_router
 from .server.http.auth import AccessControl, cross_origin
-from .server.http.metrics import Metrics
-from .server.http.middleware import RequestMiddleware
+from .server.http.middleware import Metrics, RequestMiddleware
 from .server.http.pages import complete_openapi
 from .server.http.pages import router as pages_router
 from .server.http.problems import handle_errors

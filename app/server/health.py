@@ -18,7 +18,7 @@ from ..times import seconds_of
 from .checkins.queries import page_of_checkins
 from .galleries.schemas import GalleryItem
 from .galleries.service import galleries_lacking_networks, list_galleries
-from .http.metrics import LAST_CALL, Metrics
+from .http.middleware import LAST_CALL, Metrics
 from .http.roles import Role, list_keys
 from .http.routing import Router
 from .http.workers import Backend, Queue

@@ -20,7 +20,7 @@ from ...errors import Code, KernelfaceError
 from ...process import picture_threads
 from ...settings import Settings
 from ...store.store import Store
-from .metrics import Metrics
+from .middleware import Metrics
 from .roles import ANYONE, Caller, Role
 
 P = ParamSpec("P")

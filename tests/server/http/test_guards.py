@@ -4,13 +4,14 @@ import pytest
 from typer.testing import CliRunner
 
 from kernelface.cli.commands import cli
+from kernelface.imaging.formats import MAX_IMAGE_BYTES
 from kernelface.main import create_app
 from kernelface.recognition import pipeline
 from kernelface.server.http import forms
-from kernelface.server.http.routing import guarded_routes
+from kernelface.server.http.routing import MIB, guarded_routes
 from tests.black_box.test_http import MULTIPART, body
 from tests.black_box.test_keys import issue, use, verify
-from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
+from tests.support.api import enrol, enrol_people, first, identify, problem, running_app
 from tests.support.expiry import expire
 
 
@@ -28,11 +29,8 @@ def enrolled(tmp_path, orl):
         yield client
 
 
-def test_limits_hold_with_and_without_a_content_length(enrolled, orl, monkeypatch):
-    monkeypatch.setattr(
-        next(route for route in guarded_routes(enrolled.app) if route.path == "/identify"), "max_body", 5_000
-    )
-    content = body((b'name="image"', pgm(orl["s1"][0])))
+def test_limits_hold_with_and_without_a_content_length(enrolled, orl):
+    content = body((b'name="image"', bytes(MAX_IMAGE_BYTES + MIB)))
     for sent in (content, iter([content])):
         assert problem(enrolled.post("/identify", content=sent, headers=MULTIPART)) == (413, "too_large")
     huge = iter([b" " * 2**21])
@@ -40,8 +38,7 @@ def test_limits_hold_with_and_without_a_content_length(enrolled, orl, monkeypatc
         413,
         "too_large",
     )
-    monkeypatch.setattr(forms, "MAX_FILES", 2)
-    assert problem(enrol(enrolled, "s1", orl["s1"][:3])) == (413, "too_many_files")
+    assert problem(enrol(enrolled, "s1", [orl["s1"][0]] * (forms.MAX_FILES + 1))) == (413, "too_many_files")
 
 
 def test_a_bug_is_a_problem_document_that_leaks_nothing(enrolled, orl, monkeypatch):

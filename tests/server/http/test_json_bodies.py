@@ -80,7 +80,7 @@ def test_a_wrong_body_is_refused_with_its_cause(api, body, cause):
     assert cause in answer.json()["detail"]
 
 
-def test_broken_json_and_bodies_over_a_limit_change_nothing(api, orl, monkeypatch):
+def test_broken_json_and_bodies_over_a_limit_change_nothing(api, orl):
     picture = base64(orl["s9"][0])
     body = json.dumps({"identity": "s9", "images": [picture] * 3})
     for broken in (body[:-9], "", "[" * 100_000):
@@ -88,8 +88,8 @@ def test_broken_json_and_bodies_over_a_limit_change_nothing(api, orl, monkeypatc
     surrogate = json.dumps({"identity": "\ud800", "images": [picture]})
     assert problem(api.post("/enrol", content=surrogate, headers=JSON)) == (422, "invalid_name")
     assert problem(api.post("/enrol", content=b"[[]]," * 200_000, headers=JSON)) == (413, "too_large")
-    monkeypatch.setattr(forms, "MAX_FILES", 2)
-    assert problem(api.post("/enrol", content=body, headers=JSON)) == (413, "too_many_files")
-    monkeypatch.setattr(forms, "MAX_JSON_BYTES", len(body) - 1)
-    assert problem(api.post("/enrol", content=body, headers=JSON)) == (413, "too_large")
+    too_many = {"identity": "s9", "images": [picture] * (forms.MAX_FILES + 1)}
+    assert problem(api.post("/enrol", json=too_many)) == (413, "too_many_files")
+    too_long = body.encode().ljust(forms.MAX_JSON_BYTES + 1)
+    assert problem(api.post("/enrol", content=too_long, headers=JSON)) == (413, "too_large")
     assert api.get("/identities").json()["total"] == 3
