@@ -2,6 +2,7 @@
 
 import sys
 from importlib.metadata import version
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -11,21 +12,26 @@ from ..errors import KernelfaceError
 from ..process import configure_native_libraries
 from .backups import backup, export, import_, restore, upgrade
 from .evaluate import evaluate, reproduce
-from .invite import invite
-from .manage import keys, model, people, tune
+from .members import invite, people, sync
+from .model import model, tune, weights
 from .pictures import enrol, identify
-from .serve import demo, serve
-from .sync import sync
-from .terminal import note, print_json, say, write_utf8
+from .serve import demo, keys, serve
+from .terminal import note, print_json, say
 from .watch import watch
-from .weights import weights
 
 cli = typer.Typer(
-    help="Self-hosted face recognition with kernel methods.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, such as names and keys
 )
+
+
+@cli.callback(invoke_without_command=True)
+def _options(show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Self-hosted face recognition with kernel methods."""
+    if show_version:
+        say(f"kernelface {version('kernelface')}")
+        raise typer.Exit
 
 
 def openapi() -> None:
@@ -35,22 +41,9 @@ def openapi() -> None:
     print_json(create_app().openapi())
 
 
-for command in (
-    serve,
-    demo,
-    enrol,
-    sync,
-    invite,
-    identify,
-    watch,
-    tune,
-    evaluate,
-    reproduce,
-    backup,
-    restore,
-    upgrade,
-    export,
-):
+_GENERAL_COMMANDS = serve, demo, enrol, sync, invite, identify, watch, tune, evaluate, reproduce
+_STORE_COMMANDS = backup, restore, upgrade, export
+for command in _GENERAL_COMMANDS + _STORE_COMMANDS:
     cli.command()(command)
 cli.command("import")(import_)
 cli.command()(openapi)
@@ -60,22 +53,12 @@ cli.add_typer(keys, name="keys")
 cli.add_typer(weights, name="weights")
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        say(f"kernelface {version('kernelface')}")
-        raise typer.Exit
-
-
-@cli.callback()
-def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    pass
-
-
 def main() -> None:
     configure_native_libraries()
-    write_utf8()
+    # On Windows, redirected output would otherwise get a code page that lacks the letters of many names.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         cli()
     except KernelfaceError as error:

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from ..errors import Code, KernelfaceError
 from ..gallery.zips import atomic_private_file
-from ..networks.weights import required_weights
+from ..networks.weights import may_download, required_weights
 from ..recognition.model import default_recipe
 from ..recognition.pipeline import Extractor, Pipeline
 from ..settings import Settings
 from ..tracking.frames import DARK_LEVEL, Frame, Region
 from ..tracking.placement import MAX_YAW_DEGREES, PlacementCheck, VisitMeasures
 from ..tracking.track import POOR_QUALITY
+from .model import download
 from .terminal import counted, note, print_table, say
-from .weights import fetch_if_allowed
 
 _IMAGE_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
 
@@ -31,7 +31,8 @@ def check_placement(
     if save and (save.suffix.lower() not in _IMAGE_FORMATS or not save.parent.is_dir()):
         raise KernelfaceError(Code.INVALID_REQUEST, "--save needs a .jpg or .png file in a folder that exists.")
     settings = Settings()
-    fetch_if_allowed(required_weights(settings), settings)
+    if may_download():
+        download(required_weights(settings), settings)
     check = PlacementCheck(Pipeline.of(Extractor(settings), default_recipe(has_networks=True)), min_face, region)
     start = None
     with suppress(KeyboardInterrupt), closing(frames):

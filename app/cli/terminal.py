@@ -1,33 +1,36 @@
-"""Terminal output. Results go to stdout, and progress and errors to stderr."""
+"""What the commands print. Results go to stdout, and progress and errors to stderr."""
 
 import json
 import re
-import sys
-import time
-from collections.abc import Iterable, Sequence
-from io import TextIOWrapper
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from math import ceil
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-from rich.table import Table
+from rich.markup import escape
+from rich.progress import Progress
+from rich.table import Column, Table
 from rich.text import Text
+
+from ..errors import Code, KernelfaceError
 
 Step = TypeVar("Step")
 
 stdout = Console(highlight=False)
 stderr = Console(stderr=True, highlight=False)
 
-_SLOW_SECONDS = 60
-# The first steps include loading libraries and networks, so the remaining time is not estimated before this.
+_PLURALS = {"person": "people", "gallery": "galleries"}
+_NAMES_SHOWN = 20
+# The first steps include loading libraries and networks, so a log gets no estimate of the remaining time before this.
 _WARM_UP_SECONDS = 5
 
 
-def write_utf8() -> None:
-    """Write redirected output as UTF-8. On Windows it would get a code page that lacks the letters of many names."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, TextIOWrapper):
-            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
+class CommandError(KernelfaceError):
+    """A reason why a command cannot go on. Only its message is shown."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Code.INVALID_REQUEST, message)
 
 
 def plain(value: object) -> Text:
@@ -44,40 +47,57 @@ def note(message: str) -> None:
     stderr.print(plain(message), soft_wrap=True)
 
 
-def counted(number: int, singular: str, plural: str = "") -> str:
-    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun if number == 1 else _PLURALS.get(noun, f'{noun}s')}"
+
+
+def abridged(names: Sequence[str]) -> str:
+    """Join the first names of a long list."""
+    more = f", and {len(names) - _NAMES_SHOWN} more, which --json lists" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
-def print_table(headings: list[str], rows: list[list[object]]) -> None:
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*map(plain, row))
+        table.add_row(*(plain("" if cell is None else cell) for cell in row))
     # Piped output has no width limit, and a wrapped id could not be copied.
     (stdout if stdout.is_terminal else Console(width=10_000)).print(table)
 
 
-def progress_bar() -> Progress:
-    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    return Progress(*columns, console=stderr)
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Yield a function that takes the amount done and the total, and shows them with the remaining time.
+
+    A terminal gets a bar, from the first call on, so that it does not overwrite a question. A log gets a line whenever
+    the elapsed time has doubled.
+    """
+    bar = Progress(console=stderr, transient=True, disable=not stderr.is_interactive)
+    bar.add_task(escape(plain(title).plain), total=None)
+    task, next_line_seconds = bar.tasks[0], 0.0
+
+    def report(done: int, total: int | None) -> None:
+        nonlocal next_line_seconds
+        bar.update(task.id, completed=done, total=total)
+        bar.start()
+        if bar.disable and (elapsed := task.elapsed or 0) >= next_line_seconds:
+            estimate = f", about {ceil(task.time_remaining / 60)} min more" if task.time_remaining else ""
+            note(f"{title}: {task.percentage:.0f}%{estimate}")
+            next_line_seconds = max(2 * elapsed, _WARM_UP_SECONDS)
+
+    try:
+        yield report
+    finally:
+        bar.stop()
 
 
-def track(steps: Sequence[Step], description: str) -> Iterable[Step]:
-    """Show progress as a bar on a terminal, or as one line in a log. Warn if the work turns out to be slow."""
-    if not stderr.is_terminal:
-        stderr.print(plain(f"{description} ({len(steps):,})"), soft_wrap=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    started, warned = time.monotonic(), False
-    with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as progress:
-        for done, step in enumerate(progress.track(steps, description=description), 1):
+def track(steps: Sequence[Step], description: str) -> Iterator[Step]:
+    """Yield the steps, and show the progress through them."""
+    with progress(description) as report:
+        for done, step in enumerate(steps):
+            report(done, len(steps))
             yield step
-            elapsed = time.monotonic() - started
-            remaining = elapsed * (len(steps) - done) / done
-            if not warned and elapsed > _WARM_UP_SECONDS and remaining > _SLOW_SECONDS:
-                stderr.print(plain(f"{description} will take about {remaining / 60:.0f} min more. Ctrl-C stops it."))
-                warned = True

@@ -6,8 +6,8 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Generator
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,15 +16,19 @@ from urllib.parse import quote, urlsplit
 import typer
 
 from ..errors import Code, KernelfaceError
+from ..gallery.names import DEFAULT_GALLERY
+from ..settings import Settings
 from ..times import local_time, parse_time
-from .client import GalleryOption, UrlOption, connect
-from .terminal import note, say
+from .client import GalleryOption, Json, UrlOption, connect, missing_store
+from .terminal import CommandError, note, say
 
 if TYPE_CHECKING:
     from ..server.identify.schemas import Visit
+    from ..server.identify.service import FrameOptions
     from ..tracking.frames import Frame
 
     Frames = Generator[Frame, None, None]
+    Identifier = Callable[[Frame], list[Visit]]  # takes the next frame, and returns the current visits
 
 _ADDRESS_VARIABLE, _PASSWORD_VARIABLE = "KERNELFACE_CAMERA", "KERNELFACE_CAMERA_PASSWORD"
 _CHECK_SECONDS = 30
@@ -32,60 +36,16 @@ _SCHEMES = ("rtsp", "rtsps", "http", "https")
 # A password follows the user name. Some cameras take it in the path or the query instead.
 _PASSWORD = re.compile(r"^[^/]*//[^/:]*:.*@|(?:pass|passwd|password|pwd|loginpas|token)=", re.IGNORECASE)
 
+_REQUEST_TIMEOUT_SECONDS = 30
+# Retrying cannot fix these errors.
+_FATAL_CODES = (Code.UNAUTHORISED, Code.KEY_NOT_ALLOWED, Code.FOREIGN_ORIGIN, Code.NOT_FOUND, Code.STORE_TOO_NEW)
+
 _CHECKIN_LABELS = {
     "recorded": "checked in",
     "repeat": "already checked in",
     "removed": "check-in removed by staff",
     "log_off": "the check-in log is off",
 }
-
-
-def parse_source(argument: str | None) -> Path | str | int:
-    """Parse SOURCE into a video file, a stream's address with its password, or a local camera's number."""
-    source = argument or os.environ.get(_ADDRESS_VARIABLE)
-    if not source:
-        raise _invalid(f"Give a camera's address or number, or a video file, or set {_ADDRESS_VARIABLE}.")
-    if "://" in source:
-        if argument and _PASSWORD.search(argument):
-            raise _invalid(
-                "Every user of this machine can read a command line, so it may not hold the camera's password. Write "
-                f"rtsp://USER@HOST/PATH and set {_PASSWORD_VARIABLE}, or set {_ADDRESS_VARIABLE} to the whole address."
-            )
-        return _with_password(source)
-    if number := re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", source):
-        return int(number[1])
-    if not Path(source).is_file():
-        raise _invalid("There is no such video file. A camera's address starts with rtsp:// or http://.")
-    return Path(source)
-
-
-def camera_name(source: str | int) -> str:
-    """Name a camera by its host, since any other part of its address may hold a secret."""
-    return f"camera {source}" if isinstance(source, int) else urlsplit(source).netloc.rpartition("@")[2]
-
-
-def _with_password(address: str) -> str:
-    """Validate a stream's address, and insert the password from the environment."""
-    try:
-        parts = urlsplit(address)
-        # An unescaped / or # in a password ends the host early, so messages would show the password as a port.
-        is_valid = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0 and "@" not in parts.fragment
-    except ValueError:
-        is_valid = False
-    if not is_valid or (parts.username is None and _PASSWORD.match(address)):
-        raise _invalid(
-            "Write a camera's address as rtsp://USER@HOST:PORT/PATH or http://USER@HOST:PORT/PATH. Put a password "
-            f"that contains / or # in {_PASSWORD_VARIABLE}."
-        )
-    if not (password := os.environ.get(_PASSWORD_VARIABLE)):
-        return parts.geturl()
-    if not parts.username:
-        raise _invalid(f"{_PASSWORD_VARIABLE} needs a user in the address, as in rtsp://admin@HOST/PATH.")
-    return parts._replace(netloc=f"{parts.username}:{quote(password, safe='')}@{camera_name(address)}").geturl()
-
-
-def _invalid(detail: str) -> KernelfaceError:
-    return KernelfaceError(Code.INVALID_REQUEST, detail)
 
 
 def watch(
@@ -167,21 +127,19 @@ def watch(
     os.environ.update(OPENCV_LOG_LEVEL="SILENT", OPENCV_FFMPEG_LOGLEVEL="-8")
     from ..server.checkins.doors import clean_door
     from ..server.identify.service import FrameOptions
-    from ..tracking import frames as watching
+    from ..tracking.frames import Region, watch
     from ..tracking.tracker import until_visits_end
-    from .watchers import watcher
 
-    chosen, door = parse_source(source), clean_door(door)
-    area = watching.Region.parse(region) if region else None
-    if (start or fps) and not isinstance(chosen, Path):
-        raise _invalid("--start and --fps apply only to a video file. A camera's frames are timed as they arrive.")
+    chosen, door, area = parse_source(source), clean_door(door), Region.parse(region) if region else None
+    is_file = isinstance(chosen, Path)
+    if (start or fps) and not is_file:
+        raise CommandError("--start and --fps apply only to a video file. A camera's frames are timed as they arrive.")
     if as_json and names is False:
-        raise _invalid("--json always prints names. Leave out --json or --no-names.")
+        raise CommandError("--json always prints names. Leave out --json or --no-names.")
     if check and (checkin or as_json or start):
-        raise _invalid("--check only reports on the camera. Leave out --checkin, --json and --start.")
+        raise CommandError("--check only reports on the camera. Leave out --checkin, --json and --start.")
     if not check and (seconds or save):
-        raise _invalid("--seconds and --save apply only to --check.")
-    shows_names = sys.stdout.isatty() if names is None else names
+        raise CommandError("--seconds and --save apply only to --check.")
     began = _start_time(start, gallery, url) if start else None
     if isinstance(chosen, Path):
         frames, origin = _recorded_frames(chosen, began, fps)
@@ -190,25 +148,72 @@ def watch(
     if check:
         from .placement import check_placement
 
-        seconds = seconds or (None if isinstance(chosen, Path) else _CHECK_SECONDS)
+        seconds = seconds or (None if is_file else _CHECK_SECONDS)
         raise typer.Exit(0 if check_placement(frames, seconds, min_face, area, save) else 1)
-    recorded_at = datetime.fromtimestamp(origin, UTC).isoformat() if isinstance(chosen, Path) else None
+
+    recorded_at = datetime.fromtimestamp(origin, UTC).isoformat() if is_file else None
     options = FrameOptions(checkin, min_face, recorded_at, door, area)
+    identifier = (
+        _remote_identifier(gallery, url, options) if url or Settings().url else local_identifier(gallery, options)
+    )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), watcher(gallery, url, options) as look, closing(frames):
-        for visit in watching.watch(until_visits_end(frames), look):
+    with suppress(KeyboardInterrupt), identifier as identify, closing(frames):
+        for visit in watch(until_visits_end(frames), identify if is_file else _surviving_outages(identify)):
             at = datetime.fromtimestamp(origin + visit.first_seen, UTC)
             if as_json:
-                print(json.dumps({"at": f"{at:%Y-%m-%dT%H:%M:%SZ}"} | visit.model_dump(mode="json")))
+                print(json.dumps({"at": f"{at:%Y-%m-%dT%H:%M:%SZ}"} | visit.model_dump(mode="json")), flush=True)
             else:
-                local = at.astimezone(began.tzinfo if began else None)
-                say(f"{local:%Y-%m-%d %H:%M:%S}  {_describe(visit, shows_names=shows_names)}")
-            sys.stdout.flush()
+                description = _describe(visit, shows_names=sys.stdout.isatty() if names is None else names)
+                say(f"{at.astimezone(began.tzinfo if began else None):%Y-%m-%d %H:%M:%S}  {description}")
+
+
+def parse_source(argument: str | None) -> Path | str | int:
+    """Parse SOURCE into a video file, a stream's address with its password, or a local camera's number."""
+    source = argument or os.environ.get(_ADDRESS_VARIABLE)
+    if not source:
+        raise CommandError(f"Give a camera's address or number, or a video file, or set {_ADDRESS_VARIABLE}.")
+    if "://" in source:
+        if argument and _PASSWORD.search(argument):
+            raise CommandError(
+                "Every user of this machine can read a command line, so it may not hold the camera's password. Write "
+                f"rtsp://USER@HOST/PATH and set {_PASSWORD_VARIABLE}, or set {_ADDRESS_VARIABLE} to the whole address."
+            )
+        return _with_password(source)
+    if number := re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", source):
+        return int(number[1])
+    if not Path(source).is_file():
+        raise CommandError("There is no such video file. A camera's address starts with rtsp:// or http://.")
+    return Path(source)
+
+
+def camera_name(source: str | int) -> str:
+    """Name a camera by its host, since any other part of its address may hold a secret."""
+    return f"camera {source}" if isinstance(source, int) else urlsplit(source).netloc.rpartition("@")[2]
+
+
+def _with_password(address: str) -> str:
+    """Validate a stream's address, and insert the password from the environment."""
+    try:
+        parts = urlsplit(address)
+        # An unescaped / or # in a password ends the host early, so messages would show the password as a port.
+        is_valid = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0 and "@" not in parts.fragment
+    except ValueError:
+        is_valid = False
+    if not is_valid or (parts.username is None and _PASSWORD.match(address)):
+        raise CommandError(
+            "Write a camera's address as rtsp://USER@HOST:PORT/PATH or http://USER@HOST:PORT/PATH. Put a password "
+            f"that contains / or # in {_PASSWORD_VARIABLE}."
+        )
+    if not (password := os.environ.get(_PASSWORD_VARIABLE)):
+        return parts.geturl()
+    if not parts.username:
+        raise CommandError(f"{_PASSWORD_VARIABLE} needs a user in the address, as in rtsp://admin@HOST/PATH.")
+    return parts._replace(netloc=f"{parts.username}:{quote(password, safe='')}@{camera_name(address)}").geturl()
 
 
 def _start_time(text: str, gallery: str | None, url: str | None) -> datetime:
     """Read `--start` in the gallery's zone, in which the visits are then printed."""
-    with connect(gallery, url, adds=False) as client:
+    with connect(gallery, url) as client:
         zone = client.time_zone()
     return local_time(parse_time(text, "--start", zone), zone)
 
@@ -233,10 +238,84 @@ def _live_frames(source: str | int, certificate: Path | None, *, keeps_trying: b
     def report(problem: str | None) -> None:
         name = camera_name(source)
         if problem and not keeps_trying:
-            raise _invalid(f"No picture from {name}. {problem}")
+            raise CommandError(f"No picture from {name}. {problem}")
         note(f"No picture from {name}. {problem} Still trying." if problem else f"Watching {name}.")
 
     return Camera(source if isinstance(source, int) else Stream(source, certificate), report).frames(), time.time()
+
+
+@contextmanager
+def local_identifier(gallery: str | None, options: "FrameOptions") -> Iterator["Identifier"]:
+    """Identify frames on the store, which spares encoding each frame and the tracker's state."""
+    from ..server.checkins.doors import DoorRecorder
+    from ..server.checkins.webhook import run_webhook_delivery
+    from ..server.identify.service import see_frame
+    from ..server.retention import run_sweeper
+    from ..store.store import Store
+    from ..tracking.tracker import TrackerState
+
+    settings, state = Settings(), TrackerState()
+    if message := missing_store(settings):
+        raise CommandError(message)
+    with closing(Store(settings)) as store, ExitStack() as stack:
+        store.open()
+        if options.checkin:  # in case no server runs, post to the webhook and erase what has expired
+            stack.enter_context(run_webhook_delivery(store))
+            stack.enter_context(run_sweeper(store))
+        doors = stack.enter_context(closing(DoorRecorder(store)))
+        yield lambda frame: see_frame(store, doors, gallery or DEFAULT_GALLERY, state, frame, options).visits
+
+
+@contextmanager
+def _remote_identifier(gallery: str | None, url: str | None, options: "FrameOptions") -> Iterator["Identifier"]:
+    """Identify frames through a server. Each answer holds the tracker's state, to be sent with the next frame."""
+    from ..imaging.codec import encode_jpeg
+    from ..server.identify.schemas import Visit
+
+    query = {"follow": "true"} | {name: str(value) for name, value in options._asdict().items() if value}
+    form: Json = {"state": ""}
+
+    def identify(frame: "Frame") -> list[Visit]:
+        form["times"], files = f"{frame.seconds:.3f}", {"images": ("frame.jpg", encode_jpeg(frame.pixels))}
+        try:
+            answer = client.call(
+                "POST", "/identify/frames", params=query, data=form, files=files, timeout=_REQUEST_TIMEOUT_SECONDS
+            )
+        except KernelfaceError as error:
+            if error.code is Code.INVALID_REQUEST:  # the gallery was replaced, so the state is no longer valid
+                form["state"] = ""
+            raise
+        form["state"] = answer["state"]
+        return [Visit.model_validate(visit) for visit in answer["visits"]]
+
+    with connect(gallery, url) as client:
+        if not options.checkin:
+            query.pop("start", None)
+        elif options.start and client.call("GET", "/key")["role"] == "identify":
+            note("An identify key cannot backdate, so the file's check-ins are dated now.")
+            del query["start"]
+        yield identify
+
+
+def _surviving_outages(identify: "Identifier") -> "Identifier":
+    """Keep going while the server or the database is away. Report each outage when it starts, and when it ends."""
+    visits: list[Visit] = []
+    reported = None
+
+    def try_to_identify(frame: "Frame") -> list["Visit"]:
+        nonlocal visits, reported
+        try:
+            visits, problem = identify(frame), None
+        except KernelfaceError as error:
+            if error.code in _FATAL_CODES:
+                raise
+            problem = error.detail
+        if problem != reported:
+            note(f"{problem} Still watching." if problem else "Identifying again.")
+        reported = problem
+        return visits
+
+    return try_to_identify
 
 
 def _describe(visit: "Visit", *, shows_names: bool) -> str:

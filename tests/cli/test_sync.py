@@ -4,14 +4,20 @@ import json
 import os
 from zipfile import ZipFile
 
-from kernelface.cli import sync
+import pytest
+
+from kernelface.cli import members
 from tests.support.api import pgm, running_app
 from tests.support.patterns import pattern
 from tests.support.sheets import changes, listing, numbered, people
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
 def test_the_command_sends_only_new_photos_and_none_from_outside(run, settings_env, tmp_path, monkeypatch):
-    monkeypatch.setattr(sync, "user_cache_path", lambda _: tmp_path / "cache")
     (folder := tmp_path / "photos").mkdir()
     for path, number in ((folder / "1.pgm", 1), (folder / "2.pgm", 2), (tmp_path / "outside.pgm", 3)):
         path.write_bytes(pgm(pattern(number)))
@@ -45,24 +51,23 @@ def test_a_held_change_exits_with_1_and_a_code_page_is_asked_for_once(run, setti
     assert "Changed: Zoë (1)" in run("sync", sheet, "--release", "1")
 
 
-def test_a_photo_is_read_again_only_once_it_has_changed(tmp_path, monkeypatch):
-    monkeypatch.setattr(sync, "user_cache_path", lambda _: tmp_path / "cache")
-    (path := tmp_path / "photos" / "1.jpg").parent.mkdir()
+def test_a_photo_is_read_again_only_once_it_has_changed(run, settings_env, tmp_path, monkeypatch):
+    (path := tmp_path / "photos" / "1.pgm").parent.mkdir()
+    (sheet := tmp_path / "members.csv").write_bytes(listing("1,s1,1.pgm,"))
 
-    def save(byte, time):
-        path.write_bytes(byte)
+    def sync_photo(shot, time):
+        path.write_bytes(pgm(pattern(1, shot)))
         os.utime(path, (time, time))
-        return sync.PhotoFolder(path.parent).checksums()
+        return run("sync", sheet, "--photos", path.parent)
 
-    first = save(b"a", 1_000)
+    sync_photo(0, 1_000)
     with monkeypatch.context() as patch:
-        patch.delattr(sync, "read_upload")
-        assert sync.PhotoFolder(path.parent).checksums() == first
-    assert save(b"b", 2_000) != first
+        patch.delattr(members, "_checksum")
+        assert "1 unchanged" in run("sync", sheet, "--photos", path.parent)
+    assert "1 changed" in sync_photo(1, 2_000)
 
 
-def test_a_backup_keeps_the_choices_and_the_erased_files(run, settings_env, tmp_path, monkeypatch):
-    monkeypatch.setattr(sync, "user_cache_path", lambda _: tmp_path / "cache")
+def test_a_backup_keeps_the_choices_and_the_erased_files(run, settings_env, tmp_path):
     (folder := tmp_path / "photos").mkdir()
     (folder / "1.pgm").write_bytes(pgm(pattern(1)))
     (sheet := tmp_path / "members.csv").write_bytes(listing("1,s1", header="No,name"))

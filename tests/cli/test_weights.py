@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from kernelface import Recogniser, settings
-from kernelface.cli import weights as command
+from kernelface.cli.model import pull
+from kernelface.cli.serve import prepare_networks
 from kernelface.errors import KernelfaceError
 from kernelface.networks import weights
 from kernelface.settings import Settings
@@ -34,7 +35,7 @@ def hub(tmp_path, monkeypatch):
 @pytest.fixture
 def start(hub, capsys):
     def fetch(**given):
-        command.fetch_at_start(Settings(**given))
+        prepare_networks(Settings(**given))
         return capsys.readouterr().out
 
     return fetch
@@ -107,7 +108,7 @@ def test_a_failed_download_leaves_nothing_and_stops_only_a_pull(hub, start, tmp_
     hub.files = files
     assert cause in start()
     with pytest.raises(KernelfaceError, match=f"{cause}.*HF_ENDPOINT"):
-        command.pull()
+        pull()
     assert held(tmp_path / "cache") == {}
 
 

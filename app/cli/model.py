@@ -1,0 +1,207 @@
+"""`kernelface model`, `tune` and `weights`: a gallery's recipe, and the networks that recipes use."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import KernelfaceError
+from ..networks import weights as networks
+from ..settings import Settings
+from .client import CroppedOption, GalleryOption, Json, JsonOption, UrlOption, connect
+from .terminal import CommandError, print_json, print_table, progress, say, stderr, track
+
+if TYPE_CHECKING:
+    from ..evaluation.network_calibration import Calibration, Faces
+
+model = typer.Typer(help="Show a gallery's model, or change its recipe.", no_args_is_help=True)
+weights = typer.Typer(help="The networks that find and describe faces in photos.", no_args_is_help=True)
+
+_PULL_TIMEOUT_SECONDS = 30  # how long a download may stall
+
+
+@model.command()
+def show(gallery: GalleryOption = None, url: UrlOption = None, as_json: JsonOption = False) -> None:
+    """Show the recipe, how well it works, and any problems."""
+    with connect(gallery, url) as client:
+        info = client.call("GET", "/model")
+    (print_json if as_json else _print_model)(info)
+
+
+@model.command("set")
+def set_(
+    recipe: Annotated[str, typer.Argument(help="Such as hybrid, or kpca:degree=3,components=64.")],
+    gallery: GalleryOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Refit from the stored images. The old model answers until the new one is ready."""
+    from ..evaluation.recipe_list import parse_recipes
+
+    wanted, *others = parse_recipes([recipe]).recipes.values()
+    if others:
+        raise CommandError("Name one recipe. To compare several, use `kernelface evaluate`.")
+    with connect(gallery, url, create=True) as client, progress("Refitting") as show_progress:
+
+        def show_refit(info: Json) -> None:
+            if refit := info.get("refit"):  # it counts the images, and the fit that follows them has no known length
+                show_progress(refit["done"], refit["total"] + 1)
+
+        with client.polling("/model", show_refit):
+            info = client.call("PUT", "/model", json=wanted.model_dump(exclude_unset=True))
+    (print_json if as_json else _print_model)(info)
+
+
+def _print_model(info: Json) -> None:
+    rows = {
+        "recipe": info["recipe"],
+        "enrolled": f"{info['image_count']} images of {info['identity_count']} people",
+        "strangers allowed": f"{100 * info['false_accept_rate']:g}%",
+    }
+    if held_out := info["held_out"]:
+        rows["answering"] = info["answering"]
+        rows["threshold"] = f"{info['threshold']:.3f}, from {info['threshold_basis']}"
+        for side in ("member", "stranger"):
+            if (rate := held_out[f"{side}s_named"]) is not None:
+                rows[f"held-out {side}s named"] = f"{rate:.1%} (people: {held_out[f'{side}_people']})"
+    print_table(["gallery", info["gallery"]], list(rows.items()))
+    for image in info["mislabelled"]:
+        other = f'looks like "{image["looks_like"]["name"]}"' if image["looks_like"] else "is unlike their others"
+        say(f'The image {image["image_id"]} is filed under "{image["identity"]["name"]}", but {other}.')
+    for pair in info["look_alikes"]:
+        say(f'"{pair["first"]["name"]}" and "{pair["second"]["name"]}" look alike.')
+    if total := info["needs_photo_total"]:
+        say(f"Another picture would help {total} of the people, whom --json lists.")
+    for notice in info["notices"]:
+        say(notice["detail"])
+
+
+def tune(
+    apply: Annotated[bool, typer.Option(help="Apply the winner, if it is better by more than noise.")] = True,
+    gallery: GalleryOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Choose the recipe's parameters by cross-validation on the gallery."""
+    with connect(gallery, url) as client, stderr.status("Cross-validating"):
+        result = client.call("POST", "/model/tune", json={"apply": apply})
+    if as_json:
+        print_json(result)
+        return
+    rows = []
+    for trial in result["trials"]:
+        parameters = ["all" if value is None else f"{value:g}" for value in trial["parameters"].values()]
+        gain = "current" if trial["current"] else f"{100 * trial['gain']:+.1f} ± {100 * trial['noise']:.1f}"
+        rows.append([*parameters, f"{100 * trial['rank1']:.1f}", gain])
+    print_table([*result["trials"][0]["parameters"], "rank-1 %", "gain ± noise"], rows)
+    say(f"\nRecipe {result['recipe']}, on {result['held_out_images']} held-out images.")
+    if result["applied"]:
+        say("Applied the first row.")
+    elif result["improved"]:
+        say("The first row is better by more than noise, and was not applied.")
+    else:
+        say("Nothing beats the current parameters by more than noise, so they stay.")
+
+
+@weights.command()
+def pull(
+    photo_check: Annotated[bool, typer.Option("--photo-check", help="Also the photo check's, from GitHub.")] = False,
+) -> None:
+    """Download YuNet and SFace from Hugging Face, and check their hashes."""
+    settings = Settings()
+    for files in (networks.required_weights(settings), networks.PHOTO_CHECK if photo_check else []):
+        download(files, settings)
+        for file in files:
+            say(f"Ready: {networks.locate(file, settings.weights_folders)}")
+    say("New galleries use them. To switch an existing one, run `kernelface model set hybrid`.")
+
+
+def download(files: Sequence[networks.Weights], settings: Settings, timeout: float = _PULL_TIMEOUT_SECONDS) -> None:
+    """Download the networks that are missing or damaged. If that fails, raise with the other ways to get them."""
+    if not (missing := networks.missing_weights(files, settings.weights_folders)):
+        return
+    say(f"Downloading the networks, once, from {missing[0].source.site} or the mirror that is set.")
+    try:
+        for file in missing:
+            with progress(file.filename) as show_progress:
+                networks.fetch_weights([file], settings, timeout, lambda _, done, total: show_progress(done, total))
+    except KernelfaceError as error:
+        raise CommandError(f"{error.detail} {networks.download_alternatives(missing, settings)}") from error
+    if path := networks.locate(missing[0], settings.weights_folders):
+        say(f"They are in {path.parent}, and their hashes are the published ones.")
+
+
+@weights.command()
+def calibrate(
+    network: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="An ONNX face embedding.")],
+    faces: Annotated[
+        Path,
+        typer.Option(exists=True, file_okay=False, help="A folder for each person, with two pictures or more of each."),
+    ],
+    groups: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            file_okay=False,
+            help="A folder for each group of people, such as children of 4 to 7, with one picture of each person.",
+        ),
+    ] = None,
+    cropped: CroppedOption = False,
+) -> None:
+    """Calibrate a network of your own for KERNELFACE_EMBEDDING_MODEL, and write the result beside its file."""
+    from threadpoolctl import threadpool_limits
+
+    from ..evaluation import network_calibration
+    from ..evaluation.dataset import read_dataset
+    from ..recognition.pipeline import Extractor
+    from ..recognition.priors import record_path
+
+    target = record_path(network)
+    if not os.access(target if target.exists() else target.parent, os.W_OK):
+        raise CommandError(f"{target} cannot be written. Copy the network to another folder.")
+    settings = Settings(embedding_model=None)
+    if network.resolve() in [(folder / networks.SFACE.filename).resolve() for folder in settings.weights_folders]:
+        raise CommandError(f"{network} is where SFace is kept. Give your own network another name or folder.")
+    if networks.may_download():
+        download([networks.YUNET, networks.SFACE], settings)
+    extractor = Extractor(settings)
+    sface = extractor.embedder(extractor.preferred_network())
+    with threadpool_limits(1):
+        found = network_calibration.read_faces(read_dataset(faces, track=track), sface, cropped=cropped, track=track)
+        files = network_calibration.group_files(groups) if groups else {}
+        by_group = network_calibration.read_groups(files, sface, cropped=cropped, track=track)
+        result = network_calibration.calibrate(network, found, sface, track, by_group)
+    target.write_text(result.record.model_dump_json(indent=2) + "\n", "utf-8")
+    _print_calibration(result, found)
+    say(
+        f"\nWrote {target}. With KERNELFACE_EMBEDDING_MODEL={network.absolute()}, new galleries use the network, and "
+        "`kernelface model set hybrid` switches an existing one."
+    )
+
+
+def _print_calibration(result: "Calibration", faces: "Faces") -> None:
+    from ..evaluation.network_calibration import ENOUGH_PEOPLE
+    from ..recognition.priors import LACKS_COHORTS
+
+    record, wants = result.record, result.record.input
+    say(f"{len(faces.people):,} faces of {len(set(faces.people)):,} people; {faces.unusable:,} pictures were unusable.")
+    say(f"{record.file} takes {wants.size[0]}x{wants.size[1]}, {wants.channels}, {result.levels}.\n")
+    print_table(
+        ["network", "rank-1", "pairs matched at 1% false matches", "at 0.1%"],
+        [
+            [name, *(f"{share:.1%}" for share in (measured.rank_1, measured.matched(0.01), measured.matched(0.001)))]
+            for name, measured in ((record.file, result.own), ("SFace", result.sface))
+        ],
+    )
+    notes = {
+        f"These faces are few: {faces.repeated_people} people have two pictures or more. With {ENOUGH_PEOPLE}, the "
+        "record and these figures would be steadier.": faces.repeated_people < ENOUGH_PEOPLE,
+        "The faces are grey, so RGB is assumed. If the network may want BGR, use colour photos.": not faces.in_colour,
+        "Its vectors' lengths say nothing of a face's quality, so answers have no `quality`.": not record.lengths,
+        "It is too unsure to refuse a picture as `not_same_person`, and will only warn.": not record.prior.decisive,
+        LACKS_COHORTS: not record.cohorts,
+    }
+    for note in filter(notes.get, notes):
+        say(f"\n{note}")
