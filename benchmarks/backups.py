@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kernelface.server.checkins.queries import insert_checkins
+from kernelface.server.checkins.log import insert_checkins
 from kernelface.store.tables import timestamp
 from tests.support.api import enrol_people, running_app
 from tests.support.patterns import patterned_people

@@ -7,7 +7,8 @@ from itertools import count, cycle
 
 import httpx
 
-from kernelface.server.checkins.queries import all_logs, insert_checkins
+from kernelface.server.checkins.log import insert_checkins
+from kernelface.store.rows import find_gallery
 from tests.support.api import identify
 from tests.support.checkins import club, keep, time_ago
 from tests.support.patterns import pattern
@@ -62,7 +63,7 @@ def _fill(variables: dict[str, str], people: list[str], size: int) -> None:
     times = (time_ago(days=1_000, minutes=minutes) for minutes in range(size, 0, -1))
     with locked(variables) as connection:
         visits = [{"identity_id": person, "at": at} for at, person in zip(times, cycle(people))]
-        insert_checkins(connection, all_logs(connection)[0].gallery_id, visits)
+        insert_checkins(connection, find_gallery(connection, "default").id, visits)
 
 
 def _delays(client: httpx.Client, receiver: Receiver, phase: float) -> tuple[float, float]:

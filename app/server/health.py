@@ -15,7 +15,7 @@ from ..gallery.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ..store.rows import gallery_summaries
 from ..store.store import Store
 from ..times import seconds_of
-from .checkins.queries import page_of_checkins
+from .checkins.log import page_of_checkins
 from .galleries.schemas import GalleryItem
 from .galleries.service import galleries_lacking_networks, list_galleries
 from .http.middleware import LAST_CALL, Metrics

@@ -1,27 +1,42 @@
-"""Erase expired people and old check-ins in the background."""
+"""Erase expired people and old check-ins, in the background.
+
+After the clock jumps forward, erasure is held for a while, in case the clock is wrong. A store that was not used for
+a while looks the same as a jump, so the hold is short unless the gap is very long.
+"""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from threading import Event, Thread
+from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, Table, exists, select
 
 from ..errors import KernelfaceError
-from ..store.clock import read_clock, save_clock
+from ..store.database import Database
 from ..store.roster import Roster
-from ..store.rows import GalleryRow, all_galleries, galleries_with_expired_people
+from ..store.rows import GalleryRow, all_galleries
 from ..store.store import Store
-from .checkins.log import prune_checkins, retention_cutoff
-from .checkins.queries import any_checkins_before, keep_days
+from ..store.tables import checkin_logs, checkins, clock, galleries, misses
+from .checkins import log
 from .checkins.recording import forget_removed_stays
 from .people.service import erase_people
 
-_log = logging.getLogger("kernelface")
+_logger = logging.getLogger("kernelface")
 _FAILED = "a sweep for expired data failed"  # the next sweep tries again
 SWEEP_SECONDS = 30.0
+
+_HOUR, _DAY = 3_600, 86_400
+_JUMP_SECONDS = _DAY  # a server that is switched off each night starts no hold
+_HOLD_PER_SKIPPED_SECOND = _HOUR / (7 * _DAY)  # an hour for each week
+_LONGEST_HOLD_SECONDS = _DAY  # time for an operator to notice
+# When one jump follows another before the hold has ended, erasure advances by at most this much. So a server that
+# runs for a short while each week still erases, and a clock that is years wrong twice does not erase everything.
+_LONGEST_ADVANCE_SECONDS = 14 * _DAY
+_SAVE_EVERY_SECONDS = _HOUR
 
 
 @contextmanager
@@ -44,8 +59,54 @@ def log_failures(message: str, gallery: str | None = None, then: Callable[[], ob
         yield
     except Exception as error:
         cause = error.code if isinstance(error, KernelfaceError) else type(error).__name__
-        _log.error(message, extra={"fields": {"gallery": gallery, "cause": cause}})
+        _logger.error(message, extra={"fields": {"gallery": gallery, "cause": cause}})
         then()
+
+
+class ClockReading(NamedTuple):
+    """The clock's time, and how far erasure trusts it, as POSIX times."""
+
+    seen_at: float
+    trusted_at: float  # only data that was due by then is erased. Equal to `seen_at`, except during a hold
+    held_until: float | None = None
+
+
+def read_clock(connection: Connection) -> ClockReading:
+    """Read the clock, and compare it with the last saved reading."""
+    return _next_reading(_saved_reading(connection), time.time())
+
+
+def save_clock(database: Database) -> ClockReading:
+    """Read the clock, and save the reading if a hold began or ended, or if the saved reading is old."""
+    with database.read() as connection:
+        last = _saved_reading(connection)
+    reading = _next_reading(last, time.time())
+    if last and last.held_until == reading.held_until and abs(reading.seen_at - last.seen_at) <= _SAVE_EVERY_SECONDS:
+        return reading
+    with database.write("/clock") as connection:  # no gallery can have this lock's name
+        reading = read_clock(connection)
+        connection.execute(clock.delete())
+        connection.execute(clock.insert(), reading._asdict())
+    return reading
+
+
+def _saved_reading(connection: Connection) -> ClockReading | None:
+    row = connection.execute(select(clock)).first()
+    return ClockReading(*row) if row else None
+
+
+def _next_reading(last: ClockReading | None, now: float) -> ClockReading:
+    if last is None:
+        return ClockReading(now, now)
+    if abs(now - last.seen_at) <= _JUMP_SECONDS:
+        is_held = last.held_until is not None and last.trusted_at < now < last.held_until
+        return last._replace(seen_at=now) if is_held else ClockReading(now, now)
+    trusted_at = last.trusted_at
+    if now > last.seen_at:
+        trusted_at = min(last.seen_at, trusted_at + _LONGEST_ADVANCE_SECONDS)
+    if (skipped := now - trusted_at) <= _JUMP_SECONDS:  # the clock was set back
+        return ClockReading(now, now)
+    return ClockReading(now, trusted_at, now + min(skipped * _HOLD_PER_SKIPPED_SECOND, _LONGEST_HOLD_SECONDS))
 
 
 def erase_expired(store: Store, gallery: str) -> None:
@@ -65,13 +126,61 @@ def _expired_ids(connection: Connection, roster: Roster) -> list[str]:
     return [roster.identity_ids[label] for label in labels.tolist()]
 
 
+def set_retention(connection: Connection, gallery_id: str, days: int | None) -> None:
+    """Set how long check-ins are kept, and erase older ones. None turns the log off, and erases it."""
+    this_log = checkin_logs.c.gallery_id == gallery_id
+    if days is None:
+        connection.execute(checkin_logs.delete().where(this_log))  # its rows go with it
+    elif not connection.execute(checkin_logs.update().where(this_log).values(keep_days=days)).rowcount:
+        connection.execute(checkin_logs.insert(), {"gallery_id": gallery_id, "keep_days": days})
+    _erase_old_rows(connection, gallery_id)
+
+
+def prune_checkins(store: Store, gallery: str | None = None) -> None:
+    """Erase the old check-ins and misses of one gallery, or of all. A gallery that has none is not locked."""
+    logs = select(galleries.c.name, galleries.c.id).where(galleries.c.id == checkin_logs.c.gallery_id)
+    due = {}
+    with store.database.read() as connection:
+        now = read_clock(connection).trusted_at
+        for name, gallery_id in connection.execute(logs).all():
+            if gallery in (None, name) and _has_old_rows(connection, gallery_id, now, checkins, misses):
+                due[name] = gallery_id
+    for name, gallery_id in due.items():
+        with store.database.write(name) as connection:
+            _erase_old_rows(connection, gallery_id)
+
+
+def _erase_old_rows(connection: Connection, gallery_id: str) -> None:
+    now = read_clock(connection).trusted_at
+    for table in (checkins, misses):
+        for is_old in _old_rows(connection, gallery_id, now, table):
+            connection.execute(table.delete().where(is_old))
+
+
+def _has_old_rows(connection: Connection, gallery_id: str, now: float, *tables: Table) -> bool:
+    conditions = (is_old for table in tables for is_old in _old_rows(connection, gallery_id, now, table))
+    return any(connection.scalar(select(exists().where(is_old))) for is_old in conditions)
+
+
+def _old_rows(connection: Connection, gallery_id: str, now: float, table: Table) -> list[ColumnElement[bool]]:
+    """Return conditions that between them select the rows to erase, without reading the rows to keep.
+
+    Times have no index, but they rise with the ids, except in the few rows that are marked as backdated.
+    """
+    if not (days := log.keep_days(connection, gallery_id)):
+        return []
+    cutoff = log.retention_cutoff(days, table, now)
+    is_old = (table.c.gallery_id == gallery_id) & (table.c.at < cutoff)
+    kept = log.page_of_checkins(connection, gallery_id, ~table.c.backdated, table.c.at >= cutoff, table=table, limit=1)
+    return [is_old & table.c.backdated, is_old & (table.c.id < kept[0].id) if kept else is_old]
+
+
 def erasure_held_until(connection: Connection, gallery: GalleryRow) -> datetime | None:
     """Return the end of the hold after a clock jump, if the hold keeps any of this gallery's data from erasure."""
     reading = read_clock(connection)
     if reading.held_until is None:
         return None
-    days = keep_days(connection, gallery.id)
-    has_old_checkins = days is not None and any_checkins_before(connection, gallery.id, retention_cutoff(days))
+    has_old_checkins = _has_old_rows(connection, gallery.id, reading.seen_at, checkins)
     has_expired_people = gallery.first_expiry is not None and gallery.first_expiry <= reading.seen_at
     return datetime.fromtimestamp(round(reading.held_until), UTC) if has_old_checkins or has_expired_people else None
 
@@ -88,7 +197,9 @@ class Sweeper:
         if reading.held_until:
             self._report_hold()
         with self._store.database.read() as connection:
-            due = galleries_with_expired_people(connection, reading.trusted_at)
+            due = connection.scalars(
+                select(galleries.c.name).where(galleries.c.first_expiry <= reading.trusted_at)
+            ).all()
         for gallery in due:
             with log_failures(_FAILED, gallery):
                 erase_expired(self._store, gallery)
@@ -101,7 +212,7 @@ class Sweeper:
             until = next(filter(None, ends), None)
         if until and until != self._reported_hold:
             self._reported_hold = until
-            _log.warning(
+            _logger.warning(
                 "The clock jumped forward, or the store was not used for over a day. Erasure waits until %s. "
                 "Check this machine's date.",
                 f"{until:%Y-%m-%d %H:%M} UTC",

@@ -9,10 +9,10 @@ from zipfile import ZipFile
 import pytest
 from sqlalchemy import text
 
-from kernelface.server.checkins.queries import WebhookRow, find_webhook, insert_webhook
 from kernelface.settings import Settings
 from kernelface.store.backup import copied_tables
 from kernelface.store.database import FORMAT_VERSION, Database, stored_format
+from kernelface.store.tables import webhooks
 from tests.storage.recorded import lay_out, recording_path
 from tests.support.api import enrol, enrol_people, identify, operators_app, problem, running_app, zipped
 from tests.support.patterns import pattern, patterned_people
@@ -196,10 +196,11 @@ def test_an_imported_check_in_is_not_left_for_the_webhook(api, club, run, copy):
     api.post("/identities/delete", json={"identity_ids": list(club.values())})
     store = api.app.state.backend.store
     with store.changing("default") as change:
-        insert_webhook(change.connection, change.gallery_id(), WebhookRow("", "", 0, disabled=True))
+        row = {"url": "", "secret": "", "delivered_id": 0, "failures": 0, "not_before": 0, "disabled": True}
+        change.connection.execute(webhooks.insert(), row | {"gallery_id": change.gallery_id()})
     assert "1 check-in" in run("import", copy)
     with store.database.read() as connection:
-        assert find_webhook(connection, change.gallery_id()).delivered_id == 2
+        assert connection.execute(webhooks.select()).one().delivered_id == 2
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from kernelface.store.dialects import FILENAME
-from kernelface.store.rows import galleries_with_expired_people
+from kernelface.store.rows import find_gallery
 from kernelface.store.tables import descriptors
 from tests.storage.recorded import lay_out, recording_path
 from tests.support.api import enrol, identify, operators_app, running_app
@@ -38,7 +38,7 @@ def test_the_sweep_knows_of_expiries_from_before(settings_env):
     upgraded_galleries(2, settings_env)
     expiry = datetime(2999, 1, 1, tzinfo=UTC).timestamp()
     with locked(settings_env) as connection:
-        assert [galleries_with_expired_people(connection, now) for now in (expiry - 1, expiry)] == [[], ["default"]]
+        assert expiry - 1 < find_gallery(connection, "default").first_expiry <= expiry
 
 
 def test_a_reserved_name_becomes_a_person_without_a_picture(settings_env):

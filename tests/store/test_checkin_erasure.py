@@ -4,7 +4,8 @@ import random
 import re
 from datetime import UTC, datetime, timedelta
 
-from kernelface.server.checkins.queries import all_logs, insert_checkins
+from kernelface.server.checkins.log import insert_checkins
+from kernelface.store.rows import find_gallery
 from tests.support.api import enrol_people, running_app
 from tests.support.patterns import patterned_people
 from tests.support.stores import locked
@@ -22,7 +23,7 @@ def test_no_time_is_left_of_an_erased_persons_check_ins_or_of_old_ones(tmp_path)
         visits = [(chance.choice(ids), (start + timedelta(hours=n)).isoformat(timespec="seconds")) for n in range(450)]
         with locked({"KERNELFACE_STORE": tmp_path}) as connection:
             rows = [{"identity_id": person, "at": at} for person, at in visits]
-            insert_checkins(connection, all_logs(connection)[0].gallery_id, rows)
+            insert_checkins(connection, find_gallery(connection, "default").id, rows)
         times = {at for _, at in visits}
         assert times <= times_on_disk()
         client.post("/identities/delete", json={"identity_ids": ids[:3]})

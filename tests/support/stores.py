@@ -26,7 +26,9 @@ def store_of(api):
 
 
 def report(store, identity_id, at, **fields):
-    return recording.check_in(store, store.reader.current("default"), [Sighting(identity_id, at, **fields)])[0]
+    snapshot = store.reader.current("default")
+    sighting = Sighting(snapshot.gallery, identity_id, at, snapshot.roster.people[identity_id].valid_until, **fields)
+    return recording.record(store, sighting)
 
 
 def visited(api, identity_id, **ago):

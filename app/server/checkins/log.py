@@ -1,4 +1,7 @@
-"""Read, follow and prune the check-in log, and write it as a spreadsheet."""
+"""The check-in log: store, read and follow its rows, and write them as a spreadsheet.
+
+Misses are stored like check-ins, so the functions that take a `table` work on either.
+"""
 
 import csv
 import re
@@ -7,32 +10,37 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from io import BytesIO, StringIO
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 from zlib import crc32
-from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, false, func, select, text
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import search_words, searchable
-from ...store.clock import read_clock
 from ...store.roster import Roster
-from ...store.rows import GalleryRow, find_gallery, latest_removal_id, read_removals
+from ...store.rows import GalleryRow, IdentityRow, PersonSummary, find_gallery
 from ...store.snapshot import Snapshot
 from ...store.store import Store
-from ...store.tables import checkins, misses, timestamp
-from ...times import parse_period
+from ...store.tables import audit, checkin_logs, checkins, identities, images, misses, timestamp
+from ...times import local_time, parse_period
 from ..http.parameters import text_from_cursor, to_cursor
-from . import queries
-from .queries import CheckinRow
 from .schemas import CheckinCount, CheckinItem, CheckinPage
 
+CheckinRow: TypeAlias = Row[*tuple[Any, ...]]  # its attributes are its table's columns
 WeakMatchReason = Literal["often_by_hand", "only_just_named"]
 # A gallery's token, last check-in id and last removal id. While these stay the same, the log has nothing new.
 LogPosition = tuple[str, int, int]
 _SheetRow = Sequence[str | datetime | None]
 
-MISS_DAYS = 7  # misses are kept for this long, or for as long as check-ins if that is shorter
+REMOVAL_ACTION = "delete_checkin"  # in the audit trail, which is the only record of a removal by staff
+_MISS_DAYS = 7  # misses are kept for this long, or for as long as check-ins if that is shorter
+# This query runs for most frames, and building a query takes longer than running it.
+_KEEP_DAYS = select(checkin_logs.c.keep_days).where(checkin_logs.c.gallery_id == bindparam("gallery_id"))
+# The highest id that any gallery's check-in has had, even if its row was erased.
+_HIGHEST_ID = {
+    "sqlite": text("SELECT seq FROM sqlite_sequence WHERE name = 'checkins'"),
+    "postgresql": text("SELECT pg_sequence_last_value(pg_get_serial_sequence('checkins', 'id'))"),
+}
 
 _CURSOR = re.compile(r"([0-9]{1,18})(?:\.(\w*)\.(\w*)(?:\.([0-9]{1,18})\.([0-9]{1,18}))?)?(?:-([0-9]{1,18}))?")
 _MAX_PEOPLE_SEARCHED = 10_000  # each person is a parameter of one query
@@ -57,52 +65,135 @@ _FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])')
 _NEEDS_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)|[\ufffe\uffff]")
 
 
-def set_retention(connection: Connection, gallery_id: str, days: int | None) -> None:
-    """Set how long check-ins are kept, and erase older ones. None turns the log off, and erases it."""
-    queries.set_keep_days(connection, gallery_id, days)
-    if days:
-        _erase_old_rows(connection, gallery_id, days)
+def keep_days(connection: Connection, gallery_id: str) -> int | None:
+    """Return how long the gallery keeps check-ins, or None if its log is off."""
+    return connection.scalar(_KEEP_DAYS, {"gallery_id": gallery_id})
 
 
-def prune_checkins(store: Store, gallery: str | None = None) -> None:
-    """Erase the old check-ins and misses of one gallery, or of all. A gallery that has none is not locked."""
-    with store.database.read() as connection:
-        due = [
-            log
-            for log in queries.all_logs(connection)
-            if gallery in (None, log.gallery)
-            and any(
-                queries.any_checkins_before(connection, log.gallery_id, cutoff, table)
-                for table, cutoff in _erasure_cutoffs(connection, log.keep_days)
-            )
-        ]
-    for log in due:
-        with store.database.write(log.gallery) as connection:
-            if days := queries.keep_days(connection, log.gallery_id):
-                _erase_old_rows(connection, log.gallery_id, days)
+def retention_cutoff(days: int, table: Table = checkins, now: float | None = None) -> str:
+    """Return the oldest time that the table shows, in a gallery that keeps check-ins for `days`."""
+    kept = timedelta(days=min(days, _MISS_DAYS) if table is misses else days)
+    return timestamp(datetime.fromtimestamp(time.time() if now is None else now, UTC) - kept)
 
 
-def _erase_old_rows(connection: Connection, gallery_id: str, days: int) -> None:
-    for table, cutoff in _erasure_cutoffs(connection, days):
-        queries.delete_checkins_before(connection, gallery_id, cutoff, table)
+def lock_person(connection: Connection, gallery_id: str, identity_id: str | None) -> bool:
+    """Stop the person and the log from being deleted until the commit. Return False if it is too late for that."""
+    query = select(identities.c.id).join(checkin_logs, checkin_logs.c.gallery_id == identities.c.gallery_id)
+    query = query.where(identities.c.id == identity_id, identities.c.gallery_id == gallery_id)
+    return connection.scalar(query.with_for_update(read=True, key_share=True, skip_locked=True)) is not None
 
 
-def _erasure_cutoffs(connection: Connection, days: int) -> list[tuple[Table, str]]:
-    """Return the oldest time that each table keeps. After a clock jump it is earlier than the log shows."""
-    now = read_clock(connection).trusted_at
-    return [(checkins, retention_cutoff(days, now)), (misses, retention_cutoff(min(days, MISS_DAYS), now))]
+def insert_checkins(
+    connection: Connection, gallery_id: str, rows: Iterable[dict[str, Any]], table: Table = checkins
+) -> None:
+    """Insert rows that have the same columns, in any order of time. The log must be on."""
+    newest = page_of_checkins(connection, gallery_id, ~table.c.backdated, table=table, limit=1, newest_first=True)
+    latest, complete = newest[0].at if newest else "", []
+    for row in rows:
+        complete.append(row | {"gallery_id": gallery_id, "backdated": row["at"] < latest})
+        latest = max(latest, row["at"])
+    if complete:
+        connection.execute(table.insert(), complete)
 
 
-def retention_cutoff(days: int, now: float | None = None) -> str:
-    """Return the oldest time that the log shows."""
-    return timestamp(datetime.fromtimestamp(time.time() if now is None else now, UTC) - timedelta(days=days))
+def reassign_checkins(connection: Connection, source_id: str, target_id: str) -> None:
+    # Lock the source person first, because a check-in recorded after the move would be erased with them.
+    connection.execute(select(identities.c.id).where(identities.c.id == source_id).with_for_update())
+    for table in (checkins, misses):
+        connection.execute(table.update().where(table.c.identity_id == source_id).values(identity_id=target_id))
+
+
+def page_of_checkins(
+    connection: Connection,
+    gallery_id: str,
+    *conditions: ColumnElement[bool],
+    limit: int,
+    table: Table = checkins,
+    newest_first: bool = False,
+) -> Sequence[CheckinRow]:
+    """Return the gallery's rows that meet the conditions, in the order of recording."""
+    query = select(table).where(table.c.gallery_id == gallery_id, *conditions)
+    return connection.execute(query.order_by(table.c.id.desc() if newest_first else table.c.id).limit(limit)).all()
+
+
+def last_checkin_id(connection: Connection, gallery_id: str) -> int:
+    return connection.scalar(select(func.max(checkins.c.id)).where(checkins.c.gallery_id == gallery_id)) or 0
+
+
+def count_checkin_rows(connection: Connection, gallery_id: str, *conditions: ColumnElement[bool]) -> int:
+    return connection.scalar(select(func.count()).where(checkins.c.gallery_id == gallery_id, *conditions)) or 0
 
 
 def count_checkins(store: Store, gallery: str, identity_id: str | None, older_than_days: int | None) -> CheckinCount:
-    until = None if older_than_days is None else retention_cutoff(older_than_days)
+    conditions = []
+    if identity_id is not None:
+        conditions.append(checkins.c.identity_id == identity_id)
+    if older_than_days is not None:
+        conditions.append(checkins.c.at < retention_cutoff(older_than_days))
     with store.database.read() as connection:
         gallery_id = store.reader.within(connection, gallery).gallery.id
-        return CheckinCount(count=queries.count_checkin_rows(connection, gallery_id, identity_id, until))
+        return CheckinCount(count=count_checkin_rows(connection, gallery_id, *conditions))
+
+
+def read_removals(connection: Connection, gallery: str, after: int, limit: int | None = None) -> Sequence[Row[Any]]:
+    """Return the audit events of removals. They are written under the log's lock, so their ids commit in order."""
+    query = select(audit).where(audit.c.gallery == gallery, audit.c.action == REMOVAL_ACTION, audit.c.id > after)
+    return connection.execute(query.order_by(audit.c.id).limit(limit)).all()
+
+
+def last_removal_id(connection: Connection, gallery: str) -> int:
+    query = select(func.max(audit.c.id)).where(audit.c.gallery == gallery, audit.c.action == REMOVAL_ACTION)
+    return connection.scalar(query) or 0
+
+
+def recorded_at(row: CheckinRow) -> str:
+    """Return when the row was written, which is later than `at` for a backdated check-in."""
+    return row.entered_at or row.at
+
+
+def checkin_item(row: CheckinRow, person: PersonSummary | IdentityRow) -> CheckinItem:
+    """Each field other than the person's comes from the column of the same name."""
+    return CheckinItem(**row._asdict(), identity=person.name, external_id=person.external_id)
+
+
+@dataclass(frozen=True)
+class CheckinFilter:
+    identity_id: str | None = None
+    external_id: str | None = None
+    search: str = ""
+    since: str | None = None
+    until: str | None = None
+    door: str | None = None
+    newest_first: bool = False
+
+    def conditions(self, connection: Connection, snapshot: Snapshot, table: Table) -> list[ColumnElement[bool]]:
+        """Return the filter as SQL. It also hides the rows that are due to be erased."""
+        since, until = parse_period(self.since, self.until, snapshot.gallery.time_zone)
+        cutoff = retention_cutoff(keep_days(connection, snapshot.gallery.id) or 0, table)
+        conditions = [table.c.at >= max(since or "", cutoff)]
+        if until is not None:
+            conditions.append(table.c.at < until)
+        if self.door is not None:
+            conditions.append(table.c.door == self.door)
+        if self.identity_id is not None:
+            conditions.append(
+                table.c.identity_id == self.identity_id if snapshot.roster.has(self.identity_id) else false()
+            )
+        if self.external_id is not None:
+            conditions.append(table.c.identity_id == snapshot.roster.ids_by_external_id.get(self.external_id, ""))
+        if words := search_words(self.search):
+            conditions.append(table.c.identity_id.in_(_search_people(snapshot.roster, words)))
+        return conditions
+
+
+def _search_people(roster: Roster, words: list[str]) -> list[str]:
+    texts = ((id_, searchable(f"{person.name} {person.external_id or ''}")) for id_, person in roster.people.items())
+    found = [id_ for id_, text in texts if all(word in text for word in words)]
+    if len(found) > _MAX_PEOPLE_SEARCHED:
+        raise KernelfaceError(
+            Code.INVALID_REQUEST, f"Over {_MAX_PEOPLE_SEARCHED:,} people match this search. Type more."
+        )
+    return found
 
 
 class _Cursor(NamedTuple):
@@ -119,99 +210,77 @@ class _Cursor(NamedTuple):
     last_removal_id: int  # the audit id of the last removal that the reader has received
 
     @classmethod
-    def parse(cls, text: str | None) -> Self:
+    def parse(cls, connection: Connection, gallery: GalleryRow, text: str | None) -> Self:
+        """Read a cursor, or raise if it came from another history. Without one, start at the log's beginning."""
         found = _CURSOR.fullmatch(text_from_cursor(text) or "0")
         if not found:
             raise KernelfaceError(
                 Code.INVALID_REQUEST, "The cursor did not come from this log. Send a page's cursor unchanged."
             )
-        last_id, history, row_checksum, after, before, removal_id = found.groups("")
-        between = (int(after), int(before)) if before else None
-        return cls(int(last_id), history, row_checksum, between, int(removal_id or 0))
-
-    def __str__(self) -> str:
-        position = ".".join(map(str, (self.last_id, self.history, self.row_checksum, *(self.between or ()))))
-        return to_cursor(f"{position}-{self.last_removal_id}")
-
-    def after(self, row: CheckinRow) -> Self:
-        return self._replace(last_id=row.id, row_checksum=_checksum(row.gallery_id, row.at))
-
-    def checked(self, connection: Connection, gallery: GalleryRow) -> Self:
-        """Return this cursor with the gallery's history, or raise if it came from another history."""
+        last_id, sent_history, row_checksum, after, before, removal_id = found.groups("")
         history = _checksum(gallery.id, gallery.checkin_history) if gallery.id else ""
-        if self.history not in ("", history) or not self._matches_its_row(connection):
+        between = (int(after), int(before)) if before else None
+        cursor = cls(int(last_id), history, row_checksum, between, int(removal_id or 0))
+        if sent_history not in ("", history) or (cursor.last_id and not cursor._matches_its_row(connection)):
             raise KernelfaceError(
                 Code.STALE_CURSOR,
                 "The gallery was restored, imported or deleted after this cursor was given. Start again without the "
                 "cursor, with `since` set to the time of the last check-in that you have.",
             )
-        return self._replace(history=history)
+        return cursor
+
+    def __str__(self) -> str:
+        position = ".".join(map(str, (self.last_id, self.history, self.row_checksum, *(self.between or ()))))
+        return to_cursor(f"{position}-{self.last_removal_id}")
 
     def _matches_its_row(self, connection: Connection) -> bool:
-        if not self.last_id:
-            return True
-        if row := queries.find_checkin(connection, self.last_id):
+        if row := connection.execute(select(checkins).where(checkins.c.id == self.last_id)).first():
             return self.row_checksum in ("", _checksum(row.gallery_id, row.at))
-        return self.last_id <= queries.last_id_given(connection)  # the row existed, and was erased
+        return self.last_id <= (connection.scalar(_HIGHEST_ID[connection.dialect.name]) or 0)  # the row was erased
 
 
 def _checksum(*parts: str) -> str:
     return f"{crc32(' '.join(parts).encode()):08x}"
 
 
-@dataclass(frozen=True)
-class CheckinFilter:
-    identity_id: str | None = None
-    external_id: str | None = None
-    search: str = ""
-    since: str | None = None
-    until: str | None = None
-    door: str | None = None
-    newest_first: bool = False
+def _read_page(
+    connection: Connection, snapshot: Snapshot, selection: CheckinFilter, cursor: _Cursor, limit: int
+) -> tuple[Sequence[CheckinRow], str | None, str]:
+    """Return the rows at the cursor, the next page's cursor, and the cursor from which to follow the log."""
+    after, before = cursor.between or (cursor.last_id, None)
+    conditions = [*selection.conditions(connection, snapshot, checkins), checkins.c.id > after]
+    if before is not None:
+        conditions.append(checkins.c.id < before)
+    newest_first = selection.newest_first or before is not None
+    found = page_of_checkins(connection, snapshot.gallery.id, *conditions, limit=limit + 1, newest_first=newest_first)
+    rows, follow = found[:limit], cursor._replace(between=None)
+    if rows and before is None:
+        newest = rows[0] if newest_first else rows[-1]
+        follow = follow._replace(last_id=newest.id, row_checksum=_checksum(newest.gallery_id, newest.at))
+    if len(found) <= limit:
+        return rows, None, str(follow)
+    return rows, str(follow._replace(between=(after, rows[-1].id)) if newest_first else follow), str(follow)
 
 
 def list_checkins(
     store: Store, gallery: str, selection: CheckinFilter, start: str | None, limit: int
 ) -> tuple[CheckinPage, LogPosition | None]:
     """Return the page at the cursor `start`, and the log's position, or None if no new row can join the page."""
-    cursor = _Cursor.parse(start)
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
-        cursor = cursor.checked(connection, snapshot.gallery)
-        since, until = parse_period(selection.since, selection.until, snapshot.gallery.time_zone)
-        after, before = cursor.between or (cursor.last_id, None)
-        newest_first = selection.newest_first or before is not None
-        rows = []
-        if days := queries.keep_days(connection, snapshot.gallery.id):
-            rows = queries.page_of_checkins(
-                connection,
-                snapshot.gallery.id,
-                identity_ids=_selected_people(snapshot.roster, selection),
-                door=selection.door,
-                since=max(since or "", retention_cutoff(days)),
-                until=until,
-                after=after,
-                before=before,
-                newest_first=newest_first,
-                limit=limit + 1,
-            )
-        position = _, _, last_removal_id = _position(connection, snapshot.gallery)
+        cursor = _Cursor.parse(connection, snapshot.gallery, start)
+        position = _, _, newest_removal_id = _position(connection, snapshot.gallery)
         # A reader who has received no row needs no removals.
         removals = read_removals(connection, gallery, cursor.last_removal_id, limit) if cursor.last_id else []
-    follow = cursor._replace(between=None, last_removal_id=removals[-1].id if removals else last_removal_id)
-    shown = rows[:limit]
-    if shown and before is None:
-        follow = follow.after(shown[0] if newest_first else shown[-1])
-    next_cursor = None
-    if len(rows) > limit:
-        next_cursor = str(follow._replace(between=(after, shown[-1].id)) if newest_first else follow)
+        cursor = cursor._replace(last_removal_id=removals[-1].id if removals else newest_removal_id)
+        rows, next_cursor, follow_cursor = _read_page(connection, snapshot, selection, cursor, limit)
     page = CheckinPage(
-        items=[CheckinItem.of(row, snapshot.roster.people[row.identity_id]) for row in shown],
-        removed=[removal.checkin_id for removal in removals],
+        items=[checkin_item(row, snapshot.roster.people[row.identity_id]) for row in rows],
+        removed=[removal.subjects["checkin_id"] for removal in removals],
         next_cursor=next_cursor,
-        follow_cursor=str(follow),
+        follow_cursor=follow_cursor,
     )
-    return page, position if before is None else None
+    return page, None if cursor.between else position
 
 
 def log_positions(store: Store, names: Collection[str]) -> dict[str, LogPosition]:
@@ -221,30 +290,7 @@ def log_positions(store: Store, names: Collection[str]) -> dict[str, LogPosition
 
 
 def _position(connection: Connection, gallery: GalleryRow) -> LogPosition:
-    return gallery.token, queries.last_checkin_id(connection, gallery.id), latest_removal_id(connection, gallery.name)
-
-
-def _selected_people(roster: Roster, selection: CheckinFilter) -> list[str] | None:
-    """Return the ids of the people whom the filter selects, or None if it does not select by person."""
-    chosen: list[set[str]] = []
-    if selection.identity_id is not None:
-        chosen.append({selection.identity_id} if roster.has(selection.identity_id) else set())
-    if selection.external_id is not None:
-        identity_id = roster.ids_by_external_id.get(selection.external_id)
-        chosen.append({identity_id} if identity_id else set())
-    if words := search_words(selection.search):
-        chosen.append(_search_people(roster, words))
-    return list(set.intersection(*chosen)) if chosen else None
-
-
-def _search_people(roster: Roster, words: list[str]) -> set[str]:
-    texts = ((id_, searchable(f"{person.name} {person.external_id or ''}")) for id_, person in roster.people.items())
-    found = {id_ for id_, text in texts if all(word in text for word in words)}
-    if len(found) > _MAX_PEOPLE_SEARCHED:
-        raise KernelfaceError(
-            Code.INVALID_REQUEST, f"Over {_MAX_PEOPLE_SEARCHED:,} people match this search. Type more."
-        )
-    return found
+    return gallery.token, last_checkin_id(connection, gallery.id), last_removal_id(connection, gallery.name)
 
 
 def weakly_matched_people(connection: Connection, snapshot: Snapshot) -> list[tuple[int, WeakMatchReason]]:
@@ -252,11 +298,16 @@ def weakly_matched_people(connection: Connection, snapshot: Snapshot) -> list[tu
 
     Check-ins from before a person's newest picture do not count.
     """
+    in_gallery = checkins.c.gallery_id == snapshot.gallery.id
+    newest_ids = select(checkins.c.id).where(in_gallery).order_by(checkins.c.id.desc())
+    is_recent = checkins.c.id > (connection.scalar(newest_ids.offset(_RECENT_ROWS).limit(1)) or 0)
+    is_weak = (checkins.c.source == "hand") | (checkins.c.distance_ratio >= _WEAK_DISTANCE_RATIO)
+    people = select(checkins.c.identity_id).where(in_gallery, is_recent, is_weak).group_by(checkins.c.identity_id)
     found: dict[int, WeakMatchReason] = {}
-    for identity_id in queries.people_with_weak_matches(
-        connection, snapshot.gallery.id, among_last=_RECENT_ROWS, ratio=_WEAK_DISTANCE_RATIO, times=_WEAK_VISITS
-    ):
-        rows = queries.since_last_picture(connection, identity_id, _RECENT_VISITS)
+    for identity_id in connection.scalars(people.having(func.count() >= _WEAK_VISITS)).all():
+        enrolled = connection.scalar(select(func.max(images.c.created_at)).where(images.c.identity_id == identity_id))
+        own = select(checkins).where(checkins.c.identity_id == identity_id).order_by(checkins.c.id.desc())
+        rows = [row for row in connection.execute(own.limit(_RECENT_VISITS)) if recorded_at(row) >= (enrolled or "")]
         by_hand = sum(row.source == "hand" for row in rows)
         weak = sum((row.distance_ratio or 0) >= _WEAK_DISTANCE_RATIO for row in rows)
         if by_hand + weak >= _WEAK_VISITS and snapshot.roster.has(identity_id):
@@ -265,25 +316,27 @@ def weakly_matched_people(connection: Connection, snapshot: Snapshot) -> list[tu
 
 
 def sheet_rows(
-    store: Store, gallery: str, selection: CheckinFilter, cursor: str | None
+    store: Store, gallery: str, selection: CheckinFilter, start: str | None
 ) -> tuple[list[_SheetRow], str | None]:
     """Return one page of spreadsheet rows, in the gallery's local time, and the next page's cursor."""
-    page, _ = list_checkins(store, gallery, selection, cursor, ROWS_AT_A_TIME)
-    zone = ZoneInfo(store.reader.current(gallery).gallery.time_zone)
-    rows: list[_SheetRow] = []
-    for item in page.items:
-        local_time = item.at.astimezone(zone).replace(tzinfo=None)
-        rows.append(
-            (item.identity, item.external_id, local_time, *(getattr(item, name) for name in _DETAILS), zone.key)
-        )
-    return rows, page.next_cursor
+    with store.database.read() as connection:
+        snapshot = store.reader.within(connection, gallery)
+        cursor = _Cursor.parse(connection, snapshot.gallery, start)
+        rows, next_cursor, _ = _read_page(connection, snapshot, selection, cursor, ROWS_AT_A_TIME)
+    zone, sheet = snapshot.gallery.time_zone, list[_SheetRow]()
+    for row in rows:
+        person, at = snapshot.roster.people[row.identity_id], local_time(row.at, zone).replace(tzinfo=None)
+        sheet.append((person.name, person.external_id, at, *(getattr(row, name) for name in _DETAILS), zone))
+    return sheet, next_cursor
 
 
 def csv_lines(rows: Iterable[_SheetRow]) -> str:
     """Write rows as CSV, with an apostrophe before anything that a spreadsheet would run as a formula."""
-    text = StringIO()
-    csv.writer(text).writerows([_FORMULA_START.sub(r"\1'", str(value or "")) for value in row] for row in rows)
-    return text.getvalue()
+    file = StringIO()
+    csv.writer(file).writerows(
+        [_FORMULA_START.sub(r"\1'", value) if isinstance(value, str) else value for value in row] for row in rows
+    )
+    return file.getvalue()
 
 
 def excel_file(store: Store, gallery: str, selection: CheckinFilter, cursor: str | None) -> bytes:
@@ -311,9 +364,13 @@ def excel_workbook(title: str, widths: Mapping[str, int], rows: Sequence[_SheetR
     for number, width in enumerate(widths.values(), 1):
         sheet.column_dimensions[get_column_letter(number)].width = width
 
-    def as_text(value: str) -> Cell:
-        cell = WriteOnlyCell(sheet, _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", value))
-        cell.data_type = "s"  # or openpyxl would write "=1+1" as a formula, and "#N/A" as an error
+    def as_text(value: str) -> str | Cell:
+        """openpyxl takes "=1+1" for a formula, and "#N/A" for an error. Other text needs no `Cell`, which is slow."""
+        value = _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", value)
+        if not value.startswith(("=", "#")):
+            return value
+        cell = WriteOnlyCell(sheet, value)
+        cell.data_type = "s"
         return cell
 
     for row in (tuple(widths), *rows):

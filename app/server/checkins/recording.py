@@ -5,30 +5,29 @@ replicas report it.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Self
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, bindparam, func, literal, select
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import PersonSelector
 from ...imaging.photo_check import PhotoCheck, Verdict
 from ...networks import weights
-from ...networks.weights import PHOTO_CHECK
 from ...recognition.spaces import Decision
-from ...store.rows import DELETE_CHECKIN, GalleryRow, find_gallery, insert_audit_event
+from ...store.rows import GalleryRow, find_gallery, insert_audit_event
 from ...store.snapshot import Snapshot
 from ...store.store import Store
-from ...store.tables import now, timestamp
+from ...store.tables import checkins, galleries, now, photo_checks, removed_stays, timestamp
 from ...times import parse_time, seconds_of
-from ...tracking.tracker import BACKGROUND_SHARE
-from . import queries
-from .log import retention_cutoff
-from .queries import CheckinRow
-from .schemas import CheckinItem, CheckinOutcome, PhotoCheckStatus, Source
+from ...tracking.tracker import BACKGROUND_SHARE, UnnamedReason
+from . import log
+from .log import CheckinRow
+from .schemas import PHOTO_CHECKS_KEPT, CheckinItem, CheckinOutcome, MissReason, PhotoCheckStatus, Source
 
 # A stay ends when its person is out of sight for the gallery's check-in interval, or for this time if that is shorter.
 # Otherwise, with an interval of a day, one check-in would cover someone who comes every day.
@@ -37,31 +36,60 @@ _EXTEND_STAY_SECONDS = 3  # a stay's end is written at most this often, so most 
 _BACKDATED_SECONDS = 60  # longer than any network delay, so an older sighting was typed in or found in a recording
 _CLOCK_SKEW_SECONDS = 60  # how far a caller's clock may be ahead of ours
 
+# These queries run for every frame, and building a query takes longer than running it.
+_REMOVED_STAY = select(removed_stays.c.last_seen_at).where(removed_stays.c.identity_id == bindparam("identity_id"))
+_STAY = (
+    select(checkins)
+    .where(checkins.c.identity_id == bindparam("identity_id"), checkins.c.at < bindparam("began_before"))
+    .where((checkins.c.at > bindparam("began_after")) | (checkins.c.last_seen_at > bindparam("seen_after")))
+    .order_by(checkins.c.id.desc())
+    .limit(1)
+)
+
 
 @dataclass(frozen=True)
 class Sighting:
-    """A report that someone is at the door."""
+    """A report that someone is at a door."""
 
-    identity_id: str | None  # None for a stranger
+    gallery: GalleryRow
+    identity_id: str | None = None  # None for a stranger
     at: str = field(default_factory=now)
+    valid_until: str | None = None  # the person's
+    source: Source = "face"
+    door: str | None = None
     distance_ratio: float | None = None  # the distance over the threshold; near 1 for a weak match
     photo_check: Verdict | None = None
-    source: Source = "face"
-    is_news: bool = True  # False for a visit's later sightings
-    door: str | None = None
+    # Only a camera's visits have the remaining fields.
+    is_first: bool = True  # False for a visit's later sightings
+    face_width: int = 0  # at its largest, in pixels
+    unnamed_reason: UnnamedReason | None = None
 
     @classmethod
-    def of(cls, snapshot: Snapshot, decision: Decision, door: str | None) -> Self:
-        if not decision.accepted:
-            return cls(None, photo_check=decision.photo_check)
+    def of(cls, snapshot: Snapshot, decision: Decision | None, door: str | None) -> Self:
+        if decision is None or not decision.accepted:
+            return cls(snapshot.gallery, door=door, photo_check=decision.photo_check if decision else None)
         nearest = decision.candidates[0]
-        identity_id, ratio = snapshot.roster.identity_ids[nearest.label], nearest.distance / decision.threshold
-        return cls(identity_id, distance_ratio=ratio, photo_check=decision.photo_check, door=door)
+        return cls(
+            snapshot.gallery,
+            snapshot.roster.identity_ids[nearest.label],
+            valid_until=snapshot.roster.person(nearest.label).valid_until,
+            door=door,
+            distance_ratio=nearest.distance / decision.threshold,
+            photo_check=decision.photo_check,
+        )
+
+    @property
+    def miss_reason(self) -> MissReason | None:
+        return "lapsed" if self.has_lapsed else self.unnamed_reason
+
+    @property
+    def has_lapsed(self) -> bool:
+        return seconds_of(self.valid_until) <= seconds_of(self.at)
 
     @property
     def photo_finding(self) -> str | None:
         """What to count in the photo check's statistics, which count each visit once."""
-        return (self.photo_check.reason or "passed") if self.photo_check and self.is_news else None
+        return (self.photo_check.reason or "passed") if self.photo_check and self.is_first else None
 
 
 def foreground_sightings(snapshot: Snapshot, decisions: Sequence[Decision], door: str | None) -> list[Sighting]:
@@ -74,63 +102,46 @@ def foreground_sightings(snapshot: Snapshot, decisions: Sequence[Decision], door
     ]
 
 
-def check_in(store: Store, snapshot: Snapshot, sightings: Sequence[Sighting]) -> list[CheckinOutcome]:
-    """Record the sightings, and return the outcome of each."""
-    gallery = snapshot.gallery
-    for finding in filter(None, (sighting.photo_finding for sighting in sightings)):
-        with _lock_log(store, gallery.name) as connection:
-            queries.insert_photo_check(connection, gallery.id, finding)
-    return [_read_outcome(store, snapshot, sighting) or _record(store, gallery, sighting) for sighting in sightings]
-
-
-def check_in_without_writing(
-    store: Store, snapshot: Snapshot, sightings: Sequence[Sighting]
-) -> list[CheckinOutcome] | None:
-    """Return what `check_in` would, or None if any sighting needs a write."""
-    outcomes = []
-    for sighting in sightings:
-        if sighting.photo_finding or (outcome := _read_outcome(store, snapshot, sighting)) is None:
-            return None
-        outcomes.append(outcome)
-    return outcomes
-
-
-def _read_outcome(store: Store, snapshot: Snapshot, sighting: Sighting) -> CheckinOutcome | None:
-    """Return the sighting's outcome, or None if it has to be written."""
-    if sighting.photo_check and sighting.photo_check.result == "refused":
-        return CheckinOutcome(status="refused", at=None)
-    if has_lapsed(snapshot, sighting):
-        return CheckinOutcome(status="lapsed", at=None)
+def known_outcome(store: Store, sighting: Sighting) -> CheckinOutcome | None:
+    """Return the sighting's outcome without taking a lock, or None if it has to go to `record`."""
     with store.database.read() as connection:
-        # Most sightings continue a stay, and finding the stay shows that the log is on.
-        if sighting.identity_id and (
-            stay := _find_stay(connection, snapshot.gallery, sighting.identity_id, sighting.at)
-        ):
-            is_current = not _extends(stay.last_seen_at or stay.at, sighting)
-            return CheckinOutcome(status="repeat", at=stay.at) if is_current else None
-        if queries.keep_days(connection, snapshot.gallery.id) is None:
-            return CheckinOutcome(status="log_off", at=None)
-        if sighting.identity_id is None:
-            return CheckinOutcome(status="unknown", at=None)
-        last_seen = _find_removed_stay(connection, snapshot.gallery, sighting.identity_id, sighting.at)
-    return CheckinOutcome(status="removed", at=None) if last_seen and not _extends(last_seen, sighting) else None
+        outcome, write = _plan(connection, sighting)
+    return None if write or sighting.photo_finding else outcome
 
 
-def _record(store: Store, gallery: GalleryRow, sighting: Sighting) -> CheckinOutcome:
-    with _lock_log(store, gallery.name) as connection:
-        identity_id = _lock_person(connection, gallery, sighting)
-        last_seen = _find_removed_stay(connection, gallery, identity_id, sighting.at)
-        if last_seen and not _find_stay(connection, gallery, identity_id, sighting.at):
-            queries.save_removed_stay(connection, gallery.id, identity_id, max(last_seen, sighting.at))
-            return CheckinOutcome(status="removed", at=None)
-        row, is_new = _insert_or_extend_stay(connection, gallery, identity_id, sighting)
-    return CheckinOutcome(status="recorded" if is_new else "repeat", at=row.at)
+def record(store: Store, sighting: Sighting) -> CheckinOutcome:
+    with _lock_log(store, sighting.gallery.name) as connection:
+        if sighting.photo_finding:
+            _count_photo_check(connection, sighting.gallery.id, sighting.photo_finding)
+        outcome, write = _plan(connection, sighting)
+        if write:
+            _lock_person(connection, sighting)
+            write()
+    return outcome
 
 
-def has_lapsed(snapshot: Snapshot, sighting: Sighting) -> bool:
-    if sighting.identity_id is None:
-        return False
-    return seconds_of(snapshot.roster.people[sighting.identity_id].valid_until) <= seconds_of(sighting.at)
+def _plan(connection: Connection, sighting: Sighting) -> tuple[CheckinOutcome, Callable[[], object] | None]:
+    """Return the sighting's outcome, and the write that it needs, if any."""
+    gallery, identity_id = sighting.gallery, sighting.identity_id
+    if sighting.photo_check and sighting.photo_check.result == "refused":
+        return CheckinOutcome(status="refused", at=None), None
+    if sighting.has_lapsed:
+        return CheckinOutcome(status="lapsed", at=None), None
+    # Most sightings continue a stay, and finding the stay shows that the log is on.
+    if identity_id and (stay := _find_stay(connection, sighting)):
+        extend = partial(_extend_stay, connection, stay.id, sighting.at)
+        is_due = _extends(sighting, stay.last_seen_at or stay.at)
+        return CheckinOutcome(status="repeat", at=stay.at), extend if is_due else None
+    if log.keep_days(connection, gallery.id) is None:
+        return CheckinOutcome(status="log_off", at=None), None
+    if identity_id is None:
+        return CheckinOutcome(status="unknown", at=None), None
+    last_seen = connection.scalar(_REMOVED_STAY, {"identity_id": identity_id})
+    if last_seen and abs(seconds_of(sighting.at) - seconds_of(last_seen)) < _break_seconds(gallery):
+        extend = partial(_save_removed_stay, connection, gallery.id, identity_id, sighting.at)
+        return CheckinOutcome(status="removed", at=None), extend if _extends(sighting, last_seen) else None
+    outcome = CheckinOutcome(status="recorded", at=datetime.fromisoformat(sighting.at))
+    return outcome, partial(_insert_checkin, connection, sighting)
 
 
 def _lock_log(store: Store, gallery: str) -> AbstractContextManager[Connection]:
@@ -141,25 +152,16 @@ def _lock_log(store: Store, gallery: str) -> AbstractContextManager[Connection]:
     return store.database.write(f"{gallery}/checkins")
 
 
-def _lock_person(connection: Connection, gallery: GalleryRow, sighting: Sighting) -> str:
-    """Stop the sighting's person and the log from being erased until the commit, and return the person's id."""
-    if sighting.identity_id is None or not queries.lock_log(connection, gallery.id, sighting.identity_id):
+def _lock_person(connection: Connection, sighting: Sighting) -> None:
+    if not log.lock_person(connection, sighting.gallery.id, sighting.identity_id):
         raise KernelfaceError(
             Code.OVERLOADED, "This person or the log was changed just now, and nothing was recorded. Try again."
         )
-    return sighting.identity_id
 
 
-def _insert_or_extend_stay(
-    connection: Connection, gallery: GalleryRow, identity_id: str, sighting: Sighting
-) -> tuple[CheckinRow, bool]:
-    """Return the check-in that covers the sighting, and whether it is new. Call `_lock_person` first."""
-    if stay := _find_stay(connection, gallery, identity_id, sighting.at):
-        if _extends(stay.last_seen_at or stay.at, sighting):
-            queries.set_last_seen(connection, stay.id, sighting.at)
-        return stay, False
+def _insert_checkin(connection: Connection, sighting: Sighting) -> None:
     columns = {
-        "identity_id": identity_id,
+        "identity_id": sighting.identity_id,
         "at": sighting.at,
         "source": sighting.source,
         "distance_ratio": sighting.distance_ratio,
@@ -167,84 +169,90 @@ def _insert_or_extend_stay(
         "door": sighting.door,
         "entered_at": now() if time.time() - seconds_of(sighting.at) > _BACKDATED_SECONDS else None,
     }
-    queries.insert_checkins(connection, gallery.id, [columns])
-    return queries.page_of_checkins(connection, gallery.id, limit=1, newest_first=True)[0], True
+    log.insert_checkins(connection, sighting.gallery.id, [columns])
 
 
-def _find_stay(connection: Connection, gallery: GalleryRow, identity_id: str, at: str) -> CheckinRow | None:
-    """Return the check-in that covers this time, because it is within the interval or its stay has not ended."""
-    moment, interval = datetime.fromisoformat(at), timedelta(seconds=gallery.checkin_interval_seconds)
-    return queries.stay_near(
-        connection,
-        identity_id,
-        before=timestamp(moment + interval),
-        after=timestamp(moment - interval),
-        seen_after=timestamp(moment - timedelta(seconds=_break_seconds(gallery))),
-    )
-
-
-def _find_removed_stay(connection: Connection, gallery: GalleryRow, identity_id: str, at: str) -> str | None:
-    """Return when the person was last seen, if this time belongs to a stay whose check-in was removed."""
-    last_seen = queries.removed_stay_last_seen(connection, identity_id)
-    return last_seen if abs(seconds_of(at) - seconds_of(last_seen)) < _break_seconds(gallery) else None
+def _find_stay(connection: Connection, sighting: Sighting) -> CheckinRow | None:
+    """Return the check-in that covers the sighting, because it is within the interval or its stay has not ended."""
+    at, interval = datetime.fromisoformat(sighting.at), timedelta(seconds=sighting.gallery.checkin_interval_seconds)
+    values = {
+        "identity_id": sighting.identity_id,
+        "began_before": timestamp(at + interval),
+        "began_after": timestamp(at - interval),
+        "seen_after": timestamp(at - timedelta(seconds=_break_seconds(sighting.gallery))),
+    }
+    return connection.execute(_STAY, values).first()
 
 
 def _break_seconds(gallery: GalleryRow) -> int:
     return min(gallery.checkin_interval_seconds, _MAX_BREAK_SECONDS)
 
 
-def _extends(last_seen: str, sighting: Sighting) -> bool:
-    return sighting.source == "face" and seconds_of(sighting.at) - seconds_of(last_seen) >= _EXTEND_STAY_SECONDS
+def _extends(sighting: Sighting, last_seen: str) -> bool:
+    return seconds_of(sighting.at) - seconds_of(last_seen) >= _EXTEND_STAY_SECONDS
+
+
+def _extend_stay(connection: Connection, checkin_id: int, last_seen: str) -> None:
+    connection.execute(checkins.update().where(checkins.c.id == checkin_id).values(last_seen_at=last_seen))
+
+
+def _save_removed_stay(connection: Connection, gallery_id: str, identity_id: str, last_seen: str) -> None:
+    """Remember a stay whose check-in was removed, so that a camera does not record it again while it lasts."""
+    connection.execute(removed_stays.delete().where(removed_stays.c.identity_id == identity_id))
+    row = {"gallery_id": gallery_id, "identity_id": identity_id, "last_seen_at": last_seen}
+    connection.execute(removed_stays.insert(), row)
 
 
 def forget_removed_stays(store: Store) -> None:
     """Erase the removed stays that have ended."""
-    cutoff = timestamp(datetime.now(UTC) - timedelta(seconds=_MAX_BREAK_SECONDS))
+    has_ended = removed_stays.c.last_seen_at < timestamp(datetime.now(UTC) - timedelta(seconds=_MAX_BREAK_SECONDS))
     with store.database.read() as connection:
-        if not queries.any_removed_stays_before(connection, cutoff):
+        if not connection.execute(select(removed_stays).where(has_ended)).first():
             return
     with store.database.write("/removed stays") as connection:
-        queries.delete_removed_stays_before(connection, cutoff)
+        connection.execute(removed_stays.delete().where(has_ended))
 
 
 def add_checkin(store: Store, gallery: str, who: PersonSelector, at: str | None) -> tuple[CheckinItem, bool]:
     """Check someone in by hand. Return the check-in that covers the visit, and whether it is new."""
     snapshot = store.reader.current(gallery)
-    identity_id = snapshot.roster.identity_ids[snapshot.roster.find(who)]
-    sighting = Sighting(identity_id, _visit_time(at, snapshot.gallery.time_zone), source="hand")
-    if has_lapsed(snapshot, sighting):
+    label = snapshot.roster.find(who)
+    person, at = snapshot.roster.person(label), _visit_time(at, snapshot.gallery.time_zone)
+    sighting = Sighting(snapshot.gallery, snapshot.roster.identity_ids[label], at, person.valid_until, source="hand")
+    if sighting.has_lapsed:
         raise KernelfaceError(
             Code.LAPSED, "This person's `valid_until` had passed by then, so nothing was recorded. Renew it first."
         )
     with _lock_log(store, gallery) as connection:
-        days = queries.keep_days(connection, snapshot.gallery.id)
+        days = log.keep_days(connection, snapshot.gallery.id)
         if days is None:
             raise KernelfaceError(
                 Code.LOG_OFF, f"This gallery keeps no check-ins. PATCH /galleries/{gallery} with `keep_checkins_days`."
             )
-        if sighting.at < retention_cutoff(days):
+        if at < log.retention_cutoff(days):
             raise KernelfaceError(Code.INVALID_REQUEST, f"That time is too long ago: the log keeps {days} days.")
-        _lock_person(connection, snapshot.gallery, sighting)
-        row, is_new = _insert_or_extend_stay(connection, snapshot.gallery, identity_id, sighting)
-        if is_new:
-            _audit(connection, gallery, "add_checkin", row)
-    return CheckinItem.of(row, snapshot.roster.people[identity_id]), is_new
+        _lock_person(connection, sighting)
+        if stay := _find_stay(connection, sighting):
+            return log.checkin_item(stay, person), False
+        _insert_checkin(connection, sighting)
+        (row,) = log.page_of_checkins(connection, snapshot.gallery.id, limit=1, newest_first=True)
+        _audit(connection, gallery, "add_checkin", row)
+    return log.checkin_item(row, person), True
 
 
 def delete_checkin(store: Store, gallery: str, checkin_id: int) -> None:
     with _lock_log(store, gallery) as connection:
         owner = find_gallery(connection, gallery)
-        row = queries.find_checkin(connection, checkin_id)
+        row = connection.execute(select(checkins).where(checkins.c.id == checkin_id)).first()
         if owner is None or row is None or row.gallery_id != owner.id:
             raise KernelfaceError(
                 Code.CHECKIN_NOT_FOUND, "This gallery has no such check-in. It may have been deleted."
             )
-        queries.delete_checkin_row(connection, row.id)
-        # Remember the stay, so that the camera does not record it again while the person is still there.
+        connection.execute(checkins.delete().where(checkins.c.id == checkin_id))
         last_seen = row.last_seen_at or (row.at if row.source == "face" else None)
         if last_seen and time.time() - seconds_of(last_seen) < _break_seconds(owner):
-            queries.save_removed_stay(connection, owner.id, row.identity_id, last_seen)
-        _audit(connection, gallery, DELETE_CHECKIN, row)
+            _save_removed_stay(connection, owner.id, row.identity_id, last_seen)
+        _audit(connection, gallery, log.REMOVAL_ACTION, row)
 
 
 def _visit_time(text: str | None, time_zone: str) -> str:
@@ -260,8 +268,7 @@ def _visit_time(text: str | None, time_zone: str) -> str:
 
 def _audit(connection: Connection, gallery: str, action: str, row: CheckinRow) -> None:
     """The visit's time is left out, because the audit trail is kept for longer than the log."""
-    subjects = {"identity_ids": [row.identity_id], "checkin_id": row.id}
-    insert_audit_event(connection, gallery, action, **subjects)
+    insert_audit_event(connection, gallery, action, identity_ids=[row.identity_id], checkin_id=row.id)
 
 
 def photo_check_of(store: Store, gallery: GalleryRow) -> PhotoCheck | None:
@@ -281,23 +288,37 @@ def fetch_photo_check_networks(store: Store) -> None:
     cause = "HF_HUB_OFFLINE forbids fetching them."
     if weights.may_download():
         try:
-            weights.fetch_weights(PHOTO_CHECK, store.settings)
+            weights.fetch_weights(weights.PHOTO_CHECK, store.settings)
             return
         except KernelfaceError as error:
             cause = error.detail
-    other_ways = weights.download_alternatives(PHOTO_CHECK, store.settings)
+    other_ways = weights.download_alternatives(weights.PHOTO_CHECK, store.settings)
     raise KernelfaceError(fault.code, f"Nothing was changed. {fault.detail} {cause} {other_ways}")
+
+
+def _count_photo_check(connection: Connection, gallery_id: str, finding: str) -> None:
+    in_gallery = photo_checks.c.gallery_id == gallery_id
+    number = 1 + (connection.scalar(select(func.max(photo_checks.c.number)).where(in_gallery)) or 0)
+    # If the gallery was deleted since the visit, nothing is selected, and so nothing added.
+    row = select(galleries.c.id, literal(number), literal(finding)).where(galleries.c.id == gallery_id)
+    locked = row.with_for_update(read=True, key_share=True)
+    connection.execute(photo_checks.insert().from_select(list(photo_checks.c), locked))
+    connection.execute(photo_checks.delete().where(in_gallery, photo_checks.c.number <= number - PHOTO_CHECKS_KEPT))
+
+
+def delete_photo_checks(connection: Connection, gallery_id: str) -> None:
+    connection.execute(photo_checks.delete().where(photo_checks.c.gallery_id == gallery_id))
 
 
 def photo_check_status(store: Store, connection: Connection, gallery: GalleryRow) -> PhotoCheckStatus | None:
     if gallery.photo_check == "off":
         return None
-    fault, counts = store.photo_networks.fault, queries.count_photo_checks(connection, gallery.id)
+    query = select(photo_checks.c.finding, func.count()).where(photo_checks.c.gallery_id == gallery.id)
+    counts = dict(connection.execute(query.group_by(photo_checks.c.finding)).all())
+    passed, marked, fault = counts.pop("passed", 0), counts.pop("looks_like_picture", 0), store.photo_networks.fault
     return PhotoCheckStatus(
         problem=fault.detail if fault else None,
-        visits=sum(counts.values()),
-        marked=counts.get("looks_like_picture", 0),
-        not_judged={
-            reason: count for reason, count in counts.items() if reason not in ("passed", "looks_like_picture")
-        },
+        visits=passed + marked + sum(counts.values()),
+        marked=marked,
+        not_judged=counts,
     )

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextvars import Context
 from typing import Annotated, Any, Literal
 
@@ -12,7 +12,6 @@ from fastapi.responses import StreamingResponse
 from ...errors import Code, KernelfaceError
 from ...gallery.export import DOOR_PATTERN, MAX_DOOR_LENGTH, MAX_KEEP_DAYS
 from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector, clean_external_id
-from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ..http.parameters import Cursor, Gallery, GalleryName, IfGalleryVersion, Limit, Since, Until, number_from_cursor
 from ..http.roles import Role
@@ -89,17 +88,14 @@ class LongPolls:
                     changed.set_result(None)
 
 
-async def check_in(request: Request, snapshot: Snapshot, sightings: Sequence[Sighting]) -> list[CheckinOutcome]:
-    """Record the sightings. Only those that need a write wait in the check-in queue."""
-    if not sightings:
-        return []
+async def check_in(request: Request, sighting: Sighting) -> CheckinOutcome:
+    """Record a sighting. It waits in the check-in queue only if it needs a write."""
     backend = Backend.of(request)
-    outcomes = await backend.read(recording.check_in_without_writing, snapshot, sightings)
-    if outcomes is None:
-        outcomes = await backend.run_in(Queue.CHECKIN, recording.check_in, snapshot, sightings)
-    for outcome in outcomes:
-        backend.metrics.count_checkin(snapshot.gallery.name, outcome.status)
-    return outcomes
+    outcome = await backend.read(recording.known_outcome, sighting)
+    if outcome is None:
+        outcome = await backend.run_in(Queue.CHECKIN, recording.record, sighting)
+    backend.metrics.count_checkin(sighting.gallery.name, outcome.status)
+    return outcome
 
 
 @router.get(
@@ -226,16 +222,8 @@ async def list_misses(
     cursor: Cursor = None,
 ) -> MissPage:
     """List the visits that ended without a check-in, newest first. They are kept for at most seven days."""
-    return await Backend.of(request).read(
-        doors.list_misses,
-        gallery,
-        request.app.state.doors,
-        door=door,
-        identity_id=identity_id,
-        period=(since, until),
-        before=number_from_cursor(cursor),
-        limit=limit,
-    )
+    selection, before = CheckinFilter(identity_id, since=since, until=until, door=door), number_from_cursor(cursor)
+    return await Backend.of(request).read(doors.list_misses, gallery, request.app.state.doors, selection, before, limit)
 
 
 async def _csv(backend: Backend, gallery: str, selection: CheckinFilter, start: str | None) -> Response:

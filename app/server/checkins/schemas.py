@@ -8,14 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...gallery.names import MAX_NAME_LENGTH
 from ...imaging.photo_check import Reason, Result
 from ...recognition.spaces import Decision
-from ...store.rows import PersonSummary
 from ...tracking.frames import PictureState
 from ...tracking.tracker import UnnamedReason
-from .queries import PHOTO_CHECKS_KEPT, CheckinRow
 
 Source = Literal["face", "hand"]
 MissReason = Literal[UnnamedReason, "lapsed"]
 QUIET_SECONDS = 90
+PHOTO_CHECKS_KEPT = 200  # for each gallery
 
 _Id = Annotated[str, Field(max_length=10 * MAX_NAME_LENGTH)]
 
@@ -44,11 +43,6 @@ class CheckinItem(BaseModel):
     door: str | None = Field(
         description="The door's name at the time. Null by hand, or if it had no name.", examples=["south site"]
     )
-
-    @classmethod
-    def of(cls, row: CheckinRow, person: PersonSummary) -> Self:
-        """Each field other than the person's comes from the column of the same name."""
-        return cls(**row._asdict(), identity=person.name, external_id=person.external_id)
 
 
 class CheckinPage(BaseModel):
@@ -107,11 +101,6 @@ class Miss(BaseModel):
     identity: str | None = Field(description="A lapsed member's current name. Null for every other reason.")
     identity_id: str | None
     external_id: str | None
-
-    @classmethod
-    def of(cls, row: CheckinRow, person: PersonSummary | None) -> Self:
-        name, external_id = (person.name, person.external_id) if person else (None, None)
-        return cls(**row._asdict(), identity=name, external_id=external_id)
 
 
 class MissPage(BaseModel):

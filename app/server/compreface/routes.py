@@ -144,9 +144,8 @@ async def recognise(request: Request, face_filter: _Filter, prediction_count: in
     snapshot, decisions = await backend.read_model(service.identify_all, gallery_of(request), image, face_filter, top_k)
     backend.metrics.count_identification(decisions[0])
     if snapshot.gallery.compreface_checkins:
-        await check_in(
-            request, snapshot, foreground_sightings(snapshot, decisions, door_name(Caller.of(request), None))
-        )
+        for sighting in foreground_sightings(snapshot, decisions, door_name(Caller.of(request), None)):
+            await check_in(request, sighting)
     result, sees_everyone = [], Caller.of(request).sees_everyone
     for decision in decisions:
         subjects = [

@@ -18,13 +18,12 @@ from ...store.rows import (
 from ...store.snapshot import Snapshot
 from ...store.store import Change, Store
 from ...times import check_time_zone, parse_period
-from ..checkins.log import set_retention
-from ..checkins.queries import delete_photo_checks, keep_days
-from ..checkins.recording import fetch_photo_check_networks, photo_check_of, photo_check_status
+from ..checkins.log import keep_days
+from ..checkins.recording import delete_photo_checks, fetch_photo_check_networks, photo_check_of, photo_check_status
 from ..checkins.webhook import webhook_status
 from ..http.parameters import gallery_version, require_gallery_version, to_cursor
 from ..people.service import in_new_zone
-from ..retention import erasure_held_until
+from ..retention import erasure_held_until, set_retention
 from .schemas import AuditEvent, AuditPage, GalleryItem, GalleryUpdate
 
 

@@ -38,24 +38,15 @@ from ...store.rows import (
 )
 from ...store.snapshot import Snapshot, extract_descriptors, store_descriptors
 from ...store.store import Store
-from ...store.tables import batches, new_id, timestamp
+from ...store.tables import batches, checkins, new_id, timestamp
 from ...times import check_time_zone, has_passed
+from ..checkins import log
 from ..checkins.doors import misses_of
-from ..checkins.log import prune_checkins, retention_cutoff
-from ..checkins.queries import (
-    CheckinRow,
-    NewCheckin,
-    count_checkin_rows,
-    insert_checkins,
-    keep_days,
-    page_of_checkins,
-    set_keep_days,
-    skip_to_end,
-)
+from ..checkins.webhook import skip_to_end
 from ..members.memory import export_sync_memory, import_sync_memory
 from ..people.record_page import record_page
 from ..people.service import check_metadata, erased_after_membership, in_new_zone
-from ..retention import erase_expired
+from ..retention import erase_expired, prune_checkins, set_retention
 from .service import history_of
 
 _CHECKINS_PER_BATCH = 5_000
@@ -81,7 +72,7 @@ def export_gallery(
             image_ids = [roster.image_ids[row] for row in roster.rows_of(label).tolist()]
         snapshot.require_existing()
         rows, row = fetch_identities(connection, people), snapshot.gallery
-        copied = CopyProgress(progress, len(image_ids) + (0 if only else count_checkin_rows(connection, row.id)))
+        copied = CopyProgress(progress, len(image_ids) + (0 if only else log.count_checkin_rows(connection, row.id)))
         with create_export(
             file,
             gallery=gallery,
@@ -91,7 +82,7 @@ def export_gallery(
             network=row.network,
             descriptor_kind=snapshot.pipeline.descriptor_kind,
             settings=GallerySettings.model_validate(row, from_attributes=True),
-            keep_checkins_days=keep_days(connection, row.id),
+            keep_checkins_days=log.keep_days(connection, row.id),
             identities=[ExportedIdentity(**rows[identity_id]._asdict()) for identity_id in people],
             distinct_pairs=[] if only else sorted(map(sorted, all_distinct_pairs(connection, row.id))),
             sync=None if only else export_sync_memory(connection, row.id),
@@ -126,9 +117,9 @@ def export_gallery(
 
 def _checkins(
     connection: Connection, gallery_id: str, only: list[str] | None, copied: CopyProgress
-) -> Iterator[CheckinRow]:
-    after = 0
-    while rows := page_of_checkins(connection, gallery_id, identity_ids=only, after=after, limit=_CHECKINS_PER_BATCH):
+) -> Iterator[log.CheckinRow]:
+    after, own = 0, [checkins.c.identity_id.in_(only)] if only else []
+    while rows := log.page_of_checkins(connection, gallery_id, *own, checkins.c.id > after, limit=_CHECKINS_PER_BATCH):
         yield from rows
         after = rows[-1].id
         copied.add(0 if only else len(rows))
@@ -264,17 +255,17 @@ def _add_checkins(
     """Import the check-ins that are within the retention period and whose person was imported. Return the count."""
     if not (days := export.manifest.keep_checkins_days):
         return 0
-    set_keep_days(connection, gallery_id, days)
-    unread, oldest, added = export.checkins(), datetime.fromisoformat(retention_cutoff(days)), 0
+    set_retention(connection, gallery_id, days)
+    unread, oldest, added = export.checkins(), datetime.fromisoformat(log.retention_cutoff(days)), 0
     while batch := list(islice(unread, _CHECKINS_PER_BATCH)):
         kept = [_checkin(row, ids[row.identity_id]) for row in batch if row.identity_id in ids and row.at >= oldest]
-        insert_checkins(connection, gallery_id, kept)
+        log.insert_checkins(connection, gallery_id, kept)
         added += len(kept)
         copied.add(len(batch))
     return added
 
 
-def _checkin(checkin: ExportedCheckin, identity_id: str) -> NewCheckin:
+def _checkin(checkin: ExportedCheckin, identity_id: str) -> dict[str, Any]:
     as_stored: dict[str, Any] = {
         "identity_id": identity_id,
         "at": timestamp(checkin.at),

@@ -51,7 +51,6 @@ _VERIFY = Form(
 )
 _BATCH = Form("Batch", images=FileField("Photos or face crops.", repeated=True))
 
-_MAX_SECONDS = 1e11  # room for POSIX times
 _FRAMES = Form(
     "Frames",
     images=FileField("One camera's frames, in time order.", repeated=True),
@@ -97,7 +96,7 @@ async def identify(
     answer = _answer(request, snapshot, scene, reject_unknown)
     if checkin:
         sighting = Sighting.of(snapshot, scene.decisions[0], door_name(Caller.of(request), door))
-        (answer.checkin,) = await check_in(request, snapshot, [sighting])
+        answer.checkin = await check_in(request, sighting)
     return answer
 
 
@@ -228,36 +227,26 @@ async def identify_frames(
         checkin, min_face, start, door_name(caller, door), Region.parse(region) if region else None
     )
     async with _FRAMES.read(request) as form, work_budget(request) as budget:
-        state = form.text("state") or None
+        state = form.text("state")
         tracked = await backend.read_model(
             service.identify_frames,
             gallery,
             [part.read for part in form["images"]],
-            _seconds(form.text("times")),
             budget,
             options,
-            follow=follow or bool(state),
+            sent_times=form.text("times"),
             sent_state=state,
+            follow=follow or bool(state),
         )
     for visit in tracked.visits:
         if visit.is_news:
             backend.metrics.count_visit(gallery, named=visit.status == "named")
     if checkin or door or caller.label:  # other callers are only trying frames out
-        request.app.state.doors.report(tracked.door_report)
-    checkins = await check_in(request, tracked.snapshot, list(tracked.sightings.values()))
-    return tracked.answer(checkins, sees_everyone=caller.sees_everyone)
-
-
-def _seconds(times: str | None) -> list[float] | None:
-    if not times:
-        return None
-    try:
-        seconds = [float(time) for time in times.split(",", 10_000)]
-    except ValueError:
-        seconds = [-1]
-    if not all(0 <= time <= _MAX_SECONDS for time in seconds):
-        raise KernelfaceError(Code.INVALID_REQUEST, "Send `times` as seconds with commas between, such as 0,0.2,0.4.")
-    return seconds
+        tracked.report_to(request.app.state.doors, options)
+    checkins = {id_: await check_in(request, sighting) for id_, sighting in tracked.to_check_in.items()}
+    return FramesIdentification.of(
+        tracked.snapshot, tracked.visits, checkins, tracked.state, sees_everyone=caller.sees_everyone
+    )
 
 
 @router.post(

@@ -27,17 +27,17 @@ from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.tables import timestamp
 from ...times import parse_time, seconds_of
-from ...tracking.frames import FRAMES_A_SECOND, Frame, Region, to_frame
+from ...tracking.frames import FRAMES_A_SECOND, Frame, PictureState, Region, to_frame
 from ...tracking.tracker import Tracker, TrackerState, VisitDecision
-from ..checkins.doors import UNNAMED_DOOR, DoorRecorder, DoorReport, DoorVisit
-from ..checkins.recording import Sighting, check_in, has_lapsed, photo_check_of
-from ..checkins.schemas import CheckinOutcome
+from ..checkins.doors import DoorRecorder
+from ..checkins.recording import Sighting, known_outcome, photo_check_of, record
 from ..http.workers import WorkBudget
 from ..people.schemas import membership_fields
 from .schemas import Comparison, FramesIdentification, Verification, box_of
 
 DEFAULT_FALSE_MATCH_RATE = 0.01  # the default false match rate of /compare, the same as a gallery's
 
+_MAX_SECONDS = 1e11  # of a frame's time, which may be a POSIX time
 _STATE = TypeAdapter(TrackerState)
 # An older state loses its tracks, so that nobody can save a state and replay it later. The time allows for a slow
 # upload, and for replicas whose clocks differ.
@@ -217,32 +217,31 @@ class TrackedFrames(NamedTuple):
     """The visits after some frames, with what remains to be recorded."""
 
     snapshot: Snapshot
+    picture: PictureState
     visits: list[VisitDecision]
-    sightings: dict[str, Sighting]  # for the check-in log, by the visit's id
-    door_report: DoorReport
+    to_check_in: dict[str, Sighting]  # by the visit's id
+    to_count: list[Sighting]  # at the door
     state: str | None = None
 
-    def answer(self, checkins: Sequence[CheckinOutcome], *, sees_everyone: bool) -> FramesIdentification:
-        """Build the response, given the outcome of each sighting."""
-        by_visit = dict(zip(self.sightings, checkins, strict=True))
-        return FramesIdentification.of(self.snapshot, self.visits, by_visit, self.state, sees_everyone=sees_everyone)
+    def report_to(self, doors: DoorRecorder, options: FrameOptions) -> None:
+        doors.report(self.snapshot.gallery, options.door, self.picture, self.to_count, checkin=options.checkin)
 
 
 def identify_frames(
     store: Store,
     gallery: str,
     uploads: Sequence[Callable[[], bytes]],
-    times: Sequence[float] | None,
     budget: WorkBudget,
     options: FrameOptions,
     *,
-    follow: bool,
+    sent_times: str | None,
     sent_state: str | None,
+    follow: bool,
 ) -> TrackedFrames:
     """Track uploaded frames. With `follow`, the client carries the tracker's state, so any replica can continue."""
     snapshot = ready_snapshot(store, gallery)
     state = _decode_state(sent_state, snapshot) if sent_state else TrackerState()
-    times = _times(times, len(uploads), state.seconds)
+    times = _frame_times(sent_times, len(uploads), state.seconds)
 
     def see(tracker: Tracker) -> None:
         for number, (read, seconds) in enumerate(zip(uploads, times, strict=True), 1):
@@ -260,8 +259,9 @@ def see_frame(
     snapshot = ready_snapshot(store, gallery)
     tracked = _track(store, snapshot, state, lambda tracker: tracker.see(frame), frame.seconds, options, final=False)
     if options.checkin or options.door:
-        doors.report(tracked.door_report)
-    return tracked.answer(check_in(store, snapshot, list(tracked.sightings.values())), sees_everyone=True)
+        tracked.report_to(doors, options)
+    checkins = {id_: known_outcome(store, seen) or record(store, seen) for id_, seen in tracked.to_check_in.items()}
+    return FramesIdentification.of(snapshot, tracked.visits, checkins, None, sees_everyone=True)
 
 
 def _track(
@@ -283,51 +283,51 @@ def _track(
     see(tracker)
     visits = tracker.visits(snapshot.model, snapshot.roster.expired(), final=final)
     now = state.answered_at = time.time()
+    origin = now - (state.seconds or 0) if start is None else start  # the POSIX time at which the frames' clock was 0
 
-    sightings = {}
-    for visit in visits if options.checkin else ():
+    to_check_in, to_count = {}, []
+    for visit in visits:
+        sighting = replace(
+            Sighting.of(snapshot, visit.decision, options.door),
+            at=_stored_time(origin + visit.first_seen, now),
+            is_first=visit.is_news,
+            face_width=visit.max_width,
+            unnamed_reason=visit.unnamed_reason,
+        )
+        # A door counts a member as soon as they are named, and a miss when its visit has ended.
+        if visit.has_ended if sighting.miss_reason else visit.is_newly_named:
+            to_count.append(sighting)
         is_shown = visit.last_frame > earlier_frames
         # Someone who leaves before the photo check has all its frames is decided only after they have gone.
-        if visit.decision is None or visit.status == "undecided" or not (is_shown or visit.is_news):
-            continue
-        if start is None:
-            seen_at = now if is_shown else earlier_answer_at
-        else:
-            seen_at = start + (max(visit.first_seen, first_seconds) if is_shown else visit.last_seen)
-        sighting = Sighting.of(snapshot, visit.decision, options.door)
-        sightings[visit.id] = replace(sighting, at=_stored_time(seen_at, now), is_news=visit.is_news)
-
-    origin = now - (state.seconds or 0) if start is None else start  # the POSIX time at which the frames' clock was 0
-    counted = (visit for visit in visits if visit.is_newly_named or visit.has_ended)
-    door_visits = (_door_visit(snapshot, visit, _stored_time(origin + visit.first_seen, now)) for visit in counted)
-    door = options.door or UNNAMED_DOOR
-    report = DoorReport(snapshot.gallery, door, state.picture.state, list(filter(None, door_visits)), options.checkin)
-    return TrackedFrames(snapshot, visits, sightings, report)
+        if options.checkin and visit.decision and visit.status != "undecided" and (is_shown or visit.is_news):
+            if start is None:
+                seen_at = now if is_shown else earlier_answer_at
+            else:
+                seen_at = start + (max(visit.first_seen, first_seconds) if is_shown else visit.last_seen)
+            to_check_in[visit.id] = replace(sighting, at=_stored_time(seen_at, now))
+    return TrackedFrames(snapshot, state.picture.state, visits, to_check_in, to_count)
 
 
 def _stored_time(seconds: float, now: float) -> str:
     return timestamp(datetime.fromtimestamp(min(max(seconds, 0), now), UTC))
 
 
-def _door_visit(snapshot: Snapshot, visit: VisitDecision, at: str) -> DoorVisit | None:
-    """Count a member as soon as they are named, and a miss when its visit has ended."""
-    if visit.status != "named" or visit.decision is None:
-        return DoorVisit(at, visit.unnamed_reason, visit.max_width) if visit.unnamed_reason else None
-    sighting = replace(Sighting.of(snapshot, visit.decision, None), at=at)
-    if has_lapsed(snapshot, sighting):
-        return DoorVisit(at, "lapsed", visit.max_width, sighting.identity_id) if visit.has_ended else None
-    return DoorVisit(at, None, visit.max_width) if visit.is_newly_named else None
-
-
-def _times(given: Sequence[float] | None, count: int, before: float | None) -> Sequence[float]:
-    if given is None:
-        first = 0 if before is None else before + 1 / FRAMES_A_SECOND
+def _frame_times(text: str | None, count: int, previous: float | None) -> list[float]:
+    """Parse the field `times`. Without it, the frames follow the `previous` frame's time at the usual rate."""
+    if not text:
+        first = 0 if previous is None else previous + 1 / FRAMES_A_SECOND
         return [round(first + index / FRAMES_A_SECOND, 3) for index in range(count)]
-    if len(given) != count:
-        raise KernelfaceError(Code.INVALID_REQUEST, f"Send {count} `times`, one for each image, not {len(given)}.")
-    if list(given) != sorted(given) or (before is not None and given[0] < before):
+    try:
+        times = [float(seconds) for seconds in text.split(",", 10_000)]
+    except ValueError:
+        times = [nan]
+    if not all(0 <= seconds <= _MAX_SECONDS for seconds in times):
+        raise KernelfaceError(Code.INVALID_REQUEST, "Send `times` as seconds with commas between, such as 0,0.2,0.4.")
+    if len(times) != count:
+        raise KernelfaceError(Code.INVALID_REQUEST, f"Send {count} `times`, one for each image, not {len(times)}.")
+    if times != sorted(times) or (previous is not None and times[0] < previous):
         raise KernelfaceError(Code.INVALID_REQUEST, "The `times` run backwards. Send the frames in time order.")
-    return given
+    return times
 
 
 def _encode_state(state: TrackerState, snapshot: Snapshot) -> str:

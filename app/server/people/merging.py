@@ -20,7 +20,7 @@ from ...store.rows import (
 from ...store.snapshot import recent_vectors
 from ...store.store import Change, Store
 from ...times import seconds_of
-from ..checkins.queries import reassign_checkins
+from ..checkins.log import reassign_checkins
 from ..members.memory import history_after_merge
 from .schemas import Identity, MergedIdentity
 from .service import DECLINED, TIME_FIELDS, check_metadata, differ, forget_name, require_person_version

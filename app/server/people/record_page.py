@@ -8,7 +8,7 @@ from html import escape
 from ...store.rows import IdentityRow, ImageRow
 from ...store.tables import now
 from ...times import format_time, local_time
-from ..checkins.queries import CheckinRow
+from ..checkins.log import CheckinRow
 
 _STYLE = """
 body { font: 1rem/1.5 system-ui, sans-serif; max-width: 46rem; margin: 2rem auto; padding: 0 1rem; }

@@ -7,7 +7,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from kernelface import process
 from kernelface.server.checkins import webhook
-from kernelface.server.checkins.queries import due_webhooks, update_webhook_row
+from kernelface.store.tables import webhooks
 from tests.support.api import enrol, problem, running_app
 from tests.support.certificates import self_signed
 from tests.support.checkins import check_in, club, keep
@@ -207,7 +207,7 @@ def test_a_410_stops_the_posting_until_the_webhook_is_set_again(api, ids, receiv
     status(api, state="failing", disabled=True, next_attempt_at=None)
     check_in(api, 2)
     with store_of(api).database.read() as connection:
-        assert due_webhooks(connection, time.time()) == []
+        assert connection.execute(webhook.DUE_WEBHOOKS).all() == []
     receiver.status = 204
     api.put(PATH, json={"url": receiver.url})
     status(api, state="ok", disabled=False, undelivered=0)
@@ -220,10 +220,9 @@ def test_a_retry_that_was_planned_under_a_fast_clock_is_due_at_once(api, ids, re
     check_in(api, 1)
     status(api, failures=1)
     receiver.status, store = 204, store_of(api)
-    gallery_id = store.reader.current("default").gallery.id
     with store.database.write("default/webhook") as connection:
-        assert due_webhooks(connection, time.time()) == []
-        update_webhook_row(connection, gallery_id, not_before=time.time() + 3_600)
+        assert connection.execute(webhook.DUE_WEBHOOKS).all() == []
+        connection.execute(webhooks.update().values(not_before=time.time() + 3_600))
     assert receiver.names(2) == ["s1", "s1"]
 
 

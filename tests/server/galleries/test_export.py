@@ -8,7 +8,7 @@ import pytest
 
 from kernelface.errors import KernelfaceError
 from kernelface.gallery.export import ExportedCheckin, ExportedIdentity, GallerySettings, open_export
-from kernelface.server.checkins.queries import insert_checkins, page_of_checkins
+from kernelface.server.checkins.log import insert_checkins, page_of_checkins
 from kernelface.store import tables
 from kernelface.store.rows import (
     IdentityRow,
@@ -156,7 +156,8 @@ def test_settings_people_without_pictures_and_whole_check_ins_travel(api):
             {"identity_id": ids["s1"], "at": ago(hours=1)} | details,
             {"identity_id": unseen.id, "at": ago(days=2)},
         ]
-        insert_checkins(change.connection, change.gallery_id(), [*visits, visits[1] | {"source": "hand"}])
+        for visit in [*visits, visits[1] | {"source": "hand"}]:
+            insert_checkins(change.connection, change.gallery_id(), [visit])
         change.apply(time_zone="Asia/Tokyo", checkin_interval_seconds=600, photo_check_threshold=0.25)
     assert imported(api, exported(api), "copy")[1:4] == (3, 2, 3)
     assert rows_of(api, "copy") == rows_of(api, "default")
