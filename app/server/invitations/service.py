@@ -35,7 +35,7 @@ from ...store.tables import batches, gallery_keys, images, new_id, now, timestam
 from ...times import has_passed, local_time
 from ..http.parameters import version_of
 from ..http.roles import Role, key_digest, new_invitation_key, unauthorised_error
-from ..members.plan import refuses_in_list
+from ..members.memory import refuses_in_list
 from ..people.enrolment import StoredGallery, no_usable_image_error
 from ..people.schemas import EnrolledIdentity, EnrolledImage, Enrolment, ref_fields
 from ..people.service import erase_images, owners_of

@@ -1,7 +1,7 @@
-"""What a gallery remembers between syncs: how its list is read, and what must not come back from the list.
+"""What a gallery remembers between syncs: how its list is read, each person's history, and what must not come back.
 
 Of an erased picture it keeps only keyed hashes of its fingerprints. A fingerprint is the digest of the picture's
-pixels, or the checksum of its file. Deleting, merging, export and import all call this module.
+pixels, or the checksum of its file. Deleting, merging, inviting, export and import all call this module.
 """
 
 import hmac
@@ -15,9 +15,9 @@ from sqlalchemy import Connection, select
 
 from ...gallery.export import ExportedSync, invalid_field_error
 from ...gallery.names import caseless
-from ...store.rows import IdentityRow, fetch_identities
+from ...store.rows import IdentityRow, fetch_identities, has_declined
 from ...store.store import Change
-from ...store.tables import batches, erased_files, images, sync_states
+from ...store.tables import batches, erased_files, images, now, sync_states
 from ..http.problems import SheetChoices
 
 
@@ -40,6 +40,58 @@ def save_sync_state(connection: Connection, gallery_id: str, choices: SheetChoic
     row = {"gallery_id": gallery_id, "choices": choices.model_dump(exclude_defaults=True), "last_list": last._asdict()}
     connection.execute(sync_states.delete().where(sync_states.c.gallery_id == gallery_id))
     connection.execute(sync_states.insert(), row)
+
+
+def history_of(person: IdentityRow) -> dict[str, Any]:
+    return person.sheet_history or {}
+
+
+def refuses_in_list(person: IdentityRow) -> bool:
+    """Whether the member list's latest answer for this person's consent is "no"."""
+    return history_of(person).get("consent") == "no"
+
+
+def may_enrol_photo(person: IdentityRow) -> bool:
+    """Decide whether sync may enrol a photo of a person, whose record already includes their row's changes.
+
+    This is the only place for that rule. A list's answer of "no", or an empty cell, stands until a list says "yes".
+    No list overrules a member who declined their invitation.
+    """
+    return "consent" not in history_of(person) and not has_declined(person)
+
+
+def with_consent(person: IdentityRow, answer: str | None) -> IdentityRow:
+    """Record the answer in a row's consent cell. The answer is None if the list has no such column."""
+    if answer is None:
+        return person
+    history = history_of(person) | {"consent": answer}
+    if answer == "yes":
+        del history["consent"]
+    return person._replace(sheet_history=history or None, consented_at=None if answer == "no" else person.consented_at)
+
+
+def lapsed(person: IdentityRow) -> IdentityRow:
+    """End a missing member's membership now, and save the end date that they get back if they return to the list."""
+    history = history_of(person) | {"lapsed_at": (moment := now()), "valid_until": person.valid_until}
+    return person._replace(valid_until=moment, sheet_history=history)
+
+
+def reinstated(person: IdentityRow) -> IdentityRow:
+    """Undo `lapsed`, unless staff have set another end date since."""
+    if "lapsed_at" not in history_of(person):
+        return person
+    history = dict(history_of(person))
+    lapsed_at, earlier_end = history.pop("lapsed_at"), history.pop("valid_until", None)
+    end = earlier_end if person.valid_until == lapsed_at else person.valid_until
+    return person._replace(valid_until=end, sheet_history=history or None)
+
+
+def history_after_merge(kept: IdentityRow, other: IdentityRow) -> dict[str, Any] | None:
+    """Record the number and name that a merge drops. They are stored in the merged record, and erased with it."""
+    names = history_of(kept).get("merged_names", {}) | history_of(other).get("merged_names", {})
+    if other.external_id:
+        names[other.external_id] = other.name
+    return history_of(kept) | {"merged_names": names} if names else kept.sheet_history
 
 
 class ErasedFiles:
@@ -92,15 +144,6 @@ def digests_by_person(connection: Connection, identity_ids: Sequence[str]) -> di
         for identity_id, image_id, digest in connection.execute(query.where(images.c.identity_id.in_(batch))):
             digests[identity_id][image_id] = digest
     return digests
-
-
-def history_after_merge(kept: IdentityRow, other: IdentityRow) -> dict[str, Any] | None:
-    """Record the number and name that a merge drops. They are stored in the merged record, and erased with it."""
-    history = kept.sheet_history or {}
-    names = history.get("merged_names", {}) | (other.sheet_history or {}).get("merged_names", {})
-    if other.external_id:
-        names[other.external_id] = other.name
-    return history | {"merged_names": names} if names else kept.sheet_history
 
 
 def export_sync_memory(connection: Connection, gallery_id: str) -> ExportedSync:

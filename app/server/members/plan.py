@@ -4,7 +4,7 @@ photos.py then adds the new photos, and holds.py decides which updates are safe 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,39 +14,29 @@ from ...store.rows import IdentityRow, has_declined
 from ...store.tables import new_id, now
 from ...times import has_passed, seconds_of
 from ..people.service import changed_fields, check_metadata
-from .member_list import MemberList, Row, is_small_correction, plain_number
-from .schemas import LeftOutRow, MissingAction, PhotoProblem, Risk, SkippedRow
+from .cells import is_small_correction, plain_number
+from .member_list import MemberList, Row
+from .memory import LastList, history_of, lapsed, reinstated, with_consent
+from .schemas import LeftOutRow, MissingAction, PhotoProblem, Risk, SkippedRow, SyncOptions
 
 LARGE_SHARE = 0.1  # of the members: more than a club loses or corrects in a month or two
 _MERGED = "This member number was merged into another record, so it adds nobody."
-
-
-def refuses_in_list(person: IdentityRow) -> bool:
-    """Whether the member list's latest answer for this person's consent is "no"."""
-    return history_of(person).get("consent") == "no"
-
-
-def may_enrol_photo(person: IdentityRow) -> bool:
-    """Decide whether sync may enrol a photo of a person, whose record already includes their row's changes.
-
-    This is the only place for that rule. A list's answer of "no", or an empty cell, stands until a list says "yes".
-    No list overrules a member who declined their invitation.
-    """
-    return "consent" not in history_of(person) and not has_declined(person)
+_NO_ROW = Row(0, "", {}, {})
 
 
 @dataclass
 class Update:
     """What the list does to one person, which may be nothing."""
 
-    row: Row  # for a missing person, a row that the filter excluded, or an empty row with line 0
+    row: Row  # a missing person has a row that the filter excluded, or an empty row with line 0
     old: IdentityRow | None  # None for a joiner
     new: IdentityRow
     missing: MissingAction | None = None  # None for a listed member
     risks: list[Risk] = field(default_factory=list)
-    new_photo: str | None = None  # the path of the file to enrol
+    new_photo: str = ""  # the path of the file to enrol
     replaced_image_id: str | None = None  # the picture that came from the list before
     withdrawn_image_ids: Sequence[str] = ()  # the pictures of a member who has refused consent
+    is_left_out: bool = False  # the row of a joiner is that of a person whom staff erased
 
     @property
     def removes_member(self) -> bool:
@@ -63,103 +53,70 @@ class Update:
         return {"line": self.row.line, "external_id": self.new.external_id, "name": self.new.name}
 
 
-@dataclass
 class Plan:
-    members: MemberList
-    people: dict[str, IdentityRow]  # everyone who is enrolled, by identity id
-    matches: dict[str, IdentityRow]  # each row's enrolled person, by the row's external id
-    removable_count: int  # how many people the list could lapse or erase
-    skipped: list[SkippedRow]
-    updates: list[Update] = field(default_factory=list)
-    left_out: list[LeftOutRow] = field(default_factory=list)
-    photo_problems: list[PhotoProblem] = field(default_factory=list)
-    unused_photos: list[str] = field(default_factory=list)
-    # The remaining fields are set by holds.decide.
-    applied: list[Update] = field(default_factory=list)
-    held: list[Update] = field(default_factory=list)
-    postponed_count: int = 0  # safe updates that wait because the sync is stopped
-    is_stopped: bool = False  # so many rows are risky that the file is not trusted at all
+    """The updates that a list asks for, and the rows and photos that cannot be used."""
 
-    @property
-    def removal_count(self) -> int:
-        return sum(update.removes_member for update in self.updates)
+    def __init__(self, members: MemberList, people: list[IdentityRow], last: LastList, options: SyncOptions) -> None:
+        self.members, self.last, self.options = members, last, options
+        self.people = {person.id: person for person in people}
+        self.enrolled_names = {caseless(person.name) for person in people}
+        self.matches = _match_rows(members, people)  # each row's enrolled person, by the row's external id
+        self.updates: list[Update] = []
+        self.skipped = list(members.skipped)
+        self.left_out: list[LeftOutRow] = []
+        self.photo_problems: list[PhotoProblem] = []
+        self.unused_photos: list[str] = []
+        # These four are set by holds.decide.
+        self.applied: list[Update] = []
+        self.held: list[Update] = []
+        self.is_stopped = False  # so many rows are risky that the file is not trusted at all
+        self.postponed_count = 0  # safe updates that wait because the sync is stopped
 
-    @property
-    def many_missing(self) -> bool:
-        """One leaver is no sign of a broken export, unless they are the only member."""
-        count = self.removal_count
-        return count > LARGE_SHARE * self.removable_count and (count > 1 or count == self.removable_count)
+        self._listed_ids = {self.matches[row.external_id].id for row in members.rows if row.external_id in self.matches}
+        self._plan_rows()
+        self._plan_missing_members()
+        self.removal_count = count = sum(update.removes_member for update in self.updates)
+        self.removable_count = sum(self._action_if_missing(person) != "report" for person in people)
+        # One leaver is no sign of a broken export, unless they are the only member.
+        self.many_missing = count > LARGE_SHARE * self.removable_count and (count > 1 or count == self.removable_count)
 
+    def is_brought_back(self, update: Update) -> bool:
+        return update.new.external_id in self.options.bring_back or update.row.external_id in self.options.bring_back
 
-def make_plan(
-    members: MemberList, people: Sequence[IdentityRow], missing: MissingAction, bring_back: Collection[str]
-) -> Plan:
-    def action_if_missing(person: IdentityRow) -> MissingAction:
+    def _plan_rows(self) -> None:
+        people = self.people.values()
+        merged_into = {number: person for person in people for number in history_of(person).get("merged_names", ())}
+        unlisted = (person for person in people if person.id not in self._listed_ids)
+        unnumbered_names = {caseless(person.name) for person in unlisted if person.external_id is None}
+        for row in self.members.rows:
+            number, old = row.external_id, self.matches.get(row.external_id)
+            was_merged = old is None and number in merged_into and number not in self.options.bring_back
+            fields = {"line": row.line, "external_id": number, "name": row.details.get("name")}
+            if was_merged and _is_merged_person(merged_into[number], row):
+                self.left_out.append(LeftOutRow(**fields, reason="merged", photo=None, detail=_MERGED))
+                self._listed_ids.add(merged_into[number].id)
+                continue
+            try:
+                new = _apply_row(row, old, unnumbered_names)
+                self.updates.append(Update(row, old, new, risks=["former_member"] if was_merged else []))
+            except KernelfaceError as error:
+                self.skipped.append(SkippedRow(**fields, code=error.code, detail=error.detail))
+
+    def _plan_missing_members(self) -> None:
+        in_skipped_rows = {_number_key(cell) for cell in self.members.skipped_cells}
+        excluded = self.members.excluded
+        excluded_rows = {person.id: excluded[number] for number, person in self.matches.items() if number in excluded}
+        for person in self.people.values():
+            mentions = {_number_key(person.external_id or person.name), person.name}
+            if person.id not in self._listed_ids and in_skipped_rows.isdisjoint(mentions):
+                action, row = self._action_if_missing(person), excluded_rows.get(person.id, _NO_ROW)
+                new = with_consent(lapsed(person) if action == "lapse" else person, row.consent)
+                self.updates.append(Update(row, person, new, action))
+
+    def _action_if_missing(self, person: IdentityRow) -> MissingAction:
         """Someone with no external id, such as a visitor, could never have been in the list."""
-        is_spared = person.external_id is None or (missing == "lapse" and has_passed(person.valid_until))
-        return "report" if is_spared else missing
-
-    matches = _match_rows(members, people)
-    removable_count = sum(action_if_missing(person) != "report" for person in people)
-    plan = Plan(members, {person.id: person for person in people}, matches, removable_count, list(members.skipped))
-
-    listed = {matches[row.external_id].id for row in members.rows if row.external_id in matches}
-    merged_into = {number: person for person in people for number in history_of(person).get("merged_names", ())}
-    unnumbered_names = {caseless(each.name) for each in people if each.external_id is None and each.id not in listed}
-    for row in members.rows:
-        old, name = matches.get(row.external_id), row.details.get("name")
-        kept = None if old or row.external_id in bring_back else merged_into.get(row.external_id)
-        fields = {"line": row.line, "external_id": row.external_id, "name": name}
-        if kept and _is_merged_person(kept, row):
-            plan.left_out.append(LeftOutRow(**fields, reason="merged", photo=None, detail=_MERGED))
-            listed.add(kept.id)
-            continue
-        try:
-            new = _apply_row(row, old, unnumbered_names)
-        except KernelfaceError as error:
-            plan.skipped.append(SkippedRow(**fields, code=error.code, detail=error.detail))
-        else:
-            plan.updates.append(Update(row, old, new, risks=["former_member"] if kept else []))
-
-    in_skipped_rows = {_number_key(cell) for cell in members.skipped_cells}
-    excluded_rows = {matches[number].id: row for number, row in members.excluded.items() if number in matches}
-    for person in people:
-        if person.id in listed or in_skipped_rows & {_number_key(person.external_id or person.name), person.name}:
-            continue
-        action, row = action_if_missing(person), excluded_rows.get(person.id) or Row(0, "", {}, {})
-        new = with_consent(_lapsed(person) if action == "lapse" else person, row.consent)
-        plan.updates.append(Update(row, person, new, action))
-    return plan
-
-
-def history_of(person: IdentityRow) -> dict[str, Any]:
-    return person.sheet_history or {}
-
-
-def with_consent(person: IdentityRow, answer: str | None) -> IdentityRow:
-    """Record the answer in a row's consent cell. The answer is None if the list has no such column."""
-    if answer is None:
-        return person
-    history = history_of(person) | {"consent": answer}
-    if answer == "yes":
-        del history["consent"]
-    return person._replace(sheet_history=history or None, consented_at=None if answer == "no" else person.consented_at)
-
-
-def _lapsed(person: IdentityRow) -> IdentityRow:
-    """End a missing member's membership now, and save the end date that they get back if they return to the list."""
-    history = history_of(person) | {"lapsed_at": (moment := now()), "valid_until": person.valid_until}
-    return person._replace(valid_until=moment, sheet_history=history)
-
-
-def reinstated(person: IdentityRow) -> IdentityRow:
-    """Undo `_lapsed`, unless staff have set another end date since."""
-    if "lapsed_at" not in history_of(person):
-        return person
-    history = dict(history_of(person))
-    lapsed_at, earlier_end = history.pop("lapsed_at"), history.pop("valid_until", None)
-    end = earlier_end if person.valid_until == lapsed_at else person.valid_until
-    return person._replace(valid_until=end, sheet_history=history or None)
+        is_spared = person.external_id is None or (self.options.missing == "lapse" and has_passed(person.valid_until))
+        return "report" if is_spared else self.options.missing
 
 
 def _is_merged_person(kept: IdentityRow, row: Row) -> bool:

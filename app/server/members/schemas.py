@@ -1,13 +1,95 @@
-"""The report of a sync, as the API returns it."""
+"""The options and the report of a sync, as the API has them."""
 
-from typing import Literal
+from collections import defaultdict
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StringConstraints
 
-from ...errors import Code
-from ..http.problems import SheetChoices
+from ...errors import Code, KernelfaceError
+from ...gallery.names import DEFAULT_GALLERY
+from ..http.parameters import Gallery, IfGalleryVersion
+from ..http.problems import DateOrder, SheetChoices
+from .cells import heading_key
+
+# A column whose heading is one of these fields is read without being chosen.
+AUTOMATIC_FIELDS = ("external_id", "name", "photo", "consented_at", "valid_until")
+# The last two fields erase data, so a heading alone never selects them.
+_FIELDS = (*AUTOMATIC_FIELDS, "consent", "expires_at")
 
 MissingAction = Literal["report", "lapse", "erase"]
+_Text = Annotated[str, StringConstraints(max_length=200)]
+
+
+class SyncOptions(BaseModel):
+    gallery: Gallery = DEFAULT_GALLERY
+    column: tuple[_Text, ...] = Field(
+        (),
+        max_length=20,
+        description=f"FIELD=HEADING, where the sheet has its own heading for one of {', '.join(_FIELDS)}. A field "
+        "that is given twice joins its cells.",
+    )
+    keep: tuple[_Text, ...] = Field((), max_length=100, description="Headings to store in `metadata`.")
+    only: tuple[_Text, ...] = Field(
+        (), max_length=100, description="HEADING=VALUE. Only matching rows are taken, and the others are missing."
+    )
+    date_order: DateOrder | None = Field(None, description="Needed if the dates do not show it.")
+    encoding: str | None = Field(
+        None, pattern=r"^[\w-]{1,30}$", description="For a CSV file that is not Unicode, such as cp1252."
+    )
+    worksheet: _Text | None = Field(None, description="Needed if several worksheets list members.")
+    forget_choices: bool = Field(
+        False, description="Start afresh. Otherwise the gallery remembers `column` and the five after it."
+    )
+    missing: MissingAction = Field("report", description="What to do with members who are not listed.")
+    confirm_missing: int | None = Field(
+        None, ge=0, description="The most members that may be lapsed or erased. Needed for a large share."
+    )
+    release: tuple[_Text, ...] = Field(
+        (), max_length=1_000, description="External ids whose held changes are to be applied."
+    )
+    release_all: bool = Field(False, description="Apply every held change.")
+    force: bool = Field(False, description="Release the changes that are held only for a different face.")
+    bring_back: tuple[_Text, ...] = Field(
+        (), max_length=1_000, description="External ids whose erased photo or merged record is to be taken again."
+    )
+    dry_run: bool = Field(False, description="Report the changes, and make none.")
+    if_version: IfGalleryVersion = None
+
+    def choices(self) -> SheetChoices:
+        """Return how the sheet is to be read. An absent option stays unset, and a blank option clears its choice."""
+        texts = self.model_dump(include={"date_order", "encoding", "worksheet"}, exclude_none=True)
+        given: dict[str, Any] = {name: text.strip() or None for name, text in texts.items()}
+        if self.keep:
+            given["keep"] = [heading for heading in self.keep if heading.strip()]
+        if self.only:
+            given["only"] = _parse_filter(self.only)
+        return SheetChoices(columns=_parse_columns(self.column), **given)
+
+
+def _parse_columns(columns: tuple[str, ...]) -> dict[str, list[str]]:
+    fields = {heading_key(field): field for field in _FIELDS}
+    headings: dict[str, list[str]] = defaultdict(list)
+    for column in columns:
+        name, equals, heading = column.partition("=")
+        field = fields.get(heading_key(name))
+        if not equals or field is None or (field == "external_id" and not heading):
+            detail = f'A column is FIELD=HEADING, such as "external_id=Member No". Fields: {", ".join(_FIELDS)}.'
+            raise KernelfaceError(Code.INVALID_REQUEST, detail, parameter="column")
+        headings[field] += [heading] if heading else []
+    return headings
+
+
+def _parse_filter(conditions: tuple[str, ...]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = defaultdict(list)
+    for condition in filter(str.strip, conditions):
+        heading, equals, value = condition.partition("=")
+        if not equals:
+            detail = 'A filter is HEADING=VALUE, such as "Status=Active".'
+            raise KernelfaceError(Code.INVALID_REQUEST, detail, parameter="only")
+        values[heading.strip()].append(value.strip())
+    return values
+
+
 Risk = Literal[
     "new_name",
     "new_number",

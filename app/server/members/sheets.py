@@ -12,11 +12,12 @@ import re
 import warnings
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from io import BytesIO, StringIO, TextIOWrapper
 from itertools import islice
+from operator import attrgetter
 from typing import IO, Any, NamedTuple
 from xml.etree.ElementTree import Element, iterparse
 
@@ -62,80 +63,92 @@ _ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 _ODS_STYLE = "{urn:oasis:names:tc:opendocument:xmlns:style:1.0}"
 
-_MergedColumn = tuple[int, int, int]  # the first line's number, the last line's number and the column index
-
 
 class Line(NamedTuple):
+    """A row of a sheet. The last three fields are for a CSV file, where they can show damage."""
+
     number: int
     cells: dict[int, str]  # by column index, without the empty cells
-    width: int = 0  # in a CSV file, the number of cells including the empty ones
+    width: int = 0  # the number of cells, including the empty ones
     has_stray_quote: bool = False
+    lacks_line_break: bool = False
 
 
-class Table(NamedTuple):
-    title: str  # of a worksheet
-    lines: list[Line]  # without the empty lines
-    encoding: str | None = None  # None for a worksheet
-    lacks_final_line_break: bool = False
+class Sheet:
+    """The content of a worksheet, which has a `title`, or of a CSV file, which has an `encoding`."""
 
+    def __init__(self, title: str = "", encoding: str | None = None) -> None:
+        self.title, self.encoding = title, encoding
+        self.lines: list[Line] = []
+        self._cell_count = 0
 
-def _collect_lines(lines: Iterable[Line]) -> list[Line]:
-    """Keep the lines that have content. Only content counts towards the limit."""
-    kept, cell_count = [], 0
-    for line in lines:
+    def add(self, line: Line) -> None:
+        """Keep a line if it has content. Only content counts towards the limit."""
         if cells := {column: text for column, cell in line.cells.items() if (text := cell.strip())}:
-            kept.append(line._replace(cells=cells))
-            cell_count += len(cells)
-            if cell_count > _MAX_CELLS:
-                raise _too_large_error(f"A sheet can have {_MAX_CELLS:,} cells that are not empty.")
-    return kept
+            self.lines.append(line._replace(cells=cells))
+            self._count_cells(len(cells))
+
+    def fill_merged_cells(self, first_line: int, last_line: int, column: int) -> None:
+        """Copy a merged cell to each of its rows, since the file stores it only in the first."""
+        number = attrgetter("number")
+        start, end = bisect_left(self.lines, first_line, key=number), bisect_right(self.lines, last_line, key=number)
+        if start < end and (text := self.lines[start].cells.get(column)):
+            self._count_cells(end - start - 1)
+            for line in self.lines[start:end]:
+                line.cells[column] = text
+
+    def _count_cells(self, count: int) -> None:
+        self._cell_count += count
+        if self._cell_count > _MAX_CELLS:
+            raise _too_large_error(f"A sheet can have {_MAX_CELLS:,} cells that are not empty.")
+
+
+def read_sheets(data: bytes, code_page: str | None) -> list[Sheet]:
+    """Read a workbook's visible worksheets, or a CSV file. The code page is for a CSV file that is not Unicode."""
+    if data.startswith((_ZIP_SIGNATURE, _XLS_SIGNATURE)):
+        return _read_workbook(data)
+    return [_read_csv(data, code_page)]
 
 
 def _too_large_error(limit: str) -> KernelfaceError:
     return KernelfaceError(Code.TOO_LARGE, f"{limit} Save only the members' rows and columns.")
 
 
-def read_csv(data: bytes, code_page: str | None) -> Table:
+def cut_off_error(where: str) -> KernelfaceError:
+    detail = f"The file is cut off {where}, so nothing was changed. Export it again."
+    return KernelfaceError(Code.INVALID_SHEET, detail)
+
+
+def _read_csv(data: bytes, code_page: str | None) -> Sheet:
     if max(data.count(b"\n"), data.count(b"\r")) > _MAX_LINES:
         raise _too_large_error(f"A CSV file can have {_MAX_LINES:,} lines.")
-    encoding, last_character = _choose_encoding(data, code_page)
+    encoding = _find_encoding(data, code_page)
     sample = list(islice(filter(str.strip, _text_lines(data, encoding)), _SAMPLE_LINES))
     if sample and re.match(r"\s*<[!?a-zA-Z]", sample[0]):
         detail = "The file is a web page or XML, whatever its name says. Open it in a spreadsheet and save it as .xlsx."
         raise KernelfaceError(Code.INVALID_SHEET, detail)
     delimiter = max(_DELIMITERS, key=lambda candidate: _count_splits(sample, candidate))
-    lines = _collect_lines(_parse(_text_lines(data, encoding), delimiter))
-    return Table("", lines, encoding, lacks_final_line_break=last_character not in "\r\n")
+    sheet = Sheet(encoding=encoding)
+    for line in _parse_csv(_text_lines(data, encoding), delimiter):
+        sheet.add(line)
+    return sheet
 
 
-def _choose_encoding(data: bytes, code_page: str | None) -> tuple[str, str]:
-    """Return the file's encoding and its last character. A few names cannot show a code page, so none is guessed."""
+def _find_encoding(data: bytes, code_page: str | None) -> str:
+    """Try Unicode, and then the user's code page. A few names cannot show a code page, so none is guessed."""
     unicode_encoding = json.detect_encoding(data)  # UTF-8, UTF-16 or UTF-32, with or without a byte order mark
     for encoding in filter(None, (unicode_encoding, code_page)):
         try:
-            text = TextIOWrapper(BytesIO(data), encoding, newline="").read()
-            text.encode()  # some codecs give lone surrogates, which cannot be stored or reported
-        except UnicodeDecodeError as error:
-            if encoding == unicode_encoding and error.reason in _CUT_LETTER and not data[:-3].isascii():
+            TextIOWrapper(BytesIO(data), encoding).read().encode()  # a lone surrogate could not be stored
+            return encoding
+        except (LookupError, ValueError) as error:
+            if encoding == unicode_encoding and str(error).endswith(_CUT_LETTER) and not data[:-3].isascii():
                 raise cut_off_error("in the middle of a letter") from None
-        except (LookupError, ValueError):
-            break
-        else:
-            return encoding, text[-1:]
     if 0 in data:
         raise KernelfaceError(Code.INVALID_SHEET, "The file is not a sheet. Save it as CSV UTF-8 or as .xlsx.")
-    detail = f'The file cannot be read as "{code_page}".' if code_page else "The file is not saved as Unicode."
-    raise KernelfaceError(
-        Code.INVALID_SHEET,
-        f"{detail} Choose the encoding in which its names are spelt correctly, or save it as CSV UTF-8.",
-        parameter="encoding",
-        encodings=list(_sample_readings(data)),
-    )
-
-
-def cut_off_error(where: str) -> KernelfaceError:
-    detail = f"The file is cut off {where}, so nothing was changed. Export it again."
-    return KernelfaceError(Code.INVALID_SHEET, detail)
+    cause = f'The file cannot be read as "{code_page}".' if code_page else "The file is not saved as Unicode."
+    detail = f"{cause} Choose the encoding in which its names are spelt correctly, or save it as CSV UTF-8."
+    raise KernelfaceError(Code.INVALID_SHEET, detail, parameter="encoding", encodings=list(_sample_readings(data)))
 
 
 def _sample_readings(data: bytes) -> Iterator[dict[str, object]]:
@@ -159,11 +172,11 @@ def _text_lines(data: bytes, encoding: str) -> Iterator[str]:
 
 def _count_splits(sample: list[str], delimiter: str) -> tuple[int, int]:
     """The true delimiter splits the most lines, since it also splits the header. The number of cells breaks a tie."""
-    widths = [line.width for line in _parse(iter(sample), delimiter, strict=False) if line.width > 1]
+    widths = [line.width for line in _parse_csv(iter(sample), delimiter, strict=False) if line.width > 1]
     return len(widths), sum(widths)
 
 
-def _parse(text_lines: Iterator[str], delimiter: str, *, strict: bool = True) -> Iterator[Line]:
+def _parse_csv(text_lines: Iterator[str], delimiter: str, *, strict: bool = True) -> Iterator[Line]:
     """Parse CSV rows. After an unclosed quotation mark, the lines that it swallowed are parsed again on their own."""
     swallowed: deque[str] = deque()
     record: list[str] = []  # the text lines of the row that is being parsed
@@ -189,15 +202,12 @@ def _parse(text_lines: Iterator[str], delimiter: str, *, strict: bool = True) ->
             del record[1:]
             cells, has_stray_quote, reader = record[0].replace('"', "").split(delimiter), True, start_reader()
         if any(cells):
-            yield Line(number, dict(enumerate(cells)), len(cells), has_stray_quote)
+            lacks_line_break = not record[-1].endswith(("\r", "\n"))
+            yield Line(number, dict(enumerate(cells)), len(cells), has_stray_quote, lacks_line_break)
         number += len(record)
 
 
-def is_workbook(data: bytes) -> bool:
-    return data.startswith((_ZIP_SIGNATURE, _XLS_SIGNATURE))
-
-
-def read_workbook(data: bytes) -> list[Table]:
+def _read_workbook(data: bytes) -> list[Sheet]:
     try:
         if data.startswith(_XLS_SIGNATURE):
             return list(_read_xls(data))
@@ -213,7 +223,7 @@ def read_workbook(data: bytes) -> list[Table]:
         raise KernelfaceError(Code.INVALID_SHEET, detail) from error
 
 
-def _read_xlsx(data: bytes) -> Iterator[Table]:
+def _read_xlsx(data: bytes) -> Iterator[Sheet]:
     """openpyxl's public reader pads every row, and hides merged cells and formulas, so this uses its parser."""
     from openpyxl import load_workbook
     from openpyxl.cell.read_only import ReadOnlyCell
@@ -227,30 +237,25 @@ def _read_xlsx(data: bytes) -> Iterator[Table]:
                 cell["value"] = NO_STORED_VALUE
             return cell
 
-    def read_lines(sheet: Any, parser: Parser) -> Iterator[Line]:
-        for number, row in parser.parse():
-            parser.row_dimensions.clear()  # the parser would keep an entry for each formatted row
-            cells = [ReadOnlyCell(sheet, **cell) for cell in row if cell["value"] is not None]
-            yield Line(number, {cell.column - 1: _as_text(cell.value, cell.number_format) for cell in cells})
-
     with warnings.catch_warnings(action="ignore"):  # about styles and rules, which are not read
         book = load_workbook(BytesIO(data), read_only=True)
-        styles = enumerate(book._cell_styles)
-        date_styles = {
-            *book._date_formats,
-            *(index for index, style in styles if style.numFmtId in _ASIAN_DATE_FORMATS),
-        }
-        for sheet in book.worksheets:
-            if sheet.sheet_state == "visible":
-                parser = Parser(sheet._get_source(), sheet._shared_strings, True, book.epoch, date_styles)
-                lines = _collect_lines(read_lines(sheet, parser))
-                ranges = parser.merged_cells.mergeCell if parser.merged_cells else []
-                yield _table_with_merged_cells(
-                    sheet.title, lines, [(area.min_row, area.max_row, area.min_col - 1) for area in ranges]
-                )
+        date_styles = {index for index, style in enumerate(book._cell_styles) if style.numFmtId in _ASIAN_DATE_FORMATS}
+        date_styles.update(book._date_formats)
+        for source in book.worksheets:
+            if source.sheet_state != "visible":
+                continue
+            sheet = Sheet(source.title)
+            parser = Parser(source._get_source(), source._shared_strings, True, book.epoch, date_styles)
+            for number, row in parser.parse():
+                parser.row_dimensions.clear()  # the parser would keep an entry for each formatted row
+                cells = [ReadOnlyCell(source, **cell) for cell in row if cell["value"] is not None]
+                sheet.add(Line(number, {cell.column - 1: _as_text(cell.value, cell.number_format) for cell in cells}))
+            for area in parser.merged_cells.mergeCell if parser.merged_cells else ():
+                sheet.fill_merged_cells(area.min_row, area.max_row, area.min_col - 1)
+            yield sheet
 
 
-def _read_xls(data: bytes) -> Iterator[Table]:
+def _read_xls(data: bytes) -> Iterator[Sheet]:
     import xlrd
 
     book = xlrd.open_workbook(file_contents=data, formatting_info=True, ragged_rows=True, logfile=StringIO())
@@ -262,58 +267,53 @@ def _read_xls(data: bytes) -> Iterator[Table]:
             return xlrd.error_text_from_code[cell.value]
         return _as_text(cell.value, book.format_map[book.xf_list[cell.xf_index].format_key].format_str)
 
-    for sheet in book.sheets():
-        if not sheet.visibility:
-            rows = enumerate(sheet.get_rows(), 1)
-            lines = _collect_lines(Line(number, dict(enumerate(map(text_of, row)))) for number, row in rows)
-            yield _table_with_merged_cells(
-                sheet.name, lines, [(top + 1, end, left) for top, end, left, _ in sheet.merged_cells]
-            )
+    for source in book.sheets():
+        if not source.visibility:  # 0 means visible
+            sheet = Sheet(source.name)
+            for number, row in enumerate(source.get_rows(), 1):
+                sheet.add(Line(number, dict(enumerate(map(text_of, row)))))
+            for top, end, left, _ in source.merged_cells:
+                sheet.fill_merged_cells(top + 1, end, left)
+            yield sheet
 
 
-def _read_ods(content: IO[bytes]) -> Iterator[Table]:
-    elements = (element for _, element in iterparse(content))
+def _read_ods(content: IO[bytes]) -> Iterator[Sheet]:
     hidden_styles: set[str | None] = set()
-    merged: list[_MergedColumn] = []
-    finished: list[Element] = []
+    merged: list[tuple[int, int, int]] = []  # the arguments of `fill_merged_cells`
+    sheet, number = Sheet(), 1
+    for _, element in iterparse(content):  # which gives each element when it ends
+        if element.tag == f"{_ODS_STYLE}style":
+            if any(properties.get(f"{_ODS_TABLE}display") == "false" for properties in element):
+                hidden_styles.add(element.get(f"{_ODS_STYLE}name"))
+        elif element.tag == f"{_ODS_TABLE}table-row":
+            cells, column = dict[int, str](), 0
+            for cell in element:
+                end = min(column + int(cell.get(f"{_ODS_TABLE}number-columns-repeated", 1)), _MAX_ODS_COLUMNS)
+                if text := _ods_text(cell):
+                    cells |= dict.fromkeys(range(column, end), text)
+                if rows := cell.get(f"{_ODS_TABLE}number-rows-spanned"):
+                    merged.append((number, number + int(rows) - 1, column))
+                column = end
+            sheet.add(Line(number, cells))  # a repeated row adds nothing
+            number += int(element.get(f"{_ODS_TABLE}number-rows-repeated", 1))
+            element.clear()
+        elif element.tag == f"{_ODS_TABLE}table":
+            sheet.title = element.get(f"{_ODS_TABLE}name", "")
+            for area in merged:
+                sheet.fill_merged_cells(*area)
+            if element.get(f"{_ODS_TABLE}style-name") not in hidden_styles:
+                yield sheet
+            sheet, number, merged = Sheet(), 1, []
 
-    def read_next_table() -> Iterator[Line]:
-        number = 1
-        for element in elements:
-            if element.tag == f"{_ODS_STYLE}style":
-                if any(properties.get(f"{_ODS_TABLE}display") == "false" for properties in element):
-                    hidden_styles.add(element.get(f"{_ODS_STYLE}name"))
-            elif element.tag == f"{_ODS_TABLE}table-row":
-                yield Line(number, dict(_ods_cells(element, number, merged)))  # a repeated row adds nothing
-                number += int(element.get(f"{_ODS_TABLE}number-rows-repeated", 1))
-                element.clear()
-            elif element.tag == f"{_ODS_TABLE}table":
-                finished.append(element)
-                return
 
-    while (lines := _collect_lines(read_next_table())) or finished:
-        table = finished.pop()
-        if table.get(f"{_ODS_TABLE}style-name") not in hidden_styles:
-            yield _table_with_merged_cells(table.get(f"{_ODS_TABLE}name", ""), lines, merged)
-        merged.clear()
-
-
-def _ods_cells(row: Element, number: int, merged: list[_MergedColumn]) -> Iterator[tuple[int, str]]:
-    """Yield each cell's column and text, and add the row's merged cells to `merged`."""
-    column = 0
-    for cell in row:
-        end = min(column + int(cell.get(f"{_ODS_TABLE}number-columns-repeated", 1)), _MAX_ODS_COLUMNS)
-        paragraphs = cell.findall("{*}p")
-        for space in cell.iterfind("{*}p//{*}s"):
-            space.text = " "
-        text = cell.get(f"{_ODS_OFFICE}date-value") or "\n".join("".join(each.itertext()) for each in paragraphs)
-        if not paragraphs and not text:
-            text = cell.get(f"{_ODS_OFFICE}value", NO_STORED_VALUE if cell.get(f"{_ODS_TABLE}formula") else "")
-        if text:
-            yield from ((index, text) for index in range(column, end))
-        if rows := cell.get(f"{_ODS_TABLE}number-rows-spanned"):
-            merged.append((number, number + int(rows) - 1, column))
-        column = end
+def _ods_text(cell: Element) -> str:
+    if day := cell.get(f"{_ODS_OFFICE}date-value"):
+        return day
+    for space in cell.iterfind("{*}p//{*}s"):
+        space.text = " "
+    if paragraphs := cell.findall("{*}p"):
+        return "\n".join("".join(paragraph.itertext()) for paragraph in paragraphs)
+    return cell.get(f"{_ODS_OFFICE}value", NO_STORED_VALUE if cell.get(f"{_ODS_TABLE}formula") else "")
 
 
 def _as_text(value: object, number_format: str | None) -> str:
@@ -323,16 +323,3 @@ def _as_text(value: object, number_format: str | None) -> str:
         digits = len(number_format) if number_format and not number_format.strip("0") else 1  # 000 shows 7 as 007
         return f"{int(value):0{digits}}"
     return str(value)
-
-
-def _table_with_merged_cells(title: str, lines: list[Line], merged: Iterable[_MergedColumn]) -> Table:
-    """A cell that is merged over several rows applies to each of them, though the file stores it only in the first."""
-    numbers, copies = [line.number for line in lines], 0
-    for first, last, column in merged:
-        spanned = lines[bisect_left(numbers, first) : bisect_right(numbers, last)]
-        if (copies := copies + len(spanned)) > _MAX_CELLS:
-            raise _too_large_error(f"A sheet can have {_MAX_CELLS:,} merged cells.")
-        if spanned and column in spanned[0].cells:
-            for line in spanned[1:]:
-                line.cells[column] = spanned[0].cells[column]
-    return Table(title, lines)

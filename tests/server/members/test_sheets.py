@@ -12,8 +12,9 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 from kernelface.errors import KernelfaceError
 from kernelface.server.http.problems import SheetChoices
-from kernelface.server.members.columns import parse_choices
-from kernelface.server.members.member_list import is_small_correction, read_member_list
+from kernelface.server.members.cells import is_small_correction
+from kernelface.server.members.member_list import read_member_list
+from kernelface.server.members.schemas import SyncOptions
 from kernelface.times import format_time
 
 CLEAN = 'external_id,name,valid_until\n007,"O\'Neil, Zoë",2036-03-14\n1012,Jürgen Weiß,2036-04-03\n'
@@ -26,7 +27,7 @@ ZONE = "Europe/Berlin"
 
 
 def read(data, columns=(), keep=(), only=(), remembered=None, **others):
-    given = parse_choices(columns, keep, only, **others)
+    given = SyncOptions(column=columns, keep=keep, only=only, **others).choices()
     data = data.encode() if isinstance(data, str) else data
     return read_member_list(data, SheetChoices(**remembered or {}), given, ZONE)
 
