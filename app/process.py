@@ -1,12 +1,11 @@
 """The process and its environment: cores, native libraries, proxies and trusted certificate authorities."""
 
-import gc
 import os
 import ssl
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache, lru_cache
 from ipaddress import ip_address, ip_network
 from typing import TypeVar
@@ -54,17 +53,6 @@ def configure_native_libraries() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
-
-
-@contextmanager
-def loading() -> Iterator[None]:
-    """Pause garbage collection during imports, whose objects are permanent. It took a third of a short command."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @lru_cache(maxsize=16)

@@ -14,11 +14,11 @@ import numpy as np
 
 from kernelface import Recogniser
 from kernelface.arrays import Pixels
+from kernelface.cli.placement import PlacementCheck
 from kernelface.imaging.codec import decode
 from kernelface.recognition.pipeline import Extractor, Pipeline
 from kernelface.settings import Settings
 from kernelface.tracking.frames import FRAMES_A_SECOND, Frame
-from kernelface.tracking.placement import PlacementCheck
 
 _RANDOM = np.random.default_rng(0)
 _SENSOR_NOISE = 2  # grey levels

@@ -6,9 +6,10 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote, urlsplit
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
     from ..server.identify.schemas import Visit
     from ..server.identify.service import FrameOptions
     from ..tracking.frames import Frame
+    from ..tracking.video import Recording, Stream, Webcam
 
-    Frames = Generator[Frame, None, None]
     Identifier = Callable[[Frame], list[Visit]]  # takes the next frame, and returns the current visits
 
 _ADDRESS_VARIABLE, _PASSWORD_VARIABLE = "KERNELFACE_CAMERA", "KERNELFACE_CAMERA_PASSWORD"
@@ -129,46 +130,48 @@ def watch(
     from ..server.identify.service import FrameOptions
     from ..tracking.frames import Region, watch
     from ..tracking.tracker import until_visits_end
+    from ..tracking.video import Recording, live_frames
 
-    chosen, door, area = parse_source(source), clean_door(door), Region.parse(region) if region else None
-    is_file = isinstance(chosen, Path)
-    if (start or fps) and not is_file:
-        raise CommandError("--start and --fps apply only to a video file. A camera's frames are timed as they arrive.")
     if as_json and names is False:
         raise CommandError("--json always prints names. Leave out --json or --no-names.")
     if check and (checkin or as_json or start):
         raise CommandError("--check only reports on the camera. Leave out --checkin, --json and --start.")
     if not check and (seconds or save):
         raise CommandError("--seconds and --save apply only to --check.")
-    began = _start_time(start, gallery, url) if start else None
-    if isinstance(chosen, Path):
-        frames, origin = _recorded_frames(chosen, began, fps)
+    door, area = clean_door(door), Region.parse(region) if region else None
+    video = open_source(source, fps, certificate)
+    if isinstance(video, Recording):
+        frames, recorded_at = video.frames(), _recording_time(video, start, gallery, url)
+    elif start or fps:
+        raise CommandError("--start and --fps apply only to a video file. A camera's frames are timed as they arrive.")
     else:
-        frames, origin = _live_frames(chosen, certificate, keeps_trying=not check)
+        frames, recorded_at = live_frames(video, partial(_report_camera, video.name, keeps_trying=not check)), None
     if check:
         from .placement import check_placement
 
-        seconds = seconds or (None if is_file else _CHECK_SECONDS)
+        seconds = seconds or (None if recorded_at else _CHECK_SECONDS)
         raise typer.Exit(0 if check_placement(frames, seconds, min_face, area, save) else 1)
 
-    recorded_at = datetime.fromtimestamp(origin, UTC).isoformat() if is_file else None
-    options = FrameOptions(checkin, min_face, recorded_at, door, area)
-    identifier = (
-        _remote_identifier(gallery, url, options) if url or Settings().url else local_identifier(gallery, options)
-    )
+    options = FrameOptions(checkin, min_face, recorded_at.isoformat() if recorded_at else None, door, area)
+    url = url or Settings().url
+    identifier = _remote_identifier(gallery, url, options) if url else local_identifier(gallery, options)
+    shows_names = sys.stdout.isatty() if names is None else names
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), identifier as identify, closing(frames):
-        for visit in watch(until_visits_end(frames), identify if is_file else _surviving_outages(identify)):
+        origin = recorded_at.timestamp() if recorded_at else time.time()
+        for visit in watch(until_visits_end(frames), identify if recorded_at else _surviving_outages(identify)):
             at = datetime.fromtimestamp(origin + visit.first_seen, UTC)
             if as_json:
                 print(json.dumps({"at": f"{at:%Y-%m-%dT%H:%M:%SZ}"} | visit.model_dump(mode="json")), flush=True)
             else:
-                description = _describe(visit, shows_names=sys.stdout.isatty() if names is None else names)
-                say(f"{at.astimezone(began.tzinfo if began else None):%Y-%m-%d %H:%M:%S}  {description}")
+                local = at.astimezone(recorded_at.tzinfo if recorded_at and start else None)
+                say(f"{local:%Y-%m-%d %H:%M:%S}  {_describe(visit, shows_names=shows_names)}")
 
 
-def parse_source(argument: str | None) -> Path | str | int:
-    """Parse SOURCE into a video file, a stream's address with its password, or a local camera's number."""
+def open_source(argument: str | None, fps: float | None, certificate: Path | None) -> "Recording | Stream | Webcam":
+    """Interpret SOURCE as a stream's address, a local camera's number, or a video file."""
+    from ..tracking.video import Recording, Stream, Webcam
+
     source = argument or os.environ.get(_ADDRESS_VARIABLE)
     if not source:
         raise CommandError(f"Give a camera's address or number, or a video file, or set {_ADDRESS_VARIABLE}.")
@@ -178,17 +181,18 @@ def parse_source(argument: str | None) -> Path | str | int:
                 "Every user of this machine can read a command line, so it may not hold the camera's password. Write "
                 f"rtsp://USER@HOST/PATH and set {_PASSWORD_VARIABLE}, or set {_ADDRESS_VARIABLE} to the whole address."
             )
-        return _with_password(source)
+        return Stream(_with_password(source), certificate)
     if number := re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", source):
-        return int(number[1])
+        return Webcam(int(number[1]))
     if not Path(source).is_file():
         raise CommandError("There is no such video file. A camera's address starts with rtsp:// or http://.")
-    return Path(source)
-
-
-def camera_name(source: str | int) -> str:
-    """Name a camera by its host, since any other part of its address may hold a secret."""
-    return f"camera {source}" if isinstance(source, int) else urlsplit(source).netloc.rpartition("@")[2]
+    recording = Recording(Path(source), fps)
+    if recording.missing_seconds:
+        note(
+            f"The video in {source} ends after {recording.seconds:,.0f} s, which is {recording.missing_seconds:,.0f} s "
+            "before its header says. The file may be cut short, and later visits missing."
+        )
+    return recording
 
 
 def _with_password(address: str) -> str:
@@ -208,40 +212,23 @@ def _with_password(address: str) -> str:
         return parts.geturl()
     if not parts.username:
         raise CommandError(f"{_PASSWORD_VARIABLE} needs a user in the address, as in rtsp://admin@HOST/PATH.")
-    return parts._replace(netloc=f"{parts.username}:{quote(password, safe='')}@{camera_name(address)}").geturl()
+    host = parts.netloc.rpartition("@")[2]
+    return parts._replace(netloc=f"{parts.username}:{quote(password, safe='')}@{host}").geturl()
 
 
-def _start_time(text: str, gallery: str | None, url: str | None) -> datetime:
-    """Read `--start` in the gallery's zone, in which the visits are then printed."""
+def _recording_time(recording: "Recording", start: str | None, gallery: str | None, url: str | None) -> datetime:
+    """Return when a recording began. `start` is read in the gallery's zone, in which the visits are then printed."""
+    if not start:
+        return datetime.fromtimestamp(recording.path.stat().st_mtime - recording.seconds, UTC)
     with connect(gallery, url) as client:
         zone = client.time_zone()
-    return local_time(parse_time(text, "--start", zone), zone)
+    return local_time(parse_time(start, "--start", zone), zone)
 
 
-def _recorded_frames(path: Path, start: datetime | None, fps: float | None) -> tuple["Frames", float]:
-    """Return a file's frames, and the POSIX time that their timestamps count from."""
-    from ..tracking.video import Recording
-
-    recording = Recording(path, fps)
-    if recording.missing_seconds:
-        note(
-            f"The video in {path} ends after {recording.seconds:,.0f} s, which is {recording.missing_seconds:,.0f} s "
-            "before its header says. The file may be cut short, and later visits missing."
-        )
-    return recording.frames(), start.timestamp() if start else path.stat().st_mtime - recording.seconds
-
-
-def _live_frames(source: str | int, certificate: Path | None, *, keeps_trying: bool) -> tuple["Frames", float]:
-    """Return a camera's frames, and the POSIX time that their timestamps count from."""
-    from ..tracking.video import Camera, Stream
-
-    def report(problem: str | None) -> None:
-        name = camera_name(source)
-        if problem and not keeps_trying:
-            raise CommandError(f"No picture from {name}. {problem}")
-        note(f"No picture from {name}. {problem} Still trying." if problem else f"Watching {name}.")
-
-    return Camera(source if isinstance(source, int) else Stream(source, certificate), report).frames(), time.time()
+def _report_camera(name: str, problem: str | None, *, keeps_trying: bool) -> None:
+    if problem and not keeps_trying:
+        raise CommandError(f"No picture from {name}. {problem}")
+    note(f"No picture from {name}. {problem} Still trying." if problem else f"Watching {name}.")
 
 
 @contextmanager
@@ -267,7 +254,7 @@ def local_identifier(gallery: str | None, options: "FrameOptions") -> Iterator["
 
 
 @contextmanager
-def _remote_identifier(gallery: str | None, url: str | None, options: "FrameOptions") -> Iterator["Identifier"]:
+def _remote_identifier(gallery: str | None, url: str, options: "FrameOptions") -> Iterator["Identifier"]:
     """Identify frames through a server. Each answer holds the tracker's state, to be sent with the next frame."""
     from ..imaging.codec import encode_jpeg
     from ..server.identify.schemas import Visit

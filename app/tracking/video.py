@@ -11,13 +11,13 @@ import struct
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http.client import HTTPException, parse_headers
 from pathlib import Path
 from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 from threading import Event
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -44,6 +44,19 @@ _MATROSKA_SEGMENT = rb"\x18\x53\x80\x67(.{8})"  # the element that holds all the
 _MJPEG = cv2.VideoWriter.fourcc(*"MJPG")
 
 
+class Webcam:
+    """A camera that is attached to this machine."""
+
+    def __init__(self, number: int) -> None:
+        self._number, self.name = number, f"camera {number}"
+
+    def open(self) -> cv2.VideoCapture:
+        return cv2.VideoCapture(self._number)
+
+    def diagnose(self) -> str:
+        return "Check that it is plugged in and free, and that this program is allowed to use cameras."
+
+
 class Stream:
     """A network camera's address, and the certificates that are trusted for it.
 
@@ -51,31 +64,35 @@ class Stream:
     """
 
     def __init__(self, address: str, certificate: Path | None = None) -> None:
-        self.address, self._certificate = address, certificate
-        self._parts = urlsplit(address)
+        self._address, self._parts, self._certificate = address, urlsplit(address), certificate
+        self.name = self._parts.netloc.rpartition("@")[2]  # the host and port; any other part may hold a secret
         self._tls = None
         if self._parts.scheme in ("rtsps", "https"):
             self._tls = _context_trusting_only(certificate) if certificate else tls_context()
         elif certificate:
             raise KernelfaceError(Code.INVALID_REQUEST, "--certificate is for an rtsps:// or https:// camera.")
 
-    @contextmanager
-    def trusted(self) -> Iterator[None]:
-        """Pass the trusted certificates to FFmpeg, which finds none by itself in OpenCV's Linux wheels."""
+    def open(self) -> cv2.VideoCapture:
         if not self._tls:
-            yield
-            return
+            return cv2.VideoCapture(self._address, cv2.CAP_FFMPEG, _STREAM_OPTIONS)
+        # In OpenCV's Linux wheels, FFmpeg finds no trusted certificates by itself, and takes them only as one file.
         with TemporaryDirectory(prefix="kernelface-") as folder:
             bundle = Path(folder, "trusted.pem")
             files = [self._certificate] if self._certificate else map(Path, authority_files())
             bundle.write_bytes(b"\n".join(file.read_bytes() for file in files))
-            options = {"ca_file": str(bundle)}
-            if self._certificate:
-                with suppress(OSError), self._connect() as connection:
-                    assert isinstance(connection, ssl.SSLSocket)
-                    options["verifyhost"] = _host_name_in(connection.getpeercert() or {})
-            with _ffmpeg_options(options):
-                yield
+            with _ffmpeg_options(ca_file=str(bundle), verifyhost=self._certified_name() if self._certificate else ""):
+                return cv2.VideoCapture(self._address, cv2.CAP_FFMPEG, _STREAM_OPTIONS)
+
+    def _certified_name(self) -> str:
+        """Return a host name that the camera's certificate is valid for, or "" if it cannot be verified."""
+        try:
+            with self._connect() as connection:
+                peer: Any = cast(ssl.SSLSocket, connection).getpeercert()
+        except OSError:
+            return ""
+        names = [name for kind, name in peer.get("subjectAltName", ()) if kind in ("DNS", "IP Address")]
+        names += [name for part in peer.get("subject", ()) for kind, name in part if kind == "commonName"]
+        return names[0] if names else ""
 
     def diagnose(self) -> str:
         """Explain why the stream did not open, without quoting its address.
@@ -109,12 +126,12 @@ class Stream:
 
     def _probe(self) -> tuple[int, list[str]]:
         """Request the stream, and return the reply's status and authentication challenges."""
-        parts, host = self._parts, self._parts.netloc.rpartition("@")[2]
+        parts = self._parts
         if parts.scheme.startswith("rtsp"):
-            request = f"DESCRIBE {parts._replace(netloc=host).geturl()} RTSP/1.0\r\nCSeq: 1"
+            request = f"DESCRIBE {parts._replace(netloc=self.name).geturl()} RTSP/1.0\r\nCSeq: 1"
         else:
             target = parts._replace(scheme="", netloc="", path=parts.path or "/").geturl()
-            request = f"GET {target} HTTP/1.1\r\nHost: {host}"
+            request = f"GET {target} HTTP/1.1\r\nHost: {self.name}"
         with self._connect() as connection, connection.makefile("rb") as answer:
             connection.sendall(f"{request}\r\n\r\n".encode())
             _, status, *_ = answer.readline(_MAX_LINE_BYTES).split()
@@ -136,15 +153,8 @@ def _context_trusting_only(certificate: Path) -> ssl.SSLContext:
     return context
 
 
-def _host_name_in(certificate: dict[str, Any]) -> str:
-    """Return a host name that a verified certificate is valid for."""
-    names = [name for kind, name in certificate.get("subjectAltName", ()) if kind in ("DNS", "IP Address")]
-    names += [name for part in certificate.get("subject", ()) for kind, name in part if kind == "commonName"]
-    return names[0] if names else ""
-
-
 @contextmanager
-def _ffmpeg_options(options: dict[str, str]) -> Iterator[None]:
+def _ffmpeg_options(**options: str) -> Iterator[None]:
     """Temporarily add to the FFmpeg options that the user has set in the environment."""
     previous = os.environ.get(_OPTIONS_VARIABLE)
     pairs = [name + ";" + re.sub(r"[\\';|]", r"\\\g<0>", value) for name, value in options.items() if value]
@@ -164,7 +174,7 @@ class Recording:
     """
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
-        self._path, self._fps = path, fps
+        self.path, self._fps = path, fps
         capture = self._open()
         if not capture.grab():
             raise KernelfaceError(Code.UNSUPPORTED_IMAGE, f"{path} cannot be read as a video.")
@@ -204,7 +214,7 @@ class Recording:
         return timestamps
 
     def _open(self, *options: int) -> cv2.VideoCapture:
-        return cv2.VideoCapture(str(self._path.absolute()), cv2.CAP_FFMPEG, [*_FILE_OPTIONS, *options])
+        return cv2.VideoCapture(str(self.path.absolute()), cv2.CAP_FFMPEG, [*_FILE_OPTIONS, *options])
 
 
 def _is_truncated(path: Path) -> bool:
@@ -230,70 +240,54 @@ def _is_truncated(path: Path) -> bool:
     return head.startswith(b"RIFF")  # AVI counts the frames of the video track itself, so a shortfall is real
 
 
-class Camera:
-    """A live source: a stream, or a local camera's number. It reconnects for ever, and never yields a stale frame.
+def live_frames(camera: Webcam | Stream, on_problem: Callable[[str | None], None]) -> Generator[Frame, None, None]:
+    """Yield a camera's newest frames, and reconnect for ever. Timestamps count from the request for the first frame.
 
-    `on_problem` is called with the reason when frames stop, and with None when they start. Timestamps count from
-    the creation of this object.
+    `on_problem` is called with the reason when frames stop, and with None when they start.
     """
+    origin, sampler = time.monotonic(), FrameSampler()
+    reported: str | None = ""
+    while True:
+        capture = camera.open()  # in the caller's thread: macOS asks for a webcam's permission only on the main one
+        try:
+            problem = None if capture.grab() else camera.diagnose()
+            if problem != reported:
+                on_problem(reported := problem)
+            if not problem:
+                yield from _newest_frames(capture, sampler, origin)
+        finally:
+            capture.release()
+        # A snapshot address returns one picture per request, so poll it at the usual frame rate.
+        time.sleep(_RETRY_SECONDS if problem else 1 / FRAMES_A_SECOND)
 
-    def __init__(self, source: Stream | int, on_problem: Callable[[str | None], None]) -> None:
-        self._source, self._on_problem = source, on_problem
-        self._origin, self._sampler = time.monotonic(), FrameSampler()
 
-    def frames(self) -> Generator[Frame, None, None]:
-        reported: str | None = ""
-        while True:
-            capture = self._open()  # in the caller's thread: macOS asks for a webcam's permission only on the main one
-            try:
-                problem = None if capture.grab() else self._diagnose()
-                if problem != reported:
-                    self._on_problem(reported := problem)
-                if not problem:
-                    yield from self._newest_frames(capture)
-            finally:
-                capture.release()
-            # A snapshot address returns one picture per request, so poll it at the usual frame rate.
-            time.sleep(_RETRY_SECONDS if problem else 1 / FRAMES_A_SECOND)
+def _newest_frames(capture: cv2.VideoCapture, sampler: FrameSampler, origin: float) -> Iterator[Frame]:
+    """Yield frames until the capture ends. A thread drops the frames that arrive while the caller is busy."""
+    wanted, closed, frames = Event(), Event(), SimpleQueue[Frame | None]()
 
-    def _newest_frames(self, capture: cv2.VideoCapture) -> Generator[Frame, None, None]:
-        """Yield frames until the capture ends. A thread drops the frames that arrive while the caller is busy."""
-        wanted, closed, frames = Event(), Event(), SimpleQueue[Frame | None]()
+    def read() -> None:
+        try:
+            while not closed.is_set():
+                now = round(time.monotonic() - origin, 3)
+                if wanted.is_set() and sampler.keeps(now) and (pixels := _retrieve_rgb(capture)) is not None:
+                    wanted.clear()
+                    frames.put(Frame(pixels, now))
+                if not capture.grab():
+                    return
+        finally:
+            frames.put(None)
 
-        def read() -> None:
-            try:
-                while not closed.is_set():
-                    now = round(time.monotonic() - self._origin, 3)
-                    if wanted.is_set() and self._sampler.keeps(now) and (pixels := _retrieve_rgb(capture)) is not None:
-                        wanted.clear()
-                        frames.put(Frame(pixels, now))
-                    if not capture.grab():
-                        return
-            finally:
-                frames.put(None)
-
-        wanted.set()
-        # The block waits for the thread, because the interpreter aborts if it exits while a thread is inside OpenCV.
-        with ThreadPoolExecutor(1, "camera") as pool:
-            reader = pool.submit(read)
-            try:
-                while frame := frames.get():  # the read's timeout bounds this wait, which Ctrl-C cannot end on Windows
-                    yield frame
-                    wanted.set()
-            finally:
-                closed.set()
-        reader.result()
-
-    def _open(self) -> cv2.VideoCapture:
-        if isinstance(self._source, int):
-            return cv2.VideoCapture(self._source)
-        with self._source.trusted():
-            return cv2.VideoCapture(self._source.address, cv2.CAP_FFMPEG, _STREAM_OPTIONS)
-
-    def _diagnose(self) -> str:
-        if isinstance(self._source, int):
-            return "Check that it is plugged in and free, and that this program is allowed to use cameras."
-        return self._source.diagnose()
+    wanted.set()
+    # The block waits for the thread, because the interpreter aborts if it exits while a thread is inside OpenCV.
+    with ThreadPoolExecutor(1, "camera") as pool:
+        reader = pool.submit(read)
+        try:
+            while frame := frames.get():  # the read's timeout bounds this wait, which Ctrl-C cannot end on Windows
+                yield frame
+                wanted.set()
+        finally:
+            closed.set()
+    reader.result()
 
 
 def _retrieve_rgb(capture: cv2.VideoCapture) -> Pixels | None:

@@ -11,7 +11,7 @@ import cv2
 import pytest
 
 from kernelface.errors import KernelfaceError
-from kernelface.tracking.video import Camera, Recording, Stream
+from kernelface.tracking.video import Recording, Stream, Webcam, live_frames
 from tests.support.cameras import PASSWORD, mjpeg_camera, refusing_camera, rtsp_camera
 from tests.support.certificates import self_signed
 from tests.support.optional import require
@@ -84,7 +84,7 @@ def trouble_with(source):
             raise NoPictureError(trouble)
 
     try:
-        with closing(Camera(source, stop).frames()) as frames:
+        with closing(live_frames(source, stop)) as frames:
             assert next(frames).pixels.ndim == 3
     except NoPictureError as error:
         return str(error)
@@ -161,4 +161,4 @@ def test_a_local_camera_is_opened_on_the_callers_thread(tmp_path, monkeypatch):
     monkeypatch.setattr(
         cv2, "VideoCapture", lambda _: threads.append(threading.current_thread()) or open_video(str(video))
     )
-    assert (trouble_with(0), threads) == (None, [threading.current_thread()])
+    assert (trouble_with(Webcam(0)), threads) == (None, [threading.current_thread()])

@@ -13,10 +13,10 @@ import numpy as np
 import psutil
 import pytest
 
-from kernelface.cli.watch import camera_name, parse_source
+from kernelface.cli.watch import open_source
 from kernelface.errors import KernelfaceError
 from kernelface.tracking.frames import Frame, watch
-from kernelface.tracking.video import Camera, Recording, Stream
+from kernelface.tracking.video import Recording, Stream, live_frames
 from tests.support.cameras import PASSWORD, mjpeg_camera, rtsp_camera
 from tests.support.certificates import self_signed
 from tests.support.scenes import Figure, jpeg, open_club, scene, write_video
@@ -107,7 +107,7 @@ def test_a_slow_reader_gets_the_cameras_newest_frame_and_no_backlog():
             return super().__len__()
 
     greys = [Counted(jpeg(np.full((48, 64), level, np.uint8))) for level in range(256)]
-    with mjpeg_camera(greys, 0.05) as address, closing(Camera(Stream(address), lambda _: None).frames()) as frames:
+    with mjpeg_camera(greys, 0.05) as address, closing(live_frames(Stream(address), lambda _: None)) as frames:
         before = len(sent) if next(frames) else 0
         while len(sent) < before + 40:
             time.sleep(0.05)
@@ -155,14 +155,14 @@ def test_every_frame_is_looked_at_only_while_someone_is_undecided():
 )
 def test_a_password_on_the_command_line_is_refused_and_not_repeated(argument):
     with pytest.raises(KernelfaceError) as refusal:
-        parse_source(argument)
+        open_source(argument, None, None)
     assert "s3cret" not in refusal.value.detail
 
 
 def test_a_source_is_named_by_its_host_alone(monkeypatch):
     monkeypatch.setenv("KERNELFACE_CAMERA", "rtsp://admin:s3@cret@[::1]:8554/door?password=s3cret")
-    assert camera_name(parse_source(None)) == "[::1]:8554"
-    assert [parse_source(local) for local in ("0", "/dev/video2")] == [0, 2]
+    assert open_source(None, None, None).name == "[::1]:8554"
+    assert [open_source(local, None, None).name for local in ("0", "/dev/video2")] == ["camera 0", "camera 2"]
 
 
 def test_a_file_that_is_no_video_is_an_error(tmp_path):
