@@ -20,6 +20,6 @@ class _LazyOpenCV:
 
 
 if TYPE_CHECKING:
-    import cv2
+    import cv2.data
 else:
     cv2 = _LazyOpenCV()

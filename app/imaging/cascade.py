@@ -4,53 +4,25 @@ A quick, lenient search proposes boxes. Each proposal's landmarks are refined, a
 cascade then detects the aligned patch in many nearby windows. Few false positives survive that check.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..arrays import Floats, Pixels
-from . import cv2
+from . import cv2, geometry
 from .alignment import CROP_LANDMARKS, refine_landmarks
 from .face import Detection, min_face_width, rotation_search, suppress_overlaps
-from .geometry import (
-    Box,
-    fit_similarity,
-    inverse_transform_points,
-    resize,
-    size_of,
-    transform_points,
-    transform_scale,
-    turn,
-    warp,
-)
+from .geometry import Box, fit_similarity, inverse_transform_points, size_of
 from .pixels import to_grey
 
-
-class _Search(NamedTuple):
-    """One search pass. The image is scaled until its long side is `side`, and tilted by each of `degrees`.
-
-    `smallest` and `largest` are window sizes at that scale, and 0 means no limit.
-    """
-
-    side: int
-    degrees: tuple[int, ...] = (0,)
-    smallest: int = 24
-    largest: int = 0
-    equalised: bool = False
-
-
-_DIM_OR_TILTED = _Search(240, degrees=(0, -20, 20), smallest=20, equalised=True)
-# At this size the padding is wide enough for a face that is larger than the image.
-_CLOSE_UP = _Search(48, smallest=36)
-_DISTANT = _Search(640, smallest=24, largest=52)
 # The cascade's window includes the whole head, so a face of this width in pixels fills its smallest window.
-_MIN_DETECTABLE_WIDTH, _MIN_SIDE = 21, 320
+_MIN_DETECTABLE_WIDTH = 21
+# The long side of the searched image, in pixels: at least, when looking for distant faces, and for dim or tilted faces.
+_MIN_SIDE, _DISTANT_SIDE, _DIM_SIDE = 320, 640, 240
+_CLOSE_UP_SIDE = 48  # at this size the border is wide enough for a face that is larger than the image
+_BORDER = 16  # the cascade needs its whole window, which overhangs the image when a face is at the edge
 _SCALE_STEP = 1.2
-# The cascade needs its whole window, which overhangs the image when a face is at the edge.
-_BORDER = 16
 _MAX_PROPOSALS = 300
 
 # The mean landmarks of ORL's files 1-5 within the cascade's box, whose side is 1.
@@ -64,142 +36,105 @@ _CHECK_CONTRAST = 18
 # subject, so further faces need more votes than the first.
 _MIN_VOTES, _MIN_VOTES_AFTER_FIRST, _FULL_VOTES = 14, 24, 70
 
-
-T = TypeVar("T")
-
-
-class InstancePool(Generic[T]):
-    """A pool of objects that are not thread-safe. It creates another object only when all of them are in use."""
-
-    def __init__(self, make: Callable[[], T]) -> None:
-        self._make = make
-        self._idle: list[T] = []
-
-    @contextmanager
-    def borrow(self) -> Iterator[T]:
-        try:
-            item = self._idle.pop()
-        except IndexError:
-            item = self._make()
-        try:
-            yield item
-        finally:
-            self._idle.append(item)
+# A classifier is not thread-safe and is slow to load, so each search borrows an idle one of its kind.
+_idle_classifiers: dict[str, list["cv2.CascadeClassifier"]] = {"alt": [], "alt2": []}
 
 
 class CascadeDetector:
     sees_every_crop = False
     enrolment_score = 0.0
 
-    def __init__(self) -> None:
-        self._proposers = InstancePool(lambda: _load_cascade("alt2"))
-        self._checkers = InstancePool(lambda: _load_cascade("alt"))
-
     def allows_crop(self, crop: Pixels) -> bool:
         return True
 
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         grey = to_grey(pixels)
-        plain = _Search(
-            max(round(max(grey.shape) * _MIN_DETECTABLE_WIDTH / min_face_width(grey, reduction)), _MIN_SIDE)
-        )
+        side = max(round(max(grey.shape) * _MIN_DETECTABLE_WIDTH / min_face_width(grey, reduction)), _MIN_SIDE)
 
         def search(turns: int) -> list[Detection]:
-            return self._search(grey, turns, (plain, _CLOSE_UP) if turns else (plain, _CLOSE_UP, _DIM_OR_TILTED))
+            rotated, to_rotated = geometry.turn(grey, turns)
+            proposals = _propose(rotated, side) + _propose(rotated, _CLOSE_UP_SIDE, windows=(36, 0))
+            if not turns:
+                proposals += _propose(grey, _DIM_SIDE, windows=(20, 0), tilts=(0, -20, 20), equalise=True)
+            return _confirm(grey, [inverse_transform_points(rough, to_rotated) for rough in proposals])
 
         faces = rotation_search(search, _MIN_VOTES_AFTER_FIRST / _FULL_VOTES)
-        return faces or self._search(grey, 0, (_DISTANT,) if plain.side < _DISTANT.side else ())
+        if not faces and side < _DISTANT_SIDE:
+            return _confirm(grey, _propose(grey, _DISTANT_SIDE, windows=(24, 52)))
+        return faces
 
     def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
         grey = to_grey(pixels)
-        return self._search(
-            grey,
-            turns,
-            (_Search(round(max(grey.shape) * _MIN_DETECTABLE_WIDTH / max(smallest, _MIN_DETECTABLE_WIDTH))),),
-        )
+        rotated, to_rotated = geometry.turn(grey, turns)
+        side = round(max(grey.shape) * _MIN_DETECTABLE_WIDTH / max(smallest, _MIN_DETECTABLE_WIDTH))
+        return _confirm(grey, [inverse_transform_points(rough, to_rotated) for rough in _propose(rotated, side)])
 
     def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
-        return proposal  # the search has already verified it
-
-    def _search(self, grey: Pixels, turns: int, searches: tuple[_Search, ...]) -> list[Detection]:
-        rotated, to_rotated = turn(grey, turns)
-        faces: list[Detection] = []
-        with self._proposers.borrow() as proposer, self._checkers.borrow() as checker:
-            for search in searches:
-                proposals = (
-                    inverse_transform_points(rough, to_rotated) for rough in _propose(proposer, rotated, search)
-                )
-                faces += _confirm(checker, grey, proposals, faces)
-        return _with_enough_votes(faces)
+        return proposal  # `propose` has already confirmed it
 
 
-def _load_cascade(variant: str) -> "cv2.CascadeClassifier":
-    # Load from memory, because on Windows OpenCV cannot open a path that is not ASCII.
-    xml = Path(cv2.data.haarcascades, f"haarcascade_frontalface_{variant}.xml").read_text("utf-8")
-    storage = cv2.FileStorage(xml, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
-    cascade = cv2.CascadeClassifier()
-    cascade.read(storage.getFirstTopLevelNode())
-    return cascade
-
-
-def _propose(cascade: "cv2.CascadeClassifier", grey: Pixels, search: _Search) -> Iterator[Floats]:
-    """Yield the rough landmarks of each candidate face, most likely first."""
-    small = resize(grey, min(search.side, max(grey.shape)))
+def _propose(
+    grey: Pixels, side: int, windows: tuple[int, int] = (24, 0), tilts: Sequence[int] = (0,), equalise: bool = False
+) -> list[Floats]:
+    """Reduce the image to `side`, tilt it by each angle in degrees, and return rough landmarks, most likely first."""
+    small = geometry.resize(grey, min(side, max(grey.shape)))
     scale = np.divide(size_of(grey), size_of(small))
-    # The cascade skips windows of low contrast, such as a face in a dim room or against the light.
-    if search.equalised:
+    if equalise:  # the cascade skips windows of low contrast, such as a face in a dim room or against the light
         small = np.asarray(cv2.createCLAHE(clipLimit=4, tileGridSize=(4, 4)).apply(small), np.uint8)
     small = np.pad(small, _BORDER, "edge")
-    for degrees in search.degrees:
+    proposals = []
+    for degrees in tilts:
         tilt = cv2.getRotationMatrix2D((small.shape[1] / 2, small.shape[0] / 2), degrees, 1).astype(float)
         tilted = cv2.warpAffine(small, tilt, size_of(small), borderMode=cv2.BORDER_REPLICATE)
-        windows = cascade.detectMultiScale(
-            tilted, _SCALE_STEP, 0, minSize=(search.smallest,) * 2, maxSize=(search.largest,) * 2
-        )
         # Grouping drops lone windows, and a tilted face may have only one: count each twice.
-        boxes, votes = cv2.groupRectangles(2 * list(windows), 1)
+        boxes, votes = cv2.groupRectangles(2 * _scan("alt2", tilted, _SCALE_STEP, *windows), 1)
         for index in np.argsort(np.negative(votes), kind="stable")[:_MAX_PROPOSALS]:
-            x, y, side, _ = boxes[index]
-            yield (inverse_transform_points(_BOX_LANDMARKS * side + (x, y), tilt) - _BORDER) * scale
+            x, y, width, _ = boxes[index]
+            proposals.append((inverse_transform_points(_BOX_LANDMARKS * width + (x, y), tilt) - _BORDER) * scale)
+    return proposals
 
 
-def _confirm(
-    cascade: "cv2.CascadeClassifier", grey: Pixels, proposals: Iterator[Floats], known: list[Detection]
-) -> Iterator[Detection]:
-    """Refine and score each proposal that does not overlap a confident detection."""
-    confident = [face.box for face in known if face.score > 0.5]
+def _confirm(grey: Pixels, proposals: list[Floats]) -> list[Detection]:
+    """Refine and score the proposals, and return the best detection of each face that has enough votes."""
+    faces: list[Detection] = []
     for rough in proposals:
         box = _box(grey, rough)
-        if all(box.overlap(other) < 0.5 for other in confident):
-            landmarks = refine_landmarks(grey, rough)
-            face = Detection(_box(grey, landmarks), landmarks, min(_votes(cascade, grey, landmarks) / _FULL_VOTES, 1))
-            if face.score > 0.5:
-                confident.append(face.box)
-            yield face
-
-
-def _with_enough_votes(faces: list[Detection]) -> list[Detection]:
-    """Keep the best detection of each face, if it has enough votes."""
-    ranked = suppress_overlaps([face for face in faces if face.score >= _MIN_VOTES / _FULL_VOTES])
+        if any(face.score > 0.5 and box.overlap(face.box) >= 0.5 for face in faces):
+            continue  # this face has already been found with confidence
+        landmarks = refine_landmarks(grey, rough)
+        if (votes := _votes(grey, landmarks)) >= _MIN_VOTES:
+            faces.append(Detection(_box(grey, landmarks), landmarks, min(votes / _FULL_VOTES, 1)))
+    ranked = suppress_overlaps(faces)
     return ranked[:1] + [face for face in ranked[1:] if face.score >= _MIN_VOTES_AFTER_FIRST / _FULL_VOTES]
 
 
-def _votes(cascade: "cv2.CascadeClassifier", grey: Pixels, landmarks: Floats) -> int:
+def _votes(grey: Pixels, landmarks: Floats) -> int:
     """Count the windows in which the cascade detects the aligned face or its mirror image."""
-    patch = warp(grey, fit_similarity(landmarks, _CHECK_LANDMARKS), (_CHECK_SIDE, _CHECK_SIDE))
+    patch = geometry.warp(grey, fit_similarity(landmarks, _CHECK_LANDMARKS), (_CHECK_SIDE, _CHECK_SIDE))
     middle = patch[_CHECK_SIDE // 4 : -_CHECK_SIDE // 4, _CHECK_SIDE // 4 : -_CHECK_SIDE // 4]
     if (contrast := float(middle.std())) < _CHECK_CONTRAST:
         stretched = (patch - middle.mean()) * _CHECK_CONTRAST / max(contrast, 2) + 128
         patch = stretched.clip(0, 255).astype(np.uint8)
-    smallest, largest = _CHECK_WINDOWS
-    return sum(
-        len(cascade.detectMultiScale(image, 1.1, 0, minSize=(smallest,) * 2, maxSize=(largest,) * 2))
-        for image in (patch, patch[:, ::-1])
-    )
+    return sum(len(_scan("alt", image, 1.1, *_CHECK_WINDOWS)) for image in (patch, patch[:, ::-1]))
 
 
 def _box(grey: Pixels, landmarks: Floats) -> Box:
     from_box = fit_similarity(_BOX_LANDMARKS, landmarks)
-    side = transform_scale(from_box)
-    x, y = transform_points(np.array([0.5, 0.5]), from_box) - side / 2
+    side = geometry.transform_scale(from_box)
+    x, y = geometry.transform_points(np.array([0.5, 0.5]), from_box) - side / 2
     return Box.within(size_of(grey), x, y, side, side)
+
+
+def _scan(kind: str, grey: "cv2.typing.MatLike", step: float, smallest: int, largest: int) -> list["cv2.typing.Rect"]:
+    """Return every window that a cascade accepts. Their sides grow by `step`, and a `largest` of 0 is no limit."""
+    try:
+        classifier = _idle_classifiers[kind].pop()
+    except IndexError:
+        # Load from memory, because on Windows OpenCV cannot open a path that is not ASCII.
+        xml = Path(cv2.data.haarcascades, f"haarcascade_frontalface_{kind}.xml").read_text("utf-8")
+        storage = cv2.FileStorage(xml, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+        classifier = cv2.CascadeClassifier()
+        classifier.read(storage.getFirstTopLevelNode())
+    windows = classifier.detectMultiScale(grey, step, 0, minSize=(smallest, smallest), maxSize=(largest, largest))
+    _idle_classifiers[kind].append(classifier)
+    return list(windows)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
-from ..networks.onnx import Network, to_onnx
+from ..networks.onnx import Network, from_ncnn
 from ..networks.weights import PHOTO_CHECK, explain_missing, locate, missing_weights
 from . import cv2
 from .face import Face, NotJudgedReason
@@ -75,7 +75,8 @@ class PhotoNetworks:
             return "too_dark"
         if not _has_colour(patches[-1]):
             return "grey"
-        outputs = [network.run(patch[..., ::-1])[0] for network, patch in zip(self._loaded(), patches, strict=True)]
+        inputs = [patch.transpose(2, 0, 1)[None, ::-1].astype(np.float32) for patch in patches]  # blue, green, red
+        outputs = [network.run(planes) for network, planes in zip(self._loaded(), inputs, strict=True)]
         return float(np.mean([output.ravel()[_LIVE_CLASS] for output in outputs]))
 
     def _loaded(self) -> list[Network]:
@@ -83,7 +84,7 @@ class PhotoNetworks:
             if not self._networks:
                 paths = [path for file in PHOTO_CHECK if (path := locate(file, self._folders))]
                 self._networks = [
-                    Network(to_onnx(layers.read_text("ascii"), numbers.read_bytes(), _INPUT_SIZE))
+                    Network(from_ncnn(layers.read_text("ascii"), numbers.read_bytes(), _INPUT_SIZE))
                     for layers, numbers in (paths[:2], paths[2:])
                 ]
         return self._networks

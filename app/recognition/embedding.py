@@ -63,7 +63,7 @@ class Embedder:
         return rows
 
     def _run(self, aligned: Pixels) -> Floats:
-        return self._network.run_tensor(_tensor(aligned, self.wants))[0]
+        return self._network.run(_tensor(aligned, self.wants))
 
 
 def _tensor(aligned: Pixels, wants: NetworkInput) -> Floats:

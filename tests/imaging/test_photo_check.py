@@ -12,7 +12,7 @@ from PIL import Image
 from kernelface.imaging.face import Face, find_faces
 from kernelface.imaging.photo_check import PhotoCheck, PhotoNetworks
 from kernelface.networks import weights
-from kernelface.networks.onnx import Network, to_onnx
+from kernelface.networks.onnx import Network, from_ncnn
 from kernelface.recognition.pipeline import Extractor
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, problem, running_app
@@ -80,11 +80,11 @@ def status(api):
 def test_the_translation_gives_what_ncnn_gives(photo_check_folder):
     """The expected numbers are ncnn's own, for this pattern."""
     down, across = np.indices((80, 80))
-    pattern = np.stack([3 * down, 3 * across, down * across % 256], axis=-1).astype(np.uint8)
+    pattern = np.stack([3 * down, 3 * across, down * across % 256])[None].astype(np.float32)
     for number, expected in ((1, [0.00351969, 0.0377356, 0.9587447]), (2, [0.00797374, 0.95452935, 0.03749691])):
         path = photo_check_folder / "photo-check" / f"model_{number}.param"
-        network = Network(to_onnx(path.read_text(), path.with_suffix(".bin").read_bytes(), (80, 80)))
-        assert network.run(pattern)[0].ravel() == pytest.approx(expected, abs=1e-5)
+        network = Network(from_ncnn(path.read_text(), path.with_suffix(".bin").read_bytes(), (80, 80)))
+        assert network.run(pattern).ravel() == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from kernelface.networks.onnx import Network, optimise_graph
+from kernelface.networks.onnx import Graph, Network, optimised
 
-PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+PIXELS = np.random.default_rng(0).integers(0, 256, (1, 3, 8, 8)).astype(np.float32)
 
 
 def small_network(slope_shape, *, steepest=2, raw=True, ir_version=8, opset=13):
@@ -32,11 +32,11 @@ def small_network(slope_shape, *, steepest=2, raw=True, ir_version=8, opset=13):
 
 
 def exact_output(model):
-    return ReferenceEvaluator(model).run(None, {"picture": PIXELS.transpose(2, 0, 1)[None].astype(np.float32)})[0]
+    return ReferenceEvaluator(model).run(None, {"picture": PIXELS})[0]
 
 
 def assert_same_output(model, path):
-    assert np.allclose(Network(path).run(PIXELS)[0], exact_output(model), atol=1e-3)
+    assert np.allclose(Network(path).run(PIXELS), exact_output(model), atol=1e-3)
 
 
 @pytest.mark.parametrize("variant", [{}, {"steepest": 1}, {"raw": False}, {"ir_version": 3, "opset": 8}])
@@ -48,7 +48,7 @@ def test_unfolding_never_changes_an_output(tmp_path, slope_shape, unfolded, vari
     model = small_network(slope_shape, **variant)
     onnx.save(model, tmp_path / "réseau.onnx")
     assert_same_output(model, tmp_path / "réseau.onnx")
-    rewritten = onnx.load_from_string(optimise_graph(model.SerializeToString(), any_size=False))
+    rewritten = onnx.load_from_string(optimised(Graph(model.SerializeToString())))
     assert ("PRelu" not in [node.op_type for node in rewritten.graph.node]) == unfolded
 
 
@@ -64,8 +64,8 @@ def watch(event, arguments):
     if event == "import" and arguments[0] == "onnxruntime":
         print(os.environ["ORT_DISABLE_TELEMETRY"])
 sys.addaudithook(watch)
-from kernelface.networks.onnx import Network
-Network(b"")
+from kernelface.networks.onnx import Graph, Network
+Network(Graph())
 """
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True).stdout.split() == [b"1"]
@@ -101,6 +101,6 @@ def test_quantised_layers_are_computed_in_integers_and_only_rounded(tmp_path):
     model = quantised_network()
     onnx.save(model, tmp_path / "net.onnx")
     expected = exact_output(model)
-    assert np.linalg.norm(Network(tmp_path / "net.onnx").run(PIXELS)[0] - expected) < 0.02 * np.linalg.norm(expected)
-    rewritten = onnx.load_from_string(optimise_graph(model.SerializeToString(), any_size=False))
+    assert np.linalg.norm(Network(tmp_path / "net.onnx").run(PIXELS) - expected) < 0.02 * np.linalg.norm(expected)
+    rewritten = onnx.load_from_string(optimised(Graph(model.SerializeToString())))
     assert not {"DequantizeLinear", "Gemm"} & {node.op_type for node in rewritten.graph.node}
