@@ -3,7 +3,7 @@
 from hashlib import sha256
 from pathlib import Path
 
-from kernelface.server.compreface.service import list_subjects
+from kernelface.server.compreface.routes import list_subjects
 from kernelface.store.dialects import FILENAME
 from tests.support.api import identify
 
@@ -57,7 +57,7 @@ def _of_gallery(client, gallery, probes):
         "model": {name: model[name] for name in ("recipe", "parameters", "revision", "threshold", "dimension")},
         "identifications": [identify(client, probe, gallery=gallery).raise_for_status().json() for probe in probes],
         "checkins": get("/checkins").json()["items"],
-        "subjects": list_subjects(client.app.state.backend.store, gallery),
+        "subjects": list_subjects(client.app.state.backend.store, gallery)["subjects"],
         # These differ after an import, and the first also after any refit.
         "fit_seconds": model["fit_seconds"],
         "keys": get("/keys").json()["items"],

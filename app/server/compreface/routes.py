@@ -1,30 +1,44 @@
-"""CompreFace's routes: subjects and their examples, recognition, detection and verification."""
+"""CompreFace's routes: subjects and their examples, recognition, detection and verification.
 
+A subject is a person, known by name. An example is one of the person's pictures.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import Body as JsonBody
 from fastapi import Depends, Query, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, Field
 
 from ...errors import Code, KernelfaceError
-from ...gallery.enrolment import Upload
-from ...imaging.face import Face
+from ...gallery.enrolment import PreparedImage, Submission, Upload
+from ...gallery.names import clean_name
+from ...imaging.codec import decode
+from ...imaging.face import MAX_FACES, Face
+from ...imaging.geometry import Box
+from ...imaging.photo_check import PhotoCheck
+from ...recognition.descriptors import Template
+from ...recognition.pipeline import Pipeline, compare
 from ...recognition.spaces import Decision, Refusal
-from ...store.roster import image_not_found_error
+from ...store.roster import Roster, image_not_found_error
+from ...store.rows import images_by_digest
+from ...store.snapshot import Snapshot
+from ...store.store import Change, Store
+from ..checkins import schemas as checkin_schemas
 from ..checkins.doors import door_name
-from ..checkins.recording import foreground_sightings
+from ..checkins.recording import foreground_sightings, photo_check_of
 from ..checkins.routes import check_in
-from ..checkins.schemas import PhotoCheck
 from ..http.roles import Caller, Role
 from ..http.workers import Backend, Queue
-from ..people.service import get_image
-from . import service
-from .service import FaceFilter
-from .wire import MAX_BODY, Body, CompreFaceError, Fault, gallery_of, new_router
+from ..identify.service import comparison_pipeline, identify_probes, verify_probes
+from ..people.enrolment import add_person, enrol
+from ..people.merging import merge
+from ..people.service import edit_person, erase_images, erase_people, get_image, owners_of
+from .wire import Body, CompreFaceError, Fault, KeyGallery, new_router
 
-collection_router = new_router("/recognition", role=Role.MANAGE)
-recognition_router = new_router("", role=Role.IDENTIFY, max_body=MAX_BODY)
-
+_MAX_BODY = 32 * 2**20  # CompreFace takes 5 MB for a picture
 _MAX_PAGE = 2_000  # as in Spring, on which CompreFace is built
 _MAX_PREDICTIONS = 1_000
 _NOBODY = {"subject": "unknown", "similarity": 0.0}  # Double Take and Viseron both reserve this name for strangers
@@ -32,163 +46,258 @@ _NOBODY = {"subject": "unknown", "similarity": 0.0}  # Double Take and Viseron b
 # Our scores are mapped to the range from 0.8 to 1, so that the default keeps every face that our own API finds.
 _MIN_PROBABILITY = 0.8
 
+collection_router = new_router("/recognition", role=Role.MANAGE)
+recognition_router = new_router("", role=Role.IDENTIFY, max_body=_MAX_BODY)
 
-class Subject(BaseModel):
-    subject: str
+_Body = Annotated[Body, Depends(Body.of)]
+# The body is {"subject": NAME}, but the .NET SDK sends the bare name.
+_SUBJECT_OF_BODY = BeforeValidator(lambda body: body.get("subject") if isinstance(body, dict) else body)
+_NewName = Annotated[str, _SUBJECT_OF_BODY, JsonBody()]
 
 
 @collection_router.get("/subjects")
-async def list_subjects(request: Request) -> dict[str, list[str]]:
-    return {"subjects": await Backend.of(request).read(service.list_subjects, gallery_of(request))}
+def list_subjects(store: Store, gallery: KeyGallery) -> dict[str, list[str]]:
+    names = (person.name for person in store.reader.current(gallery).roster.alphabetical)
+    return {"subjects": list(dict.fromkeys(names))}
 
 
 @collection_router.post("/subjects", status_code=201)
-async def add_subject(request: Request, body: Subject) -> Subject:
-    return Subject(subject=await Backend.of(request).write(service.add_subject, gallery_of(request), body.subject))
+def add_subject(store: Store, gallery: KeyGallery, subject: Annotated[str, JsonBody(embed=True)]) -> dict[str, str]:
+    if store.reader.current(gallery).roster.namesakes(subject):
+        raise KernelfaceError(Code.NAME_CONFLICT, "This subject already exists.")
+    return {"subject": add_person(store, gallery, subject, {}).name}
 
 
 @collection_router.put("/subjects/{name:path}")
-async def rename_subject(request: Request, name: str, body: Annotated[Subject | str, JsonBody()]) -> dict[str, bool]:
-    new_name = body if isinstance(body, str) else body.subject  # the .NET SDK sends the bare string
-    return {"updated": await Backend.of(request).write(service.rename_subject, gallery_of(request), name, new_name)}
+def rename_subject(store: Store, gallery: KeyGallery, name: str, body: _NewName) -> dict[str, bool]:
+    """Rename a subject, or merge it into the subject that has the new name."""
+    new_name = clean_name(body)
+    with store.changing(gallery) as change:
+        roster = change.before.roster
+        source, target = _label_of(roster, name), _find_label(roster, new_name)
+        if target is not None and target != source:
+            merge(change, roster.identity_ids[target], roster.identity_ids[source])
+            change.apply()
+        elif new_name != name:
+            edit_person(change, roster.identity_ids[source], {"name": new_name})
+    return {"updated": new_name != name}
 
 
 @collection_router.delete("/subjects/{name:path}")
-async def delete_subject(request: Request, name: str) -> Subject:
-    await Backend.of(request).write(service.delete_subject, gallery_of(request), name)
-    return Subject(subject=name)
+def delete_subject(store: Store, gallery: KeyGallery, name: str) -> dict[str, str]:
+    with store.changing(gallery) as change:
+        roster = change.before.roster
+        erase_people(change, [roster.identity_ids[_label_of(roster, name)]], "delete_identity")
+    return {"subject": name}
 
 
 @collection_router.delete("/subjects")
-async def delete_subjects(request: Request) -> dict[str, int]:
-    return {"deleted": await Backend.of(request).write(service.delete_subjects, gallery_of(request))}
+def delete_subjects(store: Store, gallery: KeyGallery) -> dict[str, int]:
+    """Erase everyone in one transaction. The gallery and its keys stay."""
+    with store.changing(gallery) as change:
+        everyone = list(change.before.roster.identity_ids)
+        erase_people(change, everyone, "delete_identity")
+    return {"deleted": len(everyone)}
 
 
-@collection_router.post("/faces", status_code=201, max_body=MAX_BODY)
-async def add_example(request: Request, subject: str | None = None) -> dict[str, str]:
-    body = await Body.of(request)
-    if (name := body.text("subject") if subject is None else subject) is None:
+@collection_router.post("/faces", status_code=201, max_body=_MAX_BODY)
+def add_example(store: Store, gallery: KeyGallery, body: _Body, subject: str | None = None) -> dict[str, str]:
+    if subject is None and "subject" not in body:
         raise CompreFaceError(Fault.MISSING_PARAMETER, "Say whose face this is, with the parameter `subject`.")
+    subject = subject or body["subject"].text()
     # CompreFace refuses any second face too, and its answer has no place for a warning.
-    face = Upload(body.file("file").filename, body.file("file").read, only_face=True)
-    return (await Backend.of(request).write(service.add_example, gallery_of(request), name, face))._asdict()
+    face = Upload(body["file"].filename, body["file"].read, only_face=True)
+    roster = store.reader.current(gallery).roster
+    label = _find_label(roster, subject)
+    submission = Submission(clean_name(subject if label is None else roster.person(label).name), face)
+    try:
+        enrolled = enrol(store, gallery, [submission], cropped=False, replacing=_same_pictures).enrolled[0]
+    except KernelfaceError as error:
+        if isinstance(skipped := error.extra.get("skipped"), list):
+            raise KernelfaceError(skipped[0]["code"], skipped[0]["detail"]) from error
+        raise
+    return {"image_id": enrolled.image_id, "subject": subject}
+
+
+def _same_pictures(change: Change, offers: Sequence[PreparedImage]) -> Iterable[int]:
+    """Select stored copies of the pictures. Double Take relabels a picture by adding it again under another name."""
+    copies = images_by_digest(change.connection, change.gallery_id(), [offer.sample.digest for offer in offers])
+    return change.before.roster.rows_of_images(copy.id for copy in copies.values())
 
 
 @collection_router.get("/faces")
-async def list_examples(
-    request: Request, subject: str = "", page: Annotated[int, Query(lt=2**31)] = 0, size: int = 20
+def list_examples(
+    store: Store, gallery: KeyGallery, subject: str = "", page: Annotated[int, Query(lt=2**31)] = 0, size: int = 20
 ) -> dict[str, Any]:
     page, size = max(page, 0), min(size, _MAX_PAGE) if size > 0 else 20
-    examples, total = await Backend.of(request).read(
-        service.list_examples, gallery_of(request), subject or None, page * size, size
-    )
+    roster = store.reader.current(gallery).roster
+    labels = roster.namesakes(subject) if subject else range(len(roster.identity_ids))
+    rows = np.flatnonzero(np.isin(roster.labels, labels))
     return {
-        "faces": [example._asdict() for example in examples],
+        "faces": [_example(roster, row) for row in rows[page * size : (page + 1) * size]],
         "page_number": page,
         "page_size": size,
-        "total_pages": -(-total // size),
-        "total_elements": total,
+        "total_pages": -(-len(rows) // size),
+        "total_elements": len(rows),
     }
 
 
 @collection_router.delete("/faces")
-async def delete_examples_of_subject(request: Request, subject: str = "") -> dict[str, int]:
+def delete_examples_of_subject(store: Store, gallery: KeyGallery, subject: str = "") -> dict[str, int]:
+    """Erase a subject's examples and keep the person. Double Take calls this before it enrols the person again."""
     if not subject.strip():  # an unset variable in a client would erase everyone
         raise CompreFaceError(Fault.MISSING_PARAMETER, "Name the `subject`. To erase everyone, use DELETE /subjects.")
-    return {"deleted": await Backend.of(request).write(service.delete_examples_of, gallery_of(request), subject)}
+    with store.changing(gallery) as change:
+        label = _find_label(change.before.roster, subject)
+        rows = [] if label is None else change.before.roster.rows_of(label).tolist()
+        return {"deleted": len(_erase_examples(change, rows))}
 
 
 @collection_router.delete("/faces/{image_id}")
-async def delete_example(request: Request, image_id: str) -> dict[str, str]:
-    deleted = await Backend.of(request).write(service.delete_examples, gallery_of(request), [image_id])
-    if not deleted:
-        raise image_not_found_error()
-    return deleted[0]._asdict()
+def delete_example(store: Store, gallery: KeyGallery, image_id: str) -> dict[str, str]:
+    with store.changing(gallery) as change:
+        return _erase_examples(change, [change.before.roster.row_of(image_id)])[0]
 
 
 @collection_router.post("/faces/delete")
-async def delete_examples(request: Request, image_ids: Annotated[list[str], JsonBody()]) -> list[dict[str, str]]:
-    deleted = await Backend.of(request).write(service.delete_examples, gallery_of(request), image_ids)
-    return [example._asdict() for example in deleted]
+def delete_examples(store: Store, gallery: KeyGallery, ids: Annotated[list[str], JsonBody()]) -> list[dict[str, str]]:
+    """Erase the examples that exist, with one refit."""
+    with store.changing(gallery) as change:
+        return _erase_examples(change, change.before.roster.rows_of_images(ids))
 
 
 @collection_router.get("/faces/{image_id}/img")
-async def get_example(request: Request, image_id: str) -> Response:
+def get_example(store: Store, gallery: KeyGallery, image_id: str) -> Response:
     try:
-        image = await Backend.of(request).read(get_image, gallery_of(request), image_id)
+        image = get_image(store, gallery, image_id)
     except KernelfaceError as error:
         if error.code is not Code.IMAGE_NOT_FOUND:
             raise
-        return Response(media_type="application/octet-stream")
+        return Response(media_type="application/octet-stream")  # CompreFace answers with an empty body
     return Response(image.region or image.crop, media_type="image/jpeg" if image.region else "image/png")
 
 
-async def _face_filter(
-    limit: Annotated[int, Query(ge=0)] = 0,
-    det_prob_threshold: Annotated[float, Query(ge=0, le=1)] = 0,
-    detect_faces: bool = True,
-) -> FaceFilter:
-    min_score = (det_prob_threshold - _MIN_PROBABILITY) / (1 - _MIN_PROBABILITY)
-    return FaceFilter(max_faces=limit or None, min_score=min_score, cropped=not detect_faces)
+def _erase_examples(change: Change, rows: Sequence[int]) -> list[dict[str, str]]:
+    if rows:
+        erase_images(change, owners_of(change.before.roster, rows))
+        change.apply(erasure=True)
+    return [_example(change.before.roster, row) for row in rows]
 
 
-_Filter = Annotated[FaceFilter, Depends(_face_filter)]
+def _example(roster: Roster, row: int) -> dict[str, str]:
+    return {"image_id": roster.image_ids[row], "subject": roster.person(roster.labels[row]).name}
+
+
+def _find_label(roster: Roster, name: str) -> int | None:
+    labels = roster.namesakes(name)
+    if len(labels) > 1:
+        detail = f"{len(labels)} people have this name. Use kernelface's own API, which goes by id."
+        raise KernelfaceError(Code.AMBIGUOUS_NAME, detail)
+    return labels[0] if labels else None
+
+
+def _label_of(roster: Roster, name: str) -> int:
+    if (label := _find_label(roster, name)) is None:
+        raise KernelfaceError(Code.IDENTITY_NOT_FOUND, "There is no such subject.")
+    return label
+
+
+class FaceFilter(BaseModel):
+    """The query parameters that select which of a picture's faces are answered."""
+
+    limit: int = Field(0, ge=0)  # 0 means all
+    det_prob_threshold: float = Field(0, ge=0, le=1)
+    detect_faces: bool = True
+
+    def faces(self, pipeline: Pipeline, image: bytes) -> list[Face]:
+        faces = list(filter(self._accepts, pipeline.detect(image, cropped=not self.detect_faces)[:MAX_FACES]))
+        if not faces:
+            raise KernelfaceError(Code.NO_FACE, "No face was found.")
+        return faces[: self.limit or None]
+
+    def probes(self, pipeline: Pipeline, image: bytes, check: PhotoCheck | None = None) -> list[Template]:
+        faces = self.faces(pipeline, image)
+        probes = pipeline.extract([check.scored(face) for face in faces] if check else faces)
+        return [replace(probe, face=probe.face and _with_box(probe.face, image)) for probe in probes]
+
+    def _accepts(self, face: Face) -> bool:
+        if face.score is None:  # treated as a crop, because the caller said so or because of its size
+            return not (self.detect_faces and face.featureless)
+        return _probability(face) >= self.det_prob_threshold
+
+
+_Filter = Annotated[FaceFilter, Query()]
 
 
 @recognition_router.post("/recognition/recognize")
-async def recognise(request: Request, face_filter: _Filter, prediction_count: int = 1) -> dict[str, Any]:
+async def recognise(
+    request: Request, gallery: KeyGallery, body: _Body, face_filter: _Filter, prediction_count: int = 1
+) -> dict[str, Any]:
     if prediction_count < 1 and prediction_count != -1:
         raise CompreFaceError(Fault.PREDICTION_COUNT, "`prediction_count` must be at least 1, or -1 for everyone.")
     top_k = _MAX_PREDICTIONS if prediction_count == -1 else min(prediction_count, _MAX_PREDICTIONS)
-    backend, image = Backend.of(request), (await Body.of(request)).file("file").read()
-    snapshot, decisions = await backend.read_model(service.identify_all, gallery_of(request), image, face_filter, top_k)
+    backend, caller, image = Backend.of(request), Caller.of(request), body["file"].read()
+
+    def identify(store: Store, gallery: str) -> tuple[Snapshot, list[Decision]]:
+        snapshot = store.fitted(gallery)
+        check = photo_check_of(store, snapshot.gallery) if snapshot.gallery.compreface_checkins else None
+        return snapshot, identify_probes(snapshot, face_filter.probes(snapshot.pipeline, image, check), top_k, check)
+
+    snapshot, decisions = await backend.read_model(identify, gallery)
     backend.metrics.count_identification(decisions[0])
     if snapshot.gallery.compreface_checkins:
-        for sighting in foreground_sightings(snapshot, decisions, door_name(Caller.of(request), None)):
+        for sighting in foreground_sightings(snapshot, decisions, door_name(caller, None)):
             await check_in(request, sighting)
-    result, sees_everyone = [], Caller.of(request).sees_everyone
+    result: list[dict[str, Any]] = []
     for decision in decisions:
-        subjects = [
-            {"subject": snapshot.roster.person(candidate.label).name, "similarity": _similarity(decision, rank)}
-            for rank, candidate in enumerate(decision.candidates)
-        ]
-        if decision.refusal is Refusal.PHOTO_CHECK or (subjects and not sees_everyone):
+        subjects = [_match(snapshot.roster, decision, rank) for rank in range(len(decision.candidates))]
+        if decision.refusal is Refusal.PHOTO_CHECK or (subjects and not caller.sees_everyone):
             subjects = subjects[:1] if decision.accepted else [_NOBODY]
-        result.append(_face(decision.face) | {"subjects": subjects})
-        if verdict := PhotoCheck.of(decision, sees_everyone=sees_everyone):
+        result.append({"box": _box(decision.face), "subjects": subjects})
+        if verdict := checkin_schemas.PhotoCheck.of(decision, sees_everyone=caller.sees_everyone):
             result[-1]["photo_check"] = verdict.model_dump()
     return {"result": result}
 
 
 @recognition_router.post("/recognition/faces/{image_id}/verify")
-async def verify_against_example(request: Request, image_id: str, face_filter: _Filter) -> dict[str, Any]:
-    image, discreet = (await Body.of(request)).file("file").read(), not Caller.of(request).sees_everyone
-    name, decisions = await Backend.of(request).read_model(
-        service.verify_all, gallery_of(request), image_id, image, face_filter, discreet=discreet
-    )
-    return {
-        "result": [
-            _face(decision.face)
-            | ({"subject": name, "similarity": _similarity(decision)} if decision.candidates else _NOBODY)
-            for decision in decisions
-        ]
-    }
+async def verify_against_example(
+    request: Request, gallery: KeyGallery, image_id: str, body: _Body, face_filter: _Filter
+) -> dict[str, Any]:
+    """Verify each face against the person who has this example."""
+    image, discreet = body["file"].read(), not Caller.of(request).sees_everyone
+
+    def verify(store: Store, gallery: str) -> list[dict[str, Any]]:
+        snapshot = store.fitted(gallery)
+        roster = snapshot.roster
+        label = int(roster.labels[roster.rows_by_id[image_id]]) if image_id in roster.rows_by_id else None
+        if label in roster.expired():
+            label = None
+        if label is None and not discreet:
+            raise image_not_found_error()
+        decisions = verify_probes(snapshot, face_filter.probes(snapshot.pipeline, image), label, discreet=discreet)
+        return [{"box": _box(each.face)} | (_match(roster, each) if each.candidates else _NOBODY) for each in decisions]
+
+    return {"result": await Backend.of(request).read_model(verify, gallery)}
 
 
 @recognition_router.post("/detection/detect")
-async def detect(request: Request, face_filter: _Filter) -> dict[str, Any]:
-    image = (await Body.of(request)).file("file").read()
-    return {"result": [_face(face) for face in await Backend.of(request).read(service.detect, image, face_filter)]}
+def detect(store: Store, body: _Body, face_filter: _Filter) -> dict[str, Any]:
+    image = body["file"].read()
+    faces = face_filter.faces(Pipeline.of(store.extractor), image)
+    return {"result": [{"box": _box(_with_box(face, image))} for face in faces]}
 
 
 @recognition_router.post("/verification/verify")
-async def verify_two_pictures(request: Request, face_filter: _Filter) -> dict[str, Any]:
-    body = await Body.of(request)
-    source, decisions = await Backend.of(request).read(
-        service.compare_all, body.file("source_image").read(), body.file("target_image").read(), face_filter
-    )
-    matches = [_face(decision.face) | {"similarity": _similarity(decision)} for decision in decisions]
-    return {"result": [{"source_image_face": _face(source), "face_matches": matches}]}
+def verify_two_pictures(store: Store, body: _Body, face_filter: _Filter) -> dict[str, Any]:
+    """Compare each face of the target with the source's only face."""
+    source, target = body["source_image"].read(), body["target_image"].read()
+    pipeline = comparison_pipeline(store.extractor)
+    face, *others = face_filter.model_copy(update={"limit": 0}).faces(pipeline, source)
+    if others:
+        raise KernelfaceError(Code.SEVERAL_FACES, "The source shows more than one face. Crop it to one.")
+    decisions = compare(pipeline, pipeline.extract([face])[0], face_filter.probes(pipeline, target))
+    matches = [{"box": _box(decision.face), "similarity": _similarity(decision)} for decision in decisions]
+    return {"result": [{"source_image_face": {"box": _box(_with_box(face, source))}, "face_matches": matches}]}
 
 
 @recognition_router.route(["GET", "POST", "PUT", "DELETE"], "/{path:path}", role=Role.ANYONE, queue=Queue.NONE)
@@ -196,12 +305,27 @@ async def refuse_the_rest() -> None:
     raise CompreFaceError(Fault.NOT_SERVED, "kernelface does not serve this part of CompreFace's API.")
 
 
-def _face(face: Face | None) -> dict[str, Any]:
+def _with_box(face: Face, image: bytes) -> Face:
+    """Give a crop the whole picture as its box."""
+    if face.box:
+        return face
+    picture = decode(image)
+    return replace(face, box=Box(0, 0, picture.width, picture.height))
+
+
+def _box(face: Face | None) -> dict[str, float]:
     assert face and face.box
     x, y, width, height = face.box
-    probability = 1.0 if face.score is None else _MIN_PROBABILITY + (1 - _MIN_PROBABILITY) * face.score
-    box = {"probability": round(probability, 5), "x_min": x, "y_min": y, "x_max": x + width, "y_max": y + height}
-    return {"box": box}
+    probability = round(_probability(face), 5)
+    return {"probability": probability, "x_min": x, "y_min": y, "x_max": x + width, "y_max": y + height}
+
+
+def _probability(face: Face) -> float:
+    return 1.0 if face.score is None else _MIN_PROBABILITY + (1 - _MIN_PROBABILITY) * face.score
+
+
+def _match(roster: Roster, decision: Decision, rank: int = 0) -> dict[str, Any]:
+    return {"subject": roster.person(decision.candidates[rank].label).name, "similarity": _similarity(decision, rank)}
 
 
 def _similarity(decision: Decision, rank: int = 0) -> float:

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from enum import Enum
 from io import BytesIO
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers
@@ -19,20 +20,12 @@ from ...gallery.names import DEFAULT_GALLERY
 from ..http.forms import FileField, Form, Part, TextField, read_json_bytes
 from ..http.problems import invalid_request
 from ..http.roles import Caller
-from ..http.routing import MIB, GuardedRoute, Router
-
-MAX_BODY = 32 * MIB  # CompreFace takes 5 MB for a picture
+from ..http.routing import GuardedRoute, Router
 
 _PREFIX = "/api/v1"
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
-_FILE = FileField("", required=False)
-_FIELDS: dict[str, Any] = {
-    "file": _FILE,
-    "source_image": _FILE,
-    "target_image": _FILE,
-    "subject": TextField(""),  # Spring also reads query parameters from a form
-}
-_FORM = Form("CompreFace", ignores_others=True, **_FIELDS)
+_FILES: dict[str, Any] = dict.fromkeys(("file", "source_image", "target_image"), FileField("", required=False))
+_FORM = Form("CompreFace", ignores_others=True, subject=TextField(""), **_FILES)  # Spring reads `subject` here too
 
 
 class Fault(Enum):
@@ -56,11 +49,10 @@ class Fault(Enum):
 
 
 class CompreFaceError(Exception):
-    """An error for which CompreFace has a code, and kernelface has none."""
-
-    def __init__(self, fault: Fault, message: str) -> None:
-        super().__init__(message)
-        self.fault = fault
+    def __init__(self, fault: Fault, message: str, status: int | None = None) -> None:
+        code, usual_status = fault.value
+        body = {"message": message.encode(errors="replace").decode(), "code": code}
+        self.response = JSONResponse(body, status or usual_status, {"Retry-After": "1"} if status == 503 else None)
 
 
 _FAULTS = {
@@ -89,18 +81,17 @@ _MESSAGES = {
 }
 
 
-def _error_response(error: KernelfaceError | CompreFaceError) -> Response:
-    if isinstance(error, CompreFaceError):
-        code, status = error.fault.value
-    elif error.code in _FAULTS or error.code.status in (409, 422):
-        code, status = _FAULTS.get(error.code, Fault.UNDEFINED).value
-    else:  # CompreFace has no code for a key's role, a size limit or an overload, so these keep their status
-        status = error.code.status
-        code = (Fault.SERVICE_FAILED if status >= 500 else Fault.UNDEFINED).value[0]
-    message = str(error).encode(errors="replace").decode()
-    if isinstance(error, KernelfaceError):
-        message = _MESSAGES.get(error.code, message)
-    return JSONResponse({"message": message, "code": code}, status, {"Retry-After": "1"} if status == 503 else None)
+def _translate(error: KernelfaceError, scope: Scope) -> CompreFaceError:
+    if error.code is Code.UNAUTHORISED:
+        if not (key := Headers(scope=scope).get("x-api-key")):
+            return CompreFaceError(Fault.MISSING_HEADER, "Missing header: x-api-key")
+        fault = Fault.UNKNOWN_KEY if _UUID.fullmatch(key) else Fault.INVALID
+        return CompreFaceError(fault, "This key opens no gallery. `kernelface keys create` makes one that does.")
+    message, status = _MESSAGES.get(error.code, str(error)), error.code.status
+    if error.code in _FAULTS or status in (409, 422):
+        return CompreFaceError(_FAULTS.get(error.code, Fault.UNDEFINED), message)
+    # CompreFace has no code for a key's role, a size limit or an overload, so these keep their status.
+    return CompreFaceError(Fault.SERVICE_FAILED if status >= 500 else Fault.UNDEFINED, message, status)
 
 
 class Body(dict[str, Part]):
@@ -108,30 +99,24 @@ class Body(dict[str, Part]):
 
     @classmethod
     async def of(cls, request: Request) -> "Body":
+        body = cls()
         if request.headers.get("content-type", "").lower().startswith("multipart/"):
             async with _FORM.read(request) as form:
-                return cls(
-                    {name: _in_memory(sent[0].filename, sent[0].as_sent()) for name, sent in form.items() if sent}
-                )
-        try:
+                for name in filter(form.get, form):
+                    body._add(name, form[name][0].as_sent(), form[name][0].filename)
+            return body
+        with suppress(ValueError, RecursionError):
             document = json.loads(await read_json_bytes(request))
-        except (ValueError, RecursionError):
-            return cls()
-        fields = document if isinstance(document, dict) else {}
-        texts = {name: fields[name] for name in _FIELDS if isinstance(fields.get(name), str)}
-        return cls({name: _in_memory("", text.encode(errors="replace")) for name, text in texts.items()})
+            for name in ("subject", *_FILES):
+                if isinstance(document, dict) and isinstance(document.get(name), str):
+                    body._add(name, document[name].encode(errors="replace"))
+        return body
 
-    def file(self, name: str) -> Part:
-        if name not in self:
-            raise CompreFaceError(Fault.MISSING_PART, f"Send `{name}`, as a multipart file or as base64 in JSON.")
-        return self[name]
+    def _add(self, name: str, data: bytes, filename: str = "") -> None:
+        self[name] = Part(filename, BytesIO(data), 0, len(data))
 
-    def text(self, name: str) -> str | None:
-        return self[name].text() if name in self else None
-
-
-def _in_memory(filename: str, data: bytes) -> Part:
-    return Part(filename, BytesIO(data), 0, len(data))
+    def __missing__(self, name: str) -> Part:
+        raise CompreFaceError(Fault.MISSING_PART, f"Send `{name}`, as a multipart file or as base64 in JSON.")
 
 
 class CompreFaceRoute(GuardedRoute):
@@ -147,24 +132,21 @@ class CompreFaceRoute(GuardedRoute):
             try:
                 return await handler(request)
             except RequestValidationError as error:
-                missing = any(fault["type"] == "missing" and fault["loc"][0] == "query" for fault in error.errors())
-                fault = Fault.MISSING_PARAMETER if missing else Fault.INVALID
-                return _error_response(CompreFaceError(fault, invalid_request(error.errors()).detail))
+                return CompreFaceError(Fault.INVALID, invalid_request(error.errors()).detail).response
             except HTTPException:  # FastAPI wraps whatever stops it from parsing a body
-                unreadable = CompreFaceError(Fault.UNDEFINED, "The request cannot be read. Send JSON in UTF-8.")
-                return _error_response(unreadable)
+                return CompreFaceError(Fault.UNDEFINED, "The request cannot be read. Send JSON in UTF-8.").response
             except CompreFaceError as error:
-                return _error_response(error)
+                return error.response
             except KernelfaceError as error:
-                return _translate_error(request.scope, error)
+                return _translate(error, request.scope).response
 
         return with_compreface_errors
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().handle(scope, receive, send)
-        except KernelfaceError as error:
-            await _translate_error(scope, error)(scope, receive, send)
+        except KernelfaceError as error:  # the key or the body's size was refused before the handler ran
+            await _translate(error, scope).response(scope, receive, send)
 
 
 class SpareSlashes:
@@ -187,17 +169,8 @@ def new_router(prefix: str, **defaults: Any) -> Router:
     return Router(_PREFIX + prefix, CompreFaceRoute, include_in_schema=False, **defaults)
 
 
-def gallery_of(request: Request) -> str:
+async def _gallery_of(request: Request) -> str:
     return Caller.of(request).gallery or DEFAULT_GALLERY
 
 
-def _translate_error(scope: Scope, error: KernelfaceError) -> Response:
-    return _error_response(_key_error(scope) if error.code is Code.UNAUTHORISED else error)
-
-
-def _key_error(scope: Scope) -> CompreFaceError:
-    key = Headers(scope=scope).get("x-api-key")
-    if not key:
-        return CompreFaceError(Fault.MISSING_HEADER, "Missing header: x-api-key")
-    fault = Fault.UNKNOWN_KEY if _UUID.fullmatch(key) else Fault.INVALID
-    return CompreFaceError(fault, "This key opens no gallery. `kernelface keys create` makes one that does.")
+KeyGallery = Annotated[str, Depends(_gallery_of)]
