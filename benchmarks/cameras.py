@@ -17,7 +17,7 @@ from unittest.mock import patch
 import cv2
 import psutil
 
-from kernelface.cli.watch import local_identifier
+from kernelface.cli.watch import open_identifier
 from kernelface.server.identify.service import FrameOptions
 from kernelface.store.tables import timestamp
 from kernelface.tracking.frames import watch
@@ -105,7 +105,7 @@ def _watched(video: Path, variables: dict[str, str], opencv: OpenCvPipeline | No
 
     def ours(_: object) -> float:
         an_hour_ago = timestamp(datetime.now(UTC) - timedelta(hours=1))
-        with local_identifier(None, FrameOptions(checkin=True, start=an_hour_ago)) as look:
+        with open_identifier(None, None, FrameOptions(checkin=True, start=an_hour_ago)) as look:
             look(next(Recording(video).frames()))  # loads the networks and the gallery
             started = time.process_time()
             list(watch(Recording(video).frames(), look))

@@ -2,8 +2,8 @@
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -38,12 +38,11 @@ Json = dict[str, Any]
 
 
 class Client:
-    """A blocking client. In messages, `place` names the server or the store, and `gallery_place` adds the gallery."""
+    """A blocking client. `place` names the server or the store, and any chosen gallery, for messages."""
 
     def __init__(self, runner: asyncio.Runner, http: "httpx.AsyncClient", place: str) -> None:
         self._runner, self._http, self._gallery = runner, http, http.params.get("gallery")
-        self.place = place
-        self.gallery_place = f'the gallery "{self._gallery}" of {place}' if self._gallery else place
+        self.place = f'the gallery "{self._gallery}" of {place}' if self._gallery else place
 
     def call(self, method: str, path: str, **request: Any) -> Json:
         """Send a request and return its JSON."""
@@ -61,7 +60,7 @@ class Client:
         try:
             response = self._runner.run(self._http.request(method, path, **request))
         except httpx.HTTPError as error:
-            detail = f"Cannot reach {self.place}: {error}. Is `kernelface serve` running there?"
+            detail = f"Cannot reach {self._http.base_url}: {error}. Is `kernelface serve` running there?"
             raise KernelfaceError(Code.DATABASE_UNAVAILABLE, detail) from error
         if response.headers.get("content-type") == "application/problem+json":
             problem = response.json()
@@ -71,7 +70,7 @@ class Client:
         return response
 
     def _unexpected(self, response: "httpx.Response") -> KernelfaceError:
-        detail = f"{self.place} answered {response.status_code}, but does not look like a kernelface server."
+        detail = f"{self._http.base_url} answered {response.status_code}, but does not look like a kernelface server."
         return KernelfaceError(Code.MALFORMED_REQUEST, detail)
 
     def gallery_path(self) -> str:
@@ -115,37 +114,37 @@ def connect(gallery: str | None, url: str | None, *, create: bool = False) -> It
 
     settings, stack = Settings(), AsyncExitStack()
     url, keys = url or settings.url, settings.api_keys
+    place = url or describe_store(settings)
     with asyncio.Runner() as runner:
         try:
             http = httpx.AsyncClient(
+                transport=_remote(url) if url else runner.run(_start_app(settings, stack, create=create)),
                 base_url=url or "http://localhost",
-                transport=_remote(url) if url else runner.run(stack.enter_async_context(_local(settings, create))),
                 params={"gallery": gallery} if gallery else {},
                 headers={"Time-Zone": default_time_zone()} | ({"X-API-Key": keys[0]} if keys else {}),
                 timeout=httpx.Timeout(None, connect=10),
             )
             stack.push_async_callback(http.aclose)
-            yield Client(runner, http, url or describe_store(settings))
+            yield Client(runner, http, place)
         finally:
             runner.run(stack.aclose())
 
 
-@asynccontextmanager
-async def _local(settings: Settings, create: bool) -> AsyncIterator["httpx.ASGITransport"]:
-    gc.disable()  # the imports' objects are permanent, and searching them for garbage took a third of a short command
+async def _start_app(settings: Settings, stack: AsyncExitStack, *, create: bool) -> "httpx.ASGITransport":
+    """Start the application in this process. It stops when `stack` closes."""
     import httpx
 
+    gc.disable()  # the imports' objects are permanent, and searching them for garbage took a third of a short command
     from ..main import create_app
 
-    async with AsyncExitStack() as stack:
-        if not create and (message := missing_store(settings)):
-            note(message)
-            settings = settings.model_copy(update={"store": Path(stack.enter_context(TemporaryDirectory()))})
-        app = create_app(settings, serving=False)
-        gc.freeze()
-        gc.enable()
-        await stack.enter_async_context(app.router.lifespan_context(app))
-        yield httpx.ASGITransport(app)
+    if not create and (message := missing_store(settings)):
+        note(message)
+        settings.store = Path(stack.enter_context(TemporaryDirectory(prefix="kernelface-")))
+    app = create_app(settings, serving=False)
+    gc.freeze()
+    gc.enable()
+    await stack.enter_async_context(app.router.lifespan_context(app))
+    return httpx.ASGITransport(app)
 
 
 def _remote(url: str) -> "httpx.AsyncHTTPTransport":

@@ -7,7 +7,7 @@ import time
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -36,12 +36,9 @@ _MTIME_RESOLUTION = 2  # seconds, on FAT. A file that is newer than this could c
 _MISSING = {"report": "Missing", "lapse": "Missing, lapsed", "erase": "Missing, erased"}
 _HELD_ACTIONS = {"add": "would be added", "lapse": "missing, and would lapse", "erase": "missing, and would be erased"}
 _DATES = {"consented_at": "consent on", "valid_until": "member until", "expires_at": "erased after"}
-# For each parameter that an error can name, how to give it to this command.
+# How to give a parameter that an error names, where "Use --NAME." would not say enough.
 _HINTS = {
     "column": 'Use --column, as in --column "external_id=Member No".',
-    "keep": "Use --keep.",
-    "only": "Use --only.",
-    "worksheet": "Use --worksheet.",
     "date_order": "Use --date-order dmy or --date-order mdy.",
     "encoding": "Use --encoding, which the gallery then remembers.",
 }
@@ -64,7 +61,7 @@ def list_people(
         elif found:
             _print_people(found, client.time_zone())
         else:
-            say(f"Nobody found in {client.gallery_place}.")
+            say(f"Nobody found in {client.place}.")
 
 
 @people.command()
@@ -101,7 +98,7 @@ def move_erase_dates(
         found = [person for person in _fetch_people(client) if person["expires_at"] and not person["valid_until"]]
         found = [person for person in found if person["id"] not in skipped]
         if not found:
-            say(f"There is no erase date to move in {client.gallery_place}.")
+            say(f"There is no erase date to move in {client.place}.")
             return
         _print_people(found, client.time_zone())
         if not yes:
@@ -244,8 +241,8 @@ def sync(
     if as_json:
         print_json(report)
     else:
-        notes = _notes(report, has_photos=photos is not None)
-        say("\n".join([*_member_lines(report), *notes, _summary(report, client.gallery_place)]))
+        advice = _advice(report, has_photos=photos is not None)
+        say("\n".join([*_member_lines(report), *advice, _summary(report, client.place)]))
     if report["held"] or report["skipped"]:
         raise typer.Exit(1)
 
@@ -256,20 +253,20 @@ def _send_list(client: Client, file: Path, folder: Path | None, query: Json) -> 
     if folder:
         photos = _photo_paths(folder.resolve())
         parts["checksums"] = (None, json.dumps(_checksums(folder.resolve(), photos)))
-    needed: set[str] = set()
-    with ExitStack() as stack:
+    sent: set[str] = set()
+    with TemporaryFile() as zipped:
         while True:
             try:
                 with stderr.status("Syncing"):
                     return client.call("POST", "/identities/sync", params=query, files=parts)
             except KernelfaceError as error:
                 problem: Json = error.extra
-                if error.code is Code.PHOTOS_NEEDED and folder and not needed.issuperset(problem["photos"]):
-                    needed.update(problem["photos"])
-                    note(f"Reading {len(needed)} photos")
-                    with ZipFile(zipped := stack.enter_context(TemporaryFile()), "w") as archive:
+                if error.code is Code.PHOTOS_NEEDED and folder and (needed := set(problem["photos"]) - sent):
+                    note(f"Reading {counted(len(needed), 'photo')}")
+                    with ZipFile(zipped, "a") as archive:
                         for name in sorted(needed):
                             archive.writestr(name, read_upload(Path(photos[name])))
+                    sent |= needed
                     parts["photos"] = ("photos.zip", zipped)
                 elif "parameter" in problem:
                     query[problem["parameter"]] = _ask(error.detail, problem, query["missing"])
@@ -324,19 +321,17 @@ def _ask(detail: str, problem: Json, missing_action: str) -> object:
         note(f"{detail}\n--dry-run names them, and --yes goes on without asking.")
         typer.confirm(f"{missing_action.capitalize()} all of these members?", abort=True, err=True)
         return problem["missing_count"]
-    readings = [
-        f"  {reading['encoding']:<10} {', '.join(reading['names'])}  ({reading['label']})"
-        for reading in problem.get("encodings", ())
-    ]
+    encodings = problem.get("encodings", ())
+    examples = [f"  {each['encoding']:<10} {', '.join(each['names'])}  ({each['label']})" for each in encodings]
     if parameter in _QUESTIONS and sys.stdin.isatty():
-        note("\n".join([detail, *readings]))
+        note("\n".join([detail, *examples]))
         return typer.prompt(_QUESTIONS[parameter], err=True).strip().lower()
-    hints = [_HINTS.get(parameter, "")]
+    hints = [_HINTS.get(parameter, f"Use --{parameter}.")]
     if parameter != "worksheet" and "worksheets" in problem:
         hints.append(f"--worksheet chooses among {', '.join(problem['worksheets'])}.")
     if "headings" in problem and any(map(problem.get("choices", {}).get, ("columns", "keep", "only"))):
         hints.append("--forget-choices drops what the gallery remembers of earlier lists.")
-    raise CommandError("\n".join([" ".join([detail, *hints]), *readings]))
+    raise CommandError("\n".join([" ".join([detail, *hints]), *examples]))
 
 
 def _member_lines(report: Json) -> Iterator[str]:
@@ -355,7 +350,7 @@ def _member_lines(report: Json) -> Iterator[str]:
         yield f"Held: {_describe_row(row)}: {change}. {row['detail']}"
 
 
-def _notes(report: Json, *, has_photos: bool) -> Iterator[str]:
+def _advice(report: Json, *, has_photos: bool) -> Iterator[str]:
     if unused := report["unused_photos"]:
         yield f"Photos that no row used: {abridged(unused)}"
     if report["ignored_columns"]:
@@ -374,13 +369,16 @@ def _notes(report: Json, *, has_photos: bool) -> Iterator[str]:
 
 
 def _summary(report: Json, place: str) -> str:
-    actions = Counter(person["action"] for person in report["missing"])
-    acted = [f" ({actions[key]} {word})" for key, word in (("lapse", "lapsed"), ("erase", "erased")) if actions[key]]
     verb = "Stopped syncing" if report["stopped"] else "Synced"
+    if report["dry_run"]:
+        verb = "Dry run, so nothing was changed in"
+    actions = Counter(person["action"] for person in report["missing"])
+    lapsed = f" ({actions['lapse']} lapsed)" if actions["lapse"] else ""
+    erased = f" ({actions['erase']} erased)" if actions["erase"] else ""
     return (
-        f"{'Dry run, so nothing was changed in' if report['dry_run'] else verb} {place}: {len(report['added'])} new, "
-        f"{len(report['changed'])} changed, {report['unchanged']} unchanged, {len(report['missing'])} "
-        f"missing{''.join(acted)}, {len(report['skipped'])} skipped, {len(report['held'])} held."
+        f"{verb} {place}: {len(report['added'])} new, {len(report['changed'])} changed, "
+        f"{report['unchanged']} unchanged, {len(report['missing'])} missing{lapsed}{erased}, "
+        f"{len(report['skipped'])} skipped, {len(report['held'])} held."
     )
 
 

@@ -43,11 +43,11 @@ def set_(
     wanted, *others = parse_recipes([recipe]).recipes.values()
     if others:
         raise CommandError("Name one recipe. To compare several, use `kernelface evaluate`.")
-    with connect(gallery, url, create=True) as client, progress("Refitting") as show_progress:
+    with connect(gallery, url, create=True) as client, stderr.status("Refitting"), progress("Describing") as report:
 
         def show_refit(info: Json) -> None:
-            if refit := info.get("refit"):  # it counts the images, and the fit that follows them has no known length
-                show_progress(refit["done"], refit["total"] + 1)
+            if refit := info.get("refit"):
+                report(refit["done"], refit["total"])
 
         with client.polling("/model", show_refit):
             info = client.call("PUT", "/model", json=wanted.model_dump(exclude_unset=True))
@@ -185,23 +185,21 @@ def _print_calibration(result: "Calibration", faces: "Faces") -> None:
     from ..evaluation.network_calibration import ENOUGH_PEOPLE
     from ..recognition.priors import LACKS_COHORTS
 
-    record, wants = result.record, result.record.input
+    record, (width, height) = result.record, result.record.input.size
     say(f"{len(faces.people):,} faces of {len(set(faces.people)):,} people; {faces.unusable:,} pictures were unusable.")
-    say(f"{record.file} takes {wants.size[0]}x{wants.size[1]}, {wants.channels}, {result.levels}.\n")
-    print_table(
-        ["network", "rank-1", "pairs matched at 1% false matches", "at 0.1%"],
-        [
-            [name, *(f"{share:.1%}" for share in (measured.rank_1, measured.matched(0.01), measured.matched(0.001)))]
-            for name, measured in ((record.file, result.own), ("SFace", result.sface))
-        ],
-    )
-    notes = {
-        f"These faces are few: {faces.repeated_people} people have two pictures or more. With {ENOUGH_PEOPLE}, the "
-        "record and these figures would be steadier.": faces.repeated_people < ENOUGH_PEOPLE,
-        "The faces are grey, so RGB is assumed. If the network may want BGR, use colour photos.": not faces.in_colour,
-        "Its vectors' lengths say nothing of a face's quality, so answers have no `quality`.": not record.lengths,
-        "It is too unsure to refuse a picture as `not_same_person`, and will only warn.": not record.prior.decisive,
-        LACKS_COHORTS: not record.cohorts,
-    }
-    for note in filter(notes.get, notes):
-        say(f"\n{note}")
+    say(f"{record.file} takes {width}x{height}, {record.input.channels}, {result.levels}.\n")
+    rows = [
+        [name, f"{measured.rank_1:.1%}", f"{measured.matched(0.01):.1%}", f"{measured.matched(0.001):.1%}"]
+        for name, measured in ((record.file, result.own), ("SFace", result.sface))
+    ]
+    print_table(["network", "rank-1", "pairs matched at 1% false matches", "at 0.1%"], rows)
+    if (count := faces.repeated_people) < ENOUGH_PEOPLE:
+        say(f"\nThese faces are few: {count} people have two pictures or more, and {ENOUGH_PEOPLE} would be better.")
+    if not faces.in_colour:
+        say("\nThe faces are grey, so RGB is assumed. If the network may want BGR, use colour photos.")
+    if not record.lengths:
+        say("\nThe lengths of the network's vectors do not measure a face's quality, so answers have no `quality`.")
+    if not record.prior.decisive:
+        say("\nThe network is too inaccurate to refuse a picture as `not_same_person`, so enrolment will only warn.")
+    if not record.cohorts:
+        say(f"\n{LACKS_COHORTS}")

@@ -74,13 +74,13 @@ def serve(
 
 def prepare_networks(settings: Settings) -> None:
     """Download any missing networks, and warn of any that cannot be used. The service starts either way."""
-    from ..recognition.priors import how_to_calibrate, network_in, record_of
+    if own := settings.embedding_model:
+        from ..recognition.priors import how_to_calibrate, network_in, record_of
 
-    own = settings.embedding_model
-    if own and not weights.is_readable(own):
-        say(f"KERNELFACE_EMBEDDING_MODEL names {own}, which is missing. Until it is there, a new gallery gets `kfda`.")
-    elif own and not record_of(network_in(own)).calibrated:
-        say(how_to_calibrate(own))
+        if not weights.is_readable(own):
+            say(f"KERNELFACE_EMBEDDING_MODEL names {own}, which is missing. Until it exists, new galleries get `kfda`.")
+        elif not record_of(network_in(own)).calibrated:
+            say(how_to_calibrate(own))
     _download_or_warn(weights.required_weights(settings), settings, _WITHOUT_NETWORKS)
 
 

@@ -20,7 +20,7 @@ from ..errors import Code, KernelfaceError
 from ..gallery.names import DEFAULT_GALLERY
 from ..settings import Settings
 from ..times import local_time, parse_time
-from .client import GalleryOption, Json, UrlOption, connect, missing_store
+from .client import Client, GalleryOption, UrlOption, connect, missing_store
 from .terminal import CommandError, note, say
 
 if TYPE_CHECKING:
@@ -153,11 +153,9 @@ def watch(
         raise typer.Exit(0 if check_placement(frames, seconds, min_face, area, save) else 1)
 
     options = FrameOptions(checkin, min_face, recorded_at.isoformat() if recorded_at else None, door, area)
-    url = url or Settings().url
-    identifier = _remote_identifier(gallery, url, options) if url else local_identifier(gallery, options)
     shows_names = sys.stdout.isatty() if names is None else names
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), identifier as identify, closing(frames):
+    with suppress(KeyboardInterrupt), open_identifier(gallery, url, options) as identify, closing(frames):
         origin = recorded_at.timestamp() if recorded_at else time.time()
         for visit in watch(until_visits_end(frames), identify if recorded_at else _surviving_outages(identify)):
             at = datetime.fromtimestamp(origin + visit.first_seen, UTC)
@@ -232,8 +230,8 @@ def _report_camera(name: str, problem: str | None, *, keeps_trying: bool) -> Non
 
 
 @contextmanager
-def local_identifier(gallery: str | None, options: "FrameOptions") -> Iterator["Identifier"]:
-    """Identify frames on the store, which spares encoding each frame and the tracker's state."""
+def open_identifier(gallery: str | None, url: str | None, options: "FrameOptions") -> Iterator["Identifier"]:
+    """Identify frames through a server or else directly on the store, which spares encoding the frames and tracks."""
     from ..server.checkins.doors import DoorRecorder
     from ..server.checkins.webhook import run_webhook_delivery
     from ..server.identify.service import see_frame
@@ -242,6 +240,10 @@ def local_identifier(gallery: str | None, options: "FrameOptions") -> Iterator["
     from ..tracking.tracker import TrackerState
 
     settings, state = Settings(), TrackerState()
+    if url or settings.url:
+        with connect(gallery, url) as client:
+            yield _remote_identifier(client, options)
+        return
     if message := missing_store(settings):
         raise CommandError(message)
     with closing(Store(settings)) as store, ExitStack() as stack:
@@ -253,35 +255,34 @@ def local_identifier(gallery: str | None, options: "FrameOptions") -> Iterator["
         yield lambda frame: see_frame(store, doors, gallery or DEFAULT_GALLERY, state, frame, options).visits
 
 
-@contextmanager
-def _remote_identifier(gallery: str | None, url: str, options: "FrameOptions") -> Iterator["Identifier"]:
+def _remote_identifier(client: Client, options: "FrameOptions") -> "Identifier":
     """Identify frames through a server. Each answer holds the tracker's state, to be sent with the next frame."""
     from ..imaging.codec import encode_jpeg
     from ..server.identify.schemas import Visit
 
     query = {"follow": "true"} | {name: str(value) for name, value in options._asdict().items() if value}
-    form: Json = {"state": ""}
+    if not options.checkin:
+        query.pop("start", None)
+    elif options.start and client.call("GET", "/key")["role"] == "identify":
+        note("An identify key cannot backdate, so the file's check-ins are dated now.")
+        del query["start"]
+    send = partial(client.call, "POST", "/identify/frames", params=query, timeout=_REQUEST_TIMEOUT_SECONDS)
+    state = ""
 
     def identify(frame: "Frame") -> list[Visit]:
-        form["times"], files = f"{frame.seconds:.3f}", {"images": ("frame.jpg", encode_jpeg(frame.pixels))}
+        nonlocal state
+        form = {"times": f"{frame.seconds:.3f}", "state": state}
+        files = {"images": ("frame.jpg", encode_jpeg(frame.pixels))}
         try:
-            answer = client.call(
-                "POST", "/identify/frames", params=query, data=form, files=files, timeout=_REQUEST_TIMEOUT_SECONDS
-            )
+            answer = send(data=form, files=files)
         except KernelfaceError as error:
             if error.code is Code.INVALID_REQUEST:  # the gallery was replaced, so the state is no longer valid
-                form["state"] = ""
+                state = ""
             raise
-        form["state"] = answer["state"]
+        state = answer["state"]
         return [Visit.model_validate(visit) for visit in answer["visits"]]
 
-    with connect(gallery, url) as client:
-        if not options.checkin:
-            query.pop("start", None)
-        elif options.start and client.call("GET", "/key")["role"] == "identify":
-            note("An identify key cannot backdate, so the file's check-ins are dated now.")
-            del query["start"]
-        yield identify
+    return identify
 
 
 def _surviving_outages(identify: "Identifier") -> "Identifier":

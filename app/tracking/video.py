@@ -193,14 +193,15 @@ class Recording:
         self.missing_seconds = missing if missing > _LENGTH_TOLERANCE_SECONDS and _is_truncated(path) else 0
 
     def frames(self) -> Generator[Frame, None, None]:
-        capture, sampler, seconds = self._open(), FrameSampler(), None
+        capture, sampler = self._open(), FrameSampler()
+        seconds: float | None = None
         try:
             while capture.grab():
                 timestamp = 0 if self._fps else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-                # Some containers give their last frames no timestamp.
-                seconds = (
-                    0.0 if seconds is None else timestamp if timestamp > seconds else seconds + self._frame_seconds
-                )
+                if seconds is None:
+                    seconds = 0.0
+                else:  # some containers give their last frames no timestamp
+                    seconds = timestamp if timestamp > seconds else seconds + self._frame_seconds
                 if sampler.keeps(seconds) and (pixels := _retrieve_rgb(capture)) is not None:
                     yield Frame(pixels, seconds)
         finally:

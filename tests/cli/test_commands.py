@@ -9,7 +9,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from kernelface.cli import pictures as enrol_command
+from kernelface.cli import terminal
 from kernelface.settings import Settings
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo, running_app, zipped
 from tests.support.hub import serving
@@ -27,8 +27,9 @@ def folder(tmp_path, orl):
     return tmp_path / "faces"
 
 
-def test_enrol_identify_list_and_delete(settings_env, run, folder, monkeypatch):
-    monkeypatch.setattr(enrol_command, "_FILES_PER_ENROLMENT", 1)
+def test_enrol_identify_list_and_delete(settings_env, run, folder):
+    with (folder / "s1" / "2-huge.jpg").open("wb") as file:
+        file.truncate(48 * 2**20)  # it fills a request, so s1's pictures take two
     output = run("enrol", folder)
     assert "Skipped s1/broken.jpg" in output
     assert "Enrolled 9 images of 3 people" in output
@@ -85,6 +86,16 @@ def test_serve_refuses_another_address_without_a_key_and_names_a_bad_setting(run
 def test_a_kubernetes_service_named_kernelface_is_not_taken_for_the_port(monkeypatch):
     monkeypatch.setenv("KERNELFACE_PORT", "tcp://10.0.0.7:80")
     assert Settings().port == 8000
+
+
+def test_a_log_hears_of_long_work_early_and_then_rarely(capsys, monkeypatch):
+    seconds = 0
+    monkeypatch.setattr(terminal.stderr, "get_time", lambda: seconds)
+    for _ in terminal.track(range(600), "Reading [faces]"):
+        seconds += 1
+    lines = capsys.readouterr().err.splitlines()
+    assert lines[:2] == ["Reading [faces]: 0%", "Reading [faces]: 1%, about 10 min more"]
+    assert len(lines) == 8
 
 
 def test_version(run):

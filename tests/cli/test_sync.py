@@ -2,7 +2,6 @@
 
 import json
 import os
-from zipfile import ZipFile
 
 import pytest
 
@@ -17,21 +16,21 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
-def test_the_command_sends_only_new_photos_and_none_from_outside(run, settings_env, tmp_path, monkeypatch):
+def test_the_command_sends_only_new_photos_and_none_from_outside(run, settings_env, tmp_path):
     (folder := tmp_path / "photos").mkdir()
     for path, number in ((folder / "1.pgm", 1), (folder / "2.pgm", 2), (tmp_path / "outside.pgm", 3)):
         path.write_bytes(pgm(pattern(number)))
     (folder / "link.pgm").symlink_to(tmp_path / "outside.pgm")
     rows = ["1,s1,1.pgm,", "2,s2,photos\\2.PGM,", "3,s3,link.pgm,", f"4,s4,{tmp_path}/outside.pgm,"]
     (sheet := tmp_path / "members.csv").write_bytes(listing(*rows))
-    sent, write = [], ZipFile.writestr
-    monkeypatch.setattr(ZipFile, "writestr", lambda zip, name, data: (sent.append(name), write(zip, name, data)))
 
     assert "New: s1 (1)\nNew: s2 (2)\nNew: s3 (3), with no photo\n" in run("sync", sheet, "--photos", folder)
+    assert run.stderr == "Reading 2 photos\n"
     (folder / "2.pgm").write_bytes(pgm(pattern(2, 1)))
     assert changes(json.loads(run("sync", sheet, "--photos", folder, "--json"))) == {"2": ["photo"]}
+    assert run.stderr == "Reading 1 photo\n"
     assert "0 new, 0 changed, 4 unchanged" in run("sync", sheet, "--photos", folder)
-    assert sent == ["photos/1.pgm", "photos/2.pgm", "photos/2.pgm"]
+    assert run.stderr == ""
 
     sheet.write_bytes(listing(rows[0]))
     assert "3 of 4 members are missing" in run("sync", sheet, "--missing", "erase", status=1)

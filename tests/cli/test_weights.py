@@ -21,10 +21,10 @@ NAMES = [weights.YUNET.filename, weights.SFACE.filename]
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """Small files stand for the networks. The user's cache is tmp_path/cache."""
+    """Small files stand for the networks. The user's cache is tmp_path/kernelface."""
     for name in ("YUNET", "SFACE"):
         monkeypatch.setattr(weights, name, getattr(weights, name)._replace(sha256=hashlib.sha256(CONTENT).hexdigest()))
-    monkeypatch.setattr(settings, "user_cache_path", lambda *_, **__: tmp_path / "cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.delenv("KERNELFACE_WEIGHTS")
     with serving(dict.fromkeys(NAMES, CONTENT)) as hub:
         for name, value in (hub.variables | {"KERNELFACE_STORE": str(tmp_path / "store")}).items():
@@ -46,10 +46,10 @@ def held(folder):
 
 
 def test_one_download_serves_later_starts_and_other_stores(hub, start, tmp_path):
-    assert str(tmp_path / "cache") in start()
+    assert str(tmp_path / "kernelface") in start()
     assert start() == start(store=tmp_path / "other") == ""
     assert hub.asked == NAMES
-    assert held(tmp_path / "cache") == hub.files
+    assert held(tmp_path / "kernelface") == hub.files
 
 
 def test_the_library_fetches_them_only_for_a_recipe_that_needs_them(weights_folder, tmp_path, monkeypatch):
@@ -70,10 +70,10 @@ def test_the_library_says_why_it_has_none(hub):
 
 def test_a_damaged_file_is_fetched_again(hub, start, tmp_path):
     start()
-    (tmp_path / "cache" / "weights" / NAMES[1]).write_bytes(b"damaged")
+    (tmp_path / "kernelface" / "weights" / NAMES[1]).write_bytes(b"damaged")
     start()
     assert hub.asked[2:] == NAMES[1:]
-    assert held(tmp_path / "cache") == hub.files | {NAMES[1].replace(".onnx", ".kept-1.onnx"): b"damaged"}
+    assert held(tmp_path / "kernelface") == hub.files | {NAMES[1].replace(".onnx", ".kept-1.onnx"): b"damaged"}
 
 
 def test_an_embedding_of_ones_own_needs_only_the_detector(hub, start):
@@ -82,10 +82,10 @@ def test_an_embedding_of_ones_own_needs_only_the_detector(hub, start):
 
 
 def test_the_store_keeps_them_when_the_home_cannot(hub, start, tmp_path):
-    (tmp_path / "cache").touch()  # stops root too, as permissions would not
+    (tmp_path / "kernelface").touch()  # stops root too, as permissions would not
     start()
     assert held(tmp_path / "store") == hub.files
-    assert "nowhere to keep" in start(store=tmp_path / "cache")
+    assert "nowhere to keep" in start(store=tmp_path / "kernelface")
 
 
 def test_a_user_without_a_home_has_only_the_store(hub, monkeypatch, tmp_path):
@@ -109,7 +109,7 @@ def test_a_failed_download_leaves_nothing_and_stops_only_a_pull(hub, start, tmp_
     assert cause in start()
     with pytest.raises(KernelfaceError, match=f"{cause}.*HF_ENDPOINT"):
         pull()
-    assert held(tmp_path / "cache") == {}
+    assert held(tmp_path / "kernelface") == {}
 
 
 @pytest.mark.parametrize(("piece", "pause"), [(2**20, 3), (1, 0.05)], ids=["silent", "dripping"])
@@ -123,7 +123,7 @@ def test_a_slow_download_is_waited_for(hub, start, monkeypatch, tmp_path):
     monkeypatch.setattr(weights, "STARTUP_TIMEOUT_SECONDS", 1)
     hub.piece, hub.pause = 5000, 0.16
     start(embedding_model=Path("own.onnx"))
-    assert list(held(tmp_path / "cache")) == NAMES[:1]
+    assert list(held(tmp_path / "kernelface")) == NAMES[:1]
 
 
 def test_several_workers_start_on_one_download(weights_folder, tmp_path, orl):
