@@ -28,10 +28,8 @@ def parse_time(text: str, field: str, time_zone: str, *, end_of_day: bool = Fals
         moment = _parse_day_or_time(text.strip(), _LAST_SECOND if end_of_day else time.min)
         return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(time_zone)).astimezone(UTC).isoformat()
     except (ValueError, OverflowError):
-        raise KernelfaceError(
-            Code.INVALID_REQUEST,
-            f"`{field}` must be a day, such as 2031-07-01, or a time, such as 2031-07-01T09:30:00+02:00.",
-        ) from None
+        detail = f"`{field}` must be a day, such as 2031-07-01, or a time, such as 2031-07-01T09:30:00+02:00."
+        raise KernelfaceError(Code.INVALID_REQUEST, detail) from None
 
 
 def _parse_day_or_time(text: str, time_of_day: time) -> datetime:
@@ -75,22 +73,17 @@ def has_passed(stored: str | None) -> bool:
 def check_time_zone(name: str) -> str:
     """Return the zone's name as the IANA database spells it."""
     if (known := _known_zone(name)) is None:
-        raise KernelfaceError(
-            Code.INVALID_REQUEST, "`time_zone` must be an IANA name, such as Europe/Berlin, America/New_York or UTC."
-        )
+        detail = "`time_zone` must be an IANA name, such as Europe/Berlin, America/New_York or UTC."
+        raise KernelfaceError(Code.INVALID_REQUEST, detail)
     return known
 
 
 def default_time_zone() -> str:
     """Return the zone that a new gallery takes: the caller's, or else this machine's."""
-    name = _known_zone(caller_time_zone.get()) or _known_zone(_machine_zone())
-    return "UTC" if name in (None, "Etc/UTC") else name
-
-
-def _machine_zone() -> str:
+    name = _known_zone(caller_time_zone.get())
     with suppress(LookupError, ValueError, OSError):  # the system's settings are missing, or contradict each other
-        return get_localzone_name() or ""
-    return ""
+        name = name or _known_zone(get_localzone_name() or "")
+    return "UTC" if name in (None, "Etc/UTC") else name
 
 
 def _known_zone(name: str) -> str | None:

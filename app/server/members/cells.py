@@ -9,11 +9,13 @@ from typing import Any
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import caseless, searchable
+from ...times import parse_time
 from ..http.problems import DateOrder
 
 _FORMATTED_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.00?)?")
 _MIN_LETTERS_FOR_A_TYPO = 4  # shorter words that differ by a letter are usually two names, such as Al and Ali
 
+_NO_DATE = re.compile(r"never|none|lifetime|life|unlimited|indefinite|ongoing|no (end|expiry)( date)?|0000-00-00.*")
 _YEAR_LAST = re.compile(r"(?:[^\W\d]+[.,]? )?(\d\d?)[./ -] ?(\d\d?)[./ -] ?(\d{4}|\d\d)(?![\d:])(?: ?[^\W\d]?\.)?")
 _YEAR_FIRST = re.compile(r"(\d{4})[./年년-] ?(\d\d?)[./月월-] ?(\d\d?)[.日일]?|(\d{4})(\d\d)(\d\d)")
 _WITH_MONTH_NAME = re.compile(r"\D{0,25}\d{1,4}\D{1,25}\d{2,4}\D{0,10}")
@@ -98,7 +100,20 @@ def find_date_order(cells: Iterable[tuple[int, str]], remembered: DateOrder | No
     raise KernelfaceError(Code.AMBIGUOUS_DATES, f"{cause} Choose which comes first.", parameter="date_order")
 
 
-def to_iso(text: str, order: DateOrder | None, *, is_past: bool) -> str:
+def is_no_date(text: str) -> bool:
+    return not text or bool(_NO_DATE.fullmatch(text.casefold()))
+
+
+def parse_date(order: DateOrder | None, time_zone: str, text: str, field: str) -> str | None:
+    """Return the stored form of a person's date, or None if the text is not a clear date."""
+    is_end = field != "consented_at"
+    try:
+        return parse_time(_to_iso(text, order, is_past=not is_end), field, time_zone, end_of_day=is_end)
+    except (ValueError, KernelfaceError):
+        return None
+
+
+def _to_iso(text: str, order: DateOrder | None, *, is_past: bool) -> str:
     """Convert a cell to an ISO 8601 day or time, or raise ValueError. Midnight, in any zone, stands for the day.
 
     A year of two digits is in this century, unless the date `is_past` and would then lie years ahead.

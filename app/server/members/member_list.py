@@ -2,15 +2,16 @@
 
 import re
 from collections import defaultdict
+from functools import cache, partial
 from statistics import mode
 from typing import Any, NamedTuple
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import caseless, clean_external_id, clean_name, normalise_text
-from ...times import parse_time, seconds_of
+from ...times import seconds_of
 from ..http.problems import SheetChoices
 from ..people.service import TIME_FIELDS
-from .cells import find_date_order, heading_key, is_small_correction, plain_number, to_iso
+from .cells import find_date_order, heading_key, is_no_date, is_small_correction, parse_date, plain_number
 from .schemas import AUTOMATIC_FIELDS, SkippedRow
 from .sheets import NO_STORED_VALUE, Line, Sheet, cut_off_error, read_sheets
 
@@ -19,9 +20,9 @@ _MAX_LISTED_HEADINGS = 200
 _MAX_UNCLEAR_DATES = 200  # different texts. Each takes about 10 ms to rule out in every language
 # What databases write in an empty cell. Letter case matters, because Null and Nan are also names.
 _NULL_CELLS = {"NULL", "null", "(null)", "\\N", "N/A", "n/a", "NaN", "nan", "-", "--", "\u2013", "\u2014"}
-_NO_DATE = re.compile(r"never|none|lifetime|life|unlimited|indefinite|ongoing|no (end|expiry)( date)?|0000-00-00.*")
 _YES = {"yes", "y", "true", "1", "x", "✓", "ja", "j", "wahr", "oui", "vrai", "si", "sí", "sì", "sim", "tak", "да", "是"}
 _NO = {"no", "n", "false", "0", "nein", "nee", "nej", "falsch", "non", "faux", "não", "nie", "нет", "否"}
+_CONSENTS = {"": "blank"} | dict.fromkeys(_YES, "yes") | dict.fromkeys(_NO, "no")
 _SPREADSHEET_ERROR = re.compile(r"#(N/[ABD]|NV|GETTING_DATA|#+|\S+[!?])|Err:\d+|\d[.,]\d+E\+\d+")
 _PROTECTED_TEXT = re.compile(r"""="(.*)"|'(\d+)""")  # how exports stop Excel from turning 007 into a number
 _TOTAL_LABEL = re.compile(
@@ -108,9 +109,10 @@ class MemberList:
         # By external id, the members who have no row that matches the filter. Only a refusal of consent is read.
         self.excluded: dict[str, Row] = {}
         self.blank_filter_ids: set[str] = set()  # the external ids that an empty cell excluded
+        self._headings = {field: f'"{" ".join(header.headings_of(field))}"' for field in header.fields}  # for messages
         self._contracts: dict[str, list[Row]] = {}  # by external id, the rows that match the filter
-        self._stored_times: dict[tuple[str, str], str] = {}  # by field and text, since many members share a date
-        self._unclear_dates: set[tuple[str, str]] = set()
+        self._parse_date = cache(partial(parse_date, self.choices.date_order, time_zone))  # many members share a date
+        self._unclear_dates: set[str] = set()
         for line, texts in member_lines:
             self._add_line(line, texts)
         self._keep_latest_contracts()
@@ -138,42 +140,31 @@ class MemberList:
 
     def _read_row(self, line: Line, texts: dict[str, str]) -> Row:
         for field, text in texts.items():
-            if field != "photo" and _SPREADSHEET_ERROR.fullmatch(text):
-                raise _spreadsheet_error(text, self._heading(field))
+            if field != "photo":
+                _require_value(text, self._headings[field])
         external_id, name = texts["external_id"], texts.get("name")
         if not external_id:
-            raise _bad_row(f"The row has no {self._heading('external_id')}.")
+            raise _bad_row(f"The row has no {self._headings['external_id']}.")
         if name and name != external_id and not name.strip("0123456789., "):
             raise _bad_row(f'"{name[:40]}" is not a name. If it comes from a formula, open the file and save it again.')
         external_id = clean_external_id(external_id)
         details: dict[str, Any] = {"name": clean_name(name)} if name else {}
-        details |= {field: self._read_time(field, texts[field]) for field in TIME_FIELDS if field in texts}
+        details |= {field: self._read_date(field, texts[field]) for field in TIME_FIELDS if field in texts}
         if not details.get("consented_at"):  # an empty cell does not clear a consent that staff recorded
             details.pop("consented_at", None)
         metadata = {self.header.line.cells[column]: _cell(line, column) for column in self.header.kept}
-        consent = self._read_consent(texts["consent"]) if "consent" in texts else None
+        consent = _CONSENTS.get(caseless(texts["consent"])) if "consent" in texts else None
+        if "consent" in texts and consent is None:
+            raise _bad_row(f'"{texts["consent"][:40]}" is neither yes nor no, in {self._headings["consent"]}.')
         return Row(line.number, external_id, details, metadata, texts.get("photo", ""), consent)
 
-    def _read_time(self, field: str, text: str) -> str | None:
-        if not text or _NO_DATE.fullmatch(text.casefold()):
+    def _read_date(self, field: str, text: str) -> str | None:
+        if is_no_date(text):
             return None
-        key, is_end = (field, text), field != "consented_at"
-        if key not in self._stored_times and key not in self._unclear_dates:
-            try:
-                iso = to_iso(text, self.choices.date_order, is_past=not is_end)
-                self._stored_times[key] = parse_time(iso, field, self.time_zone, end_of_day=is_end)
-            except (ValueError, KernelfaceError):
-                self._unclear_dates.add(key)
-        if key in self._unclear_dates:
-            raise _bad_row(f'"{text[:40]}" is not a clear date, in {self._heading(field)}. Write it as 2031-03-14.')
-        return self._stored_times[key]
-
-    def _read_consent(self, text: str) -> str:
-        if not text:
-            return "blank"
-        if caseless(text) not in _YES | _NO:
-            raise _bad_row(f'"{text[:40]}" is neither yes nor no, in {self._heading("consent")}.')
-        return "yes" if caseless(text) in _YES else "no"
+        if (stored := self._parse_date(text, field)) is None:
+            self._unclear_dates.add(text)
+            raise _bad_row(f'"{text[:40]}" is not a clear date, in {self._headings[field]}. Write it as 2031-03-14.')
+        return stored
 
     def _keep_latest_contracts(self) -> None:
         """Of the rows with one external id, keep the row that ends last. Rows that conflict are all skipped."""
@@ -197,9 +188,6 @@ class MemberList:
         row = SkippedRow(line=line, external_id=external_id, name=name, code=error.code, detail=error.detail)
         self.skipped.append(row)
         self.skipped_cells.add(external_id)
-
-    def _heading(self, field: str) -> str:
-        return f'"{" ".join(self.header.headings_of(field))}"'
 
 
 def end_of(row: Row) -> float:
@@ -232,16 +220,13 @@ def _find_header(sheets: list[Sheet], choices: SheetChoices) -> tuple[Sheet, int
                 break
     if len(found) > 1:
         raise _worksheet_error("Several worksheets list members.", [sheet.title for sheet, _ in found])
-    if not found:
-        raise _no_column_error(id_heading, _likely_header(sheets[0]), "column", titles if len(titles) > 1 else None)
-    return found[0]
-
-
-def _likely_header(sheet: Sheet) -> Line:
-    """Find the first line that is about as wide as most. A title is narrower, and a note may widen any row."""
-    lines = sheet.lines[:_MAX_TITLE_LINES]
+    if found:
+        return found[0]
+    # Offer the first line that is about as wide as most. A title is narrower, and a note may widen any row.
+    lines = sheets[0].lines[:_MAX_TITLE_LINES]
     usual_width = mode(len(line.cells) for line in reversed(lines))
-    return next(line for line in lines if len(line.cells) > 2 / 3 * usual_width)
+    likely_header = next(line for line in lines if len(line.cells) > 2 / 3 * usual_width)
+    raise _no_column_error(id_heading, likely_header, "column", titles if len(titles) > 1 else None)
 
 
 def _no_column_error(heading: str, line: Line, parameter: str, worksheets: list[str] | None = None) -> KernelfaceError:
@@ -276,8 +261,8 @@ def _field_texts(line: Line, header: Header) -> dict[str, str]:
 def _unwanted_cells(line: Line, header: Header) -> list[str]:
     """Return the cells because of which the filter excludes a line."""
     cells = {column: _cell(line, column) for column in header.filters}
-    for cell in filter(_SPREADSHEET_ERROR.fullmatch, cells.values()):
-        raise _spreadsheet_error(cell, "the filter's column")
+    for cell in cells.values():
+        _require_value(cell, "the filter's column")
     return [cell for column, cell in cells.items() if caseless(cell) not in header.filters[column]]
 
 
@@ -329,10 +314,11 @@ def _require_aligned(line: Line, header: Header) -> None:
         raise _bad_row("The row has more cells than the header. Put a cell that holds a separator in quotation marks.")
 
 
-def _spreadsheet_error(text: str, heading: str) -> KernelfaceError:
+def _require_value(text: str, heading: str) -> None:
     if text == NO_STORED_VALUE:
-        return _bad_row(f"The formula in {heading} has no stored value. Open the file in a spreadsheet and save it.")
-    return _bad_row(f'The spreadsheet has put "{text[:40]}" in {heading}. Mend the cell, or format it as text.')
+        raise _bad_row(f"The formula in {heading} has no stored value. Open the file in a spreadsheet and save it.")
+    if _SPREADSHEET_ERROR.fullmatch(text):
+        raise _bad_row(f'The spreadsheet has put "{text[:40]}" in {heading}. Mend the cell, or format it as text.')
 
 
 def _bad_row(detail: str) -> KernelfaceError:
