@@ -85,8 +85,8 @@ def progress(title: str) -> Iterator[Callable[[int, int | None], None]]:
         bar.update(task.id, completed=done, total=total)
         bar.start()
         if bar.disable and (elapsed := task.elapsed or 0) >= next_line_seconds:
-            estimate = f", about {ceil(task.time_remaining / 60)} min more" if task.time_remaining else ""
-            note(f"{title}: {task.percentage:.0f}%{estimate}")
+            minutes = ceil((task.time_remaining or 0) / 60)
+            note(f"{title}: {task.percentage:.0f}%, about {minutes} min more" if minutes else title)
             next_line_seconds = max(2 * elapsed, _WARM_UP_SECONDS)
 
     try:

@@ -94,7 +94,7 @@ def test_a_log_hears_of_long_work_early_and_then_rarely(capsys, monkeypatch):
     for _ in terminal.track(range(600), "Reading [faces]"):
         seconds += 1
     lines = capsys.readouterr().err.splitlines()
-    assert lines[:2] == ["Reading [faces]: 0%", "Reading [faces]: 1%, about 10 min more"]
+    assert lines[:2] == ["Reading [faces]", "Reading [faces]: 1%, about 10 min more"]
     assert len(lines) == 8
 
 
