@@ -8,16 +8,15 @@ from .errors import KernelfaceError
 if TYPE_CHECKING:
     from .evaluation.dataset import load_orl
     from .evaluation.reports import evaluate
-    from .gallery.arguments import Answer, Enrolment, Visit
-    from .gallery.recogniser import Recogniser
+    from .gallery.recogniser import Answer, Enrolment, Recogniser, Visit
 else:
     _MODULES = {
-        "Answer": "gallery.arguments",
-        "Enrolment": "gallery.arguments",
+        "Answer": "gallery.recogniser",
+        "Enrolment": "gallery.recogniser",
         "Recogniser": "gallery.recogniser",
         "evaluate": "evaluation.reports",
         "load_orl": "evaluation.dataset",
-        "Visit": "gallery.arguments",
+        "Visit": "gallery.recogniser",
     }
 
     def __getattr__(name):

@@ -28,9 +28,9 @@ def decoded(data: bytes) -> np.ndarray:
 
 def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
     """`hybrid` with the networks, and `kfda` without."""
-    from kernelface.gallery.enrolment import Submission, Upload
+    from kernelface.gallery.enrolment import Upload
     from kernelface.server.identify.service import identify
-    from kernelface.server.people.enrolment import enrol
+    from kernelface.server.people.enrolment import EnrolOptions, enrol
     from kernelface.settings import Settings
     from kernelface.store.store import Store
 
@@ -40,8 +40,8 @@ def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
 
     def fit(names: list[str], images: list[bytes]) -> Predict:
         galleries.append(gallery := f"set{len(galleries)}")
-        files = [Submission(name, Upload("", BytesIO(image).read)) for name, image in zip(names, images, strict=True)]
-        enrol(store, gallery, files, cropped=False)
+        files = [Upload("", BytesIO(image).read, name) for name, image in zip(names, images, strict=True)]
+        enrol(store, gallery, files, EnrolOptions())
 
         def predict(image: bytes) -> str:
             snapshot, scene = identify(store, gallery, image, None, cropped=False, top_k=3)

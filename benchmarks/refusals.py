@@ -9,14 +9,7 @@ import numpy as np
 from PIL import Image
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.gallery.enrolment import (
-    MemoryGallery,
-    PreparedImage,
-    Submission,
-    Upload,
-    plan_enrolment,
-    prepare_images,
-)
+from kernelface.gallery.enrolment import MemoryGallery, PreparedImage, Upload, plan_enrolment, prepare_images
 from kernelface.imaging.sample import take_sample
 from kernelface.process import in_parallel
 from kernelface.recognition.descriptors import MIN_CLARITY
@@ -92,12 +85,13 @@ def _streaks(run: Run, pipeline: Pipeline) -> str:
 def _second_pictures(run: Run, pipeline: Pipeline) -> str:
     def offers(path: str) -> dict[str, PreparedImage]:
         people = list(faces.folder(run, path).items())[:200]
-        files = [Submission(name, Upload(name, BytesIO(images[0]).read)) for name, images in people]
+        files = [Upload(name, BytesIO(images[0]).read, name) for name, images in people]
         return {offer.person: offer for offer in prepare_images(pipeline, files, cropped=False)[0]}
 
     def outcomes(pairs: Iterable[tuple[PreparedImage, PreparedImage]]) -> list[str]:
-        albums = ((MemoryGallery(pipeline, [(one.person, one.sample, one.vectors)]), one, two) for one, two in pairs)
-        plans = [plan_enrolment([two._replace(person=one.person)], album, kind) for album, one, two in albums]
+        plans = [
+            plan_enrolment([two._replace(person=one.person)], MemoryGallery(pipeline, [one])) for one, two in pairs
+        ]
         warned = (any(warning.code not in _WARNINGS for warning in plan.warnings) for plan in plans)
         return [percent(bool(plan.skipped) for plan in plans), percent(warned)]
 

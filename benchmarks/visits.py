@@ -9,7 +9,7 @@ from math import inf
 import httpx
 import numpy as np
 
-from kernelface.gallery.enrolment import MemoryGallery
+from kernelface.gallery.enrolment import MemoryGallery, PreparedImage
 from kernelface.imaging.codec import decode
 from kernelface.imaging.sample import take_sample
 from kernelface.recognition.descriptors import Template
@@ -88,7 +88,7 @@ def _strangers(run: Run, members: People, clips: list[Clip]) -> str:
     images = {}
     for name, own in (members | studio).items():
         sample = take_sample(own[0], pipeline.extractor.detector, cropped=False)
-        images[name] = name, sample, pipeline.extract_stored(sample, pipeline.kinds)
+        images[name] = PreparedImage("", name, sample, pipeline.extract_stored(sample, pipeline.kinds))
     seen = {name: _follow(run, pipeline, [frames for own, frames in clips if own == name]) for name in members}
 
     named, tried, chance = Counter(), Counter(), np.random.default_rng(0)

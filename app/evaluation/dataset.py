@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
-from ..gallery.arguments import open_image
 from ..gallery.folders import PICTURE_SUFFIX, NameFrom, files_in, read_folder
 from ..gallery.names import normalise_text
+from ..gallery.recogniser import open_image
 from ..imaging.codec import Decodable, decode
 
 Step = TypeVar("Step")

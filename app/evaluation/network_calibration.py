@@ -24,8 +24,8 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
-from ..gallery.arguments import open_image
 from ..gallery.folders import read_folder
+from ..gallery.recogniser import open_image
 from ..imaging.codec import Decodable
 from ..imaging.sample import take_sample
 from ..networks.onnx import Network, report_load_errors

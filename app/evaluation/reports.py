@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from threadpoolctl import threadpool_limits
 
 from ..errors import Code, KernelfaceError
-from ..gallery.arguments import open_image, settings_with
 from ..gallery.folders import NameFrom
+from ..gallery.recogniser import open_image, settings_with
 from ..imaging.codec import decode, encode_png
 from ..imaging.face import find_faces, read_ear
 from ..imaging.sample import take_sample

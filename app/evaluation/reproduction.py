@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
-from ..gallery.arguments import open_image
+from ..gallery.recogniser import open_image
 from ..imaging.codec import decode
 from ..imaging.pixels import to_grey
 from ..recognition.pipeline import Extractor

@@ -14,8 +14,8 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import Code, KernelfaceError
-from ..gallery.arguments import open_image
-from ..gallery.enrolment import NOT_SAME_PERSON, Action, MemoryGallery, PreparedImage, plan_enrolment
+from ..gallery.enrolment import NOT_SAME_PERSON, MemoryGallery, PreparedImage, plan_enrolment
+from ..gallery.recogniser import open_image
 from ..imaging.sample import take_sample
 from ..recognition.descriptors import Modalities, Template
 from ..recognition.model import Model, train
@@ -106,8 +106,8 @@ def _explain(error: KernelfaceError, cropped: bool) -> str:
 def enrollable_rows(pipeline: Pipeline, split: Split, extracted: ExtractedImages) -> tuple[list[int], list[Note]]:
     """Return the gallery rows that the server would enrol in one request, and a note on each row it would skip."""
     images = {row: extracted.enrolled[row] for row in split.gallery if row in extracted.enrolled}
-    plan = plan_enrolment(list(images.values()), MemoryGallery(pipeline), pipeline.main_kind)
-    originals = {added.sample.digest: added.filename for added in plan.images(Action.ADD)}
+    plan = plan_enrolment(list(images.values()), MemoryGallery(pipeline))
+    originals = {added.sample.digest: added.filename for added in plan.added}
     mislabelled = {file.image for file in plan.skipped if file.code is Code.NOT_SAME_PERSON}
     rows, notes = [], []
     for row, prepared in images.items():
@@ -126,8 +126,7 @@ def enrollable_rows(pipeline: Pipeline, split: Split, extracted: ExtractedImages
 def run_recipe(pipeline: Pipeline, dataset: Dataset, split: Split, extracted: ExtractedImages) -> dict[Modalities, Run]:
     """Train on the split's gallery, which must hold only enrollable rows, and test the model of each view."""
     people = [dataset.images[row].person for row in split.gallery]
-    enrolled = (extracted.enrolled[row] for row in split.gallery)
-    gallery = MemoryGallery(pipeline, ((image.person, image.sample, image.vectors) for image in enrolled))
+    gallery = MemoryGallery(pipeline, [extracted.enrolled[row] for row in split.gallery])
     model = train(pipeline.recipe, gallery.training_samples())
     rows = [row for row in split.members + split.strangers if row in extracted.probes]
     runs = {}

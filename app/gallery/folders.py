@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
+File = TypeVar("File")
 NameFrom = Literal["folder", "file"]
 _Parts = Sequence[str]  # the parts of a relative path
 
@@ -36,16 +37,18 @@ _FLAT = (
 _REPEATED = "A file in another folder has the same name, and the two may show different people. Rename one."
 
 
-class Layout(NamedTuple):
-    people: list[str | None]  # one for each path, or None if the person cannot be told
-    reason: str  # why a person cannot be told
-    flat: bool = False  # all pictures are in one folder, and only the user knows whom they show
+class Layout(NamedTuple, Generic[File]):
+    people: dict[str, list[File]]
+    skipped: list[File]  # the files whose person cannot be told
+    reason: str  # why not
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether all pictures are in one folder, so that only the user knows whom they show."""
+        return self.reason == _FLAT
 
-class Folder(NamedTuple):
-    people: dict[str, list[Path]]
-    skipped: list[Path]
-    reason: str
+    def owners(self) -> dict[File, str]:
+        return {file: person for person, files in self.people.items() for file in files}
 
 
 def is_clutter(parts: _Parts) -> bool:
@@ -66,17 +69,13 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(kept, key=lambda path: natural_key(path.as_posix()))
 
 
-def read_folder(folder: Path, name_from: NameFrom | None = None, files: Sequence[Path] | None = None) -> Folder:
+def read_folder(folder: Path, name_from: NameFrom | None = None, files: Sequence[Path] | None = None) -> Layout[Path]:
     """Group the files of a folder, or only the given `files`, by person."""
     files = files_in(folder) if files is None else files
-    layout = read_layout([path.relative_to(folder).parts for path in files], name_from)
-    found = Folder({}, [], layout.reason)
-    for path, person in zip(files, layout.people, strict=True):
-        (found.skipped if person is None else found.people.setdefault(person, [])).append(path)
-    return found
+    return read_layout({path: path.relative_to(folder).parts for path in files}, name_from)
 
 
-def read_layout(paths: Sequence[_Parts], name_from: NameFrom | None = None) -> Layout:
+def read_layout(paths: Mapping[File, _Parts], name_from: NameFrom | None = None) -> Layout[File]:
     """Give each file to the person whom its folder names. Folders that only wrap all the others are ignored.
 
     A file beside the person folders or below them has no person: in `staff/Ann/1.jpg` and `Ann/2024/1.jpg`
@@ -84,17 +83,27 @@ def read_layout(paths: Sequence[_Parts], name_from: NameFrom | None = None) -> L
     folder that seems to hold many people is taken for a person only with `name_from="folder"`.
     """
     # A consent form or a list of members says nothing about the layout.
-    pictures = [parts for parts in paths if PICTURE_SUFFIX.search(parts[-1])] or paths
+    pictures = [parts for parts in paths.values() if PICTURE_SUFFIX.search(parts[-1])] or list(paths.values())
     if name_from == "file":
         folders_with = Counter(stem for _, stem in {(tuple(parts[:-1]), _stem(parts)) for parts in pictures})
-        return Layout([None if folders_with[_stem(parts)] > 1 else _stem(parts) for parts in paths], _REPEATED)
+        return _group(paths, lambda parts: None if folders_with[_stem(parts)] > 1 else _stem(parts), _REPEATED)
     wrappers = _wrapper_folders(pictures)
     placed = [parts for parts in pictures if _person_folder(parts, wrappers)]
     folders = {parts[-2] for parts in placed}
     all_loose = {len(parts) for parts in pictures} == {1}
     if all_loose or (name_from is None and len(folders) == 1 and _seems_many_people([*map(_stem, placed)], *folders)):
-        return Layout([None] * len(paths), _FLAT, flat=True)
-    return Layout([_person_folder(parts, wrappers) for parts in paths], _MISPLACED)
+        return Layout({}, list(paths), _FLAT)
+    return _group(paths, lambda parts: _person_folder(parts, wrappers), _MISPLACED)
+
+
+def _group(paths: Mapping[File, _Parts], person_of: Callable[[_Parts], str | None], reason: str) -> Layout[File]:
+    layout = Layout[File]({}, [], reason)
+    for file, parts in paths.items():
+        if (person := person_of(parts)) is None:
+            layout.skipped.append(file)
+        else:
+            layout.people.setdefault(person, []).append(file)
+    return layout
 
 
 def _wrapper_folders(pictures: Sequence[_Parts]) -> list[str]:

@@ -4,55 +4,84 @@ Its saved file is an export that also holds the descriptors and the model, so lo
 that computes either differently rebuilds them from the pictures.
 """
 
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple, get_args
 from uuid import UUID, uuid4
 
 import numpy as np
+from PIL import Image
 
 from ..arrays import Floats
-from ..errors import KernelfaceError
-from ..imaging.codec import run_by_size
-from ..imaging.sample import Point, Sample
+from ..errors import Code, KernelfaceError
+from ..imaging.codec import Decodable, run_by_size
+from ..imaging.geometry import Box
+from ..imaging.sample import Point
+from ..networks import weights as network_files
 from ..process import in_parallel
-from ..recognition.descriptors import Template, Vectors
-from ..recognition.model import DamagedModelError, Model, dump_model, extend_or_train, load_model
+from ..recognition import model as models
+from ..recognition.descriptors import Template
 from ..recognition.pipeline import Extractor, Pipeline, decide
 from ..recognition.recipes import Recipe
-from ..tracking import frames as watching
-from ..tracking.frames import FRAMES_A_SECOND, Frame, FrameSampler
-from ..tracking.tracker import Tracker, TrackerState
-from .arguments import (
-    Answer,
-    AnyImage,
-    Enrolment,
-    Visit,
-    check_names,
-    choose_pipeline,
-    fetch_networks,
-    folder_submissions,
-    open_image,
-    settings_with,
-    to_answer,
-    to_enrolment,
-    to_frames,
-    to_submissions,
-    to_uploads,
-    to_visits,
-)
-from .enrolment import Action, MemoryGallery, SkippedImage, Submission, Upload, plan_enrolment, prepare_images
-from .export import MODEL, ExportedIdentity, ExportedImage, ExportReader, create_export, new_person, open_export
-from .folders import NameFrom
-from .names import caseless, clean_name
+from ..recognition.spaces import Decision
+from ..settings import Settings
+from ..tracking.frames import FRAMES_A_SECOND, Frame, FrameSampler, to_frame, watch
+from ..tracking.tracker import Tracker, TrackerState, VisitDecision
+from . import enrolment
+from .enrolment import ImageWarning, MemoryGallery, PreparedImage, SkippedImage, Upload
+from .export import MODEL, ExportedImage, ExportReader, Manifest, create_export, new_person, open_export
+from .folders import NameFrom, read_folder
+from .names import DEFAULT_GALLERY, caseless, clean_name, name_conflict_error
 from .zips import atomic_private_file
 
-_NamedImage = tuple[str, Sample, Vectors]
+AnyImage = Decodable | str | PathLike[str] | bytearray | memoryview | BinaryIO
+_MAX_COLOUR_CHANNELS = 4
+
+
+class NamedCandidate(NamedTuple):
+    identity: str
+    distance: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    identity: str | None  # None for a stranger
+    distance: float  # to the nearest enrolled image, in the model's space
+    threshold: float  # the largest distance that gets a name
+    candidates: list[NamedCandidate]  # the nearest people, whether or not one is named
+    box: Box | None  # None for a crop
+    score: float | None  # the detector's confidence
+    quality: float | None
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    added: int
+    already_enrolled: int
+    skipped: list[SkippedImage]
+    warnings: list[ImageWarning] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One person's stay in front of the camera."""
+
+    id: str
+    status: str  # "named", "unknown", or "undecided" for a face that was hardly seen
+    identity: str | None
+    distance: float | None  # from the pooled template to the nearest person; None while the face has not moved
+    threshold: float | None
+    box: Box  # where the face was last seen
+    frames: int  # how many frames the template is pooled from
+    first_seen: float  # in seconds from the first frame
+    last_seen: float
 
 
 class Recogniser:
@@ -69,10 +98,24 @@ class Recogniser:
     def __init__(
         self, recipe: str | None = None, *, weights: str | PathLike[str] | None = None, **parameters: Any
     ) -> None:
-        self._set_gallery(MemoryGallery(choose_pipeline(recipe, parameters, settings_with(weights))))
+        settings = settings_with(weights)
+        chosen = models.recipe_named(recipe or models.default_recipe(has_networks=True).recipe, parameters)
+        extractor = Extractor(settings)
+        cause = _fetch_networks(settings) if chosen.needs_networks else ""
+        if not recipe and not extractor.has_networks:  # fall back, as a server's new gallery does
+            warnings.warn(
+                f"{cause} So the recipe is kfda, which suits face crops but names few people from ordinary photos. "
+                "Run `kernelface weights pull`, or ask for kfda by name.",
+                stacklevel=2,
+            )
+            chosen = models.recipe_named(models.default_recipe(has_networks=False).recipe, parameters)
+        pipeline = Pipeline.of(extractor, chosen)
+        if uncalibrated := extractor.uncalibrated(pipeline.network):
+            warnings.warn(uncalibrated, stacklevel=2)
+        self._set_gallery(MemoryGallery(pipeline))
 
     def __repr__(self) -> str:
-        return f"<Recogniser {self.recipe.recipe}: people={len(self.names)}, images={len(self._gallery.samples)}>"
+        return f"<Recogniser {self.recipe.recipe}: people={len(self.names)}, images={self._gallery.image_count}>"
 
     @property
     def recipe(self) -> Recipe:
@@ -98,9 +141,18 @@ class Recogniser:
         An unusable image is skipped with a warning, and it is an error if none is usable. An image that clearly
         shows someone else is also skipped, unless `force` is set. `point` is x and y in the wanted face of one photo.
         """
+        faces = _to_uploads(images)
+        names = [name] * len(faces) if isinstance(name, str) or not isinstance(name, Iterable) else list(name)
+        if others := [each for each in names if not isinstance(each, str)]:
+            raise TypeError(f"The name comes first and is text, not {type(others[0]).__name__}. Use str() on a number.")
+        if len(names) != len(faces):
+            detail = f"There are {len(faces)} images and {len(names)} names. Give one name, or one for each."
+            raise KernelfaceError(Code.INVALID_REQUEST, detail)
+        uploads = [face._replace(person=clean_name(str(each))) for face, each in zip(faces, names, strict=True)]
         if ears is not None:
             self._gallery.pipeline.require_ears()
-        return self._enrol(to_submissions(name, images, ears, point), [], cropped, force)
+            uploads = enrolment.pair_with_ears(uploads, _to_uploads(ears))
+        return self._enrol(uploads, [], cropped, force, point)
 
     def enrol_folder(
         self,
@@ -111,11 +163,19 @@ class Recogniser:
         force: bool = False,
     ) -> Enrolment:
         """Add a folder that holds one folder for each person, as `kernelface enrol` does."""
-        return self._enrol(*folder_submissions(Path(folder).expanduser(), name_from), cropped, force)
+        if name_from not in (None, *get_args(NameFrom)):
+            raise ValueError(f'name_from must be "folder" or "file", not {name_from!r}.')
+        people, misplaced, reason = read_folder(Path(folder).expanduser(), name_from)
+        uploads = [Upload(str(path), path.read_bytes, name) for name, paths in people.items() for path in paths]
+        skipped = [SkippedImage(str(path), Code.NO_PERSON_FOLDER, reason) for path in misplaced]
+        return self._enrol(uploads, skipped, cropped, force)
 
     def delete(self, name: str) -> None:
         """Forget a person, with their images and the model that they were part of."""
-        self._set_gallery(self._gallery.without(clean_name(name)))
+        gallery, name = self._gallery, clean_name(name)
+        if name not in gallery.names:
+            raise KernelfaceError(Code.IDENTITY_NOT_FOUND, f'Nobody is enrolled as "{name}".')
+        self._set_gallery(MemoryGallery(gallery.pipeline, [image for image in gallery.images if image.person != name]))
 
     def identify(
         self, image: AnyImage | None = None, *, ear: AnyImage | None = None, cropped: bool = False, top_k: int = 3
@@ -135,9 +195,9 @@ class Recogniser:
     ) -> list[Visit]:
         """Identify everyone who comes near in a clip, the main face first, each from their pooled frames."""
         tracker = Tracker(self._gallery.pipeline, TrackerState(), min_face)
-        for frame in to_frames(frames, fps):
+        for frame in _to_frames(frames, fps):
             tracker.see(frame)
-        return to_visits(tracker.visits(self._fitted_model(), final=True), self._gallery.names)
+        return self._visits(tracker.visits(self._fitted_model(), final=True))
 
     def watch(
         self, frames: Iterable[AnyImage], *, fps: float = FRAMES_A_SECOND, min_face: int | None = None
@@ -147,9 +207,9 @@ class Recogniser:
 
         def track(frame: Frame) -> list[Visit]:
             tracker.see(frame)
-            return to_visits(tracker.visits(self._fitted_model()), self._gallery.names)
+            return self._visits(tracker.visits(self._fitted_model()))
 
-        return watching.watch(to_frames(frames, fps, FrameSampler()), track)
+        return watch(_to_frames(frames, fps, FrameSampler()), track)
 
     def describe(self, images: AnyImage | Iterable[AnyImage], *, cropped: bool = False) -> Floats:
         """Return the recipe's descriptor of each image's main face, one row each, for use with other methods."""
@@ -165,13 +225,12 @@ class Recogniser:
             except KernelfaceError as error:
                 raise KernelfaceError(error.code, f"{upload.filename}: {error.detail}", image=upload.filename) from None
 
-        return np.array(list(in_parallel(partial(row, upload) for upload in to_uploads(images))))
+        return np.array(list(in_parallel(partial(row, upload) for upload in _to_uploads(images))))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, with the faces, the names and the fitted model."""
-        gallery, model = self._gallery, self._fitted_model()
-        images = list(zip(gallery.people, gallery.samples, gallery.vectors, strict=True))
-        _write_export(Path(path).expanduser(), gallery.pipeline, images, dump_model(model) if model else b"")
+        model = self._fitted_model()
+        _write_export(Path(path).expanduser(), self._gallery, models.dump_model(model) if model else b"")
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, weights: str | PathLike[str] | None = None) -> "Recogniser":
@@ -179,56 +238,160 @@ class Recogniser:
         with Path(path).expanduser().open("rb") as file, open_export(file) as export:
             recipe, settings = export.manifest.recipe, settings_with(weights)
             if recipe.needs_networks:
-                fetch_networks(settings)
+                _fetch_networks(settings)
             extractor, network = Extractor(settings), export.manifest.network
             pipeline = Pipeline.of(extractor, recipe) if network is None else Pipeline(extractor, recipe, network)
             pipeline.require_networks()
             gallery, stored_model = MemoryGallery(pipeline, _read_images(export, pipeline)), export.model()
         try:
-            model = load_model(stored_model, gallery.training_samples())
-        except DamagedModelError:  # the model is absent or from another release, so it is fitted again
+            model = models.load_model(stored_model, gallery.training_samples())
+        except models.DamagedModelError:  # the model is absent or from another release, so it is fitted again
             model = None
-        loaded = cls("kfda")  # a placeholder that needs no network
+        loaded = cls.__new__(cls)
         loaded._set_gallery(gallery, model)
         return loaded
 
-    def _set_gallery(self, gallery: MemoryGallery, model: Model | None = None) -> None:
+    def _set_gallery(self, gallery: MemoryGallery, model: models.Model | None = None) -> None:
         self._gallery, self._model = gallery, model
-        self._fitted_images = len(gallery.samples) if model else 0
+        self._fitted_images = gallery.image_count if model else 0
 
-    def _enrol(
-        self, submissions: Sequence[Submission], skipped: list[SkippedImage], cropped: bool, force: bool
-    ) -> Enrolment:
-        gallery = self._gallery
-        images, unusable = prepare_images(gallery.pipeline, submissions, cropped=cropped)
-        images, misnamed = check_names(images, gallery.names)
-        plan = plan_enrolment(images, gallery, gallery.pipeline.main_kind, force=force)
-        gallery.apply(plan)
-        if plan.images(Action.ATTACH):  # a model cannot be extended with an ear alone, so drop the model
-            self._set_gallery(gallery)
-        return to_enrolment(plan, skipped + unusable + misnamed)
-
-    def _fitted_model(self) -> Model | None:
-        if len(self._gallery.samples) > self._fitted_images:
-            model, _ = extend_or_train(self.recipe, self._gallery.training_samples(), self._model)
+    def _fitted_model(self) -> models.Model | None:
+        if self._gallery.image_count > self._fitted_images:
+            model, _ = models.extend_or_train(self.recipe, self._gallery.training_samples(), self._model)
             self._set_gallery(self._gallery, model)
         return self._model
+
+    def _enrol(
+        self, uploads: list[Upload], skipped: list[SkippedImage], cropped: bool, force: bool, point: Point | None = None
+    ) -> Enrolment:
+        gallery = self._gallery
+        spellings = {caseless(name): name for name in gallery.names}
+
+        def checked_name(name: str) -> str:
+            """A name that differs from another only in letter case is taken for a typing mistake."""
+            name = clean_name(name)
+            if (known := spellings.setdefault(caseless(name), name)) != name:
+                raise name_conflict_error(known)
+            return name
+
+        images, unusable = enrolment.prepare_images(gallery.pipeline, uploads, cropped=cropped, point=point)
+        images, misnamed = enrolment.assign_people(images, checked_name)
+        plan = enrolment.plan_enrolment(images, gallery, force=force)
+        skipped = skipped + unusable + misnamed + plan.skipped
+        if not plan.images:
+            raise enrolment.no_usable_image_error(skipped)
+        gallery.apply(plan)
+        if plan.with_new_ear:  # a model cannot be extended with an ear alone, so drop the model
+            self._set_gallery(gallery)
+
+        # Problems are also Python warnings, because callers often ignore the returned value.
+        if skipped:
+            total, first = len(plan.images) + len(skipped), skipped[0]
+            warnings.warn(f"Skipped {len(skipped)} of {total} images. {first.image}: {first.detail}", stacklevel=3)
+        if doubts := plan.warnings:
+            more = f" `warnings` has {len(doubts) - 1} more." if len(doubts) > 1 else ""
+            warnings.warn(f"Enrolled, but check {doubts[0].image}: {doubts[0].detail}{more}", stacklevel=3)
+        return Enrolment(len(plan.added), len(plan.images) - len(plan.added), skipped, plan.warnings)
 
     def _answers(self, probes: Sequence[Template], top_k: int) -> list[Answer]:
         if top_k < 1:
             raise ValueError(f"top_k must be at least 1, not {top_k}.")
-        return [
-            to_answer(decision, self._gallery.names) for decision in decide(self._fitted_model(), probes, top_k=top_k)
-        ]
+        return [self._answer(decision) for decision in decide(self._fitted_model(), probes, top_k=top_k)]
+
+    def _answer(self, decision: Decision) -> Answer:
+        candidates = [NamedCandidate(self._gallery.names[each.label], each.distance) for each in decision.candidates]
+        nearest, face = candidates[0], decision.face
+        return Answer(
+            identity=nearest.identity if decision.accepted else None,
+            distance=nearest.distance,
+            threshold=decision.public_threshold,
+            candidates=candidates,
+            box=face.box if face else None,
+            score=face.score if face else None,
+            quality=face.quality if face else None,
+        )
+
+    def _visits(self, visits: Iterable[VisitDecision]) -> list[Visit]:
+        return [self._visit(visit) for visit in visits if not visit.is_ignored]
+
+    def _visit(self, visit: VisitDecision) -> Visit:
+        answer = self._answer(visit.decision) if visit.decision else None
+        return Visit(
+            id=visit.id,
+            status=visit.status,
+            identity=answer.identity if answer else None,
+            distance=answer.distance if answer else None,
+            threshold=answer.threshold if answer else None,
+            box=visit.box,
+            frames=visit.frames,
+            first_seen=visit.first_seen,
+            last_seen=visit.last_seen,
+        )
 
 
-def _write_export(path: Path, pipeline: Pipeline, images: Sequence[_NamedImage], model: bytes) -> None:
-    people = {name: new_person(name) for name in dict.fromkeys(name for name, _, _ in images)}
+def settings_with(weights: str | PathLike[str] | None) -> Settings:
+    return Settings() if weights is None else Settings(weights=Path(weights).expanduser())
+
+
+def _fetch_networks(settings: Settings) -> str:
+    """Download the networks if they are missing. Return the message to show if they still cannot be loaded."""
+    try:
+        files = network_files.required_weights(settings)
+        if network_files.may_download() and network_files.missing_weights(files, settings.weights_folders):
+            print("kernelface: downloading the face networks (11 MB, once).", file=sys.stderr)
+            network_files.fetch_weights(files, settings)
+    except KernelfaceError as error:
+        return error.detail
+    return "The face networks are missing."
+
+
+def open_image(image: AnyImage) -> Decodable:
+    if isinstance(image, bytes | np.ndarray | Image.Image):
+        return image
+    if isinstance(image, str | PathLike):
+        return Path(image).expanduser().read_bytes()
+    if isinstance(image, bytearray | memoryview):
+        return bytes(image)
+    if hasattr(image, "read"):
+        return image.read()
+    raise TypeError(f"An image is a path, bytes, a file, a NumPy array or a Pillow image, not {type(image).__name__}.")
+
+
+def _as_list(images: AnyImage | Iterable[AnyImage]) -> list[AnyImage]:
+    """Accept one image or many. A 3-D array is a stack of grey images, unless its last axis could be colours."""
+    if isinstance(images, np.ndarray):
+        stacked = images.ndim > 3 or (images.ndim == 3 and images.shape[2] > _MAX_COLOUR_CHANNELS)
+        return list(images) if stacked else [images]
+    if isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read"):
+        return [images]  # type: ignore[list-item]
+    return list(images) if isinstance(images, Iterable) else [images]
+
+
+def _to_uploads(images: AnyImage | Iterable[AnyImage]) -> list[Upload]:
+    """Name each image by its path, or else by its index in the list."""
+    return [
+        Upload(str(image) if isinstance(image, str | PathLike) else f"image {index}", partial(open_image, image))
+        for index, image in enumerate(_as_list(images))
+    ]
+
+
+def _to_frames(images: Iterable[AnyImage], fps: float, sampler: FrameSampler | None = None) -> Iterator[Frame]:
+    if isinstance(images, str | bytes):
+        raise TypeError("Give an iterable of frames. `kernelface watch` reads a video file or a stream.")
+    if not fps > 0:
+        raise ValueError(f"fps must be above 0, not {fps}.")
+    for index, image in enumerate(images):
+        if sampler is None or sampler.keeps(index / fps):
+            yield to_frame(partial(open_image, image), index / fps, index + 1)
+
+
+def _write_export(path: Path, gallery: MemoryGallery, model: bytes) -> None:
+    pipeline, people = gallery.pipeline, {name: new_person(name) for name in gallery.names}
     with (
         atomic_private_file(path) as file,
         create_export(
             file,
-            gallery="default",
+            gallery=DEFAULT_GALLERY,
             revision=1,
             recipe=pipeline.recipe,
             network=pipeline.network,
@@ -237,7 +400,7 @@ def _write_export(path: Path, pipeline: Pipeline, images: Sequence[_NamedImage],
         ) as export,
     ):
         export.add_file(MODEL, model)
-        for name, sample, vectors in images:
+        for _, name, sample, vectors, _ in gallery.images:
             person, kinds = people[name], pipeline.kinds
             stored = {kinds[key].name: vector.astype(kinds[key].stored_as).tobytes() for key, vector in vectors.items()}
             export.add_image(
@@ -245,30 +408,30 @@ def _write_export(path: Path, pipeline: Pipeline, images: Sequence[_NamedImage],
             )
 
 
-def _read_images(export: ExportReader, pipeline: Pipeline) -> Iterable[_NamedImage]:
+def _read_images(export: ExportReader, pipeline: Pipeline) -> Iterable[PreparedImage]:
     """Read an export's images with their stored descriptors, and extract any that are missing."""
-    names = _unique_names(export.manifest.identities, export.manifest.images)
+    names = _unique_names(export.manifest)
 
-    def read(image: ExportedImage) -> tuple[Sample, Vectors]:
+    def read(image: ExportedImage) -> PreparedImage:
         vectors = {
             channel: np.frombuffer(stored, kind.stored_as).astype(np.float32)
             for channel, kind in pipeline.kinds.items()
             if (stored := export.descriptor(image, kind.name))
         }
-        return export.sample(image, checked=not vectors), vectors
+        return PreparedImage("", names[image.identity_id], export.sample(image, checked=not vectors), vectors)
 
-    def extract_missing(name: str, sample: Sample, vectors: Vectors) -> _NamedImage:
-        missing = [channel for channel in pipeline.kinds if channel not in vectors]
-        return name, sample, {**vectors, **pipeline.extract_stored(sample, missing)}
+    def extract_missing(image: PreparedImage) -> PreparedImage:
+        missing = [channel for channel in pipeline.kinds if channel not in image.vectors]
+        return image._replace(vectors={**image.vectors, **pipeline.extract_stored(image.sample, missing)})
 
     wanted = (image for image in export.manifest.images if image.identity_id in names)
-    return in_parallel(partial(extract_missing, names[image.identity_id], *read(image)) for image in wanted)
+    return in_parallel(partial(extract_missing, read(image)) for image in wanted)
 
 
-def _unique_names(people: Sequence[ExportedIdentity], images: Sequence[ExportedImage]) -> dict[UUID, str]:
+def _unique_names(manifest: Manifest) -> dict[UUID, str]:
     """Name each pictured, unexpired person. Namesakes get their id appended, as a recogniser has only names."""
-    pictured, now = {image.identity_id for image in images}, datetime.now(UTC)
-    people = [person for person in people if person.id in pictured]
+    pictured, now = {image.identity_id for image in manifest.images}, datetime.now(UTC)
+    people = [person for person in manifest.identities if person.id in pictured]
     current = [person for person in people if not person.expires_at or datetime.fromisoformat(person.expires_at) > now]
     if left_out := len(people) - len(current):
         warnings.warn(f"Left out {left_out} of {len(people)} people, whose erase date has passed.", stacklevel=4)

@@ -1,18 +1,32 @@
 """Read untrusted zips within limits, and write private files atomically."""
 
 import os
+import re
+import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader, RawIOBase
 from pathlib import Path
 from secrets import token_hex
-from typing import IO, Any, cast
+from typing import IO, Any, Literal, cast
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from ..errors import Code, KernelfaceError
+from .folders import is_clutter
 
-_ENCRYPTED_FLAG = 0x1
+# "auto" uses the encoding that the zip states. The code pages are those in which Windows writes file names, by region.
+NameEncoding = Literal[
+    "auto", "utf-8", "cp437", "cp720", "cp737", "cp775", "cp850", "cp852", "cp857", "cp862", "cp866", "cp874",
+    "cp932", "cp936", "cp949", "cp950", "cp1258",
+]  # fmt: skip
+
+_ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
+_UNICODE_PATH_FIELD = 0x7075
+_UNIX_AND_MACOS = (3, 19)  # zips from these systems hold UTF-8 without setting the flag
+UNDECODED_BYTE = r"[\udc80-\udcff]"
+# After an undecoded byte, a backslash may be the second half of a Chinese or Japanese character.
+_SEPARATOR = re.compile(rf"/|(?<!{UNDECODED_BYTE})\\|\\(?=[^\\/]*$)")
 _DAMAGE_ERRORS = (BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError, OverflowError)
 
 _OPEN_FILES = Path("/proc/self/fd")
@@ -44,6 +58,35 @@ def open_zip(file: IO[bytes], directory_bytes: int) -> ZipFile:
         ) from error
     bounded.limit = None
     return archive
+
+
+def list_files(archive: ZipFile, encoding: NameEncoding = "auto") -> dict[ZipInfo, list[str]]:
+    """Return the parts of each file's path, leaving out folders and clutter.
+
+    Code pages overlap, so only the zip or the caller can say how a path is encoded. Other bytes become surrogates.
+    """
+    files = {}
+    for member in archive.infolist():
+        pieces = _SEPARATOR.split(_decode_path(member, encoding))
+        parts = [piece for piece in pieces if piece not in ("", ".")]
+        if parts and pieces[-1] and not is_clutter(parts):
+            files[member] = parts
+    return files
+
+
+def _decode_path(member: ZipInfo, encoding: NameEncoding) -> str:
+    """Prefer a path that the zip states in Unicode: by its flag, or in the extra field of 7-Zip and WinRAR."""
+    if member.flag_bits & _UTF8_FLAG:
+        return member.orig_filename
+    raw, extra = member.orig_filename.encode("cp437"), member.extra
+    while len(extra) >= 4:
+        field, size = struct.unpack_from("<HH", extra)
+        content, extra = extra[4 : 4 + size], extra[4 + size :]
+        # With another checksum, the file was renamed by a tool that left the field behind (APPNOTE 4.6.9).
+        if field == _UNICODE_PATH_FIELD and content[:5] == struct.pack("<BI", 1, zlib.crc32(raw)) and content[5:]:
+            return content[5:].decode("utf-8", "surrogateescape")
+    unstated = "utf-8" if member.create_system in _UNIX_AND_MACOS else "ascii"
+    return raw.decode(unstated if encoding == "auto" else encoding, "surrogateescape")
 
 
 def read_member(archive: ZipFile, member: ZipInfo, limit: int) -> bytes:

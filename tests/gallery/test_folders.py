@@ -19,13 +19,16 @@ LAYOUTS = [
 
 
 def layout_of(paths, name_from=None):
-    return read_layout([path.split("/") for path in paths], name_from)
+    return read_layout({path: path.split("/") for path in paths}, name_from)
+
+
+def owners_of(paths, name_from=None):
+    return [layout_of(paths, name_from).owners().get(path) for path in paths]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_picture_belongs_to_the_person_folder_that_it_lies_in(layout):
-    found = layout_of(layout)
-    assert (found.people, found.flat) == (list(layout.values()), False)
+    assert (owners_of(layout), layout_of(layout).is_flat) == (list(layout.values()), False)
 
 
 @pytest.mark.parametrize("wrapper", ["", "Gym/", "2026/Gym/"])
@@ -43,10 +46,10 @@ def test_a_picture_belongs_to_the_person_folder_that_it_lies_in(layout):
 def test_files_named_after_people_are_never_one_person_unasked(wrapper, names):
     paths = [f"{wrapper}{name}.jpg" for name in names]
     unasked = layout_of(paths)
-    assert (unasked.people, unasked.flat) == ([None] * len(names), True)
+    assert (owners_of(paths), unasked.is_flat) == ([None] * len(names), True)
     assert "name_from=file" in unasked.reason
-    assert layout_of(paths, "file").people == names
-    assert set(layout_of(paths, "folder").people) == {"Gym" if wrapper else None}
+    assert owners_of(paths, "file") == names
+    assert set(owners_of(paths, "folder")) == {"Gym" if wrapper else None}
 
 
 @pytest.mark.parametrize(
@@ -62,17 +65,17 @@ def test_files_named_after_people_are_never_one_person_unasked(wrapper, names):
     ],
 )
 def test_shots_in_a_lone_folder_are_one_person(names):
-    assert layout_of([f"s1/{name}.jpg" for name in names]).people == ["s1"] * len(names)
+    assert owners_of([f"s1/{name}.jpg" for name in names]) == ["s1"] * len(names)
 
 
 @pytest.mark.parametrize("folder", ["portraits", "Badge photos 2026", "STAFF", "s1/pictures"])
 def test_a_lone_folder_named_as_a_collection_is_nobody(folder):
-    assert layout_of([f"{folder}/1.jpg", f"{folder}/2.jpg"]).flat
+    assert layout_of([f"{folder}/1.jpg", f"{folder}/2.jpg"]).is_flat
 
 
 def test_one_file_name_in_two_folders_is_not_one_person():
     paths = ["staff/1.jpg", "guests/1.png", "staff/s2.jpg", "staff/s2.png", "guests/s3.jpg"]
-    assert layout_of(paths, "file").people == [None, None, "s2", "s2", "s3"]
+    assert owners_of(paths, "file") == [None, None, "s2", "s2", "s3"]
 
 
 def test_a_folder_on_disk_is_read_by_the_same_rule(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from kernelface import Enrolment, KernelfaceError, Recogniser
-from kernelface.gallery import recogniser as module
+from kernelface.recognition import model as module
 from kernelface.recognition.model import RECIPES, parse_recipe
 from tests.evaluation.folders import faces, write
 from tests.imaging.pictures import streaked
@@ -96,7 +96,8 @@ def test_it_warns_of_a_misfiled_face_as_the_server_does(networks, api, orl, reci
     served = enrol(api, "s1", [orl["s1"][5], orl["s2"][3]], force=True).json()["warnings"]
     with pytest.warns(UserWarning, match='image 1: This image looks like "s2"'):
         warned = recogniser.enrol("s1", [orl["s1"][5], orl["s2"][3]], force=True).warnings
-    assert [each[1:] for each in warned] == [(each["code"], each["detail"], each["identity"]) for each in served]
+    assert [each.detail for each in warned] == [each["detail"] for each in served]
+    assert [(each.code, each.identity) for each in warned] == [(each["code"], each["identity"]) for each in served]
     assert [(each.code, each.identity) for each in warned] == [("looks_like_other", "s2"), ("not_same_person", "s1")]
 
 

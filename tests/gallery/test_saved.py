@@ -9,8 +9,8 @@ import pytest
 from kernelface import KernelfaceError, Recogniser
 from kernelface.errors import Code
 from kernelface.gallery import export
-from kernelface.gallery import recogniser as module
 from kernelface.recognition import model, texture
+from kernelface.recognition import model as module
 from tests.storage.recorded import recording_path
 from tests.support.api import enrol_people, first, identify, photo
 from tests.support.exports import exported, imported

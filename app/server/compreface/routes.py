@@ -3,7 +3,7 @@
 A subject is a person, known by name. An example is one of the person's pictures.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ from fastapi import Depends, Query, Request, Response
 from pydantic import BaseModel, BeforeValidator, Field
 
 from ...errors import Code, KernelfaceError
-from ...gallery.enrolment import PreparedImage, Submission, Upload
+from ...gallery.enrolment import Upload
 from ...gallery.names import clean_name
 from ...imaging.codec import decode
 from ...imaging.face import MAX_FACES, Face
@@ -23,7 +23,6 @@ from ...recognition.descriptors import Template
 from ...recognition.pipeline import Pipeline, compare
 from ...recognition.spaces import Decision, Refusal
 from ...store.roster import Roster, image_not_found_error
-from ...store.rows import images_by_digest
 from ...store.snapshot import Snapshot
 from ...store.store import Change, Store
 from ..checkins import schemas as checkin_schemas
@@ -33,9 +32,11 @@ from ..checkins.routes import check_in
 from ..http.roles import Caller, Role
 from ..http.workers import Backend, Queue
 from ..identify.service import comparison_pipeline, identify_probes, verify_probes
-from ..people.enrolment import add_person, enrol
+from ..people.enrolment import EnrolOptions, enrol
 from ..people.merging import merge
-from ..people.service import edit_person, erase_images, erase_people, get_image, owners_of
+from ..people.routes import create_identity
+from ..people.schemas import NewIdentity
+from ..people.service import edit_person, erase_images, erase_people, fetch_image
 from .wire import Body, CompreFaceError, Fault, KeyGallery, new_router
 
 _MAX_BODY = 32 * 2**20  # CompreFace takes 5 MB for a picture
@@ -65,7 +66,7 @@ def list_subjects(store: Store, gallery: KeyGallery) -> dict[str, list[str]]:
 def add_subject(store: Store, gallery: KeyGallery, subject: Annotated[str, JsonBody(embed=True)]) -> dict[str, str]:
     if store.reader.current(gallery).roster.namesakes(subject):
         raise KernelfaceError(Code.NAME_CONFLICT, "This subject already exists.")
-    return {"subject": add_person(store, gallery, subject, {}).name}
+    return {"subject": create_identity(store, NewIdentity(name=subject), gallery).name}
 
 
 @collection_router.put("/subjects/{name:path}")
@@ -105,24 +106,19 @@ def add_example(store: Store, gallery: KeyGallery, body: _Body, subject: str | N
     if subject is None and "subject" not in body:
         raise CompreFaceError(Fault.MISSING_PARAMETER, "Say whose face this is, with the parameter `subject`.")
     subject = subject or body["subject"].text()
-    # CompreFace refuses any second face too, and its answer has no place for a warning.
-    face = Upload(body["file"].filename, body["file"].read, only_face=True)
     roster = store.reader.current(gallery).roster
     label = _find_label(roster, subject)
-    submission = Submission(clean_name(subject if label is None else roster.person(label).name), face)
+    name = clean_name(subject if label is None else roster.person(label).name)
+    # CompreFace refuses any second face too, and its answer has no place for a warning. Double Take relabels a picture
+    # by adding it again under another name.
+    options = EnrolOptions(only_face=True, take_over=True)
     try:
-        enrolled = enrol(store, gallery, [submission], cropped=False, replacing=_same_pictures).enrolled[0]
+        enrolled = enrol(store, gallery, [Upload(body["file"].filename, body["file"].read, name)], options).enrolled[0]
     except KernelfaceError as error:
         if isinstance(skipped := error.extra.get("skipped"), list):
-            raise KernelfaceError(skipped[0]["code"], skipped[0]["detail"]) from error
+            raise KernelfaceError(skipped[0].code, skipped[0].detail) from error
         raise
     return {"image_id": enrolled.image_id, "subject": subject}
-
-
-def _same_pictures(change: Change, offers: Sequence[PreparedImage]) -> Iterable[int]:
-    """Select stored copies of the pictures. Double Take relabels a picture by adding it again under another name."""
-    copies = images_by_digest(change.connection, change.gallery_id(), [offer.sample.digest for offer in offers])
-    return change.before.roster.rows_of_images(copy.id for copy in copies.values())
 
 
 @collection_router.get("/faces")
@@ -169,7 +165,7 @@ def delete_examples(store: Store, gallery: KeyGallery, ids: Annotated[list[str],
 @collection_router.get("/faces/{image_id}/img")
 def get_example(store: Store, gallery: KeyGallery, image_id: str) -> Response:
     try:
-        image = get_image(store, gallery, image_id)
+        image = fetch_image(store, gallery, image_id)
     except KernelfaceError as error:
         if error.code is not Code.IMAGE_NOT_FOUND:
             raise
@@ -179,7 +175,7 @@ def get_example(store: Store, gallery: KeyGallery, image_id: str) -> Response:
 
 def _erase_examples(change: Change, rows: Sequence[int]) -> list[dict[str, str]]:
     if rows:
-        erase_images(change, owners_of(change.before.roster, rows))
+        erase_images(change, [change.before.roster.image_ids[row] for row in rows])
         change.apply(erasure=True)
     return [_example(change.before.roster, row) for row in rows]
 

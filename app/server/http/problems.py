@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
@@ -38,7 +38,7 @@ MODEL_CODES = (Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.EMBEDDING_MISMAT
 DateOrder = Literal["dmy", "mdy"]
 
 
-class Box(BaseModel):
+class Box(BaseModel, from_attributes=True):
     """Whole pixels of the upright image."""
 
     x: int
@@ -47,8 +47,8 @@ class Box(BaseModel):
     height: int
 
 
-class SkippedFile(BaseModel):
-    filename: str
+class SkippedFile(BaseModel, from_attributes=True):
+    filename: str = Field(validation_alias=AliasChoices("filename", "image"))  # a `SkippedImage` has `image`
     code: Code
     detail: str
     boxes: list[Box] = Field([], description="For `several_faces`, or a `point` that missed: the faces to choose from.")

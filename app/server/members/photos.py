@@ -11,25 +11,13 @@ from urllib.parse import unquote
 from sqlalchemy import Connection
 
 from ...errors import Code, KernelfaceError
-from ...gallery.enrolment import (
-    Action,
-    EnrolmentPlan,
-    PreparedImage,
-    SkippedImage,
-    Step,
-    Submission,
-    Upload,
-    plan_enrolment,
-    prepare_images,
-)
-from ...gallery.folders import is_clutter
+from ...gallery.enrolment import EnrolmentPlan, PreparedImage, SkippedImage, Upload, plan_enrolment, prepare_images
 from ...gallery.names import caseless, clean_filename
-from ...gallery.zips import open_zip, read_member
+from ...gallery.zips import list_files, open_zip, read_member
 from ...imaging.formats import MAX_IMAGE_BYTES
 from ...recognition.pipeline import Pipeline
 from ...store.rows import GalleryRow, has_declined, images_by_digest
 from ...store.store import Change
-from ..people.archives import path_of
 from ..people.enrolment import StoredGallery
 from .memory import ErasedFiles, may_enrol_photo, remember_erased, salted
 from .plan import Plan, Update
@@ -54,9 +42,7 @@ class Folder:
         self.uploads: dict[str, Upload] = {}  # by path, the files that were sent
         if zipped:
             archive = open_zip(zipped, _MAX_DIRECTORY_BYTES)
-            for member in archive.infolist():
-                if not (parts := path_of(member, "auto")) or is_clutter(parts):
-                    continue
+            for member, parts in list_files(archive).items():
                 path = "/".join(parts).encode(errors="replace").decode()
                 self.checksums[path] = f"{member.file_size}-{member.CRC:08x}"  # which needs no unpacking
                 self.uploads[path] = Upload(path, partial(read_member, archive, member, MAX_IMAGE_BYTES))
@@ -85,7 +71,7 @@ class Folder:
 
     def prepare(self, pipeline: Pipeline, paths: set[str]) -> dict[str, PreparedImage | SkippedImage]:
         """Find the face in each file, and extract its descriptors. This is the slow part of a sync."""
-        uploads = [Submission("", self.uploads[path]) for path in sorted(paths)]
+        uploads = [self.uploads[path] for path in sorted(paths)]
         images, unusable = prepare_images(pipeline, uploads, cropped=False) if uploads else ([], [])
         return {image.filename: image for image in images} | {file.image: file for file in unusable}
 
@@ -203,45 +189,43 @@ class PhotoSync:
         if not change.before.pipeline.main_kind.prior.decisive:
             updates = {identity_id: update for identity_id, update in updates.items() if identity_id in pictured}
         if updates and pictured:
-            _, enrolment = self._enrolment(change, updates, [])
+            _, enrolment = self._enrolment(change, updates, replacing=False)
             for warning in enrolment.warnings:
-                people = {warning.image.person, warning.person}
+                people = {warning.image, warning.identity}
                 if warning.code in ("not_same_person", "looks_like_other") and people & pictured:
-                    updates[warning.image.person].risks.append("different_face")
+                    updates[warning.image].risks.append("different_face")
 
     def plan_enrolment(self, change: Change) -> tuple[StoredGallery, EnrolmentPlan]:
         """Plan the enrolment of the applied updates' photos, and note each file in its member's `sheet_photo`."""
         remember_erased(change, self._newly_erased)
         updates = _with_new_photo(self._plan.applied)
-        digests = [self._images[key].sample.digest for key in updates]
-        # A released photo moves to its new member from the member who has it now.
-        leaving = [image.id for image in self._stored_images(digests).values()]
-        leaving += [update.replaced_image_id for update in updates.values() if update.replaced_image_id]
-        gallery, enrolment = self._enrolment(change, updates, leaving)
+        gallery, enrolment = self._enrolment(change, updates, replacing=True)
         for warning in enrolment.warnings:
-            update = updates[warning.image.person]
+            update = updates[warning.image]
             self._add_problem(update, update.new_photo, warning.code, warning.detail)
         for refusal in enrolment.skipped:
             update = updates[refusal.image]
             self._add_problem(update, update.new_photo, refusal.code, refusal.detail)
             update.new_photo = ""
-        steps = []
-        for image, action in enrolment.steps:
+        images = []
+        for image in enrolment.images:
             update, path = updates[image.person], updates[image.person].new_photo
             state = {"checksum": self._folder.checksums[path], "digest": image.sample.digest}
             update.new = update.new._replace(sheet_photo=state)
-            if action is not Action.ADD:  # the member already has this picture
+            if image.already_enrolled:
                 update.new_photo = ""
-            steps.append(Step(image._replace(filename=clean_filename(path.rpartition("/")[2])), action))
-        return gallery, EnrolmentPlan(steps)
+            images.append(image._replace(filename=clean_filename(path.rpartition("/")[2])))
+        return gallery, EnrolmentPlan(images)
 
     def _enrolment(
-        self, change: Change, updates: dict[str, Update], leaving_ids: list[str]
+        self, change: Change, updates: dict[str, Update], *, replacing: bool
     ) -> tuple[StoredGallery, EnrolmentPlan]:
+        """With `replacing`, a photo replaces its member's last one, and moves from any other member who has it."""
         images = [self._images[identity_id] for identity_id in updates]
         names = {identity_id: update.new.name for identity_id, update in updates.items()}
-        gallery = StoredGallery(change, names, images, change.before.roster.rows_of_images(leaving_ids))
-        return gallery, plan_enrolment(images, gallery, change.before.pipeline.main_kind, force=True)
+        replaced = [update.replaced_image_id for update in updates.values() if replacing and update.replaced_image_id]
+        gallery = StoredGallery(change, images, names, replaced, take_over=replacing)
+        return gallery, plan_enrolment(images, gallery, force=True)
 
     def _add_problem(self, update: Update, path: str, code: str, detail: str) -> None:
         self._plan.photo_problems.append(PhotoProblem(**update.row_fields(), photo=path, code=code, detail=detail))

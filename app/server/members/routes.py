@@ -182,9 +182,9 @@ def _apply(change: Change, plan: Plan, photos: PhotoSync) -> None:
         return
     staying = [update for update in plan.applied if update.missing != "erase"]
     has_edits = _save_people(change, staying)
-    _, replaced = gallery.apply(enrolment)
+    replaced = gallery.apply(enrolment)
     # What the list erases is not remembered, so that a later list can undo it when a member rejoins or consents.
-    withdrawn = {image_id: update.new.id for update in staying for image_id in update.withdrawn_image_ids}
+    withdrawn = [image_id for update in staying for image_id in update.withdrawn_image_ids]
     erase_images(change, withdrawn, remember=False)
     if leavers := [update.new.id for update in plan.applied if update.missing == "erase"]:
         erase_people(change, leavers, "delete_identity", remember=False)

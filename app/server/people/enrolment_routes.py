@@ -1,32 +1,47 @@
-"""Routes that enrol images."""
+"""Routes that enrol images: for one person, in place of a stored image, or from a zip of many people."""
 
 import asyncio
-from typing import Annotated
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import PurePosixPath
+from typing import IO, Annotated, cast
 
 from fastapi import Query, Request
 
 from ...errors import Code, KernelfaceError
-from ...gallery.enrolment import Upload, with_point
-from ...gallery.folders import NameFrom
-from ...gallery.names import DEFAULT_GALLERY
+from ...gallery import folders, zips
+from ...gallery.enrolment import SkippedImage, Upload
+from ...gallery.names import DEFAULT_GALLERY, clean_filename
+from ...imaging.formats import MAX_IMAGE_BYTES
 from ...imaging.sample import Point
-from ..http.forms import WHO_CODES, FileField, Form, FormData, TextField
+from ...store.store import Store
+from ..http.forms import WHO_CODES, FileField, Form, FormData, Part, TextField
 from ..http.parameters import Cropped, Gallery, IfPersonVersion
 from ..http.problems import MODEL_CODES
 from ..http.roles import Caller, Role
 from ..http.routing import MIB, Router
 from ..http.workers import Backend, Queue
 from ..invitations.routes import CONSENT, enrol_by_invitation
-from . import archives
-from .archives import NameEncoding
-from .enrolment import PersonRequest, all_their_images, enrol_in_place_of, enrol_person
-from .schemas import CONSENTED_AT, EXPIRES_AT, NAME_FROM, VALID_UNTIL, ArchiveEnrolment, Enrolment, FolderLayout, Paths
-from .service import TIME_FIELDS, parse_metadata
+from . import enrolment, schemas, service
+from .enrolment import EnrolOptions
 
 router = Router(tags=["enrolment"])
 
-_CODES = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
+MAX_ARCHIVE_FILES = 10_000
+MAX_UNZIPPED_BYTES = 4 * 2**30
+_MAX_DIRECTORY_BYTES = 8 * 2**20
+UNREADABLE_NAME = (
+    "The zip does not say how this name is encoded. Send it again with `name_encoding` set to the code page of the "
+    "computer that made it, such as cp850 for Western Europe, cp936 for China, or utf-8."
+)
+
+_ERRORS = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
+_PERSON_ERRORS = (Code.STALE_REVISION, Code.EARS_NOT_ENABLED, *_ERRORS)
 _Force = Annotated[bool, Query(description="Enrol a picture even if it clearly shows someone else.")]
+_OnlyNew = Annotated[bool, Query(description="Refuse with `name_conflict` if the person is already enrolled.")]
+_Replace = Annotated[bool, Query(description="Erase the person's other images, unless no new image is usable.")]
+
 _TIME = "A time in ISO 8601, or a day in the gallery's time zone."
 _IMAGES = Form(
     "Enrol",
@@ -44,9 +59,9 @@ _IMAGES = Form(
     ),
     identity_id=TextField("The id of someone who is enrolled. It never creates anyone."),
     metadata=TextField("A JSON object, which replaces their metadata.", "object"),
-    consented_at=TextField(f"{CONSENTED_AT} {_TIME}"),
-    valid_until=TextField(f"{VALID_UNTIL} {_TIME}"),
-    expires_at=TextField(f"{EXPIRES_AT} {_TIME}"),
+    consented_at=TextField(f"{schemas.CONSENTED_AT} {_TIME}"),
+    valid_until=TextField(f"{schemas.VALID_UNTIL} {_TIME}"),
+    expires_at=TextField(f"{schemas.EXPIRES_AT} {_TIME}"),
     consent=CONSENT,
 )
 _REPLACEMENT = Form(
@@ -65,28 +80,17 @@ _ARCHIVE = Form("Archive", may_use_disk=True, archive=FileField("A zip with a fo
     max_body=1024 * MIB,
     max_invitation_body=25 * MIB,  # a 50-megapixel phone photo takes up to 20 MB
     form=_IMAGES,
-    errors=[
-        *WHO_CODES,
-        Code.STALE_REVISION,
-        Code.EARS_NOT_ENABLED,
-        Code.UNPAIRED_EARS,
-        Code.TOO_MANY_ATTEMPTS,
-        *_CODES,
-    ],
+    errors=[*WHO_CODES, Code.UNPAIRED_EARS, Code.TOO_MANY_ATTEMPTS, *_PERSON_ERRORS],
 )
 async def enrol(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
     cropped: Cropped = False,
     force: _Force = False,
-    only_new: Annotated[
-        bool, Query(description="Refuse with `name_conflict` if the person is already enrolled.")
-    ] = False,
-    replace: Annotated[
-        bool, Query(description="Erase the person's other images, unless none of the new images is usable.")
-    ] = False,
+    only_new: _OnlyNew = False,
+    replace: _Replace = False,
     if_version: IfPersonVersion = None,
-) -> Enrolment:
+) -> schemas.Enrolment:
     """Add pictures to a person, creating the person if they are new. The next request already sees them.
 
     A bad file is skipped with its reason. Repeating a call is harmless.
@@ -96,19 +100,22 @@ async def enrol(
     async with _IMAGES.read(request) as form:
         if form["consent"]:
             raise KernelfaceError(Code.INVALID_REQUEST, "`consent` needs an invitation's key. Send `consented_at`.")
-        faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("images", "ear"))
-        faces = with_point(faces, _read_point(form.text("point")))
-        person = _read_person(form, only_new, if_version)
-        return await Backend.of(request).write(
-            enrol_person,
-            gallery,
-            person,
-            faces,
-            ears,
+        options = EnrolOptions(
+            point=_read_point(form.text("point")),
+            who=form.person(),
+            details=_read_details(form),
+            only_new=only_new,
+            if_version=if_version,
             cropped=cropped,
             force=force,
-            replacing=all_their_images if replace else None,
+            replace_all=replace,
         )
+        faces, ears = _uploads(form["images"]), _uploads(form["ear"])
+        return await Backend.of(request).write(enrolment.enrol_person, gallery, faces, ears, options)
+
+
+def _uploads(parts: list[Part]) -> list[Upload]:
+    return [Upload(part.filename, part.read) for part in parts]
 
 
 def _read_point(text: str | None) -> Point | None:
@@ -121,26 +128,18 @@ def _read_point(text: str | None) -> Point | None:
     return x, y
 
 
-def _read_person(form: FormData, only_new: bool, if_version: str | None) -> PersonRequest:
-    who = form.person()
-    details: dict[str, object] = {name: part.text() for name in TIME_FIELDS for part in form[name]}
-    for part in form["metadata"]:
-        details["metadata"] = parse_metadata(part.text())
-    return PersonRequest(who, details, only_new, if_version)
+def _read_details(form: FormData) -> service.Details:
+    details: dict[str, object] = {name: part.text() for name in service.TIME_FIELDS for part in form[name]}
+    if (metadata := form.text("metadata")) is not None:
+        details["metadata"] = service.parse_metadata(metadata)
+    return details
 
 
 @router.put(
     "/images/{image_id}",
     max_body=64 * MIB,
     form=_REPLACEMENT,
-    errors=[
-        Code.STALE_REVISION,
-        Code.IMAGE_NOT_FOUND,
-        Code.IDENTITY_NOT_FOUND,
-        Code.NOT_FOUND,
-        Code.EARS_NOT_ENABLED,
-        *_CODES,
-    ],
+    errors=[Code.IMAGE_NOT_FOUND, Code.NOT_FOUND, Code.IDENTITY_NOT_FOUND, *_PERSON_ERRORS],
 )
 async def replace_image(
     request: Request,
@@ -150,25 +149,18 @@ async def replace_image(
     force: _Force = False,
     dry_run: Annotated[bool, Query(description="Preview the result with its warnings, and change nothing.")] = False,
     if_version: IfPersonVersion = None,
-) -> Enrolment:
+) -> schemas.Enrolment:
     """Replace an image, even if it shows the wrong person. If the new picture is refused, nothing changes."""
+    options = EnrolOptions(
+        replace_image_id=image_id, cropped=cropped, force=force, dry_run=dry_run, if_version=if_version
+    )
     async with _REPLACEMENT.read(request) as form:
-        faces, ears = ([Upload(part.filename, part.read) for part in form[name]] for name in ("image", "ear"))
-        return await Backend.of(request).write(
-            enrol_in_place_of,
-            gallery,
-            image_id,
-            faces[0],
-            ears,
-            cropped=cropped,
-            force=force,
-            dry_run=dry_run,
-            if_version=if_version,
-        )
+        faces, ears = _uploads(form["image"]), _uploads(form["ear"])
+        return await Backend.of(request).write(enrolment.enrol_person, gallery, faces, ears, options)
 
 
 @router.post(
-    "/enrol/archive", status_code=201, max_body=2048 * MIB, form=_ARCHIVE, errors=[Code.INVALID_ARCHIVE, *_CODES]
+    "/enrol/archive", status_code=201, max_body=2048 * MIB, form=_ARCHIVE, errors=[Code.INVALID_ARCHIVE, *_ERRORS]
 )
 async def enrol_archive(
     request: Request,
@@ -176,25 +168,67 @@ async def enrol_archive(
     cropped: Cropped = False,
     force: _Force = False,
     name_encoding: Annotated[
-        NameEncoding, Query(description="The code page of folder names, for a zip that does not state it.")
+        zips.NameEncoding, Query(description="The code page of folder names, for a zip that does not state it.")
     ] = "auto",
-    name_from: Annotated[NameFrom | None, Query(description=NAME_FROM)] = None,
-) -> ArchiveEnrolment:
+    name_from: Annotated[folders.NameFrom | None, Query(description=schemas.NAME_FROM)] = None,
+) -> schemas.ArchiveEnrolment:
     """Enrol a zip of many people, in one fit, and report on each file."""
     async with _ARCHIVE.read(request) as form:
         file = form["archive"][0].buffer  # the form has no other part
-        return await Backend.of(request).write(
-            archives.enrol_archive,
-            gallery,
-            file,
-            cropped=cropped,
-            force=force,
-            name_encoding=name_encoding,
-            name_from=name_from,
-        )
+        options = EnrolOptions(cropped=cropped, force=force)
+        return await Backend.of(request).write(_enrol_zip, gallery, file, name_encoding, name_from, options)
+
+
+def _enrol_zip(
+    store: Store,
+    gallery: str,
+    file: IO[bytes],
+    name_encoding: zips.NameEncoding,
+    name_from: folders.NameFrom | None,
+    options: EnrolOptions,
+) -> schemas.ArchiveEnrolment:
+    with zips.open_zip(file, _MAX_DIRECTORY_BYTES) as archive:
+        files = zips.list_files(archive, name_encoding)
+        if len(files) > MAX_ARCHIVE_FILES:
+            detail = f"A zip can hold {MAX_ARCHIVE_FILES:,} files, and this has {len(files):,}."
+            raise KernelfaceError(Code.TOO_MANY_FILES, f"{detail} Split it, or use `kernelface enrol FOLDER`.")
+        if sum(member.file_size for member in files) > MAX_UNZIPPED_BYTES:
+            detail = f"The zip unpacks to more than {MAX_UNZIPPED_BYTES // 2**30} GiB. Split it."
+            raise KernelfaceError(Code.TOO_LARGE, detail)
+        files = dict(sorted(files.items(), key=lambda entry: folders.natural_key("/".join(entry[1]))))
+
+        layout = folders.read_layout(files, name_from)
+        owners, parameter = layout.owners(), "name_from" if layout.is_flat else None
+        uploads, skipped = [], []
+        for member, parts in files.items():
+            path, owner = clean_filename("/".join(parts)), owners.get(member)
+            if owner is None:
+                skipped.append(SkippedImage(path, Code.NO_PERSON_FOLDER, layout.reason, parameter=parameter))
+            elif re.search(zips.UNDECODED_BYTE, owner):
+                skipped.append(SkippedImage(path, Code.INVALID_NAME, UNREADABLE_NAME))
+            else:
+                uploads.append(Upload(path, partial(zips.read_member, archive, member, MAX_IMAGE_BYTES), owner))
+        try:
+            return enrolment.enrol(store, gallery, uploads, options, skipped)
+        except KernelfaceError as error:
+            codes = [image.code for image in cast(list[SkippedImage], error.extra.get("skipped", []))]
+            if name_from is None and len(layout.people) == 1 and Code.NOT_SAME_PERSON in codes:
+                raise KernelfaceError(error.code, f"{error.detail} {folders.NAME_FROM_FILE}", **error.extra) from error
+            raise
 
 
 @router.post("/enrol/layout", role=Role.MANAGE, queue=Queue.READ, max_body=16 * MIB)
-async def preview_layout(body: Paths) -> FolderLayout:
+async def preview_layout(body: schemas.Paths) -> schemas.FolderLayout:
     """Find the person that each path would be enrolled as, if it were in a zip. Nothing is stored."""
-    return await asyncio.to_thread(archives.preview_layout, body.paths, body.name_from)
+    return await asyncio.to_thread(_layout_of, body.paths, body.name_from)
+
+
+def _layout_of(paths: Sequence[str], name_from: folders.NameFrom | None) -> schemas.FolderLayout:
+    files = {path: parts for path in paths if (parts := PurePosixPath(path).parts) and not folders.is_clutter(parts)}
+    layout = folders.read_layout(files, name_from)
+    owners, parameter = layout.owners(), "name_from" if layout.is_flat else None
+    items = [schemas.PlacedPath(path=path, identity=owners.get(path), ignored=path not in files) for path in paths]
+    for item in items:
+        if item.identity is None and not item.ignored:
+            item.code, item.detail, item.parameter = Code.NO_PERSON_FOLDER, layout.reason, parameter
+    return schemas.FolderLayout(items=items, flat=layout.is_flat)

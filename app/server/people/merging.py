@@ -9,41 +9,15 @@ from ...gallery.export import Consent
 from ...gallery.names import normalise_text
 from ...recognition.calibration import outlier_mask
 from ...recognition.descriptors import MIN_CLARITY
-from ...store.rows import (
-    IdentityRow,
-    delete_identity_rows,
-    fetch_identities,
-    has_declined,
-    reassign_images,
-    update_identity_row,
-)
+from ...store import tables
+from ...store.rows import IdentityRow, delete_identity_rows, has_declined, update_identity_row
 from ...store.snapshot import recent_vectors
-from ...store.store import Change, Store
+from ...store.store import Change
 from ...times import seconds_of
 from ..checkins.log import reassign_checkins
 from ..members.memory import history_after_merge
+from . import service
 from .schemas import Identity, MergedIdentity
-from .service import DECLINED, TIME_FIELDS, check_metadata, differ, forget_name, require_person_version
-
-
-def merge_people(
-    store: Store,
-    gallery: str,
-    target_id: str,
-    source_id: str,
-    *,
-    external_id: str | None,
-    force: bool,
-    dry_run: bool,
-    versions: tuple[str | None, str | None],
-) -> MergedIdentity:
-    with store.changing(gallery, commit=not dry_run) as change:
-        for identity_id, version in zip((target_id, source_id), versions, strict=True):
-            require_person_version(change, identity_id, version)
-        merged = merge(change, target_id, source_id, external_id=external_id, force=force)
-        if not dry_run:
-            change.apply()
-    return merged
 
 
 def merge(
@@ -56,19 +30,19 @@ def merge(
         raise KernelfaceError(Code.INVALID_REQUEST, "A person cannot be merged with themselves. Choose another source.")
     if roster.expired().intersection(labels):
         raise KernelfaceError(Code.MERGE_CONFLICT, "One of the two people has expired, and is about to be erased.")
-    rows = fetch_identities(change.connection, [target_id, source_id])
-    row, dropped = _merge_records(rows[target_id], rows[source_id], external_id)
+    target, source = (service.fetch_person(change.connection, key) for key in (target_id, source_id))
+    row, dropped = _merge_records(target, source, external_id)
     if has_declined(row) and roster.image_counts[labels].any():
-        raise KernelfaceError(Code.CONSENT_DECLINED, DECLINED, identity_ids=[target_id, source_id])
+        raise service.declined_error(identity_ids=[target_id, source_id])
     if not force and _show_different_people(change, target_id, source_id):
         raise KernelfaceError(
             Code.NOT_SAME_PERSON,
             "Their pictures seem to show two people. If you are sure that this is one person, merge with `force`.",
             identity_ids=[target_id, source_id],
         )
-    forget_name(change, source_id, rows[source_id].name, row.name)
+    service.forget_name(change, source_id, source.name, row.name)
     update_identity_row(change.connection, row)
-    reassign_images(change.connection, source_id, target_id)
+    change.connection.execute(tables.images.update().filter_by(identity_id=source_id).values(identity_id=target_id))
     reassign_checkins(change.connection, source_id, target_id)
     delete_identity_rows(change.connection, source_id)
     change.audit("merge_identities", identity_ids=[target_id, source_id])
@@ -93,16 +67,16 @@ def _merge_records(
         metadata=source.metadata | target.metadata,
     )
     try:
-        check_metadata(row.metadata)
+        service.check_metadata(row.metadata)
     except KernelfaceError as error:
         raise KernelfaceError(Code.MERGE_CONFLICT, f"The combined metadata is too large. {error.detail}") from error
     dropped = {
         field: value
-        for field in ("external_id", *TIME_FIELDS)
+        for field in ("external_id", *service.TIME_FIELDS)
         for value in (getattr(target, field), getattr(source, field))
         if value not in (None, getattr(row, field))
     }
-    if overridden := {key: value for key, value in source.metadata.items() if differ(row.metadata[key], value)}:
+    if overridden := {key: old for key, old in source.metadata.items() if service.differ(row.metadata[key], old)}:
         dropped["metadata"] = overridden
     return row, dropped
 

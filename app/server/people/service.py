@@ -1,50 +1,26 @@
-"""Validate, list, edit and erase people and their images."""
+"""Validate, read, edit and erase people and their images. Other features share these steps."""
 
 import json
 import re
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from pydantic_core import to_json
+from sqlalchemy import Connection, select
 
 from ...errors import Code, KernelfaceError
-from ...gallery.names import (
-    PersonSelector,
-    caseless,
-    clean_external_id,
-    clean_name,
-    normalise_text,
-    search_words,
-    searchable,
-)
-from ...store.roster import Roster, SortKey, identity_not_found_error, image_not_found_error
-from ...store.rows import (
-    IdentityRow,
-    ImageRow,
-    delete_identity_rows,
-    delete_image_rows,
-    fetch_identities,
-    fetch_images,
-    filenames,
-    has_declined,
-    move_image_row,
-    set_filename,
-    update_identity_row,
-)
+from ...gallery import names
+from ...gallery.names import PersonSelector, searchable
+from ...store import rows, tables
+from ...store.roster import Roster, identity_not_found_error, image_not_found_error
+from ...store.rows import IdentityRow, ImageRow
 from ...store.store import Change, Store
 from ...times import format_time, has_passed, parse_time, seconds_of
-from ..http.parameters import stale_version_error, to_cursor
+from ..http.parameters import stale_version_error
 from ..members.memory import remember_erased_images, remember_erased_people
-from .schemas import MAX_METADATA_BYTES, Deleted, Identity, IdentityPage, ImagePage, ImageSummary
+from .schemas import MAX_METADATA_BYTES, Identity
 
 TIME_FIELDS = ("consented_at", "valid_until", "expires_at")
-DECLINED = (
-    "This person declined their invitation, so they can have no picture. "
-    "If they have agreed since, set `consented_at` to that day."
-)
-
 Details = Mapping[str, Any]  # fields of an IdentityRow to set. None clears a field
 
 
@@ -76,11 +52,7 @@ def parse_metadata(text: str) -> dict[str, Any]:
 
 def validate_details(details: Details, time_zone: str) -> dict[str, Any]:
     """Convert details to their stored form. A membership's end and an erase date include their last day."""
-    checks: dict[str, Callable[[Any], Any]] = {
-        "name": clean_name,
-        "external_id": clean_external_id,
-        "metadata": check_metadata,
-    }
+    checks = {"name": names.clean_name, "external_id": names.clean_external_id, "metadata": check_metadata}
 
     def stored(field: str, value: Any) -> Any:
         if field in TIME_FIELDS:
@@ -140,60 +112,6 @@ def in_new_zone(person: IdentityRow, old_zone: str, new_zone: str, fields: Seque
     return erased_after_membership(moved)
 
 
-def list_people(
-    store: Store,
-    gallery: str,
-    *,
-    name: str,
-    external_id: str | None,
-    search: str,
-    has_picture: bool | None,
-    after: str,
-    limit: int,
-) -> IdentityPage:
-    """List one page of people by name. A person whose whole external id is `search` leads the first page."""
-    roster = store.reader.current(gallery).roster
-    matches = roster.alphabetical if external_id is None else _with_external_id(roster, external_id)
-    if name_part := searchable(name):
-        matches = [person for person in matches if name_part in person.searchable]
-    if has_picture is not None:
-        matches = [each for each in matches if (roster.label_of(each.identity_id) < roster.pictured) == has_picture]
-    leading = [person for person in _with_external_id(roster, search) if person in matches]
-    if (words := search_words(search)) or leading:
-        matches = [person for person in _containing_words(roster, matches, words) if person not in leading]
-    total = len(leading) + len(matches)
-    if after:
-        leading = []
-    last_id, _, last_name = after.partition(" ")
-    start = bisect_right(matches, SortKey.of(last_name, last_id))
-    rest = matches[start : start + limit - len(leading)]
-    ids = [person.identity_id for person in leading + rest]
-    with store.database.read() as connection:
-        rows = fetch_identities(connection, ids)
-    last = rest[-1] if rest else SortKey.of("", "")
-    return IdentityPage(
-        items=[Identity.of(roster, rows[identity_id]) for identity_id in ids if identity_id in rows],
-        total=total,
-        next_cursor=to_cursor(f"{last.identity_id} {last.name}" if start + len(rest) < len(matches) else None),
-    )
-
-
-def _containing_words(roster: Roster, people: list[SortKey], words: list[str]) -> list[SortKey]:
-    """Keep the people who have every word in their name or external id."""
-    for word in words:
-        people = [
-            person
-            for person in people
-            if word in person.searchable or word in (roster.people[person.identity_id].external_id or "").casefold()
-        ]
-    return people
-
-
-def _with_external_id(roster: Roster, external_id: str) -> list[SortKey]:
-    identity_id = roster.ids_by_external_id.get(normalise_text(external_id))
-    return [SortKey.of(roster.people[identity_id].name, identity_id)] if identity_id else []
-
-
 def _identity_id(roster: Roster, who: PersonSelector) -> str:
     """Find a person by either id. Unlike `Roster.find`, this includes expired people who are not yet erased."""
     identity_id = roster.ids_by_external_id.get(who.external_id) if who.external_id else who.identity_id
@@ -204,21 +122,21 @@ def _identity_id(roster: Roster, who: PersonSelector) -> str:
 
 def get_person(store: Store, gallery: str, who: PersonSelector) -> Identity:
     roster = store.reader.current(gallery).roster
-    identity_id = _identity_id(roster, who)
     with store.database.read() as connection:
-        row = fetch_identities(connection, [identity_id]).get(identity_id)
-    if row is None:
+        return Identity.of(roster, fetch_person(connection, _identity_id(roster, who)))
+
+
+def fetch_person(connection: Connection, identity_id: str) -> IdentityRow:
+    if not (found := rows.fetch_identities(connection, [identity_id])):
         raise identity_not_found_error()
-    return Identity.of(roster, row)
+    return found[identity_id]
 
 
 def require_person_version(change: Change, identity_id: str, version: str | None) -> None:
     """Raise unless the person exists and, if a `version` is given, still has that version."""
     roster = change.before.roster
     roster.label_of(identity_id)
-    if version is None:
-        return
-    if version != Identity.of(roster, fetch_identities(change.connection, [identity_id])[identity_id]).version:
+    if version is not None and version != Identity.of(roster, fetch_person(change.connection, identity_id)).version:
         raise stale_version_error("person's record", identity_ids=[identity_id])
 
 
@@ -234,12 +152,12 @@ def update_person(
 
 def edit_person(change: Change, identity_id: str, details: Details) -> IdentityRow:
     """Store validated details. The audit trail gets the names of the changed fields, never their values."""
-    roster, old = change.before.roster, fetch_identities(change.connection, [identity_id])[identity_id]
+    roster, old = change.before.roster, fetch_person(change.connection, identity_id)
     row = old._replace(**details)
     check_erase_date(old, row)
     if row.external_id and row.external_id != old.external_id:
         roster.require_free_external_id(row.external_id)
-    if caseless(row.name) != caseless(old.name) or (old.external_id and not row.external_id):
+    if names.caseless(row.name) != names.caseless(old.name) or (old.external_id and not row.external_id):
         roster.require_free_name(row.name, row.external_id, but=roster.label_of(identity_id))
     if fields := save_edits(change, [(old, row)])[0]:
         change.audit("update_identity", identity_ids=[identity_id], fields=fields)
@@ -250,7 +168,7 @@ def edit_person(change: Change, identity_id: str, details: Details) -> IdentityR
 def save_edits(change: Change, edits: Sequence[tuple[IdentityRow, IdentityRow]]) -> list[list[str]]:
     """Store (old, new) pairs of records, and return the changed fields of each pair."""
     fields = [changed_fields(old, new) for old, new in edits]
-    update_identity_row(change.connection, *(new for (_, new), diff in zip(edits, fields, strict=True) if diff))
+    rows.update_identity_row(change.connection, *(new for (_, new), diff in zip(edits, fields, strict=True) if diff))
     for old, new in edits:
         forget_name(change, old.id, old.name, new.name)
     return fields
@@ -269,10 +187,12 @@ def forget_name(change: Change, identity_id: str, old: str, new: str) -> None:
     """Remove a former name from a person's file names. The name may belong to someone who is erased later."""
     if old == new or not (words := _name_words(old) - _name_words(new)):
         return
-    for image_id, filename in filenames(change.connection, identity_id).items():
+    own_images = select(tables.images.c.id).filter_by(identity_id=identity_id)
+    query = select(tables.pictures.c.image_id, tables.pictures.c.filename)
+    for image_id, filename in change.connection.execute(query.where(tables.pictures.c.image_id.in_(own_images))).all():
         kept = "/".join(part for part in filename.split("/") if not any(word in searchable(part) for word in words))
         if kept != filename:
-            set_filename(change.connection, image_id, kept)
+            change.connection.execute(tables.pictures.update().filter_by(image_id=image_id).values(filename=kept))
 
 
 def _name_words(name: str) -> set[str]:
@@ -286,81 +206,47 @@ def delete_person(store: Store, gallery: str, who: PersonSelector, if_version: s
         erase_people(change, [identity_id], "delete_identity")
 
 
-def delete_people(store: Store, gallery: str, identity_ids: Sequence[str], external_ids: Sequence[str]) -> Deleted:
-    """Erase many people with one fit."""
-    with store.changing(gallery) as change:
-        roster = change.before.roster
-        ids = roster.ids_by_external_id
-        found = [key for key in identity_ids if roster.has(key)]
-        found += [ids[key] for key in map(normalise_text, external_ids) if key in ids]
-        deleted = list(dict.fromkeys(found))
-        erase_people(change, deleted, "delete_identity")
-    not_found = [key for key in identity_ids if not roster.has(key)]
-    not_found += [key for key in external_ids if normalise_text(key) not in ids]
-    return Deleted(deleted=deleted, not_found=not_found)
-
-
 def erase_people(change: Change, identity_ids: list[str], action: str, *, remember: bool = True) -> None:
     """With `remember`, a sync does not enrol these people's photo files again."""
     if identity_ids:
         if remember:
             remember_erased_people(change, identity_ids)
-        delete_identity_rows(change.connection, *identity_ids)
+        rows.delete_identity_rows(change.connection, *identity_ids)
         change.audit(action, identity_ids=identity_ids)
         change.apply(erasure=True)
 
 
-def list_images(store: Store, gallery: str, identity_id: str, after: int, limit: int) -> ImagePage:
-    roster = store.reader.current(gallery).roster
-    rows = np.flatnonzero((roster.labels == roster.label_of(identity_id)) & (roster.positions > after))
+def fetch_image(store: Store, gallery: str, image_id: str) -> ImageRow:
+    store.reader.current(gallery).roster.row_of(image_id)  # raises unless the image is in this gallery
     with store.database.read() as connection:
-        page = fetch_images(connection, [roster.image_ids[row] for row in rows[:limit]])
-    last = int(roster.positions[rows[limit - 1]]) if len(rows) > limit else None
-    return ImagePage(items=[ImageSummary.of(image) for image in page], next_cursor=to_cursor(last))
-
-
-def get_image(store: Store, gallery: str, image_id: str) -> ImageRow:
-    store.reader.current(gallery).roster.row_of(image_id)
-    with store.database.read() as connection:
-        found = fetch_images(connection, [image_id])
+        found = rows.fetch_images(connection, [image_id])
     if not found:
         raise image_not_found_error()
     return found[0]
 
 
-def delete_image(store: Store, gallery: str, image_id: str, if_version: str | None) -> None:
-    with store.changing(gallery) as change:
-        owners = owners_of(change.before.roster, [change.before.roster.row_of(image_id)])
-        require_person_version(change, owners[image_id], if_version)
-        erase_images(change, owners)
-        change.apply(erasure=True)
+def owner_of(roster: Roster, image_id: str) -> str:
+    return roster.identity_ids[roster.labels[roster.row_of(image_id)]]
 
 
-def erase_images(change: Change, owners: Mapping[str, str], *, remember: bool = True) -> None:
-    """Erase images, given as {image id: identity id}, and keep their people. The caller must then apply the change."""
-    if owners:
+def images_of(roster: Roster, identity_id: str) -> list[str]:
+    return roster.image_ids_at(roster.rows_of(roster.label_of(identity_id)))
+
+
+def erase_images(change: Change, image_ids: list[str], *, remember: bool = True) -> None:
+    """Erase images, and keep their people. The caller must then apply the change."""
+    if image_ids:
         if remember:
-            remember_erased_images(change, list(owners))
-        delete_image_rows(change.connection, *owners)
-        change.audit("delete_image", identity_ids=sorted(set(owners.values())), image_ids=list(owners))
+            remember_erased_images(change, image_ids)
+        for batch in tables.batches(image_ids):
+            change.connection.execute(tables.images.delete().where(tables.images.c.id.in_(batch)))
+        owners = {owner_of(change.before.roster, image_id) for image_id in image_ids}
+        change.audit("delete_image", identity_ids=sorted(owners), image_ids=image_ids)
 
 
-def owners_of(roster: Roster, rows: Iterable[int]) -> dict[str, str]:
-    """Return {image id: identity id} for these rows of the roster."""
-    return {roster.image_ids[row]: roster.identity_ids[roster.labels[row]] for row in rows}
-
-
-def move_image(store: Store, gallery: str, image_id: str, target_id: str, if_version: str | None) -> ImageSummary:
-    """Give an image to another person, and clear its file name, which may name the former owner."""
-    with store.changing(gallery) as change:
-        roster = change.before.roster
-        owner, target = roster.labels[roster.row_of(image_id)], roster.find(PersonSelector(identity_id=target_id))
-        require_person_version(change, roster.identity_ids[owner], if_version)
-        if owner != target:
-            if has_declined(fetch_identities(change.connection, [target_id])[target_id]):
-                raise KernelfaceError(Code.CONSENT_DECLINED, DECLINED)
-            move_image_row(change.connection, image_id, target_id)
-            set_filename(change.connection, image_id, "")
-            change.audit("move_image", identity_ids=[target_id, roster.identity_ids[owner]], image_ids=[image_id])
-            change.apply()
-        return ImageSummary.of(fetch_images(change.connection, [image_id])[0])
+def declined_error(**extra: object) -> KernelfaceError:
+    detail = (
+        "This person declined their invitation, so they can have no picture. "
+        "If they have agreed since, set `consented_at` to that day."
+    )
+    return KernelfaceError(Code.CONSENT_DECLINED, detail, **extra)

@@ -99,7 +99,7 @@ def test_a_key_holds_half_of_the_memory_for_probes(settings_env, monkeypatch):
 
 def test_keys_and_readiness_answer_while_every_place_and_writing_thread_is_taken(main, monkeypatch):
     key, release = issue(main), threading.Event()
-    monkeypatch.setattr(people, "delete_people", lambda *_: release.wait(60) and ([], []))
+    monkeypatch.setattr(people, "erase_people", lambda *_: release.wait(60))
     reads = [Upload(main, "main") for _ in range(PLACES)]
     writes = [Upload(main, "main", "/identities/delete", "application/json") for _ in range(PLACES)]
     for write in writes:

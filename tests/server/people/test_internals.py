@@ -9,8 +9,7 @@ import pytest
 from kernelface.recognition import paper_recipes as eigen_training
 from kernelface.recognition.texture import describe_texture
 from kernelface.server.galleries.transfer import export_gallery, import_gallery
-from kernelface.server.people import archives
-from kernelface.server.people.archives import UNREADABLE_NAME
+from kernelface.server.people.enrolment_routes import MAX_ARCHIVE_FILES, UNREADABLE_NAME
 from kernelface.store.rows import fetch_identities, update_identity_row
 from tests.black_box.test_archives import UNIX, WINDOWS, names, send, with_raw_name
 from tests.black_box.test_membership import LATER, SOON, edit, enrol_names, join, listed
@@ -40,16 +39,22 @@ def test_an_unstated_encoding_is_asked_for_and_not_guessed(api, orl, name, encod
     assert names(send(api, archive, name_encoding=encoding)) == [name]
 
 
-def test_limits_refuse_before_anything_is_unpacked(api, orl, monkeypatch):
+def test_limits_refuse_before_anything_is_unpacked(api, orl):
     buffer = BytesIO()
     with ZipFile(buffer, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("s1/bomb.pgm", bytes(65 * 2**20))
         archive.writestr("s1/odd.pgm", pgm(orl["s1"][1]), ZIP_BZIP2)
         archive.writestr("s1/ok.pgm", pgm(orl["s1"][0]))
     assert [file["code"] for file in send(api, buffer.getvalue()).json()["skipped"]] == ["too_large", "invalid_archive"]
-    monkeypatch.setattr(archives, "MAX_UNZIPPED_BYTES", 2**20)
+
+    with ZipFile(buffer := BytesIO(), "w") as archive:
+        archive.writestr("s1/1.pgm", b"")
+        archive.getinfo("s1/1.pgm").file_size = 5 * 2**30  # what the zip's directory will declare
     assert problem(send(api, buffer.getvalue())) == (413, "too_large")
-    monkeypatch.setattr(archives, "MAX_ARCHIVE_FILES", 2)
+
+    with ZipFile(buffer := BytesIO(), "w") as archive:
+        for number in range(MAX_ARCHIVE_FILES + 1):
+            archive.writestr(f"s1/{number}.pgm", b"")
     assert problem(send(api, buffer.getvalue())) == (413, "too_many_files")
 
 
