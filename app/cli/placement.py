@@ -93,8 +93,10 @@ class PlacementCheck:
         self._min_face, self._region = min_face, region
         self._poses: dict[str, list[list[float]]] = defaultdict(list)  # by track: each frame's yaw, pitch and sharpness
         self._untracked: dict[IgnoredReason, list[int]] = {}  # the faces' widths in the frame that had the most
-        self._example_area = 0
-        self.frames, self._dark_frames = 0, 0
+        self._example: tuple[Frame, dict[Box, Track | IgnoredReason]] | None = None
+        self._example_area = 0  # of its faces
+        self.frames, self._dark_frames, self.start = 0, 0, 0.0
+        self._size, self._min_width, self._good_width = (0, 0), 0.0, 0.0  # in pixels, for the latest frame
 
     def see(self, frame: Frame) -> None:
         if not self.frames:
@@ -111,7 +113,7 @@ class PlacementCheck:
             self._untracked[reason] = max(widths, earlier, key=lambda seen: (len(seen), max(seen)))
         faces: dict[Box, Track | IgnoredReason] = {track.box: track for track in tracks} | untracked
         if (area := sum(box.area for box in faces)) >= self._example_area:
-            self._example_frame, self._example_faces, self._example_area = frame, faces, area
+            self._example, self._example_area = (frame, faces), area
         self.frames += 1
 
     def _search(self, frame: Frame, tracks: list[Track]) -> dict[Box, IgnoredReason]:
@@ -167,12 +169,14 @@ class PlacementCheck:
 
     def annotated_frame(self) -> Image.Image:
         """Draw the region and the faces on the frame that showed the most of them."""
-        image = Image.fromarray(self._example_frame.pixels).convert("RGB")
+        assert self._example
+        frame, faces = self._example
+        image = Image.fromarray(frame.pixels).convert("RGB")
         draw, line = ImageDraw.Draw(image), max(min(image.size) // 240, 1)
         if region := self._region:
             corners = region.left, region.top, region.left + region.width, region.top + region.height
             draw.rectangle((np.multiply(corners, image.size * 2) / 100).tolist(), outline="deepskyblue", width=line)
-        for (x, y, width, height), face in self._example_faces.items():
+        for (x, y, width, height), face in faces.items():
             label, colour = self._label(face) if isinstance(face, Track) else (face, "yellow")
             draw.rectangle((x, y, x + width, y + height), outline=colour, width=line)
             text, size = f"{min(width, height)} px\n{label}", 7 * line + 2
