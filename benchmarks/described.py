@@ -10,13 +10,13 @@ import numpy as np
 from kernelface.errors import KernelfaceError
 from kernelface.imaging.sample import take_sample
 from kernelface.process import in_parallel
-from kernelface.recognition.calibration import calibrate
+from kernelface.recognition.calibration import HeldOut, calibrate
 from kernelface.recognition.descriptors import EMBEDDING, FACE, Channel, Samples, kind_of, number_people
-from kernelface.recognition.hybrid import survey_labels, trials_among
+from kernelface.recognition.hybrid import survey_labels
 from kernelface.recognition.model import parse_recipe
 from kernelface.recognition.pipeline import Extractor, Pipeline
 from kernelface.recognition.priors import effective_size
-from kernelface.recognition.spaces import DescriptorSpace, Matcher
+from kernelface.recognition.spaces import Matcher
 from kernelface.settings import Settings
 
 from . import faces
@@ -80,13 +80,13 @@ class Described:
         """Match the nearest embedding, with a threshold calibrated in the same way as the default recipe's."""
         recipe, kind = parse_recipe({"recipe": "neural"}), kind_of(EMBEDDING, self.network)
         rows, labels, vectors = np.arange(len(self.names)), number_people(self.names), self.vectors(EMBEDDING)
-        support = recipe.support({EMBEDDING: kind}, {EMBEDDING: vectors}, rows)
-        (term,), size = support.terms, effective_size(np.bincount(labels))
-        held_out = trials_among(
-            rows, labels, term.squared_distances(vectors), survey_labels(term, labels, len(rows) ** 2)
+        space = recipe.plain_space(
+            Samples.of(labels, {EMBEDDING: kind}, {EMBEDDING: vectors}), {EMBEDDING: vectors}, rows
         )
+        (term,), size = space.terms, effective_size(np.bincount(labels))
+        held_out = HeldOut.among(rows, labels, 2 - 2 * term.cosines(vectors), survey_labels(term, len(rows) ** 2))
         threshold = calibrate(held_out, recipe.false_accept_rate, size, kind.prior.among(size))
-        return Matcher("exact", COSINE, rows, labels, len(rows), DescriptorSpace(support), held_out, threshold)
+        return Matcher("exact", COSINE, rows, labels, len(rows), space, held_out, threshold)
 
 
 class Outcome(NamedTuple):

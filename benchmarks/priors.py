@@ -71,7 +71,7 @@ def main() -> None:
         populations = [Population(kind_of(channel).distances(rows, rows), names) for rows, names in vectors]
         print(f"{name}: {_prior(populations, decisive=False)}")
 
-    print("2. app/recognition/fisher.py")
+    print("2. app/recognition/kfda.py")
     with_texture = [
         _galleries(faces, "kfda", people, each)
         for faces in crops
@@ -143,7 +143,7 @@ def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Ga
         gallery, others = draw(faces, people, each, chance)
         matcher = gallery.fit(recipe)
         size, space = effective_size(np.bincount(matcher.labels)), matcher.space
-        prior, share = (space.prior(), space.share) if recipe == "kfda" else (space.kind.prior.among(size), 0)
+        prior, share = (space.prior(size), space.share) if recipe == "kfda" else (space.descriptor_prior.among(size), 0)
         strangers = np.sort(outcome(matcher, gallery, others).strangers)
         galleries.append(Gallery(matcher.held_out, size, prior, strangers, share, people / len(faces.by_person()) ** 2))
     return galleries

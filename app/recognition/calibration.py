@@ -11,9 +11,8 @@ from dataclasses import dataclass, fields
 from math import exp, inf, log
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, Mask
 from .descriptors import MIN_CLARITY, DescriptorKind
 from .priors import Prior, effective_size, tail_position
 
@@ -65,7 +64,7 @@ class Trials:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, chosen: Ints | NDArray[np.bool_]) -> "Trials":
+    def __getitem__(self, chosen: Ints | Mask) -> "Trials":
         return Trials(*(getattr(self, column.name)[chosen] for column in fields(self)))
 
     def __iter__(self) -> Iterator[tuple[int, int, int, float]]:
@@ -85,11 +84,16 @@ class Trials:
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
+class LabelErrors:
     """Likely label errors, with distances between descriptors."""
 
     mislabelled: Trials  # unlike their person's other pictures; `nearest` is whom they show, or NOBODY
     duplicates: Trials  # showing the same face as a picture of `nearest`
+
+    def trusted(self, rows: Ints, labels: Ints) -> Mask:
+        """Mask the rows to train on: all but the images of another member, unless their person has no others."""
+        kept = ~np.isin(rows, self.mislabelled.rows[self.mislabelled.nearest != NOBODY])
+        return kept | (np.bincount(labels, kept)[labels] == 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,12 +103,21 @@ class HeldOut:
     members: Trials  # the image was left out, and its person's other images were not
     strangers: Trials  # its whole person was left out
     size: float  # the effective size of the gallery that each stranger was matched with
-    findings: Findings
+    errors: LabelErrors
+
+    @classmethod
+    def among(cls, rows: Ints, labels: Ints, squared: Floats, errors: LabelErrors) -> "HeldOut":
+        """Match each image with the others, given their (n, n) squared distances."""
+        counts = np.bincount(labels)
+        members = Trials.of(rows, labels, np.where(np.eye(len(rows), dtype=bool), np.inf, squared), labels)
+        strangers = Trials.of(rows, labels, np.where(labels[:, None] == labels, np.inf, squared), labels)
+        size = effective_size(counts) * (1 - 1 / np.count_nonzero(counts))
+        return cls(members[counts[labels] > 1], strangers[strangers.distances < np.inf], size, errors)
 
     @property
     def true_strangers(self) -> Trials:
         """The impostor trials, without people who are also enrolled under a second name."""
-        strangers, duplicates = self.strangers, self.findings.duplicates
+        strangers, duplicates = self.strangers, self.errors.duplicates
         return strangers[~np.isin(strangers.pairs, duplicates.pairs) & ~np.isin(strangers.rows, duplicates.rows)]
 
 
@@ -116,7 +129,7 @@ class Threshold:
     tail: float  # the tail length of impostor distances, which scales a similarity
     screen: float = inf  # a probe whose descriptor is farther than this from the nearest person's gets no name
 
-    def admits(self, trials: Trials) -> NDArray[np.bool_]:
+    def admits(self, trials: Trials) -> Mask:
         return (trials.distances <= self.distance) & (trials.screened <= self.screen)
 
 
@@ -159,7 +172,7 @@ def calibrate(
     evidence = f"{len(strangers)} held-out images of {people} people"
     if prior and shrinkage < 0:
         evidence += ", and the descriptor's prior"
-    if left_out := len(np.unique(held_out.findings.duplicates.pairs)):
+    if left_out := len(np.unique(held_out.errors.duplicates.pairs)):
         evidence += f", without {left_out} of the look-alike pairs, which seem to share a face"
     return Threshold(max(distance, _MIN_DISTANCE), evidence, min(1 / people, lowest_rate), usual_tail)
 
@@ -201,28 +214,20 @@ class Neighbours:
         return cls(Trials.joined([part.others for part in parts]), np.concatenate([p.own for p in parts]), typical)
 
 
-def find_label_errors(neighbours: Neighbours, prior: Prior, counts: Ints) -> Findings:
+def find_label_errors(neighbours: Neighbours, prior: Prior, counts: Ints) -> LabelErrors:
     """Find mislabelled images and duplicate people. `counts` gives each label's number of images."""
-    others, own = neighbours.others, neighbours.own
+    others, own, size = neighbours.others, neighbours.own, effective_size(counts)
     rate = _DUPLICATE_FRACTION * _anchor_rate(int(np.count_nonzero(counts)))
     # If most names belong to one face, the typical distance is a genuine one, so the prior gives a floor.
     typical = max(neighbours.typical, prior.apart) if prior.decisive else neighbours.typical
-    same_face = min(prior.at(rate, effective_size(counts)), _DUPLICATE_DISTANCE_RATIO * typical)
+    same_face = min(prior.at(rate, size), _DUPLICATE_DISTANCE_RATIO * typical)
 
-    shows_other = others.distances < np.minimum(
-        prior.at(_MISLABELLED_RATE, effective_size(counts)), _DUPLICATE_DISTANCE_RATIO * own
-    )
+    shows_other = others.distances < np.minimum(prior.at(_MISLABELLED_RATE, size), _DUPLICATE_DISTANCE_RATIO * own)
     mislabelled = _likelier_culprits(others, own, shows_other & (own > prior.radius))
-    return Findings(others[mislabelled], others[others.distances < same_face])
+    return LabelErrors(others[mislabelled], others[others.distances < same_face])
 
 
-def trusted_mask(rows: Ints, labels: Ints, findings: Findings) -> NDArray[np.bool_]:
-    """Mask the rows to train on. An image that shows another member is left out, unless its person has no others."""
-    kept = ~np.isin(rows, findings.mislabelled.rows[findings.mislabelled.nearest != NOBODY])
-    return kept | (np.bincount(labels, kept)[labels] == 0)
-
-
-def _likelier_culprits(others: Trials, own: Floats, suspects: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _likelier_culprits(others: Trials, own: Floats, suspects: Mask) -> Mask:
     """A mislabelled image and the image that it matches are both suspects. Blame the one less like its own person."""
     pairs, kept = others.pairs, suspects.copy()
     for pair in np.unique(pairs[suspects]):
@@ -231,7 +236,7 @@ def _likelier_culprits(others: Trials, own: Floats, suspects: NDArray[np.bool_])
     return kept
 
 
-def outlier_mask(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
+def outlier_mask(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> Mask:
     """Mask the (n, n_features) images offered for one person that show someone else. A poor image is never an outlier.
 
     The person is whoever the `enrolled` images show or, if there are none, whoever most offered images show.
@@ -254,9 +259,7 @@ def outlier_mask(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> NDA
     return outliers
 
 
-def clear_outlier_mask(
-    kind: DescriptorKind, offered: Floats, enrolled: Floats, outliers: NDArray[np.bool_]
-) -> NDArray[np.bool_]:
+def clear_outlier_mask(kind: DescriptorKind, offered: Floats, enrolled: Floats, outliers: Mask) -> Mask:
     """Mask the `outliers` that are too far away to be difficult images of the right person.
 
     The test uses the mean distance because, unlike the minimum, it does not shrink as a person gains images.
@@ -275,7 +278,7 @@ def clear_outlier_mask(
     return clear
 
 
-def _outlier_mask_by_sample(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> NDArray[np.bool_]:
+def _outlier_mask_by_sample(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> Mask:
     """Establish the person from a sample of the images, which keeps the work linear."""
     parts = -(-len(offered) // MAX_COMPARED_IMAGES)
     sample = offered[::parts]
@@ -286,7 +289,7 @@ def _outlier_mask_by_sample(kind: DescriptorKind, offered: Floats, enrolled: Flo
     return np.concatenate([outlier_mask(kind, part, known) for part in np.array_split(offered, parts)])
 
 
-def connected_components(adjacent: NDArray[np.bool_]) -> Ints:
+def connected_components(adjacent: Mask) -> Ints:
     """Label each node of a symmetric (n, n) adjacency matrix with the lowest index in its component.
 
     Importing SciPy's version would add 20 MB to every worker, and 0.13 s to its first enrolment.

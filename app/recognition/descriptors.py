@@ -1,14 +1,13 @@
 """The kinds of descriptor, a face's template, and the samples that a model trains on."""
 
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, Mask, batch_slices
 from ..imaging.face import Face
 from . import embedding, priors, texture
 from .priors import Cohorts, NetworkInput, cohorts_in, record_of, z_score_of
@@ -104,13 +103,12 @@ class DescriptorKind:
         """Return each row's threshold for a false match `rate` in every cohort, in a gallery of effective `size`."""
         radii = np.full(len(vectors), self.prior.at(rate, size))
         if self.cohorts:
-            for start in range(0, len(vectors), _BATCH_ROWS):
-                part = slice(start, start + _BATCH_ROWS)
+            for part in batch_slices(len(vectors), _BATCH_ROWS):
                 squared = self.cohorts.cosines(vectors[part]).squared_radii(z_score_of(rate / size))
                 radii[part] = np.minimum(radii[part], np.sqrt(squared))
         return radii
 
-    def indistinct(self, vectors: Floats) -> NDArray[np.bool_]:
+    def indistinct(self, vectors: Floats) -> Mask:
         """Mask the faces that lie so near to many impostors that their own person will seldom be named."""
         return self.radii(vectors, _INDISTINCT_RATE) < _INDISTINCT_RADIUS * self.prior.at(_INDISTINCT_RATE)
 
@@ -160,9 +158,10 @@ class Template:
         both = (self.vectors[EMBEDDING] + self.mirror()) / 2
         return replace(self, vectors={**self.vectors, EMBEDDING: both}, mirror=None)
 
-    def showing(self, view: Modalities) -> "Template":
+    def showing(self, modalities: Modalities) -> "Template":
         """Keep only these modalities."""
-        return replace(self, vectors={channel: own for channel, own in self.vectors.items() if channel.source in view})
+        vectors = {channel: vector for channel, vector in self.vectors.items() if channel.source in modalities}
+        return replace(self, vectors=vectors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +170,7 @@ class Samples:
 
     labels: Ints  # people, numbered from 0 in order of first appearance
     kinds: Mapping[Channel, DescriptorKind]
-    has_ear: NDArray[np.bool_]  # a mask of rows. Every row has a face
+    has_ear: Mask  # a mask of rows. Every row has a face
     fetch: Callable[[Channel, Ints], Floats]  # the float32 descriptors of some rows
 
     @classmethod
@@ -183,21 +182,19 @@ class Samples:
         has_ear = np.full(len(people), any(channel.source == "ear" for channel in vectors))
         return cls(number_people(people), present, has_ear, lambda channel, rows: vectors[channel][rows])
 
-    def rows_of(self, view: Modalities) -> Ints:
-        return np.flatnonzero(self.has_ear) if "ear" in view else np.arange(len(self.labels))
-
-    def channels_of(self, view: Modalities) -> list[Channel]:
-        return [channel for channel in self.kinds if channel.source in view]
-
-    def vectors(self, channels: Iterable[Channel], rows: Ints) -> Vectors:
-        return {channel: self.fetch(channel, rows) for channel in channels}
-
     @property
-    def views(self) -> list[Modalities]:
-        """The combinations of modalities that need a matcher: each alone, then all together."""
-        sources = dict.fromkeys(channel.source for channel in self.kinds)
-        views = dict.fromkeys([*((source,) for source in sources), tuple(sources)])
-        return [view for view in views if len(self.rows_of(view))]
+    def modality_sets(self) -> list[Modalities]:
+        """The combinations of modalities that need a matcher."""
+        has_ears = any(channel.source == "ear" for channel in self.kinds) and self.has_ear.any()
+        return [FACE, ("ear",), ("face", "ear")] if has_ears else [FACE]
+
+    def rows_of(self, modalities: Modalities) -> Ints:
+        return np.flatnonzero(self.has_ear) if "ear" in modalities else np.arange(len(self.labels))
+
+    def vectors(self, modalities: Modalities, rows: Ints) -> Vectors:
+        """Fetch every channel of these modalities, except a lazy one."""
+        channels = [channel for channel in self.kinds if channel.source in modalities and not channel.lazy]
+        return {channel: self.fetch(channel, rows) for channel in channels}
 
 
 def mostly_photos(detected: Sequence[bool]) -> bool:
@@ -214,6 +211,11 @@ def number_people(people: Sequence[Hashable] | Ints) -> Ints:
     numbers: dict[Hashable, int] = {}
     entries = people.tolist() if isinstance(people, np.ndarray) else people
     return np.array([numbers.setdefault(person, len(numbers)) for person in entries], np.intp)
+
+
+def first_images(labels: Ints) -> Ints:
+    """Return the index of each person's first image, in rising order."""
+    return np.sort(np.unique(labels, return_index=True)[1])
 
 
 def rank_within_person(labels: Ints) -> Ints:

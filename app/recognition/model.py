@@ -5,7 +5,7 @@ import struct
 import time
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, replace
 from io import BytesIO
 from threading import Lock
 from typing import Annotated, Any, get_args
@@ -17,13 +17,12 @@ from ..errors import Code, KernelfaceError
 from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel
 from ..subspace.local_fisher import LocalFisher
-from .calibration import Findings, HeldOut, Threshold, Trials
+from .calibration import HeldOut, LabelErrors, Threshold, Trials
 from .descriptors import Modalities, Samples
-from .fisher import FisherSpace, NystromSpace
-from .hybrid import EmbeddingSpace, FusedSpace, ViewCohort
-from .paper_recipes import FullSpaceKfdaRecipe, IndividualKldaRecipe, KldaRecipe, KpcaRecipe, LdaRecipe, PcaRecipe
-from .recipes import HybridRecipe, KfdaRecipe, NeuralRecipe, Recipe
-from .spaces import AxesSpace, DescriptorSpace, Matcher, Support, Term
+from .hybrid import EmbeddingSpace, FusedSpace, HybridRecipe, NeuralRecipe
+from .kfda import FisherSpace, KfdaRecipe, NystromSpace
+from .recipes import FullSpaceKfdaRecipe, IndividualKldaRecipe, KldaRecipe, KpcaRecipe, LdaRecipe, PcaRecipe, Recipe
+from .spaces import AxesSpace, Matcher, Space, Term
 
 _RecipeUnion = (
     HybridRecipe
@@ -44,14 +43,13 @@ RECIPES: dict[str, type[Recipe]] = {
 _PARSER: TypeAdapter[Recipe] = TypeAdapter(AnyRecipe)
 
 # Raise this when a stored class or one of its fields changes, even in name. Older models are then fitted again.
-VERSION = 8
+VERSION = 9
 _HEADER = struct.Struct("<4sII")  # magic, version, CRC-32 of the rest
-_LENGTH = struct.Struct("<I")  # the archive's, in bytes
 _BLOCK_BYTES = 2**14  # padding to this size gives successive models the same length, so SQLite overwrites in place
 _MAGIC = b"KFMD"
 _loading = Lock()  # NumPy parses headers with `ast`, which fails now and then in two threads of an early Python 3.11
-_SPACES = (AxesSpace, DescriptorSpace, EmbeddingSpace, FisherSpace, FusedSpace, NystromSpace)
-_PARTS = (Axes, Findings, HeldOut, Kernel, LocalFisher, Matcher, Support, Term, Threshold, Trials, ViewCohort)
+_SPACES = (Space, AxesSpace, EmbeddingSpace, FisherSpace, FusedSpace, NystromSpace)
+_PARTS = (Axes, HeldOut, Kernel, LabelErrors, LocalFisher, Matcher, Term, Threshold, Trials)
 _TYPES = {part.__name__: part for part in (*_SPACES, *_PARTS)}
 
 
@@ -92,7 +90,7 @@ def train(recipe: Recipe, samples: Samples, earlier: Model | None = None) -> Mod
     started = time.perf_counter()
     known = earlier.matchers if earlier else {}
     try:
-        matchers = {view: recipe.fit(samples, view, known.get(view)) for view in samples.views}
+        matchers = {shown: recipe.fit(samples, shown, known.get(shown)) for shown in samples.modality_sets}
     except (np.linalg.LinAlgError, ArithmeticError, ValueError, MemoryError) as error:
         raise KernelfaceError(
             Code.FIT_FAILED,
@@ -103,14 +101,14 @@ def train(recipe: Recipe, samples: Samples, earlier: Model | None = None) -> Mod
 
 def extend(recipe: Recipe, model: Model, samples: Samples) -> Model | None:
     """Add the samples that were appended since `model` was fitted. Returns None if that needs a new fit."""
-    if list(model.matchers) != samples.views:
+    if list(model.matchers) != samples.modality_sets:
         return None
     matchers = {}
-    for view, matcher in model.matchers.items():
-        unchanged = len(samples.rows_of(view)) == matcher.seen
-        if (extended := matcher if unchanged else recipe.extend(matcher, samples, view)) is None:
+    for modalities, matcher in model.matchers.items():
+        unchanged = len(samples.rows_of(modalities)) == matcher.seen
+        if (extended := matcher if unchanged else recipe.extend(matcher, samples, modalities)) is None:
             return None
-        matchers[view] = extended
+        matchers[modalities] = extended
     return replace(model, matchers=matchers)
 
 
@@ -125,71 +123,66 @@ class DamagedModelError(Exception):
 
 
 def dump_model(model: Model) -> bytes:
-    """Serialise a model as a header and an .npz archive, without pickles.
+    """Serialise a model, without pickles, as a header and a series of .npy arrays.
 
-    The model's tree of dataclasses becomes JSON, which names each class and array. Gallery rows are stored as one
-    bit each, and their descriptors and labels are not copied.
+    The first array is JSON, which describes the model's tree of dataclasses. The tree's arrays follow in order.
     """
-    arrays: dict[str, Any] = {}
-    description = json.dumps([model.fit_seconds, _pack(tuple(model.matchers.items()), arrays)])
-    buffer = BytesIO()
-    np.savez(buffer, description=np.array(description), **arrays)
-    archive = buffer.getbuffer()
-    body = b"".join([_LENGTH.pack(len(archive)), archive, bytes(-len(archive) % _BLOCK_BYTES)])
-    return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)) + body
+    arrays = []
+
+    def encode(value: Any) -> dict[str, Any]:
+        if isinstance(value, np.ndarray):
+            arrays.append(value)
+            return {"type": "array"}
+        return {"type": type(value).__name__, **_stored_fields(value)}
+
+    tree = json.dumps([model.fit_seconds, list(model.matchers.items())], default=encode)
+    body = BytesIO()
+    for array in (np.array(tree), *arrays):
+        np.save(body, array, allow_pickle=False)
+    body.write(bytes(-body.tell() % _BLOCK_BYTES))
+    return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body.getbuffer())) + body.getbuffer()
 
 
 def load_model(data: bytes, samples: Samples) -> Model:
     """Load a model. `samples` must start with the images that the model was fitted on."""
-    body = memoryview(data)[_HEADER.size :]
-    if data[: _HEADER.size] != _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)):
+    stream = BytesIO(data)
+    if stream.read(_HEADER.size) != _HEADER.pack(_MAGIC, VERSION, zlib.crc32(memoryview(data)[_HEADER.size :])):
         raise DamagedModelError
-    (length,) = _LENGTH.unpack_from(body)
-    with _loading, np.load(BytesIO(body[_LENGTH.size :][:length]), allow_pickle=False) as archive:
-        fit_seconds, matchers = json.loads(archive["description"].item())
-        return Model(dict(_unpack(matchers, archive, samples)), fit_seconds)
+
+    def decode(stored: dict[str, Any]) -> Any:
+        name = stored.pop("type")
+        return np.load(stream, allow_pickle=False) if name == "array" else _restore(_TYPES[name], stored, samples)
+
+    with _loading:
+        fit_seconds, matchers = json.loads(np.load(stream, allow_pickle=False).item(), object_hook=decode)
+    return Model({tuple(modalities): matcher for modalities, matcher in matchers}, fit_seconds)
 
 
-def _pack(value: Any, arrays: dict[str, Any]) -> Any:
-    if isinstance(value, np.ndarray):
-        arrays[name := str(len(arrays))] = value
-        return {"array": name}
-    if isinstance(value, tuple):
-        return [_pack(item, arrays) for item in value]
-    if not is_dataclass(value):
-        return value
-    parts = {part.name: getattr(value, part.name) for part in fields(value) if part.metadata.get("stored", True)}
-    if isinstance(value, Matcher | EmbeddingSpace):
-        del parts["labels"]
+def _stored_fields(value: Any) -> dict[str, Any]:
+    """Return a dataclass's fields. Gallery rows become one bit each, and their labels and descriptors are left out."""
+    stored = {part.name: getattr(value, part.name) for part in fields(value) if part.metadata.get("stored", True)}
     if isinstance(value, Matcher | Term):
-        parts["rows"] = np.packbits(np.bincount(value.rows) > 0)
+        stored["rows"] = np.packbits(np.bincount(value.rows) > 0)
+        del stored["labels"]
     if isinstance(value, Term):
-        parts["kind"] = value.kind.name
+        stored["kind"] = value.kind.name
         if len(value.rows):
-            parts["vectors"] = value.vectors.dtype.name
-    return {"type": type(value).__name__} | {name: _pack(part, arrays) for name, part in parts.items()}
+            stored["vectors"] = value.vectors.dtype.name
+    return stored
 
 
-def _unpack(value: Any, arrays: Mapping[str, Any], samples: Samples) -> Any:
-    if isinstance(value, list):
-        return tuple(_unpack(item, arrays, samples) for item in value)
-    if not isinstance(value, dict):
-        return value
-    if "array" in value:
-        return arrays[value["array"]]
-    cls = _TYPES[value.pop("type")]
-    parts = {name: _unpack(part, arrays, samples) for name, part in value.items()}
+def _restore(cls: type, stored: dict[str, Any], samples: Samples) -> Any:
+    """Rebuild a dataclass from its `_stored_fields`, and from the samples."""
     if cls in (Matcher, Term):
-        parts["rows"] = np.flatnonzero(np.unpackbits(parts["rows"]))
-        if parts["rows"].max(initial=0) >= len(samples.labels):
+        rows = np.flatnonzero(np.unpackbits(stored["rows"]))
+        if rows.max(initial=0) >= len(samples.labels):
             raise DamagedModelError
-    if cls in (Matcher, EmbeddingSpace):
-        parts["labels"] = samples.labels[parts["rows"] if cls is Matcher else parts["support"].rows]
+        stored |= {"rows": rows, "labels": samples.labels[rows]}
     if cls is Term:
         kinds = {kind.name: kind for kind in samples.kinds.values()}
-        if parts["kind"] not in kinds:
+        if stored["kind"] not in kinds:
             raise DamagedModelError
-        parts["kind"] = kinds[parts["kind"]]
-        if len(parts["rows"]):
-            parts["vectors"] = samples.fetch(parts["kind"].channel, parts["rows"]).astype(parts["vectors"], copy=False)
-    return cls(**parts)
+        stored["kind"] = kinds[stored["kind"]]
+        if len(rows):
+            stored["vectors"] = samples.fetch(stored["kind"].channel, rows).astype(stored["vectors"], copy=False)
+    return cls(**stored)

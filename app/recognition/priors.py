@@ -3,13 +3,13 @@
 - A `Prior` models impostor distances. A distance is sqrt(2 - 2r), for the correlation r of two vectors. The false
   match rate falls exponentially with the log of the distance, and grows with the size of the gallery.
 - `Cohorts` model the impostors of each demographic group, for score normalisation.
-- A `Record` holds both for an embedding network, with its input format. Nothing else depends on a network's scale.
+- A `NetworkRecord` holds both for an embedding network, with its input format. No other code assumes its scale.
 
 `python -m benchmarks.priors` fits the values here.
 """
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from io import BytesIO
@@ -20,7 +20,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serializer, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_serializer, model_validator
 
 from ..arrays import Floats, Ints, Pixels, unit_rows
 from ..errors import Code, KernelfaceError
@@ -115,6 +115,23 @@ class Cosines(NamedTuple):
         gaps = (1 - self.means) * (1 - self.allowances * np.interp(z_score, _Z_SCORE, _ALLOWANCE_FRACTION))
         return 2 * np.maximum(gaps - self.deviations * z_score, _MIN_RADIUS_FRACTION * (1 - self.means)).min(axis=1)
 
+    def z_scores(self, weights: Floats, rate: float) -> Floats:
+        """Return, for each cohort, the z-score that a match must reach for the cohort's false match rate to be `rate`.
+
+        The faces are a sample of a gallery, and `weights` gives the effective size that each face stands for.
+
+        An impostor can only match the members who lie near their own cohort. So ten children among a thousand adults
+        divide the children's rate by ten, just as ten children alone would.
+        """
+        size = float(weights.sum())
+        strictest = z_score_of(rate / size)
+        needed = (self.means + self.deviations * strictest).max(axis=1, keepdims=True)
+        margins = (needed - self.means) / self.deviations
+        # Count each face by its chance of a false match in this cohort, relative to the cohort where that is highest.
+        counts = weights @ np.exp((strictest**2 - margins**2) / 2)
+        counts = counts.clip(max(weights.max(), 1), max(size, 1))
+        return np.array([z_score_of(rate / count) for count in counts], np.float32)
+
 
 def z_score_of(share: float) -> float:
     """Return the z-score that this share of a normal distribution exceeds."""
@@ -130,7 +147,7 @@ class Cohorts:
     Cohorts have no names, and hold nobody's embedding.
     """
 
-    # (n_cohorts, 1 + n_axes, n_features): the mean, then the principal axes scaled by their deviations.
+    # (n_cohorts, 1 + n_axes, n_features): the mean, then axes S whose S'S is most of the covariance.
     parameters: Floats
 
     @classmethod
@@ -152,11 +169,18 @@ class Cohorts:
         np.save(buffer := BytesIO(), self.parameters.astype("<f2"))
         return buffer.getvalue()
 
-    def cosines(self, embeddings: Floats) -> Cosines:
+    def projected(self, project: Callable[[Floats], Floats]) -> "Cohorts":
+        """Return the same groups' Gaussians in a model's space. `project` maps unit embeddings to unit points."""
+        points = project(self.points)
+        means = points.mean(axis=1, keepdims=True)
+        return Cohorts(np.hstack([means, (points - means) / _SYNTHETIC_POINTS**0.5]))
+
+    def cosines(self, faces: Floats, allowances: Floats | None = None) -> Cosines:
+        """Predict the cosines with each cohort's impostors. Projected cohorts need the embeddings' `allowances`."""
         count, rows, dimension = self.parameters.shape
-        dots = (unit_rows(embeddings) @ self.parameters.reshape(-1, dimension).T).reshape(-1, count, rows)
+        dots = (unit_rows(faces) @ self.parameters.reshape(-1, dimension).T).reshape(-1, count, rows)
         deviations = np.sqrt(np.vecdot(dots[..., 1:], dots[..., 1:]) + self._residual_variance)
-        return Cosines(dots[..., 0], deviations, self.allowances(embeddings))
+        return Cosines(dots[..., 0], deviations, self.allowances(faces) if allowances is None else allowances)
 
     def allowances(self, embeddings: Floats) -> Floats:
         """Return the (n_faces, n_cohorts) allowances for heavy tails, as fractions of the mean squared distance."""
@@ -241,11 +265,7 @@ def degrade(aligned: Pixels) -> Pixels:
     return np.asarray(cv2.GaussianBlur(aligned, (0, 0), _DEGRADING_BLUR), np.uint8)
 
 
-class _Value(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class NetworkInput(_Value):
+class NetworkInput(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """The network is given (level - mean) / deviation for each of its channels, where levels run from 0 to 255."""
 
     size: tuple[Side, Side] = (112, 112)  # width and height
@@ -255,7 +275,7 @@ class NetworkInput(_Value):
     deviation: tuple[Positive, Positive, Positive] = (1.0, 1.0, 1.0)
 
 
-class NetworkRecord(_Value):
+class NetworkRecord(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     file: str
     sha256: str
     input: NetworkInput

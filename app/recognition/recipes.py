@@ -1,40 +1,41 @@
-"""Recipes: a descriptor, a kernel and a method, with their parameters. `paper_recipes` has the papers' methods."""
+"""Recipes: a descriptor, a kernel and a method, with their parameters.
+
+This file has what all recipes share, and the papers' recipes. `kfda.py` and `hybrid.py` have the others.
+"""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from functools import partial
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, Field, field_validator
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, Mask
 from ..errors import Code, KernelfaceError
+from ..subspace.axes import Axes
+from ..subspace.full_space import ScatterSpace, fit_full_space
 from ..subspace.kernels import KernelName, scaled_kernel, typical_scales
-from .calibration import ENOUGH_PEOPLE, Findings, HeldOut, Threshold, Trials, calibrate, trusted_mask
+from ..subspace.kpca import fit_kpca
+from ..subspace.lda import fit_klda, fit_lda
+from .calibration import ENOUGH_PEOPLE, HeldOut, LabelErrors, Neighbours, Trials, calibrate, find_label_errors
 from .descriptors import (
-    ALTERED_VIEWS,
-    EMBEDDING,
-    FACE,
-    MIRROR,
     Channel,
-    DescriptorKind,
     DescriptorName,
     Modalities,
     Modality,
     Samples,
     Vectors,
-    spread_sample,
+    number_people,
+    rank_within_person,
 )
-from .fisher import NystromFit, extended_space, train_fisher
-from .hybrid import FusedSpace, fit_and_calibrate, held_out_indices, survey_labels
 from .priors import effective_size
-from .spaces import Matcher, Space, Support, Term
+from .spaces import AxesSpace, Matcher, Space, Term, squared_distances
 
 Grid = dict[str, list[float | int | None]]
 
-# Most of the papers' methods solve N x N eigenproblems at every write.
-EIGEN_IMAGE_LIMIT = 2_500
+EIGEN_IMAGE_LIMIT = 2_500  # the papers' methods solve N x N eigenproblems at every write
+_MEMBER_FOLDS = 5  # for the papers' genuine trials. Each fold costs an eigenproblem
+_SCREEN_QUANTILE = 0.99  # of the impostors' distances between descriptors
 REGULARISATIONS: Grid = {"regularisation": [0.001, 0.005, 0.05, 0.5]}
 
 Descriptor = Annotated[
@@ -59,21 +60,14 @@ Regularisation = Annotated[
     Field(ge=1e-4, le=10, description="Added to the within-class scatter. More gives a smoother model."),
 ]
 
-_SURVEYED_PAIRS = 1_000_000  # compared for label errors at each fit: every pair of 1,000 images, in about 15 ms
-_MAX_CLEANING_ROUNDS = 2  # if two people's images were swapped, the first round finds only one side
-_FISHER_IMAGE_LIMIT = 250_000  # the bounded model's points must fit in one database value
-_ONE_PERSON = "nearest descriptor, as there is one person"
-
 
 def _without_default(schema: dict[str, Any]) -> None:
     """A generated client sends every default it knows, which would reset the setting."""
     schema.pop("default", None)
 
 
-class SharedParameters(BaseModel):
+class SharedParameters(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     """Settings that outlive a change of recipe: each keeps its value until a request names it."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     names_recipe: ClassVar[bool] = False
 
@@ -114,11 +108,11 @@ class Recipe(SharedParameters):
     """The base of every recipe. `model.py` lists the subclasses that users can choose."""
 
     names_recipe: ClassVar[bool] = True
-    # Whether the kernel ignores the gallery's spread, so that a solver can add images without starting again.
-    fixed_kernel_scale: ClassVar[bool] = False
     title: ClassVar[str]
-    image_limit: ClassVar[int]
-    tuning_limit: ClassVar[int]  # a larger gallery is sampled down for tuning
+    # Whether the kernel ignores the gallery's spread, so that a solver can add images without starting again.
+    fixed_kernel_scale: ClassVar[bool] = True
+    image_limit: ClassVar[int] = 250_000  # a bounded model's points must fit in one database value
+    tuning_limit: ClassVar[int] = 1_000  # a larger gallery is sampled down to this many images for tuning
 
     recipe: str
     descriptor: Descriptor = "pixels"
@@ -128,16 +122,16 @@ class Recipe(SharedParameters):
     offset: float = Field(1.0, ge=0, le=1e9, description="The polynomial or sigmoid kernel's constant.")
 
     @abstractmethod
-    def fit(self, samples: Samples, view: Modalities, earlier: Matcher | None = None) -> Matcher:
+    def fit(self, samples: Samples, modalities: Modalities, earlier: Matcher | None = None) -> Matcher:
         """Fit and calibrate. `earlier` is this recipe's fit of a prefix of the samples, and only saves time."""
 
-    def extend(self, matcher: Matcher, samples: Samples, view: Modalities) -> Matcher | None:
+    def extend(self, matcher: Matcher, samples: Samples, modalities: Modalities) -> Matcher | None:
         """Add the samples that were appended since `matcher` was fitted. Returns None if that needs a new fit."""
         return None
 
-    def member_trials(self, samples: Samples, view: Modalities) -> Trials:
+    def member_trials(self, samples: Samples, modalities: Modalities) -> Trials:
         """Run the genuine trials by which tuning compares parameters."""
-        return self.fit(samples, view).held_out.members
+        return self.fit(samples, modalities).held_out.members
 
     def grid(self, images: int, people: int) -> Grid:
         """Return the parameter values that tuning tries."""
@@ -151,10 +145,9 @@ class Recipe(SharedParameters):
 
     @property
     def channels(self) -> list[Channel]:
-        # A face network cannot describe an ear.
+        # A face network is of no use for an ear.
         ear = Channel("ear", "pixels" if self.descriptor == "pixels" else "texture")
-        channels = [*self.face_channels, ear]
-        return [channel for channel in channels if channel.source in self.modalities]
+        return [*self.face_channels, ear] if "ear" in self.modalities else self.face_channels
 
     @property
     def needs_networks(self) -> bool:
@@ -174,176 +167,203 @@ class Recipe(SharedParameters):
                 f"{advice}, or delete some images.",
             )
 
-    def support(self, kinds: Mapping[Channel, DescriptorKind], vectors: Vectors, rows: Ints) -> Support:
-        """Scale this recipe's kernel to the training vectors, which have one channel for each modality."""
+    def plain_space(self, samples: Samples, vectors: Vectors, rows: Ints) -> Space:
+        """Scale this recipe's kernel to the training vectors, which are those of the gallery's `rows`."""
+        is_fused = len({channel.source for channel in vectors}) > 1
         weights = {"face": 1 - self.ear_weight, "ear": self.ear_weight}
         terms = []
         for channel, values in vectors.items():
-            kind = kinds[channel]
-            values, square, spread = self._scaled(kind, values)
+            kind, square, spread = samples.kinds[channel], 1.0, 1.0
+            if not (self.fixed_kernel_scale and kind.unit_length):
+                values = values.astype(np.float64)  # float32 cannot tell a null space from rounding error
+                square, spread = typical_scales(kind.comparable(values))
             kernel = scaled_kernel(
                 self.kernel, degree=self.degree, offset=self.offset, width=self.width, square=square, spread=spread
             )
-            terms.append(Term(kind, weights[channel.source] if len(vectors) > 1 else 1.0, kernel, values, rows))
-        return Support(tuple(terms))
+            weight = weights[channel.source] if is_fused else 1.0
+            terms.append(Term(kind, weight, kernel, values, rows, samples.labels[rows]))
+        return Space(terms)
 
-    def _scaled(self, kind: DescriptorKind, vectors: Floats) -> tuple[Floats, float, float]:
-        """Return the vectors, their mean squared length, and the median squared distance between them."""
-        if self.fixed_kernel_scale and kind.unit_length:
-            return vectors, 1.0, 1.0
-        vectors = vectors.astype(np.float64)  # float32 cannot tell a null space from rounding error
-        return vectors, *typical_scales(kind.comparable(vectors))
+    def _method_for(self, labels: Ints) -> str:
+        """Name the method that answers for these people. A discriminant needs two."""
+        return self.title if np.ptp(labels) > 0 else "nearest descriptor, as there is one person"
 
 
-class KfdaRecipe(Recipe):
-    """For face crops, and where there are no networks: a kernel Fisher discriminant on lighting-normalised texture."""
+class EigenRecipe(Recipe):
+    """The papers' recipes solve an eigenproblem for their axes, and match the nearest neighbour on those axes."""
 
-    title: ClassVar[str] = "kernel Fisher discriminant"
-    fixed_kernel_scale: ClassVar[bool] = True
-    image_limit: ClassVar[int] = _FISHER_IMAGE_LIMIT
-    tuning_limit: ClassVar[int] = 1_000
+    fixed_kernel_scale: ClassVar[bool] = False
+    image_limit: ClassVar[int] = EIGEN_IMAGE_LIMIT
+    tuning_limit: ClassVar[int] = 300
+    removes_common_face: ClassVar[bool] = False
 
-    recipe: Literal["kfda"]
-    descriptor: Descriptor = "texture"
-    width: Width = 2.0
-    regularisation: Regularisation = 0.005
-    exact_limit: int = Field(
-        3_000,
-        ge=50,
-        le=6_000,
-        description="With more images than this, a bounded model with at most this many Nyström centres answers.",
-    )
-    dimension: int = Field(256, ge=8, le=384, description="The most axes that the bounded model keeps.")
+    components: Components = None
 
-    def fit(self, samples: Samples, view: Modalities, earlier: Matcher | None = None) -> Matcher:
-        (rows, bounded), channels = self._rows_to_fit(samples, view), samples.channels_of(view)
-        space: Space
-        if bounded:
-            support_of = partial(self.support, samples.kinds)
-            fit = NystromFit(samples, channels, rows, support_of, self.exact_limit, self.regularisation, self.dimension)
-            space, held_out, prior = fit.space(), fit.held_out(), None
+    @abstractmethod
+    def axes(self, gram: Floats, labels: Ints) -> Axes:
+        """Fit axes to an (n, n) Gram matrix, with labels numbered from 0. There are none if the method is undefined."""
+
+    def fit(self, samples: Samples, modalities: Modalities, earlier: Matcher | None = None) -> Matcher:
+        folds = _Folds(self, samples, modalities)
+        space, rows, labels = folds.space, folds.space.rows, folds.space.labels
+        size, by_descriptor = effective_size(np.bincount(labels)), folds.held_out_by_descriptor()
+        radius = calibrate(by_descriptor, self.false_accept_rate, size, space.descriptor_prior.among(size))
+        axes = self.axes(folds.gram, number_people(labels))
+        if not axes.dimension:
+            method = f"nearest descriptor, as {self.title} is undefined for this gallery"
+            return Matcher("exact", method, rows, labels, len(rows), space, by_descriptor, radius)
+
+        points, held_out = axes.project(folds.gram), folds.held_out(by_descriptor.errors)
+        if min(len(np.unique(held_out.true_strangers.labels)), axes.dimension + 1) >= ENOUGH_PEOPLE:
+            # Held-out trials cover only probes like the gallery's images. A probe that is farther away than almost
+            # every impostor, as under very different light, can land anywhere on the axes, so it is screened out.
+            screen = max(float(np.quantile(by_descriptor.strangers.distances, _SCREEN_QUANTILE)), radius.distance)
+            threshold = replace(calibrate(held_out, self.false_accept_rate, size, None), screen=screen)
         else:
-            support = self.support(samples.kinds, samples.vectors(channels, rows), rows)
-            reusable = [earlier.space] if earlier else []
-            space, held_out = train_fisher(support, samples.labels[rows], self.regularisation, reusable)
-            rows, prior = space.support.rows, space.prior()
-        threshold = calibrate(
-            held_out, self.false_accept_rate, effective_size(np.bincount(samples.labels[rows])), prior
-        )
-        return self._matcher(samples, view, rows, space, held_out, threshold)
+            # A few people span so few axes that impostors land on members. Only the descriptors can reject them.
+            span = float(np.sqrt(squared_distances(points, points).max()))
+            basis = f"a screen on the descriptors, as the axes are too few to reject by; it rests on {radius.rests_on}"
+            threshold = replace(radius, distance=span, rests_on=basis, screen=radius.distance)
+        space = AxesSpace(space.terms, axes, points)
+        return Matcher("exact", self.title, rows, labels, len(rows), space, held_out, threshold)
 
-    def extend(self, matcher: Matcher, samples: Samples, view: Modalities) -> Matcher | None:
-        """Project the new images on a bounded model's axes, and tighten the threshold for the larger gallery."""
-        rows = samples.rows_of(view)
-        if (space := extended_space(matcher.space, samples, rows, self.dimension)) is None:
-            return None
-        size = effective_size(np.bincount(samples.labels[rows]))
-        threshold = calibrate(matcher.held_out, self.false_accept_rate, size, None)
-        return self._matcher(samples, view, rows, space, matcher.held_out, threshold)
+    def member_trials(self, samples: Samples, modalities: Modalities) -> Trials:
+        return _Folds(self, samples, modalities).members()
 
-    def member_trials(self, samples: Samples, view: Modalities) -> Trials:
-        return self.model_copy(update={"exact_limit": len(samples.labels)}).fit(samples, view).held_out.members
+    def grid(self, images: int, people: int) -> Grid:
+        return super().grid(images, people) | {"components": [*(n for n in (16, 32) if n < people - 1), None]}
+
+
+class _Folds:
+    """Cross-validates one of the papers' recipes, with one Gram matrix for all the folds."""
+
+    def __init__(self, recipe: EigenRecipe, samples: Samples, modalities: Modalities) -> None:
+        self._recipe, rows = recipe, samples.rows_of(modalities)
+        self.space = recipe.plain_space(samples, samples.vectors(modalities, rows), rows)
+        if recipe.removes_common_face:
+            self.space = _without_common_face(self.space)
+        self.gram, self._squared = self.space.compare(self.space.vectors())
+        self._people = number_people(self.space.labels)
+
+    def members(self) -> Trials:
+        """Hold out each image once, unless it is its person's only one."""
+        fold_of = (rank_within_person(self._people) + self._people) % _MEMBER_FOLDS
+        fold_of[np.bincount(self._people)[self._people] == 1] = -1
+        return Trials.joined([self._refitted(fold_of == fold) for fold in range(_MEMBER_FOLDS)])
+
+    def held_out(self, errors: LabelErrors) -> HeldOut:
+        folds = 10 if len(self._people) <= 300 else 4  # a fit's cost is cubic in the number of images
+        strangers = Trials.joined([self._refitted(self._people % folds == fold) for fold in range(folds)])
+        counts = np.bincount(self._people)
+        return HeldOut(self.members(), strangers, effective_size(counts) * (1 - 1 / min(folds, len(counts))), errors)
+
+    def held_out_by_descriptor(self) -> HeldOut:
+        """Run the trials on plain descriptors, which need no fit."""
+        rows, labels = self.space.rows, self.space.labels
+        neighbours = Neighbours.of(rows, labels, np.where(np.eye(len(rows), dtype=bool), np.inf, self._squared), labels)
+        errors = find_label_errors(neighbours, self.space.descriptor_prior, np.bincount(labels))
+        return HeldOut.among(rows, labels, self._squared, errors)
+
+    def _refitted(self, held: Mask) -> Trials:
+        """Match the `held` images with a fit of the others. There are no trials where that is undefined."""
+        rows, labels, kept = self.space.rows, self.space.labels, ~held
+        if not held.any() or not kept.any():
+            return Trials.joined([])
+        kernel_rows = self.gram[:, kept]
+        if self._recipe.removes_common_face:  # the common face depends on the images that are kept
+            kernel_rows, _ = _without_common_face(self.space.subset(kept)).compare(self.space.vectors())
+        axes = self._recipe.axes(kernel_rows[kept], number_people(labels[kept]))
+        if not axes.dimension:
+            return Trials.joined([])
+        points = axes.project(kernel_rows)
+        trials = Trials.of(rows[held], labels[held], squared_distances(points[held], points[kept]), labels[kept])
+        of_nearest = trials.nearest[:, None] == labels[kept]
+        screened = self._squared[np.ix_(held, kept)].min(axis=1, where=of_nearest, initial=np.inf)
+        return replace(trials, screened=np.sqrt(np.maximum(screened, 0)))
+
+
+def _without_common_face(space: Space) -> Space:
+    return Space([term.without_common_face() for term in space.terms])
+
+
+class KpcaRecipe(EigenRecipe):
+    """Kernel PCA with a nearest neighbour (Yang 2008)."""
+
+    title: ClassVar[str] = "kernel PCA"
+
+    recipe: Literal["kpca"]
+    kernel: KernelChoice = "polynomial"
+    components: Components = 32
+
+    def axes(self, gram: Floats, labels: Ints) -> Axes:
+        return fit_kpca(gram, self.components)
+
+    def grid(self, images: int, people: int) -> Grid:
+        return super().grid(images, people) | {"components": [*(n for n in (16, 32, 64, 128) if n < images), None]}
+
+
+class PcaRecipe(KpcaRecipe):
+    """Eigenfaces, a baseline."""
+
+    title: ClassVar[str] = "PCA"
+
+    recipe: Literal["pca"]  # type: ignore[assignment]
+    kernel: KernelChoice = "linear"
+
+
+class LdaRecipe(EigenRecipe):
+    """Fisherfaces, a baseline."""
+
+    title: ClassVar[str] = "Fisherfaces"
+
+    recipe: Literal["lda"]
+    kernel: KernelChoice = "linear"
+    pca_components: int | None = Field(
+        None,
+        ge=1,
+        le=EIGEN_IMAGE_LIMIT,
+        description="Principal components kept before the discriminant; null keeps images minus people.",
+    )
+
+    def axes(self, gram: Floats, labels: Ints) -> Axes:
+        return fit_lda(gram, labels, self.components, self.pca_components)
+
+    def grid(self, images: int, people: int) -> Grid:
+        kept = [count for count in (32, 64, 128) if count < images - people]
+        return super().grid(images, people) | {"pca_components": [*kept, None]}
+
+
+class KldaRecipe(EigenRecipe):
+    """Plain kernel linear discriminant analysis."""
+
+    title: ClassVar[str] = "kernel LDA"
+
+    recipe: Literal["klda"]
+    regularisation: Regularisation = 0.001
+
+    def axes(self, gram: Floats, labels: Ints) -> Axes:
+        return fit_klda(gram, labels, self.components, self.regularisation)
 
     def grid(self, images: int, people: int) -> Grid:
         return super().grid(images, people) | REGULARISATIONS
 
-    def _rows_to_fit(self, samples: Samples, view: Modalities) -> tuple[Ints, bool]:
-        """Return the rows to fit, and whether to use Nyström centres.
 
-        A few people with many images are sampled instead, because only the exact model rejects impostors among so few.
-        """
-        rows = samples.rows_of(view)
-        if len(rows) <= self.exact_limit or len(np.unique(samples.labels[rows])) >= ENOUGH_PEOPLE:
-            return rows, len(rows) > self.exact_limit
-        return rows[spread_sample(samples.labels[rows], self.exact_limit, 1)], False
+class IndividualKldaRecipe(KldaRecipe):
+    """Kernel LDA after removing the face that all images have in common (Ma 2016)."""
 
-    def _matcher(
-        self, samples: Samples, view: Modalities, rows: Ints, space: Space, held_out: HeldOut, threshold: Threshold
-    ) -> Matcher:
-        seen, labels = len(samples.rows_of(view)), samples.labels[rows]
-        bounded, people = seen > self.exact_limit, len(np.unique(labels))
-        answering = self.title if people > 1 else _ONE_PERSON
-        if bounded:
-            answering += ", on Nyström centres" if people >= ENOUGH_PEOPLE else f", on a sample of {len(rows)} images"
-        return Matcher("bounded" if bounded else "exact", answering, rows, labels, seen, space, held_out, threshold)
+    title: ClassVar[str] = "kernel LDA of individual differences"
+    removes_common_face: ClassVar[bool] = True
+
+    recipe: Literal["individual-klda"]  # type: ignore[assignment]
 
 
-class _NetworkRecipe(Recipe):
-    """A discriminant on a face network's embedding. The network cannot describe an ear, so `kfda` matches lone ears."""
+class FullSpaceKfdaRecipe(EigenRecipe):
+    """Kernel Fisher analysis in the null space and the range of the within-class scatter (Yuan et al.)."""
 
-    fixed_kernel_scale: ClassVar[bool] = True
-    image_limit: ClassVar[int] = _FISHER_IMAGE_LIMIT
-    tuning_limit: ClassVar[int] = 1_000
+    title: ClassVar[str] = "full-space kernel Fisher discriminant"
 
-    descriptor: Literal["neural"] = Field("neural", description="Always the face network.")
-    width: Width = 2.0
-    regularisation: Regularisation = 0.005
-    exact_limit: int = Field(3_000, ge=50, le=6_000, description="As in kfda, for the model of ears alone.")
-    dimension: int = Field(256, ge=8, le=384, description="As in kfda, for the model of ears alone.")
+    recipe: Literal["full-space-kfda"]
+    space: ScatterSpace = Field("full", description="Use both spaces, or one alone for comparison.")
 
-    def fit(self, samples: Samples, view: Modalities, earlier: Matcher | None = None) -> Matcher:
-        if "face" not in view:
-            return self._ear_recipe().fit(samples, view, earlier)
-        all_rows = samples.rows_of(view)
-        support, mislabelled = self._without_mislabelled(samples, all_rows)
-        rows, labels = support.rows, samples.labels[support.rows]
-
-        held = held_out_indices(labels)
-        duplicates = survey_labels(support.subset(held).terms[0], labels[held], len(held) ** 2).duplicates
-        face, held_out, threshold = fit_and_calibrate(
-            samples, support, Findings(mislabelled, duplicates), self.regularisation, self.false_accept_rate
-        )
-
-        ears = [channel for channel in samples.channels_of(view) if channel.source == "ear"]
-        space = face if view == FACE else FusedSpace(self._support(samples, ears, rows), face, self.ear_weight)
-        answering = self.title if np.ptp(labels) > 0 else _ONE_PERSON
-        return Matcher("bounded", answering, rows, labels, len(all_rows), space, held_out, threshold)
-
-    def extend(self, matcher: Matcher, samples: Samples, view: Modalities) -> Matcher | None:
-        return None if "face" in view else self._ear_recipe().extend(matcher, samples, view)
-
-    def member_trials(self, samples: Samples, view: Modalities) -> Trials:
-        return self.fit(samples, FACE).held_out.members
-
-    def grid(self, images: int, people: int) -> Grid:
-        return super().grid(images, people) | REGULARISATIONS
-
-    def _ear_recipe(self) -> KfdaRecipe:
-        return KfdaRecipe(recipe="kfda", **self.model_dump(exclude={"recipe", "descriptor"}))
-
-    def _without_mislabelled(self, samples: Samples, rows: Ints) -> tuple[Support, Trials]:
-        """Return the support without the images that show another member, and every image that seems mislabelled."""
-        channels, left_out = [channel for channel in (EMBEDDING, MIRROR) if channel in samples.kinds], list[Trials]()
-        while True:
-            support, labels = self._support(samples, channels, rows), samples.labels[rows]
-            findings = survey_labels(support.terms[0], labels, _SURVEYED_PAIRS)
-            kept = trusted_mask(rows, labels, findings)
-            if kept.all() or len(left_out) == _MAX_CLEANING_ROUNDS:
-                return support, Trials.joined([*left_out, findings.mislabelled])
-            left_out.append(findings.mislabelled[np.isin(findings.mislabelled.rows, rows[~kept])])
-            rows = rows[kept]
-
-    def _support(self, samples: Samples, channels: list[Channel], rows: Ints) -> Support:
-        """Build a support with an unweighted term for each channel."""
-        alone = (self.support(samples.kinds, samples.vectors([channel], rows), rows) for channel in channels)
-        return Support(tuple(support.terms[0] for support in alone))
-
-
-class HybridRecipe(_NetworkRecipe):
-    """The default, for ordinary photos: kernel Fisher on a face network, fitted on altered views of the faces."""
-
-    title: ClassVar[str] = "kernel Fisher discriminant on the embedding, fitted on altered views"
-
-    recipe: Literal["hybrid"]
-
-    @property
-    def face_channels(self) -> list[Channel]:
-        return [EMBEDDING, MIRROR, ALTERED_VIEWS]
-
-
-class NeuralRecipe(_NetworkRecipe):
-    """The same model, fitted on the enrolled pictures' plain embeddings alone."""
-
-    title: ClassVar[str] = "kernel Fisher discriminant on the embedding"
-
-    recipe: Literal["neural"]
+    def axes(self, gram: Floats, labels: Ints) -> Axes:
+        return fit_full_space(gram, labels, self.components, self.space)

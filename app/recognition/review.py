@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pydantic import BaseModel, Field
 
-from ..arrays import Ints
+from ..arrays import Ints, Mask
 from ..errors import Code, KernelfaceError
-from .calibration import NOBODY, Findings, Trials
+from .calibration import NOBODY, LabelErrors, Trials
 from .descriptors import ALTERED_VIEWS, FACE, MIN_CLARITY, Samples, spread_sample
 from .hybrid import EmbeddingSpace, sampled_first_images, survey_labels
 from .priors import ENOUGH_PICTURES
@@ -60,26 +60,26 @@ _summaries: WeakKeyDictionary[Matcher, ModelSummary] = WeakKeyDictionary()
 
 def summarise_model(matcher: Matcher) -> ModelSummary:
     if matcher not in _summaries:
-        findings = _findings(matcher)
+        errors = _label_errors(matcher)
         _summaries[matcher] = ModelSummary(
             _estimate(matcher),
-            _worst_first(findings.mislabelled),
-            _look_alikes(matcher, findings),
-            _needs(matcher, findings),
+            _worst_first(errors.mislabelled),
+            _look_alikes(matcher, errors),
+            _needs(matcher, errors),
         )
     return _summaries[matcher]
 
 
-def _findings(matcher: Matcher) -> Findings:
+def _label_errors(matcher: Matcher) -> LabelErrors:
     """Complete the search for label errors. A fit checks only part of a large gallery, to keep writes fast."""
-    known = matcher.held_out.findings
+    known = matcher.held_out.errors
     if not isinstance(matcher.space, EmbeddingSpace) or len(matcher.held_out.strangers) == len(matcher.rows):
         return known
-    found = survey_labels(matcher.space.terms[0], matcher.labels, _SURVEYED_PAIRS)
+    found = survey_labels(matcher.space.terms[0], _SURVEYED_PAIRS)
     mislabelled = Trials.joined(
         [known.mislabelled, found.mislabelled[~np.isin(found.mislabelled.rows, known.mislabelled.rows)]]
     )
-    return Findings(mislabelled, Trials.joined([known.duplicates, found.duplicates]))
+    return LabelErrors(mislabelled, Trials.joined([known.duplicates, found.duplicates]))
 
 
 def _estimate(matcher: Matcher) -> HeldOutEstimate:
@@ -109,20 +109,20 @@ def _worst_first(mislabelled: Trials) -> Trials:
     return mislabelled[np.lexsort((np.where(of_nobody, -mislabelled.distances, mislabelled.distances), of_nobody))]
 
 
-def _rate(trials: Trials, counted: np.ndarray) -> float | None:
+def _rate(trials: Trials, counted: Mask) -> float | None:
     return float(np.average(counted, weights=trials.person_weights)) if len(trials) else None
 
 
-def _look_alikes(matcher: Matcher, findings: Findings) -> Trials:
+def _look_alikes(matcher: Matcher, errors: LabelErrors) -> Trials:
     """List pairs who seem to be one person, or would match each other. Pairs due to a mislabelled image are omitted."""
-    strangers, mislabelled = matcher.held_out.strangers, findings.mislabelled
-    close = Trials.joined([findings.duplicates, strangers[matcher.threshold.admits(strangers)]])
+    strangers, mislabelled = matcher.held_out.strangers, errors.mislabelled
+    close = Trials.joined([errors.duplicates, strangers[matcher.threshold.admits(strangers)]])
     close = close[close.distances.argsort(kind="stable")]
     close = close[~np.isin(close.pairs, mislabelled[np.isin(mislabelled.rows, matcher.rows)].pairs)]
     return close[np.sort(np.unique(close.pairs, return_index=True)[1])]
 
 
-def _needs(matcher: Matcher, findings: Findings) -> dict[int, Reason]:
+def _needs(matcher: Matcher, errors: LabelErrors) -> dict[int, Reason]:
     """List the people whom another photo would help, as opposed to a better recipe, a merge or a corrected label."""
     members, term = matcher.held_out.members, matcher.space.terms[0]
     counts = np.bincount(matcher.labels)
@@ -138,9 +138,9 @@ def _needs(matcher: Matcher, findings: Findings) -> dict[int, Reason]:
     if (_rate(members, named) or 0) >= 0.5:
         failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0
         explained = [
-            findings.mislabelled.labels,
-            findings.duplicates.labels,
-            findings.duplicates.nearest,
+            errors.mislabelled.labels,
+            errors.duplicates.labels,
+            errors.duplicates.nearest,
             *needs.values(),
         ]
         needs["often_unknown"] = np.setdiff1d(np.flatnonzero(failing), np.concatenate(explained))
@@ -161,14 +161,13 @@ class TuneTrial(BaseModel):
 
 def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
     """Load the sample that tuning uses. It includes ears only if every person has one."""
-    view = samples.views[-1]
-    if len(np.unique(samples.labels[samples.rows_of(view)])) < len(np.unique(samples.labels)):
-        view = FACE
-    rows = samples.rows_of(view)
+    modalities = samples.modality_sets[-1]
+    if len(np.unique(samples.labels[samples.rows_of(modalities)])) < len(np.unique(samples.labels)):
+        modalities = FACE
+    rows = samples.rows_of(modalities)
     rows = rows[spread_sample(samples.labels[rows], recipe.tuning_limit, 5)]
-    channels = samples.channels_of(view)
-    vectors = dict(samples.vectors([channel for channel in channels if not channel.lazy], rows))
-    if ALTERED_VIEWS in channels:
+    vectors = dict(samples.vectors(modalities, rows))
+    if ALTERED_VIEWS in samples.kinds:
         views = samples.fetch(ALTERED_VIEWS, rows[needed := sampled_first_images(samples.labels[rows])])
         vectors[ALTERED_VIEWS] = np.zeros((len(rows), views.shape[1]), np.float32)
         vectors[ALTERED_VIEWS][needed] = views
@@ -205,5 +204,5 @@ def tune(recipe: Recipe, samples: Samples) -> list[TuneTrial]:
 
 
 def _correct_by_person(recipe: Recipe, samples: Samples) -> Ints:
-    trials = recipe.member_trials(samples, samples.views[-1])
+    trials = recipe.member_trials(samples, samples.modality_sets[-1])
     return np.bincount(trials.labels[trials.nearest == trials.labels], minlength=samples.labels.max() + 1)

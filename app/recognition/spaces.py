@@ -1,7 +1,6 @@
 """The space in which a fitted model measures distances, and the matcher that turns them into decisions."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import cached_property
@@ -9,16 +8,15 @@ from math import log, tanh
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..arrays import Floats, Ints, unit_rows
+from ..arrays import Floats, Ints, Mask, unit_rows
 from ..imaging.face import Face
 from ..imaging.photo_check import PhotoCheck, Verdict
 from ..subspace.axes import Axes
 from ..subspace.individual import individual_basis
 from ..subspace.kernels import Kernel
 from .calibration import HeldOut, Threshold
-from .descriptors import FACE, Channel, DescriptorKind, Modalities, Vectors
+from .descriptors import FACE, DescriptorKind, Modalities, Vectors
 from .priors import Prior
 
 
@@ -31,9 +29,44 @@ class Term:
     kernel: Kernel
     vectors: Floats  # (n, n_features)
     rows: Ints  # (n,) the vectors' rows in the gallery; empty for Nyström centres
+    labels: Ints  # the people of those rows
     # Set once the common face is removed. A vector's coordinates are its dot products with `vectors`, times `basis`.
     basis: Floats | None = None
     coordinates: Floats | None = None
+
+    def compare(self, probes: Floats, count: int | None) -> tuple[Floats, Floats]:
+        """Return this term's weighted part of what `Space.compare` returns."""
+        probes = self.kind.comparable(probes.astype(self.vectors.dtype, copy=False))
+        correlations = dots = probes @ self._comparable[:count].T
+        if not self.kind.unit_length:
+            (sums, spreads), (own_sums, own_spreads) = _sums_and_spreads(probes), self._moments
+            correlations = (dots - np.outer(sums, own_sums[:count])) / np.outer(spreads, own_spreads[:count])
+        if self.basis is not None and self.coordinates is not None:
+            probes = dots @ self.basis
+            dots = probes @ self.coordinates.T
+        values = self.kernel(dots, np.vecdot(probes, probes), self._squares[:count])
+        values *= self.weight
+        return values, (1 - correlations) * (2 * self.weight)
+
+    def cosines(self, probes: Floats) -> Floats:
+        """Return the (n_probes, n) cosines. Unlike `compare`, this makes no normalised copy of a large gallery."""
+        cosines = unit_rows(probes) @ self.vectors.T
+        cosines *= self._inverse_lengths
+        return cosines
+
+    def subset(self, positions: Ints | Mask) -> "Term":
+        """Select some of the vectors, with their common face left in."""
+        vectors, rows, labels = self.vectors[positions], self.rows[positions], self.labels[positions]
+        return Term(self.kind, self.weight, self.kernel, vectors, rows, labels)
+
+    def without_common_face(self) -> "Term":
+        dots = self._comparable @ self._comparable.T
+        basis = individual_basis(dots)
+        return replace(self, basis=basis, coordinates=dots @ basis)
+
+    @cached_property
+    def clarity(self) -> Floats:
+        return self.kind.clarity(self.vectors)
 
     @cached_property
     def _comparable(self) -> Floats:
@@ -48,58 +81,56 @@ class Term:
     def _moments(self) -> tuple[Floats, Floats]:
         return _sums_and_spreads(self.vectors)
 
-    def squared_distances(self, probes: Floats) -> Floats:
-        """Return (n_probes, n) weighted squared distances between descriptors."""
-        if self.kind.channel.from_network:  # this path makes no normalised copy of a large gallery
-            return (2 - 2 * self.cosines(probes)) * self.weight
-        return self._dots_and_squared(probes, None)[2]
-
-    def cosines(self, probes: Floats) -> Floats:
-        cosines = unit_rows(probes) @ self.vectors.T
-        cosines *= self._inverse_lengths
-        return cosines
-
-    @cached_property
-    def clarity(self) -> Floats:
-        return self.kind.clarity(self.vectors)
-
     @cached_property
     def _inverse_lengths(self) -> Floats:
         return 1 / np.sqrt(np.vecdot(self.vectors, self.vectors) + 1e-30)
 
-    def _dots_and_squared(self, probes: Floats, count: int | None) -> tuple[Floats, Floats, Floats]:
-        probes = self.kind.comparable(probes.astype(self.vectors.dtype, copy=False))
-        correlations = dots = probes @ self._comparable[:count].T
-        if not self.kind.unit_length:
-            (sums, spreads), (own_sums, own_spreads) = _sums_and_spreads(probes), self._moments
-            correlations = (dots - np.outer(sums, own_sums[:count])) / np.outer(spreads, own_spreads[:count])
-        return probes, dots, (1 - correlations) * (2 * self.weight)
 
-    def compare(self, probes: Floats, count: int | None) -> tuple[Floats, Floats]:
-        probes, dots, squared = self._dots_and_squared(probes, count)
-        if self.basis is not None and self.coordinates is not None:
-            probes = dots @ self.basis
-            dots = probes @ self.coordinates.T
-        values = self.kernel(dots, np.vecdot(probes, probes), self._squares[:count])
-        if self.weight != 1:
-            values *= self.weight
-        return values, squared
-
-    def without_common_face(self) -> "Term":
-        dots = self._comparable @ self._comparable.T
-        basis = individual_basis(dots)
-        return replace(self, basis=basis, coordinates=dots @ basis)
+def _sums_and_spreads(vectors: Floats) -> tuple[Floats, Floats]:
+    """Return the two statistics of each row that turn dot products into correlations, with no centred copy."""
+    sums = vectors.sum(axis=1) / np.sqrt(vectors.shape[1])
+    return sums, np.sqrt(np.maximum(np.vecdot(vectors, vectors) - sums**2, 1e-6))
 
 
 @dataclass(frozen=True, eq=False)
-class Support:
+class Space:
     """The vectors that a model compares probes with, and the kernel between them.
+
+    This class measures distances between plain descriptors, and each subclass measures them on its fitted axes. The
+    dataclass fields are the stored form.
 
     Channels are fused at feature level. A weighted sum of two kernels is the kernel of the concatenated features,
     so every method works on it unchanged.
     """
 
-    terms: tuple[Term, ...]
+    terms: Sequence[Term]
+
+    @property
+    def rows(self) -> Ints:
+        return self.terms[0].rows
+
+    @property
+    def labels(self) -> Ints:
+        return self.terms[0].labels
+
+    @property
+    def dimension(self) -> int:
+        """The number of fitted axes."""
+        return 0
+
+    @property
+    def descriptor_prior(self) -> Prior:
+        """The prior of the fused distance between descriptors."""
+        first = self.terms[0].kind.prior
+        radius = sum(term.weight * term.kind.prior.radius**2 for term in self.terms) ** 0.5
+        return first._replace(radius=radius, apart=first.apart * radius / first.radius)
+
+    def vectors(self, positions: slice = slice(None)) -> Vectors:
+        return {term.kind.channel: term.vectors[positions] for term in self.terms}
+
+    def subset(self, positions: Ints | Mask) -> "Space":
+        """Return the plain space of some of the vectors, under the same kernel."""
+        return Space([term.subset(positions) for term in self.terms])
 
     def compare(self, probes: Vectors, count: int | None = None) -> tuple[Floats, Floats]:
         """Return the (n_probes, n) kernel values and squared distances to the first `count` vectors, or to all.
@@ -113,86 +144,13 @@ class Support:
             values, squared = values + more_values, squared + more_squared
         return values, squared
 
-    def vectors(self, positions: Ints | slice = slice(None)) -> Vectors:
-        return {term.kind.channel: term.vectors[positions] for term in self.terms}
+    def search(self, probes: Vectors, allowed: Mask | None, people: int) -> tuple[Floats, Floats]:
+        """Return (n_probes, n_images) squared distances in this space, and those that `Threshold.screen` applies to.
 
-    def subset(self, positions: Ints) -> "Support":
-        """Keep the kernel, and select some of the vectors."""
-        return Support(
-            tuple(Term(t.kind, t.weight, t.kernel, t.vectors[positions], t.rows[positions]) for t in self.terms)
-        )
-
-    def is_prefix_of(self, other: "Support") -> bool:
-        """Return whether `other` has the same kernel, and starts with these rows."""
-        alike = [(term.kind, term.kernel) for term in self.terms] == [(term.kind, term.kernel) for term in other.terms]
-        return alike and np.array_equal(self.rows, other.rows[: len(self.rows)])
-
-    @property
-    def rows(self) -> Ints:
-        return self.terms[0].rows
-
-    @property
-    def channels(self) -> list[Channel]:
-        return [term.kind.channel for term in self.terms]
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [term.kernel for term in self.terms]
-
-    @property
-    def prior(self) -> Prior:
-        """The prior of the fused distance between descriptors."""
-        first = self.terms[0].kind.prior
-        radius = sum(term.weight * term.kind.prior.radius**2 for term in self.terms) ** 0.5
-        return first._replace(radius=radius, apart=first.apart * radius / first.radius)
-
-
-def _sums_and_spreads(vectors: Floats) -> tuple[Floats, Floats]:
-    sums = vectors.sum(axis=1) / np.sqrt(vectors.shape[1])
-    return sums, np.sqrt(np.maximum(np.vecdot(vectors, vectors) - sums**2, 1e-6))
-
-
-class Measures(NamedTuple):
-    """Two (n_probes, n_images) matrices of squared distances."""
-
-    squared: Floats  # in the model's space
-    screened: Floats  # those that `Threshold.screen` applies to, usually between descriptors
-
-
-@dataclass(frozen=True, eq=False)
-class Space(ABC):
-    """Measures distances from probes to enrolled images. A subclass's dataclass fields are its stored form."""
-
-    support: Support
-
-    @abstractmethod
-    def measure(self, probes: Vectors) -> Measures: ...
-
-    def search(self, probes: Vectors, excluded: NDArray[np.bool_] | None, people: int) -> Measures:
-        """Like `measure`, but `excluded` images are infinitely far, as any beyond the nearest `people` may be."""
-        squared, screened = self.measure(probes)
-        return Measures(squared if excluded is None else np.where(excluded, np.inf, squared), screened)
-
-    @property
-    @abstractmethod
-    def dimension(self) -> int:
-        """The number of fitted axes. With none, plain descriptors are matched instead."""
-
-    @property
-    def terms(self) -> tuple[Term, ...]:
-        return self.support.terms
-
-
-class DescriptorSpace(Space):
-    """Nearest-neighbour matching of plain descriptors, for galleries on which a method is undefined."""
-
-    def measure(self, probes: Vectors) -> Measures:
-        _, squared = self.support.compare(probes)
-        return Measures(squared, squared)
-
-    @property
-    def dimension(self) -> int:
-        return 0
+        Only the `allowed` images of the nearest `people` matter, so a subclass may give the rest an infinite distance.
+        """
+        _, by_descriptor = self.compare(probes)
+        return by_descriptor, by_descriptor
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,17 +160,20 @@ class AxesSpace(Space):
     axes: Axes
     points: Floats  # (n_images, n_axes)
 
-    @cached_property
-    def squares(self) -> Floats:
-        return np.vecdot(self.points, self.points)
-
-    def measure(self, probes: Vectors) -> Measures:
-        kernel_rows, by_descriptor = self.support.compare(probes)
-        return Measures(squared_distances(self.axes.project(kernel_rows), self.points, self.squares), by_descriptor)
-
     @property
     def dimension(self) -> int:
         return self.axes.dimension
+
+    def project(self, kernel_rows: Floats) -> Floats:
+        return self.axes.project(kernel_rows)
+
+    def search(self, probes: Vectors, allowed: Mask | None, people: int) -> tuple[Floats, Floats]:
+        kernel_rows, by_descriptor = self.compare(probes)
+        return squared_distances(self.project(kernel_rows), self.points, self._squares), by_descriptor
+
+    @cached_property
+    def _squares(self) -> Floats:
+        return np.vecdot(self.points, self.points)
 
 
 def squared_distances(probes: Floats, points: Floats, squares: Floats | None = None) -> Floats:
@@ -298,8 +259,14 @@ class Matcher:
         self, probes: Vectors, top_k: int = 1, only: int | None = None, hidden: Collection[int] = ()
     ) -> list[Decision]:
         """Match each probe with everyone but the `hidden` labels, or with `only`, which must be among `labels`."""
-        excluded = np.isin(self.labels, list(hidden)) if hidden else None
-        squared, screened = self.space.search(probes, excluded if only is None else self.labels != only, top_k)
+        allowed = None
+        if only is not None:
+            allowed = self.labels == only
+        elif hidden:
+            allowed = ~np.isin(self.labels, list(hidden))
+        squared, screened = self.space.search(probes, allowed, top_k)
+        if allowed is not None:
+            squared = np.where(allowed, squared, np.inf)
         screen, decisions = self.threshold.screen, []
         for probe, row in enumerate(squared):
             nearest = self._nearest_people(row, top_k)

@@ -36,7 +36,7 @@ def test_fusion_beats_either_alone(paired, name):
 
 def test_the_fused_kernel_is_the_weighted_sum(paired):
     matchers = train(both(ear_weight=0.3), paired).matchers
-    face, ear, fused = (matchers[view].space.support.compare(pairs(PROBES))[0] for view in (FACE, EAR, FUSED))
+    face, ear, fused = (matchers[view].space.compare(pairs(PROBES))[0] for view in (FACE, EAR, FUSED))
     np.testing.assert_allclose(fused, 0.7 * face + 0.3 * ear)
 
 
@@ -44,13 +44,13 @@ def test_ears_do_not_change_the_answer_to_a_face(paired):
     assert match(train(both(), paired), PROBES) == match(fit(recipe(descriptor="pixels"), GALLERY), PROBES)
 
 
-def test_views_follow_the_ears_that_are_enrolled(paired):
-    def views(chosen, has_ear):
+def test_the_matchers_follow_the_ears_that_are_enrolled(paired):
+    def matchers(chosen, has_ear):
         return list(train(chosen, replace(paired, has_ear=has_ear)).matchers)
 
-    assert views(both(), paired.labels < 0) == [FACE]
-    assert views(both(), paired.labels > 0) == [FACE, EAR, FUSED]
-    assert views(both(), GALLERY % 10 == 1) == [FACE, EAR, FUSED]
+    assert matchers(both(), paired.labels < 0) == [FACE]
+    assert matchers(both(), paired.labels > 0) == [FACE, EAR, FUSED]
+    assert matchers(both(), GALLERY % 10 == 1) == [FACE, EAR, FUSED]
 
 
 @pytest.mark.parametrize("name", ["kfda", "individual-klda"])

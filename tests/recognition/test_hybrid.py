@@ -56,7 +56,8 @@ def test_the_shortlist_finds_what_measuring_everyone_does():
     people, faces = shots(range(300), [0])
     matcher = fit([*people, *[7] * 200], [*faces, *shots([7], range(1, 201))[1]])
     probes = described(shots(range(20), [900])[1])
-    everyone, found = matcher.space.measure(probes).squared, matcher.match(probes, top_k=30)
+    (everyone, _), found = matcher.space.search(probes, None, 300), matcher.match(probes, top_k=30)
+    assert np.isfinite(everyone).all()
     np.testing.assert_allclose(distances(found), everyone.min(axis=1) ** 0.5, atol=1e-4)
     assert {len({candidate.label for candidate in match.candidates}) for match in found} == {30}
     assert 7 not in {match.candidates[0].label for match in matcher.match(probes, hidden=[7])}

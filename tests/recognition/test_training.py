@@ -120,8 +120,7 @@ def test_removing_the_common_face_scales_a_gaussian_kernel_row_by_one_factor():
     gallery = rows(range(6), range(3))
     probes = described(rows(range(8), [7]))
     plain, individual = (
-        fit(recipe(name), gallery).matchers[FACE].space.support.compare(probes)[0]
-        for name in ("klda", "individual-klda")
+        fit(recipe(name), gallery).matchers[FACE].space.compare(probes)[0] for name in ("klda", "individual-klda")
     )
     factors = individual / plain
     assert (factors > 1.01).all()

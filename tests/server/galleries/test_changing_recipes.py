@@ -7,8 +7,8 @@ import pytest
 from sqlalchemy import select
 
 from kernelface.networks.weights import SFACE, YUNET
-from kernelface.recognition.paper_recipes import PcaRecipe
-from kernelface.recognition.recipes import HybridRecipe
+from kernelface.recognition.hybrid import HybridRecipe
+from kernelface.recognition.recipes import PcaRecipe
 from kernelface.store.tables import descriptors, schema
 from tests.support.api import enrol, enrol_people, first, identify, photo, problem, running_app
 from tests.support.patterns import patterned_people

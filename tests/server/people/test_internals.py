@@ -6,7 +6,7 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZipFile
 
 import pytest
 
-from kernelface.recognition import paper_recipes as eigen_training
+from kernelface.recognition import recipes
 from kernelface.recognition.texture import describe_texture
 from kernelface.server.galleries.transfer import export_gallery, import_gallery
 from kernelface.server.people.enrolment_routes import MAX_ARCHIVE_FILES, UNREADABLE_NAME
@@ -84,7 +84,7 @@ def test_a_dismissed_pair_stays_dismissed_in_an_export_and_goes_with_its_people(
 
 
 def test_a_full_gallery_refuses_and_loses_nothing(api, orl, monkeypatch):
-    monkeypatch.setattr(eigen_training.EigenRecipe, "image_limit", 3)
+    monkeypatch.setattr(recipes.EigenRecipe, "image_limit", 3)
     api.put("/model", json={"recipe": "kpca"})
     enrol(api, "s1", orl["s1"][:3])
     assert problem(enrol(api, "s2", orl["s2"][:1])) == (409, "gallery_full")
