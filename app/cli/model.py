@@ -122,11 +122,11 @@ def download(files: Sequence[networks.Weights], settings: Settings, timeout: flo
     """Download the networks that are missing or damaged. If that fails, raise with the other ways to get them."""
     if not (missing := networks.missing_weights(files, settings.weights_folders)):
         return
-    say(f"Downloading the networks, once, from {missing[0].source.site} or the mirror that is set.")
+    say(f"Downloading the networks, once, from {missing[0].site} or the mirror that is set.")
     try:
         for file in missing:
             with progress(file.filename) as show_progress:
-                networks.fetch_weights([file], settings, timeout, lambda _, done, total: show_progress(done, total))
+                networks.fetch_weights([file], settings, timeout, show_progress)
     except KernelfaceError as error:
         raise CommandError(f"{error.detail} {networks.download_alternatives(missing, settings)}") from error
     if path := networks.locate(missing[0], settings.weights_folders):

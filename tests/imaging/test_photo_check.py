@@ -244,7 +244,7 @@ def test_its_files_are_fetched_when_asked_for_and_their_loss_is_never_silent(
             mirror.files = published
             assert api.patch(GALLERY, json={"photo_check": "mark"}).json()["photo_check_status"]["problem"] is None
     path, headers = mirror.requests[0]
-    assert path.endswith(f"/{weights.PHOTO_CHECK[0].source.revision}/engine/src/main/assets/live/model_1.param")
+    assert path.endswith(f"/{weights.PHOTO_CHECK[0].revision}/engine/src/main/assets/live/model_1.param")
     assert headers["Authorization"] is None
 
     (tmp_path / "photo-check" / "model_1.bin").write_bytes(b"damaged")

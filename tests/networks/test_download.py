@@ -70,7 +70,7 @@ def test_another_file_of_the_same_name_is_kept(hub, fetch, tmp_path, monkeypatch
 def test_a_busy_server_is_tried_again_after_the_time_that_it_names(hub, fetch, pauses):
     hub.refusals = [(503, {}), (429, {"Retry-After": "2"})]
     assert fetch() is None
-    assert (pauses, revisions(hub)) == ([0.5, 2], [FILE.source.revision] * 3)
+    assert (pauses, revisions(hub)) == ([0.5, 2], [FILE.revision] * 3)
 
 
 def test_a_reply_that_breaks_off_is_tried_again(hub, fetch):
@@ -90,7 +90,7 @@ def test_trying_again_is_brief(hub, fetch, pauses, refusal):
 def test_the_newest_revision_is_the_second_try(hub, fetch, status):
     hub.refusals = [(status, {})]
     assert fetch() is None
-    assert revisions(hub) == [FILE.source.revision, "main"]
+    assert revisions(hub) == [FILE.revision, "main"]
 
 
 def test_the_token_goes_to_the_hub_and_not_where_it_redirects(hub, fetch, monkeypatch):
