@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 from ..arrays import Floats, Pixels
 from . import cv2
-from .geometry import Box, fit_similarity, inverse_transform_points, outside_mask, size_of, turn, warp
+from .geometry import Box, fit_similarity, inverse_transform_points, outside_mask, size_of, warp
 from .pixels import to_grey
 
 CROP_SIZE = (92, 112)
@@ -25,10 +25,6 @@ CROP_LANDMARKS = np.array([[29.2, 52.1], [61.8, 52.1], [45.5, 70.2], [31.6, 84.0
 # A photo is cropped a little tighter, because its background is not plain like ORL's.
 _PHOTO_LANDMARKS = (CROP_LANDMARKS - (45.5, 38)) * 1.05 + (45.5, 38)
 _EDGE_BLUR_SIGMA = 6  # pixels
-
-REGION_SIDE = 320
-# The margin on each side of the stored region, as a fraction of the longer side of the face's box.
-_REGION_MARGIN = 0.5
 
 _PATCH_SIDE = 40
 _CELLS = 10
@@ -80,38 +76,13 @@ def crop_window(pixels: Pixels) -> Box:
     return Box.within(size_of(pixels), *(size - kept) / 2, *kept)
 
 
-def cut_region(pixels: Pixels, box: Box, turns: int) -> tuple[Pixels, Box]:
-    """Return the face with its surroundings, upright and of bounded size, and the face's box within that region."""
-    margin = _REGION_MARGIN * max(box.width, box.height)
-    x, y, width, height = Box.within(
-        size_of(pixels), box.x - margin, box.y - margin, box.width + 2 * margin, box.height + 2 * margin
-    )
-    region = shrink(pixels[y : y + height, x : x + width], REGION_SIDE)
-    inside = box._replace(x=box.x - x, y=box.y - y).rescaled((width, height), size_of(region))
-    upright, to_upright = turn(region, turns)
-    return upright, inside.moved(to_upright)
-
-
-def shrink(pixels: Pixels, side: int) -> Pixels:
-    """Scale an image down until neither side is longer than `side`. A smaller image is returned unchanged."""
-    if max(size_of(pixels)) <= side:
-        return pixels
-    image = Image.fromarray(pixels)
-    image.thumbnail((side, side))
-    return np.asarray(image)
-
-
 def refine_landmarks(pixels: Pixels, landmarks: Floats, stages: Floats = _STAGES) -> Floats:
     """Improve (5, 2) landmarks that are within about half an eye distance and 25 degrees."""
     for stage in stages:
-        landmarks = _apply_stage(pixels, landmarks, stage)
+        to_patch = fit_similarity(landmarks, PATCH_LANDMARKS)
+        correction = np.tensordot(patch_features(pixels, to_patch) @ stage, MOTIONS, 1)
+        landmarks = inverse_transform_points(PATCH_LANDMARKS + correction, to_patch)
     return landmarks
-
-
-def _apply_stage(pixels: Pixels, landmarks: Floats, stage: Floats) -> Floats:
-    to_patch = fit_similarity(landmarks, PATCH_LANDMARKS)
-    correction = np.tensordot(patch_features(pixels, to_patch) @ stage, MOTIONS, 1)
-    return inverse_transform_points(PATCH_LANDMARKS + correction, to_patch)
 
 
 def patch_features(pixels: Pixels, to_patch: Floats) -> Floats:

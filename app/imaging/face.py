@@ -1,4 +1,4 @@
-"""Find the faces or the ear in an upload."""
+"""Find the faces in an upload: the interface of a detector, the steps that detectors share, and the faces found."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,39 +11,22 @@ from PIL import Image
 
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
-from .alignment import (
-    CROP_LANDMARKS,
-    CROP_SIZE,
-    MIN_CROP_COVERAGE,
-    aligned_crop,
-    crop_window,
-    fit_crop,
-    refine_landmarks,
-)
+from .alignment import CROP_SIZE, MIN_CROP_COVERAGE, aligned_crop, crop_window, fit_crop, refine_landmarks
 from .codec import Decodable, decode
-from .geometry import Box, fit_similarity, quarter_turns, size_of, transform_scale
+from .geometry import Box, quarter_turns, size_of
 from .pixels import Picture
 from .quality import is_featureless, sharpness
 
 MAX_FACES = 100  # the most faces that are answered for one image
-
-# Why the photo check cannot judge a frame.
-NotJudgedReason = Literal["grey", "too_dark", "too_small", "no_surroundings", "networks_missing"]
-
-
 # A detector must find every clear face of at least this width, in pixels and as a fraction of the image's long side.
 _MIN_WIDTH_PIXELS, _MIN_WIDTH_FRACTION = 40, 1 / 50
 _SAME_FACE_OVERLAP = 0.6
-
-_Size = tuple[int, int]
-
 # Halfway from the centre to an edge, a face counts for 0.6 of its area, and halfway to a corner for 0.4. So a poster
 # in a corner yields to the visitor, while a visitor at the side still outweighs a central face of half their width.
 _OFF_CENTRE_DECAY = 2.0
-# A second face with this fraction of the subject's area may be the intended person, however unclear it is.
-_RIVAL_AREA = 0.5
-# The distance from the eye to the face's outline, in pixels of a crop.
-_CHEEK_WIDTH = 20
+
+# Why the photo check cannot judge a frame.
+NotJudgedReason = Literal["grey", "too_dark", "too_small", "no_surroundings", "networks_missing"]
 
 
 class Detection(NamedTuple):
@@ -62,108 +45,28 @@ class Detector(Protocol):
     @property
     def sees_every_crop(self) -> bool:
         """Whether the detector finds the face in any usable crop, however tight, so that no detection means no face."""
-        ...
 
     @property
     def enrolment_score(self) -> float:
         """The lowest score that is enrolled. A weaker detection may be an ear or an animal."""
-        ...
 
     def allows_crop(self, crop: Pixels) -> bool:
         """Return whether a crop with no detection may still contain a face, such as a profile."""
-        ...
 
     def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
         """Detect the faces in grey or RGB pixels, at any rotation and in no fixed order. This is thread-safe.
 
         The uploaded image was `reduction` times as wide as `pixels`.
         """
-        ...
 
     def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
         """Quickly search a video frame, rotated by `turns` quarter turns, for faces at least `smallest` pixels wide.
 
         The landmarks are rough, and some proposals are false positives.
         """
-        ...
 
     def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
         """Return the proposal as `find` would have detected it, or None if it is not a face."""
-        ...
-
-
-def min_face_width(pixels: Pixels, reduction: float) -> float:
-    """Return the width, in `pixels`, of the smallest face that must be found."""
-    return max(_MIN_WIDTH_PIXELS / reduction, _MIN_WIDTH_FRACTION * max(size_of(pixels)))
-
-
-def rotation_search(search: Callable[[int], list[Detection]], clear_score: float) -> list[Detection]:
-    """Call `search` with each number of quarter turns, until it finds a clear face that is upright at that rotation."""
-    unrotated = search(0)
-    for turns in (0, 2, 1, 3):
-        faces = search(turns) if turns else unrotated
-        if any(face.score >= clear_score and quarter_turns(face.landmarks) == turns for face in faces):
-            return faces
-    return unrotated
-
-
-def suppress_overlaps(detections: list[Detection]) -> list[Detection]:
-    """Keep the best detection of each face, in order of score."""
-    if len(detections) < 2:
-        return detections
-    boxes = np.array([detection.box for detection in detections]).reshape(-1, 4)
-    scores = np.array([detection.score for detection in detections])
-    return [detections[index] for index in non_maximum_suppression(scores, boxes[:, :2], boxes[:, 2:])]
-
-
-def non_maximum_suppression(scores: Floats, corners: Floats, sizes: Floats) -> list[int]:
-    """Return the indices of the boxes to keep, best first. `corners` (top left) and `sizes` are (n, 2)."""
-    (lefts, tops), (rights, bottoms) = corners.T, (corners + sizes).T
-    min_overlap = _SAME_FACE_OVERLAP * sizes[:, 0] * sizes[:, 1]
-    kept, remaining = [], np.ones(len(scores), bool)
-    for best in np.argsort(-scores, kind="stable").tolist():
-        if remaining[best]:
-            kept.append(best)
-            widths = np.minimum(rights[best], rights) - np.maximum(lefts[best], lefts)
-            heights = np.minimum(bottoms[best], bottoms) - np.maximum(tops[best], tops)
-            remaining &= np.maximum(widths, 0) * heights < np.minimum(min_overlap[best], min_overlap)
-    return kept
-
-
-def prominence(box: Box, size: _Size) -> float:
-    """Return a face's area, discounted by its distance from the image's centre. The subject is the most prominent."""
-    across, down = (2 * box.x + box.width) / size[0] - 1, (2 * box.y + box.height) / size[1] - 1
-    return box.area * exp(-_OFF_CENTRE_DECAY * (across**2 + down**2))
-
-
-def is_ambiguous(
-    subject: Detection, others: Sequence[Detection], size: _Size, can_enrol: Callable[[Detection], bool]
-) -> bool:
-    """Return whether one of the other faces, and not the subject, could be the person to enrol."""
-    centre = Box(size[0] // 2, size[1] // 2, 1, 1)
-    is_centred = subject.box.shared_area(centre) and not _is_cut_off(subject, size)
-
-    def is_rival(other: Detection) -> bool:
-        if is_centred and other.box.area <= subject.box.area and _is_cut_off(other, size):
-            return False  # a bystander who is partly outside a portrait
-        return (
-            other.box.area > _RIVAL_AREA * subject.box.area
-            or other.box.shared_area(centre) > subject.box.shared_area(centre)
-            or can_enrol(other)
-        )
-
-    return any(map(is_rival, others))
-
-
-def _is_cut_off(face: Detection, size: _Size) -> bool:
-    margin = min(face.landmarks.min(), (size - face.landmarks).min())
-    return margin < _CHEEK_WIDTH * transform_scale(fit_similarity(CROP_LANDMARKS, face.landmarks))
-
-
-def read_ear(data: Decodable) -> Pixels:
-    """Scale the whole of an ear's image to a grey crop."""
-    image = Image.fromarray(decode(data).pixels).convert("L")
-    return np.asarray(image.resize(CROP_SIZE, Image.Resampling.LANCZOS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,44 +121,47 @@ class Face:
 def find_faces(data: Decodable, detector: Detector, *, cropped: bool) -> list[Face]:
     """Return the faces in a probe image, with the subject first. Raises `no_face` if there is none."""
     picture = decode(data)
-    pixels = picture.pixels
-    found = [] if has_crop_size(picture) else detect(picture, detector)  # searching a crop costs 10x matching it
+    found = [] if picture.size == CROP_SIZE else detect(picture, detector)  # searching a crop costs 10x matching it
     if is_crop(picture, found, declared=cropped):
-        crop = fit_crop(pixels)
+        crop = fit_crop(picture.pixels)
         score, landmarks = (found[0].score, found[0].landmarks) if found else (None, None)
-        return [Face(crop, None, score, None if crop is pixels else pixels, landmarks)]
+        return [Face(crop, None, score, None if crop is picture.pixels else picture.pixels, landmarks)]
     if not found:
         raise no_face_error(picture)
-    reduction = _reduction(picture)
     return [
-        Face(None, box_in_upload(face, picture), face.score, pixels, face.landmarks, reduction=reduction)
-        for face in found
+        Face(None, picture.in_upload(box), score, picture.pixels, landmarks, reduction=picture.reduction)
+        for box, landmarks, score in found
     ]
+
+
+def read_ear(data: Decodable) -> Pixels:
+    """Scale the whole of an ear's image to a grey crop."""
+    image = Image.fromarray(decode(data).pixels).convert("L")
+    return np.asarray(image.resize(CROP_SIZE, Image.Resampling.LANCZOS))
 
 
 def detect(picture: Picture, detector: Detector) -> list[Detection]:
     """Detect the faces in order of prominence, which puts the subject first."""
-    found = detector.find(picture.pixels, _reduction(picture))
+    found = detector.find(picture.pixels, picture.reduction)
     return sorted(found, key=lambda face: -prominence(face.box, size_of(picture.pixels)))
+
+
+def prominence(box: Box, size: tuple[int, int]) -> float:
+    """Return a face's area, discounted by its distance from the image's centre. The subject is the most prominent."""
+    across, down = (2 * box.x + box.width) / size[0] - 1, (2 * box.y + box.height) / size[1] - 1
+    return box.area * exp(-_OFF_CENTRE_DECAY * (across**2 + down**2))
 
 
 def is_crop(picture: Picture, found: Sequence[Detection], *, declared: bool) -> bool:
     """Decide whether an image is a face crop. Its size or the caller says so, unless the detected face disagrees."""
-    if not (declared or has_crop_size(picture)):
+    if found and quarter_turns(found[0].landmarks):
         return False
-    if not found:
+    if picture.size == CROP_SIZE:
         return True
-    window = crop_window(picture.pixels)
-    fills_it = has_crop_size(picture) or found[0].box.shared_area(window) >= MIN_CROP_COVERAGE * window.area
-    return fills_it and quarter_turns(found[0].landmarks) == 0
-
-
-def has_crop_size(picture: Picture) -> bool:
-    return (picture.width, picture.height) == CROP_SIZE
-
-
-def box_in_upload(face: Detection, picture: Picture) -> Box:
-    return face.box.rescaled(size_of(picture.pixels), (picture.width, picture.height))
+    if declared and found:
+        window = crop_window(picture.pixels)
+        return found[0].box.shared_area(window) >= MIN_CROP_COVERAGE * window.area
+    return declared
 
 
 def no_face_error(picture: Picture) -> KernelfaceError:
@@ -266,5 +172,39 @@ def no_face_error(picture: Picture) -> KernelfaceError:
     )
 
 
-def _reduction(picture: Picture) -> float:
-    return max(picture.width, picture.height) / max(size_of(picture.pixels))
+def min_face_width(pixels: Pixels, reduction: float) -> float:
+    """Return the width, in `pixels`, of the smallest face that must be found."""
+    return max(_MIN_WIDTH_PIXELS / reduction, _MIN_WIDTH_FRACTION * max(size_of(pixels)))
+
+
+def rotation_search(search: Callable[[int], list[Detection]], clear_score: float) -> list[Detection]:
+    """Call `search` with each number of quarter turns, until it finds a clear face that is upright at that rotation."""
+    unrotated = search(0)
+    for turns in (0, 2, 1, 3):
+        faces = search(turns) if turns else unrotated
+        if any(face.score >= clear_score and quarter_turns(face.landmarks) == turns for face in faces):
+            return faces
+    return unrotated
+
+
+def suppress_overlaps(detections: list[Detection]) -> list[Detection]:
+    """Keep the best detection of each face, in order of score."""
+    if len(detections) < 2:
+        return detections
+    boxes = np.array([detection.box for detection in detections])
+    scores = np.array([detection.score for detection in detections])
+    return [detections[index] for index in non_maximum_suppression(scores, boxes[:, :2], boxes[:, 2:])]
+
+
+def non_maximum_suppression(scores: Floats, corners: Floats, sizes: Floats) -> list[int]:
+    """Return the indices of the boxes to keep, best first. `corners` (top left) and `sizes` are (n, 2)."""
+    (lefts, tops), (rights, bottoms) = corners.T, (corners + sizes).T
+    min_overlap = _SAME_FACE_OVERLAP * sizes[:, 0] * sizes[:, 1]
+    kept, remaining = [], np.ones(len(scores), bool)
+    for best in np.argsort(-scores, kind="stable").tolist():
+        if remaining[best]:
+            kept.append(best)
+            widths = np.minimum(rights[best], rights) - np.maximum(lefts[best], lefts)
+            heights = np.minimum(bottoms[best], bottoms) - np.maximum(tops[best], tops)
+            remaining &= np.maximum(widths, 0) * heights < np.minimum(min_overlap[best], min_overlap)
+    return kept

@@ -29,6 +29,10 @@ class Box(NamedTuple):
     def area(self) -> int:
         return self.width * self.height
 
+    @property
+    def centre(self) -> tuple[int, int]:
+        return self.x + self.width // 2, self.y + self.height // 2
+
     def rescaled(self, old: tuple[int, int], new: tuple[int, int]) -> "Box":
         """Return the same part of the image after its size changes from `old` to `new`."""
         across, down = new[0] / old[0], new[1] / old[1]

@@ -9,6 +9,7 @@ from PIL import ExifTags, Image
 
 from ..arrays import Pixels
 from . import cv2
+from .geometry import Box, size_of
 
 _TRANSPARENT_FILL = "#808080"
 # Cameras often put 10 or 12 bits in a 16-bit file without scaling them.
@@ -43,6 +44,19 @@ class Picture(NamedTuple):
     pixels: Pixels
     width: int
     height: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
+    def reduction(self) -> float:
+        """The upload was this many times as large as `pixels`."""
+        return max(self.size) / max(size_of(self.pixels))
+
+    def in_upload(self, box: Box) -> Box:
+        """Convert a box from the coordinates of `pixels` to those of the upright upload."""
+        return box.rescaled(size_of(self.pixels), self.size)
 
 
 def _flatten(image: Image.Image, reduction: int) -> Image.Image:

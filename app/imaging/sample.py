@@ -2,48 +2,30 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from functools import partial
 from math import dist
 from typing import Literal
 
+import numpy as np
+from PIL import Image
+
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
-from .alignment import (
-    CROP_LANDMARKS,
-    CROP_SIZE,
-    REGION_SIDE,
-    aligned_crop,
-    cut_region,
-    fit_crop,
-    refine_landmarks,
-    shrink,
-)
+from .alignment import CROP_LANDMARKS, CROP_SIZE, aligned_crop, fit_crop, refine_landmarks
 from .codec import Decodable, decode, encode_jpeg, encode_png, run_by_size
-from .face import (
-    MAX_FACES,
-    Detection,
-    Detector,
-    Face,
-    box_in_upload,
-    detect,
-    has_crop_size,
-    is_ambiguous,
-    is_crop,
-    no_face_error,
-    read_ear,
-)
-from .geometry import Box, fit_similarity, quarter_turns, size_of, transform_scale
+from .face import MAX_FACES, Detection, Detector, Face, detect, is_crop, no_face_error, read_ear
+from .geometry import Box, fit_similarity, quarter_turns, size_of, transform_scale, turn
 from .pixels import Picture, to_grey
 from .quality import has_motion_blur, is_blurred, is_featureless
 
-# The minimum width, in pixels, of the area that is enlarged to an enrolled crop.
-_MIN_FACE_WIDTH = 46
-# Crops are portrait or square, while camera frames have an aspect ratio of 5:4 or wider.
-_MIN_FRAME_ASPECT = 1.2
+REGION_SIDE = 320  # the longest side of the stored region around a face, in pixels
+_REGION_MARGIN = 0.5  # on each side of the face's box, as a fraction of its longer side
+_MIN_FACE_WIDTH = 46  # of the area that is enlarged to an enrolled crop, in pixels
+_MIN_FRAME_ASPECT = 1.2  # crops are portrait or square, while camera frames are 5:4 or wider
+_RIVAL_AREA = 0.5  # a face with this fraction of the subject's area may be the intended person, however unclear it is
+_CHEEK_WIDTH = 20  # from the eye to the face's outline, in pixels of a crop
 
 Point = tuple[float, float]  # x and y in the upright upload, like a face's box
 PictureWarningCode = Literal["other_faces", "motion_blur"]
-
 
 _MOTION_BLUR = (
     "The face is soft or streaked, as when the person or the camera moves, so they may be recognised less often. "
@@ -90,66 +72,94 @@ def _take_sample(
     picture: Picture, detector: Detector, ear: Decodable | None, point: Point | None, cropped: bool, only_face: bool
 ) -> Sample:
     pixels = _grey_if_colourless(picture.pixels)
-    found = [] if has_crop_size(picture) and not detector.sees_every_crop else detect(picture, detector)
-    boxes = [box_in_upload(face, picture) for face in found]
-    chosen = 0
+    found = detect(picture, detector) if picture.size != CROP_SIZE or detector.sees_every_crop else []
+    boxes = [picture.in_upload(face.box) for face in found]
+    chosen = _index_at(point, boxes) if found and point is not None else 0
     warnings: dict[PictureWarningCode, str] = {}
-    if found and point is not None:
-        chosen = _index_at(point, boxes)
-    elif len(found) > 1:
-        if only_face or is_ambiguous(found[0], found[1:], size_of(pixels), partial(_can_enrol, pixels, detector)):
-            raise _several_faces_error(boxes)
-        warnings["other_faces"] = _other_faces_warning(boxes)
-    region: Pixels | None
+    if len(found) > 1 and point is None:
+        count = f"The photo has {len(found)} faces"
+        if only_face or any(_is_rival(other, found[0], pixels, detector) for other in found[1:]):
+            advice = f"Crop it to the person being enrolled, or give a `point` in their face, such as {_centres(boxes)}"
+            raise KernelfaceError(Code.SEVERAL_FACES, f"{count}. {advice}.", boxes=boxes[:MAX_FACES])
+        advice = "If that is the wrong person, delete the image and crop the photo"
+        warnings["other_faces"] = f"{count}, and the most prominent, at {_centres(boxes[:1])}, was taken. {advice}."
+
     if is_crop(picture, found[chosen:], declared=cropped):
         crop, box = _usable_crop(picture, detector, seen=bool(found)), None
-        region = None if has_crop_size(picture) and pixels.ndim == 2 else shrink(pixels, REGION_SIDE)
+        region = None if pixels.shape == crop.shape else encode_jpeg(_shrink(pixels))
     elif found:
-        face = found[chosen]
-        crop = _usable_face(pixels, face, detector)
-        region, box = cut_region(pixels, face.box, quarter_turns(face.landmarks))
+        crop = _usable_face(pixels, found[chosen], detector)
+        region, box = _cut_region(pixels, found[chosen])
     else:
         raise no_face_error(picture)
     if has_motion_blur(crop):
         warnings["motion_blur"] = _MOTION_BLUR
+
     digest = hashlib.sha256(repr(pixels.shape).encode())
     digest.update(pixels.tobytes())
     digest.update(f"face {chosen}".encode() if chosen else b"")  # a group photo can enrol each of its people
-    jpeg = None if region is None else encode_jpeg(region)
-    ear_png = None if ear is None else _usable_ear(ear)
-    return Sample(digest.hexdigest(), encode_png(crop), jpeg, box, ear_png, warnings)
+    ear_png = None if ear is None else encode_png(_usable_ear(ear))
+    return Sample(digest.hexdigest(), encode_png(crop), region, box, ear_png, warnings)
 
 
-def _several_faces_error(boxes: list[Box]) -> KernelfaceError:
-    detail = (
-        f"The photo has {len(boxes)} faces. Crop it to the person being enrolled, or give a `point` in their face, "
-        f"such as {_centres(boxes)}."
-    )
-    return KernelfaceError(Code.SEVERAL_FACES, detail, boxes=boxes[:MAX_FACES])
-
-
-def _other_faces_warning(boxes: list[Box]) -> str:
-    return (
-        f"The photo has {len(boxes)} faces, and the most prominent, at {_centres(boxes[:1])}, was taken. If that is "
-        "the wrong person, delete the image and crop the photo."
-    )
+def _grey_if_colourless(pixels: Pixels) -> Pixels:
+    """Convert RGB with equal channels to grey, so that a grey image has the same digest in every file format."""
+    if pixels.ndim == 3 and all((pixels[..., 0] == pixels[..., channel]).all() for channel in (1, 2)):
+        return to_grey(pixels)
+    return pixels
 
 
 def _index_at(point: Point, boxes: list[Box]) -> int:
+    """Return the index of the face that contains `point`, or of the nearest if several do."""
     x, y = point
     around = [box for box in boxes if 0 <= x - box.x <= box.width and 0 <= y - box.y <= box.height]
     if not around:
         detail = f"The point {x:g},{y:g} lies in no face. Give one such as {_centres(boxes)}."
         raise KernelfaceError(Code.NO_FACE, detail, boxes=boxes[:MAX_FACES])
-    return boxes.index(min(around, key=lambda box: dist(point, _centre(box))))
-
-
-def _centre(box: Box) -> tuple[int, int]:
-    return box.x + box.width // 2, box.y + box.height // 2
+    return boxes.index(min(around, key=lambda box: dist(point, box.centre)))
 
 
 def _centres(boxes: list[Box]) -> str:
-    return " or ".join("{},{}".format(*_centre(box)) for box in boxes[:3])
+    return " or ".join("{},{}".format(*box.centre) for box in boxes[:3])
+
+
+def _is_rival(other: Detection, subject: Detection, pixels: Pixels, detector: Detector) -> bool:
+    """Return whether `other`, and not the subject, could be the person to enrol."""
+    centre = Box(pixels.shape[1] // 2, pixels.shape[0] // 2, 1, 1)
+    is_portrait = subject.box.shared_area(centre) and not _is_cut_off(subject, pixels)
+    if is_portrait and other.box.area <= subject.box.area and _is_cut_off(other, pixels):
+        return False  # a bystander at the edge
+    is_more_central = other.box.shared_area(centre) > subject.box.shared_area(centre)
+    if is_more_central or other.box.area > _RIVAL_AREA * subject.box.area:
+        return True
+    try:
+        _usable_face(pixels, other, detector)
+    except KernelfaceError:
+        return False
+    return True
+
+
+def _is_cut_off(face: Detection, pixels: Pixels) -> bool:
+    margin = min(face.landmarks.min(), (size_of(pixels) - face.landmarks).min())
+    return margin < _CHEEK_WIDTH * transform_scale(fit_similarity(CROP_LANDMARKS, face.landmarks))
+
+
+def _cut_region(pixels: Pixels, face: Detection) -> tuple[bytes, Box]:
+    """Return a JPEG of the face and its surroundings, upright and of bounded size, and the face's box within it."""
+    box, margin = face.box, _REGION_MARGIN * max(face.box.width, face.box.height)
+    x, y, width, height = Box.within(
+        size_of(pixels), box.x - margin, box.y - margin, box.width + 2 * margin, box.height + 2 * margin
+    )
+    region = _shrink(pixels[y : y + height, x : x + width])
+    inside = box._replace(x=box.x - x, y=box.y - y).rescaled((width, height), size_of(region))
+    upright, to_upright = turn(region, quarter_turns(face.landmarks))
+    return encode_jpeg(upright), inside.moved(to_upright)
+
+
+def _shrink(pixels: Pixels) -> Pixels:
+    image = Image.fromarray(pixels)
+    image.thumbnail((REGION_SIDE, REGION_SIDE))
+    return np.asarray(image)
 
 
 def _usable_crop(picture: Picture, detector: Detector, *, seen: bool) -> Pixels:
@@ -173,29 +183,14 @@ def _usable_face(pixels: Pixels, face: Detection, detector: Detector) -> Pixels:
     return crop
 
 
-def _can_enrol(pixels: Pixels, detector: Detector, face: Detection) -> bool:
-    try:
-        _usable_face(pixels, face, detector)
-    except KernelfaceError:
-        return False
-    return True
-
-
-def _usable_ear(data: Decodable) -> bytes:
+def _usable_ear(data: Decodable) -> Pixels:
     try:
         ear = read_ear(data)
     except KernelfaceError as error:
         raise KernelfaceError(error.code, f"Its ear: {error.detail}") from error
     if is_featureless(ear):
         raise KernelfaceError(Code.BLANK_IMAGE, "Its ear is blank or only noise. Send an ear.")
-    return encode_png(ear)
-
-
-def _grey_if_colourless(pixels: Pixels) -> Pixels:
-    """Convert RGB with equal channels to grey, so that a grey image has the same digest in every file format."""
-    if pixels.ndim == 3 and all((pixels[..., 0] == pixels[..., channel]).all() for channel in (1, 2)):
-        return to_grey(pixels)
-    return pixels
+    return ear
 
 
 def _require_quality(crop: Pixels, width: float) -> None:

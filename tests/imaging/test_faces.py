@@ -8,12 +8,11 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.imaging.alignment import REGION_SIDE
 from kernelface.imaging.cascade import CascadeDetector
 from kernelface.imaging.face import find_faces
 from kernelface.imaging.geometry import Box, quarter_turns
 from kernelface.imaging.quality import has_motion_blur, is_blurred, sharpness
-from kernelface.imaging.sample import Sample, take_sample
+from kernelface.imaging.sample import REGION_SIDE, Sample, take_sample
 from kernelface.imaging.yunet import YuNetDetector
 from tests.imaging.pictures import encoded, faces_in, likeness, scene, scenery, streaked
 
