@@ -30,7 +30,7 @@ class LastList(NamedTuple):
 
 
 def find_sync_state(connection: Connection, gallery_id: str) -> tuple[SheetChoices, LastList]:
-    row = connection.execute(select(sync_states).where(sync_states.c.gallery_id == gallery_id)).first()
+    row = connection.execute(select(sync_states).filter_by(gallery_id=gallery_id)).first()
     if row is None:
         return SheetChoices(), LastList([])
     return SheetChoices.model_validate(row.choices), LastList(**row.last_list)
@@ -38,11 +38,12 @@ def find_sync_state(connection: Connection, gallery_id: str) -> tuple[SheetChoic
 
 def save_sync_state(connection: Connection, gallery_id: str, choices: SheetChoices, last: LastList) -> None:
     row = {"gallery_id": gallery_id, "choices": choices.model_dump(exclude_defaults=True), "last_list": last._asdict()}
-    connection.execute(sync_states.delete().where(sync_states.c.gallery_id == gallery_id))
+    connection.execute(sync_states.delete().filter_by(gallery_id=gallery_id))
     connection.execute(sync_states.insert(), row)
 
 
 def history_of(person: IdentityRow) -> dict[str, Any]:
+    """Return any of `consent`, `merged_names`, and `lapsed_at` with the earlier `valid_until`."""
     return person.sheet_history or {}
 
 
@@ -98,10 +99,13 @@ class ErasedFiles:
     """The set of fingerprints that sync must not enrol again."""
 
     def __init__(self, connection: Connection, gallery_id: str) -> None:
-        self._hashes_by_key = _hashes_by_key(connection, gallery_id)
+        # A gallery has one key, and gains another if an export is imported into it.
+        self.hashes_by_key: dict[str, set[str]] = defaultdict(set)
+        for row in connection.execute(select(erased_files).filter_by(gallery_id=gallery_id)):
+            self.hashes_by_key[row.hash_key].add(row.hash)
 
     def __contains__(self, fingerprint: str) -> bool:
-        return any(_keyed_hash(key, fingerprint) in hashes for key, hashes in self._hashes_by_key.items())
+        return any(_keyed_hash(key, fingerprint) in hashes for key, hashes in self.hashes_by_key.items())
 
 
 def salted(fingerprint: str, name: str, valid_until: str | None) -> str:
@@ -114,7 +118,7 @@ def salted(fingerprint: str, name: str, valid_until: str | None) -> str:
 
 def remember_erased(change: Change, fingerprints: Iterable[str]) -> None:
     gallery_id = change.gallery_id()
-    query = select(erased_files.c.hash_key).where(erased_files.c.gallery_id == gallery_id).limit(1)
+    query = select(erased_files.c.hash_key).filter_by(gallery_id=gallery_id).limit(1)
     key = change.connection.scalar(query) or token_hex(16)
     _insert_hashes(change.connection, gallery_id, key, {_keyed_hash(key, each) for each in fingerprints})
 
@@ -148,7 +152,7 @@ def digests_by_person(connection: Connection, identity_ids: Sequence[str]) -> di
 
 def export_sync_memory(connection: Connection, gallery_id: str) -> ExportedSync:
     choices, _ = find_sync_state(connection, gallery_id)
-    hashes = {key: sorted(values) for key, values in _hashes_by_key(connection, gallery_id).items()}
+    hashes = {key: sorted(values) for key, values in ErasedFiles(connection, gallery_id).hashes_by_key.items()}
     return ExportedSync(choices=choices.model_dump(exclude_defaults=True), erased_files=hashes)
 
 
@@ -162,19 +166,9 @@ def import_sync_memory(connection: Connection, gallery_id: str, exported: Export
         _insert_hashes(connection, gallery_id, key, set(hashes))
 
 
-def _hashes_by_key(connection: Connection, gallery_id: str) -> dict[str, set[str]]:
-    """A gallery has one key, and gains another if an export is imported into it."""
-    query = select(erased_files.c.hash_key, erased_files.c.hash).where(erased_files.c.gallery_id == gallery_id)
-    hashes = defaultdict(set)
-    for key, value in connection.execute(query):
-        hashes[key].add(value)
-    return hashes
-
-
 def _insert_hashes(connection: Connection, gallery_id: str, key: str, hashes: Collection[str]) -> None:
     for batch in batches(sorted(hashes)):
-        in_gallery = erased_files.c.gallery_id == gallery_id
-        connection.execute(erased_files.delete().where(in_gallery, erased_files.c.hash.in_(batch)))
+        connection.execute(erased_files.delete().filter_by(gallery_id=gallery_id).where(erased_files.c.hash.in_(batch)))
         rows = [{"gallery_id": gallery_id, "hash_key": key, "hash": value} for value in batch]
         connection.execute(erased_files.insert(), rows)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from functools import partial
 from importlib.metadata import version
 from typing import IO
@@ -44,7 +43,7 @@ class Folder:
             archive = open_zip(zipped, _MAX_DIRECTORY_BYTES)
             for member, parts in list_files(archive).items():
                 path = "/".join(parts).encode(errors="replace").decode()
-                self.checksums[path] = f"{member.file_size}-{member.CRC:08x}"  # which needs no unpacking
+                self.checksums[path] = f"{member.file_size}-{member.CRC:08x}"  # from the zip's directory
                 self.uploads[path] = Upload(path, partial(read_member, archive, member, MAX_IMAGE_BYTES))
         # A cell may leave out the folder that holds all the files, and the file's extension.
         self._by_exact_name = {path: path for path in self.checksums}
@@ -161,12 +160,12 @@ class PhotoSync:
         else:
             update.new_photo, update.replaced_image_id = path, own_image_id
 
-    def check(self, change: Change, prepared: Mapping[str, PreparedImage | SkippedImage]) -> None:
+    def check(self, change: Change, prepared: dict[str, PreparedImage | SkippedImage]) -> None:
         """Drop the new photos that are unusable or were erased, and add the risks of the others."""
         digests = [image.sample.digest for image in prepared.values() if isinstance(image, PreparedImage)]
         stored = self._stored_images(digests)
-        for update in _with_new_photo(self._plan.updates).values():
-            path, update.new_photo = update.new_photo, ""
+        for identity_id, update in _with_new_photo(self._plan.updates).items():
+            path = update.new_photo
             if isinstance(image := prepared[path], SkippedImage):
                 self._refuse(update, path, image)
                 continue
@@ -175,10 +174,10 @@ class PhotoSync:
                 self._newly_erased.append(self._folder.checksums[path])  # so that the file is not sent again
                 self._leave_out(update, path, digest)
                 continue
-            if digest in stored and stored[digest].identity_id != update.new.id:
+            if digest in stored and stored[digest].identity_id != identity_id:
                 update.risks.append("photo_of_another_member")
-            update.new_photo = path
-            self._images[update.new.id] = image._replace(person=update.new.id, filename=update.new.id)
+            # An enrolment reports by file name, and two members' files may have the same name.
+            self._images[identity_id] = image._replace(person=identity_id, filename=identity_id)
         self._compare_faces(change)
 
     def _compare_faces(self, change: Change) -> None:
@@ -233,12 +232,14 @@ class PhotoSync:
     def _refuse(self, update: Update, path: str, refusal: SkippedImage) -> None:
         detail = _SEVERAL_FACES if refusal.code is Code.SEVERAL_FACES else refusal.detail
         self._add_problem(update, path, refusal.code, detail)
+        update.new_photo = ""
         if refusal.code is not Code.INVALID_ARCHIVE:  # a damaged zip says nothing about the photo
             refused = f"{self._folder.checksums[path]} {self._refused_by}"
             _note(update, refused=refused, code=refusal.code.value, detail=detail)
 
     def _leave_out(self, update: Update, path: str, fingerprint: str) -> None:
         """Report an erased photo. If the row is the erased person's own, do not add their record either."""
+        update.new_photo = ""
         name, end = update.new.name, update.new.valid_until
         if update.old is None:
             if salted(fingerprint, name, end) not in self._erased:

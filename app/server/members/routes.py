@@ -25,11 +25,10 @@ from ..http.workers import Backend
 from ..people.service import TIME_FIELDS, changed_fields, erase_images, erase_people, save_edits
 from ..retention import erase_expired
 from .cells import heading_key
-from .holds import decide, outline_of_list
 from .member_list import MemberList, read_member_list
 from .memory import digests_by_person, find_sync_state, reinstated, save_sync_state
 from .photos import Folder, PhotoSync
-from .plan import Plan, Update
+from .plan import Plan, Update, decide, outline_of_list
 from .schemas import (
     RISK_DETAILS,
     ChangedMember,
