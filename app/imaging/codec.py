@@ -18,29 +18,26 @@ from PIL import Image
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError, is_lack_of_memory
 from . import formats
-from .formats import Limit
 from .pixels import Picture, exif_orientation, peak_value, to_eight_bits, to_picture
 
 # A file's bytes, a Pillow image, or an array: (h, w) grey, or (h, w, channels) in RGB order with any alpha last.
 Decodable = bytes | Image.Image | NDArray[Any]
 
-_FORMATS: list[tuple[str, re.Pattern[bytes], Callable[[bytes], Picture]]] = [
-    (name, re.compile(signature, re.DOTALL), reader)
-    for name, signature, reader in (
-        ("JPEG", rb"\xff\xd8", formats.read_jpeg),
-        ("PNG", rb"\x89PNG", formats.read_png),
-        ("PGM or PPM", rb"P[1-6]", formats.read_netpbm),
-        ("BMP", rb"BM", formats.read_bmp),
-        ("GIF", rb"GIF8", formats.read_gif),
-        ("TIFF", rb"II[*+]\0|MM\0[*+]", formats.read_tiff),
-        ("WebP", rb"RIFF....WEBP", formats.read_webp),
-        ("AVIF", rb"....ftyp(?:....){0,12}avi[fs]", formats.read_avif),
-        ("HEIC", rb"....ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)", formats.read_heic),
-    )
-]
+# Each format's name, the pattern of its first bytes, and its reader.
+_FORMATS = (
+    ("JPEG", rb"\xff\xd8", formats.read_jpeg),
+    ("PNG", rb"\x89PNG", formats.read_png),
+    ("PGM or PPM", rb"P[1-6]", formats.read_netpbm),
+    ("BMP", rb"BM", formats.read_bmp),
+    ("GIF", rb"GIF8", formats.read_gif),
+    ("TIFF", rb"II[*+]\0|MM\0[*+]", formats.read_tiff),
+    ("WebP", rb"RIFF....WEBP", formats.read_webp),
+    ("AVIF", rb"....ftyp(?:....){0,12}avi[fs]", formats.read_avif),
+    ("HEIC", rb"....ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)", formats.read_heic),
+)
 # A data URL, or how a JPEG, PNG, WebP or GIF starts in base64.
 _BASE64 = re.compile(rb"""(?:\xef\xbb\xbf)?["'\s]{0,9}(?:data:|/9j/|iVBORw|UklGR|R0lGOD)""")
-_ANY_FILE = Limit("an image", formats.BASELINE.megapixels)
+_ANY_FILE = formats.Limit("an image", formats.BASELINE.megapixels)
 
 T = TypeVar("T")
 _LARGE_IMAGE_PIXELS = 2_100_000  # just over a 1080p frame
@@ -61,7 +58,7 @@ def decode(image: Decodable) -> Picture:
         raise KernelfaceError(Code.EMPTY_FILE, "The file is empty. Send an image.")
     _ANY_FILE.check_bytes(image)
     for name, signature, reader in _FORMATS:
-        if signature.match(image):
+        if re.match(signature, image, re.DOTALL):
             with _translate_errors(name):
                 return reader(image)
     if _BASE64.match(image):

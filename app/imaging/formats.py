@@ -10,7 +10,7 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +24,7 @@ from .pixels import MAX_EXIF_BYTES, Picture, exif_orientation, peak_value, reduc
 MAX_IMAGE_BYTES = 64 * 2**20
 # Pillow spends memory on each row as well as on each pixel.
 _MAX_SIDE = 65_535
-
-_PEAK_BYTES_AT_LIMIT = 500 * 2**20
+_PEAK_BYTES_AT_LIMIT = 500 * 2**20  # of memory, to decode the largest image of any format
 _NEAR_LIMIT_FRACTION = 0.25
 _one_large_image = threading.Lock()
 # Enough for a PNG with a chunk for each row, or a TIFF with a strip for each.
@@ -34,7 +33,7 @@ _MAX_READS = 300_000
 # JPEG
 _MAX_SEGMENTS = 5_000
 _MAX_TABLE_BYTES = 2**16
-_SCAN, _END, _EXIF = 0xDA, 0xD9, 0xE1
+_SCAN, _END, _JFIF, _EXIF = 0xDA, 0xD9, 0xE0, 0xE1
 _SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1), (0xC2, 0xCA)
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 # Of the application segments, only JFIF's and Adobe's say how to read the pixels.
@@ -146,104 +145,97 @@ def declared_size(data: bytes) -> tuple[int, int] | None:
     """Read the width and height of a JPEG, PNG, PGM or PPM without decoding it. Other files give None."""
     with suppress(ValueError, IndexError, KernelfaceError):  # the format's reader reports the damage
         if data.startswith(b"\xff\xd8"):
-            return _walk_jpeg_segments(data).size
+            return _Jpeg(data).size
     if data.startswith(b"\x89PNG") and data[12:16] == b"IHDR":
         return int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
     return (int(header[1]), int(header[2])) if (header := _netpbm_header(data)) else None
 
 
-@dataclass
-class _JpegLayout:
+class _Jpeg:
     """The segments of a JPEG file that decoding needs."""
 
-    tables: bytearray = field(default_factory=lambda: bytearray(b"\xff\xd8"))
-    exif: bytes = b""
-    coding: int = 0
-    size: tuple[int, int] = (0, 0)
-    components: bytes = b""
-    scans: list[bytes] = field(default_factory=list)
-    first_scan: int = 0
-    ended: bool = False
+    def __init__(self, data: bytes) -> None:
+        self.header = bytearray(data[:2])  # the segments before the first scan, without metadata
+        self.exif = self.components = b""
+        self.coding, self.size = 0, (0, 0)
+        self.scans: list[bytes] = []  # the header of each scan
+        self.first_scan, self.has_end_marker, position = 0, False, 2
+        for _ in range(_MAX_SEGMENTS):
+            if not (found := _MARKER.search(data, position)) or (marker := found[0][1]) == _END:
+                if not self.scans:
+                    raise ValueError("it ends before its pixels start")
+                self.has_end_marker = bool(found)
+                return
+            start = found.start()
+            position = start + 2 + max(int.from_bytes(data[start + 2 : start + 4]), 2)
+            content = data[start + 4 : position]
+            is_metadata = marker in _METADATA or (marker == _JFIF and not content.startswith(b"JFIF"))
+            if marker == _SCAN:
+                self.first_scan = self.first_scan or start
+                self.scans.append(content)
+                if self.is_single_scan:
+                    return
+            elif marker == _EXIF and content.startswith(b"Exif\0"):
+                self.exif = self.exif or content
+            elif not is_metadata and not self.scans:
+                if marker in _FRAMES:
+                    self.coding, self.components = marker, content[6::3]
+                    self.size = int.from_bytes(content[3:5]), int.from_bytes(content[1:3])
+                if len(self.header) > _MAX_TABLE_BYTES:
+                    break
+                self.header += data[start:position]
+        raise _too_complex_error("thousands of segments or tables")
 
     @property
     def is_single_scan(self) -> bool:
         """Whether the first scan holds the whole image."""
         return self.coding in _SEQUENTIAL_FRAMES and self.scans[0][0] == len(self.components)
 
+    @property
+    def has_every_scan(self) -> bool:
+        """Whether the file is progressive, and has a scan for the last bit of each coefficient of each component."""
+        sent = set()
+        for scan in self.scans:
+            first, last, bits = scan[-3:]
+            if not bits & 0x0F:
+                sent |= {(component, index) for component in scan[1:-3:2][:4] for index in range(first, last + 1)}
+        return self.coding in _PROGRESSIVE_FRAMES and len(sent) >= 64 * len(self.components)
+
 
 def read_jpeg(data: bytes) -> Picture:
-    layout = _walk_jpeg_segments(data)
-    scans = memoryview(data)[layout.first_scan :]
-    if layout.is_single_scan:
-        BASELINE.check_size(*layout.size)
+    jpeg = _Jpeg(data)
+    (width, height), scans = jpeg.size, memoryview(data)[jpeg.first_scan :]
+    if jpeg.is_single_scan:
+        BASELINE.check_size(width, height)
         # At an end marker libjpeg silently paints missing rows grey, but without the marker it reports truncation. The
         # padding feeds its 8-byte look-ahead, and tolerates a camera that ends its frame a few blocks early.
         if data.endswith(_END_MARKER):
-            return _decode_jpeg(layout, scans[:-2], _ONE_BITS * (8 + layout.size[0]))
-        return _decode_jpeg(layout, scans, _ONE_BITS * 8)
+            return _decode_jpeg(jpeg, scans[:-2], _ONE_BITS * (8 + width))
+        return _decode_jpeg(jpeg, scans, _ONE_BITS * 8)
 
-    limit = PROGRESSIVE if layout.coding in (*_SEQUENTIAL_FRAMES, 0xC2) else UNUSUAL
-    if len(layout.components) > 3:  # CMYK takes more memory
+    limit = PROGRESSIVE if jpeg.coding in (*_SEQUENTIAL_FRAMES, 0xC2) else UNUSUAL
+    if len(jpeg.components) > 3:  # CMYK takes more memory
         limit = Limit(f"this kind of {limit.name}", limit.megapixels / 2, limit.mebibytes // 2)
     limit.check_bytes(data)
-    limit.check_size(*layout.size)
-    if sum(scan[0] for scan in layout.scans) * layout.size[0] * layout.size[1] > _MAX_PIXEL_PASSES:
-        raise _too_complex_error(f"{len(layout.scans)} scans")
-    # The last scan of a progressive JPEG adds only the finest detail, so it may be incomplete.
-    if not layout.ended and not (layout.coding in _PROGRESSIVE_FRAMES and _has_every_scan(layout)):
-        raise ValueError("it ends before its last scan does")
-    with limit.reserve_memory(*layout.size):
-        return _decode_jpeg(layout, scans, _END_MARKER)
+    with limit.reserve_memory(width, height):
+        if sum(scan[0] for scan in jpeg.scans) * width * height > _MAX_PIXEL_PASSES:
+            raise _too_complex_error(f"{len(jpeg.scans)} scans")
+        # The last scan of a progressive JPEG adds only the finest detail, so it may be incomplete.
+        if not jpeg.has_end_marker and not jpeg.has_every_scan:
+            raise ValueError("it ends before its last scan does")
+        return _decode_jpeg(jpeg, scans, _END_MARKER)
 
 
-def _walk_jpeg_segments(data: bytes) -> _JpegLayout:
-    layout, position = _JpegLayout(), 2
-    for _ in range(_MAX_SEGMENTS):
-        if not (found := _MARKER.search(data, position)) or (marker := found[0][1]) == _END:
-            if not layout.scans:
-                raise ValueError("it ends before its pixels start")
-            layout.ended = bool(found)
-            return layout
-        start = found.start()
-        position = start + 2 + max(int.from_bytes(data[start + 2 : start + 4]), 2)
-        content = data[start + 4 : position]
-        if marker == _SCAN:
-            layout.first_scan = layout.first_scan or start
-            layout.scans.append(content)
-            if layout.is_single_scan:
-                return layout
-        elif marker == _EXIF and content.startswith(b"Exif\0"):
-            layout.exif = layout.exif or content
-        elif marker not in _METADATA and not layout.scans and not (marker == 0xE0 and content[:4] != b"JFIF"):
-            if marker in _FRAMES:
-                layout.coding, layout.components = marker, content[6::3]
-                layout.size = int.from_bytes(content[3:5]), int.from_bytes(content[1:3])
-            if len(layout.tables) > _MAX_TABLE_BYTES:
-                break
-            layout.tables += data[start:position]
-    raise _too_complex_error("thousands of segments or tables")
-
-
-def _has_every_scan(layout: _JpegLayout) -> bool:
-    """Return whether a progressive JPEG has a scan for the last bit of each coefficient of each component."""
-    sent = set()
-    for scan in layout.scans:
-        first, last, bits = scan[-3:]
-        if not bits & 0x0F:
-            sent |= {(component, index) for component in scan[1:-3:2][:4] for index in range(first, last + 1)}
-    return len(sent) >= 64 * len(layout.components)
-
-
-def _decode_jpeg(layout: _JpegLayout, scans: memoryview, ending: bytes) -> Picture:
+def _decode_jpeg(jpeg: _Jpeg, scans: memoryview, ending: bytes) -> Picture:
     from PIL.JpegImagePlugin import JpegImageFile
 
-    data = b"".join([layout.tables, scans, ending])
+    data = b"".join([jpeg.header, scans, ending])
     image = JpegImageFile(io.BytesIO(data))
     image.decodermaxblock = len(data)  # with smaller blocks, libjpeg rescans long padding for each block
-    width, height = layout.size
-    if (reduction := reduction_for(width, height)) > 1 and layout.coding in (*_SEQUENTIAL_FRAMES, *_PROGRESSIVE_FRAMES):
+    width, height = jpeg.size
+    if (reduction := reduction_for(width, height)) > 1 and jpeg.coding in (*_SEQUENTIAL_FRAMES, *_PROGRESSIVE_FRAMES):
         image.draft(None, (max(width // reduction, 1), max(height // reduction, 1)))
-    return to_picture(image, exif_orientation(layout.exif), layout.size)
+    return to_picture(image, exif_orientation(jpeg.exif), jpeg.size)
 
 
 def read_png(data: bytes) -> Picture:
@@ -258,7 +250,7 @@ def read_png(data: bytes) -> Picture:
         image.load()
         # Pillow stops silently where the data ends, and leaves the remaining rows zero.
         if interlaced or not np.frombuffer(image.crop((0, height - 1, width, height)).tobytes(), np.uint8).any():
-            _check_png_complete(rows, _raster_bytes(width, height, bits, interlaced))
+            _check_png_complete(rows, width, height, bits, interlaced)
         return to_picture(image, exif_orientation(_png_exif(chunks)))
 
 
@@ -295,42 +287,40 @@ def _png_exif(chunks: dict[bytes, memoryview]) -> bytes | None:
     return None
 
 
-def _raster_bytes(width: int, height: int, bits: int, interlaced: bool) -> int:
-    passes = _INTERLACED if interlaced else ((0, 0, 1, 1),)
-    shapes = [(len(range(x, width, across)), len(range(y, height, down))) for x, y, across, down in passes]
-    return sum(rows * (1 + (columns * bits + 7) // 8) for columns, rows in shapes if columns)
-
-
-def _check_png_complete(rows: list[memoryview], expected: int) -> None:
-    """Raise unless the IDAT chunks inflate to at least `expected` bytes."""
+def _check_png_complete(rows: list[memoryview], width: int, height: int, bits: int, interlaced: bool) -> None:
+    """Raise unless the IDAT chunks inflate to as many bytes as an image with `bits` for each pixel needs."""
+    missing = 0
+    for x, y, across, down in _INTERLACED if interlaced else [(0, 0, 1, 1)]:
+        if columns := len(range(x, width, across)):
+            missing += len(range(y, height, down)) * (1 + (columns * bits + 7) // 8)  # a row starts with its filter
     inflater = zlib.decompressobj()
     for content in (chunk[8 : 8 + int.from_bytes(chunk[:4])] for chunk in rows):
         for start in range(0, len(content), _INFLATE_STEP_BYTES):
-            expected -= len(inflater.decompress(content[start : start + _INFLATE_STEP_BYTES], expected))
-            if not expected:
-                return
-            if inflater.eof:
-                raise ValueError("some of its rows are missing")
-    raise ValueError("some of its rows are missing")
+            if missing and not inflater.eof:
+                missing -= len(inflater.decompress(content[start : start + _INFLATE_STEP_BYTES], missing))
+    if missing:
+        raise ValueError("some of its rows are missing")
 
 
 def read_netpbm(data: bytes) -> Picture:
-    kind, header = data[1:2], _netpbm_header(data)
-    width, height, white, *_ = (*map(int, header.groups()), 1) if header else (0, 0, 0)
-    if not (header and width and height and 0 < white < 65536):
+    """Read a PBM, PGM or PPM. Pillow's reader is slow for ASCII and deep files, and misses converted line endings."""
+    if not (header := _netpbm_header(data)):
+        raise ValueError("its header is unreadable")
+    kind, width, height, start = data[1:2], int(header[1]), int(header[2]), header.end()
+    white = 1 if kind in b"14" else int(header[3])
+    if not (width and height and 0 < white < 65536):
         raise ValueError("its header is unreadable")
     shape = (height, width, 3) if kind in b"36" else (height, width)
-    count, start = width * height * (3 if kind in b"36" else 1), header.end()
     with NETPBM_LIMIT.reserve_memory(width, height):
         if kind in b"123":
-            samples = _read_ascii_raster(data[start:], count, spaced=kind != b"1")
+            samples = _read_ascii_raster(data[start:], prod(shape), spaced=kind != b"1")
         elif kind == b"4":
             packed = _read_binary_raster(data, start, (width + 7) // 8 * height, "u1")
             samples = np.unpackbits(packed.reshape(height, -1), axis=1, count=width)
         else:
-            samples = _read_binary_raster(data, start, count, "u1" if white < 256 else ">u2")
+            samples = _read_binary_raster(data, start, prod(shape), "u1" if white < 256 else ">u2")
         pixels = _scaled(samples, white).reshape(shape)
-        if kind in b"14":
+        if kind in b"14":  # in a bitmap, 1 is black
             pixels = ~pixels
         if reduction_for(width, height) > 1:
             return to_picture(Image.fromarray(pixels))
@@ -355,11 +345,6 @@ def _read_ascii_raster(raster: bytes, count: int, *, spaced: bool) -> NDArray[An
     return samples[:count]
 
 
-def _read_binary_raster(data: bytes, start: int, count: int, sample: str) -> NDArray[Any]:
-    _check_raster_intact(data, start, start + count * np.dtype(sample).itemsize)
-    return np.frombuffer(data, sample, count, start)
-
-
 def _scaled(samples: NDArray[Any], white: int) -> Pixels:
     if white == 255 and samples.dtype == np.uint8:
         return samples
@@ -370,8 +355,9 @@ def _scaled(samples: NDArray[Any], white: int) -> Pixels:
     return np.rint(levels).astype(np.uint8)[samples]
 
 
-def _check_raster_intact(data: bytes, start: int, end: int) -> None:
-    """Raise if the raster is truncated, or was shifted by a conversion of line endings."""
+def _read_binary_raster(data: bytes, start: int, count: int, sample_type: str) -> NDArray[Any]:
+    """Read `count` samples. Raises if they are truncated, or were shifted by a conversion of line endings."""
+    end = start + count * np.dtype(sample_type).itemsize
     # An intact header ends in one whitespace byte. A lone CR is legal there, so a raster that starts with LF counts as
     # converted only if there is further evidence.
     header_converted = data[start - 1 : start + 1] == b"\r\n" and (len(data) > end or b"\r\n" in data[:start])
@@ -394,6 +380,7 @@ def _check_raster_intact(data: bytes, start: int, end: int) -> None:
             f"The image is truncated: it has {len(data):,} of {end:,} bytes. It was cut short, or lost "
             "bytes to line-ending conversion. Send the original file again.",
         )
+    return np.frombuffer(data, sample_type, count, start)
 
 
 def read_tiff(data: bytes) -> Picture:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..arrays import Pixels
+from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
 from ..networks.onnx import Network, from_ncnn
 from ..networks.weights import PHOTO_CHECK, explain_missing, locate, missing_weights
@@ -66,11 +66,15 @@ class PhotoNetworks:
         """Score one frame from 0 (a picture) to 1 (live), or say why it cannot be judged. The face needs its pixels."""
         if self.fault:
             return "networks_missing"
-        if face.box is None:
+        if face.box is None or face.landmarks is None:
             return "no_surroundings"
-        if _side(face) < _MIN_FACE_SIDE:
+        # The networks expect a square with the area of the box. These are in pixels of the decoded frame.
+        x, y, width, height = face.box
+        centre, side = np.array([x + width / 2, y + height / 2]) / face.reduction, face.box.area**0.5 / face.reduction
+        if side < _MIN_FACE_SIDE:
             return "too_small"
-        patches = [_patch(face, enlargement) for enlargement in _ENLARGEMENTS]
+        squares = (_cut_square(face.surroundings, centre, int(enlargement * side)) for enlargement in _ENLARGEMENTS)
+        patches = [np.rot90(square, quarter_turns(face.landmarks)) for square in squares]
         if np.percentile(patches[-1], _HIGHLIGHT_PERCENTILE) < _MIN_HIGHLIGHT_LEVEL:
             return "too_dark"
         if not _has_colour(patches[-1]):
@@ -113,21 +117,11 @@ class PhotoCheck:
         return Verdict("refused" if self.refuses else "marked", "looks_like_picture", score)
 
 
-def _side(face: Face) -> float:
-    """Return the side of a square with the area of the face's box, in pixels of the decoded image."""
-    assert face.box
-    return face.box.area**0.5 / face.reduction
-
-
-def _patch(face: Face, enlargement: float) -> Pixels:
-    """Cut an upright square around the face, shrunk and shifted as needed to stay inside the frame."""
-    assert face.box and face.landmarks is not None
-    pixels, (x, y, width, height) = face.surroundings, face.box
-    side = min(int(enlargement * _side(face)), *size_of(pixels))
-    centre = np.array([x + width / 2, y + height / 2]) / face.reduction
+def _cut_square(pixels: Pixels, centre: Floats, side: int) -> Pixels:
+    """Cut a square, shrunk and shifted as needed to stay inside the frame, and scale it for the networks."""
+    side = min(side, *size_of(pixels))
     left, top = np.clip(centre - side / 2, 0, np.subtract(size_of(pixels), side)).astype(int)
-    patch = np.asarray(cv2.resize(pixels[top : top + side, left : left + side], _INPUT_SIZE), np.uint8)
-    return np.rot90(patch, quarter_turns(face.landmarks))
+    return np.asarray(cv2.resize(pixels[top : top + side, left : left + side], _INPUT_SIZE), np.uint8)
 
 
 def _has_colour(patch: Pixels) -> bool:
