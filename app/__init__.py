@@ -7,14 +7,14 @@ from .errors import KernelfaceError
 
 if TYPE_CHECKING:
     from .evaluation.dataset import load_orl
-    from .evaluation.reports import evaluate
+    from .evaluation.library import evaluate
     from .gallery.recogniser import Answer, Enrolment, Recogniser, Visit
 else:
     _MODULES = {
         "Answer": "gallery.recogniser",
         "Enrolment": "gallery.recogniser",
         "Recogniser": "gallery.recogniser",
-        "evaluate": "evaluation.reports",
+        "evaluate": "evaluation.library",
         "load_orl": "evaluation.dataset",
         "Visit": "gallery.recogniser",
     }

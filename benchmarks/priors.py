@@ -102,9 +102,9 @@ def _sface(run: Run, sface: Embedder) -> str:
     measured = []
     for path in ("orl", "yaleb/enrol", "london/enrol", "lfw/enrol", "crowd/enrol"):
         dataset = read_dataset(run.data / "faces" / path)
-        people = list(dataset.rows_by_person().values())
+        people = list(dataset.people.values())
         enrolled = 5 if path == "orl" else None
-        images = [dataset.images[row] for rows in people[: len(people) // 2] for row in rows[:enrolled]]
+        images = [image for own in people[: len(people) // 2] for image in own[:enrolled]]
         measured.append(measure(sface, read_faces(replace(dataset, images=images), sface)))
     lengths = fit_lengths([one.vectors for one in measured], [one.ruined for one in measured])
     return f"{_prior([one.population for one in measured], decisive=True)}; lengths {np.round(lengths, 1)}"

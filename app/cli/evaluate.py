@@ -1,22 +1,20 @@
 """`kernelface evaluate` and `kernelface reproduce`."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 
-from .terminal import plain, print_json, say, stdout, track
+from .terminal import note, plain, print_json, say, stdout, track
 
 # Evaluation is imported inside the functions, so that `kernelface --help` does not load NumPy.
 if TYPE_CHECKING:
-    from ..arrays import Floats
-    from ..evaluation.comparison import Evaluation
-    from ..evaluation.dataset import Dataset
+    from ..evaluation.results import Evaluation
 
 _DEFAULT_FIGURES_FOLDER = Path("figures")
 _PAIRS_SHOWN, _NOTES_SHOWN = 3, 3
@@ -103,40 +101,31 @@ def evaluate(
     ] = None,
 ) -> None:
     """Measure recipes on your own people, with the server's training code. No gallery is touched."""
-    from ..evaluation.comparison import WITHOUT_NETWORKS, run_evaluation
-    from ..evaluation.protocols import Options
-    from ..evaluation.reports import prepare_outputs, write_outputs
-    from ..evaluation.tables import as_document
+    from ..evaluation.dataset import read_dataset
+    from ..evaluation.methods import WITHOUT_NETWORKS, parse_methods
+    from ..evaluation.protocols import Protocol
+    from ..evaluation.reports import Outputs, as_document
+    from ..evaluation.runs import compare
     from ..recognition.pipeline import Extractor
     from ..settings import Settings
 
     try:
-        options = Options(
-            recipes=recipe or [],
-            descriptors=descriptor or [],
-            protocol=protocol,
-            enrol=[] if enrol is None else _parse_counts(enrol),
-            splits=splits,
-            seed=seed,
-            stranger_percent=stranger_percent,
-            name_from=name_from,
-            cropped=cropped,
-            ears=ears,
-        )
-        prepare_outputs(report or [], plots)
+        splitter = Protocol(protocol, [] if enrol is None else _parse_counts(enrol), splits, seed, stranger_percent)
+        outputs = Outputs(report or [], plots)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
     extractor = Extractor(Settings())
     if not (recipe or descriptor or extractor.has_networks):
-        typer.echo(WITHOUT_NETWORKS, err=True)
-    evaluation = run_evaluation(folder, options, extractor, track)
+        note(WITHOUT_NETWORKS)
+    methods = parse_methods(recipe or [], descriptor or [], has_networks=extractor.has_networks, has_ears=bool(ears))
+    evaluation = compare(read_dataset(folder, ears, name_from, cropped, track), methods, splitter, extractor, track)
 
     # Write the files before printing, so that a closed pipe cannot lose them.
-    write_outputs(evaluation, report or [], plots)
-    for path in report or []:
-        typer.echo(f"Wrote {path}", err=True)
+    outputs.write(evaluation)
+    for path in outputs.reports:
+        note(f"Wrote {path}")
     if plots:
-        typer.echo(f"Wrote the charts in {plots}", err=True)
+        note(f"Wrote the charts in {plots}")
     if as_json:
         print_json(as_document(evaluation))
     else:
@@ -144,7 +133,7 @@ def evaluate(
 
 
 def _parse_counts(text: str) -> list[int]:
-    from ..evaluation.recipe_list import expand_range
+    from ..evaluation.methods import expand_range
 
     try:
         return [int(count) for word in text.split(",") for count in expand_range(word.strip())]
@@ -153,56 +142,49 @@ def _parse_counts(text: str) -> list[int]:
 
 
 def _print_evaluation(evaluation: "Evaluation") -> None:
-    from ..evaluation import tables
-    from ..evaluation.metrics import confused_pairs
+    from ..evaluation import reports
 
     console = _table_console()
-    console.print(plain(f"{evaluation.dataset.name}: {tables.overview(evaluation)}"))
-    whole = _results_table(evaluation, tables.HEADINGS)
-    if console.measure(whole, options=console.options.update_width(_PIPED_WIDTH)).maximum <= console.width:
-        console.print(whole)
-    else:
-        others = [heading for heading in tables.HEADINGS if heading not in tables.THRESHOLD_HEADINGS]
-        console.print(_results_table(evaluation, others), _results_table(evaluation, tables.THRESHOLD_HEADINGS))
-    for line in tables.footnotes(evaluation):
+    console.print(plain(f"{evaluation.dataset.name}: {reports.overview(evaluation)}"))
+    rows = [reports.table_row(result) for result in evaluation.results]
+    tables = [_table(rows)]
+    if console.measure(tables[0], options=console.options.update_width(_PIPED_WIDTH)).maximum > console.width:
+        others = [heading for heading in rows[0] if heading not in reports.THRESHOLD_HEADINGS]
+        tables = [_table(rows, others), _table(rows, ["Recipe", "Descriptor", *reports.THRESHOLD_HEADINGS])]
+    console.print(*tables)
+    for line in reports.footnotes(evaluation):
         console.print(plain(line), style="dim")
 
-    if lines := tables.paired_test_lines(evaluation):
-        console.print(plain(f"\n{lines[0]}"), style="bold")
-        for line in lines[1:]:
-            say(f"  {line}")
+    def print_section(heading: str, lines: list[str], style: str = "bold") -> None:
+        console.print(plain(f"\n{heading}"), style=style)
+        for line in lines:
+            say(f"  {line}".rstrip())
 
-    confused = {
-        result: pairs for result in evaluation.featured if (pairs := confused_pairs(result.runs, result.dataset))
-    }
-    if confused:
-        console.print("\nMost confused pairs", style="bold")
-    for result, pairs in confused.items():
-        shown = [f"{' and '.join(people)} ({count})" for people, count in pairs[:_PAIRS_SHOWN]]
-        say(f"  {result.caption}: {', '.join(shown)}")
-
-    for heading, notes in tables.note_groups(evaluation).items():
-        console.print(f"\n{heading}: {len(notes):,}", style="yellow")
-        for note in notes[:_NOTES_SHOWN]:
-            say(f"  {note.subject}  {note.detail}".rstrip())
+    if lines := reports.paired_test_lines(evaluation):
+        print_section(lines[0], lines[1:])
+    confusions = []
+    for result in evaluation.featured:
+        if pairs := [f"{' and '.join(people)} ({count})" for people, count in result.confused_pairs()]:
+            confusions.append(f"{result.caption}: {', '.join(pairs[:_PAIRS_SHOWN])}")
+    if confusions:
+        print_section("Most confused pairs", confusions)
+    for heading, notes in reports.note_groups(evaluation).items():
+        lines = [f"{each.subject}  {each.detail}" for each in notes[:_NOTES_SHOWN]]
         if len(notes) > _NOTES_SHOWN:
-            console.print(f"  and {len(notes) - _NOTES_SHOWN:,} more, which --json and --report list", style="dim")
+            lines.append(f"and {len(notes) - _NOTES_SHOWN:,} more, which --json and --report list")
+        print_section(f"{heading}: {len(notes):,}", lines, "yellow")
 
 
-def _results_table(evaluation: "Evaluation", headings: Sequence[str]) -> Table:
-    from ..evaluation.tables import cells, row_name
-
-    table = _figures_table(["Recipe", "Descriptor"], [heading.replace(" ", "\n") for heading in headings])
-    for result in evaluation.results:
-        figures = cells(result)
-        table.add_row(plain(row_name(result)), result.descriptor, *(figures[heading] for heading in headings))
+def _table(rows: list[dict[str, str]], headings: Sequence[str] = ()) -> Table:
+    """Tabulate the rows under the given headings, or else under all their keys. Figures are aligned to the right."""
+    headings = headings or list(rows[0])
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        is_text = heading in ("Recipe", "Descriptor", "Degree")
+        table.add_column("\n".join(heading.rsplit(" ", 1)), justify="left" if is_text else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(row[heading]) for heading in headings))
     return table
-
-
-def _figures_table(word_headings: Iterable[str], figure_headings: Iterable[str]) -> Table:
-    words = [Column(heading, overflow="fold") for heading in word_headings]
-    figures = [Column(heading, justify="right", overflow="fold") for heading in figure_headings]
-    return Table(*words, *figures, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
 
 
 def _table_console() -> Console:
@@ -223,53 +205,27 @@ def reproduce(
     ] = False,
 ) -> None:
     """Recompute Table 1 and figures 3 and 4 of Yang (2008), and compare all the methods."""
-    from ..evaluation.dataset import read_dataset
+    from ..evaluation import reproduction
+    from ..evaluation.dataset import CREDIT, read_dataset
     from ..evaluation.reports import has_plots, require_plots
-    from ..evaluation.reproduction import orl_vectors, table_one
+    from ..recognition.pipeline import Extractor
+    from ..settings import Settings
 
     if output:
         require_plots()
     dataset = read_dataset(orl_folder, track=track)
-    vectors = orl_vectors(dataset)
+    vectors = reproduction.orl_vectors(dataset)
     if output or (has_plots() and not as_json):
-        _draw_figures(vectors, output or _DEFAULT_FIGURES_FOLDER)
+        reproduction.write_figures(vectors, output or _DEFAULT_FIGURES_FOLDER, track)
+        note(f"Wrote figures 3 and 4 in {output or _DEFAULT_FIGURES_FOLDER}")
     elif not as_json:
-        typer.echo("Figures 3 and 4 are left out: they need the extra `plots`.", err=True)
-    table = table_one(vectors, track)
+        note("Figures 3 and 4 are left out: they need the extra `plots`.")
+    counts = reproduction.table_one(vectors, track)
     if as_json:
-        typer.echo(json.dumps(table))
-    else:
-        _print_table_one(table)
-        _print_methods(dataset)
-
-
-def _draw_figures(vectors: "Floats", folder: Path) -> None:
-    from ..evaluation.charts import paper_charts, write_charts
-    from ..evaluation.reproduction import sweep_components
-
-    folder.mkdir(parents=True, exist_ok=True)
-    write_charts(paper_charts(*sweep_components(vectors, track)), folder)
-    typer.echo(f"Wrote figures 3 and 4 in {folder}", err=True)
-
-
-def _print_table_one(table: dict[str, list[float]]) -> None:
-    from ..evaluation.reproduction import CHOICES, COMPONENTS, DEGREES, PUBLISHED
-
-    rows = _figures_table(["Degree"], map(str, DEGREES))
-    rows.add_row("Published", *map(str, PUBLISHED))
-    rows.add_row(f"Mean of all {len(CHOICES)} splits", *(f"{mean:.1f}" for mean in table["mean_of_splits"]))
-    rows.add_row("Files 1-5 enrolled", *map(str, table["first_five"]))
-    _table_console().print(f"Table 1: correct of 200, with a polynomial kernel and {COMPONENTS} components", rows)
-
-
-def _print_methods(dataset: "Dataset") -> None:
-    from ..evaluation.dataset import CREDIT
-    from ..evaluation.reproduction import RANDOM_SPLITS, compare_methods
-    from ..evaluation.tables import percentage
-    from ..recognition.pipeline import Extractor
-    from ..settings import Settings
-
-    rows = _figures_table(["Recipe", "Descriptor"], ["Files 1-5", f"{RANDOM_SPLITS} random splits"])
-    for label, descriptor, first_five, random_splits in compare_methods(dataset, Extractor(Settings()), track):
-        rows.add_row(label, descriptor, f"{100 * first_five.rate:.1f}", percentage(random_splits))
-    _table_console().print("All methods: rank-1 in per cent, with five images enrolled", rows, CREDIT)
+        typer.echo(json.dumps(counts))
+        return
+    console = _table_console()
+    title = f"Table 1: correct of 200, with a polynomial kernel and {reproduction.COMPONENTS} components"
+    console.print(title, _table(reproduction.table_one_rows(counts)))
+    rows = reproduction.compare_methods(dataset, Extractor(Settings()), track)
+    console.print("All methods: rank-1 in per cent, with five images enrolled", _table(rows), CREDIT)

@@ -38,10 +38,10 @@ def set_(
     as_json: JsonOption = False,
 ) -> None:
     """Refit from the stored images. The old model answers until the new one is ready."""
-    from ..evaluation.recipe_list import parse_recipes
+    from ..evaluation.methods import parse_methods
 
-    wanted, *others = parse_recipes([recipe]).recipes.values()
-    if others:
+    wanted, *others = (method.recipe for method in parse_methods([recipe]))
+    if others or not wanted:
         raise CommandError("Name one recipe. To compare several, use `kernelface evaluate`.")
     with connect(gallery, url, create=True) as client, stderr.status("Refitting"), progress("Describing") as report:
 

@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -18,11 +17,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 from matplotlib.typing import RcKeyType
 
-from .comparison import FALLBACK, Evaluation, Result
-from .metrics import Rate, cumulative_match, open_set_curve
+from .results import FALLBACK, Evaluation, Lines, Result
 
-# A chart's lines by caption. Each line has a result for each value on the x axis.
-_Lines = Mapping[str, Mapping[str, Result]]
+Chart = Callable[[Axes], None]  # paints and labels the axes, which may be a panel of a larger figure
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
@@ -30,6 +27,7 @@ _GREY = "#667085"
 _DASHES = ("-", "--", ":", "-.")
 _MARKERS = "os^Dv"
 _WIDTH = 5.4  # inches: the text of a thesis page, so that a figure needs no scaling
+_HEIGHT = 3.2  # inches, without the legend
 _LEGEND_LINE = 0.18  # inches
 _LEGEND_CHARACTERS = 66  # as many as fit in the width
 _STYLE: dict[RcKeyType, object] = {
@@ -56,23 +54,6 @@ _MAX_TICKS = 12
 _LOG_AXIS_STEP_RATIO = 3
 
 
-@dataclass(frozen=True)
-class Chart:
-    """A chart that can be painted on its own figure or on a panel of a shared figure."""
-
-    name: str
-    paint: Callable[[Axes], None]
-    x_label: str
-    y_label: str
-    height: float = 3.2  # inches, without the legend
-    legend_lines: int = 0  # the legend goes under the axes, where it hides no curve
-
-    @property
-    def stem(self) -> str:
-        """The file name without its suffix. TeX misreads dots in a file name, and Windows forbids colons."""
-        return re.sub(r"\W+", "-", self.name)
-
-
 class _NotebookFigure(Figure):
     """A figure that a notebook displays even if pyplot was never imported."""
 
@@ -82,24 +63,143 @@ class _NotebookFigure(Figure):
         return stream.getvalue()
 
 
-def all_charts(evaluation: Evaluation) -> list[Chart]:
-    results = evaluation.featured
-    curves = filter(None, [cmc_chart(results), open_set_chart(results)])
-    distances = [distance_chart(result) for result in results if result.rates["members_named"]]
-    return [*sweep_charts(evaluation), *curves, *distances]
-
-
-def as_figures(charts: Sequence[Chart]) -> dict[str, Figure]:
-    """Draw each chart on its own figure, under the stem of its file name."""
+def draw(charts: Sequence[Chart]) -> Figure:
+    """Stack charts in one figure. A chart without its own legend gets one under the axes, where it hides no curve."""
     with rc_context(_STYLE):
-        return {chart.stem: _figure([chart]) for chart in charts}
+        figure = _NotebookFigure(layout="constrained")
+        grid, heights = figure.add_gridspec(len(charts)), []
+        for row, paint in enumerate(charts):
+            panel = figure if len(charts) == 1 else figure.add_subfigure(grid[row])
+            paint(axes := panel.add_subplot())
+            heights.append(_HEIGHT)
+            if not axes.get_legend():
+                # Matplotlib would hide a label that starts with an underscore, unless the line is passed to it.
+                lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
+                labels = [fill(str(line.get_label()), _LEGEND_CHARACTERS) for line in lines]
+                panel.legend(lines, labels, loc="outside lower center")
+                heights[-1] += _LEGEND_LINE * len(lines)
+        grid.set_height_ratios(heights)
+        figure.set_size_inches(_WIDTH, sum(heights))
+    return figure
 
 
-def write_charts(charts: list[Chart], folder: Path) -> None:
+def render(charts: Sequence[Chart], file_format: str) -> bytes:
+    """Render charts as one file. A PDF has a page for each chart, and an SVG or PNG stacks them."""
+    stream = BytesIO()
+    with rc_context(_STYLE):
+        if file_format == "pdf":
+            with PdfPages(stream, metadata={"CreationDate": None}) as pages:
+                for chart in charts:
+                    pages.savefig(draw([chart]))
+        else:
+            draw(charts).savefig(stream, format=file_format, metadata={"Date": None, "Creator": None})
+    return stream.getvalue()
+
+
+def write_charts(charts: Mapping[str, Chart], folder: Path) -> None:
     """Write each chart to its own file, as SVG and as PDF."""
-    for chart in charts:
+    for name, chart in charts.items():
         for file_format in ("svg", "pdf"):
-            (folder / f"{chart.stem}.{file_format}").write_bytes(draw([chart], file_format))
+            (folder / f"{name}.{file_format}").write_bytes(render([chart], file_format))
+
+
+def all_charts(evaluation: Evaluation) -> dict[str, Chart]:
+    """Return the charts by file name, without a suffix."""
+    results = evaluation.featured
+    charts = sweep_charts(evaluation) | {"cmc": partial(paint_cmc, results)}
+    if any(result.strangers for result in results):
+        charts["open-set"] = partial(paint_open_set, results)
+    for result in results:
+        if result.rates["members_named"]:
+            charts[f"distances-{result.title}"] = partial(paint_distances, result)
+    # TeX misreads dots in a file name, and Windows forbids colons.
+    return {re.sub(r"\W+", "-", name): chart for name, chart in charts.items()}
+
+
+def paint_cmc(results: Sequence[Result], axes: Axes) -> None:
+    curves = [100 * np.array(result.cumulative_match()) for result in results]
+    for number, (result, found) in enumerate(zip(results, curves, strict=True)):
+        axes.plot(np.arange(len(found)) + 1, found, markersize=2.5, label=result.caption, **_line_style(number))
+    last_rank = max(map(len, curves))
+    axes.set_xticks([rank for rank in range(1, last_rank + 1) if last_rank <= 10 or rank == 1 or rank % 5 == 0])
+    _label_percentages(axes, "Rank", "Members found (%)")
+
+
+def paint_open_set(results: Sequence[Result], axes: Axes) -> None:
+    """Plot members named against strangers admitted, with a marker at the calibrated threshold."""
+    # A logarithmic axis has no zero, so "none admitted" is drawn at its left edge.
+    edge = min(50 / max(len(result.strangers) for result in results), 1)
+    for number, result in enumerate(results):
+        if (admitted := result.rates["strangers_admitted"]) and (named := result.rates["members_named"]):
+            style, (x, y, _) = _line_style(number), result.open_set_curve()
+            axes.step(np.maximum(100 * x, edge), 100 * y, where="post", markevery=[], label=result.caption, **style)
+            calibrated = max(100 * admitted.rate, edge), 100 * named.rate
+            axes.plot(*calibrated, markeredgecolor="white", markersize=7, clip_on=False, zorder=3, **style)
+    axes.set(xscale="log", xlim=(edge, 100))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.xaxis.set_minor_locator(NullLocator())
+    _label_percentages(axes, "Strangers admitted (%)", "Members named (%)")
+
+
+def paint_distances(result: Result, axes: Axes) -> None:
+    members = [trial.distance for trial in result.members if trial.nearest]
+    strangers = [trial.distance for trial in result.strangers]
+    edges = np.histogram_bin_edges([0, 1.1, *members, *strangers], _HISTOGRAM_BINS)
+    for side, distances, colour in (("Members", members, _COLOURS[0]), ("Strangers", strangers, _COLOURS[1])):
+        if distances:
+            shares = 100 * np.histogram(distances, edges)[0] / len(distances)
+            axes.stairs(shares, edges, fill=True, alpha=0.6, color=colour, label=side)
+    axes.axvline(1, color=_GREY, linestyle="--", linewidth=1, label="Threshold")
+    axes.legend(title=result.caption, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    axes.set(xlabel="Distance to the nearest person, as a multiple of the threshold", ylabel="Probes (%)")
+
+
+def sweep_charts(evaluation: Evaluation) -> dict[str, Chart]:
+    """Plot rank-1, and then the rates at the calibrated threshold, against `enrol` and each swept parameter."""
+    sweeps: dict[str, Lines] = {}
+    if len(evaluation.protocol.enrol) > 1:
+        sweeps["enrol"] = {}
+        for best in evaluation.featured:
+            line = {str(result.enrol): result for result in evaluation.results if result.name == best.name}
+            sweeps["enrol"][f"{best.name} ({best.descriptor})"] = line
+    charts: dict[str, Chart] = {}
+    for parameter, lines in (sweeps | evaluation.sweeps).items():
+        charts[f"sweep-{parameter}"] = partial(_paint_sweep, parameter, lines, "rank1")
+        if any(result.rates["members_named"] for result in evaluation.results):
+            charts[f"sweep-{parameter}-named"] = partial(_paint_sweep, parameter, lines, "members_named")
+    return charts
+
+
+def _paint_sweep(parameter: str, lines: Lines, rate: str, axes: Axes) -> None:
+    """Plot one rate against a parameter. Members named come with the strangers admitted, as dotted lines."""
+    positions = _set_x_axis(axes, lines)
+
+    def plot(line: dict[str, Result], name: str, **style: Any) -> None:
+        """Plot a rate at each value that has it, with the spread as a band."""
+        rates = [(positions[value], result.rates[name]) for value, result in line.items()]
+        if points := sorted((x, 100 * rate.rate, 100 * (rate.spread or 0)) for x, rate in rates if rate):
+            x, y, spread = np.transpose(points)
+            axes.plot(x, y, markersize=4, **style)
+            low, high = np.clip([y - spread, y + spread], 0, 100)
+            axes.fill_between(x, low, high, color=style["color"], alpha=0.12, linewidth=0)
+
+    y_label = "Rank-1 (%)" if rate == "rank1" else "Members named (%)"
+    for number, (caption, line) in enumerate(lines.items()):
+        if fallbacks := [value for value, result in line.items() if result.fallback]:
+            caption += f", {FALLBACK}" + ("" if len(fallbacks) == len(line) else f" at {', '.join(fallbacks)}")
+        plot(line, rate, label=caption, **_line_style(number))
+        if rate == "members_named" and any(result.strangers for result in line.values()):
+            plot(line, "strangers_admitted", markerfacecolor="white", **_line_style(number) | {"linestyle": ":"})
+            y_label = "Members named (%)\nDotted: strangers admitted (%)"
+    _label_percentages(axes, "Training images of each person" if parameter == "enrol" else parameter, y_label)
+
+
+def paint_paper_figure(lines: Mapping[str, Mapping[int, float]], y_label: str, axes: Axes) -> None:
+    """Plot figure 3 or 4 of Yang (2008), from values by method and then by the number of components."""
+    for (method, line), colour in zip(lines.items(), _COLOURS, strict=False):
+        axes.plot(list(line), list(line.values()), color=colour, marker="o", markersize=3, label=method)
+    axes.set(xlabel="Components", ylabel=y_label, xlim=(0, None), ylim=(0, 1.05 * axes.get_ylim()[1]))
+    axes.legend(loc="lower right")
 
 
 def _line_style(number: int) -> dict[str, Any]:
@@ -111,156 +211,14 @@ def _line_style(number: int) -> dict[str, Any]:
     }
 
 
-def draw(charts: Sequence[Chart], file_format: str = "svg") -> bytes:
-    """Render charts as one file. A PDF has a page for each chart, and an SVG or PNG stacks them."""
-    stream = BytesIO()
-    with rc_context(_STYLE):
-        if file_format == "pdf":
-            with PdfPages(stream, metadata={"CreationDate": None}) as pages:
-                for chart in charts:
-                    pages.savefig(_figure([chart]))
-        else:
-            _figure(charts).savefig(stream, format=file_format, metadata={"Date": None, "Creator": None})
-    return stream.getvalue()
-
-
-def _figure(charts: Sequence[Chart]) -> Figure:
-    heights = [chart.height + _LEGEND_LINE * chart.legend_lines for chart in charts]
-    figure = _NotebookFigure(figsize=(_WIDTH, sum(heights)), layout="constrained")
-    panels = [figure] if len(charts) == 1 else figure.subfigures(len(charts), squeeze=False, height_ratios=heights).flat
-    for chart, panel in zip(charts, panels, strict=True):
-        axes = panel.add_subplot(xlabel=chart.x_label, ylabel=chart.y_label)
-        chart.paint(axes)
-        if chart.legend_lines:
-            # Matplotlib would hide a label that starts with an underscore, unless the line is passed to it.
-            lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
-            labels = [fill(str(line.get_label()), _LEGEND_CHARACTERS) for line in lines]
-            panel.legend(lines, labels, loc="outside lower center")
-    return figure
-
-
-def cmc_chart(results: Sequence[Result]) -> Chart:
-    def paint(axes: Axes) -> None:
-        curves = [100 * np.array(cumulative_match(result.runs)) for result in results]
-        for number, (result, found) in enumerate(zip(results, curves, strict=True)):
-            axes.plot(np.arange(len(found)) + 1, found, markersize=2.5, label=result.caption, **_line_style(number))
-        last_rank = max(map(len, curves))
-        axes.set_xticks([rank for rank in range(1, last_rank + 1) if last_rank <= 10 or rank == 1 or rank % 5 == 0])
-        _limit_to_percentages(axes)
-
-    return Chart("cmc", paint, "Rank", "Members found (%)", legend_lines=len(results))
-
-
-def open_set_chart(results: Sequence[Result]) -> Chart | None:
-    """Plot members named against strangers admitted. Returns None if no strangers were tried."""
-    totals = [rate.total for result in results if (rate := result.rates["strangers_admitted"])]
-    if not totals:
-        return None
-    # A logarithmic axis has no zero, so "none admitted" is drawn at its left edge.
-    edge = min(50 / max(totals), 1)
-
-    def paint(axes: Axes) -> None:
-        for number, result in enumerate(results):
-            if (admitted := result.rates["strangers_admitted"]) and (named := result.rates["members_named"]):
-                style, (x, y, _) = _line_style(number), open_set_curve(result.runs)
-                axes.step(np.maximum(100 * x, edge), 100 * y, where="post", markevery=[], label=result.caption, **style)
-                calibrated = max(100 * admitted.rate, edge), 100 * named.rate
-                axes.plot(*calibrated, markeredgecolor="white", markersize=7, clip_on=False, zorder=3, **style)
-        axes.set(xscale="log", xlim=(edge, 100))
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        axes.xaxis.set_minor_locator(NullLocator())
-        _limit_to_percentages(axes)
-
-    return Chart("open-set", paint, "Strangers admitted (%)", "Members named (%)", legend_lines=len(results))
-
-
-def distance_chart(result: Result) -> Chart:
-    sides = {
-        "Members": [answer.distance for run in result.runs for answer in run.members if answer.nearest is not None],
-        "Strangers": [answer.distance for run in result.runs for answer in run.strangers],
-    }
-    edges = np.histogram_bin_edges([0, 1.1, *sides["Members"], *sides["Strangers"]], _HISTOGRAM_BINS)
-
-    def paint(axes: Axes) -> None:
-        for (side, distances), colour in zip(sides.items(), _COLOURS, strict=False):
-            if distances:
-                shares = 100 * np.histogram(distances, edges)[0] / len(distances)
-                axes.stairs(shares, edges, fill=True, alpha=0.6, color=colour, label=side)
-        axes.axvline(1, color=_GREY, linestyle="--", linewidth=1, label="Threshold")
-        axes.legend(title=result.caption, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
-
-    x_label = "Distance to the nearest person, as a multiple of the threshold"
-    return Chart(f"distances-{result.title}", paint, x_label, "Probes (%)", 2.8)
-
-
-def _limit_to_percentages(axes: Axes) -> None:
+def _label_percentages(axes: Axes, x_label: str, y_label: str) -> None:
+    """Label the axes, and keep the y axis from running far past 0 or 100."""
     bottom, top = axes.get_ylim()
     bottom = max(min(bottom, 98), -1)
-    axes.set_ylim(bottom, min(top, 100 + (100 - bottom) / 40))
+    axes.set(xlabel=x_label, ylabel=y_label, ylim=(bottom, min(top, 100 + (100 - bottom) / 40)))
 
 
-def sweep_charts(evaluation: Evaluation) -> list[Chart]:
-    """Plot rank-1, and then the rates at the calibrated threshold, against `enrol` and each swept parameter."""
-    by_parameter = {"enrol": _enrol_lines(evaluation)} if len(evaluation.plans) > 1 else {}
-    named_label = "Members named (%)"
-    if any(result.rates["strangers_admitted"] for result in evaluation.results):
-        named_label += "\nDotted: strangers admitted (%)"
-    kinds = [("", _paint_rank1, "Rank-1 (%)")]
-    if any(result.rates["members_named"] for result in evaluation.results):
-        kinds.append(("-named", _paint_named, named_label))
-    charts = []
-    for parameter, lines in (by_parameter | evaluation.sweep_lines).items():
-        x_label = "Training images of each person" if parameter == "enrol" else parameter
-        for suffix, paint, y_label in kinds:
-            painter = partial(paint, {_with_fallbacks(caption, line): line for caption, line in lines.items()})
-            charts.append(Chart(f"sweep-{parameter}{suffix}", painter, x_label, y_label, legend_lines=len(lines)))
-    return charts
-
-
-def _enrol_lines(evaluation: Evaluation) -> dict[str, dict[str, Result]]:
-    return {
-        f"{best.name} ({best.descriptor})": {
-            str(result.plan.enrol): result for result in evaluation.results if result.name == best.name
-        }
-        for best in evaluation.featured
-    }
-
-
-def _with_fallbacks(caption: str, line: Mapping[str, Result]) -> str:
-    """Add to a line's caption the points at which another method answered."""
-    values = [value for value, result in line.items() if result.fallback]
-    where = "" if len(values) == len(line) else f" at {', '.join(values)}"
-    return f"{caption}, {FALLBACK}{where}" if values else caption
-
-
-def _paint_rank1(lines: _Lines, axes: Axes) -> None:
-    positions = _set_x_axis(axes, lines)
-    for number, (caption, line) in enumerate(lines.items()):
-        rates = [(positions[value], result.rates["rank1"]) for value, result in line.items()]
-        _plot_rates(axes, rates, _line_style(number) | {"label": caption})
-    _limit_to_percentages(axes)
-
-
-def _paint_named(lines: _Lines, axes: Axes) -> None:
-    positions = _set_x_axis(axes, lines)
-    for number, (caption, line) in enumerate(lines.items()):
-        named = [(positions[value], result.rates["members_named"]) for value, result in line.items()]
-        admitted = [(positions[value], result.rates["strangers_admitted"]) for value, result in line.items()]
-        _plot_rates(axes, named, _line_style(number) | {"label": caption})
-        _plot_rates(axes, admitted, _line_style(number) | {"linestyle": ":", "markerfacecolor": "white"})
-    _limit_to_percentages(axes)
-
-
-def _plot_rates(axes: Axes, rates: Iterable[tuple[float, Rate | None]], style: dict[str, Any]) -> None:
-    """Plot rates against their x positions, with the spread as a band."""
-    if points := sorted((x, 100 * rate.rate, 100 * (rate.spread or 0)) for x, rate in rates if rate):
-        x, y, spread = np.transpose(points)
-        axes.plot(x, y, markersize=4, **style)
-        low, high = np.clip([y - spread, y + spread], 0, 100)
-        axes.fill_between(x, low, high, color=style["color"], alpha=0.12, linewidth=0)
-
-
-def _set_x_axis(axes: Axes, lines: _Lines) -> dict[str, float]:
+def _set_x_axis(axes: Axes, lines: Lines) -> dict[str, float]:
     """Set the scale and ticks, and return each value's position. With a word such as null, spacing is even."""
     numbers = {value: _as_number(value) for line in lines.values() for value in line}
     ordered = sorted(numbers, key=numbers.__getitem__)
@@ -280,21 +238,3 @@ def _as_number(value: str) -> float:
         return float(value)
     except ValueError:
         return math.inf
-
-
-def paper_charts(rank1: Mapping[str, Mapping[int, float]], seconds: Mapping[str, Mapping[int, float]]) -> list[Chart]:
-    """Plot figures 3 and 4 of Yang (2008), from figures by method and then by the number of components."""
-
-    def paint(lines: Mapping[str, Mapping[int, float]], scale: int, axes: Axes) -> None:
-        for (method, line), colour in zip(lines.items(), _COLOURS, strict=False):
-            heights = [scale * value for value in line.values()]
-            axes.plot(list(line), heights, color=colour, marker="o", markersize=3, label=method)
-        axes.set_xlim(left=0)
-        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-        axes.legend(loc="lower right")
-
-    time_label = "Time to recognise 200 probes (ms)"
-    return [
-        Chart("reproduce-figure-3", partial(paint, rank1, 100), "Components", "Rank-1 (%)", 3.4),
-        Chart("reproduce-figure-4", partial(paint, seconds, 1000), "Components", time_label, 3.4),
-    ]

@@ -7,9 +7,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,27 +20,31 @@ from ..errors import Code, KernelfaceError
 from ..gallery.folders import PICTURE_SUFFIX, NameFrom, files_in, read_folder
 from ..gallery.names import normalise_text
 from ..gallery.recogniser import open_image
+from ..imaging.alignment import CROP_SIZE
 from ..imaging.codec import Decodable, decode
 
 Step = TypeVar("Step")
 
 Side = Literal["either", "enrol", "probe", "stranger"]
-NoteKind = Literal[
-    "unreadable",
-    "no_person",
-    "unpaired",
-    "never_enrolled",
-    "never_probed",
-    "not_enrolled",
-    "no_face",
-    "identical",
-    "small_photo",
-]
 Data = Path | tuple[Any, Any]  # a folder, or (X, y)
+
+# The kinds of note, from the most serious, with their headings in a report.
+NOTE_HEADINGS = {
+    "identical": "Probes identical to an enrolled image, which distort the figures",
+    "small_photo": "Small images treated as photos and reframed, which changes the figures if they are crops",
+    "no_face": "Probes with no face found, counted as wrong for members and left out for strangers",
+    "not_enrolled": "Images that enrolment skips",
+    "unreadable": "Files that could not be read as images, left out",
+    "no_person": "Files whose person is unknown, left out",
+    "unpaired": "Faces with no ear to pair with, left out",
+    "never_enrolled": "People in probe/ but not in enrol/, counted as strangers",
+    "never_probed": "People enrolled but never probed, because they have too few images",
+}
 
 # The longer side, in pixels, up to which an image is probably a crop. Research sets of crops reach 200x200, and the
 # photos of LFW are 250x250.
 _MAX_CROP_SIDE = 200
+_SMALL_PHOTO = "It is {}x{} and was treated as a photo. If it is a face crop, add --cropped (in Python, cropped=True)."
 # How a file in a flat folder names its person: by a numbered id before any other text (subject01_1, subject01.happy),
 # or by whatever precedes the image's number (Ann_Lee_0001, 7-12, "Ann (2)").
 _PERSON_IN_FILE_NAME = (re.compile(r"([^\W\d]\D*\d{1,6})[ _.-].+"), re.compile(r"(.*[^ _.-])[ _.-]+\(?\d{1,6}\)?"))
@@ -62,7 +67,7 @@ def no_progress(steps: Sequence[Step], description: str) -> Iterable[Step]:
 class Note:
     """A fact about a file or a person that affects the figures."""
 
-    kind: NoteKind
+    kind: str  # a key of NOTE_HEADINGS
     subject: str
     detail: str = ""
 
@@ -75,16 +80,15 @@ class Image:
     side: Side
     digest: str = ""  # of the decoded pixels
     size: tuple[int, int] = (0, 0)  # width and height
-    ear: Path | Decodable | None = None
-
-    @property
-    def is_small(self) -> bool:
-        return 0 < max(self.size) <= _MAX_CROP_SIDE
+    ear: "Image | None" = None
 
     @property
     def identity(self) -> str:
         """The person's name. An unnamed stranger counts as a separate person, under the file's name."""
         return self.person or self.name
+
+    def read(self) -> Decodable:
+        return open_image(self.source)
 
 
 @dataclass(frozen=True)
@@ -92,15 +96,17 @@ class Dataset:
     name: str
     images: list[Image]
     notes: list[Note]
+    cropped: bool = False  # the images are face crops, so no face is searched for
 
-    def rows_on(self, *sides: Side) -> list[int]:
-        return [row for row, image in enumerate(self.images) if image.side in sides]
+    def on_side(self, *sides: Side) -> list[Image]:
+        return [image for image in self.images if image.side in sides]
 
-    def rows_by_person(self) -> dict[str, list[int]]:
-        """Group the rows by person, leaving out the strangers."""
+    @cached_property
+    def people(self) -> dict[str, list[Image]]:
+        """Each person's images. The strangers are left out."""
         people = defaultdict(list)
-        for row in self.rows_on("either", "enrol", "probe"):
-            people[self.images[row].person].append(row)
+        for image in self.on_side("either", "enrol", "probe"):
+            people[image.person].append(image)
         return dict(people)
 
     @property
@@ -109,30 +115,40 @@ class Dataset:
 
 
 def read_dataset(
-    data: Data, ears: Data | None = None, track: ShowProgress = no_progress, name_from: NameFrom | None = None
+    data: Data,
+    ears: Data | None = None,
+    name_from: NameFrom | None = None,
+    cropped: bool | None = None,
+    track: ShowProgress = no_progress,
 ) -> Dataset:
     """Read a folder or (X, y). Unreadable images are dropped before splitting, so every gallery has its full size."""
+    if name_from not in (None, *get_args(NameFrom)):
+        raise ValueError(f'name_from must be "folder" or "file", not {name_from!r}.')
     notes: list[Note] = []
-    images = _drop_unreadable(_list_images(data, name_from, notes), notes, track, "Reading images")
+    images = _read_images(data, name_from, notes, track, "Reading images")
     if ears:
-        listed = _list_images(ears, name_from or "folder", notes)
-        images = _pair_with_ears(images, _drop_unreadable(listed, notes, track, "Reading ears"), notes)
-    if not isinstance(data, Path):
-        if not images:
-            raise ValueError(f"X holds no readable image. {notes[0].subject}: {notes[0].detail}")
-        return Dataset("X", images, notes)
-    if any(image.side in ("enrol", "probe") for image in images):
-        enrolled = {image.person for image in images if image.side == "enrol"}
-        absent = dict.fromkeys(i.person for i in images if i.side == "probe" and i.person not in enrolled)
-        notes += [Note("never_enrolled", person) for person in absent]
-        images = [replace(image, side="stranger") if image.person in absent else image for image in images]
+        images = _pair_with_ears(images, _read_images(ears, name_from or "folder", notes, track, "Reading ears"), notes)
+    if not images and not isinstance(data, Path):
+        raise ValueError(f"X holds no readable image. {notes[0].subject}: {notes[0].detail}")
+
+    enrolled = {image.person for image in images if image.side == "enrol"}
+    absent = dict.fromkeys(image.person for image in images if image.side == "probe" and image.person not in enrolled)
+    notes += [Note("never_enrolled", person) for person in absent]
+    images = [replace(image, side="stranger") if image.person in absent else image for image in images]
     if all(image.side == "stranger" for image in images):
         advice = next(
             (note.detail for note in notes if note.kind == "no_person"),
             "Give it one folder of images for each person, or put such folders under enrol/ and probe/.",
         )
         raise KernelfaceError(Code.INVALID_DATASET, f"{data} has no images of people to enrol. {advice}")
-    return Dataset(_printable(data.resolve().name), images, notes)
+
+    small = [image for image in images if max(image.size) <= _MAX_CROP_SIDE]
+    if cropped is None:
+        cropped = not isinstance(data, Path) and small == images
+    for image in small:
+        if not cropped and image.size != CROP_SIZE:
+            notes.append(Note("small_photo", image.name, _SMALL_PHOTO.format(*image.size)))
+    return Dataset(_printable(data.resolve().name) if isinstance(data, Path) else "X", images, notes, cropped)
 
 
 def is_matrix(data: Data) -> bool:
@@ -180,10 +196,6 @@ def _list_arrays(data: tuple[Any, Any]) -> list[Image]:
             "nor a square. Pass X.reshape(-1, height, width), or compare only scikit-learn estimators."
         )
     return _list_arrays((np.asarray(data[0]).reshape(-1, *shape), data[1]))
-
-
-def _list_images(data: Data, name_from: NameFrom | None, notes: list[Note]) -> list[Image]:
-    return _list_folder(data, name_from, notes) if isinstance(data, Path) else _list_arrays(data)
 
 
 def _list_folder(folder: Path, name_from: NameFrom | None, notes: list[Note]) -> list[Image]:
@@ -257,11 +269,15 @@ def _side_folders(folder: Path, files: list[Path]) -> dict[Side, Path]:
     return side_folders
 
 
-def _drop_unreadable(images: list[Image], notes: list[Note], track: ShowProgress, description: str) -> list[Image]:
+def _read_images(
+    data: Data, name_from: NameFrom | None, notes: list[Note], track: ShowProgress, description: str
+) -> list[Image]:
+    """List the images and decode each once, to record its digest and size. An unreadable image becomes a note."""
+    images = _list_folder(data, name_from, notes) if isinstance(data, Path) else _list_arrays(data)
     readable = []
     for image in track(images, description):
         try:
-            picture = decode(open_image(image.source))
+            picture = decode(image.read())
         except (KernelfaceError, OSError) as error:
             notes.append(Note("unreadable", image.name, str(error)))
         else:
@@ -274,7 +290,7 @@ def _pair_with_ears(faces: list[Image], ears: list[Image], notes: list[Note]) ->
     """Pair each person's faces and ears in order. Unpaired faces are dropped, so every view has the same trials."""
     unpaired = defaultdict(list)
     for ear in ears:
-        unpaired[ear.side, ear.person].append(ear.source)
+        unpaired[ear.side, ear.person].append(ear)
     pairs = []
     for face in faces:
         if own_ears := unpaired[face.side, face.person]:

@@ -1,202 +1,353 @@
-"""`kernelface.evaluate`, and the report files that it and the command write."""
+"""An evaluation as text, records, CSV, LaTeX, JSON and HTML, and the files that hold them."""
 
+import csv
 import json
-import warnings
+import math
+import re
 from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
+from functools import partial
 from importlib.util import find_spec
+from io import StringIO
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from threadpoolctl import threadpool_limits
+import numpy as np
 
 from ..errors import Code, KernelfaceError
-from ..gallery.folders import NameFrom
-from ..gallery.recogniser import open_image, settings_with
 from ..imaging.codec import decode, encode_png
 from ..imaging.face import find_faces, read_ear
 from ..imaging.sample import take_sample
-from ..recognition.pipeline import Extractor
-from . import metrics, tables
-from .comparison import WITHOUT_NETWORKS, Evaluation, Result, run_evaluation
-from .dataset import Data, Image
-from .protocols import Options, ProtocolName
+from ..subspace.kernels import ignored_by
+from .dataset import NOTE_HEADINGS, Image, Note
+from .protocols import Split
+from .results import FALLBACK, RATES, Evaluation, Rate, Result, Run, Trial
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+AnyPath = str | PathLike[str]
 
-_PathLike = str | PathLike[str]
-
-_PAGE_SUFFIXES = (".html", ".htm", "")
-_CHART_SUFFIXES = (".pdf", ".svg", ".png")
-_TEXT_SUFFIXES = (".csv", ".json", ".tex")
-_DETAIL_KEYS = ("answering", "threshold", "cmc", "open_set", "confused_pairs", "mistakes")
-
-
-class Results(list[dict[str, Any]]):
-    """The records that `evaluate` returns, one for each row of the table, with the reports that belong to them."""
-
-    def __init__(self, evaluation: Evaluation) -> None:
-        super().__init__(tables.as_records(evaluation))
-        self._evaluation = evaluation
-
-    def __reduce__(self) -> tuple[object, ...]:
-        """Pickle and copy as a plain list, because the evaluation holds the images and the loaded networks."""
-        return list, (list(self),)
-
-    def figures(self) -> dict[str, "Figure"]:
-        """Draw the charts as Matplotlib figures, under the names that `plots` gives their files."""
-        require_plots()
-        from . import charts
-
-        return charts.as_figures(charts.all_charts(self._evaluation))
-
-    def to_latex(self, rates: str | Iterable[str] = tuple(metrics.RATES)) -> str:
-        """Format the given rates as a LaTeX table, which needs the package booktabs."""
-        return tables.as_latex(self._evaluation, [_checked_rate(rate) for rate in _as_list(rates)])
-
-    def save(self, *reports: _PathLike, plots: _PathLike | None = None) -> None:
-        """Write files, as the arguments `report` and `plots` of `evaluate` do."""
-        paths, folder = _output_paths(reports, plots)
-        write_outputs(self._evaluation, paths, folder)
-
-    def paired_test(
-        self, first: str, second: str, *, rate: str = "rank1", enrol: int | None = None
-    ) -> dict[str, float]:
-        """Test whether two methods differ in a rate, with the person as the unit.
-
-        `first` and `second` are values of `recipe`. With ears, add the view, as in "kfda, fused". `enrol` chooses
-        among several counts of enrolled images.
-
-        Returns `difference` (first minus second), its 95% interval from `low` to `high`, the two-sided `p_value` of
-        an exact sign-flip test, and the numbers of `people` and `trials`.
-        """
-        counts = [plan.enrol for plan in self._evaluation.plans]
-        if enrol not in counts and (enrol is not None or len(counts) > 1):
-            raise ValueError(f"Choose enrol from {counts}.")
-        runs = {result.name: result.runs for result in self._evaluation.results if enrol in (None, result.plan.enrol)}
-        for name in (first, second):
-            if name not in runs:
-                raise ValueError(f"There is no result {name!r}. Choose from {list(runs)}.")
-        if test := metrics.paired_test(_checked_rate(rate), runs[first], runs[second], self._evaluation.dataset):
-            return test
-        raise ValueError(f"{rate} was not measured for both {first} and {second}.")
+THRESHOLD_HEADINGS = ("Members named", "Wrong name", "Strangers admitted")
+_RATE_HEADINGS = dict(zip(RATES, ("Rank-1", "Rank-5", *THRESHOLD_HEADINGS), strict=True))
+_NOT_MEASURED = "-"
+_LATEX_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {character: f"{{{character}}}" for character in "[]*`"}  # at the start of a row, [ and * would be arguments
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "'": r"\textquotesingle{}", "±": r"$\pm$"}
+)
 
 
-def evaluate(
-    data: _PathLike | tuple[Any, Any],
-    recipe: Any = (),
-    *,
-    descriptor: str | Iterable[str] = (),
-    protocol: ProtocolName | None = None,
-    enrol: int | Iterable[int] | None = None,
-    splits: int = 10,
-    seed: int = 0,
-    stranger_percent: float = 25,
-    name_from: NameFrom | None = None,
-    cropped: bool | None = None,
-    ears: _PathLike | tuple[Any, Any] | None = None,
-    report: _PathLike | Iterable[_PathLike] = (),
-    plots: _PathLike | None = None,
-    weights: _PathLike | None = None,
-    details: bool = False,
-) -> Results:
-    """Measure recipes and scikit-learn estimators on the same splits of labelled faces.
+def overview(evaluation: Evaluation) -> str:
+    """Describe the data set and the protocol."""
+    dataset, protocol = evaluation.dataset, evaluation.protocol
+    people, strangers = len(dataset.people), len(dataset.on_side("stranger"))
+    size = f"{len(dataset.images) - strangers:,} images of {people:,} {'person' if people == 1 else 'people'}"
+    others = f", and {strangers:,} of strangers" if strangers else ""
+    return f"{size}{others}. Protocol {protocol.name}: {protocol.describe(dataset)}."
 
-        results = evaluate((X, y), ["klda", "kpca:degree=1..3", SVC()], protocol="random", enrol=[1, 2, 3])
-        pandas.DataFrame(results)
 
-    Parameters
-    ----------
-    data : path or (X, y)
-        A folder, or images X with their people y. X is a stack or a list of images, or a matrix with a row for each.
-    recipe : str, estimator, list or dict
-        The methods to compare. A dictionary gives them labels. A transformer is followed by a nearest neighbour.
-    enrol : int or list of int
-        The number of images of each person to enrol. Each number gets its own rows.
-    cropped : bool
-        Whether the images are face crops. By default they are if X holds only small images.
-    weights : path
-        The folder of the face networks.
-    details : bool
-        Add the other fields of the JSON report to each record, and do not warn about notes.
+def table_row(result: Result) -> dict[str, str]:
+    """Format a result for the terminal and the page, by column heading."""
+    return {
+        "Recipe": _row_name(result),
+        "Descriptor": result.descriptor,
+        **{heading: percentage(result.rates[name]) for name, heading in _RATE_HEADINGS.items()},
+        "Fit": _duration(result.median("fit_seconds")),
+        "Probe": _duration(result.median("probe_seconds")),
+    }
 
-    The other arguments are the options of `kernelface evaluate`.
 
-    Returns
-    -------
-    A list of the CSV report's rows, with the methods `figures`, `to_latex`, `paired_test` and `save`.
+def _row_name(result: Result) -> str:
+    return f"{result.title}, {FALLBACK}" if result.fallback else result.title
+
+
+def percentage(rate: Rate | None) -> str:
+    if rate is None:
+        return _NOT_MEASURED
+    return f"{100 * rate.rate:.1f}" + ("" if rate.spread is None else f" ±{100 * rate.spread:.1f}")
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return _NOT_MEASURED
+    if seconds >= 1:
+        return f"{seconds:.1f} s"
+    return f"{1000 * seconds:.{1 if seconds < 0.01 else 0}f} ms"
+
+
+def footnotes(evaluation: Evaluation) -> list[str]:
+    """Explain how to read the table."""
+    results = evaluation.results
+    lines = [_explain_spread(evaluation)]
+    if any(result.method.estimator is None for result in results):
+        lines[0] += " Names are given at each model's own calibrated threshold."
+        if not any(result.strangers for result in results):
+            lines.append("No strangers were tried. Add a strangers/ folder, or use --protocol open-set.")
+    if any(result.method.estimator is not None for result in results):
+        lines.append("Estimators have no threshold, so they have only the ranks.")
+    if all(run.people == 1 for result in results for run in result.runs):
+        lines.append("Only one person is enrolled, so rank-1 and rank-5 are meaningless.")
+    descriptors = defaultdict(set)
+    for result in results:
+        descriptors[result.method.name].add(result.descriptor)
+    if len(set(map(frozenset, descriptors.values()))) > 1:
+        lines.append("These methods have different descriptors. --descriptor compares them on the same one.")
+    if evaluation.sweeps:
+        lines.append("A sweep's best value was picked on these same probes, so its figures are optimistic.")
+    for result in results:
+        fallbacks = {run.answering for run in result.runs if run.fallback}
+        lines += [f"{result.title} answered by {answering}." for answering in sorted(fallbacks)]
+    return lines
+
+
+def _explain_spread(evaluation: Evaluation) -> str:
+    several = len(evaluation.results[0].runs) > 1
+    return f"Per cent ± the {'standard deviation between splits' if several else 'standard error over people'}."
+
+
+def paired_test_lines(evaluation: Evaluation) -> list[str]:
+    """Describe the paired tests: a heading, and then a line for each. One method alone has no lines."""
+    lines = []
+    for result, test in evaluation.paired_tests.items():
+        p_value = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.3f}"
+        difference, low, high = (f"{100 * test[key]:+.1f}" for key in ("difference", "low", "high"))
+        lines.append(f"{_row_name(result)}: {difference} ({low} to {high}), {p_value}")
+    adjustment = ", with Holm's adjustment" if len(lines) > 1 else ""
+    baseline = _row_name(evaluation.featured[0])
+    heading = f"Rank-1 minus that of {baseline}, in points (95% interval). Paired test over people{adjustment}"
+    return [heading, *lines] if lines else []
+
+
+def note_groups(evaluation: Evaluation) -> dict[str, list[Note]]:
+    """Group the notes under headings, the most serious first."""
+    groups: dict[str, list[Note]] = {kind: [] for kind in NOTE_HEADINGS}
+    for note in evaluation.notes:
+        groups[note.kind].append(note)
+    return {NOTE_HEADINGS[kind]: notes for kind, notes in groups.items() if notes}
+
+
+def as_records(evaluation: Evaluation, *, details: bool = False) -> list[dict[str, Any]]:
+    """Return a dictionary for each result. All have the same keys, with None for a parameter that is absent.
+
+    The dictionaries are flat, unless `details` adds the other fields of the JSON report.
     """
-    source = _as_data(data, "data")
-    options = Options(
-        recipes=[(str(key), value) for key, value in recipe.items()]
-        if isinstance(recipe, Mapping)
-        else _as_list(recipe),
-        descriptors=_as_list(descriptor),
-        protocol=protocol,
-        enrol=_as_list(enrol),
-        splits=splits,
-        seed=seed,
-        stranger_percent=stranger_percent,
-        name_from=name_from,
-        cropped=cropped,
-        ears=None if ears is None else _as_data(ears, "ears"),
-    )
-    reports, plots = _output_paths(_as_list(report), plots)
-    extractor = Extractor(settings_with(weights))
-    if not (options.recipes or options.descriptors or extractor.has_networks):
-        warnings.warn(WITHOUT_NETWORKS, stacklevel=2)
-    # The server and the command also use one BLAS thread. On a busy machine, more threads make small fits far slower.
-    with threadpool_limits(1, "blas"):
-        evaluation = run_evaluation(source, options, extractor)
-    write_outputs(evaluation, reports, plots)
-    results = Results(evaluation)
+    small_photos = sum(note.kind == "small_photo" for note in evaluation.notes)
+    rows = [_figures(result) | {"small_photos": small_photos} | _parameters(result) for result in evaluation.results]
+    empty: dict[str, Any] = {key: None for row in rows for key in row}
+    records = [empty | row for row in rows]
     if details:
-        _add_details(results, tables.as_document(evaluation))
-    else:
-        for heading, notes in tables.note_groups(evaluation).items():
-            first = f"{notes[0].subject}. {notes[0].detail}".strip()
-            warnings.warn(f"{heading}: {len(notes):,}, which details=True lists. The first: {first}", stacklevel=2)
-    return results
+        notes = [asdict(note) for note in evaluation.notes]
+        for record, result in zip(records, evaluation.results, strict=True):
+            record.update(_details(result), notes=notes)
+            splits = [split for split in evaluation.splits if split.enrol == result.enrol]
+            for run, split in zip(record["splits"], splits, strict=True):
+                run["images"] = _image_names(split)
+    return records
 
 
-def _checked_rate(rate: str) -> str:
-    if rate not in metrics.RATES:
-        raise ValueError(f"A rate is one of {', '.join(metrics.RATES)}, not {rate!r}.")
-    return rate
+def _figures(result: Result) -> dict[str, Any]:
+    row: dict[str, Any] = {
+        "recipe": result.method.label,
+        "method": result.method.name,
+        "descriptor": result.descriptor,
+        "view": result.view,
+        "enrol": result.enrol,
+        "answered_by": "; ".join(sorted({run.answering for run in result.runs})),
+        "fallback": result.fallback,
+    }
+    for name, rate in result.rates.items():
+        row |= {name: rate and rate.rate, f"{name}_spread": rate and rate.spread, f"{name}_total": rate and rate.total}
+    return row | {name: result.median(name) for name in ("fit_seconds", "probe_seconds")}
 
 
-def _as_list(values: Any) -> list[Any]:
-    """Wrap a single value in a list. Text, pipelines and ensembles are single values, although they are iterable."""
-    if values is None:
-        return []
-    is_single = isinstance(values, str) or hasattr(values, "fit") or not isinstance(values, Iterable)
-    return [values] if is_single else list(values)
+def _parameters(result: Result) -> dict[str, Any]:
+    """Return a recipe's parameters. An estimator's label already shows those that differ from its defaults."""
+    recipe = result.method.recipe
+    if not recipe or result.method.estimator is not None:
+        return {}
+    return recipe.model_dump(exclude={"recipe", "descriptor", "modalities", *ignored_by(recipe.kernel)})
 
 
-def _as_data(data: object, argument: str) -> Data:
-    if isinstance(data, str | PathLike):
-        if not (folder := Path(data).expanduser()).is_dir():
-            raise NotADirectoryError(f"There is no folder {folder}.")
-        return folder
-    if isinstance(data, tuple | list) and len(data) == 2 and all(hasattr(part, "__len__") for part in data):
-        return data[0], data[1]
-    raise TypeError(f"{argument} is a folder or a pair (X, y), as in evaluate((X, y)), not {type(data).__name__}.")
+def as_csv(evaluation: Evaluation) -> str:
+    """Format the records as CSV."""
+    records, text = as_records(evaluation), StringIO()
+    writer = csv.DictWriter(text, list(records[0]))
+    writer.writeheader()
+    # The label is the user's own text. An apostrophe stops a spreadsheet from reading it as a formula.
+    writer.writerows(record | {"recipe": re.sub(r"^(?=\s*[-+=@])", "'", record["recipe"])} for record in records)
+    return text.getvalue()
 
 
-def _output_paths(reports: Iterable[_PathLike], plots: _PathLike | None) -> tuple[list[Path], Path | None]:
-    paths = [Path(report).expanduser() for report in reports]
-    folder = None if plots is None else Path(plots).expanduser()
-    prepare_outputs(paths, folder)
-    return paths, folder
+def as_latex(evaluation: Evaluation, rates: Iterable[str] = RATES) -> str:
+    """Format rates as a LaTeX table, which needs the package booktabs. A rate that no row has is left out."""
+    results = evaluation.results
+    measured = [name for name in rates if any(result.rates[name] for result in results)]
+    headings = [r"\shortstack[r]{" + _RATE_HEADINGS[name].replace(" ", r"\\") + "}" for name in measured]
+    rows = []
+    for result in results:
+        # A long label may break after a colon, a comma or a bracket.
+        label = re.sub(r"([:,(])(?=\S)", r"\1\\allowbreak{}", _escape_latex(result.title))
+        figures = [_escape_latex(percentage(result.rates[name])) for name in measured]
+        rows.append([label + (r"$^\dagger$" if result.fallback else ""), _escape_latex(result.descriptor), *figures])
+    caption = _escape_latex(f"{overview(evaluation)} {_explain_spread(evaluation)}")
+    if any(result.fallback for result in results):
+        caption += rf" $^\dagger$Undefined for this gallery, and {FALLBACK}."
+    if any(note.kind == "small_photo" for note in evaluation.notes):
+        caption += " Small images were treated as photos, and reframed."
+    # The label's column takes what the others leave of the text width, so that the table fits the page.
+    label_width = 0.86 - 0.125 * len(measured)
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+        rf"\caption{{{caption}}}\smallskip",
+        rf"\begin{{tabular}}{{p{{{min(label_width, 0.5):.2f}\linewidth}}l{'r' * len(measured)}}}",
+        r"\toprule",
+        " & ".join(["Method", "Descriptor", *headings]) + r" \\",
+        r"\midrule",
+        *(r"\raggedright " + " & ".join(row) + r" \\" for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
 
 
-def _add_details(records: list[dict[str, Any]], document: dict[str, Any]) -> None:
-    for record, result in zip(records, document["results"], strict=True):
-        files = document["splits"][result["first_split"] :]
-        splits = [run | {"images": images} for run, images in zip(result["splits"], files, strict=False)]
-        record.update({key: result[key] for key in _DETAIL_KEYS}, splits=splits, notes=document["notes"])
+def _escape_latex(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX_ESCAPES)
+
+
+def as_document(evaluation: Evaluation) -> dict[str, Any]:
+    """Return the whole evaluation, down to each probe's answer, in the types of JSON."""
+    dataset, protocol = evaluation.dataset, evaluation.protocol
+    split_count = len(evaluation.results[0].runs)
+    return {
+        "dataset": {
+            "name": dataset.name,
+            "people": len(dataset.people),
+            "images": len(dataset.images),
+            "stranger_images": len(dataset.on_side("stranger")),
+        },
+        "protocol": {"name": protocol.name, "description": protocol.describe(dataset), "splits": split_count},
+        "splits": [_image_names(split) for split in evaluation.splits],
+        "results": [_result_document(result, evaluation.splits) for result in evaluation.results],
+        "paired_tests": [
+            {"first": result.title, "second": evaluation.featured[0].title, **test}
+            for result, test in evaluation.paired_tests.items()
+        ],
+        "notes": [asdict(note) for note in evaluation.notes],
+    }
+
+
+def _image_names(split: Split) -> dict[str, list[str]]:
+    sides = {"gallery": split.gallery, "members": split.members, "strangers": split.strangers}
+    return {side: [image.name for image in images] for side, images in sides.items()}
+
+
+def _result_document(result: Result, splits: list[Split]) -> dict[str, Any]:
+    recipe, estimator = result.method.recipe, result.method.estimator
+    shared = ("recipe", "descriptor", "view", "enrol", "fallback", "fit_seconds", "probe_seconds")
+    return {
+        **{key: value for key, value in _figures(result).items() if key in shared},
+        "parameters": recipe.model_dump() if recipe and estimator is None else {"estimator": repr(estimator)},
+        **{name: rate and asdict(rate) for name, rate in result.rates.items()},
+        **_details(result),
+        "first_split": [split.enrol for split in splits].index(result.enrol),
+    }
+
+
+def _details(result: Result) -> dict[str, Any]:
+    return {
+        "answering": sorted({run.answering for run in result.runs}),
+        "threshold": result.median("threshold"),
+        "cmc": result.cumulative_match(),
+        "open_set": _open_set_corners(result) if result.strangers else None,
+        "confused_pairs": [{"people": people, "count": count} for people, count in result.confused_pairs()],
+        "mistakes": [
+            {
+                "kind": kind,
+                "probe": trial.probe.name,
+                "nearest": trial.nearest and trial.nearest.name,
+                "distance_over_threshold": trial.distance,
+            }
+            for kind, trial in result.worst_mistakes()
+        ],
+        "splits": [_run_document(run, replace(result, runs=[run]).rates) for run in result.runs],
+    }
+
+
+def _run_document(run: Run, rates: dict[str, Rate | None]) -> dict[str, Any]:
+    """List the answers in the order of the split's files, so that two recipes can be compared probe by probe."""
+    tried = {trial.probe: trial for trial in run.strangers}
+    return {
+        **{name: rate and asdict(rate) for name, rate in rates.items()},
+        "threshold": run.threshold,
+        "fit_seconds": run.fit_seconds,
+        "members": {"rank": [trial.rank for trial in run.members], **_answers(run.members)},
+        "strangers": _answers([tried.get(image, Trial(image)) for image in run.split.strangers]),
+    }
+
+
+def _answers(trials: list[Trial]) -> dict[str, Any]:
+    distances = _without_infinity(trial.distance for trial in trials)
+    return {"distance_over_threshold": distances, "named": [trial.named for trial in trials]}
+
+
+def _open_set_corners(result: Result) -> dict[str, Any]:
+    admitted, named, thresholds = result.open_set_curve()
+    corners = np.diff(named, prepend=-1) > 0
+    corners[-1] = True
+    curve = {"strangers_admitted": admitted, "members_named": named, "below": thresholds}
+    return {name: _without_infinity(values[corners].tolist()) for name, values in curve.items()}
+
+
+def _without_infinity(numbers: Iterable[float]) -> list[float | None]:
+    """Replace infinity, which JSON lacks, with None."""
+    return [number if math.isfinite(number) else None for number in numbers]
+
+
+def as_page(evaluation: Evaluation) -> str:
+    """Render one HTML page that needs no other file and no network."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    from . import charts
+
+    def model_inputs(view: str, probe: Image, enrolled: Image) -> list[str]:
+        """Return two images as the model saw them, which also reveals bad framing."""
+        if view == "ear":
+            crops = [read_ear(image.ear.read()) for image in (probe, enrolled) if image.ear]
+        else:
+            detector, cropped = evaluation.extractor.detector, evaluation.dataset.cropped
+            crops = [
+                find_faces(probe.read(), detector, cropped=cropped)[0].crop,
+                decode(take_sample(enrolled.read(), detector, cropped=cropped).crop).pixels,
+            ]
+        return [_data_url(encode_png(crop), "image/png") for crop in crops]
+
+    environment = Environment(
+        loader=PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html").render(
+        evaluation=evaluation,
+        overview=overview(evaluation),
+        rows={result: table_row(result) for result in evaluation.results},
+        footnotes=footnotes(evaluation),
+        paired_tests=paired_test_lines(evaluation),
+        note_groups=note_groups(evaluation),
+        charts=charts,
+        svg=lambda paint, *data: _data_url(charts.render([partial(paint, *data)], "svg"), "image/svg+xml"),
+        model_inputs=model_inputs,
+    )
+
+
+def _data_url(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{b64encode(data).decode()}"
 
 
 def has_plots() -> bool:
@@ -211,77 +362,44 @@ def require_plots() -> None:
         )
 
 
-def prepare_outputs(reports: Sequence[Path], plots: Path | None) -> None:
-    """Check the output paths and create the charts' folder, before an evaluation that may take an hour."""
-    for report in reports:
-        if report.suffix.lower() not in _PAGE_SUFFIXES + _CHART_SUFFIXES + _TEXT_SUFFIXES:
-            raise ValueError(f"The report {report.name} should end in .html, .csv, .tex, .json, .pdf, .svg or .png.")
-        if not report.parent.is_dir() and report.parent != plots:
-            raise ValueError(f"The report's folder, {report.parent}, does not exist.")
-    if plots or any(report.suffix.lower() not in _TEXT_SUFFIXES for report in reports):
-        require_plots()
-    if plots:
-        plots.mkdir(parents=True, exist_ok=True)
+_TEXT_FORMATS: dict[str, Callable[[Evaluation], str]] = {
+    ".csv": as_csv,
+    ".json": lambda evaluation: json.dumps(as_document(evaluation)),
+    ".tex": as_latex,
+    **dict.fromkeys([".html", ".htm", ""], as_page),
+}
 
 
-def write_outputs(evaluation: Evaluation, reports: Sequence[Path], plots: Path | None) -> None:
-    """Write each report in the format that its suffix names, and each chart into the folder `plots`."""
-    for report in reports:
-        suffix = report.suffix.lower()
-        content = _render(evaluation, suffix)
-        if suffix in (*_PAGE_SUFFIXES, ".json"):
-            report.touch(mode=0o600)  # both formats hold names, and the page holds faces
-        report.write_bytes(content)
-    if plots:
-        from . import charts
+class Outputs:
+    """The reports to write, and the folder for charts. They are checked before an evaluation that may take an hour."""
 
-        charts.write_charts(charts.all_charts(evaluation), plots)
+    def __init__(self, reports: Iterable[AnyPath], plots: AnyPath | None) -> None:
+        self.reports = [Path(report).expanduser() for report in reports]
+        self.plots = None if plots is None else Path(plots).expanduser()
+        for report in self.reports:
+            if report.suffix.lower() not in (*_TEXT_FORMATS, ".pdf", ".svg", ".png"):
+                raise ValueError(f"{report.name} should end in .html, .csv, .tex, .json, .pdf, .svg or .png.")
+            if not report.parent.is_dir() and report.parent != self.plots:
+                raise ValueError(f"The report's folder, {report.parent}, does not exist.")
+        if self.plots or any(report.suffix.lower() not in (".csv", ".json", ".tex") for report in self.reports):
+            require_plots()
+        if self.plots:
+            self.plots.mkdir(parents=True, exist_ok=True)
 
+    def write(self, evaluation: Evaluation) -> None:
+        """Write each report in the format that its suffix names, and each chart into the folder."""
+        for report in self.reports:
+            suffix = report.suffix.lower()
+            if suffix in _TEXT_FORMATS:
+                content = _TEXT_FORMATS[suffix](evaluation).encode()
+            else:
+                from .charts import all_charts, render
 
-def _render(evaluation: Evaluation, suffix: str) -> bytes:
-    if suffix == ".json":
-        return json.dumps(tables.as_document(evaluation)).encode()
-    if suffix == ".csv":
-        return tables.as_csv(evaluation).encode()
-    if suffix == ".tex":
-        return tables.as_latex(evaluation).encode()
-    if suffix in _CHART_SUFFIXES:
-        from . import charts
+                content = render(list(all_charts(evaluation).values()), suffix.removeprefix("."))
+            if suffix in (".html", ".htm", "", ".json"):
+                report.touch(mode=0o600)  # both formats hold names, and the page holds faces
+            report.write_bytes(content)
+        if self.plots:
+            from .charts import all_charts, write_charts
 
-        return charts.draw(charts.all_charts(evaluation), suffix.removeprefix("."))
-    return _render_page(evaluation).encode()
-
-
-def _render_page(evaluation: Evaluation) -> str:
-    """Render one HTML page that needs no other file and no network."""
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    from . import charts
-
-    def model_inputs(result: Result, probe: Image, enrolled: Image) -> list[str]:
-        """Return two images as the model saw them, which also reveals bad framing."""
-        if result.view == "ear":
-            crops = [read_ear(open_image(image.ear)) for image in (probe, enrolled) if image.ear is not None]
-        else:
-            detector, cropped = evaluation.extractor.detector, evaluation.cropped
-            crops = [
-                find_faces(open_image(probe.source), detector, cropped=cropped)[0].crop,
-                decode(take_sample(open_image(enrolled.source), detector, cropped=cropped).crop).pixels,
-            ]
-        return [_data_url(encode_png(crop), "image/png") for crop in crops]
-
-    environment = Environment(
-        loader=PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["svg"] = lambda chart: _data_url(charts.draw([chart]), "image/svg+xml")
-    return environment.get_template("report.html").render(
-        evaluation=evaluation, tables=tables, charts=charts, metrics=metrics, model_inputs=model_inputs
-    )
-
-
-def _data_url(data: bytes, media_type: str) -> str:
-    return f"data:{media_type};base64,{b64encode(data).decode()}"
+            write_charts(all_charts(evaluation), self.plots)

@@ -1,16 +1,15 @@
 """The experiments of Yang (2008), and every method side by side, on the ORL faces."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import combinations
+from pathlib import Path
 from timeit import repeat
 
 import numpy as np
 
 from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
-from ..gallery.recogniser import open_image
 from ..imaging.codec import decode
 from ..imaging.pixels import to_grey
 from ..recognition.pipeline import Extractor
@@ -18,11 +17,11 @@ from ..recognition.spaces import squared_distances
 from ..subspace.axes import Axes
 from ..subspace.kernels import Kernel, scaled_kernel
 from ..subspace.kpca import fit_kpca
-from .comparison import compare
 from .dataset import ORL_SHAPE, Dataset, ShowProgress, no_progress
-from .metrics import Rate, measure_rate
-from .protocols import Options, plan_splits
-from .recipe_list import parse_recipes
+from .methods import parse_methods
+from .protocols import Protocol
+from .reports import percentage
+from .runs import compare
 
 _PEOPLE, _IMAGES_EACH, _ENROLLED = 40, 10, 5
 DEGREES = range(1, 8)
@@ -51,9 +50,9 @@ RECIPES = [
 
 def orl_vectors(dataset: Dataset) -> Floats:
     """Return the (400, 10304) grey values of ORL, person by person."""
-    people = dataset.rows_by_person().values()
-    if len(people) == _PEOPLE and all(len(rows) == _IMAGES_EACH for rows in people):
-        faces = [to_grey(decode(open_image(dataset.images[row].source)).pixels) for rows in people for row in rows]
+    people = dataset.people.values()
+    if len(people) == _PEOPLE and all(len(images) == _IMAGES_EACH for images in people):
+        faces = [to_grey(decode(image.read()).pixels) for images in people for image in images]
         if all(face.shape == ORL_SHAPE for face in faces):
             return np.array(faces, np.float64).reshape(len(faces), -1)
     unread = [f" {note.subject}: {note.detail}" for note in dataset.notes if note.kind == "unreadable"]
@@ -77,10 +76,32 @@ def table_one(vectors: Floats, track: ShowProgress = no_progress) -> dict[str, l
     return {"first_five": [*counts[0]], "mean_of_splits": np.mean(counts, axis=0).round(3).tolist()}
 
 
+def table_one_rows(counts: dict[str, list[float]]) -> list[dict[str, str]]:
+    """Format the counts of `table_one` under the published ones, with a column for each degree."""
+    rows = {
+        "Published": map(str, PUBLISHED),
+        f"Mean of all {len(CHOICES)} splits": (f"{mean:.1f}" for mean in counts["mean_of_splits"]),
+        "Files 1-5 enrolled": map(str, counts["first_five"]),
+    }
+    return [dict(zip(["Degree", *map(str, DEGREES)], [name, *cells], strict=True)) for name, cells in rows.items()]
+
+
+def write_figures(vectors: Floats, folder: Path, track: ShowProgress) -> None:
+    from .charts import paint_paper_figure, write_charts
+
+    folder.mkdir(parents=True, exist_ok=True)
+    rank1, milliseconds = sweep_components(vectors, track)
+    figures = {
+        "reproduce-figure-3": partial(paint_paper_figure, rank1, "Rank-1 (%)"),
+        "reproduce-figure-4": partial(paint_paper_figure, milliseconds, "Time to recognise 200 probes (ms)"),
+    }
+    write_charts(figures, folder)
+
+
 def sweep_components(
     vectors: Floats, track: ShowProgress = no_progress, counts: Sequence[int] = _COMPONENT_COUNTS
 ) -> tuple[dict[str, dict[int, float]], dict[str, dict[int, float]]]:
-    """Measure rank-1, and the seconds to match all probes, by method and then by the number of components.
+    """Measure rank-1 in per cent, and the milliseconds to match all probes, by method and number of components.
 
     Files 1-5 are enrolled. PCA is timed on explicit eigenfaces, because as kernel PCA of degree 1 it would take as
     long as degree 2.
@@ -96,18 +117,18 @@ def sweep_components(
         return _count_correct(axes.project(rows), points, gallery, probes)
 
     rank1: dict[str, dict[int, float]] = {}
-    seconds: dict[str, dict[int, float]] = {}
+    milliseconds: dict[str, dict[int, float]] = {}
     for method, gram, through_kernel in (("PCA", dots, False), ("KPCA, d = 2", kernel(dots, squares, squares), True)):
-        rank1[method], seconds[method] = {}, {}
+        rank1[method], milliseconds[method] = {}, {}
         for components in track(counts, f"Figures 3 and 4: {method}"):
             axes = fit_kpca(gram, components)
             points = axes.project(gram)
             if not through_kernel:
                 axes = Axes(enrolled.T @ axes.coefficients, axes.origin)
             experiment = partial(recognise, axes, points, through_kernel)
-            rank1[method][components] = experiment() / len(probes)
-            seconds[method][components] = min(repeat(experiment, number=1, repeat=3))
-    return rank1, seconds
+            rank1[method][components] = 100 * experiment() / len(probes)
+            milliseconds[method][components] = 1000 * min(repeat(experiment, number=1, repeat=3))
+    return rank1, milliseconds
 
 
 def _polynomial(degree: int, squares: Floats) -> Kernel:
@@ -129,14 +150,13 @@ def _count_correct(probe_points: Floats, gallery_points: Floats, gallery: Ints, 
     return int(np.sum(_LABELS[gallery[nearest]] == _LABELS[probes]))
 
 
-def compare_methods(dataset: Dataset, extractor: Extractor, track: ShowProgress) -> list[tuple[str, str, Rate, Rate]]:
-    """Return each recipe's label, its descriptor, and its rank-1 with files 1-5 enrolled and on random splits."""
-    (first,) = plan_splits(dataset, Options(protocol="first", enrol=[_ENROLLED]))
-    (random,) = plan_splits(dataset, Options(protocol="random", enrol=[_ENROLLED], splits=RANDOM_SPLITS))
-    both = replace(random, splits=first.splits + random.splits)
-    rows = []
-    for result in compare(dataset, [both], parse_recipes(RECIPES).recipes, extractor, track=track).results:
-        on_first, on_random = (measure_rate("rank1", runs, dataset) for runs in (result.runs[:1], result.runs[1:]))
-        assert on_first and on_random
-        rows.append((result.label, result.descriptor, on_first, on_random))
+def compare_methods(dataset: Dataset, extractor: Extractor, track: ShowProgress) -> list[dict[str, str]]:
+    """Tabulate each recipe's rank-1, with files 1-5 enrolled and on random splits."""
+    methods = parse_methods(RECIPES)
+    rows = [{"Recipe": method.label, "Descriptor": method.descriptor_for("face")} for method in methods]
+    first = compare(dataset, methods, Protocol("first", [_ENROLLED]), extractor, track)
+    random = compare(dataset, methods, Protocol("random", [_ENROLLED], RANDOM_SPLITS), extractor, track)
+    for row, on_first, on_random in zip(rows, first.results, random.results, strict=True):
+        row["Files 1-5"] = percentage(on_first.rates["rank1"]).partition(" ")[0]
+        row[f"{RANDOM_SPLITS} random splits"] = percentage(on_random.rates["rank1"])
     return rows

@@ -1,10 +1,10 @@
-"""Train one method on one split, and record its answer to each probe. Recipes train as they do on the server."""
+"""Train methods on the splits of a data set, and record their answers. Recipes train as they do on the server."""
 
 import time
 import warnings
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import median
 from timeit import timeit
@@ -15,83 +15,157 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import Code, KernelfaceError
 from ..gallery.enrolment import NOT_SAME_PERSON, MemoryGallery, PreparedImage, plan_enrolment
-from ..gallery.recogniser import open_image
 from ..imaging.sample import take_sample
-from ..recognition.descriptors import Modalities, Template
-from ..recognition.model import Model, train
-from ..recognition.pipeline import Pipeline, decide
-from .dataset import Dataset, Note, ShowProgress
-from .protocols import Split
+from ..recognition.descriptors import Template
+from ..recognition.model import train
+from ..recognition.pipeline import Extractor, Pipeline, decide
+from .dataset import Dataset, Image, Note, ShowProgress, no_progress
+from .methods import Method, estimator_name
+from .protocols import Protocol, Split
+from .results import MAX_RANK, Evaluation, Result, Run, Trial
 
-MAX_RANK = 20  # the length of the CMC curve
 _TIMED_PROBES = 5
+_WARM_UP_IMAGES = 12
 
 
-@dataclass(frozen=True, eq=False)
-class ExtractedImages:
-    """Descriptors by row of the data set. An image that the server would refuse has a note instead."""
+def compare(
+    dataset: Dataset,
+    methods: Sequence[Method],
+    protocol: Protocol,
+    extractor: Extractor,
+    track: ShowProgress = no_progress,
+) -> Evaluation:
+    """Run every method on every split. Methods with the same descriptor share one extraction of the images."""
+    protocol = protocol.adapted_to(dataset)
+    splits = protocol.split(dataset)
+    by_label = {method.label: method for method in methods}
 
-    enrolled: dict[int, PreparedImage] = field(default_factory=dict)
-    probes: dict[int, Template] = field(default_factory=dict)
-    seconds: list[float] = field(default_factory=list)  # for each probe, from its bytes to its descriptors
-    notes: list[Note] = field(default_factory=list)
+    # Build every pipeline first, so that a recipe which cannot run fails before the slow part.
+    runs: dict[str, list[Run]] = {}
+    by_descriptor: dict[str, dict[Method, Pipeline]] = defaultdict(dict)
+    for method in by_label.values():
+        if method.recipe:
+            if method.estimator is None:
+                method.recipe.check_size(max(len(split.gallery) for split in splits))
+            descriptor = "+".join(channel.descriptor for channel in method.recipe.face_channels)
+            by_descriptor[descriptor][method] = Pipeline.of(extractor, method.recipe)
+        else:
+            rows = {image: np.asarray(image.source).ravel() for image in dataset.images}
+            runs[method.label] = [_run_estimator(method.estimator, split, rows, rows) for split in splits]
+
+    refusals = {}
+    for descriptor, pipelines in by_descriptor.items():
+        extraction = _Extraction(next(iter(pipelines.values())), dataset, splits, track)
+        refusals[descriptor] = extraction.notes
+        for method, pipeline in pipelines.items():
+            runs[method.label] = list(extraction.test(method, pipeline, track))
+
+    results = []
+    for label, method in by_label.items():
+        table_rows = defaultdict(list)
+        for run in runs[label]:
+            name = f"{label}, {run.view}" if dataset.has_ears else label
+            title = f"{name}, {run.split.enrol} enrolled" if len(protocol.enrol) > 1 else name
+            table_rows[name, title].append(run)
+        results += [Result(method, own_runs, name, title) for (name, title), own_runs in table_rows.items()]
+
+    notes = [*_identical_probes(dataset, splits), *dataset.notes, *_never_probed(dataset, splits), *_merge(refusals)]
+    distinct_notes = {(note.kind, note.subject): note for note in notes}
+    return Evaluation(dataset, protocol, splits, methods, results, list(distinct_notes.values()), extractor)
 
 
-@dataclass(frozen=True)
-class ProbeResult:
-    """A model's answer to one probe. The defaults describe a probe in which no face was found."""
+class _Extraction:
+    """Each image's descriptors, computed once for all splits. An image that the server would refuse gets a note."""
 
-    row: int
-    rank: int | None = None  # of the probe's own person, or None beyond MAX_RANK
-    nearest: int | None = None  # the row of the nearest enrolled image
-    distance: float = np.inf  # as a multiple of the threshold, which differs from split to split
-    refused: bool = True  # the probe gets no name at any threshold, for example because it is blank
+    def __init__(self, pipeline: Pipeline, dataset: Dataset, splits: list[Split], track: ShowProgress) -> None:
+        self.enrolled: dict[Image, PreparedImage] = {}
+        self.probes: dict[Image, Template] = {}
+        self.seconds: list[float] = []  # for each probe, from its bytes to its descriptors
+        self.notes: list[Note] = []
+        enrolled = {image for split in splits for image in split.gallery}
+        probed = {image for split in splits for image in split.members + split.strangers}
+        for image in track(dataset.images, "Describing faces"):
+            face, ear = image.read(), image.ear.read() if image.ear else None
+            if image in enrolled:
+                try:
+                    sample = take_sample(face, pipeline.extractor.detector, ear=ear, cropped=dataset.cropped)
+                    vectors = pipeline.extract_stored(sample)
+                    self.enrolled[image] = PreparedImage(image.name, image.person, sample, vectors)
+                except KernelfaceError as error:
+                    self.notes.append(Note("not_enrolled", image.name, _explain(error, dataset.cropped)))
+            if image in probed:
+                try:
+                    started = time.perf_counter()
+                    self.probes[image] = pipeline.probe(face, ear, cropped=dataset.cropped)
+                    self.seconds.append(time.perf_counter() - started)
+                except KernelfaceError as error:
+                    self.notes.append(Note("no_face", image.name, _explain(error, dataset.cropped)))
+        self.splits = [replace(split, gallery=self._enrollable(split.gallery, pipeline)) for split in splits]
 
-    @property
-    def named(self) -> bool:
-        return not self.refused and self.distance <= 1
+    def _enrollable(self, gallery: list[Image], pipeline: Pipeline) -> list[Image]:
+        """Return the images that the server would enrol in one request, and note each image that it would skip."""
+        images = {image.name: image for image in gallery if image in self.enrolled}
+        prepared = [self.enrolled[image] for image in images.values()]
+        plan = plan_enrolment(prepared, MemoryGallery(pipeline))
+        originals = {added.sample.digest: added.filename for added in plan.added}
+        mislabelled = {file.image for file in plan.skipped if file.code is Code.NOT_SAME_PERSON}
+        for image in prepared:
+            if image.filename in mislabelled:
+                self.notes.append(Note("not_enrolled", image.filename, NOT_SAME_PERSON))
+            elif (original := originals[image.sample.digest]) != image.filename:
+                self.notes.append(Note("not_enrolled", image.filename, f"It is the same image as {original}."))
+        if not originals:
+            reasons = Counter(note.detail for note in self.notes if note.kind == "not_enrolled")
+            raise KernelfaceError(Code.NO_USABLE_IMAGE, f"No image could be enrolled. {reasons.most_common(1)[0][0]}")
+        return [images[name] for name in originals.values()]
 
+    def test(self, method: Method, pipeline: Pipeline, track: ShowProgress) -> Iterator[Run]:
+        """Run a method on every split. An estimator gets the same face descriptors as a recipe."""
+        splits = track(self.splits, f"Testing {method.label}")
+        if method.estimator is None:
+            # The first fit also loads libraries, which should not count towards its time.
+            self._run_recipe(pipeline, Split(self.splits[0].gallery[:_WARM_UP_IMAGES], [], []))
+            for split in splits:
+                yield from self._run_recipe(pipeline, split)
+            return
+        kind = pipeline.main_kind
 
-@dataclass(frozen=True)
-class Run:
-    """One method's answers on one split."""
+        def features(images: Mapping[Image, PreparedImage | Template]) -> dict[Image, Floats]:
+            vectors = np.array([described.vectors[kind.channel] for described in images.values()], np.float64)
+            return dict(zip(images, kind.comparable(vectors), strict=True)) if images else {}
 
-    members: list[ProbeResult]
-    strangers: list[ProbeResult]
-    answering: str  # the method that answered, in words
-    fallback: bool  # the method is undefined for this gallery, so the nearest descriptor answered
-    people: int
-    threshold: float | None  # an estimator has none
-    fit_seconds: float
-    probe_seconds: float | None
-    ranked: bool = True  # false if the method names one person without ordering the others
+        enrolled, probes = features(self.enrolled), features(self.probes)
+        for split in splits:
+            yield _run_estimator(method.estimator, split, enrolled, probes, self.seconds)
 
-
-def extract_images(
-    dataset: Dataset, splits: Sequence[Split], pipeline: Pipeline, *, cropped: bool, track: ShowProgress
-) -> ExtractedImages:
-    """Compute each image's descriptors once, for all the splits."""
-    enrolled = {row for split in splits for row in split.gallery}
-    probed = {row for split in splits for row in split.members + split.strangers}
-    extracted = ExtractedImages()
-    for row in track(sorted(enrolled | probed), "Describing faces"):
-        image = dataset.images[row]
-        face, ear = open_image(image.source), None if image.ear is None else open_image(image.ear)
-        if row in enrolled:
-            try:
-                sample = take_sample(face, pipeline.extractor.detector, ear=ear, cropped=cropped)
-                vectors = pipeline.extract_stored(sample)
-                extracted.enrolled[row] = PreparedImage(image.name, image.person, sample, vectors)
-            except KernelfaceError as error:
-                extracted.notes.append(Note("not_enrolled", image.name, _explain(error, cropped)))
-        if row in probed:
-            try:
-                started = time.perf_counter()
-                extracted.probes[row] = pipeline.probe(face, ear, cropped=cropped)
-                extracted.seconds.append(time.perf_counter() - started)
-            except KernelfaceError as error:
-                extracted.notes.append(Note("no_face", image.name, _explain(error, cropped)))
-    return extracted
+    def _run_recipe(self, pipeline: Pipeline, split: Split) -> list[Run]:
+        """Train on the split's gallery, and test the model of each view."""
+        gallery = MemoryGallery(pipeline, [self.enrolled[image] for image in split.gallery])
+        model = train(pipeline.recipe, gallery.training_samples())
+        probed = [image for image in split.members + split.strangers if image in self.probes]
+        runs = []
+        for view, matcher in model.matchers.items():
+            templates = [self.probes[image].showing(view) for image in probed]
+            trials = {}
+            for image, decision in zip(probed, decide(model, templates, top_k=MAX_RANK), strict=True):
+                ranking = [split.gallery[candidate.row] for candidate in decision.candidates]
+                rank = next((rank for rank, match in enumerate(ranking, 1) if match.person == image.person), None)
+                distance = decision.candidates[0].distance / matcher.threshold.distance
+                trials[image] = Trial(image, rank, ranking[0], distance, refused=decision.refusal is not None)
+            run = Run(
+                split,
+                members=[trials.get(image, Trial(image)) for image in split.members],
+                # A stranger with no detected face does not test the threshold, and would lower the false match rate.
+                strangers=[trials[image] for image in split.strangers if image in trials],
+                answering=matcher.answering,
+                fit_seconds=model.fit_seconds,
+                probe_seconds=_probe_seconds(partial(decide, model), templates, self.seconds),
+                view=view[0] if len(view) == 1 else "fused",
+                threshold=matcher.threshold.distance,
+                fallback=not matcher.space.dimension or len(gallery.names) == 1,
+            )
+            runs.append(run)
+        return runs
 
 
 def _explain(error: KernelfaceError, cropped: bool) -> str:
@@ -103,143 +177,104 @@ def _explain(error: KernelfaceError, cropped: bool) -> str:
     return error.detail
 
 
-def enrollable_rows(pipeline: Pipeline, split: Split, extracted: ExtractedImages) -> tuple[list[int], list[Note]]:
-    """Return the gallery rows that the server would enrol in one request, and a note on each row it would skip."""
-    images = {row: extracted.enrolled[row] for row in split.gallery if row in extracted.enrolled}
-    plan = plan_enrolment(list(images.values()), MemoryGallery(pipeline))
-    originals = {added.sample.digest: added.filename for added in plan.added}
-    mislabelled = {file.image for file in plan.skipped if file.code is Code.NOT_SAME_PERSON}
-    rows, notes = [], []
-    for row, prepared in images.items():
-        if prepared.filename in mislabelled:
-            notes.append(Note("not_enrolled", prepared.filename, NOT_SAME_PERSON))
-        elif (original := originals[prepared.sample.digest]) != prepared.filename:
-            notes.append(Note("not_enrolled", prepared.filename, f"It is the same image as {original}."))
-        else:
-            rows.append(row)
-    if not rows:
-        reasons = Counter(note.detail for note in extracted.notes + notes if note.kind == "not_enrolled")
-        raise KernelfaceError(Code.NO_USABLE_IMAGE, f"No image could be enrolled. {reasons.most_common(1)[0][0]}")
-    return rows, notes
+def _probe_seconds(match: Callable[[Any], object], probes: Any, extraction_seconds: Sequence[float]) -> float | None:
+    """Time the matching of probes one at a time, as a server receives them. A batch would be much cheaper."""
+    timed = range(min(len(probes), _TIMED_PROBES))
+    seconds = [timeit(partial(match, probes[index : index + 1]), number=1) for index in timed]
+    return median(extraction_seconds) + median(seconds) if seconds else None
 
 
-def run_recipe(pipeline: Pipeline, dataset: Dataset, split: Split, extracted: ExtractedImages) -> dict[Modalities, Run]:
-    """Train on the split's gallery, which must hold only enrollable rows, and test the model of each view."""
-    people = [dataset.images[row].person for row in split.gallery]
-    gallery = MemoryGallery(pipeline, [extracted.enrolled[row] for row in split.gallery])
-    model = train(pipeline.recipe, gallery.training_samples())
-    rows = [row for row in split.members + split.strangers if row in extracted.probes]
-    runs = {}
-    for view, matcher in model.matchers.items():
-        probes = [extracted.probes[row].showing(view) for row in rows]
-        answers = {}
-        for row, decision in zip(rows, decide(model, probes, top_k=MAX_RANK), strict=True):
-            person, nearest = dataset.images[row].person, decision.candidates[0]
-            ranked = [people[candidate.row] for candidate in decision.candidates]
-            answers[row] = ProbeResult(
-                row,
-                rank=ranked.index(person) + 1 if person in ranked else None,
-                nearest=split.gallery[nearest.row],
-                distance=nearest.distance / matcher.threshold.distance,
-                refused=decision.refusal is not None,
-            )
-        runs[view] = Run(
-            members=[answers.get(row, ProbeResult(row)) for row in split.members],
-            # A stranger with no detected face does not test the threshold, and would lower the false match rate.
-            strangers=[answers[row] for row in split.strangers if row in answers],
-            answering=matcher.answering,
-            fallback=not matcher.space.dimension or len(set(people)) == 1,
-            people=len(set(people)),
-            threshold=matcher.threshold.distance,
-            fit_seconds=model.fit_seconds,
-            probe_seconds=median(extracted.seconds) + _matching_seconds(model, probes) if probes else None,
-        )
-    return runs
-
-
-def _matching_seconds(model: Model, probes: list[Template]) -> float:
-    """Time probes one at a time, as a server receives them. A batch would be much cheaper for each probe."""
-    return median(timeit(partial(decide, model, [probe]), number=1) for probe in probes[:_TIMED_PROBES])
-
-
-def run_estimator(
-    template: Any, dataset: Dataset, split: Split, gallery_vectors: Floats, probe_vectors: Mapping[int, Floats]
+def _run_estimator(
+    estimator: Any,
+    split: Split,
+    enrolled: Mapping[Image, Floats],
+    probes: Mapping[Image, Floats],
+    extraction_seconds: Sequence[float] = (0,),
 ) -> Run:
-    """Fit a clone of a scikit-learn estimator, and classify the members' probes, which are given by row.
+    """Fit a clone of a scikit-learn estimator, and classify the members' probes.
 
     A transformer is followed by a nearest neighbour. Estimators never answer "unknown", so strangers are not tried.
     """
     from sklearn.base import clone
+    from sklearn.pipeline import make_pipeline
 
-    people = [dataset.images[row].person for row in split.gallery]
+    from ..estimators import NearestNeighbour
+
+    classifier, answering = clone(estimator), estimator_name(estimator)
+    if not hasattr(classifier, "predict"):
+        classifier, answering = make_pipeline(classifier, NearestNeighbour()), f"{answering}, then nearest neighbour"
+    image_of = {image.person: image for image in split.gallery}
+    columns = {person: column for column, person in enumerate(sorted(image_of))}
+    gallery_vectors = np.array([enrolled[image] for image in split.gallery])
     started = time.perf_counter()
     with warnings.catch_warnings():
         # With one image of each person, scikit-learn suspects that the labels are a regression target.
         warnings.filterwarnings("ignore", "The number of unique classes")
         try:
-            estimator = clone(template).fit(gallery_vectors, people)
+            classifier.fit(gallery_vectors, [image.person for image in split.gallery])
         except ValueError as error:
-            gallery = f"{len(people)} images of {len(set(people))} people"
-            error.add_note(f"This happened while fitting {estimator_name(template)} on {gallery}.")
+            gallery = f"{len(split.gallery)} images of {len(image_of)} people"
+            error.add_note(f"This happened while fitting {estimator_name(estimator)} on {gallery}.")
             raise
-    classifies = hasattr(estimator, "predict")
-    gallery_points = None if classifies else estimator.transform(gallery_vectors)
     fit_seconds = time.perf_counter() - started
 
-    def classify(vectors: Floats) -> tuple[list[str], Floats | None]:
-        if classifies:
-            return [str(person) for person in estimator.predict(vectors)], _class_scores(estimator, vectors)
-        return _nearest_people(estimator.transform(vectors), gallery_points, people)
-
-    rows = [row for row in split.members if row in probe_vectors]
-    predicted, scores = classify(np.array([probe_vectors[row] for row in rows])) if rows else ([], None)
-    columns = {person: column for column, person in enumerate(sorted(set(people)))}
-    row_of = dict(zip(people, split.gallery, strict=True))
-    answers = {}
-    for index, row in enumerate(rows):
-        person = dataset.images[row].person
-        rank = 1 if predicted[index] == person else None
-        if rank is None and scores is not None and person in columns:
-            rank = max(2, int(np.sum(scores[index] >= scores[index, columns[person]])))  # a tie counts against
-        answers[row] = ProbeResult(row, rank if rank and rank <= MAX_RANK else None, row_of.get(predicted[index]))
-
-    predict = estimator.predict if classifies else classify
-    seconds = [timeit(partial(predict, probe_vectors[row][None]), number=1) for row in rows[:_TIMED_PROBES]]
+    probed = [image for image in split.members if image in probes]
+    vectors = np.array([probes[image] for image in probed])
+    predicted, scores = (classifier.predict(vectors), _class_scores(classifier, vectors)) if probed else ([], None)
+    trials = {}
+    for index, image in enumerate(probed):
+        rank = 1 if predicted[index] == image.person else None
+        if rank is None and scores is not None and image.person in columns:
+            rank = max(2, int(np.sum(scores[index] >= scores[index, columns[image.person]])))  # a tie counts against
+        trials[image] = Trial(image, rank if rank and rank <= MAX_RANK else None, image_of.get(predicted[index]))
     return Run(
-        members=[answers.get(row, ProbeResult(row)) for row in split.members],
+        split,
+        members=[trials.get(image, Trial(image)) for image in split.members],
         strangers=[],
-        answering=estimator_name(template) + ("" if classifies else ", then nearest neighbour"),
-        fallback=False,
-        people=len(columns),
-        threshold=None,
+        answering=answering,
         fit_seconds=fit_seconds,
-        probe_seconds=median(seconds) if seconds else None,
+        probe_seconds=_probe_seconds(classifier.predict, vectors, extraction_seconds),
         # The probabilities of one neighbour, or of one tree, are all 0 or 1, and so cannot give rank-5.
         ranked=scores is not None and median(len(set(row)) for row in scores.tolist()) >= min(5, len(columns)),
     )
 
 
-def estimator_name(estimator: Any, describe: Callable[[Any], str] = lambda step: type(step).__name__) -> str:
-    """Name an estimator, or each step of a pipeline."""
-    steps = [step for _, step in getattr(estimator, "steps", [("", estimator)]) if step not in (None, "passthrough")]
-    return " + ".join(map(describe, steps))
-
-
-def _class_scores(estimator: Any, vectors: Floats) -> Floats | None:
-    """Return (probes, people) scores in the order of the people's names, or None if the estimator has none."""
-    score = getattr(estimator, "decision_function", None) or getattr(estimator, "predict_proba", None)
+def _class_scores(classifier: Any, vectors: Floats) -> Floats | None:
+    """Return (probes, people) scores in the order of the people's names, or None if the classifier has none."""
+    score = getattr(classifier, "decision_function", None) or getattr(classifier, "predict_proba", None)
     if score is None:
         return None
     scores = np.asarray(score(vectors))
     scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
-    return scores if scores.shape[1] == len(estimator.classes_) else None  # one-against-one gives a score for each pair
+    return scores if scores.shape[1] == len(classifier.classes_) else None  # one-against-one scores each pair
 
 
-def _nearest_people(probes: Any, gallery: Any, people: list[str]) -> tuple[list[str], Floats]:
-    """Return each probe's nearest person, and minus its distance to every person in the order of their names."""
-    from sklearn.metrics import euclidean_distances
+def _merge(refusals: Mapping[str, list[Note]]) -> Iterator[Note]:
+    """Merge the descriptors' notes. A note that does not apply to every descriptor names those it applies to."""
+    descriptors = defaultdict(list)
+    for descriptor, notes in refusals.items():
+        for note in dict.fromkeys(notes):
+            descriptors[note].append(descriptor)
+    for note, names in descriptors.items():
+        suffix = "" if len(names) == len(refusals) else f" (Descriptor: {', '.join(names)}.)"
+        yield replace(note, detail=note.detail + suffix)
 
-    names, labels = np.unique(people, return_inverse=True)
-    distances = euclidean_distances(probes, gallery)
-    scores = -np.column_stack([distances[:, labels == label].min(axis=1) for label in range(len(names))])
-    return names[scores.argmax(axis=1)].tolist(), scores
+
+def _identical_probes(dataset: Dataset, splits: list[Split]) -> list[Note]:
+    """Note each probe that has the same pixels as an image enrolled in the same split."""
+    copies = defaultdict(set)
+    for split in splits:
+        enrolled = {image.digest: image.name for image in split.gallery}
+        for image in split.members + split.strangers:
+            if image.digest in enrolled:
+                copies[image].add(enrolled[image.digest])
+    probes = [image for image in dataset.images if image in copies]
+    return [Note("identical", image.name, f"The same as {', '.join(sorted(copies[image]))}.") for image in probes]
+
+
+def _never_probed(dataset: Dataset, splits: list[Split]) -> list[Note]:
+    """Note the people who have no image left to probe with, at the largest count of enrolled images."""
+    splits = [split for split in splits if split.enrol == splits[-1].enrol]
+    enrolled = {image.person for split in splits for image in split.gallery}
+    unprobed = enrolled - {image.person for split in splits for image in split.members}
+    return [Note("never_probed", person) for person in dataset.people if person in unprobed]

@@ -10,6 +10,10 @@ def noted(dataset):
     return {(note.kind, note.subject) for note in dataset.notes}
 
 
+def positions(dataset):
+    return {person: [dataset.images.index(image) for image in images] for person, images in dataset.people.items()}
+
+
 def test_files_come_in_natural_order_without_clutter(tmp_path, orl):
     clutter = dict.fromkeys(["README", "s2/Thumbs.db", "s2/.DS_Store", "__MACOSX/s2/._1.pgm"], b"x")
     dataset = read_dataset(write(tmp_path, faces(orl, [10, 2], [10, 2]) | clutter))
@@ -28,11 +32,8 @@ def test_files_that_cannot_be_used_are_noted(tmp_path, orl):
 def test_strangers_may_be_flat_or_in_folders(tmp_path, orl, under):
     images = faces(orl, [1], [1], under[0]) | faces(orl, [1], [2], under[1]) | faces(orl, [2], [1], "strangers/")
     dataset = read_dataset(write(tmp_path, images | {"strangers/x.png": orl["s3"][0]}))
-    assert list(dataset.rows_by_person()) == ["s1"]
-    assert [dataset.images[row].name for row in dataset.rows_on("stranger")] == [
-        "strangers/s2/1.pgm",
-        "strangers/x.png",
-    ]
+    assert list(dataset.people) == ["s1"]
+    assert [image.name for image in dataset.on_side("stranger")] == ["strangers/s2/1.pgm", "strangers/x.png"]
 
 
 def test_a_probed_person_who_is_not_enrolled_is_a_stranger(tmp_path, orl):
@@ -45,7 +46,7 @@ def test_a_probed_person_who_is_not_enrolled_is_a_stranger(tmp_path, orl):
 def test_it_finds_the_people_that_enrol_finds(tmp_path, orl, under):
     write(tmp_path, faces(orl, range(1, 7), [1, 2], under) | {f"{under}s1/old/3.pgm": orl["s1"][2]})
     dataset, enrolled = read_dataset(tmp_path), read_folder(tmp_path)
-    found = {name: [dataset.images[row].source for row in rows] for name, rows in dataset.rows_by_person().items()}
+    found = {name: [image.source for image in images] for name, images in dataset.people.items()}
     assert list(found) == ["s1", "s2", "s3", "s4", "s5", "s6"]
     assert found == enrolled.people
     assert noted(dataset) == {("no_person", f"{under}s1/old/3.pgm")}
@@ -63,21 +64,21 @@ def test_it_finds_the_people_that_enrol_finds(tmp_path, orl, under):
 def test_wrapping_folders_hide_neither_people_nor_sides(tmp_path, orl, under):
     images = faces(orl, [1, 2], [1], under[0]) | faces(orl, [1, 2], [2], under[1]) | faces(orl, [3], [1], under[2])
     dataset = read_dataset(write(tmp_path, images))
-    assert {name: len(rows) for name, rows in dataset.rows_by_person().items()} == {"s1": 2, "s2": 2}
-    assert len(dataset.rows_on("stranger")) == 1
+    assert {name: len(images) for name, images in dataset.people.items()} == {"s1": 2, "s2": 2}
+    assert len(dataset.on_side("stranger")) == 1
 
 
 def test_files_named_after_people_need_saying_so(tmp_path, orl):
     write(tmp_path, {f"{side}/s{n}.png": orl[f"s{n}"][i] for i, side in enumerate(["enrol", "probe"]) for n in (1, 2)})
     with pytest.raises(KernelfaceError, match="--name-from file"):
         read_dataset(tmp_path)
-    assert read_dataset(tmp_path, name_from="file").rows_by_person() == {"s1": [0, 2], "s2": [1, 3]}
+    assert positions(read_dataset(tmp_path, name_from="file")) == {"s1": [0, 2], "s2": [1, 3]}
 
 
 def test_ears_pair_by_order(tmp_path, orl):
     ears = write(tmp_path / "ears", {"s1/e10.png": orl["s9"][0], "s1/e9.png": orl["s9"][1]})
     dataset = read_dataset(write(tmp_path / "faces", faces(orl, [1], [1, 2, 3])), ears)
-    assert [image.ear.name for image in dataset.images] == ["e9.png", "e10.png"]
+    assert [image.ear.source.name for image in dataset.images] == ["e9.png", "e10.png"]
     assert noted(dataset) == {("unpaired", "s1/3.pgm")}
 
 
@@ -108,7 +109,7 @@ def test_a_flat_folder_names_its_people(tmp_path, orl, pattern, people):
     image = (write(tmp_path / "one", faces(orl, [1], [1])) / "s1" / "1.pgm").read_bytes()
     names = [pattern.format(person, number) for person in (1, 2) for number in (2, 10)]
     dataset = read_dataset(write(tmp_path / "flat", dict.fromkeys([*names, "logo.png"], image)))
-    assert dataset.rows_by_person() == {people[0]: [0, 1], people[1]: [2, 3]}
+    assert positions(dataset) == {people[0]: [0, 1], people[1]: [2, 3]}
     assert [image.name for image in dataset.images] == names
     assert noted(dataset) == {("no_person", "logo.png")}
 
@@ -116,7 +117,7 @@ def test_a_flat_folder_names_its_people(tmp_path, orl, pattern, people):
 def test_flat_files_may_have_full_names_and_sides(tmp_path, orl):
     names = ["enrol/Ann_Lee_0001.png", "enrol/Ann_Li_0001.png", "probe/Ann_Lee (2).png", "probe/Ann_Li (2).png"]
     dataset = read_dataset(write(tmp_path, dict.fromkeys(names, orl["s1"][0])))
-    assert dataset.rows_by_person() == {"Ann_Lee": [0, 2], "Ann_Li": [1, 3]}
+    assert positions(dataset) == {"Ann_Lee": [0, 2], "Ann_Li": [1, 3]}
 
 
 @pytest.mark.parametrize(

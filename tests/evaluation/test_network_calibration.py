@@ -191,7 +191,7 @@ def test_the_size_and_layout_come_from_the_file(weights_folder, sface, faces, tm
 
 def test_colour_photos_show_the_channel_order(shared, weights_folder, sface, tmp_path, levels_known):
     dataset = read_dataset(shared / "faces" / "london")
-    images = [dataset.images[row] for rows in list(dataset.rows_by_person().values())[:22] for row in rows]
+    images = [image for own in list(dataset.people.values())[:22] for image in own]
     faces = read_faces(replace(dataset, images=images), sface)
     nodes = [helper.make_node("Gather", ["given", "order"], ["data"], axis=1)]
     swapped = edited_sface(weights_folder, tmp_path / "own.onnx", [1, 3, 112, 112], nodes, order=np.array([2, 1, 0]))

@@ -28,7 +28,7 @@ def test_table_one_agrees_with_scikit_learn(monkeypatch):
 
 def test_figure_three_passes_through_table_one():
     pixels = vectors("pixels").astype(np.float64)
-    correct = [round(200 * line[32]) for line in reproduction.sweep_components(pixels, counts=[32])[0].values()]
+    correct = [round(2 * line[32]) for line in reproduction.sweep_components(pixels, counts=[32])[0].values()]
     assert correct == [scikit_learn_correct(pixels, range(5), degree) for degree in (1, 2)]
 
 

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from kernelface.evaluation.comparison import run_evaluation
-from kernelface.evaluation.protocols import Options
+from kernelface.evaluation.dataset import read_dataset
+from kernelface.evaluation.methods import parse_methods
+from kernelface.evaluation.protocols import Protocol
+from kernelface.evaluation.runs import compare
 from kernelface.recognition import pipeline as extractor
 from kernelface.recognition.pipeline import Extractor
 from kernelface.settings import Settings
@@ -13,7 +15,8 @@ BLANK = np.full((112, 92), 128, np.uint8)
 
 
 def compared(folder, recipes="kfda", protocol=None, ears=None, **options):
-    return run_evaluation(folder, Options([recipes], protocol=protocol, ears=ears, **options), Extractor(Settings()))
+    methods = parse_methods([recipes], has_ears=bool(ears))
+    return compare(read_dataset(folder, ears), methods, Protocol(protocol, **options), Extractor(Settings()))
 
 
 def noted(comparison, kind):
@@ -68,7 +71,7 @@ def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl, monkeypa
 def test_fusion_beats_face_and_ear_on_the_virtual_subjects(shared):
     folder = shared / "faces"
     results = compared(folder / "orl", "kfda,full-space-kfda", "first", folder / "ears", enrol=[2]).results
-    rank1 = {(result.label, result.view): result.rates["rank1"].rate for result in results}
+    rank1 = {(result.method.label, result.view): result.rates["rank1"].rate for result in results}
     for name in ("kfda", "full-space-kfda"):
         assert rank1[name, "fused"] > max(rank1[name, "face"], rank1[name, "ear"])
     assert rank1["kfda", "fused"] >= 0.98

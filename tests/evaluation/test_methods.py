@@ -1,29 +1,36 @@
+from collections import defaultdict
+
 import pytest
+from sklearn.svm import SVC
 
 from kernelface.errors import KernelfaceError
-from kernelface.evaluation.recipe_list import parse_recipes
+from kernelface.evaluation.methods import parse_methods
 from kernelface.recognition.model import RECIPES
 
 WITHOUT_NETWORKS = {"kfda", "pca", "kpca", "lda", "klda", "individual-klda", "full-space-kfda"}
 
 
+def recipes_of(texts, **options):
+    return {method.label: method.recipe for method in parse_methods(texts, **options)}
+
+
 def test_commas_separate_both_recipes_and_parameters():
-    recipes = parse_recipes(["kfda,kpca:degree=3,components=null,pca", "full-space-kfda:space=null"]).recipes
+    recipes = recipes_of(["kfda,kpca:degree=3,components=null,pca", "full-space-kfda:space=null"])
     assert list(recipes) == ["kfda", "kpca:degree=3,components=null", "pca", "full-space-kfda:space=null"]
     _, kpca, pca, full_space = recipes.values()
     assert (kpca.degree, kpca.components, pca.components, full_space.space) == (3, None, 32, "null")
 
 
 def test_all_is_every_recipe_that_can_run():
-    assert set(parse_recipes(["all"]).recipes) == WITHOUT_NETWORKS
-    assert set(parse_recipes(["all"], has_networks=True).recipes) == set(RECIPES)
+    assert set(recipes_of(["all"])) == WITHOUT_NETWORKS
+    assert set(recipes_of(["all"], has_networks=True)) == set(RECIPES)
 
 
 def test_one_descriptor_goes_to_every_recipe_that_has_the_choice():
-    recipes, sweeps = parse_recipes(["all"], descriptors=["texture"], has_networks=True)
-    assert {label: recipe.descriptor for label, recipe in recipes.items()} == dict.fromkeys(WITHOUT_NETWORKS, "texture")
-    assert not sweeps
-    named = parse_recipes(["neural,pca:descriptor=pixels"], descriptors=["texture"]).recipes
+    methods = parse_methods(["all"], descriptors=["texture"], has_networks=True)
+    assert {method.label: method.recipe.descriptor for method in methods} == dict.fromkeys(WITHOUT_NETWORKS, "texture")
+    assert not any(method.swept for method in methods)
+    named = recipes_of(["neural,pca:descriptor=pixels"], descriptors=["texture"])
     assert [recipe.descriptor for recipe in named.values()] == ["neural", "pixels"]
 
 
@@ -39,23 +46,30 @@ def test_one_descriptor_goes_to_every_recipe_that_has_the_choice():
     ],
 )
 def test_several_values_make_a_sweep(option, parameter, values):
-    recipes, (sweep,) = parse_recipes([option, "kfda"])
-    assert sweep.parameter == parameter
-    assert [getattr(recipes[label], parameter) for label in sweep.labels.values()] == values
-    assert list(recipes) == [*sweep.labels.values(), "kfda"]
+    *sweep, other = parse_methods([option, "kfda"])
+    assert [(method.swept, getattr(method.recipe, parameter)) for method in sweep] == [(parameter, v) for v in values]
+    assert (other.label, other.swept) == ("kfda", "")
 
 
 def test_the_longest_list_is_the_axis_and_the_others_make_lines():
-    recipes, sweeps = parse_recipes(["kpca:degree=1,2,components=4..6"], descriptors=["pixels,texture"])
-    assert len(recipes) == 12
-    assert [(sweep.parameter, list(sweep.labels)) for sweep in sweeps] == [("components", ["4", "5", "6"])] * 4
-    assert sweeps[1].title == "kpca:degree=1,descriptor=texture"
+    lines = defaultdict(list)
+    for method in parse_methods(["kpca:degree=1,2,components=4..6"], descriptors=["pixels,texture"]):
+        lines[method.sweep_label].append((method.swept, method.recipe.components))
+    assert list(lines.values()) == [[("components", 4), ("components", 5), ("components", 6)]] * 4
+    assert list(lines)[1] == "kpca:degree=1,descriptor=texture"
+
+
+@pytest.mark.parametrize("descriptors", [[], ["pixels", "texture"]])
+def test_equal_estimators_are_numbered(descriptors):
+    labels = [method.label for method in parse_methods([SVC(), SVC(), SVC()], descriptors)]
+    assert len(set(labels)) == len(labels)
+    assert {label.split(":")[0] for label in labels} == {"SVC()", "SVC() #2", "SVC() #3"}
 
 
 def test_a_parameter_goes_only_to_the_kernels_that_use_it():
-    recipes = parse_recipes(["klda:kernel=linear,gaussian,width=1,2"]).recipes
+    recipes = recipes_of(["klda:kernel=linear,gaussian,width=1,2"])
     assert list(recipes) == ["klda:kernel=linear", "klda:kernel=gaussian,width=1", "klda:kernel=gaussian,width=2"]
-    assert set(parse_recipes(["all:degree=3"]).recipes) == WITHOUT_NETWORKS - {"kpca"} | {"kpca:degree=3"}
+    assert set(recipes_of(["all:degree=3"])) == WITHOUT_NETWORKS - {"kpca"} | {"kpca:degree=3"}
 
 
 @pytest.mark.parametrize(
@@ -66,6 +80,7 @@ def test_a_parameter_goes_only_to_the_kernels_that_use_it():
         ("degree=3", "recipe before"),
         ("pca:regularisation=1", "no parameter regularisation. It has components"),
         ("kpca:degree=99", "degree=99: .* 10"),
+        ("kfda:modalities=ear", "use --ears"),
         ("klda:width=nan", "width"),
         ("pca:degree=5", "the linear kernel ignores degree.*kernel=polynomial"),
         ("kpca:kernel=quadratic,offset=2", "the quadratic kernel ignores offset"),
@@ -81,4 +96,4 @@ def test_a_parameter_goes_only_to_the_kernels_that_use_it():
 )
 def test_a_mistake_is_explained(option, advice):
     with pytest.raises(KernelfaceError, match=advice):
-        parse_recipes([option])
+        parse_methods([option])

@@ -6,77 +6,74 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kernelface.evaluation.dataset import Dataset, Image
-from kernelface.evaluation.metrics import (
-    confused_pairs,
-    cumulative_match,
-    holm_adjusted,
-    measure_rate,
-    open_set_curve,
-    paired_test,
-    worst_mistakes,
-)
-from kernelface.evaluation.runs import ProbeResult, Run
+from kernelface.evaluation.dataset import Image
+from kernelface.evaluation.methods import Method
+from kernelface.evaluation.protocols import Split
+from kernelface.evaluation.results import Result, Run, Trial, holm_adjusted
 
-# Rows 0-2 are enrolled, 3-8 are members' probes, and 9-11 are strangers'.
-DATASET = Dataset("", [Image(Path(), str(row), person, "either") for row, person in enumerate("abcaabbccxxy")], [])
+# Images 0-2 are enrolled, 3-8 are members' probes, and 9-11 are strangers'.
+IMAGES = [Image(Path(), str(row), person, "either") for row, person in enumerate("abcaabbccxxy")]
+A, B, C = IMAGES[:3]
 RUN = Run(
-    fallback=False,
+    Split(IMAGES[:3], IMAGES[3:9], IMAGES[9:]),
     members=[
-        ProbeResult(3, 1, 0, 0.4, False),
-        ProbeResult(4, 2, 1, 0.9, False),
-        ProbeResult(5, 1, 1, 1.2, False),
-        ProbeResult(6, 3, 0, 1.5, False),
-        ProbeResult(7, 1, 2, 0.1, True),
-        ProbeResult(8),
+        Trial(IMAGES[3], 1, A, 0.4, False),
+        Trial(IMAGES[4], 2, B, 0.9, False),
+        Trial(IMAGES[5], 1, B, 1.2, False),
+        Trial(IMAGES[6], 3, A, 1.5, False),
+        Trial(IMAGES[7], 1, C, 0.1, True),
+        Trial(IMAGES[8]),
     ],
     strangers=[
-        ProbeResult(9, None, 2, 0.8, False),
-        ProbeResult(10, None, 2, 1.3, False),
-        ProbeResult(11, None, 0, 0.2, True),
+        Trial(IMAGES[9], None, C, 0.8, False),
+        Trial(IMAGES[10], None, C, 1.3, False),
+        Trial(IMAGES[11], None, A, 0.2, True),
     ],
     answering="",
-    people=3,
     threshold=1,
     fit_seconds=0,
     probe_seconds=0,
 )
 
 
+def result(runs):
+    return Result(Method("", None), runs, "", "")
+
+
 def rank1(splits):
-    return measure_rate("rank1", [replace(RUN, members=members) for members in splits], DATASET)
+    return result([replace(RUN, members=members) for members in splits]).rates["rank1"]
 
 
 def test_the_spread_of_several_splits_is_their_standard_deviation():
-    right, wrong = ProbeResult(3, 1), ProbeResult(3, 2)
+    right, wrong = Trial(IMAGES[3], 1), Trial(IMAGES[3], 2)
     rate = rank1([[right] * 4, [right, wrong] * 2, [], [right] + [wrong] * 3])
     assert (rate.count, rate.total) == (7, 12)
     assert rate.spread == pytest.approx(stdev([1, 0.5, 0.25]))
 
 
 def test_the_spread_of_one_split_is_the_standard_error_over_people():
-    answers = [ProbeResult(row, rank) for row, rank in zip(range(3, 9), [1, 1, 1, 2, 2, 2], strict=True)]
+    answers = [Trial(image, rank) for image, rank in zip(IMAGES[3:9], [1, 1, 1, 2, 2, 2], strict=True)]
     assert rank1([answers]).spread == pytest.approx(stdev([1, 0.5, 0]) / 3**0.5)
     assert rank1([answers[:2]]).spread is None
     assert rank1([[]]) is None
 
 
 def test_a_probe_with_no_face_is_wrong_at_every_rank():
-    assert cumulative_match([RUN]) == [3 / 6, 4 / 6, 5 / 6]
+    assert result([RUN]).cumulative_match() == [3 / 6, 4 / 6, 5 / 6]
 
 
 def test_refused_probes_are_named_at_no_threshold():
-    admitted, named, _ = open_set_curve([RUN])
+    admitted, named, _ = result([RUN]).open_set_curve()
     assert admitted.tolist() == [0, 1 / 3, 2 / 3]
     assert named.tolist() == [1 / 6, 2 / 6, 2 / 6]
 
 
 def test_confusions_count_both_directions_and_named_strangers():
-    assert confused_pairs([RUN], DATASET) == [(("a", "b"), 2), (("c", "x"), 1)]
+    assert result([RUN]).confused_pairs() == [(("a", "b"), 2), (("c", "x"), 1)]
 
 
 def test_mistakes_come_gravest_first_and_once():
-    assert [(kind, str(answer.row)) for kind, answer in worst_mistakes([RUN, RUN], DATASET)] == [
+    assert [(kind, trial.probe.name) for kind, trial in result([RUN, RUN]).worst_mistakes()] == [
         ("wrong_name", "4"),
         ("stranger_named", "9"),
         ("wrong_nearest", "6"),
@@ -88,15 +85,14 @@ def test_mistakes_come_gravest_first_and_once():
 def paired(first, second):
     """Each argument is (splits, people, probes) of whether the probe was right."""
     _, people, probes = np.shape(first)
-    dataset = Dataset("", [Image(Path(), "", f"p{row // probes}", "either") for row in range(people * probes)], [])
-    runs = [
-        [
-            replace(RUN, members=[ProbeResult(row, 1 if hit else 2) for row, hit in enumerate(split.flat)])
-            for split in hits
-        ]
-        for hits in (first, second)
-    ]
-    return paired_test("rank1", *runs, dataset)
+    images = [Image(Path(), "", f"p{row // probes}", "either") for row in range(people * probes)]
+
+    def run(hits):
+        return replace(
+            RUN, members=[Trial(image, 1 if hit else 2) for image, hit in zip(images, hits.flat, strict=True)]
+        )
+
+    return result(list(map(run, first))).paired_test(result(list(map(run, second))))
 
 
 def test_with_one_probe_for_each_person_the_paired_test_is_mcnemars():
