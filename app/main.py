@@ -17,8 +17,8 @@ from .server.checkins.routes import router as checkins_router
 from .server.checkins.webhook import run_webhook_delivery
 from .server.compreface.routes import collection_router, recognition_router
 from .server.compreface.wire import SpareSlashes
-from .server.galleries.routes import keys_router, model_router
-from .server.galleries.routes import router as galleries_router
+from .server.galleries import audit, keys, model
+from .server.galleries import settings as gallery_settings
 from .server.health import router as health_router
 from .server.http.auth import AccessControl, cross_origin
 from .server.http.middleware import Metrics, RequestMiddleware
@@ -59,9 +59,10 @@ _ROUTERS = (
     invitations_router,
     members_router,
     checkins_router,
-    model_router,
-    galleries_router,
-    keys_router,
+    model.router,
+    gallery_settings.router,
+    audit.router,
+    keys.router,
     health_router,
     pages_router,
     collection_router,

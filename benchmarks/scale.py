@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 
 from kernelface.imaging.alignment import CROP_SIZE
 from kernelface.imaging.codec import encode_png
+from kernelface.store.descriptors import store_descriptors
 from kernelface.store.rows import IdentityRow, ImageRow, insert_identities, insert_images
-from kernelface.store.snapshot import store_descriptors
 from kernelface.store.tables import batches, new_id, now
 from tests.support.api import enrol
 from tests.support.server import COMMAND, Server, environment

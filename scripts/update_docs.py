@@ -15,7 +15,7 @@ from kernelface.cli.commands import cli
 from kernelface.errors import Code
 from kernelface.imaging import formats
 from kernelface.main import create_app
-from kernelface.server.galleries.schemas import GalleryUpdate
+from kernelface.server.galleries.settings import GalleryUpdate
 from kernelface.server.http.routing import MIB, GuardedRoute, guarded_routes
 from kernelface.settings import Settings
 

@@ -145,7 +145,7 @@ def import_(
         imported = import_gallery(store, gallery, archive, partial(_keep_expired, expired), report)
     summary = _export_summary(imported.people, imported.images, imported.checkins)
     say(f'Imported {summary} into the gallery "{imported.gallery}" of {describe_store(settings)}.')
-    if imported.described_otherwise:
+    if imported.other_descriptors:
         say("The export used other descriptors than this server does, so distances will differ.")
 
 
@@ -195,9 +195,9 @@ def _keep_expired(choice: str | None, people: Sequence["Expired"]) -> bool:
 
 
 def _gallery_to_export(store: "Store", wanted: str | None) -> str:
-    from ..server.galleries.service import list_galleries
+    from ..server.galleries.settings import gallery_items
 
-    galleries = list_galleries(store)
+    galleries = gallery_items(store)
     names = [gallery.name for gallery in galleries]
     if not wanted:  # a key or a setting may have made an empty `default`
         names = [gallery.name for gallery in galleries if gallery.identity_count] or names

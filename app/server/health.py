@@ -12,14 +12,13 @@ from pydantic import BaseModel, Field
 
 from ..errors import Code, KernelfaceError
 from ..gallery.names import DEFAULT_GALLERY, GALLERY_PATTERN
-from ..store.rows import gallery_summaries
 from ..store.store import Store
 from ..times import seconds_of
 from .checkins.log import page_of_checkins
-from .galleries.schemas import GalleryItem
-from .galleries.service import galleries_lacking_networks, list_galleries
+from .galleries.keys import stored_keys
+from .galleries.settings import GalleryItem, galleries_lacking_networks, gallery_items
 from .http.middleware import LAST_CALL, Metrics
-from .http.roles import Role, list_keys
+from .http.roles import Role
 from .http.routing import Router
 from .http.workers import Backend, Queue
 
@@ -66,8 +65,7 @@ def _readiness(store: Store, gallery: str | None) -> Readiness:
     name = store.reader.current(gallery or DEFAULT_GALLERY).gallery.name
     if not (lacking := galleries_lacking_networks(store, gallery)):
         return Readiness(status="ok")
-    with store.database.read() as connection:
-        in_use = {summary.name for summary in gallery_summaries(connection) if summary.image_count}
+    in_use = {item.name for item in gallery_items(store) if item.image_count}
     if not (stopped := lacking & in_use):
         return Readiness(status="ok")
     if name in stopped or stopped == in_use:
@@ -97,12 +95,12 @@ class _Scrape(Collector):
         family = GaugeMetricFamily(LAST_CALL, about, labels=["key_id", "role", "gallery", "label"])
         for key_id, role in self._environment_roles.items():
             family.add_metric([key_id, role, "", ""], calls.get(key_id, 0))
-        for key in list_keys(self._store):
+        for key in stored_keys(self._store):
             family.add_metric([key.id, key.role, key.gallery, key.label], calls.get(key.id, 0))
         return family
 
     def _gallery_gauges(self) -> Iterator[GaugeMetricFamily]:
-        galleries, lacking = list_galleries(self._store), galleries_lacking_networks(self._store)
+        galleries, lacking = gallery_items(self._store), galleries_lacking_networks(self._store)
 
         def gauge(name: str, about: str, value_of: Callable[[GalleryItem], float | None]) -> GaugeMetricFamily:
             family = GaugeMetricFamily(f"kernelface_{name}", about, labels=["gallery"])

@@ -22,8 +22,8 @@ from ..gallery.zips import open_member, open_zip, read_member
 from ..times import has_passed
 from .database import FORMAT_VERSION, Database, migrate, stored_format
 from .dialects import Dialect
-from .rows import first_key_event, insert_audit_event
-from .tables import batches, new_id, now
+from .rows import insert_audit_event
+from .tables import CREATE_KEY, audit, batches, new_id, now
 
 _CONTENTS = "backup.json"
 _MAX_CONTENTS_BYTES = 2**20  # a real one has a few kilobytes
@@ -177,7 +177,7 @@ def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progr
                     connection.exec_driver_sql("LOCK TABLE alembic_version")  # every transaction reads it first
                 # Keep the higher of each last id, since clients may have seen the ids assigned after the backup.
                 last_ids |= Counter(_last_ids(connection, dialect, old_tables))
-                first_key = first_key_event(connection)
+                first_key = _first_key_event(connection)
                 for table in [*reversed(old_tables), Table("alembic_version", MetaData())]:
                     table.drop(connection)
             migrate(connection, backup.contents.store_format)
@@ -186,7 +186,7 @@ def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progr
         for name, table in tables.items():
             if (key := table.autoincrement_column) is not None and last_ids[name]:
                 dialect.set_last_id(connection, name, key.name, last_ids[name])
-        if first_key and not first_key_event(connection):
+        if first_key and not _first_key_event(connection):
             connection.execute(tables["audit"].insert(), first_key)
         if (keys := tables.get("gallery_keys")) is not None:
             # An invitation may have been used or replaced since the backup, and its link must not work again.
@@ -243,6 +243,12 @@ def _last_ids(connection: Connection, dialect: Dialect, tables: Iterable[Table])
         for table in tables
         if (key := table.autoincrement_column) is not None
     }
+
+
+def _first_key_event(connection: Connection) -> dict[str, Any] | None:
+    """Return the audit event of the store's first key, without its id."""
+    row = connection.execute(select(audit).where(audit.c.action == CREATE_KEY).order_by(audit.c.id).limit(1)).first()
+    return {name: value for name, value in row._asdict().items() if name != "id"} if row else None
 
 
 def _insert_rows(connection: Connection, backup: Backup, progress: Progress) -> None:

@@ -13,8 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from ..errors import Code, KernelfaceError
 from ..settings import Settings
 from .dialects import Dialect, Postgres, Sqlite, UnusableDatabaseError
-from .rows import ANY_KEY_ISSUED_QUERY
-from .tables import schema
+from .tables import ANY_KEY_ISSUED_QUERY, schema
 
 FORMAT_VERSION = 4
 FORMAT_QUERY = "SELECT version_num FROM alembic_version"

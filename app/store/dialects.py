@@ -27,7 +27,7 @@ from sqlalchemy.dialects.postgresql import REGCLASS
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from ..errors import Code, KernelfaceError
-from .rows import ANY_KEY_ISSUED_QUERY
+from .tables import ANY_KEY_ISSUED_QUERY
 
 FILENAME = "kernelface.db"
 _TURN_FILENAME = "writer.lock"  # an empty database, which writers lock to take turns

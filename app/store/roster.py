@@ -4,7 +4,7 @@ import hashlib
 import time
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,14 +12,18 @@ from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
+from sqlalchemy import Column, Connection, select
 
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
 from ..gallery.folders import natural_key
 from ..gallery.names import PersonSelector, caseless, name_conflict_error, normalise_text, searchable
 from ..times import seconds_of
+from . import tables
 from .rows import ImageEntry, PersonSummary
 
+# Rows of the change log that are kept for each gallery. A worker that is further behind reads the whole gallery.
+CHANGE_LOG_ROWS = 5_000
 _MAX_SORTED_INSERTS = 1_000  # people. When more have changed, sorting everyone again is quicker
 
 
@@ -296,6 +300,57 @@ class Roster:
         for identity_id, person in added.items():
             insort(keys, SortKey.of(person.name, identity_id))
         return keys
+
+
+def read_roster(connection: Connection, gallery_id: str, earlier: Roster, earlier_token: str) -> Roster:
+    """Read a gallery's roster. If the change log reaches back to `earlier`, read only the people who have changed."""
+    changed = people_changed_since(connection, gallery_id, earlier_token)
+    identities, images = tables.identities.c, tables.images.c
+    person_rows = _read_rows(
+        connection, identities.id, ["created_at", "id", *PersonSummary._fields], gallery_id, changed
+    )
+    people = {identity_id: PersonSummary(*details) for _, identity_id, *details in sorted(person_rows)}
+    image_rows = _read_rows(connection, images.identity_id, ImageEntry._fields, gallery_id, changed)
+    entries = [ImageEntry(*row) for row in image_rows]
+    return Roster().updated((), people, entries) if changed is None else earlier.updated(changed, people, entries)
+
+
+def log_token(connection: Connection, gallery_id: str, token: str) -> None:
+    """Append the gallery's new token to its change log, and trim the log.
+
+    Triggers append a person's id whenever their row or one of their images changes, so no write can forget to.
+    """
+    log = tables.changes
+    connection.execute(log.insert(), {"gallery_id": gallery_id, "token": token})
+    latest_first = select(log.c.id).where(log.c.gallery_id == gallery_id).order_by(log.c.id.desc())
+    oldest_kept = latest_first.offset(CHANGE_LOG_ROWS).limit(1).scalar_subquery()
+    connection.execute(log.delete().where(log.c.gallery_id == gallery_id, log.c.id < oldest_kept))
+
+
+def people_changed_since(connection: Connection, gallery_id: str, token: str) -> set[str] | None:
+    """Return the ids logged after `token`, or None if the token is too old or from before a restore."""
+    log = tables.changes.c
+    token_rows = select(log.id).where(log.gallery_id == gallery_id, log.token == token)
+    if (token_row := connection.scalar(token_rows.order_by(log.id.desc()).limit(1))) is None:
+        return None
+    later = select(log.identity_id).where(log.gallery_id == gallery_id, log.id > token_row)
+    return set(connection.scalars(later.where(log.identity_id.is_not(None))))
+
+
+def _read_rows(
+    connection: Connection, person: Column[str], names: Sequence[str], gallery_id: str, identity_ids: set[str] | None
+) -> Iterator[tuple[Any, ...]]:
+    """Read the named columns of the rows whose `person` is among `identity_ids`, or of the whole gallery for None."""
+    columns = person.table.c
+    query = select(*(columns[name] for name in names))
+    if identity_ids is None:
+        for rows in connection.execute(query.where(columns.gallery_id == gallery_id)).partitions(1_000):
+            yield from map(tuple, rows)
+        return
+    # The gallery is tested in Python, because given both conditions SQLite uses the gallery's index and reads everyone.
+    for batch in tables.batches(list(identity_ids)):
+        found = connection.execute(query.add_columns(columns.gallery_id).where(person.in_(batch)))
+        yield from (tuple(row[:-1]) for row in found if row.gallery_id == gallery_id)
 
 
 def identity_not_found_error() -> KernelfaceError:

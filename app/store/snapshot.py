@@ -1,62 +1,38 @@
-"""One committed state of a gallery, and the descriptors that its model is trained on."""
+"""One committed state of a gallery, and each worker's cache of those states."""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from threading import Lock
 from weakref import WeakValueDictionary
 
 import numpy as np
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
-from ..process import in_parallel
 from ..recognition.calibration import MAX_COMPARED_IMAGES
 from ..recognition.descriptors import (
     RECENT_IMAGES,
     Channel,
     DescriptorKind,
     Samples,
-    Vectors,
     kinds_for,
     mostly_photos,
 )
-from ..recognition.hybrid import sampled_first_images
 from ..recognition.model import DamagedModelError, Model, extend, load_model, parse_recipe
 from ..recognition.pipeline import Extractor, Pipeline
 from ..recognition.recipes import Recipe
 from ..times import default_time_zone
 from .database import Database
-from .roster import Roster
-from .rows import (
-    GalleryRow,
-    ImageRow,
-    ModelHeader,
-    fetch_descriptors,
-    fetch_images,
-    find_gallery,
-    images_without_descriptor,
-    insert_descriptors,
-    model_data,
-    model_header,
-    people_changed_since,
-    read_image_entries,
-    read_person_summaries,
-    were_detected,
-)
-from .tables import batches
+from .descriptors import Connect, VectorsByImage, in_transaction, read_vectors
+from .roster import Roster, read_roster
+from .rows import GalleryRow, find_gallery
+from .tables import batches, models, pictures
 
 _log = logging.getLogger("kernelface")
 _MAX_CACHED_GALLERIES = 64  # bounds a worker's memory; the gallery that was cached first is evicted
-
-
-DescriptorsByImage = Mapping[str, Vectors]  # descriptors, by image id
-Connect = Callable[[], AbstractContextManager[Connection]]
-
-EXTRACTION_BATCH_IMAGES = 100  # images whose pixels are cached in memory while their descriptors are extracted
 _READ_BATCH_IMAGES = 500  # descriptors are read with one `IN` list for this many
 _SPARE_ROWS = 1_024  # so a large gallery's embeddings are copied only once in this many enrolments
 
@@ -97,9 +73,9 @@ class Snapshot:
     pipeline: Pipeline
     roster: Roster = field(default_factory=Roster)
     recently_detected: Sequence[bool] = ()  # for each of the latest images, whether it was a photo or a crop
-    header: ModelHeader | None = None
     # None while the gallery is empty, and when the stored model is damaged or its fit failed.
     model: Model | None = None
+    fit_id: str = ""  # random; a model that was only extended keeps the id of its fit
     embeddings: Mapping[str, Embeddings] = field(default_factory=dict)  # by kind
 
     @classmethod
@@ -140,12 +116,9 @@ class Snapshot:
         fell_back = self.exists and not self.gallery.recipe_chosen and not self.recipe.needs_networks
         return fell_back and (self.holds_photos or not self.roster.image_ids) and self.pipeline.extractor.has_networks
 
-    def with_model(self, model: Model, header: ModelHeader | None, embeddings: Mapping[str, Embeddings]) -> "Snapshot":
-        return replace(self, model=model, header=header, embeddings=embeddings)
-
     def with_model_of(self, earlier: "Snapshot") -> "Snapshot":
         """Reuse the model of a snapshot that has the same images."""
-        return replace(self, model=earlier.model, header=earlier.header, embeddings=earlier.embeddings)
+        return replace(self, model=earlier.model, fit_id=earlier.fit_id, embeddings=earlier.embeddings)
 
     def vectors(self, connection: Connection, image_ids: Sequence[str]) -> list[Floats]:
         """Read the main descriptor of each image."""
@@ -163,69 +136,6 @@ class Snapshot:
                 Code.EMPTY_GALLERY, f'Nobody {lack} in the gallery "{self.gallery.name}". POST /enrol first.'
             )
         return self.model
-
-
-def in_transaction(connection: Connection) -> Connect:
-    """Make every read use this one transaction."""
-    return lambda: nullcontext(connection)
-
-
-def extract_descriptors(
-    pipeline: Pipeline, rows: Sequence[ImageRow], channels: Mapping[str, Collection[Channel]] | None = None
-) -> DescriptorsByImage:
-    """Extract descriptors from stored images. `channels` is by image id, and defaults to the stored channels."""
-
-    def extract(row: ImageRow) -> Vectors:
-        return pipeline.extract_stored(row.sample, channels[row.id] if channels else None)
-
-    return dict(zip((row.id for row in rows), in_parallel(partial(extract, row) for row in rows), strict=True))
-
-
-def store_descriptors(connection: Connection, pipeline: Pipeline, extracted: DescriptorsByImage) -> None:
-    for channel, kind in pipeline.kinds.items():
-        for batch in batches([key for key, vectors in extracted.items() if channel in vectors]):
-            stored = {key: extracted[key][channel].astype(kind.stored_as).tobytes() for key in batch}
-            insert_descriptors(connection, kind.name, stored)
-
-
-def missing_descriptors(connection: Connection, pipeline: Pipeline, snapshot: Snapshot) -> dict[str, list[Channel]]:
-    """Return, by image id, the channels that the pipeline's fit needs and the store lacks."""
-    roster, found = snapshot.roster, dict[str, list[Channel]]()
-    for channel, kind in pipeline.kinds.items():
-        rows = (
-            sampled_first_images(roster.labels)
-            if channel.lazy
-            else np.flatnonzero(roster.has_ear | (channel.source == "face"))
-        )
-        missing = images_without_descriptor(connection, snapshot.gallery.id, kind.name)
-        for image_id in filter(missing.__contains__, roster.image_ids_at(rows)):
-            found.setdefault(image_id, []).append(channel)
-    return found
-
-
-def read_vectors(
-    connect: Connect,
-    pipeline: Pipeline,
-    kind: DescriptorKind,
-    ids: Sequence[str],
-    on_extracted: Callable[[DescriptorsByImage], None] = lambda extracted: None,
-) -> Floats:
-    """Read the (len(ids), n_features) descriptors of one batch of images.
-
-    Missing or damaged descriptors are extracted again, and passed to `on_extracted`.
-    """
-    with connect() as connection:
-        stored = fetch_descriptors(connection, kind.name, ids)
-    found = {key: np.frombuffer(vector, kind.stored_as) for key, vector in stored.items()}
-    for batch in batches([key for key in ids if key not in found], EXTRACTION_BATCH_IMAGES):
-        with connect() as connection:
-            rows = fetch_images(connection, batch)
-        if len(rows) < len(batch):  # only a dry run reads in several transactions
-            raise KernelfaceError(Code.STALE_REVISION, "An image was deleted meanwhile. Try again.")
-        extracted = extract_descriptors(pipeline, rows, dict.fromkeys(batch, (kind.channel,)))
-        on_extracted(extracted)
-        found |= {key: vectors[kind.channel] for key, vectors in extracted.items()}
-    return np.array([found[key] for key in ids], np.float32)
 
 
 def recent_vectors(
@@ -252,7 +162,7 @@ class TrainingSet:
         connect: Connect,
         snapshot: Snapshot,
         earlier: Snapshot,
-        on_extracted: Callable[[DescriptorsByImage], None] = lambda extracted: None,
+        on_extracted: Callable[[VectorsByImage], None] | None = None,
     ) -> None:
         self._connect, self._snapshot, self._earlier, self._on_extracted = connect, snapshot, earlier, on_extracted
         self.embeddings: dict[str, Embeddings] = {}  # by kind, once any have been fetched
@@ -301,9 +211,8 @@ class TrainingSet:
         for matcher in model.matchers.values() if model else ():
             for term in matcher.space.terms:
                 if term.kind.name == kind.name and len(term.rows):
-                    indices = np.full(
-                        len(self._earlier.roster.labels) + 1, -1
-                    )  # a new image's row, -1, reads the extra entry
+                    # The extra entry is for new images, whose earlier row is -1.
+                    indices = np.full(len(self._earlier.roster.labels) + 1, -1)
                     indices[term.rows] = np.arange(len(term.rows))
                     return term.vectors, indices[self._earlier_rows[rows]]
         return np.empty((0, 0), np.float32), np.full(len(rows), -1)
@@ -344,7 +253,7 @@ class Reader:
         gallery = find_gallery(connection, name)
         if gallery and gallery.token == earlier.gallery.token:
             return earlier
-        snapshot = self._load(connection, gallery, earlier) if gallery else Snapshot.absent(name, self._extractor)
+        snapshot = _load(connection, gallery, earlier) if gallery else Snapshot.absent(name, self._extractor)
         self.publish(snapshot)
         return snapshot
 
@@ -359,45 +268,46 @@ class Reader:
                 del self._cache[next(iter(self._cache))]
             self._cache[name] = snapshot
 
-    def _load(self, connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
-        snapshot = without_model(connection, gallery, earlier)
-        header = model_header(connection, gallery.id)
-        if header is None:
-            return snapshot
-        try:
-            return _with_stored_model(connection, snapshot, header, earlier)
-        except (DamagedModelError, KernelfaceError):
-            _log.warning("the stored model cannot be used", extra={"fields": {"gallery": gallery.name}})
-            return snapshot
+
+def read_without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
+    """Read a gallery's roster and recipe, starting from an `earlier` snapshot."""
+    roster = read_roster(connection, gallery.id, earlier.roster, earlier.gallery.token)
+    pipeline = Pipeline(earlier.pipeline.extractor, parse_recipe(gallery.recipe), gallery.network)
+    is_recent = pictures.c.image_id.in_(roster.image_ids[-RECENT_IMAGES:])
+    recently_detected = connection.scalars(select(pictures.c.box.is_not(None)).where(is_recent)).all()
+    return Snapshot(gallery, pipeline, roster, recently_detected)
 
 
-def _with_stored_model(connection: Connection, snapshot: Snapshot, header: ModelHeader, earlier: Snapshot) -> Snapshot:
-    """Add the stored model to a snapshot, reusing the `earlier` snapshot's model if it comes from the same fit."""
+def _load(connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
+    snapshot = read_without_model(connection, gallery, earlier)
+    try:
+        return _with_stored_model(connection, snapshot, earlier)
+    except (DamagedModelError, KernelfaceError):
+        _log.warning("the stored model cannot be used", extra={"fields": {"gallery": gallery.name}})
+        return snapshot
+
+
+def _with_stored_model(connection: Connection, snapshot: Snapshot, earlier: Snapshot) -> Snapshot:
+    """Add any stored model to a snapshot, reusing the `earlier` snapshot's model if it comes from the same fit."""
+    of_gallery = models.c.gallery_id == snapshot.gallery.id
+    fit = connection.execute(
+        select(models.c.fit_id, models.c.image_count, models.c.fingerprint).where(of_gallery)
+    ).first()
+    if fit is None:
+        return snapshot
     roster, training = snapshot.roster, TrainingSet(in_transaction(connection), snapshot, earlier)
     model: Model | None
-    if earlier.model and earlier.header == header and roster.continues(earlier.roster):
+    if earlier.model and earlier.fit_id == fit.fit_id and roster.continues(earlier.roster):
         if len(roster.labels) == len(earlier.roster.labels):
             return snapshot.with_model_of(earlier)
         model = earlier.model
-    elif roster.fingerprint(header.image_count) == header.fingerprint:
-        model = load_model(model_data(connection, snapshot.gallery.id), training.samples)
+    elif roster.fingerprint(fit.image_count) == fit.fingerprint:
+        model = load_model(connection.execute(select(models.c.data).where(of_gallery)).scalar_one(), training.samples)
     else:
         raise DamagedModelError
     # A bounded model is not stored again for each new image: every worker projects those itself.
-    if header.image_count < len(roster.labels):
+    if fit.image_count < len(roster.labels):
         model = extend(snapshot.recipe, model, training.samples)
     if model is None:
         raise DamagedModelError
-    return snapshot.with_model(model, header, training.embeddings)
-
-
-def without_model(connection: Connection, gallery: GalleryRow, earlier: Snapshot) -> Snapshot:
-    """Read a snapshot's roster and recipe. If the change log reaches back to `earlier`, read only who has changed."""
-    changed = people_changed_since(connection, gallery.id, earlier.gallery.token)
-    roster = (Roster() if changed is None else earlier.roster).updated(
-        changed or (),
-        read_person_summaries(connection, gallery.id, changed),
-        read_image_entries(connection, gallery.id, changed),
-    )
-    pipeline = Pipeline(earlier.pipeline.extractor, parse_recipe(gallery.recipe), gallery.network)
-    return Snapshot(gallery, pipeline, roster, were_detected(connection, roster.image_ids[-RECENT_IMAGES:]))
+    return replace(snapshot, model=model, fit_id=fit.fit_id, embeddings=training.embeddings)

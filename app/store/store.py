@@ -1,11 +1,11 @@
-"""The object that every use case works on: the database, the cached galleries and the extractor."""
+"""The write path, which commits a change together with its model, and the `Store` that every use case works on."""
 
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from math import isfinite
 from threading import Lock
@@ -15,43 +15,135 @@ from sqlalchemy import Connection
 
 from ..errors import KernelfaceError
 from ..imaging.photo_check import PhotoNetworks
-from ..recognition.model import (
-    default_recipe,
-    dump_model,
-    extend_or_train,
-)
+from ..recognition.model import default_recipe, dump_model, extend_or_train, train
 from ..recognition.pipeline import Extractor, Pipeline
 from ..settings import Settings
+from . import descriptors
 from .database import Database
-from .rows import (
-    GalleryRow,
-    ModelHeader,
-    delete_model,
-    delete_other_descriptors,
-    fetch_images,
-    insert_audit_event,
-    insert_gallery,
-    mark_change,
-    replace_model,
-    update_gallery_row,
-)
-from .snapshot import (
-    EXTRACTION_BATCH_IMAGES,
-    Reader,
-    Snapshot,
-    TrainingSet,
-    extract_descriptors,
-    in_transaction,
-    missing_descriptors,
-    store_descriptors,
-    without_model,
-)
-from .tables import batches, new_id
+from .roster import log_token
+from .rows import GalleryRow, fetch_images, insert_audit_event
+from .snapshot import Reader, Snapshot, TrainingSet, read_without_model
+from .tables import batches, changes, galleries, models, new_id
 
 _log = logging.getLogger("kernelface")
 
 # The pause before a failed repair is tried again. The cause may be temporary, such as a lack of memory.
 _RETRY_SECONDS = 30
+
+
+class Change:
+    """One write transaction, under the gallery's lock. A use case edits rows, and then calls `apply`."""
+
+    def __init__(self, connection: Connection, before: Snapshot, on_fit: Callable[[float], None]) -> None:
+        self.connection = connection
+        self.before = self.after = before
+        self._gallery = before.gallery
+        self._on_fit = on_fit
+
+    def gallery_id(self) -> str:
+        """Return the gallery's id, creating the gallery if it is new."""
+        if not self._gallery.id:
+            self._gallery = replace(self._gallery, id=new_id())
+            self.connection.execute(galleries.insert(), asdict(self._gallery))
+        return self._gallery.id
+
+    def audit(self, action: str, **subjects: Any) -> None:
+        insert_audit_event(self.connection, self._gallery.name, action, **subjects)
+
+    def apply(
+        self, pipeline: Pipeline | None = None, *, chosen: bool = False, erasure: bool = False, **fields: Any
+    ) -> None:
+        """Bring `after` and the model up to date with the edited rows, under a new token that every worker notices.
+
+        The model is kept, extended or fitted again, depending on what happened to the images.
+
+        Args:
+            pipeline: A recipe and network to switch to.
+            chosen: Whether a user named that recipe. A chosen recipe is never replaced by the default.
+            erasure: Whether the edits erase someone's data, which a slow or failed fit must not block.
+            fields: New values for the gallery's row, such as `time_zone`.
+        """
+        self.gallery_id()
+        earlier, gallery = self.after, self._gallery
+        if pipeline:
+            recipe, chosen = pipeline.recipe.model_dump(), chosen or gallery.recipe_chosen
+            gallery = replace(gallery, recipe=recipe, network=pipeline.network, recipe_chosen=chosen)
+        after = read_without_model(self.connection, gallery, earlier)
+        roster = after.roster
+        same_images = len(roster.labels) == len(earlier.roster.labels) and roster.continues(earlier.roster)
+        revised = pipeline is not None or not same_images or len(roster.identity_ids) < len(earlier.roster.identity_ids)
+        fields.setdefault("revision", max(1, gallery.revision + revised))
+        first_expiry = roster.first_expiry if isfinite(roster.first_expiry) else None
+        self._save_gallery(replace(gallery, token=new_id(), first_expiry=first_expiry, **fields))
+        self.after = replace(after, gallery=self._gallery)
+
+        if pipeline:
+            self._fit(earlier, new_recipe=True)
+        elif same_images:
+            self.after = self.after.with_model_of(earlier)
+        elif erasure:
+            self._fit_after_erasure(earlier)
+        else:
+            self._fit(earlier)
+
+    def delete_gallery(self) -> None:
+        """Delete the gallery's row, which cascades to everything but its audit trail."""
+        self.connection.execute(galleries.delete().where(galleries.c.id == self._gallery.id))
+        self.connection.execute(changes.delete().where(changes.c.gallery_id == self._gallery.id))
+        self.after = Snapshot.absent(self._gallery.name, self.before.pipeline.extractor)
+
+    def _save_gallery(self, gallery: GalleryRow) -> None:
+        # Setting the id, even to itself, would make SQLite check every row that refers to the gallery.
+        values = {name: value for name, value in asdict(gallery).items() if name != "id"}
+        self.connection.execute(galleries.update().where(galleries.c.id == gallery.id), values)
+        log_token(self.connection, gallery.id, gallery.token)
+        self._gallery = gallery
+
+    def _fit_after_erasure(self, earlier: Snapshot) -> None:
+        """Remove the old model even if no new one can be fitted now. A later request then repairs the gallery."""
+        if earlier.needs_repair:  # a repair may have to extract every image's descriptors
+            self._delete_model()
+            return
+        try:
+            self._fit(earlier)
+        except KernelfaceError as error:
+            self._delete_model()
+            _log.warning("the fit after a deletion failed", extra={"fields": {"code": error.code}})
+
+    def _fit(self, earlier: Snapshot, *, new_recipe: bool = False) -> None:
+        connection, pipeline, roster = self.connection, self.after.pipeline, self.after.roster
+        # A gallery without a model may be from a release that extracted other descriptors.
+        if new_recipe or earlier.needs_repair:
+            descriptors.delete_unused_descriptors(connection, pipeline, self._gallery.id)
+        if not roster.image_ids:
+            self._delete_model()
+            return
+        store_extracted = partial(descriptors.store_descriptors, connection, pipeline)
+        training = TrainingSet(descriptors.in_transaction(connection), self.after, earlier, store_extracted)
+        extensible = earlier.model if not new_recipe and roster.continues(earlier.roster) else None
+        model, trained = extend_or_train(pipeline.recipe, training.samples, extensible)
+        fit_id = new_id() if trained else earlier.fit_id
+        self.after = replace(self.after, model=model, fit_id=fit_id, embeddings=training.embeddings)
+        if trained:
+            self._on_fit(model.fit_seconds)
+            self._replace_model(dump_model(model))
+
+    def _replace_model(self, data: bytes) -> None:
+        """Overwrite the stored model. No earlier model is kept, because a kernel model contains its training faces."""
+        roster, gallery_id = self.after.roster, self._gallery.id
+        count = len(roster.image_ids)
+        values = {
+            "fit_id": self.after.fit_id,
+            "image_count": count,
+            "fingerprint": roster.fingerprint(count),
+            "data": data,
+        }
+        # An UPDATE lets SQLite reuse the pages of a value of the same length, where a DELETE would first zero them.
+        if not self.connection.execute(models.update().where(models.c.gallery_id == gallery_id), values).rowcount:
+            self.connection.execute(models.insert().values(gallery_id=gallery_id), values)
+
+    def _delete_model(self) -> None:
+        self.connection.execute(models.delete().where(models.c.gallery_id == self._gallery.id))
 
 
 class _Repairs:
@@ -89,106 +181,8 @@ class _Repairs:
         return None
 
 
-class Change:
-    """One write transaction, under the gallery's lock. A use case edits rows, and then calls `apply`."""
-
-    def __init__(self, connection: Connection, before: Snapshot, on_fit: Callable[[float], None]) -> None:
-        self.connection = connection
-        self.before = self.after = before
-        self._gallery = before.gallery
-        self._on_fit = on_fit
-
-    def gallery_id(self) -> str:
-        """Return the gallery's id, creating the gallery if it is new."""
-        if not self._gallery.id:
-            self._gallery = replace(self._gallery, id=new_id())
-            insert_gallery(self.connection, self._gallery)
-        return self._gallery.id
-
-    def audit(self, action: str, **subjects: Any) -> None:
-        insert_audit_event(self.connection, self._gallery.name, action, **subjects)
-
-    def apply(
-        self, pipeline: Pipeline | None = None, *, chosen: bool = False, erasure: bool = False, **fields: Any
-    ) -> None:
-        """Bring `after` and the model up to date with the edited rows, under a new token that every worker notices.
-
-        The model is kept, extended or fitted again, depending on what happened to the images.
-
-        Args:
-            pipeline: A recipe and network to switch to.
-            chosen: Whether a user named that recipe. A chosen recipe is never replaced by the default.
-            erasure: Whether the edits erase someone's data, which a slow or failed fit must not block.
-            fields: New values for the gallery's row, such as `time_zone`.
-        """
-        self.gallery_id()
-        earlier, gallery = self.after, self._gallery
-        if pipeline:
-            recipe, chosen = pipeline.recipe.model_dump(), chosen or gallery.recipe_chosen
-            gallery = replace(gallery, recipe=recipe, network=pipeline.network, recipe_chosen=chosen)
-        after = without_model(self.connection, gallery, earlier)
-        roster = after.roster
-        same_images = len(roster.labels) == len(earlier.roster.labels) and roster.continues(earlier.roster)
-        revised = pipeline is not None or not same_images or len(roster.identity_ids) < len(earlier.roster.identity_ids)
-        fields.setdefault("revision", max(1, gallery.revision + revised))
-        first_expiry = roster.first_expiry if isfinite(roster.first_expiry) else None
-        self._gallery = replace(gallery, token=new_id(), first_expiry=first_expiry, **fields)
-        update_gallery_row(self.connection, self._gallery)
-        mark_change(self.connection, self._gallery.id, self._gallery.token)
-        self.after = replace(after, gallery=self._gallery)
-
-        if pipeline:
-            self._fit(earlier, new_recipe=True)
-        elif same_images:
-            self.after = self.after.with_model_of(earlier)
-        elif erasure:
-            self._fit_after_erasure(earlier)
-        else:
-            self._fit(earlier)
-
-    def _fit_after_erasure(self, earlier: Snapshot) -> None:
-        """Remove the old model even if no new one can be fitted now. A later request then repairs the gallery."""
-        if earlier.needs_repair:  # a repair may have to extract every image's descriptors
-            delete_model(self.connection, self._gallery.id)
-            return
-        try:
-            self._fit(earlier)
-        except KernelfaceError as error:
-            delete_model(self.connection, self._gallery.id)
-            _log.warning("the fit after a deletion failed", extra={"fields": {"code": error.code}})
-
-    def _update_descriptors(self) -> None:
-        """Store the descriptors that the recipe needs, and delete all others."""
-        pipeline = self.after.pipeline
-        missing = missing_descriptors(self.connection, pipeline, self.after)
-        for batch in batches(list(missing)):
-            extracted = extract_descriptors(pipeline, fetch_images(self.connection, batch), missing)
-            store_descriptors(self.connection, pipeline, extracted)
-        delete_other_descriptors(self.connection, self._gallery.id, [kind.name for kind in pipeline.kinds.values()])
-
-    def _fit(self, earlier: Snapshot, *, new_recipe: bool = False) -> None:
-        # A gallery without a model may be from a release that extracted other descriptors.
-        if new_recipe or earlier.needs_repair:
-            self._update_descriptors()
-        roster = self.after.roster
-        count = len(roster.image_ids)
-        if not count:
-            delete_model(self.connection, self._gallery.id)
-            return
-        extensible = earlier.model if not new_recipe and roster.continues(earlier.roster) else None
-        store_extracted = partial(store_descriptors, self.connection, self.after.pipeline)
-        training = TrainingSet(in_transaction(self.connection), self.after, earlier, store_extracted)
-        model, trained = extend_or_train(self.after.recipe, training.samples, extensible)
-        header = earlier.header
-        if trained:
-            self._on_fit(model.fit_seconds)
-            header = ModelHeader(new_id(), count, roster.fingerprint(count))
-            replace_model(self.connection, self._gallery.id, header, dump_model(model))
-        self.after = self.after.with_model(model, header, training.embeddings)
-
-
 class Store:
-    """Read with `reader.current` or `fitted`, and write with `changing`."""
+    """The database, the cached galleries and the networks. Read with `reader` or `fitted`; write with `changing`."""
 
     def __init__(
         self, settings: Settings, on_fit: Callable[[float], None] = lambda seconds: None, *, upgrades: bool = False
@@ -238,31 +232,94 @@ class Store:
             # Publish before the lock is released, so that no request sees the new token and loads the model again.
             self.reader.publish(change.after)
 
+    def change_recipe(
+        self, gallery: str, choose_pipeline: Callable[[Snapshot], Pipeline | None], *, chosen: bool
+    ) -> tuple[Snapshot, bool]:
+        """Refit a gallery with another pipeline. Return the latest snapshot, and whether the gallery was refitted.
+
+        `choose_pipeline` is called before the descriptors are extracted, and again under the lock, because the gallery
+        may change in between. If it returns None, nothing is changed. `chosen` is as for `Change.apply`.
+        """
+        snapshot = self.reader.current(gallery)
+        if not (pipeline := choose_pipeline(snapshot)):
+            return snapshot, False
+        with self._descriptors_for(gallery, pipeline), self.changing(gallery) as change:
+            if pipeline := choose_pipeline(change.before):
+                change.apply(pipeline, chosen=chosen)
+                change.audit("set_recipe", recipe=pipeline.recipe.model_dump())
+        return change.after, pipeline is not None
+
+    def preview_recipe(self, snapshot: Snapshot, pipeline: Pipeline) -> Snapshot:
+        """Fit a gallery with another pipeline, without taking the lock or storing anything."""
+        gallery = replace(snapshot.gallery, revision=snapshot.gallery.revision + 1)
+        preview = Snapshot(gallery, pipeline, snapshot.roster, snapshot.recently_detected)
+        if not snapshot.roster.image_ids:
+            return preview
+        with self.database.read() as connection:
+            missing = descriptors.missing_descriptors(connection, pipeline, gallery.id, snapshot.roster)
+        with self._showing_progress(gallery.name, len(missing)) as count:
+            samples = TrainingSet(self.database.read, preview, snapshot, count).samples
+            return replace(preview, model=train(pipeline.recipe, samples))
+
+    def extract_if_outdated(self, gallery: str) -> None:
+        """Extract missing descriptors before a write, so that its fit need not extract them under the lock."""
+        with suppress(KernelfaceError):  # the write can go on under the old recipe
+            self.change_recipe(gallery, self._default_if_due, chosen=False)
+        self._extract_for_repair(gallery)
+
+    def close(self) -> None:
+        self._repairs.close()
+        self.database.close()
+
+    def _repair(self, gallery: str) -> None:
+        try:
+            self.change_recipe(gallery, self._default_if_due, chosen=False)
+        finally:
+            self._extract_for_repair(gallery)
+            with self.changing(gallery) as change:
+                if change.before.needs_repair:
+                    change.apply(change.before.pipeline, revision=change.before.gallery.revision)
+
+    def _default_if_due(self, snapshot: Snapshot) -> Pipeline | None:
+        if not snapshot.is_due_the_default:
+            return None
+        pipeline = Pipeline.of(self.extractor, default_recipe(has_networks=True).applied_to(snapshot.recipe))
+        pipeline.require_networks()
+        return pipeline
+
+    def _extract_for_repair(self, gallery: str) -> None:
+        if (snapshot := self.reader.current(gallery)).needs_repair:
+            with self._descriptors_for(gallery, snapshot.pipeline):
+                pass
+
     @contextmanager
-    def descriptors_for(self, gallery: str, pipeline: Pipeline) -> Iterator[None]:
+    def _descriptors_for(self, gallery: str, pipeline: Pipeline) -> Iterator[None]:
         """Extract the descriptors that a fit with `pipeline` needs, taking the lock only to store each batch.
 
         If the block raises, the descriptors that the gallery's recipe does not use are deleted again.
         """
         with self.database.read() as connection:
-            missing = missing_descriptors(connection, pipeline, self.reader.within(connection, gallery))
+            snapshot = self.reader.within(connection, gallery)
+            missing = descriptors.missing_descriptors(connection, pipeline, snapshot.gallery.id, snapshot.roster)
         try:
-            with self.showing_progress(gallery, len(missing)) as count:
-                for batch in batches(list(missing), EXTRACTION_BATCH_IMAGES):
+            with self._showing_progress(gallery, len(missing)) as count:
+                for batch in batches(list(missing), descriptors.EXTRACTION_BATCH_IMAGES):
                     with self.database.read() as connection:
                         rows = fetch_images(connection, batch)
-                    described = extract_descriptors(pipeline, rows, missing)
+                    extracted = descriptors.extract_descriptors(pipeline, rows, missing)
                     with self.database.write(gallery) as connection:
-                        store_descriptors(connection, pipeline, described)
+                        descriptors.store_descriptors(connection, pipeline, extracted)
                     count(batch)
                 yield
         except Exception:
             if missing:
-                self._drop_unused_descriptors(gallery)
+                with self.database.write(gallery) as connection:
+                    snapshot = self.reader.within(connection, gallery)
+                    descriptors.delete_unused_descriptors(connection, snapshot.pipeline, snapshot.gallery.id)
             raise
 
     @contextmanager
-    def showing_progress(self, gallery: str, total: int) -> Iterator[Callable[[Iterable[str]], None]]:
+    def _showing_progress(self, gallery: str, total: int) -> Iterator[Callable[[Iterable[str]], None]]:
         """Report a refit's progress. Yields a function to call with the ids of images whose descriptors are done."""
         done = set[str]()
 
@@ -275,46 +332,3 @@ class Store:
             yield count
         finally:
             self.refits.pop(gallery, None)
-
-    def extract_if_outdated(self, gallery: str) -> None:
-        """Extract missing descriptors before a write, so that its fit need not extract them under the lock."""
-        with suppress(KernelfaceError):  # the write can go on under the old recipe
-            self._switch_to_default(gallery)
-        self._extract_for_repair(gallery)
-
-    def close(self) -> None:
-        self._repairs.close()
-        self.database.close()
-
-    def _repair(self, gallery: str) -> None:
-        try:
-            self._switch_to_default(gallery)
-        finally:
-            self._extract_for_repair(gallery)
-            with self.changing(gallery) as change:
-                if change.before.needs_repair:
-                    change.apply(change.before.pipeline, revision=change.before.gallery.revision)
-
-    def _extract_for_repair(self, gallery: str) -> None:
-        if (snapshot := self.reader.current(gallery)).needs_repair:
-            with self.descriptors_for(gallery, snapshot.pipeline):
-                pass
-
-    def _switch_to_default(self, gallery: str) -> None:
-        def default_for(snapshot: Snapshot) -> Pipeline:
-            return Pipeline.of(self.extractor, default_recipe(has_networks=True).applied_to(snapshot.recipe))
-
-        if not (snapshot := self.reader.current(gallery)).is_due_the_default:
-            return
-        default_for(snapshot).require_networks()
-        with self.descriptors_for(gallery, default_for(snapshot)), self.changing(gallery) as change:
-            if change.before.is_due_the_default:
-                change.apply(default_for(change.before))
-                change.audit("set_recipe", recipe=change.after.recipe.model_dump())
-
-    def _drop_unused_descriptors(self, gallery: str) -> None:
-        with self.database.write(gallery) as connection:
-            snapshot = self.reader.within(connection, gallery)
-            delete_other_descriptors(
-                connection, snapshot.gallery.id, [kind.name for kind in snapshot.pipeline.kinds.values()]
-            )

@@ -33,7 +33,7 @@ galleries = Table(
     Column("invitation_url", Text),
 )
 
-# The change log. A row holds either an identity id or a token: see `galleries.mark_change`.
+# The change log. A row holds either an identity id or a token: see `roster.log_token`.
 changes = Table(
     "changes",
     schema,
@@ -138,6 +138,9 @@ audit = Table(
     Column("request_id", Text),
     Column("subjects", JSON),
 )
+# From the first event with this action on, every request needs a key.
+CREATE_KEY = "create_key"
+ANY_KEY_ISSUED_QUERY = f"SELECT EXISTS (SELECT 1 FROM audit WHERE action = '{CREATE_KEY}')"
 
 gallery_keys = Table(
     "gallery_keys",

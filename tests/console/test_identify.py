@@ -8,7 +8,7 @@ from PIL import Image
 
 from kernelface.errors import Code
 from kernelface.gallery.enrolment import WarningCode
-from kernelface.server.galleries.schemas import NoticeCode
+from kernelface.server.galleries.model import NoticeCode
 from tests.console.driver import MARKUP, stored_turned, undetectable_crop
 from tests.evaluation.folders import write
 from tests.imaging.pictures import encoded

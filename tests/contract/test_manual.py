@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelface.server.galleries.schemas import GalleryUpdate
+from kernelface.server.galleries.settings import GalleryUpdate
 from kernelface.settings import Settings
 from scripts.update_docs import TABLES, with_current_tables
 

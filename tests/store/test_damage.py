@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from kernelface.recognition import texture
 from kernelface.recognition.model import RECIPES
-from kernelface.store import store as store_module
+from kernelface.store import descriptors as stored_descriptors
 from kernelface.store.tables import descriptors, models
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.patterns import pattern, patterned_people
@@ -112,13 +112,13 @@ def test_a_write_that_comes_first_after_a_new_version_stores_the_new_descriptors
     monkeypatch.setattr(texture, "VERSION", texture.VERSION + 1)
     with running_app() as client:
         if write == "enrol":
-            extract = store_module.extract_descriptors
+            extract = stored_descriptors.extract_descriptors
 
             def extract_without_the_lock(*arguments):
                 with locked(settings_env | {"KERNELFACE_LOCK_TIMEOUT": "1"}):
                     return extract(*arguments)
 
-            monkeypatch.setattr(store_module, "extract_descriptors", extract_without_the_lock)
+            monkeypatch.setattr(stored_descriptors, "extract_descriptors", extract_without_the_lock)
             assert enrol(client, "s5", [pattern(5)]).is_success
         else:
             assert client.post(f"/identities/{ids['s1']}/merge?force=true", json={"source_id": ids["s2"]}).is_success

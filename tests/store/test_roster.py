@@ -7,30 +7,19 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from sqlalchemy import event
 
 from kernelface.gallery.names import PersonSelector
 from kernelface.imaging.codec import encode_png
 from kernelface.server.people.service import delete_person
-from kernelface.store import rows as store_rows
-from kernelface.store import snapshot
-from kernelface.store.rows import (
-    IdentityRow,
-    ImageRow,
-    attach_ear,
-    delete_identity_rows,
-    delete_image_rows,
-    insert_identities,
-    insert_images,
-    move_image_row,
-    people_changed_since,
-    read_person_summaries,
-    update_identity_row,
-)
-from kernelface.store.snapshot import Embeddings, without_model
-from kernelface.store.tables import new_id, now
+from kernelface.store import roster as rosters
+from kernelface.store.roster import people_changed_since
+from kernelface.store.rows import IdentityRow, ImageRow, insert_identities, insert_images, update_identity_row
+from kernelface.store.snapshot import Embeddings, read_without_model
+from kernelface.store.tables import identities, images, new_id, now, pictures
 from tests.support.api import enrol, enrol_people, identify, problem, running_app
 from tests.support.patterns import pattern, patterned_people
-from tests.support.stores import opened_store
+from tests.support.stores import opened_store, store_of
 
 
 def add_without_picture(store, *names):
@@ -73,17 +62,18 @@ def edit_at_random(connection, gallery_id, roster, dice):
             connection, IdentityRow(person, f"S{dice.randrange(20)}", {}, now(), new_id(), None, expiry)
         )
     elif action == "leave":
-        delete_identity_rows(connection, person)
+        connection.execute(identities.delete().where(identities.c.id == person))
     elif action == "move":
-        move_image_row(connection, image, person)
+        connection.execute(images.update().where(images.c.id == image).values(identity_id=person))
     elif action == "ear":
-        attach_ear(connection, image, encode_png(pattern(0)))
+        connection.execute(images.update().where(images.c.id == image).values(has_ear=True))
+        connection.execute(pictures.update().where(pictures.c.image_id == image).values(ear=encode_png(pattern(0))))
     else:
-        delete_image_rows(connection, image)
+        connection.execute(images.delete().where(images.c.id == image))
 
 
 def test_catching_up_from_any_state_gives_what_a_fresh_read_does(store_env, monkeypatch):
-    monkeypatch.setattr(store_rows, "CHANGE_LOG_ROWS", 40)  # so the oldest states are too far behind
+    monkeypatch.setattr(rosters, "CHANGE_LOG_ROWS", 40)  # so the oldest states are too far behind
     dice = random.Random(0)
     with opened_store(store_env) as store, store.changing("default") as change:
         connection, absent, states = change.connection, change.before, []
@@ -92,11 +82,11 @@ def test_catching_up_from_any_state_gives_what_a_fresh_read_does(store_env, monk
             change.apply()
             states.append(change.after)
             gallery = change.after.gallery
-            fresh = contents(without_model(connection, gallery, absent).roster)
+            fresh = contents(read_without_model(connection, gallery, absent).roster)
             assert contents(change.after.roster) == fresh
             identity_ids = change.after.roster.identity_ids
             assert list(map(change.after.roster.label_of, identity_ids)) == list(range(len(identity_ids)))
-            assert contents(without_model(connection, gallery, dice.choice(states[-30:])).roster) == fresh
+            assert contents(read_without_model(connection, gallery, dice.choice(states[-30:])).roster) == fresh
         assert people_changed_since(connection, gallery.id, states[0].gallery.token) is None
         roster = change.after.roster
         assert 0 < roster.pictured < len(roster.identity_ids)
@@ -104,12 +94,12 @@ def test_catching_up_from_any_state_gives_what_a_fresh_read_does(store_env, monk
 
 
 @pytest.mark.parametrize("write", ["enrol", "rename", "delete"])
-def test_neither_the_writer_nor_another_worker_reads_the_people_who_did_not_change(api, write, monkeypatch):
+def test_neither_the_writer_nor_another_worker_reads_the_people_who_did_not_change(api, write):
     ids = enrol_people(api, patterned_people(6, shots=1))
     with running_app() as other:
         identify(other, pattern(1)).raise_for_status()
-        asked, read = [], read_person_summaries
-        monkeypatch.setattr(snapshot, "read_person_summaries", lambda *given: (asked.append(given[2]), read(*given))[1])
+        readers = [store_of(client).reader for client in (api, other)]
+        before = [reader.current("default").roster.people for reader in readers]
         if write == "enrol":
             enrol(api, "s2", [pattern(2, 1)]).raise_for_status()
         elif write == "rename":
@@ -117,7 +107,9 @@ def test_neither_the_writer_nor_another_worker_reads_the_people_who_did_not_chan
         else:
             api.delete(f"/identities/{ids['s2']}").raise_for_status()
         assert identify(other, pattern(6)).json()["identity"] == "s6"
-    assert asked == [{ids["s2"]}] * 2
+        for reader, earlier in zip(readers, before, strict=True):
+            people = reader.current("default").roster.people
+            assert {key for key, person in earlier.items() if people.get(key) is not person} == {ids["s2"]}
 
 
 def test_people_without_a_picture_are_in_the_roster_and_not_in_the_model(api):
@@ -145,7 +137,20 @@ def test_a_deleted_gallery_leaves_no_notes(api):
         assert not connection.exec_driver_sql("SELECT * FROM changes").all()
 
 
-def test_embeddings_in_memory_stay_those_of_the_store_and_are_read_once(networks, api, orl, monkeypatch):
+def descriptors_read_by(client, kind):
+    """Return a set that collects the ids of the images whose descriptors of this kind a worker reads."""
+    image_ids = set()
+
+    @event.listens_for(store_of(client).database.dialect.engine, "before_cursor_execute")
+    def record(connection, cursor, statement, parameters, *_):
+        if statement.startswith("SELECT descriptors."):
+            values = set(parameters.values() if isinstance(parameters, dict) else parameters)
+            image_ids.update(values - {kind} if kind in values else ())
+
+    return image_ids
+
+
+def test_embeddings_in_memory_stay_those_of_the_store_and_are_read_once(networks, api, orl):
     def matrix(client):
         snapshot = client.app.state.backend.store.reader.current("default")
         kind = snapshot.pipeline.main_kind.name
@@ -154,14 +159,15 @@ def test_embeddings_in_memory_stay_those_of_the_store_and_are_read_once(networks
     ids = enrol_people(api, {name: orl[name][:1] for name in ("s1", "s2", "s3", "s4")})
     with running_app() as other:
         _, kind = matrix(other)
-        read, read_vectors = [], snapshot.read_vectors
-        monkeypatch.setattr(snapshot, "read_vectors", lambda *given: (read.append(given[2:4]), read_vectors(*given))[1])
+        read_by_other = descriptors_read_by(other, kind)
         first = enrol(api, "s5", orl["s5"][:1]).json()["enrolled"][0]["image_id"]
         held, as_it_was = matrix(other)[0], matrix(other)[0].copy()
+        read_by_writer = descriptors_read_by(api, kind)
         api.delete(f"/identities/{ids['s2']}").raise_for_status()
+        assert not read_by_writer
         second = enrol(api, "s6", orl["s6"][:1]).json()["enrolled"][0]["image_id"]
         caught_up = matrix(other)[0]
-    assert {key for each, keys in read if each.name == kind for key in keys} == {first, second}
+    assert read_by_other == {first, second}
     assert np.array_equal(held, as_it_was), "a snapshot never changes"
     with running_app() as restarted:
         assert np.array_equal(matrix(api)[0], matrix(restarted)[0])
@@ -214,7 +220,7 @@ def test_no_write_makes_sqlite_visit_the_people_it_does_not_concern(tmp_path):
         return len(steps)
 
     with running_app(store=tmp_path) as client, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(store_rows, "CHANGE_LOG_ROWS", 10)
+        patch.setattr(rosters, "CHANGE_LOG_ROWS", 10)
         store = client.app.state.backend.store
         enrol_people(client, patterned_people(25, shots=1))
         among_few = steps_of_writes(store, 1)

@@ -6,39 +6,20 @@ from datetime import datetime
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, Table, exists, select
 
 from ...errors import Code, KernelfaceError
-from ...gallery.export import (
-    ExportedCheckin,
-    ExportedIdentity,
-    ExportedImage,
-    ExportReader,
-    GallerySettings,
-    Manifest,
-    create_export,
-    open_export,
-)
+from ...gallery import export
+from ...gallery.export import ExportReader, Manifest
 from ...gallery.names import PersonSelector, check_gallery_name, clean_external_id, clean_filename, clean_name
-from ...imaging.geometry import Box
-from ...imaging.sample import Sample
 from ...recognition.pipeline import Pipeline
+from ...store import rows, tables
 from ...store.backup import CopyProgress, Expired, KeepExpired, Progress
-from ...store.rows import (
-    IdentityRow,
-    ImageRow,
-    all_distinct_pairs,
-    any_images_exist,
-    descriptors_of_every_kind,
-    fetch_identities,
-    fetch_images,
-    insert_distinct_pairs,
-    insert_identities,
-    insert_images,
-)
-from ...store.snapshot import Snapshot, extract_descriptors, store_descriptors
+from ...store.descriptors import extract_descriptors, store_descriptors
+from ...store.rows import IdentityRow, ImageRow
+from ...store.snapshot import Snapshot
 from ...store.store import Store
-from ...store.tables import batches, checkins, new_id, timestamp
+from ...store.tables import batches, new_id, timestamp
 from ...times import check_time_zone, has_passed
 from ..checkins import log
 from ..checkins.doors import misses_of
@@ -47,7 +28,7 @@ from ..members.memory import export_sync_memory, import_sync_memory
 from ..people.record_page import record_page
 from ..people.service import check_metadata, erased_after_membership, in_new_zone
 from ..retention import erase_expired, prune_checkins, set_retention
-from .service import history_of
+from .audit import history_of
 
 _CHECKINS_PER_BATCH = 5_000
 
@@ -63,66 +44,84 @@ def export_gallery(
     erase_expired(store, gallery)  # expired data must not survive in the export
     prune_checkins(store, gallery)
     with store.changing(gallery) as change:
-        connection, snapshot, roster = change.connection, change.before, change.before.roster
         if person is None:
-            people, image_ids, only = list(roster.identity_ids), list(roster.image_ids), None
+            manifest = _export_everyone(change.connection, change.before, file, progress)
         else:
-            label = roster.find(person)
-            people = only = [roster.identity_ids[label]]
-            image_ids = [roster.image_ids[row] for row in roster.rows_of(label).tolist()]
-        snapshot.require_existing()
-        rows, row = fetch_identities(connection, people), snapshot.gallery
-        copied = CopyProgress(progress, len(image_ids) + (0 if only else log.count_checkin_rows(connection, row.id)))
-        with create_export(
-            file,
-            gallery=gallery,
-            revision=row.revision,
-            recipe=snapshot.recipe,
-            recipe_chosen=row.recipe_chosen,
-            network=row.network,
-            descriptor_kind=snapshot.pipeline.descriptor_kind,
-            settings=GallerySettings.model_validate(row, from_attributes=True),
-            keep_checkins_days=log.keep_days(connection, row.id),
-            identities=[ExportedIdentity(**rows[identity_id]._asdict()) for identity_id in people],
-            distinct_pairs=[] if only else sorted(map(sorted, all_distinct_pairs(connection, row.id))),
-            sync=None if only else export_sync_memory(connection, row.id),
-        ) as export:
-            for ids in batches(image_ids):
-                descriptors = descriptors_of_every_kind(connection, ids) if only else {}
-                for image in fetch_images(connection, ids):
-                    export.add_image(
-                        Sample(
-                            image.digest, image.crop, image.region, Box(*image.box) if image.box else None, image.ear
-                        ),
-                        descriptors.get(image.id, {}),
-                        id=image.id,
-                        identity_id=image.identity_id,
-                        filename=image.filename,
-                        created_at=image.created_at,
-                        by_invitation=image.by_invitation,
-                    )
-                copied.add(len(ids))
-            export.add_checkins(_checkins(connection, row.id, only, copied))
-            if only:
-                events = [event._asdict() for event in history_of(connection, gallery, only[0])]
-                export.add_file("audit.json", json.dumps(events, indent=1))
-                if misses := misses_of(connection, row.id, only[0]):
-                    export.add_file("misses.json", json.dumps(misses, indent=1))
-                pictures = [image for ids in batches(image_ids) for image in fetch_images(connection, ids)]
-                visits = _checkins(connection, row.id, only, copied)
-                export.add_file("index.html", record_page(rows[only[0]], pictures, visits, row.time_zone))
-        change.audit("export", identity_ids=people)
-    return export.manifest
+            manifest = _export_person(change.connection, change.before, file, change.before.roster.find(person))
+        change.audit("export", identity_ids=[str(identity.id) for identity in manifest.identities])
+    return manifest
+
+
+def _export_everyone(
+    connection: Connection, snapshot: Snapshot, file: IO[bytes], progress: Progress | None
+) -> Manifest:
+    snapshot.require_existing()
+    gallery_id, roster = snapshot.gallery.id, snapshot.roster
+    people = rows.fetch_identities(connection, roster.identity_ids)
+    copied = CopyProgress(progress, len(roster.image_ids) + log.count_checkin_rows(connection, gallery_id))
+    with export.create_export(
+        file,
+        **_gallery_fields(connection, snapshot),
+        identities=[people[identity_id]._asdict() for identity_id in roster.identity_ids],
+        distinct_pairs=sorted(map(sorted, rows.all_distinct_pairs(connection, gallery_id))),
+        sync=export_sync_memory(connection, gallery_id),
+    ) as writer:
+        for ids in batches(roster.image_ids):
+            for image in rows.fetch_images(connection, ids):
+                _write_image(writer, image, {})
+            copied.add(len(ids))
+        writer.add_checkins(_checkins(connection, gallery_id, copied=copied))
+    return writer.manifest
+
+
+def _export_person(connection: Connection, snapshot: Snapshot, file: IO[bytes], label: int) -> Manifest:
+    gallery, roster = snapshot.gallery, snapshot.roster
+    (person,) = rows.fetch_identities(connection, [roster.identity_ids[label]]).values()
+    image_ids = roster.image_ids_at(roster.rows_of(label))
+    images = [image for ids in batches(image_ids) for image in rows.fetch_images(connection, ids)]
+    is_theirs = tables.checkins.c.identity_id == person.id
+    with export.create_export(file, **_gallery_fields(connection, snapshot), identities=[person._asdict()]) as writer:
+        for image in images:
+            stored = connection.execute(select(tables.descriptors).where(tables.descriptors.c.image_id == image.id))
+            _write_image(writer, image, {row.kind: row.vector for row in stored})
+        writer.add_checkins(_checkins(connection, gallery.id, is_theirs))
+        writer.add_file("audit.json", json.dumps(history_of(connection, gallery.name, person.id), indent=1))
+        if misses := misses_of(connection, gallery.id, person.id):
+            writer.add_file("misses.json", json.dumps(misses, indent=1))
+        visits = _checkins(connection, gallery.id, is_theirs)
+        writer.add_file("index.html", record_page(person, images, visits, gallery.time_zone))
+    return writer.manifest
+
+
+def _gallery_fields(connection: Connection, snapshot: Snapshot) -> dict[str, Any]:
+    """Return the manifest's fields that describe the gallery."""
+    gallery = snapshot.gallery
+    return {
+        "gallery": gallery.name,
+        "revision": gallery.revision,
+        "recipe": snapshot.recipe,
+        "recipe_chosen": gallery.recipe_chosen,
+        "network": gallery.network,
+        "descriptor_kind": snapshot.pipeline.descriptor_kind,
+        "settings": export.GallerySettings.model_validate(gallery, from_attributes=True),
+        "keep_checkins_days": log.keep_days(connection, gallery.id),
+    }
+
+
+def _write_image(writer: export.ExportWriter, image: ImageRow, descriptors: Mapping[str, bytes]) -> None:
+    fields = {name: getattr(image, name) for name in ("id", "identity_id", "filename", "created_at", "by_invitation")}
+    writer.add_image(image.sample, descriptors, **fields)
 
 
 def _checkins(
-    connection: Connection, gallery_id: str, only: list[str] | None, copied: CopyProgress
+    connection: Connection, gallery_id: str, *conditions: ColumnElement[bool], copied: CopyProgress | None = None
 ) -> Iterator[log.CheckinRow]:
-    after, own = 0, [checkins.c.identity_id.in_(only)] if only else []
-    while rows := log.page_of_checkins(connection, gallery_id, *own, checkins.c.id > after, limit=_CHECKINS_PER_BATCH):
-        yield from rows
-        after = rows[-1].id
-        copied.add(0 if only else len(rows))
+    is_new = tables.checkins.c.id > 0
+    while page := log.page_of_checkins(connection, gallery_id, *conditions, is_new, limit=_CHECKINS_PER_BATCH):
+        yield from page
+        is_new = tables.checkins.c.id > page[-1].id
+        if copied:
+            copied.add(len(page))
 
 
 class Imported(NamedTuple):
@@ -130,47 +129,54 @@ class Imported(NamedTuple):
     people: int
     images: int
     checkins: int
-    described_otherwise: bool  # whether this server extracts another kind of descriptor than the exporting server
+    other_descriptors: bool  # whether this server extracts another kind of descriptor than the exporting server
 
 
 def import_gallery(
     store: Store, gallery: str | None, file: IO[bytes], keep_expired: KeepExpired, progress: Progress | None = None
 ) -> Imported:
     """Import an export in one transaction and fit its model. By default the gallery keeps its exported name."""
-    with open_export(file) as export:
-        manifest = export.manifest
+    with export.open_export(file) as reader:
+        manifest = reader.manifest
         gallery = check_gallery_name(gallery or manifest.gallery)
         manifest.recipe.check_size(len(manifest.images))
-        pipeline, settings = Pipeline.of(store.extractor, manifest.recipe), _settings(manifest)
+        pipeline = Pipeline.of(store.extractor, manifest.recipe)
+        settings = manifest.settings.model_dump() if manifest.settings else {}
+        if settings:
+            settings["time_zone"] = check_time_zone(settings["time_zone"])
         _require_empty(snapshot := store.reader.current(gallery))  # before `keep_expired` prompts the user
-        people = _people(manifest, settings.get("time_zone", snapshot.gallery.time_zone))
+        time_zone = settings.get("time_zone", snapshot.gallery.time_zone)
+        people = [_identity_row(person, manifest.version, time_zone) for person in manifest.identities]
         people = _resolve_expired(gallery, people, keep_expired)
-        copied = CopyProgress(progress, len(manifest.images) + manifest.checkin_count)
+        person_ids = {person.id for person in people}
+        images = [image for image in manifest.images if str(image.identity_id) in person_ids]
+        copied = CopyProgress(progress, len(images) + manifest.checkin_count)
+
         with store.changing(gallery) as change:
             _require_empty(change.before)
             connection, gallery_id = change.connection, change.gallery_id()
             change.apply(checkin_history=new_id(), **settings)
-            ids = _ids(connection, people, manifest)
-            insert_identities(connection, gallery_id, [person._replace(id=ids[person.id]) for person in people])
-            insert_distinct_pairs(connection, gallery_id, _distinct_pairs(manifest, people, ids))
+            ids = _ids_to_store(connection, list(person_ids), [str(image.id) for image in images])
+            rows.insert_identities(connection, gallery_id, [person._replace(id=ids[person.id]) for person in people])
+            pairs = (person_ids.intersection(map(str, pair)) for pair in manifest.distinct_pairs)
+            stored_pairs = [frozenset(ids[old] for old in pair) for pair in pairs if len(pair) == 2]
+            rows.insert_distinct_pairs(connection, gallery_id, stored_pairs)
             if manifest.sync:
                 import_sync_memory(connection, gallery_id, manifest.sync)
-            pictures = [image for image in manifest.images if str(image.identity_id) in ids]
-            copied.add(len(manifest.images) - len(pictures))
-            for batch in batches(pictures):
-                rows = [_image(export, image, ids) for image in batch]
-                insert_images(connection, gallery_id, rows)
-                store_descriptors(connection, pipeline, extract_descriptors(pipeline, rows))
-                copied.add(len(rows))
+            for batch in batches(images):
+                image_rows = [_image_row(reader, image, ids) for image in batch]
+                rows.insert_images(connection, gallery_id, image_rows)
+                store_descriptors(connection, pipeline, extract_descriptors(pipeline, image_rows))
+                copied.add(len(batch))
             change.audit("import", identity_ids=[ids[person.id] for person in people])
             revision = max(manifest.revision, change.before.gallery.revision + 1)
             change.apply(pipeline, revision=revision, chosen=manifest.recipe_chosen)
             # Check-ins come last: on SQLite, a write that spills out of memory blocks readers until its commit.
             with store.database.dialect.in_bulk(connection):
-                added = _add_checkins(connection, gallery_id, export, ids, copied)
+                checkin_count = _import_checkins(connection, gallery_id, reader, ids, copied)
             skip_to_end(connection, gallery_id)
-    otherwise = manifest.descriptor_kind not in ("", pipeline.descriptor_kind)
-    return Imported(gallery, len(people), len(pictures), added, otherwise)
+    other_descriptors = manifest.descriptor_kind not in ("", pipeline.descriptor_kind)
+    return Imported(gallery, len(people), len(images), checkin_count, other_descriptors)
 
 
 def _require_empty(snapshot: Snapshot) -> None:
@@ -182,20 +188,7 @@ def _require_empty(snapshot: Snapshot) -> None:
         )
 
 
-def _settings(manifest: Manifest) -> dict[str, Any]:
-    if manifest.settings is None:
-        return {}
-    return manifest.settings.model_dump() | {"time_zone": check_time_zone(manifest.settings.time_zone)}
-
-
-def _people(manifest: Manifest, time_zone: str) -> list[IdentityRow]:
-    people = [erased_after_membership(_person(person)) for person in manifest.identities]
-    if manifest.version < 4:  # a gallery began on UTC, and its last days stayed there when its zone was set
-        return [in_new_zone(person, "UTC", time_zone, ("valid_until", "expires_at")) for person in people]
-    return people
-
-
-def _person(person: ExportedIdentity) -> IdentityRow:
+def _identity_row(person: export.ExportedIdentity, version: int, time_zone: str) -> IdentityRow:
     clean_name(person.name)
     as_stored: dict[str, Any] = {
         "id": str(person.id),
@@ -204,7 +197,10 @@ def _person(person: ExportedIdentity) -> IdentityRow:
         "metadata": check_metadata(person.metadata),
         "external_id": None if person.external_id is None else clean_external_id(person.external_id),
     }
-    return IdentityRow(**vars(person) | as_stored)
+    row = erased_after_membership(IdentityRow(**vars(person) | as_stored))
+    if version < 4:  # a gallery began on UTC, and its people's last days stayed on UTC when its zone was set
+        return in_new_zone(row, "UTC", time_zone, ("valid_until", "expires_at"))
+    return row
 
 
 def _resolve_expired(gallery: str, people: list[IdentityRow], keep_expired: KeepExpired) -> list[IdentityRow]:
@@ -219,53 +215,39 @@ def _resolve_expired(gallery: str, people: list[IdentityRow], keep_expired: Keep
     return [person for person in people if person.id not in expired]
 
 
-def _ids(connection: Connection, people: list[IdentityRow], manifest: Manifest) -> dict[str, str]:
+def _ids_to_store(connection: Connection, person_ids: list[str], image_ids: list[str]) -> dict[str, str]:
     """Map the export's ids to the ids to store. They stay the same, unless the original is in this store too."""
-    person_ids, image_ids = [person.id for person in people], [str(image.id) for image in manifest.images]
-    taken = fetch_identities(connection, person_ids) or any_images_exist(connection, image_ids)
+
+    def any_stored(table: Table, ids: list[str]) -> bool:
+        return any(connection.scalar(select(exists().where(table.c.id.in_(batch)))) for batch in batches(ids))
+
+    taken = any_stored(tables.identities, person_ids) or any_stored(tables.images, image_ids)
     return {old: new_id() if taken else old for old in (*person_ids, *image_ids)}
 
 
-def _distinct_pairs(manifest: Manifest, people: list[IdentityRow], ids: Mapping[str, str]) -> list[frozenset[str]]:
-    """Return the pairs of which both people are imported, under the ids that are stored."""
-    imported = {person.id for person in people}
-    pairs = (imported.intersection(map(str, pair)) for pair in manifest.distinct_pairs)
-    return [frozenset(ids[old] for old in pair) for pair in pairs if len(pair) == 2]
+def _image_row(reader: ExportReader, image: export.ExportedImage, ids: Mapping[str, str]) -> ImageRow:
+    sample = reader.sample(image, checked=True)
+    row = ImageRow.of(ids[str(image.id)], ids[str(image.identity_id)], sample, clean_filename(image.filename))
+    return row._replace(created_at=image.created_at.isoformat(), by_invitation=image.by_invitation)
 
 
-def _image(export: ExportReader, image: ExportedImage, ids: Mapping[str, str]) -> ImageRow:
-    sample = export.sample(image, checked=True)
-    return ImageRow(
-        id=ids[str(image.id)],
-        identity_id=ids[str(image.identity_id)],
-        digest=sample.digest,
-        created_at=image.created_at.isoformat(),
-        filename=clean_filename(image.filename),
-        box=list(sample.box) if sample.box else None,
-        crop=sample.crop,
-        region=sample.region,
-        ear=sample.ear,
-        by_invitation=image.by_invitation,
-    )
-
-
-def _add_checkins(
-    connection: Connection, gallery_id: str, export: ExportReader, ids: Mapping[str, str], copied: CopyProgress
+def _import_checkins(
+    connection: Connection, gallery_id: str, reader: ExportReader, ids: Mapping[str, str], copied: CopyProgress
 ) -> int:
     """Import the check-ins that are within the retention period and whose person was imported. Return the count."""
-    if not (days := export.manifest.keep_checkins_days):
+    if not (days := reader.manifest.keep_checkins_days):
         return 0
     set_retention(connection, gallery_id, days)
-    unread, oldest, added = export.checkins(), datetime.fromisoformat(log.retention_cutoff(days)), 0
+    unread, oldest, added = reader.checkins(), datetime.fromisoformat(log.retention_cutoff(days)), 0
     while batch := list(islice(unread, _CHECKINS_PER_BATCH)):
-        kept = [_checkin(row, ids[row.identity_id]) for row in batch if row.identity_id in ids and row.at >= oldest]
+        kept = [_checkin_row(row, ids[row.identity_id]) for row in batch if row.identity_id in ids and row.at >= oldest]
         log.insert_checkins(connection, gallery_id, kept)
         added += len(kept)
         copied.add(len(batch))
     return added
 
 
-def _checkin(checkin: ExportedCheckin, identity_id: str) -> dict[str, Any]:
+def _checkin_row(checkin: export.ExportedCheckin, identity_id: str) -> dict[str, Any]:
     as_stored: dict[str, Any] = {
         "identity_id": identity_id,
         "at": timestamp(checkin.at),

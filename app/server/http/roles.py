@@ -4,32 +4,25 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 from uuid import uuid4
 
 from fastapi import Request
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row, select
 
 from ...errors import Code, KernelfaceError
 from ...store.database import write_check
-from ...store.rows import (
-    ANY_KEY_ISSUED_QUERY,
-    CREATE_KEY,
-    KeyRole,
-    KeyRow,
-    all_keys,
-    delete_key_row,
-    find_key,
-    insert_key,
-)
 from ...store.store import Store
-from ...store.tables import new_id, now
+from ...store.tables import ANY_KEY_ISSUED_QUERY, galleries, gallery_keys
 from ...times import has_passed
 
 T = TypeVar("T")
 
 # Lets a proxy admit only invitations, and keeps a server that has no key from taking an ended invitation for staff.
 INVITATION_PREFIX = "invite-"
+_KEYS_WITH_GALLERIES = select(gallery_keys, galleries.c.name.label("gallery"), galleries.c.token).where(
+    galleries.c.id == gallery_keys.c.gallery_id
+)
 
 
 class Role(StrEnum):
@@ -77,21 +70,23 @@ class KeyAuthorisation:
 
     def __init__(self, key: str) -> None:
         self._digest = key_digest(key)
-        self._gallery_token = ""  # when the key was last found; a revocation changes the token
-        self.record: KeyRow | None = None
+        self.record: Row[Any] | None = None  # the key's row, with its gallery's name and token when it was last found
 
     def holds(self, store: Store) -> bool:
-        if self.record and store.database.token(self.record.gallery) == self._gallery_token:
+        # A revocation changes the gallery's token.
+        if self.record and store.database.token(self.record.gallery) == self.record.token:
             return not has_passed(self.record.expires_at)
         with store.database.read() as connection:
-            found = find_key(connection, self._digest)
-        if found:
-            self.record, self._gallery_token = found
-        return found is not None and not has_passed(found[0].expires_at)
+            found = self._find(connection)
+        self.record = found or self.record
+        return found is not None and not has_passed(found.expires_at)
 
     def holds_within(self, connection: Connection) -> bool:
-        found = find_key(connection, self._digest)
-        return found is not None and not has_passed(found[0].expires_at)
+        found = self._find(connection)
+        return found is not None and not has_passed(found.expires_at)
+
+    def _find(self, connection: Connection) -> Row[Any] | None:
+        return connection.execute(_KEYS_WITH_GALLERIES.where(gallery_keys.c.digest == self._digest)).first()
 
 
 class KeylessAuthorisation:
@@ -164,34 +159,8 @@ class Caller:
 ANYONE = Caller(Role.ANYONE)
 
 
-def create_key(store: Store, gallery: str, role: KeyRole, label: str) -> tuple[KeyRow, str]:
-    """Create a key, and its gallery if that is new. Return the record, and the key itself, which is not stored."""
-    record, key = KeyRow(new_id(), gallery, role, label, now()), str(uuid4())
-    with store.changing(gallery) as change:
-        insert_key(change.connection, change.gallery_id(), record, key_digest(key))
-        change.audit(CREATE_KEY, key_id=record.id, role=role)
-        change.apply()
-    return record, key
-
-
 def new_invitation_key() -> str:
     return f"{INVITATION_PREFIX}{uuid4()}"
-
-
-def list_keys(store: Store) -> list[KeyRow]:
-    with store.database.read() as connection:
-        return all_keys(connection)
-
-
-def revoke_key(store: Store, key_id: str) -> None:
-    record = next((record for record in list_keys(store) if record.id == key_id), None)
-    if record is None:
-        raise _no_such_key()
-    with store.changing(record.gallery) as change:
-        if not delete_key_row(change.connection, key_id):
-            raise _no_such_key()
-        change.audit("revoke_key", key_id=key_id)
-        change.apply()  # the new token makes every worker look its keys up again
 
 
 def unauthorised_error() -> KernelfaceError:
@@ -204,7 +173,3 @@ def unauthorised_error() -> KernelfaceError:
 def key_digest(key: str) -> str:
     """Hash a key. It has 122 random bits, so a fast hash with no salt is safe."""
     return hashlib.sha256(key.lower().encode()).hexdigest()
-
-
-def _no_such_key() -> KernelfaceError:
-    return KernelfaceError(Code.KEY_NOT_FOUND, "There is no key with this id. GET /keys lists them.")

@@ -16,9 +16,10 @@ from ...imaging.sample import Point
 from ...recognition.descriptors import FACE, Template
 from ...recognition.pipeline import decide
 from ...store import tables
+from ...store.descriptors import store_descriptors
 from ...store.roster import Roster, identity_not_found_error, image_not_found_error
 from ...store.rows import IdentityRow, ImageRow, has_declined, images_by_digest, insert_identities, insert_images
-from ...store.snapshot import Snapshot, recent_vectors, store_descriptors
+from ...store.snapshot import Snapshot, recent_vectors
 from ...store.store import Change, Store
 from ..retention import erase_expired
 from . import schemas, service

@@ -10,14 +10,7 @@ from kernelface.errors import KernelfaceError
 from kernelface.gallery.export import ExportedCheckin, ExportedIdentity, GallerySettings, open_export
 from kernelface.server.checkins.log import insert_checkins, page_of_checkins
 from kernelface.store import tables
-from kernelface.store.rows import (
-    IdentityRow,
-    descriptors_of_every_kind,
-    fetch_identities,
-    find_gallery,
-    insert_descriptors,
-    insert_identities,
-)
+from kernelface.store.rows import IdentityRow, fetch_identities, find_gallery, insert_identities
 from kernelface.store.tables import new_id, now, timestamp
 from tests.support.api import enrol_people, problem, zipped
 from tests.support.exports import exported, imported
@@ -171,12 +164,15 @@ def test_settings_people_without_pictures_and_whole_check_ins_travel(api):
 def test_a_persons_export_holds_descriptors_that_the_recipe_does_not_use(networks, api, orl):
     ids = enrol_people(api, {"s1": orl["s1"][:1], "s2": orl["s2"][:1]})
     with changing(api) as change:
-        insert_descriptors(change.connection, "spare", dict.fromkeys(change.before.roster.image_ids, b"numbers"))
-        stored = descriptors_of_every_kind(change.connection, list(change.before.roster.image_ids))
+        spare = {"kind": "spare", "checksum": 0, "vector": b"numbers"}
+        for image_id in change.before.roster.image_ids:
+            change.connection.execute(tables.descriptors.insert().values(image_id=image_id), spare)
+        stored = change.connection.execute(tables.descriptors.select()).all()
         embedding = change.before.pipeline.main_kind.name
     files = contents(api.get(f"/identities/{ids['s1']}/export").content)
     (image,) = json.loads(files["manifest.json"])["images"]
-    assert {kind: files[path] for kind, path in image["descriptors"].items()} == stored[image["id"]]
+    own = {row.kind: row.vector for row in stored if row.image_id == image["id"]}
+    assert {kind: files[path] for kind, path in image["descriptors"].items()} == own
     assert {"spare", embedding} <= set(image["descriptors"])
 
 

@@ -4,7 +4,7 @@ import shutil
 import threading
 
 from kernelface.networks.weights import SFACE, YUNET
-from kernelface.store import store
+from kernelface.store import descriptors
 from tests.black_box.test_hybrid import notices
 from tests.support.api import enrol, enrol_people, first, identify, problem, running_app
 
@@ -23,21 +23,22 @@ def test_a_gallery_whose_networks_are_gone_says_so_and_still_erases(settings_env
         assert identify(api, orl["s2"][0]).json()["identity"] == "s2"
 
 
-def test_a_switch_describes_outside_the_lock_and_takes_in_what_came_meanwhile(api, orl, monkeypatch):
+def test_a_switch_extracts_outside_the_lock_and_takes_in_what_came_meanwhile(api, orl, monkeypatch):
     ids = enrol_people(api, first(orl, 3, 2))
-    describe, seen = store.extract_descriptors, []
+    extract, seen = descriptors.extract_descriptors, []
 
     def write_meanwhile():
         model = api.get("/model").json()
         seen.extend([model["recipe"], model["refit"], identify(api, orl["s2"][0]).json()["identity"]])
         seen.extend([enrol(api, "s4", orl["s4"][:1]).status_code, api.delete(f"/identities/{ids['s1']}").status_code])
 
-    def describe_slowly(*arguments):
+    def extract_slowly(*arguments):
+        monkeypatch.setattr(descriptors, "extract_descriptors", extract)  # only the first batch is slow
         (other := threading.Thread(target=write_meanwhile)).start()
         other.join()
-        return describe(*arguments)
+        return extract(*arguments)
 
-    monkeypatch.setattr(store, "extract_descriptors", describe_slowly)
+    monkeypatch.setattr(descriptors, "extract_descriptors", extract_slowly)
     switched = api.put("/model", json={"recipe": "pca"}).json()
     assert seen == ["kfda", {"done": 0, "total": 6}, "s2", 201, 204]
     assert (switched["descriptor_kind"], switched["image_count"]) == ("pixels", 5)

@@ -6,7 +6,7 @@ from contextvars import Context
 import httpx
 import pytest
 
-from kernelface.server.http import roles
+from kernelface.server.galleries.keys import KeyRequest, create_key
 from kernelface.server.people import service as people
 from kernelface.store.store import Store
 from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, problem, running_app
@@ -112,7 +112,7 @@ def test_a_request_with_no_key_does_not_outlast_the_stores_first_key(api):
     assert identify(api, pattern(1)).status_code == 200
 
     def first_key():
-        roles.create_key(api.app.state.backend.store, "gym", "identify", "")
+        create_key(api.app.state.backend.store, KeyRequest(gallery="gym", role="identify"))
 
     assert problem(post_late(api, "/identities/delete", first_key, json={"identity_ids": [ids["s1"]]})) == REFUSED
     assert problem(identify(api, pattern(1))) == REFUSED
