@@ -107,9 +107,15 @@ def picture_of(run: Run, image: bytes, enrolled: bool) -> Picture | None:
     pipeline = pipeline_of(run)
 
     def describe(channel: Channel) -> np.ndarray:
+        if channel.from_network:
+            extracting = pipeline
+        else:
+            extracting = Pipeline.of(
+                pipeline.extractor, parse_recipe({"recipe": "kfda", "descriptor": channel.descriptor})
+            )
         if enrolled:
-            return pipeline.extract_stored(sample, [channel])[channel]
-        return pipeline.extractor.describe([channel], pipeline.network, pipeline.detect(image)[:1])[channel][0]
+            return extracting.extract_stored(sample, [channel])[channel]
+        return extracting.probe(image).vectors[channel]
 
     try:
         sample = take_sample(image, pipeline.extractor.detector, cropped=False) if enrolled else None

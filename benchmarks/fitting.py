@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 
 from kernelface.recognition.descriptors import FACE, Channel, Samples, kind_of
 from kernelface.recognition.model import parse_recipe, train
-from kernelface.recognition.texture import describe_texture
+from kernelface.recognition.texture import extract_texture
 from tests.support.api import enrol, enrol_people
 
 from . import faces
@@ -34,7 +34,7 @@ requests, with the commit. The last compares the grown model with a full fit, ov
 def _compare(run: Run, people: int, each: int) -> dict[str, str]:
     gallery, spare = faces.split(dict(faces.synthetic(people, each + 1)), each)
     names, images = zip(*faces.labelled(gallery), *faces.labelled(spare), strict=True)
-    vectors, count = describe_texture(np.array([decoded(image) for image in images])), people * each
+    vectors, count = extract_texture(np.array([decoded(image) for image in images])), people * each
     samples, grown = (
         Samples.of(names[:size], {TEXTURE: kind_of(TEXTURE)}, {TEXTURE: vectors[:size]}) for size in (count, count + 1)
     )

@@ -16,6 +16,7 @@ Modality = Literal["face", "ear"]
 DescriptorName = Literal["pixels", "texture", "neural"]
 Modalities = tuple[Modality, ...]  # the modalities that a probe or a matcher covers
 FACE: Modalities = ("face",)
+EAR: Modalities = ("ear",)
 
 # A face with a lower clarity (from 0 to 1) is too poor to be evidence of a wrong label.
 MIN_CLARITY = 0.75
@@ -144,7 +145,7 @@ class Template:
 
     vectors: Vectors
     face: Face | None = None  # None for an ear alone
-    blank: frozenset[Modality] = frozenset()  # the sources that are blank or noise
+    blank: Modalities = ()  # the sources that are blank or noise
     mirror: Callable[[], Floats] | None = None  # embeds the mirror image; called only near the threshold
 
     @property
@@ -186,7 +187,7 @@ class Samples:
     def modality_sets(self) -> list[Modalities]:
         """The combinations of modalities that need a matcher."""
         has_ears = any(channel.source == "ear" for channel in self.kinds) and self.has_ear.any()
-        return [FACE, ("ear",), ("face", "ear")] if has_ears else [FACE]
+        return [FACE, EAR, FACE + EAR] if has_ears else [FACE]
 
     def rows_of(self, modalities: Modalities) -> Ints:
         return np.flatnonzero(self.has_ear) if "ear" in modalities else np.arange(len(self.labels))

@@ -112,7 +112,7 @@ class NeuralRecipe(Recipe):
         face, held_out, threshold = _EmbeddingFit(self, samples, plain).calibrated(mislabelled)
         space: Space = face
         if "ear" in modalities:
-            ears = self.plain_space(samples, samples.vectors(("ear",), rows), rows)
+            ears = self.plain_space(samples, {self.ear_channel: samples.fetch(self.ear_channel, rows)}, rows)
             space = FusedSpace(ears.terms, face, self.ear_weight)
         return Matcher("bounded", self._method_for(labels), rows, labels, len(all_rows), space, held_out, threshold)
 

@@ -5,28 +5,27 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from threading import Lock
-from typing import cast
 
 import numpy as np
 
-from ..arrays import Floats, Pixels
+from ..arrays import Floats, Pixels, batch_slices
 from ..errors import Code, KernelfaceError
 from ..imaging.cascade import CascadeDetector
 from ..imaging.codec import Decodable
-from ..imaging.face import MAX_FACES, Detection, Detector, Face, find_faces, read_ear
+from ..imaging.face import MAX_FACES, Detector, Face, find_faces, read_ear
 from ..imaging.photo_check import PhotoCheck
+from ..imaging.quality import is_featureless
 from ..imaging.sample import Sample
 from ..imaging.yunet import YuNetDetector
 from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, explain_missing, is_readable, locate, sha256_of
 from ..settings import Settings
 from .descriptors import (
-    ALTERED_VIEWS,
+    EAR,
     FACE,
     MIRROR,
     Channel,
     DescriptorKind,
     Modalities,
-    Modality,
     Samples,
     Template,
     Vectors,
@@ -38,7 +37,7 @@ from .model import Model, default_recipe, train
 from .priors import how_to_calibrate, network_in, record_of
 from .recipes import Recipe
 from .spaces import Decision, Refusal
-from .texture import describe_texture
+from .texture import extract_texture
 
 _PROBES_AT_A_TIME = 32  # their distances to the largest gallery take 32 MB
 # A probe this near to the threshold, as a fraction of it, is matched again with its mirror image averaged in.
@@ -46,52 +45,21 @@ _PROBES_AT_A_TIME = 32  # their distances to the largest gallery take 32 MB
 _CLOSE_CALL = 0.04
 
 
-class BestDetector:
-    """Detects with YuNet once its file is present, which may happen at any time, and with the cascade until then."""
-
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders, self._cascade = folders, CascadeDetector()
-        self._yunet: YuNetDetector | None = None
-
-    @property
-    def yunet(self) -> YuNetDetector | None:
-        if self._yunet is None and (path := locate(YUNET, self._folders)):
-            self._yunet = YuNetDetector(path)
-        return self._yunet
-
-    @property
-    def sees_every_crop(self) -> bool:
-        return self._best.sees_every_crop
-
-    @property
-    def enrolment_score(self) -> float:
-        return self._best.enrolment_score
-
-    def allows_crop(self, crop: Pixels) -> bool:
-        return self._best.allows_crop(crop)
-
-    def find(self, pixels: Pixels, reduction: float = 1) -> list[Detection]:
-        return self._best.find(pixels, reduction)
-
-    def propose(self, pixels: Pixels, smallest: float, turns: int) -> list[Detection]:
-        return self._best.propose(pixels, smallest, turns)
-
-    def refine(self, pixels: Pixels, proposal: Detection) -> Detection | None:
-        return self._best.refine(pixels, proposal)
-
-    @property
-    def _best(self) -> Detector:
-        return self.yunet or self._cascade
-
-
 class Extractor:
     """Finds and loads the networks on first use, and extracts descriptors. All galleries share one extractor."""
 
     def __init__(self, settings: Settings) -> None:
         self._folders, self._own_network = settings.weights_folders, settings.embedding_model
-        self.detector = BestDetector(self._folders)
+        self._yunet: YuNetDetector | None = None
         self._embedders: dict[str, Embedder] = {}
         self._loading = Lock()
+
+    @property
+    def detector(self) -> Detector:
+        """YuNet once its file is present, which may happen at any time, and the cascade until then."""
+        if self._yunet is None and (path := locate(YUNET, self._folders)):
+            self._yunet = YuNetDetector(path)
+        return self._yunet or CascadeDetector()
 
     @property
     def has_networks(self) -> bool:
@@ -111,61 +79,44 @@ class Extractor:
         """Return advice if the network has not been calibrated, and otherwise None."""
         return how_to_calibrate(self._own_network) if network and not record_of(network).calibrated else None
 
-    def align(self, network: str, faces: Sequence[Face]) -> list[Pixels]:
-        return [self.embedder(network).align(face) for face in faces]
-
-    def describe(
-        self,
-        channels: Collection[Channel],
-        network: str,
-        subjects: Sequence[Face],
-        aligned: Sequence[Pixels] = (),
-    ) -> dict[Channel, Floats]:
-        """Extract (n_subjects, n_features) descriptors for each channel. Pass `aligned` faces to reuse them."""
-        found = {}
-        for channel in channels:
-            if channel.from_network:
-                aligned = aligned or self.align(network, subjects)
-                found[channel] = np.array([self.embed(channel, network, face) for face in aligned])
-                continue
-            crops = np.array([subject.crop for subject in subjects])
-            if channel.descriptor == "texture":
-                found[channel] = describe_texture(crops, symmetric=channel.source == "face")
-            else:
-                found[channel] = crops.reshape(len(crops), -1).astype(np.float32)
-        return found
-
-    def embed(self, channel: Channel, network: str, aligned: Pixels) -> Floats:
-        shown = (
-            altered_views(aligned)
-            if channel == ALTERED_VIEWS
-            else [mirrored(aligned) if channel == MIRROR else aligned]
-        )
-        return self.embedder(network).embed(shown).ravel()
+    def extract(self, channel: Channel, network: str, images: Sequence[Pixels]) -> Floats:
+        """Return (n_images, n_features) descriptors. A network takes aligned faces, and the rest take crops."""
+        match channel.descriptor:
+            case "pixels":
+                return np.array(images, np.float32).reshape(len(images), -1)
+            case "texture":
+                return extract_texture(np.array(images), symmetric=channel.source == "face")
+            case "neural":
+                return self.embedder(network).embed(images)
+            case "mirror":
+                return self.embedder(network).embed([mirrored(face) for face in images])
+            case "views":
+                return np.array([self.embedder(network).embed(altered_views(face)).ravel() for face in images])
 
     def embedder(self, network: str) -> Embedder:
-        if network not in self._embedders:
+        if network not in self._embedders:  # a loaded network need not wait while another one loads
             with self._loading:
                 if network not in self._embedders:
                     self._embedders[network] = self._load(network)
         return self._embedders[network]
 
     def _load(self, network: str) -> Embedder:
-        yunet, record = self._require_networks(), record_of(network)
-        for path in self._embedding_files():
+        self._require_networks()
+        assert self._yunet
+        record, files = record_of(network), self._embedding_files()
+        for path in files:
             if sha256_of(path) == record.sha256:
-                return Embedder(path, yunet, record.input)
+                return Embedder(path, self._yunet, record.input)
         raise KernelfaceError(
             Code.EMBEDDING_MISMATCH,
-            f"The gallery was described with the network {record.sha256[:12]}, and this server has only "
-            f"{sha256_of(self._embedding_files()[0])[:12]}. Give it that file, or describe the gallery again with this "
-            "one: PUT /model with the recipe's name, or `kernelface model set`.",
+            f"The gallery's embeddings were extracted with the network {record.sha256[:12]}, and this server has only "
+            f"{sha256_of(files[0])[:12]}. Give it that file, or extract them again with this one: PUT /model with the "
+            "recipe's name, or `kernelface model set`.",
         )
 
-    def _require_networks(self) -> YuNetDetector:
+    def _require_networks(self) -> None:
         if error := self._missing_network_error():
             raise KernelfaceError(error.code, f"The recipe needs the face networks. {error.detail}")
-        return cast(YuNetDetector, self.detector.yunet)
 
     def _missing_network_error(self) -> KernelfaceError | None:
         if self._own_network and not is_readable(self._own_network):
@@ -173,9 +124,9 @@ class Extractor:
                 Code.WEIGHTS_MISSING,
                 f"KERNELFACE_EMBEDDING_MODEL names {self._own_network}, which is missing. Correct it, or unset it.",
             )
-        if self.detector.yunet and self._embedding_files():
-            return None
-        return explain_missing(SFACE if self.detector.yunet else YUNET, self._folders)
+        if not isinstance(self.detector, YuNetDetector):
+            return explain_missing(YUNET, self._folders)
+        return None if self._embedding_files() else explain_missing(SFACE, self._folders)
 
     def _embedding_files(self) -> list[Path]:
         """List the available embedding networks, with the preferred one first."""
@@ -234,18 +185,17 @@ class Pipeline:
 
     def extract(self, faces: Sequence[Face]) -> list[Template]:
         """Make a template for each face. The template's copy of the face gains a quality, and drops its pixels."""
-        channels = [channel for channel in self.kinds if channel.source == "face" and channel.of_probes]
-        aligned = self.extractor.align(self.network, faces) if MIRROR in self.kinds else []
+        kind, images = self.main_kind, [self._input(face) for face in faces]
         # Finish with the pixels first, because the network evicts them from the processor's cache.
-        sharpness = [face.sharpness for face in faces] if self.main_kind.lengths else []
-        rows = self.extractor.describe(channels, self.network, faces, aligned)
+        sharpness = [face.sharpness for face in faces] if kind.lengths else []
+        vectors = self.extractor.extract(kind.channel, self.network, images)
+        # The embedding's norm detects a dark or turned face but not a blurred one, so quality takes both measures.
+        qualities = np.minimum(kind.clarity(vectors), sharpness).tolist() if sharpness else [None] * len(faces)
         templates = []
-        for index, face in enumerate(faces):
-            vectors = {channel: rows[channel][index] for channel in channels}
-            quality = self._quality(sharpness[index], vectors) if sharpness else None
+        for face, image, vector, quality in zip(faces, images, vectors, qualities, strict=True):
             scored = replace(face, given_crop=None, source=None, quality=quality)
-            mirror = cache(partial(self.extractor.embed, MIRROR, self.network, aligned[index])) if aligned else None
-            templates.append(Template(vectors, scored, frozenset(["face"] if face.featureless else []), mirror))
+            mirror = cache(partial(self._vector, MIRROR, image)) if MIRROR in self.kinds else None
+            templates.append(Template({kind.channel: vector}, scored, FACE if face.featureless else (), mirror))
         return templates
 
     def probes(
@@ -264,10 +214,11 @@ class Pipeline:
         if ear is None:
             return self.extract(faces[:most]), len(faces[most:])
         self.require_ears()
-        ear_image = Face(read_ear(ear))  # described exactly as a face crop is
-        face = self.extract(faces[:1])[0] if faces else Template({})
-        vectors = {**face.vectors, **self._vectors("ear", ear_image, self.kinds)}
-        return [replace(face, vectors=vectors, blank=face.blank.union(["ear"] if ear_image.featureless else []))], 0
+        ear_crop, channel = read_ear(ear), self.recipe.ear_channel
+        probe = self.extract(faces[:1])[0] if faces else Template({})
+        vectors = {**probe.vectors, channel: self._vector(channel, ear_crop)}
+        blank = probe.blank + EAR if is_featureless(ear_crop) else probe.blank
+        return [replace(probe, vectors=vectors, blank=blank)], 0
 
     def probe(self, image: Decodable | None, ear: Decodable | None = None, *, cropped: bool = False) -> Template:
         """Return the template of the image's subject."""
@@ -276,17 +227,21 @@ class Pipeline:
     def extract_stored(self, sample: Sample, channels: Collection[Channel] | None = None) -> Vectors:
         """Extract descriptors from stored pixels. Enrolment also uses this, so that a refit gets identical vectors."""
         channels = self.stored_channels if channels is None else channels
-        vectors, ear = self._vectors("face", sample.restore_face(), channels), sample.restore_ear()
-        return vectors if ear is None else {**vectors, **self._vectors("ear", Face(ear), channels)}
+        of_face = [channel for channel in channels if channel.source == "face"]
+        vectors = {}
+        if of_face:  # aligning a face may take a detection
+            image = self._input(sample.restore_face())
+            vectors = {channel: self._vector(channel, image) for channel in of_face}
+        if self.recipe.ear_channel in channels and (ear := sample.restore_ear()) is not None:
+            vectors[self.recipe.ear_channel] = self._vector(self.recipe.ear_channel, ear)
+        return vectors
 
-    def _vectors(self, source: Modality, subject: Face, channels: Collection[Channel]) -> Vectors:
-        wanted = [channel for channel in channels if channel.source == source]
-        return {channel: rows[0] for channel, rows in self.extractor.describe(wanted, self.network, [subject]).items()}
+    def _input(self, face: Face) -> Pixels:
+        """Return the pixels from which this recipe extracts a face's descriptors."""
+        return self.extractor.embedder(self.network).align(face) if self.recipe.needs_networks else face.crop
 
-    def _quality(self, sharpness: float, vectors: Vectors) -> float:
-        """Combine two measures, because the embedding's norm detects a dark or turned face but not a blurred one."""
-        kind = self.main_kind
-        return min(kind.clarity(vectors[kind.channel][None]).item(), sharpness)
+    def _vector(self, channel: Channel, image: Pixels) -> Floats:
+        return self.extractor.extract(channel, self.network, [image])[0]
 
 
 def decide(
@@ -301,17 +256,18 @@ def decide(
     if model is None:
         raise _nobody_enrolled()
     decisions: dict[int, Decision] = {}
-    views = [_choose_view(model, probe, only, hidden) for probe in probes]
-    for view in set(views):
-        indices = [index for index, own in enumerate(views) if own == view]
-        match = partial(model.matchers[view].match, top_k=top_k, only=only, hidden=hidden)
-        for start in range(0, len(indices), _PROBES_AT_A_TIME):
-            batch = indices[start : start + _PROBES_AT_A_TIME]
-            for index, decision in zip(batch, match(_stacked([probes[index] for index in batch], view)), strict=True):
-                if "face" in view and probes[index].mirror and _is_close_call(decision):
-                    (decision,) = match(_stacked([probes[index].with_mirror()], view))
-                refusal = _refusal(probes[index], view) or decision.refusal
-                decisions[index] = replace(decision, refusal=refusal, face=probes[index].face, modalities=view)
+    chosen = [_choose_modalities(model, probe, only, hidden) for probe in probes]
+    for modalities in set(chosen):
+        match = partial(model.matchers[modalities].match, top_k=top_k, only=only, hidden=hidden)
+        indices = [index for index, choice in enumerate(chosen) if choice == modalities]
+        for batch in batch_slices(len(indices), _PROBES_AT_A_TIME):
+            matched = match(_stacked([probes[index] for index in indices[batch]], modalities))
+            for index, decision in zip(indices[batch], matched, strict=True):
+                probe = probes[index]
+                if "face" in modalities and probe.mirror and _is_close_call(decision):
+                    (decision,) = match(_stacked([probe.with_mirror()], modalities))
+                refusal = Refusal.BLANK if set(probe.blank) & set(modalities) else decision.refusal
+                decisions[index] = replace(decision, refusal=refusal, face=probe.face, modalities=modalities)
     return [decisions[index] for index in range(len(probes))]
 
 
@@ -321,39 +277,33 @@ def compare(pipeline: Pipeline, reference: Template, probes: Sequence[Template])
         raise KernelfaceError(Code.NETWORK_UNCALIBRATED, f"Comparing two pictures needs a calibrated network. {advice}")
     kinds = kinds_for(pipeline.kinds, [bool(reference.face and reference.face.box)])
     decisions = decide(train(pipeline.recipe, Samples.of([0], kinds, _stacked([reference], FACE))), probes)
-    refusal = _refusal(reference, FACE)
-    return [replace(decision, refusal=refusal or decision.refusal) for decision in decisions]
+    return [replace(decision, refusal=Refusal.BLANK) for decision in decisions] if reference.blank else decisions
 
 
 def _is_close_call(decision: Decision) -> bool:
     return abs(decision.candidates[0].distance - decision.threshold) < _CLOSE_CALL * decision.threshold
 
 
-def _refusal(probe: Template, view: Modalities) -> Refusal | None:
-    """Return any reason to refuse the probe that does not depend on the gallery."""
-    return Refusal.BLANK if probe.blank.intersection(view) else None
-
-
-def _choose_view(model: Model, probe: Template, only: int | None, hidden: Collection[int]) -> Modalities:
+def _choose_modalities(model: Model, probe: Template, only: int | None, hidden: Collection[int]) -> Modalities:
     """Choose the matcher for a probe: all its modalities, or the face alone if the likeliest person has no ear."""
-    shown = probe.modalities
-    matcher, by_face = model.matchers.get(shown), model.matchers.get(FACE)
-    if matcher and matcher.knows_any_but(hidden) and (only is None or only in matcher.labels):
-        if shown == FACE or "face" not in shown or not by_face or by_face.seen == matcher.seen:
+    shown, by_face = probe.modalities, model.matchers[FACE]
+    with_ear = model.matchers.get(shown) if "ear" in shown else None
+    if with_ear and with_ear.knows_any_but(hidden) and (only is None or only in with_ear.labels):
+        if shown == EAR or with_ear.seen == by_face.seen:
             return shown
-        if by_face.match(_stacked([probe], FACE), 1, only, hidden)[0].candidates[0].label in matcher.labels:
+        if by_face.match(_stacked([probe], FACE), 1, only, hidden)[0].candidates[0].label in with_ear.labels:
             return shown
-    if not by_face or not by_face.knows_any_but(hidden):
+    if not by_face.knows_any_but(hidden):
         raise _nobody_enrolled()
-    if "face" not in shown:
+    if shown == EAR:
         raise KernelfaceError(
             Code.EMPTY_GALLERY, "No ear is enrolled to compare with. Enrol faces with ears, or send a face."
         )
     return FACE
 
 
-def _stacked(probes: Sequence[Template], view: Modalities) -> Vectors:
-    channels = [channel for channel in probes[0].vectors if channel.source in view]
+def _stacked(probes: Sequence[Template], modalities: Modalities) -> Vectors:
+    channels = [channel for channel in probes[0].vectors if channel.source in modalities]
     return {channel: np.array([probe.vectors[channel] for probe in probes]) for channel in channels}
 
 

@@ -144,10 +144,12 @@ class Recipe(SharedParameters):
         return [Channel("face", self.descriptor)]
 
     @property
+    def ear_channel(self) -> Channel:
+        return Channel("ear", "pixels" if self.descriptor == "pixels" else "texture")  # a face network is of no use
+
+    @property
     def channels(self) -> list[Channel]:
-        # A face network is of no use for an ear.
-        ear = Channel("ear", "pixels" if self.descriptor == "pixels" else "texture")
-        return [*self.face_channels, ear] if "ear" in self.modalities else self.face_channels
+        return [*self.face_channels, self.ear_channel] if "ear" in self.modalities else self.face_channels
 
     @property
     def needs_networks(self) -> bool:

@@ -29,7 +29,7 @@ _CHUNK = 8  # images at once, which keeps the intermediate arrays in cache
 DIMENSION = (len(_WAVELENGTHS) + 1) * _ORIENTATIONS * _CELLS
 
 
-def describe_texture(crops: Pixels, *, symmetric: bool = True) -> Floats:
+def extract_texture(crops: Pixels, *, symmetric: bool = True) -> Floats:
     """Map (n, 112, 92) grey crops to (n, DIMENSION) unit rows. Ears are not `symmetric`."""
     vectors = np.empty((len(crops), DIMENSION), np.float32)
     for start in range(0, len(crops), _CHUNK):

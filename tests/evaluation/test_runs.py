@@ -62,8 +62,8 @@ def test_identical_images_are_noticed_in_any_format(tmp_path, orl):
 
 
 def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl, monkeypatch):
-    described, describe = [], extractor.describe_texture
-    monkeypatch.setattr(extractor, "describe_texture", lambda crops, **_: described.extend(crops) or describe(crops))
+    described, describe = [], extractor.extract_texture
+    monkeypatch.setattr(extractor, "extract_texture", lambda crops, **_: described.extend(crops) or describe(crops))
     compared(write(tmp_path, faces(orl, range(1, 5), range(1, 5))), "kfda,klda:descriptor=texture", splits=8)
     assert 16 <= len(described) <= 2 * 16
 

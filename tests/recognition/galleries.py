@@ -7,7 +7,7 @@ import numpy as np
 from kernelface.evaluation.dataset import packaged_orl
 from kernelface.recognition.descriptors import FACE, Channel, Samples, kind_of
 from kernelface.recognition.model import parse_recipe, train
-from kernelface.recognition.texture import describe_texture
+from kernelface.recognition.texture import extract_texture
 
 RECIPES = ["kfda", "pca", "kpca", "lda", "klda", "individual-klda", "full-space-kfda"]
 PIXELS, TEXTURE = Channel("face", "pixels"), Channel("face", "texture")
@@ -17,7 +17,7 @@ PIXELS, TEXTURE = Channel("face", "pixels"), Channel("face", "texture")
 def vectors(descriptor):
     """Row 10 p + i is image i of person p."""
     crops = np.array([crop for crops in packaged_orl().values() for crop in crops])
-    return describe_texture(crops) if descriptor == "texture" else crops.reshape(400, -1).astype(np.float32)
+    return extract_texture(crops) if descriptor == "texture" else crops.reshape(400, -1).astype(np.float32)
 
 
 def rows(people, images):

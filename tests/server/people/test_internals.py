@@ -7,7 +7,7 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZipFile
 import pytest
 
 from kernelface.recognition import recipes
-from kernelface.recognition.texture import describe_texture
+from kernelface.recognition.texture import extract_texture
 from kernelface.server.galleries.transfer import export_gallery, import_gallery
 from kernelface.server.people.enrolment_routes import MAX_ARCHIVE_FILES, UNREADABLE_NAME
 from kernelface.store.rows import fetch_identities, update_identity_row
@@ -99,7 +99,7 @@ def test_nothing_of_a_deleted_person_or_a_probe_stays_in_the_files(tmp_path, orl
         ids = enrol_people(api, first(orl, 5) | {"Secret Name": orl["s9"][:2]})
         api.patch(f"/identities/{ids['Secret Name']}", json={"metadata": {"note": "secret-note"}})
         cover = api.get(f"/identities/{ids['Secret Name']}").json()["cover_image_id"]
-        descriptor = describe_texture(orl["s9"][0][None]).tobytes()
+        descriptor = extract_texture(orl["s9"][0][None]).tobytes()
         traces = [b"Secret Name", b"secret-note", api.get(f"/images/{cover}").content[100:140], descriptor[:40]]
         assert all(trace in stored() for trace in traces)
         api.delete(f"/identities/{ids['Secret Name']}")
