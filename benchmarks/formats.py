@@ -56,7 +56,7 @@ def _heic(image: Image.Image) -> bytes:
 
 
 def _deep_png() -> bytes:
-    width, height = _size(formats.DEEP_PNG_LIMIT)
+    width, height = _size(formats.DEEP_PNG)
     return files.png(
         (width, height),
         (b"\4" + np.resize(np.random.default_rng(0).integers(0, 256, 999, np.uint8), 8 * width).tobytes()) * height,
@@ -66,7 +66,9 @@ def _deep_png() -> bytes:
 
 
 def _many_scans() -> bytes:
-    return files.jpeg_with_more_scans(encoded(Image.new("L", _size(formats.PROGRESSIVE)), "JPEG", progressive=True), 10)
+    return files.jpeg_with_more_scans(
+        encoded(Image.new("L", _size(formats.PROGRESSIVE_JPEG)), "JPEG", progressive=True), 10
+    )
 
 
 def _text_pgm() -> bytes:
@@ -74,20 +76,20 @@ def _text_pgm() -> bytes:
 
 
 _FILES: dict[str, Callable[[], bytes]] = {
-    "JPEG": _saved(formats.BASELINE, "RGB", "JPEG", quality=95, subsampling=0),
-    "JPEG, progressive": _saved(formats.PROGRESSIVE, "RGB", "JPEG", quality=95, subsampling=0, progressive=True),
+    "JPEG": _saved(formats.BASELINE_JPEG, "RGB", "JPEG", quality=95, subsampling=0),
+    "JPEG, progressive": _saved(formats.PROGRESSIVE_JPEG, "RGB", "JPEG", quality=95, subsampling=0, progressive=True),
     "JPEG, many scans": _many_scans,
-    "PNG": _saved(formats.PNG_LIMIT, "RGBA", "PNG", compress_level=1),
+    "PNG": _saved(formats.PNG, "RGBA", "PNG", compress_level=1),
     "PNG, 16-bit": _deep_png,
-    "PGM": _saved(formats.NETPBM_LIMIT._replace(megapixels=67), "L", "PPM"),
+    "PGM": _saved(formats.NETPBM._replace(megapixels=67), "L", "PPM"),
     "PGM, ASCII": _text_pgm,
     "BMP": _saved(formats.BMP._replace(megapixels=67), "L", "BMP"),
     "BMP, run-length": lambda: files.bmp_of_runs(
         (4080, 3180), (b"\4\1" * 1020 + b"\0\0") * 3180 + b"\0\1", [(9, 0, 0)] * 256
     ),
     "GIF": _saved(formats.GIF, "L", "GIF"),
-    "TIFF": _saved(formats.TIFF_LIMIT, "RGBA", "TIFF", compression="tiff_lzw"),
-    "TIFF, float in one strip": _saved(formats.TIFF_LIMIT, "F", "TIFF", compression="tiff_deflate", strip_size=2**30),
+    "TIFF": _saved(formats.TIFF, "RGBA", "TIFF", compression="tiff_lzw"),
+    "TIFF, float in one strip": _saved(formats.TIFF, "F", "TIFF", compression="tiff_deflate", strip_size=2**30),
     "WebP": _saved(formats.WEBP, "RGB", "WEBP", quality=100, method=3),
     "WebP, lossless": _saved(formats.WEBP, "RGBA", "WEBP", lossless=True, quality=0, method=0),
     "AVIF": _saved(formats.AVIF, "RGB", "AVIF", quality=80, speed=10, subsampling="4:4:4"),

@@ -26,14 +26,14 @@ CROP_LANDMARKS = np.array([[29.2, 52.1], [61.8, 52.1], [45.5, 70.2], [31.6, 84.0
 _PHOTO_LANDMARKS = (CROP_LANDMARKS - (45.5, 38)) * 1.05 + (45.5, 38)
 _EDGE_BLUR_SIGMA = 6  # pixels
 
-_PATCH_SIDE = 40
-_CELLS = 10
-_DIRECTIONS = 8
+# The regressor sees a square patch as a grid of cells, each with a histogram of gradient directions.
+_PATCH_SIDE, _CELLS, _DIRECTIONS = 40, 10, 8
 # The patch runs from the forehead to the chin.
 PATCH_LANDMARKS = (CROP_LANDMARKS - (45.5, 66)) * 0.5 + (_PATCH_SIDE - 1) / 2
 
 _ANGLES = 2 * np.pi * np.arange(_DIRECTIONS) / _DIRECTIONS
 _UNIT_VECTORS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1).astype(np.float32)
+# Along one axis: how much each gradient counts in each cell, and each cell in its neighbours' normalisation.
 _CELL_SIDE = (_PATCH_SIDE - 2) / _CELLS
 _OFFSETS = np.subtract.outer(np.arange(_CELLS) + 0.5, (np.arange(_PATCH_SIDE - 2) + 0.5) / _CELL_SIDE)
 _CELL_WEIGHTS = np.maximum(1 - np.abs(_OFFSETS), 0).astype(np.float32)

@@ -18,7 +18,7 @@ from PIL import Image
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError, is_lack_of_memory
 from . import formats
-from .pixels import Picture, exif_orientation, peak_value, to_eight_bits, to_picture
+from .pixels import Picture, peak_value, to_eight_bits, to_picture
 
 # A file's bytes, a Pillow image, or an array: (h, w) grey, or (h, w, channels) in RGB order with any alpha last.
 Decodable = bytes | Image.Image | NDArray[Any]
@@ -37,7 +37,7 @@ _FORMATS = (
 )
 # A data URL, or how a JPEG, PNG, WebP or GIF starts in base64.
 _BASE64 = re.compile(rb"""(?:\xef\xbb\xbf)?["'\s]{0,9}(?:data:|/9j/|iVBORw|UklGR|R0lGOD)""")
-_ANY_FILE = formats.Limit("an image", formats.BASELINE.megapixels)
+_ANY_FILE = formats.Limit("an image", formats.BASELINE_JPEG.megapixels)
 
 T = TypeVar("T")
 _LARGE_IMAGE_PIXELS = 2_100_000  # just over a 1080p frame
@@ -52,8 +52,7 @@ def decode(image: Decodable) -> Picture:
         if not image.width or not image.height:
             raise KernelfaceError(Code.EMPTY_FILE, "The image has no pixels.")
         with _translate_errors(image.format or "Pillow"):
-            image.load()  # A PNG's EXIF may follow its pixels.
-            return to_picture(image, exif_orientation(image.info.get("exif")))
+            return to_picture(image)
     if not image:
         raise KernelfaceError(Code.EMPTY_FILE, "The file is empty. Send an image.")
     _ANY_FILE.check_bytes(image)
@@ -73,8 +72,8 @@ def decode(image: Decodable) -> Picture:
 
 def _from_array(array: NDArray[Any]) -> Image.Image:
     samples = array[..., 0] if array.shape[2:] == (1,) else array
-    shaped = samples.ndim >= 2 and samples.shape[2:] in ((), (3,), (4,)) and samples.size
-    if not shaped or samples.dtype.kind not in "buif":
+    is_image_shaped = samples.ndim >= 2 and samples.shape[2:] in ((), (3,), (4,)) and samples.size
+    if not is_image_shaped or samples.dtype.kind not in "buif":
         raise KernelfaceError(
             Code.UNSUPPORTED_IMAGE,
             f"An array of {array.dtype} with shape {array.shape} is not an image. Give numbers as (height, width) "

@@ -20,7 +20,7 @@ from .quality import is_featureless, sharpness
 MAX_FACES = 100  # the most faces that are answered for one image
 # A detector must find every clear face of at least this width, in pixels and as a fraction of the image's long side.
 _MIN_WIDTH_PIXELS, _MIN_WIDTH_FRACTION = 40, 1 / 50
-_SAME_FACE_OVERLAP = 0.6
+_SAME_FACE_OVERLAP = 0.6  # as a fraction of the smaller box
 # Halfway from the centre to an edge, a face counts for 0.6 of its area, and halfway to a corner for 0.4. So a poster
 # in a corner yields to the visitor, while a visitor at the side still outweighs a central face of half their width.
 _OFF_CENTRE_DECAY = 2.0

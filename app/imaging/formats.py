@@ -1,6 +1,7 @@
 """A reader for each image format, with limits that bound the time and memory that any file can cost.
 
 A reader raises ValueError, or whatever Pillow raises, for a damaged file. `codec.decode` turns that into a message.
+Pillow's plugins are imported on use, because importing one registers it for the whole program.
 """
 
 import io
@@ -30,11 +31,12 @@ _one_large_image = threading.Lock()
 # Enough for a PNG with a chunk for each row, or a TIFF with a strip for each.
 _MAX_READS = 300_000
 
-# JPEG
+# JPEG (ITU T.81). Each segment starts with 0xFF and a marker, and the frame's marker names the kind of coding.
 _MAX_SEGMENTS = 5_000
 _MAX_TABLE_BYTES = 2**16
 _SCAN, _END, _JFIF, _EXIF = 0xDA, 0xD9, 0xE0, 0xE1
 _SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1), (0xC2, 0xCA)
+_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 # Of the application segments, only JFIF's and Adobe's say how to read the pixels.
 _METADATA = {*range(0xE1, 0xF0), 0xFE} - {0xEE}
@@ -44,7 +46,7 @@ _ONE_BITS = b"\xff\x00"
 
 # PNG
 _MAX_CHUNKS = 100_000
-_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 # Adam7's passes: the first column and row, and the steps between them.
 _INTERLACED = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 _EXIF_AS_TEXT = b"Raw profile type exif\0"
@@ -59,7 +61,7 @@ _COMMENT = re.compile(rb"#[^\r\n]*")
 _MAX_COMMENTS = 1_000_000
 _WHITESPACE = b" \t\n\v\f\r"
 
-# TIFF
+# TIFF's tags, and their values and types
 _BITS, _PHOTOMETRIC, _DESCRIPTION, _ORIENTATION, _TILE_WIDTH, _TILE_LENGTH = 258, 262, 270, 274, 322, 323
 _FIRST_METADATA_TAG = 700
 _WHITE_IS_ZERO, _BLACK_IS_ZERO = 0, 1
@@ -103,16 +105,16 @@ class Limit(NamedTuple):
 
 
 # A JPEG with a single scan is reduced while it is read. With more scans, libjpeg first holds every coefficient.
-BASELINE = Limit("JPEG", 210)
-PROGRESSIVE = Limit("progressive JPEG", 70, 48)
-UNUSUAL = Limit("arithmetic or lossless JPEG", 13, 8)
+BASELINE_JPEG = Limit("JPEG", 210)
+PROGRESSIVE_JPEG = Limit("progressive JPEG", 70, 48)
+UNUSUAL_JPEG = Limit("arithmetic or lossless JPEG", 13, 8)
 # Each scan is a pass over its components. Encoders write about ten, which is 14 passes in colour.
-_MAX_PIXEL_PASSES = 16 * PROGRESSIVE.megapixels * 1e6
-PNG_LIMIT = Limit("PNG", 70)
-DEEP_PNG_LIMIT = Limit("16-bit colour PNG", 35)
-NETPBM_LIMIT = Limit("PGM or PPM", 70)
-TIFF_LIMIT = Limit("TIFF", 51)
-DEEP_TIFF_LIMIT = Limit("16-bit colour TIFF", 25)
+_MAX_PIXEL_PASSES = 16 * PROGRESSIVE_JPEG.megapixels * 1e6
+PNG = Limit("PNG", 70)
+DEEP_PNG = Limit("16-bit colour PNG", 35)
+NETPBM = Limit("PGM or PPM", 70)
+TIFF = Limit("TIFF", 51)
+DEEP_TIFF = Limit("16-bit colour TIFF", 25)
 BMP = Limit("BMP", 70)
 # Pillow expands run lengths in Python, which takes about a second at these limits.
 RUN_LENGTH_BMP = Limit("run-length BMP", 13, 8)
@@ -156,10 +158,14 @@ class _Jpeg:
 
     def __init__(self, data: bytes) -> None:
         self.header = bytearray(data[:2])  # the segments before the first scan, without metadata
-        self.exif = self.components = b""
-        self.coding, self.size = 0, (0, 0)
-        self.scans: list[bytes] = []  # the header of each scan
-        self.first_scan, self.has_end_marker, position = 0, False, 2
+        self.exif = b""
+        self.frame_type = 0
+        self.size = (0, 0)
+        self.components = b""  # their ids
+        self.scans: list[bytes] = []  # the header of each scan, which starts with its number of components
+        self.first_scan = 0  # its offset in the file
+        self.has_end_marker = False
+        position = 2
         for _ in range(_MAX_SEGMENTS):
             if not (found := _MARKER.search(data, position)) or (marker := found[0][1]) == _END:
                 if not self.scans:
@@ -179,7 +185,7 @@ class _Jpeg:
                 self.exif = self.exif or content
             elif not is_metadata and not self.scans:
                 if marker in _FRAMES:
-                    self.coding, self.components = marker, content[6::3]
+                    self.frame_type, self.components = marker, content[6::3]
                     self.size = int.from_bytes(content[3:5]), int.from_bytes(content[1:3])
                 if len(self.header) > _MAX_TABLE_BYTES:
                     break
@@ -189,7 +195,7 @@ class _Jpeg:
     @property
     def is_single_scan(self) -> bool:
         """Whether the first scan holds the whole image."""
-        return self.coding in _SEQUENTIAL_FRAMES and self.scans[0][0] == len(self.components)
+        return self.frame_type in _SEQUENTIAL_FRAMES and self.scans[0][0] == len(self.components)
 
     @property
     def has_every_scan(self) -> bool:
@@ -199,30 +205,31 @@ class _Jpeg:
             first, last, bits = scan[-3:]
             if not bits & 0x0F:
                 sent |= {(component, index) for component in scan[1:-3:2][:4] for index in range(first, last + 1)}
-        return self.coding in _PROGRESSIVE_FRAMES and len(sent) >= 64 * len(self.components)
+        return self.frame_type in _PROGRESSIVE_FRAMES and len(sent) >= 64 * len(self.components)
 
 
 def read_jpeg(data: bytes) -> Picture:
     jpeg = _Jpeg(data)
     (width, height), scans = jpeg.size, memoryview(data)[jpeg.first_scan :]
     if jpeg.is_single_scan:
-        BASELINE.check_size(width, height)
+        BASELINE_JPEG.check_size(width, height)
         # At an end marker libjpeg silently paints missing rows grey, but without the marker it reports truncation. The
         # padding feeds its 8-byte look-ahead, and tolerates a camera that ends its frame a few blocks early.
         if data.endswith(_END_MARKER):
             return _decode_jpeg(jpeg, scans[:-2], _ONE_BITS * (8 + width))
         return _decode_jpeg(jpeg, scans, _ONE_BITS * 8)
 
-    limit = PROGRESSIVE if jpeg.coding in (*_SEQUENTIAL_FRAMES, 0xC2) else UNUSUAL
+    limit = PROGRESSIVE_JPEG if jpeg.frame_type in _HUFFMAN_FRAMES else UNUSUAL_JPEG
     if len(jpeg.components) > 3:  # CMYK takes more memory
         limit = Limit(f"this kind of {limit.name}", limit.megapixels / 2, limit.mebibytes // 2)
     limit.check_bytes(data)
+    limit.check_size(width, height)
+    if sum(scan[0] for scan in jpeg.scans) * width * height > _MAX_PIXEL_PASSES:
+        raise _too_complex_error(f"{len(jpeg.scans)} scans")
+    # The last scan of a progressive JPEG adds only the finest detail, so it may be incomplete.
+    if not jpeg.has_end_marker and not jpeg.has_every_scan:
+        raise ValueError("it ends before its last scan does")
     with limit.reserve_memory(width, height):
-        if sum(scan[0] for scan in jpeg.scans) * width * height > _MAX_PIXEL_PASSES:
-            raise _too_complex_error(f"{len(jpeg.scans)} scans")
-        # The last scan of a progressive JPEG adds only the finest detail, so it may be incomplete.
-        if not jpeg.has_end_marker and not jpeg.has_every_scan:
-            raise ValueError("it ends before its last scan does")
         return _decode_jpeg(jpeg, scans, _END_MARKER)
 
 
@@ -233,7 +240,7 @@ def _decode_jpeg(jpeg: _Jpeg, scans: memoryview, ending: bytes) -> Picture:
     image = JpegImageFile(io.BytesIO(data))
     image.decodermaxblock = len(data)  # with smaller blocks, libjpeg rescans long padding for each block
     width, height = jpeg.size
-    if (reduction := reduction_for(width, height)) > 1 and jpeg.coding in (*_SEQUENTIAL_FRAMES, *_PROGRESSIVE_FRAMES):
+    if (reduction := reduction_for(width, height)) > 1 and jpeg.frame_type in _SEQUENTIAL_FRAMES + _PROGRESSIVE_FRAMES:
         image.draft(None, (max(width // reduction, 1), max(height // reduction, 1)))
     return to_picture(image, exif_orientation(jpeg.exif), jpeg.size)
 
@@ -241,33 +248,33 @@ def _decode_jpeg(jpeg: _Jpeg, scans: memoryview, ending: bytes) -> Picture:
 def read_png(data: bytes) -> Picture:
     from PIL.PngImagePlugin import PngImageFile
 
-    chunks, rows = _walk_png_chunks(data)
+    chunks, idat = _walk_png_chunks(data)
     width, height, depth, colour, interlaced = struct.unpack_from(">IIBB2x?", chunks[b"IHDR"], 8)
     bits = depth * _CHANNELS.get(colour, 1)
-    with (DEEP_PNG_LIMIT if bits > 32 else PNG_LIMIT).reserve_memory(width, height):
+    with (DEEP_PNG if bits > 32 else PNG).reserve_memory(width, height):
         header = [chunks[name] for name in (b"IHDR", b"PLTE", b"tRNS") if name in chunks]
-        image = PngImageFile(_MeteredStream(b"".join([data[:8], *header, *rows])))
+        image = PngImageFile(_MeteredStream(b"".join([data[:8], *header, *idat])))
         image.load()
         # Pillow stops silently where the data ends, and leaves the remaining rows zero.
         if interlaced or not np.frombuffer(image.crop((0, height - 1, width, height)).tobytes(), np.uint8).any():
-            _check_png_complete(rows, width, height, bits, interlaced)
+            _check_png_complete(idat, width, height, bits, interlaced)
         return to_picture(image, exif_orientation(_png_exif(chunks)))
 
 
 def _walk_png_chunks(data: bytes) -> tuple[dict[bytes, memoryview], list[memoryview]]:
     """Return the first chunk of each type, and all IDAT chunks. Each includes its length, name and checksum."""
     chunks: dict[bytes, memoryview] = {}
-    rows: list[memoryview] = []
+    idat: list[memoryview] = []
     view, start = memoryview(data), 8
     for _ in range(_MAX_CHUNKS):
         name = data[start + 4 : start + 8]
         if name == b"IEND" or not name.isalpha():
-            if not rows or b"IHDR" not in chunks:
+            if not idat or b"IHDR" not in chunks:
                 raise ValueError("it ends before its pixels start")
-            return chunks, rows
+            return chunks, idat
         chunk = view[start : start + 12 + int.from_bytes(data[start : start + 4])]
         if name == b"IDAT":
-            rows.append(chunk)
+            idat.append(chunk)
         elif name not in (b"tEXt", b"zTXt") or data.startswith(_EXIF_AS_TEXT, start + 8):
             chunks.setdefault(name, chunk)
         start += len(chunk)
@@ -287,14 +294,14 @@ def _png_exif(chunks: dict[bytes, memoryview]) -> bytes | None:
     return None
 
 
-def _check_png_complete(rows: list[memoryview], width: int, height: int, bits: int, interlaced: bool) -> None:
+def _check_png_complete(idat: list[memoryview], width: int, height: int, bits: int, interlaced: bool) -> None:
     """Raise unless the IDAT chunks inflate to as many bytes as an image with `bits` for each pixel needs."""
     missing = 0
     for x, y, across, down in _INTERLACED if interlaced else [(0, 0, 1, 1)]:
         if columns := len(range(x, width, across)):
             missing += len(range(y, height, down)) * (1 + (columns * bits + 7) // 8)  # a row starts with its filter
     inflater = zlib.decompressobj()
-    for content in (chunk[8 : 8 + int.from_bytes(chunk[:4])] for chunk in rows):
+    for content in (chunk[8 : 8 + int.from_bytes(chunk[:4])] for chunk in idat):
         for start in range(0, len(content), _INFLATE_STEP_BYTES):
             if missing and not inflater.eof:
                 missing -= len(inflater.decompress(content[start : start + _INFLATE_STEP_BYTES], missing))
@@ -311,7 +318,7 @@ def read_netpbm(data: bytes) -> Picture:
     if not (width and height and 0 < white < 65536):
         raise ValueError("its header is unreadable")
     shape = (height, width, 3) if kind in b"36" else (height, width)
-    with NETPBM_LIMIT.reserve_memory(width, height):
+    with NETPBM.reserve_memory(width, height):
         if kind in b"123":
             samples = _read_ascii_raster(data[start:], prod(shape), spaced=kind != b"1")
         elif kind == b"4":
@@ -389,7 +396,7 @@ def read_tiff(data: bytes) -> Picture:
     data, orientation, inverted = _strip_tiff_metadata(data)
     image = TiffImageFile(_MeteredStream(data))
     tags = image.tag_v2
-    limit = DEEP_TIFF_LIMIT if sum(tags.get(_BITS, ())) > 32 else TIFF_LIMIT
+    limit = DEEP_TIFF if sum(tags.get(_BITS, ())) > 32 else TIFF
     limit.check_size(tags.get(_TILE_WIDTH, 1), tags.get(_TILE_LENGTH, 1))
     boxes = [tile.extents for tile in image.tile if tile.extents]
     if sum((right - left) * (bottom - top) for left, top, right, bottom in boxes) > 4 * image.width * image.height:
@@ -449,9 +456,8 @@ def read_webp(data: bytes) -> Picture:
     from PIL.WebPImagePlugin import WebPImageFile
 
     WEBP.check_bytes(data)
-    with WEBP.reserve_memory(*_webp_size(data)):  # Opening it already allocates two canvases.
-        image = WebPImageFile(_MeteredStream(data))
-        return to_picture(image, exif_orientation(image.info.get("exif")))
+    with WEBP.reserve_memory(*_webp_size(data)):  # opening the file already allocates two canvases
+        return to_picture(WebPImageFile(io.BytesIO(data)))
 
 
 def read_avif(data: bytes) -> Picture:
@@ -475,7 +481,7 @@ def read_heic(data: bytes) -> Picture:
 
 def _read_with_pillow(image: Image.Image, limit: Limit) -> Picture:
     with limit.reserve_memory(*image.size):
-        return to_picture(image, exif_orientation(image.info.get("exif")))
+        return to_picture(image)
 
 
 def _webp_size(data: bytes) -> tuple[int, int]:

@@ -106,7 +106,7 @@ def turn(pixels: Pixels, turns: int) -> tuple[Pixels, Floats]:
 
 
 def resize(pixels: Pixels, longest: int) -> Pixels:
-    """Scale until the longer side is `longest`."""
+    """Scale an image so that its longer side is `longest`."""
     width, height = (max(round(side * longest / max(size_of(pixels))), 1) for side in size_of(pixels))
     # Halving and then interpolating is several times quicker than averaging over fractional areas.
     while pixels.shape[1] > 2 * width and pixels.shape[0] > 2 * height:

@@ -38,7 +38,7 @@ _MIN_HIGHLIGHT_LEVEL, _HIGHLIGHT_PERCENTILE = 48, 95
 # The standard deviation, in grey levels, of the colours' second principal component. Webcam frames have 8 or more, and
 # grey frames less than 1.
 _MIN_COLOUR_SPREAD = 1.5
-_CLIPPED_LEVEL = 250
+_CLIPPED_LEVEL = 250  # brighter pixels are overexposed, and have lost their colour
 
 
 class Verdict(NamedTuple):
@@ -68,11 +68,11 @@ class PhotoNetworks:
             return "networks_missing"
         if face.box is None or face.landmarks is None:
             return "no_surroundings"
-        # The networks expect a square with the area of the box. These are in pixels of the decoded frame.
-        x, y, width, height = face.box
-        centre, side = np.array([x + width / 2, y + height / 2]) / face.reduction, face.box.area**0.5 / face.reduction
+        side = face.box.area**0.5 / face.reduction  # of a square with the box's area, in pixels of the decoded frame
         if side < _MIN_FACE_SIDE:
             return "too_small"
+        x, y, width, height = face.box
+        centre = np.array([x + width / 2, y + height / 2]) / face.reduction
         squares = (_cut_square(face.surroundings, centre, int(enlargement * side)) for enlargement in _ENLARGEMENTS)
         patches = [np.rot90(square, quarter_turns(face.landmarks)) for square in squares]
         if np.percentile(patches[-1], _HIGHLIGHT_PERCENTILE) < _MIN_HIGHLIGHT_LEVEL:
@@ -88,8 +88,8 @@ class PhotoNetworks:
             if not self._networks:
                 paths = [path for file in PHOTO_CHECK if (path := locate(file, self._folders))]
                 self._networks = [
-                    Network(from_ncnn(layers.read_text("ascii"), numbers.read_bytes(), _INPUT_SIZE))
-                    for layers, numbers in (paths[:2], paths[2:])
+                    Network(from_ncnn(layers.read_text("ascii"), weights.read_bytes(), _INPUT_SIZE))
+                    for layers, weights in (paths[:2], paths[2:])
                 ]
         return self._networks
 

@@ -104,9 +104,11 @@ def _band_to_eight_bits(band: Image.Image, peak: float) -> Image.Image:
     return grey
 
 
-def to_picture(image: Image.Image, orientation: int = 1, full_size: tuple[int, int] | None = None) -> Picture:
-    """Flatten, reduce and orient an image. Give `full_size` if the decoder has already reduced it."""
-    image.load()
+def to_picture(image: Image.Image, orientation: int | None = None, full_size: tuple[int, int] | None = None) -> Picture:
+    """Flatten, reduce and orient an image, by default as its EXIF says. Give `full_size` if it is already reduced."""
+    image.load()  # a PNG's EXIF may follow its pixels
+    if orientation is None:
+        orientation = exif_orientation(image.info.get("exif"))
     width, height = full_size or image.size
     image = _flatten(image, reduction_for(*image.size))
     if orientation in _EXIF_TRANSPOSES:

@@ -5,9 +5,9 @@ import numpy as np
 from ..arrays import Floats, Pixels
 from .alignment import CROP_SIZE
 
+# Blur and noise are measured in three bands of the cosine transform (DCT), whose orders are these.
 _ORDERS = np.arange(1, 33)
-
-_MIN_CONTRAST = 0.25
+_MIN_CONTRAST = 0.25  # grey levels
 # The ratio of fine to coarse contrast is near 0.5 for faces, and 4 for white noise.
 _NOISE_RATIO = 1.6
 # The ratio of middle to coarse contrast is near 0.65 for faces, and far lower for a clipped or radial gradient.

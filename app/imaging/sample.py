@@ -85,7 +85,7 @@ def _take_sample(
         warnings["other_faces"] = f"{count}, and the most prominent, at {_centres(boxes[:1])}, was taken. {advice}."
 
     if is_crop(picture, found[chosen:], declared=cropped):
-        crop, box = _usable_crop(picture, detector, seen=bool(found)), None
+        crop, box = _usable_crop(picture, detector, detected=bool(found)), None
         region = None if pixels.shape == crop.shape else encode_jpeg(_shrink(pixels))
     elif found:
         crop = _usable_face(pixels, found[chosen], detector)
@@ -162,12 +162,12 @@ def _shrink(pixels: Pixels) -> Pixels:
     return np.asarray(image)
 
 
-def _usable_crop(picture: Picture, detector: Detector, *, seen: bool) -> Pixels:
+def _usable_crop(picture: Picture, detector: Detector, *, detected: bool) -> Pixels:
     crop = fit_crop(picture.pixels)
     _require_quality(crop, min(picture.width, picture.height * CROP_SIZE[0] / CROP_SIZE[1]))
     # If the detector can miss real crops, only the aspect ratio tells a crop from a frame of an empty room.
     plausible = detector.sees_every_crop or picture.width < _MIN_FRAME_ASPECT * picture.height
-    if not seen and not (plausible and detector.allows_crop(crop)):
+    if not detected and not (plausible and detector.allows_crop(crop)):
         raise no_face_error(picture)
     return crop
 

@@ -140,13 +140,13 @@ def fetch_weights(
 
 def download_alternatives(files: Sequence[Weights], settings: Settings) -> str:
     """Explain how to get the files when their site cannot be reached."""
-    site = files[0].site
+    site, folder = files[0].site, (settings.weights_folders[0] / files[0].filename).parent.absolute()
+    variable = "KERNELFACE_GITHUB_MIRROR" if site == "GitHub" else "HF_ENDPOINT"
     names = ", ".join(PurePosixPath(weights.filename).name for weights in files)
     repositories = " and ".join(dict.fromkeys(weights.repository for weights in files))
     return (
-        f"If {site} is out of reach, set {'KERNELFACE_GITHUB_MIRROR' if site == 'GitHub' else 'HF_ENDPOINT'} to a "
-        f"mirror, or copy {names} (from {repositories}) into "
-        f"{(settings.weights_folders[0] / files[0].filename).parent.absolute()}. KERNELFACE_WEIGHTS moves that folder."
+        f"If {site} is out of reach, set {variable} to a mirror, or copy {names} (from {repositories}) into {folder}. "
+        "KERNELFACE_WEIGHTS moves that folder."
     )
 
 

@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 
 from kernelface.errors import Code, KernelfaceError
-from kernelface.imaging import formats
 from kernelface.imaging.codec import decode
 from tests.imaging.files import bmp_of_runs, jpeg_resized, jpeg_with_more_scans, png, png_chunk
 from tests.imaging.pictures import encoded
@@ -96,7 +95,7 @@ TOO_MANY_PIXELS = {
     "tiff": lambda: tiff_with_entry(256, 4, 1, 10**7),
     "ascii pgm": lambda: b"P2 9000 9000 255 0",
 }
-TOO_INTRICATE = {
+TOO_COMPLEX = {
     "scans": lambda: jpeg_resized(jpeg_with_more_scans(small("JPEG", progressive=True), 485), 4000, 3000),
     "jpeg segments": lambda: b"\xff\xd8" + b"\xff\xfe\0\2" * 10**4 + small("JPEG")[2:],
     "png chunks": lambda: png((1, 1), b"\0\0", extra=png_chunk(b"IDAT") * 10**5),
@@ -111,15 +110,13 @@ def test_too_many_pixels_are_refused_from_the_header(name):
     assert outcome(TOO_MANY_PIXELS[name]()) == Code.TOO_MANY_PIXELS
 
 
-@pytest.mark.parametrize("name", TOO_INTRICATE)
+@pytest.mark.parametrize("name", TOO_COMPLEX)
 def test_a_file_that_would_hold_a_worker_is_refused(name):
-    assert outcome(TOO_INTRICATE[name]()) == Code.TOO_LARGE
+    assert outcome(TOO_COMPLEX[name]()) == Code.TOO_LARGE
 
 
-def test_only_a_baseline_jpeg_may_exceed_the_buffered_limit(monkeypatch):
-    monkeypatch.setattr(formats, "PROGRESSIVE", formats.PROGRESSIVE._replace(megapixels=1e-4))
-    assert outcome(small("JPEG")) == (16, 16, 3)
-    assert outcome(small("JPEG", progressive=True)) == Code.TOO_MANY_PIXELS
+def test_a_baseline_jpeg_may_be_larger_than_a_progressive_one():
+    assert outcome(encoded(Image.new("L", (9000, 9000)), "JPEG")) == (2250, 2250)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
