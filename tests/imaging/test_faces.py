@@ -280,3 +280,12 @@ def test_the_region_is_bounded_in_colour_and_free_of_metadata(face, detector):
     assert restored.surroundings[..., 0].mean() > 1.3 * restored.surroundings[..., 2].mean()
     assert detector.find(restored.surroundings)[0].box.overlap(sample.box) > 0.8
     assert np.array_equal(restored.crop, find_faces(photo, detector, cropped=False)[0].crop)
+
+
+@pytest.mark.parametrize(
+    ("ear", "code"), [(b"hello", Code.UNSUPPORTED_IMAGE), (np.zeros((112, 92), np.uint8), Code.BLANK_IMAGE)]
+)
+def test_an_unusable_ear_is_not_blamed_on_the_face(face, ear, code):
+    with pytest.raises(KernelfaceError, match="Its ear") as caught:
+        take_sample(face, CASCADE, cropped=True, ear=ear)
+    assert caught.value.code == code

@@ -1,4 +1,6 @@
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from io import BytesIO
 from types import SimpleNamespace
@@ -21,10 +23,16 @@ def test_threads_follow_the_cpu_quota_and_not_the_affinity_mask(monkeypatch):
     assert process.picture_threads() == 3
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "PPM"])
-def test_large_photos_keep_to_a_few_threads_and_results_keep_their_order(monkeypatch, kind):
-    monkeypatch.setattr(process, "usable_cores", lambda: 16)
+def test_results_keep_the_order_of_their_tasks():
+    def slower_if_even(number):
+        time.sleep(0.002 * (number % 2 == 0))
+        return number
 
+    assert list(process.in_parallel(partial(slower_if_even, number) for number in range(40))) == list(range(40))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "PPM"])
+def test_large_photos_keep_to_a_few_threads(kind):
     def width_and_thread(data):
         return run_by_size(data, lambda: (decode(data).width, threading.current_thread().name))
 
@@ -32,7 +40,8 @@ def test_large_photos_keep_to_a_few_threads_and_results_keep_their_order(monkeyp
     for width in set(widths):
         Image.new("L", (width, 1_500)).save(file := BytesIO(), kind)
         files[width] = file.getvalue()
-    results = list(process.in_parallel(partial(width_and_thread, files[width]) for width in widths))
+    with ThreadPoolExecutor(16) as threads:
+        results = list(threads.map(width_and_thread, [files[width] for width in widths]))
     assert [width for width, _ in results] == widths
     large, small = ({thread for _, thread in results[start::2]} for start in (0, 1))
     assert len(large) <= 3

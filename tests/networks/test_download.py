@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from logging.handlers import BufferingHandler
 
 import pytest
 
@@ -57,14 +58,29 @@ def revisions(hub):
     return [path.split("/")[-2] for path, _ in hub.requests if "/resolve/" in path]
 
 
-def test_another_file_of_the_same_name_is_kept(hub, fetch, tmp_path, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("kernelface"), "warning", (said := []).append)
+def test_another_file_of_the_same_name_is_kept(hub, fetch, tmp_path, request):
+    logger, handler = logging.getLogger("kernelface"), BufferingHandler(10)
+    logger.addHandler(handler)
+    request.addfinalizer(lambda: logger.removeHandler(handler))
     for own in (b"mine", b"mine too"):
         (tmp_path / FILE.filename).write_bytes(own)
         assert fetch() is None
     kept = sorted(tmp_path.glob("*.kept-*.onnx"))
     assert [path.read_bytes() for path in kept] == [b"mine", b"mine too"]
-    assert all(path.name in line for path, line in zip(kept, said, strict=True))
+    assert all(path.name in record.getMessage() for path, record in zip(kept, handler.buffer, strict=True))
+
+
+def test_a_copy_that_another_replica_saved_meanwhile_is_not_set_aside(hub, tmp_path):
+    def save_as_another_replica(*_):
+        (tmp_path / FILE.filename).write_bytes(CONTENT)
+
+    weights.fetch_weights([FILE], Settings(weights=tmp_path), progress=save_as_another_replica)
+    assert [path.name for path in tmp_path.glob("*.onnx")] == [FILE.filename]
+
+
+def test_endless_redirects_are_given_up(hub, fetch):
+    hub.refusals = [(302, {"Location": "/again"})] * 20
+    assert "redirects too many times" in fetch()
 
 
 def test_a_busy_server_is_tried_again_after_the_time_that_it_names(hub, fetch, pauses):
