@@ -11,10 +11,7 @@ from starlette.middleware import Middleware
 from threadpoolctl import threadpool_limits
 
 from .process import configure_native_libraries
-from .server.checkins.doors import DoorRecorder
-from .server.checkins.routes import LongPolls
-from .server.checkins.routes import router as checkins_router
-from .server.checkins.webhook import run_webhook_delivery
+from .server.checkins import doors, reading, recording, webhook
 from .server.compreface.routes import collection_router, recognition_router
 from .server.compreface.wire import SpareSlashes
 from .server.galleries import audit, keys, model
@@ -26,7 +23,7 @@ from .server.http.pages import complete_openapi
 from .server.http.pages import router as pages_router
 from .server.http.problems import handle_errors
 from .server.http.workers import Backend, create_queues
-from .server.identify.routes import router as identify_router
+from .server.identify import frames, pictures
 from .server.invitations.routes import router as invitations_router
 from .server.members.routes import router as members_router
 from .server.people.enrolment_routes import router as enrolment_router
@@ -53,12 +50,16 @@ _TAGS = {
 }
 
 _ROUTERS = (
-    identify_router,
+    pictures.router,
+    frames.router,
     enrolment_router,
     people_router,
     invitations_router,
     members_router,
-    checkins_router,
+    reading.router,
+    recording.router,
+    doors.router,
+    webhook.router,
     model.router,
     gallery_settings.router,
     audit.router,
@@ -88,11 +89,11 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         # Pillow's warnings are about the upload, not the server, and would let any client fill the log.
         warnings.filterwarnings("ignore", module=r"PIL\.")
         store = Store(config, metrics.count_fit, upgrades=serving)
-        app.state.backend, app.state.waiting = Backend(store, metrics, create_queues(config)), LongPolls(store)
-        app.state.doors = DoorRecorder(store)
+        app.state.backend, app.state.waiting = Backend(store, metrics, create_queues(config)), reading.LongPolls(store)
+        app.state.doors = doors.DoorRecorder(store)
         try:
             store.open()
-            with run_sweeper(store), run_webhook_delivery(store) if serving else nullcontext():
+            with run_sweeper(store), webhook.run_webhook_delivery(store) if serving else nullcontext():
                 yield
         finally:
             app.state.doors.close()

@@ -18,7 +18,7 @@ import cv2
 import psutil
 
 from kernelface.cli.watch import open_identifier
-from kernelface.server.identify.service import FrameOptions
+from kernelface.server.identify.frames import FrameOptions
 from kernelface.store.tables import timestamp
 from kernelface.tracking.frames import watch
 from kernelface.tracking.video import Recording

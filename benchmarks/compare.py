@@ -8,7 +8,7 @@ import numpy as np
 from kernelface.errors import KernelfaceError
 from kernelface.recognition.descriptors import Template
 from kernelface.recognition.pipeline import Extractor, compare
-from kernelface.server.identify.service import comparison_pipeline
+from kernelface.server.identify.pictures import comparison_pipeline
 from kernelface.settings import Settings
 from tests.support.api import enrol_people
 from tests.support.server import NO_WEIGHTS

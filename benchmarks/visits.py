@@ -13,12 +13,12 @@ from kernelface.gallery.enrolment import MemoryGallery, PreparedImage
 from kernelface.imaging.codec import decode
 from kernelface.imaging.sample import take_sample
 from kernelface.recognition.descriptors import Template
-from kernelface.recognition.model import train
+from kernelface.recognition.model import Model, train
 from kernelface.recognition.pipeline import Extractor, Pipeline, decide
 from kernelface.settings import Settings
 from kernelface.tracking.frames import FRAMES_A_SECOND, Frame
 from kernelface.tracking.track import Track
-from kernelface.tracking.tracker import Tracker, TrackerState, decide_visits
+from kernelface.tracking.tracker import Tracker, TrackerState
 from tests.support.api import enrol_people
 from tests.support.scenes import send_frames
 
@@ -102,13 +102,8 @@ def _strangers(run: Run, members: People, clips: list[Clip]) -> str:
             model = train(pipeline.recipe.model_copy(update={"false_accept_rate": rate}), album.training_samples())
             for singles, whole_clips, states in (seen[name] for name in order[half:]):
                 by_frame = [decision.accepted for decision in decide(model, singles)]
-                by_clip, waiting = (
-                    [
-                        visit.status == "named"
-                        for visit in decide_visits(tracks, pipeline, model, (), None, final=final, lone_frame=False)
-                    ]
-                    for tracks, final in ((whole_clips, True), (states, False))
-                )
+                by_clip = _named(pipeline, model, whole_clips, final=True)
+                waiting = _named(pipeline, model, states, final=False)
                 for way, outcomes in zip(_WAYS, (by_frame, by_clip, [any(waiting)], [any(by_frame)]), strict=True):
                     named[way, rate] += sum(outcomes)
                     tried[way, rate] += len(outcomes)
@@ -119,6 +114,12 @@ from every day that there is. The last row is what a loop over `/identify` would
 faces, so they are far from independent.
 
 {table(["strangers named", *(f"`false_accept_rate` {rate}" for rate in _RATES)], rows)}"""
+
+
+def _named(pipeline: Pipeline, model: Model, tracks: list[Track], *, final: bool) -> list[bool]:
+    tracker = Tracker(pipeline, state := TrackerState())
+    state.tracks = tracks
+    return [visit.status == "named" for visit in tracker.visits(model, final=final)]
 
 
 def _follow(run: Run, pipeline: Pipeline, clips: list[list[bytes]]) -> tuple[list[Template], list[Track], list[Track]]:

@@ -24,8 +24,7 @@ from .client import Client, GalleryOption, UrlOption, connect, missing_store
 from .terminal import CommandError, note, say
 
 if TYPE_CHECKING:
-    from ..server.identify.schemas import Visit
-    from ..server.identify.service import FrameOptions
+    from ..server.identify.frames import FrameOptions, Visit
     from ..tracking.frames import Frame
     from ..tracking.video import Recording, Stream, Webcam
 
@@ -127,7 +126,7 @@ def watch(
     # OpenCV's and FFmpeg's log messages can quote the address, including its password.
     os.environ.update(OPENCV_LOG_LEVEL="SILENT", OPENCV_FFMPEG_LOGLEVEL="-8")
     from ..server.checkins.doors import clean_door
-    from ..server.identify.service import FrameOptions
+    from ..server.identify.frames import FrameOptions
     from ..tracking.frames import Region, watch
     from ..tracking.tracker import until_visits_end
     from ..tracking.video import Recording, live_frames
@@ -152,7 +151,8 @@ def watch(
         seconds = seconds or (None if recorded_at else _CHECK_SECONDS)
         raise typer.Exit(0 if check_placement(frames, seconds, min_face, area, save) else 1)
 
-    options = FrameOptions(checkin, min_face, recorded_at.isoformat() if recorded_at else None, door, area)
+    start = recorded_at.isoformat() if recorded_at else None
+    options = FrameOptions(checkin=checkin, min_face=min_face, start=start, door=door, region=region)
     shows_names = sys.stdout.isatty() if names is None else names
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), open_identifier(gallery, url, options) as identify, closing(frames):
@@ -234,7 +234,7 @@ def open_identifier(gallery: str | None, url: str | None, options: "FrameOptions
     """Identify frames through a server or else directly on the store, which spares encoding the frames and tracks."""
     from ..server.checkins.doors import DoorRecorder
     from ..server.checkins.webhook import run_webhook_delivery
-    from ..server.identify.service import see_frame
+    from ..server.identify.frames import see_frame
     from ..server.retention import run_sweeper
     from ..store.store import Store
     from ..tracking.tracker import TrackerState
@@ -252,15 +252,15 @@ def open_identifier(gallery: str | None, url: str | None, options: "FrameOptions
             stack.enter_context(run_webhook_delivery(store))
             stack.enter_context(run_sweeper(store))
         doors = stack.enter_context(closing(DoorRecorder(store)))
-        yield lambda frame: see_frame(store, doors, gallery or DEFAULT_GALLERY, state, frame, options).visits
+        yield lambda frame: see_frame(store, doors, gallery or DEFAULT_GALLERY, state, frame, options)
 
 
 def _remote_identifier(client: Client, options: "FrameOptions") -> "Identifier":
     """Identify frames through a server. Each answer holds the tracker's state, to be sent with the next frame."""
     from ..imaging.codec import encode_jpeg
-    from ..server.identify.schemas import Visit
+    from ..server.identify.frames import Visit
 
-    query = {"follow": "true"} | {name: str(value) for name, value in options._asdict().items() if value}
+    query = {"follow": "true"} | {name: str(value) for name, value in options.model_dump().items() if value}
     if not options.checkin:
         query.pop("start", None)
     elif options.start and client.call("GET", "/key")["role"] == "identify":

@@ -317,15 +317,15 @@ class Recogniser:
     def _visit(self, visit: VisitDecision) -> Visit:
         answer = self._answer(visit.decision) if visit.decision else None
         return Visit(
-            id=visit.id,
+            id=visit.track.id,
             status=visit.status,
             identity=answer.identity if answer else None,
             distance=answer.distance if answer else None,
             threshold=answer.threshold if answer else None,
-            box=visit.box,
-            frames=visit.frames,
-            first_seen=visit.first_seen,
-            last_seen=visit.last_seen,
+            box=visit.track.sent_box,
+            frames=visit.track.pool.frames,
+            first_seen=visit.track.first_seen,
+            last_seen=visit.track.last_seen,
         )
 
 

@@ -216,7 +216,7 @@ class TemplatePool:
         return total * (length / max(float(np.linalg.norm(total)), 1e-12))
 
 
-@dataclass
+@dataclass(eq=False)
 class Track:
     """One face, followed through frames. Times are in seconds, on the frames' clock."""
 
@@ -250,6 +250,11 @@ class Track:
     def width(self) -> int:
         """The box's shorter side, which is the face's width whichever way up the camera is."""
         return min(self.box.width, self.box.height)
+
+    @property
+    def sent_box(self) -> Box:
+        """The box in the frame as it was sent, which may be larger than the pixels that were examined."""
+        return Box(*(round(value * self.reduction) for value in self.box))
 
     @property
     def is_moving(self) -> bool:

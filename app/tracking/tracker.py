@@ -23,6 +23,7 @@ from .track import PictureProblem, Track, appearance_of, light_of, look_alike, p
 
 Status = Literal["named", "unknown", "refused", "undecided", "distant", "still"]
 UnnamedReason = Literal["not_recognised", PictureProblem, "refused"]
+_DECIDED = ("named", "unknown", "refused")
 
 _MAX_FACES_IN_VIEW = 20
 _MAX_TRACKS = 2 * _MAX_FACES_IN_VIEW
@@ -58,26 +59,31 @@ _RATE_SHARE, _NOISY_FRAMES = 0.5, 4
 
 @dataclass(frozen=True)
 class VisitDecision:
-    """A track's status after the latest frame."""
+    """A track's status after the latest frame. The track itself changes with the next frame."""
 
-    id: str
+    track: Track
     status: Status
     decision: Decision | None  # None for a face that is distant, has not moved, or awaits the photo check
-    box: Box  # in the last frame that showed the face, as that frame was sent
-    frames: int  # in the pooled template
-    first_seen: float
-    last_seen: float
-    in_view: bool
-    last_frame: int  # the number of the last frame that showed the face, even from a distance
-    is_news: bool  # the visit is named, unknown or refused for the first time
+    is_newly_decided: bool  # the visit is named, unknown or refused for the first time
     is_newly_named: bool
-    has_ended: bool  # the face has left, or no more frames will come
-    unnamed_reason: UnnamedReason | None  # once it has ended; None if it was named, a picture or a bystander
-    max_width: int  # of the face, in pixels
+
+    @property
+    def is_decided(self) -> bool:
+        return self.status in _DECIDED
 
     @property
     def is_ignored(self) -> bool:
         return self.status in ("distant", "still")
+
+    @property
+    def unnamed_reason(self) -> UnnamedReason | None:
+        """Why the visit has no name. None if it is named or undecided, or if the face is a picture or a bystander."""
+        track = self.track
+        if self.status == "distant":
+            return "too_far" if track.has_travelled and not track.is_bystander else None
+        if self.status == "unknown":
+            return picture_problem(track.width, 0, track.light, track.pool.quality) or "not_recognised"
+        return "refused" if self.status == "refused" else None
 
 
 @dataclass
@@ -165,17 +171,45 @@ class Tracker:
         return len(unmatched) + self._find_stepped_back(frame, distant, open_tracks)
 
     def visits(self, model: Model | None, hidden: Collection[int] = (), *, final: bool = False) -> list[VisitDecision]:
-        """Decide on every face, the subject first. A visit that has ended is returned once more, and then dropped.
+        """Decide on every face, the subject first, matching with everyone but the `hidden` labels.
 
-        `final` means that no more frames will come, and that nothing was decided after earlier frames.
+        A visit that has ended is returned once more, and then dropped. `final` means that no more frames will come, and
+        that nothing was decided after earlier frames.
         """
         state = self._state
         tracks = [track for track in state.tracks if track.in_view or _is_visit(track)]
         tracks.sort(key=lambda track: -track.presence if final else -track.prominence * track.in_view)
         state.tracks = [track for track in state.tracks if not track.ended]
-        return decide_visits(
-            tracks, self._pipeline, model, hidden, self._check, final=final, lone_frame=final and state.frames == 1
-        )
+        lone_frame = final and state.frames == 1  # it cannot show movement, so none is required
+        near = [
+            track
+            for track in tracks
+            if track.pool.frames and (track.in_foreground or not (track.background_width or lone_frame))
+        ]
+        # A face behind a larger, motionless one waits until that one has moved or has turned out to be a picture.
+        judged = [track for track in near if (track.is_moving or lone_frame) and (track.in_foreground or final)]
+        templates = [track.pool.template(self._pipeline.kinds, track.box) for track in judged]
+        decisions = dict(zip(judged, decide(model, templates, hidden=hidden), strict=True))
+        return [self._visit(track, decisions.get(track), is_near=track in near, final=final) for track in tracks]
+
+    def _visit(self, track: Track, decision: Decision | None, *, is_near: bool, final: bool) -> VisitDecision:
+        """Turn a track's match into its status, and note on the track what has now been reported."""
+        if decision and not final:
+            share = _RATE_SHARE * track.pool.frames / (track.pool.frames + _NOISY_FRAMES)
+            decision = replace(decision, threshold=decision.threshold * share**decision.tail)
+        status: Status
+        is_over = final or not track.in_view
+        if not is_near:
+            status = "distant"
+        elif decision and self._check and track.awaits_photo_check and not is_over:
+            status, decision = "undecided", None
+        else:
+            decision = decision and decision.under(self._check)
+            status = _status(track, decision, is_over=is_over)
+        is_named, is_decided = status == "named", status in _DECIDED
+        visit = VisitDecision(track, status, decision, is_decided and not track.decided, is_named and not track.named)
+        track.named, track.decided = is_named, is_decided or track.decided
+        return visit
 
     def _end_old_tracks(self, seconds: float) -> list[Track]:
         """End the tracks that are over, and return the others."""
@@ -289,73 +323,6 @@ def _mark_background(tracks: Sequence[Track], seconds: float) -> None:
             track.in_foreground = True
 
 
-def decide_visits(
-    tracks: Sequence[Track],
-    pipeline: Pipeline,
-    model: Model | None,
-    hidden: Collection[int],
-    check: PhotoCheck | None,
-    *,
-    final: bool,
-    lone_frame: bool,
-) -> list[VisitDecision]:
-    """Decide on each track, matching with everyone but the `hidden` labels.
-
-    `final` means that the tracks are decided only this once. A `lone_frame` cannot show movement, so none is required.
-    """
-    near = [
-        track
-        for track in tracks
-        if track.pool.frames and (track.in_foreground or not (track.background_width or lone_frame))
-    ]
-    # A face behind a larger, motionless one waits until that one has moved or has turned out to be a picture.
-    judged = [track for track in near if (track.is_moving or lone_frame) and (track.in_foreground or final)]
-    near_ids = {track.id for track in near}
-    templates = [track.pool.template(pipeline.kinds, track.box) for track in judged]
-    decisions = dict(zip((track.id for track in judged), decide(model, templates, hidden=hidden), strict=True))
-    visits = []
-    for track in tracks:
-        decision = decisions.get(track.id)
-        if decision and not final:
-            decision = _for_repeated_attempts(decision, track.pool.frames)
-        status: Status
-        is_over = final or not track.in_view
-        if track.id not in near_ids:
-            status = "distant"
-        elif decision and check and track.awaits_photo_check and not is_over:
-            status, decision = "undecided", None
-        else:
-            decision = decision and decision.under(check)
-            status = _status(track, decision, is_over=is_over)
-        is_news = status in ("named", "unknown", "refused") and not track.decided
-        has_ended = final or track.ended
-        visits.append(
-            VisitDecision(
-                id=track.id,
-                status=status,
-                decision=decision,
-                box=Box(*(round(value * track.reduction) for value in track.box)),
-                frames=track.pool.frames,
-                first_seen=track.first_seen,
-                last_seen=track.last_seen,
-                in_view=track.in_view,
-                last_frame=track.last_frame,
-                is_news=is_news,
-                is_newly_named=status == "named" and not track.named,
-                has_ended=has_ended,
-                unnamed_reason=_unnamed_reason(track, status) if has_ended else None,
-                max_width=track.max_width,
-            )
-        )
-        track.named, track.decided = status == "named", track.decided or is_news
-    return visits
-
-
-def _for_repeated_attempts(decision: Decision, frames: int) -> Decision:
-    share = _RATE_SHARE * frames / (frames + _NOISY_FRAMES)
-    return replace(decision, threshold=decision.threshold * share**decision.tail)
-
-
 def _status(track: Track, decision: Decision | None, *, is_over: bool) -> Status:
     if decision is None:
         watched = track.last_seen - track.first_seen >= _STILL_SECONDS
@@ -365,14 +332,6 @@ def _status(track: Track, decision: Decision | None, *, is_over: bool) -> Status
     if decision.accepted:
         return "named"
     return "unknown" if is_over or track.decided or track.pool.frames >= _UNDECIDED_FRAMES else "undecided"
-
-
-def _unnamed_reason(track: Track, status: Status) -> UnnamedReason | None:
-    if status == "distant":
-        return "too_far" if track.has_travelled and not track.is_bystander else None
-    if status == "unknown":
-        return picture_problem(track.width, 0, track.light, track.pool.quality) or "not_recognised"
-    return "refused" if status == "refused" else None
 
 
 def _track_at(box: Box, tracks: list[Track]) -> Track | None:

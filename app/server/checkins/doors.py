@@ -9,39 +9,82 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from datetime import datetime
 from math import inf
 from threading import BoundedSemaphore
-from typing import Any
+from typing import Annotated, Any
 
+from fastapi import Depends, Query, Request
+from pydantic import BaseModel, Field
 from sqlalchemy import Connection, bindparam, select
 
 from ...errors import Code, KernelfaceError
 from ...gallery.export import DOOR_PATTERN, MAX_DOOR_LENGTH
+from ...gallery.names import DEFAULT_GALLERY
 from ...store.rows import GalleryRow, find_gallery
 from ...store.store import Store
 from ...store.tables import doors, misses, now
 from ...times import seconds_of
 from ...tracking.frames import PictureState
-from ..http.parameters import to_cursor
+from ..http.parameters import Cursor, Gallery, Limit, Since, Until, number_from_cursor, to_cursor
 from ..http.roles import Caller
+from ..http.routing import Router
 from ..retention import log_failures
 from . import log
-from .recording import Sighting
-from .schemas import QUIET_SECONDS, Door, DoorList, Miss, MissPage
+from .recording import MissReason, Sighting
+
+router = Router(tags=["checkins"])
 
 _Counts = dict[str, dict[str, int]]  # a door's visits, by hour in UTC and then by outcome
 
 _UNNAMED_DOOR = "unnamed"
 MAX_DOORS, MAX_MISSES = 200, 10_000  # for each gallery; the oldest make room
 
+_QUIET_SECONDS = 90
 # An idle camera sends a frame every five seconds. Each worker writes that down only this often.
-_REPORT_SECONDS = QUIET_SECONDS / 3
+_REPORT_SECONDS = _QUIET_SECONDS / 3
 _MAX_PENDING_REPORTS = 1_000  # while the database is locked or down; later reports are dropped
 _FLUSH_SECONDS = 2.0
 
 # These queries run for every visit. Building a query takes longer than running it.
 _IS_DOOR = (doors.c.gallery_id == bindparam("gallery")) & (doors.c.name == bindparam("door"))
 _READ_COUNTS, _UPDATE_DOOR = select(doors.c.counts).where(_IS_DOOR), doors.update().where(_IS_DOOR)
+
+
+class Door(BaseModel):
+    """A key that sends frames."""
+
+    name: str = Field(
+        description="The key's label, or else the `door` that came with the frames.", examples=["south site"]
+    )
+    last_reported_at: datetime = Field(description="When it last sent a frame, to within half a minute.")
+    quiet: bool = Field(description=f"Whether `last_reported_at` is {_QUIET_SECONDS} seconds ago or more.")
+    picture: PictureState = Field(description="In its last report. A frozen picture has not changed for 30 seconds.")
+    named: int = Field(description="Visits of current members in the last 24 hours, to the hour.")
+    missed: int = Field(description="Other visits in that time. They are counted even while the log is off.")
+    missed_by_reason: dict[MissReason, int] = Field(examples=[{"too_dark": 12, "not_recognised": 3}])
+
+
+class DoorList(BaseModel):
+    items: list[Door]
+
+
+class Miss(BaseModel):
+    """A visit that ended without a check-in. No picture, template or likely name is kept."""
+
+    id: int
+    at: datetime = Field(description="When the visit began.")
+    door: str = Field(examples=["south site"])
+    face_width: int = Field(description="At its largest, in pixels.", examples=[54])
+    reason: MissReason = Field(description="`refused` is by the photo check.")
+    identity: str | None = Field(description="A lapsed member's current name. Null for every other reason.")
+    identity_id: str | None
+    external_id: str | None
+
+
+class MissPage(BaseModel):
+    items: list[Miss]
+    next_cursor: str | None = Field(description="Null on the last page.")
 
 
 def door_name(caller: Caller, given: str | None) -> str | None:
@@ -142,8 +185,14 @@ def _save_misses(connection: Connection, gallery_id: str, door: str, missed: Seq
     connection.execute(misses.delete().where(misses.c.id.in_(surplus)))
 
 
-def list_doors(store: Store, gallery: str, recorder: DoorRecorder) -> DoorList:
-    recorder.flush()
+def _flush_reports(request: Request) -> None:
+    """Let a read see the frames that this worker has already answered."""
+    request.app.state.doors.flush()
+
+
+@router.get("/doors", dependencies=[Depends(_flush_reports)])
+def list_doors(store: Store, gallery: Gallery = DEFAULT_GALLERY) -> DoorList:
+    """List each door's state, and its counts of named and missed visits."""
     with store.database.read() as connection:
         gallery_id = store.reader.within(connection, gallery).gallery.id
         rows = connection.execute(select(doors).where(doors.c.gallery_id == gallery_id)).all()
@@ -155,7 +204,7 @@ def list_doors(store: Store, gallery: str, recorder: DoorRecorder) -> DoorList:
             Door(
                 name=row.name,
                 last_reported_at=row.reported_at,
-                quiet=time.time() - seconds_of(row.reported_at) >= QUIET_SECONDS,
+                quiet=time.time() - seconds_of(row.reported_at) >= _QUIET_SECONDS,
                 picture=row.picture,
                 named=named,
                 missed=counts.total(),
@@ -165,21 +214,37 @@ def list_doors(store: Store, gallery: str, recorder: DoorRecorder) -> DoorList:
     return DoorList(items=items)
 
 
-def forget_door(store: Store, gallery: str, door: str) -> None:
+@router.delete("/doors", status_code=204)
+def forget_door(
+    store: Store,
+    door: Annotated[str, Query(max_length=MAX_DOOR_LENGTH, pattern=DOOR_PATTERN, description="The door's name.")],
+    gallery: Gallery = DEFAULT_GALLERY,
+) -> None:
+    """Forget a door that is no longer used. Its check-ins and misses stay, and it returns if it sends frames."""
     with store.database.write(f"{gallery}/doors") as connection:
         if row := find_gallery(connection, gallery):
             connection.execute(doors.delete().where(_IS_DOOR), {"gallery": row.id, "door": door})
 
 
+@router.get("/misses", dependencies=[Depends(_flush_reports)])
 def list_misses(
-    store: Store, gallery: str, recorder: DoorRecorder, selection: log.CheckinFilter, before: int | None, limit: int
+    store: Store,
+    gallery: Gallery = DEFAULT_GALLERY,
+    door: log.DoorFilter = None,
+    identity_id: Annotated[
+        str | None, Query(pattern=r"^[\w-]{1,64}$", description="Only this lapsed member's.")
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
 ) -> MissPage:
-    """Return the misses whose ids are under `before`, newest first."""
-    recorder.flush()
+    """List the visits that ended without a check-in, newest first. They are kept for at most seven days."""
+    selection = log.CheckinFilter.model_construct(identity_id=identity_id, since=since, until=until, door=door)
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
         conditions = selection.conditions(connection, snapshot, misses)
-        if before is not None:
+        if (before := number_from_cursor(cursor)) is not None:
             conditions.append(misses.c.id < before)
         rows = log.page_of_checkins(
             connection, snapshot.gallery.id, *conditions, table=misses, limit=limit + 1, newest_first=True

@@ -1,4 +1,4 @@
-"""Record check-ins from sightings, and set up the photo check that comes before them.
+"""Record check-ins from sightings, and let staff add and remove check-ins.
 
 A stay is the time for which a person remains in sight. One stay is one check-in, whichever cameras, workers or
 replicas report it.
@@ -10,24 +10,33 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Self
+from typing import Annotated, Literal, Self
 
-from sqlalchemy import Connection, bindparam, func, literal, select
+from fastapi import Path, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import Connection, bindparam, select
 
 from ...errors import Code, KernelfaceError
-from ...gallery.names import PersonSelector
-from ...imaging.photo_check import PhotoCheck, Verdict
-from ...networks import weights
+from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector
+from ...imaging.photo_check import Verdict
 from ...recognition.spaces import Decision
 from ...store.rows import GalleryRow, find_gallery, insert_audit_event
 from ...store.snapshot import Snapshot
 from ...store.store import Store
-from ...store.tables import checkins, galleries, now, photo_checks, removed_stays, timestamp
+from ...store.tables import checkins, now, removed_stays, timestamp
 from ...times import parse_time, seconds_of
 from ...tracking.tracker import BACKGROUND_SHARE, UnnamedReason
+from ..http.parameters import Gallery
+from ..http.routing import Router
+from ..http.workers import Backend, Queue
 from . import log
-from .log import CheckinRow
-from .schemas import PHOTO_CHECKS_KEPT, CheckinItem, CheckinOutcome, MissReason, PhotoCheckStatus, Source
+from .log import CheckinItem, CheckinRow, Source
+from .photo_check import count_photo_check
+
+router = Router(tags=["checkins"], queue=Queue.CHECKIN)
+
+MissReason = Literal[UnnamedReason, "lapsed"]
+_Id = Annotated[str, Field(max_length=10 * MAX_NAME_LENGTH)]
 
 # A stay ends when its person is out of sight for the gallery's check-in interval, or for this time if that is shorter.
 # Otherwise, with an interval of a day, one check-in would cover someone who comes every day.
@@ -45,6 +54,27 @@ _STAY = (
     .order_by(checkins.c.id.desc())
     .limit(1)
 )
+
+
+class CheckinOutcome(BaseModel):
+    status: Literal["recorded", "repeat", "removed", "unknown", "lapsed", "refused", "log_off"] = Field(
+        description="`repeat` if an earlier check-in covers this visit, `removed` if staff removed that check-in, "
+        "`unknown` if nobody was recognised, `lapsed` if the person's `valid_until` has passed, `refused` if the "
+        "photo check refused the face, and `log_off` if the gallery keeps no check-ins."
+    )
+    at: datetime | None = Field(description="The time of the check-in that covers this visit, if there is one.")
+
+
+class CheckinByHand(BaseModel):
+    """Send one of the two ids."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    external_id: _Id | None = Field(None, examples=["1011"])
+    identity_id: _Id | None = None
+    at: str | None = Field(
+        None, max_length=64, description="The visit's time, if not now. Without a zone, in the gallery's `time_zone`."
+    )
 
 
 @dataclass(frozen=True)
@@ -102,6 +132,16 @@ def foreground_sightings(snapshot: Snapshot, decisions: Sequence[Decision], door
     ]
 
 
+async def check_in(request: Request, sighting: Sighting) -> CheckinOutcome:
+    """Record a sighting. It waits in the check-in queue only if it needs a write."""
+    backend = Backend.of(request)
+    outcome = await backend.read(known_outcome, sighting)
+    if outcome is None:
+        outcome = await backend.run_in(Queue.CHECKIN, record, sighting)
+    backend.metrics.count_checkin(sighting.gallery.name, outcome.status)
+    return outcome
+
+
 def known_outcome(store: Store, sighting: Sighting) -> CheckinOutcome | None:
     """Return the sighting's outcome without taking a lock, or None if it has to go to `record`."""
     with store.database.read() as connection:
@@ -112,7 +152,7 @@ def known_outcome(store: Store, sighting: Sighting) -> CheckinOutcome | None:
 def record(store: Store, sighting: Sighting) -> CheckinOutcome:
     with _lock_log(store, sighting.gallery.name) as connection:
         if sighting.photo_finding:
-            _count_photo_check(connection, sighting.gallery.id, sighting.photo_finding)
+            count_photo_check(connection, sighting.gallery.id, sighting.photo_finding)
         outcome, write = _plan(connection, sighting)
         if write:
             _lock_person(connection, sighting)
@@ -213,8 +253,27 @@ def forget_removed_stays(store: Store) -> None:
         connection.execute(removed_stays.delete().where(has_ended))
 
 
-def add_checkin(store: Store, gallery: str, who: PersonSelector, at: str | None) -> tuple[CheckinItem, bool]:
-    """Check someone in by hand. Return the check-in that covers the visit, and whether it is new."""
+@router.post(
+    "/checkins",
+    status_code=201,
+    responses={200: {"model": CheckinItem, "description": "An existing check-in already covers the visit."}},
+    errors=[Code.IDENTITY_NOT_FOUND, Code.INVALID_NAME, Code.EXTERNAL_ID_CONFLICT, Code.LAPSED, Code.LOG_OFF],
+)
+async def add_checkin(
+    request: Request, response: Response, body: CheckinByHand, gallery: Gallery = DEFAULT_GALLERY
+) -> CheckinItem:
+    """Record a visit by hand. The gallery's `checkin_interval_seconds` applies, so repeating it is harmless."""
+    if body.external_id is None and body.identity_id is None:
+        raise KernelfaceError(Code.INVALID_REQUEST, "Say who came: send `external_id` or `identity_id`.")
+    backend, who = Backend.of(request), PersonSelector.of(None, body.external_id, body.identity_id)
+    checkin, is_new = await backend.run(_add_by_hand, gallery, who, body.at)
+    backend.metrics.count_checkin(gallery, "recorded" if is_new else "repeat")
+    response.status_code = 201 if is_new else 200
+    return checkin
+
+
+def _add_by_hand(store: Store, gallery: str, who: PersonSelector, at: str | None) -> tuple[CheckinItem, bool]:
+    """Return the check-in that covers the visit, and whether it is new."""
     snapshot = store.reader.current(gallery)
     label = snapshot.roster.find(who)
     person, at = snapshot.roster.person(label), _visit_time(at, snapshot.gallery.time_zone)
@@ -233,14 +292,18 @@ def add_checkin(store: Store, gallery: str, who: PersonSelector, at: str | None)
             raise KernelfaceError(Code.INVALID_REQUEST, f"That time is too long ago: the log keeps {days} days.")
         _lock_person(connection, sighting)
         if stay := _find_stay(connection, sighting):
-            return log.checkin_item(stay, person), False
+            return CheckinItem.of(stay, person), False
         _insert_checkin(connection, sighting)
         (row,) = log.page_of_checkins(connection, snapshot.gallery.id, limit=1, newest_first=True)
         _audit(connection, gallery, "add_checkin", row)
-    return log.checkin_item(row, person), True
+    return CheckinItem.of(row, person), True
 
 
-def delete_checkin(store: Store, gallery: str, checkin_id: int) -> None:
+@router.delete("/checkins/{checkin_id}", status_code=204, errors=[Code.CHECKIN_NOT_FOUND, Code.NOT_FOUND])
+def delete_checkin(
+    store: Store, checkin_id: Annotated[int, Path(ge=0, le=2**53)], gallery: Gallery = DEFAULT_GALLERY
+) -> None:
+    """Remove a wrong check-in. Followers are told, and so is a webhook that asks for `removals`."""
     with _lock_log(store, gallery) as connection:
         owner = find_gallery(connection, gallery)
         row = connection.execute(select(checkins).where(checkins.c.id == checkin_id)).first()
@@ -269,56 +332,3 @@ def _visit_time(text: str | None, time_zone: str) -> str:
 def _audit(connection: Connection, gallery: str, action: str, row: CheckinRow) -> None:
     """The visit's time is left out, because the audit trail is kept for longer than the log."""
     insert_audit_event(connection, gallery, action, identity_ids=[row.identity_id], checkin_id=row.id)
-
-
-def photo_check_of(store: Store, gallery: GalleryRow) -> PhotoCheck | None:
-    """Return the gallery's photo check. Without its networks, "refuse" raises, and "mark" judges nothing."""
-    if gallery.photo_check == "off":
-        return None
-    refuses = gallery.photo_check == "refuse"
-    if refuses and (fault := store.photo_networks.fault):
-        raise fault
-    return PhotoCheck(store.photo_networks, refuses, gallery.photo_check_threshold)
-
-
-def fetch_photo_check_networks(store: Store) -> None:
-    """Download the photo check's networks if they are missing, before a gallery turns the check on."""
-    if not (fault := store.photo_networks.fault):
-        return
-    cause = "HF_HUB_OFFLINE forbids fetching them."
-    if weights.may_download():
-        try:
-            weights.fetch_weights(weights.PHOTO_CHECK, store.settings)
-            return
-        except KernelfaceError as error:
-            cause = error.detail
-    other_ways = weights.download_alternatives(weights.PHOTO_CHECK, store.settings)
-    raise KernelfaceError(fault.code, f"Nothing was changed. {fault.detail} {cause} {other_ways}")
-
-
-def _count_photo_check(connection: Connection, gallery_id: str, finding: str) -> None:
-    in_gallery = photo_checks.c.gallery_id == gallery_id
-    number = 1 + (connection.scalar(select(func.max(photo_checks.c.number)).where(in_gallery)) or 0)
-    # If the gallery was deleted since the visit, nothing is selected, and so nothing added.
-    row = select(galleries.c.id, literal(number), literal(finding)).where(galleries.c.id == gallery_id)
-    locked = row.with_for_update(read=True, key_share=True)
-    connection.execute(photo_checks.insert().from_select(list(photo_checks.c), locked))
-    connection.execute(photo_checks.delete().where(in_gallery, photo_checks.c.number <= number - PHOTO_CHECKS_KEPT))
-
-
-def delete_photo_checks(connection: Connection, gallery_id: str) -> None:
-    connection.execute(photo_checks.delete().where(photo_checks.c.gallery_id == gallery_id))
-
-
-def photo_check_status(store: Store, connection: Connection, gallery: GalleryRow) -> PhotoCheckStatus | None:
-    if gallery.photo_check == "off":
-        return None
-    query = select(photo_checks.c.finding, func.count()).where(photo_checks.c.gallery_id == gallery.id)
-    counts = dict(connection.execute(query.group_by(photo_checks.c.finding)).all())
-    passed, marked, fault = counts.pop("passed", 0), counts.pop("looks_like_picture", 0), store.photo_networks.fault
-    return PhotoCheckStatus(
-        problem=fault.detail if fault else None,
-        visits=passed + marked + sum(counts.values()),
-        marked=marked,
-        not_judged=counts,
-    )

@@ -18,9 +18,10 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from ssl import SSLCertVerificationError, SSLError
 from threading import Event, Thread
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import httpx
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 from sqlalchemy import Connection, Row, Update, bindparam, exists, select
 
@@ -30,10 +31,13 @@ from ...store.rows import fetch_identities
 from ...store.store import Store
 from ...store.tables import audit, checkins, galleries, new_id, webhooks
 from ...times import seconds_of
-from ..http.parameters import require_gallery_version
+from ..http.parameters import GalleryName, IfGalleryVersion, require_gallery_version
+from ..http.roles import Role
+from ..http.routing import Router
 from ..retention import in_background, log_failures
 from . import log
-from .schemas import Webhook, WebhookStatus, WebhookUpdate
+
+router = Router("/galleries/{name}/webhook", tags=["checkins"], role=Role.MAIN)
 
 _WebhookRow: TypeAlias = Row[*tuple[Any, ...]]  # the columns of `webhooks`, and the gallery's name as `gallery`
 
@@ -62,10 +66,42 @@ _logger = logging.getLogger("kernelface")
 _tls_context = cache(tls_context)
 
 
-def set_webhook(store: Store, gallery: str, update: WebhookUpdate, if_version: str | None = None) -> Webhook:
-    """A new webhook starts at the log's end. An existing webhook resumes at once from its first undelivered event."""
+class WebhookUpdate(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    url: str = Field(max_length=2_000, examples=["https://crm.example/checkins"])
+    secret: str | None = Field(
+        None,
+        max_length=200,
+        description="`whsec_` and 24 to 64 bytes in base64. If left out, the webhook keeps its secret, or gets one.",
+    )
+    removals: bool | None = Field(
+        None, description="Whether to post `checkin.removed` too. If left out, it is unchanged. It starts as false."
+    )
+
+
+class Webhook(BaseModel):
+    url: str
+    secret: str = Field(description="Any Standard Webhooks library can check a message's signature with this.")
+    removals: bool
+
+
+class WebhookStatus(BaseModel):
+    state: Literal["ok", "failing", "log_off"] = Field(description="`log_off`: there are no check-ins to post.")
+    host: str = Field(description="The URL's host. Only the main key can read the rest.", examples=["crm.example"])
+    undelivered: int
+    lag_seconds: float = Field(description="The age of the oldest undelivered event, or 0.")
+    failures: int = Field(description="How many attempts to deliver that event have failed.")
+    last_error: str | None = Field(examples=["The receiver answered 500."])
+    next_attempt_at: datetime | None
+    disabled: bool = Field(description="The receiver answered 410. Nothing is tried until the webhook is set again.")
+
+
+@router.put("", errors=[Code.GALLERY_NOT_FOUND, Code.NOT_FOUND, Code.STALE_REVISION])
+def set_webhook(store: Store, name: GalleryName, update: WebhookUpdate, if_version: IfGalleryVersion = None) -> Webhook:
+    """Post each check-in from now on. Setting the webhook again retries its undelivered events at once."""
     url, secret = _clean_url(update.url), None if update.secret is None else _clean_secret(update.secret)
-    with store.changing(gallery) as change:
+    with store.changing(name) as change:
         change.before.require_existing()
         require_gallery_version(change.before.gallery, if_version)
         connection, gallery_id = change.connection, change.gallery_id()
@@ -76,7 +112,7 @@ def set_webhook(store: Store, gallery: str, update: WebhookUpdate, if_version: s
         if update.removals is False:
             removal_id = None
         elif update.removals and removal_id is None:
-            removal_id = log.last_removal_id(connection, gallery)
+            removal_id = log.last_removal_id(connection, name)
         values = {"url": url, "secret": secret, "delivered_removal_id": removal_id}
         values |= {"failures": 0, "not_before": 0, "lease": None, "disabled": False}
         if earlier:
@@ -89,9 +125,11 @@ def set_webhook(store: Store, gallery: str, update: WebhookUpdate, if_version: s
     return Webhook(url=url, secret=secret, removals=removal_id is not None)
 
 
-def get_webhook(store: Store, gallery: str) -> Webhook:
+@router.get("", errors=[Code.GALLERY_NOT_FOUND, Code.NOT_FOUND, Code.WEBHOOK_NOT_FOUND])
+def get_webhook(store: Store, name: GalleryName) -> Webhook:
+    """Get the webhook's URL and secret. GET /galleries/{name} gives the status of its deliveries."""
     with store.database.read() as connection:
-        snapshot = store.reader.within(connection, gallery)
+        snapshot = store.reader.within(connection, name)
         snapshot.require_existing()
         webhook = _find_webhook(connection, snapshot.gallery.id)
     if webhook is None:
@@ -99,8 +137,10 @@ def get_webhook(store: Store, gallery: str) -> Webhook:
     return Webhook(url=webhook.url, secret=webhook.secret, removals=webhook.delivered_removal_id is not None)
 
 
-def delete_webhook(store: Store, gallery: str, if_version: str | None = None) -> None:
-    with store.changing(gallery) as change:
+@router.delete("", status_code=204, errors=[Code.GALLERY_NOT_FOUND, Code.NOT_FOUND, Code.STALE_REVISION])
+def delete_webhook(store: Store, name: GalleryName, if_version: IfGalleryVersion = None) -> None:
+    """Stop posting. Undelivered check-ins stay in the log."""
+    with store.changing(name) as change:
         change.before.require_existing()
         require_gallery_version(change.before.gallery, if_version)
         if change.connection.execute(webhooks.delete().where(webhooks.c.gallery_id == change.gallery_id())).rowcount:
@@ -241,7 +281,7 @@ def _next_event(connection: Connection, webhook: _WebhookRow) -> _Event | None:
         return _Event("checkin.removed", removal.at, {"id": checkin_id}, f"removed {checkin_id} {removal.at}", progress)
     for row in log.page_of_checkins(connection, webhook.gallery_id, checkins.c.id > webhook.delivered_id, limit=1):
         if person := fetch_identities(connection, [row.identity_id]).get(row.identity_id):
-            data = log.checkin_item(row, person).model_dump()
+            data = log.CheckinItem.of(row, person).model_dump()
             return _Event("checkin.recorded", row.at, data, f"{row.id} {row.at}", {"delivered_id": row.id})
     return None
 

@@ -25,13 +25,13 @@ from ...recognition.spaces import Decision, Refusal
 from ...store.roster import Roster, image_not_found_error
 from ...store.snapshot import Snapshot
 from ...store.store import Change, Store
-from ..checkins import schemas as checkin_schemas
+from ..checkins import photo_check
 from ..checkins.doors import door_name
-from ..checkins.recording import foreground_sightings, photo_check_of
-from ..checkins.routes import check_in
+from ..checkins.photo_check import photo_check_of
+from ..checkins.recording import check_in, foreground_sightings
 from ..http.roles import Caller, Role
 from ..http.workers import Backend, Queue
-from ..identify.service import comparison_pipeline, identify_probes, verify_probes
+from ..identify.pictures import comparison_pipeline, identify_probes, verify_probes
 from ..people.enrolment import EnrolOptions, enrol
 from ..people.merging import merge
 from ..people.routes import create_identity
@@ -250,7 +250,7 @@ async def recognise(
         if decision.refusal is Refusal.PHOTO_CHECK or (subjects and not caller.sees_everyone):
             subjects = subjects[:1] if decision.accepted else [_NOBODY]
         result.append({"box": _box(decision.face), "subjects": subjects})
-        if verdict := checkin_schemas.PhotoCheck.of(decision, sees_everyone=caller.sees_everyone):
+        if verdict := photo_check.PhotoCheck.of(decision, sees_everyone=caller.sees_everyone):
             result[-1]["photo_check"] = verdict.model_dump()
     return {"result": result}
 

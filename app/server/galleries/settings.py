@@ -16,9 +16,14 @@ from ...store.snapshot import Snapshot
 from ...store.store import Change, Store
 from ...times import check_time_zone
 from ..checkins.log import keep_days
-from ..checkins.recording import delete_photo_checks, fetch_photo_check_networks, photo_check_of, photo_check_status
-from ..checkins.schemas import PhotoCheckStatus, WebhookStatus
-from ..checkins.webhook import webhook_status
+from ..checkins.photo_check import (
+    PhotoCheckStatus,
+    delete_photo_checks,
+    fetch_photo_check_networks,
+    photo_check_of,
+    photo_check_status,
+)
+from ..checkins.webhook import WebhookStatus, webhook_status
 from ..http.parameters import GalleryName, IfGalleryVersion, gallery_version, require_gallery_version
 from ..http.roles import Caller, Role
 from ..http.routing import Router

@@ -27,7 +27,7 @@ from ...store.snapshot import Snapshot
 from ...store.store import Change, Store
 from ...store.tables import batches, gallery_keys, new_id, now, timestamp
 from ...times import has_passed, local_time
-from ..checkins.log import csv_lines, excel_workbook
+from ..checkins.reading import csv_lines, excel_workbook
 from ..http.forms import FileField, Form, Part, TextField
 from ..http.pages import get_console_file
 from ..http.parameters import Gallery, version_of

@@ -8,7 +8,7 @@ import pytest
 from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 
-from kernelface.server.checkins import log
+from kernelface.server.checkins import reading
 from tests.support.api import problem
 from tests.support.checkins import check_in, club, keep
 from tests.support.stores import report, store_of
@@ -18,7 +18,7 @@ PEOPLE = {'=HYPERLINK("x")': "+1", "@s2, é": "007", "s3;-1+1": "#N/A", "<r>s4_x
 
 @pytest.fixture
 def ids(api, monkeypatch):
-    monkeypatch.setattr(log, "ROWS_AT_A_TIME", 3)
+    monkeypatch.setattr(reading, "ROWS_AT_A_TIME", 3)
     enrolled = club(api)
     for number, (name, external_id) in enumerate(PEOPLE.items(), 1):
         api.patch(f"/identities/{enrolled[f's{number}']}", json={"name": name, "external_id": external_id})
@@ -62,5 +62,5 @@ def test_times_are_the_gallerys_own_in_summer_and_in_winter(api, ids):
 
 
 def test_too_many_rows_for_excel_are_refused(api, ids, monkeypatch):
-    monkeypatch.setattr(log, "MAX_EXCEL_ROWS", 3)
+    monkeypatch.setattr(reading, "MAX_EXCEL_ROWS", 3)
     assert problem(api.get("/checkins?format=xlsx")) == (413, "too_large")

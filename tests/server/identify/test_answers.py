@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernelface.server.identify.schemas import BatchIdentification, Identification
+from kernelface.server.identify.pictures import BatchIdentification, Identification
 from tests.black_box.test_identification import batch
 from tests.support.api import enrol, enrol_people, first, identify, pgm, photo
 

@@ -1,0 +1,94 @@
+"""A gallery's photo check: its networks, its verdict in an answer, and the statistics of recent visits."""
+
+from typing import Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection, func, literal, select
+
+from ...errors import KernelfaceError
+from ...imaging import photo_check
+from ...networks import weights
+from ...recognition.spaces import Decision
+from ...store.rows import GalleryRow
+from ...store.store import Store
+from ...store.tables import galleries, photo_checks
+
+_VISITS_KEPT = 200  # in each gallery's statistics
+
+
+class PhotoCheck(BaseModel):
+    result: photo_check.Result = Field(description="`refused` gets no name. `marked` and `not_judged` can be named.")
+    reason: photo_check.Reason | None = Field(
+        description="Null if it passed. All but `looks_like_picture` mean not judged."
+    )
+    score: float | None = Field(
+        description="From 0 for a picture to 1 for a live face. Null if it was not judged, and for an identify key."
+    )
+
+    @classmethod
+    def of(cls, decision: Decision | None, *, sees_everyone: bool) -> Self | None:
+        """An identify key gets no score, which would help an impostor to find a way of holding a picture."""
+        if decision is None or (verdict := decision.photo_check) is None:
+            return None
+        return cls(result=verdict.result, reason=verdict.reason, score=verdict.score if sees_everyone else None)
+
+
+class PhotoCheckStatus(BaseModel):
+    problem: str | None = Field(description="Why this server cannot run the check, or null.")
+    visits: int = Field(description=f"Visits checked since the threshold was set: the latest {_VISITS_KEPT} at most.")
+    marked: int = Field(description="Visits that looked like a picture, whether marked or refused.")
+    not_judged: dict[str, int] = Field(description="Visits that were not judged, by reason.", examples=[{"grey": 3}])
+
+
+def photo_check_of(store: Store, gallery: GalleryRow) -> photo_check.PhotoCheck | None:
+    """Return the gallery's photo check. Without its networks, "refuse" raises, and "mark" judges nothing."""
+    if gallery.photo_check == "off":
+        return None
+    refuses = gallery.photo_check == "refuse"
+    if refuses and (fault := store.photo_networks.fault):
+        raise fault
+    return photo_check.PhotoCheck(store.photo_networks, refuses, gallery.photo_check_threshold)
+
+
+def fetch_photo_check_networks(store: Store) -> None:
+    """Download the photo check's networks if they are missing, before a gallery turns the check on."""
+    if not (fault := store.photo_networks.fault):
+        return
+    cause = "HF_HUB_OFFLINE forbids fetching them."
+    if weights.may_download():
+        try:
+            weights.fetch_weights(weights.PHOTO_CHECK, store.settings)
+            return
+        except KernelfaceError as error:
+            cause = error.detail
+    other_ways = weights.download_alternatives(weights.PHOTO_CHECK, store.settings)
+    raise KernelfaceError(fault.code, f"Nothing was changed. {fault.detail} {cause} {other_ways}")
+
+
+def count_photo_check(connection: Connection, gallery_id: str, finding: str) -> None:
+    """Add a visit to the statistics. The caller must hold the log's lock."""
+    in_gallery = photo_checks.c.gallery_id == gallery_id
+    number = 1 + (connection.scalar(select(func.max(photo_checks.c.number)).where(in_gallery)) or 0)
+    # If the gallery was deleted since the visit, nothing is selected, and so nothing added.
+    row = select(galleries.c.id, literal(number), literal(finding)).where(galleries.c.id == gallery_id)
+    locked = row.with_for_update(read=True, key_share=True)
+    connection.execute(photo_checks.insert().from_select(list(photo_checks.c), locked))
+    connection.execute(photo_checks.delete().where(in_gallery, photo_checks.c.number <= number - _VISITS_KEPT))
+
+
+def delete_photo_checks(connection: Connection, gallery_id: str) -> None:
+    connection.execute(photo_checks.delete().where(photo_checks.c.gallery_id == gallery_id))
+
+
+def photo_check_status(store: Store, connection: Connection, gallery: GalleryRow) -> PhotoCheckStatus | None:
+    if gallery.photo_check == "off":
+        return None
+    query = select(photo_checks.c.finding, func.count()).where(photo_checks.c.gallery_id == gallery.id)
+    counts = dict(connection.execute(query.group_by(photo_checks.c.finding)).all())
+    passed, marked, fault = counts.pop("passed", 0), counts.pop("looks_like_picture", 0), store.photo_networks.fault
+    return PhotoCheckStatus(
+        problem=fault.detail if fault else None,
+        visits=passed + marked + sum(counts.values()),
+        marked=marked,
+        not_judged=counts,
+    )

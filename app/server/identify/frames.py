@@ -1,0 +1,340 @@
+"""Identify the visits in a camera's frames, and pass them to the check-in log and the door. No frame is stored."""
+
+import hmac
+import time
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from math import inf, nan
+from typing import Annotated, Literal, NamedTuple, cast
+
+from fastapi import Query, Request
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from ...errors import Code, KernelfaceError
+from ...gallery.names import DEFAULT_GALLERY
+from ...store.roster import Roster
+from ...store.snapshot import Snapshot
+from ...store.store import Store
+from ...store.tables import timestamp
+from ...times import parse_time, seconds_of
+from ...tracking.frames import FRAMES_A_SECOND, Frame, PictureState, Region, to_frame
+from ...tracking.tracker import LEAST_MIN_FACE, Tracker, TrackerState, VisitDecision
+from ..checkins.doors import DoorRecorder, door_name
+from ..checkins.photo_check import PhotoCheck, photo_check_of
+from ..checkins.recording import CheckinOutcome, Sighting, check_in, known_outcome, record
+from ..http.forms import FileField, Form, TextField
+from ..http.parameters import Gallery, TimeText
+from ..http.problems import IMAGE_CODES, MODEL_CODES, Box
+from ..http.roles import Caller, Role
+from ..http.routing import MIB, Router
+from ..http.workers import Backend, WorkBudget, work_budget
+from ..people.schemas import VALID_UNTIL, membership_fields
+from .pictures import DoorName
+
+router = Router(tags=["identification"], role=Role.IDENTIFY)
+
+_Status = Literal["named", "unknown", "refused", "undecided"]
+_IgnoredReason = Literal["distant", "still"]
+
+_FRAMES = Form(
+    "Frames",
+    images=FileField("One camera's frames, in time order.", repeated=True),
+    times=TextField(
+        f"Each frame's time in seconds, with commas between. Without it, {FRAMES_A_SECOND} frames make a second."
+    ),
+    state=TextField("From the answer to the frames before these. It implies `follow`."),
+)
+_MAX_SECONDS = 1e11  # of a frame's time, which may be a POSIX time
+_STATE = TypeAdapter(TrackerState)
+# An older state loses its tracks, so that nobody can save a state and replay it later. The time allows for a slow
+# upload, and for replicas whose clocks differ.
+_STATE_LIFE_SECONDS = 60
+
+
+class FrameOptions(BaseModel):
+    """The query parameters that say how to treat a camera's frames, which `kernelface watch` has as options."""
+
+    checkin: bool = Field(False, description="Record each named person, if the gallery's log is on.")
+    min_face: int | None = Field(
+        None,
+        ge=LEAST_MIN_FACE,
+        le=10_000,
+        description="A face that is narrower, in pixels, is a passer-by's. By default a tenth of the frame's short "
+        "side, and at least 70.",
+    )
+    start: TimeText = Field(
+        None,
+        max_length=64,
+        description="For a recording: the time at which `times` was 0, from which check-ins are dated. Without a "
+        "zone, it is in the gallery's `time_zone`. It needs a manage key or the main key.",
+        examples=["2026-03-01T08:00:00Z"],
+    )
+    door: DoorName = None
+    region: str | None = Field(
+        None,
+        max_length=100,
+        description="Follow only the faces whose centre is in LEFT,TOP,WIDTH,HEIGHT, in percent of the picture.",
+        examples=["0,0,60,100"],
+    )
+
+
+class Visit(BaseModel):
+    """One person's time in front of the camera."""
+
+    id: str = Field(description="The same in every answer, for as long as the face is followed.")
+    status: _Status = Field(
+        description="`undecided` asks for more frames. `unknown` may yet become `named`. For `refused`, see "
+        "`photo_check`."
+    )
+    identity: str | None = Field(description="Null unless the visit is `named`.", examples=["s1"])
+    identity_id: str | None
+    external_id: str | None = Field(examples=["1011"])
+    valid_until: datetime | None = Field(description=VALID_UNTIL)
+    lapsed: bool = Field(description="Whether the named person's `valid_until` has passed.")
+    distance: float | None = Field(
+        description="From the pooled template to the nearest person. An identify key gets null for a stranger.",
+        examples=[0.31],
+    )
+    threshold: float | None = Field(
+        description="The largest distance that gets a name. Like `distance`, it is null until the face has moved.",
+        examples=[0.72],
+    )
+    quality: float | None = Field(description="From 0 to 1. Under 0.5 the face is dark or turned away.")
+    box: Box = Field(description="Where the face was last seen.")
+    frames: int = Field(description="How many frames are pooled in the template.", examples=[5])
+    first_seen: float = Field(description="In seconds, on the clock of `times`.")
+    last_seen: float
+    in_view: bool = Field(description="Whether the last frame shows the face.")
+    photo_check: PhotoCheck | None = Field(description="Null while the photo check is off or needs more frames.")
+    checkin: CheckinOutcome | None = Field(description="With `checkin=true`, for a visit that these frames show.")
+
+
+class IgnoredFace(BaseModel):
+    reason: _IgnoredReason = Field(
+        description="The face is too small, like a passer-by's, or does not move, like a picture."
+    )
+    box: Box
+
+
+class FramesIdentification(BaseModel):
+    visits: list[Visit] = Field(description="The subject first: whoever is largest and most central, for longest.")
+    ignored: list[IgnoredFace] = Field(description="The last frame's other faces.")
+    state: str | None = Field(description="With `follow=true`: send it with the next frames.")
+    model_revision: int = Field(examples=[7])
+
+
+class _TrackedFrames(NamedTuple):
+    """The visits after some frames, with what remains to be recorded."""
+
+    snapshot: Snapshot
+    picture: PictureState
+    visits: list[VisitDecision]
+    to_check_in: dict[str, Sighting]  # by the visit's id
+    to_count: list[Sighting]  # at the door
+
+    def report_to(self, doors: DoorRecorder, options: FrameOptions) -> None:
+        doors.report(self.snapshot.gallery, options.door, self.picture, self.to_count, checkin=options.checkin)
+
+
+@router.post(
+    "/identify/frames",
+    max_body=256 * MIB,
+    form=_FRAMES,
+    errors=[
+        Code.EMPTY_GALLERY,
+        Code.TOO_MANY_FILES,
+        Code.TOO_MUCH_WORK,
+        Code.PHOTO_CHECK_UNAVAILABLE,
+        *IMAGE_CODES,
+        *MODEL_CODES,
+    ],
+)
+async def identify_frames(
+    request: Request,
+    options: Annotated[FrameOptions, Query()],
+    gallery: Gallery = DEFAULT_GALLERY,
+    follow: Annotated[bool, Query(description="More frames will follow, so the answer has a `state`.")] = False,
+) -> FramesIdentification:
+    """Follow every face through the frames, and identify it from its pooled frames. The frames are not stored."""
+    backend, caller = Backend.of(request), Caller.of(request)
+    if options.start is not None:
+        caller.require_role(Role.MANAGE)
+    is_door = options.checkin or options.door or caller.label  # other callers are only trying frames out
+    options.door = door_name(caller, options.door)
+
+    def track_uploads(store: Store, gallery: str) -> tuple[_TrackedFrames, str | None]:
+        """Return the tracker's state too. The client carries it between requests, so any replica can continue."""
+        snapshot, sent_state, parts = store.fitted(gallery), form.text("state"), form["images"]
+        snapshot.require_model()
+        state = _decode_state(sent_state, snapshot) if sent_state else TrackerState()
+        times = _frame_times(form.text("times"), len(parts), state.seconds)
+        frames = [partial(to_frame, part.read, times[index], index + 1) for index, part in enumerate(parts)]
+        final = not (follow or sent_state)
+        tracked = _track(store, snapshot, state, frames, budget, options, final=final)
+        return tracked, None if final else _encode_state(state, snapshot)
+
+    async with _FRAMES.read(request) as form, work_budget(request) as budget:
+        tracked, next_state = await backend.read_model(track_uploads, gallery)
+    if is_door:
+        tracked.report_to(request.app.state.doors, options)
+    for visit in tracked.visits:
+        if visit.is_newly_decided:
+            backend.metrics.count_visit(gallery, named=visit.status == "named")
+    checkins = {id_: await check_in(request, sighting) for id_, sighting in tracked.to_check_in.items()}
+    return FramesIdentification(
+        visits=_visits(tracked, checkins, sees_everyone=caller.sees_everyone),
+        ignored=[
+            IgnoredFace(reason=cast(_IgnoredReason, visit.status), box=Box(**visit.track.sent_box._asdict()))
+            for visit in tracked.visits
+            if visit.is_ignored and visit.track.in_view
+        ],
+        state=next_state,
+        model_revision=tracked.snapshot.gallery.revision,
+    )
+
+
+def see_frame(
+    store: Store, doors: DoorRecorder, gallery: str, state: TrackerState, frame: Frame, options: FrameOptions
+) -> list[Visit]:
+    """Track one frame and record its check-ins, for a caller in this process that keeps the tracker's state."""
+    snapshot = store.fitted(gallery)
+    snapshot.require_model()
+    tracked = _track(store, snapshot, state, [lambda: frame], WorkBudget(), options, final=False)
+    if options.checkin or options.door:
+        tracked.report_to(doors, options)
+    checkins = {id_: known_outcome(store, seen) or record(store, seen) for id_, seen in tracked.to_check_in.items()}
+    return _visits(tracked, checkins, sees_everyone=True)
+
+
+def _track(
+    store: Store,
+    snapshot: Snapshot,
+    state: TrackerState,
+    frames: Sequence[Callable[[], Frame]],
+    budget: WorkBudget,
+    options: FrameOptions,
+    *,
+    final: bool,
+) -> _TrackedFrames:
+    """Decode and track the frames one by one, then decide on the visits and prepare their sightings."""
+    zone, region = snapshot.gallery.time_zone, Region.parse(options.region) if options.region else None
+    start = None if options.start is None else seconds_of(parse_time(options.start, "start", zone))
+    earlier_frames, earlier_answer_at, first_seconds = state.frames, state.answered_at, inf
+    tracker = Tracker(snapshot.pipeline, state, options.min_face, photo_check_of(store, snapshot.gallery), region)
+    for read in frames:
+        with budget.picture():
+            frame = read()
+            budget.count_faces(tracker.see(frame))
+        first_seconds = min(first_seconds, frame.seconds)
+    visits = tracker.visits(snapshot.model, snapshot.roster.expired(), final=final)
+    now = state.answered_at = time.time()
+    origin = now - frame.seconds if start is None else start  # the POSIX time at which the frames' clock was 0
+
+    to_check_in, to_count = {}, []
+    for visit in visits:
+        track = visit.track
+        sighting = replace(
+            Sighting.of(snapshot, visit.decision, options.door),
+            at=_stored_time(origin + track.first_seen, now),
+            is_first=visit.is_newly_decided,
+            face_width=track.max_width,
+            unnamed_reason=visit.unnamed_reason,
+        )
+        # A door counts a miss when its visit has ended, and a member as soon as they are named.
+        if (final or track.ended) if sighting.miss_reason else visit.is_newly_named:
+            to_count.append(sighting)
+        is_shown = track.last_frame > earlier_frames
+        # Someone who leaves before the photo check has all its frames is decided only after they have gone.
+        if options.checkin and visit.is_decided and (is_shown or visit.is_newly_decided):
+            if start is None:
+                seen_at = now if is_shown else earlier_answer_at
+            else:
+                seen_at = start + (max(track.first_seen, first_seconds) if is_shown else track.last_seen)
+            to_check_in[track.id] = replace(sighting, at=_stored_time(seen_at, now))
+    return _TrackedFrames(snapshot, state.picture.state, visits, to_check_in, to_count)
+
+
+def _stored_time(seconds: float, now: float) -> str:
+    return timestamp(datetime.fromtimestamp(min(max(seconds, 0), now), UTC))
+
+
+def _visits(tracked: _TrackedFrames, checkins: Mapping[str, CheckinOutcome], *, sees_everyone: bool) -> list[Visit]:
+    """Describe the visits without the ignored faces. `checkins` has the visits' ids as its keys."""
+    return [
+        _visit(tracked.snapshot.roster, visit, checkins.get(visit.track.id), sees_everyone=sees_everyone)
+        for visit in tracked.visits
+        if not visit.is_ignored
+    ]
+
+
+def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None, *, sees_everyone: bool) -> Visit:
+    track, decision = visit.track, visit.decision
+    nearest = (
+        decision.candidates[0] if decision and decision.candidates and (decision.accepted or sees_everyone) else None
+    )
+    label = nearest.label if nearest and visit.status == "named" else None
+    person = None if label is None else roster.person(label)
+    return Visit(
+        id=track.id,
+        status=cast(_Status, visit.status),
+        identity=person.name if person else None,
+        identity_id=None if label is None else roster.identity_ids[label],
+        external_id=person.external_id if person else None,
+        **membership_fields(roster, label),
+        distance=nearest.distance if nearest else None,
+        threshold=decision.public_threshold if decision else None,
+        quality=decision.face.quality if decision and decision.face else None,
+        box=Box(**track.sent_box._asdict()),
+        frames=track.pool.frames,
+        first_seen=track.first_seen,
+        last_seen=track.last_seen,
+        in_view=track.in_view,
+        photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
+        checkin=checkin,
+    )
+
+
+def _frame_times(text: str | None, count: int, previous: float | None) -> list[float]:
+    """Parse the field `times`. Without it, the frames follow the `previous` frame's time at the usual rate."""
+    if not text:
+        first = 0 if previous is None else previous + 1 / FRAMES_A_SECOND
+        return [round(first + index / FRAMES_A_SECOND, 3) for index in range(count)]
+    try:
+        times = [float(seconds) for seconds in text.split(",", 10_000)]
+    except ValueError:
+        times = [nan]
+    if not all(0 <= seconds <= _MAX_SECONDS for seconds in times):
+        raise KernelfaceError(Code.INVALID_REQUEST, "Send `times` as seconds with commas between, such as 0,0.2,0.4.")
+    if len(times) != count:
+        raise KernelfaceError(Code.INVALID_REQUEST, f"Send {count} `times`, one for each image, not {len(times)}.")
+    if times != sorted(times) or (previous is not None and times[0] < previous):
+        raise KernelfaceError(Code.INVALID_REQUEST, "The `times` run backwards. Send the frames in time order.")
+    return times
+
+
+def _encode_state(state: TrackerState, snapshot: Snapshot) -> str:
+    """Encode and sign the state, so that a client cannot insert a template of its own."""
+    body = urlsafe_b64encode(_STATE.dump_json(state)).decode()
+    return f"{body}.{_signature(body, snapshot)}"
+
+
+def _decode_state(text: str, snapshot: Snapshot) -> TrackerState:
+    body, _, signature = text.strip().rpartition(".")
+    if not hmac.compare_digest(signature.encode(), _signature(body, snapshot).encode()):
+        raise KernelfaceError(
+            Code.INVALID_REQUEST, "That `state` did not come from this gallery. Send the last one unchanged, or none."
+        )
+    try:
+        state = _STATE.validate_json(urlsafe_b64decode(body))
+    except ValidationError:  # the state came from another release
+        return TrackerState()
+    if abs(time.time() - state.answered_at) > _STATE_LIFE_SECONDS:
+        state.tracks = []
+    return state
+
+
+def _signature(body: str, snapshot: Snapshot) -> str:
+    return hmac.digest(snapshot.gallery.secret.encode(), body.encode(), "sha256").hex()

@@ -1,0 +1,461 @@
+"""Identify, verify and compare the faces in pictures. Probes are matched in memory and never stored."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import partial
+from itertools import chain, islice
+from math import nan
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+from pydantic import BaseModel, Field
+from pydantic_core import to_json
+
+from ...errors import Code, KernelfaceError
+from ...gallery.names import DEFAULT_GALLERY, PersonSelector
+from ...imaging import photo_check
+from ...imaging.codec import run_by_size
+from ...imaging.face import MAX_FACES, Face
+from ...imaging.formats import MAX_IMAGE_BYTES
+from ...recognition.descriptors import Modality, Template
+from ...recognition.model import default_recipe
+from ...recognition.pipeline import Extractor, Pipeline, decide
+from ...recognition.pipeline import compare as compare_templates
+from ...recognition.spaces import Decision, Refusal
+from ...store.roster import Roster
+from ...store.snapshot import Snapshot
+from ...store.store import Store
+from ..checkins.doors import door_name
+from ..checkins.photo_check import PhotoCheck, photo_check_of
+from ..checkins.recording import CheckinOutcome, Sighting, check_in
+from ..http.forms import WHO_CODES, FileField, Form, Part, TextField
+from ..http.parameters import Cropped, Gallery, RejectUnknown, TopK
+from ..http.problems import IMAGE_CODES, MODEL_CODES, Box
+from ..http.roles import Caller, Role
+from ..http.routing import MIB, Router
+from ..http.workers import Backend, Queue, WorkBudget, work_budget
+from ..people.schemas import LAPSED, VALID_UNTIL, membership_fields
+
+router = Router(tags=["identification"], role=Role.IDENTIFY)
+
+DoorName = Annotated[
+    str | None,
+    Query(description="The door's name, if the key has no label or there is no key.", examples=["south site"]),
+]
+_FalseMatchRate = Annotated[
+    float, Query(ge=1e-4, le=0.1, description="The highest allowed share of impostor pairs that match.")
+]
+_DEFAULT_FALSE_MATCH_RATE = 0.01  # the same as a gallery's
+_THRESHOLD = "The largest distance that gets a name. It is 0 for an image that resembles no face of the gallery."
+_CODES = (Code.EMPTY_GALLERY, Code.EARS_NOT_ENABLED, *IMAGE_CODES, *MODEL_CODES)
+_ONE_PICTURE_BYTES = MAX_IMAGE_BYTES + MIB
+_IMAGE = FileField("A photo, or a 92x112 face crop. Required, unless there is an `ear`.", required=False)
+_EAR = FileField("In a face + ear gallery: an ear crop of any size.", required=False)
+_IDENTIFY = Form("Identify", takes_json=True, bare="image", image=_IMAGE, ear=_EAR)
+_VERIFY = Form(
+    "Verify",
+    takes_json=True,
+    identity=TextField("The name claimed. Send at least one of this and the two ids."),
+    external_id=TextField("Your own id of the person claimed."),
+    identity_id=TextField("Our id of the person claimed."),
+    image=_IMAGE,
+    ear=_EAR,
+)
+_BATCH = Form("Batch", images=FileField("Photos or face crops.", repeated=True))
+_PAIR = Form(
+    "Compare",
+    takes_json=True,
+    first=FileField("A photo, or a 92x112 face crop."),
+    second=FileField("The picture to compare with the first."),
+)
+
+
+class Candidate(BaseModel):
+    identity: str = Field(examples=["s1"])
+    identity_id: str
+    external_id: str | None = Field(examples=["1011"])
+    distance: float = Field(examples=[0.31])
+    similarity: float = Field(description="From 0 to 1 under any recipe or network, and 0.5 at the threshold.")
+    image_id: str = Field(description="This person's closest image.")
+
+
+class FaceAnswer(BaseModel):
+    identity: str | None = Field(description="The nearest person's name, or null for a stranger.", examples=["s1"])
+    identity_id: str | None
+    external_id: str | None = Field(examples=["1011"])
+    valid_until: datetime | None = Field(description=VALID_UNTIL)
+    lapsed: bool = Field(description=f"{LAPSED} False for a stranger.")
+    distance: float | None = Field(
+        description="To the nearest neighbour in the model's space. An identify key gets null for a stranger.",
+        examples=[0.31],
+    )
+    threshold: float = Field(description=_THRESHOLD, examples=[0.72])
+    candidates: list[Candidate] = Field(
+        description="The nearest distinct people, even for a stranger. An identify key gets only the person named."
+    )
+    box: Box | None = Field(description="Where the face is. Null for a crop.")
+    score: float | None = Field(description="The detector's score, from 0 to 1. Null for a crop that was not searched.")
+    quality: float | None = Field(
+        description="How well the picture shows the face, from 0 to 1. Under 0.5 it is dark, blurred or turned away: "
+        "ask for another picture. Null unless the recipe's network measures quality, as SFace does."
+    )
+    photo_check: PhotoCheck | None = Field(description="With `checkin=true`, in a gallery that has the check on.")
+
+
+class Identification(FaceAnswer):
+    """The answer for the subject: the face that is largest and most central."""
+
+    faces: list[FaceAnswer] = Field(description=f"Up to {MAX_FACES} faces, the subject first.")
+    faces_omitted: int = Field(description="How many more were found.")
+    modalities: list[Modality] = Field(description="Which of face and ear were matched.")
+    model_revision: int = Field(examples=[7])
+    checkin: CheckinOutcome | None = Field(None, description="With `checkin=true`: the outcome of the check-in.")
+
+
+class BatchError(BaseModel):
+    code: Code
+    detail: str
+
+
+class BatchItem(BaseModel):
+    filename: str
+    result: Identification | None
+    error: BatchError | None
+
+
+class BatchIdentification(BaseModel):
+    items: list[BatchItem] = Field(description="One for each image, in the order sent.")
+    model_revision: int
+
+
+class Verification(BaseModel):
+    """Without a match, an identify key gets null for `distance` and `threshold`."""
+
+    match: bool
+    valid_until: datetime | None = Field(description=f"{VALID_UNTIL} Null without a match.")
+    lapsed: bool = Field(description=f"They match, and {LAPSED.lower()}")
+    distance: float | None = Field(description="To the claimed person's nearest image.", examples=[0.31])
+    threshold: float | None = Field(description=_THRESHOLD, examples=[0.72])
+    box: Box | None
+    modalities: list[Modality]
+    model_revision: int
+
+
+class Comparison(BaseModel):
+    match: bool
+    distance: float = Field(examples=[0.31])
+    threshold: float = Field(description="The largest distance that matches. It is 0 for a blank.", examples=[0.72])
+    false_match_rate: float = Field(description="The rate for which the threshold was set.", examples=[0.01])
+    first_box: Box | None = Field(description="The face that was compared. Null for a crop.")
+    second_box: Box | None
+
+
+@router.post("/identify", max_body=_ONE_PICTURE_BYTES, form=_IDENTIFY, errors=[*_CODES, Code.PHOTO_CHECK_UNAVAILABLE])
+async def identify(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    top_k: TopK = 3,
+    reject_unknown: RejectUnknown = True,
+    cropped: Cropped = False,
+    checkin: Annotated[bool, Query(description="Record the picture's subject, if the gallery's log is on.")] = False,
+    door: DoorName = None,
+) -> Identification:
+    """Name the nearest enrolled person, or answer null for a stranger. The probe is not stored."""
+    backend = Backend.of(request)
+    _check_options(request, reject_unknown)
+    async with _IDENTIFY.read(request) as form:
+        image, ear = form.file("image"), form.file("ear")
+    snapshot, decisions, omitted = await backend.read_model(
+        identify_picture, gallery, image, ear, cropped=cropped, top_k=top_k, checkin=checkin
+    )
+    answer = _identification(request, snapshot, decisions, omitted, reject_unknown=reject_unknown)
+    if checkin:
+        sighting = Sighting.of(snapshot, decisions[0], door_name(Caller.of(request), door))
+        answer.checkin = await check_in(request, sighting)
+    return answer
+
+
+def identify_picture(
+    store: Store,
+    gallery: str,
+    image: bytes | None,
+    ear: bytes | None,
+    *,
+    cropped: bool,
+    top_k: int,
+    checkin: bool = False,
+) -> tuple[Snapshot, list[Decision], int]:
+    """Return the snapshot, a decision on each face with the subject's first, and the number of faces omitted."""
+    _require_probe(image, ear)
+    snapshot = _ready_snapshot(store, gallery)
+    check = photo_check_of(store, snapshot.gallery) if checkin else None
+    probes, omitted = snapshot.pipeline.probes(image, ear, cropped=cropped, check=check)
+    return snapshot, identify_probes(snapshot, probes, top_k, check), omitted
+
+
+def identify_probes(
+    snapshot: Snapshot, probes: Sequence[Template], top_k: int, check: photo_check.PhotoCheck | None = None
+) -> list[Decision]:
+    """Match probes with everyone who has a picture and has not expired. With nobody left, all are strangers."""
+    if not snapshot.has_candidates:
+        return [Decision([], nan, Refusal.NOBODY_ENROLLED, probe.face) for probe in probes]
+    decisions = decide(snapshot.model, probes, top_k=top_k, hidden=snapshot.roster.expired())
+    return [decision.under(check) for decision in decisions]
+
+
+@router.post(
+    "/identify/batch",
+    response_model=BatchIdentification,
+    queue=Queue.BATCH,
+    max_body=256 * MIB,
+    form=_BATCH,
+    errors=[Code.EMPTY_GALLERY, Code.TOO_MANY_FILES, *MODEL_CODES],
+)
+async def identify_batch(
+    request: Request,
+    gallery: Gallery = DEFAULT_GALLERY,
+    top_k: TopK = 3,
+    reject_unknown: RejectUnknown = True,
+    cropped: Cropped = False,
+) -> Response:
+    """Identify many images against one revision of the model, on every core.
+
+    A bad file gets an error, and the others are still identified. After 2,000 faces or 60 s of CPU time, each
+    remaining file gets `too_much_work`.
+    """
+    backend = Backend.of(request)
+    _check_options(request, reject_unknown)
+
+    def identify_group(parts: list[Part]) -> bytes:
+        """Return the items as JSON, which needs a tenth of the objects' memory and is built off the event loop."""
+        answer = partial(_identification, request, snapshot, reject_unknown=reject_unknown)
+        return b",".join(map(to_json, _batch_items(snapshot, parts, budget, answer, cropped=cropped, top_k=top_k)))
+
+    async with _BATCH.read(request) as form, work_budget(request) as budget:
+        snapshot = await backend.read_model(_ready_snapshot, gallery)
+        items = b",".join(await backend.spread(identify_group, form["images"]))
+    return Response(
+        b'{"items":[%s],"model_revision":%d}' % (items, snapshot.gallery.revision), media_type="application/json"
+    )
+
+
+def _batch_items(
+    snapshot: Snapshot,
+    parts: Sequence[Part],
+    budget: WorkBudget,
+    answer: Callable[[list[Decision], int], Identification],
+    *,
+    cropped: bool,
+    top_k: int,
+) -> list[BatchItem]:
+    """Identify several pictures in one matrix product. `answer` takes a picture's decisions and omitted faces."""
+    items = [BatchItem(filename=part.filename, result=None, error=None) for part in parts]
+    crops, probes, omitted = dict[int, Face](), dict[int, list[Template]](), dict[int, int]()  # by the item's index
+
+    def detect(index: int, image: bytes) -> None:
+        """Extract a photo's faces at once, to free its pixels. Crops wait, since a batch takes half the time."""
+        with budget.picture():
+            found = snapshot.pipeline.detect(image, cropped=cropped)
+            faces, omitted[index] = found[:MAX_FACES], len(found[MAX_FACES:])
+            budget.count_faces(len(faces))
+            if faces[0].source is None:
+                crops[index] = faces[0]
+            else:
+                probes[index] = snapshot.pipeline.extract(faces)
+
+    for index, part in enumerate(parts):
+        try:
+            image = part.read()
+            run_by_size(image, partial(detect, index, image))
+        except KernelfaceError as error:
+            items[index].error = BatchError(code=error.code, detail=error.detail)
+    if crops:
+        templates = snapshot.pipeline.extract(list(crops.values()))
+        probes |= {index: [template] for index, template in zip(crops, templates, strict=True)}
+    decisions = iter(identify_probes(snapshot, list(chain.from_iterable(probes.values())), top_k))
+    for index, own in probes.items():
+        items[index].result = answer(list(islice(decisions, len(own))), omitted[index])
+    return items
+
+
+def _check_options(request: Request, reject_unknown: bool) -> None:
+    if not reject_unknown and not Caller.of(request).sees_everyone:
+        raise KernelfaceError(
+            Code.KEY_NOT_ALLOWED, "An identify key learns only who was recognised. Leave out `reject_unknown=false`."
+        )
+
+
+def _require_probe(image: bytes | None, ear: bytes | None) -> None:
+    if image is None and ear is None:
+        raise KernelfaceError(Code.INVALID_REQUEST, "Send the face in the field `image`.")
+
+
+def _ready_snapshot(store: Store, gallery: str) -> Snapshot:
+    """Return the gallery's snapshot, or raise if it lacks a model or its networks."""
+    snapshot = store.fitted(gallery)
+    snapshot.require_model()
+    snapshot.pipeline.require_networks()
+    return snapshot
+
+
+def _identification(
+    request: Request, snapshot: Snapshot, decisions: Sequence[Decision], omitted: int, *, reject_unknown: bool
+) -> Identification:
+    """Count a picture in the metrics, and build its answer."""
+    Backend.of(request).metrics.count_identification(decisions[0])
+    sees_everyone = Caller.of(request).sees_everyone
+    faces = [_face_answer(snapshot.roster, decision, reject_unknown, sees_everyone) for decision in decisions]
+    return Identification(
+        **vars(faces[0]),
+        faces=faces,
+        faces_omitted=omitted,
+        modalities=list(decisions[0].modalities),
+        model_revision=snapshot.gallery.revision,
+        checkin=None,
+    )
+
+
+def _face_answer(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyone: bool) -> FaceAnswer:
+    """An identify key gets no distance for a stranger, which would help an impostor to find a picture that passes."""
+    face = decision.face
+    shown = decision.candidates if sees_everyone else decision.candidates[: 1 if decision.accepted else 0]
+    candidates = [
+        Candidate(
+            identity=roster.person(candidate.label).name,
+            identity_id=roster.identity_ids[candidate.label],
+            external_id=roster.person(candidate.label).external_id,
+            distance=candidate.distance,
+            similarity=decision.similarity(candidate),
+            image_id=roster.image_ids[candidate.row],
+        )
+        for candidate in shown
+    ]
+    nearest = candidates[0] if candidates else None
+    named = nearest if decision.accepted or not reject_unknown else None
+    return FaceAnswer(
+        identity=named.identity if named else None,
+        identity_id=named.identity_id if named else None,
+        external_id=named.external_id if named else None,
+        **membership_fields(roster, shown[0].label if named else None),
+        distance=nearest.distance if nearest else None,
+        threshold=decision.public_threshold,
+        candidates=candidates,
+        box=_box_of(face),
+        score=face.score if face else None,
+        quality=face.quality if face else None,
+        photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
+    )
+
+
+def _box_of(face: Face | None) -> Box | None:
+    return Box(**face.box._asdict()) if face and face.box else None
+
+
+@router.post("/verify", max_body=_ONE_PICTURE_BYTES, form=_VERIFY, errors=[*WHO_CODES, Code.NO_PICTURE, *_CODES])
+async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: Cropped = False) -> Verification:
+    """Say whether the picture's subject is the claimed person.
+
+    An identify key is never told whether that person exists: an absent one is a mismatch.
+    """
+    async with _VERIFY.read(request) as form:
+        who, image, ear = form.person(), form.file("image"), form.file("ear")
+    return await Backend.of(request).read_model(
+        _verify_subject, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
+    )
+
+
+def _verify_subject(
+    store: Store,
+    gallery: str,
+    who: PersonSelector,
+    image: bytes | None,
+    ear: bytes | None,
+    *,
+    cropped: bool,
+    discreet: bool,
+) -> Verification:
+    """Match only the picture's subject, so that a face in the background cannot confirm the claim."""
+    _require_probe(image, ear)
+    snapshot = _ready_snapshot(store, gallery)
+    try:
+        if (label := snapshot.roster.find(who)) >= snapshot.roster.pictured:
+            raise KernelfaceError(Code.NO_PICTURE, "This person has no picture to compare with. Enrol one.")
+    except KernelfaceError:
+        if not discreet:
+            raise
+        label = None
+    probe = snapshot.pipeline.probe(image, ear, cropped=cropped)
+    (decision,) = verify_probes(snapshot, [probe], label, discreet=discreet)
+    return Verification(
+        match=decision.accepted,
+        **membership_fields(snapshot.roster, label if decision.accepted else None),
+        distance=decision.candidates[0].distance if decision.candidates else None,
+        threshold=decision.public_threshold if decision.candidates else None,
+        box=_box_of(decision.face),
+        modalities=list(decision.modalities),
+        model_revision=snapshot.gallery.revision,
+    )
+
+
+def verify_probes(
+    snapshot: Snapshot, probes: Sequence[Template], label: int | None, *, discreet: bool
+) -> list[Decision]:
+    """Match probes with one person. If `discreet`, an absent person (`label` None) looks like a mismatch."""
+    withheld = [Decision([], nan, Refusal.WITHHELD, probe.face, probe.modalities) for probe in probes]
+    try:
+        # Match even for an absent person, so that the response time does not reveal the absence.
+        decisions = decide(snapshot.model, probes, only=label or 0)
+    except KernelfaceError as error:
+        if discreet and error.code is Code.EMPTY_GALLERY:  # the person has no ear enrolled
+            return withheld
+        raise
+    return [
+        decision if label is not None and (decision.accepted or not discreet) else hidden
+        for decision, hidden in zip(decisions, withheld, strict=True)
+    ]
+
+
+@router.post(
+    "/compare",
+    max_body=2 * MAX_IMAGE_BYTES + MIB,
+    form=_PAIR,
+    errors=[*IMAGE_CODES, Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.NETWORK_UNCALIBRATED],
+)
+async def compare(
+    request: Request, false_match_rate: _FalseMatchRate = _DEFAULT_FALSE_MATCH_RATE, cropped: Cropped = False
+) -> Comparison:
+    """Compare the subject of each picture. No gallery is read, and nothing is stored."""
+    async with _PAIR.read(request) as form:
+        first, second = form["first"][0].read(), form["second"][0].read()
+    return await Backend.of(request).read(
+        _compare_subjects, first, second, cropped=cropped, false_match_rate=false_match_rate
+    )
+
+
+def _compare_subjects(
+    store: Store, first: bytes, second: bytes, *, cropped: bool, false_match_rate: float
+) -> Comparison:
+    pipeline = comparison_pipeline(store.extractor, false_match_rate)
+
+    def subject(which: str, image: bytes) -> Template:
+        try:
+            return pipeline.probe(image, cropped=cropped)
+        except KernelfaceError as error:
+            raise KernelfaceError(error.code, f"The {which} picture: {error.detail}") from error
+
+    reference = subject("first", first)
+    (decision,) = compare_templates(pipeline, reference, [subject("second", second)])
+    return Comparison(
+        match=decision.accepted,
+        distance=decision.candidates[0].distance,
+        threshold=decision.public_threshold,
+        false_match_rate=false_match_rate,
+        first_box=_box_of(reference.face),
+        second_box=_box_of(decision.face),
+    )
+
+
+def comparison_pipeline(extractor: Extractor, false_match_rate: float = _DEFAULT_FALSE_MATCH_RATE) -> Pipeline:
+    """Return the pipeline of a new gallery's default recipe, at this false match rate."""
+    recipe = default_recipe(has_networks=extractor.has_networks)
+    return Pipeline.of(extractor, recipe.model_copy(update={"false_accept_rate": false_match_rate}))
