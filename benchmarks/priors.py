@@ -6,7 +6,6 @@ source, so copy a step's answer there and run it again for the next. With `--coh
 
 import os
 import sys
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -15,20 +14,20 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from kernelface.evaluation.dataset import read_dataset
-from kernelface.evaluation.network_calibration import fit_cohorts, measure, read_faces, read_groups
+from kernelface.evaluation.network_calibration import (
+    Population,
+    align_faces,
+    choose_pictures,
+    fit_cohorts,
+    fit_lengths,
+    fit_prior,
+    measure,
+    read_groups,
+)
 from kernelface.recognition.calibration import HeldOut, calibrate
 from kernelface.recognition.descriptors import kind_of
 from kernelface.recognition.embedding import Embedder
-from kernelface.recognition.priors import (
-    ENOUGH_PICTURES,
-    SFACE_COHORTS,
-    Population,
-    Prior,
-    effective_size,
-    fit_lengths,
-    fit_prior,
-    tail_position,
-)
+from kernelface.recognition.priors import ENOUGH_PICTURES, SFACE_COHORTS, Prior, effective_size, tail_position
 
 from .described import PIXELS, TEXTURE, Described, described, draw, outcome, pipeline_of
 from .groups import age_files
@@ -68,7 +67,7 @@ def main() -> None:
         ("PIXELS", PIXELS, crops + photos),
     ):
         vectors = [(source.vectors(channel), source.names) for source in sources]
-        populations = [Population(kind_of(channel).distances(rows, rows), names) for rows, names in vectors]
+        populations = [Population(rows, names, channel) for rows, names in vectors]
         print(f"{name}: {_prior(populations, decisive=False)}")
 
     print("2. app/recognition/kfda.py")
@@ -99,15 +98,16 @@ def main() -> None:
 
 def _sface(run: Run, sface: Embedder) -> str:
     """Calibrate SFace as `kernelface weights calibrate` does, on all the sets together."""
-    measured = []
+    populations, lengths = [], []
     for path in ("orl", "yaleb/enrol", "london/enrol", "lfw/enrol", "crowd/enrol"):
         dataset = read_dataset(run.data / "faces" / path)
         people = list(dataset.people.values())
         enrolled = 5 if path == "orl" else None
         images = [image for own in people[: len(people) // 2] for image in own[:enrolled]]
-        measured.append(measure(sface, read_faces(replace(dataset, images=images), sface)))
-    lengths = fit_lengths([one.vectors for one in measured], [one.ruined for one in measured])
-    return f"{_prior([one.population for one in measured], decisive=True)}; lengths {np.round(lengths, 1)}"
+        faces = align_faces(choose_pictures(images), sface)
+        populations.append(measure(sface, faces))
+        lengths.append(fit_lengths(sface, faces, populations[-1]))
+    return f"{_prior(populations, decisive=True)}; lengths {np.median(lengths, axis=0).round(1)}"
 
 
 def _prior(populations: list[Population], *, decisive: bool) -> str:
@@ -121,7 +121,7 @@ def _prior(populations: list[Population], *, decisive: bool) -> str:
             if len(rows) >= ENOUGH_PICTURES
         ]
         if several:
-            fall = np.log(np.quantile(faces.others, 0.1) / np.quantile(np.concatenate(several), 0.1))
+            fall = np.log(np.quantile(faces.impostor, 0.1) / np.quantile(np.concatenate(several), 0.1))
             exponents.append(fall / fit_prior([faces], decisive=decisive).tail / np.log(ENOUGH_PICTURES))
     return f"radius {radius:.3f}, tail {tail:.3f}, apart {apart:.3f}; chances exponent {np.median(exponents):.2f}"
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,9 +12,6 @@ from ..networks import weights as networks
 from ..settings import Settings
 from .client import CroppedOption, GalleryOption, Json, JsonOption, UrlOption, connect
 from .terminal import CommandError, print_json, print_table, progress, say, stderr, track
-
-if TYPE_CHECKING:
-    from ..evaluation.network_calibration import Calibration, Faces
 
 model = typer.Typer(help="Show a gallery's model, or change its recipe.", no_args_is_help=True)
 weights = typer.Typer(help="The networks that find and describe faces in photos.", no_args_is_help=True)
@@ -169,37 +166,18 @@ def calibrate(
     extractor = Extractor(settings)
     sface = extractor.embedder(extractor.preferred_network())
     with threadpool_limits(1):
-        found = network_calibration.read_faces(read_dataset(faces, track=track), sface, cropped=cropped, track=track)
-        files = network_calibration.group_files(groups) if groups else {}
-        by_group = network_calibration.read_groups(files, sface, cropped=cropped, track=track)
-        result = network_calibration.calibrate(network, found, sface, track, by_group)
+        dataset = read_dataset(faces, cropped=cropped, track=track)
+        result = network_calibration.calibrate(network, dataset, sface, groups, track)
     target.write_text(result.record.model_dump_json(indent=2) + "\n", "utf-8")
-    _print_calibration(result, found)
+    say(f"{result.summary}\n")
+    rows = []
+    for name, measured in ((network.name, result.own), ("SFace", result.sface)):
+        shares = measured.rank1(), measured.true_match_rate(0.01), measured.true_match_rate(0.001)
+        rows.append([name, *(f"{share:.1%}" for share in shares)])
+    print_table(["network", "rank-1", "pairs matched at 1% false matches", "at 0.1%"], rows)
+    for warning in result.warnings:
+        say(f"\n{warning}")
     say(
         f"\nWrote {target}. With KERNELFACE_EMBEDDING_MODEL={network.absolute()}, new galleries use the network, and "
         "`kernelface model set hybrid` switches an existing one."
     )
-
-
-def _print_calibration(result: "Calibration", faces: "Faces") -> None:
-    from ..evaluation.network_calibration import ENOUGH_PEOPLE
-    from ..recognition.priors import LACKS_COHORTS
-
-    record, (width, height) = result.record, result.record.input.size
-    say(f"{len(faces.people):,} faces of {len(set(faces.people)):,} people; {faces.unusable:,} pictures were unusable.")
-    say(f"{record.file} takes {width}x{height}, {record.input.channels}, {result.levels}.\n")
-    rows = [
-        [name, f"{measured.rank_1:.1%}", f"{measured.matched(0.01):.1%}", f"{measured.matched(0.001):.1%}"]
-        for name, measured in ((record.file, result.own), ("SFace", result.sface))
-    ]
-    print_table(["network", "rank-1", "pairs matched at 1% false matches", "at 0.1%"], rows)
-    if (count := faces.repeated_people) < ENOUGH_PEOPLE:
-        say(f"\nThese faces are few: {count} people have two pictures or more, and {ENOUGH_PEOPLE} would be better.")
-    if not faces.in_colour:
-        say("\nThe faces are grey, so RGB is assumed. If the network may want BGR, use colour photos.")
-    if not record.lengths:
-        say("\nThe lengths of the network's vectors do not measure a face's quality, so answers have no `quality`.")
-    if not record.prior.decisive:
-        say("\nThe network is too inaccurate to refuse a picture as `not_same_person`, so enrolment will only warn.")
-    if not record.cohorts:
-        say(f"\n{LACKS_COHORTS}")

@@ -140,10 +140,11 @@ def as_records(evaluation: Evaluation, *, details: bool = False) -> list[dict[st
     if details:
         notes = [asdict(note) for note in evaluation.notes]
         for record, result in zip(records, evaluation.results, strict=True):
-            record.update(_details(result), notes=notes)
+            extra = _details(result)
             splits = [split for split in evaluation.splits if split.enrol == result.enrol]
-            for run, split in zip(record["splits"], splits, strict=True):
+            for run, split in zip(extra["splits"], splits, strict=True):
                 run["images"] = _image_names(split)
+            record.update(extra, notes=notes)
     return records
 
 

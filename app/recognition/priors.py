@@ -19,12 +19,10 @@ from statistics import NormalDist
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError, field_serializer, model_validator
 
-from ..arrays import Floats, Ints, Pixels, unit_rows
+from ..arrays import Floats, Ints, unit_rows
 from ..errors import Code, KernelfaceError
-from ..imaging import cv2
 from ..networks.weights import SFACE, SFACE_FLOAT, is_readable, sha256_of
 
 _RADIUS_RATE = 0.01  # the false match rate that defines a prior's radius
@@ -32,7 +30,6 @@ _RADIUS_RATE = 0.01  # the false match rate that defines a prior's radius
 _SIZE_EXPONENT = 0.75  # the median over the descriptors
 ENOUGH_PICTURES = 4  # pictures of one person, beyond which more add little evidence
 
-MIN_COHORT_PICTURES = 15  # the smallest group from which a cohort is fitted
 _COHORT_AXES = 24  # principal axes kept of each covariance. Keeping all would widen the deviations by only 3%
 _POOLED_PICTURES = 30  # each covariance is shrunk towards the pooled one, which weighs as much as this many pictures
 _SYNTHETIC_POINTS = 129  # the fewest that can have a full-rank covariance in 128 dimensions
@@ -46,8 +43,6 @@ _Z_SCORE, _ALLOWANCE_FRACTION = (2.3, 3.6), (0.25, 1.0)
 # The smallest squared radius, as a fraction of the mean squared distance. Two photos of one sitting are nearer still.
 _MIN_RADIUS_FRACTION = 0.15
 
-_FALSE_OUTLIER_RATE = 0.005  # of genuine pairs that lie beyond `apart`: half of the documented 1%
-_DEGRADING_BLUR = 8  # a Gaussian's sigma, in pixels of an aligned face. It leaves no facial feature
 
 Side = Annotated[int, Field(ge=16, le=1024)]
 Positive = Annotated[float, Field(gt=0)]
@@ -222,47 +217,6 @@ def cohorts_in(text: str) -> Cohorts | None:
     if parameters.ndim != 3 or not parameters.size or not np.isfinite(parameters).all():
         raise ValueError("the cohorts are not a mean and axes for each group")
     return Cohorts(parameters)
-
-
-class Population(NamedTuple):
-    """Pictures of people from one source."""
-
-    distances: Floats  # (n, n)
-    people: NDArray[np.str_]  # (n,)
-
-    @property
-    def own(self) -> Floats:
-        """The genuine distances."""
-        return self.distances[np.triu(self.people[:, None] == self.people, 1)]
-
-    @property
-    def others(self) -> Floats:
-        """The impostor distances."""
-        return self.distances[np.triu(self.people[:, None] != self.people, 1)]
-
-
-def fit_prior(populations: Sequence[Population], *, decisive: bool) -> Prior:
-    """Fit a prior with the smallest radius of any population, and the median tail length.
-
-    For a `decisive` descriptor, `apart` lies halfway between the distance that 90% of impostor pairs exceed and the
-    distance that almost no genuine pair exceeds.
-    """
-    rare, radius, common = np.array([np.quantile(faces.others, [0.002, 0.01, 0.1]) for faces in populations]).T
-    tails = np.log(common / rare) / (tail_position(0.1) - tail_position(0.002))
-    own = max(np.quantile(faces.own, 1 - _FALSE_OUTLIER_RATE) for faces in populations if len(faces.own))
-    # Users ignore a warning that is often wrong, so any other descriptor takes the safe end of that range.
-    apart = (own + np.median(common)) / 2 if decisive else own
-    return Prior(float(radius.min()), float(np.median(tails)), float(apart), decisive=decisive)
-
-
-def fit_lengths(clear: Sequence[Floats], ruined: Sequence[Floats]) -> tuple[float, float]:
-    """Return the median norm of degraded faces' embeddings, and the norm that 99% of clear faces reach."""
-    worthless = np.median([np.median(np.linalg.norm(rows, axis=1)) for rows in ruined])
-    return float(worthless), float(np.median([np.quantile(np.linalg.norm(rows, axis=1), 0.01) for rows in clear]))
-
-
-def degrade(aligned: Pixels) -> Pixels:
-    return np.asarray(cv2.GaussianBlur(aligned, (0, 0), _DEGRADING_BLUR), np.uint8)
 
 
 class NetworkInput(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):

@@ -14,9 +14,8 @@ from typer.testing import CliRunner
 from kernelface import Recogniser
 from kernelface.cli.commands import cli
 from kernelface.errors import Code, KernelfaceError
-from kernelface.evaluation import network_calibration
 from kernelface.evaluation.dataset import read_dataset
-from kernelface.evaluation.network_calibration import calibrate, read_faces
+from kernelface.evaluation.network_calibration import calibrate
 from kernelface.networks.weights import SFACE
 from kernelface.recognition.embedding import Embedder
 from kernelface.recognition.pipeline import Extractor
@@ -56,8 +55,8 @@ def folder(orl, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def faces(folder, sface):
-    return read_faces(read_dataset(folder), sface)
+def faces(folder):
+    return read_dataset(folder)
 
 
 @pytest.fixture(scope="module")
@@ -69,12 +68,6 @@ def normalised(weights_folder, folder, tmp_path_factory):
     arguments = ["weights", "calibrate", str(path), "--faces", str(folder)]
     result = CliRunner().invoke(cli, arguments, env={"KERNELFACE_WEIGHTS": str(weights_folder)}, catch_exceptions=False)
     return path, result.stdout
-
-
-@pytest.fixture
-def levels_known(monkeypatch):
-    """Spares a test the search that it is not about."""
-    monkeypatch.setattr(network_calibration, "LEVELS", {"0 to 255": network_calibration.LEVELS["0 to 255"]})
 
 
 def compare(api, one, other):
@@ -131,7 +124,7 @@ def test_an_uncalibrated_network_names_the_command_until_the_gallery_takes_its_r
 
 
 def test_groups_give_the_record_cohorts_that_a_gallery_keeps(
-    settings_env, networks, weights_folder, folder, orl, tmp_path, levels_known
+    settings_env, networks, weights_folder, folder, orl, tmp_path
 ):
     path = tmp_path / "own.onnx"
     path.write_bytes((weights_folder / SFACE.filename).read_bytes() + b"\x32\x01x")  # a doc_string field
@@ -172,7 +165,7 @@ def test_a_record_counts_only_for_its_own_file_and_when_whole(networks, normalis
         extractor.preferred_network()
 
 
-def test_the_size_and_layout_come_from_the_file(weights_folder, sface, faces, tmp_path, levels_known):
+def test_the_size_and_layout_come_from_the_file(weights_folder, sface, faces, tmp_path):
     nodes = [
         helper.make_node("Transpose", ["given"], ["planes"], perm=[0, 3, 1, 2]),
         helper.make_node("Resize", ["planes", "", "", "sizes"], ["small"], mode="linear"),
@@ -189,10 +182,10 @@ def test_the_size_and_layout_come_from_the_file(weights_folder, sface, faces, tm
     )
 
 
-def test_colour_photos_show_the_channel_order(shared, weights_folder, sface, tmp_path, levels_known):
+def test_colour_photos_show_the_channel_order(shared, weights_folder, sface, tmp_path):
     dataset = read_dataset(shared / "faces" / "london")
     images = [image for own in list(dataset.people.values())[:22] for image in own]
-    faces = read_faces(replace(dataset, images=images), sface)
+    faces = replace(dataset, images=images)
     nodes = [helper.make_node("Gather", ["given", "order"], ["data"], axis=1)]
     swapped = edited_sface(weights_folder, tmp_path / "own.onnx", [1, 3, 112, 112], nodes, order=np.array([2, 1, 0]))
     found = [calibrate(path, faces, sface).record.input.channels for path in (weights_folder / SFACE.filename, swapped)]
@@ -220,7 +213,7 @@ def test_a_network_in_sfaces_place_is_not_taken_for_it(folder, tmp_path):
     assert own.read_bytes() == b"mine"
 
 
-def test_what_cannot_be_calibrated_is_refused_with_its_cause(weights_folder, sface, faces, tmp_path, levels_known):
+def test_what_cannot_be_calibrated_is_refused_with_its_cause(weights_folder, sface, faces, tmp_path):
     def refusal(path, faces):
         with pytest.raises(KernelfaceError) as caught:
             calibrate(path, faces, sface)
@@ -229,5 +222,5 @@ def test_what_cannot_be_calibrated_is_refused_with_its_cause(weights_folder, sfa
     (text := tmp_path / "text.onnx").write_text("not a network")
     nodes = [helper.make_node("Mul", ["given", "zero"], ["data"])]
     blind = edited_sface(weights_folder, tmp_path / "blind.onnx", [1, 3, 112, 112], nodes, zero=np.array(0, "f4"))
-    assert refusal(weights_folder / SFACE.filename, faces.first(38, 2)) == Code.TOO_FEW_IMAGES
+    assert refusal(weights_folder / SFACE.filename, replace(faces, images=faces.images[:38])) == Code.TOO_FEW_IMAGES
     assert refusal(text, faces) == refusal(blind, faces) == Code.WEIGHTS_INVALID
