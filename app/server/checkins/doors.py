@@ -130,7 +130,7 @@ class DoorRecorder:
                 if checkin:
                     _save_misses(connection, gallery.id, door, [visit for visit in visits if visit.miss_reason])
 
-        if is_due and self._slots.acquire(blocking=False):
+        if gallery.id and is_due and self._slots.acquire(blocking=False):
             if len(self._written) > 10 * MAX_DOORS:  # callers choose the names, which must not fill the memory
                 self._written.clear()
             self._written[gallery.id, door] = time.monotonic(), picture

@@ -168,8 +168,7 @@ async def identify_frames(
     def track_uploads(store: Store, gallery: str) -> tuple[_TrackedFrames, str | None]:
         """Return the tracker's state too. The client carries it between requests, so any replica can continue."""
         snapshot, sent_state, parts = store.fitted(gallery), form.text("state"), form["images"]
-        snapshot.require_model()
-        state = _decode_state(sent_state, snapshot) if sent_state else TrackerState()
+        state = _decode_state(sent_state, snapshot) if sent_state and snapshot.exists else TrackerState()
         times = _frame_times(form.text("times"), len(parts), state.seconds)
         frames = [partial(to_frame, part.read, times[index], index + 1) for index, part in enumerate(parts)]
         final = not (follow or sent_state)
@@ -180,6 +179,7 @@ async def identify_frames(
         tracked, next_state = await backend.read_model(track_uploads, gallery)
     if is_door:
         tracked.report_to(request.app.state.doors, options)
+    tracked.snapshot.require_model()
     for visit in tracked.visits:
         if visit.is_newly_decided:
             backend.metrics.count_visit(gallery, named=visit.status == "named")
@@ -200,11 +200,10 @@ def see_frame(
     store: Store, doors: DoorRecorder, gallery: str, state: TrackerState, frame: Frame, options: FrameOptions
 ) -> list[Visit]:
     """Track one frame and record its check-ins, for a caller in this process that keeps the tracker's state."""
-    snapshot = store.fitted(gallery)
-    snapshot.require_model()
-    tracked = _track(store, snapshot, state, [lambda: frame], WorkBudget(), options, final=False)
+    tracked = _track(store, store.fitted(gallery), state, [lambda: frame], WorkBudget(), options, final=False)
     if options.checkin or options.door:
         tracked.report_to(doors, options)
+    tracked.snapshot.require_model()
     checkins = {id_: known_outcome(store, seen) or record(store, seen) for id_, seen in tracked.to_check_in.items()}
     return _visits(tracked, checkins, sees_everyone=True)
 
@@ -219,7 +218,13 @@ def _track(
     *,
     final: bool,
 ) -> _TrackedFrames:
-    """Decode and track the frames one by one, then decide on the visits and prepare their sightings."""
+    """Decode and track the frames one by one, then decide on the visits and prepare their sightings.
+
+    If nobody has a picture, nothing is tracked. The caller reports the door's picture, and then refuses the frames.
+    """
+    if not snapshot.has_candidates:
+        state.picture.see(frames[-1]())
+        return _TrackedFrames(snapshot, state.picture.state, [], {}, [])
     zone, region = snapshot.gallery.time_zone, Region.parse(options.region) if options.region else None
     start = None if options.start is None else seconds_of(parse_time(options.start, "start", zone))
     earlier_frames, earlier_answer_at, first_seconds = state.frames, state.answered_at, inf

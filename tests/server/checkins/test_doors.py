@@ -190,6 +190,18 @@ def test_an_idle_door_writes_rarely_waits_for_no_lock_and_goes_quiet(api, ids, s
     assert (api.delete("/doors?door=a").status_code, items(api, "/doors")) == (204, [])
 
 
+def test_a_door_is_listed_before_anyone_has_a_picture(api, store_env, tmp_path):
+    assert problem(send_frames(api, scene(1), door="a")) == (409, "empty_gallery")
+    assert items(api, "/galleries") == items(api, "/doors") == []
+    keep(api, 30)
+    assert problem(send_frames(api, scene(2, light=0.1), follow=True, door="a")) == (409, "empty_gallery")
+    command = [*COMMAND, "watch", str(write_video(tmp_path / "door.mp4", scene(2))), "--door", "b"]
+    watched = subprocess.run(command, env=environment(store_env), capture_output=True, text=True, timeout=120)
+    assert "Nobody is enrolled" in watched.stderr
+    listed = [(door["name"], door["picture"], door["quiet"]) for door in items(api, "/doors")]
+    assert listed == [("a", "dark", False), ("b", "live", False)]
+
+
 def test_frames_that_are_only_tried_out_make_no_door(api, ids, who):
     send_frames(api, scene(3, who("s34")))
     assert items(api, "/doors") == items(api, "/misses") == []
