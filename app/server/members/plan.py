@@ -25,7 +25,7 @@ from .schemas import LeftOutRow, MissingAction, PhotoProblem, Risk, SkippedRow, 
 
 _LARGE_SHARE = 0.1  # of the members: more than a club loses or corrects in a month or two
 _MANY_ROWS = 3  # one mistake, such as two swapped photos, touches two rows
-_MIN_SORTED_DATES = 8  # fewer different dates could be in order by chance: 8 are, in 1 list of 40,320
+_MIN_SORTED_ROWS = 8  # the dates of fewer rows are too often in order by chance
 _DAY = 86_400  # seconds
 _MAX_BACKDATING = 365 * _DAY  # a cancellation is entered within weeks, but 14/03/2036 cut to 14/03/20 lies years back
 _MAX_LATE_RENEWAL = 31 * _DAY  # after a longer gap, a new surname is more likely a new member with the old number
@@ -367,9 +367,8 @@ def _possibly_cut_off(plan: Plan) -> list[Update]:
     if len(lapses) >= _MANY_ROWS:  # the newest member or two often leave, and the whole list undoes a lapse
         doubted += lapses
     # In a list that is sorted by end date, a renewal moves a row to the end, so its earlier place proves nothing.
-    erasures = [update for update in plan.updates if update.missing == "erase" and not update.row.line]
-    if erasures and _is_sorted_by_end_date(plan):
-        doubted += [update for update in erasures if not has_passed(update.new.valid_until)]
+    if _is_sorted_by_end_date(plan):
+        doubted += [update for update in plan.updates if update.missing == "erase" and not update.row.line]
     return doubted
 
 
@@ -400,4 +399,4 @@ def _is_sorted_by_number(plan: Plan) -> bool:
 
 def _is_sorted_by_end_date(plan: Plan) -> bool:
     ends = list(map(end_of, plan.members.rows))
-    return len(set(ends)) >= _MIN_SORTED_DATES and ends == sorted(ends) and not _is_sorted_by_number(plan)
+    return len(ends) >= _MIN_SORTED_ROWS and ends[0] < ends[-1] and ends == sorted(ends)
