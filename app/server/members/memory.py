@@ -6,7 +6,7 @@ pixels, or the checksum of its file. Deleting, merging, inviting, export and imp
 
 import hmac
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from secrets import token_hex
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ class LastList(NamedTuple):
     order: list[str | None]  # the identity id of each member's row. None stands for a person whom staff erased
     excluded_count: int = 0  # rows of non-members that the filter excluded
     refused_count: int = 0  # how many of those rows refused consent
+    erase_dates: Mapping[str, str] = {}  # by identity id, the `expires_at` of each row that has one
 
 
 def find_sync_state(connection: Connection, gallery_id: str) -> tuple[SheetChoices, LastList]:

@@ -102,8 +102,6 @@ class PhotoSync:
         self._images: dict[str, PreparedImage] = {}  # by identity id
         self._refused_by = f"{gallery.recipe['recipe']} {_VERSION}"  # another recipe or version may accept a file
 
-        if folder.is_absent:
-            self._doubt_joiners()
         found = [] if folder.is_absent else self._find_files()
         row_counts = Counter(folder.checksums[path] for _, path in found)
         stored = self._stored_images([_state(update).get("digest", "") for update, _ in found])
@@ -115,14 +113,6 @@ class PhotoSync:
         if unsent := sorted(self.new_paths - folder.uploads.keys()):
             detail = f"{len(unsent):,} photos are new. Send the request again, with those in `photos`."
             raise KernelfaceError(Code.PHOTOS_NEEDED, detail, photos=unsent)
-
-    def _doubt_joiners(self) -> None:
-        """Without the folder, an erased person would pass as a joiner."""
-        plan, people = self._plan, self._plan.people
-        if any(key not in people for key in plan.last.order) and any(each.sheet_photo for each in people.values()):
-            for update in plan.updates:
-                if update.old is None and not plan.is_brought_back(update):
-                    update.risks.append("no_photo_folder")
 
     def _find_files(self) -> list[tuple[Update, str]]:
         """Without a `photo` column, a member's photo is the file that is named after their number."""

@@ -4,6 +4,7 @@
 damaged list could have caused, and holds each of them until someone releases it. Nothing here uses the store.
 """
 
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -206,6 +207,8 @@ def decide(plan: Plan) -> None:
         update.risks += _risks_of_changes(plan, update)
     for update in [*_slipped_dates(plan), *_slipped_consents(plan), *_slipped_statuses(plan)]:
         update.risks.append("column_slipped")
+    for update in _possibly_erased(plan):
+        update.risks.append("may_be_erased")
     for update in _possibly_cut_off(plan):
         update.risks.append("list_may_be_cut")
 
@@ -234,8 +237,8 @@ def decide(plan: Plan) -> None:
 def outline_of_list(plan: Plan) -> LastList:
     """Return what the next sync compares its list with. Whatever is still in doubt is carried over."""
     erased = {update.new.id for update in plan.applied if update.missing == "erase"}
-    ids: dict[str | None, str | None] = {row.external_id: None for row in plan.left_out if row.reason == "erased"}
-    ids |= {each.row.external_id: None for each in plan.held if {"no_photo_folder", "former_member"} & set(each.risks)}
+    ids: dict[str | None, str | None] = dict.fromkeys(_known_former_numbers(plan))
+    ids |= {update.row.external_id: None for update in plan.held if "may_be_erased" in update.risks}
     ids |= {update.row.external_id: update.new.id for update in plan.applied if update.old is None}
     ids |= {number: person.id for number, person in plan.matches.items() if person.id not in erased}
     order = [ids[number] for number in plan.members.external_ids if number in ids]
@@ -243,9 +246,10 @@ def outline_of_list(plan: Plan) -> LastList:
     in_doubt = {update.new.id for update in plan.held}
     in_doubt |= {update.new.id for update in plan.applied if update.missing == "report" and plan.last.order}
     order += [identity_id for identity_id in _missing_tail(plan) if identity_id in in_doubt]
+    dates = {update.new.id: date for update in plan.applied if (date := update.row.details.get("expires_at"))}
     if any("column_slipped" in update.risks for update in plan.held):
-        return plan.last._replace(order=order)
-    return LastList(order, *_count_non_members(plan, erased))
+        return plan.last._replace(order=order, erase_dates=dates)
+    return LastList(order, *_count_non_members(plan, erased), dates)
 
 
 def _is_held(plan: Plan, update: Update) -> bool:
@@ -309,6 +313,40 @@ def _urgent_part(plan: Plan, update: Update) -> Update | None:
         person = person._replace(valid_until=new.valid_until, expires_at=new.expires_at)
     part = Update(update.row, old, person, withdrawn_image_ids=update.withdrawn_image_ids)
     return part if part.changes_anything else None
+
+
+def _possibly_erased(plan: Plan) -> list[Update]:
+    """Return the joiners who may be people of the last list whom staff have erased, with their photo gone or changed.
+
+    Nothing is kept of an erased person's row but its place. If both lists are sorted by number, the row is still
+    between the same members. In any other list it could be the row of any joiner.
+    """
+    if all(key in plan.people for key in plan.last.order):
+        return []
+    numbers, erased_places = [], Counter[int]()
+    for key in plan.last.order:
+        if key in plan.people:
+            numbers.append(natural_key(plan.people[key].external_id or ""))
+        elif not has_passed(plan.last.erase_dates.get(key or "")):  # a row whose own erase date has passed is skipped
+            erased_places[len(numbers)] += 1
+    if numbers != sorted(numbers) or not _is_sorted_by_number(plan):
+        numbers, erased_places = [], Counter({0: erased_places.total()})
+
+    def place_of(number: str) -> int:
+        return bisect(numbers, natural_key(number))
+
+    known = _known_former_numbers(plan)
+    erased_places -= Counter(place_of(number) for number in plan.members.external_ids if number in known)
+    joiners = [update for update in plan.updates if update.old is None and update.row.external_id not in known]
+    in_place = [update for update in joiners if erased_places[place_of(update.row.external_id)]]
+    return [update for update in in_place if not plan.is_brought_back(update)]
+
+
+def _known_former_numbers(plan: Plan) -> set[str | None]:
+    """Return the numbers of the rows that an erased photo or a merge shows to be those of former members."""
+    numbers = {row.external_id for row in plan.left_out}
+    numbers |= {update.row.external_id for update in plan.updates if "former_member" in update.risks}
+    return numbers - plan.matches.keys()
 
 
 # A true cancellation brings a new value into its column. A column that slips, or is sorted alone, only moves values

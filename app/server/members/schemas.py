@@ -94,7 +94,7 @@ Risk = Literal[
     "new_name",
     "new_number",
     "former_member",
-    "no_photo_folder",
+    "may_be_erased",
     "different_face",
     "photo_of_another_member",
     "end_date_removed",
@@ -112,8 +112,8 @@ RISK_DETAILS: dict[Risk, str] = {
     "change the number on their record.",
     "former_member": "This photo or number belonged to an erased or merged record with another name or end date. "
     "Releasing the row adds the member, but does not enrol an erased photo.",
-    "no_photo_folder": "A listed member was erased, and only their photo can show which row is theirs. Sync with the "
-    "folder of photos.",
+    "may_be_erased": "A listed member was erased, and this row may be theirs. If it is, remove it from the list. "
+    "Releasing the row adds the member.",
     "different_face": "The photo is unlike this member's pictures, or looks like another member.",
     "photo_of_another_member": "The photo is enrolled as another member, who would lose it.",
     "end_date_removed": "The membership would lose its end date.",

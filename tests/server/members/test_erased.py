@@ -1,6 +1,7 @@
 """What staff have removed does not come back from an unchanged list and folder."""
 
 import json
+from datetime import datetime
 from io import BytesIO
 from zipfile import ZipFile
 
@@ -79,7 +80,7 @@ def test_a_newcomer_or_a_renewal_with_an_erased_photo_is_held_and_added_without_
     api.delete(f"/identities/{ids['1011']}")
     sheet = listing(row, "1012,s2,2.pgm,")
     assert risks(sync(api, sheet, photos()).json()) == {"1011": ["former_member"]}
-    assert risks(sync(api, sheet).json()) == {"1011": ["no_photo_folder"]}
+    assert risks(sync(api, sheet).json()) == {"1011": ["may_be_erased"]}
     sync(api, sheet, photos(), release="1011")
     assert (sync(api, sheet, photos()).json()["held"], people(api)) == ([], {"1011": 0, "1012": 1})
 
@@ -94,11 +95,65 @@ def test_a_member_whom_the_list_erased_can_rejoin(api, ids):
 def test_a_sync_without_the_folder_does_not_bring_back_a_deleted_person(api, ids):
     api.delete(f"/identities/{ids['1011']}")
     for _ in range(2):
-        assert risks(sync(api, SHEET).json()) == {"1011": ["no_photo_folder"]}
+        assert risks(sync(api, SHEET).json()) == {"1011": ["may_be_erased"]}
     sync(api, SHEET, photos())
-    assert risks(sync(api, SHEET).json()) == {"1011": ["no_photo_folder"]}
+    assert risks(sync(api, SHEET).json()) == {"1011": ["may_be_erased"]}
     sync(api, listing("1012,s2,2.pgm,"), photos())
     assert len(sync(api, listing("1012,s2,,", "1013,s3,,")).json()["added"]) == 1
+
+
+@pytest.mark.parametrize("change", ["removed", "recompressed", "never there"])
+def test_a_deleted_person_stays_deleted_whatever_happens_to_their_file(api, change):
+    others = {"2.pgm": pattern(2)}
+    sync(api, SHEET, others if change == "never there" else photos())
+    api.delete(f"/identities/{people(api, 'id')['1011']}")
+    sync(api, SHEET, others if change == "never there" else photos())
+    folder = others | {"1.pgm": pattern(1) ^ 1} if change == "recompressed" else others
+    for _ in range(2):
+        assert risks(sync(api, SHEET, folder).json()) == {"1011": ["may_be_erased"]}
+    assert people(api) == {"1012": 1}
+    sync(api, SHEET, folder, release="1011")
+    assert (sync(api, SHEET, folder).json()["held"], set(people(api))) == ([], {"1011", "1012"})
+
+
+@pytest.mark.parametrize(("order", "held"), [([1, 3, 5, 7], ["3"]), ([5, 3, 1, 7], ["3", "9"])])
+def test_in_a_list_that_is_sorted_by_number_only_a_joiner_in_the_deleted_persons_place_is_held(api, order, held):
+    def sheet(numbers):
+        return listing(*(f"{number},s{number},," for number in numbers))
+
+    sync(api, sheet(order))
+    api.delete(f"/identities/{people(api, 'id')['3']}")
+    assert list(risks(sync(api, sheet([*order, 9])).json())) == held
+    assert "3" in risks(sync(api, sheet([*reversed(order), 9])).json())
+
+
+def test_a_row_that_is_known_as_an_erased_or_merged_persons_holds_no_joiner(api):
+    rows, folder = ["3,s3,3.pgm,", "2,s2,2.pgm,", "1,s1,1.pgm,"], photos() | {"3.pgm": pattern(3)}
+    sync(api, listing(*rows), folder)
+    ids = people(api, "id")
+    api.delete(f"/identities/{ids['3']}")
+    body = {"source_id": ids["2"], "external_id": "1"}
+    api.post(f"/identities/{ids['1']}/merge", json=body, params={"force": True}).raise_for_status()
+    for number in (4, 5):
+        rows.append(f"{number},s{number},,")
+        report = sync(api, listing(*rows), folder).json()
+        assert (report["held"], len(report["added"])) == ([], 1)
+    del folder["3.pgm"]
+    assert risks(sync(api, listing(*rows), folder).json()) == {"3": ["may_be_erased"]}
+
+
+def test_a_pass_whose_listed_erase_date_has_passed_holds_no_joiner(api, monkeypatch):
+    class NextDay(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime(2136, 1, 16, tzinfo=tz)
+
+    header = "external_id,name,Erase"
+    sync(api, listing("1,s1,2136-01-14", header=header), column="expires_at=Erase")
+    api.delete(f"/identities/{people(api, 'id')['1']}")
+    monkeypatch.setattr("kernelface.times.datetime", NextDay)
+    report = sync(api, listing("1,s1,2136-01-14", "2,s2,2136-01-17", header=header)).json()
+    assert (report["held"], people(api)) == ([], {"2": 0})
 
 
 def test_an_export_carries_what_sync_remembers_and_nothing_of_the_erased_person(api, ids):
