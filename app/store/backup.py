@@ -14,7 +14,7 @@ from typing import IO, Any, Literal, NamedTuple
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 from pydantic import BaseModel, Field, ValidationError
-from sqlalchemy import JSON, Column, Connection, LargeBinary, MetaData, Table, create_engine, func, select
+from sqlalchemy import JSON, Column, Connection, LargeBinary, MetaData, Select, Table, create_engine, func, select
 from sqlalchemy.exc import DataError, IntegrityError
 
 from ..errors import Code, KernelfaceError
@@ -140,7 +140,7 @@ def back_up(database: Database, file: IO[bytes], progress: Progress) -> Contents
         archive.writestr(_CONTENTS, contents.model_dump_json(indent=1))
         copied = CopyProgress(progress, sum(map(contents.rows, tables)))
         for name, table in tables.items():
-            binary, query = _binary_columns(table), select(table).execution_options(yield_per=_batch_size(table))
+            binary, query = _binary_columns(table), _copied_rows(table).execution_options(yield_per=_batch_size(table))
             archive.compression = ZIP_STORED if binary else ZIP_DEFLATED  # pictures and vectors do not compress
             with archive.open(f"tables/{name}", "w", force_zip64=True) as member, connection.execute(query) as result:
                 for rows in result.partitions():
@@ -188,9 +188,6 @@ def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progr
                 dialect.set_last_id(connection, name, key.name, last_ids[name])
         if first_key and not _first_key_event(connection):
             connection.execute(tables["audit"].insert(), first_key)
-        if (keys := tables.get("gallery_keys")) is not None:
-            # An invitation may have been used or replaced since the backup, and its link must not work again.
-            connection.execute(keys.delete().where(keys.c.role == "invitation"))
 
         people, galleries = tables["identities"], tables["galleries"]
         for ids in batches(list(kept)):
@@ -232,8 +229,13 @@ def _portable(column: Column[Any]) -> Column[Any]:
     return Column(column.name, kind, primary_key=column.primary_key)
 
 
+def _copied_rows(table: Table) -> Select[Any]:
+    """Select all rows but the invitations, whose links must not work again once they have been used or replaced."""
+    return select(table).where(table.c.role != "invitation") if table.name == "gallery_keys" else select(table)
+
+
 def _describe_table(connection: Connection, table: Table) -> CopiedTable:
-    rows = connection.execute(select(func.count()).select_from(table)).scalar_one()
+    rows = connection.execute(select(func.count()).select_from(_copied_rows(table).subquery())).scalar_one()
     return CopiedTable(columns=table.c.keys(), rows=rows)
 
 

@@ -23,3 +23,12 @@ def test_the_command_writes_a_private_sheet_whose_links_a_restore_ends(run, api,
     run("restore", tmp_path / "backup.zip", "--replace")
     assert problem(api.get("/invitation", headers={"X-API-Key": key})) == (401, "unauthorised")
     assert api.get("/identities", params={"gallery": "club"}).json()["total"] == 1
+
+
+def test_a_backup_does_not_count_invitations_as_keys(run, api, tmp_path):
+    api.post("/identities", json={"name": "Zoë"})
+    run("invite", tmp_path / "links.csv", "--address", "https://join.club.example")
+    assert "and 0 keys" in run("backup", tmp_path / "none.zip")
+    run("keys", "create")
+    assert "and 1 key." in run("backup", tmp_path / "one.zip")
+    assert "The backup has no keys" in run("restore", tmp_path / "none.zip", "--replace")
