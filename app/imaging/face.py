@@ -42,13 +42,8 @@ class Detection(NamedTuple):
 
 
 class Detector(Protocol):
-    @property
-    def sees_every_crop(self) -> bool:
-        """Whether the detector finds the face in any usable crop, however tight, so that no detection means no face."""
-
-    @property
-    def enrolment_score(self) -> float:
-        """The lowest score that is enrolled. A weaker detection may be an ear or an animal."""
+    sees_every_crop: bool  # whether it finds the face in any usable crop, however tight
+    enrolment_score: float  # the lowest score that is enrolled; a weaker detection may be an ear or an animal
 
     def allows_crop(self, crop: Pixels) -> bool:
         """Return whether a crop with no detection may still contain a face, such as a profile."""

@@ -130,7 +130,7 @@ class YuNetDetector:
     ) -> list[Detection]:
         """Search `small`, a reduced copy of `pixels`. Return each face's best proposal, in `pixels`' coordinates."""
         rotated, to_rotated = geometry.turn(small, turns)
-        predict = _predict if quick else _predict_in_strips
+        predict = _predict if quick else _predict_in_strips  # which adds a coarse pass for the largest faces
         scores, sizes, points = predict(self._network, rotated, min_score)
         kept = non_maximum_suppression(scores, points[:, 0] - sizes / 2, sizes)[:_MAX_PROPOSALS]
         scale = np.divide(size_of(pixels), size_of(small))
@@ -154,9 +154,11 @@ class YuNetDetector:
         """Check proposals, best first. Once a face is certainly upright, much smaller faces get a cheaper check."""
         faces: list[Detection] = []
         for proposal in proposals:
+            if proposal.score <= _PROPOSAL_SCORE:
+                break  # the rest are only hints
             sure_area = max((face.box.area for face in faces if face.score >= _UPRIGHT_SCORE), default=0)
             is_background = proposal.box.area < _BACKGROUND_AREA * sure_area
-            if proposal.score <= _PROPOSAL_SCORE or (is_background and not self._any_likely(pixels, [proposal])):
+            if is_background and not self._any_likely(pixels, [proposal]):
                 continue
             face = self._confirm(pixels, proposal, may_turn=not is_background)
             if face and face.score >= _PROPOSAL_SCORE:
