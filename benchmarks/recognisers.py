@@ -29,7 +29,7 @@ def decoded(data: bytes) -> np.ndarray:
 def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
     """`hybrid` with the networks, and `kfda` without."""
     from kernelface.gallery.enrolment import Upload
-    from kernelface.server.identify.pictures import identify_picture
+    from kernelface.server.identify.pictures import identify_probes
     from kernelface.server.people.enrolment import EnrolOptions, enrol
     from kernelface.settings import Settings
     from kernelface.store.store import Store
@@ -44,7 +44,8 @@ def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
         enrol(store, gallery, files, EnrolOptions())
 
         def predict(image: bytes) -> str:
-            snapshot, decisions, _ = identify_picture(store, gallery, image, None, cropped=False, top_k=3)
+            snapshot = store.fitted(gallery)
+            decisions = identify_probes(snapshot, snapshot.pipeline.probes(image)[0], top_k=3)
             return snapshot.roster.person(decisions[0].candidates[0].label).name
 
         return predict

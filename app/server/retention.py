@@ -1,4 +1,4 @@
-"""Erase expired people and old check-ins, in the background.
+"""Erase expired people and old check-ins, and run such work in the background.
 
 After the clock jumps forward, erasure is held for a while, in case the clock is wrong. A store that was not used for
 a while looks the same as a jump, so the hold is short unless the gap is very long.
@@ -194,22 +194,20 @@ class Sweeper:
 
     def sweep(self) -> None:
         reading = save_clock(self._store.database)
-        if reading.held_until:
-            self._report_hold()
         with self._store.database.read() as connection:
-            due = connection.scalars(
-                select(galleries.c.name).where(galleries.c.first_expiry <= reading.trusted_at)
-            ).all()
+            if reading.held_until:
+                self._report_hold(connection)
+            has_expired_people = galleries.c.first_expiry <= reading.trusted_at
+            due = connection.scalars(select(galleries.c.name).where(has_expired_people)).all()
         for gallery in due:
             with log_failures(_FAILED, gallery):
                 erase_expired(self._store, gallery)
         prune_checkins(self._store)
         forget_removed_stays(self._store)
 
-    def _report_hold(self) -> None:
-        with self._store.database.read() as connection:
-            ends = (erasure_held_until(connection, gallery) for gallery in all_galleries(connection))
-            until = next(filter(None, ends), None)
+    def _report_hold(self, connection: Connection) -> None:
+        ends = (erasure_held_until(connection, gallery) for gallery in all_galleries(connection))
+        until = next(filter(None, ends), None)
         if until and until != self._reported_hold:
             self._reported_hold = until
             _logger.warning(

@@ -83,9 +83,6 @@ class Region(NamedTuple):
             )
         return cls(left, top, width, height)
 
-    def __str__(self) -> str:
-        return ",".join(map(str, self))
-
     def contains(self, box: Box, size: tuple[int, int]) -> bool:
         """Return whether the box's centre is in the region, in a picture of this (width, height)."""
         x, y = 100 * (box.x + box.width / 2) / size[0], 100 * (box.y + box.height / 2) / size[1]

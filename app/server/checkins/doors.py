@@ -38,7 +38,7 @@ router = Router(tags=["checkins"])
 _Counts = dict[str, dict[str, int]]  # a door's visits, by hour in UTC and then by outcome
 
 _UNNAMED_DOOR = "unnamed"
-MAX_DOORS, MAX_MISSES = 200, 10_000  # for each gallery; the oldest make room
+_MAX_DOORS, _MAX_MISSES = 200, 10_000  # for each gallery; the oldest make room
 
 _QUIET_SECONDS = 90
 # An idle camera sends a frame every five seconds. Each worker writes that down only this often.
@@ -130,8 +130,8 @@ class DoorRecorder:
                 if checkin:
                     _save_misses(connection, gallery.id, door, [visit for visit in visits if visit.miss_reason])
 
-        if gallery.id and is_due and self._slots.acquire(blocking=False):
-            if len(self._written) > 10 * MAX_DOORS:  # callers choose the names, which must not fill the memory
+        if gallery.id and is_due and self._slots.acquire(blocking=False):  # a gallery that does not exist has no id
+            if len(self._written) > 10 * _MAX_DOORS:  # callers choose the names, which must not fill the memory
                 self._written.clear()
             self._written[gallery.id, door] = time.monotonic(), picture
             self._latest = [self._thread.submit(write)]
@@ -161,7 +161,7 @@ def _save_door(
     elif (current := find_gallery(connection, gallery.name)) and current.id == gallery.id:
         connection.execute(doors.insert(), values | {"gallery_id": gallery.id, "name": door})
         in_gallery = doors.c.gallery_id == gallery.id
-        surplus = select(doors.c.name).where(in_gallery).order_by(doors.c.reported_at.desc()).offset(MAX_DOORS)
+        surplus = select(doors.c.name).where(in_gallery).order_by(doors.c.reported_at.desc()).offset(_MAX_DOORS)
         connection.execute(doors.delete().where(in_gallery, doors.c.name.in_(surplus)))
 
 
@@ -181,7 +181,7 @@ def _save_misses(connection: Connection, gallery_id: str, door: str, missed: Seq
             rows.append(columns | {"identity_id": miss.identity_id})
     log.insert_checkins(connection, gallery_id, rows, misses)
     in_gallery = misses.c.gallery_id == gallery_id
-    surplus = select(misses.c.id).where(in_gallery).order_by(misses.c.id.desc()).offset(MAX_MISSES)
+    surplus = select(misses.c.id).where(in_gallery).order_by(misses.c.id.desc()).offset(_MAX_MISSES)
     connection.execute(misses.delete().where(misses.c.id.in_(surplus)))
 
 
@@ -260,5 +260,5 @@ def list_misses(
 def misses_of(connection: Connection, gallery_id: str, identity_id: str) -> list[dict[str, object]]:
     """Return a person's misses, for their own export."""
     is_own = misses.c.identity_id == identity_id
-    rows = log.page_of_checkins(connection, gallery_id, is_own, table=misses, limit=MAX_MISSES)
+    rows = log.page_of_checkins(connection, gallery_id, is_own, table=misses, limit=_MAX_MISSES)
     return [{"at": row.at, "door": row.door, "face_width": row.face_width, "reason": row.reason} for row in rows]

@@ -48,7 +48,7 @@ _POLL_SECONDS = 0.2  # any worker or replica may add a row, so the database has 
 
 _EXCEL = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 _FILES = {"text/csv": {"schema": {"type": "string"}}, _EXCEL: {"schema": {"type": "string", "format": "binary"}}}
-ROWS_AT_A_TIME = 2_000  # a write waits for at most one read of this size
+_ROWS_AT_A_TIME = 2_000  # a write waits for at most one read of this size
 MAX_EXCEL_ROWS = 250_000  # a year of 3,000 members. Unlike CSV, the whole file is built before it is sent
 # A spreadsheet has the person, the time, and then every other field of a check-in but its ids. The zone has its own
 # column, because spreadsheets do not read a time with an offset as a date.
@@ -69,7 +69,7 @@ class CheckinPage(BaseModel):
     )
     next_cursor: str | None = Field(description="Null on the last page.")
     follow_cursor: str = Field(
-        description="Send it as `cursor`, in either order, for what was recorded since. None is missed or repeated."
+        description="Send it as `cursor`, in either order, for the rows recorded since. No row is missed or repeated."
     )
 
 
@@ -298,7 +298,7 @@ def _sheet_rows(
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
         cursor = _Cursor.parse(connection, snapshot.gallery, start)
-        rows, next_cursor, _ = _read_rows(connection, snapshot, selection, cursor, ROWS_AT_A_TIME)
+        rows, next_cursor, _ = _read_rows(connection, snapshot, selection, cursor, _ROWS_AT_A_TIME)
     zone, sheet = snapshot.gallery.time_zone, list[_SheetRow]()
     for row in rows:
         person, at = snapshot.roster.people[row.identity_id], local_time(row.at, zone).replace(tzinfo=None)

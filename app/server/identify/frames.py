@@ -3,7 +3,7 @@
 import hmac
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -31,8 +31,8 @@ from ..http.problems import IMAGE_CODES, MODEL_CODES, Box
 from ..http.roles import Caller, Role
 from ..http.routing import MIB, Router
 from ..http.workers import Backend, WorkBudget, work_budget
-from ..people.schemas import VALID_UNTIL, membership_fields
-from .pictures import DoorName
+from ..people.schemas import VALID_UNTIL
+from .pictures import DoorName, person_fields
 
 router = Router(tags=["identification"], role=Role.IDENTIFY)
 
@@ -47,6 +47,7 @@ _FRAMES = Form(
     ),
     state=TextField("From the answer to the frames before these. It implies `follow`."),
 )
+
 _MAX_SECONDS = 1e11  # of a frame's time, which may be a POSIX time
 _STATE = TypeAdapter(TrackerState)
 # An older state loses its tracks, so that nobody can save a state and replay it later. The time allows for a slow
@@ -55,7 +56,7 @@ _STATE_LIFE_SECONDS = 60
 
 
 class FrameOptions(BaseModel):
-    """The query parameters that say how to treat a camera's frames, which `kernelface watch` has as options."""
+    """How to treat a camera's frames: the route's query parameters, and the options of `kernelface watch`."""
 
     checkin: bool = Field(False, description="Record each named person, if the gallery's log is on.")
     min_face: int | None = Field(
@@ -132,8 +133,13 @@ class _TrackedFrames(NamedTuple):
     snapshot: Snapshot
     picture: PictureState
     visits: list[VisitDecision]
-    to_check_in: dict[str, Sighting]  # by the visit's id
+    to_check_in: dict[str, Sighting]  # by the track's id
     to_count: list[Sighting]  # at the door
+
+    def answer_visits(self, checkins: dict[str, CheckinOutcome], *, sees_everyone: bool) -> list[Visit]:
+        """Return the visits for the answer, given the outcomes of `to_check_in`."""
+        shown = (visit for visit in self.visits if not visit.is_ignored)
+        return [_visit(self.snapshot.roster, visit, checkins.get(visit.track.id), sees_everyone) for visit in shown]
 
     def report_to(self, doors: DoorRecorder, options: FrameOptions) -> None:
         doors.report(self.snapshot.gallery, options.door, self.picture, self.to_count, checkin=options.checkin)
@@ -185,7 +191,7 @@ async def identify_frames(
             backend.metrics.count_visit(gallery, named=visit.status == "named")
     checkins = {id_: await check_in(request, sighting) for id_, sighting in tracked.to_check_in.items()}
     return FramesIdentification(
-        visits=_visits(tracked, checkins, sees_everyone=caller.sees_everyone),
+        visits=tracked.answer_visits(checkins, sees_everyone=caller.sees_everyone),
         ignored=[
             IgnoredFace(reason=cast(_IgnoredReason, visit.status), box=Box(**visit.track.sent_box._asdict()))
             for visit in tracked.visits
@@ -205,7 +211,7 @@ def see_frame(
         tracked.report_to(doors, options)
     tracked.snapshot.require_model()
     checkins = {id_: known_outcome(store, seen) or record(store, seen) for id_, seen in tracked.to_check_in.items()}
-    return _visits(tracked, checkins, sees_everyone=True)
+    return tracked.answer_visits(checkins, sees_everyone=True)
 
 
 def _track(
@@ -249,9 +255,10 @@ def _track(
             unnamed_reason=visit.unnamed_reason,
         )
         # A door counts a miss when its visit has ended, and a member as soon as they are named.
-        if (final or track.ended) if sighting.miss_reason else visit.is_newly_named:
+        is_counted_now = (final or track.ended) if sighting.miss_reason else visit.is_newly_named
+        if is_counted_now:
             to_count.append(sighting)
-        is_shown = track.last_frame > earlier_frames
+        is_shown = track.last_frame > earlier_frames  # by these frames
         # Someone who leaves before the photo check has all its frames is decided only after they have gone.
         if options.checkin and visit.is_decided and (is_shown or visit.is_newly_decided):
             if start is None:
@@ -266,29 +273,14 @@ def _stored_time(seconds: float, now: float) -> str:
     return timestamp(datetime.fromtimestamp(min(max(seconds, 0), now), UTC))
 
 
-def _visits(tracked: _TrackedFrames, checkins: Mapping[str, CheckinOutcome], *, sees_everyone: bool) -> list[Visit]:
-    """Describe the visits without the ignored faces. `checkins` has the visits' ids as its keys."""
-    return [
-        _visit(tracked.snapshot.roster, visit, checkins.get(visit.track.id), sees_everyone=sees_everyone)
-        for visit in tracked.visits
-        if not visit.is_ignored
-    ]
-
-
-def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None, *, sees_everyone: bool) -> Visit:
-    track, decision = visit.track, visit.decision
-    nearest = (
-        decision.candidates[0] if decision and decision.candidates and (decision.accepted or sees_everyone) else None
-    )
-    label = nearest.label if nearest and visit.status == "named" else None
-    person = None if label is None else roster.person(label)
+def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None, sees_everyone: bool) -> Visit:
+    track, decision, nearest = visit.track, visit.decision, None
+    if decision and decision.candidates and (decision.accepted or sees_everyone):
+        nearest = decision.candidates[0]
     return Visit(
         id=track.id,
         status=cast(_Status, visit.status),
-        identity=person.name if person else None,
-        identity_id=None if label is None else roster.identity_ids[label],
-        external_id=person.external_id if person else None,
-        **membership_fields(roster, label),
+        **person_fields(roster, nearest.label if nearest and visit.status == "named" else None),
         distance=nearest.distance if nearest else None,
         threshold=decision.public_threshold if decision else None,
         quality=decision.face.quality if decision and decision.face else None,

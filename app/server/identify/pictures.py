@@ -5,14 +5,14 @@ from datetime import datetime
 from functools import partial
 from itertools import chain, islice
 from math import nan
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from ...errors import Code, KernelfaceError
-from ...gallery.names import DEFAULT_GALLERY, PersonSelector
+from ...gallery.names import DEFAULT_GALLERY
 from ...imaging import photo_check
 from ...imaging.codec import run_by_size
 from ...imaging.face import MAX_FACES, Face
@@ -28,7 +28,7 @@ from ...store.store import Store
 from ..checkins.doors import door_name
 from ..checkins.photo_check import PhotoCheck, photo_check_of
 from ..checkins.recording import CheckinOutcome, Sighting, check_in
-from ..http.forms import WHO_CODES, FileField, Form, Part, TextField
+from ..http.forms import WHO_CODES, FileField, Form, FormData, Part, TextField
 from ..http.parameters import Cropped, Gallery, RejectUnknown, TopK
 from ..http.problems import IMAGE_CODES, MODEL_CODES, Box
 from ..http.roles import Caller, Role
@@ -162,35 +162,22 @@ async def identify(
 ) -> Identification:
     """Name the nearest enrolled person, or answer null for a stranger. The probe is not stored."""
     backend = Backend.of(request)
-    _check_options(request, reject_unknown)
+    _check_reject_unknown(request, reject_unknown)
     async with _IDENTIFY.read(request) as form:
-        image, ear = form.file("image"), form.file("ear")
-    snapshot, decisions, omitted = await backend.read_model(
-        identify_picture, gallery, image, ear, cropped=cropped, top_k=top_k, checkin=checkin
-    )
+        image, ear = _probe_files(form)
+
+    def identify_faces(store: Store, gallery: str) -> tuple[Snapshot, list[Decision], int]:
+        snapshot = _ready_snapshot(store, gallery)
+        check = photo_check_of(store, snapshot.gallery) if checkin else None
+        probes, omitted = snapshot.pipeline.probes(image, ear, cropped=cropped, check=check)
+        return snapshot, identify_probes(snapshot, probes, top_k, check), omitted
+
+    snapshot, decisions, omitted = await backend.read_model(identify_faces, gallery)
     answer = _identification(request, snapshot, decisions, omitted, reject_unknown=reject_unknown)
     if checkin:
         sighting = Sighting.of(snapshot, decisions[0], door_name(Caller.of(request), door))
         answer.checkin = await check_in(request, sighting)
     return answer
-
-
-def identify_picture(
-    store: Store,
-    gallery: str,
-    image: bytes | None,
-    ear: bytes | None,
-    *,
-    cropped: bool,
-    top_k: int,
-    checkin: bool = False,
-) -> tuple[Snapshot, list[Decision], int]:
-    """Return the snapshot, a decision on each face with the subject's first, and the number of faces omitted."""
-    _require_probe(image, ear)
-    snapshot = _ready_snapshot(store, gallery)
-    check = photo_check_of(store, snapshot.gallery) if checkin else None
-    probes, omitted = snapshot.pipeline.probes(image, ear, cropped=cropped, check=check)
-    return snapshot, identify_probes(snapshot, probes, top_k, check), omitted
 
 
 def identify_probes(
@@ -224,7 +211,7 @@ async def identify_batch(
     remaining file gets `too_much_work`.
     """
     backend = Backend.of(request)
-    _check_options(request, reject_unknown)
+    _check_reject_unknown(request, reject_unknown)
 
     def identify_group(parts: list[Part]) -> bytes:
         """Return the items as JSON, which needs a tenth of the objects' memory and is built off the event loop."""
@@ -278,16 +265,18 @@ def _batch_items(
     return items
 
 
-def _check_options(request: Request, reject_unknown: bool) -> None:
+def _check_reject_unknown(request: Request, reject_unknown: bool) -> None:
     if not reject_unknown and not Caller.of(request).sees_everyone:
         raise KernelfaceError(
             Code.KEY_NOT_ALLOWED, "An identify key learns only who was recognised. Leave out `reject_unknown=false`."
         )
 
 
-def _require_probe(image: bytes | None, ear: bytes | None) -> None:
+def _probe_files(form: FormData) -> tuple[bytes | None, bytes | None]:
+    image, ear = form.file("image"), form.file("ear")
     if image is None and ear is None:
         raise KernelfaceError(Code.INVALID_REQUEST, "Send the face in the field `image`.")
+    return image, ear
 
 
 def _ready_snapshot(store: Store, gallery: str) -> Snapshot:
@@ -330,14 +319,10 @@ def _face_answer(roster: Roster, decision: Decision, reject_unknown: bool, sees_
         )
         for candidate in shown
     ]
-    nearest = candidates[0] if candidates else None
-    named = nearest if decision.accepted or not reject_unknown else None
+    is_named = shown and (decision.accepted or not reject_unknown)
     return FaceAnswer(
-        identity=named.identity if named else None,
-        identity_id=named.identity_id if named else None,
-        external_id=named.external_id if named else None,
-        **membership_fields(roster, shown[0].label if named else None),
-        distance=nearest.distance if nearest else None,
+        **person_fields(roster, shown[0].label if is_named else None),
+        distance=shown[0].distance if shown else None,
         threshold=decision.public_threshold,
         candidates=candidates,
         box=_box_of(face),
@@ -345,6 +330,16 @@ def _face_answer(roster: Roster, decision: Decision, reject_unknown: bool, sees_
         quality=face.quality if face else None,
         photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
     )
+
+
+def person_fields(roster: Roster, label: int | None) -> dict[str, Any]:
+    """Return the fields of an answer that say who was named. `label` is None for a stranger."""
+    person = None if label is None else roster.person(label)
+    return membership_fields(roster, label) | {
+        "identity": person.name if person else None,
+        "identity_id": None if label is None else roster.identity_ids[label],
+        "external_id": person.external_id if person else None,
+    }
 
 
 def _box_of(face: Face | None) -> Box | None:
@@ -357,50 +352,42 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
 
     An identify key is never told whether that person exists: an absent one is a mismatch.
     """
+    discreet = not Caller.of(request).sees_everyone
     async with _VERIFY.read(request) as form:
-        who, image, ear = form.person(), form.file("image"), form.file("ear")
-    return await Backend.of(request).read_model(
-        _verify_subject, gallery, who, image, ear, cropped=cropped, discreet=not Caller.of(request).sees_everyone
-    )
+        who, (image, ear) = form.person(), _probe_files(form)
 
+    def verify_subject(store: Store, gallery: str) -> Verification:
+        """Match only the picture's subject, so that a face in the background cannot confirm the claim."""
+        snapshot = _ready_snapshot(store, gallery)
+        try:
+            if (label := snapshot.roster.find(who)) >= snapshot.roster.pictured:
+                raise KernelfaceError(Code.NO_PICTURE, "This person has no picture to compare with. Enrol one.")
+        except KernelfaceError:
+            if not discreet:
+                raise
+            label = None
+        probe = snapshot.pipeline.probe(image, ear, cropped=cropped)
+        (decision,) = verify_probes(snapshot, [probe], label, discreet=discreet)
+        return Verification(
+            match=decision.accepted,
+            **membership_fields(snapshot.roster, label if decision.accepted else None),
+            distance=decision.candidates[0].distance if decision.candidates else None,
+            threshold=decision.public_threshold if decision.candidates else None,
+            box=_box_of(decision.face),
+            modalities=list(decision.modalities),
+            model_revision=snapshot.gallery.revision,
+        )
 
-def _verify_subject(
-    store: Store,
-    gallery: str,
-    who: PersonSelector,
-    image: bytes | None,
-    ear: bytes | None,
-    *,
-    cropped: bool,
-    discreet: bool,
-) -> Verification:
-    """Match only the picture's subject, so that a face in the background cannot confirm the claim."""
-    _require_probe(image, ear)
-    snapshot = _ready_snapshot(store, gallery)
-    try:
-        if (label := snapshot.roster.find(who)) >= snapshot.roster.pictured:
-            raise KernelfaceError(Code.NO_PICTURE, "This person has no picture to compare with. Enrol one.")
-    except KernelfaceError:
-        if not discreet:
-            raise
-        label = None
-    probe = snapshot.pipeline.probe(image, ear, cropped=cropped)
-    (decision,) = verify_probes(snapshot, [probe], label, discreet=discreet)
-    return Verification(
-        match=decision.accepted,
-        **membership_fields(snapshot.roster, label if decision.accepted else None),
-        distance=decision.candidates[0].distance if decision.candidates else None,
-        threshold=decision.public_threshold if decision.candidates else None,
-        box=_box_of(decision.face),
-        modalities=list(decision.modalities),
-        model_revision=snapshot.gallery.revision,
-    )
+    return await Backend.of(request).read_model(verify_subject, gallery)
 
 
 def verify_probes(
     snapshot: Snapshot, probes: Sequence[Template], label: int | None, *, discreet: bool
 ) -> list[Decision]:
-    """Match probes with one person. If `discreet`, an absent person (`label` None) looks like a mismatch."""
+    """Match probes with one person.
+
+    `discreet` is for an identify key: a mismatch has no distance, and an absent person (`label` None) looks the same.
+    """
     withheld = [Decision([], nan, Refusal.WITHHELD, probe.face, probe.modalities) for probe in probes]
     try:
         # Match even for an absent person, so that the response time does not reveal the absence.
@@ -426,33 +413,26 @@ async def compare(
 ) -> Comparison:
     """Compare the subject of each picture. No gallery is read, and nothing is stored."""
     async with _PAIR.read(request) as form:
-        first, second = form["first"][0].read(), form["second"][0].read()
-    return await Backend.of(request).read(
-        _compare_subjects, first, second, cropped=cropped, false_match_rate=false_match_rate
-    )
+        images = {name: form[name][0].read() for name in ("first", "second")}
 
+    def compare_subjects(store: Store) -> Comparison:
+        pipeline, subjects = comparison_pipeline(store.extractor, false_match_rate), {}
+        for name, image in images.items():
+            try:
+                subjects[name] = pipeline.probe(image, cropped=cropped)
+            except KernelfaceError as error:
+                raise KernelfaceError(error.code, f"The {name} picture: {error.detail}") from error
+        (decision,) = compare_templates(pipeline, subjects["first"], [subjects["second"]])
+        return Comparison(
+            match=decision.accepted,
+            distance=decision.candidates[0].distance,
+            threshold=decision.public_threshold,
+            false_match_rate=false_match_rate,
+            first_box=_box_of(subjects["first"].face),
+            second_box=_box_of(decision.face),
+        )
 
-def _compare_subjects(
-    store: Store, first: bytes, second: bytes, *, cropped: bool, false_match_rate: float
-) -> Comparison:
-    pipeline = comparison_pipeline(store.extractor, false_match_rate)
-
-    def subject(which: str, image: bytes) -> Template:
-        try:
-            return pipeline.probe(image, cropped=cropped)
-        except KernelfaceError as error:
-            raise KernelfaceError(error.code, f"The {which} picture: {error.detail}") from error
-
-    reference = subject("first", first)
-    (decision,) = compare_templates(pipeline, reference, [subject("second", second)])
-    return Comparison(
-        match=decision.accepted,
-        distance=decision.candidates[0].distance,
-        threshold=decision.public_threshold,
-        false_match_rate=false_match_rate,
-        first_box=_box_of(reference.face),
-        second_box=_box_of(decision.face),
-    )
+    return await Backend.of(request).read(compare_subjects)
 
 
 def comparison_pipeline(extractor: Extractor, false_match_rate: float = _DEFAULT_FALSE_MATCH_RATE) -> Pipeline:

@@ -146,12 +146,17 @@ def test_misses_last_a_week_or_as_long_as_the_log(api, ids, who, settings_env):
     assert len(stored_misses(api)) == 1
 
 
-def test_the_oldest_misses_and_doors_make_room(api, ids, who, monkeypatch):
-    monkeypatch.setattr(doors, "MAX_MISSES", 2)
-    monkeypatch.setattr(doors, "MAX_DOORS", 2)
-    for door in "abc":
-        send_frames(api, scene(2, who("s34")), checkin=True, door=door)
-    assert ([miss["door"] for miss in items(api, "/misses")], len(items(api, "/doors"))) == (["c", "b"], 2)
+def test_the_oldest_misses_and_doors_make_room(api, ids, who):
+    with store_of(api).changing("default") as change:
+        gallery_id, at = change.gallery_id(), time_ago(minutes=1)
+        miss = {"gallery_id": gallery_id, "at": at, "face_width": 50, "reason": "too_far", "backdated": False}
+        change.connection.execute(tables.misses.insert(), [miss | {"door": str(door)} for door in range(10_000)])
+        door = {"gallery_id": gallery_id, "picture": "live", "counts": {}}
+        earlier = [door | {"name": str(age), "reported_at": time_ago(minutes=age)} for age in range(1, 201)]
+        change.connection.execute(tables.doors.insert(), earlier)
+    send_frames(api, scene(2, who("s34")), checkin=True, door="new")
+    assert {miss.door for miss in stored_misses(api)} == {"new", *map(str, range(1, 10_000))}
+    assert {door["name"] for door in items(api, "/doors")} == {"new", *map(str, range(1, 200))}
 
 
 @pytest.mark.parametrize(

@@ -9,16 +9,16 @@ from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 
 from kernelface.server.checkins import reading
+from kernelface.server.checkins.log import insert_checkins
 from tests.support.api import problem
-from tests.support.checkins import check_in, club, keep
+from tests.support.checkins import check_in, club, keep, time_ago
 from tests.support.stores import report, store_of
 
 PEOPLE = {'=HYPERLINK("x")': "+1", "@s2, é": "007", "s3;-1+1": "#N/A", "<r>s4_x0041_\uffff</r>": "1e5"}
 
 
 @pytest.fixture
-def ids(api, monkeypatch):
-    monkeypatch.setattr(reading, "ROWS_AT_A_TIME", 3)
+def ids(api):
     enrolled = club(api)
     for number, (name, external_id) in enumerate(PEOPLE.items(), 1):
         api.patch(f"/identities/{enrolled[f's{number}']}", json={"name": name, "external_id": external_id})
@@ -61,6 +61,20 @@ def test_times_are_the_gallerys_own_in_summer_and_in_winter(api, ids):
     assert [row[2].value for row in excel_rows(api, period)[1:]] == [datetime(2026, 3, day, 20, 30) for day in (7, 8)]
 
 
+def add_rows(api, identity_id, count):
+    with store_of(api).changing("default") as change:
+        rows = [{"identity_id": identity_id, "at": time_ago(minutes=1), "door": str(door)} for door in range(count)]
+        insert_checkins(change.connection, change.gallery_id(), rows)
+
+
+def test_a_long_log_comes_whole_and_in_order(api, ids):
+    add_rows(api, ids["s1"], 4_100)
+    doors = [str(door) for door in range(4_100)]
+    assert [row[5] for row in csv_rows(api)[5:]] == doors
+    assert [row[5].value for row in excel_rows(api, "&order=newest")[1:-4]] == doors[::-1]
+
+
 def test_too_many_rows_for_excel_are_refused(api, ids, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_EXCEL_ROWS", 3)
+    monkeypatch.setattr(reading, "MAX_EXCEL_ROWS", 2_100)  # reading up to the real limit takes several seconds
+    add_rows(api, ids["s1"], 2_100)
     assert problem(api.get("/checkins?format=xlsx")) == (413, "too_large")
