@@ -14,7 +14,7 @@ from kernelface.errors import is_lack_of_memory
 from kernelface.recognition.model import RECIPES
 from kernelface.recognition.pipeline import Pipeline
 from kernelface.server.http import auth, routing, workers
-from kernelface.server.people import service as people
+from kernelface.server.people import routes as people
 from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, problem
 from tests.support.patterns import pattern, patterned_people
 
@@ -99,11 +99,11 @@ def test_a_key_holds_half_of_the_memory_for_probes(settings_env, monkeypatch):
 
 def test_keys_and_readiness_answer_while_every_place_and_writing_thread_is_taken(main, monkeypatch):
     key, release = issue(main), threading.Event()
-    monkeypatch.setattr(people, "erase_people", lambda *_: release.wait(60))
+    monkeypatch.setattr(people, "erase_expired", lambda *_: release.wait(60))  # which comes before the lock
     reads = [Upload(main, "main") for _ in range(PLACES)]
-    writes = [Upload(main, "main", "/identities/delete", "application/json") for _ in range(PLACES)]
+    writes = [Upload(main, "main", "/identities", "application/json") for _ in range(PLACES)]
     for write in writes:
-        write.send(b"{}", more=False)
+        write.send(b'{"name": "s8"}', more=False)
     assert problem(identify(main, pattern(1))) == problem(enrol(main, "s9", [pattern(9)])) == (503, "overloaded")
     assert [main.get(path).status_code for path in ("/readyz", "/keys", "/metrics")] == [200] * 3
     assert main.delete(f"/keys/{key['id']}").status_code == 204
