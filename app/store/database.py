@@ -3,8 +3,9 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 from typing import Any
 
 from sqlalchemy import Connection, inspect
@@ -20,7 +21,7 @@ FORMAT_QUERY = "SELECT version_num FROM alembic_version"
 
 _log = logging.getLogger("kernelface")
 _MIGRATION_LOCK = "/migration"  # no gallery can have this name
-_ADVICE = {
+_MESSAGES = {
     Code.STORAGE_FULL: "The database's disk is full, and nothing was changed. Free some space, then try again.",
     Code.OVERLOADED: "Other writes held the gallery for too long, and nothing was changed. Try again.",
     Code.INVALID_REQUEST: "The database's encoding cannot hold this text. Export the gallery to a UTF8 database.",
@@ -59,13 +60,17 @@ def stored_format(connection: Connection) -> int:
 
 def migrate(connection: Connection, version: int = FORMAT_VERSION) -> None:
     """Create the store, or migrate it to `version`. The caller must hold the migration lock."""
-    from alembic import command  # slow to import, and seldom needed
-    from alembic.config import Config
+    from alembic.migration import MigrationContext  # slow to import, and seldom needed
+    from alembic.operations import Operations
 
-    if stored_format(connection) < version:
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", f"{__package__}:migrations")
-        command.upgrade(config, str(version))
+    if 0 < (found := stored_format(connection)) < version:
+        message = "Migrating the store from format %d to format %d, which older releases cannot open."
+        _log.warning(message, found, version)
+    with Operations.context(MigrationContext.configure(connection)):
+        for next_version in range(found + 1, version + 1):
+            import_module(f".migrations.format_{next_version}", __package__).upgrade()
+            connection.exec_driver_sql("DELETE FROM alembic_version")
+            connection.exec_driver_sql(f"INSERT INTO alembic_version VALUES ('{next_version}')")
 
 
 class Database:
@@ -108,14 +113,15 @@ class Database:
                     "upgrade`.",
                 )
             if found < FORMAT_VERSION:
-                self._migrate()
+                with self.rebuilding() as connection:
+                    migrate(connection)
             self._migrated = True
 
     @contextmanager
     def copying(self) -> Iterator[Connection]:
         """Open a long read transaction on a store of any format. It does not block other readers."""
         with self._translating_errors(), self.dialect.engine.connect() as connection:
-            self.dialect.begin_long_read(connection)
+            connection.exec_driver_sql(self.dialect.begin_long_read)
             yield connection
 
     @contextmanager
@@ -124,10 +130,9 @@ class Database:
         with self._transaction(_MIGRATION_LOCK) as connection, self.dialect.migrating(connection):
             yield connection
 
-    @contextmanager
-    def read(self) -> Iterator[Connection]:
-        with self._checked_transaction(None) as connection:
-            yield connection
+    def read(self) -> AbstractContextManager[Connection]:
+        """Open a transaction that sees one committed state."""
+        return self._checked_transaction(None)
 
     @contextmanager
     def write(self, gallery: str) -> Iterator[Connection]:
@@ -153,17 +158,7 @@ class Database:
     def close(self) -> None:
         while self._driver_connections:
             self._driver_connections.popitem()[1].close()
-        self.dialect.close()
-
-    def _migrate(self) -> None:
-        with self.rebuilding() as connection:
-            if 0 < (found := stored_format(connection)) < FORMAT_VERSION:
-                _log.warning(
-                    "Migrating the store from format %d to format %d, which older releases cannot open.",
-                    found,
-                    FORMAT_VERSION,
-                )
-            migrate(connection)
+        self.dialect.engine.dispose()
 
     def _quick_value(self, query: str, *parameters: str) -> Any:
         """Run a query that every request needs, on a driver connection. SQLAlchemy would cost several times more."""
@@ -211,7 +206,7 @@ class Database:
     def _transaction(self, lock: str | None) -> Iterator[Connection]:
         with self._translating_errors(), self.dialect.engine.connect() as connection:
             if lock is None:
-                self.dialect.begin_read(connection)
+                connection.exec_driver_sql(self.dialect.begin_read)
             else:
                 self.dialect.begin_write(connection, lock)
             yield connection
@@ -230,4 +225,4 @@ class Database:
             if code is not Code.INVALID_REQUEST:
                 fields = {"code": code, "cause": str(cause).partition("\n")[0]}
                 _log.warning("database error", extra={"fields": fields})
-            raise KernelfaceError(code, _ADVICE[code]) from cause
+            raise KernelfaceError(code, _MESSAGES[code]) from cause

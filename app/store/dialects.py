@@ -9,20 +9,8 @@ from pathlib import Path
 from typing import Protocol
 from zlib import crc32
 
-from sqlalchemy import (
-    URL,
-    ColumnElement,
-    Connection,
-    Engine,
-    cast,
-    create_engine,
-    event,
-    func,
-    inspect,
-    make_url,
-    select,
-    text,
-)
+import sqlalchemy as sa
+from sqlalchemy import Connection
 from sqlalchemy.dialects.postgresql import REGCLASS
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
@@ -46,6 +34,17 @@ PRAGMA synchronous = EXTRA;  -- FULL does not sync the journal's removal, which 
 PRAGMA temp_store = MEMORY;
 PRAGMA cache_spill = {_CACHE_PAGES};
 """
+
+_SQLITE_ERRORS = {
+    sqlite3.SQLITE_FULL: Code.STORAGE_FULL,
+    sqlite3.SQLITE_IOERR_WRITE: Code.STORAGE_FULL,  # a quota shows as a failed write
+    sqlite3.SQLITE_BUSY: Code.OVERLOADED,
+    sqlite3.SQLITE_IOERR: Code.DATABASE_UNAVAILABLE,
+    sqlite3.SQLITE_CANTOPEN: Code.DATABASE_UNAVAILABLE,
+    sqlite3.SQLITE_READONLY: Code.DATABASE_UNAVAILABLE,
+    sqlite3.SQLITE_CORRUPT: Code.DATABASE_UNAVAILABLE,
+    sqlite3.SQLITE_NOTADB: Code.DATABASE_UNAVAILABLE,
+}
 
 _LOCK_SPACE = 0x6B66  # keeps our advisory locks apart from other programs'
 # Ends a writer that hangs while it holds the lock. It is long because a fit runs between two statements.
@@ -88,60 +87,61 @@ class UnusableDatabaseError(KernelfaceError):
 
 
 class Dialect(Protocol):
-    engine: Engine
+    """What a database must provide. The context managers do nothing unless a database needs them."""
+
+    engine: sa.Engine
     token_query: str  # for a driver connection, with the gallery's name as its one parameter
+    begin_read: str  # starts a transaction that sees one snapshot
+    begin_long_read: str  # starts a read that may take minutes, and must not block other readers
     # Cached while this process holds SQLite's turn to write, and otherwise None. See `Sqlite.turn_to_write`.
-    held_tokens: Mapping[str, str] | None
-    held_has_issued_keys: bool | None
-
-    def turn_to_write(self) -> AbstractContextManager[None]:
-        """Wrap a write's whole transaction, including its commit."""
-
-    def migrating(self, connection: Connection) -> AbstractContextManager[None]:
-        """Wrap the migrations, and raise a clear error if this database cannot run them."""
-
-    def begin_read(self, connection: Connection) -> None:
-        """Start a transaction that sees one snapshot."""
-
-    def begin_long_read(self, connection: Connection) -> None:
-        """Start a read that may take minutes, and must not block other readers."""
+    held_tokens: Mapping[str, str] | None = None
+    held_has_issued_keys: bool | None = None
 
     def begin_write(self, connection: Connection, lock: str) -> None:
         """Start a transaction that excludes every other writer with the same `lock`."""
 
-    def replacing_tables(self, connection: Connection) -> AbstractContextManager[None]:
-        """Wrap the dropping and recreation of the tables, and preserve their owners and grants."""
+    def turn_to_write(self) -> AbstractContextManager[None]:
+        """Wrap a write's whole transaction, including its commit."""
+        return nullcontext()
 
     def in_bulk(self, connection: Connection) -> AbstractContextManager[None]:
         """Wrap a write of unbounded size, so that its changes do not pile up in memory until the commit."""
+        return nullcontext()
+
+    def migrating(self, connection: Connection) -> AbstractContextManager[None]:
+        """Wrap the migrations, and raise a clear error if this database cannot run them."""
+        return nullcontext()
+
+    def replacing_tables(self, connection: Connection) -> AbstractContextManager[None]:
+        """Wrap the dropping and recreation of the tables, and preserve their owners and grants."""
+        return nullcontext()
 
     def last_id(self, connection: Connection, table: str, column: str) -> int:
         """Return the highest id that the table has assigned, even to a deleted row, or 0."""
 
     def set_last_id(self, connection: Connection, table: str, column: str, last: int) -> None: ...
 
-    def close(self) -> None: ...
-
     def classify(self, error: BaseException) -> Code | None:
         """Return the error code for a driver's error, or None if the error is a bug in this program."""
 
 
-class Sqlite:
+class Sqlite(Dialect):
     token_query = "SELECT token FROM galleries WHERE name = ?"
-    held_tokens: Mapping[str, str] | None = None
-    held_has_issued_keys: bool | None = None
+    begin_read = "BEGIN"
+    # Takes the write lock. Otherwise a writer would wait at its commit, where it blocks every new reader.
+    begin_long_read = "BEGIN IMMEDIATE"
 
     def __init__(self, folder: Path, lock_timeout: float) -> None:
         path = _private_file(folder, FILENAME)
         self._turn_path, self._lock_timeout = _private_file(folder, _TURN_FILENAME), lock_timeout
-        self.engine = create_engine(
-            URL.create("sqlite", database=str(path)),
+        self.engine = sa.create_engine(
+            sa.URL.create("sqlite", database=str(path)),
             # The driver's own transactions start too late to hold a lock or a snapshot, so we issue BEGIN.
             connect_args={"isolation_level": None, "timeout": lock_timeout},
             max_overflow=-1,
             hide_parameters=True,
         )
-        event.listen(self.engine, "connect", lambda connection, _: connection.executescript(_PRAGMAS))
+        sa.event.listen(self.engine, "connect", lambda connection, _: connection.executescript(_PRAGMAS))
 
     @contextmanager
     def turn_to_write(self) -> Iterator[None]:
@@ -159,19 +159,6 @@ class Sqlite:
                 yield
             finally:
                 self.held_tokens = self.held_has_issued_keys = None
-
-    def migrating(self, connection: Connection) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def replacing_tables(self, connection: Connection) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def begin_read(self, connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
-
-    def begin_long_read(self, connection: Connection) -> None:
-        """Take the write lock. Otherwise a writer would wait at its commit, where it blocks every new reader."""
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     def begin_write(self, connection: Connection, lock: str) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -194,27 +181,13 @@ class Sqlite:
             connection.exec_driver_sql("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
             connection.exec_driver_sql("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))
 
-    def close(self) -> None:
-        self.engine.dispose()
-
     def classify(self, error: BaseException) -> Code | None:
         code = getattr(error, "sqlite_errorcode", 0)
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):  # a quota shows as a failed write
-            return Code.STORAGE_FULL
-        if code & 0xFF == sqlite3.SQLITE_BUSY:
-            return Code.OVERLOADED
-        broken = (
-            sqlite3.SQLITE_IOERR,
-            sqlite3.SQLITE_CANTOPEN,
-            sqlite3.SQLITE_READONLY,
-            sqlite3.SQLITE_CORRUPT,
-            sqlite3.SQLITE_NOTADB,
-        )
-        return Code.DATABASE_UNAVAILABLE if code & 0xFF in broken else None
+        return _SQLITE_ERRORS.get(code) or _SQLITE_ERRORS.get(code & 0xFF)  # the extended code, or else its family
 
 
 def _has_counters(connection: Connection) -> bool:
-    return inspect(connection).has_table("sqlite_sequence")  # created with the first AUTOINCREMENT table
+    return sa.inspect(connection).has_table("sqlite_sequence")  # created with the first AUTOINCREMENT table
 
 
 def _private_file(folder: Path, name: str) -> Path:
@@ -237,10 +210,9 @@ def _private_file(folder: Path, name: str) -> Path:
     return path
 
 
-class Postgres:
+class Postgres(Dialect):
     token_query = "SELECT token FROM galleries WHERE name = %s"
-    held_tokens: Mapping[str, str] | None = None
-    held_has_issued_keys: bool | None = None
+    begin_read = begin_long_read = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 
     def __init__(self, address: str, lock_timeout: float) -> None:
         if not find_spec("psycopg"):
@@ -248,7 +220,7 @@ class Postgres:
                 Code.DATABASE_UNAVAILABLE, "PostgreSQL needs its driver. Install kernelface with the `postgres` extra."
             )
         self._lock_timeout = f"{max(1, round(lock_timeout * 1000))}ms"
-        self.engine = create_engine(
+        self.engine = sa.create_engine(
             _engine_url(address),
             # A prepared statement belongs to a session, which PgBouncer swaps between transactions.
             connect_args={"prepare_threshold": None, "client_encoding": "UTF8"},
@@ -259,15 +231,12 @@ class Postgres:
             hide_parameters=True,
         )
 
-    def turn_to_write(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
     @contextmanager
     def migrating(self, connection: Connection) -> Iterator[None]:
         import psycopg
 
         encoding, in_use = connection.execute(
-            text("SELECT current_setting('server_encoding'), to_regclass('galleries') IS NOT NULL")
+            sa.text("SELECT current_setting('server_encoding'), to_regclass('galleries') IS NOT NULL")
         ).one()
         # A database that already holds a store must still open, so that it can be exported.
         if encoding != "UTF8" and not in_use:
@@ -291,7 +260,7 @@ class Postgres:
     def replacing_tables(self, connection: Connection) -> Iterator[None]:
         import psycopg
 
-        privileges = connection.execute(text(_PRIVILEGES)).all()
+        privileges = connection.execute(sa.text(_PRIVILEGES)).all()
         try:
             yield
         except DBAPIError as error:
@@ -303,40 +272,22 @@ class Postgres:
                 "Drop what depends on them, and make it again after the restore.",
             ) from error
         for old_oid, name, column, statement in privileges:
-            if connection.scalar(text(_WAS_REPLACED), {"old_oid": old_oid, "name": name, "column": column}):
+            if connection.scalar(sa.text(_WAS_REPLACED), {"old_oid": old_oid, "name": name, "column": column}):
                 connection.exec_driver_sql(statement.replace("%", "%%"))
 
-    def begin_read(self, connection: Connection) -> None:
-        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-
-    def begin_long_read(self, connection: Connection) -> None:
-        self.begin_read(connection)
-
     def begin_write(self, connection: Connection, lock: str) -> None:
-        connection.execute(
-            text(
-                "SELECT set_config('lock_timeout', :lock, true),"
-                " set_config('idle_in_transaction_session_timeout', :idle, true)"
-            ),
-            {"lock": self._lock_timeout, "idle": _IDLE_LIMIT},
-        )
+        lock_timeout = sa.func.set_config("lock_timeout", self._lock_timeout, True)  # True: for this transaction only
+        idle_timeout = sa.func.set_config("idle_in_transaction_session_timeout", _IDLE_LIMIT, True)
+        connection.execute(sa.select(lock_timeout, idle_timeout))
         # A lock on the name, not on the row, also covers a gallery that does not exist yet.
-        connection.execute(
-            text("SELECT pg_advisory_xact_lock(CAST(:space AS integer), CAST(:key AS integer))"),
-            {"space": _LOCK_SPACE, "key": crc32(lock.encode()) >> 1},
-        )
-
-    def in_bulk(self, connection: Connection) -> AbstractContextManager[None]:
-        return nullcontext()
+        space, key = sa.cast(_LOCK_SPACE, sa.Integer), sa.cast(crc32(lock.encode()) >> 1, sa.Integer)
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(space, key)))
 
     def last_id(self, connection: Connection, table: str, column: str) -> int:
-        return connection.scalar(select(func.pg_sequence_last_value(_sequence(table, column)))) or 0
+        return connection.scalar(sa.select(sa.func.pg_sequence_last_value(_sequence(table, column)))) or 0
 
     def set_last_id(self, connection: Connection, table: str, column: str, last: int) -> None:
-        connection.execute(select(func.setval(_sequence(table, column), last)))
-
-    def close(self) -> None:
-        self.engine.dispose()
+        connection.execute(sa.select(sa.func.setval(_sequence(table, column), last)))
 
     def classify(self, error: BaseException) -> Code | None:
         import psycopg
@@ -356,11 +307,11 @@ class Postgres:
         return Code.DATABASE_UNAVAILABLE if isinstance(error, lost) else None
 
 
-def _sequence(table: str, column: str) -> ColumnElement[str]:
-    return cast(func.pg_get_serial_sequence(table, column), REGCLASS)
+def _sequence(table: str, column: str) -> sa.ColumnElement[str]:
+    return sa.cast(sa.func.pg_get_serial_sequence(table, column), REGCLASS)
 
 
-def _engine_url(address: str) -> URL:
+def _engine_url(address: str) -> sa.URL:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
@@ -371,7 +322,7 @@ def _engine_url(address: str) -> URL:
             hosts = conninfo_to_dict(f"postgresql://{several['hosts']}")
             options |= {name: str(value) for name, value in hosts.items()} | {"target_session_attrs": "read-write"}
             address = several["before"] + (several["after"] or "")
-        url = make_url(address)
+        url = sa.make_url(address)
         if url.get_backend_name() not in ("postgresql", "postgres"):
             raise ValueError
         make_conninfo("", **dict.fromkeys(url.query, ""))  # refuses an option that libpq does not know

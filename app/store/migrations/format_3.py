@@ -1,4 +1,4 @@
-"""Store format 3."""
+"""Store format 3: gallery settings, webhooks, the photo check, the change log, and people without a picture."""
 
 from datetime import UTC, datetime
 from secrets import token_hex
@@ -7,37 +7,28 @@ from uuid import uuid4
 import sqlalchemy as sa
 from alembic import op
 
-revision = "3"
-down_revision = "2"
+from . import add_column, owner, required, serial_id, update_first_expiries
 
 
 def upgrade() -> None:
-    _add_membership_end()
-    _add_sheet_photos()
+    add_column("identities", "valid_until", sa.Text)
+    add_column("identities", "sheet_photo", sa.JSON)
     _drop_moved_filenames()
     _add_gallery_settings()
     _extend_checkins()
     _add_webhooks()
     _make_people_of_reserved_names()
-    _note_changes()
-    _add_first_expiry()
+    _add_change_log()
+    add_column("galleries", "first_expiry", sa.Float)
+    update_first_expiries()
     _add_secrets()
     _mark_chosen_recipes()
     _add_photo_check()
-    op.execute("DELETE FROM models")  # each is fitted again on first use
-
-
-def _add_membership_end() -> None:
-    """Personal, so it follows the padding and has no index."""
-    op.add_column("identities", sa.Column("valid_until", sa.Text))
-
-
-def _add_sheet_photos() -> None:
-    op.add_column("identities", sa.Column("sheet_photo", sa.JSON))
+    op.execute("DELETE FROM models")  # each model is fitted again on first use
 
 
 def _drop_moved_filenames() -> None:
-    """A picture that was moved to someone else kept its file name, which may hold its former owner's."""
+    """Clear the file names of pictures that were moved to someone else, which may name the former owner."""
     connection = op.get_bind()
     moves = sa.text("SELECT subjects FROM audit WHERE action = 'move_image'").columns(subjects=sa.JSON)
     for subjects in connection.scalars(moves).all():
@@ -53,38 +44,33 @@ def _add_gallery_settings() -> None:
 
 
 def _extend_checkins() -> None:
-    op.add_column("galleries", sa.Column("checkin_interval_seconds", sa.Integer, nullable=False, server_default="60"))
-    op.add_column("galleries", sa.Column("compreface_checkins", sa.Boolean, nullable=False, server_default=sa.false()))
-    op.add_column("galleries", sa.Column("checkin_history", sa.Text, nullable=False, server_default=""))
+    add_column("galleries", "checkin_interval_seconds", sa.Integer, default="60")
+    add_column("galleries", "compreface_checkins", sa.Boolean, default=sa.false())
+    add_column("galleries", "checkin_history", sa.Text, default="")
     # Random, because a store that is restored from a backup of format 2 is migrated again, into another history.
     op.execute(f"UPDATE galleries SET checkin_history = '{uuid4()}'")
-    # Random, since a backup from before this migration can be restored and migrated again.
-    op.execute(sa.text("UPDATE galleries SET checkin_history = :history").bindparams(history=str(uuid4())))
-    op.add_column("checkins", sa.Column("last_seen_at", sa.Text))
-    op.add_column("checkins", sa.Column("source", sa.Text, nullable=False, server_default="face"))
-    op.add_column("checkins", sa.Column("distance_ratio", sa.Float))
-    op.add_column("checkins", sa.Column("photo_check", sa.Text))
-    op.add_column("checkins", sa.Column("backdated", sa.Boolean, nullable=False, server_default=sa.false()))
-    op.add_column("checkins", sa.Column("entered_at", sa.Text))
+    add_column("checkins", "last_seen_at", sa.Text)
+    add_column("checkins", "source", sa.Text, default="face")
+    add_column("checkins", "distance_ratio", sa.Float)
+    add_column("checkins", "photo_check", sa.Text)
+    add_column("checkins", "backdated", sa.Boolean, default=sa.false())
+    add_column("checkins", "entered_at", sa.Text)
     op.create_index("ix_checkins_backdated", "checkins", ["gallery_id", "backdated", "id"])
 
 
 def _add_webhooks() -> None:
     op.create_table(
         "webhooks",
-        sa.Column("gallery_id", sa.Text, sa.ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True),
-        sa.Column("url", sa.Text, nullable=False),
-        sa.Column("secret", sa.Text, nullable=False),
-        sa.Column("delivered_id", sa.BigInteger, nullable=False),
-        sa.Column("failures", sa.Integer, nullable=False),
+        owner("gallery_id", "galleries.id", primary_key=True),
+        *required(url=sa.Text, secret=sa.Text, delivered_id=sa.BigInteger, failures=sa.Integer),
         sa.Column("last_error", sa.Text),
-        sa.Column("not_before", sa.Float, nullable=False),
+        *required(not_before=sa.Float),
         sa.Column("lease", sa.Text),
     )
 
 
 def _make_people_of_reserved_names() -> None:
-    """A person no longer needs a picture. Two namesakes may have left the same name, in any letter case."""
+    """Turn each reserved name into a person with no picture. Names that differ only in case become one person."""
     connection, now = op.get_bind(), datetime.now(UTC).isoformat(timespec="seconds")
     rows = connection.execute(sa.text("SELECT id, gallery_id, name FROM reserved_names ORDER BY id"))
     people = {(row.gallery_id, row.name.casefold()): row._asdict() | {"now": now} for row in rows}
@@ -97,12 +83,12 @@ def _make_people_of_reserved_names() -> None:
     op.drop_table("reserved_names")
 
 
-def _note_changes() -> None:
-    """It has no foreign key, because the triggers also fire while a gallery is being deleted."""
+def _add_change_log() -> None:
+    """The log has no foreign key, because its triggers also fire while a gallery is being deleted."""
     op.create_table(
         "changes",
-        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
-        sa.Column("gallery_id", sa.Text, nullable=False),
+        serial_id(),
+        *required(gallery_id=sa.Text),
         sa.Column("identity_id", sa.Text),
         sa.Column("token", sa.Text),
         sa.Index("ix_changes_gallery", "gallery_id", "id"),
@@ -121,31 +107,20 @@ def _note_changes() -> None:
                 op.execute(f"{trigger} EXECUTE FUNCTION {name}()")
 
 
-def _add_first_expiry() -> None:
-    op.add_column("galleries", sa.Column("first_expiry", sa.Float))
-    connection, first = op.get_bind(), dict[str, float]()
-    query = sa.text("SELECT gallery_id, expires_at FROM identities WHERE expires_at IS NOT NULL")
-    for gallery_id, expires_at in connection.execute(query):
-        first[gallery_id] = min(datetime.fromisoformat(expires_at).timestamp(), first.get(gallery_id, float("inf")))
-    for gallery_id, seconds in first.items():
-        update = sa.text("UPDATE galleries SET first_expiry = :seconds WHERE id = :id")
-        connection.execute(update, {"seconds": seconds, "id": gallery_id})
-
-
 def _add_photo_check() -> None:
-    op.add_column("galleries", sa.Column("photo_check", sa.Text, nullable=False, server_default="off"))
-    op.add_column("galleries", sa.Column("photo_check_threshold", sa.Float, nullable=False, server_default="0.5"))
+    add_column("galleries", "photo_check", sa.Text, default="off")
+    add_column("galleries", "photo_check_threshold", sa.Float, default="0.5")
     op.create_table(
         "photo_checks",
-        sa.Column("gallery_id", sa.Text, sa.ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True),
+        owner("gallery_id", "galleries.id", primary_key=True),
         sa.Column("number", sa.BigInteger, primary_key=True),
-        sa.Column("finding", sa.Text, nullable=False),
+        *required(finding=sa.Text),
     )
 
 
 def _mark_chosen_recipes() -> None:
-    """Only the audit trail can tell. It shows a change of settings as it does a choice, so both count as one."""
-    op.add_column("galleries", sa.Column("recipe_chosen", sa.Boolean, nullable=False, server_default=sa.false()))
+    """Find chosen recipes in the audit trail. A change of settings is logged as a choice is, so it counts too."""
+    add_column("galleries", "recipe_chosen", sa.Boolean, default=sa.false())
     op.execute(
         """UPDATE galleries SET recipe_chosen = EXISTS (
             SELECT 1 FROM audit
@@ -157,7 +132,7 @@ def _mark_chosen_recipes() -> None:
 
 
 def _add_secrets() -> None:
-    op.add_column("galleries", sa.Column("secret", sa.Text, nullable=False, server_default=""))
+    add_column("galleries", "secret", sa.Text, default="")
     connection, update = op.get_bind(), sa.text("UPDATE galleries SET secret = :secret WHERE id = :id")
     for gallery_id in connection.scalars(sa.text("SELECT id FROM galleries")).all():
         connection.execute(update, {"secret": token_hex(), "id": gallery_id})
