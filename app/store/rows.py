@@ -4,37 +4,25 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from secrets import token_hex
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    Column,
-    Connection,
-    Table,
-    bindparam,
-    func,
-    select,
-)
+from sqlalchemy import Connection, bindparam, func, select
 
-from ..gallery.export import Consent
+from ..gallery.export import Consent, PhotoCheckMode
 from ..imaging.geometry import Box
 from ..imaging.sample import Sample
 from ..times import seconds_of
-from .tables import (
-    audit,
-    batches,
-    distinct_pairs,
-    galleries,
-    identities,
-    images,
-    now,
-    pictures,
-)
+from .tables import audit, batches, distinct_pairs, galleries, identities, images, now, pictures
+
+_DAY_SECONDS = 86_400
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)  # recorded with each audit event
 
 
 @dataclass(frozen=True)
 class GalleryRow:
+    """A row of `tables.galleries`, which explains the columns. The defaults are those of a new gallery."""
+
     id: str
     name: str
     recipe: dict[str, Any]
@@ -48,7 +36,7 @@ class GalleryRow:
     first_expiry: float | None = None
     secret: str = field(default_factory=token_hex, repr=False)
     recipe_chosen: bool = False
-    photo_check: Literal["off", "mark", "refuse"] = "off"
+    photo_check: PhotoCheckMode = "off"
     photo_check_threshold: float = 0.5
     consent_text: str = ""
     invitation_url: str = ""
@@ -70,11 +58,9 @@ def insert_audit_event(connection: Connection, gallery: str, action: str, **subj
     connection.execute(audit.insert(), values)
 
 
-_DAY_SECONDS = 86_400
-_IMAGES_WITH_PICTURES = images.join(pictures, pictures.c.image_id == images.c.id)
-
-
 class IdentityRow(NamedTuple):
+    """A row of `tables.identities`, which explains the columns."""
+
     id: str
     name: str
     metadata: dict[str, Any]
@@ -83,9 +69,9 @@ class IdentityRow(NamedTuple):
     consented_at: str | None = None
     expires_at: str | None = None
     valid_until: str | None = None
-    sheet_photo: dict[str, str] | None = None  # the photo that the member list last supplied
-    sheet_history: dict[str, Any] | None = None  # merged member numbers, and any lapse set by sync
-    consent: Consent | None = None  # their own latest answer to an invitation
+    sheet_photo: dict[str, str] | None = None
+    sheet_history: dict[str, Any] | None = None
+    consent: Consent | None = None
 
 
 class PersonSummary(NamedTuple):
@@ -107,6 +93,8 @@ class ImageEntry(NamedTuple):
 
 
 class ImageRow(NamedTuple):
+    """A row of `tables.images`, joined with its pictures."""
+
     id: str
     identity_id: str
     digest: str
@@ -143,7 +131,7 @@ def insert_identities(connection: Connection, gallery_id: str, people: Sequence[
 
 
 def fetch_identities(connection: Connection, ids: Sequence[str]) -> dict[str, IdentityRow]:
-    query = select(*_columns(identities, IdentityRow._fields))
+    query = select(*identities.c[IdentityRow._fields])
     return {
         row.id: IdentityRow(*row)
         for batch in batches(ids)
@@ -152,7 +140,7 @@ def fetch_identities(connection: Connection, ids: Sequence[str]) -> dict[str, Id
 
 
 def all_identities(connection: Connection, gallery_id: str) -> list[IdentityRow]:
-    query = select(*_columns(identities, IdentityRow._fields))
+    query = select(*identities.c[IdentityRow._fields])
     return [IdentityRow(*row) for row in connection.execute(query.where(identities.c.gallery_id == gallery_id))]
 
 
@@ -183,7 +171,7 @@ def insert_distinct_pairs(connection: Connection, gallery_id: str, pairs: Iterab
 
 
 def images_by_digest(connection: Connection, gallery_id: str, digests: Sequence[str]) -> dict[str, ImageEntry]:
-    query = select(*_columns(images, ImageEntry._fields), images.c.digest).where(images.c.gallery_id == gallery_id)
+    query = select(*images.c[ImageEntry._fields], images.c.digest).where(images.c.gallery_id == gallery_id)
     return {
         row.digest: ImageEntry(*row[:-1])
         for batch in batches(digests)
@@ -192,64 +180,21 @@ def images_by_digest(connection: Connection, gallery_id: str, digests: Sequence[
 
 
 def insert_images(connection: Connection, gallery_id: str, rows: Sequence[ImageRow]) -> None:
+    """Add images at the end of the gallery's enrolment order."""
     last = connection.scalar(select(func.max(images.c.position)).where(images.c.gallery_id == gallery_id)) or 0
     for batch in batches(list(enumerate(rows, last + 1))):
-        connection.execute(
-            images.insert(),
-            [
-                {name: getattr(row, name) for name in ("id", "identity_id", "digest", "created_at", "by_invitation")}
-                | {"gallery_id": gallery_id, "position": position, "has_ear": row.ear is not None}
-                for position, row in batch
-            ],
-        )
-        connection.execute(
-            pictures.insert(),
-            [
-                {name: getattr(row, name) for name in ("filename", "box", "crop", "region", "ear")}
-                | {"image_id": row.id}
-                for _, row in batch
-            ],
-        )
+        values = [
+            dict(row._asdict(), image_id=row.id, gallery_id=gallery_id, position=position, has_ear=row.ear is not None)
+            for position, row in batch
+        ]
+        for table in (images, pictures):
+            columns = table.c.keys()
+            connection.execute(table.insert(), [{name: image[name] for name in columns} for image in values])
 
 
 def fetch_images(connection: Connection, ids: Sequence[str]) -> list[ImageRow]:
     """Read one batch of images in the order of `ids`, skipping any that no longer exist."""
     columns = ((images if name in images.c else pictures).c[name] for name in ImageRow._fields)
-    found = connection.execute(select(*columns).select_from(_IMAGES_WITH_PICTURES).where(images.c.id.in_(ids)))
+    found = connection.execute(select(*columns).where(images.c.id.in_(ids), pictures.c.image_id == images.c.id))
     rows = {row.id: ImageRow(*row) for row in found}
     return [rows[image_id] for image_id in ids if image_id in rows]
-
-
-def attach_ear(connection: Connection, image_id: str, ear: bytes) -> None:
-    connection.execute(images.update().where(images.c.id == image_id).values(has_ear=True))
-    connection.execute(pictures.update().where(pictures.c.image_id == image_id).values(ear=ear))
-
-
-def reassign_images(connection: Connection, source_id: str, target_id: str) -> None:
-    connection.execute(images.update().where(images.c.identity_id == source_id).values(identity_id=target_id))
-
-
-def move_image_row(connection: Connection, image_id: str, target_id: str) -> None:
-    connection.execute(images.update().where(images.c.id == image_id).values(identity_id=target_id))
-
-
-def filenames(connection: Connection, identity_id: str) -> dict[str, str]:
-    query = (
-        select(images.c.id, pictures.c.filename)
-        .select_from(_IMAGES_WITH_PICTURES)
-        .where(images.c.identity_id == identity_id)
-    )
-    return dict(connection.execute(query).all())
-
-
-def set_filename(connection: Connection, image_id: str, filename: str) -> None:
-    connection.execute(pictures.update().where(pictures.c.image_id == image_id).values(filename=filename))
-
-
-def delete_image_rows(connection: Connection, *ids: str) -> None:
-    for batch in batches(ids):
-        connection.execute(images.delete().where(images.c.id.in_(batch)))
-
-
-def _columns(table: Table, names: Iterable[str]) -> list[Column[Any]]:
-    return [table.c[name] for name in names]
