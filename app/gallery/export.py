@@ -6,11 +6,12 @@ the same name. A new field needs a default, for the files that were written with
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from io import SEEK_END, BufferedWriter
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Annotated, Any, Final, Literal
 from uuid import UUID, uuid4
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
@@ -28,6 +29,7 @@ from ..recognition.model import AnyRecipe
 from .names import caseless, clean_external_id, clean_name
 from .zips import open_member, open_zip, read_member
 
+_FORMAT: Final = "kernelface-export"
 VERSION = 4
 MODEL = "model"
 _MANIFEST, _CHECKINS = "manifest.json", "checkins.jsonl"
@@ -200,26 +202,9 @@ class Manifest(BaseModel):
     distinct_pairs: list[tuple[UUID, UUID]] = []  # look-alikes who are known to be two people
     sync: ExportedSync | None = None  # only in the export of a server's whole gallery
     images: list[ExportedImage] = []  # in enrolment order
-
-
-class _InlineManifest(BaseModel):
-    """Manifest fields that only formats 1 and 2 had."""
-
-    checkins: list[object] = []  # empty unless the manifest was re-indented, so that it could not be read by line
-    reserved_names: list[str] = []
-
-
-class _OldLibraryImage(BaseModel):
-    identity: str
-    digest: str
-    box: tuple[int, int, int, int] | None
-
-
-class _OldLibraryManifest(BaseModel):
-    format: Literal[1]
-    recipe: AnyRecipe
-    network: str
-    images: list[_OldLibraryImage]
+    # Only formats 1 and 2 had the rest. Their check-ins get here only if the manifest was indented in another way.
+    checkins: list[object] = Field([], exclude=True)
+    reserved_names: list[str] = Field([], exclude=True)  # by CompreFace clients, for people with no picture
 
 
 def new_person(name: str) -> ExportedIdentity:
@@ -241,7 +226,6 @@ class ExportReader:
     def __init__(self, archive: ZipFile, limit: int) -> None:
         self._archive, self._limit = archive, limit
         self._paths = set(archive.namelist())
-        self._old_checkins: list[object] = []
         if "backup.json" in self._paths:
             raise invalid_export_error("it is a backup of a whole store, which `kernelface restore` reads")
         read_whole = (member for member in archive.infolist() if member.filename not in (_MANIFEST, _CHECKINS))
@@ -249,7 +233,7 @@ class ExportReader:
             raise invalid_export_error("its unpacked size is too large for a zip of pictures")
         path = _OLD_LIBRARY_MANIFEST if _OLD_LIBRARY_MANIFEST in self._paths else _MANIFEST
         try:
-            self.manifest = self._read_manifest(path)
+            self.manifest = self._read_manifest() if path == _MANIFEST else self._read_old_library_manifest()
         except ValidationError as error:
             raise invalid_field_error(path, error) from error
         except (ValueError, RecursionError) as error:
@@ -296,26 +280,36 @@ class ExportReader:
 
     def _unchecked_checkins(self) -> Iterator[ExportedCheckin]:
         if self.manifest.version <= _LAST_WITH_INLINE_CHECKINS:
-            yield from map(ExportedCheckin.model_validate, self._old_checkins)
-            if self.manifest.checkin_count > len(self._old_checkins):
-                entries = _inline_checkins(self._lines(_MANIFEST, self._limit))
-                yield from map(ExportedCheckin.model_validate_json, entries)
+            yield from map(ExportedCheckin.model_validate, self.manifest.checkins)
+            for text, is_checkin in _split_manifest(self._lines(_MANIFEST, self._limit)):
+                if is_checkin:
+                    yield ExportedCheckin.model_validate_json(text)
         elif self.manifest.checkin_count:
             yield from map(ExportedCheckin.model_validate_json, self._lines(_CHECKINS, _MAX_CHECKIN_BYTES))
 
-    def _read_manifest(self, path: str) -> Manifest:
-        if path == _OLD_LIBRARY_MANIFEST:
-            return _convert_old_library_manifest(json.loads(self._read(path)), self._paths)
-        text, inline_count = _strip_inline_checkins(self._lines(path, self._limit), self._limit)
-        document = json.loads(text)
-        _refuse_newer_format(document, "version", VERSION)
-        manifest = Manifest.model_validate(document)
+    def _read_manifest(self) -> Manifest:
+        without_checkins, inline_count = bytearray(), 0
+        for text, is_checkin in _split_manifest(self._lines(_MANIFEST, self._limit)):
+            if is_checkin:
+                inline_count += 1
+            else:
+                without_checkins += text
+            if len(without_checkins) > self._limit:
+                raise invalid_export_error(f"{_MANIFEST} is too long for a zip of this size")
+        manifest = Manifest.model_validate(_parse_json(without_checkins, "version", VERSION))
         if manifest.version <= _LAST_WITH_INLINE_CHECKINS:
-            inline = _InlineManifest.model_validate(document)
-            self._old_checkins = inline.checkins
-            manifest.checkin_count = inline_count + len(inline.checkins)
-            manifest.identities += _people_for_reserved_names(inline.reserved_names, manifest.identities)
+            manifest.checkin_count = inline_count + len(manifest.checkins)
+            taken = {caseless(person.name) for person in manifest.identities}
+            reserved = {caseless(name): name for name in map(clean_name, manifest.reserved_names)}
+            manifest.identities += [new_person(name) for key, name in reserved.items() if key not in taken]
         return manifest
+
+    def _read_old_library_manifest(self) -> Manifest:
+        saved = _parse_json(self._read(_OLD_LIBRARY_MANIFEST), "format", 1)
+        try:
+            return Manifest.model_validate(_upgrade_old_library_manifest(saved, self._paths))
+        except (KeyError, TypeError) as error:
+            raise invalid_export_error(f"{_OLD_LIBRARY_MANIFEST} is damaged") from error
 
     def _lines(self, path: str, longest: int) -> Iterator[bytes]:
         with open_member(self._archive, self._member(path)) as lines:
@@ -338,13 +332,15 @@ def open_export(file: IO[bytes]) -> Iterator[ExportReader]:
         yield ExportReader(archive, _MAX_EXPANSION * size + _SPARE_BYTES)
 
 
-def _refuse_newer_format(document: object, field: str, known: int) -> None:
-    """Check the version before any other field, because a newer format may have changed the others."""
-    version = document.get(field) if isinstance(document, dict) else None
-    if isinstance(version, int) and version > known:
+def _parse_json(text: bytes | bytearray, version_field: str, latest_version: int) -> Any:
+    """Parse a manifest. Check its version before any other field, because a newer format may have changed them."""
+    document = json.loads(text)
+    version = document.get(version_field) if isinstance(document, dict) else None
+    if isinstance(version, int) and version > latest_version:
         raise KernelfaceError(
             Code.STORE_TOO_NEW, f"The file has format {version}, from a newer kernelface. Upgrade to read it."
         )
+    return document
 
 
 def _check_manifest(manifest: Manifest) -> None:
@@ -372,79 +368,36 @@ def _check_picture(path: str, data: bytes, shape: tuple[int, int] | None) -> Non
         raise invalid_export_error(f"{path} is not a 92x112 grey PNG")
 
 
-def _strip_inline_checkins(lines: Iterator[bytes], limit: int) -> tuple[bytearray, int]:
-    """Return a manifest's text with its list of check-ins emptied, and the number of check-ins removed."""
-    text, count = bytearray(), 0
+def _split_manifest(lines: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Yield each inline check-in's JSON with True, and each of the manifest's other lines with False."""
+    in_checkins, entry = False, []
     for line in lines:
-        text += line
-        if line == _START_OF_CHECKINS:
-            for inner in lines:
-                if inner.startswith(_END_OF_CHECKINS):
-                    text += inner
-                    break
-                count += inner.startswith(_END_OF_ENTRY)
-        if len(text) > limit:
-            raise invalid_export_error(f"{_MANIFEST} is too long for a zip of this size")
-    return text, count
+        if not in_checkins or line.startswith(_END_OF_CHECKINS):
+            in_checkins = line == _START_OF_CHECKINS
+            yield line, False
+            continue
+        entry.append(line)
+        if line.startswith(_END_OF_ENTRY) or len(entry) > _MAX_ENTRY_LINES:
+            yield b"".join(entry).rstrip(b",\n"), True
+            entry = []
 
 
-def _inline_checkins(lines: Iterator[bytes]) -> Iterator[bytes]:
-    """Yield the JSON of each check-in that `_strip_inline_checkins` removes."""
-    entry = []
-    if _START_OF_CHECKINS in lines:  # this consumes the lines before the list
-        for line in lines:
-            if line.startswith(_END_OF_CHECKINS):
-                return
-            entry.append(line)
-            if line.startswith(_END_OF_ENTRY) or len(entry) > _MAX_ENTRY_LINES:
-                yield b"".join(entry).rstrip(b",\n")
-                entry = []
-
-
-def _people_for_reserved_names(names: Sequence[str], others: Sequence[ExportedIdentity]) -> list[ExportedIdentity]:
-    """Turn each name that a CompreFace client had reserved into a person with no picture."""
-    taken = {caseless(person.name) for person in others}
-    free = {caseless(name): name for name in map(clean_name, names) if caseless(name) not in taken}
-    return [new_person(name) for name in free.values()]
-
-
-def _convert_old_library_manifest(document: object, paths: Collection[str]) -> Manifest:
+def _upgrade_old_library_manifest(saved: dict[str, Any], paths: Collection[str]) -> dict[str, Any]:
     """Convert the library's old format, which kept each image's files in a folder named after its row number."""
-    _refuse_newer_format(document, "format", 1)
-    saved = _OldLibraryManifest.model_validate(document)
-    people = {name: new_person(name) for name in dict.fromkeys(image.identity for image in saved.images)}
-    folders: dict[str, dict[str, str]] = {}
+    folders = defaultdict[str, dict[str, str]](dict)
     for path in paths:
         folder, _, name = path.partition("/")
-        folders.setdefault(folder, {})[name] = path
-    images = []
-    for row, image in enumerate(saved.images):
-        person, files = people[image.identity], folders.get(str(row), {})
-        images.append(
-            ExportedImage(
-                id=uuid4(),
-                identity_id=person.id,
-                filename="",
-                created_at=person.created_at,
-                digest=image.digest,
-                box=image.box,
-                crop=files.pop("crop.png", f"{row}/crop.png"),
-                region=files.pop("region.jpg", None),
-                ear=files.pop("ear.png", None),
-                descriptors=files,
-            )
-        )
-    return Manifest(
-        format="kernelface-export",
-        version=VERSION,
-        gallery="default",
-        revision=1,
-        recipe=saved.recipe,
-        network=saved.network,
-        descriptor_kind="",
-        identities=list(people.values()),
-        images=images,
-    )
+        folders[folder][name] = path
+    people = {image["identity"]: new_person(image["identity"]) for image in saved["images"]}
+    for row, image in enumerate(saved["images"]):
+        person, files = people[image["identity"]], folders[str(row)]
+        image.update(id=uuid4(), identity_id=person.id, filename="", created_at=person.created_at)
+        image["crop"] = files.pop("crop.png", f"{row}/crop.png")
+        image["region"] = files.pop("region.jpg", None)
+        image["ear"] = files.pop("ear.png", None)
+        image["descriptors"] = files
+    saved.update(format=_FORMAT, version=VERSION, gallery="default", revision=1, descriptor_kind="")
+    return saved | {"identities": list(people.values())}
 
 
 class ExportWriter:
@@ -459,9 +412,9 @@ class ExportWriter:
         }
 
     def add_image(
-        self, sample: Sample, descriptors: Mapping[str, bytes], *, id: str, identity_id: str, **facts: Any
+        self, sample: Sample, descriptors: Mapping[str, bytes], *, id: str, identity_id: str, **others: Any
     ) -> None:
-        """Write an image's files. `descriptors` maps kinds to bytes, and `facts` are `ExportedImage` fields."""
+        """Write an image's files. `descriptors` maps kinds to bytes, and `others` are `ExportedImage` fields."""
 
         def write_part(suffix: str, data: bytes | None) -> str | None:
             return self.add_file(f"{self._folders[UUID(identity_id)]}/{id}.{suffix}", data) if data else None
@@ -478,7 +431,7 @@ class ExportWriter:
                 kind: write_part(f"{_safe_filename(kind)}.descriptor", data) for kind, data in descriptors.items()
             },
         }
-        self.manifest.images.append(ExportedImage.model_validate(fields | facts))
+        self.manifest.images.append(ExportedImage.model_validate(fields | others))
 
     def add_checkins(self, rows: Iterable[Any]) -> None:
         """Write check-ins from rows that have the fields of an `ExportedCheckin` as attributes."""
@@ -497,7 +450,7 @@ class ExportWriter:
 @contextmanager
 def create_export(file: IO[bytes], **fields: Any) -> Iterator[ExportWriter]:
     """Start an export whose manifest has these `fields`. The manifest is written when the block ends."""
-    manifest = Manifest(format="kernelface-export", version=VERSION, **fields)
+    manifest = Manifest(format=_FORMAT, version=VERSION, **fields)
     with ZipFile(file, "w") as archive:
         yield ExportWriter(archive, manifest)
         # The manifest is not compressed, so that our own exports stay within the reader's limit on expansion.
