@@ -38,7 +38,9 @@ def recorded_answers(recording, database):
 
 def assert_holds(actual, recorded, upgraded, path=""):
     """An answer may gain fields, and another processor rounds differently."""
-    if upgraded and path.endswith(("fit_seconds", "threshold")):  # the model is fitted and calibrated again
+    if path.endswith("fit_seconds"):  # a model of an older version is fitted again, even in the current store format
+        return
+    if upgraded and path.endswith("threshold"):  # an older release calibrated differently
         return
     if upgraded and path.endswith("/version"):  # a hash of a record, which has gained fields
         return
@@ -69,6 +71,6 @@ def test_an_export_is_restored_whole(recording, api):
     recorded = recorded_answers(recording, "sqlite")
     for gallery in GALLERIES:
         imported(api, recording.read(f"{gallery}.export.zip"))
-        for name in ("fit_seconds", "keys", "audit"):
+        for name in ("keys", "audit"):
             recorded[gallery].pop(name, None)
     assert_holds(answers(api, probes(recording)), recorded, is_old(recording))
