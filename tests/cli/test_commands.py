@@ -45,6 +45,14 @@ def test_enrol_identify_list_and_delete(settings_env, run, folder):
     assert "current" in run("tune")
 
 
+def test_the_model_is_shown_and_its_recipe_changed(settings_env, run, folder):
+    run("enrol", folder)
+    shown = run("model", "show")
+    assert "kfda" in shown and "9 images of 3 people" in shown and "held-out members named" in shown
+    assert json.loads(run("model", "set", "kpca:degree=3", "--json"))["recipe"] == "kpca"
+    assert "Name one recipe" in run("model", "set", "pca,lda", status=1)
+
+
 def test_commands_reach_a_server_with_its_key(tmp_path, run, folder, monkeypatch):
     with Server({"KERNELFACE_STORE": str(tmp_path / "store"), "KERNELFACE_API_KEY": "key"}) as server:
         assert "X-API-Key" in run("enrol", folder, "--url", server.url, status=1)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from tests.support.api import pgm
 from tests.support.patterns import pattern
 from tests.support.scenes import Figure, open_club, scene, write_video
-from tests.support.server import COMMAND, environment
+from tests.support.server import COMMAND, Server, environment
 
 
 def test_a_gallery_takes_the_zone_of_the_command_that_makes_it(run, api, machine_zone, tmp_path):
@@ -53,3 +53,22 @@ def test_watch_reads_its_start_in_the_gallerys_zone(networks, api, store_env, or
     printed = subprocess.run(command, env=environment(store_env), capture_output=True, text=True, check=True).stdout
     assert printed == f"{day} 12:00:00  s1  checked in\n"
     assert [row["at"] for row in api.get("/checkins").json()["items"]] == [f"{day}T03:00:00Z"]
+
+
+def test_a_file_sent_to_a_server_is_backdated_unless_the_key_may_only_identify(networks, orl, tmp_path):
+    start = f"{datetime.now(UTC).date() - timedelta(days=2)}T12:00:00Z"
+    with (
+        Server({"KERNELFACE_STORE": str(tmp_path / "store"), "KERNELFACE_API_KEY": "main"}) as server,
+        server.client(headers={"X-API-Key": "main"}) as client,
+    ):
+        open_club(client, orl)
+        identify_key = client.post("/keys", json={"gallery": "default", "role": "identify"}).json()["key"]
+        options = "--checkin", "--start", start, "--door", "south", "--region", "0,0,90,100", "--min-face", "60"
+        for name, key in (("s1", "main"), ("s2", identify_key)):
+            video = write_video(tmp_path / f"{name}.mp4", scene(4, Figure(orl[name][2])))
+            variables = environment({"KERNELFACE_URL": server.url, "KERNELFACE_API_KEY": key})
+            warned = subprocess.run([*COMMAND, "watch", video, *options], env=variables, capture_output=True).stderr
+            assert (b"cannot backdate" in warned) == (key == identify_key)
+        rows = client.get("/checkins").json()["items"]
+    backdated = {(row["identity"], row["door"]): row["at"] == start for row in rows}
+    assert backdated == {("s1", "south"): True, ("s2", "south"): False}
