@@ -47,8 +47,10 @@ class Method:
         """Name the descriptors that a probe of this view is matched by."""
         if not self.recipe:
             return "X"
-        channels = [channel for channel in self.recipe.channels if view in (channel.source, "fused")]
-        return "+".join(dict.fromkeys(channel.descriptor for channel in channels if channel.of_probes))
+        face, ear = self.recipe.descriptor, self.recipe.ear_channel.descriptor
+        if view == "fused" and face != ear:
+            return f"{face}+{ear}"
+        return ear if view == "ear" else face
 
 
 def parse_methods(

@@ -395,7 +395,7 @@ def _write_export(path: Path, gallery: MemoryGallery, model: bytes) -> None:
             revision=1,
             recipe=pipeline.recipe,
             network=pipeline.network,
-            descriptor_kind=pipeline.descriptor_kind,
+            descriptor_kind=pipeline.main_kind.name,
             identities=list(people.values()),
         ) as export,
     ):

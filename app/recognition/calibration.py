@@ -109,10 +109,12 @@ class HeldOut:
     def among(cls, rows: Ints, labels: Ints, squared: Floats, errors: LabelErrors) -> "HeldOut":
         """Match each image with the others, given their (n, n) squared distances."""
         counts = np.bincount(labels)
-        members = Trials.of(rows, labels, np.where(np.eye(len(rows), dtype=bool), np.inf, squared), labels)
+        tried = np.flatnonzero(counts[labels] > 1)
+        to_others = np.where(tried[:, None] == np.arange(len(rows)), np.inf, squared[tried])
+        members = Trials.of(rows[tried], labels[tried], to_others, labels)
         strangers = Trials.of(rows, labels, np.where(labels[:, None] == labels, np.inf, squared), labels)
         size = effective_size(counts) * (1 - 1 / np.count_nonzero(counts))
-        return cls(members[counts[labels] > 1], strangers[strangers.distances < np.inf], size, errors)
+        return cls(members, strangers[strangers.distances < np.inf], size, errors)
 
     @property
     def true_strangers(self) -> Trials:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints, Mask, batch_slices
+from ..arrays import Floats, Ints, Mask, batch_slices, unit_rows
 from ..imaging.face import Face
 from . import embedding, priors, texture
 from .priors import Cohorts, NetworkInput, cohorts_in, record_of, z_score_of
@@ -39,11 +39,6 @@ class Channel(NamedTuple):
     @property
     def from_network(self) -> bool:
         return self.descriptor not in ("pixels", "texture")
-
-    @property
-    def of_probes(self) -> bool:
-        """Whether probes need this channel too, and not only enrolled images."""
-        return self not in (MIRROR, ALTERED_VIEWS)
 
     @property
     def lazy(self) -> bool:
@@ -84,21 +79,19 @@ class DescriptorKind:
 
     def of_photos(self) -> "DescriptorKind":
         """Return this kind with the prior for faces detected in photos, as opposed to ready-made crops."""
-        framed = self.channel == Channel("face", "texture")
-        return replace(self, prior=priors.TEXTURE_OF_PHOTOS) if framed else self
+        return replace(self, prior=priors.TEXTURE_OF_PHOTOS) if self.channel == Channel("face", "texture") else self
 
     def comparable(self, vectors: Floats) -> Floats:
         """Normalise embeddings for comparison. They are stored unnormalised, because the norm gives the clarity."""
-        if self.channel.descriptor != "neural":
-            return vectors
-        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return unit_rows(vectors) if self.channel == EMBEDDING else vectors
 
     def distances(self, first: Floats, second: Floats) -> Floats:
         """Return the (n_first, n_second) distances sqrt(2 - 2r), where r is the correlation of two rows."""
         if not self.unit_length:
             first, second = (rows - rows.mean(axis=1, keepdims=True) for rows in (first, second))
         lengths = np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
-        return np.sqrt(np.maximum(2 - 2 * (first @ second.T) / np.maximum(lengths, 1e-12), 0))
+        correlations = first @ second.T / np.maximum(lengths, 1e-12)
+        return np.sqrt(np.maximum(2 - 2 * correlations, 0))
 
     def radii(self, vectors: Floats, rate: float, size: float = 1.0) -> Floats:
         """Return each row's threshold for a false match `rate` in every cohort, in a gallery of effective `size`."""
@@ -145,7 +138,7 @@ class Template:
 
     vectors: Vectors
     face: Face | None = None  # None for an ear alone
-    blank: Modalities = ()  # the sources that are blank or noise
+    blank: Modalities = ()  # the images that are blank, or noise
     mirror: Callable[[], Floats] | None = None  # embeds the mirror image; called only near the threshold
 
     @property
@@ -204,6 +197,7 @@ def mostly_photos(detected: Sequence[bool]) -> bool:
 
 
 def kinds_for(kinds: Mapping[Channel, DescriptorKind], detected: Sequence[bool]) -> Mapping[Channel, DescriptorKind]:
+    """Give the kinds their priors for photos, if a face was `detected` in at least half of the images."""
     return {channel: kind.of_photos() for channel, kind in kinds.items()} if mostly_photos(detected) else kinds
 
 
@@ -237,5 +231,6 @@ def spread_sample(labels: Ints, size: int, per_person: int) -> Ints:
     shuffled = random.permutation(len(people))
     ranks = np.empty(len(people), np.intp)
     ranks[shuffled] = rank_within_person(people[shuffled])
-    turn = random.permutation(people.max() + 1)[people]
-    return np.sort(np.lexsort((ranks, turn, np.maximum(ranks, per_person - 1)))[:size])
+    person_order = random.permutation(people.max() + 1)[people]
+    rounds = np.maximum(ranks, per_person - 1)  # the first round takes `per_person` images, and each later one takes 1
+    return np.sort(np.lexsort((ranks, person_order, rounds))[:size])

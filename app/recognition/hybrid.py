@@ -190,7 +190,7 @@ class EmbeddingSpace(Space):
             squared[families == family] = 2 - 2 * points @ self._templates(enrolled, family).T
         return squared
 
-    def picture_factors(self, columns: Ints) -> Floats:
+    def image_factors(self, columns: Ints) -> Floats:
         """Return, for each of these images, the larger of its factors for conditions and for quality."""
         shortfall = np.maximum(1 - self.terms[0].clarity[columns] / _POOR_CLARITY, 0)
         for_quality = 1 + _POOR_QUALITY_GAIN * shortfall**_POOR_QUALITY_POWER
@@ -211,7 +211,7 @@ class EmbeddingSpace(Space):
     def _factors(self, columns: Ints) -> Floats:
         """Return the factors that normalise the squared distances to these images. Each is computed only once."""
         if len(new := columns[np.isnan(self._cached_factors[columns])]):
-            factors = self.scale * self.picture_factors(new)
+            factors = self.scale * self.image_factors(new)
             if self.z_scores is not None:
                 factors = np.maximum(factors, self.threshold**2 / self.cohort_cosines(new).squared_radii(self.z_scores))
             self._cached_factors[new] = factors
@@ -349,9 +349,9 @@ class _EmbeddingFit:
 
         # Start from an uncrowded image's radius, so that crowded images do not tighten the threshold for everyone.
         # However loose the threshold ends up, the factors stop each image from matching beyond its own radius.
-        distance, picture_factors = usual_radius, scale * space.picture_factors(columns)
+        distance, image_factors = usual_radius, scale * space.image_factors(columns)
         for _ in range(_CALIBRATION_ROUNDS):
-            factors = np.maximum(picture_factors, min(distance, usual_radius) ** 2 / squared_radii)
+            factors = np.maximum(image_factors, min(distance, usual_radius) ** 2 / squared_radii)
             held_out = HeldOut.among(held.rows, held.labels, squared * factors, errors)
             threshold = calibrate(held_out, rate, size, prior)
             distance = threshold.distance

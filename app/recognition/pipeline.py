@@ -158,10 +158,6 @@ class Pipeline:
         return self.kinds[Channel("face", self.recipe.descriptor)]
 
     @property
-    def descriptor_kind(self) -> str:
-        return self.main_kind.name
-
-    @property
     def stored_channels(self) -> list[Channel]:
         """The channels that are extracted at enrolment."""
         return [channel for channel in self.kinds if not channel.lazy]

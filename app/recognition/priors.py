@@ -47,7 +47,6 @@ _MIN_RADIUS_FRACTION = 0.15
 Side = Annotated[int, Field(ge=16, le=1024)]
 Positive = Annotated[float, Field(gt=0)]
 
-
 SFACE_COHORTS = Path(__file__).with_name("sface_cohorts.npy")
 LACKS_COHORTS = (
     "The network was calibrated without groups of people. Strangers of a group that it places close together, children "
@@ -57,6 +56,8 @@ LACKS_COHORTS = (
 
 
 class Prior(NamedTuple):
+    """A model of one descriptor's impostor distances."""
+
     radius: float  # the threshold for a 1% false match rate with one picture, in the most uniform population measured
     tail: float  # the tail length: the fall in log distance that makes a false match e times rarer
     apart: float  # beyond this distance, two clear pictures are taken to show different people
@@ -82,9 +83,10 @@ def tail_position(share: float) -> float:
     return log(-log1p(-share))
 
 
-def effective_size(counts: Ints | int) -> float:
+def effective_size(counts: Ints) -> float:
     """Return how many unrelated pictures would attract as many false matches as people with these picture counts."""
-    return float(np.sum(np.power(counts, _SIZE_EXPONENT)))
+    people = np.bincount(counts)  # by their number of pictures, so that a large gallery needs only a few powers
+    return float(people @ np.arange(len(people)) ** _SIZE_EXPONENT)
 
 
 def picture_weights(labels: Ints) -> Floats:
@@ -190,13 +192,14 @@ class Cohorts:
         noise = np.random.default_rng(0).normal(size=(_SYNTHETIC_POINTS, dimension))
         left, _, right = np.linalg.svd(noise - noise.mean(axis=0), full_matrices=False)
         rank = min(_SYNTHETIC_POINTS - 1, dimension)
+        # Noise whose sample mean is exactly 0, and whose sample covariance is as near to the identity as it can be.
         white = left[:, :rank] @ right[:rank] * np.sqrt(_SYNTHETIC_POINTS * dimension / rank)
         points = []
-        for (mean, *axes), other in zip(self.parameters, self._residual_variance, strict=True):
+        for (mean, *axes), residual in zip(self.parameters, self._residual_variance, strict=True):
             lengths = np.linalg.norm(axes, axis=1)
             directions = unit_rows(np.array(axes))
-            along_axes = (white @ directions.T * (np.sqrt(lengths**2 + other) - np.sqrt(other))) @ directions
-            points.append(unit_rows(mean + white * np.sqrt(other) + along_axes))
+            along_axes = (white @ directions.T * (np.sqrt(lengths**2 + residual) - np.sqrt(residual))) @ directions
+            points.append(unit_rows(mean + white * np.sqrt(residual) + along_axes))
         return np.array(points, np.float32)
 
     @cached_property
@@ -230,6 +233,8 @@ class NetworkInput(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
 
 class NetworkRecord(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """What calibration has measured of an embedding network. It is saved as JSON beside the network's file."""
+
     file: str
     sha256: str
     input: NetworkInput

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ..arrays import Floats, Ints, Mask
 from ..errors import Code, KernelfaceError
@@ -61,37 +61,28 @@ Regularisation = Annotated[
 ]
 
 
-def _without_default(schema: dict[str, Any]) -> None:
-    """A generated client sends every default it knows, which would reset the setting."""
-    schema.pop("default", None)
+def _without_shared_defaults(schema: dict[str, Any]) -> None:
+    """Hide the shared parameters' defaults. A generated client sends every default it knows, which would reset them."""
+    for name in SharedParameters.model_fields:
+        del schema["properties"][name]["default"]
 
 
-class SharedParameters(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+class SharedParameters(BaseModel):
     """Settings that outlive a change of recipe: each keeps its value until a request names it."""
 
-    names_recipe: ClassVar[bool] = False
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, json_schema_extra=_without_shared_defaults
+    )
+
+    names_recipe: ClassVar[bool] = False  # whether a request with this body chooses a recipe
 
     false_accept_rate: float = Field(
-        0.01,
-        ge=1e-4,
-        le=0.5,
-        description="The share of strangers who may get a name. Starts at 0.01.",
-        json_schema_extra=_without_default,
+        0.01, ge=1e-4, le=0.5, description="The share of strangers who may get a name. Starts at 0.01."
     )
     modalities: list[Modality] = Field(
-        ["face"],
-        min_length=1,
-        max_length=2,
-        description='["face"], as a gallery starts, or ["face", "ear"].',
-        json_schema_extra=_without_default,
+        ["face"], min_length=1, max_length=2, description='["face"], as a gallery starts, or ["face", "ear"].'
     )
-    ear_weight: float = Field(
-        0.5,
-        ge=0.01,
-        le=0.99,
-        description="The ear's share of the fused kernel. Starts at 0.5.",
-        json_schema_extra=_without_default,
-    )
+    ear_weight: float = Field(0.5, ge=0.01, le=0.99, description="The ear's share of the fused kernel. Starts at 0.5.")
 
     @field_validator("modalities")
     @classmethod
@@ -101,6 +92,7 @@ class SharedParameters(BaseModel, extra="forbid", frozen=True, allow_inf_nan=Fal
         return ["face", "ear"] if "ear" in modalities else ["face"]
 
     def applied_to(self, current: "Recipe") -> "Recipe":
+        """Return the `current` recipe, with the parameters that were set here."""
         return type(current)(**current.model_dump() | self.model_dump(exclude_unset=True))
 
 
@@ -145,7 +137,8 @@ class Recipe(SharedParameters):
 
     @property
     def ear_channel(self) -> Channel:
-        return Channel("ear", "pixels" if self.descriptor == "pixels" else "texture")  # a face network is of no use
+        """A face network is of no use for an ear, so texture takes its place."""
+        return Channel("ear", "pixels" if self.descriptor == "pixels" else "texture")
 
     @property
     def channels(self) -> list[Channel]:
@@ -170,7 +163,7 @@ class Recipe(SharedParameters):
             )
 
     def plain_space(self, samples: Samples, vectors: Vectors, rows: Ints) -> Space:
-        """Scale this recipe's kernel to the training vectors, which are those of the gallery's `rows`."""
+        """Return the space of the `vectors` of these gallery `rows`, with this recipe's kernel scaled to them."""
         is_fused = len({channel.source for channel in vectors}) > 1
         weights = {"face": 1 - self.ear_weight, "ear": self.ear_weight}
         terms = []

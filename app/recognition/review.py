@@ -21,6 +21,7 @@ Reason = Literal["one_image", "poor_images", "hard_to_recognise", "often_unknown
 
 _HISTOGRAM_BINS = 30
 _SURVEYED_PAIRS = 40_000_000  # every pair of 6,000 images, in about half a second
+_TUNING_IMAGES_PER_PERSON = 5  # or more, when there are too few people to fill the sample
 _STANDARD_ERRORS = 2.0  # the gain that tuning requires: about 95% confidence
 
 
@@ -59,6 +60,7 @@ _summaries: WeakKeyDictionary[Matcher, ModelSummary] = WeakKeyDictionary()
 
 
 def summarise_model(matcher: Matcher) -> ModelSummary:
+    """Summarise a matcher. The result is kept for as long as the matcher is, because a large gallery's is slow."""
     if matcher not in _summaries:
         errors = _label_errors(matcher)
         _summaries[matcher] = ModelSummary(
@@ -135,7 +137,7 @@ def _needs(matcher: Matcher, errors: LabelErrors) -> dict[int, Reason]:
         distinct = np.bincount(matcher.labels, ~term.kind.indistinct(term.vectors))
         needs["hard_to_recognise"] = np.flatnonzero((clear > 0) & (distinct == 0) & (counts < ENOUGH_PICTURES))
     named = (members.nearest == members.labels) & matcher.threshold.admits(members)
-    if (_rate(members, named) or 0) >= 0.5:
+    if (_rate(members, named) or 0) >= 0.5:  # if most people fail, the fault is the recipe's
         failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0
         explained = [
             errors.mislabelled.labels,
@@ -165,10 +167,11 @@ def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
     if len(np.unique(samples.labels[samples.rows_of(modalities)])) < len(np.unique(samples.labels)):
         modalities = FACE
     rows = samples.rows_of(modalities)
-    rows = rows[spread_sample(samples.labels[rows], recipe.tuning_limit, 5)]
+    rows = rows[spread_sample(samples.labels[rows], recipe.tuning_limit, _TUNING_IMAGES_PER_PERSON)]
     vectors = dict(samples.vectors(modalities, rows))
     if ALTERED_VIEWS in samples.kinds:
-        views = samples.fetch(ALTERED_VIEWS, rows[needed := sampled_first_images(samples.labels[rows])])
+        needed = sampled_first_images(samples.labels[rows])  # a fit reads no other row of this channel
+        views = samples.fetch(ALTERED_VIEWS, rows[needed])
         vectors[ALTERED_VIEWS] = np.zeros((len(rows), views.shape[1]), np.float32)
         vectors[ALTERED_VIEWS][needed] = views
     return Samples.of(samples.labels[rows], samples.kinds, vectors)

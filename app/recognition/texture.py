@@ -3,7 +3,8 @@
 Every filter is separable, so each step is a small matrix product. Gabor magnitudes vary slowly and are
 pooled anyway, so they are computed at every fourth pixel only.
 
-Stored galleries hold these vectors: change `VERSION` with anything that changes them.
+The constants were chosen on enrolment images only. Stored galleries hold these vectors, so raise
+`VERSION` with anything that changes them.
 """
 
 import numpy as np
@@ -15,15 +16,22 @@ VERSION = 1
 _HEIGHT, _WIDTH = 56, 46  # the crop, halved
 _GRID = (14, 6)  # wide cells: a turning head moves features sideways
 _CELLS = _GRID[0] * _GRID[1]
+_POOLING_SIGMA = 0.42  # in cells. Such a Gaussian is one cell wide at half its height, so neighbours overlap smoothly
+_GAMMA = 0.2  # Tan and Triggs's exponent, which lifts shadows much as a logarithm does
+# Gaussian sigmas, in pixels of the halved crop. The detail lies between the first two blurs, which are about Tan and
+# Triggs's 1 and 2 at full size. The third averages the contrast over a region about as large as an eye.
+_FINE_SIGMA, _COARSE_SIGMA, _CONTRAST_SIGMA = 0.4, 1.1, 4.0
+_CONTRAST_FLOOR = 0.2  # of the image's mean contrast, so that the noise in a flat region is not amplified
 _SAMPLES = (14, 12)  # where Gabor responses are computed: about every fourth pixel
 _WAVELENGTHS = (3.5, 5.5, 8.5)  # in pixels of the halved crop
+_ENVELOPE_SIGMA = 0.7  # in wavelengths: a bandwidth of 0.8 octaves, so that the three scales overlap
 _ORIENTATIONS = 8
 _GABOR_SHARE = 0.75  # of the vector's squared length; the gradients have the rest
 # A turn of the head mostly changes the left-right asymmetric part of the vector. Shrinking that part
 # does what enrolling mirror images would, without doubling the gallery or losing real asymmetry.
 _ASYMMETRY_WEIGHT = 0.35
-_EDGE_FADE = 0.4  # the outer cells hold hair and background
-_TINY = np.float32(1e-6)
+_EDGE_FADE = 0.4  # a cell weighs exp(-0.4 r^2), with r = 1 at an edge, because outer cells hold hair and background
+_TINY = np.float32(1e-6)  # keeps a blank image from dividing by zero
 _CHUNK = 8  # images at once, which keeps the intermediate arrays in cache
 
 DIMENSION = (len(_WAVELENGTHS) + 1) * _ORIENTATIONS * _CELLS
@@ -48,12 +56,12 @@ def _split_lighting(crops: Pixels) -> tuple[Floats, Floats]:
     Returns that detail, and the smooth shading that was taken out, whose slopes follow the shape of the head.
     """
     row_pairs = np.add(crops[:, 0::2], crops[:, 1::2], dtype=np.uint16)
-    images = _GAMMA.take(row_pairs[:, :, 0::2] + row_pairs[:, :, 1::2])
+    images = _GAMMA_TABLE.take(row_pairs[:, :, 0::2] + row_pairs[:, :, 1::2])
     detail = _FINE[0] @ images @ _FINE[1]
     shading = _COARSE[0] @ images @ _COARSE[1]
     detail -= shading
     contrast = _LOCAL[0] @ np.abs(detail) @ _LOCAL[1]
-    contrast += contrast.sum(axis=(1, 2), keepdims=True) * np.float32(0.2 / (_HEIGHT * _WIDTH)) + 1e-4
+    contrast += contrast.sum(axis=(1, 2), keepdims=True) * np.float32(_CONTRAST_FLOOR / (_HEIGHT * _WIDTH)) + 1e-4
     detail /= contrast
     return detail, shading
 
@@ -105,13 +113,15 @@ def _windows(centres: Floats, positions: Floats, sigma: float) -> Floats:
 
 
 def _blur(sigma: float) -> tuple[Floats, Floats]:
+    """Return the matrices A and B for which A @ image @ B is a Gaussian blur."""
     down, across = (_windows(_centres(n, n), _centres(n, n), sigma) for n in (_HEIGHT, _WIDTH))
     return down, across.T.copy()
 
 
 def _pool(samples: tuple[int, int]) -> tuple[Floats, Floats]:
+    """Return the matrices A and B for which A @ values @ B pools a grid of `samples` into the cells."""
     down, across = (
-        _windows(_centres(size, cells), _centres(size, count), 0.42 * size / cells)
+        _windows(_centres(size, cells), _centres(size, count), _POOLING_SIGMA * size / cells)
         for size, cells, count in zip((_HEIGHT, _WIDTH), _GRID, samples, strict=True)
     )
     return down, across.T.copy()
@@ -125,7 +135,7 @@ def _gabor_bank() -> tuple[Floats, np.ndarray, Ints]:
 
     def wave(size: int, count: int, wavelength: float, frequency: float) -> np.ndarray:
         offsets = np.arange(size) - _centres(size, count)[:, None]
-        envelope = np.exp(-0.5 * (offsets / (0.7 * wavelength)) ** 2)
+        envelope = np.exp(-0.5 * (offsets / (_ENVELOPE_SIGMA * wavelength)) ** 2)
         envelope[envelope < 1e-6] = 0
         return envelope / wavelength * np.exp(2j * np.pi * frequency / wavelength * offsets)
 
@@ -158,8 +168,8 @@ def _mirror_permutation() -> Ints:
     return np.concatenate([gabor, gradient]).ravel()
 
 
-_GAMMA = ((np.arange(4 * 255 + 1) / 4 + 1) ** 0.2).astype(np.float32)
-_FINE, _COARSE, _LOCAL = _blur(0.4), _blur(1.1), _blur(4.0)
+_GAMMA_TABLE = ((np.arange(4 * 255 + 1) / 4 + 1) ** _GAMMA).astype(np.float32)  # by the sum of 2x2 pixels
+_FINE, _COARSE, _LOCAL = _blur(_FINE_SIGMA), _blur(_COARSE_SIGMA), _blur(_CONTRAST_SIGMA)
 _GABOR_ACROSS, _GABOR_DOWN, _GABOR_ORDER = _gabor_bank()
 _SAMPLE_POOL = np.kron(_pool(_SAMPLES)[0].T, _pool(_SAMPLES)[1])
 _PIXEL_POOL = _pool((_HEIGHT, _WIDTH))

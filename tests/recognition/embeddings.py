@@ -38,7 +38,7 @@ def _views(embedding):
     return own + 0.25 * noise[0], (own + changes + 0.5 * noise[1:]).ravel()
 
 
-def described(faces):
+def by_channel(faces):
     return {EMBEDDING: np.array(faces)}
 
 
@@ -49,7 +49,7 @@ def shots(people, numbers, **conditions):
 
 def vectors(faces, name="hybrid"):
     mirrors, views = (np.array(rows, np.float32) for rows in zip(*map(_views, faces), strict=True))
-    return described(faces) | ({MIRROR: mirrors, ALTERED_VIEWS: views} if name == "hybrid" else {})
+    return by_channel(faces) | ({MIRROR: mirrors, ALTERED_VIEWS: views} if name == "hybrid" else {})
 
 
 def samples(people, faces, name="hybrid"):
@@ -62,4 +62,4 @@ def fit(people, faces, name="hybrid", **parameters):
 
 def names(matcher, faces, always=False):
     """Labels, and -1 for unknown."""
-    return np.array([m.candidates[0].label if m.accepted or always else -1 for m in matcher.match(described(faces))])
+    return np.array([m.candidates[0].label if m.accepted or always else -1 for m in matcher.match(by_channel(faces))])

@@ -1,4 +1,4 @@
-"""Galleries cut from the ORL faces, described once."""
+"""Galleries cut from the ORL faces, whose descriptors are extracted once."""
 
 from functools import cache
 
@@ -28,8 +28,8 @@ def recipe(name="kfda", **parameters):
     return parse_recipe({"recipe": name, **parameters})
 
 
-def samples_of(people, described):
-    return Samples.of(people, {channel: kind_of(channel) for channel in described}, described)
+def samples_of(people, extracted):
+    return Samples.of(people, {channel: kind_of(channel) for channel in extracted}, extracted)
 
 
 def samples(chosen, gallery, people=None):
@@ -42,12 +42,12 @@ def fit(chosen, gallery, people=None):
     return train(chosen, samples(chosen, gallery, people))
 
 
-def described(probes):
+def by_channel(probes):
     return {channel: vectors(channel.descriptor)[probes] for channel in (PIXELS, TEXTURE)}
 
 
 def match(model, probes, top_k=1):
-    return model.matchers[FACE].match(described(probes), top_k)
+    return model.matchers[FACE].match(by_channel(probes), top_k)
 
 
 def nearest(matches):

@@ -8,7 +8,7 @@ from kernelface.recognition.descriptors import EMBEDDING, Template
 from kernelface.recognition.priors import Cohorts, z_score_of
 from kernelface.recognition.review import summarise_model
 from kernelface.tracking.track import TemplatePool
-from tests.recognition.embeddings import KINDS, described, fit, names, shots
+from tests.recognition.embeddings import KINDS, by_channel, fit, names, shots
 from tests.recognition.galleries import look_alikes
 
 KIND = KINDS[EMBEDDING]
@@ -40,7 +40,7 @@ def test_the_rate_holds_for_a_crowded_group(adults, children, name):
 
 def test_children_do_not_tighten_the_threshold_for_adults_nor_adults_for_children():
     def usual_margin(matcher):
-        found = matcher.match(described(shots(range(100), [1])[1]))
+        found = matcher.match(by_channel(shots(range(100), [1])[1]))
         return np.mean([match.candidates[0].distance / match.threshold for match in found])
 
     assert usual_margin(club(100, 100)) == pytest.approx(usual_margin(club(200, 0)), rel=0.06)
@@ -78,3 +78,12 @@ def test_a_cohort_predicts_its_strangers_cosines_in_any_dimension(dimension):
     reached = 1 - predicted.squared_radii(z_score_of(0.05)) / 2
     assert 0.01 < np.mean(cosines > reached[:, None]) < 0.06
     assert (tried @ cohorts.points[0].T).std(axis=1).mean() == pytest.approx(cosines.std(axis=1).mean(), rel=0.1)
+
+
+def test_projected_cohorts_predict_the_cosines_of_their_projected_points():
+    axes = np.random.default_rng(6).normal(size=(128, 40)).astype(np.float32)
+    faces = unit_rows(np.array(crowded(5, 1)) @ axes)
+    predicted = KIND.cohorts.projected(lambda points: unit_rows(points @ axes)).cosines(faces)
+    cosines = unit_rows(KIND.cohorts.points @ axes) @ faces.T
+    np.testing.assert_allclose(predicted.means, cosines.mean(axis=1).T, atol=1e-5)
+    np.testing.assert_allclose(predicted.deviations, cosines.std(axis=1).T, atol=1e-5)

@@ -11,7 +11,7 @@ from kernelface.recognition.hybrid import SAMPLED_PEOPLE
 from kernelface.recognition.model import dump_model, load_model, train
 from kernelface.recognition.pipeline import decide
 from kernelface.recognition.review import held_out_images, summarise_model, tune, tuning_sample
-from tests.recognition.embeddings import KINDS, described, face, fit, names, samples, shots, vectors
+from tests.recognition.embeddings import KINDS, by_channel, face, fit, names, samples, shots, vectors
 from tests.recognition.galleries import TEXTURE, accepted, distances, look_alikes, recipe, suspects
 
 STRANGERS = shots(range(1_000, 3_000), [0])[1]
@@ -55,7 +55,7 @@ def test_the_stored_model_and_the_views_it_needs_do_not_grow_with_the_gallery():
 def test_the_shortlist_finds_what_measuring_everyone_does():
     people, faces = shots(range(300), [0])
     matcher = fit([*people, *[7] * 200], [*faces, *shots([7], range(1, 201))[1]])
-    probes = described(shots(range(20), [900])[1])
+    probes = by_channel(shots(range(20), [900])[1])
     (everyone, _), found = matcher.space.search(probes, None, 300), matcher.match(probes, top_k=30)
     assert np.isfinite(everyone).all()
     np.testing.assert_allclose(distances(found), everyone.min(axis=1) ** 0.5, atol=1e-4)
@@ -64,7 +64,7 @@ def test_the_shortlist_finds_what_measuring_everyone_does():
 
 
 def test_a_claim_does_not_depend_on_the_same_face_under_other_names():
-    (people, faces), probe = shots(range(20), [0]), described([face(3, 1)])
+    (people, faces), probe = shots(range(20), [0]), by_channel([face(3, 1)])
     (alone,) = fit(people, faces).match(probe, only=3)
     (doubled,) = fit([*people, 20], [*faces, face(3, 1)]).match(probe, only=3)
     assert (alone.accepted, doubled.accepted) == (True, True)
@@ -81,7 +81,7 @@ def test_a_poor_stranger_does_not_pass_for_a_members_poor_picture(name):
 
 def test_the_distance_is_to_the_nearest_enrolled_image():
     people, faces = shots(range(6), range(3))
-    found = fit(people, faces).match(described(faces))
+    found = fit(people, faces).match(by_channel(faces))
     assert [match.candidates[0].row for match in found] == list(range(18))
     assert distances(found).max() < 0.2  # its mirror image is averaged in
 
@@ -160,7 +160,7 @@ def test_one_clear_picture_is_enough():
 def test_it_is_stored():
     people, faces = shots(range(20), range(4))
     everyone = samples([*people, 3, 5], [*faces, face(4, 7), face(5, 7)])  # the first of these is misfiled
-    model, probes = train(recipe("hybrid"), everyone), described([face(4, 7), face(5, 7), face(6, 8, changed=3)])
+    model, probes = train(recipe("hybrid"), everyone), by_channel([face(4, 7), face(5, 7), face(6, 8, changed=3)])
     found = model.matchers[FACE].match(probes)
     assert [match.candidates[0].label for match in found] == [4, 5, 6]
     assert found[1].candidates[0].row == 81
@@ -173,12 +173,12 @@ def test_an_ear_helps_to_say_who_but_admits_nobody():
     enrolled = vectors(faces) | {ear: np.delete(ears, np.s_[2::3], axis=0)}
     everyone = Samples.of(people, KINDS | {ear: kind_of(ear)}, enrolled)
     model = load_model(dump_model(train(recipe("hybrid", modalities=["face", "ear"]), everyone)), everyone)
-    probes = described([face(999, 0, poor=True)] * 10) | {ear: ears[2::3]}  # faces that tell nothing
+    probes = by_channel([face(999, 0, poor=True)] * 10) | {ear: ears[2::3]}  # faces that tell nothing
     for view in (("ear",), ("face", "ear")):
         found = model.matchers[view].match(probes)
         assert [match.candidates[0].label for match in found] == list(range(10))
     assert not accepted(found).any()
-    assert accepted(model.matchers["face", "ear"].match(probes | described(shots(range(10), [5])[1]))).all()
+    assert accepted(model.matchers["face", "ear"].match(probes | by_channel(shots(range(10), [5])[1]))).all()
 
 
 def test_it_can_be_tuned():
@@ -196,7 +196,7 @@ def test_dim_pictures_do_not_drag_a_small_gallerys_threshold_down():
 def test_only_a_close_call_pays_for_the_mirror_image():
     model, own = train(recipe("hybrid"), samples(*shots(range(10), [0]))), face(3, 1)
     blends = [share * own + (1 - share) * face(99, 0) for share in np.linspace(0, 1, 100, dtype=np.float32)]
-    alone, asked = model.matchers[FACE].match(described(blends)), []
+    alone, asked = model.matchers[FACE].match(by_channel(blends)), []
 
     def mirror(index):
         asked.append(index)

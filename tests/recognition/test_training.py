@@ -14,7 +14,7 @@ from tests.recognition.galleries import (
     PIXELS,
     RECIPES,
     accepted,
-    described,
+    by_channel,
     distances,
     fit,
     match,
@@ -118,7 +118,7 @@ def test_a_recipe_serves_its_method_in_the_polynomial_feature_space(name, method
 
 def test_removing_the_common_face_scales_a_gaussian_kernel_row_by_one_factor():
     gallery = rows(range(6), range(3))
-    probes = described(rows(range(8), [7]))
+    probes = by_channel(rows(range(8), [7]))
     plain, individual = (
         fit(recipe(name), gallery).matchers[FACE].space.compare(probes)[0] for name in ("klda", "individual-klda")
     )
@@ -150,7 +150,7 @@ def test_the_order_of_enrolment_changes_no_distance(name, gallery):
 def test_verifying_gives_the_distance_of_that_persons_candidate():
     chosen = recipe()
     matcher = fit(chosen, rows(range(40), range(4))).matchers[FACE]
-    probe = described([77])
+    probe = by_channel([77])
     everyone = matcher.match(probe, top_k=40)[0].candidates
     assert matcher.match(probe, top_k=2)[0].candidates == everyone[:2]
     assert [matcher.match(probe, only=candidate.label)[0].candidates[0] for candidate in everyone] == everyone

@@ -292,7 +292,7 @@ def _model_info(
         gallery=snapshot.gallery.name,
         recipe=recipe.recipe,
         parameters=recipe.model_dump(exclude={"recipe"}),
-        descriptor_kind=snapshot.pipeline.descriptor_kind,
+        descriptor_kind=snapshot.pipeline.main_kind.name,
         revision=snapshot.gallery.revision,
         identity_count=len(roster.identity_ids),
         image_count=len(roster.image_ids),
@@ -318,12 +318,12 @@ def _model_info(
         info.fit_seconds = model.fit_seconds
         info.views = [
             ViewThreshold(
-                modalities=list(view),
+                modalities=list(modalities),
                 threshold=matcher.threshold.distance,
                 threshold_basis=matcher.threshold.rests_on,
                 image_count=len(matcher.rows),
             )
-            for view, matcher in model.matchers.items()
+            for modalities, matcher in model.matchers.items()
         ]
         summary = review.summarise_model(face)
         _add_summary(info, store, snapshot, summary)

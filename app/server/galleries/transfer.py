@@ -102,7 +102,7 @@ def _gallery_fields(connection: Connection, snapshot: Snapshot) -> dict[str, Any
         "recipe": snapshot.recipe,
         "recipe_chosen": gallery.recipe_chosen,
         "network": gallery.network,
-        "descriptor_kind": snapshot.pipeline.descriptor_kind,
+        "descriptor_kind": snapshot.pipeline.main_kind.name,
         "settings": export.GallerySettings.model_validate(gallery, from_attributes=True),
         "keep_checkins_days": log.keep_days(connection, gallery.id),
     }
@@ -175,7 +175,7 @@ def import_gallery(
             with store.database.dialect.in_bulk(connection):
                 checkin_count = _import_checkins(connection, gallery_id, reader, ids, copied)
             skip_to_end(connection, gallery_id)
-    other_descriptors = manifest.descriptor_kind not in ("", pipeline.descriptor_kind)
+    other_descriptors = manifest.descriptor_kind not in ("", pipeline.main_kind.name)
     return Imported(gallery, len(people), len(images), checkin_count, other_descriptors)
 
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from kernelface.recognition import calibration as module
-from kernelface.recognition.calibration import clear_outlier_mask, outlier_mask
+from kernelface.recognition.calibration import MAX_COMPARED_IMAGES, clear_outlier_mask, outlier_mask
 from tests.recognition.embeddings import EMBEDDING, KINDS, face
 
 POOR = -1
@@ -38,8 +37,9 @@ def test_who_the_person_is(enrolled, offered, refused):
     ("offered", "refused"),
     [([3] * 12 + [2] * 48, [3] * 12), ([2] * 30 + [3] * 30, [2] * 30 + [3] * 30), ([POOR] * 59 + [2], [])],
 )
-def test_a_sample_says_who_the_person_is_among_very_many(offered, refused, monkeypatch):
-    monkeypatch.setattr(module, "MAX_COMPARED_IMAGES", 10)
+def test_a_sample_says_who_the_person_is_among_very_many(offered, refused):
+    offered, refused = (np.repeat(people, 40).tolist() for people in (offered, refused))
+    assert len(offered) > 2 * MAX_COMPARED_IMAGES
     marks = outlier_mask(KINDS[EMBEDDING], vectors(offered, 0), vectors([], 0))
     assert np.array(offered)[marks].tolist() == refused
 
