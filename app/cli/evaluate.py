@@ -220,7 +220,7 @@ def reproduce(
         note(f"Wrote figures 3 and 4 in {output or _DEFAULT_FIGURES_FOLDER}")
     elif not as_json:
         note("Figures 3 and 4 are left out: they need the extra `plots`.")
-    counts = reproduction.table_one(vectors, track)
+    counts = reproduction.table_one(vectors, reproduction.CHOICES, track)
     if as_json:
         typer.echo(json.dumps(counts))
         return

@@ -16,6 +16,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 from matplotlib.typing import RcKeyType
+from numpy.typing import ArrayLike
 
 from .results import FALLBACK, Evaluation, Lines, Result
 
@@ -194,10 +195,10 @@ def _paint_sweep(parameter: str, lines: Lines, rate: str, axes: Axes) -> None:
     _label_percentages(axes, "Training images of each person" if parameter == "enrol" else parameter, y_label)
 
 
-def paint_paper_figure(lines: Mapping[str, Mapping[int, float]], y_label: str, axes: Axes) -> None:
-    """Plot figure 3 or 4 of Yang (2008), from values by method and then by the number of components."""
-    for (method, line), colour in zip(lines.items(), _COLOURS, strict=False):
-        axes.plot(list(line), list(line.values()), color=colour, marker="o", markersize=3, label=method)
+def paint_paper_figure(components: Sequence[int], lines: Mapping[str, ArrayLike], y_label: str, axes: Axes) -> None:
+    """Plot figure 3 or 4 of Yang (2008), with a line for each method."""
+    for (method, values), colour in zip(lines.items(), _COLOURS, strict=False):
+        axes.plot(components, values, color=colour, marker="o", markersize=3, label=method)
     axes.set(xlabel="Components", ylabel=y_label, xlim=(0, None), ylim=(0, 1.05 * axes.get_ylim()[1]))
     axes.legend(loc="lower right")
 

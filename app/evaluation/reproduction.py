@@ -7,15 +7,16 @@ from pathlib import Path
 from timeit import repeat
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats
 from ..errors import Code, KernelfaceError
 from ..imaging.codec import decode
 from ..imaging.pixels import to_grey
 from ..recognition.pipeline import Extractor
 from ..recognition.spaces import squared_distances
 from ..subspace.axes import Axes
-from ..subspace.kernels import Kernel, scaled_kernel
+from ..subspace.kernels import Kernel
 from ..subspace.kpca import fit_kpca
 from .dataset import ORL_SHAPE, Dataset, ShowProgress, no_progress
 from .methods import parse_methods
@@ -24,13 +25,11 @@ from .reports import percentage
 from .runs import compare
 
 _PEOPLE, _IMAGES_EACH, _ENROLLED = 40, 10, 5
-DEGREES = range(1, 8)
 COMPONENTS = 32
-PUBLISHED = (185, 185, 184, 183, 182, 181, 176)
+_PUBLISHED = {1: 185, 2: 185, 3: 184, 4: 183, 5: 182, 6: 181, 7: 176}  # correct answers of 200, by degree
 # Every choice of a person's enrolled files, the same for all people. The first is files 1-5.
 CHOICES = list(combinations(range(_IMAGES_EACH), _ENROLLED))
-_COMPONENT_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 25, 32, 40, 50, 60, 70, 80, 90, 100)
-_LABELS = np.arange(_PEOPLE * _IMAGES_EACH) // _IMAGES_EACH
+COMPONENT_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 25, 32, 40, 50, 60, 70, 80, 90, 100)  # of figures 3 and 4
 
 RANDOM_SPLITS = 10
 RECIPES = [
@@ -63,91 +62,79 @@ def orl_vectors(dataset: Dataset) -> Floats:
     )
 
 
-def table_one(vectors: Floats, track: ShowProgress = no_progress) -> dict[str, list[float]]:
-    """Count the correct answers of 200 for each degree: with files 1-5 enrolled, and on average over CHOICES."""
-    dots = vectors @ vectors.T
-    squares = dots.diagonal()
+def table_one(
+    vectors: Floats, choices: Sequence[tuple[int, ...]], track: ShowProgress = no_progress
+) -> dict[str, list[float]]:
+    """Count the correct answers of 200 for each degree: with the first choice of files enrolled, and on average."""
+    dots, squares = vectors @ vectors.T, np.vecdot(vectors, vectors)
     # The kernel's scale changes no nearest neighbour, so one matrix for each degree serves every split.
-    grams = [_polynomial(degree, squares)(dots, squares, squares) for degree in DEGREES]
-    counts = []
-    for choice in track(CHOICES, "Table 1"):
-        gallery, probes = _split_rows(choice)
-        counts.append([_count_correct_by_kpca(gram[:, gallery], gallery, probes) for gram in grams])
-    return {"first_five": [*counts[0]], "mean_of_splits": np.mean(counts, axis=0).round(3).tolist()}
+    grams = [Kernel("polynomial", squares.mean(), degree, offset=1)(dots, squares, squares) for degree in _PUBLISHED]
+    counts = np.zeros((len(choices), len(grams)), int)
+    for row, choice in enumerate(track(choices, "Table 1")):
+        enrolled = _is_enrolled(choice)
+        for column, gram in enumerate(grams):
+            points = fit_kpca(gram[np.ix_(enrolled, enrolled)], COMPONENTS).project(gram[:, enrolled])
+            counts[row, column] = _count_correct(points[~enrolled], points[enrolled])
+    return {"first_five": counts[0].tolist(), "mean_of_splits": counts.mean(axis=0).round(3).tolist()}
 
 
 def table_one_rows(counts: dict[str, list[float]]) -> list[dict[str, str]]:
     """Format the counts of `table_one` under the published ones, with a column for each degree."""
     rows = {
-        "Published": map(str, PUBLISHED),
+        "Published": map(str, _PUBLISHED.values()),
         f"Mean of all {len(CHOICES)} splits": (f"{mean:.1f}" for mean in counts["mean_of_splits"]),
         "Files 1-5 enrolled": map(str, counts["first_five"]),
     }
-    return [dict(zip(["Degree", *map(str, DEGREES)], [name, *cells], strict=True)) for name, cells in rows.items()]
+    return [dict(zip(["Degree", *map(str, _PUBLISHED)], [name, *cells], strict=True)) for name, cells in rows.items()]
 
 
 def write_figures(vectors: Floats, folder: Path, track: ShowProgress) -> None:
+    """Draw figures 3 and 4: rank-1 and the time to recognise, against the number of components."""
     from .charts import paint_paper_figure, write_charts
 
     folder.mkdir(parents=True, exist_ok=True)
-    rank1, milliseconds = sweep_components(vectors, track)
+    rank1, milliseconds = {}, {}
+    for method, degree in (("PCA", 1), ("KPCA, d = 2", 2)):
+        points = [recognise(vectors, degree, count) for count in track(COMPONENT_COUNTS, f"Figures 3 and 4: {method}")]
+        rank1[method], milliseconds[method] = np.transpose(points)
+    time_label = "Time to recognise 200 probes (ms)"
     figures = {
-        "reproduce-figure-3": partial(paint_paper_figure, rank1, "Rank-1 (%)"),
-        "reproduce-figure-4": partial(paint_paper_figure, milliseconds, "Time to recognise 200 probes (ms)"),
+        "reproduce-figure-3": partial(paint_paper_figure, COMPONENT_COUNTS, rank1, "Rank-1 (%)"),
+        "reproduce-figure-4": partial(paint_paper_figure, COMPONENT_COUNTS, milliseconds, time_label),
     }
     write_charts(figures, folder)
 
 
-def sweep_components(
-    vectors: Floats, track: ShowProgress = no_progress, counts: Sequence[int] = _COMPONENT_COUNTS
-) -> tuple[dict[str, dict[int, float]], dict[str, dict[int, float]]]:
-    """Measure rank-1 in per cent, and the milliseconds to match all probes, by method and number of components.
+def recognise(vectors: Floats, degree: int, components: int) -> tuple[float, float]:
+    """Enrol files 1-5, and return rank-1 in per cent and the milliseconds that matching all the probes takes.
 
-    Files 1-5 are enrolled. PCA is timed on explicit eigenfaces, because as kernel PCA of degree 1 it would take as
-    long as degree 2.
+    Degree 1 is PCA. It is timed on explicit eigenfaces, because through the kernel it would take as long as degree 2.
     """
-    gallery, probes = _split_rows(CHOICES[0])
-    enrolled, unseen = vectors[gallery], vectors[probes]
-    squares, unseen_squares = np.vecdot(enrolled, enrolled), np.vecdot(unseen, unseen)
-    dots = enrolled @ enrolled.T
-    kernel = _polynomial(2, squares)
+    enrolled = _is_enrolled(CHOICES[0])
+    gallery, probes = vectors[enrolled], vectors[~enrolled]
+    gallery_squares, probe_squares = np.vecdot(gallery, gallery), np.vecdot(probes, probes)
+    kernel = Kernel("polynomial", gallery_squares.mean(), degree, offset=1)
+    gram = kernel(gallery @ gallery.T, gallery_squares, gallery_squares)
+    axes = fit_kpca(gram, components)
+    gallery_points = axes.project(gram)
+    eigenfaces = Axes(gallery.T @ axes.coefficients / kernel.scale, axes.origin)
 
-    def recognise(axes: Axes, points: Floats, through_kernel: bool) -> int:
-        rows = kernel(unseen @ enrolled.T, unseen_squares, squares) if through_kernel else unseen
-        return _count_correct(axes.project(rows), points, gallery, probes)
+    def match() -> int:
+        if degree == 1:
+            return _count_correct(eigenfaces.project(probes), gallery_points)
+        return _count_correct(axes.project(kernel(probes @ gallery.T, probe_squares, gallery_squares)), gallery_points)
 
-    rank1: dict[str, dict[int, float]] = {}
-    milliseconds: dict[str, dict[int, float]] = {}
-    for method, gram, through_kernel in (("PCA", dots, False), ("KPCA, d = 2", kernel(dots, squares, squares), True)):
-        rank1[method], milliseconds[method] = {}, {}
-        for components in track(counts, f"Figures 3 and 4: {method}"):
-            axes = fit_kpca(gram, components)
-            points = axes.project(gram)
-            if not through_kernel:
-                axes = Axes(enrolled.T @ axes.coefficients, axes.origin)
-            experiment = partial(recognise, axes, points, through_kernel)
-            rank1[method][components] = 100 * experiment() / len(probes)
-            milliseconds[method][components] = 1000 * min(repeat(experiment, number=1, repeat=3))
-    return rank1, milliseconds
+    return 100 * match() / len(probes), 1000 * min(repeat(match, number=1, repeat=3))
 
 
-def _polynomial(degree: int, squares: Floats) -> Kernel:
-    return scaled_kernel("polynomial", degree=degree, offset=1, width=1, square=float(squares.mean()), spread=1)
+def _is_enrolled(choice: tuple[int, ...]) -> NDArray[np.bool_]:
+    return np.tile(np.isin(range(_IMAGES_EACH), choice), _PEOPLE)
 
 
-def _split_rows(choice: tuple[int, ...]) -> tuple[Ints, Ints]:
-    enrolled = np.isin(np.arange(len(_LABELS)) % _IMAGES_EACH, choice)
-    return np.flatnonzero(enrolled), np.flatnonzero(~enrolled)
-
-
-def _count_correct_by_kpca(kernel_rows: Floats, gallery: Ints, probes: Ints) -> int:
-    points = fit_kpca(kernel_rows[gallery], COMPONENTS).project(kernel_rows)
-    return _count_correct(points[probes], points[gallery], gallery, probes)
-
-
-def _count_correct(probe_points: Floats, gallery_points: Floats, gallery: Ints, probes: Ints) -> int:
-    nearest = squared_distances(probe_points, gallery_points).argmin(axis=1)
-    return int(np.sum(_LABELS[gallery[nearest]] == _LABELS[probes]))
+def _count_correct(probe_points: Floats, gallery_points: Floats) -> int:
+    """Count the probes whose nearest neighbour is their own person. Both sides have five rows for each in turn."""
+    people = np.arange(len(gallery_points)) // _ENROLLED
+    return int(np.sum(people[squared_distances(probe_points, gallery_points).argmin(axis=1)] == people))
 
 
 def compare_methods(dataset: Dataset, extractor: Extractor, track: ShowProgress) -> list[dict[str, str]]:

@@ -38,36 +38,32 @@ def compare(
     """Run every method on every split. Methods with the same descriptor share one extraction of the images."""
     protocol = protocol.adapted_to(dataset)
     splits = protocol.split(dataset)
-    by_label = {method.label: method for method in methods}
+    distinct = list({method.label: method for method in methods}.values())
 
     # Build every pipeline first, so that a recipe which cannot run fails before the slow part.
-    runs: dict[str, list[Run]] = {}
     by_descriptor: dict[str, dict[Method, Pipeline]] = defaultdict(dict)
-    for method in by_label.values():
+    for method in distinct:
         if method.recipe:
             if method.estimator is None:
                 method.recipe.check_size(max(len(split.gallery) for split in splits))
             descriptor = "+".join(channel.descriptor for channel in method.recipe.face_channels)
             by_descriptor[descriptor][method] = Pipeline.of(extractor, method.recipe)
-        else:
-            rows = {image: np.asarray(image.source).ravel() for image in dataset.images}
-            runs[method.label] = [_run_estimator(method.estimator, split, rows, rows) for split in splits]
 
-    refusals = {}
+    runs, refusals = {}, {}
     for descriptor, pipelines in by_descriptor.items():
         extraction = _Extraction(next(iter(pipelines.values())), dataset, splits, track)
         refusals[descriptor] = extraction.notes
         for method, pipeline in pipelines.items():
-            runs[method.label] = list(extraction.test(method, pipeline, track))
+            runs[method] = _run_on_descriptors(method, pipeline, extraction, track)
 
     results = []
-    for label, method in by_label.items():
+    for method in distinct:
         table_rows = defaultdict(list)
-        for run in runs[label]:
-            name = f"{label}, {run.view}" if dataset.has_ears else label
+        for run in runs[method] if method.recipe else _run_on_features(method, splits):
+            name = f"{method.label}, {run.view}" if dataset.has_ears else method.label
             title = f"{name}, {run.split.enrol} enrolled" if len(protocol.enrol) > 1 else name
             table_rows[name, title].append(run)
-        results += [Result(method, own_runs, name, title) for (name, title), own_runs in table_rows.items()]
+        results += [Result(method, row_runs, name, title) for (name, title), row_runs in table_rows.items()]
 
     notes = [*_identical_probes(dataset, splits), *dataset.notes, *_never_probed(dataset, splits), *_merge(refusals)]
     distinct_notes = {(note.kind, note.subject): note for note in notes}
@@ -119,54 +115,6 @@ class _Extraction:
             raise KernelfaceError(Code.NO_USABLE_IMAGE, f"No image could be enrolled. {reasons.most_common(1)[0][0]}")
         return [images[name] for name in originals.values()]
 
-    def test(self, method: Method, pipeline: Pipeline, track: ShowProgress) -> Iterator[Run]:
-        """Run a method on every split. An estimator gets the same face descriptors as a recipe."""
-        splits = track(self.splits, f"Testing {method.label}")
-        if method.estimator is None:
-            # The first fit also loads libraries, which should not count towards its time.
-            self._run_recipe(pipeline, Split(self.splits[0].gallery[:_WARM_UP_IMAGES], [], []))
-            for split in splits:
-                yield from self._run_recipe(pipeline, split)
-            return
-        kind = pipeline.main_kind
-
-        def features(images: Mapping[Image, PreparedImage | Template]) -> dict[Image, Floats]:
-            vectors = np.array([described.vectors[kind.channel] for described in images.values()], np.float64)
-            return dict(zip(images, kind.comparable(vectors), strict=True)) if images else {}
-
-        enrolled, probes = features(self.enrolled), features(self.probes)
-        for split in splits:
-            yield _run_estimator(method.estimator, split, enrolled, probes, self.seconds)
-
-    def _run_recipe(self, pipeline: Pipeline, split: Split) -> list[Run]:
-        """Train on the split's gallery, and test the model of each view."""
-        gallery = MemoryGallery(pipeline, [self.enrolled[image] for image in split.gallery])
-        model = train(pipeline.recipe, gallery.training_samples())
-        probed = [image for image in split.members + split.strangers if image in self.probes]
-        runs = []
-        for view, matcher in model.matchers.items():
-            templates = [self.probes[image].showing(view) for image in probed]
-            trials = {}
-            for image, decision in zip(probed, decide(model, templates, top_k=MAX_RANK), strict=True):
-                ranking = [split.gallery[candidate.row] for candidate in decision.candidates]
-                rank = next((rank for rank, match in enumerate(ranking, 1) if match.person == image.person), None)
-                distance = decision.candidates[0].distance / matcher.threshold.distance
-                trials[image] = Trial(image, rank, ranking[0], distance, refused=decision.refusal is not None)
-            run = Run(
-                split,
-                members=[trials.get(image, Trial(image)) for image in split.members],
-                # A stranger with no detected face does not test the threshold, and would lower the false match rate.
-                strangers=[trials[image] for image in split.strangers if image in trials],
-                answering=matcher.answering,
-                fit_seconds=model.fit_seconds,
-                probe_seconds=_probe_seconds(partial(decide, model), templates, self.seconds),
-                view=view[0] if len(view) == 1 else "fused",
-                threshold=matcher.threshold.distance,
-                fallback=not matcher.space.dimension or len(gallery.names) == 1,
-            )
-            runs.append(run)
-        return runs
-
 
 def _explain(error: KernelfaceError, cropped: bool) -> str:
     # Research sets often come as tight crops, in which a detector finds no face.
@@ -177,6 +125,63 @@ def _explain(error: KernelfaceError, cropped: bool) -> str:
     return error.detail
 
 
+def _run_on_descriptors(method: Method, pipeline: Pipeline, extraction: _Extraction, track: ShowProgress) -> list[Run]:
+    """Run a method on every split. An estimator gets the same face descriptors as a recipe."""
+    splits = track(extraction.splits, f"Testing {method.label}")
+    if method.estimator is None:
+        # The first fit also loads libraries, which should not count towards its time.
+        _run_recipe(pipeline, Split(extraction.splits[0].gallery[:_WARM_UP_IMAGES], [], []), extraction)
+        return [run for split in splits for run in _run_recipe(pipeline, split, extraction)]
+
+    def features(face: PreparedImage | Template) -> Floats:
+        kind = pipeline.main_kind
+        return kind.comparable(face.vectors[kind.channel][None].astype(np.float64))[0]
+
+    runs, probes = [], {image: features(template) for image, template in extraction.probes.items()}
+    for split in splits:
+        gallery = np.array([features(extraction.enrolled[image]) for image in split.gallery])
+        runs.append(_run_estimator(method.estimator, split, gallery, probes, extraction.seconds))
+    return runs
+
+
+def _run_on_features(method: Method, splits: list[Split]) -> Iterator[Run]:
+    """Run an estimator on the rows of X as they were given."""
+    for split in splits:
+        gallery = np.array([np.asarray(image.source).ravel() for image in split.gallery])
+        probes = {image: np.asarray(image.source).ravel() for image in split.members}
+        yield _run_estimator(method.estimator, split, gallery, probes, extraction_seconds=[0])
+
+
+def _run_recipe(pipeline: Pipeline, split: Split, extraction: _Extraction) -> list[Run]:
+    """Train on the split's gallery, and test the model of each view."""
+    gallery = MemoryGallery(pipeline, [extraction.enrolled[image] for image in split.gallery])
+    model = train(pipeline.recipe, gallery.training_samples())
+    probed = [image for image in split.members + split.strangers if image in extraction.probes]
+    runs = []
+    for view, matcher in model.matchers.items():
+        templates = [extraction.probes[image].showing(view) for image in probed]
+        trials = {}
+        for image, decision in zip(probed, decide(model, templates, top_k=MAX_RANK), strict=True):
+            ranking = [split.gallery[candidate.row] for candidate in decision.candidates]
+            rank = next((rank for rank, match in enumerate(ranking, 1) if match.person == image.person), None)
+            distance = decision.candidates[0].distance / matcher.threshold.distance
+            trials[image] = Trial(image, rank, ranking[0], distance, refused=decision.refusal is not None)
+        run = Run(
+            split,
+            members=[trials.get(image, Trial(image)) for image in split.members],
+            # A stranger with no detected face does not test the threshold, and would lower the false match rate.
+            strangers=[trials[image] for image in split.strangers if image in trials],
+            answering=matcher.answering,
+            fit_seconds=model.fit_seconds,
+            probe_seconds=_probe_seconds(partial(decide, model), templates, extraction.seconds),
+            view=view[0] if len(view) == 1 else "fused",
+            threshold=matcher.threshold.distance,
+            fallback=not matcher.space.dimension or len(gallery.names) == 1,
+        )
+        runs.append(run)
+    return runs
+
+
 def _probe_seconds(match: Callable[[Any], object], probes: Any, extraction_seconds: Sequence[float]) -> float | None:
     """Time the matching of probes one at a time, as a server receives them. A batch would be much cheaper."""
     timed = range(min(len(probes), _TIMED_PROBES))
@@ -185,11 +190,7 @@ def _probe_seconds(match: Callable[[Any], object], probes: Any, extraction_secon
 
 
 def _run_estimator(
-    estimator: Any,
-    split: Split,
-    enrolled: Mapping[Image, Floats],
-    probes: Mapping[Image, Floats],
-    extraction_seconds: Sequence[float] = (0,),
+    estimator: Any, split: Split, gallery: Floats, probes: Mapping[Image, Floats], extraction_seconds: list[float]
 ) -> Run:
     """Fit a clone of a scikit-learn estimator, and classify the members' probes.
 
@@ -205,16 +206,15 @@ def _run_estimator(
         classifier, answering = make_pipeline(classifier, NearestNeighbour()), f"{answering}, then nearest neighbour"
     image_of = {image.person: image for image in split.gallery}
     columns = {person: column for column, person in enumerate(sorted(image_of))}
-    gallery_vectors = np.array([enrolled[image] for image in split.gallery])
     started = time.perf_counter()
     with warnings.catch_warnings():
         # With one image of each person, scikit-learn suspects that the labels are a regression target.
         warnings.filterwarnings("ignore", "The number of unique classes")
         try:
-            classifier.fit(gallery_vectors, [image.person for image in split.gallery])
+            classifier.fit(gallery, [image.person for image in split.gallery])
         except ValueError as error:
-            gallery = f"{len(split.gallery)} images of {len(image_of)} people"
-            error.add_note(f"This happened while fitting {estimator_name(estimator)} on {gallery}.")
+            size = f"{len(split.gallery)} images of {len(image_of)} people"
+            error.add_note(f"This happened while fitting {estimator_name(estimator)} on {size}.")
             raise
     fit_seconds = time.perf_counter() - started
 

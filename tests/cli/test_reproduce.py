@@ -1,6 +1,5 @@
 import json
 import re
-from functools import partial
 from xml.etree import ElementTree
 
 import pytest
@@ -23,9 +22,10 @@ def folder(tmp_path_factory, orl):
 
 @pytest.fixture(autouse=True)
 def fewer_splits(monkeypatch, tmp_path):
+    """The whole command takes over half a minute, and has no option to do less."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(reproduction, "CHOICES", reproduction.CHOICES[::50])
-    monkeypatch.setattr(reproduction, "sweep_components", partial(reproduction.sweep_components, counts=(4, 32)))
+    monkeypatch.setattr(reproduction, "COMPONENT_COUNTS", (4, 32))
     monkeypatch.setattr(reproduction, "RANDOM_SPLITS", 1)
 
 

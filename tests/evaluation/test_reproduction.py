@@ -15,11 +15,10 @@ def scikit_learn_correct(pixels, choice, degree):
     return int((neighbour.predict(kpca.transform(pixels[probes])) == probes // 10).sum())
 
 
-def test_table_one_agrees_with_scikit_learn(monkeypatch):
+def test_table_one_agrees_with_scikit_learn():
     pixels = vectors("pixels").astype(np.float64)
     choices = [reproduction.CHOICES[0], reproduction.CHOICES[100]]
-    monkeypatch.setattr(reproduction, "CHOICES", choices)
-    table = reproduction.table_one(pixels)
+    table = reproduction.table_one(pixels, choices)
     for degree in (1, 2, 7):
         expected = [scikit_learn_correct(pixels, choice, degree) for choice in choices]
         assert table["first_five"][degree - 1] == expected[0]
@@ -28,11 +27,11 @@ def test_table_one_agrees_with_scikit_learn(monkeypatch):
 
 def test_figure_three_passes_through_table_one():
     pixels = vectors("pixels").astype(np.float64)
-    correct = [round(2 * line[32]) for line in reproduction.sweep_components(pixels, counts=[32])[0].values()]
+    correct = [round(2 * reproduction.recognise(pixels, degree, 32)[0]) for degree in (1, 2)]
     assert correct == [scikit_learn_correct(pixels, range(5), degree) for degree in (1, 2)]
 
 
-def test_the_exact_faces_give_the_reference_row(shared, monkeypatch):
-    monkeypatch.setattr(reproduction, "CHOICES", reproduction.CHOICES[:1])
-    table = reproduction.table_one(reproduction.orl_vectors(read_dataset(shared / "faces" / "orl")))
+def test_the_exact_faces_give_the_reference_row(shared):
+    pixels = reproduction.orl_vectors(read_dataset(shared / "faces" / "orl"))
+    table = reproduction.table_one(pixels, reproduction.CHOICES[:1])
     assert table["first_five"] == [177, 174, 170, 168, 166, 163, 161]

@@ -61,6 +61,12 @@ def test_identical_images_are_noticed_in_any_format(tmp_path, orl):
     assert noted(comparison, "not_enrolled") == ["enrol/s2/stolen.bmp"]
 
 
+def test_a_copy_of_a_mislabelled_image_is_skipped_too(tmp_path, orl, networks):
+    wrong = {"enrol/s1/4.png": orl["s9"][0], "enrol/s1/5.png": orl["s9"][0], "enrol/s2/4.png": orl["s9"][0]}
+    write(tmp_path, faces(orl, [1, 2], [1, 2, 3], "enrol/") | faces(orl, [1, 2], [6], "probe/") | wrong)
+    assert noted(compared(tmp_path, "hybrid"), "not_enrolled") == list(wrong)
+
+
 def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl, monkeypatch):
     described, describe = [], extractor.extract_texture
     monkeypatch.setattr(extractor, "extract_texture", lambda crops, **_: described.extend(crops) or describe(crops))
