@@ -46,7 +46,7 @@ class Update:
     new_photo: str = ""  # the path of the file to enrol
     replaced_image_id: str | None = None  # the picture that came from the list before
     withdrawn_image_ids: Sequence[str] = ()  # the pictures of a member who has refused consent
-    is_left_out: bool = False  # the row of a joiner is that of a person whom staff erased
+    is_left_out: bool = False  # the joiner is a person whom staff erased
 
     @property
     def removes_member(self) -> bool:
@@ -142,7 +142,8 @@ def _apply_row(row: Row, old: IdentityRow | None, unnumbered_names: set[str]) ->
     if has_passed(row.details.get("expires_at")):
         raise KernelfaceError(Code.INVALID_REQUEST, "The erase date has passed. Check it, or delete the member.")
     before = reinstated(old) if old else IdentityRow(new_id(), "", {}, now())
-    new = before._replace(external_id=max(before.external_id or "", row.external_id, key=len), **row.details)
+    external_id = max(before.external_id or "", row.external_id, key=len)  # a row with 7 leaves 007 as it is
+    new = before._replace(external_id=external_id, **row.details)
     # The member's own answer outranks the list's date, unless the consent that they gave was since withdrawn.
     if before.consent and (before.consented_at or has_declined(before)):
         new = new._replace(consented_at=before.consented_at)
@@ -199,22 +200,11 @@ def _number_key(external_id: str) -> str:
 def decide(plan: Plan) -> None:
     """Sort the plan's updates into applied and held. If many share a risk, apply only the released updates."""
     plan.updates = [update for update in plan.updates if not update.is_left_out]
-    in_file = {person.id for person in plan.matches.values()}
-    missing_names = {caseless(person.name) for person in plan.people.values() if person.id not in in_file}
-    for update in plan.updates:
-        if update.old is None and caseless(update.new.name) in missing_names:
-            update.risks.append("new_number")
-        update.risks += _risks_of_changes(plan, update)
-    for update in [*_slipped_dates(plan), *_slipped_consents(plan), *_slipped_statuses(plan)]:
-        update.risks.append("column_slipped")
-    for update in _possibly_erased(plan):
-        update.risks.append("may_be_erased")
-    for update in _possibly_cut_off(plan):
-        update.risks.append("list_may_be_cut")
-
+    _add_risks(plan)
     held_rows = [update for update in plan.updates if not update.missing and _is_held(plan, update)]
     risk_counts = Counter(risk for update in held_rows for risk in set(update.risks))
     plan.is_stopped = _is_many(plan, max(risk_counts.values(), default=0))
+    # A member who seems to be missing may be in a skipped row, or in a held row under someone else's number.
     unclear_rows = [
         row for row in plan.skipped if row.external_id not in plan.matches or row.code is Code.EXTERNAL_ID_CONFLICT
     ]
@@ -234,8 +224,23 @@ def decide(plan: Plan) -> None:
             plan.applied.append(update)
 
 
+def _add_risks(plan: Plan) -> None:
+    in_file = {person.id for person in plan.matches.values()}
+    missing_names = {caseless(person.name) for person in plan.people.values() if person.id not in in_file}
+    for update in plan.updates:
+        if update.old is None and caseless(update.new.name) in missing_names:
+            update.risks.append("new_number")
+        update.risks += _risks_of_changes(plan, update)
+    for update in [*_slipped_dates(plan), *_slipped_consents(plan), *_slipped_statuses(plan)]:
+        update.risks.append("column_slipped")
+    for update in _possibly_erased(plan):
+        update.risks.append("may_be_erased")
+    for update in _possibly_cut_off(plan):
+        update.risks.append("list_may_be_cut")
+
+
 def outline_of_list(plan: Plan) -> LastList:
-    """Return what the next sync compares its list with. Whatever is still in doubt is carried over."""
+    """Return what the next sync compares its list with. It keeps the last rows that a cut may have lost."""
     erased = {update.new.id for update in plan.applied if update.missing == "erase"}
     ids: dict[str | None, str | None] = dict.fromkeys(_known_former_numbers(plan))
     ids |= {update.row.external_id: None for update in plan.held if "may_be_erased" in update.risks}
@@ -316,14 +321,14 @@ def _urgent_part(plan: Plan, update: Update) -> Update | None:
 
 
 def _possibly_erased(plan: Plan) -> list[Update]:
-    """Return the joiners who may be people of the last list whom staff have erased, with their photo gone or changed.
+    """Return the joiners who may be erased members of the last list, and whom no erased photo identifies.
 
     Nothing is kept of an erased person's row but its place. If both lists are sorted by number, the row is still
     between the same members. In any other list it could be the row of any joiner.
     """
     if all(key in plan.people for key in plan.last.order):
         return []
-    numbers, erased_places = [], Counter[int]()
+    numbers, erased_places = [], Counter[int]()  # a place is the count of enrolled members above a row
     for key in plan.last.order:
         if key in plan.people:
             numbers.append(natural_key(plan.people[key].external_id or ""))
@@ -376,7 +381,7 @@ def _slipped_consents(plan: Plan) -> list[Update]:
 
 
 def _slipped_statuses(plan: Plan) -> list[Update]:
-    """Only erasures are held for this reason, with the joiners. The mended list undoes a lapse."""
+    """Suspect a status that moved from a non-member to a member. Lapses pass, since the mended list undoes them."""
     erasures = [update for update in plan.updates if update.missing == "erase" and update.row.line]
     excluded_count, _ = _count_non_members(plan)
     if erasures and excluded_count < plan.last.excluded_count:
@@ -416,17 +421,18 @@ def _missing_tail(plan: Plan) -> list[str]:
     row_counts: Counter[str | None] = Counter(plan.matches[number].id for number in numbers if number in plan.matches)
     # With no earlier list, any member without a row could have been at the end.
     order = plan.last.order or sorted(plan.people, key=lambda key: (not row_counts[key], key))
-    lost_counts = Counter(order) - row_counts
+    lost_counts = Counter(order) - row_counts  # a member has a row for each contract
     tail = []
-    for key in reversed(order):
-        if key in plan.people:
-            if not lost_counts[key]:
+    for identity_id in reversed(order):
+        if identity_id in plan.people:
+            if not lost_counts[identity_id]:
                 break
-            lost_counts[key] -= 1
-            tail.append(key)
+            lost_counts[identity_id] -= 1
+            tail.append(identity_id)
     # A list in the order of its numbers, which now ends with someone new, is whole up to that number.
-    final = plan.matches.get(numbers[-1]) if numbers else None
-    if tail and numbers and not (final and final.id in plan.last.order) and _is_sorted_by_number(plan):
+    last_member = plan.matches.get(numbers[-1]) if numbers else None
+    ends_as_before = last_member and last_member.id in plan.last.order
+    if tail and numbers and not ends_as_before and _is_sorted_by_number(plan):
         tail = [key for key in tail if natural_key(plan.people[key].external_id or "") > natural_key(numbers[-1])]
     return tail[::-1]
 

@@ -24,21 +24,13 @@ from ..http.routing import MIB, Router
 from ..http.workers import Backend
 from ..people.service import TIME_FIELDS, changed_fields, erase_images, erase_people, save_edits
 from ..retention import erase_expired
+from . import schemas
 from .cells import heading_key
 from .member_list import MemberList, read_member_list
 from .memory import digests_by_person, find_sync_state, reinstated, save_sync_state
 from .photos import Folder, PhotoSync
 from .plan import Plan, Update, decide, outline_of_list
-from .schemas import (
-    RISK_DETAILS,
-    ChangedMember,
-    FieldChange,
-    HeldChange,
-    Joiner,
-    MissingMember,
-    SyncOptions,
-    SyncReport,
-)
+from .schemas import SyncOptions, SyncReport
 
 router = Router(tags=["people"])
 
@@ -92,9 +84,9 @@ def _sync(store: Store, form: FormData, given: SheetChoices, options: SyncOption
         plan, photos = _draft(connection, _find_gallery(store, connection, name), members, folder, options)
     if not photos.new_paths:
         decide(plan)
-        is_remembered = plan.is_stopped or (members.choices, outline_of_list(plan)) == (remembered, plan.last)
-        changes_anyone = any(update.changes_anything for update in plan.applied)
-        if options.dry_run or not (changes_anyone or (gallery.id and not is_remembered)):
+        state_changes = not plan.is_stopped and (members.choices, outline_of_list(plan)) != (remembered, plan.last)
+        people_change = any(update.changes_anything for update in plan.applied)
+        if options.dry_run or not (people_change or (state_changes and gallery.id)):  # an absent gallery has no id
             return _report(plan)
 
     if not options.dry_run:
@@ -127,6 +119,7 @@ def _folder_of(form: FormData) -> Folder:
 
 
 def _find_gallery(store: Store, connection: Connection, name: str) -> GalleryRow:
+    """Return the gallery's row without loading its model, or the defaults if the gallery does not exist yet."""
     return find_gallery(connection, name) or store.reader.within(connection, name).gallery
 
 
@@ -214,13 +207,13 @@ def _report(plan: Plan) -> SyncReport:
         if update.old is None:
             dates = {name: text for name in TIME_FIELDS if (text := _as_text(person, name, time_zone))}
             identity_id = None if plan.options.dry_run else person.id
-            added.append(Joiner(**row, identity_id=identity_id, has_photo=bool(update.new_photo), dates=dates))
+            added.append(schemas.Joiner(**row, identity_id=identity_id, has_photo=bool(update.new_photo), dates=dates))
         elif changes := _field_changes(update, time_zone):
-            changed.append(ChangedMember(**row, identity_id=person.id, changes=changes))
+            changed.append(schemas.ChangedMember(**row, identity_id=person.id, changes=changes))
         elif not update.missing:
             unchanged += 1
         if update.missing:
-            missing.append(MissingMember(**row, identity_id=person.id, action=update.missing))
+            missing.append(schemas.MissingMember(**row, identity_id=person.id, action=update.missing))
     return SyncReport(
         dry_run=plan.options.dry_run,
         stopped=plan.is_stopped,
@@ -244,9 +237,9 @@ def _report(plan: Plan) -> SyncReport:
     )
 
 
-def _held_change(update: Update, time_zone: str) -> HeldChange:
+def _held_change(update: Update, time_zone: str) -> schemas.HeldChange:
     risks = list(dict.fromkeys(update.risks))
-    return HeldChange(
+    return schemas.HeldChange(
         line=update.row.line or None,
         external_id=update.new.external_id,
         name=(update.old or update.new).name,
@@ -254,23 +247,23 @@ def _held_change(update: Update, time_zone: str) -> HeldChange:
         action=str(update.missing) if update.removes_member else "change" if update.old else "add",
         changes=_field_changes(update, time_zone),
         risks=risks,
-        detail=" ".join(RISK_DETAILS[risk] for risk in risks),
+        detail=" ".join(schemas.RISK_DETAILS[risk] for risk in risks),
     )
 
 
-def _field_changes(update: Update, time_zone: str) -> list[FieldChange]:
+def _field_changes(update: Update, time_zone: str) -> list[schemas.FieldChange]:
     old, new = update.old or update.new, update.new
     unreported = (*_BOOKKEEPING_FIELDS, "valid_until") if update.missing else _BOOKKEEPING_FIELDS
     changes = [
-        FieldChange(field=name, old=_as_text(old, name, time_zone), new=_as_text(new, name, time_zone))
+        schemas.FieldChange(field=name, old=_as_text(old, name, time_zone), new=_as_text(new, name, time_zone))
         for name in changed_fields(old, new)
         if name not in unreported
     ]
     if update.new_photo:
         earlier = "the earlier one" if update.replaced_image_id else None
-        changes.append(FieldChange(field="photo", old=earlier, new=update.new_photo))
+        changes.append(schemas.FieldChange(field="photo", old=earlier, new=update.new_photo))
     if update.withdrawn_image_ids:
-        changes.append(FieldChange(field="pictures", old=str(len(update.withdrawn_image_ids)), new=None))
+        changes.append(schemas.FieldChange(field="pictures", old=str(len(update.withdrawn_image_ids)), new=None))
     return changes
 
 

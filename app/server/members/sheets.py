@@ -177,7 +177,7 @@ def _count_splits(sample: list[str], delimiter: str) -> tuple[int, int]:
 
 
 def _parse_csv(text_lines: Iterator[str], delimiter: str, *, strict: bool = True) -> Iterator[Line]:
-    """Parse CSV rows. After an unclosed quotation mark, the lines that it swallowed are parsed again on their own."""
+    """Parse CSV rows. An unclosed quotation mark spoils one row, and the lines that it swallowed are parsed again."""
     swallowed: deque[str] = deque()
     record: list[str] = []  # the text lines of the row that is being parsed
 
