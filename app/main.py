@@ -24,7 +24,7 @@ from .server.http.pages import router as pages_router
 from .server.http.problems import handle_errors
 from .server.http.workers import Backend, create_queues
 from .server.identify import frames, pictures
-from .server.invitations.routes import router as invitations_router
+from .server.invitations import router as invitations_router
 from .server.members.routes import router as members_router
 from .server.people.enrolment_routes import router as enrolment_router
 from .server.people.routes import router as people_router

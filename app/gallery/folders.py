@@ -17,7 +17,7 @@ _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir"}
 PICTURE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|p[bgnp]m|bmp|tiff?|gif|webp|avif|hei[cf])$", re.IGNORECASE)
 # How people number the shots of one person: 1, 007, a letter, a year or a time stamp.
 _SHOT_NUMBER = re.compile(r"0*\d{1,2}|[a-z]|(19|20)\d\d|.*\d{4}[-_.]?\d\d[-_.]?\d\d.*")
-# A plain word such as "front" can tag a shot. A person needs about five shots, so more words may be first names.
+# A plain word such as "front" can label one of a person's shots. More than five such words are probably first names.
 _TAG, _MAX_TAGS = re.compile(r"[a-z]+"), 5
 _COLLECTION_NAME = re.compile(
     r"(^|[\W_])(badges|employees|faces|headshots|images|members|people|photos|pictures|portraits|staff|students|team)"
@@ -40,7 +40,7 @@ _REPEATED = "A file in another folder has the same name, and the two may show di
 class Layout(NamedTuple, Generic[File]):
     people: dict[str, list[File]]
     skipped: list[File]  # the files whose person cannot be told
-    reason: str  # why not
+    reason: str  # why the files were skipped
 
     @property
     def is_flat(self) -> bool:
@@ -79,8 +79,8 @@ def read_layout(paths: Mapping[File, _Parts], name_from: NameFrom | None = None)
     """Give each file to the person whom its folder names. Folders that only wrap all the others are ignored.
 
     A file beside the person folders or below them has no person: in `staff/Ann/1.jpg` and `Ann/2024/1.jpg`
-    either folder could be the one, and a guess could enrol many people as one. For the same reason a lone
-    folder that seems to hold many people is taken for a person only with `name_from="folder"`.
+    either folder could name the person, and a guess could enrol many people as one. For the same reason
+    a lone folder that seems to hold many people is taken for a person only with `name_from="folder"`.
     """
     # A consent form or a list of members says nothing about the layout.
     pictures = [parts for parts in paths.values() if PICTURE_SUFFIX.search(parts[-1])] or list(paths.values())

@@ -92,7 +92,7 @@ class Recogniser:
         recogniser.identify("who.jpg").identity
 
     An image is a path, bytes, a binary file, a Pillow image, or an array that is grey or RGB.
-    `weights` is the folder of the networks, if not the usual one. docs/library.md has all that is public.
+    `weights` is the folder of the networks, if not the usual one. docs/library.md lists the public names.
     """
 
     def __init__(
@@ -183,8 +183,8 @@ class Recogniser:
         """Identify the main face of an image. `cropped` says that the image is a face already, whatever its size."""
         if image is None and ear is None:
             raise TypeError("identify needs an image, an ear or both.")
-        face, side = (None if given is None else open_image(given) for given in (image, ear))
-        return self._answers([self._gallery.pipeline.probe(face, side, cropped=cropped)], top_k)[0]
+        face_image, ear_image = (None if given is None else open_image(given) for given in (image, ear))
+        return self._answers([self._gallery.pipeline.probe(face_image, ear_image, cropped=cropped)], top_k)[0]
 
     def identify_all(self, image: AnyImage, *, top_k: int = 3) -> list[Answer]:
         """Identify every face of a photo, the main face first."""

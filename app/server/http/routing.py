@@ -56,7 +56,8 @@ class GuardedRoute(APIRoute):
     """A route that authenticates its caller and limits its load. Other options are those of FastAPI's routes.
 
     An endpoint that is a plain function is a use case: it takes the `Store` first, and runs on a thread of the route's
-    queue. It may also take `caller: Caller`. An async endpoint runs its own use cases, through the `Backend`.
+    queue. It may also take `caller: Caller`, and takes `form: FormData` if the route has a form. An async endpoint runs
+    its own use cases, through the `Backend`.
 
     Args:
         role: The role that the caller needs. By default it is `MANAGE` if the route takes a gallery, or else `MAIN`.
@@ -84,7 +85,7 @@ class GuardedRoute(APIRoute):
         options["responses"] = options.get("responses", {}) | error_responses(errors)
         options["openapi_extra"] = form.openapi if form else None
         if not inspect.iscoroutinefunction(endpoint):
-            endpoint = _as_endpoint(endpoint)
+            endpoint = _as_endpoint(endpoint, form)
         super().__init__(path, endpoint, operation_id=endpoint.__name__, **options)
         self.parameters = {field.alias for field in get_flat_params(self.dependant)} - self.param_convertors.keys()
         self.role = role or (Role.MANAGE if "gallery" in self.parameters else Role.MAIN)
@@ -141,17 +142,20 @@ class GuardedRoute(APIRoute):
             scope["query_string"] += b"&gallery=" + caller.gallery.encode()
 
 
-def _as_endpoint(use_case: Callable[..., Any]) -> Callable[..., Any]:
+def _as_endpoint(use_case: Callable[..., Any], form: Form | None) -> Callable[..., Any]:
     """Wrap a use case, so that FastAPI sees only the parameters that come from the request."""
     signature = inspect.signature(use_case)
 
     async def endpoint(request: Request, **arguments: Any) -> Any:
         if "caller" in signature.parameters:
             arguments["caller"] = Caller.of(request)
-        return await Backend.of(request).run(use_case, **arguments)
+        if form is None:
+            return await Backend.of(request).run(use_case, **arguments)
+        async with form.read(request) as arguments["form"]:
+            return await Backend.of(request).run(use_case, **arguments)
 
     request = inspect.signature(endpoint).parameters["request"]
-    sent = [parameter for parameter in signature.parameters.values() if parameter.name not in ("store", "caller")]
+    sent = [parameter for name, parameter in signature.parameters.items() if name not in ("store", "caller", "form")]
     vars(endpoint)["__signature__"] = signature.replace(parameters=[request, *sent])
     endpoint.__name__, endpoint.__doc__ = use_case.__name__, use_case.__doc__
     return endpoint

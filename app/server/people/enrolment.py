@@ -30,20 +30,20 @@ _SHORTLIST_SIZE = 5
 
 @dataclass(frozen=True)
 class EnrolOptions:
-    """The parameters of the enrolment routes, which describe them."""
+    """How to enrol. Most fields are parameters of the enrolment routes, which describe them."""
 
     who: PersonSelector | None = None  # if None, each upload has the name of its person
     details: service.Details = field(default_factory=dict)  # not validated yet
     only_new: bool = False
     if_version: str | None = None
     point: Point | None = None
-    only_face: bool = False  # see `prepare_images`
+    only_face: bool = False  # skip a picture that has a second face
     cropped: bool = False
     force: bool = False
     dry_run: bool = False
     replace_all: bool = False
-    replace_image_id: str | None = None
-    take_over: bool = False  # see `StoredGallery`
+    replace_image_id: str = ""
+    take_over: bool = False  # move an image that is enrolled as someone else
 
 
 def enrol_person(
@@ -53,8 +53,7 @@ def enrol_person(
     erase_expired(store, gallery)
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
-        replaced = options.replace_image_id or ""
-        who = options.who or PersonSelector(identity_id=service.owner_of(snapshot.roster, replaced))
+        who = options.who or PersonSelector(identity_id=service.owner_of(snapshot.roster, options.replace_image_id))
         draft_person(connection, snapshot, who, options)  # refuse a wrong name or date before the images are decoded
     if ears:
         snapshot.pipeline.require_ears()
@@ -120,7 +119,7 @@ class _People:
         roster, image_id = self._change.before.roster, self._options.replace_image_id
         if not self._chosen or not roster.has(self._chosen.id):
             return []
-        if image_id is None:
+        if not image_id:
             return service.images_of(roster, self._chosen.id) if self._options.replace_all else []
         if service.owner_of(roster, image_id) != self._chosen.id:  # another request has moved the image
             raise image_not_found_error()
@@ -139,9 +138,9 @@ class _People:
         return draft_person(self._change.connection, self._change.before, who, self._options)
 
 
-def draft_person(connection: Connection, gallery: Snapshot, who: PersonSelector, options: EnrolOptions) -> IdentityRow:
+def draft_person(connection: Connection, before: Snapshot, who: PersonSelector, options: EnrolOptions) -> IdentityRow:
     """Find or create the record of a person being enrolled, with the request's details. Nothing is stored."""
-    roster, details = gallery.roster, service.validate_new_details(options.details, gallery.gallery.time_zone)
+    roster, details = before.roster, service.validate_new_details(options.details, before.gallery.time_zone)
     if who.identity_id and who.external_id and roster.person(roster.label_of(who.identity_id)).external_id is None:
         roster.require_free_external_id(who.external_id)
         details["external_id"], who = who.external_id, replace(who, external_id=None)
@@ -230,7 +229,7 @@ class StoredGallery:
         }
         return list(zip(owners.values(), before.vectors(self._change.connection, list(owners)), strict=True))
 
-    def apply(self, plan: EnrolmentPlan, *, by_invitation: bool = False) -> list[str]:
+    def apply(self, plan: EnrolmentPlan) -> list[str]:
         """Store a plan, and return the ids of the erased images. The caller then applies the change.
 
         A replaced image is erased only if its person received a new image, or if the image went to someone else.
@@ -246,7 +245,6 @@ class StoredGallery:
         change.before.recipe.check_size(self.image_count + len(plan.added) - len(removed))
         rows = [ImageRow.of(tables.new_id(), image.person, image.sample, image.filename) for image in plan.added]
         ids.update((row.digest, row.id) for row in rows)
-        rows = [row._replace(by_invitation=by_invitation) for row in rows]
         insert_images(change.connection, change.gallery_id(), rows)
         for image in plan.with_new_ear:
             image_id, ear = ids[image.sample.digest], image.sample.ear

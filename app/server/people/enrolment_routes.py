@@ -1,11 +1,10 @@
 """Routes that enrol images: for one person, in place of a stored image, or from a zip of many people."""
 
-import asyncio
 import re
-from collections.abc import Sequence
 from functools import partial
 from pathlib import PurePosixPath
-from typing import IO, Annotated, cast
+from typing import Annotated, cast
+from zipfile import ZipFile
 
 from fastapi import Query, Request
 
@@ -22,7 +21,7 @@ from ..http.problems import MODEL_CODES
 from ..http.roles import Caller, Role
 from ..http.routing import MIB, Router
 from ..http.workers import Backend, Queue
-from ..invitations.routes import CONSENT, enrol_by_invitation
+from ..invitations import CONSENT, enrol_by_invitation
 from . import enrolment, schemas, service
 from .enrolment import EnrolOptions
 
@@ -141,8 +140,9 @@ def _read_details(form: FormData) -> service.Details:
     form=_REPLACEMENT,
     errors=[Code.IMAGE_NOT_FOUND, Code.NOT_FOUND, Code.IDENTITY_NOT_FOUND, *_PERSON_ERRORS],
 )
-async def replace_image(
-    request: Request,
+def replace_image(
+    store: Store,
+    form: FormData,
     image_id: str,
     gallery: Gallery = DEFAULT_GALLERY,
     cropped: Cropped = False,
@@ -154,16 +154,15 @@ async def replace_image(
     options = EnrolOptions(
         replace_image_id=image_id, cropped=cropped, force=force, dry_run=dry_run, if_version=if_version
     )
-    async with _REPLACEMENT.read(request) as form:
-        faces, ears = _uploads(form["image"]), _uploads(form["ear"])
-        return await Backend.of(request).write(enrolment.enrol_person, gallery, faces, ears, options)
+    return enrolment.enrol_person(store, gallery, _uploads(form["image"]), _uploads(form["ear"]), options)
 
 
 @router.post(
     "/enrol/archive", status_code=201, max_body=2048 * MIB, form=_ARCHIVE, errors=[Code.INVALID_ARCHIVE, *_ERRORS]
 )
-async def enrol_archive(
-    request: Request,
+def enrol_archive(
+    store: Store,
+    form: FormData,
     gallery: Gallery = DEFAULT_GALLERY,
     cropped: Cropped = False,
     force: _Force = False,
@@ -173,61 +172,52 @@ async def enrol_archive(
     name_from: Annotated[folders.NameFrom | None, Query(description=schemas.NAME_FROM)] = None,
 ) -> schemas.ArchiveEnrolment:
     """Enrol a zip of many people, in one fit, and report on each file."""
-    async with _ARCHIVE.read(request) as form:
-        file = form["archive"][0].buffer  # the form has no other part
-        options = EnrolOptions(cropped=cropped, force=force)
-        return await Backend.of(request).write(_enrol_zip, gallery, file, name_encoding, name_from, options)
-
-
-def _enrol_zip(
-    store: Store,
-    gallery: str,
-    file: IO[bytes],
-    name_encoding: zips.NameEncoding,
-    name_from: folders.NameFrom | None,
-    options: EnrolOptions,
-) -> schemas.ArchiveEnrolment:
-    with zips.open_zip(file, _MAX_DIRECTORY_BYTES) as archive:
-        files = zips.list_files(archive, name_encoding)
-        if len(files) > MAX_ARCHIVE_FILES:
-            detail = f"A zip can hold {MAX_ARCHIVE_FILES:,} files, and this has {len(files):,}."
-            raise KernelfaceError(Code.TOO_MANY_FILES, f"{detail} Split it, or use `kernelface enrol FOLDER`.")
-        if sum(member.file_size for member in files) > MAX_UNZIPPED_BYTES:
-            detail = f"The zip unpacks to more than {MAX_UNZIPPED_BYTES // 2**30} GiB. Split it."
-            raise KernelfaceError(Code.TOO_LARGE, detail)
-        files = dict(sorted(files.items(), key=lambda entry: folders.natural_key("/".join(entry[1]))))
-
-        layout = folders.read_layout(files, name_from)
-        owners, parameter = layout.owners(), "name_from" if layout.is_flat else None
-        uploads, skipped = [], []
-        for member, parts in files.items():
-            path, owner = clean_filename("/".join(parts)), owners.get(member)
-            if owner is None:
-                skipped.append(SkippedImage(path, Code.NO_PERSON_FOLDER, layout.reason, parameter=parameter))
-            elif re.search(zips.UNDECODED_BYTE, owner):
-                skipped.append(SkippedImage(path, Code.INVALID_NAME, UNREADABLE_NAME))
-            else:
-                uploads.append(Upload(path, partial(zips.read_member, archive, member, MAX_IMAGE_BYTES), owner))
+    with zips.open_zip(form["archive"][0].buffer, _MAX_DIRECTORY_BYTES) as archive:  # the form has no other part
+        uploads, skipped = _read_archive(archive, name_encoding, name_from)
         try:
-            return enrolment.enrol(store, gallery, uploads, options, skipped)
+            return enrolment.enrol(store, gallery, uploads, EnrolOptions(cropped=cropped, force=force), skipped)
         except KernelfaceError as error:
+            # A lone folder of different faces may hold files that are named after their people.
+            is_lone_folder = name_from is None and len({upload.person for upload in uploads}) == 1
             codes = [image.code for image in cast(list[SkippedImage], error.extra.get("skipped", []))]
-            if name_from is None and len(layout.people) == 1 and Code.NOT_SAME_PERSON in codes:
+            if is_lone_folder and Code.NOT_SAME_PERSON in codes:
                 raise KernelfaceError(error.code, f"{error.detail} {folders.NAME_FROM_FILE}", **error.extra) from error
             raise
 
 
-@router.post("/enrol/layout", role=Role.MANAGE, queue=Queue.READ, max_body=16 * MIB)
-async def preview_layout(body: schemas.Paths) -> schemas.FolderLayout:
-    """Find the person that each path would be enrolled as, if it were in a zip. Nothing is stored."""
-    return await asyncio.to_thread(_layout_of, body.paths, body.name_from)
-
-
-def _layout_of(paths: Sequence[str], name_from: folders.NameFrom | None) -> schemas.FolderLayout:
-    files = {path: parts for path in paths if (parts := PurePosixPath(path).parts) and not folders.is_clutter(parts)}
+def _read_archive(
+    archive: ZipFile, name_encoding: zips.NameEncoding, name_from: folders.NameFrom | None
+) -> tuple[list[Upload], list[SkippedImage]]:
+    """Give each file to its person, in natural order. Nothing is unpacked yet."""
+    files = zips.list_files(archive, name_encoding)
+    if len(files) > MAX_ARCHIVE_FILES:
+        detail = f"A zip can hold {MAX_ARCHIVE_FILES:,} files, and this has {len(files):,}."
+        raise KernelfaceError(Code.TOO_MANY_FILES, f"{detail} Split it, or use `kernelface enrol FOLDER`.")
+    if sum(member.file_size for member in files) > MAX_UNZIPPED_BYTES:
+        detail = f"The zip unpacks to more than {MAX_UNZIPPED_BYTES // 2**30} GiB. Split it."
+        raise KernelfaceError(Code.TOO_LARGE, detail)
     layout = folders.read_layout(files, name_from)
     owners, parameter = layout.owners(), "name_from" if layout.is_flat else None
-    items = [schemas.PlacedPath(path=path, identity=owners.get(path), ignored=path not in files) for path in paths]
+    uploads, skipped = [], []
+    for member in sorted(files, key=lambda member: folders.natural_key("/".join(files[member]))):
+        path, owner = clean_filename("/".join(files[member])), owners.get(member)
+        if owner is None:
+            skipped.append(SkippedImage(path, Code.NO_PERSON_FOLDER, layout.reason, parameter=parameter))
+        elif re.search(zips.UNDECODED_BYTE, owner):
+            skipped.append(SkippedImage(path, Code.INVALID_NAME, UNREADABLE_NAME))
+        else:
+            uploads.append(Upload(path, partial(zips.read_member, archive, member, MAX_IMAGE_BYTES), owner))
+    return uploads, skipped
+
+
+@router.post("/enrol/layout", role=Role.MANAGE, queue=Queue.READ, max_body=16 * MIB)
+def preview_layout(store: Store, body: schemas.Paths) -> schemas.FolderLayout:
+    """Find the person that each path would be enrolled as, if it were in a zip. Nothing is stored."""
+    split = {path: PurePosixPath(path).parts for path in body.paths}
+    files = {path: parts for path, parts in split.items() if parts and not folders.is_clutter(parts)}
+    layout = folders.read_layout(files, body.name_from)
+    owners, parameter = layout.owners(), "name_from" if layout.is_flat else None
+    items = [schemas.PlacedPath(path=path, identity=owners.get(path), ignored=path not in files) for path in body.paths]
     for item in items:
         if item.identity is None and not item.ignored:
             item.code, item.detail, item.parameter = Code.NO_PERSON_FOLDER, layout.reason, parameter

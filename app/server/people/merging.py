@@ -53,6 +53,7 @@ def _merge_records(
     target: IdentityRow, source: IdentityRow, external_id: str | None
 ) -> tuple[IdentityRow, dict[str, Any]]:
     """Return the merged record, and the values of either record that were dropped."""
+    # The record whose external id is kept is the one that a member list will match.
     listed = _choose_by_external_id(target, source, external_id)
     valid_until, expires_at = _merge_dates(target, source)
     consent, consented_at = _merge_consent(target, source)

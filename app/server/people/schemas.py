@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import BaseModel, Field, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypeAliasType
 
@@ -79,13 +79,11 @@ class Identity(IdentitySummary):
         )
 
 
-class IdentityUpdate(BaseModel):
+class IdentityUpdate(BaseModel, extra="forbid"):
     """A field that is left out keeps its value. Null clears an external id or a time.
 
     A date without a time is a day in the gallery's `time_zone`. `valid_until` and `expires_at` include that day.
     """
-
-    model_config = ConfigDict(extra="forbid")
 
     name: str | None = Field(None, examples=["s1"])
     external_id: str | None = Field(None, examples=["1011"])
@@ -114,9 +112,7 @@ class NewIdentity(IdentityUpdate):
         return self
 
 
-class Merge(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Merge(BaseModel, extra="forbid"):
     source_id: str = Field(description="The identity that gives up its images and is removed.")
     source_version: str | None = Field(None, max_length=64, description="Like `if_version`, for the source.")
     external_id: _Echoed | None = Field(None, description="The external id to keep, if both people have one.")
@@ -126,9 +122,7 @@ class MergedIdentity(Identity):
     dropped: dict[str, Any] = Field(description="The external id, times and `metadata` entries that were not kept.")
 
 
-class Deletion(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Deletion(BaseModel, extra="forbid"):
     identity_ids: list[_Echoed] = Field([], max_length=MAX_DELETIONS)
     external_ids: list[_Echoed] = Field([], max_length=MAX_DELETIONS, examples=[["1011", "1012"]])
 
@@ -157,9 +151,7 @@ class ImagePage(BaseModel):
     next_cursor: str | None
 
 
-class Move(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Move(BaseModel, extra="forbid"):
     identity_id: str = Field(description="The person whom the image really shows.")
 
 
@@ -203,9 +195,7 @@ class ArchiveEnrolment(_EnrolmentResult):
     removed_image_ids: SkipJsonSchema[list[str]] = Field([], exclude=True)  # a zip replaces no images
 
 
-class Paths(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Paths(BaseModel, extra="forbid"):
     paths: list[Annotated[str, Field(max_length=1_024)]] = Field(
         max_length=250_000, fail_fast=True, examples=[["s1/1.jpg"]]
     )

@@ -179,7 +179,7 @@ def changed_fields(old: IdentityRow, new: IdentityRow) -> list[str]:
 
 
 def differ(first: object, second: object) -> bool:
-    """Compare two values by their text, because Python holds that True == 1."""
+    """Compare two values by their text, because `==` does not tell True from 1 in metadata."""
     return first is not second and repr(first) != repr(second)
 
 
@@ -207,7 +207,7 @@ def delete_person(store: Store, gallery: str, who: PersonSelector, if_version: s
 
 
 def erase_people(change: Change, identity_ids: list[str], action: str, *, remember: bool = True) -> None:
-    """With `remember`, a sync does not enrol these people's photo files again."""
+    """Erase people, and apply the change. With `remember`, a sync does not enrol their photo files again."""
     if identity_ids:
         if remember:
             remember_erased_people(change, identity_ids)

@@ -16,7 +16,7 @@ from openpyxl import load_workbook
 from kernelface.server.galleries.transfer import export_gallery, import_gallery
 from kernelface.server.http.roles import Role
 from kernelface.server.http.routing import guarded_routes
-from kernelface.server.invitations.routes import MAX_ATTEMPTS
+from kernelface.server.invitations import MAX_ATTEMPTS
 from tests.support.api import enrol, enrol_people, identify, operators_app, photo, problem, running_app, zipped
 
 GONE = (401, "unauthorised")

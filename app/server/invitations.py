@@ -15,37 +15,37 @@ from fastapi import Depends, Query, Request, Response
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, select
 
-from ...errors import Code, KernelfaceError
-from ...gallery import enrolment
-from ...gallery.enrolment import EnrolmentPlan, SkippedImage, Upload
-from ...gallery.export import DEFAULT_CONSENT_TEXT
-from ...gallery.names import DEFAULT_GALLERY, PersonSelector
-from ...recognition.descriptors import FACE, Template
-from ...recognition.pipeline import decide
-from ...store.rows import GalleryRow, IdentityRow, all_identities, has_declined, update_identity_row
-from ...store.snapshot import Snapshot
-from ...store.store import Change, Store
-from ...store.tables import batches, gallery_keys, new_id, now, timestamp
-from ...times import has_passed, local_time
-from ..checkins.reading import csv_lines, excel_workbook
-from ..http.forms import FileField, Form, Part, TextField
-from ..http.pages import get_console_file
-from ..http.parameters import Gallery, version_of
-from ..http.roles import Caller, Role, key_digest, new_invitation_key, unauthorised_error
-from ..http.routing import Router
-from ..http.workers import Backend
-from ..members.memory import refuses_in_list
-from ..people.enrolment import StoredGallery
-from ..people.schemas import Enrolment
-from ..people.service import erase_images, fetch_person, images_of
-from ..retention import erase_expired
+from ..errors import Code, KernelfaceError
+from ..gallery import enrolment
+from ..gallery.enrolment import EnrolmentPlan, SkippedImage, Upload
+from ..gallery.export import DEFAULT_CONSENT_TEXT
+from ..gallery.names import DEFAULT_GALLERY, PersonSelector
+from ..recognition.descriptors import FACE, Template
+from ..recognition.pipeline import decide
+from ..store.rows import GalleryRow, IdentityRow, all_identities, has_declined, update_identity_row
+from ..store.snapshot import Snapshot
+from ..store.store import Change, Store
+from ..store.tables import batches, gallery_keys, images, new_id, now, timestamp
+from ..times import has_passed, local_time
+from .checkins.reading import csv_lines, excel_workbook
+from .http.forms import FileField, Form, Part, TextField
+from .http.pages import get_console_file
+from .http.parameters import Gallery, version_of
+from .http.roles import Caller, Role, key_digest, new_invitation_key, unauthorised_error
+from .http.routing import Router
+from .http.workers import Backend
+from .members.memory import refuses_in_list
+from .people.enrolment import StoredGallery
+from .people.schemas import Enrolment
+from .people.service import erase_images, fetch_person, images_of
+from .retention import erase_expired
 
 router = Router(tags=["invitations"])
 
-# Enough to get the light right, and too few to search for who else is a member.
+# Enough photos to find good lighting, and too few to find out which other faces belong to members.
 MAX_ATTEMPTS = 10
 
-# One message for another member's face and for a face unlike the member's own, so that neither can be told apart.
+# One message for another member's face and for a face unlike the member's own, so that the cause stays hidden.
 _WRONG_FACE = "This photo cannot be accepted for you. Take a clear photo of your own face, or ask the staff."
 _SERVER_FAULTS = (
     Code.GALLERY_FULL,
@@ -106,7 +106,7 @@ def create_invitation(
 ) -> Invitation:
     """Invite a person to enrol one photo and consent, or to decline. The link replaces any earlier link."""
     with store.changing(gallery) as change:
-        change.before.roster.find(PersonSelector(identity_id=identity_id))
+        change.before.roster.find(PersonSelector(identity_id=identity_id))  # raises if they are missing or expired
         _require_no_refusal_in_list(change, identity_id)
         (key,), expires_at = _issue_keys(change, [identity_id], days)
     url = _page_url(change.before.gallery, base_url, key)
@@ -119,7 +119,7 @@ def create_invitation(
 def withdraw_invitation(store: Store, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> None:
     """End this person's invitation, if they have one."""
     with store.changing(gallery) as change:
-        change.before.roster.label_of(identity_id)
+        change.before.roster.label_of(identity_id)  # raises unless the person is in this gallery
         if _delete_keys(change.connection, [identity_id]):
             change.audit("withdraw_invitation", identity_ids=[identity_id])
             change.apply()
@@ -164,7 +164,7 @@ def create_invitations(
         sheet = excel_workbook("Invitations", dict.fromkeys(headings, _COLUMN_WIDTH), rows)
     headers = {
         "Content-Disposition": f'attachment; filename="invitations.{format}"',
-        "Invitation-Count": f"{len(rows)}",
+        "Invitation-Count": str(len(rows)),
     }
     return Response(sheet, 201, headers, _SHEET_TYPES[format])
 
@@ -247,7 +247,7 @@ def decline_invitation(store: Store, caller: Caller) -> None:
     """Refuse consent. The member's pictures are erased, and none is enrolled afterwards."""
     gallery, identity_id = _invited(caller)
     with store.changing(gallery) as change:
-        _label_of_invited(change.before, identity_id)
+        _label_of_invited(change.before, identity_id)  # raises if the person has expired
         erase_images(change, images_of(change.before.roster, identity_id))
         _record_answer(change, identity_id, given=False)
         change.apply(erasure=True)
@@ -289,9 +289,11 @@ def _accept(store: Store, gallery: str, identity_id: str, photo: Part, consent_v
             plan = enrolment.plan_enrolment(prepared, stored)
             if not _is_own_face(change.before, label, plan):
                 raise enrolment.no_usable_image_error([SkippedImage("", Code.NOT_SAME_PERSON, _WRONG_FACE)])
-            stored.apply(plan, by_invitation=True)
-            report = stored.report(plan, [])
-            _record_answer(change, identity_id, given=True, image_ids=[report.enrolled[0].image_id])
+            report = stored.report(plan, stored.apply(plan))
+            image_id = report.enrolled[0].image_id
+            if plan.added:
+                change.connection.execute(images.update().filter_by(id=image_id).values(by_invitation=True))
+            _record_answer(change, identity_id, given=True, image_ids=[image_id])
             change.apply()
     return Enrolment(
         identity=report.identities[0],
@@ -306,7 +308,7 @@ def _accept(store: Store, gallery: str, identity_id: str, photo: Part, consent_v
 def _is_own_face(snapshot: Snapshot, label: int, plan: EnrolmentPlan) -> bool:
     """Whether a face matches no other member and, if this member has pictures, verifies as them.
 
-    No staff are present to read a warning, so a doubt that would only warn them refuses the photo.
+    No staff are present to read a warning, so a warning about whose face it is refuses the photo.
     """
     if plan.skipped or any(warning.code in ("looks_like_other", "not_same_person") for warning in plan.warnings):
         return False
