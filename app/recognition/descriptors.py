@@ -33,7 +33,7 @@ _BATCH_ROWS = 2_000  # bounds the memory that cohort cosines take
 class Channel(NamedTuple):
     """A modality, and the descriptor that turns it into a vector."""
 
-    source: Modality
+    modality: Modality
     descriptor: DescriptorName | Literal["mirror", "views"]
 
     @property
@@ -118,7 +118,7 @@ class DescriptorKind:
 
 def kind_of(channel: Channel, network: str = "") -> DescriptorKind:
     """Return a channel's current kind. `network` identifies the embedding network, as `record_of` expects."""
-    prefix = "" if channel.source == "face" else f"{channel.source}-"
+    prefix = "" if channel.modality == "face" else f"{channel.modality}-"
     if channel.descriptor == "pixels":
         return DescriptorKind(channel, f"{prefix}pixels", priors.PIXELS)
     if channel.descriptor == "texture":
@@ -143,7 +143,7 @@ class Template:
 
     @property
     def modalities(self) -> Modalities:
-        return tuple(dict.fromkeys(channel.source for channel in self.vectors))
+        return tuple(dict.fromkeys(channel.modality for channel in self.vectors))
 
     def with_mirror(self) -> "Template":
         """Average the embedding with that of the mirror image."""
@@ -154,7 +154,7 @@ class Template:
 
     def showing(self, modalities: Modalities) -> "Template":
         """Keep only these modalities."""
-        vectors = {channel: vector for channel, vector in self.vectors.items() if channel.source in modalities}
+        vectors = {channel: vector for channel, vector in self.vectors.items() if channel.modality in modalities}
         return replace(self, vectors=vectors)
 
 
@@ -173,13 +173,13 @@ class Samples:
     ) -> "Samples":
         """Wrap arrays that are in memory. Label i is the i-th distinct entry of `people`."""
         present = {channel: kinds[channel] for channel in vectors}
-        has_ear = np.full(len(people), any(channel.source == "ear" for channel in vectors))
+        has_ear = np.full(len(people), any(channel.modality == "ear" for channel in vectors))
         return cls(number_people(people), present, has_ear, lambda channel, rows: vectors[channel][rows])
 
     @property
     def modality_sets(self) -> list[Modalities]:
         """The combinations of modalities that need a matcher."""
-        has_ears = any(channel.source == "ear" for channel in self.kinds) and self.has_ear.any()
+        has_ears = any(channel.modality == "ear" for channel in self.kinds) and self.has_ear.any()
         return [FACE, EAR, FACE + EAR] if has_ears else [FACE]
 
     def rows_of(self, modalities: Modalities) -> Ints:
@@ -187,7 +187,7 @@ class Samples:
 
     def vectors(self, modalities: Modalities, rows: Ints) -> Vectors:
         """Fetch every channel of these modalities, except a lazy one."""
-        channels = [channel for channel in self.kinds if channel.source in modalities and not channel.lazy]
+        channels = [channel for channel in self.kinds if channel.modality in modalities and not channel.lazy]
         return {channel: self.fetch(channel, rows) for channel in channels}
 
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-from ..arrays import Floats, Pixels
+from ..arrays import Floats, Mask, Pixels
 from ..imaging import cv2
 from ..imaging.alignment import CROP_LANDMARKS
 from ..imaging.face import Face
@@ -67,6 +66,7 @@ class Embedder:
 
 
 def _tensor(aligned: Pixels, wants: NetworkInput) -> Floats:
+    """Convert an aligned face to a batch of one, in the size, layout and range that the network takes."""
     if wants.size != ALIGNED_SIZE:  # a narrower input loses the sides, as the older 96x112 template does
         zoom = max(wants.size) / ALIGNED_SIZE[0]
         across, down = (np.array(wants.size) - max(wants.size) + zoom - 1) / 2
@@ -143,7 +143,7 @@ def _squeezed(face: Pixels, random: Generator) -> Pixels:
     return _resampled(face, _ACROSS / (width * zoom), (_DOWN - 72) / zoom + 72)
 
 
-def _painted(face: Pixels, where: NDArray[np.bool_], colour: Floats | float) -> Pixels:
+def _painted(face: Pixels, where: Mask, colour: Floats | float) -> Pixels:
     painted = face.copy()
     painted[where] = colour
     return painted

@@ -11,6 +11,8 @@ each image is multiplied by the largest of three factors:
 2. Conditions. An image that lies unusually near other members' altered views shows more of a lens, a hat or a blur
    than of its person, so it attracts impostors in the same conditions.
 3. Quality. A very dark or blurred face resembles every other such face.
+
+Before each fit, `survey_labels` looks for mislabelled images and duplicate people, which would distort the model.
 """
 
 from dataclasses import dataclass, replace
@@ -36,6 +38,7 @@ from .calibration import (
 )
 from .descriptors import (
     ALTERED_VIEWS,
+    EAR,
     EMBEDDING,
     FACE,
     MIN_CLARITY,
@@ -67,14 +70,14 @@ _FOLDS = 3  # each costs one more fit
 _CALIBRATION_ROUNDS = 2  # the factors and the threshold depend on each other
 _COHORT_SAMPLE_IMAGES = 500  # spread over the gallery, to count the members near each cohort
 
-# An image's crowding is its cosine with other members' altered views. Margins are in units of the usual distance
-# between people.
-_CROWDING_PEOPLE = 64  # bounds the stored model's size and the cost of a factor
-_CROWDING_RANKS = slice(1, 3)  # skips the nearest person, who may be the same face under another name
-_CROWDING_MARGIN = 0.047  # ordinary images vary by about this much
+# The factor for conditions rises with an image's affinity: its cosine with other members' altered views. Margins are
+# in units of the usual distance between people.
+_AFFINITY_PEOPLE = 64  # bounds the stored model's size and the cost of a factor
+_AFFINITY_RANKS = slice(1, 3)  # skips the nearest person, who may be the same face under another name
+_AFFINITY_MARGIN = 0.047  # ordinary images vary by about this much
 _SMALL_GALLERY_MARGIN = 0.1  # divided by the number of people, because the median of a few is uncertain
-_CROWDING_SLOPE = 3.5  # the factor's rise for each unit of crowding beyond the margin
-_MAX_CROWDING_FACTOR = 1.25  # low enough that a clear picture of the same person still matches
+_AFFINITY_SLOPE = 3.5  # the factor's rise for each unit of affinity beyond the margin
+_MAX_CONDITIONS_FACTOR = 1.25  # low enough that a clear picture of the same person still matches
 
 # Between two faces of zero clarity, impostors' squared distances are a third of the usual. The effect has faded by a
 # clarity of 0.5, which a usable picture of dark skin in a dim room may have.
@@ -112,7 +115,7 @@ class NeuralRecipe(Recipe):
         face, held_out, threshold = _EmbeddingFit(self, samples, plain).calibrated(mislabelled)
         space: Space = face
         if "ear" in modalities:
-            ears = self.plain_space(samples, {self.ear_channel: samples.fetch(self.ear_channel, rows)}, rows)
+            ears = self.plain_space(samples, samples.vectors(EAR, rows), rows)
             space = FusedSpace(ears.terms, face, self.ear_weight)
         return Matcher("bounded", self._method_for(labels), rows, labels, len(all_rows), space, held_out, threshold)
 
@@ -194,12 +197,12 @@ class EmbeddingSpace(Space):
         """Return, for each of these images, the larger of its factors for conditions and for quality."""
         shortfall = np.maximum(1 - self.terms[0].clarity[columns] / _POOR_CLARITY, 0)
         for_quality = 1 + _POOR_QUALITY_GAIN * shortfall**_POOR_QUALITY_POWER
-        if len(self.view_labels) <= _CROWDING_RANKS.stop:  # too few people to tell what crowding is usual
+        if len(self.view_labels) <= _AFFINITY_RANKS.stop:  # too few people to tell what affinity is usual
             return for_quality
-        crowding = self._crowding(self._templates(self._features(columns)), self.labels[columns])
-        margin = _CROWDING_MARGIN + _SMALL_GALLERY_MARGIN / len(self.view_labels)
-        excess = (crowding - self._median_crowding) / max(1 - self._median_crowding, 1e-6) - margin
-        return np.maximum(for_quality, np.clip(1 + _CROWDING_SLOPE * excess, 1, _MAX_CROWDING_FACTOR))
+        affinity = self._affinity(self._templates(self._features(columns)), self.labels[columns])
+        margin = _AFFINITY_MARGIN + _SMALL_GALLERY_MARGIN / len(self.view_labels)
+        excess = (affinity - self._median_affinity) / max(1 - self._median_affinity, 1e-6) - margin
+        return np.maximum(for_quality, np.clip(1 + _AFFINITY_SLOPE * excess, 1, _MAX_CONDITIONS_FACTOR))
 
     def cohort_cosines(self, columns: Ints) -> Cosines:
         """Predict the cosines between these images and each cohort's impostors, in the model's space."""
@@ -226,11 +229,11 @@ class EmbeddingSpace(Space):
         points = self.fisher.points(features, family)
         return unit_rows(points.reshape(len(self.terms), -1, self.dimension).sum(axis=0))
 
-    def _crowding(self, templates: Floats, labels: Ints) -> Floats:
+    def _affinity(self, templates: Floats, labels: Ints) -> Floats:
         cosines = self.views.reshape(-1, self.dimension) @ templates.T
         by_person = cosines.reshape(len(self.views), -1, len(templates)).max(axis=1)
         by_person[self.view_labels[:, None] == labels] = -1
-        return -np.sort(-by_person, axis=0)[_CROWDING_RANKS].mean(axis=0)
+        return -np.sort(-by_person, axis=0)[_AFFINITY_RANKS].mean(axis=0)
 
     def _shortlists(self, embeddings: Floats, allowed: Mask | None, people: int) -> Mask:
         """Return an (n_probes, n_images) mask of the images that are worth projecting."""
@@ -244,8 +247,8 @@ class EmbeddingSpace(Space):
         return listed
 
     @cached_property
-    def _median_crowding(self) -> float:
-        return float(np.median(self._crowding(self.views[:, 0], self.view_labels)))
+    def _median_affinity(self) -> float:
+        return float(np.median(self._affinity(self.views[:, 0], self.view_labels)))
 
     @cached_property
     def _cohorts(self) -> Cohorts:
@@ -328,8 +331,8 @@ class _EmbeddingFit:
         """Fit the space, and choose its threshold from held-out trials among the latest people."""
         labels, kind, rate = self._plain.labels, self._plain.terms[0].kind, self._recipe.false_accept_rate
         fisher = self._fit(self._vectors, self._labels, self._families)
-        views = _ordinary_points(fisher, self._views[:_CROWDING_PEOPLE])
-        space = EmbeddingSpace(self._plain.terms, fisher, views, self._people[:_CROWDING_PEOPLE])
+        views = _ordinary_points(fisher, self._views[:_AFFINITY_PEOPLE])
+        space = EmbeddingSpace(self._plain.terms, fisher, views, self._people[:_AFFINITY_PEOPLE])
 
         columns = _held_out_columns(labels)
         held = replace(space, terms=space.subset(columns).terms)
@@ -337,7 +340,8 @@ class _EmbeddingFit:
         squared, size = self._held_out_distances(held), effective_size(np.bincount(labels))
         prior, scale = kind.prior.among(size), _scale(held.terms[0], squared)
 
-        z_scores, usual_radius, squared_radii = None, prior.at(rate), np.full(len(columns), np.inf, np.float32)
+        z_scores, usual_radius = None, prior.at(rate)
+        squared_radii = np.full(len(columns), np.inf, np.float32)  # without cohorts, no radius limits a match
         if kind.cohorts:
             counted = np.arange(0, len(labels), 1 + len(labels) // _COHORT_SAMPLE_IMAGES)
             cosines, weights = space.cohort_cosines(counted), picture_weights(labels)[counted]
@@ -347,7 +351,7 @@ class _EmbeddingFit:
                 usual_radius = float(np.median(uncrowded))
             squared_radii = space.cohort_cosines(columns).squared_radii(z_scores)
 
-        # Start from an uncrowded image's radius, so that crowded images do not tighten the threshold for everyone.
+        # Start from an uncrowded image's radius, so that a crowded cohort does not tighten the threshold for everyone.
         # However loose the threshold ends up, the factors stop each image from matching beyond its own radius.
         distance, image_factors = usual_radius, scale * space.image_factors(columns)
         for _ in range(_CALIBRATION_ROUNDS):
@@ -363,16 +367,15 @@ class _EmbeddingFit:
 
     def _held_out_distances(self, held: EmbeddingSpace) -> Floats:
         """Return the (n, n) raw squared distances between the images. No row's model has seen the row's person."""
-        count, folds = len(held.labels), number_people(held.labels) % _FOLDS
-        squared = np.empty((count, count), np.float32)
+        embeddings, columns = held.terms[0].vectors, np.arange(len(held.labels))
+        squared, folds = np.empty((len(columns), len(columns)), np.float32), number_people(held.labels) % _FOLDS
         for fold in np.unique(folds):
-            kept = ~np.isin(self._labels, held.labels[folds == fold])
+            tried = folds == fold
+            kept = ~np.isin(self._labels, held.labels[tried])
             # All views join the ordinary family, whose axes enrolled images use. That takes a third of the time.
             families = np.full(kept.sum(), ORDINARY)
             fisher = self._fit(self._vectors[kept], self._labels[kept], families) if kept.any() else held.fisher
-            squared[folds == fold] = replace(held, fisher=fisher).raw_distances(
-                held.terms[0].vectors[folds == fold], np.arange(count)
-            )
+            squared[tried] = replace(held, fisher=fisher).raw_distances(embeddings[tried], columns)
         return squared
 
     def _fit(self, vectors: Floats, labels: Ints, families: Ints) -> LocalFisher:
@@ -423,14 +426,17 @@ def survey_labels(term: Term, pairs: int) -> LabelErrors:
 def _distances_to_first_image(term: Term) -> Floats:
     """Return the distance from each image to the first image of the same person."""
     _, firsts, people = np.unique(term.labels, return_index=True, return_inverse=True)
-    later, distances = np.flatnonzero(firsts[people] != np.arange(len(people))), np.zeros(len(people))
+    first_of, distances = firsts[people], np.zeros(len(people))
+    later = np.flatnonzero(first_of != np.arange(len(people)))
     for batch in batch_slices(len(later), _BATCH_IMAGES):
-        differences = unit_rows(term.vectors[later[batch]]) - unit_rows(term.vectors[firsts[people[later[batch]]]])
-        distances[later[batch]] = np.linalg.norm(differences, axis=1)
+        images = later[batch]
+        differences = unit_rows(term.vectors[images]) - unit_rows(term.vectors[first_of[images]])
+        distances[images] = np.linalg.norm(differences, axis=1)
     return distances
 
 
 def _neighbours(term: Term, indices: Ints) -> Neighbours:
+    """Find the neighbours of these images among all the images, allowing for poor faces and crowded cohorts."""
     labels, kind, probes, clear = term.labels, term.kind, term.vectors[indices], term.clarity >= MIN_CLARITY
     squared, both_poor = 2 - 2 * term.cosines(probes), np.ix_(~clear[indices], ~clear)
     squared[both_poor] = np.maximum(squared[both_poor], kind.prior.radius**2)  # poor faces resemble each other

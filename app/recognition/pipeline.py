@@ -85,7 +85,7 @@ class Extractor:
             case "pixels":
                 return np.array(images, np.float32).reshape(len(images), -1)
             case "texture":
-                return extract_texture(np.array(images), symmetric=channel.source == "face")
+                return extract_texture(np.array(images), symmetric=channel.modality == "face")
             case "neural":
                 return self.embedder(network).embed(images)
             case "mirror":
@@ -223,7 +223,7 @@ class Pipeline:
     def extract_stored(self, sample: Sample, channels: Collection[Channel] | None = None) -> Vectors:
         """Extract descriptors from stored pixels. Enrolment also uses this, so that a refit gets identical vectors."""
         channels = self.stored_channels if channels is None else channels
-        of_face = [channel for channel in channels if channel.source == "face"]
+        of_face = [channel for channel in channels if channel.modality == "face"]
         vectors = {}
         if of_face:  # aligning a face may take a detection
             image = self._input(sample.restore_face())
@@ -299,7 +299,7 @@ def _choose_modalities(model: Model, probe: Template, only: int | None, hidden: 
 
 
 def _stacked(probes: Sequence[Template], modalities: Modalities) -> Vectors:
-    channels = [channel for channel in probes[0].vectors if channel.source in modalities]
+    channels = [channel for channel in probes[0].vectors if channel.modality in modalities]
     return {channel: np.array([probe.vectors[channel] for probe in probes]) for channel in channels}
 
 

@@ -164,7 +164,7 @@ class Recipe(SharedParameters):
 
     def plain_space(self, samples: Samples, vectors: Vectors, rows: Ints) -> Space:
         """Return the space of the `vectors` of these gallery `rows`, with this recipe's kernel scaled to them."""
-        is_fused = len({channel.source for channel in vectors}) > 1
+        is_fused = len({channel.modality for channel in vectors}) > 1
         weights = {"face": 1 - self.ear_weight, "ear": self.ear_weight}
         terms = []
         for channel, values in vectors.items():
@@ -175,7 +175,7 @@ class Recipe(SharedParameters):
             kernel = scaled_kernel(
                 self.kernel, degree=self.degree, offset=self.offset, width=self.width, square=square, spread=spread
             )
-            weight = weights[channel.source] if is_fused else 1.0
+            weight = weights[channel.modality] if is_fused else 1.0
             terms.append(Term(kind, weight, kernel, values, rows, samples.labels[rows]))
         return Space(terms)
 

@@ -91,7 +91,7 @@ def missing_descriptors(
         if channel.lazy:
             needed_rows = sampled_first_images(roster.labels)
         else:
-            needed_rows = np.flatnonzero(roster.has_ear | (channel.source == "face"))
+            needed_rows = np.flatnonzero(roster.has_ear | (channel.modality == "face"))
         for image_id in roster.image_ids_at(needed_rows):
             if image_id in lacking:
                 missing.setdefault(image_id, []).append(channel)

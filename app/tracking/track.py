@@ -194,7 +194,7 @@ class TemplatePool:
             self.photo_scores.append(score)
 
     def template(self, channels: Iterable[Channel], box: Box) -> Template:
-        pooled = (channel for channel in channels if channel.source == "face" and channel.descriptor in self.sums)
+        pooled = (channel for channel in channels if channel.modality == "face" and channel.descriptor in self.sums)
         face = Face(None, box, quality=self.quality, photo_scores=tuple(self.photo_scores))
         return Template({channel: self._mean(channel) for channel in pooled}, face)
 

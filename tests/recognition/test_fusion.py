@@ -18,7 +18,10 @@ def both(name="kfda", **parameters):
 
 
 def pairs(chosen_rows):
-    return {PIXELS: vectors("pixels")[chosen_rows], PIXELS._replace(source="ear"): vectors("pixels")[chosen_rows + 200]}
+    return {
+        PIXELS: vectors("pixels")[chosen_rows],
+        PIXELS._replace(modality="ear"): vectors("pixels")[chosen_rows + 200],
+    }
 
 
 @pytest.fixture(scope="module")

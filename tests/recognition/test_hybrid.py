@@ -168,7 +168,7 @@ def test_it_is_stored():
 
 
 def test_an_ear_helps_to_say_who_but_admits_nobody():
-    ear = TEXTURE._replace(source="ear")
+    ear = TEXTURE._replace(modality="ear")
     (people, faces), ears = shots(range(10), range(2)), unit_rows(np.array(shots(range(100, 110), range(3))[1]))
     enrolled = vectors(faces) | {ear: np.delete(ears, np.s_[2::3], axis=0)}
     everyone = Samples.of(people, KINDS | {ear: kind_of(ear)}, enrolled)
