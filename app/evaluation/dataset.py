@@ -23,7 +23,7 @@ from ..gallery.recogniser import open_image
 from ..imaging.alignment import CROP_SIZE
 from ..imaging.codec import Decodable, decode
 
-Step = TypeVar("Step")
+Item = TypeVar("Item")
 
 Side = Literal["either", "enrol", "probe", "stranger"]
 Data = Path | tuple[Any, Any]  # a folder, or (X, y)
@@ -56,10 +56,10 @@ ORL_SHAPE = (112, 92)
 
 
 class ShowProgress(Protocol):
-    def __call__(self, steps: Sequence[Step], description: str) -> Iterable[Step]: ...
+    def __call__(self, steps: Sequence[Item], description: str) -> Iterable[Item]: ...
 
 
-def no_progress(steps: Sequence[Step], description: str) -> Iterable[Step]:
+def no_progress(steps: Sequence[Item], description: str) -> Iterable[Item]:
     return steps
 
 

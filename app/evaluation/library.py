@@ -11,11 +11,10 @@ from threadpoolctl import threadpool_limits
 from ..gallery.folders import NameFrom
 from ..gallery.recogniser import settings_with
 from ..recognition.pipeline import Extractor
-from . import reports
 from .dataset import Data, is_matrix, read_dataset, read_features
 from .methods import WITHOUT_NETWORKS, parse_methods
 from .protocols import Protocol, ProtocolName
-from .reports import AnyPath, Outputs
+from .reports import AnyPath, Outputs, as_latex, as_records, note_groups, require_plots
 from .results import RATES, Evaluation
 from .runs import compare
 
@@ -27,7 +26,7 @@ class Results(list[dict[str, Any]]):
     """The records that `evaluate` returns, one for each row of the table, with the reports that belong to them."""
 
     def __init__(self, evaluation: Evaluation, *, details: bool) -> None:
-        super().__init__(reports.as_records(evaluation, details=details))
+        super().__init__(as_records(evaluation, details=details))
         self._evaluation = evaluation
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -36,14 +35,14 @@ class Results(list[dict[str, Any]]):
 
     def figures(self) -> dict[str, "Figure"]:
         """Draw the charts as Matplotlib figures, under the names that `plots` gives their files."""
-        reports.require_plots()
+        require_plots()
         from .charts import all_charts, draw
 
         return {name: draw([chart]) for name, chart in all_charts(self._evaluation).items()}
 
     def to_latex(self, rates: str | Iterable[str] = tuple(RATES)) -> str:
         """Format the given rates as a LaTeX table, which needs the package booktabs."""
-        return reports.as_latex(self._evaluation, [_checked_rate(rate) for rate in _as_list(rates)])
+        return as_latex(self._evaluation, [_checked_rate(rate) for rate in _as_list(rates)])
 
     def save(self, *reports: AnyPath, plots: AnyPath | None = None) -> None:
         """Write files, as the arguments `report` and `plots` of `evaluate` do."""
@@ -136,7 +135,7 @@ def evaluate(
         evaluation = compare(dataset, methods, splitter, extractor)
     outputs.write(evaluation)
     if not details:
-        for heading, notes in reports.note_groups(evaluation).items():
+        for heading, notes in note_groups(evaluation).items():
             first = f"{notes[0].subject}. {notes[0].detail}".strip()
             warnings.warn(f"{heading}: {len(notes):,}, which details=True lists. The first: {first}", stacklevel=2)
     return Results(evaluation, details=details)

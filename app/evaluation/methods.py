@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -72,20 +73,21 @@ def parse_methods(
     # The default recipe with the networks has no choice of descriptor, so --descriptor alone means kfda.
     requests = requests or [default_recipe(has_networks=has_networks and not descriptors).recipe]
     methods: list[Method] = []
+    labels: Counter[str] = Counter()
     for is_text, group in groupby(requests, lambda request: isinstance(request, str)):
-        if is_text:
+        if is_text:  # a text may continue the recipe that the text before it names
             methods += parse(list(group))
             continue
         for request in group:
-            label, method = request if isinstance(request, tuple) else (None, request)
+            label, method = request if isinstance(request, tuple) else ("", request)
             if isinstance(method, str):
                 first, *others = parse([method])
                 if others:
                     raise ValueError(f"The label {label!r} stands for several recipes. Give sweeps in a list.")
-                methods.append(Method(str(label), first.recipe))
+                methods.append(Method(label, first.recipe))
                 continue
             _check_estimator(method)
-            label = label or _estimator_label(method, methods)
+            label = label or _estimator_label(method, labels)
             if has_features and not descriptors:
                 methods.append(Method(label, None, method))
             else:  # the recipe pca takes every descriptor, and pixels by default
@@ -108,11 +110,11 @@ def _check_estimator(estimator: Any) -> None:
         )
 
 
-def _estimator_label(estimator: Any, earlier: list[Method]) -> str:
-    """Label an estimator by its repr. scikit-learn shortens a long repr, so two labels may need numbering."""
+def _estimator_label(estimator: Any, labels: Counter[str]) -> str:
+    """Label an estimator by its repr. scikit-learn shortens a long repr, so repeated labels are numbered."""
     label = estimator_name(estimator, lambda step: " ".join(repr(step).split()))
-    namesakes = {method.label.removeprefix(label).split(":")[0] for method in earlier if method.label.startswith(label)}
-    return f"{label} #{len(namesakes) + 1}" if "" in namesakes else label
+    labels[label] += 1
+    return label if labels[label] == 1 else f"{label} #{labels[label]}"
 
 
 def _label(name: str, parameters: _Parameters) -> str:

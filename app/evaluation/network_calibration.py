@@ -16,7 +16,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,9 +34,8 @@ from ..process import in_parallel
 from ..recognition.descriptors import EMBEDDING, Channel, kind_of
 from ..recognition.embedding import ALIGNED_SIZE, Embedder
 from ..recognition.priors import LACKS_COHORTS, SFACE_RECORD, Cohorts, NetworkInput, NetworkRecord, Prior, tail_position
-from .dataset import Dataset, Image, ShowProgress, no_progress
+from .dataset import Dataset, Image, Item, ShowProgress, no_progress
 
-Picture = TypeVar("Picture")
 Sources = Mapping[str, Sequence[Path | Decodable]]  # pictures, by person or by group
 Faces = Mapping[str, Sequence[Pixels]]  # aligned faces, by person or by group
 
@@ -287,7 +286,7 @@ def _in_colour(faces: Faces) -> bool:
     return np.mean([face.ndim == 3 for face in _flatten(faces)]).item() > 0.5
 
 
-def _first(pictures: Mapping[str, Sequence[Picture]], count: int, each: int) -> dict[str, Sequence[Picture]]:
+def _first(pictures: Mapping[str, Sequence[Item]], count: int, each: int) -> dict[str, Sequence[Item]]:
     """Take the first `count` pictures, with at most `each` of one person."""
     chosen = {}
     for person, own in pictures.items():
@@ -296,7 +295,7 @@ def _first(pictures: Mapping[str, Sequence[Picture]], count: int, each: int) -> 
     return chosen
 
 
-def _flatten(pictures: Mapping[str, Sequence[Picture]]) -> list[Picture]:
+def _flatten(pictures: Mapping[str, Sequence[Item]]) -> list[Item]:
     return [picture for own in pictures.values() for picture in own]
 
 

@@ -9,7 +9,7 @@ from typing import Literal, Self, get_args
 import numpy as np
 
 from ..errors import Code, KernelfaceError
-from .dataset import Dataset, Image, Step
+from .dataset import Dataset, Image, Item
 
 ProtocolName = Literal["given", "first", "random", "leave-one-out", "open-set"]
 
@@ -49,7 +49,10 @@ class Protocol:
             raise ValueError("stranger_percent must lie between 0 and 100.")
 
     def adapted_to(self, dataset: Dataset) -> Self:
-        """Fill in the name and the counts that the user left out, and check that the protocol suits the data set."""
+        """Fill in the name and the counts that the user left out, and check that the protocol suits the data set.
+
+        The default count is half of a typical person's images, and at most five.
+        """
         name = self.name or self._default_name(dataset)
         if self.enrol and name in ("given", "leave-one-out"):
             raise KernelfaceError(Code.INVALID_REQUEST, f"The protocol {name} chooses its own gallery. Drop --enrol.")
@@ -109,7 +112,7 @@ class Protocol:
         """Enrol `count` images of each person. Every count gets the same shuffles, so the galleries are nested."""
         random = np.random.default_rng(self.seed)
 
-        def shuffled(items: list[Step]) -> list[Step]:
+        def shuffled(items: list[Item]) -> list[Item]:
             return [items[index] for index in random.permutation(len(items))]
 
         splits = []

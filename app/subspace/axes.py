@@ -20,7 +20,7 @@ class Axes:
         """Map (p, N) kernel rows to (p, d) coordinates."""
         return kernel_rows.astype(self.coefficients.dtype, copy=False) @ self.coefficients - self.origin
 
-    def then(self, directions: Floats) -> "Axes":
+    def followed_by(self, directions: Floats) -> "Axes":
         """Compose these axes with a (d, e) linear map."""
         return Axes(self.coefficients @ directions, self.origin @ directions)
 
@@ -55,7 +55,7 @@ def scatter(points: Floats, labels: Ints) -> tuple[Floats, Floats]:
     return residuals.T @ residuals, between
 
 
-def leading_between(between: Floats, basis: Floats, components: int | None) -> Floats:
+def between_class_axes(between: Floats, basis: Floats, components: int | None) -> Floats:
     """Return at most C - 1 leading eigenvectors of Sb, within the span of the columns of `basis`."""
     reduced = between @ basis
     if not reduced.size:

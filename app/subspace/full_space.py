@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .axes import Axes, leading_between, scatter
+from .axes import Axes, between_class_axes, scatter
 from .kpca import fit_kpca
 
 ScatterSpace = Literal["full", "null", "range"]
@@ -27,13 +27,13 @@ def fit_full_space(gram: Floats, labels: Ints, components: int | None, space: Sc
     null = values < 1e-13 * abs(np.trace(gram))
 
     # 3. Where Sw vanishes the Fisher criterion is infinite, so Sb alone ranks the directions.
-    irregular = leading_between(between, vectors[:, null], components)
+    irregular = between_class_axes(between, vectors[:, null], components)
 
     # 4. Elsewhere, the generalised eigenvectors of Sb and Sw. The paper gives no relative scale for the
     # two sets; both get unit length in feature space.
-    regular = leading_between(between, vectors[:, ~null] / np.sqrt(values[~null]), components)
+    regular = between_class_axes(between, vectors[:, ~null] / np.sqrt(values[~null]), components)
     regular = regular / np.linalg.norm(regular, axis=0)
 
     # 5. Concatenate.
     chosen = {"full": [irregular, regular], "null": [irregular], "range": [regular]}[space]
-    return principal.then(np.hstack(chosen))
+    return principal.followed_by(np.hstack(chosen))

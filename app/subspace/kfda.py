@@ -31,7 +31,7 @@ class FisherFit:
     def extended(self, kernel_rows: Floats, new_labels: Ints) -> "FisherFit":
         """Add b images in O(N^2 b), given their (b, N + b) kernel values with the old images and themselves.
 
-        The work is done in the precision of those values.
+        The work is done in the precision of `kernel_rows`.
         """
         old = len(self.labels)
         labels = np.concatenate([self.labels, new_labels])
@@ -50,9 +50,10 @@ class FisherFit:
 
         coefficients = panel @ sums.T
         coefficients[:old, : self.coefficients.shape[1]] += self.coefficients
-        return FisherFit(self.ridge, labels, coefficients, _appended(self.panels, panel), tuple(blocks))
+        return FisherFit(self.ridge, labels, coefficients, _append_panel(self.panels, panel), tuple(blocks))
 
     def _next_panel(self, kernel_rows: Floats) -> Floats:
+        """Return the (N + b, b) new columns of U, from the Schur complement of the old images' block."""
         old = len(self.labels)
         cross = kernel_rows[:, :old]
         solved = np.zeros_like(cross)  # (G k)'
@@ -90,7 +91,7 @@ def training_outputs(coefficients: Floats, labels: Ints, ridge: float) -> Floats
     return outputs
 
 
-def _appended(panels: tuple[Floats, ...], panel: Floats) -> tuple[Floats, ...]:
+def _append_panel(panels: tuple[Floats, ...], panel: Floats) -> tuple[Floats, ...]:
     """Join narrow panels, so that enrolling one image at a time does not leave one panel for each."""
     if not panels or panels[-1].shape[1] + panel.shape[1] > BLOCK:
         return (*panels, panel)

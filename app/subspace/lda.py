@@ -8,7 +8,7 @@ so both are solved in the coordinates of a kernel PCA.
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .axes import Axes, leading_between, scatter
+from .axes import Axes, between_class_axes, scatter
 from .kpca import fit_kpca
 
 
@@ -23,9 +23,9 @@ def fit_lda(gram: Floats, labels: Ints, components: int | None, pca_components: 
     values, vectors = np.linalg.eigh(within)
     # Duplicates leave Sw singular even after N - C components.
     regular = values > 1e-12 * abs(np.trace(gram))
-    directions = leading_between(between, vectors[:, regular] / np.sqrt(values[regular]), components)
+    directions = between_class_axes(between, vectors[:, regular] / np.sqrt(values[regular]), components)
     # Unit directions, as in the paper: after whitening, near-singular directions would dominate distances.
-    return principal.then(directions / np.linalg.norm(directions, axis=0))
+    return principal.followed_by(directions / np.linalg.norm(directions, axis=0))
 
 
 def fit_klda(gram: Floats, labels: Ints, components: int | None, regularisation: float) -> Axes:
@@ -42,4 +42,4 @@ def fit_klda(gram: Floats, labels: Ints, components: int | None, regularisation:
     values, vectors = np.linalg.eigh(within)
     # Scaled so that directions with no within-class scatter keep their length, whatever the gallery's size.
     whitening = vectors / np.sqrt(1 + np.maximum(values, 0) / ridge)
-    return principal.then(leading_between(between, whitening, components))
+    return principal.followed_by(between_class_axes(between, whitening, components))

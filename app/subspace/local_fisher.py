@@ -21,8 +21,8 @@ from .kernels import Kernel
 
 ORDINARY = 0  # the family of unaltered pictures
 
-_KERNEL_WEIGHT = 0.5  # a. A weight of 1 names 0.5% fewer of the clear faces
-_CENTRES = 64  # 128 and 256 centres named no more people
+_KERNEL_WEIGHT = 0.5  # a in the formula above. A weight of 1 recognises 0.5% fewer clear faces
+_CENTRES = 64  # m. With 128 or 256 centres, no more people were recognised
 # The scatter and mean of a few people mostly reflect their identities, so both are shrunk. They get half weight with
 # this many people besides the first. With one person the weight is zero, and the model is the embedding itself.
 _PEOPLE_FOR_HALF_WEIGHT = 6
@@ -40,6 +40,7 @@ class LocalFisher:
     gate: Axes  # from a vector to a score for each family
 
     def families(self, vectors: Floats) -> Ints:
+        """Return the family of degradations that each vector most likely belongs to."""
         return self.gate.project(vectors).argmax(axis=1)
 
     def features(self, vectors: Floats) -> Floats:
@@ -48,7 +49,7 @@ class LocalFisher:
         return np.hstack([vectors, kernel_rows @ self.basis]) - self.mean
 
     def points(self, features: Floats, family: int) -> Floats:
-        """Project on a family's axes. Points are normalised, or a poor face would lie near the origin and everyone."""
+        """Project on a family's axes, to unit length. A poor face's short vector would otherwise be near everyone."""
         return unit_rows(features @ self.axes[family])
 
 
@@ -64,7 +65,7 @@ def fit_local_fisher(
     values, directions = np.linalg.eigh(_kernel_rows(kernel, centres, centres))
     kept = values > 1e-4 * abs(values).max()  # drops repeated centres' and the sigmoid kernel's directions
     basis = (_KERNEL_WEIGHT * weight * directions[:, kept] / np.sqrt(values[kept])).astype(np.float32)
-    gate = _gate(vectors, families)
+    gate = _fit_gate(vectors, families)
     uncentred = LocalFisher(kernel, centres, basis, np.zeros(1, np.float32), np.zeros(0), gate)
     features = uncentred.features(vectors)
 
@@ -73,8 +74,9 @@ def fit_local_fisher(
     ordinary = person_means(features[families == ORDINARY], labels[families == ORDINARY])
     for family in range(ORDINARY + 1, families.max() + 1):
         changes = features[families == family] - ordinary[labels[families == family]]
-        own = changes.T @ changes
-        scatters.append(within + family_weight * (own * within.trace() / max(own.trace(), 1e-12) - within))
+        family_scatter = changes.T @ changes
+        rescaled = family_scatter * within.trace() / max(family_scatter.trace(), 1e-12)
+        scatters.append(within + family_weight * (rescaled - within))
     factors = np.linalg.cholesky(weight * np.array(scatters, np.float64) + ridge * np.eye(len(within)))
     axes = np.ascontiguousarray(np.linalg.inv(factors).transpose(0, 2, 1), np.float32)
     return replace(uncentred, mean=np.float32(weight) * features.mean(axis=0), axes=axes)
@@ -96,7 +98,7 @@ def _kernel_rows(kernel: Kernel, vectors: Floats, centres: Floats) -> Floats:
     return kernel(vectors @ centres.T, np.ones(len(vectors)), np.ones(len(centres)))
 
 
-def _gate(vectors: Floats, families: Ints) -> Axes:
+def _fit_gate(vectors: Floats, families: Ints) -> Axes:
     """Fit LDA between the families, with equal priors and the scatter shrunk by a third of the mean variance."""
     centre = vectors.mean(axis=0)
     means, within = person_means(vectors, families) - centre, scatter(vectors, families)[0] / len(vectors)
