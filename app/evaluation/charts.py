@@ -110,11 +110,12 @@ def all_charts(evaluation: Evaluation) -> dict[str, Chart]:
     charts = sweep_charts(evaluation) | {"cmc": partial(paint_cmc, results)}
     if any(result.strangers for result in results):
         charts["open-set"] = partial(paint_open_set, results)
-    for result in results:
+    for number, result in enumerate(results, 1):
+        # TeX misreads dots in a file name, and Windows forbids colons. Without them, two titles may be the same.
+        name = re.sub(r"\W+", "-", f"distances-{result.title}")
         if result.rates["members_named"]:
-            charts[f"distances-{result.title}"] = partial(paint_distances, result)
-    # TeX misreads dots in a file name, and Windows forbids colons.
-    return {re.sub(r"\W+", "-", name): chart for name, chart in charts.items()}
+            charts[f"{name}-{number}" if name in charts else name] = partial(paint_distances, result)
+    return charts
 
 
 def paint_cmc(results: Sequence[Result], axes: Axes) -> None:
