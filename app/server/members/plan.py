@@ -4,11 +4,10 @@
 damaged list could have caused, and holds each of them until someone releases it. Nothing here uses the store.
 """
 
-from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from time import time
 from typing import Any
 
@@ -323,27 +322,27 @@ def _urgent_part(plan: Plan, update: Update) -> Update | None:
 def _possibly_erased(plan: Plan) -> list[Update]:
     """Return the joiners who may be erased members of the last list, and whom no erased photo identifies.
 
-    Nothing is kept of an erased person's row but its place. If both lists are sorted by number, the row is still
-    between the same members. In any other list it could be the row of any joiner.
+    Nothing is kept of an erased person's row but its place, which is the count of enrolled members above it. If those
+    members are now in another order, the row could be that of any joiner.
     """
-    if all(key in plan.people for key in plan.last.order):
+    old_ids, numbers = plan.last.order, plan.members.external_ids
+    if all(key in plan.people for key in old_ids):
         return []
-    numbers, erased_places = [], Counter[int]()  # a place is the count of enrolled members above a row
-    for key in plan.last.order:
-        if key in plan.people:
-            numbers.append(natural_key(plan.people[key].external_id or ""))
-        elif not has_passed(plan.last.erase_dates.get(key or "")):  # a row whose own erase date has passed is skipped
-            erased_places[len(numbers)] += 1
-    if numbers != sorted(numbers) or not _is_sorted_by_number(plan):
-        numbers, erased_places = [], Counter({0: erased_places.total()})
-
-    def place_of(number: str) -> int:
-        return bisect(numbers, natural_key(number))
-
+    new_ids = [plan.matches[number].id if number in plan.matches else "" for number in numbers]
+    in_both = set(old_ids) & set(new_ids)
+    if [key for key in old_ids if key in in_both] != [key for key in new_ids if key in in_both]:
+        in_both = set()
+    erased_places = Counter(
+        place
+        for key, place in zip(old_ids, accumulate(key in in_both for key in old_ids), strict=True)
+        # A row whose own erase date has passed is skipped, so it cannot be a joiner's.
+        if key not in plan.people and not has_passed(plan.last.erase_dates.get(key or ""))
+    )
+    places = dict(zip(numbers, accumulate(key in in_both for key in new_ids), strict=True))
     known = _known_former_numbers(plan)
-    erased_places -= Counter(place_of(number) for number in plan.members.external_ids if number in known)
+    erased_places -= Counter(places[number] for number in numbers if number in known)
     joiners = [update for update in plan.updates if update.old is None and update.row.external_id not in known]
-    in_place = [update for update in joiners if erased_places[place_of(update.row.external_id)]]
+    in_place = [update for update in joiners if erased_places[places[update.row.external_id]]]
     return [update for update in in_place if not plan.is_brought_back(update)]
 
 

@@ -116,15 +116,22 @@ def test_a_deleted_person_stays_deleted_whatever_happens_to_their_file(api, chan
     assert (sync(api, SHEET, folder).json()["held"], set(people(api))) == ([], {"1011", "1012"})
 
 
-@pytest.mark.parametrize(("order", "held"), [([1, 3, 5, 7], ["3"]), ([5, 3, 1, 7], ["3", "9"])])
-def test_in_a_list_that_is_sorted_by_number_only_a_joiner_in_the_deleted_persons_place_is_held(api, order, held):
+@pytest.mark.parametrize("order", [[1, 3, 5, 7], [5, 3, 1, 7]])
+def test_only_a_joiner_in_the_deleted_persons_place_is_held_unless_the_list_was_sorted_anew(api, order):
     def sheet(numbers):
         return listing(*(f"{number},s{number},," for number in numbers))
 
     sync(api, sheet(order))
     api.delete(f"/identities/{people(api, 'id')['3']}")
-    assert list(risks(sync(api, sheet([*order, 9])).json())) == held
-    assert "3" in risks(sync(api, sheet([*reversed(order), 9])).json())
+    assert list(risks(sync(api, sheet([*order, 9])).json())) == ["3"]
+    assert list(risks(sync(api, sheet([11, *reversed(order), 9])).json())) == ["11", "3"]
+
+
+def test_a_deleted_member_whose_row_is_removed_holds_no_joiner_elsewhere_in_the_list(api):
+    sync(api, listing("7,s1,,", "2,s2,,", "5,s3,,"))
+    api.delete(f"/identities/{people(api, 'id')['2']}")
+    report = sync(api, listing("7,s1,,", "5,s3,,", "8,s4,,")).json()
+    assert (report["held"], len(report["added"])) == ([], 1)
 
 
 def test_a_row_that_is_known_as_an_erased_or_merged_persons_holds_no_joiner(api):
