@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .arrays import Floats, Ints
-from .subspace.axes import Axes
+from .subspace.feature_space import Axes, KernelName, scaled_kernel, typical_scales
 from .subspace.full_space import ScatterSpace, fit_full_space
 from .subspace.individual import individual_basis
-from .subspace.kernels import KernelName, scaled_kernel, typical_scales
 from .subspace.kpca import fit_kpca
 from .subspace.lda import fit_klda
 

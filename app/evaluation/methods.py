@@ -12,7 +12,7 @@ from typing import Any, get_args
 from ..errors import Code, KernelfaceError
 from ..recognition.model import RECIPES, default_recipe, recipe_named
 from ..recognition.recipes import Recipe
-from ..subspace.kernels import KERNEL_PARAMETERS, ignored_by
+from ..subspace.feature_space import KERNEL_PARAMETERS, ignored_by
 
 WITHOUT_NETWORKS = "The face networks are missing, so this measures kfda. `kernelface weights pull` downloads them."
 

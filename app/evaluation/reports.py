@@ -21,7 +21,7 @@ from ..errors import Code, KernelfaceError
 from ..imaging.codec import decode, encode_png
 from ..imaging.face import find_faces, read_ear
 from ..imaging.sample import take_sample
-from ..subspace.kernels import ignored_by
+from ..subspace.feature_space import ignored_by
 from .dataset import NOTE_HEADINGS, Image, Note
 from .protocols import Split
 from .results import FALLBACK, RATES, Evaluation, Rate, Result, Run, Trial

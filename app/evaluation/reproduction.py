@@ -15,8 +15,7 @@ from ..imaging.codec import decode
 from ..imaging.pixels import to_grey
 from ..recognition.pipeline import Extractor
 from ..recognition.spaces import squared_distances
-from ..subspace.axes import Axes
-from ..subspace.kernels import Kernel
+from ..subspace.feature_space import Axes, Kernel
 from ..subspace.kpca import fit_kpca
 from .dataset import ORL_SHAPE, Dataset, ShowProgress, no_progress
 from .methods import parse_methods

@@ -18,7 +18,7 @@ import numpy as np
 from pydantic import Field
 
 from ..arrays import Floats, Ints, Mask, batch_slices, unit_rows
-from ..subspace.axes import Axes, groups_by_size, person_means
+from ..subspace.feature_space import Axes, groups_by_size, person_means
 from ..subspace.kfda import BLOCK, FisherFit, fit_nystrom_fisher, training_outputs
 from .calibration import ENOUGH_PEOPLE, HeldOut, LabelErrors, Neighbours, Trials, calibrate, find_label_errors
 from .descriptors import Modalities, Samples, Vectors, first_images, number_people, rank_within_person, spread_sample

@@ -14,8 +14,7 @@ import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
 from ..errors import Code, KernelfaceError
-from ..subspace.axes import Axes
-from ..subspace.kernels import Kernel
+from ..subspace.feature_space import Axes, Kernel
 from ..subspace.local_fisher import LocalFisher
 from .calibration import HeldOut, LabelErrors, Threshold, Trials
 from .descriptors import Modalities, Samples

@@ -12,9 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ..arrays import Floats, Ints, Mask
 from ..errors import Code, KernelfaceError
-from ..subspace.axes import Axes
+from ..subspace.feature_space import Axes, KernelName, scaled_kernel, typical_scales
 from ..subspace.full_space import ScatterSpace, fit_full_space
-from ..subspace.kernels import KernelName, scaled_kernel, typical_scales
 from ..subspace.kpca import fit_kpca
 from ..subspace.lda import fit_klda, fit_lda
 from .calibration import ENOUGH_PEOPLE, HeldOut, LabelErrors, Neighbours, Trials, calibrate, find_label_errors

@@ -12,9 +12,8 @@ import numpy as np
 from ..arrays import Floats, Ints, Mask, unit_rows
 from ..imaging.face import Face
 from ..imaging.photo_check import PhotoCheck, Verdict
-from ..subspace.axes import Axes
+from ..subspace.feature_space import Axes, Kernel
 from ..subspace.individual import individual_basis
-from ..subspace.kernels import Kernel
 from .calibration import HeldOut, Threshold
 from .descriptors import FACE, DescriptorKind, Modalities, Vectors
 from .priors import Prior

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .axes import Axes, between_class_axes, scatter
+from .feature_space import Axes, between_class_axes, scatter
 from .kpca import fit_kpca
 
 ScatterSpace = Literal["full", "null", "range"]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .axes import Axes, groups_by_size, scatter
+from .feature_space import Axes, groups_by_size, scatter
 
 BLOCK = 192  # images per update: enough for BLAS to run at full speed
 

@@ -9,7 +9,7 @@ K is `gram` (N, N), m is `components`, and the scaled eigenvectors a are the coe
 import numpy as np
 
 from ..arrays import Floats
-from .axes import Axes
+from .feature_space import Axes
 
 # Relative to the trace of the uncentred K, which sets the size of the rounding errors that centring leaves.
 _NULL_EIGENVALUE = 1e-12

@@ -8,7 +8,7 @@ so both are solved in the coordinates of a kernel PCA.
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .axes import Axes, between_class_axes, scatter
+from .feature_space import Axes, between_class_axes, scatter
 from .kpca import fit_kpca
 
 

@@ -16,8 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..arrays import Floats, Ints, unit_rows
-from .axes import Axes, person_means, scatter
-from .kernels import Kernel
+from .feature_space import Axes, Kernel, person_means, scatter
 
 ORDINARY = 0  # the family of unaltered pictures
 

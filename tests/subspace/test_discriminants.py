@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelface.subspace.axes import scatter
+from kernelface.subspace.feature_space import scatter
 from kernelface.subspace.full_space import fit_full_space
 from kernelface.subspace.kfda import fit_nystrom_fisher
 from kernelface.subspace.lda import fit_klda, fit_lda

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from sklearn.decomposition import KernelPCA
 
-from kernelface.subspace.kernels import scaled_kernel
+from kernelface.subspace.feature_space import scaled_kernel
 from kernelface.subspace.kpca import fit_kpca
 from tests.subspace import naive
 
