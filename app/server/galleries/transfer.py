@@ -89,7 +89,7 @@ def _export_person(connection: Connection, snapshot: Snapshot, file: IO[bytes], 
         if misses := misses_of(connection, gallery.id, person.id):
             writer.add_file("misses.json", json.dumps(misses, indent=1))
         visits = _checkins(connection, gallery.id, is_theirs)
-        writer.add_file("index.html", record_page(person, images, visits, gallery.time_zone))
+        writer.add_file("index.html", record_page(person, images, visits, misses, gallery.time_zone))
     return writer.manifest
 
 

@@ -2,8 +2,9 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from typing import Any
 
 from ...store.rows import IdentityRow, ImageRow
 from ...store.tables import now
@@ -21,8 +22,14 @@ img { display: block; max-width: 100%; height: 11rem; object-fit: contain; }
 """
 
 
-def record_page(person: IdentityRow, images: Sequence[ImageRow], visits: Iterable[CheckinRow], time_zone: str) -> str:
-    """Describe a person's details, consent, pictures and visits, with times in the gallery's zone."""
+def record_page(
+    person: IdentityRow,
+    images: Sequence[ImageRow],
+    visits: Iterable[CheckinRow],
+    misses: Iterable[Mapping[str, Any]],
+    time_zone: str,
+) -> str:
+    """Describe a person's details, consent, pictures, visits and misses, with times in the gallery's zone."""
 
     def time(stored: str | None) -> str:
         return f"{local_time(stored, time_zone):%Y-%m-%d %H:%M}" if stored else ""
@@ -60,6 +67,10 @@ def record_page(person: IdentityRow, images: Sequence[ImageRow], visits: Iterabl
         (time(row.at), time(row.last_seen_at), "Camera" if row.source == "face" else "Staff", row.door or "")
         for row in visits
     ]
+    # A miss is stored with its person only if they had lapsed.
+    miss_rows = [(time(miss["at"]), "Membership had ended", miss["door"], str(miss["face_width"])) for miss in misses]
+    miss_table = _table(("Seen", "Reason", "Door", "Face width in pixels"), miss_rows)
+    missed = f"<h2>Visits with no check-in ({len(miss_rows):,})</h2>{miss_table}" if miss_rows else ""
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -71,6 +82,7 @@ def record_page(person: IdentityRow, images: Sequence[ImageRow], visits: Iterabl
 <h2>Pictures ({len(images):,})</h2>{"".join(map(figure, images))}
 <p>Each picture is stored with a list of numbers that describes the face. The numbers are in the same export.</p>
 <h2>Visits ({len(visit_rows):,})</h2>{_table(("Arrived", "Last seen", "Checked in by", "Door"), visit_rows)}
+{missed}
 </html>
 """
 

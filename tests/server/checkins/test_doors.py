@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from io import BytesIO
 from types import SimpleNamespace
 from zipfile import ZipFile
+from zoneinfo import ZoneInfo
 
 import cv2
 import pytest
@@ -114,6 +115,21 @@ def test_members_pictures_and_bystanders_are_not_misses(api, ids, who):
     follow(api, scene(12, who("s34", x=150, sway=0), who("s35", x=500, zoom=0.65, sway=0)))
     assert items(api, "/misses") == []
     assert [(door["named"], door["missed"]) for door in items(api, "/doors")] == [(1, 0)]
+
+
+def test_a_persons_readable_page_lists_their_own_misses(api, ids, who):
+    def page(name):
+        return ZipFile(BytesIO(api.get(f"/identities/{ids[name]}/export").content)).read("index.html").decode()
+
+    api.patch("/galleries/default", json={"time_zone": "Asia/Tokyo"}).raise_for_status()
+    lapse(api, ids["s1"])
+    send_frames(api, scene(3, who("s1")), checkin=True, door="<South>")
+    (miss,) = items(api, "/misses")
+    local = datetime.fromisoformat(miss["at"]).astimezone(ZoneInfo("Asia/Tokyo"))
+    section = page("s1").partition("Visits with no check-in (1)")[2]
+    for cell in (f"{local:%Y-%m-%d %H:%M}", "&lt;South&gt;", "Membership had ended", miss["face_width"]):
+        assert f"<bdi>{cell}</bdi>" in section
+    assert "no check-in" not in page("s2")
 
 
 def test_erasure_merging_and_a_persons_export_reach_misses(api, ids, who):
