@@ -24,7 +24,7 @@ from ..http.parameters import Gallery
 from ..http.problems import MODEL_CODES
 from ..http.routing import Router
 from ..http.workers import Backend
-from ..people.schemas import IdentityRef, ref_fields
+from ..people.schemas import IdentityRef
 
 router = Router(tags=["model"])
 
@@ -365,7 +365,7 @@ def _add_summary(info: ModelInfo, store: Store, snapshot: Snapshot, summary: rev
 
 
 def _person(snapshot: Snapshot, label: int) -> IdentityRef:
-    return IdentityRef(**ref_fields(snapshot.roster, label))
+    return IdentityRef.from_roster(snapshot.roster, label)
 
 
 def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:

@@ -22,7 +22,8 @@ from ...store.rows import IdentityRow, ImageRow, has_declined, images_by_digest,
 from ...store.snapshot import Snapshot, recent_vectors
 from ...store.store import Change, Store
 from ..retention import erase_expired
-from . import schemas, service
+from . import service
+from .schemas import ArchiveEnrolment, EnrolledIdentity, EnrolledImage, Enrolment, EnrolmentWarning
 
 # People compared with each new image. The model ranks people nearly as the descriptors do, but not exactly.
 _SHORTLIST_SIZE = 5
@@ -48,7 +49,7 @@ class EnrolOptions:
 
 def enrol_person(
     store: Store, gallery: str, faces: list[Upload], ears: list[Upload], options: EnrolOptions
-) -> schemas.Enrolment:
+) -> Enrolment:
     """Enrol images for one person: `options.who`, or else the owner of the image that is replaced."""
     erase_expired(store, gallery)
     with store.database.read() as connection:
@@ -59,12 +60,12 @@ def enrol_person(
         snapshot.pipeline.require_ears()
         faces = enrolment.pair_with_ears(faces, ears)
     report = enrol(store, gallery, faces, replace(options, who=who))
-    return schemas.Enrolment(**dict(report), identity=report.identities[0])
+    return Enrolment(**dict(report), identity=report.identities[0])
 
 
 def enrol(
     store: Store, gallery: str, uploads: Sequence[Upload], options: EnrolOptions, skipped: Sequence[SkippedImage] = ()
-) -> schemas.ArchiveEnrolment:
+) -> ArchiveEnrolment:
     """Enrol images in one transaction and one fit. `skipped` holds the files that the caller has already refused."""
     pipeline = store.reader.current(gallery).pipeline
     uploads = [upload._replace(filename=clean_filename(upload.filename)) for upload in uploads]
@@ -255,27 +256,26 @@ class StoredGallery:
         change.audit("enrol", identity_ids=sorted(people), image_ids=list(vectors))
         return removed
 
-    def report(self, plan: EnrolmentPlan, removed: list[str]) -> schemas.ArchiveEnrolment:
+    def report(self, plan: EnrolmentPlan, removed: list[str]) -> ArchiveEnrolment:
         """Describe a plan that has been applied."""
-        roster = self._change.after.roster
-
-        def identity(person: str) -> schemas.EnrolledIdentity:
-            fields = schemas.ref_fields(roster, roster.label_of(person))
-            return schemas.EnrolledIdentity(**fields, created=not self._roster.has(person))
+        roster, people = self._change.after.roster, dict.fromkeys(image.person for image in plan.images)
 
         def about(filename: str, digest: str, person: str) -> dict[str, Any]:
             image_id = self._image_ids[digest]
             return {"image_id": image_id, "filename": filename, "identity": self.name_of(person), "identity_id": person}
 
-        return schemas.ArchiveEnrolment(
-            identities=[identity(person) for person in dict.fromkeys(image.person for image in plan.images)],
+        return ArchiveEnrolment(
+            identities=[
+                EnrolledIdentity.from_roster(roster, roster.label_of(person), created=not self._roster.has(person))
+                for person in people
+            ],
             enrolled=[
-                schemas.EnrolledImage(**about(filename, sample.digest, person), already_enrolled=already_enrolled)
+                EnrolledImage(**about(filename, sample.digest, person), already_enrolled=already_enrolled)
                 for filename, person, sample, _, already_enrolled in plan.images
             ],
             skipped=plan.skipped,
             warnings=[
-                schemas.EnrolmentWarning(**about(filename, digest, person), code=code, detail=detail)
+                EnrolmentWarning(**about(filename, digest, person), code=code, detail=detail)
                 for filename, code, detail, person, digest in plan.warnings
             ],
             removed_image_ids=removed,

@@ -46,6 +46,11 @@ class IdentityRef(BaseModel):
     valid_until: datetime | None = Field(description=VALID_UNTIL)
     lapsed: bool = Field(description=LAPSED)
 
+    @classmethod
+    def from_roster(cls, roster: Roster, label: int, **fields: Any) -> Self:
+        person = roster.person(label)
+        return cls(id=roster.identity_ids[label], **person._asdict(), lapsed=has_passed(person.valid_until), **fields)
+
 
 class IdentitySummary(IdentityRef):
     consented_at: datetime | None = Field(description=CONSENTED_AT)
@@ -214,10 +219,6 @@ class PlacedPath(BaseModel):
 class FolderLayout(BaseModel):
     items: list[PlacedPath] = Field(description="One item for each path, in the order sent.")
     flat: bool = Field(description="All pictures are in one folder, and may show one person or many.")
-
-
-def ref_fields(roster: Roster, label: int) -> dict[str, Any]:
-    return {"id": roster.identity_ids[label]} | roster.person(label)._asdict() | membership_fields(roster, label)
 
 
 def membership_fields(roster: Roster, label: int | None) -> dict[str, Any]:
