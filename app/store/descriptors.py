@@ -22,8 +22,6 @@ VectorsByImage = Mapping[str, Vectors]  # by image id
 # Provides a connection for one read. A dry run opens a transaction for each, so that it never blocks a commit for long.
 Connect = Callable[[], AbstractContextManager[Connection]]
 
-EXTRACTION_BATCH_IMAGES = 100  # images whose pixels are in memory at once
-
 
 def in_transaction(connection: Connection) -> Connect:
     """Make every read use this one transaction."""
@@ -60,24 +58,31 @@ def read_vectors(
     ids: Sequence[str],
     on_extracted: Callable[[VectorsByImage], None] | None = None,
 ) -> Floats:
-    """Read the (len(ids), n_features) descriptors of one batch of images.
+    """Read the (len(ids), n_features) descriptors of some images.
 
     Descriptors that are missing or fail their checksum are extracted again, and passed to `on_extracted`.
     """
     query = select(descriptors.c.image_id, descriptors.c.checksum, descriptors.c.vector)
-    with connect() as connection:
-        stored = connection.execute(query.where(descriptors.c.kind == kind.name, descriptors.c.image_id.in_(ids))).all()
-    found = {key: np.frombuffer(data, kind.stored_as) for key, checksum, data in stored if crc32(data) == checksum}
-    for batch in batches([key for key in ids if key not in found], EXTRACTION_BATCH_IMAGES):
+    query = query.where(descriptors.c.kind == kind.name)
+    matrix, filled = np.empty((0, 0), np.float32), 0
+    for batch in batches(ids):
         with connect() as connection:
-            rows = fetch_images(connection, batch)
-        if len(rows) < len(batch):  # only a dry run reads in several transactions
-            raise KernelfaceError(Code.STALE_REVISION, "An image was deleted meanwhile. Try again.")
-        extracted = extract_descriptors(pipeline, rows, dict.fromkeys(batch, (kind.channel,)))
-        if on_extracted:
-            on_extracted(extracted)
-        found |= {key: vectors[kind.channel] for key, vectors in extracted.items()}
-    return np.array([found[key] for key in ids], np.float32)
+            stored = connection.execute(query.where(descriptors.c.image_id.in_(batch))).all()
+        found = {key: np.frombuffer(data, kind.stored_as) for key, checksum, data in stored if crc32(data) == checksum}
+        if missing := [key for key in batch if key not in found]:
+            with connect() as connection:
+                rows = fetch_images(connection, missing)
+            if len(rows) < len(missing):  # only a dry run reads in several transactions
+                raise KernelfaceError(Code.STALE_REVISION, "An image was deleted meanwhile. Try again.")
+            extracted = extract_descriptors(pipeline, rows, dict.fromkeys(missing, (kind.channel,)))
+            if on_extracted:
+                on_extracted(extracted)
+            found |= {key: vectors[kind.channel] for key, vectors in extracted.items()}
+        if not filled:
+            matrix = np.empty((len(ids), len(found[batch[0]])), np.float32)
+        matrix[filled : filled + len(batch)] = [found[key] for key in batch]
+        filled += len(batch)
+    return matrix
 
 
 def missing_descriptors(

@@ -3,7 +3,6 @@
 import hashlib
 import time
 from bisect import bisect_left, insort
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -58,10 +57,10 @@ class Roster:
     # By label.
     identity_ids: list[str] = field(default_factory=list)
     expiries: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))  # POSIX times; infinite for none
+    name_hashes: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # scanned to look a name up
     # A deletion renumbers the labels, so these hold identity ids, and an update edits only a copy's changed entries.
     people: dict[str, PersonSummary] = field(default_factory=dict)
     ids_by_external_id: dict[str, str] = field(default_factory=dict)
-    ids_by_name: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by caseless name
     # A person's serial number survives that renumbering, so only an array has to be rewritten.
     _serials: dict[str, int] = field(default_factory=dict)
     _labels_by_serial: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
@@ -79,7 +78,7 @@ class Roster:
 
         # Append the new people and images to the old ones. Then select and order the entries that remain.
         remains = np.ones(len(self.identity_ids) + len(added), bool)
-        remains[self.labels_of(removed)] = False
+        remains[[self.label_of(identity_id) for identity_id in removed]] = False
         appended_labels = {identity_id: label for label, identity_id in enumerate(added, len(self.identity_ids))}
         owners = _appended(self.labels, [appended_labels[image.identity_id] for image in images])
         positions = _appended(self.positions, [image.position for image in images])
@@ -92,6 +91,7 @@ class Roster:
         new_labels = np.zeros(len(remains), np.intp)
         new_labels[person_order] = np.arange(len(person_order))
 
+        new_people = added.values()
         roster = Roster(
             image_ids=_take(self.image_ids + [image.id for image in images], image_order),
             image_hashes=_appended(self.image_hashes, [crc32(image.id.encode()) for image in images])[image_order],
@@ -99,10 +99,10 @@ class Roster:
             has_ear=_appended(self.has_ear, [image.has_ear for image in images])[image_order],
             positions=positions[image_order],
             identity_ids=_take(self.identity_ids + list(added), person_order),
-            expiries=_appended(self.expiries, [seconds_of(each.expires_at) for each in added.values()])[person_order],
+            expiries=_appended(self.expiries, [seconds_of(person.expires_at) for person in new_people])[person_order],
+            name_hashes=_appended(self.name_hashes, [_name_hash(person.name) for person in new_people])[person_order],
             people=self.people.copy(),
             ids_by_external_id=self.ids_by_external_id.copy(),
-            ids_by_name=self.ids_by_name.copy(),
             _serials=self._serials.copy(),
             _labels_by_serial=new_labels[_appended(self._labels_by_serial, list(appended_labels.values()))],
         )
@@ -146,14 +146,6 @@ class Roster:
             raise identity_not_found_error()
         return int(self._labels_by_serial[self._serials[identity_id]])
 
-    def labels_of(self, identity_ids: Iterable[str]) -> list[int]:
-        """Return the sorted labels of the people who exist."""
-        return sorted({self.label_of(identity_id) for identity_id in identity_ids if self.has(identity_id)})
-
-    def label_of_external_id(self, external_id: str) -> int | None:
-        identity_id = self.ids_by_external_id.get(external_id)
-        return None if identity_id is None else self.label_of(identity_id)
-
     def row_of(self, image_id: str) -> int:
         if image_id not in self.rows_by_id:
             raise image_not_found_error()
@@ -191,12 +183,12 @@ class Roster:
         Raises if a name matches several people, or if the selector's fields contradict each other.
         """
         if who.identity_id is not None:
-            label = self.label_of(who.identity_id) if self.has(who.identity_id) else None
+            identity_id = who.identity_id
         elif who.external_id is not None:
-            label = self.label_of_external_id(who.external_id)
+            identity_id = self.ids_by_external_id.get(who.external_id, "")
         else:
             return self._look_up_name(who.name or "")
-        if label is None or label in self.expired():
+        if identity_id not in self.people or (label := self.label_of(identity_id)) in self.expired():
             return None
         person = self.person(label)
         if who.external_id not in (None, person.external_id):
@@ -214,9 +206,9 @@ class Roster:
         return [label for label in self._labels_named(name) if label not in expired]
 
     def require_free_external_id(self, external_id: str) -> None:
-        if (holder := self.label_of_external_id(external_id)) is not None:
+        if holder := self.ids_by_external_id.get(external_id):
             detail = "Someone else has this external id. Use another, or merge the two if they are one person."
-            raise self._conflict(Code.EXTERNAL_ID_CONFLICT, detail, [holder])
+            raise KernelfaceError(Code.EXTERNAL_ID_CONFLICT, detail, identity_ids=[holder])
 
     def require_free_name(self, name: str, external_id: str | None, but: int | None = None) -> None:
         """Raise if anyone `but` this label has the name, unless both people have an external id."""
@@ -256,10 +248,12 @@ class Roster:
 
     @cached_property
     def _first_rows(self) -> Ints:
+        """By label, the row of the person's first image, which is where the highest label so far reaches theirs."""
         return np.searchsorted(np.maximum.accumulate(self.labels), np.arange(self.pictured))
 
     def _labels_named(self, name: str) -> list[int]:
-        return self.labels_of(self.ids_by_name.get(caseless(name), ()))
+        labels = np.flatnonzero(self.name_hashes == _name_hash(name)).tolist()
+        return [label for label in labels if caseless(self.person(label).name) == caseless(name)]
 
     def _look_up_name(self, name: str) -> int | None:
         if not (labels := self.namesakes(name)):
@@ -276,7 +270,6 @@ class Roster:
 
     def _replace_people(self, removed: Mapping[str, PersonSummary], added: Mapping[str, PersonSummary]) -> None:
         """Edit the dictionaries of a new roster, before any other thread can see it."""
-        added_by_name = defaultdict[str, list[str]](list, {caseless(person.name): [] for person in removed.values()})
         for identity_id, person in removed.items():
             del self.people[identity_id], self._serials[identity_id]
             if person.external_id is not None:
@@ -285,11 +278,6 @@ class Roster:
             self.people[identity_id], self._serials[identity_id] = person, serial
             if person.external_id is not None:
                 self.ids_by_external_id[person.external_id] = identity_id
-            added_by_name[caseless(person.name)].append(identity_id)
-        for name, added_ids in added_by_name.items():
-            kept_ids = [identity_id for identity_id in self.ids_by_name.pop(name, ()) if identity_id not in removed]
-            if kept_ids or added_ids:
-                self.ids_by_name[name] = (*kept_ids, *added_ids)
 
     def _alphabetical_after(
         self, removed: Mapping[str, PersonSummary], added: Mapping[str, PersonSummary]
@@ -361,6 +349,10 @@ def image_not_found_error() -> KernelfaceError:
     return KernelfaceError(
         Code.IMAGE_NOT_FOUND, "This gallery has no such image. GET /identities/{id}/images lists a person's images."
     )
+
+
+def _name_hash(name: str) -> int:
+    return hash(caseless(name))
 
 
 def _appended(array: NDArray[Any], values: Sequence[object]) -> NDArray[Any]:

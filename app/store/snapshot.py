@@ -29,11 +29,10 @@ from .database import Database
 from .descriptors import Connect, VectorsByImage, in_transaction, read_vectors
 from .roster import Roster, read_roster
 from .rows import GalleryRow, find_gallery
-from .tables import batches, models, pictures
+from .tables import models, pictures
 
 _log = logging.getLogger("kernelface")
 _MAX_CACHED_GALLERIES = 64  # bounds a worker's memory; the gallery that was cached first is evicted
-_READ_BATCH_IMAGES = 500  # descriptors are read with one `IN` list for this many
 _SPARE_ROWS = 1_024  # so a large gallery's embeddings are copied only once in this many enrolments
 
 
@@ -122,8 +121,7 @@ class Snapshot:
 
     def vectors(self, connection: Connection, image_ids: Sequence[str]) -> list[Floats]:
         """Read the main descriptor of each image."""
-        connect, kind = in_transaction(connection), self.pipeline.main_kind
-        return [vector for ids in batches(image_ids) for vector in read_vectors(connect, self.pipeline, kind, ids)]
+        return list(read_vectors(in_transaction(connection), self.pipeline, self.pipeline.main_kind, image_ids))
 
     def require_existing(self, advice: str = "GET /galleries lists them.") -> None:
         if not self.exists:
@@ -184,24 +182,27 @@ class TrainingSet:
         return matrix if len(rows) == len(matrix) and (rows == np.arange(len(rows))).all() else matrix[rows]
 
     def _all_embeddings(self, kind: DescriptorKind) -> Embeddings:
+        """Return every image's embedding. Unlike other descriptors, embeddings are small enough to stay in memory."""
         roster, cached = self._snapshot.roster, self._earlier.embeddings.get(kind.name)
         if cached and roster.continues(self._earlier.roster):
             added = np.arange(len(cached.matrix), len(roster.labels))
-            return cached.extended(self._gather(kind, added)) if len(added) else cached
+            return cached.extended(self._read(kind, added)) if len(added) else cached
         return Embeddings.of(self._gather(kind, np.arange(len(roster.labels))))
 
     def _gather(self, kind: DescriptorKind, rows: Ints) -> Floats:
+        """Take each row from memory if it is there, and read the others."""
         cached, indices = self._in_memory(kind, rows)
-        missing = np.flatnonzero(indices < 0)
-        gathered = cached[indices].astype(np.float32, copy=False) if len(missing) < len(rows) else None
-        for start in range(0, len(missing), _READ_BATCH_IMAGES):
-            batch = missing[start : start + _READ_BATCH_IMAGES]
-            ids = self._snapshot.roster.image_ids_at(rows[batch])
-            read = read_vectors(self._connect, self._snapshot.pipeline, kind, ids, self._on_extracted)
-            if gathered is None:
-                gathered = np.empty((len(rows), read.shape[1]), np.float32)
-            gathered[batch] = read
-        return np.empty((0, 0), np.float32) if gathered is None else gathered
+        is_missing = indices < 0
+        if is_missing.all():
+            return self._read(kind, rows)
+        gathered = cached[indices].astype(np.float32, copy=False)
+        if is_missing.any():
+            gathered[is_missing] = self._read(kind, rows[is_missing])
+        return gathered
+
+    def _read(self, kind: DescriptorKind, rows: Ints) -> Floats:
+        ids = self._snapshot.roster.image_ids_at(rows)
+        return read_vectors(self._connect, self._snapshot.pipeline, kind, ids, self._on_extracted)
 
     def _in_memory(self, kind: DescriptorKind, rows: Ints) -> tuple[Floats, Ints]:
         """Return the earlier snapshot's vectors of this kind, and each row's index among them, or -1."""

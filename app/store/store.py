@@ -29,6 +29,7 @@ _log = logging.getLogger("kernelface")
 
 # The pause before a failed repair is tried again. The cause may be temporary, such as a lack of memory.
 _RETRY_SECONDS = 30
+_EXTRACTION_BATCH_IMAGES = 100  # images whose descriptors a refit extracts between two short holds of the lock
 
 
 class Change:
@@ -303,7 +304,7 @@ class Store:
             missing = descriptors.missing_descriptors(connection, pipeline, snapshot.gallery.id, snapshot.roster)
         try:
             with self._showing_progress(gallery, len(missing)) as count:
-                for batch in batches(list(missing), descriptors.EXTRACTION_BATCH_IMAGES):
+                for batch in batches(list(missing), _EXTRACTION_BATCH_IMAGES):
                     with self.database.read() as connection:
                         rows = fetch_images(connection, batch)
                     extracted = descriptors.extract_descriptors(pipeline, rows, missing)

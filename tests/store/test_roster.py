@@ -41,7 +41,9 @@ def contents(roster):
         },
         "by id": roster.people,
         "by external id": roster.ids_by_external_id,
-        "by name": {name: sorted(ids) for name, ids in roster.ids_by_name.items()},
+        "by name": {
+            number: {roster.identity_ids[label] for label in roster.namesakes(f"s{number}")} for number in range(20)
+        },
         "alphabetical": roster.alphabetical,
         "fingerprint": roster.fingerprint(len(roster.labels)),
     }
