@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,6 @@ from kernelface.evaluation.dataset import read_dataset
 from kernelface.evaluation.methods import parse_methods
 from kernelface.evaluation.protocols import Protocol
 from kernelface.evaluation.runs import compare
-from kernelface.recognition import pipeline as extractor
 from kernelface.recognition.pipeline import Extractor
 from kernelface.settings import Settings
 from tests.evaluation.folders import faces, write
@@ -67,11 +68,16 @@ def test_a_copy_of_a_mislabelled_image_is_skipped_too(tmp_path, orl, networks):
     assert noted(compared(tmp_path, "hybrid"), "not_enrolled") == list(wrong)
 
 
-def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl, monkeypatch):
-    described, describe = [], extractor.extract_texture
-    monkeypatch.setattr(extractor, "extract_texture", lambda crops, **_: described.extend(crops) or describe(crops))
-    compared(write(tmp_path, faces(orl, range(1, 5), range(1, 5))), "kfda,klda:descriptor=texture", splits=8)
-    assert 16 <= len(described) <= 2 * 16
+def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl):
+    steps = Counter()
+
+    def track(items, description):
+        steps[description] += len(items)
+        return items
+
+    dataset = read_dataset(write(tmp_path, faces(orl, range(1, 5), range(1, 5))))
+    compare(dataset, parse_methods(["kfda,klda:descriptor=texture"]), Protocol(splits=8), Extractor(Settings()), track)
+    assert steps == {"Describing faces": 16, "Testing kfda": 8, "Testing klda:descriptor=texture": 8}
 
 
 def test_fusion_beats_face_and_ear_on_the_virtual_subjects(shared):
