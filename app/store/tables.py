@@ -234,7 +234,7 @@ removed_stays = Table(
     Column("last_seen_at", Text),
 )
 
-# It has at most one row. clock.py explains the columns.
+# It has at most one row. `ClockReading` in server/retention.py explains the columns.
 clock = Table(
     "clock",
     schema,

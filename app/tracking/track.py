@@ -101,8 +101,8 @@ def picture_problem(width: float, min_width: float, light: float, quality: float
     return "blurred_or_turned" if quality is not None and quality < POOR_QUALITY else None
 
 
-def look_alike(before: Pixels, now: Pixels) -> bool:
-    """Return whether two appearances are similar enough to be one face, without extracting a template."""
+def _look_alike(before: Pixels, now: Pixels) -> bool:
+    """Return whether two appearances are similar enough to be one face."""
 
     def detail(appearance: Pixels) -> Floats:
         levels = appearance.astype(np.float32)
@@ -231,7 +231,7 @@ class Track:
     reduction: float = 1  # of its last frame
     prominence: float = 0  # in its last frame
     presence: float = 0  # its prominence, summed over the frames
-    pool: TemplatePool = field(default_factory=TemplatePool)  # empty while the face is distant
+    pool: TemplatePool = field(default_factory=TemplatePool)
     appearance: _Array | None = None
     extracted_at: float = 0.0
     anchor: _Anchor | None = None
@@ -257,6 +257,11 @@ class Track:
         return Box(*(round(value * self.reduction) for value in self.box))
 
     @property
+    def has_template(self) -> bool:
+        """False while the face has only been distant."""
+        return self.pool.frames > 0
+
+    @property
     def is_moving(self) -> bool:
         return self.moved_at is not None and self.last_seen - self.moved_at < _STILL_AGAIN_SECONDS
 
@@ -272,9 +277,12 @@ class Track:
         scores = self.pool.photo_scores
         return self.needs_photo_score and (len(scores) < FRAMES or any(isinstance(score, float) for score in scores))
 
-    def needs_extracting(self, seconds: float) -> bool:
-        filling = not self.named and self.pool.frames < _FULL_POOL_FRAMES
-        return filling or seconds - self.extracted_at >= _EXTRACT_SECONDS
+    def is_continued_by(self, appearance: Pixels, seconds: float) -> bool:
+        """Return whether a face at the track's place can be followed by its appearance, without a new template."""
+        assert self.appearance is not None
+        is_filling = not self.named and self.pool.frames < _FULL_POOL_FRAMES
+        needs_template = is_filling or seconds - self.extracted_at >= _EXTRACT_SECONDS
+        return not needs_template and _look_alike(self.appearance, appearance)
 
     def follow(self, frame: Frame, box: Box) -> None:
         """Note that this frame shows the face at `box`."""
@@ -282,7 +290,7 @@ class Track:
         self.prominence, self.reduction = prominence(box, size_of(frame.pixels)), frame.reduction
         self.presence += self.prominence
         self.max_width = max(self.max_width, round(self.width * frame.reduction))
-        if not self.pool.frames:
+        if not self.has_template:
             centre = box.x + box.width / 2, box.y + box.height / 2
             self.first_centre = self.first_centre or centre
             self.has_travelled |= dist(centre, self.first_centre) >= _DISTANT_MOVEMENT * self.width

@@ -19,7 +19,7 @@ from ..recognition.model import Model
 from ..recognition.pipeline import Pipeline, decide
 from ..recognition.spaces import Decision, Refusal
 from .frames import Frame, PictureMonitor, Region
-from .track import PictureProblem, Track, appearance_of, light_of, look_alike, picture_problem
+from .track import PictureProblem, Track, appearance_of, light_of, picture_problem
 
 Status = Literal["named", "unknown", "refused", "undecided", "distant", "still"]
 UnnamedReason = Literal["not_recognised", PictureProblem, "refused"]
@@ -28,7 +28,7 @@ _DECIDED = ("named", "unknown", "refused")
 _MAX_FACES_IN_VIEW = 20
 _MAX_TRACKS = 2 * _MAX_FACES_IN_VIEW
 # A visit ends when its face has been out of view, or when no frame has arrived, for these times.
-_ABSENCE_SECONDS, NO_FRAMES_SECONDS = 5.0, 30.0
+_ABSENCE_SECONDS, _NO_FRAMES_SECONDS = 5.0, 30.0
 _SAME_PLACE_OVERLAP = 0.3  # the fraction of the larger box that the other box covers
 
 # A narrower face is distant: a passer-by's. At a 640x480 webcam, people at the desk are 95 to 225 pixels wide, and
@@ -111,7 +111,7 @@ def until_visits_end(frames: Iterable[Frame]) -> Iterator[Frame]:
     for frame in frames:
         yield frame
     if frame:
-        yield Frame(np.full_like(frame.pixels, frame.pixels.mean()), frame.seconds + NO_FRAMES_SECONDS + 1)
+        yield Frame(np.full_like(frame.pixels, frame.pixels.mean()), frame.seconds + _NO_FRAMES_SECONDS + 1)
 
 
 class Tracker:
@@ -141,23 +141,21 @@ class Tracker:
         state.frames, state.seconds = state.frames + 1, frame.seconds
         state.picture.see(frame)
         open_tracks = self._end_old_tracks(frame.seconds)
-        was_in_view = {track.id for track in open_tracks if track.in_view}
+        were_near = [track for track in open_tracks if track.in_view and track.has_template]  # in the last frame
         for track in open_tracks:
             track.in_view = False
 
         min_width = self._min_face / frame.reduction if self._min_face else default_min_face(frame.pixels)
         unmatched, distant = [], []
         for proposal in self._propose(frame.pixels, min_width * _SEARCH_FRACTION):
-            previous = _track_at(
-                proposal.box, [track for track in open_tracks if track.id in was_in_view and track.pool.frames]
-            )
+            previous = _track_at(proposal.box, were_near)
             if min(proposal.box[2:]) < min_width * (_STAYS_NEAR_FRACTION if previous else 1):
                 if _track_at(proposal.box, open_tracks) or self._detector.refine(frame.pixels, proposal):
                     self._distant_track(frame, proposal.box, open_tracks).follow(frame, proposal.box)
                     distant.append(proposal)
                 continue
             appearance = appearance_of(frame.pixels, proposal.landmarks)
-            if previous and _continues(previous, appearance, frame.seconds):
+            if previous and previous.is_continued_by(appearance, frame.seconds):
                 previous.appearance = appearance
                 previous.follow(frame, proposal.box)
             elif face := self._detector.refine(frame.pixels, proposal):
@@ -184,7 +182,7 @@ class Tracker:
         near = [
             track
             for track in tracks
-            if track.pool.frames and (track.in_foreground or not (track.background_width or lone_frame))
+            if track.has_template and (track.in_foreground or not (track.background_width or lone_frame))
         ]
         # A face behind a larger, motionless one waits until that one has moved or has turned out to be a picture.
         judged = [track for track in near if (track.is_moving or lone_frame) and (track.in_foreground or final)]
@@ -194,7 +192,7 @@ class Tracker:
 
     def _visit(self, track: Track, decision: Decision | None, *, is_near: bool, final: bool) -> VisitDecision:
         """Turn a track's match into its status, and note on the track what has now been reported."""
-        if decision and not final:
+        if decision and not final:  # more attempts will follow, so each gets a stricter threshold
             share = _RATE_SHARE * track.pool.frames / (track.pool.frames + _NOISY_FRAMES)
             decision = replace(decision, threshold=decision.threshold * share**decision.tail)
         status: Status
@@ -216,7 +214,7 @@ class Tracker:
         state = self._state
         ongoing = sorted((track for track in state.tracks if not track.ended), key=lambda track: -track.last_seen)
         for rank, track in enumerate(ongoing):
-            timeout = NO_FRAMES_SECONDS if track.in_view else _ABSENCE_SECONDS
+            timeout = _NO_FRAMES_SECONDS if track.in_view else _ABSENCE_SECONDS
             if seconds - max(track.last_seen, track.seen_distant_at) >= timeout or rank >= _MAX_TRACKS:
                 track.end()
         state.tracks = [track for track in state.tracks if not track.ended or _is_visit(track)]
@@ -227,9 +225,8 @@ class Tracker:
         turns = self._state.turns
         found = self._detector.propose(pixels, smallest, 0)
         if turns or (turns is None and not found):
-            found = suppress_overlaps(
-                found + self._detector.propose(pixels, smallest, turns or 1 + self._state.frames % 3)
-            )
+            turned = self._detector.propose(pixels, smallest, turns or 1 + self._state.frames % 3)
+            found = suppress_overlaps(found + turned)
         if self._region:
             found = [proposal for proposal in found if self._region.contains(proposal.box, size_of(pixels))]
         return sorted(found, key=lambda proposal: -proposal.box.area)[:_MAX_FACES_IN_VIEW]
@@ -244,7 +241,7 @@ class Tracker:
             (distance, index, track)
             for index, template in enumerate(templates)
             for track in open_tracks
-            if track.pool.frames and (distance := track.pool.distance_to(template, kind)) is not None
+            if track.has_template and (distance := track.pool.distance_to(template, kind)) is not None
         ]
         unassigned = set(range(len(faces)))
         for _, index, track in sorted(pairs, key=lambda pair: pair[0]):
@@ -290,7 +287,7 @@ class Tracker:
 
     def _distant_track(self, frame: Frame, box: Box, open_tracks: list[Track]) -> Track:
         """Return the distant track at this box, or a new track. It has no template, so position alone is enough."""
-        if track := _track_at(box, [track for track in open_tracks if not track.pool.frames]):
+        if track := _track_at(box, [track for track in open_tracks if not track.has_template]):
             return track
         self._state.tracks.append(Track(box, frame.seconds, frame.seconds))
         return self._state.tracks[-1]
@@ -298,7 +295,7 @@ class Tracker:
 
 def _is_visit(track: Track) -> bool:
     """A near face needs a second frame to count, and a distant face needs to have moved."""
-    return track.pool.frames > 1 or (not track.pool.frames and track.has_travelled)
+    return track.pool.frames > 1 or (not track.has_template and track.has_travelled)
 
 
 def _mark_background(tracks: Sequence[Track], seconds: float) -> None:
@@ -306,9 +303,9 @@ def _mark_background(tracks: Sequence[Track], seconds: float) -> None:
     for track in tracks:
         if track.in_foreground:
             continue
-        others = [other for other in tracks if other.pool.frames and other is not track]
+        others = [other for other in tracks if other.has_template and other is not track]
         track.is_bystander |= any(other.in_foreground and other.is_moving for other in others)
-        if not track.pool.frames or not track.in_view:
+        if not track.has_template or not track.in_view:
             continue
         larger = [
             other
@@ -338,8 +335,3 @@ def _track_at(box: Box, tracks: list[Track]) -> Track | None:
     """Return the track that best overlaps the box, among the tracks that have no face in this frame yet."""
     free = (track for track in tracks if not track.in_view and track.box.mutual_overlap(box) >= _SAME_PLACE_OVERLAP)
     return max(free, key=lambda track: track.box.mutual_overlap(box), default=None)
-
-
-def _continues(track: Track, appearance: Pixels, seconds: float) -> bool:
-    assert track.appearance is not None
-    return not track.needs_extracting(seconds) and look_alike(track.appearance, appearance)
