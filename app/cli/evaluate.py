@@ -103,14 +103,15 @@ def evaluate(
     """Measure recipes on your own people, with the server's training code. No gallery is touched."""
     from ..evaluation.dataset import read_dataset
     from ..evaluation.methods import WITHOUT_NETWORKS, parse_methods
-    from ..evaluation.protocols import Protocol
+    from ..evaluation.protocols import SplitProtocol
     from ..evaluation.reports import Outputs, as_document
     from ..evaluation.runs import compare
     from ..recognition.pipeline import Extractor
     from ..settings import Settings
 
     try:
-        splitter = Protocol(protocol, [] if enrol is None else _parse_counts(enrol), splits, seed, stranger_percent)
+        counts = [] if enrol is None else _parse_counts(enrol)
+        splitter = SplitProtocol(protocol, counts, splits, seed, stranger_percent)
         outputs = Outputs(report or [], plots)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error

@@ -13,7 +13,7 @@ from ..gallery.recogniser import settings_with
 from ..recognition.pipeline import Extractor
 from .dataset import Data, is_matrix, read_dataset, read_features
 from .methods import WITHOUT_NETWORKS, parse_methods
-from .protocols import Protocol, ProtocolName
+from .protocols import ProtocolName, SplitProtocol
 from .reports import AnyPath, Outputs, as_latex, as_records, note_groups, require_plots
 from .results import RATES, Evaluation
 from .runs import compare
@@ -118,7 +118,7 @@ def evaluate(
     data, ears = _as_data(data, "data"), None if ears is None else _as_data(ears, "ears")
     requests = [(str(key), recipe[key]) for key in recipe] if isinstance(recipe, Mapping) else _as_list(recipe)
     descriptors = _as_list(descriptor)
-    splitter = Protocol(protocol, _as_list(enrol), splits, seed, stranger_percent)
+    splitter = SplitProtocol(protocol, _as_list(enrol), splits, seed, stranger_percent)
     outputs = Outputs(_as_list(report), plots)
     extractor = Extractor(settings_with(weights))
     if not (requests or descriptors or extractor.has_networks):

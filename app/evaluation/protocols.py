@@ -28,7 +28,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Protocol:
+class SplitProtocol:
     """How to split a data set. The fields are options of `kernelface evaluate`."""
 
     name: ProtocolName | None = None

@@ -19,7 +19,7 @@ from ..subspace.feature_space import Axes, Kernel
 from ..subspace.kpca import fit_kpca
 from .dataset import ORL_SHAPE, Dataset, ShowProgress, no_progress
 from .methods import parse_methods
-from .protocols import Protocol
+from .protocols import SplitProtocol
 from .reports import percentage
 from .runs import compare
 
@@ -140,8 +140,8 @@ def compare_methods(dataset: Dataset, extractor: Extractor, track: ShowProgress)
     """Tabulate each recipe's rank-1, with files 1-5 enrolled and on random splits."""
     methods = parse_methods(RECIPES)
     rows = [{"Recipe": method.label, "Descriptor": method.descriptor_for("face")} for method in methods]
-    first = compare(dataset, methods, Protocol("first", [_ENROLLED]), extractor, track)
-    random = compare(dataset, methods, Protocol("random", [_ENROLLED], RANDOM_SPLITS), extractor, track)
+    first = compare(dataset, methods, SplitProtocol("first", [_ENROLLED]), extractor, track)
+    random = compare(dataset, methods, SplitProtocol("random", [_ENROLLED], RANDOM_SPLITS), extractor, track)
     for row, on_first, on_random in zip(rows, first.results, random.results, strict=True):
         row["Files 1-5"] = percentage(on_first.rates["rank1"]).partition(" ")[0]
         row[f"{RANDOM_SPLITS} random splits"] = percentage(on_random.rates["rank1"])

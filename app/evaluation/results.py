@@ -12,7 +12,7 @@ from ..arrays import Floats
 from ..recognition.pipeline import Extractor
 from .dataset import Dataset, Image, Note
 from .methods import Method
-from .protocols import Protocol, Split
+from .protocols import Split, SplitProtocol
 
 MAX_RANK = 20  # the length of the CMC curve
 FALLBACK = "replaced by nearest neighbour"
@@ -228,7 +228,7 @@ class Evaluation:
     """Everything that was measured. Every table, chart and report is made from this object alone."""
 
     dataset: Dataset
-    protocol: Protocol
+    protocol: SplitProtocol
     splits: list[Split]
     methods: Sequence[Method]  # a recipe that lies on two sweeps is listed twice
     results: list[Result]

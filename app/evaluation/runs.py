@@ -21,7 +21,7 @@ from ..recognition.model import train
 from ..recognition.pipeline import Extractor, Pipeline, decide
 from .dataset import Dataset, Image, Note, ShowProgress, no_progress
 from .methods import Method, estimator_name
-from .protocols import Protocol, Split
+from .protocols import Split, SplitProtocol
 from .results import MAX_RANK, Evaluation, Result, Run, Trial
 
 _TIMED_PROBES = 5
@@ -31,7 +31,7 @@ _WARM_UP_IMAGES = 12
 def compare(
     dataset: Dataset,
     methods: Sequence[Method],
-    protocol: Protocol,
+    protocol: SplitProtocol,
     extractor: Extractor,
     track: ShowProgress = no_progress,
 ) -> Evaluation:

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from kernelface.errors import KernelfaceError
 from kernelface.evaluation.dataset import Dataset, Image
-from kernelface.evaluation.protocols import Protocol
+from kernelface.evaluation.protocols import SplitProtocol
 
 image_counts = st.lists(st.integers(1, 6), max_size=6).map(lambda counts: [4, 5, *counts])
 
 
 def plan(data, protocol=None, enrol=None, **options):
-    return Protocol(protocol, [enrol] if enrol else [], **options).adapted_to(data).split(data)
+    return SplitProtocol(protocol, [enrol] if enrol else [], **options).adapted_to(data).split(data)
 
 
 def dataset(counts, strangers=0):
@@ -61,7 +61,9 @@ def test_the_seed_decides_the_splits(protocol):
 
 
 def test_the_default_tries_strangers_where_it_can():
-    protocols = [Protocol().adapted_to(data).name for data in (dataset([4] * 8), dataset([4] * 8, 3), dataset([4, 4]))]
+    protocols = [
+        SplitProtocol().adapted_to(data).name for data in (dataset([4] * 8), dataset([4] * 8, 3), dataset([4, 4]))
+    ]
     assert protocols == ["open-set", "random", "random"]
 
 

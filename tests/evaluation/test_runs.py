@@ -5,7 +5,7 @@ import pytest
 
 from kernelface.evaluation.dataset import read_dataset
 from kernelface.evaluation.methods import parse_methods
-from kernelface.evaluation.protocols import Protocol
+from kernelface.evaluation.protocols import SplitProtocol
 from kernelface.evaluation.runs import compare
 from kernelface.recognition.pipeline import Extractor
 from kernelface.settings import Settings
@@ -17,7 +17,7 @@ BLANK = np.full((112, 92), 128, np.uint8)
 
 def compared(folder, recipes="kfda", protocol=None, ears=None, **options):
     methods = parse_methods([recipes], has_ears=bool(ears))
-    return compare(read_dataset(folder, ears), methods, Protocol(protocol, **options), Extractor(Settings()))
+    return compare(read_dataset(folder, ears), methods, SplitProtocol(protocol, **options), Extractor(Settings()))
 
 
 def noted(comparison, kind):
@@ -76,7 +76,9 @@ def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl):
         return items
 
     dataset = read_dataset(write(tmp_path, faces(orl, range(1, 5), range(1, 5))))
-    compare(dataset, parse_methods(["kfda,klda:descriptor=texture"]), Protocol(splits=8), Extractor(Settings()), track)
+    compare(
+        dataset, parse_methods(["kfda,klda:descriptor=texture"]), SplitProtocol(splits=8), Extractor(Settings()), track
+    )
     assert steps == {"Describing faces": 16, "Testing kfda": 8, "Testing klda:descriptor=texture": 8}
 
 
