@@ -92,7 +92,7 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
         app.state.backend, app.state.waiting = Backend(store, metrics, create_queues(config)), reading.LongPolls(store)
         app.state.doors = doors.DoorRecorder(store)
         try:
-            store.open()
+            store.database.open()
             with run_sweeper(store), webhook.run_webhook_delivery(store) if serving else nullcontext():
                 yield
         finally:

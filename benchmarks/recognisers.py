@@ -35,7 +35,7 @@ def kernelface(scratch: Path, weights: Path | None = None) -> Recogniser:
     from kernelface.store.store import Store
 
     store = Store(Settings(store=scratch, weights=weights or scratch))
-    store.open()
+    store.database.open()
     galleries: list[str] = []
 
     def fit(names: list[str], images: list[bytes]) -> Predict:

@@ -57,8 +57,9 @@ def restore(
 
     settings = _local_settings(create=True)
     place, is_new = describe_store(settings), missing_store(settings)
-    with file.open("rb") as source, backups.open_backup(source) as copy, closing(Database(settings)) as database:
-        contents = copy.contents
+    with file.open("rb") as source:
+        copy = backups.BackupReader(source)  # first, so that a wrong file creates no store
+        contents, database = copy.contents, Database(settings)
         try:
             if not (replace or is_new) and (names := backups.gallery_names(database)):
                 say(f"There are galleries in {place}: {', '.join(names)}. --replace goes on without asking.")
@@ -72,6 +73,8 @@ def restore(
                 f"The store in {place} is damaged or cannot be written, and nothing was changed. "
                 "Stop its servers, move that folder aside, and restore again."
             ) from error
+        finally:
+            database.close()
     say(f"Restored the backup of {contents.created_at} to {place}: {_backup_summary(contents)}.")
     say("People who were erased since then are back, and so are keys that were revoked.")
     if not contents.rows("gallery_keys"):

@@ -247,7 +247,7 @@ def open_identifier(gallery: str | None, url: str | None, options: "FrameOptions
     if message := missing_store(settings):
         raise CommandError(message)
     with closing(Store(settings)) as store, ExitStack() as stack:
-        store.open()
+        store.database.open()
         if options.checkin:  # in case no server runs, post to the webhook and erase what has expired
             stack.enter_context(run_webhook_delivery(store))
             stack.enter_context(run_sweeper(store))

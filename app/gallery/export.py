@@ -221,15 +221,17 @@ def invalid_field_error(path: str, error: ValidationError) -> KernelfaceError:
 
 
 class ExportReader:
-    """An open export with a validated manifest. At most `limit` bytes of it are unpacked into memory."""
+    """Reads an export from an open file, and validates its manifest at once."""
 
-    def __init__(self, archive: ZipFile, limit: int) -> None:
-        self._archive, self._limit = archive, limit
-        self._paths = set(archive.namelist())
+    def __init__(self, file: IO[bytes]) -> None:
+        size = file.seek(0, SEEK_END)
+        self._archive = open_zip(file, size + _SPARE_BYTES)
+        self._limit = _MAX_EXPANSION * size + _SPARE_BYTES  # bytes that may be unpacked into memory
+        self._paths = set(self._archive.namelist())
         if "backup.json" in self._paths:
             raise invalid_export_error("it is a backup of a whole store, which `kernelface restore` reads")
-        read_whole = (member for member in archive.infolist() if member.filename not in (_MANIFEST, _CHECKINS))
-        if sum(member.file_size for member in read_whole) > limit:
+        read_whole = (member for member in self._archive.infolist() if member.filename not in (_MANIFEST, _CHECKINS))
+        if sum(member.file_size for member in read_whole) > self._limit:
             raise invalid_export_error("its unpacked size is too large for a zip of pictures")
         path = _OLD_LIBRARY_MANIFEST if _OLD_LIBRARY_MANIFEST in self._paths else _MANIFEST
         try:
@@ -323,13 +325,6 @@ class ExportReader:
         if path not in self._paths:
             raise invalid_export_error(f"it lacks {path}")
         return self._archive.getinfo(path)
-
-
-@contextmanager
-def open_export(file: IO[bytes]) -> Iterator[ExportReader]:
-    size = file.seek(0, SEEK_END)
-    with open_zip(file, size + _SPARE_BYTES) as archive:
-        yield ExportReader(archive, _MAX_EXPANSION * size + _SPARE_BYTES)
 
 
 def _parse_json(text: bytes | bytearray, version_field: str, latest_version: int) -> Any:

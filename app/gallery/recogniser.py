@@ -36,7 +36,7 @@ from ..tracking.frames import FRAMES_A_SECOND, Frame, FrameSampler, to_frame, wa
 from ..tracking.tracker import Tracker, TrackerState, VisitDecision
 from . import enrolment
 from .enrolment import ImageWarning, MemoryGallery, PreparedImage, SkippedImage, Upload
-from .export import MODEL, ExportedImage, ExportReader, Manifest, create_export, new_person, open_export
+from .export import MODEL, ExportedImage, ExportReader, Manifest, create_export, new_person
 from .folders import NameFrom, read_folder
 from .names import DEFAULT_GALLERY, caseless, clean_name, name_conflict_error
 from .zips import atomic_private_file
@@ -235,7 +235,8 @@ class Recogniser:
     @classmethod
     def load(cls, path: str | PathLike[str], *, weights: str | PathLike[str] | None = None) -> "Recogniser":
         """Read a file that `save` or `kernelface export` wrote. Nothing in it is executed."""
-        with Path(path).expanduser().open("rb") as file, open_export(file) as export:
+        with Path(path).expanduser().open("rb") as file:
+            export = ExportReader(file)
             recipe, settings = export.manifest.recipe, settings_with(weights)
             if recipe.needs_networks:
                 _fetch_networks(settings)

@@ -7,7 +7,6 @@ in the line as its length, and its bytes follow the line.
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from itertools import islice
 from typing import IO, Any, Literal, NamedTuple
@@ -47,6 +46,8 @@ Progress = Callable[[int, int], None]  # called with the rows copied so far, and
 
 
 class CopyProgress:
+    """Counts copied rows, and reports the running total to a `Progress` callback."""
+
     def __init__(self, progress: Progress | None, total: int) -> None:
         self._progress, self._done, self._total = progress, 0, total
 
@@ -74,11 +75,11 @@ class Contents(BaseModel):
         return self.tables[table].rows if table in self.tables else 0
 
 
-class Backup:
-    """A backup that is open for reading, and whose table of contents has been checked."""
+class BackupReader:
+    """Reads a backup from an open file, and checks its table of contents at once."""
 
-    def __init__(self, archive: ZipFile) -> None:
-        self._archive = archive
+    def __init__(self, file: IO[bytes]) -> None:
+        self._archive = archive = open_zip(file, _MAX_CONTENTS_BYTES)
         if _CONTENTS not in archive.namelist():
             raise _invalid(f"it lacks {_CONTENTS}. For an export of one gallery, use `kernelface import`")
         try:
@@ -149,12 +150,6 @@ def back_up(database: Database, file: IO[bytes], progress: Progress) -> Contents
     return contents
 
 
-@contextmanager
-def open_backup(file: IO[bytes]) -> Iterator[Backup]:
-    with open_zip(file, _MAX_CONTENTS_BYTES) as archive:
-        yield Backup(archive)
-
-
 def gallery_names(database: Database) -> list[str]:
     """Return the names of the galleries that a restore would replace."""
     with database.copying() as connection:
@@ -163,7 +158,7 @@ def gallery_names(database: Database) -> list[str]:
         return sorted(connection.scalars(select(_tables_of(version)["galleries"].c.name)))
 
 
-def restore(database: Database, backup: Backup, keep_expired: KeepExpired, progress: Progress) -> None:
+def restore(database: Database, backup: BackupReader, keep_expired: KeepExpired, progress: Progress) -> None:
     """Replace everything in the store, in one transaction. A store that required an API key still does."""
     expired = backup.expired()
     kept = expired if expired and keep_expired(list(expired.values())) else {}
@@ -253,7 +248,7 @@ def _first_key_event(connection: Connection) -> dict[str, Any] | None:
     return {name: value for name, value in row._asdict().items() if name != "id"} if row else None
 
 
-def _insert_rows(connection: Connection, backup: Backup, progress: Progress) -> None:
+def _insert_rows(connection: Connection, backup: BackupReader, progress: Progress) -> None:
     copied = CopyProgress(progress, sum(map(backup.contents.rows, backup.tables)))
     for name, table in backup.tables.items():
         rows, size = backup.rows(name), _batch_size(table)

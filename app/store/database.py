@@ -90,7 +90,7 @@ class Database:
         self._driver_connections: dict[int, Any] = {}  # by thread id
 
     def open(self) -> bool:
-        """Prepare the store. Returns False if PostgreSQL is down, and raises for any fault that waiting cannot fix."""
+        """Prepare the store. Return False if PostgreSQL is down, and raise for any fault that waiting cannot fix."""
         try:
             self.prepare()
         except KernelfaceError as error:
@@ -108,7 +108,7 @@ class Database:
             if 0 < found < FORMAT_VERSION and not self._upgrades:
                 raise UnusableDatabaseError(
                     Code.DATABASE_UNAVAILABLE,
-                    f"The store has format {found}, from an older kernelface, and was left as it is. Keep a way back "
+                    f"The store has format {found}, from an older kernelface, and was left as it is. Back it up "
                     f"with `kernelface backup FILE`, then migrate it to format {FORMAT_VERSION} with `kernelface "
                     "upgrade`.",
                 )
@@ -135,10 +135,10 @@ class Database:
         return self._checked_transaction(None)
 
     @contextmanager
-    def write(self, gallery: str) -> Iterator[Connection]:
-        """Hold the gallery's write lock, and commit on exit. Readers are not blocked."""
+    def write(self, lock: str) -> Iterator[Connection]:
+        """Hold a write lock, usually named after a gallery, and commit on exit. Readers are not blocked."""
         self.prepare()
-        with self._translating_errors(), self.dialect.turn_to_write(), self._checked_transaction(gallery) as connection:
+        with self._translating_errors(), self.dialect.turn_to_write(), self._checked_transaction(lock) as connection:
             if check := write_check.get():
                 check(connection)
             yield connection

@@ -58,10 +58,10 @@ class Roster:
     identity_ids: list[str] = field(default_factory=list)
     expiries: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))  # POSIX times; infinite for none
     name_hashes: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # scanned to look a name up
-    # A deletion renumbers the labels, so these hold identity ids, and an update edits only a copy's changed entries.
+    # A deletion renumbers the labels, so the dictionaries hold none. An update copies them, and edits only the changes.
     people: dict[str, PersonSummary] = field(default_factory=dict)
     ids_by_external_id: dict[str, str] = field(default_factory=dict)
-    # A person's serial number survives that renumbering, so only an array has to be rewritten.
+    # A person's label is found through a serial number that survives the renumbering, so only an array is rewritten.
     _serials: dict[str, int] = field(default_factory=dict)
     _labels_by_serial: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
 
@@ -84,6 +84,7 @@ class Roster:
         positions = _appended(self.positions, [image.position for image in images])
         image_order = np.flatnonzero(remains[owners])
         image_order = image_order[np.argsort(positions[image_order], kind="stable")]
+        # Number the people again, in order of their first remaining image.
         first_rows = np.full(len(remains), len(image_order))
         np.minimum.at(first_rows, owners[image_order], np.arange(len(image_order)))
         person_order = np.flatnonzero(remains)

@@ -107,7 +107,7 @@ class Snapshot:
         return mostly_photos(self.recently_detected)
 
     @property
-    def is_due_the_default(self) -> bool:
+    def should_switch_to_default(self) -> bool:
         """Whether the gallery fell back to `kfda` for lack of the networks, which have since been installed.
 
         A gallery of crops keeps `kfda`, which serves crops well and is faster.

@@ -131,14 +131,9 @@ class Change:
 
     def _replace_model(self, data: bytes) -> None:
         """Overwrite the stored model. No earlier model is kept, because a kernel model contains its training faces."""
-        roster, gallery_id = self.after.roster, self._gallery.id
-        count = len(roster.image_ids)
-        values = {
-            "fit_id": self.after.fit_id,
-            "image_count": count,
-            "fingerprint": roster.fingerprint(count),
-            "data": data,
-        }
+        gallery_id, count = self._gallery.id, len(self.after.roster.image_ids)
+        fingerprint = self.after.roster.fingerprint(count)
+        values = {"fit_id": self.after.fit_id, "image_count": count, "fingerprint": fingerprint, "data": data}
         # An UPDATE lets SQLite reuse the pages of a value of the same length, where a DELETE would first zero them.
         if not self.connection.execute(models.update().where(models.c.gallery_id == gallery_id), values).rowcount:
             self.connection.execute(models.insert().values(gallery_id=gallery_id), values)
@@ -197,9 +192,6 @@ class Store:
         self._repairs = _Repairs(self._repair)
         self._on_fit = on_fit
 
-    def open(self) -> None:
-        self.database.open()
-
     def fitted(self, gallery: str) -> Snapshot:
         """Return the current snapshot, after waiting for any repair that its model needs."""
         snapshot = self.reader.current(gallery)
@@ -213,10 +205,10 @@ class Store:
         return snapshot
 
     def start_repair(self, snapshot: Snapshot) -> Future[KernelfaceError | None] | None:
-        """Start to refit a gallery that has no usable model or is due the default recipe. Return None otherwise."""
+        """Start to refit a gallery that has no usable model or should switch to the default recipe, or return None."""
         if snapshot.needs_repair:
             snapshot.pipeline.require_networks()
-        elif not snapshot.is_due_the_default:
+        elif not snapshot.should_switch_to_default:
             return None
         return self._repairs.start(snapshot.gallery)
 
@@ -265,7 +257,7 @@ class Store:
     def extract_if_outdated(self, gallery: str) -> None:
         """Extract missing descriptors before a write, so that its fit need not extract them under the lock."""
         with suppress(KernelfaceError):  # the write can go on under the old recipe
-            self.change_recipe(gallery, self._default_if_due, chosen=False)
+            self.change_recipe(gallery, self._default_pipeline, chosen=False)
         self._extract_for_repair(gallery)
 
     def close(self) -> None:
@@ -274,15 +266,16 @@ class Store:
 
     def _repair(self, gallery: str) -> None:
         try:
-            self.change_recipe(gallery, self._default_if_due, chosen=False)
+            self.change_recipe(gallery, self._default_pipeline, chosen=False)
         finally:
             self._extract_for_repair(gallery)
             with self.changing(gallery) as change:
                 if change.before.needs_repair:
                     change.apply(change.before.pipeline, revision=change.before.gallery.revision)
 
-    def _default_if_due(self, snapshot: Snapshot) -> Pipeline | None:
-        if not snapshot.is_due_the_default:
+    def _default_pipeline(self, snapshot: Snapshot) -> Pipeline | None:
+        """Return the default recipe's pipeline, or None if the gallery should keep its recipe."""
+        if not snapshot.should_switch_to_default:
             return None
         pipeline = Pipeline.of(self.extractor, default_recipe(has_networks=True).applied_to(snapshot.recipe))
         pipeline.require_networks()

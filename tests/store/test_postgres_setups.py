@@ -137,8 +137,7 @@ def test_an_address_that_libpq_cannot_use_is_named(server_url, address):
 def back_up_and_restore(url, progress=lambda *_: None):
     with closing(Database(Settings(database_url=url))) as database, BytesIO() as file:
         backups.back_up(database, file, lambda *_: None)
-        with backups.open_backup(file) as backup:
-            backups.restore(database, backup, lambda _: True, progress)
+        backups.restore(database, backups.BackupReader(file), lambda _: True, progress)
 
 
 def test_a_request_during_a_restore_waits_and_sees_the_restored_store(url):

@@ -116,10 +116,10 @@ def _write_image(writer: export.ExportWriter, image: ImageRow, descriptors: Mapp
 def _checkins(
     connection: Connection, gallery_id: str, *conditions: ColumnElement[bool], copied: CopyProgress | None = None
 ) -> Iterator[log.CheckinRow]:
-    is_new = tables.checkins.c.id > 0
-    while page := log.page_of_checkins(connection, gallery_id, *conditions, is_new, limit=_CHECKINS_PER_BATCH):
+    is_unread = tables.checkins.c.id > 0
+    while page := log.page_of_checkins(connection, gallery_id, *conditions, is_unread, limit=_CHECKINS_PER_BATCH):
         yield from page
-        is_new = tables.checkins.c.id > page[-1].id
+        is_unread = tables.checkins.c.id > page[-1].id
         if copied:
             copied.add(len(page))
 
@@ -136,45 +136,46 @@ def import_gallery(
     store: Store, gallery: str | None, file: IO[bytes], keep_expired: KeepExpired, progress: Progress | None = None
 ) -> Imported:
     """Import an export in one transaction and fit its model. By default the gallery keeps its exported name."""
-    with export.open_export(file) as reader:
-        manifest = reader.manifest
-        gallery = check_gallery_name(gallery or manifest.gallery)
-        manifest.recipe.check_size(len(manifest.images))
-        pipeline = Pipeline.of(store.extractor, manifest.recipe)
-        settings = manifest.settings.model_dump() if manifest.settings else {}
-        if settings:
-            settings["time_zone"] = check_time_zone(settings["time_zone"])
-        _require_empty(snapshot := store.reader.current(gallery))  # before `keep_expired` prompts the user
-        time_zone = settings.get("time_zone", snapshot.gallery.time_zone)
-        people = [_identity_row(person, manifest.version, time_zone) for person in manifest.identities]
-        people = _resolve_expired(gallery, people, keep_expired)
-        person_ids = {person.id for person in people}
-        images = [image for image in manifest.images if str(image.identity_id) in person_ids]
-        copied = CopyProgress(progress, len(images) + manifest.checkin_count)
+    reader = ExportReader(file)
+    manifest = reader.manifest
+    gallery = check_gallery_name(gallery or manifest.gallery)
+    manifest.recipe.check_size(len(manifest.images))
+    pipeline = Pipeline.of(store.extractor, manifest.recipe)
+    settings = manifest.settings.model_dump() if manifest.settings else {}
+    if settings:
+        settings["time_zone"] = check_time_zone(settings["time_zone"])
+    _require_empty(snapshot := store.reader.current(gallery))  # before `keep_expired` prompts the user
+    time_zone = settings.get("time_zone", snapshot.gallery.time_zone)
+    people = [_identity_row(person, manifest.version, time_zone) for person in manifest.identities]
+    people = _resolve_expired(gallery, people, keep_expired)
+    person_ids = {person.id for person in people}
+    images = [image for image in manifest.images if str(image.identity_id) in person_ids]
+    copied = CopyProgress(progress, len(images) + manifest.checkin_count)
 
-        with store.changing(gallery) as change:
-            _require_empty(change.before)
-            connection, gallery_id = change.connection, change.gallery_id()
-            change.apply(checkin_history=new_id(), **settings)
-            ids = _ids_to_store(connection, list(person_ids), [str(image.id) for image in images])
-            rows.insert_identities(connection, gallery_id, [person._replace(id=ids[person.id]) for person in people])
-            pairs = (person_ids.intersection(map(str, pair)) for pair in manifest.distinct_pairs)
-            stored_pairs = [frozenset(ids[old] for old in pair) for pair in pairs if len(pair) == 2]
-            rows.insert_distinct_pairs(connection, gallery_id, stored_pairs)
-            if manifest.sync:
-                import_sync_memory(connection, gallery_id, manifest.sync)
-            for batch in batches(images):
-                image_rows = [_image_row(reader, image, ids) for image in batch]
-                rows.insert_images(connection, gallery_id, image_rows)
-                store_descriptors(connection, pipeline, extract_descriptors(pipeline, image_rows))
-                copied.add(len(batch))
-            change.audit("import", identity_ids=[ids[person.id] for person in people])
-            revision = max(manifest.revision, change.before.gallery.revision + 1)
-            change.apply(pipeline, revision=revision, chosen=manifest.recipe_chosen)
-            # Check-ins come last: on SQLite, a write that spills out of memory blocks readers until its commit.
-            with store.database.dialect.in_bulk(connection):
-                checkin_count = _import_checkins(connection, gallery_id, reader, ids, copied)
-            skip_to_end(connection, gallery_id)
+    with store.changing(gallery) as change:
+        _require_empty(change.before)
+        connection, gallery_id = change.connection, change.gallery_id()
+        change.apply(checkin_history=new_id(), **settings)
+        ids = _ids_to_store(connection, list(person_ids), [str(image.id) for image in images])
+        rows.insert_identities(connection, gallery_id, [person._replace(id=ids[person.id]) for person in people])
+        # A pair is kept only if both of its people are imported.
+        pairs = (person_ids.intersection(map(str, pair)) for pair in manifest.distinct_pairs)
+        stored_pairs = [frozenset(ids[old] for old in pair) for pair in pairs if len(pair) == 2]
+        rows.insert_distinct_pairs(connection, gallery_id, stored_pairs)
+        if manifest.sync:
+            import_sync_memory(connection, gallery_id, manifest.sync)
+        for batch in batches(images):
+            image_rows = [_image_row(reader, image, ids) for image in batch]
+            rows.insert_images(connection, gallery_id, image_rows)
+            store_descriptors(connection, pipeline, extract_descriptors(pipeline, image_rows))
+            copied.add(len(batch))
+        change.audit("import", identity_ids=[ids[person.id] for person in people])
+        revision = max(manifest.revision, change.before.gallery.revision + 1)
+        change.apply(pipeline, revision=revision, chosen=manifest.recipe_chosen)
+        # Check-ins come last: on SQLite, a write that spills out of memory blocks readers until its commit.
+        with store.database.dialect.in_bulk(connection):
+            checkin_count = _import_checkins(connection, gallery_id, reader, ids, copied)
+        skip_to_end(connection, gallery_id)
     other_descriptors = manifest.descriptor_kind not in ("", pipeline.main_kind.name)
     return Imported(gallery, len(people), len(images), checkin_count, other_descriptors)
 
@@ -189,7 +190,7 @@ def _require_empty(snapshot: Snapshot) -> None:
 
 
 def _identity_row(person: export.ExportedIdentity, version: int, time_zone: str) -> IdentityRow:
-    clean_name(person.name)
+    clean_name(person.name)  # refuses an invalid name
     as_stored: dict[str, Any] = {
         "id": str(person.id),
         "created_at": person.created_at.isoformat(),

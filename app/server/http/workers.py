@@ -202,7 +202,7 @@ class Backend:
     async def await_repair(self, gallery: str) -> None:
         """Wait for any repair of the gallery's model. `Store.fitted` would hold a thread while it waited."""
         cached = self.store.reader.cached(gallery)
-        if cached and not (cached.needs_repair or cached.is_due_the_default):
+        if cached and not (cached.needs_repair or cached.should_switch_to_default):
             return
         snapshot = await self.read(lambda store: store.reader.current(gallery))
         with suppress(KernelfaceError):  # the use case meets the same failure, and reports it in its own way

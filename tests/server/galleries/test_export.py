@@ -7,7 +7,7 @@ from zipfile import ZipFile
 import pytest
 
 from kernelface.errors import KernelfaceError
-from kernelface.gallery.export import ExportedCheckin, ExportedIdentity, GallerySettings, open_export
+from kernelface.gallery.export import ExportedCheckin, ExportedIdentity, ExportReader, GallerySettings
 from kernelface.server.checkins.log import insert_checkins, page_of_checkins
 from kernelface.store import tables
 from kernelface.store.rows import IdentityRow, fetch_identities, find_gallery, insert_identities
@@ -198,11 +198,16 @@ def test_a_long_log_of_format_2_is_never_held_in_memory(api):
     data = as_format_2(exported(api), 20_000, indent=1)
     tracemalloc.start()
     try:
-        with open_export(BytesIO(data)) as export:
-            assert sum(1 for _ in export.checkins()) == 20_000
+        assert sum(1 for _ in ExportReader(BytesIO(data)).checkins()) == 20_000
         assert tracemalloc.get_traced_memory()[1] < len(data) / 4
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("saved", [[], {"format": 1}, {"format": 1, "images": [{}]}, {"format": 1, "images": ["s1"]}])
+def test_a_damaged_file_of_the_old_library_is_refused(saved):
+    with pytest.raises(KernelfaceError, match=r"recogniser\.json is damaged"):
+        ExportReader(BytesIO(zipped({"recogniser.json": json.dumps(saved).encode()})))
 
 
 @pytest.mark.parametrize(("keep", "names", "visits"), [(True, ["s1", "s2"], 1), (False, ["s2"], 0)])
