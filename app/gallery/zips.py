@@ -61,9 +61,9 @@ def open_zip(file: IO[bytes], directory_bytes: int) -> ZipFile:
 
 
 def list_files(archive: ZipFile, encoding: NameEncoding = "auto") -> dict[ZipInfo, list[str]]:
-    """Return the parts of each file's path, leaving out folders and clutter.
+    """Return the parts of each file's path, without folders and clutter. Undecodable bytes become surrogates.
 
-    Code pages overlap, so only the zip or the caller can say how a path is encoded. Other bytes become surrogates.
+    Code pages overlap, so only the zip or the caller can say how a path is encoded.
     """
     files = {}
     for member in archive.infolist():

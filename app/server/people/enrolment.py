@@ -260,9 +260,8 @@ class StoredGallery:
         """Describe a plan that has been applied."""
         roster, people = self._change.after.roster, dict.fromkeys(image.person for image in plan.images)
 
-        def about(filename: str, digest: str, person: str) -> dict[str, Any]:
-            image_id = self._image_ids[digest]
-            return {"image_id": image_id, "filename": filename, "identity": self.name_of(person), "identity_id": person}
+        def about(digest: str, person: str) -> dict[str, Any]:
+            return {"image_id": self._image_ids[digest], "identity": self.name_of(person), "identity_id": person}
 
         return ArchiveEnrolment(
             identities=[
@@ -270,12 +269,16 @@ class StoredGallery:
                 for person in people
             ],
             enrolled=[
-                EnrolledImage(**about(filename, sample.digest, person), already_enrolled=already_enrolled)
-                for filename, person, sample, _, already_enrolled in plan.images
+                EnrolledImage(
+                    **about(image.sample.digest, image.person),
+                    filename=image.filename,
+                    already_enrolled=image.already_enrolled,
+                )
+                for image in plan.images
             ],
             skipped=plan.skipped,
             warnings=[
-                EnrolmentWarning(**about(filename, digest, person), code=code, detail=detail)
+                EnrolmentWarning(**about(digest, person), filename=filename, code=code, detail=detail)
                 for filename, code, detail, person, digest in plan.warnings
             ],
             removed_image_ids=removed,
