@@ -387,7 +387,8 @@ def _to_frames(images: Iterable[AnyImage], fps: float, sampler: FrameSampler | N
 
 
 def _write_export(path: Path, gallery: MemoryGallery, model: bytes) -> None:
-    pipeline, people = gallery.pipeline, {name: new_person(name) for name in gallery.names}
+    pipeline, kinds = gallery.pipeline, gallery.pipeline.kinds
+    people = {name: new_person(name) for name in gallery.names}
     with (
         atomic_private_file(path) as file,
         create_export(
@@ -401,8 +402,8 @@ def _write_export(path: Path, gallery: MemoryGallery, model: bytes) -> None:
         ) as export,
     ):
         export.add_file(MODEL, model)
-        for _, name, sample, vectors, _ in gallery.images:
-            person, kinds = people[name], pipeline.kinds
+        for image in gallery.images:
+            person, sample, vectors = people[image.person], image.sample, image.vectors
             stored = {kinds[key].name: vector.astype(kinds[key].stored_as).tobytes() for key, vector in vectors.items()}
             export.add_image(
                 sample, stored, id=str(uuid4()), identity_id=str(person.id), filename="", created_at=person.created_at
