@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernelface.arrays import number_people
 from kernelface.errors import KernelfaceError
 from kernelface.imaging.sample import take_sample
 from kernelface.process import in_parallel
 from kernelface.recognition.calibration import HeldOut, calibrate
-from kernelface.recognition.descriptors import EMBEDDING, FACE, Channel, Samples, kind_of, number_people
+from kernelface.recognition.descriptors import EMBEDDING, FACE, Channel, Samples, kind_of
 from kernelface.recognition.hybrid import survey_labels
 from kernelface.recognition.model import parse_recipe
 from kernelface.recognition.pipeline import Extractor, Pipeline

@@ -13,23 +13,14 @@ from typing import Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, number_people
 from ..errors import Code, KernelfaceError
 from ..imaging.codec import Decodable
 from ..imaging.geometry import Box
 from ..imaging.sample import PictureWarningCode, Point, Sample, take_sample
 from ..process import in_parallel
 from ..recognition.calibration import MAX_COMPARED_IMAGES, clear_outlier_mask, outlier_mask
-from ..recognition.descriptors import (
-    RECENT_IMAGES,
-    Channel,
-    DescriptorKind,
-    Samples,
-    Vectors,
-    kinds_for,
-    mostly_photos,
-    number_people,
-)
+from ..recognition.descriptors import RECENT_IMAGES, Channel, DescriptorKind, Samples, Vectors, kinds_for, mostly_photos
 from ..recognition.pipeline import Pipeline
 from ..recognition.priors import ENOUGH_PICTURES
 

@@ -8,7 +8,7 @@ Training distances are near zero and say nothing about impostors. So the evidenc
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from math import exp, inf, log
+from math import ceil, exp, inf, log
 
 import numpy as np
 
@@ -35,6 +35,7 @@ _DUPLICATE_FRACTION = 0.05
 _DUPLICATE_DISTANCE_RATIO = 0.8
 # An image unlike its own person is taken to show another member if it matches them at this false match rate.
 _MISLABELLED_RATE = 0.05
+_MAX_CLUSTERED_PEOPLE = 300  # bounds the time spent looking for two faces under one name
 _TYPICAL_ROWS, _TYPICAL_COLUMNS = 200, 10_000  # the sample of distances whose median is the typical one
 
 
@@ -249,7 +250,7 @@ def outlier_mask(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> Mas
     pictures = np.concatenate([offered[clear], known])
     count = len(pictures) - len(known)
     alike = kind.distances(offered[clear], pictures) <= kind.prior.apart_from(max(len(pictures) - 1, 1))
-    clusters = connected_components(alike[:, :count])
+    clusters = _connected_components(alike[:, :count])
     if len(known):
         same_person = np.isin(clusters, clusters[alike[:, count:].any(axis=1)])
     else:
@@ -282,7 +283,7 @@ def clear_outlier_mask(kind: DescriptorKind, offered: Floats, enrolled: Floats, 
 
 def _outlier_mask_by_sample(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> Mask:
     """Establish the person from a sample of the images, which keeps the work linear."""
-    parts = -(-len(offered) // MAX_COMPARED_IMAGES)
+    parts = ceil(len(offered) / MAX_COMPARED_IMAGES)
     sample = offered[::parts]
     outliers = outlier_mask(kind, sample, enrolled)
     known = np.concatenate([enrolled, sample[~outliers]])
@@ -291,7 +292,23 @@ def _outlier_mask_by_sample(kind: DescriptorKind, offered: Floats, enrolled: Flo
     return np.concatenate([outlier_mask(kind, part, known) for part in np.array_split(offered, parts)])
 
 
-def connected_components(adjacent: Mask) -> Ints:
+def outlier_distances(kind: DescriptorKind, vectors: Floats, labels: Ints, suspects: Ints) -> Floats:
+    """Return each suspect row's distance to its person's largest single-linkage cluster, and 0 for other rows.
+
+    A nearest-neighbour test misses several wrong images of one face, because they are near each other.
+    """
+    result = np.zeros(len(labels))
+    for label in np.unique(labels[suspects])[-_MAX_CLUSTERED_PEOPLE:]:
+        images = suspects[labels[suspects] == label][-MAX_COMPARED_IMAGES:]
+        if len(images) > 1:
+            distances = kind.distances(vectors[images], vectors[images])
+            clusters = _connected_components(distances <= kind.prior.apart_from(len(images) - 1))
+            largest = clusters == np.bincount(clusters).argmax()  # the earliest cluster wins a tie
+            result[images] = np.where(largest, 0, distances[:, largest].min(axis=1))
+    return result
+
+
+def _connected_components(adjacent: Mask) -> Ints:
     """Label each node of a symmetric (n, n) adjacency matrix with the lowest index in its component.
 
     Importing SciPy's version would add 20 MB to every worker, and 0.13 s to its first enrolment.

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints, Mask, batch_slices, unit_rows
+from ..arrays import Floats, Ints, Mask, batch_slices, number_people, unit_rows
 from ..imaging.face import Face
 from . import embedding, priors, texture
 from .priors import Cohorts, NetworkInput, cohorts_in, record_of, z_score_of
@@ -199,38 +199,3 @@ def mostly_photos(detected: Sequence[bool]) -> bool:
 def kinds_for(kinds: Mapping[Channel, DescriptorKind], detected: Sequence[bool]) -> Mapping[Channel, DescriptorKind]:
     """Give the kinds their priors for photos, if a face was `detected` in at least half of the images."""
     return {channel: kind.of_photos() for channel, kind in kinds.items()} if mostly_photos(detected) else kinds
-
-
-def number_people(people: Sequence[Hashable] | Ints) -> Ints:
-    """Number the distinct entries from 0, in order of first appearance."""
-    numbers: dict[Hashable, int] = {}
-    entries = people.tolist() if isinstance(people, np.ndarray) else people
-    return np.array([numbers.setdefault(person, len(numbers)) for person in entries], np.intp)
-
-
-def first_images(labels: Ints) -> Ints:
-    """Return the index of each person's first image, in rising order."""
-    return np.sort(np.unique(labels, return_index=True)[1])
-
-
-def rank_within_person(labels: Ints) -> Ints:
-    """Return, for each image, how many images of the same person come before it."""
-    counts = np.bincount(labels)
-    ranks = np.empty(len(labels), np.intp)
-    ranks[np.argsort(labels, kind="stable")] = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
-    return ranks
-
-
-def spread_sample(labels: Ints, size: int, per_person: int) -> Ints:
-    """Sample at most `size` sorted indices: `per_person` images of each of some people, and more if there is room.
-
-    The sample is random, with a fixed seed.
-    """
-    random = np.random.default_rng(0)
-    people = number_people(labels)
-    shuffled = random.permutation(len(people))
-    ranks = np.empty(len(people), np.intp)
-    ranks[shuffled] = rank_within_person(people[shuffled])
-    person_order = random.permutation(people.max() + 1)[people]
-    rounds = np.maximum(ranks, per_person - 1)  # the first round takes `per_person` images, and each later one takes 1
-    return np.sort(np.lexsort((ranks, person_order, rounds))[:size])

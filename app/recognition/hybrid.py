@@ -22,36 +22,11 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from ..arrays import Floats, Ints, Mask, batch_slices, unit_rows
+from ..arrays import Floats, Ints, Mask, batch_slices, number_people, rank_within_person, unit_rows
 from ..subspace.local_fisher import ORDINARY, LocalFisher, fit_local_fisher
-from .calibration import (
-    MAX_COMPARED_IMAGES,
-    NOBODY,
-    HeldOut,
-    LabelErrors,
-    Neighbours,
-    Threshold,
-    Trials,
-    calibrate,
-    connected_components,
-    find_label_errors,
-)
-from .descriptors import (
-    ALTERED_VIEWS,
-    EAR,
-    EMBEDDING,
-    FACE,
-    MIN_CLARITY,
-    MIRROR,
-    Channel,
-    DescriptorKind,
-    Modalities,
-    Samples,
-    Vectors,
-    first_images,
-    number_people,
-    rank_within_person,
-)
+from . import calibration
+from .calibration import NOBODY, HeldOut, LabelErrors, Neighbours, Threshold, Trials
+from .descriptors import ALTERED_VIEWS, EAR, EMBEDDING, FACE, MIN_CLARITY, MIRROR, Channel, Modalities, Samples, Vectors
 from .embedding import FAMILY_OF_VIEW
 from .kfda import KfdaRecipe
 from .priors import Cohorts, Cosines, effective_size, picture_weights
@@ -91,7 +66,6 @@ _SURVEYED_PAIRS = 1_000_000  # compared for label errors at each fit: every pair
 _MAX_CLEANING_ROUNDS = 2  # if two people's images were swapped, the first round finds only one side
 _REFERENCE_RATE = 0.01  # the false match rate at which an image's radius is compared with the prior's
 _BATCH_PAIRS, _BATCH_IMAGES = 1_000_000, 4_000  # 4 MB of distances, and 2 MB of embeddings
-_MAX_CLUSTERED_PEOPLE = 300  # bounds the time spent looking for two faces under one name
 
 
 class NeuralRecipe(Recipe):
@@ -303,7 +277,8 @@ class FusedSpace(Space):
 
 def sampled_first_images(labels: Ints) -> Ints:
     """Return the index of each sampled person's first image. Only these images need altered views."""
-    return first_images(labels)[:SAMPLED_PEOPLE]
+    _, first_images = np.unique(labels, return_index=True)
+    return np.sort(first_images)[:SAMPLED_PEOPLE]
 
 
 class _EmbeddingFit:
@@ -357,7 +332,7 @@ class _EmbeddingFit:
         for _ in range(_CALIBRATION_ROUNDS):
             factors = np.maximum(image_factors, min(distance, usual_radius) ** 2 / squared_radii)
             held_out = HeldOut.among(held.rows, held.labels, squared * factors, errors)
-            threshold = calibrate(held_out, rate, size, prior)
+            threshold = calibration.calibrate(held_out, rate, size, prior)
             distance = threshold.distance
 
         # A mislabelled image is no genuine trial, and neither is the image that it leaves without a partner.
@@ -414,10 +389,12 @@ def survey_labels(term: Term, pairs: int) -> LabelErrors:
     checked = np.sort(order[: max(pairs // len(labels), 1)])
     batches = np.array_split(checked, 1 + len(checked) * len(labels) // _BATCH_PAIRS)
     neighbours = Neighbours.joined([_neighbours(term, batch) for batch in batches if len(batch)])
-    errors = find_label_errors(neighbours, prior, np.bincount(labels))
+    errors = calibration.find_label_errors(neighbours, prior, np.bincount(labels))
     if not prior.decisive:
         return errors
-    outliers = _outliers(term, np.flatnonzero(suspects & errors.trusted(term.rows, labels)))
+    clear_suspects = suspects & errors.trusted(term.rows, labels) & (term.clarity >= MIN_CLARITY)
+    distances = calibration.outlier_distances(term.kind, term.vectors, labels, np.flatnonzero(clear_suspects))
+    outliers = Trials(term.rows, labels, np.full(len(labels), NOBODY), distances, distances)[distances > 0]
     of_members = errors.duplicates[np.isin(errors.duplicates.rows, outliers.rows)]
     of_nobody = outliers[~np.isin(outliers.rows, errors.duplicates.rows)]
     return replace(errors, mislabelled=Trials.joined([errors.mislabelled, of_members, of_nobody]))
@@ -448,26 +425,3 @@ def _neighbours(term: Term, indices: Ints) -> Neighbours:
     factors = kind.prior.at(_REFERENCE_RATE, size) / kind.radii(probes, _REFERENCE_RATE, size)
     others = replace(found.others, distances=found.others.distances * factors)
     return replace(found, others=others, own=np.where(comparable, found.own, np.nan))
-
-
-def _outliers(term: Term, suspects: Ints) -> Trials:
-    """Find the clear images, among the `suspects`, that lie outside their person's largest cluster.
-
-    A nearest-neighbour test misses several wrong images of one face, because they are near each other.
-    """
-    labels, distances = term.labels, np.zeros(len(term.labels))
-    suspects = suspects[term.clarity[suspects] >= MIN_CLARITY]
-    for label in np.unique(labels[suspects])[-_MAX_CLUSTERED_PEOPLE:]:
-        images = suspects[labels[suspects] == label][-MAX_COMPARED_IMAGES:]
-        distances[images] = _distances_to_largest_cluster(term.kind, term.vectors[images])
-    return Trials(term.rows, labels, np.full(len(labels), NOBODY), distances, distances)[distances > 0]
-
-
-def _distances_to_largest_cluster(kind: DescriptorKind, vectors: Floats) -> Floats:
-    """Return each vector's distance to the largest single-linkage cluster. The earliest cluster wins a tie."""
-    if len(vectors) < 2:
-        return np.zeros(len(vectors))
-    distances = kind.distances(vectors, vectors)
-    clusters = connected_components(distances <= kind.prior.apart_from(len(vectors) - 1))
-    largest = clusters == np.bincount(clusters).argmax()
-    return np.where(largest, 0, distances[:, largest].min(axis=1))

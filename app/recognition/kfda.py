@@ -17,11 +17,11 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from ..arrays import Floats, Ints, Mask, batch_slices, unit_rows
+from ..arrays import Floats, Ints, Mask, batch_slices, number_people, rank_within_person, spread_sample, unit_rows
 from ..subspace.feature_space import Axes, groups_by_size, person_means
 from ..subspace.kfda import BLOCK, FisherFit, fit_nystrom_fisher, training_outputs
 from .calibration import ENOUGH_PEOPLE, HeldOut, LabelErrors, Neighbours, Trials, calibrate, find_label_errors
-from .descriptors import Modalities, Samples, Vectors, first_images, number_people, rank_within_person, spread_sample
+from .descriptors import Modalities, Samples, Vectors
 from .priors import Prior, effective_size
 from .recipes import REGULARISATIONS, Descriptor, Grid, Recipe, Regularisation, Width
 from .spaces import AxesSpace, Matcher, Space, squared_distances
@@ -77,10 +77,10 @@ class KfdaRecipe(Recipe):
         space, held_out = _fit_exact(plain, self.regularisation, solvers)
         rows, labels, size = space.rows, space.labels, effective_size(np.bincount(space.labels))
         threshold = calibrate(held_out, self.false_accept_rate, size, space.prior(size))
-        method = self._method_for(labels) + (f", on a sample of {len(rows)} images" if is_large else "")
-        return Matcher(
-            "bounded" if is_large else "exact", method, rows, labels, len(all_rows), space, held_out, threshold
-        )
+        matcher = Matcher("exact", self._method_for(labels), rows, labels, len(all_rows), space, held_out, threshold)
+        if is_large:
+            return replace(matcher, mode="bounded", answering=f"{matcher.answering}, on a sample of {len(rows)} images")
+        return matcher
 
     def extend(self, matcher: Matcher, samples: Samples, modalities: Modalities) -> Matcher | None:
         """Project the new images on a bounded model's axes, and tighten the threshold for the larger gallery."""
@@ -119,7 +119,8 @@ class Solver:
     @property
     def person_labels(self) -> Ints:
         """The label of each column of `to_people`. The fit numbers its people without gaps."""
-        return self.plain.labels[first_images(self.plain.labels)]
+        _, first_images = np.unique(self.fit.labels, return_index=True)
+        return self.plain.labels[first_images]
 
     def label_errors(self) -> LabelErrors:
         neighbours = Neighbours.of(self.plain.rows, self.plain.labels, self.to_people, self.person_labels)

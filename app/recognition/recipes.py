@@ -10,23 +10,14 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from ..arrays import Floats, Ints, Mask
+from ..arrays import Floats, Ints, Mask, number_people, rank_within_person
 from ..errors import Code, KernelfaceError
 from ..subspace.feature_space import Axes, KernelName, scaled_kernel, typical_scales
 from ..subspace.full_space import ScatterSpace, fit_full_space
 from ..subspace.kpca import fit_kpca
 from ..subspace.lda import fit_klda, fit_lda
 from .calibration import ENOUGH_PEOPLE, HeldOut, LabelErrors, Neighbours, Trials, calibrate, find_label_errors
-from .descriptors import (
-    Channel,
-    DescriptorName,
-    Modalities,
-    Modality,
-    Samples,
-    Vectors,
-    number_people,
-    rank_within_person,
-)
+from .descriptors import Channel, DescriptorName, Modalities, Modality, Samples, Vectors
 from .priors import effective_size
 from .spaces import AxesSpace, Matcher, Space, Term, squared_distances
 

@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pydantic import BaseModel, Field
 
-from ..arrays import Ints, Mask
+from ..arrays import Ints, Mask, spread_sample
 from ..errors import Code, KernelfaceError
 from .calibration import NOBODY, LabelErrors, Trials
-from .descriptors import ALTERED_VIEWS, FACE, MIN_CLARITY, Samples, spread_sample
+from .descriptors import ALTERED_VIEWS, FACE, MIN_CLARITY, Samples
 from .hybrid import EmbeddingSpace, sampled_first_images, survey_labels
 from .priors import ENOUGH_PICTURES
 from .recipes import Recipe
