@@ -107,20 +107,14 @@ def picture_of(run: Run, image: bytes, enrolled: bool) -> Picture | None:
     """Extract a picture's descriptors, as for enrolment or as for a probe. Returns None if it is refused."""
     pipeline = pipeline_of(run)
 
-    def describe(channel: Channel) -> np.ndarray:
-        if channel.from_network:
-            extracting = pipeline
-        else:
-            extracting = Pipeline.of(
-                pipeline.extractor, parse_recipe({"recipe": "kfda", "descriptor": channel.descriptor})
-            )
-        if enrolled:
-            return extracting.extract_stored(sample, [channel])[channel]
-        return extracting.probe(image).vectors[channel]
+    def extract(channel: Channel) -> np.ndarray:
+        face = sample.restore_face() if enrolled else pipeline.detect(image)[0]
+        pixels = pipeline.extractor.embedder(pipeline.network).align(face) if channel.from_network else face.crop
+        return pipeline.extractor.extract(channel, pipeline.network, [pixels])[0]
 
     try:
         sample = take_sample(image, pipeline.extractor.detector, cropped=False) if enrolled else None
-        return Picture(describe(EMBEDDING), cache(describe))
+        return Picture(extract(EMBEDDING), cache(extract))
     except KernelfaceError:
         return None
 

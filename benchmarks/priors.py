@@ -143,7 +143,9 @@ def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Ga
         gallery, others = draw(faces, people, each, chance)
         matcher = gallery.fit(recipe)
         size, space = effective_size(np.bincount(matcher.labels)), matcher.space
-        prior, share = (space.prior(size), space.share) if recipe == "kfda" else (space.descriptor_prior.among(size), 0)
+        prior, share = (
+            (space.prior(size), space.share) if recipe == "kfda" else (space.terms[0].kind.prior.among(size), 0)
+        )
         strangers = np.sort(outcome(matcher, gallery, others).strangers)
         galleries.append(Gallery(matcher.held_out, size, prior, strangers, share, people / len(faces.by_person()) ** 2))
     return galleries

@@ -119,7 +119,7 @@ class Space:
 
     @property
     def descriptor_prior(self) -> Prior:
-        """The prior of the fused distance between descriptors."""
+        """The prior of the distance that `compare` returns, for terms whose weights sum to 1."""
         first = self.terms[0].kind.prior
         radius = sum(term.weight * term.kind.prior.radius**2 for term in self.terms) ** 0.5
         return first._replace(radius=radius, apart=first.apart * radius / first.radius)
