@@ -11,20 +11,18 @@ from starlette.middleware import Middleware
 from threadpoolctl import threadpool_limits
 
 from .process import configure_native_libraries
+from .server import health, invitations
 from .server.checkins import doors, reading, recording, webhook
 from .server.compreface.routes import collection_router, recognition_router
 from .server.compreface.wire import SpareSlashes
 from .server.galleries import audit, keys, model
 from .server.galleries import settings as gallery_settings
-from .server.health import router as health_router
+from .server.http import pages
 from .server.http.auth import AccessControl, cross_origin
 from .server.http.middleware import Metrics, RequestMiddleware
-from .server.http.pages import complete_openapi
-from .server.http.pages import router as pages_router
 from .server.http.problems import handle_errors
 from .server.http.workers import Backend, create_queues
 from .server.identify import frames, pictures
-from .server.invitations import router as invitations_router
 from .server.members.routes import router as members_router
 from .server.people.enrolment_routes import router as enrolment_router
 from .server.people.routes import router as people_router
@@ -54,7 +52,7 @@ _ROUTERS = (
     frames.router,
     enrolment_router,
     people_router,
-    invitations_router,
+    invitations.router,
     members_router,
     reading.router,
     recording.router,
@@ -64,8 +62,8 @@ _ROUTERS = (
     gallery_settings.router,
     audit.router,
     keys.router,
-    health_router,
-    pages_router,
+    health.router,
+    pages.router,
     collection_router,
     recognition_router,
 )
@@ -120,5 +118,5 @@ def create_app(settings: Settings | None = None, *, serving: bool = True) -> Fas
     for router in _ROUTERS:
         app.routes.extend(router.routes)
     handle_errors(app)
-    complete_openapi(app)
+    pages.complete_openapi(app)
     return app

@@ -32,25 +32,19 @@ _CONSOLE_HEADERS = {
     "Permissions-Policy": "camera=(self), microphone=()",
 }
 
+_CONSOLE = StaticFiles(directory=str(files("kernelface") / "console"))
+_SWAGGER_UI = StaticFiles(directory=str(files("fastapi_offline") / "static"))
 _CORE_TAG = {"name": "start", "description": "All that most integrations need: enrol, identify, verify and delete."}
 _CORE_OPERATIONS = (("/enrol", "post"), ("/identify", "post"), ("/verify", "post"), ("/identity", "delete"))
 
 router = Router(include_in_schema=False, role=Role.ANYONE)
 
 
-class _PackageFiles:
-    def __init__(self, package: str, folder: str) -> None:
-        self._files = StaticFiles(directory=str(files(package) / folder))
-
-    async def response(self, request: Request, path: str) -> Response:
-        response = await self._files.get_response(path, request.scope)
-        if media_type := _MEDIA_TYPES.get(PurePath(path).suffix):
-            response.headers["Content-Type"] = media_type
-        return response
-
-
-_CONSOLE = _PackageFiles("kernelface", "console")
-_SWAGGER_UI = _PackageFiles("fastapi_offline", "static")
+async def _static_file(folder: StaticFiles, request: Request, path: str) -> Response:
+    response = await folder.get_response(path, request.scope)
+    if media_type := _MEDIA_TYPES.get(PurePath(path).suffix):
+        response.headers["Content-Type"] = media_type
+    return response
 
 
 @router.get("/")
@@ -84,7 +78,7 @@ async def get_desk_manifest(gallery: Gallery = DEFAULT_GALLERY) -> Response:
 
 @router.get("/console/{path:path}")
 async def get_console_file(request: Request, path: str) -> Response:
-    response = await _CONSOLE.response(request, path)
+    response = await _static_file(_CONSOLE, request, path)
     response.headers.update(_CONSOLE_HEADERS)
     return response
 
@@ -125,7 +119,7 @@ async def get_openapi_for_docs(request: Request) -> Response:
 
 @router.get("/docs/static/{path:path}")
 async def get_docs_file(request: Request, path: str) -> Response:
-    return await _SWAGGER_UI.response(request, path)
+    return await _static_file(_SWAGGER_UI, request, path)
 
 
 def complete_openapi(app: FastAPI) -> None:

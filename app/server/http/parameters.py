@@ -7,7 +7,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Annotated, overload
 
 from fastapi import Path, Query
-from pydantic import AfterValidator
+from pydantic import AfterValidator, StringConstraints
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import GALLERY_PATTERN
@@ -17,7 +17,7 @@ Gallery = Annotated[
     str,
     Query(
         pattern=GALLERY_PATTERN,
-        description="Galleries are independent of each other. Left out, it is the key's own, or else `default`.",
+        description="The gallery's name. By default it is the key's own gallery, or else `default`.",
     ),
 ]
 GalleryName = Annotated[str, Path(pattern=GALLERY_PATTERN)]
@@ -28,7 +28,7 @@ IfPersonVersion = Annotated[
     str | None, Query(max_length=64, description="The person's `version` as you saw it. If it has changed since: 409.")
 ]
 Cropped = Annotated[
-    bool, Query(description="The image is a face crop, to be fitted to 92x112. A whole photo is still taken as one.")
+    bool, Query(description="The image is a face crop, to be fitted to 92x112. A whole photo is still detected.")
 ]
 TopK = Annotated[int, Query(ge=1, le=100, description="How many of the nearest people to list.")]
 RejectUnknown = Annotated[bool, Query(description="False gives the plain nearest neighbour, however far.")]
@@ -39,14 +39,14 @@ Cursor = Annotated[str | None, Query(max_length=4_000, description="The `next_cu
 Limit = Annotated[int, Query(ge=1, le=1_000, description="The most items on a page.")]
 
 
-def _restore_plus(text: str | None) -> str | None:
+def _restore_plus(text: str) -> str:
     """Restore the + of a UTC offset, which arrives as a space unless the caller escaped it."""
-    return text and re.sub(r"(:[\d.]+) (?=[\d:]+$)", r"\1+", text)
+    return re.sub(r"(:[\d.]+) (?=[\d:]+$)", r"\1+", text)
 
 
-TimeText = Annotated[str | None, AfterValidator(_restore_plus)]
-Since = Annotated[TimeText, Query(max_length=64, description=f"From then on. {_TIME_FORMAT}", examples=["2026-01-01"])]
-Until = Annotated[TimeText, Query(max_length=64, description=f"Before then. {_TIME_FORMAT}", examples=["2036-01-01"])]
+TimeText = Annotated[str, StringConstraints(max_length=64), AfterValidator(_restore_plus)] | None
+Since = Annotated[TimeText, Query(description=f"From this time on. {_TIME_FORMAT}", examples=["2026-01-01"])]
+Until = Annotated[TimeText, Query(description=f"Before this time. {_TIME_FORMAT}", examples=["2036-01-01"])]
 
 
 @overload

@@ -39,7 +39,7 @@ DateOrder = Literal["dmy", "mdy"]
 
 
 class Box(BaseModel, from_attributes=True):
-    """Whole pixels of the upright image."""
+    """A rectangle in the upright image, in whole pixels."""
 
     x: int
     y: int
@@ -89,7 +89,7 @@ class Problem(BaseModel):
     type: str = Field(examples=["about:blank"])
     title: str = Field(examples=["Conflict"])
     status: int = Field(examples=[409])
-    code: Code = Field(description="Stable: branch on this.", examples=[Code.EMPTY_GALLERY])
+    code: Code = Field(description="A stable code, for programs to branch on.", examples=[Code.EMPTY_GALLERY])
     detail: str = Field(description="The cause, and what to do.", examples=["Nobody is enrolled. POST /enrol first."])
     skipped: list[SkippedFile] | None = Field(None, description="With `no_usable_image`: each file's reason.")
     identity_ids: list[str] | None = Field(None, description="With a conflict of names or ids: the people concerned.")
@@ -97,9 +97,9 @@ class Problem(BaseModel):
     missing_count: int | None = Field(None, description="With `many_missing`: how many would be lapsed or erased.")
     parameter: str | None = Field(None, description="The query parameter with which to send the request again.")
     choices: SheetChoices | None = Field(None, description="With an error in a sheet: how it was being read.")
-    encodings: list[EncodingSample] | None = Field(None, description="With `invalid_sheet`: those to choose from.")
-    headings: list[str] | None = Field(None, description="With `invalid_sheet`, for a column that is not there.")
-    worksheets: list[str] | None = Field(None, description="With `invalid_sheet`, where one has to be chosen.")
+    encodings: list[EncodingSample] | None = Field(None, description="With `invalid_sheet`: encodings to choose from.")
+    headings: list[str] | None = Field(None, description="With `invalid_sheet`, if a column is missing.")
+    worksheets: list[str] | None = Field(None, description="With `invalid_sheet`: worksheets to choose from.")
     errors: list[FieldError] | None = Field(None, description="With `invalid_request`: each field at fault.")
 
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 from uuid import uuid4
 
 from fastapi import Request
@@ -55,42 +55,29 @@ _ROLE_REFUSALS = {
 }
 
 
-class Authorisation(Protocol):
-    """A caller's authorisation. It can be revoked during a request, and revocation is final."""
-
-    def holds(self, store: Store) -> bool:
-        """Check against every write that has been answered, without waiting for a commit in progress."""
-
-    def holds_within(self, connection: Connection) -> bool:
-        """Check inside a transaction."""
-
-
 class KeyAuthorisation:
-    """Ends when the key expires or is revoked, or its gallery is erased. It never opens a new gallery of that name."""
+    """A stored key's authorisation. It ends for good when the key expires or is revoked, or its gallery is erased."""
 
     def __init__(self, key: str) -> None:
-        self._digest = key_digest(key)
+        self._query = _KEYS_WITH_GALLERIES.where(gallery_keys.c.digest == key_digest(key))
         self.record: Row[Any] | None = None  # the key's row, with its gallery's name and token when it was last found
 
     def holds(self, store: Store) -> bool:
-        # A revocation changes the gallery's token.
+        """Check against every write that has been answered. A revocation changes the gallery's token."""
         if self.record and store.database.token(self.record.gallery) == self.record.token:
             return not has_passed(self.record.expires_at)
         with store.database.read() as connection:
-            found = self._find(connection)
+            return self.holds_within(connection)
+
+    def holds_within(self, connection: Connection) -> bool:
+        """Check inside a transaction that has not written anything yet."""
+        found = connection.execute(self._query).first()
         self.record = found or self.record
         return found is not None and not has_passed(found.expires_at)
 
-    def holds_within(self, connection: Connection) -> bool:
-        found = self._find(connection)
-        return found is not None and not has_passed(found.expires_at)
-
-    def _find(self, connection: Connection) -> Row[Any] | None:
-        return connection.execute(_KEYS_WITH_GALLERIES.where(gallery_keys.c.digest == self._digest)).first()
-
 
 class KeylessAuthorisation:
-    """Ends when the store issues its first key. Revoking the last key does not open the store again."""
+    """The authorisation of callers who have no key. It ends for good when the store issues its first key."""
 
     def holds(self, store: Store) -> bool:
         return not store.database.has_issued_keys()
@@ -104,7 +91,7 @@ class Caller:
     role: Role
     gallery: str | None = None  # the only gallery that the key opens
     key_id: str = ""  # empty if no key was needed
-    authorisation: Authorisation | None = None  # None if it cannot be revoked while this process runs
+    authorisation: KeyAuthorisation | KeylessAuthorisation | None = None  # None for a key from the environment
     label: str = ""  # the key's label, if it has one
     identity_id: str | None = None  # the person whom an invitation's key belongs to
 
