@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from ..errors import KernelfaceError
 from ..networks import weights as networks
 from ..settings import Settings
 from .client import CroppedOption, GalleryOption, Json, JsonOption, UrlOption, connect
@@ -16,7 +15,7 @@ from .terminal import CommandError, print_json, print_table, progress, say, stde
 model = typer.Typer(help="Show a gallery's model, or change its recipe.", no_args_is_help=True)
 weights = typer.Typer(help="The networks that find and describe faces in photos.", no_args_is_help=True)
 
-_PULL_TIMEOUT_SECONDS = 30  # how long a download may stall
+_STALL_SECONDS = 30  # a command waits longer for a download than a server that is starting
 
 
 @model.command()
@@ -109,25 +108,21 @@ def pull(
     """Download YuNet and SFace from Hugging Face, and check their hashes."""
     settings = Settings()
     for files in (networks.required_weights(settings), networks.PHOTO_CHECK if photo_check else []):
-        download(files, settings)
+        download(files, settings, ignore_offline=True)
         for file in files:
             say(f"Ready: {networks.locate(file, settings.weights_folders)}")
     say("New galleries use them. To switch an existing one, run `kernelface model set hybrid`.")
 
 
-def download(files: Sequence[networks.Weights], settings: Settings, timeout: float = _PULL_TIMEOUT_SECONDS) -> None:
-    """Download the networks that are missing or damaged. If that fails, raise with the other ways to get them."""
-    if not (missing := networks.missing_weights(files, settings.weights_folders)):
-        return
-    say(f"Downloading the networks, once, from {missing[0].site} or the mirror that is set.")
-    try:
-        for file in missing:
-            with progress(file.filename) as show_progress:
-                networks.fetch_weights([file], settings, timeout, show_progress)
-    except KernelfaceError as error:
-        raise CommandError(f"{error.detail} {networks.download_alternatives(missing, settings)}") from error
-    if path := networks.locate(missing[0], settings.weights_folders):
-        say(f"They are in {path.parent}, and their hashes are the published ones.")
+def download(
+    files: Sequence[networks.Weights],
+    settings: Settings,
+    timeout: float = _STALL_SECONDS,
+    *,
+    ignore_offline: bool = False,
+) -> None:
+    with progress("Downloading") as report:
+        networks.fetch_weights(files, settings, say, report, timeout=timeout, ignore_offline=ignore_offline)
 
 
 @weights.command()
@@ -161,9 +156,8 @@ def calibrate(
     settings = Settings(embedding_model=None)
     if network.resolve() in [(folder / networks.SFACE.filename).resolve() for folder in settings.weights_folders]:
         raise CommandError(f"{network} is where SFace is kept. Give your own network another name or folder.")
-    if networks.may_download():
-        download([networks.YUNET, networks.SFACE], settings)
-    extractor = Extractor(settings)
+    if not (extractor := Extractor(settings)).has_networks:
+        download(networks.required_weights(settings), settings)
     sface = extractor.embedder(extractor.preferred_network())
     with threadpool_limits(1):
         dataset = read_dataset(faces, cropped=cropped, track=track)

@@ -21,7 +21,7 @@ from ..imaging.alignment import aligned_crop
 from ..imaging.face import suppress_overlaps
 from ..imaging.geometry import Box, size_of
 from ..imaging.quality import sharpness
-from ..networks.weights import may_download, required_weights
+from ..networks.weights import required_weights
 from ..recognition.model import default_recipe
 from ..recognition.pipeline import Extractor, Pipeline
 from ..settings import Settings
@@ -64,9 +64,9 @@ def check_placement(
     if save and (save.suffix.lower() not in _IMAGE_FORMATS or not save.parent.is_dir()):
         raise CommandError("--save needs a .jpg or .png file in a folder that exists.")
     settings = Settings()
-    if may_download():
+    if not (extractor := Extractor(settings)).has_networks:
         download(required_weights(settings), settings)
-    check = PlacementCheck(Pipeline.of(Extractor(settings), default_recipe(has_networks=True)), min_face, region)
+    check = PlacementCheck(Pipeline.of(extractor, default_recipe(has_networks=True)), min_face, region)
     with suppress(KeyboardInterrupt), closing(frames):
         for frame in frames:
             if seconds and not check.frames:

@@ -85,14 +85,10 @@ def prepare_networks(settings: Settings) -> None:
 
 
 def _download_or_warn(files: Sequence[weights.Weights], settings: Settings, consequence: str) -> None:
-    if weights.may_download():
-        try:
-            download(files, settings, weights.STARTUP_TIMEOUT_SECONDS)
-        except KernelfaceError as error:
-            say(f"{error.detail}\n{consequence}")
-    elif missing := weights.missing_weights(files, settings.weights_folders):
-        advice = weights.download_alternatives(missing, settings)
-        say(f"The networks are missing or damaged, and HF_HUB_OFFLINE forbids fetching them. {advice}\n{consequence}")
+    try:
+        download(files, settings, weights.STARTUP_TIMEOUT_SECONDS)
+    except KernelfaceError as error:
+        say(f"{error.detail}\n{consequence}")
 
 
 def _run_server(settings: Settings) -> None:

@@ -24,7 +24,7 @@ from ..errors import Code, KernelfaceError
 from ..imaging.codec import Decodable, run_by_size
 from ..imaging.geometry import Box
 from ..imaging.sample import Point
-from ..networks import weights as network_files
+from ..networks.weights import fetch_weights, required_weights
 from ..process import in_parallel
 from ..recognition import model as models
 from ..recognition.descriptors import Template
@@ -337,10 +337,7 @@ def settings_with(weights: str | PathLike[str] | None) -> Settings:
 def _fetch_networks(settings: Settings) -> str:
     """Download the networks if they are missing. Return the message to show if they still cannot be loaded."""
     try:
-        files = network_files.required_weights(settings)
-        if network_files.may_download() and network_files.missing_weights(files, settings.weights_folders):
-            print("kernelface: downloading the face networks (11 MB, once).", file=sys.stderr)
-            network_files.fetch_weights(files, settings)
+        fetch_weights(required_weights(settings), settings, partial(print, "kernelface:", file=sys.stderr))
     except KernelfaceError as error:
         return error.detail
     return "The face networks are missing."

@@ -117,28 +117,36 @@ def _copies(weights: Weights, folders: Sequence[Path]) -> list[Path]:
     return [folder / weights.filename for folder in folders if is_readable(folder / weights.filename)]
 
 
-def may_download() -> bool:
-    """Return whether networks may be downloaded automatically, without `kernelface weights pull`."""
-    return os.environ.get("HF_HUB_OFFLINE", "").lower() not in ("1", "true", "yes", "on")
-
-
 def fetch_weights(
     files: Sequence[Weights],
     settings: Settings,
-    timeout: float = STARTUP_TIMEOUT_SECONDS,
+    say: Callable[[str], None] = _log.info,
     progress: Progress = lambda *_: None,
+    *,
+    timeout: float = STARTUP_TIMEOUT_SECONDS,
+    ignore_offline: bool = False,
 ) -> None:
-    """Download the files that are missing or damaged."""
-    for weights in missing_weights(files, settings.weights_folders):
-        target = _writable_folder(settings.weights_folders) / weights.filename
-        content = _download(weights, settings, timeout, progress)
+    """Download the files that are missing or damaged. If that fails, raise with the other ways to get them.
+
+    `say` is told of each download as it starts. HF_HUB_OFFLINE forbids downloads, except with `ignore_offline`.
+    """
+    if not (missing := missing_weights(files, settings.weights_folders)):
+        return
+    advice = _alternatives(missing, settings)
+    if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on") and not ignore_offline:
+        detail = f"The networks are missing or damaged, and HF_HUB_OFFLINE forbids fetching them. {advice}"
+        raise KernelfaceError(Code.DOWNLOAD_FAILED, detail)
+    for weights in missing:
         try:
-            _save(content, target)
-        except OSError as error:
-            raise KernelfaceError(Code.DOWNLOAD_FAILED, f"Could not write {target}: {error.strerror}.") from error
+            target = _writable_folder(settings.weights_folders) / weights.filename
+            say(f"Downloading {target}, once, from {weights.site} or the mirror that is set.")
+            _save(_download(weights, settings, timeout, progress), target)
+        except (_TransferError, OSError) as error:
+            detail = f"Could not download {weights.filename}: {error}. {advice}"
+            raise KernelfaceError(Code.DOWNLOAD_FAILED, detail) from error
 
 
-def download_alternatives(files: Sequence[Weights], settings: Settings) -> str:
+def _alternatives(files: Sequence[Weights], settings: Settings) -> str:
     """Explain how to get the files when their site cannot be reached."""
     site, folder = files[0].site, (settings.weights_folders[0] / files[0].filename).parent.absolute()
     variable = "KERNELFACE_GITHUB_MIRROR" if site == "GitHub" else "HF_ENDPOINT"
@@ -160,7 +168,7 @@ def _writable_folder(folders: Sequence[Path]) -> Path:
             cause = f"{folder}: {error.strerror}"
         else:
             return folder
-    raise KernelfaceError(Code.DOWNLOAD_FAILED, f"There is nowhere to keep the networks ({cause}).")
+    raise OSError(f"there is nowhere to keep the networks ({cause})")
 
 
 def _save(content: bytes, target: Path) -> None:
@@ -203,8 +211,7 @@ def _download(weights: Weights, settings: Settings, timeout: float, progress: Pr
             elif failure.status and urls[1:] and not failure.retry_after:
                 del urls[0]
             else:
-                detail = f"Could not download {weights.filename}: {failure}."
-                raise KernelfaceError(Code.DOWNLOAD_FAILED, detail) from failure
+                raise
 
 
 def _addresses(weights: Weights, settings: Settings) -> tuple[list[str], str | None]:

@@ -135,5 +135,11 @@ def test_several_workers_start_on_one_download(weights_folder, tmp_path, orl):
     assert held(tmp_path) == hub.files
 
 
+def test_a_pull_downloads_even_when_offline_is_set(hub, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    pull()
+    assert hub.asked == NAMES
+
+
 def test_a_start_says_that_a_network_of_ones_own_is_missing(start, tmp_path):
     assert f"names {tmp_path / 'own.onnx'}, which is missing" in start(embedding_model=tmp_path / "own.onnx")

@@ -45,7 +45,7 @@ def fetch(tmp_path, pauses):
 
     def run():
         try:
-            weights.fetch_weights([FILE], Settings(weights=tmp_path))
+            weights.fetch_weights([FILE], Settings(weights=tmp_path), ignore_offline=True)
         except KernelfaceError as error:
             return error.detail
         assert locate(FILE, [tmp_path])
@@ -74,7 +74,7 @@ def test_a_copy_that_another_replica_saved_meanwhile_is_not_set_aside(hub, tmp_p
     def save_as_another_replica(*_):
         (tmp_path / FILE.filename).write_bytes(CONTENT)
 
-    weights.fetch_weights([FILE], Settings(weights=tmp_path), progress=save_as_another_replica)
+    weights.fetch_weights([FILE], Settings(weights=tmp_path), progress=save_as_another_replica, ignore_offline=True)
     assert [path.name for path in tmp_path.glob("*.onnx")] == [FILE.filename]
 
 

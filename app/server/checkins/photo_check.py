@@ -52,17 +52,11 @@ def photo_check_of(store: Store, gallery: GalleryRow) -> photo_check.PhotoCheck 
 
 def fetch_photo_check_networks(store: Store) -> None:
     """Download the photo check's networks if they are missing, before a gallery turns the check on."""
-    if not (fault := store.photo_networks.fault):
-        return
-    cause = "HF_HUB_OFFLINE forbids fetching them."
-    if weights.may_download():
+    if fault := store.photo_networks.fault:
         try:
             weights.fetch_weights(weights.PHOTO_CHECK, store.settings)
-            return
         except KernelfaceError as error:
-            cause = error.detail
-    other_ways = weights.download_alternatives(weights.PHOTO_CHECK, store.settings)
-    raise KernelfaceError(fault.code, f"Nothing was changed. {fault.detail} {cause} {other_ways}")
+            raise KernelfaceError(fault.code, f"Nothing was changed. {fault.detail} {error.detail}") from error
 
 
 def count_photo_check(connection: Connection, gallery_id: str, finding: str) -> None:
