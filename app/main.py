@@ -24,8 +24,7 @@ from .server.http.problems import handle_errors
 from .server.http.workers import Backend, create_queues
 from .server.identify import frames, pictures
 from .server.members.routes import router as members_router
-from .server.people.enrolment_routes import router as enrolment_router
-from .server.people.routes import router as people_router
+from .server.people import enrolment_routes, identities, images, merging
 from .server.retention import run_sweeper
 from .settings import Settings
 from .store.store import Store
@@ -50,8 +49,10 @@ _TAGS = {
 _ROUTERS = (
     pictures.router,
     frames.router,
-    enrolment_router,
-    people_router,
+    enrolment_routes.router,
+    identities.router,
+    merging.router,
+    images.router,
     invitations.router,
     members_router,
     reading.router,

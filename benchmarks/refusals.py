@@ -92,7 +92,7 @@ def _second_pictures(run: Run, pipeline: Pipeline) -> str:
         plans = [
             plan_enrolment([two._replace(person=one.person)], MemoryGallery(pipeline, [one])) for one, two in pairs
         ]
-        warned = (any(warning.code not in _WARNINGS for warning in plan.warnings) for plan in plans)
+        warned = (any(warning.code not in _WARNINGS for _, warning in plan.warnings) for plan in plans)
         return [percent(bool(plan.skipped) for plan in plans), percent(warned)]
 
     kind, rows = pipeline.main_kind, []

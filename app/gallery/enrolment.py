@@ -81,7 +81,6 @@ class ImageWarning(NamedTuple):
     code: WarningCode
     detail: str
     identity: str  # the person whom the image resembles, or else its owner
-    digest: str  # identifies the image, since file names may repeat
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,8 @@ class EnrolmentPlan:
     images: list[PreparedImage] = field(default_factory=list)  # the accepted images, in the order given
     with_new_ear: list[PreparedImage] = field(default_factory=list)  # already enrolled, but without an ear until now
     skipped: list[SkippedImage] = field(default_factory=list)
-    warnings: list[ImageWarning] = field(default_factory=list)
+    # Each warning comes with its image, because file names may repeat.
+    warnings: list[tuple[PreparedImage, ImageWarning]] = field(default_factory=list)
 
     @property
     def added(self) -> list[PreparedImage]:
@@ -231,12 +231,11 @@ class _FaceChecks:
             self._outliers.update(compress(distinct, is_outlier))
             self.clear_outliers.update(compress(distinct, clear_outlier_mask(kind, new, enrolled, is_outlier)))
 
-    def warnings(self, added: Sequence[PreparedImage]) -> Iterator[ImageWarning]:
+    def warnings(self, added: Sequence[PreparedImage]) -> Iterator[tuple[PreparedImage, ImageWarning]]:
         kind, gallery = self._kind, self._gallery
 
-        def warning(image: PreparedImage, code: WarningCode, person: str) -> ImageWarning:
-            detail = _WARNINGS[code].format(gallery.name_of(person))
-            return ImageWarning(image.filename, code, detail, person, image.sample.digest)
+        def warning(image: PreparedImage, code: WarningCode, person: str) -> tuple[PreparedImage, ImageWarning]:
+            return image, ImageWarning(image.filename, code, _WARNINGS[code].format(gallery.name_of(person)), person)
 
         for person, own in _by_person(added).items():
             vectors = np.concatenate([self._enrolled[person], self._vectors(own)])
@@ -245,7 +244,7 @@ class _FaceChecks:
         thresholds = kind.radii(self._vectors(added), _LOOK_ALIKE_RATE, gallery.image_count + len(added))
         for image, (other, distance), threshold in zip(added, self._nearest_others(added), thresholds, strict=True):
             for code, detail in image.sample.warnings.items():
-                yield ImageWarning(image.filename, code, detail, image.person, image.sample.digest)
+                yield image, ImageWarning(image.filename, code, detail, image.person)
             if distance < threshold:
                 yield warning(image, "looks_like_other", other)
             is_outlier = (image.person, image.sample.digest) in self._outliers

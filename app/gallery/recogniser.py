@@ -289,10 +289,10 @@ class Recogniser:
         if skipped:
             total, first = len(plan.images) + len(skipped), skipped[0]
             warnings.warn(f"Skipped {len(skipped)} of {total} images. {first.image}: {first.detail}", stacklevel=3)
-        if doubts := plan.warnings:
+        if doubts := [warning for _, warning in plan.warnings]:
             more = f" `warnings` has {len(doubts) - 1} more." if len(doubts) > 1 else ""
             warnings.warn(f"Enrolled, but check {doubts[0].image}: {doubts[0].detail}{more}", stacklevel=3)
-        return Enrolment(len(plan.added), len(plan.images) - len(plan.added), skipped, plan.warnings)
+        return Enrolment(len(plan.added), len(plan.images) - len(plan.added), skipped, doubts)
 
     def _answers(self, probes: Sequence[Template], top_k: int) -> list[Answer]:
         if top_k < 1:

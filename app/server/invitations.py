@@ -35,9 +35,8 @@ from .http.roles import Caller, Role, key_digest, new_invitation_key, unauthoris
 from .http.routing import Router
 from .http.workers import Backend
 from .members.memory import refuses_in_list
-from .people.enrolment import StoredGallery
-from .people.schemas import Enrolment
-from .people.service import erase_images, fetch_person, images_of
+from .people.enrolment import Enrolment, StoredGallery
+from .people.records import erase_images, fetch_person, images_of
 from .retention import erase_expired
 
 router = Router(tags=["invitations"])
@@ -310,7 +309,7 @@ def _is_own_face(snapshot: Snapshot, label: int, plan: EnrolmentPlan) -> bool:
 
     No staff are present to read a warning, so a warning about whose face it is refuses the photo.
     """
-    if plan.skipped or any(warning.code in ("looks_like_other", "not_same_person") for warning in plan.warnings):
+    if plan.skipped or any(warning.code in ("looks_like_other", "not_same_person") for _, warning in plan.warnings):
         return False
     if snapshot.model is None:  # nobody has a picture yet
         return True

@@ -23,7 +23,7 @@ from ..store.store import Store
 from ..store.tables import checkin_logs, checkins, clock, galleries, misses
 from .checkins import log
 from .checkins.recording import forget_removed_stays
-from .people.service import erase_people
+from .people.records import erase_people
 
 _logger = logging.getLogger("kernelface")
 _FAILED = "a sweep for expired data failed"  # the next sweep tries again

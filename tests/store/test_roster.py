@@ -11,7 +11,7 @@ from sqlalchemy import event
 
 from kernelface.gallery.names import PersonSelector
 from kernelface.imaging.codec import encode_png
-from kernelface.server.people.service import delete_person
+from kernelface.server.people.identities import delete_person
 from kernelface.store import roster as rosters
 from kernelface.store.roster import people_changed_since
 from kernelface.store.rows import IdentityRow, ImageRow, insert_identities, insert_images, update_identity_row

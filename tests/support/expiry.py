@@ -7,8 +7,8 @@ PAST = "2020-01-01T00:00:00Z"
 
 def expire(client, *ids, at=PAST, **params):
     with (
-        patch("kernelface.server.people.service.has_passed", return_value=False),
-        patch("kernelface.server.people.service.check_erase_date"),
+        patch("kernelface.server.people.records.has_passed", return_value=False),
+        patch("kernelface.server.people.records.check_erase_date"),
     ):
         for identity_id in ids:
             client.patch(f"/identities/{identity_id}", json={"expires_at": at}, params=params).raise_for_status()

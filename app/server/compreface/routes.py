@@ -33,10 +33,10 @@ from ..http.roles import Caller, Role
 from ..http.workers import Backend, Queue
 from ..identify.pictures import comparison_pipeline, identify_probes, verify_probes
 from ..people.enrolment import EnrolOptions, enrol
+from ..people.identities import NewIdentity, create_identity
+from ..people.images import fetch_image
 from ..people.merging import merge
-from ..people.routes import create_identity
-from ..people.schemas import NewIdentity
-from ..people.service import edit_person, erase_images, erase_people, fetch_image
+from ..people.records import edit_person, erase_images, erase_people
 from .wire import Body, CompreFaceError, Fault, KeyGallery, new_router
 
 _MAX_BODY = 32 * 2**20  # CompreFace takes 5 MB for a picture

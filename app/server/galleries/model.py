@@ -24,7 +24,7 @@ from ..http.parameters import Gallery
 from ..http.problems import MODEL_CODES
 from ..http.routing import Router
 from ..http.workers import Backend
-from ..people.schemas import IdentityRef
+from ..people.identities import IdentityRef
 
 router = Router(tags=["model"])
 

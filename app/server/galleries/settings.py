@@ -27,7 +27,7 @@ from ..checkins.webhook import WebhookStatus, webhook_status
 from ..http.parameters import GalleryName, IfGalleryVersion, gallery_version, require_gallery_version
 from ..http.roles import Caller, Role
 from ..http.routing import Router
-from ..people.service import in_new_zone
+from ..people.records import in_new_zone
 from ..retention import erasure_held_until, set_retention
 
 router = Router(tags=["galleries"], role=Role.MANAGE)

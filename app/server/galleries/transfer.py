@@ -26,7 +26,7 @@ from ..checkins.doors import misses_of
 from ..checkins.webhook import skip_to_end
 from ..members.memory import export_sync_memory, import_sync_memory
 from ..people.record_page import record_page
-from ..people.service import check_metadata, erased_after_membership, in_new_zone
+from ..people.records import check_metadata, erased_after_membership, in_new_zone
 from ..retention import erase_expired, prune_checkins, set_retention
 from .audit import history_of
 

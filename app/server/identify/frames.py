@@ -31,7 +31,7 @@ from ..http.problems import IMAGE_CODES, MODEL_CODES, Box
 from ..http.roles import Caller, Role
 from ..http.routing import MIB, Router
 from ..http.workers import Backend, WorkBudget, work_budget
-from ..people.schemas import VALID_UNTIL
+from ..people.identities import VALID_UNTIL
 from .pictures import DoorName, person_fields
 
 router = Router(tags=["identification"], role=Role.IDENTIFY)

@@ -25,6 +25,7 @@ from ...recognition.spaces import Decision, Refusal
 from ...store.roster import Roster
 from ...store.snapshot import Snapshot
 from ...store.store import Store
+from ...times import has_passed
 from ..checkins.doors import door_name
 from ..checkins.photo_check import PhotoCheck, photo_check_of
 from ..checkins.recording import CheckinOutcome, Sighting, check_in
@@ -34,7 +35,7 @@ from ..http.problems import IMAGE_CODES, MODEL_CODES, Box
 from ..http.roles import Caller, Role
 from ..http.routing import MIB, Router
 from ..http.workers import Backend, Queue, WorkBudget, work_budget
-from ..people.schemas import LAPSED, VALID_UNTIL, membership_fields
+from ..people.identities import LAPSED, VALID_UNTIL
 
 router = Router(tags=["identification"], role=Role.IDENTIFY)
 
@@ -332,10 +333,15 @@ def _face_answer(roster: Roster, decision: Decision, reject_unknown: bool, sees_
     )
 
 
+def _membership_fields(roster: Roster, label: int | None) -> dict[str, Any]:
+    valid_until = None if label is None else roster.person(label).valid_until
+    return {"valid_until": valid_until, "lapsed": has_passed(valid_until)}
+
+
 def person_fields(roster: Roster, label: int | None) -> dict[str, Any]:
     """Return the fields of an answer that say who was named. `label` is None for a stranger."""
     person = None if label is None else roster.person(label)
-    return membership_fields(roster, label) | {
+    return _membership_fields(roster, label) | {
         "identity": person.name if person else None,
         "identity_id": None if label is None else roster.identity_ids[label],
         "external_id": person.external_id if person else None,
@@ -370,7 +376,7 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
         (decision,) = verify_probes(snapshot, [probe], label, discreet=discreet)
         return Verification(
             match=decision.accepted,
-            **membership_fields(snapshot.roster, label if decision.accepted else None),
+            **_membership_fields(snapshot.roster, label if decision.accepted else None),
             distance=decision.candidates[0].distance if decision.candidates else None,
             threshold=decision.public_threshold if decision.candidates else None,
             box=_box_of(decision.face),

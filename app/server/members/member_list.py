@@ -10,7 +10,7 @@ from ...errors import Code, KernelfaceError
 from ...gallery.names import caseless, clean_external_id, clean_name, normalise_text
 from ...times import seconds_of
 from ..http.problems import SheetChoices
-from ..people.service import TIME_FIELDS
+from ..people.records import TIME_FIELDS
 from .cells import find_date_order, heading_key, is_no_date, is_small_correction, parse_date, plain_number
 from .schemas import AUTOMATIC_FIELDS, SkippedRow
 from .sheets import NO_STORED_VALUE, Line, Sheet, cut_off_error, read_sheets

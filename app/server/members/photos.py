@@ -179,7 +179,7 @@ class PhotoSync:
             updates = {identity_id: update for identity_id, update in updates.items() if identity_id in pictured}
         if updates and pictured:
             _, enrolment = self._enrolment(change, updates, replacing=False)
-            for warning in enrolment.warnings:
+            for _, warning in enrolment.warnings:
                 people = {warning.image, warning.identity}
                 if warning.code in ("not_same_person", "looks_like_other") and people & pictured:
                     updates[warning.image].risks.append("different_face")
@@ -189,7 +189,7 @@ class PhotoSync:
         remember_erased(change, self._newly_erased)
         updates = _with_new_photo(self._plan.applied)
         gallery, enrolment = self._enrolment(change, updates, replacing=True)
-        for warning in enrolment.warnings:
+        for _, warning in enrolment.warnings:
             update = updates[warning.image]
             self._add_problem(update, update.new_photo, warning.code, warning.detail)
         for refusal in enrolment.skipped:

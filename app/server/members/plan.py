@@ -17,7 +17,7 @@ from ...gallery.names import caseless
 from ...store.rows import IdentityRow, has_declined
 from ...store.tables import new_id, now
 from ...times import has_passed, seconds_of
-from ..people.service import changed_fields, check_metadata
+from ..people.records import changed_fields, check_metadata
 from .cells import is_small_correction, name_words, plain_number
 from .member_list import MemberList, Row, end_of
 from .memory import LastList, history_of, lapsed, refuses_in_list, reinstated, with_consent

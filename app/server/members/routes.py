@@ -22,7 +22,7 @@ from ..http.parameters import require_gallery_version
 from ..http.problems import MODEL_CODES, SheetChoices
 from ..http.routing import MIB, Router
 from ..http.workers import Backend
-from ..people.service import TIME_FIELDS, changed_fields, erase_images, erase_people, save_edits
+from ..people.records import TIME_FIELDS, changed_fields, erase_images, erase_people, save_edits
 from ..retention import erase_expired
 from . import schemas
 from .cells import heading_key

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from pydantic import BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import Connection
 
 from ...arrays import Floats
-from ...errors import Code, KernelfaceError
 from ...gallery import enrolment
 from ...gallery.enrolment import EnrolmentPlan, PreparedImage, SkippedImage, Upload
 from ...gallery.names import PersonSelector, caseless, clean_filename, clean_name, name_conflict_error
@@ -17,16 +18,57 @@ from ...recognition.descriptors import FACE, Template
 from ...recognition.pipeline import decide
 from ...store import tables
 from ...store.descriptors import store_descriptors
-from ...store.roster import Roster, identity_not_found_error, image_not_found_error
+from ...store.roster import image_not_found_error
 from ...store.rows import IdentityRow, ImageRow, has_declined, images_by_digest, insert_identities, insert_images
 from ...store.snapshot import Snapshot, recent_vectors
 from ...store.store import Change, Store
+from ..http.problems import SkippedFile
 from ..retention import erase_expired
-from . import service
-from .schemas import ArchiveEnrolment, EnrolledIdentity, EnrolledImage, Enrolment, EnrolmentWarning
+from . import records
+from .identities import IdentityRef
 
 # People compared with each new image. The model ranks people nearly as the descriptors do, but not exactly.
 _SHORTLIST_SIZE = 5
+
+
+class EnrolledIdentity(IdentityRef):
+    created: bool = Field(description="This request created the person.")
+
+
+class EnrolledImage(BaseModel):
+    image_id: str
+    filename: str = Field(examples=["1.pgm"])
+    identity: str = Field(examples=["s1"])
+    identity_id: str
+    already_enrolled: bool = Field(description="The person already had this image.")
+
+
+class EnrolmentWarning(BaseModel):
+    """An enrolled image to check. `identity` is the person it resembles, or else its owner."""
+
+    image_id: str
+    filename: str
+    code: enrolment.WarningCode
+    detail: str
+    identity: str
+    identity_id: str
+
+
+class _EnrolmentResult(BaseModel):
+    enrolled: list[EnrolledImage]
+    skipped: list[SkippedFile]
+    warnings: list[EnrolmentWarning]
+    model_revision: int = Field(examples=[7])
+
+
+class Enrolment(_EnrolmentResult):
+    identity: EnrolledIdentity
+    removed_image_ids: list[str] = Field(description="The images that the new images replaced.")
+
+
+class ArchiveEnrolment(_EnrolmentResult):
+    identities: list[EnrolledIdentity]
+    removed_image_ids: SkipJsonSchema[list[str]] = Field([], exclude=True)  # a zip replaces no images
 
 
 @dataclass(frozen=True)
@@ -34,7 +76,7 @@ class EnrolOptions:
     """How to enrol. Most fields are parameters of the enrolment routes, which describe them."""
 
     who: PersonSelector | None = None  # if None, each upload has the name of its person
-    details: service.Details = field(default_factory=dict)  # not validated yet
+    details: records.Details = field(default_factory=dict)  # not validated yet
     only_new: bool = False
     if_version: str | None = None
     point: Point | None = None
@@ -50,16 +92,14 @@ class EnrolOptions:
 def enrol_person(
     store: Store, gallery: str, faces: list[Upload], ears: list[Upload], options: EnrolOptions
 ) -> Enrolment:
-    """Enrol images for one person: `options.who`, or else the owner of the image that is replaced."""
+    """Enrol images for the person whom `options.who` selects."""
     erase_expired(store, gallery)
-    with store.database.read() as connection:
-        snapshot = store.reader.within(connection, gallery)
-        who = options.who or PersonSelector(identity_id=service.owner_of(snapshot.roster, options.replace_image_id))
-        draft_person(connection, snapshot, who, options)  # refuse a wrong name or date before the images are decoded
+    snapshot = store.reader.current(gallery)
+    _People(snapshot, options)  # refuse a wrong name or date before the images are decoded
     if ears:
         snapshot.pipeline.require_ears()
         faces = enrolment.pair_with_ears(faces, ears)
-    report = enrol(store, gallery, faces, replace(options, who=who))
+    report = enrol(store, gallery, faces, options)
     return Enrolment(**dict(report), identity=report.identities[0])
 
 
@@ -80,15 +120,16 @@ def enrol(
     with store.changing(gallery, commit=not options.dry_run) as change:
         if (latest := change.before.pipeline).kinds != pipeline.kinds:  # another request has changed the recipe
             images = [image._replace(vectors=latest.extract_stored(image.sample)) for image in images]
-        people = _People(change, options)
-        images, refused = enrolment.assign_people(images, cache(people.id_for))
-        stored = StoredGallery(change, images, people.names(), people.replaced_images(), take_over=options.take_over)
+        people = _People(change.before, options)
+        images, refused = enrolment.assign_people(images, cache(partial(people.id_for, change.connection)))
+        names = {person.id: person.name for person in people.new.values()}
+        stored = StoredGallery(change, images, names, people.replaced_images(), take_over=options.take_over)
         plan = enrolment.plan_enrolment(images, stored, force=options.force)
         plan = replace(plan, skipped=[*skipped, *unusable, *refused, *plan.skipped])
         if not plan.images:
             raise enrolment.no_usable_image_error(plan.skipped)
 
-        people.save({image.person for image in plan.images})
+        people.save(change, {image.person for image in plan.images})
         removed = stored.apply(plan)
         if not options.dry_run and (removed or plan.added or plan.with_new_ear):
             change.apply()
@@ -98,79 +139,51 @@ def enrol(
 class _People:
     """The people being enrolled. Until `save` nothing is stored, so a person with no usable image stays as they are."""
 
-    def __init__(self, change: Change, options: EnrolOptions) -> None:
-        self._change, self._options = change, options
-        self._chosen = self._draft(options.who) if options.who else None
-        self._records: dict[str, IdentityRow] = {}  # by caseless name
+    def __init__(self, snapshot: Snapshot, options: EnrolOptions) -> None:
+        self._roster, self._options = snapshot.roster, options
+        self._details = records.validate_new_details(options.details, snapshot.gallery.time_zone)
+        self.new: dict[str, IdentityRow] = {}  # by caseless name
+        self._selected_id = self._find_or_draft(options.who) if options.who else ""
 
-    def id_for(self, name: str) -> str:
+    def id_for(self, connection: Connection, name: str) -> str:
         """Return the id of the person whom the request selects, or else of the person with this name."""
-        person = self._chosen or self._draft(PersonSelector(clean_name(name)))
-        first = self._records.setdefault(caseless(person.name), person)
-        if first.name != person.name:
-            raise name_conflict_error(first.name)
-        if has_declined(first):
-            raise service.declined_error()
-        return first.id
-
-    def names(self) -> dict[str, str]:
-        return {person.id: person.name for person in self._records.values()}
+        identity_id = self._selected_id or self._find_or_draft(PersonSelector(clean_name(name)))
+        if self._roster.has(identity_id):
+            person = records.fetch_person(connection, identity_id)
+            if has_declined(person._replace(**self._details)):  # the request may record a new consent
+                raise records.declined_error()
+        return identity_id
 
     def replaced_images(self) -> list[str]:
-        roster, image_id = self._change.before.roster, self._options.replace_image_id
-        if not self._chosen or not roster.has(self._chosen.id):
-            return []
-        if not image_id:
-            return service.images_of(roster, self._chosen.id) if self._options.replace_all else []
-        if service.owner_of(roster, image_id) != self._chosen.id:  # another request has moved the image
-            raise image_not_found_error()
-        return [image_id]
+        if image_id := self._options.replace_image_id:
+            if records.owner_of(self._roster, image_id) != self._selected_id:  # another request has moved the image
+                raise image_not_found_error()
+            return [image_id]
+        if self._options.replace_all and self._roster.has(self._selected_id):
+            return records.images_of(self._roster, self._selected_id)
+        return []
 
-    def save(self, identity_ids: Collection[str]) -> None:
-        """Store the request's edits, and the records of those among these people who are new."""
-        change, roster = self._change, self._change.before.roster
-        if self._chosen and roster.has(self._chosen.id):
-            service.require_person_version(change, self._chosen.id, self._options.if_version)
-            service.edit_person(change, self._chosen.id, self._chosen._asdict())
-        new = [person for person in self._records.values() if person.id in identity_ids and not roster.has(person.id)]
+    def save(self, change: Change, identity_ids: Collection[str]) -> None:
+        """Store the request's edits, and the records of the new people among `identity_ids`."""
+        if self._roster.has(self._selected_id):
+            records.require_person_version(change, self._selected_id, self._options.if_version)
+            if self._details:
+                records.edit_person(change, self._selected_id, self._details)
+        new = [person for person in self.new.values() if person.id in identity_ids]
         insert_identities(change.connection, change.gallery_id(), new)
 
-    def _draft(self, who: PersonSelector) -> IdentityRow:
-        return draft_person(self._change.connection, self._change.before, who, self._options)
-
-
-def draft_person(connection: Connection, before: Snapshot, who: PersonSelector, options: EnrolOptions) -> IdentityRow:
-    """Find or create the record of a person being enrolled, with the request's details. Nothing is stored."""
-    roster, details = before.roster, service.validate_new_details(options.details, before.gallery.time_zone)
-    if who.identity_id and who.external_id and roster.person(roster.label_of(who.identity_id)).external_id is None:
-        roster.require_free_external_id(who.external_id)
-        details["external_id"], who = who.external_id, replace(who, external_id=None)
-    if (label := roster.look_up(who)) is None:
-        person = _new_person(roster, who)._replace(**details)
-        service.check_erase_date(None, person)
-        return person
-    person = service.fetch_person(connection, roster.identity_ids[label])
-    if options.only_new:
-        detail = f'"{person.name}" is already enrolled. Add to them by `identity_id`, or choose another name.'
-        raise KernelfaceError(Code.NAME_CONFLICT, detail, identity_ids=[person.id])
-    return person._replace(**details)
-
-
-def _new_person(roster: Roster, who: PersonSelector) -> IdentityRow:
-    name, external_id = who.name or who.external_id, who.external_id  # without a name, the external id serves
-    if who.identity_id is not None or name is None:
-        raise identity_not_found_error()
-    if who.name and roster.has(name):
-        raise KernelfaceError(Code.INVALID_NAME, "That is someone's id, and not a name. Send it as `identity_id`.")
-    if external_id is None and (holder := roster.ids_by_external_id.get(name)):
-        # A second record of a member would remain after the member is erased.
-        detail = f'"{name}" is the external id of "{roster.people[holder].name}".'
-        advice = "Use their name, or send it as `external_id`."
-        raise KernelfaceError(Code.EXTERNAL_ID_CONFLICT, f"{detail} {advice}", identity_ids=[holder])
-    roster.require_free_name(name, external_id)
-    if external_id is not None:
-        roster.require_free_external_id(external_id)
-    return IdentityRow(tables.new_id(), name, {}, tables.now(), external_id)
+    def _find_or_draft(self, who: PersonSelector) -> str:
+        roster = self._roster
+        if who.identity_id and who.external_id and roster.person(roster.label_of(who.identity_id)).external_id is None:
+            roster.require_free_external_id(who.external_id)
+            self._details["external_id"], who = who.external_id, replace(who, external_id=None)
+        if (label := roster.look_up(who)) is not None and not self._options.only_new:
+            return roster.identity_ids[label]
+        person = records.draft_person(roster, who, self._details)
+        first = self.new.setdefault(caseless(person.name), person)
+        if first.name != person.name:
+            raise name_conflict_error(first.name)
+        return first.id
 
 
 class StoredGallery:
@@ -199,7 +212,7 @@ class StoredGallery:
         digests = [image.sample.digest for image in images]
         self._copies = images_by_digest(change.connection, change.gallery_id(), digests)
         self._image_ids = {digest: copy.id for digest, copy in self._copies.items()}
-        self._replaced = {image_id: service.owner_of(self._roster, image_id) for image_id in replaced}
+        self._replaced = {image_id: records.owner_of(self._roster, image_id) for image_id in replaced}
         if take_over:
             self._replaced |= {copy.id: copy.identity_id for copy in self._copies.values()}
         for image in images:
@@ -239,7 +252,7 @@ class StoredGallery:
         people = {image.person for image in plan.images}
         moved = {ids.get(image.sample.digest) for image in plan.added}
         removed = [image_id for image_id, owner in self._replaced.items() if owner in people or image_id in moved]
-        service.erase_images(change, removed)
+        records.erase_images(change, removed)
         if not plan.added and not plan.with_new_ear:
             return removed
 
@@ -260,8 +273,9 @@ class StoredGallery:
         """Describe a plan that has been applied."""
         roster, people = self._change.after.roster, dict.fromkeys(image.person for image in plan.images)
 
-        def about(digest: str, person: str) -> dict[str, Any]:
-            return {"image_id": self._image_ids[digest], "identity": self.name_of(person), "identity_id": person}
+        def about(image: PreparedImage, person: str) -> dict[str, Any]:
+            image_fields = {"image_id": self._image_ids[image.sample.digest], "filename": image.filename}
+            return image_fields | {"identity": self.name_of(person), "identity_id": person}
 
         return ArchiveEnrolment(
             identities=[
@@ -269,17 +283,13 @@ class StoredGallery:
                 for person in people
             ],
             enrolled=[
-                EnrolledImage(
-                    **about(image.sample.digest, image.person),
-                    filename=image.filename,
-                    already_enrolled=image.already_enrolled,
-                )
+                EnrolledImage(**about(image, image.person), already_enrolled=image.already_enrolled)
                 for image in plan.images
             ],
             skipped=plan.skipped,
             warnings=[
-                EnrolmentWarning(**about(digest, person), filename=filename, code=code, detail=detail)
-                for filename, code, detail, person, digest in plan.warnings
+                EnrolmentWarning(**about(image, person), code=code, detail=detail)
+                for image, (_, code, detail, person) in plan.warnings
             ],
             removed_image_ids=removed,
             model_revision=self._change.after.gallery.revision,

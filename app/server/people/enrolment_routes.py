@@ -7,11 +7,12 @@ from typing import Annotated, cast
 from zipfile import ZipFile
 
 from fastapi import Query, Request
+from pydantic import BaseModel, Field
 
 from ...errors import Code, KernelfaceError
 from ...gallery import folders, zips
 from ...gallery.enrolment import SkippedImage, Upload
-from ...gallery.names import DEFAULT_GALLERY, clean_filename
+from ...gallery.names import DEFAULT_GALLERY, PersonSelector, clean_filename
 from ...imaging.formats import MAX_IMAGE_BYTES
 from ...imaging.sample import Point
 from ...store.store import Store
@@ -22,8 +23,9 @@ from ..http.roles import Caller, Role
 from ..http.routing import MIB, Router
 from ..http.workers import Backend, Queue
 from ..invitations import CONSENT, enrol_by_invitation
-from . import enrolment, schemas, service
-from .enrolment import EnrolOptions
+from . import enrolment, records
+from .enrolment import ArchiveEnrolment, Enrolment, EnrolOptions
+from .identities import CONSENTED_AT, EXPIRES_AT, VALID_UNTIL
 
 router = Router(tags=["enrolment"])
 
@@ -33,6 +35,10 @@ _MAX_DIRECTORY_BYTES = 8 * 2**20
 UNREADABLE_NAME = (
     "The zip does not say how this name is encoded. Send it again with `name_encoding` set to the code page of the "
     "computer that made it, such as cp850 for Western Europe, cp936 for China, or utf-8."
+)
+_NAME_FROM = (
+    "Where a picture's person comes from. By default it is the folder's name, unless a single folder seems to hold "
+    "many people. `folder` uses the folder's name even then. `file` uses the file's name, as for badge photos."
 )
 
 _ERRORS = (Code.NO_USABLE_IMAGE, Code.TOO_MANY_FILES, Code.GALLERY_FULL, *MODEL_CODES)
@@ -58,9 +64,9 @@ _IMAGES = Form(
     ),
     identity_id=TextField("The id of someone who is enrolled. It never creates anyone."),
     metadata=TextField("A JSON object, which replaces their metadata.", "object"),
-    consented_at=TextField(f"{schemas.CONSENTED_AT} {_TIME}"),
-    valid_until=TextField(f"{schemas.VALID_UNTIL} {_TIME}"),
-    expires_at=TextField(f"{schemas.EXPIRES_AT} {_TIME}"),
+    consented_at=TextField(f"{CONSENTED_AT} {_TIME}"),
+    valid_until=TextField(f"{VALID_UNTIL} {_TIME}"),
+    expires_at=TextField(f"{EXPIRES_AT} {_TIME}"),
     consent=CONSENT,
 )
 _REPLACEMENT = Form(
@@ -71,6 +77,27 @@ _REPLACEMENT = Form(
     ear=FileField("In a face + ear gallery: its ear crop.", required=False),
 )
 _ARCHIVE = Form("Archive", may_use_disk=True, archive=FileField("A zip with a folder, or a file, for each person."))
+
+
+class Paths(BaseModel, extra="forbid"):
+    paths: list[Annotated[str, Field(max_length=1_024)]] = Field(
+        max_length=250_000, fail_fast=True, examples=[["s1/1.jpg"]]
+    )
+    name_from: folders.NameFrom | None = Field(None, description=_NAME_FROM)
+
+
+class PlacedPath(BaseModel):
+    path: str
+    identity: str | None = Field(None, description="The name that the file would be enrolled under.")
+    ignored: bool = Field(False, description="The file is hidden or is a note, so it is not a picture.")
+    code: Code | None = Field(None, description="Why the file would be skipped.")
+    detail: str | None = None
+    parameter: str | None = Field(None, description="`name_from`, if that option would give the file a person.")
+
+
+class FolderLayout(BaseModel):
+    items: list[PlacedPath] = Field(description="One item for each path, in the order sent.")
+    flat: bool = Field(description="All pictures are in one folder, and may show one person or many.")
 
 
 @router.post(
@@ -89,7 +116,7 @@ async def enrol(
     only_new: _OnlyNew = False,
     replace: _Replace = False,
     if_version: IfPersonVersion = None,
-) -> schemas.Enrolment:
+) -> Enrolment:
     """Add pictures to a person, creating the person if they are new. The next request already sees them.
 
     A bad file is skipped with its reason. Repeating a call is harmless.
@@ -127,10 +154,10 @@ def _read_point(text: str | None) -> Point | None:
     return x, y
 
 
-def _read_details(form: FormData) -> service.Details:
-    details: dict[str, object] = {name: part.text() for name in service.TIME_FIELDS for part in form[name]}
+def _read_details(form: FormData) -> records.Details:
+    details: dict[str, object] = {name: part.text() for name in records.TIME_FIELDS for part in form[name]}
     if (metadata := form.text("metadata")) is not None:
-        details["metadata"] = service.parse_metadata(metadata)
+        details["metadata"] = records.parse_metadata(metadata)
     return details
 
 
@@ -149,10 +176,11 @@ def replace_image(
     force: _Force = False,
     dry_run: Annotated[bool, Query(description="Preview the result with its warnings, and change nothing.")] = False,
     if_version: IfPersonVersion = None,
-) -> schemas.Enrolment:
+) -> Enrolment:
     """Replace an image, even if it shows the wrong person. If the new picture is refused, nothing changes."""
+    owner = PersonSelector(identity_id=records.owner_of(store.reader.current(gallery).roster, image_id))
     options = EnrolOptions(
-        replace_image_id=image_id, cropped=cropped, force=force, dry_run=dry_run, if_version=if_version
+        who=owner, replace_image_id=image_id, cropped=cropped, force=force, dry_run=dry_run, if_version=if_version
     )
     return enrolment.enrol_person(store, gallery, _uploads(form["image"]), _uploads(form["ear"]), options)
 
@@ -169,8 +197,8 @@ def enrol_archive(
     name_encoding: Annotated[
         zips.NameEncoding, Query(description="The code page of folder names, for a zip that does not state it.")
     ] = "auto",
-    name_from: Annotated[folders.NameFrom | None, Query(description=schemas.NAME_FROM)] = None,
-) -> schemas.ArchiveEnrolment:
+    name_from: Annotated[folders.NameFrom | None, Query(description=_NAME_FROM)] = None,
+) -> ArchiveEnrolment:
     """Enrol a zip of many people, in one fit, and report on each file."""
     with zips.open_zip(form["archive"][0].buffer, _MAX_DIRECTORY_BYTES) as archive:  # the form has no other part
         uploads, skipped = _read_archive(archive, name_encoding, name_from)
@@ -211,14 +239,14 @@ def _read_archive(
 
 
 @router.post("/enrol/layout", role=Role.MANAGE, queue=Queue.READ, max_body=16 * MIB)
-def preview_layout(store: Store, body: schemas.Paths) -> schemas.FolderLayout:
+def preview_layout(store: Store, body: Paths) -> FolderLayout:
     """Find the person that each path would be enrolled as, if it were in a zip. Nothing is stored."""
     split = {path: PurePosixPath(path).parts for path in body.paths}
     files = {path: parts for path, parts in split.items() if parts and not folders.is_clutter(parts)}
     layout = folders.read_layout(files, body.name_from)
     owners, parameter = layout.owners(), "name_from" if layout.is_flat else None
-    items = [schemas.PlacedPath(path=path, identity=owners.get(path), ignored=path not in files) for path in body.paths]
+    items = [PlacedPath(path=path, identity=owners.get(path), ignored=path not in files) for path in body.paths]
     for item in items:
         if item.identity is None and not item.ignored:
             item.code, item.detail, item.parameter = Code.NO_PERSON_FOLDER, layout.reason, parameter
-    return schemas.FolderLayout(items=items, flat=layout.is_flat)
+    return FolderLayout(items=items, flat=layout.is_flat)

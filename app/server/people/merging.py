@@ -1,23 +1,68 @@
 """Merge two records of the same person."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from fastapi import Query
+from pydantic import BaseModel, Field
 
 from ...errors import Code, KernelfaceError
 from ...gallery.export import Consent
-from ...gallery.names import normalise_text
+from ...gallery.names import DEFAULT_GALLERY, normalise_text
 from ...recognition.calibration import outlier_mask
 from ...recognition.descriptors import MIN_CLARITY
 from ...store import tables
 from ...store.rows import IdentityRow, delete_identity_rows, has_declined, update_identity_row
 from ...store.snapshot import recent_vectors
-from ...store.store import Change
+from ...store.store import Change, Store
 from ...times import seconds_of
 from ..checkins.log import reassign_checkins
+from ..http.parameters import Gallery, IfPersonVersion
+from ..http.problems import MODEL_CODES
+from ..http.routing import Router
 from ..members.memory import history_after_merge
-from . import service
-from .schemas import Identity, MergedIdentity
+from . import records
+from .identities import EchoedText, Identity
+
+router = Router(tags=["people"])
+
+_CONFLICTS = (Code.MERGE_CONFLICT, Code.CONSENT_DECLINED, Code.NOT_SAME_PERSON)
+
+
+class Merge(BaseModel, extra="forbid"):
+    source_id: str = Field(description="The identity that gives up its images and is removed.")
+    source_version: str | None = Field(None, max_length=64, description="Like `if_version`, for the source.")
+    external_id: EchoedText | None = Field(None, description="The external id to keep, if both people have one.")
+
+
+class MergedIdentity(Identity):
+    dropped: dict[str, Any] = Field(description="The external id, times and `metadata` entries that were not kept.")
+
+
+@router.post(
+    "/identities/{identity_id}/merge",
+    errors=[Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND, *_CONFLICTS, Code.STALE_REVISION, *MODEL_CODES],
+)
+def merge_identities(
+    store: Store,
+    identity_id: str,
+    body: Merge,
+    gallery: Gallery = DEFAULT_GALLERY,
+    force: Annotated[bool, Query(description="Merge them even if their pictures show two people.")] = False,
+    dry_run: Annotated[bool, Query(description="Preview the result, and change nothing.")] = False,
+    if_version: IfPersonVersion = None,
+) -> MergedIdentity:
+    """Move another identity's images and check-ins to this one, and remove the other.
+
+    This identity keeps its name, and gets the later consent date, membership end and erase date.
+    """
+    with store.changing(gallery, commit=not dry_run) as change:
+        records.require_person_version(change, identity_id, if_version)
+        records.require_person_version(change, body.source_id, body.source_version)
+        merged = merge(change, identity_id, body.source_id, external_id=body.external_id, force=force)
+        if not dry_run:
+            change.apply()
+    return merged
 
 
 def merge(
@@ -30,17 +75,17 @@ def merge(
         raise KernelfaceError(Code.INVALID_REQUEST, "A person cannot be merged with themselves. Choose another source.")
     if roster.expired().intersection(labels):
         raise KernelfaceError(Code.MERGE_CONFLICT, "One of the two people has expired, and is about to be erased.")
-    target, source = (service.fetch_person(change.connection, key) for key in (target_id, source_id))
+    target, source = (records.fetch_person(change.connection, key) for key in (target_id, source_id))
     row, dropped = _merge_records(target, source, external_id)
     if has_declined(row) and roster.image_counts[labels].any():
-        raise service.declined_error(identity_ids=[target_id, source_id])
+        raise records.declined_error(identity_ids=[target_id, source_id])
     if not force and _show_different_people(change, target_id, source_id):
         raise KernelfaceError(
             Code.NOT_SAME_PERSON,
             "Their pictures seem to show two people. If you are sure that this is one person, merge with `force`.",
             identity_ids=[target_id, source_id],
         )
-    service.forget_name(change, source_id, source.name, row.name)
+    records.forget_name(change, source_id, source.name, row.name)
     update_identity_row(change.connection, row)
     change.connection.execute(tables.images.update().filter_by(identity_id=source_id).values(identity_id=target_id))
     reassign_checkins(change.connection, source_id, target_id)
@@ -68,16 +113,16 @@ def _merge_records(
         metadata=source.metadata | target.metadata,
     )
     try:
-        service.check_metadata(row.metadata)
+        records.check_metadata(row.metadata)
     except KernelfaceError as error:
         raise KernelfaceError(Code.MERGE_CONFLICT, f"The combined metadata is too large. {error.detail}") from error
     dropped = {
         field: value
-        for field in ("external_id", *service.TIME_FIELDS)
+        for field in ("external_id", *records.TIME_FIELDS)
         for value in (getattr(target, field), getattr(source, field))
         if value not in (None, getattr(row, field))
     }
-    if overridden := {key: old for key, old in source.metadata.items() if service.differ(row.metadata[key], old)}:
+    if overridden := {key: old for key, old in source.metadata.items() if records.differ(row.metadata[key], old)}:
         dropped["metadata"] = overridden
     return row, dropped
 

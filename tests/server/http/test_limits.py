@@ -14,7 +14,7 @@ from kernelface.errors import is_lack_of_memory
 from kernelface.recognition.model import RECIPES
 from kernelface.recognition.pipeline import Pipeline
 from kernelface.server.http import auth, routing, workers
-from kernelface.server.people import routes as people
+from kernelface.server.people import identities as people
 from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, problem
 from tests.support.patterns import pattern, patterned_people
 

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from kernelface.server.galleries.keys import KeyRequest, create_key
-from kernelface.server.people import service as people
+from kernelface.server.people import identities as people
 from kernelface.store.store import Store
 from tests.support.api import enrol, enrol_people, identify, operators_app, pgm, problem, running_app
 from tests.support.patterns import pattern, patterned_people

@@ -1,4 +1,4 @@
-"""Validate, read, edit and erase people and their images. Other features share these steps."""
+"""Validate, create, edit and erase people's records and images. Several features share these steps."""
 
 import json
 import re
@@ -12,14 +12,14 @@ from ...errors import Code, KernelfaceError
 from ...gallery import names
 from ...gallery.names import PersonSelector, searchable
 from ...store import rows, tables
-from ...store.roster import Roster, identity_not_found_error, image_not_found_error
-from ...store.rows import IdentityRow, ImageRow
-from ...store.store import Change, Store
+from ...store.roster import Roster, identity_not_found_error
+from ...store.rows import IdentityRow
+from ...store.store import Change
 from ...times import format_time, has_passed, parse_time, seconds_of
-from ..http.parameters import stale_version_error
+from ..http.parameters import stale_version_error, version_of
 from ..members.memory import remember_erased_images, remember_erased_people
-from .schemas import MAX_METADATA_BYTES, Identity
 
+MAX_METADATA_BYTES = 4_096
 TIME_FIELDS = ("consented_at", "valid_until", "expires_at")
 Details = Mapping[str, Any]  # fields of an IdentityRow to set. None clears a field
 
@@ -112,42 +112,46 @@ def in_new_zone(person: IdentityRow, old_zone: str, new_zone: str, fields: Seque
     return erased_after_membership(moved)
 
 
-def _identity_id(roster: Roster, who: PersonSelector) -> str:
-    """Find a person by either id. Unlike `Roster.find`, this includes expired people who are not yet erased."""
-    identity_id = roster.ids_by_external_id.get(who.external_id) if who.external_id else who.identity_id
-    if identity_id is None or not roster.has(identity_id):
-        raise identity_not_found_error()
-    return identity_id
-
-
-def get_person(store: Store, gallery: str, who: PersonSelector) -> Identity:
-    roster = store.reader.current(gallery).roster
-    with store.database.read() as connection:
-        return Identity.of(roster, fetch_person(connection, _identity_id(roster, who)))
-
-
 def fetch_person(connection: Connection, identity_id: str) -> IdentityRow:
     if not (found := rows.fetch_identities(connection, [identity_id])):
         raise identity_not_found_error()
     return found[identity_id]
 
 
+def person_version(roster: Roster, row: IdentityRow, labels: list[int]) -> str:
+    """Hash a person's record, and the ids of the images that have these labels."""
+    return version_of(row, int(roster.image_checksums[labels].sum()))
+
+
 def require_person_version(change: Change, identity_id: str, version: str | None) -> None:
     """Raise unless the person exists and, if a `version` is given, still has that version."""
-    roster = change.before.roster
-    roster.label_of(identity_id)
-    if version is not None and version != Identity.of(roster, fetch_person(change.connection, identity_id)).version:
+    roster, label = change.before.roster, change.before.roster.label_of(identity_id)
+    if version is not None and version != person_version(roster, fetch_person(change.connection, identity_id), [label]):
         raise stale_version_error("person's record", identity_ids=[identity_id])
 
 
-def update_person(
-    store: Store, gallery: str, who: PersonSelector, details: Details, if_version: str | None
-) -> Identity:
-    with store.changing(gallery) as change:
-        identity_id = _identity_id(change.before.roster, who)
-        require_person_version(change, identity_id, if_version)
-        row = edit_person(change, identity_id, validate_new_details(details, change.before.gallery.time_zone))
-    return Identity.of(change.after.roster, row)
+def draft_person(roster: Roster, who: PersonSelector, details: Details) -> IdentityRow:
+    """Make a new person's record from validated details, without storing it. Raises if the name or id is taken."""
+    if (label := roster.look_up(who)) is not None:
+        detail = f'"{roster.person(label).name}" is already enrolled.'
+        advice = "Add to them by `identity_id`, or choose another name."
+        raise KernelfaceError(Code.NAME_CONFLICT, f"{detail} {advice}", identity_ids=[roster.identity_ids[label]])
+    name, external_id = who.name or who.external_id, who.external_id  # without a name, the external id serves
+    if who.identity_id is not None or name is None:
+        raise identity_not_found_error()
+    if who.name and roster.has(name):
+        raise KernelfaceError(Code.INVALID_NAME, "That is someone's id, and not a name. Send it as `identity_id`.")
+    if external_id is None and (holder := roster.ids_by_external_id.get(name)):
+        # A second record of a member would remain after the member is erased.
+        detail = f'"{name}" is the external id of "{roster.people[holder].name}".'
+        advice = "Use their name, or send it as `external_id`."
+        raise KernelfaceError(Code.EXTERNAL_ID_CONFLICT, f"{detail} {advice}", identity_ids=[holder])
+    roster.require_free_name(name, external_id)
+    if external_id is not None:
+        roster.require_free_external_id(external_id)
+    person = IdentityRow(tables.new_id(), name, {}, tables.now(), external_id)._replace(**details)
+    check_erase_date(None, person)
+    return person
 
 
 def edit_person(change: Change, identity_id: str, details: Details) -> IdentityRow:
@@ -199,13 +203,6 @@ def _name_words(name: str) -> set[str]:
     return set(re.findall(r"\w+", searchable(name)) or [searchable(name)])
 
 
-def delete_person(store: Store, gallery: str, who: PersonSelector, if_version: str | None = None) -> None:
-    with store.changing(gallery) as change:
-        identity_id = _identity_id(change.before.roster, who)
-        require_person_version(change, identity_id, if_version)
-        erase_people(change, [identity_id], "delete_identity")
-
-
 def erase_people(change: Change, identity_ids: list[str], action: str, *, remember: bool = True) -> None:
     """Erase people, and apply the change. With `remember`, a sync does not enrol their photo files again."""
     if identity_ids:
@@ -214,15 +211,6 @@ def erase_people(change: Change, identity_ids: list[str], action: str, *, rememb
         rows.delete_identity_rows(change.connection, *identity_ids)
         change.audit(action, identity_ids=identity_ids)
         change.apply(erasure=True)
-
-
-def fetch_image(store: Store, gallery: str, image_id: str) -> ImageRow:
-    store.reader.current(gallery).roster.row_of(image_id)  # raises unless the image is in this gallery
-    with store.database.read() as connection:
-        found = rows.fetch_images(connection, [image_id])
-    if not found:
-        raise image_not_found_error()
-    return found[0]
 
 
 def owner_of(roster: Roster, image_id: str) -> str:
