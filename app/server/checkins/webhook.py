@@ -23,7 +23,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import httpx
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
-from sqlalchemy import Connection, Row, Update, bindparam, exists, select
+from sqlalchemy import Connection, Float, Row, Update, bindparam, exists, select
 
 from ...errors import Code, KernelfaceError
 from ...process import certificate_advice, proxy_for, tls_context
@@ -51,7 +51,9 @@ FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 5.0, 300.0
 _STOPPING_SECONDS = 3.0
 
 _WEBHOOKS = select(webhooks, galleries.c.name.label("gallery")).where(galleries.c.id == webhooks.c.gallery_id)
-_WAIT_SECONDS = webhooks.c.not_before - bindparam("now", callable_=lambda: time.time())
+# The clock is read when a statement runs, so a long wait for the lock does not use up a lease.
+_NOW = bindparam("now", type_=Float, callable_=lambda: time.time())
+_WAIT_SECONDS = webhooks.c.not_before - _NOW
 # A wait that is longer than any retry's was written while the clock was wrong, and is ignored.
 _MAY_BE_TRIED = ~webhooks.c.disabled & ((_WAIT_SECONDS <= 0) | (_WAIT_SECONDS > _MAX_RETRY_SECONDS + 30))
 _IS_REMOVAL = (audit.c.gallery == galleries.c.name) & (audit.c.action == log.REMOVAL_ACTION)
@@ -259,7 +261,7 @@ def _send(store: Store, gallery: str, gallery_id: str, stop: Event) -> None:
     """
     lease = new_id()
     if_leased = _update(gallery_id).where(webhooks.c.lease == lease)
-    update = _update(gallery_id).where(_MAY_BE_TRIED).values(lease=lease, not_before=time.time() + LEASE_SECONDS)
+    update = _update(gallery_id).where(_MAY_BE_TRIED).values(lease=lease, not_before=_NOW + LEASE_SECONDS)
     with _logging_failures(stop):
         while True:
             with store.database.write(f"{gallery}/webhook") as connection:
@@ -302,7 +304,7 @@ async def _post(webhook: _WebhookRow, event: _Event) -> dict[str, object]:
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
         return _failure(webhook, _unreachable(error))
     if answer.is_success:
-        return {**event.progress, "failures": 0, "last_error": None, "not_before": time.time() + LEASE_SECONDS}
+        return {**event.progress, "failures": 0, "last_error": None, "not_before": _NOW + LEASE_SECONDS}
     if answer.status_code == httpx.codes.GONE:
         reason = "The receiver answered 410, so posting has stopped. Save the webhook to resume."
         return _failure(webhook, reason) | {"disabled": True}

@@ -167,6 +167,23 @@ def test_a_hanging_receiver_holds_up_no_write_and_no_other_gallery(api, ids, rec
     receiver.answering.set()
 
 
+def test_a_lease_starts_after_the_wait_for_the_lock(api, ids, receiver):
+    receiver.answering.clear()
+    api.put(PATH, json={"url": receiver.url})
+    check_in(api, 1)
+    check_in(api, 2)
+    receiver.names(1)
+    database = store_of(api).database
+    with database.write("default/webhook"):
+        receiver.answering.set()
+        time.sleep(0.5)  # the sender gets its answer, and waits for this lock
+        receiver.answering.clear()
+        unlocked_at = time.time()
+    receiver.names(2)
+    with database.read() as connection:
+        assert connection.execute(webhooks.select()).one().not_before >= unlocked_at + webhook.LEASE_SECONDS
+
+
 def remove_first_checkin(api):
     checkin_id = api.get("/checkins").json()["items"][0]["id"]
     assert api.delete(f"/checkins/{checkin_id}").status_code == 204
