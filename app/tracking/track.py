@@ -5,7 +5,6 @@ detector's landmarks jitter by more than that, so movement is measured by optica
 """
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import dist
 from secrets import token_hex
@@ -21,7 +20,7 @@ from ..imaging.face import Face, NotJudgedReason, prominence
 from ..imaging.geometry import Box, fit_similarity, resize, size_of, warp
 from ..imaging.photo_check import FRAMES
 from ..imaging.pixels import to_grey
-from ..recognition.descriptors import Channel, DescriptorKind, Template
+from ..recognition.descriptors import DescriptorKind, Template
 from ..recognition.embedding import ALIGNED_SIZE, ARCFACE_LANDMARKS
 from .frames import DARK_LEVEL, HIGHLIGHT_QUANTILE, Frame
 
@@ -167,53 +166,38 @@ def _flow(before: Pixels, now: Pixels) -> Floats:
 
 @dataclass
 class TemplatePool:
-    """A face's template, averaged over its frames with each frame's quality as the weight."""
+    """A face's descriptor, averaged over its frames with each frame's quality as the weight."""
 
     frames: int = 0
     weight: float = 0.0
     quality: float | None = None  # the weighted mean, if the descriptor measures quality
-    sums: dict[str, _Array] = field(default_factory=dict)
-    lengths: dict[str, float] = field(default_factory=dict)
-    latest: _Array | None = None  # the main descriptor of the face's last frame, pooled or not
-    photo_scores: list[float | NotJudgedReason] = field(default_factory=list)
+    vector_sum: _Array = field(default_factory=lambda: np.zeros(1, np.float32))
+    length_sum: float = 0.0
+    latest: _Array | None = None  # the descriptor of the face's last frame, pooled or not
 
-    def add(self, template: Template) -> None:
-        quality = template.face.quality if template.face else None
+    def add(self, vector: Floats, quality: float | None) -> None:
         weight = 1.0 if quality is None else max(quality, _MIN_WEIGHT)
         self.frames += 1
         self.weight += weight
         if quality is not None:
             self.quality = (self.quality or 0) + (quality - (self.quality or 0)) * weight / self.weight
-        for (_, name), vector in template.vectors.items():
-            self.sums[name] = self.sums.get(name, 0) + weight * vector
-            self.lengths[name] = self.lengths.get(name, 0) + weight * float(np.linalg.norm(vector))
+        self.vector_sum = self.vector_sum + weight * vector
+        self.length_sum += weight * float(np.linalg.norm(vector))
 
-    def add_photo_score(self, score: float | NotJudgedReason) -> None:
-        """Keep every score, but only the first reasons for not judging: a face may stay in the dark for hours."""
-        if isinstance(score, float) or len(self.photo_scores) < FRAMES:
-            self.photo_scores.append(score)
-
-    def template(self, channels: Iterable[Channel], box: Box) -> Template:
-        pooled = (channel for channel in channels if channel.modality == "face" and channel.descriptor in self.sums)
-        face = Face(None, box, quality=self.quality, photo_scores=tuple(self.photo_scores))
-        return Template({channel: self._mean(channel) for channel in pooled}, face)
+    def mean(self) -> Floats:
+        """Return the mean vector, scaled to the frames' mean length, because a shorter vector means lower quality."""
+        return self.vector_sum * (self.length_sum / self.weight / max(float(np.linalg.norm(self.vector_sum)), 1e-12))
 
     def distance_to(self, template: Template, kind: DescriptorKind) -> float | None:
         """Return the distance to a new frame's template, or None if the template is another person's.
 
         A face that turns away drifts from the mean gradually, so it is compared with its latest frame too.
         """
-        assert self.latest is not None
-        own = np.array([self._mean(kind.channel), self.latest])
+        own = np.array([self.mean(), self.latest])
         from_mean, from_latest = kind.distances(own, template.vectors[kind.channel][None]).ravel().tolist()
         nearest = min(from_mean, from_latest)
         limit = min(kind.prior.at(_SAME_FACE_RATE), kind.radii(own[:1], _SAME_FACE_COHORT_RATE).item())
         return nearest if nearest <= limit and from_mean <= kind.prior.apart else None
-
-    def _mean(self, channel: Channel) -> Floats:
-        """Return the mean vector, scaled to the frames' mean length, because a shorter vector means lower quality."""
-        total, length = self.sums[channel.descriptor], self.lengths[channel.descriptor] / self.weight
-        return total * (length / max(float(np.linalg.norm(total)), 1e-12))
 
 
 @dataclass(eq=False)
@@ -232,6 +216,7 @@ class Track:
     prominence: float = 0  # in its last frame
     presence: float = 0  # its prominence, summed over the frames
     pool: TemplatePool = field(default_factory=TemplatePool)
+    photo_scores: list[float | NotJudgedReason] = field(default_factory=list)
     appearance: _Array | None = None
     extracted_at: float = 0.0
     anchor: _Anchor | None = None
@@ -266,16 +251,28 @@ class Track:
         return self.moved_at is not None and self.last_seen - self.moved_at < _STILL_AGAIN_SECONDS
 
     @property
+    def judged_frames(self) -> int:
+        """The number of frames that the photo check could score."""
+        return sum(isinstance(score, float) for score in self.photo_scores)
+
+    @property
     def needs_photo_score(self) -> bool:
         """Only the first frames are scored, so that holding a picture up for longer gives no more chances."""
-        scores = self.pool.photo_scores
-        return sum(isinstance(score, float) for score in scores) < FRAMES and not (self.named and scores)
+        return self.judged_frames < FRAMES and not (self.named and self.photo_scores)
 
     @property
     def awaits_photo_check(self) -> bool:
         """The photo check stops waiting if none of its first frames could be judged."""
-        scores = self.pool.photo_scores
-        return self.needs_photo_score and (len(scores) < FRAMES or any(isinstance(score, float) for score in scores))
+        return self.needs_photo_score and (len(self.photo_scores) < FRAMES or self.judged_frames > 0)
+
+    def add_photo_score(self, score: float | NotJudgedReason) -> None:
+        """Keep every score, but only the first reasons for not judging: a face may stay in the dark for hours."""
+        if isinstance(score, float) or len(self.photo_scores) < FRAMES:
+            self.photo_scores.append(score)
+
+    def template(self, kind: DescriptorKind) -> Template:
+        face = Face(None, self.box, quality=self.pool.quality, photo_scores=tuple(self.photo_scores))
+        return Template({kind.channel: self.pool.mean()}, face)
 
     def is_continued_by(self, appearance: Pixels, seconds: float) -> bool:
         """Return whether a face at the track's place can be followed by its appearance, without a new template."""

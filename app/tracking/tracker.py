@@ -90,7 +90,7 @@ class VisitDecision:
 class TrackerState:
     """What a tracker carries from one frame to the next. It holds nothing about the gallery's people."""
 
-    kinds: str = ""  # the names of the descriptors in the tracks' templates
+    kind: str = ""  # the name of the descriptor in the tracks' pools
     tracks: list[Track] = field(default_factory=list)
     frames: int = 0
     seconds: float | None = None  # of the last frame
@@ -129,10 +129,9 @@ class Tracker:
         region: Region | None = None,
     ) -> None:
         pipeline.require_networks()
-        kinds = "+".join(kind.name for kind in pipeline.kinds.values())
-        if state.kinds != kinds:  # the gallery has another recipe now
-            state.kinds, state.tracks = kinds, []
-        self._pipeline, self._detector = pipeline, pipeline.extractor.detector
+        self._pipeline, self._detector, self._kind = pipeline, pipeline.extractor.detector, pipeline.main_kind
+        if state.kind != self._kind.name:  # the gallery has another recipe now
+            state.kind, state.tracks = self._kind.name, []
         self._state, self._min_face, self._check, self._region = state, min_face, check, region
 
     def see(self, frame: Frame) -> int:
@@ -186,7 +185,7 @@ class Tracker:
         ]
         # A face behind a larger, motionless one waits until that one has moved or has turned out to be a picture.
         judged = [track for track in near if (track.is_moving or lone_frame) and (track.in_foreground or final)]
-        templates = [track.pool.template(self._pipeline.kinds, track.box) for track in judged]
+        templates = [track.template(self._kind) for track in judged]
         decisions = dict(zip(judged, decide(model, templates, hidden=hidden), strict=True))
         return [self._visit(track, decisions.get(track), is_near=track in near, final=final) for track in tracks]
 
@@ -233,15 +232,12 @@ class Tracker:
 
     def _match(self, frame: Frame, faces: list[tuple[Detection, Pixels]], open_tracks: list[Track]) -> None:
         """Extract each face's template, and add it to the nearest matching track, or else to a new track."""
-        kind = self._pipeline.main_kind
-        templates = self._pipeline.extract(
-            [Face(None, box, score, frame.pixels, marks) for (box, marks, score), _ in faces]
-        )
+        templates = self._pipeline.extract([_face_in(frame, detection) for detection, _ in faces])
         pairs = [
             (distance, index, track)
             for index, template in enumerate(templates)
             for track in open_tracks
-            if track.has_template and (distance := track.pool.distance_to(template, kind)) is not None
+            if track.has_template and (distance := track.pool.distance_to(template, self._kind)) is not None
         ]
         unassigned = set(range(len(faces)))
         for _, index, track in sorted(pairs, key=lambda pair: pair[0]):
@@ -265,32 +261,35 @@ class Tracker:
             return 0
         state.compared_at = frame.seconds
         refined = (self._detector.refine(frame.pixels, proposal) for proposal in distant[:_DISTANT_FACES_COMPARED])
-        faces = [Face(None, face.box, face.score, frame.pixels, face.landmarks) for face in refined if face]
+        faces = [_face_in(frame, detection) for detection in refined if detection]
         for template in self._pipeline.extract(faces) if faces else ():
             for track in missing:
-                if track.pool.distance_to(template, self._pipeline.main_kind) is not None:
+                if track.pool.distance_to(template, self._kind) is not None:
                     track.seen_distant_at, track.last_frame = frame.seconds, state.frames
         return len(faces)
 
     def _extend(self, track: Track, frame: Frame, face: Detection, appearance: Pixels, template: Template) -> None:
+        track.pool.latest = vector = template.vectors[self._kind.channel]
         if not track.named:
-            track.pool.add(template)
+            track.pool.add(vector, template.face.quality if template.face else None)
             track.light += (light_of(appearance) - track.light) / track.pool.frames
         if self._check and track.needs_photo_score:
-            whole = Face(None, face.box, face.score, frame.pixels, face.landmarks)
-            track.pool.add_photo_score(self._check.networks.score(whole))
-        track.pool.latest = template.vectors[self._pipeline.main_kind.channel]
+            track.add_photo_score(self._check.networks.score(_face_in(frame, face)))
         track.appearance, track.extracted_at = appearance, frame.seconds
         track.follow(frame, face.box)
         if face.score >= self._detector.enrolment_score:
             self._state.turns = quarter_turns(face.landmarks)
 
     def _distant_track(self, frame: Frame, box: Box, open_tracks: list[Track]) -> Track:
-        """Return the distant track at this box, or a new track. It has no template, so position alone is enough."""
+        """Return the distant track at this box, or a new track. With no template, it is matched by position alone."""
         if track := _track_at(box, [track for track in open_tracks if not track.has_template]):
             return track
         self._state.tracks.append(Track(box, frame.seconds, frame.seconds))
         return self._state.tracks[-1]
+
+
+def _face_in(frame: Frame, detection: Detection) -> Face:
+    return Face(None, detection.box, detection.score, frame.pixels, detection.landmarks)
 
 
 def _is_visit(track: Track) -> bool:

@@ -63,7 +63,7 @@ def test_only_the_indistinct_need_more_photos_and_only_until_they_have_four():
 
 def test_a_visit_does_not_pool_one_child_with_the_next():
     first, *others = crowded(300, 1)
-    pool = TemplatePool(1, 1.0, sums={"neural": first}, lengths={"neural": 12.0}, latest=first)
+    pool = TemplatePool(1, 1.0, vector_sum=first, length_sum=12.0, latest=first)
     joins = [pool.distance_to(Template({EMBEDDING: face}), KIND) is not None for face in [*again([first]), *others]]
     assert joins == [True] + [False] * len(others)
 
