@@ -5,6 +5,9 @@ import random
 import time
 from math import inf
 
+from sqlalchemy import select
+
+from kernelface.store.tables import models
 from tests.proof.history import faults
 from tests.proof.traffic import SHOTS, Traffic
 from tests.support.server import Server
@@ -15,10 +18,11 @@ SEED = int(os.environ.get("KERNELFACE_TEST_SEED", "0"))
 
 def assert_store_is_whole(store_env):
     """Read directly, because a server would quietly repair a model that is not its gallery's."""
-    with opened_store(store_env) as store:
-        snapshot = store.reader.current("default")
+    with opened_store(store_env) as store, store.database.read() as connection:
+        snapshot = store.reader.within(connection, "default")
+        fitted_images = connection.scalar(select(models.c.image_count))
     assert snapshot.model is not None
-    assert snapshot.header.image_count == len(snapshot.roster.image_ids)
+    assert fitted_images == len(snapshot.roster.image_ids)
     assert set(snapshot.roster.image_counts) == {SHOTS}
     return snapshot
 
