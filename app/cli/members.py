@@ -233,7 +233,8 @@ def sync(
     """Make a gallery agree with a member list. The exit status is 1 if a change was held or a row was skipped."""
     # All other options are query parameters of the route, under the same names.
     local_options = ("file", "photos", "yes", "gallery", "url", "as_json")
-    query = {name: value for name, value in context.params.items() if value and name not in local_options}
+    given = {name: value for name, value in context.params.items() if value not in (None, False)}
+    query = {name: value for name, value in given.items() if name not in local_options}
     if yes:
         query["confirm_missing"] = _ANY_NUMBER
     with connect(gallery, url, create=not dry_run) as client:

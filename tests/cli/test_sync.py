@@ -50,6 +50,12 @@ def test_a_held_change_exits_with_1_and_a_code_page_is_asked_for_once(run, setti
     assert "Changed: Zoë (1)" in run("sync", sheet, "--release", "1")
 
 
+def test_a_blank_option_clears_its_remembered_choice(run, settings_env, tmp_path):
+    (sheet := tmp_path / "members.csv").write_bytes(numbered(1))
+    run("sync", sheet, "--worksheet", "Current")
+    assert json.loads(run("sync", sheet, "--worksheet", "", "--json"))["choices"]["worksheet"] is None
+
+
 def test_a_photo_is_read_again_only_once_it_has_changed(run, settings_env, tmp_path, monkeypatch):
     (path := tmp_path / "photos" / "1.pgm").parent.mkdir()
     (sheet := tmp_path / "members.csv").write_bytes(listing("1,s1,1.pgm,"))
