@@ -7,7 +7,8 @@ damaged list could have caused, and holds each of them until someone releases it
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import accumulate, dropwhile, pairwise
+from math import isinf
 from time import time
 from typing import Any
 
@@ -202,6 +203,7 @@ def decide(plan: Plan) -> None:
     _add_risks(plan)
     held_rows = [update for update in plan.updates if not update.missing and _is_held(plan, update)]
     risk_counts = Counter(risk for update in held_rows for risk in set(update.risks))
+    del risk_counts["may_be_erased"]  # this comes of deletions by staff, and is no sign of a damaged file
     plan.is_stopped = _is_many(plan, max(risk_counts.values(), default=0))
     # A member who seems to be missing may be in a skipped row, or in a held row under someone else's number.
     unclear_rows = [
@@ -249,7 +251,7 @@ def outline_of_list(plan: Plan) -> LastList:
 
     in_doubt = {update.new.id for update in plan.held}
     in_doubt |= {update.new.id for update in plan.applied if update.missing == "report" and plan.last.order}
-    order += [identity_id for identity_id in _missing_tail(plan) if identity_id in in_doubt]
+    order += [key for key in _missing_tail(plan) if key in in_doubt or key not in plan.people]
     dates = {update.new.id: date for update in plan.applied if (date := update.row.details.get("expires_at"))}
     if any("column_slipped" in update.risks for update in plan.held):
         return plan.last._replace(order=order, erase_dates=dates)
@@ -322,28 +324,37 @@ def _urgent_part(plan: Plan, update: Update) -> Update | None:
 def _possibly_erased(plan: Plan) -> list[Update]:
     """Return the joiners who may be erased members of the last list, and whom no erased photo identifies.
 
-    Nothing is kept of an erased person's row but its place, which is the count of enrolled members above it. If those
-    members are now in another order, the row could be that of any joiner.
+    Nothing is kept of an erased person's row but its place, which is the count of unmoved members above it.
     """
     old_ids, numbers = plan.last.order, plan.members.external_ids
     if all(key in plan.people for key in old_ids):
         return []
     new_ids = [plan.matches[number].id if number in plan.matches else "" for number in numbers]
-    in_both = set(old_ids) & set(new_ids)
-    if [key for key in old_ids if key in in_both] != [key for key in new_ids if key in in_both]:
-        in_both = set()
+    unmoved = _unmoved_members(plan, new_ids)
     erased_places = Counter(
         place
-        for key, place in zip(old_ids, accumulate(key in in_both for key in old_ids), strict=True)
+        for key, place in zip(old_ids, accumulate(key in unmoved for key in old_ids), strict=True)
         # A row whose own erase date has passed is skipped, so it cannot be a joiner's.
         if key not in plan.people and not has_passed(plan.last.erase_dates.get(key or ""))
     )
-    places = dict(zip(numbers, accumulate(key in in_both for key in new_ids), strict=True))
+    places = dict(zip(numbers, accumulate(key in unmoved for key in new_ids), strict=True))
     known = _known_former_numbers(plan)
     erased_places -= Counter(places[number] for number in numbers if number in known)
     joiners = [update for update in plan.updates if update.old is None and update.row.external_id not in known]
     in_place = [update for update in joiners if erased_places[places[update.row.external_id]]]
     return [update for update in in_place if not plan.is_brought_back(update)]
+
+
+def _unmoved_members(plan: Plan, new_ids: list[str]) -> set[str]:
+    """Return the members whose rows have kept their order, or nobody if the list was sorted anew."""
+    in_both = set(new_ids).intersection(plan.last.order)
+    # In a sorted list, a new end date, name or status moves a row, and the other rows keep their order.
+    unchanged = in_both - {update.new.id for update in plan.updates if update.missing or update.changes_anything}
+    for members in (in_both, unchanged):
+        is_most = len(members) > len(in_both) / 2
+        if is_most and [key for key in plan.last.order if key in members] == [key for key in new_ids if key in members]:
+            return members
+    return set()
 
 
 def _known_former_numbers(plan: Plan) -> set[str | None]:
@@ -408,13 +419,13 @@ def _possibly_cut_off(plan: Plan) -> list[Update]:
     lapses = [update for update in in_tail if update.missing == "lapse"]
     if len(lapses) >= _MANY_ROWS:  # the newest member or two often leave, and the whole list undoes a lapse
         doubted += lapses
-    # In a list that is sorted by end date, a renewal moves a row to the end, so its earlier place proves nothing.
-    if _is_sorted_by_end_date(plan):
+    # A row may have moved into the lost part. In a list that is sorted by end date, every renewal moves to the end.
+    if len(tail) >= _MANY_ROWS or _is_sorted_by_end_date(plan):
         doubted += [update for update in plan.updates if update.missing == "erase" and not update.row.line]
     return doubted
 
 
-def _missing_tail(plan: Plan) -> list[str]:
+def _missing_tail(plan: Plan) -> Sequence[str | None]:
     """Return the identity ids of the rows with which the last list ended, and which this list lacks."""
     numbers = plan.members.external_ids
     row_counts: Counter[str | None] = Counter(plan.matches[number].id for number in numbers if number in plan.matches)
@@ -423,17 +434,20 @@ def _missing_tail(plan: Plan) -> list[str]:
     lost_counts = Counter(order) - row_counts  # a member has a row for each contract
     tail = []
     for identity_id in reversed(order):
-        if identity_id in plan.people:
-            if not lost_counts[identity_id]:
-                break
-            lost_counts[identity_id] -= 1
-            tail.append(identity_id)
-    # A list in the order of its numbers, which now ends with someone new, is whole up to that number.
+        if identity_id in plan.people and not lost_counts[identity_id]:
+            break
+        lost_counts[identity_id] -= 1
+        tail.append(identity_id)
+    tail.reverse()
+    members = [key for key in tail if key in plan.people]
     last_member = plan.matches.get(numbers[-1]) if numbers else None
-    ends_as_before = last_member and last_member.id in plan.last.order
-    if tail and numbers and not ends_as_before and _is_sorted_by_number(plan):
-        tail = [key for key in tail if natural_key(plan.people[key].external_id or "") > natural_key(numbers[-1])]
-    return tail[::-1]
+    if last_member and last_member.id in plan.last.order:
+        # After a likely cut, the places of erased people count too, since their rows will be back with the rest.
+        return tail if len(members) >= _MANY_ROWS else members
+    # A list in the order of its numbers, which now ends with someone new, is whole up to that number.
+    if members and numbers and _is_sorted_by_number(plan):
+        return [key for key in members if natural_key(plan.people[key].external_id or "") > natural_key(numbers[-1])]
+    return members
 
 
 def _is_sorted_by_number(plan: Plan) -> bool:
@@ -441,5 +455,5 @@ def _is_sorted_by_number(plan: Plan) -> bool:
 
 
 def _is_sorted_by_end_date(plan: Plan) -> bool:
-    ends = list(map(end_of, plan.members.rows))
+    ends = list(dropwhile(isinf, map(end_of, plan.members.rows)))  # an empty date may be sorted first or last
     return len(ends) >= _MIN_SORTED_ROWS and ends[0] < ends[-1] and ends == sorted(ends)

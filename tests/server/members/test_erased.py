@@ -134,6 +134,26 @@ def test_a_deleted_member_whose_row_is_removed_holds_no_joiner_elsewhere_in_the_
     assert (report["held"], len(report["added"])) == ([], 1)
 
 
+def test_a_renewal_that_moves_a_row_holds_no_joiner_and_lets_no_deleted_member_back(api):
+    rows = [f"{number},s{number},,{2130 + number}-01-31" for number in range(10)]
+    sync(api, listing(*rows))
+    api.delete(f"/identities/{people(api, 'id')['5']}")
+    rows = [*rows[:4], *rows[5:], "10,s10,,2150-01-31", "4,s4,,2150-02-28"]
+    assert risks(sync(api, listing(*rows)).json()) == {"5": ["may_be_erased"]}
+    rows = [*rows[1:], "0,s0,,2151-01-31", "11,s11,,2151-02-28"]
+    assert risks(sync(api, listing(*rows)).json()) == {"5": ["may_be_erased"]}
+    assert {"10", "11"} <= people(api).keys()
+
+
+def test_deleted_members_who_are_still_listed_do_not_stop_the_renewals_of_others(api):
+    rows = [f"{number},s{number},,2130-01-31" for number in range(20)]
+    sync(api, listing(*rows))
+    api.post("/identities/delete", json={"external_ids": ["2", "5", "8"]}).raise_for_status()
+    report = sync(api, listing("0,s0,,2131-01-31", *rows[1:], "20,s20,,")).json()
+    assert (report["stopped"], list(risks(report))) == (False, ["2", "5", "8"])
+    assert (people(api, "valid_until")["0"][:4], len(report["added"])) == ("2131", 1)
+
+
 def test_a_row_that_is_known_as_an_erased_or_merged_persons_holds_no_joiner(api):
     rows, folder = ["3,s3,3.pgm,", "2,s2,2.pgm,", "1,s1,1.pgm,"], photos() | {"3.pgm": pattern(3)}
     sync(api, listing(*rows), folder)
@@ -147,6 +167,15 @@ def test_a_row_that_is_known_as_an_erased_or_merged_persons_holds_no_joiner(api)
         assert (report["held"], len(report["added"])) == ([], 1)
     del folder["3.pgm"]
     assert risks(sync(api, listing(*rows), folder).json()) == {"3": ["may_be_erased"]}
+
+
+def test_a_cut_list_does_not_make_sync_forget_a_deleted_member(api):
+    rows = [f"{number},s{number},," for number in range(10)]
+    sync(api, listing(*rows))
+    api.delete(f"/identities/{people(api, 'id')['7']}")
+    for _ in range(2):
+        sync(api, listing(*rows[:5])).raise_for_status()
+    assert risks(sync(api, listing(*rows)).json()) == {"7": ["may_be_erased"]}
 
 
 def test_a_pass_whose_listed_erase_date_has_passed_holds_no_joiner(api, monkeypatch):
