@@ -28,6 +28,10 @@ def number_people(people: Sequence[Hashable] | Ints) -> Ints:
     return np.array([numbers.setdefault(person, len(numbers)) for person in entries], np.intp)
 
 
+def count_people(labels: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(labels)))
+
+
 def rank_within_person(labels: Ints) -> Ints:
     """Return, for each image, how many images of the same person come before it."""
     counts = np.bincount(labels)

@@ -13,7 +13,7 @@ from kernelface.imaging.sample import take_sample
 from kernelface.process import in_parallel
 from kernelface.recognition.calibration import HeldOut, calibrate
 from kernelface.recognition.descriptors import EMBEDDING, FACE, Channel, Samples, kind_of
-from kernelface.recognition.hybrid import survey_labels
+from kernelface.recognition.label_errors import LabelSurvey
 from kernelface.recognition.model import parse_recipe
 from kernelface.recognition.pipeline import Extractor, Pipeline
 from kernelface.recognition.priors import effective_size
@@ -84,8 +84,9 @@ class Described:
         space = recipe.plain_space(
             Samples.of(labels, {EMBEDDING: kind}, {EMBEDDING: vectors}), {EMBEDDING: vectors}, rows
         )
-        (term,), size = space.terms, effective_size(np.bincount(labels))
-        held_out = HeldOut.among(rows, labels, 2 - 2 * term.cosines(vectors), survey_labels(term, len(rows) ** 2))
+        (term,), size = space.terms, effective_size(labels)
+        survey = LabelSurvey(term, len(rows) ** 2)
+        held_out = HeldOut.among(rows, labels, 2 - 2 * term.cosines(vectors), survey.mislabelled(), survey.duplicates)
         threshold = calibrate(held_out, recipe.false_accept_rate, size, kind.prior.among(size))
         return Matcher("exact", COSINE, rows, labels, len(rows), space, held_out, threshold)
 

@@ -142,7 +142,7 @@ def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Ga
     for _ in range(100):
         gallery, others = draw(faces, people, each, chance)
         matcher = gallery.fit(recipe)
-        size, space = effective_size(np.bincount(matcher.labels)), matcher.space
+        size, space = effective_size(matcher.labels), matcher.space
         prior, share = (
             (space.prior(size), space.share) if recipe == "kfda" else (space.terms[0].kind.prior.among(size), 0)
         )

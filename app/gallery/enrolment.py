@@ -19,8 +19,8 @@ from ..imaging.codec import Decodable
 from ..imaging.geometry import Box
 from ..imaging.sample import PictureWarningCode, Point, Sample, take_sample
 from ..process import in_parallel
-from ..recognition.calibration import MAX_COMPARED_IMAGES, clear_outlier_mask, outlier_mask
 from ..recognition.descriptors import RECENT_IMAGES, Channel, DescriptorKind, Samples, Vectors, kinds_for, mostly_photos
+from ..recognition.label_errors import MAX_COMPARED_IMAGES, clear_outlier_mask, outlier_mask
 from ..recognition.pipeline import Pipeline
 from ..recognition.priors import ENOUGH_PICTURES
 

@@ -20,8 +20,9 @@ from pydantic import Field
 from ..arrays import Floats, Ints, Mask, batch_slices, number_people, rank_within_person, spread_sample, unit_rows
 from ..subspace.feature_space import Axes, groups_by_size, person_means
 from ..subspace.kfda import BLOCK, FisherFit, fit_nystrom_fisher, training_outputs
-from .calibration import ENOUGH_PEOPLE, HeldOut, LabelErrors, Neighbours, Trials, calibrate, find_label_errors
+from .calibration import ENOUGH_PEOPLE, NO_TRIALS, HeldOut, Trials, calibrate, held_out_size
 from .descriptors import Modalities, Samples, Vectors
+from .label_errors import Neighbours, trusted_mask
 from .priors import Prior, effective_size
 from .recipes import REGULARISATIONS, Descriptor, Grid, Recipe, Regularisation, Width
 from .spaces import AxesSpace, Matcher, Space, squared_distances
@@ -75,7 +76,7 @@ class KfdaRecipe(Recipe):
         plain = self.plain_space(samples, samples.vectors(modalities, rows), rows)
         solvers = earlier.space.solvers if earlier and isinstance(earlier.space, FisherSpace) else ()
         space, held_out = _fit_exact(plain, self.regularisation, solvers)
-        rows, labels, size = space.rows, space.labels, effective_size(np.bincount(space.labels))
+        rows, labels, size = space.rows, space.labels, effective_size(space.labels)
         threshold = calibrate(held_out, self.false_accept_rate, size, space.prior(size))
         matcher = Matcher("exact", self._method_for(labels), rows, labels, len(all_rows), space, held_out, threshold)
         if is_large:
@@ -103,7 +104,7 @@ class KfdaRecipe(Recipe):
         return super().grid(images, people) | REGULARISATIONS
 
     def _bounded_matcher(self, space: Space, held_out: HeldOut, rows: Ints, labels: Ints) -> Matcher:
-        threshold = calibrate(held_out, self.false_accept_rate, effective_size(np.bincount(labels)), None)
+        threshold = calibrate(held_out, self.false_accept_rate, effective_size(labels), None)
         method = f"{self.title}, on Nyström centres"
         return Matcher("bounded", method, rows, labels, len(rows), space, held_out, threshold)
 
@@ -122,9 +123,8 @@ class Solver:
         _, first_images = np.unique(self.fit.labels, return_index=True)
         return self.plain.labels[first_images]
 
-    def label_errors(self) -> LabelErrors:
-        neighbours = Neighbours.of(self.plain.rows, self.plain.labels, self.to_people, self.person_labels)
-        return find_label_errors(neighbours, self.plain.descriptor_prior, np.bincount(self.plain.labels))
+    def neighbours(self) -> Neighbours:
+        return Neighbours.of(self.plain.rows, self.plain.labels, self.to_people, self.person_labels)
 
     def can_grow_to(self, plain: Space, ridge: float) -> bool:
         """Return whether `plain` has the same kernel and ridge, and starts with this solver's rows."""
@@ -171,22 +171,25 @@ class FisherSpace(Space):
 def _fit_exact(plain: Space, regularisation: float, earlier: Sequence[Solver]) -> tuple[FisherSpace, HeldOut]:
     """Fit the exact model, and fit it again without any image that shows another member."""
     solvers = [solver := _solve(plain, regularisation, earlier)]
-    errors = solver.label_errors()
-    if not (kept := errors.trusted(plain.rows, plain.labels)).all():
-        solvers.append(solver := _solve(plain.subset(kept), regularisation, earlier))
-        errors = replace(solver.label_errors(), mislabelled=errors.mislabelled)
+    neighbours = solver.neighbours()
+    mislabelled = neighbours.mislabelled(plain.descriptor_prior, plain.labels)
+    if not (trusted := trusted_mask(plain.rows, plain.labels, mislabelled)).all():
+        plain = plain.subset(trusted)
+        solvers.append(solver := _solve(plain, regularisation, earlier))
+        neighbours = solver.neighbours()
+    duplicates = neighbours.duplicates(plain.descriptor_prior, plain.labels)
     coefficients = solver.fit.coefficients.astype(np.float32, copy=False)
-    space = FisherSpace(solver.plain.terms, coefficients, solver.fit.ridge, solvers)
+    space = FisherSpace(plain.terms, coefficients, solver.fit.ridge, solvers)
 
     # Leaving out an image or a person has a closed form, so the trials need no refit.
     people, counts = solver.fit.labels, np.bincount(solver.fit.labels)
     without_image, without_person = solver.fit.held_out_outputs()
     has_others = np.flatnonzero(counts[people] > 1)
     members = _exact_trials(space, has_others, without_image[has_others], as_strangers=False)
-    strangers = Trials.joined([])
+    strangers = NO_TRIALS
     if len(counts) > 1:
         strangers = _exact_trials(space, np.arange(len(people)), without_person, as_strangers=True)
-    return space, HeldOut(members, strangers, effective_size(counts) * (1 - 1 / len(counts)), errors)
+    return space, HeldOut(members, strangers, held_out_size(people), mislabelled, duplicates)
 
 
 def _solve(plain: Space, regularisation: float, earlier: Sequence[Solver]) -> Solver:
@@ -314,8 +317,9 @@ class _NystromFit:
         all_strangers = Trials.joined(strangers)
         same_face = max(_DUPLICATE_RATIO * float(np.median(all_strangers.distances)), 1e-6)
         prior = Prior(radius=same_face, tail=0.0, apart=np.inf)
-        errors = find_label_errors(Neighbours.joined(neighbours), prior, np.bincount(labels))
-        return HeldOut(Trials.joined(members), all_strangers, effective_size(np.bincount(labels[kept])), errors)
+        found = Neighbours.joined(neighbours)
+        mislabelled, duplicates = found.mislabelled(prior, labels), found.duplicates(prior, labels)
+        return HeldOut(Trials.joined(members), all_strangers, effective_size(labels[kept]), mislabelled, duplicates)
 
     def _fit(self, kept: Mask) -> tuple[Axes, Floats]:
         """Fit axes on the `kept` images and on centres made only of them. Also returns the whole sample's points."""

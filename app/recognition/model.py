@@ -16,7 +16,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from ..errors import Code, KernelfaceError
 from ..subspace.feature_space import Axes, Kernel
 from ..subspace.local_fisher import LocalFisher
-from .calibration import HeldOut, LabelErrors, Threshold, Trials
+from .calibration import HeldOut, Threshold, Trials
 from .descriptors import Modalities, Samples
 from .hybrid import EmbeddingSpace, FusedSpace, HybridRecipe, NeuralRecipe
 from .kfda import FisherSpace, KfdaRecipe, NystromSpace
@@ -48,7 +48,7 @@ _BLOCK_BYTES = 2**14  # padding to this size gives successive models the same le
 _MAGIC = b"KFMD"
 _loading = Lock()  # NumPy parses headers with `ast`, which fails now and then in two threads of an early Python 3.11
 _SPACES = (Space, AxesSpace, EmbeddingSpace, FisherSpace, FusedSpace, NystromSpace)
-_PARTS = (Axes, HeldOut, Kernel, LabelErrors, LocalFisher, Matcher, Term, Threshold, Trials)
+_PARTS = (Axes, HeldOut, Kernel, LocalFisher, Matcher, Term, Threshold, Trials)
 _TYPES = {part.__name__: part for part in (*_SPACES, *_PARTS)}
 
 

@@ -25,7 +25,7 @@ from ..arrays import Floats, Ints, unit_rows
 from ..errors import Code, KernelfaceError
 from ..networks.weights import SFACE, SFACE_FLOAT, is_readable, sha256_of
 
-_RADIUS_RATE = 0.01  # the false match rate that defines a prior's radius
+RADIUS_RATE = 0.01  # the false match rate that defines a prior's radius
 # One person's pictures are correlated, so n of them attract as many false matches as n to this power unrelated ones.
 _SIZE_EXPONENT = 0.75  # the median over the descriptors
 ENOUGH_PICTURES = 4  # pictures of one person, beyond which more add little evidence
@@ -42,7 +42,6 @@ _EXCESS_COSINE, _ALLOWANCE = (0.06, 0.13, 0.35), (0.0, 0.24, 0.12)
 _Z_SCORE, _ALLOWANCE_FRACTION = (2.3, 3.6), (0.25, 1.0)
 # The smallest squared radius, as a fraction of the mean squared distance. Two photos of one sitting are nearer still.
 _MIN_RADIUS_FRACTION = 0.15
-
 
 Side = Annotated[int, Field(ge=16, le=1024)]
 Positive = Annotated[float, Field(gt=0)]
@@ -67,11 +66,11 @@ class Prior(NamedTuple):
 
     def at(self, rate: float, size: float = 1.0) -> float:
         """Return the threshold for a false match `rate`, in a gallery of this effective `size`."""
-        return self.radius * exp(self.tail * (tail_position(rate) - tail_position(_RADIUS_RATE) - log(size)))
+        return self.radius * exp(self.tail * (tail_position(rate) - tail_position(RADIUS_RATE) - log(size)))
 
     def among(self, size: float) -> "Prior":
         """Scale the prior to a gallery of this effective size."""
-        return self._replace(radius=self.at(_RADIUS_RATE, size))
+        return self._replace(radius=self.at(RADIUS_RATE, size))
 
     def apart_from(self, pictures: Ints | int) -> Floats:
         """Return `apart` for the nearest of several pictures, which is nearer than a single picture would be."""
@@ -83,9 +82,9 @@ def tail_position(share: float) -> float:
     return log(-log1p(-share))
 
 
-def effective_size(counts: Ints) -> float:
-    """Return how many unrelated pictures would attract as many false matches as people with these picture counts."""
-    people = np.bincount(counts)  # by their number of pictures, so that a large gallery needs only a few powers
+def effective_size(labels: Ints) -> float:
+    """Return how many pictures of unrelated people would attract as many false matches as this gallery's pictures."""
+    people = np.bincount(np.bincount(labels))  # by their number of pictures, so a large gallery needs few powers
     return float(people @ np.arange(len(people)) ** _SIZE_EXPONENT)
 
 

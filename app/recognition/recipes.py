@@ -10,14 +10,15 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from ..arrays import Floats, Ints, Mask, number_people, rank_within_person
+from ..arrays import Floats, Ints, Mask, count_people, number_people, rank_within_person
 from ..errors import Code, KernelfaceError
 from ..subspace.feature_space import Axes, KernelName, scaled_kernel, typical_scales
 from ..subspace.full_space import ScatterSpace, fit_full_space
 from ..subspace.kpca import fit_kpca
 from ..subspace.lda import fit_klda, fit_lda
-from .calibration import ENOUGH_PEOPLE, HeldOut, LabelErrors, Neighbours, Trials, calibrate, find_label_errors
+from .calibration import ENOUGH_PEOPLE, NO_TRIALS, HeldOut, Trials, calibrate, held_out_size
 from .descriptors import Channel, DescriptorName, Modalities, Modality, Samples, Vectors
+from .label_errors import Neighbours
 from .priors import effective_size
 from .spaces import AxesSpace, Matcher, Space, Term, squared_distances
 
@@ -191,15 +192,15 @@ class EigenRecipe(Recipe):
     def fit(self, samples: Samples, modalities: Modalities, earlier: Matcher | None = None) -> Matcher:
         folds = _Folds(self, samples, modalities)
         space, rows, labels = folds.space, folds.space.rows, folds.space.labels
-        size, by_descriptor = effective_size(np.bincount(labels)), folds.held_out_by_descriptor()
+        size, by_descriptor = effective_size(labels), folds.held_out_by_descriptor()
         radius = calibrate(by_descriptor, self.false_accept_rate, size, space.descriptor_prior.among(size))
         axes = self.axes(folds.gram, number_people(labels))
         if not axes.dimension:
             method = f"nearest descriptor, as {self.title} is undefined for this gallery"
             return Matcher("exact", method, rows, labels, len(rows), space, by_descriptor, radius)
 
-        points, held_out = axes.project(folds.gram), folds.held_out(by_descriptor.errors)
-        if min(len(np.unique(held_out.true_strangers.labels)), axes.dimension + 1) >= ENOUGH_PEOPLE:
+        points, held_out = axes.project(folds.gram), folds.held_out(by_descriptor)
+        if min(count_people(held_out.true_strangers.labels), axes.dimension + 1) >= ENOUGH_PEOPLE:
             # Held-out trials cover only probes like the gallery's images. A probe that is farther away than almost
             # every impostor, as under very different light, can land anywhere on the axes, so it is screened out.
             screen = max(float(np.quantile(by_descriptor.strangers.distances, _SCREEN_QUANTILE)), radius.distance)
@@ -236,30 +237,31 @@ class _Folds:
         fold_of[np.bincount(self._people)[self._people] == 1] = -1
         return Trials.joined([self._refitted(fold_of == fold) for fold in range(_MEMBER_FOLDS)])
 
-    def held_out(self, errors: LabelErrors) -> HeldOut:
+    def held_out(self, by_descriptor: HeldOut) -> HeldOut:
+        """Run the trials on refitted axes. The label errors remain those that were found by descriptor."""
         folds = 10 if len(self._people) <= 300 else 4  # a fit's cost is cubic in the number of images
         strangers = Trials.joined([self._refitted(self._people % folds == fold) for fold in range(folds)])
-        counts = np.bincount(self._people)
-        return HeldOut(self.members(), strangers, effective_size(counts) * (1 - 1 / min(folds, len(counts))), errors)
+        size = held_out_size(self._people, folds)
+        return replace(by_descriptor, members=self.members(), strangers=strangers, size=size)
 
     def held_out_by_descriptor(self) -> HeldOut:
         """Run the trials on plain descriptors, which need no fit."""
-        rows, labels = self.space.rows, self.space.labels
+        rows, labels, prior = self.space.rows, self.space.labels, self.space.descriptor_prior
         neighbours = Neighbours.of(rows, labels, np.where(np.eye(len(rows), dtype=bool), np.inf, self._squared), labels)
-        errors = find_label_errors(neighbours, self.space.descriptor_prior, np.bincount(labels))
-        return HeldOut.among(rows, labels, self._squared, errors)
+        mislabelled, duplicates = neighbours.mislabelled(prior, labels), neighbours.duplicates(prior, labels)
+        return HeldOut.among(rows, labels, self._squared, mislabelled, duplicates)
 
     def _refitted(self, held: Mask) -> Trials:
         """Match the `held` images with a fit of the others. There are no trials where that is undefined."""
         rows, labels, kept = self.space.rows, self.space.labels, ~held
         if not held.any() or not kept.any():
-            return Trials.joined([])
+            return NO_TRIALS
         kernel_rows = self.gram[:, kept]
         if self._recipe.removes_common_face:  # the common face depends on the images that are kept
             kernel_rows, _ = _without_common_face(self.space.subset(kept)).compare(self.space.vectors())
         axes = self._recipe.axes(kernel_rows[kept], number_people(labels[kept]))
         if not axes.dimension:
-            return Trials.joined([])
+            return NO_TRIALS
         points = axes.project(kernel_rows)
         trials = Trials.of(rows[held], labels[held], squared_distances(points[held], points[kept]), labels[kept])
         of_nearest = trials.nearest[:, None] == labels[kept]

@@ -1,6 +1,6 @@
 """Report how well a gallery's model works, and tune its parameters by cross-validation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -8,11 +8,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pydantic import BaseModel, Field
 
-from ..arrays import Ints, Mask, spread_sample
+from ..arrays import Ints, Mask, count_people, spread_sample
 from ..errors import Code, KernelfaceError
-from .calibration import NOBODY, LabelErrors, Trials
+from .calibration import NOBODY, HeldOut, Trials
 from .descriptors import ALTERED_VIEWS, FACE, MIN_CLARITY, Samples
-from .hybrid import EmbeddingSpace, sampled_first_images, survey_labels
+from .hybrid import EmbeddingSpace, sampled_first_images
+from .label_errors import LabelSurvey
 from .priors import ENOUGH_PICTURES
 from .recipes import Recipe
 from .spaces import Matcher
@@ -62,26 +63,21 @@ _summaries: WeakKeyDictionary[Matcher, ModelSummary] = WeakKeyDictionary()
 def summarise_model(matcher: Matcher) -> ModelSummary:
     """Summarise a matcher. The result is kept for as long as the matcher is, because a large gallery's is slow."""
     if matcher not in _summaries:
-        errors = _label_errors(matcher)
-        _summaries[matcher] = ModelSummary(
-            _estimate(matcher),
-            _worst_first(errors.mislabelled),
-            _look_alikes(matcher, errors),
-            _needs(matcher, errors),
-        )
+        held_out = _with_all_label_errors(matcher)
+        mislabelled, look_alikes = _worst_first(held_out.mislabelled), _look_alikes(matcher, held_out)
+        needs_photo = _needs_photo(matcher, held_out)
+        _summaries[matcher] = ModelSummary(_estimate(matcher), mislabelled, look_alikes, needs_photo)
     return _summaries[matcher]
 
 
-def _label_errors(matcher: Matcher) -> LabelErrors:
+def _with_all_label_errors(matcher: Matcher) -> HeldOut:
     """Complete the search for label errors. A fit checks only part of a large gallery, to keep writes fast."""
-    known = matcher.held_out.errors
-    if not isinstance(matcher.space, EmbeddingSpace) or len(matcher.held_out.strangers) == len(matcher.rows):
+    known = matcher.held_out
+    if not isinstance(matcher.space, EmbeddingSpace) or len(known.strangers) == len(matcher.rows):
         return known
-    found = survey_labels(matcher.space.terms[0], _SURVEYED_PAIRS)
-    mislabelled = Trials.joined(
-        [known.mislabelled, found.mislabelled[~np.isin(found.mislabelled.rows, known.mislabelled.rows)]]
-    )
-    return LabelErrors(mislabelled, Trials.joined([known.duplicates, found.duplicates]))
+    survey = LabelSurvey(matcher.space.terms[0], _SURVEYED_PAIRS)
+    mislabelled = Trials.joined([known.mislabelled, survey.mislabelled().without(known.mislabelled)])
+    return replace(known, mislabelled=mislabelled, duplicates=Trials.joined([known.duplicates, survey.duplicates]))
 
 
 def _estimate(matcher: Matcher) -> HeldOutEstimate:
@@ -91,9 +87,9 @@ def _estimate(matcher: Matcher) -> HeldOutEstimate:
     edges = np.linspace(0, 1.02 * farthest, _HISTOGRAM_BINS + 1)
     return HeldOutEstimate(
         member_trials=len(members),
-        member_people=len(np.unique(members.labels)),
+        member_people=count_people(members.labels),
         stranger_trials=len(strangers),
-        stranger_people=len(np.unique(strangers.labels)),
+        stranger_people=count_people(strangers.labels),
         rank1=_rate(members, correct),
         members_named=_rate(members, correct & threshold.admits(members)),
         strangers_named=_rate(strangers, threshold.admits(strangers)),
@@ -115,18 +111,18 @@ def _rate(trials: Trials, counted: Mask) -> float | None:
     return float(np.average(counted, weights=trials.person_weights)) if len(trials) else None
 
 
-def _look_alikes(matcher: Matcher, errors: LabelErrors) -> Trials:
+def _look_alikes(matcher: Matcher, held_out: HeldOut) -> Trials:
     """List pairs who seem to be one person, or would match each other. Pairs due to a mislabelled image are omitted."""
-    strangers, mislabelled = matcher.held_out.strangers, errors.mislabelled
-    close = Trials.joined([errors.duplicates, strangers[matcher.threshold.admits(strangers)]])
+    strangers, mislabelled = held_out.strangers, held_out.mislabelled
+    close = Trials.joined([held_out.duplicates, strangers[matcher.threshold.admits(strangers)]])
     close = close[close.distances.argsort(kind="stable")]
     close = close[~np.isin(close.pairs, mislabelled[np.isin(mislabelled.rows, matcher.rows)].pairs)]
     return close[np.sort(np.unique(close.pairs, return_index=True)[1])]
 
 
-def _needs(matcher: Matcher, errors: LabelErrors) -> dict[int, Reason]:
+def _needs_photo(matcher: Matcher, held_out: HeldOut) -> dict[int, Reason]:
     """List the people whom another photo would help, as opposed to a better recipe, a merge or a corrected label."""
-    members, term = matcher.held_out.members, matcher.space.terms[0]
+    members, duplicates, term = held_out.members, held_out.duplicates, matcher.space.terms[0]
     counts = np.bincount(matcher.labels)
     needs: dict[Reason, Ints] = {}
     if term.kind.channel.descriptor != "neural":  # a network names a person from one clear picture
@@ -138,14 +134,9 @@ def _needs(matcher: Matcher, errors: LabelErrors) -> dict[int, Reason]:
         needs["hard_to_recognise"] = np.flatnonzero((clear > 0) & (distinct == 0) & (counts < ENOUGH_PICTURES))
     named = (members.nearest == members.labels) & matcher.threshold.admits(members)
     if (_rate(members, named) or 0) >= 0.5:  # if most people fail, the fault is the recipe's
-        failing = np.bincount(members.labels, np.where(named, -1, 1), len(counts)) > 0
-        explained = [
-            errors.mislabelled.labels,
-            errors.duplicates.labels,
-            errors.duplicates.nearest,
-            *needs.values(),
-        ]
-        needs["often_unknown"] = np.setdiff1d(np.flatnonzero(failing), np.concatenate(explained))
+        mostly_unnamed = np.flatnonzero(np.bincount(members.labels, np.where(named, -1, 1)) > 0)
+        explained = [held_out.mislabelled.labels, duplicates.labels, duplicates.nearest, *needs.values()]
+        needs["often_unknown"] = np.setdiff1d(mostly_unnamed, np.concatenate(explained))
     return {label: reason for reason, labels in reversed(needs.items()) for label in labels.tolist()}
 
 
@@ -164,7 +155,7 @@ class TuneTrial(BaseModel):
 def tuning_sample(recipe: Recipe, samples: Samples) -> Samples:
     """Load the sample that tuning uses. It includes ears only if every person has one."""
     modalities = samples.modality_sets[-1]
-    if len(np.unique(samples.labels[samples.rows_of(modalities)])) < len(np.unique(samples.labels)):
+    if count_people(samples.labels[samples.rows_of(modalities)]) < count_people(samples.labels):
         modalities = FACE
     rows = samples.rows_of(modalities)
     rows = rows[spread_sample(samples.labels[rows], recipe.tuning_limit, _TUNING_IMAGES_PER_PERSON)]
@@ -185,7 +176,7 @@ def held_out_images(samples: Samples) -> int:
 
 def tune(recipe: Recipe, samples: Samples) -> list[TuneTrial]:
     """Try the recipe's parameter grid on a `tuning_sample`. The best held-out rank-1 accuracy comes first."""
-    people, images = len(np.unique(samples.labels)), held_out_images(samples)
+    people, images = count_people(samples.labels), held_out_images(samples)
     if people < 2 or not images:
         raise KernelfaceError(
             Code.TOO_FEW_IMAGES, "Tuning holds images out. Enrol at least two people, one with two images."

@@ -12,7 +12,6 @@ from sqlalchemy import Connection, select
 
 from ..arrays import Floats, Ints
 from ..errors import Code, KernelfaceError
-from ..recognition.calibration import MAX_COMPARED_IMAGES
 from ..recognition.descriptors import (
     RECENT_IMAGES,
     Channel,
@@ -21,6 +20,7 @@ from ..recognition.descriptors import (
     kinds_for,
     mostly_photos,
 )
+from ..recognition.label_errors import MAX_COMPARED_IMAGES
 from ..recognition.model import DamagedModelError, Model, extend, load_model, parse_recipe
 from ..recognition.pipeline import Extractor, Pipeline
 from ..recognition.recipes import Recipe

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernelface.recognition.calibration import MAX_COMPARED_IMAGES, clear_outlier_mask, outlier_mask
+from kernelface.recognition.label_errors import MAX_COMPARED_IMAGES, clear_outlier_mask, outlier_mask
 from tests.recognition.embeddings import EMBEDDING, KINDS, face
 
 POOR = -1

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 from ...errors import Code, KernelfaceError
 from ...gallery.export import Consent
 from ...gallery.names import DEFAULT_GALLERY, normalise_text
-from ...recognition.calibration import outlier_mask
 from ...recognition.descriptors import MIN_CLARITY
+from ...recognition.label_errors import outlier_mask
 from ...store import tables
 from ...store.rows import IdentityRow, delete_identity_rows, has_declined, update_identity_row
 from ...store.snapshot import recent_vectors
