@@ -220,7 +220,10 @@ def _run_estimator(
 
     probed = [image for image in split.members if image in probes]
     vectors = np.array([probes[image] for image in probed])
-    predicted, scores = (classifier.predict(vectors), _class_scores(classifier, vectors)) if probed else ([], None)
+    predicted = np.asarray(classifier.predict(vectors) if probed else [])
+    if probed and np.issubdtype(predicted.dtype, np.number):  # a regressor or a clusterer, which would score 0%
+        raise TypeError(f"{answering} predicts numbers, not people. Use a classifier, or end a pipeline with one.")
+    scores = _class_scores(classifier, vectors, len(columns)) if probed else None
     trials = {}
     for index, image in enumerate(probed):
         rank = 1 if predicted[index] == image.person else None
@@ -239,14 +242,14 @@ def _run_estimator(
     )
 
 
-def _class_scores(classifier: Any, vectors: Floats) -> Floats | None:
+def _class_scores(classifier: Any, vectors: Floats, people: int) -> Floats | None:
     """Return (probes, people) scores in the order of the people's names, or None if the classifier has none."""
     score = getattr(classifier, "decision_function", None) or getattr(classifier, "predict_proba", None)
     if score is None:
         return None
     scores = np.asarray(score(vectors))
     scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
-    return scores if scores.shape[1] == len(classifier.classes_) else None  # one-against-one scores each pair
+    return scores if scores.shape[1] == people else None  # one-against-one scores each pair
 
 
 def _merge(refusals: Mapping[str, list[Note]]) -> Iterator[Note]:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image
+from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
@@ -169,6 +171,8 @@ def test_small_crops_that_are_treated_as_photos_are_reported(arrays, networks, t
         (lambda X, y: ((X - 128.0, y), "pca"), ValueError, "centred"),
         (lambda X, y: ((X[:10], y[:10]), SVC()), ValueError, "fitting SVC on 5 images"),
         (lambda X, y: ((X, y), SVC), TypeError, r"SVC\(\)"),
+        (lambda X, y: ((X[:, 0], y), KMeans(2)), TypeError, "KMeans predicts numbers"),
+        (lambda X, y: ((X[:, 0], np.arange(120) // 10), Ridge()), TypeError, "Ridge predicts numbers"),
         (lambda X, y: ((X, y), {"mine": "kpca:degree=1..2"}), ValueError, "several recipes"),
     ],
 )
