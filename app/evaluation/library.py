@@ -116,7 +116,7 @@ def evaluate(
     A list of the CSV report's rows, with the methods `figures`, `to_latex`, `paired_test` and `save`.
     """
     data, ears = _as_data(data, "data"), None if ears is None else _as_data(ears, "ears")
-    requests = [(str(key), recipe[key]) for key in recipe] if isinstance(recipe, Mapping) else _as_list(recipe)
+    requests = recipe if isinstance(recipe, Mapping) else _as_list(recipe)
     descriptors = _as_list(descriptor)
     splitter = SplitProtocol(protocol, _as_list(enrol), splits, seed, stranger_percent)
     outputs = Outputs(_as_list(report), plots)

@@ -55,14 +55,14 @@ class Method:
 
 
 def parse_methods(
-    requests: Sequence[Any],
+    requests: Sequence[Any] | Mapping[Any, Any],
     descriptors: Sequence[str] = (),
     *,
     has_networks: bool = False,
     has_ears: bool = False,
     has_features: bool = False,
 ) -> list[Method]:
-    """List the methods in the order requested. A request is text, an estimator, or a label paired with either.
+    """List the methods in the order requested. A request is text or an estimator, and a mapping labels them.
 
     `descriptors` apply to each method that names no descriptor. `has_features` says that the data is a matrix X.
     """
@@ -70,28 +70,31 @@ def parse_methods(
     def parse(texts: Sequence[str]) -> list[Method]:
         return _parse_recipes(texts, list(dict.fromkeys(_words(descriptors))), has_networks, has_ears)
 
-    # The default recipe with the networks has no choice of descriptor, so --descriptor alone means kfda.
-    requests = requests or [default_recipe(has_networks=has_networks and not descriptors).recipe]
+    def labelled(label: str, request: Any) -> list[Method]:
+        if isinstance(request, str):
+            first, *others = parse([request])
+            if others:
+                raise ValueError(f"The label {label!r} stands for several recipes. Give sweeps in a list.")
+            return [Method(label, first.recipe)]
+        _check_estimator(request)
+        if has_features and not descriptors:
+            return [Method(label, None, request)]
+        # The recipe pca supplies the descriptors, because it takes every one, and pixels by default.
+        return [Method(label + pca.label.removeprefix("pca"), pca.recipe, request) for pca in parse(["pca"])]
+
+    if not requests:
+        # The default recipe with the networks has no choice of descriptor, so --descriptor alone means kfda.
+        return parse([default_recipe(has_networks=has_networks and not descriptors).recipe])
+    if isinstance(requests, Mapping):
+        return [method for label in requests for method in labelled(str(label), requests[label])]
     methods: list[Method] = []
     labels: Counter[str] = Counter()
     for is_text, group in groupby(requests, lambda request: isinstance(request, str)):
         if is_text:  # a text may continue the recipe that the text before it names
             methods += parse(list(group))
-            continue
-        for request in group:
-            label, method = request if isinstance(request, tuple) else ("", request)
-            if isinstance(method, str):
-                first, *others = parse([method])
-                if others:
-                    raise ValueError(f"The label {label!r} stands for several recipes. Give sweeps in a list.")
-                methods.append(Method(label, first.recipe))
-                continue
-            _check_estimator(method)
-            label = label or _estimator_label(method, labels)
-            if has_features and not descriptors:
-                methods.append(Method(label, None, method))
-            else:  # the recipe pca takes every descriptor, and pixels by default
-                methods += [Method(label + pca.label.removeprefix("pca"), pca.recipe, method) for pca in parse(["pca"])]
+        else:
+            for estimator in group:
+                methods += labelled(_estimator_label(estimator, labels), estimator)
     return methods
 
 
@@ -106,7 +109,7 @@ def _check_estimator(estimator: Any) -> None:
     if not (fits and (hasattr(estimator, "predict") or hasattr(estimator, "transform"))):
         raise TypeError(
             f'A method is a recipe such as "kfda", or a scikit-learn classifier or transformer such as SVC(), not '
-            f"{estimator!r}."
+            f"{estimator!r}. A dictionary gives methods labels."
         )
 
 

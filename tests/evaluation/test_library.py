@@ -173,6 +173,7 @@ def test_small_crops_that_are_treated_as_photos_are_reported(arrays, networks, t
         (lambda X, y: ((X, y), SVC), TypeError, r"SVC\(\)"),
         (lambda X, y: ((X[:, 0], y), KMeans(2)), TypeError, "KMeans predicts numbers"),
         (lambda X, y: ((X[:, 0], np.arange(120) // 10), Ridge()), TypeError, "Ridge predicts numbers"),
+        (lambda X, y: ((X, y), ["pca", ("pca", "lda")]), TypeError, "dictionary gives methods labels"),
         (lambda X, y: ((X, y), {"mine": "kpca:degree=1..2"}), ValueError, "several recipes"),
     ],
 )
