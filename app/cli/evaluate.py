@@ -101,25 +101,23 @@ def evaluate(
     ] = None,
 ) -> None:
     """Measure recipes on your own people, with the server's training code. No gallery is touched."""
-    from ..evaluation.dataset import read_dataset
-    from ..evaluation.methods import WITHOUT_NETWORKS, parse_methods
-    from ..evaluation.protocols import SplitProtocol
-    from ..evaluation.reports import Outputs, as_document
-    from ..evaluation.runs import compare
+    from ..evaluation import dataset, methods, protocols, reports, runs
     from ..recognition.pipeline import Extractor
     from ..settings import Settings
 
     try:
-        counts = [] if enrol is None else _parse_counts(enrol)
-        splitter = SplitProtocol(protocol, counts, splits, seed, stranger_percent)
-        outputs = Outputs(report or [], plots)
+        counts = [] if enrol is None else protocols.parse_counts(enrol)
+        splitter = protocols.SplitProtocol(protocol, counts, splits, seed, stranger_percent)
+        outputs = reports.Outputs(report or [], plots)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
     extractor = Extractor(Settings())
-    if not (recipe or descriptor or extractor.has_networks):
-        note(WITHOUT_NETWORKS)
-    methods = parse_methods(recipe or [], descriptor or [], has_networks=extractor.has_networks, has_ears=bool(ears))
-    evaluation = compare(read_dataset(folder, ears, name_from, cropped, track), methods, splitter, extractor, track)
+    has_networks = extractor.has_networks
+    if not (recipe or descriptor or has_networks):
+        note(methods.WITHOUT_NETWORKS)
+    compared = methods.parse_methods(recipe or [], descriptor or [], has_networks=has_networks, has_ears=bool(ears))
+    images = dataset.read_dataset(folder, ears, name_from, cropped, track)
+    evaluation = runs.compare(images, compared, splitter, extractor, track)
 
     # Write the files before printing, so that a closed pipe cannot lose them.
     outputs.write(evaluation)
@@ -128,18 +126,9 @@ def evaluate(
     if plots:
         note(f"Wrote the charts in {plots}")
     if as_json:
-        print_json(as_document(evaluation))
+        print_json(reports.as_document(evaluation))
     else:
         _print_evaluation(evaluation)
-
-
-def _parse_counts(text: str) -> list[int]:
-    from ..evaluation.methods import expand_range
-
-    try:
-        return [int(count) for word in text.split(",") for count in expand_range(word.strip())]
-    except ValueError:
-        raise ValueError(f"--enrol takes whole numbers, such as 5, 1,2,3 or 1..5, not {text!r}.") from None
 
 
 def _print_evaluation(evaluation: "Evaluation") -> None:

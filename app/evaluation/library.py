@@ -13,7 +13,7 @@ from ..gallery.recogniser import settings_with
 from ..recognition.pipeline import Extractor
 from .dataset import Data, is_matrix, read_dataset, read_features
 from .methods import WITHOUT_NETWORKS, parse_methods
-from .protocols import ProtocolName, SplitProtocol
+from .protocols import ProtocolName, SplitProtocol, parse_counts
 from .reports import AnyPath, Outputs, as_latex, as_records, note_groups, require_plots
 from .results import RATES, Evaluation
 from .runs import compare
@@ -77,7 +77,7 @@ def evaluate(
     *,
     descriptor: str | Iterable[str] = (),
     protocol: ProtocolName | None = None,
-    enrol: int | Iterable[int] | None = None,
+    enrol: int | Iterable[int] | str | None = None,
     splits: int = 10,
     seed: int = 0,
     stranger_percent: float = 25,
@@ -100,7 +100,7 @@ def evaluate(
         A folder, or images X with their people y. X is a stack or a list of images, or a matrix with a row for each.
     recipe : str, estimator, list or dict
         The methods to compare. A dictionary gives them labels. A transformer is followed by a nearest neighbour.
-    enrol : int or list of int
+    enrol : int, list of int or a range such as "1..5"
         The number of images of each person to enrol. Each number gets its own rows.
     cropped : bool
         Whether the images are face crops. By default they are if X holds only small images.
@@ -118,7 +118,8 @@ def evaluate(
     data, ears = _as_data(data, "data"), None if ears is None else _as_data(ears, "ears")
     requests = recipe if isinstance(recipe, Mapping) else _as_list(recipe)
     descriptors = _as_list(descriptor)
-    splitter = SplitProtocol(protocol, _as_list(enrol), splits, seed, stranger_percent)
+    counts = parse_counts(enrol) if isinstance(enrol, str) else _as_list(enrol)
+    splitter = SplitProtocol(protocol, counts, splits, seed, stranger_percent)
     outputs = Outputs(_as_list(report), plots)
     extractor = Extractor(settings_with(weights))
     if not (requests or descriptors or extractor.has_networks):

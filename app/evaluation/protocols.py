@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import Code, KernelfaceError
 from .dataset import Dataset, Image, Item
+from .methods import expand_range
 
 ProtocolName = Literal["given", "first", "random", "leave-one-out", "open-set"]
 
@@ -43,8 +44,8 @@ class SplitProtocol:
         for option, counts in (("splits", [self.splits]), ("enrol", self.enrol)):
             if invalid := [count for count in counts if not isinstance(count, Integral) or count < 1]:
                 raise ValueError(f"{option} takes whole numbers from 1, not {invalid[0]!r}.")
-        if self.seed < 0:
-            raise ValueError("seed must not be negative.")
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise ValueError(f"seed is a whole number from 0, not {self.seed!r}.")
         if not 0 < self.stranger_percent < 100:
             raise ValueError("stranger_percent must lie between 0 and 100.")
 
@@ -132,6 +133,14 @@ class SplitProtocol:
     def _stranger_count(self, dataset: Dataset) -> int:
         people = len(dataset.people)
         return min(max(round(self.stranger_percent / 100 * people), 1), people - 1)
+
+
+def parse_counts(text: str) -> list[int]:
+    """Read the counts of images to enrol, from a number, a list or a range."""
+    try:
+        return [int(count) for word in text.split(",") for count in expand_range(word.strip())]
+    except ValueError:
+        raise ValueError(f"enrol takes whole numbers, such as 5, 1,2,3 or 1..5, not {text!r}.") from None
 
 
 def _leave_one_out(dataset: Dataset) -> list[Split]:

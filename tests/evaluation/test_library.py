@@ -48,7 +48,14 @@ def test_it_measures_the_default_recipe_and_tells_of_unusable_files(networks, pe
     assert len(split["members"]["rank"]) == len(split["images"]["members"]) == 16
 
 
-@pytest.mark.parametrize("options", [{"protocol": "best"}, {"splits": 0}, {"enrol": 0}, {"name_from": "path"}])
+def test_counts_may_be_written_as_in_the_command(people):
+    assert column(evaluate(people, "pca", enrol="1..2,3", splits=1), "enrol") == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"protocol": "best"}, {"splits": 0}, {"enrol": 0}, {"enrol": "two"}, {"seed": None}, {"name_from": "path"}],
+)
 def test_a_bad_argument_is_named(people, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         evaluate(people, "kfda", **options)
