@@ -10,7 +10,7 @@ import psutil
 from PIL import Image
 
 from kernelface.imaging.face import Face
-from kernelface.imaging.photo_check import FRAMES, PhotoCheck, PhotoNetworks
+from kernelface.imaging.photo_check import FRAMES, PhotoChecker, PhotoNetworks
 from tests.support.scenes import jpeg, send_frames
 
 from .page import Run, table
@@ -111,7 +111,7 @@ def _passed(check: dict) -> bool:
 def _passes_at_best(checks: list[dict]) -> bool:
     """Test the strongest attack, which is to send the clip's best frame five times."""
     best = max(check["score"] or 0.0 for check in checks)
-    return PhotoCheck(PhotoNetworks([]), True, 0.5).verdict(Face(None, photo_scores=(best,) * FRAMES)).reason is None
+    return PhotoChecker(PhotoNetworks([]), True, 0.5).verdict(Face(None, photo_scores=(best,) * FRAMES)).reason is None
 
 
 def _share(outcomes: Iterable[bool]) -> str:

@@ -307,9 +307,9 @@ class Recogniser:
             distance=nearest.distance,
             threshold=decision.public_threshold,
             candidates=candidates,
-            box=face.box if face else None,
-            score=face.score if face else None,
-            quality=face.quality if face else None,
+            box=face.box,
+            score=face.score,
+            quality=face.quality,
         )
 
     def _visits(self, visits: Iterable[VisitDecision]) -> list[Visit]:

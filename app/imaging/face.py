@@ -113,6 +113,9 @@ class Face:
         return self.crop if self.source is None else self.source
 
 
+NO_FACE = Face(None)  # the face of a probe that has only an ear
+
+
 def find_faces(data: Decodable, detector: Detector, *, cropped: bool) -> list[Face]:
     """Return the faces in a probe image, with the subject first. Raises `no_face` if there is none."""
     picture = decode(data)

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
+from pydantic import BaseModel, Field
 
 from ..arrays import Floats, Pixels
 from ..errors import Code, KernelfaceError
@@ -19,9 +20,6 @@ from ..networks.weights import PHOTO_CHECK, explain_missing, locate, missing_wei
 from . import cv2
 from .face import Face, NotJudgedReason
 from .geometry import quarter_turns, size_of
-
-Result = Literal["passed", "marked", "not_judged", "refused"]
-Reason = Literal["looks_like_picture", NotJudgedReason]
 
 # A visit is judged once, on this many frames.
 FRAMES = 5
@@ -41,10 +39,18 @@ _MIN_COLOUR_SPREAD = 1.5
 _CLIPPED_LEVEL = 250  # brighter pixels are overexposed, and have lost their colour
 
 
-class Verdict(NamedTuple):
-    result: Result
-    reason: Reason | None  # None if it passed
-    score: float | None  # from 0 for a picture to 1 for a live face; None if no frame could be judged
+class PhotoCheck(BaseModel):
+    """The photo check's verdict on a visit or a picture."""
+
+    result: Literal["passed", "marked", "not_judged", "refused"] = Field(
+        description="`refused` gets no name. `marked` and `not_judged` can be named."
+    )
+    reason: Literal["looks_like_picture", NotJudgedReason] | None = Field(
+        description="Null if it passed. Any reason but `looks_like_picture` says why the face was not judged."
+    )
+    score: float | None = Field(
+        description="From 0 for a picture to 1 for a live face. Null if it was not judged, and for an identify key."
+    )
 
 
 class PhotoNetworks:
@@ -95,7 +101,7 @@ class PhotoNetworks:
 
 
 @dataclass(frozen=True)
-class PhotoCheck:
+class PhotoChecker:
     """The photo check with one gallery's settings."""
 
     networks: PhotoNetworks
@@ -105,16 +111,16 @@ class PhotoCheck:
     def scored(self, face: Face) -> Face:
         return replace(face, photo_scores=(self.networks.score(face),))
 
-    def verdict(self, face: Face | None) -> Verdict:
-        """Judge all of the face's frames together. `face` is None for a probe that has only an ear."""
-        frames = face.photo_scores if face and face.photo_scores else ("no_surroundings",)
+    def verdict(self, face: Face) -> PhotoCheck:
+        """Judge all of the face's frames together. A probe that has only an ear has no frames."""
+        frames = face.photo_scores or ("no_surroundings",)
         if not (scores := [score for score in frames if not isinstance(score, str)]):
             reason = max((reason for reason in frames if isinstance(reason, str)), key=frames.count)
-            return Verdict("refused" if self.refuses else "not_judged", reason, None)
+            return PhotoCheck(result="refused" if self.refuses else "not_judged", reason=reason, score=None)
         score = sum(scores) / len(scores)
         if score >= self.threshold + (1 - self.threshold) * _PENALTY_PER_MISSING_FRAME * max(FRAMES - len(scores), 0):
-            return Verdict("passed", None, score)
-        return Verdict("refused" if self.refuses else "marked", "looks_like_picture", score)
+            return PhotoCheck(result="passed", reason=None, score=score)
+        return PhotoCheck(result="refused" if self.refuses else "marked", reason="looks_like_picture", score=score)
 
 
 def _cut_square(pixels: Pixels, centre: Floats, side: int) -> Pixels:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask, batch_slices, number_people, unit_rows
-from ..imaging.face import Face
+from ..imaging.face import NO_FACE, Face
 from . import embedding, priors, texture
 from .priors import Cohorts, NetworkInput, cohorts_in, record_of, z_score_of
 
@@ -137,7 +137,7 @@ class Template:
     """The descriptors of one probe, and the face that they came from. It holds no photo."""
 
     vectors: Vectors
-    face: Face | None = None  # None for an ear alone
+    face: Face = NO_FACE
     blank: Modalities = ()  # the images that are blank, or noise
     mirror: Callable[[], Floats] | None = None  # embeds the mirror image; called only near the threshold
 

@@ -13,7 +13,7 @@ from ..errors import Code, KernelfaceError
 from ..imaging.cascade import CascadeDetector
 from ..imaging.codec import Decodable
 from ..imaging.face import MAX_FACES, Detector, Face, find_faces, read_ear
-from ..imaging.photo_check import PhotoCheck
+from ..imaging.photo_check import PhotoChecker
 from ..imaging.quality import is_featureless
 from ..imaging.sample import Sample
 from ..imaging.yunet import YuNetDetector
@@ -201,7 +201,7 @@ class Pipeline:
         *,
         cropped: bool = False,
         most: int = MAX_FACES,
-        check: PhotoCheck | None = None,
+        check: PhotoChecker | None = None,
     ) -> tuple[list[Template], int]:
         """Return templates for the first `most` faces, and the number left over. An ear goes with the subject alone."""
         faces = [] if image is None else self.detect(image, cropped=cropped)
@@ -271,7 +271,7 @@ def compare(pipeline: Pipeline, reference: Template, probes: Sequence[Template])
     """Match probes with a gallery of one reference face. The threshold comes from the descriptor's prior."""
     if advice := pipeline.extractor.uncalibrated(pipeline.network):
         raise KernelfaceError(Code.NETWORK_UNCALIBRATED, f"Comparing two pictures needs a calibrated network. {advice}")
-    kinds = kinds_for(pipeline.kinds, [bool(reference.face and reference.face.box)])
+    kinds = kinds_for(pipeline.kinds, [reference.face.box is not None])
     decisions = decide(train(pipeline.recipe, Samples.of([0], kinds, _stacked([reference], FACE))), probes)
     return [replace(decision, refusal=Refusal.BLANK) for decision in decisions] if reference.blank else decisions
 

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask, unit_rows
-from ..imaging.face import Face
-from ..imaging.photo_check import PhotoCheck, Verdict
+from ..imaging.face import NO_FACE, Face
+from ..imaging.photo_check import PhotoCheck, PhotoChecker
 from ..subspace.feature_space import Axes, Kernel
 from ..subspace.individual import individual_basis
 from .calibration import HeldOut, Threshold
@@ -196,22 +196,21 @@ class Refusal(StrEnum):
     UNLIKE_ANY_FACE = auto()  # its descriptor is far from the gallery's, although its projection is near
     NOBODY_ENROLLED = auto()
     PHOTO_CHECK = auto()
-    WITHHELD = auto()  # the caller is allowed to see matches only
 
 
 @dataclass(frozen=True)
 class Decision:
     """The result of matching one probe."""
 
-    candidates: list[Candidate]  # the nearest people, best first. Empty only if there is a `refusal`
+    candidates: list[Candidate]  # the nearest people, best first. Empty if there are none that may be shown
     threshold: float
     refusal: Refusal | None = None
-    face: Face | None = None  # None for an ear alone
+    face: Face = NO_FACE
     modalities: Modalities = FACE  # those that were matched
     tail: float = 1.0  # as in `Prior`
-    photo_check: Verdict | None = None
+    photo_check: PhotoCheck | None = None
 
-    def under(self, check: PhotoCheck | None) -> "Decision":
+    def under(self, check: PhotoChecker | None) -> "Decision":
         """Apply the photo check. A refused face loses its candidates, so the answer reveals nobody's membership."""
         if check is None:
             return self
@@ -223,7 +222,7 @@ class Decision:
     @property
     def accepted(self) -> bool:
         """Whether the first candidate is named."""
-        return self.refusal is None and self.candidates[0].distance <= self.threshold
+        return self.refusal is None and bool(self.candidates) and self.candidates[0].distance <= self.threshold
 
     @property
     def public_threshold(self) -> float:

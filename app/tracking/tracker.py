@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Pixels
 from ..imaging.face import Detection, Face, suppress_overlaps
 from ..imaging.geometry import Box, quarter_turns, size_of
-from ..imaging.photo_check import PhotoCheck
+from ..imaging.photo_check import PhotoChecker
 from ..recognition.descriptors import Template
 from ..recognition.model import Model
 from ..recognition.pipeline import Pipeline, decide
@@ -125,7 +125,7 @@ class Tracker:
         pipeline: Pipeline,
         state: TrackerState,
         min_face: int | None = None,
-        check: PhotoCheck | None = None,
+        check: PhotoChecker | None = None,
         region: Region | None = None,
     ) -> None:
         pipeline.require_networks()
@@ -271,7 +271,7 @@ class Tracker:
     def _extend(self, track: Track, frame: Frame, face: Detection, appearance: Pixels, template: Template) -> None:
         track.pool.latest = vector = template.vectors[self._kind.channel]
         if not track.named:
-            track.pool.add(vector, template.face.quality if template.face else None)
+            track.pool.add(vector, template.face.quality)
             track.light += (light_of(appearance) - track.light) / track.pool.frames
         if self._check and track.needs_photo_score:
             track.add_photo_score(self._check.networks.score(_face_in(frame, face)))

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from kernelface.imaging.face import Face, find_faces
-from kernelface.imaging.photo_check import PhotoCheck, PhotoNetworks
+from kernelface.imaging.photo_check import PhotoChecker, PhotoNetworks
 from kernelface.networks import weights
 from kernelface.networks.onnx import Network, from_ncnn
 from kernelface.recognition.pipeline import Extractor
@@ -101,8 +101,9 @@ def test_the_translation_gives_what_ncnn_gives(photo_check_folder):
 )
 def test_frames_are_judged_together_and_fewer_need_more(scores, result, reason):
     face = Face(None, photo_scores=scores)
-    assert PhotoCheck(PhotoNetworks([]), False, 0.5).verdict(face)[:2] == (result, reason)
-    assert PhotoCheck(PhotoNetworks([]), True, 0.5).verdict(face).result == ("refused" if reason else "passed")
+    verdict = PhotoChecker(PhotoNetworks([]), False, 0.5).verdict(face)
+    assert (verdict.result, verdict.reason) == (result, reason)
+    assert PhotoChecker(PhotoNetworks([]), True, 0.5).verdict(face).result == ("refused" if reason else "passed")
 
 
 def test_a_frame_scores_the_same_at_any_size_and_way_up_and_says_what_it_cannot_judge(photo_check_folder, live, prints):

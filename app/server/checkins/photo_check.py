@@ -1,36 +1,16 @@
-"""A gallery's photo check: its networks, its verdict in an answer, and the statistics of recent visits."""
-
-from typing import Self
+"""A gallery's photo check: its settings, its networks, and the statistics of recent visits."""
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, func, literal, select
 
 from ...errors import KernelfaceError
-from ...imaging import photo_check
+from ...imaging.photo_check import PhotoChecker
 from ...networks import weights
-from ...recognition.spaces import Decision
 from ...store.rows import GalleryRow
 from ...store.store import Store
 from ...store.tables import galleries, photo_checks
 
 _VISITS_KEPT = 200  # in each gallery's statistics
-
-
-class PhotoCheck(BaseModel):
-    result: photo_check.Result = Field(description="`refused` gets no name. `marked` and `not_judged` can be named.")
-    reason: photo_check.Reason | None = Field(
-        description="Null if it passed. All but `looks_like_picture` mean not judged."
-    )
-    score: float | None = Field(
-        description="From 0 for a picture to 1 for a live face. Null if it was not judged, and for an identify key."
-    )
-
-    @classmethod
-    def of(cls, decision: Decision | None, *, sees_everyone: bool) -> Self | None:
-        """An identify key gets no score, which would help an impostor to find a way of holding a picture."""
-        if decision is None or (verdict := decision.photo_check) is None:
-            return None
-        return cls(result=verdict.result, reason=verdict.reason, score=verdict.score if sees_everyone else None)
 
 
 class PhotoCheckStatus(BaseModel):
@@ -40,14 +20,14 @@ class PhotoCheckStatus(BaseModel):
     not_judged: dict[str, int] = Field(description="Visits that were not judged, by reason.", examples=[{"grey": 3}])
 
 
-def photo_check_of(store: Store, gallery: GalleryRow) -> photo_check.PhotoCheck | None:
+def photo_check_of(store: Store, gallery: GalleryRow) -> PhotoChecker | None:
     """Return the gallery's photo check. Without its networks, "refuse" raises, and "mark" judges nothing."""
     if gallery.photo_check == "off":
         return None
     refuses = gallery.photo_check == "refuse"
     if refuses and (fault := store.photo_networks.fault):
         raise fault
-    return photo_check.PhotoCheck(store.photo_networks, refuses, gallery.photo_check_threshold)
+    return PhotoChecker(store.photo_networks, refuses, gallery.photo_check_threshold)
 
 
 def fetch_photo_check_networks(store: Store) -> None:

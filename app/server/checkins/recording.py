@@ -18,7 +18,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector
-from ...imaging.photo_check import Verdict
+from ...imaging.photo_check import PhotoCheck
 from ...recognition.spaces import Decision
 from ...store.rows import GalleryRow, find_gallery, insert_audit_event
 from ...store.snapshot import Snapshot
@@ -88,7 +88,7 @@ class Sighting:
     source: Source = "face"
     door: str | None = None
     distance_ratio: float | None = None  # the distance over the threshold; near 1 for a weak match
-    photo_check: Verdict | None = None
+    photo_check: PhotoCheck | None = None
     # Only a camera's visits have the remaining fields.
     is_first: bool = True  # False for a visit's later sightings
     face_width: int = 0  # at its largest, in pixels
@@ -124,7 +124,7 @@ class Sighting:
 
 def foreground_sightings(snapshot: Snapshot, decisions: Sequence[Decision], door: str | None) -> list[Sighting]:
     """Return the sightings in one picture, without any face that is much smaller than the first, the subject's."""
-    widths = [min(decision.face.box[2:]) if decision.face and decision.face.box else 0 for decision in decisions]
+    widths = [min(decision.face.box[2:]) if decision.face.box else 0 for decision in decisions]
     return [
         Sighting.of(snapshot, decision, door)
         for decision, width in zip(decisions, widths, strict=True)

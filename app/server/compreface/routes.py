@@ -18,20 +18,19 @@ from ...gallery.names import clean_name
 from ...imaging.codec import decode
 from ...imaging.face import MAX_FACES, Face
 from ...imaging.geometry import Box
-from ...imaging.photo_check import PhotoCheck
+from ...imaging.photo_check import PhotoChecker
 from ...recognition.descriptors import Template
 from ...recognition.pipeline import Pipeline, compare
 from ...recognition.spaces import Decision, Refusal
 from ...store.roster import Roster, image_not_found_error
 from ...store.snapshot import Snapshot
 from ...store.store import Change, Store
-from ..checkins import photo_check
 from ..checkins.doors import door_name
 from ..checkins.photo_check import photo_check_of
 from ..checkins.recording import check_in, foreground_sightings
 from ..http.roles import Caller, Role
 from ..http.workers import Backend, Queue
-from ..identify.pictures import comparison_pipeline, identify_probes, verify_probes
+from ..identify.pictures import comparison_pipeline, disclosed, identify_probes, verify_probes
 from ..people.enrolment import EnrolOptions, enrol
 from ..people.identities import NewIdentity, create_identity
 from ..people.images import fetch_image
@@ -211,10 +210,10 @@ class FaceFilter(BaseModel):
             raise KernelfaceError(Code.NO_FACE, "No face was found.")
         return faces[: self.limit or None]
 
-    def probes(self, pipeline: Pipeline, image: bytes, check: PhotoCheck | None = None) -> list[Template]:
+    def probes(self, pipeline: Pipeline, image: bytes, check: PhotoChecker | None = None) -> list[Template]:
         faces = self.faces(pipeline, image)
         probes = pipeline.extract([check.scored(face) for face in faces] if check else faces)
-        return [replace(probe, face=probe.face and _with_box(probe.face, image)) for probe in probes]
+        return [replace(probe, face=_with_box(probe.face, image)) for probe in probes]
 
     def _accepts(self, face: Face) -> bool:
         if face.score is None:  # treated as a crop, because the caller said so or because of its size
@@ -244,15 +243,15 @@ async def recognise(
     if snapshot.gallery.compreface_checkins:
         for sighting in foreground_sightings(snapshot, decisions, door_name(caller, None)):
             await check_in(request, sighting)
-    result: list[dict[str, Any]] = []
-    for decision in decisions:
-        subjects = [_match(snapshot.roster, decision, rank) for rank in range(len(decision.candidates))]
-        if decision.refusal is Refusal.PHOTO_CHECK or (subjects and not caller.sees_everyone):
-            subjects = subjects[:1] if decision.accepted else [_NOBODY]
-        result.append({"box": _box(decision.face), "subjects": subjects})
-        if verdict := photo_check.PhotoCheck.of(decision, sees_everyone=caller.sees_everyone):
-            result[-1]["photo_check"] = verdict.model_dump()
-    return {"result": result}
+    return {"result": [_recognised_face(snapshot.roster, disclosed(decision, caller)) for decision in decisions]}
+
+
+def _recognised_face(roster: Roster, decision: Decision) -> dict[str, Any]:
+    subjects = [_match(roster, decision, rank) for rank in range(len(decision.candidates))]
+    if not subjects and decision.refusal is not Refusal.NOBODY_ENROLLED:
+        subjects = [_NOBODY]
+    result = {"box": _box(decision.face), "subjects": subjects}
+    return result | {"photo_check": decision.photo_check} if decision.photo_check else result
 
 
 @recognition_router.post("/recognition/faces/{image_id}/verify")
@@ -260,7 +259,7 @@ async def verify_against_example(
     request: Request, gallery: KeyGallery, image_id: str, body: _Body, face_filter: _Filter
 ) -> dict[str, Any]:
     """Verify each face against the person who has this example."""
-    image, discreet = body["file"].read(), not Caller.of(request).sees_everyone
+    image, caller = body["file"].read(), Caller.of(request)
 
     def verify(store: Store, gallery: str) -> list[dict[str, Any]]:
         snapshot = store.fitted(gallery)
@@ -268,9 +267,9 @@ async def verify_against_example(
         label = int(roster.labels[roster.rows_by_id[image_id]]) if image_id in roster.rows_by_id else None
         if label in roster.expired():
             label = None
-        if label is None and not discreet:
+        if label is None and caller.sees_everyone:
             raise image_not_found_error()
-        decisions = verify_probes(snapshot, face_filter.probes(snapshot.pipeline, image), label, discreet=discreet)
+        decisions = verify_probes(snapshot, face_filter.probes(snapshot.pipeline, image), label, caller)
         return [{"box": _box(each.face)} | (_match(roster, each) if each.candidates else _NOBODY) for each in decisions]
 
     return {"result": await Backend.of(request).read_model(verify, gallery)}
@@ -309,8 +308,8 @@ def _with_box(face: Face, image: bytes) -> Face:
     return replace(face, box=Box(0, 0, picture.width, picture.height))
 
 
-def _box(face: Face | None) -> dict[str, float]:
-    assert face and face.box
+def _box(face: Face) -> dict[str, float]:
+    assert face.box
     x, y, width, height = face.box
     probability = round(_probability(face), 5)
     return {"probability": probability, "x_min": x, "y_min": y, "x_max": x + width, "y_max": y + height}

@@ -30,8 +30,6 @@ IfPersonVersion = Annotated[
 Cropped = Annotated[
     bool, Query(description="The image is a face crop, to be fitted to 92x112. A whole photo is still detected.")
 ]
-TopK = Annotated[int, Query(ge=1, le=100, description="How many of the nearest people to list.")]
-RejectUnknown = Annotated[bool, Query(description="False gives the plain nearest neighbour, however far.")]
 
 _TIME_FORMAT = "A time, or a day, which means its start. Without a zone, it is in the gallery's `time_zone`."
 

@@ -8,13 +8,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from math import inf, nan
-from typing import Annotated, Literal, NamedTuple, cast
+from typing import Annotated, Literal, NamedTuple
 
 from fastapi import Query, Request
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY
+from ...imaging.photo_check import PhotoCheck
 from ...store.roster import Roster
 from ...store.snapshot import Snapshot
 from ...store.store import Store
@@ -23,7 +24,7 @@ from ...times import parse_time, seconds_of
 from ...tracking.frames import FRAMES_A_SECOND, Frame, PictureState, Region, to_frame
 from ...tracking.tracker import LEAST_MIN_FACE, Tracker, TrackerState, VisitDecision
 from ..checkins.doors import DoorRecorder, door_name
-from ..checkins.photo_check import PhotoCheck, photo_check_of
+from ..checkins.photo_check import photo_check_of
 from ..checkins.recording import CheckinOutcome, Sighting, check_in, known_outcome, record
 from ..http.forms import FileField, Form, TextField
 from ..http.parameters import Gallery, TimeText
@@ -32,12 +33,9 @@ from ..http.roles import Caller, Role
 from ..http.routing import MIB, Router
 from ..http.workers import Backend, WorkBudget, work_budget
 from ..people.identities import VALID_UNTIL
-from .pictures import DoorName, person_fields
+from .pictures import DoorName, disclosed, person_fields
 
 router = Router(tags=["identification"], role=Role.IDENTIFY)
-
-_Status = Literal["named", "unknown", "refused", "undecided"]
-_IgnoredReason = Literal["distant", "still"]
 
 _FRAMES = Form(
     "Frames",
@@ -68,7 +66,6 @@ class FrameOptions(BaseModel):
     )
     start: TimeText = Field(
         None,
-        max_length=64,
         description="For a recording: the time at which `times` was 0, from which check-ins are dated. Without a "
         "zone, it is in the gallery's `time_zone`. It needs a manage key or the main key.",
         examples=["2026-03-01T08:00:00Z"],
@@ -86,7 +83,7 @@ class Visit(BaseModel):
     """One person's time in front of the camera."""
 
     id: str = Field(description="The same in every answer, for as long as the face is followed.")
-    status: _Status = Field(
+    status: Literal["named", "unknown", "refused", "undecided"] = Field(
         description="`undecided` asks for more frames. `unknown` may yet become `named`. For `refused`, see "
         "`photo_check`."
     )
@@ -114,7 +111,7 @@ class Visit(BaseModel):
 
 
 class IgnoredFace(BaseModel):
-    reason: _IgnoredReason = Field(
+    reason: Literal["distant", "still"] = Field(
         description="The face is too small, like a passer-by's, or does not move, like a picture."
     )
     box: Box
@@ -136,10 +133,10 @@ class _TrackedFrames(NamedTuple):
     to_check_in: dict[str, Sighting]  # by the track's id
     to_count: list[Sighting]  # at the door
 
-    def answer_visits(self, checkins: dict[str, CheckinOutcome], *, sees_everyone: bool) -> list[Visit]:
+    def answer_visits(self, checkins: dict[str, CheckinOutcome], caller: Caller) -> list[Visit]:
         """Return the visits for the answer, given the outcomes of `to_check_in`."""
         shown = (visit for visit in self.visits if not visit.is_ignored)
-        return [_visit(self.snapshot.roster, visit, checkins.get(visit.track.id), sees_everyone) for visit in shown]
+        return [_visit(self.snapshot.roster, visit, checkins.get(visit.track.id), caller) for visit in shown]
 
     def report_to(self, doors: DoorRecorder, options: FrameOptions) -> None:
         doors.report(self.snapshot.gallery, options.door, self.picture, self.to_count, checkin=options.checkin)
@@ -191,9 +188,9 @@ async def identify_frames(
             backend.metrics.count_visit(gallery, named=visit.status == "named")
     checkins = {id_: await check_in(request, sighting) for id_, sighting in tracked.to_check_in.items()}
     return FramesIdentification(
-        visits=tracked.answer_visits(checkins, sees_everyone=caller.sees_everyone),
+        visits=tracked.answer_visits(checkins, caller),
         ignored=[
-            IgnoredFace(reason=cast(_IgnoredReason, visit.status), box=Box(**visit.track.sent_box._asdict()))
+            IgnoredFace(reason=visit.status, box=visit.track.sent_box)
             for visit in tracked.visits
             if visit.is_ignored and visit.track.in_view
         ],
@@ -211,7 +208,7 @@ def see_frame(
         tracked.report_to(doors, options)
     tracked.snapshot.require_model()
     checkins = {id_: known_outcome(store, seen) or record(store, seen) for id_, seen in tracked.to_check_in.items()}
-    return tracked.answer_visits(checkins, sees_everyone=True)
+    return tracked.answer_visits(checkins, Caller(Role.MAIN))
 
 
 def _track(
@@ -261,7 +258,7 @@ def _track(
         is_shown = track.last_frame > earlier_frames  # by these frames
         # Someone who leaves before the photo check has all its frames is decided only after they have gone.
         if options.checkin and visit.is_decided and (is_shown or visit.is_newly_decided):
-            if start is None:
+            if start is None:  # by our own clock, or else an identify key could backdate a check-in with `times`
                 seen_at = now if is_shown else earlier_answer_at
             else:
                 seen_at = start + (max(track.first_seen, first_seconds) if is_shown else track.last_seen)
@@ -273,23 +270,22 @@ def _stored_time(seconds: float, now: float) -> str:
     return timestamp(datetime.fromtimestamp(min(max(seconds, 0), now), UTC))
 
 
-def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None, sees_everyone: bool) -> Visit:
-    track, decision, nearest = visit.track, visit.decision, None
-    if decision and decision.candidates and (decision.accepted or sees_everyone):
-        nearest = decision.candidates[0]
+def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None, caller: Caller) -> Visit:
+    track, decision = visit.track, visit.decision and disclosed(visit.decision, caller)
+    nearest = decision.candidates[0] if decision and decision.candidates else None
     return Visit(
         id=track.id,
-        status=cast(_Status, visit.status),
+        status=visit.status,
         **person_fields(roster, nearest.label if nearest and visit.status == "named" else None),
         distance=nearest.distance if nearest else None,
         threshold=decision.public_threshold if decision else None,
-        quality=decision.face.quality if decision and decision.face else None,
-        box=Box(**track.sent_box._asdict()),
+        quality=decision.face.quality if decision else None,
+        box=track.sent_box,
         frames=track.pool.frames,
         first_seen=track.first_seen,
         last_seen=track.last_seen,
         in_view=track.in_view,
-        photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
+        photo_check=decision.photo_check if decision else None,
         checkin=checkin,
     )
 

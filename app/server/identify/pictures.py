@@ -1,6 +1,7 @@
 """Identify, verify and compare the faces in pictures. Probes are matched in memory and never stored."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import chain, islice
@@ -13,10 +14,10 @@ from pydantic_core import to_json
 
 from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY
-from ...imaging import photo_check
 from ...imaging.codec import run_by_size
 from ...imaging.face import MAX_FACES, Face
 from ...imaging.formats import MAX_IMAGE_BYTES
+from ...imaging.photo_check import PhotoCheck, PhotoChecker
 from ...recognition.descriptors import Modality, Template
 from ...recognition.model import default_recipe
 from ...recognition.pipeline import Extractor, Pipeline, decide
@@ -27,10 +28,10 @@ from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...times import has_passed
 from ..checkins.doors import door_name
-from ..checkins.photo_check import PhotoCheck, photo_check_of
+from ..checkins.photo_check import photo_check_of
 from ..checkins.recording import CheckinOutcome, Sighting, check_in
 from ..http.forms import WHO_CODES, FileField, Form, FormData, Part, TextField
-from ..http.parameters import Cropped, Gallery, RejectUnknown, TopK
+from ..http.parameters import Cropped, Gallery
 from ..http.problems import IMAGE_CODES, MODEL_CODES, Box
 from ..http.roles import Caller, Role
 from ..http.routing import MIB, Router
@@ -43,6 +44,8 @@ DoorName = Annotated[
     str | None,
     Query(description="The door's name, if the key has no label or there is no key.", examples=["south site"]),
 ]
+_TopK = Annotated[int, Query(ge=1, le=100, description="How many of the nearest people to list.")]
+_RejectUnknown = Annotated[bool, Query(description="False names the nearest person, however far.")]
 _FalseMatchRate = Annotated[
     float, Query(ge=1e-4, le=0.1, description="The highest allowed share of impostor pairs that match.")
 ]
@@ -155,8 +158,8 @@ class Comparison(BaseModel):
 async def identify(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
-    top_k: TopK = 3,
-    reject_unknown: RejectUnknown = True,
+    top_k: _TopK = 3,
+    reject_unknown: _RejectUnknown = True,
     cropped: Cropped = False,
     checkin: Annotated[bool, Query(description="Record the picture's subject, if the gallery's log is on.")] = False,
     door: DoorName = None,
@@ -182,7 +185,7 @@ async def identify(
 
 
 def identify_probes(
-    snapshot: Snapshot, probes: Sequence[Template], top_k: int, check: photo_check.PhotoCheck | None = None
+    snapshot: Snapshot, probes: Sequence[Template], top_k: int, check: PhotoChecker | None = None
 ) -> list[Decision]:
     """Match probes with everyone who has a picture and has not expired. With nobody left, all are strangers."""
     if not snapshot.has_candidates:
@@ -202,8 +205,8 @@ def identify_probes(
 async def identify_batch(
     request: Request,
     gallery: Gallery = DEFAULT_GALLERY,
-    top_k: TopK = 3,
-    reject_unknown: RejectUnknown = True,
+    top_k: _TopK = 3,
+    reject_unknown: _RejectUnknown = True,
     cropped: Cropped = False,
 ) -> Response:
     """Identify many images against one revision of the model, on every core.
@@ -288,27 +291,35 @@ def _ready_snapshot(store: Store, gallery: str) -> Snapshot:
     return snapshot
 
 
+def disclosed(decision: Decision, caller: Caller) -> Decision:
+    """Remove from a decision what an identify key may not learn.
+
+    Other candidates would reveal who is enrolled. A stranger's distance, or the photo check's score, would help an
+    impostor to find a picture that passes.
+    """
+    if caller.sees_everyone:
+        return decision
+    photo_check = decision.photo_check and decision.photo_check.model_copy(update={"score": None})
+    return replace(decision, candidates=decision.candidates[:1] if decision.accepted else [], photo_check=photo_check)
+
+
 def _identification(
     request: Request, snapshot: Snapshot, decisions: Sequence[Decision], omitted: int, *, reject_unknown: bool
 ) -> Identification:
     """Count a picture in the metrics, and build its answer."""
     Backend.of(request).metrics.count_identification(decisions[0])
-    sees_everyone = Caller.of(request).sees_everyone
-    faces = [_face_answer(snapshot.roster, decision, reject_unknown, sees_everyone) for decision in decisions]
+    caller = Caller.of(request)
+    faces = [_face_answer(snapshot.roster, disclosed(decision, caller), reject_unknown) for decision in decisions]
     return Identification(
         **vars(faces[0]),
         faces=faces,
         faces_omitted=omitted,
-        modalities=list(decisions[0].modalities),
+        modalities=decisions[0].modalities,
         model_revision=snapshot.gallery.revision,
-        checkin=None,
     )
 
 
-def _face_answer(roster: Roster, decision: Decision, reject_unknown: bool, sees_everyone: bool) -> FaceAnswer:
-    """An identify key gets no distance for a stranger, which would help an impostor to find a picture that passes."""
-    face = decision.face
-    shown = decision.candidates if sees_everyone else decision.candidates[: 1 if decision.accepted else 0]
+def _face_answer(roster: Roster, decision: Decision, reject_unknown: bool) -> FaceAnswer:
     candidates = [
         Candidate(
             identity=roster.person(candidate.label).name,
@@ -318,38 +329,33 @@ def _face_answer(roster: Roster, decision: Decision, reject_unknown: bool, sees_
             similarity=decision.similarity(candidate),
             image_id=roster.image_ids[candidate.row],
         )
-        for candidate in shown
+        for candidate in decision.candidates
     ]
-    is_named = shown and (decision.accepted or not reject_unknown)
+    is_named = decision.accepted if reject_unknown else bool(candidates)
     return FaceAnswer(
-        **person_fields(roster, shown[0].label if is_named else None),
-        distance=shown[0].distance if shown else None,
+        **person_fields(roster, decision.candidates[0].label if is_named else None),
+        distance=candidates[0].distance if candidates else None,
         threshold=decision.public_threshold,
         candidates=candidates,
-        box=_box_of(face),
-        score=face.score if face else None,
-        quality=face.quality if face else None,
-        photo_check=PhotoCheck.of(decision, sees_everyone=sees_everyone),
+        box=decision.face.box,
+        score=decision.face.score,
+        quality=decision.face.quality,
+        photo_check=decision.photo_check,
     )
-
-
-def _membership_fields(roster: Roster, label: int | None) -> dict[str, Any]:
-    valid_until = None if label is None else roster.person(label).valid_until
-    return {"valid_until": valid_until, "lapsed": has_passed(valid_until)}
 
 
 def person_fields(roster: Roster, label: int | None) -> dict[str, Any]:
     """Return the fields of an answer that say who was named. `label` is None for a stranger."""
-    person = None if label is None else roster.person(label)
-    return _membership_fields(roster, label) | {
-        "identity": person.name if person else None,
-        "identity_id": None if label is None else roster.identity_ids[label],
-        "external_id": person.external_id if person else None,
+    if label is None:
+        return {"identity": None, "identity_id": None, "external_id": None, "valid_until": None, "lapsed": False}
+    person = roster.person(label)
+    return {
+        "identity": person.name,
+        "identity_id": roster.identity_ids[label],
+        "external_id": person.external_id,
+        "valid_until": person.valid_until,
+        "lapsed": has_passed(person.valid_until),
     }
-
-
-def _box_of(face: Face | None) -> Box | None:
-    return Box(**face.box._asdict()) if face and face.box else None
 
 
 @router.post("/verify", max_body=_ONE_PICTURE_BYTES, form=_VERIFY, errors=[*WHO_CODES, Code.NO_PICTURE, *_CODES])
@@ -358,7 +364,7 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
 
     An identify key is never told whether that person exists: an absent one is a mismatch.
     """
-    discreet = not Caller.of(request).sees_everyone
+    caller = Caller.of(request)
     async with _VERIFY.read(request) as form:
         who, (image, ear) = form.person(), _probe_files(form)
 
@@ -369,42 +375,42 @@ async def verify(request: Request, gallery: Gallery = DEFAULT_GALLERY, cropped: 
             if (label := snapshot.roster.find(who)) >= snapshot.roster.pictured:
                 raise KernelfaceError(Code.NO_PICTURE, "This person has no picture to compare with. Enrol one.")
         except KernelfaceError:
-            if not discreet:
+            if caller.sees_everyone:
                 raise
             label = None
         probe = snapshot.pipeline.probe(image, ear, cropped=cropped)
-        (decision,) = verify_probes(snapshot, [probe], label, discreet=discreet)
+        (decision,) = verify_probes(snapshot, [probe], label, caller)
+        valid_until = snapshot.roster.person(decision.candidates[0].label).valid_until if decision.accepted else None
         return Verification(
             match=decision.accepted,
-            **_membership_fields(snapshot.roster, label if decision.accepted else None),
+            valid_until=valid_until,
+            lapsed=has_passed(valid_until),
             distance=decision.candidates[0].distance if decision.candidates else None,
             threshold=decision.public_threshold if decision.candidates else None,
-            box=_box_of(decision.face),
-            modalities=list(decision.modalities),
+            box=decision.face.box,
+            modalities=decision.modalities,
             model_revision=snapshot.gallery.revision,
         )
 
     return await Backend.of(request).read_model(verify_subject, gallery)
 
 
-def verify_probes(
-    snapshot: Snapshot, probes: Sequence[Template], label: int | None, *, discreet: bool
-) -> list[Decision]:
+def verify_probes(snapshot: Snapshot, probes: Sequence[Template], label: int | None, caller: Caller) -> list[Decision]:
     """Match probes with one person.
 
-    `discreet` is for an identify key: a mismatch has no distance, and an absent person (`label` None) looks the same.
+    For an identify key, a mismatch, an absent person (`label` None) and a person with no ear all look the same.
     """
-    withheld = [Decision([], nan, Refusal.WITHHELD, probe.face, probe.modalities) for probe in probes]
+    mismatches = [Decision([], nan, face=probe.face, modalities=probe.modalities) for probe in probes]
     try:
         # Match even for an absent person, so that the response time does not reveal the absence.
         decisions = decide(snapshot.model, probes, only=label or 0)
     except KernelfaceError as error:
-        if discreet and error.code is Code.EMPTY_GALLERY:  # the person has no ear enrolled
-            return withheld
+        if error.code is Code.EMPTY_GALLERY and not caller.sees_everyone:  # the person has no ear enrolled
+            return mismatches
         raise
     return [
-        decision if label is not None and (decision.accepted or not discreet) else hidden
-        for decision, hidden in zip(decisions, withheld, strict=True)
+        decision if label is not None and (decision.accepted or caller.sees_everyone) else mismatch
+        for decision, mismatch in zip(decisions, mismatches, strict=True)
     ]
 
 
@@ -414,31 +420,28 @@ def verify_probes(
     form=_PAIR,
     errors=[*IMAGE_CODES, Code.WEIGHTS_MISSING, Code.WEIGHTS_INVALID, Code.NETWORK_UNCALIBRATED],
 )
-async def compare(
-    request: Request, false_match_rate: _FalseMatchRate = _DEFAULT_FALSE_MATCH_RATE, cropped: Cropped = False
+def compare(
+    store: Store,
+    form: FormData,
+    false_match_rate: _FalseMatchRate = _DEFAULT_FALSE_MATCH_RATE,
+    cropped: Cropped = False,
 ) -> Comparison:
     """Compare the subject of each picture. No gallery is read, and nothing is stored."""
-    async with _PAIR.read(request) as form:
-        images = {name: form[name][0].read() for name in ("first", "second")}
-
-    def compare_subjects(store: Store) -> Comparison:
-        pipeline, subjects = comparison_pipeline(store.extractor, false_match_rate), {}
-        for name, image in images.items():
-            try:
-                subjects[name] = pipeline.probe(image, cropped=cropped)
-            except KernelfaceError as error:
-                raise KernelfaceError(error.code, f"The {name} picture: {error.detail}") from error
-        (decision,) = compare_templates(pipeline, subjects["first"], [subjects["second"]])
-        return Comparison(
-            match=decision.accepted,
-            distance=decision.candidates[0].distance,
-            threshold=decision.public_threshold,
-            false_match_rate=false_match_rate,
-            first_box=_box_of(subjects["first"].face),
-            second_box=_box_of(decision.face),
-        )
-
-    return await Backend.of(request).read(compare_subjects)
+    pipeline, subjects = comparison_pipeline(store.extractor, false_match_rate), {}
+    for name in ("first", "second"):
+        try:
+            subjects[name] = pipeline.probe(form.file(name), cropped=cropped)
+        except KernelfaceError as error:
+            raise KernelfaceError(error.code, f"The {name} picture: {error.detail}") from error
+    (decision,) = compare_templates(pipeline, subjects["first"], [subjects["second"]])
+    return Comparison(
+        match=decision.accepted,
+        distance=decision.candidates[0].distance,
+        threshold=decision.public_threshold,
+        false_match_rate=false_match_rate,
+        first_box=subjects["first"].face.box,
+        second_box=subjects["second"].face.box,
+    )
 
 
 def comparison_pipeline(extractor: Extractor, false_match_rate: float = _DEFAULT_FALSE_MATCH_RATE) -> Pipeline:
