@@ -86,8 +86,8 @@ class Described:
         )
         (term,), size = space.terms, effective_size(labels)
         survey = LabelSurvey(term, len(rows) ** 2)
-        held_out = HeldOut.among(rows, labels, 2 - 2 * term.cosines(vectors), survey.mislabelled(), survey.duplicates)
-        threshold = calibrate(held_out, recipe.false_accept_rate, size, kind.prior.among(size))
+        held_out = HeldOut.of(rows, labels, 2 - 2 * term.cosines(vectors), survey.mislabelled(), survey.duplicates)
+        threshold = calibrate(held_out, recipe.false_accept_rate, size, kind.prior.scaled_to(size))
         return Matcher("exact", COSINE, rows, labels, len(rows), space, held_out, threshold)
 
 

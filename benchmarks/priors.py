@@ -144,7 +144,7 @@ def _galleries(faces: Described, recipe: str, people: int, each: int) -> list[Ga
         matcher = gallery.fit(recipe)
         size, space = effective_size(matcher.labels), matcher.space
         prior, share = (
-            (space.prior(size), space.share) if recipe == "kfda" else (space.terms[0].kind.prior.among(size), 0)
+            (space.prior(size), space.share) if recipe == "kfda" else (space.terms[0].kind.prior.scaled_to(size), 0)
         )
         strangers = np.sort(outcome(matcher, gallery, others).strangers)
         galleries.append(Gallery(matcher.held_out, size, prior, strangers, share, people / len(faces.by_person()) ** 2))

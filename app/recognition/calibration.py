@@ -93,7 +93,7 @@ class HeldOut:
     duplicates: Trials  # images that show the same face as an image of the person `nearest`
 
     @classmethod
-    def among(cls, rows: Ints, labels: Ints, squared: Floats, mislabelled: Trials, duplicates: Trials) -> "HeldOut":
+    def of(cls, rows: Ints, labels: Ints, squared: Floats, mislabelled: Trials, duplicates: Trials) -> "HeldOut":
         """Match each of n images with the others, given their (n, n) squared distances."""
         has_others = np.flatnonzero(np.bincount(labels)[labels] > 1)
         is_itself, is_same_person = has_others[:, None] == np.arange(len(rows)), labels[:, None] == labels
@@ -115,7 +115,7 @@ def held_out_size(labels: Ints, folds: float = inf) -> float:
 @dataclass(frozen=True)
 class Threshold:
     distance: float  # a probe gets the nearest person's name if it is at most this far from them
-    rests_on: str  # the evidence, in words
+    evidence: str  # what the threshold was estimated from, in words
     lowest_rate: float  # the lowest false match rate that the evidence supports; a lower one is extrapolated
     tail: float  # as in `Prior`. It converts a distance to a similarity
     screen: float = inf  # a second limit, on the distance between plain descriptors. Only the papers' recipes have one

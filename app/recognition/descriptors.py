@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Floats, Ints, Mask, batch_slices, number_people, unit_rows
 from ..imaging.face import NO_FACE, Face
 from . import embedding, priors, texture
-from .priors import Cohorts, NetworkInput, cohorts_in, record_of, z_score_of
+from .priors import Cohorts, NetworkInput, decode_cohorts, record_of, z_score_of
 
 Modality = Literal["face", "ear"]
 DescriptorName = Literal["pixels", "texture", "neural"]
@@ -103,7 +103,7 @@ class DescriptorKind:
         return radii
 
     def indistinct(self, vectors: Floats) -> Mask:
-        """Mask the faces that lie so near to many impostors that their own person will seldom be named."""
+        """Mask the faces that lie so near to many impostors that another photo of the same person will seldom match."""
         return self.radii(vectors, _INDISTINCT_RATE) < _INDISTINCT_RADIUS * self.prior.at(_INDISTINCT_RATE)
 
     def clarity(self, vectors: Floats) -> Floats:
@@ -129,7 +129,7 @@ def kind_of(channel: Channel, network: str = "") -> DescriptorKind:
         name += f"-{zlib.crc32(record.input.model_dump_json().encode()):08x}"
     if channel != EMBEDDING:
         name = f"{channel.descriptor}-{embedding.VERSION}-{name}"
-    return DescriptorKind(channel, name, record.prior, record.lengths, cohorts_in(record.cohorts))
+    return DescriptorKind(channel, name, record.prior, record.lengths, decode_cohorts(record.cohorts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +160,7 @@ class Template:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """A training set, in enrolment order. Descriptors are fetched on demand, so a large gallery's need not all fit."""
+    """A training set, in enrolment order. Descriptors are fetched on demand, as they may not all fit in memory."""
 
     labels: Ints  # people, numbered from 0 in order of first appearance
     kinds: Mapping[Channel, DescriptorKind]
@@ -197,5 +197,5 @@ def mostly_photos(detected: Sequence[bool]) -> bool:
 
 
 def kinds_for(kinds: Mapping[Channel, DescriptorKind], detected: Sequence[bool]) -> Mapping[Channel, DescriptorKind]:
-    """Give the kinds their priors for photos, if a face was `detected` in at least half of the images."""
+    """Give the kinds their priors for photos, if the images are `mostly_photos`."""
     return {channel: kind.of_photos() for channel, kind in kinds.items()} if mostly_photos(detected) else kinds

@@ -62,20 +62,19 @@ class Embedder:
         return rows
 
     def _run(self, aligned: Pixels) -> Floats:
-        return self._network.run(_tensor(aligned, self.wants))
-
-
-def _tensor(aligned: Pixels, wants: NetworkInput) -> Floats:
-    """Convert an aligned face to a batch of one, in the size, layout and range that the network takes."""
-    if wants.size != ALIGNED_SIZE:  # a narrower input loses the sides, as the older 96x112 template does
-        zoom = max(wants.size) / ALIGNED_SIZE[0]
-        across, down = (np.array(wants.size) - max(wants.size) + zoom - 1) / 2
-        aligned = warp(aligned, np.array([[zoom, 0, across], [0, zoom, down]]), wants.size)
-    planes = np.empty((3, *aligned.shape[:2]), np.float32)
-    planes[:] = aligned if aligned.ndim == 2 else aligned.transpose(2, 0, 1)[:: 1 if wants.channels == "RGB" else -1]
-    planes -= np.array(wants.mean, np.float32)[:, None, None]
-    planes /= np.array(wants.deviation, np.float32)[:, None, None]
-    return np.ascontiguousarray(planes.transpose(1, 2, 0) if wants.channels_last else planes)[None]
+        """Convert an aligned face to the size, layout and range that the network takes, and embed it."""
+        wants = self.wants
+        if wants.size != ALIGNED_SIZE:  # a narrower input loses the sides, as the older 96x112 template does
+            zoom = max(wants.size) / ALIGNED_SIZE[0]
+            across, down = (np.array(wants.size) - max(wants.size) + zoom - 1) / 2
+            aligned = warp(aligned, np.array([[zoom, 0, across], [0, zoom, down]]), wants.size)
+        planes = np.empty((3, *aligned.shape[:2]), np.float32)
+        channel_step = 1 if wants.channels == "RGB" else -1
+        planes[:] = aligned if aligned.ndim == 2 else aligned.transpose(2, 0, 1)[::channel_step]
+        planes -= np.array(wants.mean, np.float32)[:, None, None]
+        planes /= np.array(wants.deviation, np.float32)[:, None, None]
+        tensor = planes.transpose(1, 2, 0) if wants.channels_last else planes
+        return self._network.run(np.ascontiguousarray(tensor)[None])
 
 
 def mirrored(face: Pixels) -> Pixels:

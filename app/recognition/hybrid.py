@@ -321,7 +321,7 @@ class _EmbeddingFit:
         held = replace(space, terms=space.subset(images).terms)
         duplicates = LabelSurvey(held.terms[0], max_pairs=len(images) ** 2).duplicates
         squared, size = self._held_out_distances(held), effective_size(labels)
-        prior, scale = kind.prior.among(size), _scale(held.terms[0], squared)
+        prior, scale = kind.prior.scaled_to(size), _scale(held.terms[0], squared)
 
         # Find each image's radius, and the usual radius: the median among the images that no cohort limits more tightly
         # than the prior does. A group of alike faces, such as children, then does not tighten everyone's threshold.
@@ -340,7 +340,7 @@ class _EmbeddingFit:
         distance, image_factors = usual_radius, scale * space.image_factors(images)
         for _ in range(_CALIBRATION_ROUNDS):
             factors = np.maximum(image_factors, min(distance, usual_radius) ** 2 / squared_radii)
-            held_out = HeldOut.among(held.rows, held.labels, squared * factors, mislabelled, duplicates)
+            held_out = HeldOut.of(held.rows, held.labels, squared * factors, mislabelled, duplicates)
             threshold = calibrate(held_out, rate, size, prior)
             distance = threshold.distance
 

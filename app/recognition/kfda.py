@@ -90,7 +90,7 @@ class KfdaRecipe(Recipe):
         rows = samples.rows_of(modalities)
         labels = samples.labels[rows]
         fitted_people = len(np.unique(labels[: space.fitted_rows]))
-        # While there is room for an axis for each person, a newcomer gets one.
+        # While `dimension` allows an axis for each person, every newcomer causes a new fit.
         allowed_people = fitted_people if fitted_people <= self.dimension else _REFIT_GROWTH * fitted_people
         if len(np.unique(labels)) > allowed_people or len(rows) > _REFIT_GROWTH * space.fitted_rows:
             return None
@@ -113,7 +113,7 @@ class KfdaRecipe(Recipe):
 class Solver:
     """The state from which the next exact fit adds an image in O(n_images^2). It is kept in memory only."""
 
-    plain: Space
+    plain: Space  # the images so far
     fit: FisherFit
     to_people: Floats  # (n_images, n_people) squared distances from each image to each person's nearest other image
 
@@ -161,7 +161,7 @@ class FisherSpace(Space):
 
     def prior(self, size: float) -> Prior:
         """Return the prior of the mixed distance, in a gallery of this effective size."""
-        descriptors = self.descriptor_prior.among(size)
+        descriptors = self.descriptor_prior.scaled_to(size)
         return descriptors._replace(
             radius=((1 - self.share) * descriptors.radius**2 + self.share * AXIS_RADIUS**2) ** 0.5,
             tail=(1 - self.share) * descriptors.tail + self.share * AXIS_TAIL,
@@ -222,9 +222,10 @@ def _solve(plain: Space, regularisation: float, earlier: Sequence[Solver]) -> So
 
 
 def _exact_trials(space: FisherSpace, tried: Ints, outputs: Floats, *, as_strangers: bool) -> Trials:
-    """Match the `tried` images by their held-out `outputs`.
+    """Match the images at the indices `tried`, given the Fisher `outputs` that a fit without them would give.
 
-    The nearest person is picked by the centre of their points, and the distance is to the nearest of those points.
+    To save comparing every pair, the nearest person is picked by the centre of their points. The distance is then
+    measured to the nearest of that person's points.
     """
     solver, share = space.solvers[-1], space.share
     people, by_descriptor = solver.fit.labels, solver.to_people[tried] * np.float32(1 - share)
@@ -315,6 +316,7 @@ class _NystromFit:
             if len(np.unique(labels[people % _FOLDS <= fold])) >= _ENOUGH_IMPOSTORS:
                 break
         all_strangers = Trials.joined(strangers)
+        # A prior without a tail gives one fixed limit at every rate.
         same_face = max(_DUPLICATE_RATIO * float(np.median(all_strangers.distances)), 1e-6)
         prior = Prior(radius=same_face, tail=0.0, apart=np.inf)
         found = Neighbours.joined(neighbours)

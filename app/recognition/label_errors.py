@@ -147,7 +147,7 @@ def _outside_largest_cluster(term: Term, candidates: Ints) -> Trials:
         images = candidates[labels[candidates] == label][-MAX_COMPARED_IMAGES:]
         if len(images) > 1:
             distances = term.kind.distances(term.vectors[images], term.vectors[images])
-            clusters = _connected_components(distances <= term.kind.prior.apart_from(len(images) - 1))
+            clusters = _connected_components(distances <= term.kind.prior.apart_for_nearest_of(len(images) - 1))
             largest = clusters == np.bincount(clusters).argmax()  # the earliest cluster wins a tie
             to_largest[images] = np.where(largest, 0, distances[:, largest].min(axis=1))
     return Trials(term.rows, labels, np.full(len(labels), NOBODY), to_largest, to_largest)[to_largest > 0]
@@ -164,7 +164,7 @@ def outlier_mask(kind: DescriptorKind, offered: Floats, enrolled: Floats) -> Mas
     clear, known = kind.clarity(offered) >= MIN_CLARITY, enrolled[kind.clarity(enrolled) >= MIN_CLARITY]
     pictures = np.concatenate([offered[clear], known])
     count = len(pictures) - len(known)
-    alike = kind.distances(offered[clear], pictures) <= kind.prior.apart_from(max(len(pictures) - 1, 1))
+    alike = kind.distances(offered[clear], pictures) <= kind.prior.apart_for_nearest_of(max(len(pictures) - 1, 1))
     clusters = _connected_components(alike[:, :count])
     if len(known):
         same_person = np.isin(clusters, clusters[alike[:, count:].any(axis=1)])

@@ -87,9 +87,9 @@ def train(recipe: Recipe, samples: Samples, earlier: Model | None = None) -> Mod
     """Fit a model. `earlier` is the same recipe's model of a prefix of the samples, and only saves time."""
     recipe.check_size(len(samples.labels))
     started = time.perf_counter()
-    known = earlier.matchers if earlier else {}
+    earlier_matchers = earlier.matchers if earlier else {}
     try:
-        matchers = {shown: recipe.fit(samples, shown, known.get(shown)) for shown in samples.modality_sets}
+        matchers = {view: recipe.fit(samples, view, earlier_matchers.get(view)) for view in samples.modality_sets}
     except (np.linalg.LinAlgError, ArithmeticError, ValueError, MemoryError) as error:
         raise KernelfaceError(
             Code.FIT_FAILED,
@@ -104,7 +104,7 @@ def extend(recipe: Recipe, model: Model, samples: Samples) -> Model | None:
         return None
     matchers = {}
     for modalities, matcher in model.matchers.items():
-        unchanged = len(samples.rows_of(modalities)) == matcher.seen
+        unchanged = len(samples.rows_of(modalities)) == matcher.image_count
         if (extended := matcher if unchanged else recipe.extend(matcher, samples, modalities)) is None:
             return None
         matchers[modalities] = extended

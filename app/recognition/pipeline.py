@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from itertools import groupby
 from pathlib import Path
 from threading import Lock
 
@@ -19,19 +20,7 @@ from ..imaging.sample import Sample
 from ..imaging.yunet import YuNetDetector
 from ..networks.weights import SFACE, SFACE_FLOAT, YUNET, explain_missing, is_readable, locate, sha256_of
 from ..settings import Settings
-from .descriptors import (
-    EAR,
-    FACE,
-    MIRROR,
-    Channel,
-    DescriptorKind,
-    Modalities,
-    Samples,
-    Template,
-    Vectors,
-    kind_of,
-    kinds_for,
-)
+from .descriptors import EAR, FACE, MIRROR, Channel, DescriptorKind, Modalities, Samples, Template, kind_of, kinds_for
 from .embedding import Embedder, altered_views, mirrored
 from .model import Model, default_recipe, train
 from .priors import how_to_calibrate, network_in, record_of
@@ -66,9 +55,16 @@ class Extractor:
         return self.missing_network is None
 
     @property
-    def missing_network(self) -> str | None:
-        """Which file is missing, if any, and what to do about it."""
-        return error.detail if (error := self._missing_network_error()) else None
+    def missing_network(self) -> KernelfaceError | None:
+        """The error that says which network's file is missing and what to do about it, or None."""
+        if self._own_network and not is_readable(self._own_network):
+            return KernelfaceError(
+                Code.WEIGHTS_MISSING,
+                f"KERNELFACE_EMBEDDING_MODEL names {self._own_network}, which is missing. Correct it, or unset it.",
+            )
+        if not isinstance(self.detector, YuNetDetector):
+            return explain_missing(YUNET, self._folders)
+        return None if self._embedding_files() else explain_missing(SFACE, self._folders)
 
     def preferred_network(self) -> str:
         """Return the network that a gallery adopts when it is given a recipe."""
@@ -115,18 +111,8 @@ class Extractor:
         )
 
     def _require_networks(self) -> None:
-        if error := self._missing_network_error():
+        if error := self.missing_network:
             raise KernelfaceError(error.code, f"The recipe needs the face networks. {error.detail}")
-
-    def _missing_network_error(self) -> KernelfaceError | None:
-        if self._own_network and not is_readable(self._own_network):
-            return KernelfaceError(
-                Code.WEIGHTS_MISSING,
-                f"KERNELFACE_EMBEDDING_MODEL names {self._own_network}, which is missing. Correct it, or unset it.",
-            )
-        if not isinstance(self.detector, YuNetDetector):
-            return explain_missing(YUNET, self._folders)
-        return None if self._embedding_files() else explain_missing(SFACE, self._folders)
 
     def _embedding_files(self) -> list[Path]:
         """List the available embedding networks, with the preferred one first."""
@@ -220,7 +206,7 @@ class Pipeline:
         """Return the template of the image's subject."""
         return self.probes(image, ear, cropped=cropped, most=1)[0][0]
 
-    def extract_stored(self, sample: Sample, channels: Collection[Channel] | None = None) -> Vectors:
+    def extract_stored(self, sample: Sample, channels: Collection[Channel] | None = None) -> dict[Channel, Floats]:
         """Extract descriptors from stored pixels. Enrolment also uses this, so that a refit gets identical vectors."""
         channels = self.stored_channels if channels is None else channels
         of_face = [channel for channel in channels if channel.modality == "face"]
@@ -251,20 +237,17 @@ def decide(
     """Match each probe with everyone but the `hidden` labels, or with the label `only`."""
     if model is None:
         raise _nobody_enrolled()
-    decisions: dict[int, Decision] = {}
-    chosen = [_choose_modalities(model, probe, only, hidden) for probe in probes]
-    for modalities in set(chosen):
+    decisions = []
+    for modalities, consecutive in groupby(probes, key=lambda probe: _choose_modalities(model, probe, only, hidden)):
         match = partial(model.matchers[modalities].match, top_k=top_k, only=only, hidden=hidden)
-        indices = [index for index, choice in enumerate(chosen) if choice == modalities]
-        for batch in batch_slices(len(indices), _PROBES_AT_A_TIME):
-            matched = match(_stacked([probes[index] for index in indices[batch]], modalities))
-            for index, decision in zip(indices[batch], matched, strict=True):
-                probe = probes[index]
+        group = list(consecutive)
+        for batch in batch_slices(len(group), _PROBES_AT_A_TIME):
+            for probe, decision in zip(group[batch], match(_stacked(group[batch], modalities)), strict=True):
                 if "face" in modalities and probe.mirror and _is_close_call(decision):
                     (decision,) = match(_stacked([probe.with_mirror()], modalities))
                 refusal = Refusal.BLANK if set(probe.blank) & set(modalities) else decision.refusal
-                decisions[index] = replace(decision, refusal=refusal, face=probe.face, modalities=modalities)
-    return [decisions[index] for index in range(len(probes))]
+                decisions.append(replace(decision, refusal=refusal, face=probe.face, modalities=modalities))
+    return decisions
 
 
 def compare(pipeline: Pipeline, reference: Template, probes: Sequence[Template]) -> list[Decision]:
@@ -284,12 +267,14 @@ def _choose_modalities(model: Model, probe: Template, only: int | None, hidden: 
     """Choose the matcher for a probe: all its modalities, or the face alone if the likeliest person has no ear."""
     shown, by_face = probe.modalities, model.matchers[FACE]
     with_ear = model.matchers.get(shown) if "ear" in shown else None
-    if with_ear and with_ear.knows_any_but(hidden) and (only is None or only in with_ear.labels):
-        if shown == EAR or with_ear.seen == by_face.seen:
+    if with_ear and with_ear.has_anyone_except(hidden) and (only is None or only in with_ear.labels):
+        every_image_has_ear = with_ear.image_count == by_face.image_count
+        if shown == EAR or every_image_has_ear:
             return shown
-        if by_face.match(_stacked([probe], FACE), 1, only, hidden)[0].candidates[0].label in with_ear.labels:
+        (decision,) = by_face.match(_stacked([probe], FACE), 1, only, hidden)
+        if decision.candidates[0].label in with_ear.labels:
             return shown
-    if not by_face.knows_any_but(hidden):
+    if not by_face.has_anyone_except(hidden):
         raise _nobody_enrolled()
     if shown == EAR:
         raise KernelfaceError(
@@ -298,7 +283,7 @@ def _choose_modalities(model: Model, probe: Template, only: int | None, hidden: 
     return FACE
 
 
-def _stacked(probes: Sequence[Template], modalities: Modalities) -> Vectors:
+def _stacked(probes: Sequence[Template], modalities: Modalities) -> dict[Channel, Floats]:
     channels = [channel for channel in probes[0].vectors if channel.modality in modalities]
     return {channel: np.array([probe.vectors[channel] for probe in probes]) for channel in channels}
 

@@ -10,7 +10,6 @@
 
 import base64
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from io import BytesIO
 from math import exp, log, log1p
@@ -55,7 +54,7 @@ LACKS_COHORTS = (
 
 
 class Prior(NamedTuple):
-    """A model of one descriptor's impostor distances."""
+    """A model of one descriptor's impostor distances. Its fields are also those of a `NetworkRecord`'s JSON."""
 
     radius: float  # the threshold for a 1% false match rate with one picture, in the most uniform population measured
     tail: float  # the tail length: the fall in log distance that makes a false match e times rarer
@@ -68,18 +67,18 @@ class Prior(NamedTuple):
         """Return the threshold for a false match `rate`, in a gallery of this effective `size`."""
         return self.radius * exp(self.tail * (tail_position(rate) - tail_position(RADIUS_RATE) - log(size)))
 
-    def among(self, size: float) -> "Prior":
+    def scaled_to(self, size: float) -> "Prior":
         """Scale the prior to a gallery of this effective size."""
         return self._replace(radius=self.at(RADIUS_RATE, size))
 
-    def apart_from(self, pictures: Ints | int) -> Floats:
+    def apart_for_nearest_of(self, pictures: Ints | int) -> Floats:
         """Return `apart` for the nearest of several pictures, which is nearer than a single picture would be."""
         return self.radius + (self.apart - self.radius) / np.sqrt(np.minimum(pictures, ENOUGH_PICTURES))
 
 
-def tail_position(share: float) -> float:
+def tail_position(fraction: float) -> float:
     """Return a quantile's position, in tail lengths, in the Gumbel distribution of a minimum."""
-    return log(-log1p(-share))
+    return log(-log1p(-fraction))
 
 
 def effective_size(labels: Ints) -> float:
@@ -104,10 +103,10 @@ class Cosines(NamedTuple):
 
     means: Floats
     deviations: Floats
-    allowances: Floats
+    allowances: Floats  # for heavy tails, as described at `_ALLOWANCE`
 
     def squared_radii(self, z_score: Floats | float) -> Floats:
-        """Return each face's squared distance to the nearest cohort's impostors at this z-score."""
+        """Return each face's squared radius: how near any cohort comes, `z_score` deviations inside the mean."""
         gaps = (1 - self.means) * (1 - self.allowances * np.interp(z_score, _Z_SCORE, _ALLOWANCE_FRACTION))
         return 2 * np.maximum(gaps - self.deviations * z_score, _MIN_RADIUS_FRACTION * (1 - self.means)).min(axis=1)
 
@@ -121,20 +120,19 @@ class Cosines(NamedTuple):
         """
         size = float(weights.sum())
         strictest = z_score_of(rate / size)
-        needed = (self.means + self.deviations * strictest).max(axis=1, keepdims=True)
-        margins = (needed - self.means) / self.deviations
+        cosine_needed = (self.means + self.deviations * strictest).max(axis=1, keepdims=True)
+        margins = (cosine_needed - self.means) / self.deviations
         # Count each face by its chance of a false match in this cohort, relative to the cohort where that is highest.
         counts = weights @ np.exp((strictest**2 - margins**2) / 2)
         counts = counts.clip(max(weights.max(), 1), max(size, 1))
         return np.array([z_score_of(rate / count) for count in counts], np.float32)
 
 
-def z_score_of(share: float) -> float:
-    """Return the z-score that this share of a normal distribution exceeds."""
-    return -NormalDist().inv_cdf(min(share, 0.5))
+def z_score_of(fraction: float) -> float:
+    """Return the z-score that this fraction of a normal distribution exceeds."""
+    return -NormalDist().inv_cdf(min(fraction, 0.5))
 
 
-@dataclass(frozen=True, eq=False)
 class Cohorts:
     """A Gaussian fitted to the unit embeddings of each group of people, such as children of one age.
 
@@ -143,8 +141,11 @@ class Cohorts:
     Cohorts have no names, and hold nobody's embedding.
     """
 
-    # (n_cohorts, 1 + n_axes, n_features): the mean, then axes S whose S'S is most of the covariance.
-    parameters: Floats
+    def __init__(self, parameters: Floats) -> None:
+        # (n_cohorts, 1 + n_axes, n_features): the mean, then axes S whose S'S is most of the covariance.
+        self.parameters = parameters
+        # (n_cohorts,): the isotropic variance that is needed besides, for embeddings of unit length.
+        self._residual_variance = np.maximum(1 - (parameters**2).sum(axis=(1, 2)), 1e-6) / parameters.shape[2]
 
     @classmethod
     def fit(cls, groups: Sequence[Floats]) -> "Cohorts":
@@ -201,14 +202,9 @@ class Cohorts:
             points.append(unit_rows(mean + white * np.sqrt(residual) + along_axes))
         return np.array(points, np.float32)
 
-    @cached_property
-    def _residual_variance(self) -> Floats:
-        """The (n_cohorts,) isotropic variance that the mean and the principal axes leave unexplained."""
-        return np.maximum(1 - (self.parameters**2).sum(axis=(1, 2)), 1e-6) / self.parameters.shape[2]
-
 
 @lru_cache(maxsize=16)
-def cohorts_in(text: str) -> Cohorts | None:
+def decode_cohorts(text: str) -> Cohorts | None:
     """Decode a record's cohorts from a base64 .npy file. An empty string gives None."""
     if not text:
         return None
@@ -240,7 +236,7 @@ class NetworkRecord(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     prior: Prior
     # The vector norms at clarity 0 and 1, for a network whose norm reflects a face's quality.
     lengths: tuple[Positive, Positive] | None
-    cohorts: str = Field("", repr=False)  # as `cohorts_in` reads them. Empty if no groups of people were measured
+    cohorts: str = Field("", repr=False)  # as `decode_cohorts` reads them. Empty if no groups of people were measured
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
@@ -249,7 +245,7 @@ class NetworkRecord(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
             raise ValueError("the prior is out of range")
         if self.lengths and self.lengths[0] >= self.lengths[1]:
             raise ValueError("the lengths must rise")
-        cohorts_in(self.cohorts)
+        decode_cohorts(self.cohorts)
         return self
 
     @field_serializer("prior")
@@ -261,7 +257,8 @@ class NetworkRecord(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         return self.prior != _UNCALIBRATED
 
 
-# `python -m benchmarks.priors` measures SFace, with the code that calibrates any network.
+# `python -m benchmarks.priors` fitted these values, with the code that calibrates any network. The tail and the clear
+# length rest on extreme quantiles, so they move with the pictures that enrolment accepts: a refit gives 0.026 and 10.0.
 SFACE_RECORD = NetworkRecord(
     file=SFACE.filename,
     sha256=SFACE.sha256,

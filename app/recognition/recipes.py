@@ -88,7 +88,10 @@ class SharedParameters(BaseModel):
 
 
 class Recipe(SharedParameters):
-    """The base of every recipe. `model.py` lists the subclasses that users can choose."""
+    """The base of every recipe. `model.py` lists the subclasses that users can choose.
+
+    A variant of a recipe subclasses it, and replaces the literal type of `recipe`, which mypy must be told to allow.
+    """
 
     names_recipe: ClassVar[bool] = True
     title: ClassVar[str]
@@ -154,7 +157,7 @@ class Recipe(SharedParameters):
             )
 
     def plain_space(self, samples: Samples, vectors: Vectors, rows: Ints) -> Space:
-        """Return the space of the `vectors` of these gallery `rows`, with this recipe's kernel scaled to them."""
+        """Return a space without fitted axes, for the `vectors` of these gallery `rows`. They scale the kernel."""
         is_fused = len({channel.modality for channel in vectors}) > 1
         weights = {"face": 1 - self.ear_weight, "ear": self.ear_weight}
         terms = []
@@ -190,26 +193,27 @@ class EigenRecipe(Recipe):
         """Fit axes to an (n, n) Gram matrix, with labels numbered from 0. There are none if the method is undefined."""
 
     def fit(self, samples: Samples, modalities: Modalities, earlier: Matcher | None = None) -> Matcher:
+        """Calibrate the plain descriptors first. They answer if the method is undefined, and set the screen."""
         folds = _Folds(self, samples, modalities)
         space, rows, labels = folds.space, folds.space.rows, folds.space.labels
         size, by_descriptor = effective_size(labels), folds.held_out_by_descriptor()
-        radius = calibrate(by_descriptor, self.false_accept_rate, size, space.descriptor_prior.among(size))
+        plain = calibrate(by_descriptor, self.false_accept_rate, size, space.descriptor_prior.scaled_to(size))
         axes = self.axes(folds.gram, number_people(labels))
         if not axes.dimension:
             method = f"nearest descriptor, as {self.title} is undefined for this gallery"
-            return Matcher("exact", method, rows, labels, len(rows), space, by_descriptor, radius)
+            return Matcher("exact", method, rows, labels, len(rows), space, by_descriptor, plain)
 
         points, held_out = axes.project(folds.gram), folds.held_out(by_descriptor)
         if min(count_people(held_out.true_strangers.labels), axes.dimension + 1) >= ENOUGH_PEOPLE:
             # Held-out trials cover only probes like the gallery's images. A probe that is farther away than almost
             # every impostor, as under very different light, can land anywhere on the axes, so it is screened out.
-            screen = max(float(np.quantile(by_descriptor.strangers.distances, _SCREEN_QUANTILE)), radius.distance)
+            screen = max(float(np.quantile(by_descriptor.strangers.distances, _SCREEN_QUANTILE)), plain.distance)
             threshold = replace(calibrate(held_out, self.false_accept_rate, size, None), screen=screen)
         else:
             # A few people span so few axes that impostors land on members. Only the descriptors can reject them.
             span = float(np.sqrt(squared_distances(points, points).max()))
-            basis = f"a screen on the descriptors, as the axes are too few to reject by; it rests on {radius.rests_on}"
-            threshold = replace(radius, distance=span, rests_on=basis, screen=radius.distance)
+            basis = f"a screen on the descriptors, as the axes are too few to reject by; it rests on {plain.evidence}"
+            threshold = replace(plain, distance=span, evidence=basis, screen=plain.distance)
         space = AxesSpace(space.terms, axes, points)
         return Matcher("exact", self.title, rows, labels, len(rows), space, held_out, threshold)
 
@@ -249,7 +253,7 @@ class _Folds:
         rows, labels, prior = self.space.rows, self.space.labels, self.space.descriptor_prior
         neighbours = Neighbours.of(rows, labels, np.where(np.eye(len(rows), dtype=bool), np.inf, self._squared), labels)
         mislabelled, duplicates = neighbours.mislabelled(prior, labels), neighbours.duplicates(prior, labels)
-        return HeldOut.among(rows, labels, self._squared, mislabelled, duplicates)
+        return HeldOut.of(rows, labels, self._squared, mislabelled, duplicates)
 
     def _refitted(self, held: Mask) -> Trials:
         """Match the `held` images with a fit of the others. There are no trials where that is undefined."""

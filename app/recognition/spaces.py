@@ -29,12 +29,13 @@ class Term:
     vectors: Floats  # (n, n_features)
     rows: Ints  # (n,) the vectors' rows in the gallery; empty for Nyström centres
     labels: Ints  # the people of those rows
-    # Set once the common face is removed. A vector's coordinates are its dot products with `vectors`, times `basis`.
+    # Only `individual-klda` sets these, to remove the face that all images have in common. The kernel then applies to a
+    # vector's coordinates, which are its dot products with `vectors`, times `basis`.
     basis: Floats | None = None
     coordinates: Floats | None = None
 
     def compare(self, probes: Floats, count: int | None) -> tuple[Floats, Floats]:
-        """Return this term's weighted part of what `Space.compare` returns."""
+        """Return this term's weighted part of the kernel values and squared distances of `Space.compare`."""
         probes = self.kind.comparable(probes.astype(self.vectors.dtype, copy=False))
         correlations = dots = probes @ self._comparable[:count].T
         if not self.kind.unit_length:
@@ -54,7 +55,7 @@ class Term:
         return cosines
 
     def subset(self, positions: Ints | Mask) -> "Term":
-        """Select some of the vectors, with their common face left in."""
+        """Select some of the vectors. The result has no `basis`, because the common face depends on the selection."""
         vectors, rows, labels = self.vectors[positions], self.rows[positions], self.labels[positions]
         return Term(self.kind, self.weight, self.kernel, vectors, rows, labels)
 
@@ -144,7 +145,7 @@ class Space:
         return values, squared
 
     def search(self, probes: Vectors, allowed: Mask | None, people: int) -> tuple[Floats, Floats]:
-        """Return (n_probes, n_images) squared distances in this space, and those that `Threshold.screen` applies to.
+        """Return (n_probes, n_images) squared distances in this space, and a second such array for `Threshold.screen`.
 
         Only the `allowed` images of the nearest `people` matter, so a subclass may give the rest an infinite distance.
         """
@@ -241,16 +242,16 @@ class Decision:
 class Matcher:
     """A calibrated model for one combination of modalities."""
 
-    mode: Literal["exact", "bounded"]
+    mode: Literal["exact", "bounded"]  # a bounded model is fitted on a sample, so that its cost has a limit
     answering: str  # the method in use, in words. It differs from the recipe's where that is undefined
     rows: Ints  # the n gallery rows that it matches against
     labels: Ints  # (n,)
-    seen: int  # the number of images that it was fitted for, including any that it left out
+    image_count: int  # the images that it was given, including any that it left out of `rows`
     space: Space
     held_out: HeldOut
     threshold: Threshold
 
-    def knows_any_but(self, hidden: Collection[int]) -> bool:
+    def has_anyone_except(self, hidden: Collection[int]) -> bool:
         return not hidden or not np.isin(self.labels, list(hidden)).all()
 
     def match(
@@ -262,15 +263,15 @@ class Matcher:
             allowed = self.labels == only
         elif hidden:
             allowed = ~np.isin(self.labels, list(hidden))
-        squared, screened = self.space.search(probes, allowed, top_k)
+        squared, all_screened = self.space.search(probes, allowed, top_k)
         if allowed is not None:
             squared = np.where(allowed, squared, np.inf)
         screen, decisions = self.threshold.screen, []
-        for probe, row in enumerate(squared):
-            nearest = self._nearest_people(row, top_k)
-            screened_out = screen < np.inf and screened[probe, self.labels == self.labels[nearest[0]]].min() > screen**2
+        for to_images, screened in zip(squared, all_screened, strict=True):
+            nearest = self._nearest_people(to_images, top_k)
+            screened_out = screen < np.inf and screened[self.labels == self.labels[nearest[0]]].min() > screen**2
             candidates = [
-                Candidate(self.labels.item(column), self.rows.item(column), max(row.item(column), 0) ** 0.5)
+                Candidate(self.labels.item(column), self.rows.item(column), max(to_images.item(column), 0) ** 0.5)
                 for column in nearest
             ]
             refusal = Refusal.UNLIKE_ANY_FACE if screened_out else None
@@ -278,7 +279,7 @@ class Matcher:
         return decisions
 
     def _nearest_people(self, squared: Floats, top_k: int) -> list[int]:
-        """Return the closest column of each of the `top_k` nearest people."""
+        """Return the index of the closest image of each of the `top_k` nearest people."""
         measured = np.flatnonzero(squared < np.inf)
         columns = [int(squared.argmin())]
         while len(columns) < top_k:

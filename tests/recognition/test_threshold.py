@@ -80,8 +80,8 @@ def test_fisherfaces_with_few_axes_admit_few_strangers():
 
 
 def test_the_threshold_says_what_it_rests_on():
-    assert "prior" in fit(recipe(), rows([0], range(5))).matchers[FACE].threshold.rests_on
-    assert "60 held-out images of 20" in fit(recipe(), rows(range(20), range(3))).matchers[FACE].threshold.rests_on
+    assert "prior" in fit(recipe(), rows([0], range(5))).matchers[FACE].threshold.evidence
+    assert "60 held-out images of 20" in fit(recipe(), rows(range(20), range(3))).matchers[FACE].threshold.evidence
 
 
 def test_held_out_strangers_are_where_a_refit_puts_them():

@@ -314,13 +314,13 @@ def _model_info(
     if model:
         face = model.matchers[FACE]
         info.mode, info.answering, info.dimension = face.mode, face.answering, face.space.dimension
-        info.threshold, info.threshold_basis = face.threshold.distance, face.threshold.rests_on
+        info.threshold, info.threshold_basis = face.threshold.distance, face.threshold.evidence
         info.fit_seconds = model.fit_seconds
         info.views = [
             ViewThreshold(
                 modalities=list(modalities),
                 threshold=matcher.threshold.distance,
-                threshold_basis=matcher.threshold.rests_on,
+                threshold_basis=matcher.threshold.evidence,
                 image_count=len(matcher.rows),
             )
             for modalities, matcher in model.matchers.items()
@@ -376,7 +376,7 @@ def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
             "The recipe hybrid names people from one photo: switch with `kernelface model set hybrid`, or PUT /model."
         )
     if snapshot.recipe.recipe == "kfda" and (missing := store.extractor.missing_network):
-        notices["networks_missing"] = f"The recipe hybrid cannot be used. {missing}"
+        notices["networks_missing"] = f"The recipe hybrid cannot be used. {missing.detail}"
     if advice := store.extractor.uncalibrated(snapshot.gallery.network):
         notices["network_uncalibrated"] = f"{advice} Then `kernelface model set hybrid` gives this gallery the result."
     elif snapshot.gallery.network and not snapshot.pipeline.main_kind.cohorts:
