@@ -183,6 +183,9 @@ def restore(database: Database, backup: BackupReader, keep_expired: KeepExpired,
                 dialect.set_last_id(connection, name, key.name, last_ids[name])
         if first_key and not _first_key_event(connection):
             connection.execute(tables["audit"].insert(), first_key)
+        if (keys := tables.get("gallery_keys")) is not None:
+            # An invitation may have been used or replaced since the backup, and its link must not work again.
+            connection.execute(keys.delete().where(keys.c.role == "invitation"))
 
         people, galleries = tables["identities"], tables["galleries"]
         for ids in batches(list(kept)):
@@ -225,7 +228,7 @@ def _portable(column: Column[Any]) -> Column[Any]:
 
 
 def _copied_rows(table: Table) -> Select[Any]:
-    """Select all rows but the invitations, whose links must not work again once they have been used or replaced."""
+    """Select all rows but the invitations, which a restore would delete, and which must not be counted as keys."""
     return select(table).where(table.c.role != "invitation") if table.name == "gallery_keys" else select(table)
 
 

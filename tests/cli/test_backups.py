@@ -230,6 +230,25 @@ def test_nobody_is_erased_unasked_for_an_old_date(settings_env, run, copy, optio
         assert names(api) == left
 
 
+def test_a_restore_ends_the_invitations_that_a_backup_holds(api, club, run, copy, settings_env):
+    """Backups used to include invitations."""
+    link = api.post(f"/identities/{club['s1']}/invitation").raise_for_status().json()["url"]
+    invited = {"X-API-Key": link.partition("#")[2]}
+    assert api.get("/invitation", headers=invited).is_success
+    run("backup", copy)
+    with ZipFile(copy) as archive, locked(settings_env) as connection:
+        files = {name: archive.read(name) for name in archive.namelist()}
+        invitation = connection.execute(copied_tables(FORMAT_VERSION)["gallery_keys"].select()).one()
+    contents = json.loads(files["backup.json"])
+    contents["tables"]["gallery_keys"]["rows"] = 1
+    files["backup.json"] = json.dumps(contents).encode()
+    files["tables/gallery_keys"] = f"{json.dumps(list(invitation))}\n".encode()
+    copy.write_bytes(zipped(files))
+
+    run("restore", copy, "--replace")
+    assert problem(api.get("/invitation", headers=invited)) == (401, "unauthorised")
+
+
 def test_a_faulty_backup_changes_nothing(club, run, copy, tmp_path):
     run("backup", copy)
     run("export", tmp_path / "export.zip")
