@@ -20,6 +20,8 @@ from ...store.store import Change
 from ...store.tables import batches, erased_files, images, now, sync_states
 from ..http.problems import SheetChoices
 
+BOOKKEEPING_FIELDS = ("sheet_photo", "sheet_history")  # sync keeps these for itself, and does not report or audit them
+
 
 class LastList(NamedTuple):
     """The outline of the last synced list, with which the next list is compared for damage."""
