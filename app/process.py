@@ -21,15 +21,11 @@ _MAX_THREADS = 16
 
 
 @cache
-def usable_cores() -> int:
+def picture_threads() -> int:
     """Return the size for CPU-bound thread pools. Unlike the affinity mask, it follows a container's CPU quota."""
     from joblib import cpu_count
 
-    return cpu_count()
-
-
-def picture_threads() -> int:
-    return min(usable_cores(), _MAX_THREADS)
+    return min(cpu_count(), _MAX_THREADS)
 
 
 def in_parallel(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:

@@ -210,7 +210,7 @@ def sync(
     encoding: Annotated[str | None, typer.Option(help="For a CSV file that is not Unicode, such as cp1252.")] = None,
     worksheet: Annotated[str | None, typer.Option(help="The worksheet to read, if several list members.")] = None,
     forget_choices: Annotated[
-        bool, typer.Option("--forget-choices", help="Drop the six options above, which the gallery remembers.")
+        bool, typer.Option("--forget-choices", help="Forget the options that said how to read earlier lists.")
     ] = False,
     missing: Annotated[
         Literal["report", "lapse", "erase"], typer.Option(help="What to do with members who are not in the file.")
@@ -291,7 +291,7 @@ def _photo_paths(root: Path) -> dict[str, str]:
 
 
 def _checksums(root: Path, paths: dict[str, str]) -> dict[str, str]:
-    """Return each file's SIZE-CRC32, by name. A cache spares reading a file whose size and times are unchanged."""
+    """Return each file's SIZE-CRC32, by name. A cache avoids reading a file whose size and times are unchanged."""
     cache = user_cache_path("kernelface") / "checksums" / sha256(os.fsencode(root)).hexdigest()
     cached: dict[str, str] = {}
     with suppress(OSError, ValueError):

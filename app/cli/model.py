@@ -13,7 +13,7 @@ from .client import CroppedOption, GalleryOption, Json, JsonOption, UrlOption, c
 from .terminal import CommandError, print_json, print_table, progress, say, stderr, track
 
 model = typer.Typer(help="Show a gallery's model, or change its recipe.", no_args_is_help=True)
-weights = typer.Typer(help="The networks that find and describe faces in photos.", no_args_is_help=True)
+weights = typer.Typer(help="Download or calibrate the networks that detect and recognise faces.", no_args_is_help=True)
 
 _STALL_SECONDS = 30  # a command waits longer for a download than a server that is starting
 
@@ -39,7 +39,7 @@ def set_(
     wanted, *others = (method.recipe for method in parse_methods([recipe]))
     if others or not wanted:
         raise CommandError("Name one recipe. To compare several, use `kernelface evaluate`.")
-    with connect(gallery, url, create=True) as client, stderr.status("Refitting"), progress("Describing") as report:
+    with connect(gallery, url, create=True) as client, stderr.status("Refitting"), progress("Extracting") as report:
 
         def show_refit(info: Json) -> None:
             if refit := info.get("refit"):

@@ -16,11 +16,10 @@ from kernelface.imaging.sample import take_sample
 
 
 def test_threads_follow_the_cpu_quota_and_not_the_affinity_mask(monkeypatch):
-    monkeypatch.setattr(process, "usable_cores", process.usable_cores.__wrapped__)
     monkeypatch.setattr("os.cpu_count", lambda: 16)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)), raising=False)
     monkeypatch.setattr(joblib.externals.loky.backend.context, "_cpu_count_cgroup", lambda _: 3)
-    assert process.picture_threads() == 3
+    assert process.picture_threads.__wrapped__() == 3
 
 
 def test_results_keep_the_order_of_their_tasks():

@@ -74,10 +74,6 @@ class SheetChoices(BaseModel, frozen=True):
     date_order: DateOrder | None = None
     encoding: str | None = None
 
-    def updated_with(self, given: "SheetChoices") -> "SheetChoices":
-        """Replace the choices that were given anew. Columns are replaced one field at a time."""
-        return self.model_copy(update=given.model_dump(exclude_unset=True) | {"columns": self.columns | given.columns})
-
 
 class EncodingSample(BaseModel):
     encoding: str = Field(examples=["cp1252"])

@@ -12,7 +12,7 @@ from ...times import seconds_of
 from ..http.problems import SheetChoices
 from ..people.records import TIME_FIELDS
 from .cells import find_date_order, heading_key, is_no_date, is_small_correction, parse_date, plain_number
-from .schemas import AUTOMATIC_FIELDS, SkippedRow
+from .schemas import AUTOMATIC_FIELDS, SkippedRow, SyncOptions
 from .sheets import NO_STORED_VALUE, Line, Sheet, cut_off_error, read_sheets
 
 _MAX_TITLE_LINES = 50
@@ -75,11 +75,11 @@ class Header:
         return columns[0]
 
 
-def read_member_list(data: bytes, remembered: SheetChoices, given: SheetChoices, time_zone: str) -> "MemberList":
+def read_member_list(data: bytes, remembered: SheetChoices, options: SyncOptions, time_zone: str) -> "MemberList":
     """Read a CSV file or a workbook. An error carries the choices that were used, for a form to show."""
-    choices = remembered.updated_with(given)
+    choices = options.choices(remembered)
     try:
-        return MemberList(data, choices, time_zone, checks_date_order=not given.date_order)
+        return MemberList(data, choices, time_zone, checks_date_order=not options.date_order)
     except KernelfaceError as error:
         error.extra["choices"] = choices
         raise
@@ -106,7 +106,7 @@ class MemberList:
         self.rows: list[Row] = []
         self.skipped: list[SkippedRow] = []
         self.skipped_cells: set[str] = set()  # a member who is named in one of these cells is not missing
-        # By external id, the members who have no row that matches the filter. Only a refusal of consent is read.
+        # By external id, the members who have no row that matches the filter. Of their cells, only consent is read.
         self.excluded: dict[str, Row] = {}
         self.blank_filter_ids: set[str] = set()  # the external ids that an empty cell excluded
         self._headings = {field: f'"{" ".join(header.headings_of(field))}"' for field in header.fields}  # for messages
@@ -222,7 +222,7 @@ def _find_header(sheets: list[Sheet], choices: SheetChoices) -> tuple[Sheet, int
         raise _worksheet_error("Several worksheets list members.", [sheet.title for sheet, _ in found])
     if found:
         return found[0]
-    # Offer the first line that is about as wide as most. A title is narrower, and a note may widen any row.
+    # The header is probably the first line of about the usual width. A title is narrower, and a note widens a row.
     lines = sheets[0].lines[:_MAX_TITLE_LINES]
     usual_width = mode(len(line.cells) for line in reversed(lines))
     likely_header = next(line for line in lines if len(line.cells) > 2 / 3 * usual_width)
@@ -267,7 +267,7 @@ def _unwanted_cells(line: Line, header: Header) -> list[str]:
 
 
 def _is_about_a_member(line: Line, header: Header) -> bool:
-    """Rule out the header that a report repeats on each page, and the total with which it ends."""
+    """Return False for a header that is repeated on each page of a report, and for a line of totals."""
     id_column = header.fields["external_id"][0]
     if line.cells.get(id_column) == header.line.cells[id_column]:
         return False
@@ -318,7 +318,7 @@ def _require_value(text: str, heading: str) -> None:
     if text == NO_STORED_VALUE:
         raise _bad_row(f"The formula in {heading} has no stored value. Open the file in a spreadsheet and save it.")
     if _SPREADSHEET_ERROR.fullmatch(text):
-        raise _bad_row(f'The spreadsheet has put "{text[:40]}" in {heading}. Mend the cell, or format it as text.')
+        raise _bad_row(f'The spreadsheet has put "{text[:40]}" in {heading}. Correct it, or format it as text.')
 
 
 def _bad_row(detail: str) -> KernelfaceError:

@@ -46,7 +46,7 @@ def save_sync_state(connection: Connection, gallery_id: str, choices: SheetChoic
 
 
 def history_of(person: IdentityRow) -> dict[str, Any]:
-    """Return any of `consent`, `merged_names`, and `lapsed_at` with the earlier `valid_until`."""
+    """Return sync's notes on a person: any of `consent`, `merged_names`, `lapsed_at` and the earlier `valid_until`."""
     return person.sheet_history or {}
 
 
@@ -111,7 +111,7 @@ class ErasedFiles:
         return any(_keyed_hash(key, fingerprint) in hashes for key, hashes in self.hashes_by_key.items())
 
 
-def salted(fingerprint: str, name: str, valid_until: str | None) -> str:
+def row_fingerprint(fingerprint: str, name: str, valid_until: str | None) -> str:
     """Salt a fingerprint with a row's name and end date. Without the file, its hash reveals nothing of either.
 
     This tells an erased person's unchanged row from that of a newcomer, or a renewal, that points to the same file.
@@ -139,7 +139,7 @@ def remember_erased_people(change: Change, identity_ids: Sequence[str]) -> None:
         checksums = [(person.sheet_photo or {}).get(key) for key in ("checksum", "withheld")]
         for each in filter(None, [*checksums, *digests[person.id].values()]):
             # The list may or may not have a column for the end date.
-            fingerprints += [each, salted(each, person.name, person.valid_until), salted(each, person.name, None)]
+            fingerprints += [each, *(row_fingerprint(each, person.name, end) for end in (person.valid_until, None))]
     remember_erased(change, fingerprints)
 
 

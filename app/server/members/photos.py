@@ -18,7 +18,7 @@ from ...recognition.pipeline import Pipeline
 from ...store.rows import GalleryRow, has_declined, images_by_digest
 from ...store.store import Change
 from ..people.enrolment import StoredGallery
-from .memory import ErasedFiles, may_enrol_photo, remember_erased, salted
+from .memory import ErasedFiles, may_enrol_photo, remember_erased, row_fingerprint
 from .plan import Plan, Update
 from .schemas import LeftOutRow, PhotoProblem
 
@@ -71,7 +71,9 @@ class Folder:
     def prepare(self, pipeline: Pipeline, paths: set[str]) -> dict[str, PreparedImage | SkippedImage]:
         """Find the face in each file, and extract its descriptors. This is the slow part of a sync."""
         uploads = [self.uploads[path] for path in sorted(paths)]
-        images, unusable = prepare_images(pipeline, uploads, cropped=False) if uploads else ([], [])
+        if not uploads:  # a sync with no new photo works without the networks
+            return {}
+        images, unusable = prepare_images(pipeline, uploads, cropped=False)
         return {image.filename: image for image in images} | {file.image: file for file in unusable}
 
 
@@ -104,9 +106,9 @@ class PhotoSync:
 
         found = [] if folder.is_absent else self._find_files()
         row_counts = Counter(folder.checksums[path] for _, path in found)
-        stored = self._stored_images([_state(update).get("digest", "") for update, _ in found])
+        stored = self._stored_images([_sheet_photo(update).get("digest", "") for update, _ in found])
         for update, path in found:
-            image = stored.get(_state(update).get("digest", ""))
+            image = stored.get(_sheet_photo(update).get("digest", ""))
             own_image_id = image.id if image and image.identity_id == update.new.id else None
             self._select(update, path, own_image_id, is_shared=row_counts[folder.checksums[path]] > 1)
         self.new_paths = {update.new_photo for update in plan.updates if update.new_photo}
@@ -131,10 +133,10 @@ class PhotoSync:
 
     def _select(self, update: Update, path: str, own_image_id: str | None, *, is_shared: bool) -> None:
         """Set `new_photo` if the file is new to its member. `own_image_id` is the picture from their last file."""
-        state, checksum, has_consent = _state(update), self._folder.checksums[path], may_enrol_photo(update.new)
+        state, checksum, has_consent = _sheet_photo(update), self._folder.checksums[path], may_enrol_photo(update.new)
         is_same_file = state.get("checksum") == checksum
         if has_declined(update.new):
-            _note(update, withheld=checksum)
+            _add_to_sheet_photo(update, withheld=checksum)
         if (is_same_file and own_image_id) or (update.old and not has_consent):
             return
         # A shared file, such as a placeholder, says nothing of who was erased.
@@ -174,7 +176,7 @@ class PhotoSync:
         """Compare each new face with the enrolled pictures, including the picture that it would replace."""
         roster, updates = change.before.roster, _with_new_photo(self._plan.updates)
         pictured = set(roster.identity_ids[: roster.pictured])
-        # The descriptors that need no network find too many look-alikes to doubt a member's first photo.
+        # Without the networks there are too many false look-alikes, so a member's first photo is not checked.
         if not change.before.pipeline.main_kind.prior.decisive:
             updates = {identity_id: update for identity_id, update in updates.items() if identity_id in pictured}
         if updates and pictured:
@@ -225,18 +227,18 @@ class PhotoSync:
         update.new_photo = ""
         if refusal.code is not Code.INVALID_ARCHIVE:  # a damaged zip says nothing about the photo
             refused = f"{self._folder.checksums[path]} {self._refused_by}"
-            _note(update, refused=refused, code=refusal.code.value, detail=detail)
+            _add_to_sheet_photo(update, refused=refused, code=refusal.code.value, detail=detail)
 
     def _leave_out(self, update: Update, path: str, fingerprint: str) -> None:
         """Report an erased photo. If the row is the erased person's own, do not add their record either."""
         update.new_photo = ""
         name, end = update.new.name, update.new.valid_until
         if update.old is None:
-            if salted(fingerprint, name, end) not in self._erased:
+            if row_fingerprint(fingerprint, name, end) not in self._erased:
                 update.risks.append("former_member")
                 return
             update.is_left_out = True
-            self._newly_erased.append(salted(self._folder.checksums[path], name, end))
+            self._newly_erased.append(row_fingerprint(self._folder.checksums[path], name, end))
         self._plan.left_out.append(LeftOutRow(**update.row_fields(), reason="erased", photo=path, detail=_ERASED))
 
 
@@ -244,9 +246,9 @@ def _with_new_photo(updates: list[Update]) -> dict[str, Update]:
     return {update.new.id: update for update in updates if update.new_photo}
 
 
-def _state(update: Update) -> dict[str, str]:
+def _sheet_photo(update: Update) -> dict[str, str]:
     return update.new.sheet_photo or {}
 
 
-def _note(update: Update, **fields: str) -> None:
-    update.new = update.new._replace(sheet_photo=_state(update) | fields)
+def _add_to_sheet_photo(update: Update, **fields: str) -> None:
+    update.new = update.new._replace(sheet_photo=_sheet_photo(update) | fields)

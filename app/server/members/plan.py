@@ -1,7 +1,7 @@
 """Compare a member list with the gallery's people, and decide what to do with each of them.
 
-`Plan` makes one update for each person, and photos.py adds the new photos. `decide` then finds the updates that a
-damaged list could have caused, and holds each of them until someone releases it. Nothing here uses the store.
+`Plan` makes one update for each person, and photos.py adds the new photos. `hold_risky_updates` then finds those
+that a damaged list could have caused, and holds them until someone releases them. Nothing here uses the store.
 """
 
 from collections import Counter, defaultdict
@@ -76,7 +76,7 @@ class Plan:
         self.left_out: list[LeftOutRow] = []
         self.photo_problems: list[PhotoProblem] = []
         self.unused_photos: list[str] = []
-        # These four are set by `decide`.
+        # These four are set by `hold_risky_updates`.
         self.applied: list[Update] = []
         self.held: list[Update] = []
         self.is_stopped = False  # so many rows are risky that the file is not trusted at all
@@ -87,7 +87,7 @@ class Plan:
         self._plan_missing_members()
         self.removal_count = count = sum(update.removes_member for update in self.updates)
         self.removable_count = sum(self._action_if_missing(person) != "report" for person in people)
-        # One leaver is no sign of a broken export, unless they are the only member.
+        # One missing member is no sign of a broken export, unless they are the only member.
         self.many_missing = count > max(1, _LARGE_SHARE * self.removable_count) or count == self.removable_count == 1
 
     def is_brought_back(self, update: Update) -> bool:
@@ -197,7 +197,7 @@ def _number_key(external_id: str) -> str:
     return plain_number(external_id).lstrip("0") or "0"
 
 
-def decide(plan: Plan) -> None:
+def hold_risky_updates(plan: Plan) -> None:
     """Sort the plan's updates into applied and held. If many share a risk, apply only the released updates."""
     plan.updates = [update for update in plan.updates if not update.is_left_out]
     _add_risks(plan)
@@ -241,7 +241,7 @@ def _add_risks(plan: Plan) -> None:
 
 
 def outline_of_list(plan: Plan) -> LastList:
-    """Return what the next sync compares its list with. It keeps the last rows that a cut may have lost."""
+    """Return the outline with which the next sync compares its list. It keeps the rows that a cut may have lost."""
     erased = {update.new.id for update in plan.applied if update.missing == "erase"}
     ids: dict[str | None, str | None] = dict.fromkeys(_known_former_numbers(plan))
     ids |= {update.row.external_id: None for update in plan.held if "may_be_erased" in update.risks}
@@ -270,7 +270,7 @@ def _is_held(plan: Plan, update: Update) -> bool:
 def _are_removals_confirmed(plan: Plan) -> bool:
     if plan.options.confirm_missing is None:
         return plan.many_missing  # this is then a dry run, which shows what a confirmation would do
-    # Only the exact number shows that someone has looked at this list. An erasure needs that, since it is final.
+    # An erasure is final, so it needs the exact count, which shows that someone has looked at this list.
     return plan.options.missing != "erase" or plan.options.confirm_missing == plan.removal_count
 
 
@@ -391,7 +391,7 @@ def _slipped_consents(plan: Plan) -> list[Update]:
 
 
 def _slipped_statuses(plan: Plan) -> list[Update]:
-    """Suspect a status that moved from a non-member to a member. Lapses pass, since the mended list undoes them."""
+    """Find erasures by a status that may belong to a non-member's row. A corrected list undoes a mere lapse."""
     erasures = [update for update in plan.updates if update.missing == "erase" and update.row.line]
     excluded_count, _ = _count_non_members(plan)
     if erasures and excluded_count < plan.last.excluded_count:
@@ -415,14 +415,14 @@ def _possibly_cut_off(plan: Plan) -> list[Update]:
     tail = set(_missing_tail(plan))
     in_tail = [update for update in plan.updates if update.new.id in tail]
     # A member's newer contract may have been lost, which leaves their older end date.
-    doubted = [update for update in in_tail if update.missing == "erase" or _is_shortened(update)]
+    suspect = [update for update in in_tail if update.missing == "erase" or _is_shortened(update)]
     lapses = [update for update in in_tail if update.missing == "lapse"]
     if len(lapses) >= _MANY_ROWS:  # the newest member or two often leave, and the whole list undoes a lapse
-        doubted += lapses
+        suspect += lapses
     # A row may have moved into the lost part. In a list that is sorted by end date, every renewal moves to the end.
     if len(tail) >= _MANY_ROWS or _is_sorted_by_end_date(plan):
-        doubted += [update for update in plan.updates if update.missing == "erase" and not update.row.line]
-    return doubted
+        suspect += [update for update in plan.updates if update.missing == "erase" and not update.row.line]
+    return suspect
 
 
 def _missing_tail(plan: Plan) -> Sequence[str | None]:

@@ -1,4 +1,4 @@
-"""The options and the report of a sync, as the API has them."""
+"""The API's schemas for the options and the report of a sync."""
 
 from collections import defaultdict
 from typing import Annotated, Any, Literal
@@ -38,7 +38,7 @@ class SyncOptions(BaseModel):
     )
     worksheet: _Text | None = Field(None, description="Needed if several worksheets list members.")
     forget_choices: bool = Field(
-        False, description="Start afresh. Otherwise the gallery remembers `column` and the five after it."
+        False, description="Drop the remembered `column`, `keep`, `only`, `date_order`, `encoding` and `worksheet`."
     )
     missing: MissingAction = Field("report", description="What to do with members who are not listed.")
     confirm_missing: int | None = Field(
@@ -55,15 +55,17 @@ class SyncOptions(BaseModel):
     dry_run: bool = Field(False, description="Report the changes, and make none.")
     if_version: IfGalleryVersion = None
 
-    def choices(self) -> SheetChoices:
-        """Return how the sheet is to be read. An absent option stays unset, and a blank option clears its choice."""
+    def choices(self, remembered: SheetChoices) -> SheetChoices:
+        """Return how to read the sheet. An option replaces its remembered choice, and a blank option clears it."""
+        earlier = SheetChoices() if self.forget_choices else remembered
         texts = self.model_dump(include={"date_order", "encoding", "worksheet"}, exclude_none=True)
         given: dict[str, Any] = {name: text.strip() or None for name, text in texts.items()}
         if self.keep:
             given["keep"] = [heading for heading in self.keep if heading.strip()]
         if self.only:
             given["only"] = _parse_filter(self.only)
-        return SheetChoices(columns=_parse_columns(self.column), **given)
+        given["columns"] = earlier.columns | _parse_columns(self.column)
+        return SheetChoices(**earlier.model_dump() | given)
 
 
 def _parse_columns(columns: tuple[str, ...]) -> dict[str, list[str]]:

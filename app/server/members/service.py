@@ -12,14 +12,13 @@ from ...errors import Code, KernelfaceError
 from ...store.rows import GalleryRow, all_identities, find_gallery, insert_identities
 from ...store.store import Change, Store
 from ..http.parameters import require_gallery_version
-from ..http.problems import SheetChoices
 from ..people.records import erase_images, erase_people, save_edits
 from ..retention import erase_expired
 from .cells import heading_key
 from .member_list import MemberList, read_member_list
 from .memory import BOOKKEEPING_FIELDS, digests_by_person, find_sync_state, reinstated, save_sync_state
 from .photos import Folder, PhotoSync
-from .plan import Plan, Update, decide, outline_of_list
+from .plan import Plan, Update, hold_risky_updates, outline_of_list
 from .schemas import SyncOptions
 
 
@@ -29,15 +28,14 @@ def sync(store: Store, sheet: bytes, folder: Folder, options: SyncOptions) -> Pl
     with store.database.read() as connection:
         gallery = _find_gallery(store, connection, name)
         remembered, _ = find_sync_state(connection, gallery.id)
-    earlier = SheetChoices() if options.forget_choices else remembered
-    members = read_member_list(sheet, earlier, options.choices(), gallery.time_zone)
+    members = read_member_list(sheet, remembered, options, gallery.time_zone)
     if gallery.first_expiry is not None and gallery.first_expiry <= time.time():
         erase_expired(store, name)
 
     with store.database.read() as connection:
-        plan, photos = _draft(connection, _find_gallery(store, connection, name), members, folder, options)
+        plan, photos = _make_plan(connection, _find_gallery(store, connection, name), members, folder, options)
     if not photos.new_paths:
-        decide(plan)
+        hold_risky_updates(plan)
         state_changes = not plan.is_stopped and (members.choices, outline_of_list(plan)) != (remembered, plan.last)
         people_change = any(update.changes_anything for update in plan.applied)
         if options.dry_run or not (people_change or (state_changes and gallery.id)):  # an absent gallery has no id
@@ -48,12 +46,12 @@ def sync(store: Store, sheet: bytes, folder: Folder, options: SyncOptions) -> Pl
     pipeline = store.reader.current(name).pipeline
     prepared = folder.prepare(pipeline, photos.new_paths)
     with store.changing(name, commit=not options.dry_run) as change:
-        plan, photos = _draft(change.connection, change.before.gallery, members, folder, options)
+        plan, photos = _make_plan(change.connection, change.before.gallery, members, folder, options)
         if change.before.pipeline.kinds != pipeline.kinds:  # another request has changed the recipe
             prepared = {}
         prepared |= folder.prepare(change.before.pipeline, photos.new_paths - prepared.keys())
         photos.check(change, prepared)
-        decide(plan)
+        hold_risky_updates(plan)
         _apply(change, plan, photos)
         if not plan.is_stopped:  # a damaged list must not become the standard by which the next list is judged
             save_sync_state(change.connection, change.gallery_id(), members.choices, outline_of_list(plan))
@@ -65,10 +63,10 @@ def _find_gallery(store: Store, connection: Connection, name: str) -> GalleryRow
     return find_gallery(connection, name) or store.reader.within(connection, name).gallery
 
 
-def _draft(
+def _make_plan(
     connection: Connection, gallery: GalleryRow, members: MemberList, folder: Folder, options: SyncOptions
 ) -> tuple[Plan, PhotoSync]:
-    """Plan all that needs no photo to be opened. Raises if the caller has to choose, confirm or send something."""
+    """Plan the sync without opening any photo. Raises if the caller has to choose, confirm or send something."""
     require_gallery_version(gallery, options.if_version)
     _, last = find_sync_state(connection, gallery.id)
     plan = Plan(members, all_identities(connection, gallery.id), last, options)
@@ -127,7 +125,7 @@ def _apply(change: Change, plan: Plan, photos: PhotoSync) -> None:
 
 
 def _save_people(change: Change, updates: list[Update]) -> bool:
-    """Store the joiners and the edits. Returns whether there were any that a user can see."""
+    """Store the joiners and the edits. Returns whether anything changed besides sync's own bookkeeping."""
     if joiners := [update.new for update in updates if update.old is None]:
         insert_identities(change.connection, change.gallery_id(), joiners)
         change.audit("add_identity", identity_ids=[person.id for person in joiners])

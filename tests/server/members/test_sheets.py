@@ -27,9 +27,9 @@ ZONE = "Europe/Berlin"
 
 
 def read(data, columns=(), keep=(), only=(), remembered=None, **others):
-    given = SyncOptions(column=columns, keep=keep, only=only, **others).choices()
+    options = SyncOptions(column=columns, keep=keep, only=only, **others)
     data = data.encode() if isinstance(data, str) else data
-    return read_member_list(data, SheetChoices(**remembered or {}), given, ZONE)
+    return read_member_list(data, SheetChoices(**remembered or {}), options, ZONE)
 
 
 def members(data, **choices):
