@@ -71,7 +71,6 @@ class SkippedImage(NamedTuple):
     code: Code
     detail: str
     boxes: Sequence[Box] = ()  # the faces to choose from, if the picture has several
-    parameter: str | None = None  # the option with which the file could be enrolled, if the error names one
 
 
 class ImageWarning(NamedTuple):

@@ -125,6 +125,13 @@ def test_a_bad_point_is_explained(api, orl, point, images, words):
     assert (response.status_code, words in response.json()["detail"]) == (422, True)
 
 
+def test_skipped_images_and_warnings_unpack_into_their_four_documented_fields(orl):
+    with pytest.warns(UserWarning, match="Skipped 1 of 2"), pytest.warns(UserWarning, match="Enrolled, but check"):
+        enrolment = Recogniser("kfda").enrol("s1", [streaked(orl["s1"][0], 7), BLANK])
+    assert enrolment.skipped[0]._fields == ("image", "code", "detail", "boxes")
+    assert enrolment.warnings[0]._fields == ("image", "code", "detail", "identity")
+
+
 def test_quality_tells_of_streaks(networks, orl):
     recogniser = enrolled(first(orl, 1, 1))
     assert recogniser.identify(orl["s1"][2]).quality > 0.9

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from ...errors import Code, KernelfaceError
 from ...gallery import folders, zips
-from ...gallery.enrolment import SkippedImage, Upload
+from ...gallery.enrolment import SkippedImage, Upload, no_usable_image_error
 from ...gallery.names import DEFAULT_GALLERY, PersonSelector, clean_filename
 from ...imaging.formats import MAX_IMAGE_BYTES
 from ...imaging.sample import Point
@@ -225,16 +225,19 @@ def _read_archive(
         detail = f"The zip unpacks to more than {MAX_UNZIPPED_BYTES // 2**30} GiB. Split it."
         raise KernelfaceError(Code.TOO_LARGE, detail)
     layout = folders.read_layout(files, name_from)
-    owners, parameter = layout.owners(), "name_from" if layout.is_flat else None
-    uploads, skipped = [], []
+    owners, uploads, skipped = layout.owners(), [], []
     for member in sorted(files, key=lambda member: folders.natural_key("/".join(files[member]))):
         path, owner = clean_filename("/".join(files[member])), owners.get(member)
         if owner is None:
-            skipped.append(SkippedImage(path, Code.NO_PERSON_FOLDER, layout.reason, parameter=parameter))
+            skipped.append(SkippedImage(path, Code.NO_PERSON_FOLDER, layout.reason))
         elif re.search(zips.UNDECODED_BYTE, owner):
             skipped.append(SkippedImage(path, Code.INVALID_NAME, UNREADABLE_NAME))
         else:
             uploads.append(Upload(path, partial(zips.read_member, archive, member, MAX_IMAGE_BYTES), owner))
+    if layout.is_flat:
+        error = no_usable_image_error(skipped)
+        error.extra["skipped"] = [file._asdict() | {"parameter": "name_from"} for file in skipped]
+        raise error
     return uploads, skipped
 
 

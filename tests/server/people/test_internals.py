@@ -13,7 +13,7 @@ from kernelface.server.people.enrolment_routes import MAX_ARCHIVE_FILES, UNREADA
 from kernelface.store.rows import fetch_identities, update_identity_row
 from tests.black_box.test_archives import UNIX, WINDOWS, names, send, with_raw_name
 from tests.black_box.test_membership import LATER, SOON, edit, enrol_names, join, listed
-from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app
+from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app, zipped
 from tests.support.patterns import pattern
 from tests.support.stores import opened_store
 
@@ -37,6 +37,13 @@ def test_an_unstated_encoding_is_asked_for_and_not_guessed(api, orl, name, encod
     assert skipped["code"] == "invalid_name"
     assert skipped["detail"] == UNREADABLE_NAME
     assert names(send(api, archive, name_encoding=encoding)) == [name]
+
+
+def test_a_zip_of_loose_pictures_names_the_option_that_would_enrol_them(api, orl):
+    loose = send(api, zipped({"Ann.pgm": orl["s1"][0], "Bob.pgm": orl["s2"][0]}))
+    assert problem(loose) == (422, "no_usable_image")
+    skipped = [(file["filename"], file["code"], file["parameter"]) for file in loose.json()["skipped"]]
+    assert skipped == [("Ann.pgm", "no_person_folder", "name_from"), ("Bob.pgm", "no_person_folder", "name_from")]
 
 
 def test_limits_refuse_before_anything_is_unpacked(api, orl):
