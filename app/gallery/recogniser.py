@@ -420,7 +420,7 @@ def _read_images(export: ExportReader, pipeline: Pipeline) -> Iterable[PreparedI
         return PreparedImage("", names[image.identity_id], export.sample(image, checked=not vectors), vectors)
 
     def extract_missing(image: PreparedImage) -> PreparedImage:
-        missing = [channel for channel in pipeline.kinds if channel not in image.vectors]
+        missing = [channel for channel in pipeline.stored_channels if channel not in image.vectors]
         return image._replace(vectors={**image.vectors, **pipeline.extract_stored(image.sample, missing)})
 
     wanted = (image for image in export.manifest.images if image.identity_id in names)
