@@ -1,7 +1,7 @@
 """Prepare uploaded images, and plan which of them join a gallery.
 
-The checks of whose face an image shows compare descriptors and use no fitted model. The library can therefore give
-the server's warnings without a fit for each enrolment.
+The checks for mislabelled images compare descriptors and use no fitted model, so the library can give the server's
+warnings without a fit for each enrolment.
 """
 
 from collections import defaultdict
@@ -30,8 +30,8 @@ _LOOK_ALIKE_RATE = 0.01
 
 WarningCode = Literal["looks_like_other", "not_same_person", "hard_to_recognise", PictureWarningCode]
 
-NOT_SAME_PERSON = "This face is clearly not the one in their other pictures, or those do not agree on one person."
-_SOMEONE_ELSE = (
+NOT_SAME_PERSON = "This face clearly differs from the person's other pictures, or those pictures show several people."
+_NOT_SAME_PERSON_ADVICE = (
     f'Filed under "{{}}": {NOT_SAME_PERSON} Use another name, give namesakes external ids, or use `force` to enrol '
     "it anyway."
 )
@@ -116,7 +116,8 @@ class EnrolledGallery(Protocol):
         """Return (person, descriptor) for some enrolled images, including the nearest to each of `images`."""
 
 
-def pair_with_ears(faces: Sequence[Upload], ears: Sequence[Upload]) -> list[Upload]:
+def pair_with_ears(pipeline: Pipeline, faces: Sequence[Upload], ears: Sequence[Upload]) -> list[Upload]:
+    pipeline.require_ears()
     if len(ears) != len(faces):
         raise KernelfaceError(
             Code.UNPAIRED_EARS,
@@ -200,7 +201,7 @@ def plan_enrolment(images: Sequence[PreparedImage], gallery: EnrolledGallery, *,
             detail = _ENROLLED_AS_OTHER.format(gallery.name_of(owner))
             plan.skipped.append(SkippedImage(image.filename, Code.ENROLLED_AS_OTHER, detail))
         elif owner is None and (image.person, digest) in checks.clear_outliers and not force:
-            detail = _SOMEONE_ELSE.format(gallery.name_of(image.person))
+            detail = _NOT_SAME_PERSON_ADVICE.format(gallery.name_of(image.person))
             plan.skipped.append(SkippedImage(image.filename, Code.NOT_SAME_PERSON, detail))
         else:
             plan.images.append(image._replace(already_enrolled=owner is not None))
@@ -254,7 +255,7 @@ class _FaceChecks:
                 yield warning(image, "not_same_person", image.person)
 
     def _nearest_others(self, images: Sequence[PreparedImage]) -> Iterator[tuple[str, float]]:
-        """Yield each image's nearest other person, enrolled or new, and the distance, which is infinite for nobody."""
+        """Yield each image's nearest other person, enrolled or new, and the distance (infinite if there is none)."""
         enrolled = self._gallery.shortlist(images)
         people = [image.person for image in images] + [person for person, _ in enrolled]
         vectors = np.array([*self._vectors(images), *(vector for _, vector in enrolled)])

@@ -25,21 +25,21 @@ _COLLECTION_NAME = re.compile(
     re.IGNORECASE,
 )
 
-NAME_FROM_FILE = "If each file is named after its person, say so with name_from=file (`--name-from file`)."
+NAME_FROM_FILE = "If each file is named after its person, use name_from=file (`--name-from file`)."
 _MISPLACED = (
     "The file is beside the person folders, or below them. Keep one folder for each person, side by side, with no "
     "subfolders and no other folder of pictures."
 )
 _FLAT = (
     f"The pictures are not in a folder for each person. {NAME_FROM_FILE} If they all show one person, put them in a "
-    "folder with that name, and say name_from=folder."
+    "folder with that name, and use name_from=folder."
 )
 _REPEATED = "A file in another folder has the same name, and the two may show different people. Rename one."
 
 
 class Layout(NamedTuple, Generic[File]):
     people: dict[str, list[File]]
-    skipped: list[File]  # the files whose person cannot be told
+    skipped: list[File]  # the files whose person is unknown
     reason: str  # why the files were skipped
 
     @property
@@ -52,7 +52,7 @@ class Layout(NamedTuple, Generic[File]):
 
 
 def is_clutter(parts: _Parts) -> bool:
-    """Whether a relative path was left by a system or is a note, and so was never meant as a picture."""
+    """Whether a relative path is a hidden file, a system file or a text file, and so was never meant as a picture."""
     hidden = any(part.startswith(".") or part in _CLUTTER_FOLDERS for part in parts)
     return hidden or bool(_CLUTTER.fullmatch(parts[-1]))
 
@@ -76,7 +76,7 @@ def read_folder(folder: Path, name_from: NameFrom | None = None, files: Sequence
 
 
 def read_layout(paths: Mapping[File, _Parts], name_from: NameFrom | None = None) -> Layout[File]:
-    """Give each file to the person whom its folder names. Folders that only wrap all the others are ignored.
+    """Assign each file to the person whom its folder names. Folders that only wrap all the others are ignored.
 
     A file beside the person folders or below them has no person: in `staff/Ann/1.jpg` and `Ann/2024/1.jpg`
     either folder could name the person, and a guess could enrol many people as one. For the same reason

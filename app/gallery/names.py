@@ -10,7 +10,7 @@ MAX_NAME_LENGTH = 200
 
 # These invisible characters arrive with pasted text. Joiners are kept, because they shape Persian letters and emoji.
 _ZERO_WIDTH = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u00ad"))
-_SPACES = re.compile(r"[^\S\x00-\x1f\x85]+")  # a line break within a name is refused instead
+_SPACES = re.compile(r"[^\S\x00-\x1f\x85]+")  # excludes line breaks, which make a name invalid
 
 DEFAULT_GALLERY = "default"
 GALLERY_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
@@ -29,18 +29,18 @@ def clean_external_id(external_id: str) -> str:
     return _clean_text(external_id, "external id")
 
 
-def _clean_text(text: str, what: str) -> str:
-    if len(text) <= 10 * MAX_NAME_LENGTH:
+def _clean_text(text: str, field: str) -> str:
+    if len(text) <= 10 * MAX_NAME_LENGTH:  # normalising a huge text would be slow
         text = normalise_text(text)
     if len(text) > MAX_NAME_LENGTH:
-        raise KernelfaceError(Code.INVALID_NAME, f"The {what} has over {MAX_NAME_LENGTH} characters. Shorten it.")
+        raise KernelfaceError(Code.INVALID_NAME, f"The {field} has over {MAX_NAME_LENGTH} characters. Shorten it.")
     categories = set(map(unicodedata.category, text))
     if categories & {"Cc", "Cs"}:
         raise KernelfaceError(
-            Code.INVALID_NAME, f"The {what} holds a control character, such as a line break. Remove it."
+            Code.INVALID_NAME, f"The {field} holds a control character, such as a line break. Remove it."
         )
     if categories <= {"Cf", "Zs"}:
-        raise KernelfaceError(Code.INVALID_NAME, f"The {what} is empty. Give one, or leave the field out.")
+        raise KernelfaceError(Code.INVALID_NAME, f"The {field} is empty. Give one, or leave the field out.")
     return text
 
 
@@ -52,7 +52,7 @@ def normalise_text(name: str) -> str:
 
 
 def caseless(name: str) -> str:
-    """Fold a name's case. Two names with the same result are too alike to tell two people apart."""
+    """Fold a name's letter case. Two people whose names have the same result are namesakes."""
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", normalise_text(name)).casefold())
 
 
@@ -80,7 +80,7 @@ class PersonSelector:
         """Validate the fields as a request sent them."""
         if name is None and external_id is None and identity_id is None:
             raise KernelfaceError(
-                Code.INVALID_REQUEST, "Say who it is: send `identity` (the name), `external_id` or `identity_id`."
+                Code.INVALID_REQUEST, "Name the person with `identity` (their name), `external_id` or `identity_id`."
             )
         return cls(
             None if name is None else clean_name(name),

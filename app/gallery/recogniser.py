@@ -27,7 +27,7 @@ from ..imaging.sample import Point
 from ..networks.weights import fetch_weights, required_weights
 from ..process import in_parallel
 from ..recognition import model as models
-from ..recognition.descriptors import Template
+from ..recognition.descriptors import FACE, Template
 from ..recognition.pipeline import Extractor, Pipeline, decide
 from ..recognition.recipes import Recipe
 from ..recognition.spaces import Decision
@@ -76,7 +76,7 @@ class Visit:
     id: str
     status: str  # "named", "unknown", or "undecided" for a face that was hardly seen
     identity: str | None
-    distance: float | None  # from the pooled template to the nearest person; None while the face has not moved
+    distance: float | None  # from the pooled template to the nearest person; None until the face has moved
     threshold: float | None
     box: Box  # where the face was last seen
     frames: int  # how many frames the template is pooled from
@@ -112,7 +112,8 @@ class Recogniser:
         pipeline = Pipeline.of(extractor, chosen)
         if uncalibrated := extractor.uncalibrated(pipeline.network):
             warnings.warn(uncalibrated, stacklevel=2)
-        self._set_gallery(MemoryGallery(pipeline))
+        self._gallery = MemoryGallery(pipeline)
+        self._model: models.Model | None = None  # fitted on demand, so it may lack the latest images
 
     def __repr__(self) -> str:
         return f"<Recogniser {self.recipe.recipe}: people={len(self.names)}, images={self._gallery.image_count}>"
@@ -150,8 +151,7 @@ class Recogniser:
             raise KernelfaceError(Code.INVALID_REQUEST, detail)
         uploads = [face._replace(person=clean_name(str(each))) for face, each in zip(faces, names, strict=True)]
         if ears is not None:
-            self._gallery.pipeline.require_ears()
-            uploads = enrolment.pair_with_ears(uploads, _to_uploads(ears))
+            uploads = enrolment.pair_with_ears(self._gallery.pipeline, uploads, _to_uploads(ears))
         return self._enrol(uploads, [], cropped, force, point)
 
     def enrol_folder(
@@ -171,11 +171,12 @@ class Recogniser:
         return self._enrol(uploads, skipped, cropped, force)
 
     def delete(self, name: str) -> None:
-        """Forget a person, with their images and the model that they were part of."""
+        """Remove a person and their images. The model is discarded, because it contains their faces."""
         gallery, name = self._gallery, clean_name(name)
         if name not in gallery.names:
             raise KernelfaceError(Code.IDENTITY_NOT_FOUND, f'Nobody is enrolled as "{name}".')
-        self._set_gallery(MemoryGallery(gallery.pipeline, [image for image in gallery.images if image.person != name]))
+        kept = [image for image in gallery.images if image.person != name]
+        self._gallery, self._model = MemoryGallery(gallery.pipeline, kept), None
 
     def identify(
         self, image: AnyImage | None = None, *, ear: AnyImage | None = None, cropped: bool = False, top_k: int = 3
@@ -193,7 +194,7 @@ class Recogniser:
     def identify_frames(
         self, frames: Iterable[AnyImage], *, fps: float = FRAMES_A_SECOND, min_face: int | None = None
     ) -> list[Visit]:
-        """Identify everyone who comes near in a clip, the main face first, each from their pooled frames."""
+        """Identify each person in a clip from their pooled frames. The main face comes first."""
         tracker = Tracker(self._gallery.pipeline, TrackerState(), min_face)
         for frame in _to_frames(frames, fps):
             tracker.see(frame)
@@ -249,17 +250,13 @@ class Recogniser:
         except models.DamagedModelError:  # the model is absent or from another release, so it is fitted again
             model = None
         loaded = cls.__new__(cls)
-        loaded._set_gallery(gallery, model)
+        loaded._gallery, loaded._model = gallery, model
         return loaded
 
-    def _set_gallery(self, gallery: MemoryGallery, model: models.Model | None = None) -> None:
-        self._gallery, self._model = gallery, model
-        self._fitted_images = gallery.image_count if model else 0
-
     def _fitted_model(self) -> models.Model | None:
-        if self._gallery.image_count > self._fitted_images:
-            model, _ = models.extend_or_train(self.recipe, self._gallery.training_samples(), self._model)
-            self._set_gallery(self._gallery, model)
+        fitted_images = self._model.matchers[FACE].seen if self._model else 0
+        if self._gallery.image_count > fitted_images:
+            self._model, _ = models.extend_or_train(self.recipe, self._gallery.training_samples(), self._model)
         return self._model
 
     def _enrol(
@@ -282,17 +279,17 @@ class Recogniser:
         if not plan.images:
             raise enrolment.no_usable_image_error(skipped)
         gallery.apply(plan)
-        if plan.with_new_ear:  # a model cannot be extended with an ear alone, so drop the model
-            self._set_gallery(gallery)
+        if plan.with_new_ear:  # a model cannot be extended with an ear alone
+            self._model = None
 
         # Problems are also Python warnings, because callers often ignore the returned value.
         if skipped:
             total, first = len(plan.images) + len(skipped), skipped[0]
             warnings.warn(f"Skipped {len(skipped)} of {total} images. {first.image}: {first.detail}", stacklevel=3)
-        if doubts := [warning for _, warning in plan.warnings]:
-            more = f" `warnings` has {len(doubts) - 1} more." if len(doubts) > 1 else ""
-            warnings.warn(f"Enrolled, but check {doubts[0].image}: {doubts[0].detail}{more}", stacklevel=3)
-        return Enrolment(len(plan.added), len(plan.images) - len(plan.added), skipped, doubts)
+        if to_check := [warning for _, warning in plan.warnings]:
+            more = f" `warnings` has {len(to_check) - 1} more." if len(to_check) > 1 else ""
+            warnings.warn(f"Enrolled, but check {to_check[0].image}: {to_check[0].detail}{more}", stacklevel=3)
+        return Enrolment(len(plan.added), len(plan.images) - len(plan.added), skipped, to_check)
 
     def _answers(self, probes: Sequence[Template], top_k: int) -> list[Answer]:
         if top_k < 1:
@@ -428,7 +425,7 @@ def _read_images(export: ExportReader, pipeline: Pipeline) -> Iterable[PreparedI
 
 
 def _unique_names(manifest: Manifest) -> dict[UUID, str]:
-    """Name each pictured, unexpired person. Namesakes get their id appended, as a recogniser has only names."""
+    """Name each person who has an image and has not expired. Namesakes get their id appended, to tell them apart."""
     pictured, now = {image.identity_id for image in manifest.images}, datetime.now(UTC)
     people = [person for person in manifest.identities if person.id in pictured]
     current = [person for person in people if not person.expires_at or datetime.fromisoformat(person.expires_at) > now]

@@ -21,7 +21,7 @@ REGION_SIDE = 320  # the longest side of the stored region around a face, in pix
 _REGION_MARGIN = 0.5  # on each side of the face's box, as a fraction of its longer side
 _MIN_FACE_WIDTH = 46  # of the area that is enlarged to an enrolled crop, in pixels
 _MIN_FRAME_ASPECT = 1.2  # crops are portrait or square, while camera frames are 5:4 or wider
-_RIVAL_AREA = 0.5  # a face with this fraction of the subject's area may be the intended person, however unclear it is
+_RIVAL_AREA = 0.5  # a face with this fraction of the subject's area may be the intended person, even if it is blurred
 _CHEEK_WIDTH = 20  # from the eye to the face's outline, in pixels of a crop
 
 Point = tuple[float, float]  # x and y in the upright upload, like a face's box
@@ -78,7 +78,7 @@ def _take_sample(
     warnings: dict[PictureWarningCode, str] = {}
     if len(found) > 1 and point is None:
         count = f"The photo has {len(found)} faces"
-        if only_face or any(_is_rival(other, found[0], pixels, detector) for other in found[1:]):
+        if only_face or any(_could_be_intended(other, found[0], pixels, detector) for other in found[1:]):
             advice = f"Crop it to the person being enrolled, or give a `point` in their face, such as {_centres(boxes)}"
             raise KernelfaceError(Code.SEVERAL_FACES, f"{count}. {advice}.", boxes=boxes[:MAX_FACES])
         advice = "If that is the wrong person, delete the image and crop the photo"
@@ -123,7 +123,7 @@ def _centres(boxes: list[Box]) -> str:
     return " or ".join("{},{}".format(*box.centre) for box in boxes[:3])
 
 
-def _is_rival(other: Detection, subject: Detection, pixels: Pixels, detector: Detector) -> bool:
+def _could_be_intended(other: Detection, subject: Detection, pixels: Pixels, detector: Detector) -> bool:
     """Return whether `other`, and not the subject, could be the person to enrol."""
     centre = Box(pixels.shape[1] // 2, pixels.shape[0] // 2, 1, 1)
     is_portrait = subject.box.shared_area(centre) and not _is_cut_off(subject, pixels)
@@ -140,6 +140,7 @@ def _is_rival(other: Detection, subject: Detection, pixels: Pixels, detector: De
 
 
 def _is_cut_off(face: Detection, pixels: Pixels) -> bool:
+    """Return whether the edge of the picture passes through the face."""
     margin = min(face.landmarks.min(), (size_of(pixels) - face.landmarks).min())
     return margin < _CHEEK_WIDTH * transform_scale(fit_similarity(CROP_LANDMARKS, face.landmarks))
 

@@ -1,4 +1,4 @@
-"""Make invitations, and take a member's answer: a picture with their consent, or a refusal.
+"""Make invitations, and receive a member's answer: a picture with their consent, or a refusal.
 
 An invitation is a gallery key that belongs to one person. Its holder is not staff, so no answer or error here may
 mention another member or the state of the server. Every write checks the key again under the gallery's lock, and an
@@ -27,7 +27,7 @@ from ..store.snapshot import Snapshot
 from ..store.store import Change, Store
 from ..store.tables import batches, gallery_keys, images, new_id, now, timestamp
 from ..times import has_passed, local_time
-from .checkins.reading import csv_lines, excel_workbook
+from .checkins.reading import EXCEL, SHEET_SCHEMAS, csv_lines, excel_workbook
 from .http.forms import FileField, Form, Part, TextField
 from .http.pages import get_console_file
 from .http.parameters import Gallery, version_of
@@ -65,11 +65,6 @@ _ANSWER = Form(
     consent=CONSENT,
     consent_version=TextField("The text that the page showed."),
 )
-_SHEET_TYPES = {"csv": "text/csv", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
-_SHEET_SCHEMAS = {
-    _SHEET_TYPES["csv"]: {"schema": {"type": "string"}},
-    _SHEET_TYPES["xlsx"]: {"schema": {"type": "string", "format": "binary"}},
-}
 _COLUMN_WIDTH = 30  # characters
 _NO_PERSON = (Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
 _Days = Annotated[int, Query(ge=1, le=90, description="How many days the link works for.")]
@@ -128,7 +123,7 @@ def withdraw_invitation(store: Store, identity_id: str, gallery: Gallery = DEFAU
     "/invitations",
     status_code=201,
     response_class=Response,
-    responses={201: {"content": _SHEET_SCHEMAS}},
+    responses={201: {"content": SHEET_SCHEMAS}},
     errors=[Code.GALLERY_NOT_FOUND],
 )
 def create_invitations(
@@ -165,7 +160,7 @@ def create_invitations(
         "Content-Disposition": f'attachment; filename="invitations.{format}"',
         "Invitation-Count": str(len(rows)),
     }
-    return Response(sheet, 201, headers, _SHEET_TYPES[format])
+    return Response(sheet, 201, headers, "text/csv" if format == "csv" else EXCEL)
 
 
 def _people_to_invite(change: Change) -> list[IdentityRow]:
@@ -322,9 +317,9 @@ def _is_own_face(snapshot: Snapshot, label: int, plan: EnrolmentPlan) -> bool:
 
 def _count_attempt(store: Store, gallery: str, identity_id: str) -> None:
     """Count an attempt before its photo is decoded, so that simultaneous uploads cannot exceed the limit."""
-    unspent = gallery_keys.update().where(_keys.identity_id == identity_id, _keys.attempts < MAX_ATTEMPTS)
+    below_limit = gallery_keys.update().where(_keys.identity_id == identity_id, _keys.attempts < MAX_ATTEMPTS)
     with store.database.write(gallery) as connection:
-        if not connection.execute(unspent.values(attempts=_keys.attempts + 1)).rowcount:
+        if not connection.execute(below_limit.values(attempts=_keys.attempts + 1)).rowcount:
             raise _too_many_attempts_error()
 
 

@@ -127,7 +127,7 @@ def test_a_bad_point_is_explained(api, orl, point, images, words):
 
 def test_skipped_images_and_warnings_unpack_into_their_four_documented_fields(orl):
     with pytest.warns(UserWarning, match="Skipped 1 of 2"), pytest.warns(UserWarning, match="Enrolled, but check"):
-        enrolment = Recogniser("kfda").enrol("s1", [streaked(orl["s1"][0], 7), BLANK])
+        enrolment = Recogniser("kfda").enrol("s1", [streaked(orl["s1"][0], 7, 0), BLANK])
     assert enrolment.skipped[0]._fields == ("image", "code", "detail", "boxes")
     assert enrolment.warnings[0]._fields == ("image", "code", "detail", "identity")
 
@@ -187,11 +187,13 @@ def test_a_folder_is_read_by_the_one_rule(tmp_path, orl):
 
 
 def test_a_loop_of_enrolments_costs_one_fit_and_later_ones_are_seen(orl, monkeypatch):
-    fits, train = [], module.extend_or_train
-    monkeypatch.setattr(module, "extend_or_train", lambda *arguments: fits.append(1) or train(*arguments))
-    recogniser = enrolled(first(orl, 5), "kfda")
-    assert [recogniser.identify(orl[name][6]).identity for name in ("s2", "s6")] == ["s2", None]
-    assert len(fits) == 1
+    with monkeypatch.context() as broken:
+        broken.setattr(module, "extend_or_train", None)  # any fit fails
+        recogniser = enrolled(first(orl, 5), "kfda")
+    assert recogniser.identify(orl["s2"][6]).identity == "s2"
+    with monkeypatch.context() as broken:
+        broken.setattr(module, "extend_or_train", None)
+        assert recogniser.identify(orl["s6"][6]).identity is None
     recogniser.enrol("s6", orl["s6"][:5])
     assert recogniser.identify(orl["s6"][6]).identity == "s6"
 

@@ -2,13 +2,13 @@ import json
 import stat
 from io import BytesIO
 from pathlib import Path
+from unittest.mock import Mock
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import pytest
 
 from kernelface import KernelfaceError, Recogniser
 from kernelface.errors import Code
-from kernelface.gallery import export
 from kernelface.recognition import model, texture
 from kernelface.recognition import model as module
 from tests.storage.recorded import recording_path
@@ -70,6 +70,21 @@ def test_a_recogniser_needs_its_network_to_load(orl, path, weights_folder, tmp_p
     assert refusal.value.code == Code.WEIGHTS_MISSING
 
 
+def test_loading_extracts_no_descriptor_that_the_saved_recogniser_lacked(orl, path, weights_folder):
+    def member_count():
+        with ZipFile(path) as archive:
+            return len(archive.namelist())
+
+    recogniser = Recogniser("hybrid", weights=weights_folder)
+    recogniser.enrol(["s1", "s1", "s2", "s2"], [*orl["s1"][:2], *orl["s2"][:2]])
+    recogniser.save(path)
+    saved = member_count()
+    loaded = Recogniser.load(path, weights=weights_folder)
+    loaded.save(path)
+    assert member_count() == saved
+    assert loaded.identify(orl["s2"][6]) == recogniser.identify(orl["s2"][6])
+
+
 def test_an_empty_one_keeps_its_recipe(path):
     Recogniser("kpca", degree=3).save(path)
     loaded = Recogniser.load(path)
@@ -99,8 +114,8 @@ def test_a_deleted_person_leaves_nothing_in_the_file(orl, path, tmp_path):
 def test_a_failed_save_leaves_the_old_file(orl, path, monkeypatch):
     recogniser = filled(orl, "kfda")
     path.write_bytes(b"old")
-    monkeypatch.setattr(export, "_dump_manifest", None)
-    with pytest.raises(TypeError):
+    monkeypatch.setattr("os.fsync", Mock(side_effect=OSError("No space left on device")))
+    with pytest.raises(OSError, match="No space"):
         recogniser.save(path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
 

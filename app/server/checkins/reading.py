@@ -46,8 +46,8 @@ _HIGHEST_ID = {
 _MAX_WAIT_SECONDS = 60
 _POLL_SECONDS = 0.2  # any worker or replica may add a row, so the database has to be polled
 
-_EXCEL = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
-_FILES = {"text/csv": {"schema": {"type": "string"}}, _EXCEL: {"schema": {"type": "string", "format": "binary"}}}
+EXCEL = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+SHEET_SCHEMAS = {"text/csv": {"schema": {"type": "string"}}, EXCEL: {"schema": {"type": "string", "format": "binary"}}}
 _ROWS_AT_A_TIME = 2_000  # a write waits for at most one read of this size
 MAX_EXCEL_ROWS = 250_000  # a year of 3,000 members. Unlike CSV, the whole file is built before it is sent
 # A spreadsheet has the person, the time, and then every other field of a check-in but its ids. The zone has its own
@@ -80,7 +80,7 @@ class CheckinCount(BaseModel):
 @router.get(
     "/checkins",
     response_model=CheckinPage,
-    responses={200: {"content": _FILES}},
+    responses={200: {"content": SHEET_SCHEMAS}},
     role=Role.CHECKINS,
     errors=[Code.INVALID_NAME, Code.STALE_CURSOR],
 )
@@ -104,7 +104,7 @@ async def list_checkins(
     backend = Backend.of(request)
     if output == "xlsx":
         file = await backend.run_in(Queue.SLOW_READ, _excel_file, gallery, selection, cursor)
-        return Response(file, media_type=_EXCEL, headers=_attachment(gallery, "xlsx"))
+        return Response(file, media_type=EXCEL, headers=_attachment(gallery, "xlsx"))
     if output == "csv" or request.headers.get("accept", "").startswith("text/csv"):
         return await _csv(backend, gallery, selection, cursor)
 

@@ -97,8 +97,7 @@ def enrol_person(
     snapshot = store.reader.current(gallery)
     _People(snapshot, options)  # refuse a wrong name or date before the images are decoded
     if ears:
-        snapshot.pipeline.require_ears()
-        faces = enrolment.pair_with_ears(faces, ears)
+        faces = enrolment.pair_with_ears(snapshot.pipeline, faces, ears)
     report = enrol(store, gallery, faces, options)
     return Enrolment(**dict(report), identity=report.identities[0])
 
@@ -210,21 +209,22 @@ class StoredGallery:
         self._roster, self.pipeline = change.before.roster, change.before.pipeline
         self.image_count = len(self._roster.image_ids)
         digests = [image.sample.digest for image in images]
-        self._copies = images_by_digest(change.connection, change.gallery_id(), digests)
-        self._image_ids = {digest: copy.id for digest, copy in self._copies.items()}
+        self._duplicates = images_by_digest(change.connection, change.gallery_id(), digests)
+        self._image_ids = {digest: duplicate.id for digest, duplicate in self._duplicates.items()}
+        # The owner of each image that is replaced, by image id.
         self._replaced = {image_id: records.owner_of(self._roster, image_id) for image_id in replaced}
         if take_over:
-            self._replaced |= {copy.id: copy.identity_id for copy in self._copies.values()}
+            self._replaced |= {duplicate.id: duplicate.identity_id for duplicate in self._duplicates.values()}
         for image in images:
-            if (copy := self._copies.get(image.sample.digest)) and copy.identity_id == image.person:
-                self._replaced.pop(copy.id, None)  # an image does not replace itself
+            if (duplicate := self._duplicates.get(image.sample.digest)) and duplicate.identity_id == image.person:
+                self._replaced.pop(duplicate.id, None)  # an image does not replace itself
 
     def name_of(self, person: str) -> str:
         return self._names.get(person) or self._roster.people[person].name
 
     def owner_of(self, digest: str) -> tuple[str, bool] | None:
-        copy = self._copies.get(digest)
-        return (copy.identity_id, copy.has_ear) if copy and copy.id not in self._replaced else None
+        duplicate = self._duplicates.get(digest)
+        return (duplicate.identity_id, duplicate.has_ear) if duplicate and duplicate.id not in self._replaced else None
 
     def vectors_of(self, person: str) -> list[Floats]:
         return recent_vectors(self._change.connection, self._change.before, person, without=self._replaced)

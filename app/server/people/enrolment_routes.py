@@ -216,7 +216,7 @@ def enrol_archive(
 def _read_archive(
     archive: ZipFile, name_encoding: zips.NameEncoding, name_from: folders.NameFrom | None
 ) -> tuple[list[Upload], list[SkippedImage]]:
-    """Give each file to its person, in natural order. Nothing is unpacked yet."""
+    """Assign each file to its person, in natural order. Nothing is unpacked yet."""
     files = zips.list_files(archive, name_encoding)
     if len(files) > MAX_ARCHIVE_FILES:
         detail = f"A zip can hold {MAX_ARCHIVE_FILES:,} files, and this has {len(files):,}."

@@ -159,17 +159,17 @@ def list_identities(
         matches = [person for person in matches if name_part in person.searchable]
     if has_picture is not None:
         matches = [each for each in matches if (roster.label_of(each.identity_id) < roster.pictured) == has_picture]
-    leading = [person for person in _with_external_id(roster, search) if person in matches]
-    if (words := search_words(search)) or leading:
-        matches = [person for person in _containing_words(roster, matches, words) if person not in leading]
-    total = len(leading) + len(matches)
+    exact = [person for person in _with_external_id(roster, search) if person in matches]
+    if (words := search_words(search)) or exact:
+        matches = [person for person in _containing_words(roster, matches, words) if person not in exact]
+    total = len(exact) + len(matches)
 
     if after := text_from_cursor(cursor):
-        leading = []  # the exact match was on the first page
+        exact = []  # the exact match was on the first page
     last_id, _, last_name = after.partition(" ")
     start = bisect_right(matches, SortKey.of(last_name, last_id))
-    rest = matches[start : start + limit - len(leading)]
-    ids = [person.identity_id for person in leading + rest]
+    rest = matches[start : start + limit - len(exact)]
+    ids = [person.identity_id for person in exact + rest]
     with store.database.read() as connection:
         found = rows.fetch_identities(connection, ids)
     last = rest[-1] if rest else SortKey.of("", "")

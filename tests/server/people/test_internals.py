@@ -11,11 +11,12 @@ from kernelface.recognition.texture import extract_texture
 from kernelface.server.galleries.transfer import export_gallery, import_gallery
 from kernelface.server.people.enrolment_routes import MAX_ARCHIVE_FILES, UNREADABLE_NAME
 from kernelface.store.rows import fetch_identities, update_identity_row
+from kernelface.store.tables import schema
 from tests.black_box.test_archives import UNIX, WINDOWS, names, send, with_raw_name
 from tests.black_box.test_membership import LATER, SOON, edit, enrol_names, join, listed
 from tests.support.api import enrol, enrol_people, first, identify, pgm, problem, running_app, zipped
 from tests.support.patterns import pattern
-from tests.support.stores import opened_store
+from tests.support.stores import opened_store, store_of
 
 
 @pytest.mark.parametrize(
@@ -96,6 +97,29 @@ def test_a_full_gallery_refuses_and_loses_nothing(api, orl, monkeypatch):
     enrol(api, "s1", orl["s1"][:3])
     assert problem(enrol(api, "s2", orl["s2"][:1])) == (409, "gallery_full")
     assert api.get("/model").json()["identity_count"] == 1
+
+
+def test_a_refused_enrolment_changes_no_row(api, ids, orl):
+    def all_rows():
+        with store_of(api).database.read() as connection:
+            return [connection.execute(table.select()).all() for table in schema.sorted_tables]
+
+    own, new, others = ids["s1"], orl["s1"][7], orl["s2"][0]
+    cover, before = api.get(f"/identities/{own}").json()["cover_image_id"], all_rows()
+    answers = [
+        join(api, others, identity="Ann", external_id="7", metadata="{}"),
+        join(api, others, identity_id=own, external_id="7", valid_until=LATER),
+        join(api, new, identity_id=own, external_id="7", valid_until=LATER, expires_at=SOON),
+        enrol(api, "s1", [others], replace=True),
+        enrol(api, "s1", [new], replace=True, if_version="stale"),
+        enrol(api, "s1", [new], only_new=True),
+        api.put(f"/images/{cover}", files={"image": pgm(others)}),
+        send(api, zipped({"Ann/1.pgm": others, "S1/1.pgm": new})),
+        enrol(api, "Ann", [b"junk"], gallery="other"),
+    ]
+    assert [answer.status_code for answer in answers] == [422, 422, 422, 422, 409, 409, 422, 422, 422]
+    assert api.put(f"/images/{cover}", files={"image": pgm(new)}, params={"dry_run": True}).status_code == 200
+    assert all_rows() == before
 
 
 def test_nothing_of_a_deleted_person_or_a_probe_stays_in_the_files(tmp_path, orl):
