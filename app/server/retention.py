@@ -20,7 +20,7 @@ from ..store.database import Database
 from ..store.roster import Roster
 from ..store.rows import GalleryRow, all_galleries
 from ..store.store import Store
-from ..store.tables import checkin_logs, checkins, clock, galleries, misses
+from ..store.tables import checkin_logs, checkins, clock, misses
 from .checkins import log
 from .checkins.recording import forget_removed_stays
 from .people.records import erase_people
@@ -71,12 +71,12 @@ class ClockReading(NamedTuple):
     held_until: float | None = None
 
 
-def read_clock(connection: Connection) -> ClockReading:
+def _read_clock(connection: Connection) -> ClockReading:
     """Read the clock, and compare it with the last saved reading."""
     return _next_reading(_saved_reading(connection), time.time())
 
 
-def save_clock(database: Database) -> ClockReading:
+def _save_clock(database: Database) -> ClockReading:
     """Read the clock, and save the reading if a hold began or ended, or if the saved reading is old."""
     with database.read() as connection:
         last = _saved_reading(connection)
@@ -84,7 +84,7 @@ def save_clock(database: Database) -> ClockReading:
     if last and last.held_until == reading.held_until and abs(reading.seen_at - last.seen_at) <= _SAVE_EVERY_SECONDS:
         return reading
     with database.write("/clock") as connection:  # no gallery can have this lock's name
-        reading = read_clock(connection)
+        reading = _read_clock(connection)
         connection.execute(clock.delete())
         connection.execute(clock.insert(), reading._asdict())
     return reading
@@ -122,7 +122,7 @@ def erase_expired(store: Store, gallery: str) -> None:
 
 
 def _expired_ids(connection: Connection, roster: Roster) -> list[str]:
-    labels = np.flatnonzero(roster.expiries <= read_clock(connection).trusted_at)
+    labels = np.flatnonzero(roster.expiries <= _read_clock(connection).trusted_at)
     return [roster.identity_ids[label] for label in labels.tolist()]
 
 
@@ -133,25 +133,12 @@ def set_retention(connection: Connection, gallery_id: str, days: int | None) -> 
         connection.execute(checkin_logs.delete().where(this_log))  # its rows go with it
     elif not connection.execute(checkin_logs.update().where(this_log).values(keep_days=days)).rowcount:
         connection.execute(checkin_logs.insert(), {"gallery_id": gallery_id, "keep_days": days})
-    _erase_old_rows(connection, gallery_id)
+    erase_old_checkins(connection, gallery_id)
 
 
-def prune_checkins(store: Store, gallery: str | None = None) -> None:
-    """Erase the old check-ins and misses of one gallery, or of all. A gallery that has none is not locked."""
-    logs = select(galleries.c.name, galleries.c.id).where(galleries.c.id == checkin_logs.c.gallery_id)
-    due = {}
-    with store.database.read() as connection:
-        now = read_clock(connection).trusted_at
-        for name, gallery_id in connection.execute(logs).all():
-            if gallery in (None, name) and _has_old_rows(connection, gallery_id, now, checkins, misses):
-                due[name] = gallery_id
-    for name, gallery_id in due.items():
-        with store.database.write(name) as connection:
-            _erase_old_rows(connection, gallery_id)
-
-
-def _erase_old_rows(connection: Connection, gallery_id: str) -> None:
-    now = read_clock(connection).trusted_at
+def erase_old_checkins(connection: Connection, gallery_id: str) -> None:
+    """Erase the check-ins and misses that the gallery no longer keeps."""
+    now = _read_clock(connection).trusted_at
     for table in (checkins, misses):
         for is_old in _old_rows(connection, gallery_id, now, table):
             connection.execute(table.delete().where(is_old))
@@ -175,14 +162,18 @@ def _old_rows(connection: Connection, gallery_id: str, now: float, table: Table)
     return [is_old & table.c.backdated, is_old & (table.c.id < kept[0].id) if kept else is_old]
 
 
+def _has_expired_people(gallery: GalleryRow, now: float) -> bool:
+    return gallery.first_expiry is not None and gallery.first_expiry <= now
+
+
 def erasure_held_until(connection: Connection, gallery: GalleryRow) -> datetime | None:
     """Return the end of the hold after a clock jump, if the hold keeps any of this gallery's data from erasure."""
-    reading = read_clock(connection)
+    reading = _read_clock(connection)
     if reading.held_until is None:
         return None
-    has_old_checkins = _has_old_rows(connection, gallery.id, reading.seen_at, checkins)
-    has_expired_people = gallery.first_expiry is not None and gallery.first_expiry <= reading.seen_at
-    return datetime.fromtimestamp(round(reading.held_until), UTC) if has_old_checkins or has_expired_people else None
+    now = reading.seen_at
+    is_due = _has_expired_people(gallery, now) or _has_old_rows(connection, gallery.id, now, checkins)
+    return datetime.fromtimestamp(round(reading.held_until), UTC) if is_due else None
 
 
 class Sweeper:
@@ -193,20 +184,23 @@ class Sweeper:
         self._reported_hold: datetime | None = None
 
     def sweep(self) -> None:
-        reading = save_clock(self._store.database)
-        with self._store.database.read() as connection:
-            if reading.held_until:
-                self._report_hold(connection)
-            has_expired_people = galleries.c.first_expiry <= reading.trusted_at
-            due = connection.scalars(select(galleries.c.name).where(has_expired_people)).all()
-        for gallery in due:
-            with log_failures(_FAILED, gallery):
-                erase_expired(self._store, gallery)
-        prune_checkins(self._store)
-        forget_removed_stays(self._store)
+        store, database = self._store, self._store.database
+        now = _save_clock(database).trusted_at
+        with database.read() as connection:
+            galleries = all_galleries(connection)
+            self._report_hold(connection, galleries)
+            with_old_rows = {row.id for row in galleries if _has_old_rows(connection, row.id, now, checkins, misses)}
+        for gallery in galleries:
+            if _has_expired_people(gallery, now):
+                with log_failures(_FAILED, gallery.name):
+                    erase_expired(store, gallery.name)
+            if gallery.id in with_old_rows:
+                with log_failures(_FAILED, gallery.name), database.write(gallery.name) as connection:
+                    erase_old_checkins(connection, gallery.id)
+        forget_removed_stays(store)
 
-    def _report_hold(self, connection: Connection) -> None:
-        ends = (erasure_held_until(connection, gallery) for gallery in all_galleries(connection))
+    def _report_hold(self, connection: Connection, galleries: list[GalleryRow]) -> None:
+        ends = (erasure_held_until(connection, gallery) for gallery in galleries)
         until = next(filter(None, ends), None)
         if until and until != self._reported_hold:
             self._reported_hold = until

@@ -27,7 +27,7 @@ from ..checkins.webhook import skip_to_end
 from ..members.memory import export_sync_memory, import_sync_memory
 from ..people.record_page import record_page
 from ..people.records import check_metadata, erased_after_membership, in_new_zone
-from ..retention import erase_expired, prune_checkins, set_retention
+from ..retention import erase_expired, erase_old_checkins, set_retention
 from .audit import history_of
 
 _CHECKINS_PER_BATCH = 5_000
@@ -42,8 +42,8 @@ def export_gallery(
     SQLite a writer that waits for that read blocks new readers.
     """
     erase_expired(store, gallery)  # expired data must not survive in the export
-    prune_checkins(store, gallery)
     with store.changing(gallery) as change:
+        erase_old_checkins(change.connection, change.before.gallery.id)
         if person is None:
             manifest = _export_everyone(change.connection, change.before, file, progress)
         else:
