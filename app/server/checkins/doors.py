@@ -38,10 +38,10 @@ router = Router(tags=["checkins"])
 _Counts = dict[str, dict[str, int]]  # a door's visits, by hour in UTC and then by outcome
 
 _UNNAMED_DOOR = "unnamed"
-_MAX_DOORS, _MAX_MISSES = 200, 10_000  # for each gallery; the oldest make room
+_MAX_DOORS, _MAX_MISSES = 200, 10_000  # for each gallery; the oldest are erased first
 
 _QUIET_SECONDS = 90
-# An idle camera sends a frame every five seconds. Each worker writes that down only this often.
+# An idle camera sends a frame every five seconds, but each worker saves its report only this often.
 _REPORT_SECONDS = _QUIET_SECONDS / 3
 _MAX_PENDING_REPORTS = 1_000  # while the database is locked or down; later reports are dropped
 _FLUSH_SECONDS = 2.0
@@ -107,7 +107,7 @@ class DoorRecorder:
         self._store, self._thread = store, ThreadPoolExecutor(1, "doors")
         self._slots = BoundedSemaphore(_MAX_PENDING_REPORTS)
         self._written: dict[tuple[str, str], tuple[float, PictureState]] = {}  # by gallery id and door
-        self._latest: list[Future[None]] = []
+        self._latest: list[Future[None]] = []  # the last write that was queued, if any
 
     def report(
         self, gallery: GalleryRow, door: str | None, picture: PictureState, visits: Sequence[Sighting], *, checkin: bool
@@ -240,7 +240,7 @@ def list_misses(
     cursor: Cursor = None,
 ) -> MissPage:
     """List the visits that ended without a check-in, newest first. They are kept for at most seven days."""
-    selection = log.CheckinFilter.model_construct(identity_id=identity_id, since=since, until=until, door=door)
+    selection = log.CheckinFilter(identity_id=identity_id, since=since, until=until, door=door)
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
         conditions = selection.conditions(connection, snapshot, misses)

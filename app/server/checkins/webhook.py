@@ -12,11 +12,11 @@ import logging
 import secrets
 import time
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from functools import cache, partial
-from ssl import SSLCertVerificationError, SSLError
+from ssl import SSLCertVerificationError, SSLContext, SSLError
 from threading import Event, Thread
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -65,7 +65,6 @@ DUE_WEBHOOKS = _WEBHOOKS.where(
 )
 
 _logger = logging.getLogger("kernelface")
-_tls_context = cache(tls_context)
 
 
 class WebhookUpdate(BaseModel):
@@ -230,7 +229,7 @@ class _Event(NamedTuple):
     type: str
     at: str
     data: dict[str, object]
-    key: str  # tells it from the gallery's other events. A row's id alone would not, because a restore can reuse it
+    key: str  # unique among the gallery's events. A row's id alone is not, because a restore can reuse it
     progress: dict[str, int]  # the webhook's columns, once the event is delivered
 
 
@@ -241,30 +240,30 @@ def run_webhook_delivery(store: Store) -> AbstractContextManager[None]:
 def _poll(store: Store, stop: Event) -> None:
     """Start a thread for each gallery with undelivered events, so that a dead receiver delays no other gallery."""
     senders: dict[str, Thread] = {}
+    tls = cache(tls_context)  # loading the certificates is slow, and most servers never post
     while not stop.wait(_POLL_SECONDS):
         with _logging_failures(stop), store.database.read() as connection:
             for webhook in connection.execute(DUE_WEBHOOKS).all():
-                gallery, gallery_id = webhook.gallery, webhook.gallery_id
-                if gallery not in senders or not senders[gallery].is_alive():
-                    senders[gallery] = Thread(target=_send, args=(store, gallery, gallery_id, stop), daemon=True)
-                    senders[gallery].start()
+                if (sender := senders.get(webhook.gallery)) is None or not sender.is_alive():
+                    senders[webhook.gallery] = Thread(target=_send, args=(store, webhook, tls, stop), daemon=True)
+                    senders[webhook.gallery].start()
     deadline = time.monotonic() + _STOPPING_SECONDS
     for sender in senders.values():
         sender.join(max(0, deadline - time.monotonic()))
 
 
-def _send(store: Store, gallery: str, gallery_id: str, stop: Event) -> None:
+def _send(store: Store, due: _WebhookRow, tls: Callable[[], SSLContext], stop: Event) -> None:
     """Post events until none is left, the receiver fails, or the lease is lost.
 
     The first transaction takes the lease, and each later one saves a post's result. Each also reads a single event,
     so that a person who has been erased meanwhile is not sent.
     """
-    lease = new_id()
+    lease, gallery_id = new_id(), due.gallery_id
     if_leased = _update(gallery_id).where(webhooks.c.lease == lease)
     update = _update(gallery_id).where(_MAY_BE_TRIED).values(lease=lease, not_before=_NOW + LEASE_SECONDS)
     with _logging_failures(stop):
         while True:
-            with store.database.write(f"{gallery}/webhook") as connection:
+            with store.database.write(f"{due.gallery}/webhook") as connection:
                 connection.execute(update)
                 webhook = _find_webhook(connection, gallery_id)
                 if webhook is None or webhook.lease != lease:
@@ -273,7 +272,7 @@ def _send(store: Store, gallery: str, gallery_id: str, stop: Event) -> None:
                 if event is None or stop.is_set():
                     connection.execute(if_leased.values(lease=None, not_before=0))
                     return
-            update = if_leased.values(asyncio.run(_post(webhook, event)))
+            update = if_leased.values(asyncio.run(_post(webhook, event, tls())))
 
 
 def _next_event(connection: Connection, webhook: _WebhookRow) -> _Event | None:
@@ -288,14 +287,14 @@ def _next_event(connection: Connection, webhook: _WebhookRow) -> _Event | None:
     return None
 
 
-async def _post(webhook: _WebhookRow, event: _Event) -> dict[str, object]:
+async def _post(webhook: _WebhookRow, event: _Event, tls: SSLContext) -> dict[str, object]:
     """Post an event, and return the webhook's new columns. asyncio allows one deadline for the whole exchange."""
     url, data = webhook.url, {"gallery": webhook.gallery} | event.data
     body = to_json({"type": event.type, "timestamp": datetime.fromisoformat(event.at), "data": data})
     try:
         async with (
             asyncio.timeout(ANSWER_SECONDS),
-            httpx.AsyncClient(proxy=proxy_for(url), verify=_tls_context(), trust_env=False, timeout=None) as client,
+            httpx.AsyncClient(proxy=proxy_for(url), verify=tls, trust_env=False, timeout=None) as client,
             client.stream("POST", url, content=body, headers=_signed_headers(webhook, event, body)) as answer,
         ):
             pass  # the response's body is never read

@@ -7,7 +7,6 @@ from typing import get_args
 import pytest
 from sqlalchemy import select
 
-from kernelface.server.checkins import recording
 from kernelface.server.checkins.log import WeakMatchReason
 from kernelface.server.http.workers import Queue
 from kernelface.server.people.merging import merge
@@ -207,9 +206,9 @@ def test_workers_that_see_one_person_at_once_record_them_once(api, ids):
         assert sorted(statuses) == ["recorded", *["repeat"] * 5]
 
 
-def test_a_fit_holds_up_no_probe_and_on_postgres_no_check_in(api, ids, settings_env, monkeypatch):
-    monkeypatch.setattr(recording, "_EXTEND_STAY_SECONDS", 600)  # as if no time passed between sightings
+def test_a_fit_holds_up_no_probe_and_on_postgres_no_check_in(api, ids, settings_env):
     check_in(api, 1)
+    report(store_of(api), ids["s1"], time_ago(seconds=-50))  # so that the next sighting need not extend the stay
     with running_app(max_pending_reads=3) as worker, ThreadPoolExecutor(3) as threads:
         with locked(settings_env) as connection:
             connection.execute(tables.galleries.update().values(revision=tables.galleries.c.revision))

@@ -5,7 +5,6 @@ import certifi
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from kernelface import process
 from kernelface.server.checkins import webhook
 from kernelface.store.tables import webhooks
 from tests.support.api import enrol, problem, running_app
@@ -243,18 +242,19 @@ def test_a_retry_that_was_planned_under_a_fast_clock_is_due_at_once(api, ids, re
     assert receiver.names(2) == ["s1", "s1"]
 
 
-def test_ssl_cert_file_adds_to_the_public_authorities_and_a_wrong_path_is_named(api, ids, tmp_path, monkeypatch):
+def test_ssl_cert_file_adds_to_the_public_authorities_and_a_wrong_path_is_named(settings_env, tmp_path, monkeypatch):
     public, own = self_signed(tmp_path / "public.pem"), self_signed(tmp_path / "own.pem")
     monkeypatch.setattr(certifi, "where", lambda: str(tmp_path / "public.pem"))
-    monkeypatch.setattr(webhook, "_tls_context", process.tls_context)  # a server reads the variable only once
+    with running_app() as api:
+        club(api)
     for number, (file, tls) in enumerate([("own.pem", public), ("own.pem", own), ("mistyped.pem", None)], 1):
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / file))
-        with Receiver(tls) as receiver:
+        with running_app() as api, Receiver(tls) as receiver:  # a server reads the variable only once
             api.put(PATH, json={"url": receiver.url})
             check_in(api, number)
             status(api, undelivered=0)
             assert receiver.names() == [f"s{number}"]
-    with Receiver(own) as receiver:
+    with running_app() as api, Receiver(own) as receiver:
         api.put(PATH, json={"url": receiver.url})
         check_in(api, 4)
         assert "mistyped.pem, which cannot be used" in status(api, state="failing")["last_error"]
