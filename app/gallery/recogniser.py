@@ -254,7 +254,7 @@ class Recogniser:
         return loaded
 
     def _fitted_model(self) -> models.Model | None:
-        fitted_images = self._model.matchers[FACE].seen if self._model else 0
+        fitted_images = self._model.matchers[FACE].image_count if self._model else 0
         if self._gallery.image_count > fitted_images:
             self._model, _ = models.extend_or_train(self.recipe, self._gallery.training_samples(), self._model)
         return self._model
