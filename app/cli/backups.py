@@ -22,6 +22,7 @@ from .client import describe_store, missing_store
 from .terminal import CommandError, counted, print_table, progress, say
 
 if TYPE_CHECKING:
+    from ..gallery.export import Manifest
     from ..store.backup import Contents, Expired
     from ..store.store import Store
 
@@ -30,7 +31,7 @@ _ExpiredOption = Annotated[
     Literal["keep", "erase"] | None,
     typer.Option(
         help="For people whose erase date has passed: keep them, with no erase date, or erase them.",
-        show_default="name them and ask",
+        show_default="list them and ask",
     ),
 ]
 
@@ -62,7 +63,7 @@ def restore(
         contents, database = copy.contents, Database(settings)
         try:
             if not (replace or is_new) and (names := backups.gallery_names(database)):
-                say(f"There are galleries in {place}: {', '.join(names)}. --replace goes on without asking.")
+                say(f"There are galleries in {place}: {', '.join(names)}. Add --replace to skip this question.")
                 typer.confirm(f"Replace them with the backup of {contents.created_at}?", abort=True)
             with progress("Restoring") as report:
                 backups.restore(database, copy, partial(_keep_expired, expired), report)
@@ -80,7 +81,7 @@ def restore(
     if not contents.rows("gallery_keys"):
         say("The backup has no keys. A store that needed one still does, and `kernelface keys create` makes one.")
     if contents.store_format < FORMAT_VERSION:
-        say(f"The store has format {contents.store_format}, as it had. `kernelface serve` or `upgrade` migrates it.")
+        say(f"The store has the backup's format {contents.store_format}. `kernelface serve` or `upgrade` migrates it.")
 
 
 def upgrade() -> None:
@@ -130,25 +131,24 @@ def export(
         elif person is not None or external_id is not None:
             selector = PersonSelector.of(person, external_id)
         manifest = export_gallery(store, gallery, output, selector, report)
-    summary = _export_summary(len(manifest.identities), len(manifest.images), manifest.checkin_count)
-    say(f'Exported {summary} from the gallery "{gallery}" of {describe_store(settings)} to {file}.')
+    say(f'Exported {_export_summary(manifest)} from the gallery "{gallery}" of {describe_store(settings)} to {file}.')
 
 
 def import_(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="An export, or a saved Recogniser.")],
-    gallery: Annotated[str | None, typer.Option(help="An empty gallery.", show_default="the one exported")] = None,
+    gallery: Annotated[str | None, typer.Option(help="An empty gallery.", show_default="the exported name")] = None,
     expired: _ExpiredOption = None,
 ) -> None:
-    """Bring an exported gallery into the store, on either database."""
+    """Import an exported gallery into the store, on either database."""
     from ..server.galleries.transfer import import_gallery
     from ..store.store import Store
 
     settings = _local_settings(create=True)
     with closing(Store(settings)) as store, file.open("rb") as archive, progress("Importing") as report:
         imported = import_gallery(store, gallery, archive, partial(_keep_expired, expired), report)
-    summary = _export_summary(imported.people, imported.images, imported.checkins)
-    say(f'Imported {summary} into the gallery "{imported.gallery}" of {describe_store(settings)}.')
-    if imported.other_descriptors:
+        own_kind = store.reader.current(imported.gallery).pipeline.main_kind.name
+    say(f'Imported {_export_summary(imported)} into the gallery "{imported.gallery}" of {describe_store(settings)}.')
+    if imported.descriptor_kind not in ("", own_kind):
         say("The export used other descriptors than this server does, so distances will differ.")
 
 
@@ -218,5 +218,6 @@ def _backup_summary(contents: "Contents") -> str:
     return f"{', '.join(counts)} and {counted(contents.rows('gallery_keys'), 'key')}"
 
 
-def _export_summary(people: int, images: int, checkins: int) -> str:
-    return f"{counted(people, 'person')}, {counted(images, 'image')} and {counted(checkins, 'check-in')}"
+def _export_summary(manifest: "Manifest") -> str:
+    people, images = counted(len(manifest.identities), "person"), counted(len(manifest.images), "image")
+    return f"{people}, {images} and {counted(manifest.checkin_count, 'check-in')}"

@@ -76,7 +76,7 @@ _Time = Annotated[AwareDatetime, Field(gt=datetime(2, 1, 1, tzinfo=UTC), lt=date
 
 
 class GallerySettings(BaseModel):
-    """Each field is a column of the gallery's row."""
+    """The settings that a user may change. `GalleryRow` inherits them, with their defaults."""
 
     model_config = ConfigDict(strict=True)
 

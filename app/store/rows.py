@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select
+from pydantic import ConfigDict, Field
+from sqlalchemy import Connection, Row, bindparam, func, select
 
-from ..gallery.export import Consent, PhotoCheckMode
+from ..gallery.export import Consent, GallerySettings
 from ..imaging.geometry import Box
 from ..imaging.sample import Sample
 from ..times import seconds_of
@@ -19,37 +19,32 @@ _DAY_SECONDS = 86_400
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)  # recorded with each audit event
 
 
-@dataclass(frozen=True)
-class GalleryRow:
+class GalleryRow(GallerySettings):
     """A row of `tables.galleries`, which explains the columns. The defaults are those of a new gallery."""
 
-    id: str
+    model_config = ConfigDict(frozen=True)  # snapshots share it
+
     name: str
     recipe: dict[str, Any]
     network: str
-    revision: int
-    token: str
-    time_zone: str = "UTC"
-    checkin_interval_seconds: int = 60
-    compreface_checkins: bool = False
+    id: str = ""  # empty until the row is stored
+    revision: int = 0
+    token: str = ""
     checkin_history: str = ""
     first_expiry: float | None = None
-    secret: str = field(default_factory=token_hex, repr=False)
+    secret: str = Field(default_factory=token_hex, repr=False)
     recipe_chosen: bool = False
-    photo_check: PhotoCheckMode = "off"
-    photo_check_threshold: float = 0.5
-    consent_text: str = ""
-    invitation_url: str = ""
 
 
 def find_gallery(connection: Connection, name: str) -> GalleryRow | None:
-    row = connection.execute(select(galleries).where(galleries.c.name == name)).first()
-    return GalleryRow(**row._asdict()) if row else None
+    return next(iter(all_galleries(connection, only=name)), None)
 
 
-def all_galleries(connection: Connection) -> list[GalleryRow]:
-    """Return the galleries in order of name, which is the same on both databases."""
-    found = (GalleryRow(**row._asdict()) for row in connection.execute(select(galleries)))
+def all_galleries(connection: Connection, only: str | None = None) -> list[GalleryRow]:
+    """Return every gallery, or `only` the gallery of that name, in an order that is the same on both databases."""
+    query = select(galleries) if only is None else select(galleries).where(galleries.c.name == only)
+    # Rows are not validated, so that a gallery still opens if the limits on a setting are tightened.
+    found = (GalleryRow.model_construct(**row._asdict()) for row in connection.execute(query))
     return sorted(found, key=lambda gallery: gallery.name)
 
 
@@ -81,15 +76,6 @@ class PersonSummary(NamedTuple):
     external_id: str | None
     expires_at: str | None
     valid_until: str | None
-
-
-class ImageEntry(NamedTuple):
-    """The fields of an image that every worker keeps in memory."""
-
-    id: str
-    identity_id: str
-    position: int
-    has_ear: bool
 
 
 class ImageRow(NamedTuple):
@@ -170,10 +156,11 @@ def insert_distinct_pairs(connection: Connection, gallery_id: str, pairs: Iterab
         connection.execute(distinct_pairs.insert(), row)
 
 
-def images_by_digest(connection: Connection, gallery_id: str, digests: Sequence[str]) -> dict[str, ImageEntry]:
-    query = select(*images.c[ImageEntry._fields], images.c.digest).where(images.c.gallery_id == gallery_id)
+def images_by_digest(connection: Connection, gallery_id: str, digests: Sequence[str]) -> dict[str, Row[Any]]:
+    """Return the rows of `tables.images` that have these digests."""
+    query = select(images).where(images.c.gallery_id == gallery_id)
     return {
-        row.digest: ImageEntry(*row[:-1])
+        row.digest: row
         for batch in batches(digests)
         for row in connection.execute(query.where(images.c.digest.in_(batch)))
     }

@@ -36,20 +36,14 @@ _MAX_CACHED_GALLERIES = 64  # bounds a worker's memory; the gallery that was cac
 _SPARE_ROWS = 1_024  # so a large gallery's embeddings are copied only once in this many enrolments
 
 
-@dataclass(frozen=True, eq=False)
 class Embeddings:
     """A gallery's (n_images, n_features) embeddings. Rows can be appended without copying the existing ones."""
 
-    matrix: Floats  # read-only, because models and later snapshots share it
-    # The buffer that `matrix` is the start of. Only the caller that pops the buffer may write to its spare rows.
-    _buffer: list[Floats] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, buffer: Floats, count: int | None = None) -> "Embeddings":
+    def __init__(self, buffer: Floats, count: int | None = None) -> None:
         """Take over a buffer, of which the first `count` rows are in use."""
-        matrix = buffer[:count]
-        matrix.flags.writeable = False
-        return cls(matrix, [buffer])
+        self.matrix = buffer[:count]
+        self.matrix.flags.writeable = False  # models and later snapshots share it
+        self._buffer = [buffer]  # only the caller that pops the buffer may write to its spare rows
 
     def extended(self, added: Floats) -> "Embeddings":
         count, total = len(self.matrix), len(self.matrix) + len(added)
@@ -61,7 +55,7 @@ class Embeddings:
             buffer = np.empty((total + _SPARE_ROWS, added.shape[1]), np.float32)
             buffer[:count] = self.matrix
         buffer[count:total] = added
-        return self.of(buffer, total)
+        return Embeddings(buffer, total)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +75,8 @@ class Snapshot:
     def absent(cls, name: str, extractor: Extractor) -> "Snapshot":
         """Return the empty snapshot that stands for a gallery which does not exist."""
         pipeline = Pipeline.of(extractor)
-        row = GalleryRow("", name, pipeline.recipe.model_dump(), pipeline.network, 0, "", default_time_zone())
+        recipe = pipeline.recipe.model_dump()
+        row = GalleryRow(name=name, recipe=recipe, network=pipeline.network, time_zone=default_time_zone())
         return cls(row, pipeline)
 
     @property
@@ -187,7 +182,7 @@ class TrainingSet:
         if cached and roster.continues(self._earlier.roster):
             added = np.arange(len(cached.matrix), len(roster.labels))
             return cached.extended(self._read(kind, added)) if len(added) else cached
-        return Embeddings.of(self._gather(kind, np.arange(len(roster.labels))))
+        return Embeddings(self._gather(kind, np.arange(len(roster.labels))))
 
     def _gather(self, kind: DescriptorKind, rows: Ints) -> Floats:
         """Take each row from memory if it is there, and read the others."""

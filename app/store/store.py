@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from math import isfinite
 from threading import Lock
@@ -38,18 +38,17 @@ class Change:
     def __init__(self, connection: Connection, before: Snapshot, on_fit: Callable[[float], None]) -> None:
         self.connection = connection
         self.before = self.after = before
-        self._gallery = before.gallery
         self._on_fit = on_fit
 
     def gallery_id(self) -> str:
         """Return the gallery's id, creating the gallery if it is new."""
-        if not self._gallery.id:
-            self._gallery = replace(self._gallery, id=new_id())
-            self.connection.execute(galleries.insert(), asdict(self._gallery))
-        return self._gallery.id
+        if not self.after.exists:
+            self.after = replace(self.after, gallery=self.after.gallery.model_copy(update={"id": new_id()}))
+            self.connection.execute(galleries.insert(), dict(self.after.gallery))
+        return self.after.gallery.id
 
     def audit(self, action: str, **subjects: Any) -> None:
-        insert_audit_event(self.connection, self._gallery.name, action, **subjects)
+        insert_audit_event(self.connection, self.before.gallery.name, action, **subjects)
 
     def apply(
         self, pipeline: Pipeline | None = None, *, chosen: bool = False, erasure: bool = False, **fields: Any
@@ -64,19 +63,20 @@ class Change:
             erasure: Whether the edits erase someone's data, which a slow or failed fit must not block.
             fields: New values for the gallery's row, such as `time_zone`.
         """
-        self.gallery_id()
-        earlier, gallery = self.after, self._gallery
+        gallery_id = self.gallery_id()
+        earlier, gallery = self.after, self.after.gallery
         if pipeline:
             recipe, chosen = pipeline.recipe.model_dump(), chosen or gallery.recipe_chosen
-            gallery = replace(gallery, recipe=recipe, network=pipeline.network, recipe_chosen=chosen)
-        after = read_without_model(self.connection, gallery, earlier)
+            fields.update(recipe=recipe, network=pipeline.network, recipe_chosen=chosen)
+        after = read_without_model(self.connection, gallery.model_copy(update=fields), earlier)
         roster = after.roster
         same_images = len(roster.labels) == len(earlier.roster.labels) and roster.continues(earlier.roster)
         revised = pipeline is not None or not same_images or len(roster.identity_ids) < len(earlier.roster.identity_ids)
         fields.setdefault("revision", max(1, gallery.revision + revised))
-        first_expiry = roster.first_expiry if isfinite(roster.first_expiry) else None
-        self._save_gallery(replace(gallery, token=new_id(), first_expiry=first_expiry, **fields))
-        self.after = replace(after, gallery=self._gallery)
+        fields.update(token=new_id(), first_expiry=roster.first_expiry if isfinite(roster.first_expiry) else None)
+        self.connection.execute(galleries.update().where(galleries.c.id == gallery_id).values(fields))
+        log_token(self.connection, gallery_id, fields["token"])
+        self.after = replace(after, gallery=gallery.model_copy(update=fields))
 
         if pipeline:
             self._fit(earlier, new_recipe=True)
@@ -89,16 +89,10 @@ class Change:
 
     def delete_gallery(self) -> None:
         """Delete the gallery's row, which cascades to everything but its audit trail."""
-        self.connection.execute(galleries.delete().where(galleries.c.id == self._gallery.id))
-        self.connection.execute(changes.delete().where(changes.c.gallery_id == self._gallery.id))
-        self.after = Snapshot.absent(self._gallery.name, self.before.pipeline.extractor)
-
-    def _save_gallery(self, gallery: GalleryRow) -> None:
-        # Setting the id, even to itself, would make SQLite check every row that refers to the gallery.
-        values = {name: value for name, value in asdict(gallery).items() if name != "id"}
-        self.connection.execute(galleries.update().where(galleries.c.id == gallery.id), values)
-        log_token(self.connection, gallery.id, gallery.token)
-        self._gallery = gallery
+        gallery = self.after.gallery
+        self.connection.execute(galleries.delete().where(galleries.c.id == gallery.id))
+        self.connection.execute(changes.delete().where(changes.c.gallery_id == gallery.id))
+        self.after = Snapshot.absent(gallery.name, self.before.pipeline.extractor)
 
     def _fit_after_erasure(self, earlier: Snapshot) -> None:
         """Remove the old model even if no new one can be fitted now. A later request then repairs the gallery."""
@@ -115,7 +109,7 @@ class Change:
         connection, pipeline, roster = self.connection, self.after.pipeline, self.after.roster
         # A gallery without a model may be from a release that extracted other descriptors.
         if new_recipe or earlier.needs_repair:
-            descriptors.delete_unused_descriptors(connection, pipeline, self._gallery.id)
+            descriptors.delete_unused_descriptors(connection, pipeline, self.gallery_id())
         if not roster.image_ids:
             self._delete_model()
             return
@@ -131,7 +125,7 @@ class Change:
 
     def _replace_model(self, data: bytes) -> None:
         """Overwrite the stored model. No earlier model is kept, because a kernel model contains its training faces."""
-        gallery_id, count = self._gallery.id, len(self.after.roster.image_ids)
+        gallery_id, count = self.gallery_id(), len(self.after.roster.image_ids)
         fingerprint = self.after.roster.fingerprint(count)
         values = {"fit_id": self.after.fit_id, "image_count": count, "fingerprint": fingerprint, "data": data}
         # An UPDATE lets SQLite reuse the pages of a value of the same length, where a DELETE would first zero them.
@@ -139,7 +133,7 @@ class Change:
             self.connection.execute(models.insert().values(gallery_id=gallery_id), values)
 
     def _delete_model(self) -> None:
-        self.connection.execute(models.delete().where(models.c.gallery_id == self._gallery.id))
+        self.connection.execute(models.delete().where(models.c.gallery_id == self.gallery_id()))
 
 
 class _Repairs:
@@ -244,7 +238,7 @@ class Store:
 
     def preview_recipe(self, snapshot: Snapshot, pipeline: Pipeline) -> Snapshot:
         """Fit a gallery with another pipeline, without taking the lock or storing anything."""
-        gallery = replace(snapshot.gallery, revision=snapshot.gallery.revision + 1)
+        gallery = snapshot.gallery.model_copy(update={"revision": snapshot.gallery.revision + 1})
         preview = Snapshot(gallery, pipeline, snapshot.roster, snapshot.recently_detected)
         if not snapshot.roster.image_ids:
             return preview

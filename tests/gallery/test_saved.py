@@ -166,7 +166,7 @@ def test_a_file_of_the_first_format_opens_whole_in_the_library_and_the_server(ne
     loaded = Recogniser.load(path)
     assert (loaded.recipe.recipe, loaded.names) == (recipe, names)
     assert "images=7" in repr(loaded)
-    assert imported(api, path.read_bytes()).images == 7
+    assert len(imported(api, path.read_bytes()).images) == 7
     for number, name in [*enumerate(names, 1), (30, None)]:
         probe = orl[f"s{number}"][2]
         assert loaded.identify(probe).identity == identify(api, probe).json()["identity"] == name

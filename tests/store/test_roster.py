@@ -180,7 +180,7 @@ def test_two_extensions_of_one_matrix_do_not_share_rows():
     def rows(*values):
         return np.array(values, np.float32)[:, None]
 
-    base = Embeddings.of(rows(1)).extended(rows(2))
+    base = Embeddings(rows(1)).extended(rows(2))
     undone, kept = base.extended(rows(3)), base.extended(rows(4))
     assert np.shares_memory(base.matrix, undone.matrix)
     assert [each.matrix.ravel().tolist() for each in (base, undone, kept)] == [[1, 2], [1, 2, 3], [1, 2, 4]]

@@ -36,7 +36,7 @@ _NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
 
 
 class GalleryUpdate(GallerySettings):
-    """A gallery's settings. What is left out stays as it is."""
+    """A gallery's settings. Omitted fields keep their values."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -58,7 +58,7 @@ class GalleryItem(GallerySettings):
     name: str = Field(examples=["default"])
     recipe: str = Field(examples=["kfda"])
     revision: int
-    version: str = Field(description="New with every change of its people, pictures or settings. See `if_version`.")
+    version: str = Field(description="Changes with the gallery's people, pictures or settings. See `if_version`.")
     identity_count: int
     image_count: int
     keep_checkins_days: int | None = Field(description="Null while the check-in log is off.")
@@ -76,7 +76,7 @@ class GalleryList(BaseModel):
 
 @router.get("/galleries")
 def list_galleries(store: Store, caller: Caller) -> GalleryList:
-    """List the galleries that the key opens. The first enrolment, sync, recipe or key creates one, as PATCH can."""
+    """List the galleries that the key opens. A gallery is created by its first enrolment, sync, recipe or key."""
     return GalleryList(items=gallery_items(store, caller.gallery))
 
 
@@ -144,13 +144,13 @@ def delete_gallery(store: Store, caller: Caller, name: GalleryName, if_version: 
 def gallery_items(store: Store, only: str | None = None) -> list[GalleryItem]:
     """Describe every gallery in order of name, or `only` the gallery of that name."""
     with store.database.read() as connection:
-        return [_gallery_item(store, connection, row) for row in all_galleries(connection) if only in (None, row.name)]
+        return [_gallery_item(store, connection, row) for row in all_galleries(connection, only)]
 
 
 def galleries_lacking_networks(store: Store, only: str | None = None) -> set[str]:
     """Return the names of the galleries that need a network which this server does not have."""
     with store.database.read() as connection:
-        rows = [row for row in all_galleries(connection) if only in (None, row.name)]
+        rows = all_galleries(connection, only)
     lacking = set()
     for row in rows:
         try:

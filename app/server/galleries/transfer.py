@@ -1,10 +1,11 @@
 """Export a gallery or one person, and import an export into an empty gallery."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from itertools import islice
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from sqlalchemy import ColumnElement, Connection, Table, exists, select
 
@@ -57,15 +58,12 @@ def _export_everyone(
 ) -> Manifest:
     snapshot.require_existing()
     gallery_id, roster = snapshot.gallery.id, snapshot.roster
-    people = rows.fetch_identities(connection, roster.identity_ids)
+    found = rows.fetch_identities(connection, roster.identity_ids)
+    people = [found[identity_id] for identity_id in roster.identity_ids]
+    pairs = sorted(map(sorted, rows.all_distinct_pairs(connection, gallery_id)))
+    sync = export_sync_memory(connection, gallery_id)
     copied = CopyProgress(progress, len(roster.image_ids) + log.count_checkin_rows(connection, gallery_id))
-    with export.create_export(
-        file,
-        **_gallery_fields(connection, snapshot),
-        identities=[people[identity_id]._asdict() for identity_id in roster.identity_ids],
-        distinct_pairs=sorted(map(sorted, rows.all_distinct_pairs(connection, gallery_id))),
-        sync=export_sync_memory(connection, gallery_id),
-    ) as writer:
+    with _create_export(connection, snapshot, file, people, distinct_pairs=pairs, sync=sync) as writer:
         for ids in batches(roster.image_ids):
             for image in rows.fetch_images(connection, ids):
                 _write_image(writer, image, {})
@@ -80,7 +78,7 @@ def _export_person(connection: Connection, snapshot: Snapshot, file: IO[bytes], 
     image_ids = roster.image_ids_at(roster.rows_of(label))
     images = [image for ids in batches(image_ids) for image in rows.fetch_images(connection, ids)]
     is_theirs = tables.checkins.c.identity_id == person.id
-    with export.create_export(file, **_gallery_fields(connection, snapshot), identities=[person._asdict()]) as writer:
+    with _create_export(connection, snapshot, file, [person]) as writer:
         for image in images:
             stored = connection.execute(select(tables.descriptors).where(tables.descriptors.c.image_id == image.id))
             _write_image(writer, image, {row.kind: row.vector for row in stored})
@@ -93,19 +91,24 @@ def _export_person(connection: Connection, snapshot: Snapshot, file: IO[bytes], 
     return writer.manifest
 
 
-def _gallery_fields(connection: Connection, snapshot: Snapshot) -> dict[str, Any]:
-    """Return the manifest's fields that describe the gallery."""
+def _create_export(
+    connection: Connection, snapshot: Snapshot, file: IO[bytes], people: Sequence[IdentityRow], **fields: Any
+) -> AbstractContextManager[export.ExportWriter]:
+    """Start an export of these people, with the gallery's recipe and settings, and any other manifest `fields`."""
     gallery = snapshot.gallery
-    return {
-        "gallery": gallery.name,
-        "revision": gallery.revision,
-        "recipe": snapshot.recipe,
-        "recipe_chosen": gallery.recipe_chosen,
-        "network": gallery.network,
-        "descriptor_kind": snapshot.pipeline.main_kind.name,
-        "settings": export.GallerySettings.model_validate(gallery, from_attributes=True),
-        "keep_checkins_days": log.keep_days(connection, gallery.id),
-    }
+    return export.create_export(
+        file,
+        gallery=gallery.name,
+        revision=gallery.revision,
+        recipe=snapshot.recipe,
+        recipe_chosen=gallery.recipe_chosen,
+        network=gallery.network,
+        descriptor_kind=snapshot.pipeline.main_kind.name,
+        settings=export.GallerySettings.model_validate(dict(gallery)),
+        keep_checkins_days=log.keep_days(connection, gallery.id),
+        identities=[person._asdict() for person in people],
+        **fields,
+    )
 
 
 def _write_image(writer: export.ExportWriter, image: ImageRow, descriptors: Mapping[str, bytes]) -> None:
@@ -124,18 +127,13 @@ def _checkins(
             copied.add(len(page))
 
 
-class Imported(NamedTuple):
-    gallery: str
-    people: int
-    images: int
-    checkins: int
-    other_descriptors: bool  # whether this server extracts another kind of descriptor than the exporting server
-
-
 def import_gallery(
     store: Store, gallery: str | None, file: IO[bytes], keep_expired: KeepExpired, progress: Progress | None = None
-) -> Imported:
-    """Import an export in one transaction and fit its model. By default the gallery keeps its exported name."""
+) -> Manifest:
+    """Import an export in one transaction, fit its model, and return the manifest of what was imported.
+
+    By default the gallery keeps its exported name.
+    """
     reader = ExportReader(file)
     manifest = reader.manifest
     gallery = check_gallery_name(gallery or manifest.gallery)
@@ -149,6 +147,7 @@ def import_gallery(
     people = [_identity_row(person, manifest.version, time_zone) for person in manifest.identities]
     people = _resolve_expired(gallery, people, keep_expired)
     person_ids = {person.id for person in people}
+    identities = [person for person in manifest.identities if str(person.id) in person_ids]
     images = [image for image in manifest.images if str(image.identity_id) in person_ids]
     copied = CopyProgress(progress, len(images) + manifest.checkin_count)
 
@@ -176,8 +175,8 @@ def import_gallery(
         with store.database.dialect.in_bulk(connection):
             checkin_count = _import_checkins(connection, gallery_id, reader, ids, copied)
         skip_to_end(connection, gallery_id)
-    other_descriptors = manifest.descriptor_kind not in ("", pipeline.main_kind.name)
-    return Imported(gallery, len(people), len(images), checkin_count, other_descriptors)
+    imported = {"gallery": gallery, "identities": identities, "images": images, "checkin_count": checkin_count}
+    return manifest.model_copy(update=imported)
 
 
 def _require_empty(snapshot: Snapshot) -> None:

@@ -128,10 +128,14 @@ def rows_of(api, gallery):
         people = fetch_identities(connection, list(change.before.roster.identity_ids))
         log = page_of_checkins(connection, change.gallery_id(), limit=100)
         return (
-            GallerySettings.model_validate(find_gallery(connection, gallery), from_attributes=True),
+            GallerySettings.model_validate(dict(find_gallery(connection, gallery))),
             sorted(person._replace(id="") for person in people.values()),
             [row._asdict() | {"id": 0, "gallery_id": "", "identity_id": people[row.identity_id].name} for row in log],
         )
+
+
+def counts(manifest):
+    return len(manifest.identities), len(manifest.images), manifest.checkin_count
 
 
 def ago(**time):
@@ -152,11 +156,11 @@ def test_settings_people_without_pictures_and_whole_check_ins_travel(api):
         for visit in [*visits, visits[1] | {"source": "hand"}]:
             insert_checkins(change.connection, change.gallery_id(), [visit])
         change.apply(time_zone="Asia/Tokyo", checkin_interval_seconds=600, photo_check_threshold=0.25)
-    assert imported(api, exported(api), "copy")[1:4] == (3, 2, 3)
+    assert counts(imported(api, exported(api), "copy")) == (3, 2, 3)
     assert rows_of(api, "copy") == rows_of(api, "default")
 
     own = api.get(f"/identities/{unseen.id}/export").content
-    assert imported(api, own, "one")[1:4] == (1, 0, 2)
+    assert counts(imported(api, own, "one")) == (1, 0, 2)
     with pytest.raises(KernelfaceError, match="already has people"):
         imported(api, own, "one")
 
