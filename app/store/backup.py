@@ -114,7 +114,7 @@ class BackupReader:
         except (KernelfaceError, LookupError, TypeError) as error:
             raise _invalid(f"its table {name} is damaged") from error
         if count != self.contents.rows(name):
-            raise _invalid(f"its table {name} is not whole")
+            raise _invalid(f"its table {name} is incomplete")
 
     def expired(self) -> dict[str, Expired]:
         """Return the people whose erase date has passed, by identity id."""
@@ -246,7 +246,7 @@ def _last_ids(connection: Connection, dialect: Dialect, tables: Iterable[Table])
 
 
 def _first_key_event(connection: Connection) -> dict[str, Any] | None:
-    """Return the audit event of the store's first key, without its id."""
+    """Return the audit event of the store's first key, without its id. This event makes the store require keys."""
     row = connection.execute(select(audit).where(audit.c.action == CREATE_KEY).order_by(audit.c.id).limit(1)).first()
     return {name: value for name, value in row._asdict().items() if name != "id"} if row else None
 

@@ -260,7 +260,7 @@ def test_a_faulty_backup_changes_nothing(club, run, copy, tmp_path):
     for data, message in (
         (good[:-100], "cut short"),
         (flipped, "pictures is damaged"),
-        (zipped(files | {"tables/checkins": b""}), "checkins is not whole"),
+        (zipped(files | {"tables/checkins": b""}), "checkins is incomplete"),
         (zipped(files | {"tables/images": files["tables/images"] * 2}), "images is"),
         (zipped(files | {"backup.json": json.dumps(newer).encode()}), "Upgrade kernelface"),
         ((tmp_path / "export.zip").read_bytes(), "kernelface import"),

@@ -40,7 +40,7 @@ def list_audit_events(
     caller: Caller,
     gallery: Gallery = DEFAULT_GALLERY,
     identity_id: Annotated[
-        str | None, Query(max_length=64, description="Only the events of this person, who may be erased by now.")
+        str | None, Query(max_length=64, description="Only the events of this person, even if they have been erased.")
     ] = None,
     since: Since = None,
     until: Until = None,

@@ -29,12 +29,16 @@ class KeyRequest(BaseModel, extra="forbid"):
     gallery: str = Field(DEFAULT_GALLERY, pattern=GALLERY_PATTERN, description="Created if it is new.")
     role: KeyRole = Field(description=_ROLE)
     label: str = Field(
-        "", max_length=100, pattern=r"^[^\x00-\x1f]*$", description="To tell keys apart.", examples=["front desk"]
+        "",
+        max_length=100,
+        pattern=r"^[^\x00-\x1f]*$",
+        description="A name that tells keys apart.",
+        examples=["front desk"],
     )
 
 
 class KeyItem(BaseModel):
-    id: str = Field(description="The id by which to revoke the key. It is no secret.")
+    id: str = Field(description="The id by which to revoke the key. The id is not secret.")
     gallery: str
     role: KeyRole = Field(description=_ROLE)
     label: str
@@ -57,9 +61,9 @@ class OwnKey(BaseModel):
 
 @router.post("/keys", status_code=201)
 def create_key(store: Store, body: KeyRequest) -> NewKey:
-    """Make a key that opens one gallery, which is then also its default. It ends when the gallery is erased.
+    """Create a key for one gallery, which is also the key's default gallery. Erasing the gallery revokes the key.
 
-    From a store's first key on, a request that sends none gets 401.
+    Once a store has had a key, every request without a key gets 401.
     """
     key = str(uuid4())
     row = {"id": new_id(), "role": body.role, "label": body.label, "created_at": now(), "digest": key_digest(key)}
@@ -75,7 +79,7 @@ async def list_keys(
     request: Request,
     gallery: Annotated[str | None, Query(pattern=GALLERY_PATTERN, description="Only this gallery's keys.")] = None,
 ) -> KeyList:
-    """List the keys made with POST /keys. Those in the environment are not among them."""
+    """List the keys made with POST /keys. Keys set in the environment are not listed."""
     keys = await Backend.of(request).read(stored_keys)
     return KeyList(items=[key for key in keys if gallery in (None, key.gallery)])
 
@@ -100,7 +104,7 @@ def get_own_key(
     caller: Caller,
     find: Annotated[str | None, Query(max_length=200, description="A gallery's name, in any letter case.")] = None,
 ) -> OwnKey:
-    """Say what the key that was sent may do."""
+    """Report the role and the gallery of the key that was sent."""
     own = OwnKey.model_validate({"role": caller.role.value, "gallery": caller.gallery})
     if find is not None:
         with store.database.read() as connection:

@@ -1,6 +1,7 @@
 """Report on a gallery's model, and change or tune its recipe."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, cast, get_args
 
 from fastapi import Body, Query, Request
@@ -45,7 +46,7 @@ MAX_LISTED = 50  # items in each list of a model's report
 
 
 class GallerySettings(SharedParameters):
-    """The model's parameters that outlive a change of recipe. Each keeps its value until a request names it."""
+    """The model's parameters that all recipes share. Each keeps its value until a request names it."""
 
 
 _MODEL_BODIES = RECIPES | {"settings": GallerySettings}
@@ -83,7 +84,7 @@ class MislabelledImage(BaseModel):
 
     image_id: str
     identity: IdentityRef
-    looks_like: IdentityRef | None = Field(description="Whom it shows. Null if that is nobody enrolled.")
+    looks_like: IdentityRef | None = Field(description="The member whom the image shows, or null for a stranger.")
     distance: float = Field(description="The descriptor distance to `looks_like`, or else to its own person.")
 
 
@@ -129,14 +130,14 @@ class ModelInfo(BaseModel):
     modalities: list[Modality]
     ready: bool = Field(description="False if the gallery cannot answer. `notices` says why.")
     notices: list[Notice]
-    refit: Refit | None = Field(description="While the worker that answers this is changing the gallery's recipe.")
+    refit: Refit | None = Field(description="Null unless the worker that answers is changing the gallery's recipe.")
     mode: Literal["exact", "bounded"] | None = None
     answering: str | None = Field(
         None, description="The method in use. It differs from the recipe's in a tiny gallery."
     )
     dimension: int | None = None
     threshold: float | None = None
-    threshold_basis: str | None = Field(None, description="What the threshold rests on.")
+    threshold_basis: str | None = Field(None, description="The evidence from which the threshold was set.")
     fit_seconds: float | None = None
     held_out: review.HeldOutEstimate | None = None
     views: list[ViewThreshold] = Field(description="The threshold for a face, for an ear and for both.")
@@ -154,7 +155,7 @@ class TuneRequest(BaseModel, extra="forbid"):
 
 class TuneResult(BaseModel):
     recipe: str
-    trials: list[review.TuneTrial] = Field(description="The best first.")
+    trials: list[review.TuneTrial] = Field(description="The best trial comes first.")
     held_out_images: int
     improved: bool = Field(description="Whether the best trial beats the current parameters by more than noise.")
     applied: bool
@@ -201,7 +202,7 @@ def set_model(
     gallery: Gallery = DEFAULT_GALLERY,
     dry_run: Annotated[bool, Query(description="Answer with the model that would result, and store nothing.")] = False,
     if_revision: Annotated[
-        int | None, Query(description="Refuse if the gallery has changed since this one, or was deleted.")
+        int | None, Query(description="Refuse if the gallery has changed since this revision, or was deleted.")
     ] = None,
 ) -> ModelInfo:
     """Refit from the stored images. Parameters left out take the recipe's defaults.
@@ -331,7 +332,7 @@ def _model_info(
             for label, reason in summary.needs_photo.items():
                 needs.setdefault(label, reason)
     info.needs_photo = [
-        PhotoNeeded(identity=_person(snapshot, label), reason=reason)
+        PhotoNeeded(identity=IdentityRef.from_roster(roster, label), reason=reason)
         for label, reason in list(needs.items())[:MAX_LISTED]
     ]
     info.needs_photo_total = len(needs)
@@ -339,13 +340,14 @@ def _model_info(
 
 
 def _add_summary(info: ModelInfo, store: Store, snapshot: Snapshot, summary: review.ModelSummary) -> None:
-    roster = snapshot.roster
+    """Add the held-out estimate, and the images and pairs that staff should review."""
+    roster, person = snapshot.roster, partial(IdentityRef.from_roster, snapshot.roster)
     info.held_out = summary.held_out
     info.mislabelled = [
         MislabelledImage(
             image_id=roster.image_ids[row],
-            identity=_person(snapshot, label),
-            looks_like=None if other == NOBODY else _person(snapshot, other),
+            identity=person(label),
+            looks_like=None if other == NOBODY else person(other),
             distance=distance,
         )
         for row, label, other, distance in list(summary.mislabelled)[:MAX_LISTED]
@@ -358,14 +360,10 @@ def _add_summary(info: ModelInfo, store: Store, snapshot: Snapshot, summary: rev
         if frozenset((roster.identity_ids[first], roster.identity_ids[second])) not in dismissed
     ]
     info.look_alikes = [
-        LookAlikePair(first=_person(snapshot, first), second=_person(snapshot, second), distance=distance)
+        LookAlikePair(first=person(first), second=person(second), distance=distance)
         for first, second, distance in look_alikes[:MAX_LISTED]
     ]
     info.mislabelled_total, info.look_alikes_total = len(summary.mislabelled), len(look_alikes)
-
-
-def _person(snapshot: Snapshot, label: int) -> IdentityRef:
-    return IdentityRef.from_roster(snapshot.roster, label)
 
 
 def _advice(store: Store, snapshot: Snapshot) -> dict[NoticeCode, str]:
