@@ -187,7 +187,7 @@ class EmbeddingSpace(Space):
         """Predict the cosines between these images and each cohort's impostors, in the model's space."""
         embeddings = self.terms[0]
         assert embeddings.kind.cohorts
-        allowances = embeddings.kind.cohorts.allowances(embeddings.vectors[images])
+        allowances = embeddings.kind.cohorts.allowances(embeddings.take(images))
         return self._projected_cohorts.cosines(self._templates(self._features(images)), allowances)
 
     def _factors(self, images: Ints) -> Floats:
@@ -201,7 +201,7 @@ class EmbeddingSpace(Space):
 
     def _features(self, images: Ints) -> Floats:
         """Return the features of these images, followed by those of any mirror images."""
-        return self.fisher.features(unit_rows(np.concatenate([term.vectors[images] for term in self.terms])))
+        return self.fisher.features(unit_rows(np.concatenate([term.take(images) for term in self.terms])))
 
     def _templates(self, features: Floats, family: int = ORDINARY) -> Floats:
         """Project `_features` on one family's axes, and average each image's point with its mirror image's."""
@@ -295,7 +295,7 @@ class _EmbeddingFit:
         self._recipe, self._plain = recipe, plain
         labels, firsts = plain.labels, sampled_first_images(plain.labels)
         # Each sampled person's first image, then its mirror image and its altered views, if the recipe has them.
-        views = np.stack([term.vectors[firsts] for term in plain.terms], axis=1)
+        views = np.stack([term.take(firsts) for term in plain.terms], axis=1)
         families = np.full(len(plain.terms), ORDINARY)
         if ALTERED_VIEWS in samples.kinds and len(firsts) > 1:  # with one person there is nothing to discriminate
             altered = samples.fetch(ALTERED_VIEWS, plain.rows[firsts]).reshape(len(firsts), len(FAMILY_OF_VIEW), -1)
@@ -305,7 +305,7 @@ class _EmbeddingFit:
         # The same people's latest other images.
         extra = np.setdiff1d(np.flatnonzero(np.isin(labels, self._people)), firsts)[::-1]
         extra = extra[rank_within_person(labels[extra]) < _EXTRA_IMAGES_PER_PERSON]
-        self._vectors = np.concatenate([*self._views, unit_rows(plain.terms[0].vectors[extra])])
+        self._vectors = np.concatenate([*self._views, unit_rows(plain.terms[0].take(extra))])
         self._labels = np.append(np.repeat(self._people, len(families)), labels[extra])
         self._families = np.append(np.tile(families, len(firsts)), np.full(len(extra), ORDINARY))
 
@@ -383,5 +383,5 @@ def _scale(term: Term, squared: Floats) -> float:
         return 1.0
     # If most names belong to one face, the median is a genuine distance, so the prior's median is a floor.
     floor = term.kind.prior.at(0.5) ** 2
-    plain = 2 - 2 * term.cosines(term.vectors[some])
+    plain = 2 - 2 * term.cosines(term.take(some))
     return max(float(np.median(plain[different])), floor) / max(float(np.median(squared[some][different])), floor)

@@ -119,14 +119,14 @@ def _distances_to_first_image(term: Term) -> Floats:
     later = np.flatnonzero(first_of != np.arange(len(people)))
     for batch in batch_slices(len(later), _BATCH_IMAGES):
         images = later[batch]
-        differences = unit_rows(term.vectors[images]) - unit_rows(term.vectors[first_of[images]])
+        differences = unit_rows(term.take(images)) - unit_rows(term.take(first_of[images]))
         distances[images] = np.linalg.norm(differences, axis=1)
     return distances
 
 
 def _find_neighbours(term: Term, images: Ints) -> Neighbours:
     """Compare some `images` with all of a term's, allowing for poor faces and for groups whose faces are alike."""
-    labels, kind, probes, clear = term.labels, term.kind, term.vectors[images], term.clarity >= MIN_CLARITY
+    labels, kind, probes, clear = term.labels, term.kind, term.take(images), term.clarity >= MIN_CLARITY
     squared, both_poor = 2 - 2 * term.cosines(probes), np.ix_(~clear[images], ~clear)
     squared[both_poor] = np.maximum(squared[both_poor], kind.prior.radius**2)  # poor faces resemble each other
     squared[np.arange(len(images)), images] = np.inf
@@ -146,7 +146,7 @@ def _outside_largest_cluster(term: Term, candidates: Ints) -> Trials:
     for label in np.unique(labels[candidates])[-_MAX_CLUSTERED_PEOPLE:]:
         images = candidates[labels[candidates] == label][-MAX_COMPARED_IMAGES:]
         if len(images) > 1:
-            distances = term.kind.distances(term.vectors[images], term.vectors[images])
+            distances = term.kind.distances(term.take(images), term.take(images))
             clusters = _connected_components(distances <= term.kind.prior.apart_for_nearest_of(len(images) - 1))
             largest = clusters == np.bincount(clusters).argmax()  # the earliest cluster wins a tie
             to_largest[images] = np.where(largest, 0, distances[:, largest].min(axis=1))

@@ -21,7 +21,7 @@ from .descriptors import Modalities, Samples
 from .hybrid import EmbeddingSpace, FusedSpace, HybridRecipe, NeuralRecipe
 from .kfda import FisherSpace, KfdaRecipe, NystromSpace
 from .recipes import FullSpaceKfdaRecipe, IndividualKldaRecipe, KldaRecipe, KpcaRecipe, LdaRecipe, PcaRecipe, Recipe
-from .spaces import AxesSpace, Matcher, Space, Term
+from .spaces import MAX_COPIED_ROWS, AxesSpace, Matcher, Space, Term
 
 _RecipeUnion = (
     HybridRecipe
@@ -166,7 +166,7 @@ def _stored_fields(value: Any) -> dict[str, Any]:
     if isinstance(value, Term):
         stored["kind"] = value.kind.name
         if len(value.rows):
-            stored["vectors"] = value.vectors.dtype.name
+            stored["matrix"] = value.matrix.dtype.name
     return stored
 
 
@@ -181,7 +181,9 @@ def _restore(cls: type, stored: dict[str, Any], samples: Samples) -> Any:
         kinds = {kind.name: kind for kind in samples.kinds.values()}
         if stored["kind"] not in kinds:
             raise DamagedModelError
-        stored["kind"] = kinds[stored["kind"]]
+        kind = stored["kind"] = kinds[stored["kind"]]
+        if kind.channel.from_network and MAX_COPIED_ROWS < len(rows) < len(samples.labels):  # as in `Term.subset`
+            stored["positions"], rows = rows, np.arange(len(samples.labels))
         if len(rows):
-            stored["vectors"] = samples.fetch(stored["kind"].channel, rows).astype(stored["vectors"], copy=False)
+            stored["matrix"] = samples.fetch(kind.channel, rows).astype(stored["matrix"], copy=False)
     return cls(**stored)

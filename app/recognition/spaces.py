@@ -1,7 +1,7 @@
 """The space in which a fitted model measures distances, and the matcher that turns them into decisions."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import cached_property
 from math import log, tanh
@@ -18,6 +18,10 @@ from .calibration import HeldOut, Threshold
 from .descriptors import FACE, DescriptorKind, Modalities, Vectors
 from .priors import Prior
 
+# A larger selection of vectors shares the matrix that it was selected from. Leaving one mislabelled image out of
+# 100,000 would otherwise copy 100 MB of embeddings at every write.
+MAX_COPIED_ROWS = 10_000
+
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -26,17 +30,26 @@ class Term:
     kind: DescriptorKind
     weight: float
     kernel: Kernel
-    vectors: Floats  # (n, n_features)
+    matrix: Floats  # (n, n_features) the vectors, or a larger matrix from which `positions` selects them
     rows: Ints  # (n,) the vectors' rows in the gallery; empty for Nyström centres
     labels: Ints  # the people of those rows
+    positions: Ints | None = field(default=None, metadata={"stored": False})
     # Only `individual-klda` sets these, to remove the face that all images have in common. The kernel then applies to a
     # vector's coordinates, which are its dot products with `vectors`, times `basis`.
     basis: Floats | None = None
     coordinates: Floats | None = None
 
+    @property
+    def vectors(self) -> Floats:
+        return self.take(slice(None))
+
+    def take(self, images: Ints | Mask | slice) -> Floats:
+        """Return `vectors[images]`, without first gathering all the vectors."""
+        return self.matrix[images if self.positions is None else self.positions[images]]
+
     def compare(self, probes: Floats, count: int | None) -> tuple[Floats, Floats]:
         """Return this term's weighted part of the kernel values and squared distances of `Space.compare`."""
-        probes = self.kind.comparable(probes.astype(self.vectors.dtype, copy=False))
+        probes = self.kind.comparable(probes.astype(self.matrix.dtype, copy=False))
         correlations = dots = probes @ self._comparable[:count].T
         if not self.kind.unit_length:
             (sums, spreads), (own_sums, own_spreads) = _sums_and_spreads(probes), self._moments
@@ -50,14 +63,17 @@ class Term:
 
     def cosines(self, probes: Floats) -> Floats:
         """Return the (n_probes, n) cosines. Unlike `compare`, this makes no normalised copy of a large gallery."""
-        cosines = unit_rows(probes) @ self.vectors.T
+        cosines = unit_rows(probes) @ self.matrix.T
         cosines *= self._inverse_lengths
-        return cosines
+        return cosines if self.positions is None else cosines.take(self.positions, axis=1)
 
-    def subset(self, positions: Ints | Mask) -> "Term":
+    def subset(self, images: Ints | Mask) -> "Term":
         """Select some of the vectors. The result has no `basis`, because the common face depends on the selection."""
-        vectors, rows, labels = self.vectors[positions], self.rows[positions], self.labels[positions]
-        return Term(self.kind, self.weight, self.kernel, vectors, rows, labels)
+        rows, labels = self.rows[images], self.labels[images]
+        if len(rows) <= MAX_COPIED_ROWS:
+            return Term(self.kind, self.weight, self.kernel, self.take(images), rows, labels)
+        positions = np.arange(len(self.matrix)) if self.positions is None else self.positions
+        return Term(self.kind, self.weight, self.kernel, self.matrix, rows, labels, positions[images])
 
     def without_common_face(self) -> "Term":
         dots = self._comparable @ self._comparable.T
@@ -66,7 +82,8 @@ class Term:
 
     @cached_property
     def clarity(self) -> Floats:
-        return self.kind.clarity(self.vectors)
+        clarity = self.kind.clarity(self.matrix)
+        return clarity if self.positions is None else clarity[self.positions]
 
     @cached_property
     def _comparable(self) -> Floats:
@@ -83,7 +100,7 @@ class Term:
 
     @cached_property
     def _inverse_lengths(self) -> Floats:
-        return 1 / np.sqrt(np.vecdot(self.vectors, self.vectors) + 1e-30)
+        return 1 / np.sqrt(np.vecdot(self.matrix, self.matrix) + 1e-30)
 
 
 def _sums_and_spreads(vectors: Floats) -> tuple[Floats, Floats]:
@@ -125,12 +142,12 @@ class Space:
         radius = sum(term.weight * term.kind.prior.radius**2 for term in self.terms) ** 0.5
         return first._replace(radius=radius, apart=first.apart * radius / first.radius)
 
-    def vectors(self, positions: slice = slice(None)) -> Vectors:
-        return {term.kind.channel: term.vectors[positions] for term in self.terms}
+    def vectors(self, images: slice = slice(None)) -> Vectors:
+        return {term.kind.channel: term.take(images) for term in self.terms}
 
-    def subset(self, positions: Ints | Mask) -> "Space":
+    def subset(self, images: Ints | Mask) -> "Space":
         """Return the plain space of some of the vectors, under the same kernel."""
-        return Space([term.subset(positions) for term in self.terms])
+        return Space([term.subset(images) for term in self.terms])
 
     def compare(self, probes: Vectors, count: int | None = None) -> tuple[Floats, Floats]:
         """Return the (n_probes, n) kernel values and squared distances to the first `count` vectors, or to all.

@@ -11,6 +11,7 @@ from kernelface.recognition.hybrid import SAMPLED_PEOPLE
 from kernelface.recognition.model import dump_model, load_model, train
 from kernelface.recognition.pipeline import decide
 from kernelface.recognition.review import held_out_images, summarise_model, tune, tuning_sample
+from kernelface.recognition.spaces import MAX_COPIED_ROWS
 from tests.recognition.embeddings import KINDS, by_channel, face, fit, names, samples, shots, vectors
 from tests.recognition.galleries import TEXTURE, accepted, distances, look_alikes, recipe, suspects
 
@@ -143,6 +144,24 @@ def test_a_large_gallery_has_its_oldest_faults_listed_too():
     assert suspects(found) == [(9, 6)]
     assert look_alikes(found)[0] == [0, 1]
     assert names(matcher, [face(6, 1)]).tolist() == [6]
+
+
+def test_a_large_gallery_leaves_out_a_misfiled_picture_without_copying_the_embeddings():
+    people, faces = shots(range(SAMPLED_PEOPLE), [0])
+    people, real = [5, 5, *people], vectors([face(5, 1), face(6, 1), *faces])  # the second picture is misfiled
+    others = np.random.default_rng(0).normal(size=(MAX_COPIED_ROWS, 128)).astype(np.float32)
+    arrays = {channel: rows if channel.lazy else np.vstack([rows, others]) for channel, rows in real.items()}
+
+    def fetch(channel, rows):  # like the store, which hands out the one matrix that it keeps
+        return arrays[channel] if len(rows) == len(arrays[channel]) else arrays[channel][rows]
+
+    everyone = replace(Samples.of([*people, *range(1_000, 1_000 + len(others))], KINDS, arrays), fetch=fetch)
+    fitted, probes = train(recipe("hybrid"), everyone), [face(5, 2), face(6, 1), others[-1]]
+    for model in (fitted, load_model(dump_model(fitted), everyone)):
+        matcher = model.matchers[FACE]
+        assert [match.candidates[0].label for match in matcher.match(by_channel(probes))] == [0, 6, everyone.labels[-1]]
+        assert suspects(summarise_model(matcher)) == [(1, 6)]
+        assert all(np.shares_memory(term.matrix, arrays[term.kind.channel]) for term in matcher.space.terms)
 
 
 def test_second_names_are_listed_and_cost_the_others_nothing():
