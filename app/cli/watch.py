@@ -234,12 +234,11 @@ def open_identifier(gallery: str | None, url: str | None, options: "FrameOptions
     """Identify frames through a server or else directly on the store, which spares encoding the frames and tracks."""
     from ..server.checkins.doors import DoorRecorder
     from ..server.checkins.webhook import run_webhook_delivery
-    from ..server.identify.frames import see_frame
+    from ..server.identify.frames import Camera
     from ..server.retention import run_sweeper
     from ..store.store import Store
-    from ..tracking.tracker import TrackerState
 
-    settings, state = Settings(), TrackerState()
+    settings = Settings()
     if url or settings.url:
         with connect(gallery, url) as client:
             yield _remote_identifier(client, options)
@@ -252,7 +251,7 @@ def open_identifier(gallery: str | None, url: str | None, options: "FrameOptions
             stack.enter_context(run_webhook_delivery(store))
             stack.enter_context(run_sweeper(store))
         doors = stack.enter_context(closing(DoorRecorder(store)))
-        yield lambda frame: see_frame(store, doors, gallery or DEFAULT_GALLERY, state, frame, options)
+        yield partial(Camera(doors, options).identify, store, gallery or DEFAULT_GALLERY)
 
 
 def _remote_identifier(client: Client, options: "FrameOptions") -> "Identifier":

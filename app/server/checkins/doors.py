@@ -8,7 +8,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import datetime
 from math import inf
 from threading import BoundedSemaphore
@@ -107,18 +107,28 @@ class DoorRecorder:
         self._store, self._thread = store, ThreadPoolExecutor(1, "doors")
         self._slots = BoundedSemaphore(_MAX_PENDING_REPORTS)
         self._written: dict[tuple[str, str], tuple[float, PictureState]] = {}  # by gallery id and door
-        self._latest: list[Future[None]] = []  # the last write that was queued, if any
 
     def report(
-        self, gallery: GalleryRow, door: str | None, picture: PictureState, visits: Sequence[Sighting], *, checkin: bool
+        self,
+        caller: Caller,
+        gallery: GalleryRow,
+        door: str | None,
+        picture: PictureState,
+        visits: Sequence[Sighting],
+        *,
+        checkin: bool,
     ) -> None:
         """Queue a write if there is a visit to count, the picture has changed, or the last write is old.
 
         Misses are kept only with `checkin`, which means that the camera checks people in.
         """
-        door, reported_at = door or _UNNAMED_DOOR, now()
+        door = door or _UNNAMED_DOOR
         written_at, written_picture = self._written.get((gallery.id, door), (-inf, None))
         is_due = visits or picture != written_picture or time.monotonic() - written_at >= _REPORT_SECONDS
+        if not is_due or not gallery.id:  # a gallery that does not exist has no id
+            return
+        caller.require_authorised(self._store)  # the background write does not check the caller's key
+        reported_at = now()
 
         def write() -> None:
             self._slots.release()
@@ -130,15 +140,15 @@ class DoorRecorder:
                 if checkin:
                     _save_misses(connection, gallery.id, door, [visit for visit in visits if visit.miss_reason])
 
-        if gallery.id and is_due and self._slots.acquire(blocking=False):  # a gallery that does not exist has no id
+        if self._slots.acquire(blocking=False):
             if len(self._written) > 10 * _MAX_DOORS:  # callers choose the names, which must not fill the memory
                 self._written.clear()
             self._written[gallery.id, door] = time.monotonic(), picture
-            self._latest = [self._thread.submit(write)]
+            self._thread.submit(write)
 
     def flush(self) -> None:
         """Wait briefly for the reports that are queued."""
-        wait(self._latest, _FLUSH_SECONDS)
+        wait([self._thread.submit(lambda: None)], _FLUSH_SECONDS)
 
     def close(self) -> None:
         self.flush()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from math import inf, nan
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from fastapi import Query, Request
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -17,11 +17,12 @@ from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY
 from ...imaging.photo_check import PhotoCheck
 from ...store.roster import Roster
+from ...store.rows import GalleryRow
 from ...store.snapshot import Snapshot
 from ...store.store import Store
 from ...store.tables import timestamp
 from ...times import parse_time, seconds_of
-from ...tracking.frames import FRAMES_A_SECOND, Frame, PictureState, Region, to_frame
+from ...tracking.frames import FRAMES_A_SECOND, Frame, Region, to_frame
 from ...tracking.tracker import LEAST_MIN_FACE, Tracker, TrackerState, VisitDecision
 from ..checkins.doors import DoorRecorder, door_name
 from ..checkins.photo_check import photo_check_of
@@ -37,6 +38,9 @@ from .pictures import DoorName, disclosed, person_fields
 
 router = Router(tags=["identification"], role=Role.IDENTIFY)
 
+_ReadFrame = Callable[[], Frame]  # decodes a frame, so that only one at a time is in memory
+
+_LOCAL_CALLER = Caller(Role.MAIN)  # a command that opened the store itself
 _FRAMES = Form(
     "Frames",
     images=FileField("One camera's frames, in time order.", repeated=True),
@@ -124,24 +128,6 @@ class FramesIdentification(BaseModel):
     model_revision: int = Field(examples=[7])
 
 
-class _TrackedFrames(NamedTuple):
-    """The visits after some frames, with what remains to be recorded."""
-
-    snapshot: Snapshot
-    picture: PictureState
-    visits: list[VisitDecision]
-    to_check_in: dict[str, Sighting]  # by the track's id
-    to_count: list[Sighting]  # at the door
-
-    def answer_visits(self, checkins: dict[str, CheckinOutcome], caller: Caller) -> list[Visit]:
-        """Return the visits for the answer, given the outcomes of `to_check_in`."""
-        shown = (visit for visit in self.visits if not visit.is_ignored)
-        return [_visit(self.snapshot.roster, visit, checkins.get(visit.track.id), caller) for visit in shown]
-
-    def report_to(self, doors: DoorRecorder, options: FrameOptions) -> None:
-        doors.report(self.snapshot.gallery, options.door, self.picture, self.to_count, checkin=options.checkin)
-
-
 @router.post(
     "/identify/frames",
     max_body=256 * MIB,
@@ -165,112 +151,113 @@ async def identify_frames(
     backend, caller = Backend.of(request), Caller.of(request)
     if options.start is not None:
         caller.require_role(Role.MANAGE)
-    is_door = options.checkin or options.door or caller.label  # other callers are only trying frames out
-    options.door = door_name(caller, options.door)
+    camera = Camera(request.app.state.doors, options, caller)
 
-    def track_uploads(store: Store, gallery: str) -> tuple[_TrackedFrames, str | None]:
-        """Return the tracker's state too. The client carries it between requests, so any replica can continue."""
+    def track_uploads(store: Store, gallery: str) -> tuple[FramesIdentification, dict[str, Sighting]]:
+        """The client carries the tracker's state between requests, so any replica can continue."""
         snapshot, sent_state, parts = store.fitted(gallery), form.text("state"), form["images"]
-        state = _decode_state(sent_state, snapshot) if sent_state and snapshot.exists else TrackerState()
-        times = _frame_times(form.text("times"), len(parts), state.seconds)
+        if sent_state and snapshot.exists:
+            camera.state = _decode_state(sent_state, snapshot)
+        times = _frame_times(form.text("times"), len(parts), camera.state.seconds)
         frames = [partial(to_frame, part.read, times[index], index + 1) for index, part in enumerate(parts)]
         final = not (follow or sent_state)
-        tracked = _track(store, snapshot, state, frames, budget, options, final=final)
-        return tracked, None if final else _encode_state(state, snapshot)
+        visits, sightings = camera.track(store, snapshot, frames, budget, final=final)
+        for visit in visits:
+            if visit.is_newly_decided:
+                backend.metrics.count_visit(gallery, named=visit.status == "named")
+        ignored = [visit for visit in visits if visit.is_ignored and visit.track.in_view]
+        answer = FramesIdentification(
+            visits=[_visit(snapshot.roster, visit, caller) for visit in visits if not visit.is_ignored],
+            ignored=[IgnoredFace(reason=visit.status, box=visit.track.sent_box) for visit in ignored],
+            state=None if final else _encode_state(camera.state, snapshot),
+            model_revision=snapshot.gallery.revision,
+        )
+        return answer, sightings
 
     async with _FRAMES.read(request) as form, work_budget(request) as budget:
-        tracked, next_state = await backend.read_model(track_uploads, gallery)
-    if is_door:
-        tracked.report_to(request.app.state.doors, options)
-    tracked.snapshot.require_model()
-    for visit in tracked.visits:
-        if visit.is_newly_decided:
-            backend.metrics.count_visit(gallery, named=visit.status == "named")
-    checkins = {id_: await check_in(request, sighting) for id_, sighting in tracked.to_check_in.items()}
-    return FramesIdentification(
-        visits=tracked.answer_visits(checkins, caller),
-        ignored=[
-            IgnoredFace(reason=visit.status, box=visit.track.sent_box)
-            for visit in tracked.visits
-            if visit.is_ignored and visit.track.in_view
-        ],
-        state=next_state,
-        model_revision=tracked.snapshot.gallery.revision,
-    )
+        answer, sightings = await backend.read_model(track_uploads, gallery)
+    for visit in answer.visits:
+        if visit.id in sightings:
+            visit.checkin = await check_in(request, sightings[visit.id])
+    return answer
 
 
-def see_frame(
-    store: Store, doors: DoorRecorder, gallery: str, state: TrackerState, frame: Frame, options: FrameOptions
-) -> list[Visit]:
-    """Track one frame and record its check-ins, for a caller in this process that keeps the tracker's state."""
-    tracked = _track(store, store.fitted(gallery), state, [lambda: frame], WorkBudget(), options, final=False)
-    if options.checkin or options.door:
-        tracked.report_to(doors, options)
-    tracked.snapshot.require_model()
-    checkins = {id_: known_outcome(store, seen) or record(store, seen) for id_, seen in tracked.to_check_in.items()}
-    return tracked.answer_visits(checkins, Caller(Role.MAIN))
+class Camera:
+    """Follows the faces in one camera's frames, and reports to the camera's door."""
 
+    def __init__(self, doors: DoorRecorder, options: FrameOptions, caller: Caller = _LOCAL_CALLER) -> None:
+        self.state = TrackerState()
+        self._doors, self._options, self._caller = doors, options, caller
+        self._door = door_name(caller, options.door)
+        self._region = Region.parse(options.region) if options.region else None
 
-def _track(
-    store: Store,
-    snapshot: Snapshot,
-    state: TrackerState,
-    frames: Sequence[Callable[[], Frame]],
-    budget: WorkBudget,
-    options: FrameOptions,
-    *,
-    final: bool,
-) -> _TrackedFrames:
-    """Decode and track the frames one by one, then decide on the visits and prepare their sightings.
+    def identify(self, store: Store, gallery: str, frame: Frame) -> list[Visit]:
+        """Track one frame and record its check-ins, for `kernelface watch` when it works directly on the store."""
+        snapshot = store.fitted(gallery)
+        decided, sightings = self.track(store, snapshot, [lambda: frame], WorkBudget(), final=False)
+        visits = [_visit(snapshot.roster, visit, self._caller) for visit in decided if not visit.is_ignored]
+        for visit in visits:
+            if sighting := sightings.get(visit.id):
+                visit.checkin = known_outcome(store, sighting) or record(store, sighting)
+        return visits
 
-    If nobody has a picture, nothing is tracked. The caller reports the door's picture, and then refuses the frames.
-    """
-    if not snapshot.has_candidates:
-        state.picture.see(frames[-1]())
-        return _TrackedFrames(snapshot, state.picture.state, [], {}, [])
-    zone, region = snapshot.gallery.time_zone, Region.parse(options.region) if options.region else None
-    start = None if options.start is None else seconds_of(parse_time(options.start, "start", zone))
-    earlier_frames, earlier_answer_at, first_seconds = state.frames, state.answered_at, inf
-    tracker = Tracker(snapshot.pipeline, state, options.min_face, photo_check_of(store, snapshot.gallery), region)
-    for read in frames:
-        with budget.picture():
-            frame = read()
-            budget.count_faces(tracker.see(frame))
-        first_seconds = min(first_seconds, frame.seconds)
-    visits = tracker.visits(snapshot.model, snapshot.roster.expired(), final=final)
-    now = state.answered_at = time.time()
-    origin = now - frame.seconds if start is None else start  # the POSIX time at which the frames' clock was 0
+    def track(
+        self, store: Store, snapshot: Snapshot, frames: Sequence[_ReadFrame], budget: WorkBudget, *, final: bool
+    ) -> tuple[list[VisitDecision], dict[str, Sighting]]:
+        """Decode and track the frames one by one. Return the visits, and the sightings to check in, by track id."""
+        state, options, gallery = self.state, self._options, snapshot.gallery
+        if not snapshot.has_candidates:  # the frames are refused below, but the door is still listed
+            state.picture.see(frames[-1]())
+            self._report_to_door(gallery, [])
+        model = snapshot.require_model()
+        start = None if options.start is None else seconds_of(parse_time(options.start, "start", gallery.time_zone))
+        earlier_frames, earlier_answer_at, first_seconds = state.frames, state.answered_at, inf
+        tracker = Tracker(snapshot.pipeline, state, options.min_face, photo_check_of(store, gallery), self._region)
+        for read in frames:
+            with budget.picture():
+                frame = read()
+                budget.count_faces(tracker.see(frame))
+            first_seconds = min(first_seconds, frame.seconds)
+        visits = tracker.visits(model, snapshot.roster.expired(), final=final)
+        now = state.answered_at = time.time()
+        origin = now - frame.seconds if start is None else start  # the POSIX time at which the frames' clock was 0
 
-    to_check_in, to_count = {}, []
-    for visit in visits:
-        track = visit.track
-        sighting = replace(
-            Sighting.of(snapshot, visit.decision, options.door),
-            at=_stored_time(origin + track.first_seen, now),
-            is_first=visit.is_newly_decided,
-            face_width=track.max_width,
-            unnamed_reason=visit.unnamed_reason,
-        )
-        # A door counts a miss when its visit has ended, and a member as soon as they are named.
-        is_counted_now = (final or track.ended) if sighting.miss_reason else visit.is_newly_named
-        if is_counted_now:
-            to_count.append(sighting)
-        is_shown = track.last_frame > earlier_frames  # by these frames
-        # Someone who leaves before the photo check has all its frames is decided only after they have gone.
-        if options.checkin and visit.is_decided and (is_shown or visit.is_newly_decided):
-            if start is None:  # by our own clock, or else an identify key could backdate a check-in with `times`
-                seen_at = now if is_shown else earlier_answer_at
-            else:
-                seen_at = start + (max(track.first_seen, first_seconds) if is_shown else track.last_seen)
-            to_check_in[track.id] = replace(sighting, at=_stored_time(seen_at, now))
-    return _TrackedFrames(snapshot, state.picture.state, visits, to_check_in, to_count)
+        to_check_in, to_count = {}, []
+        for visit in visits:
+            track = visit.track
+            sighting = replace(
+                Sighting.of(snapshot, visit.decision, self._door),
+                at=_stored_time(origin + track.first_seen, now),
+                is_first=visit.is_newly_decided,
+                face_width=track.max_width,
+                unnamed_reason=visit.unnamed_reason,
+            )
+            # A door counts a miss when its visit has ended, and a member as soon as they are named.
+            is_counted_now = (final or track.ended) if sighting.miss_reason else visit.is_newly_named
+            if is_counted_now:
+                to_count.append(sighting)
+            is_shown = track.last_frame > earlier_frames  # by these frames
+            # Someone who leaves before the photo check has all its frames is decided only after they have gone.
+            if options.checkin and visit.is_decided and (is_shown or visit.is_newly_decided):
+                if start is None:  # use the server's clock, or an identify key could backdate a check-in with `times`
+                    seen_at = now if is_shown else earlier_answer_at
+                else:
+                    seen_at = start + (max(track.first_seen, first_seconds) if is_shown else track.last_seen)
+                to_check_in[track.id] = replace(sighting, at=_stored_time(seen_at, now))
+        self._report_to_door(gallery, to_count)
+        return visits, to_check_in
+
+    def _report_to_door(self, gallery: GalleryRow, visits: list[Sighting]) -> None:
+        options, picture = self._options, self.state.picture.state
+        if options.checkin or options.door or self._caller.label:  # other callers are only trying frames out
+            self._doors.report(self._caller, gallery, self._door, picture, visits, checkin=options.checkin)
 
 
 def _stored_time(seconds: float, now: float) -> str:
     return timestamp(datetime.fromtimestamp(min(max(seconds, 0), now), UTC))
 
 
-def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None, caller: Caller) -> Visit:
+def _visit(roster: Roster, visit: VisitDecision, caller: Caller) -> Visit:
     track, decision = visit.track, visit.decision and disclosed(visit.decision, caller)
     nearest = decision.candidates[0] if decision and decision.candidates else None
     return Visit(
@@ -286,7 +273,7 @@ def _visit(roster: Roster, visit: VisitDecision, checkin: CheckinOutcome | None,
         last_seen=track.last_seen,
         in_view=track.in_view,
         photo_check=decision.photo_check if decision else None,
-        checkin=checkin,
+        checkin=None,
     )
 
 

@@ -57,6 +57,14 @@ def test_a_key_revoked_before_its_body_comes_erases_nobody(main, office, key, id
     assert main.get("/identities?gallery=gym").json()["total"] == 3
 
 
+def test_a_key_revoked_before_its_frames_come_makes_no_door(main, office, key):
+    identify(office, pattern(1)).raise_for_status()  # loading the gallery would check the key too
+    path, frames = "/identify/frames?door=front", {"images": pgm(pattern(1))}
+    assert problem(post_late(office, path, lambda: main.delete(f"/keys/{key['id']}"), files=frames)) == REFUSED
+    office.app.state.doors.flush()
+    assert main.get("/doors?gallery=gym").json()["items"] == []
+
+
 def test_a_key_revoked_while_its_write_waits_for_the_lock_erases_nobody(main, office, key, ids, monkeypatch):
     changing = Store.changing
 
