@@ -122,7 +122,8 @@ RISK_DETAILS: dict[Risk, str] = {
     "end_date_backdated": "The membership would now have ended over a year ago.",
     "erase_date": "The erase date is new or earlier. On that date the member is erased for good.",
     "column_slipped": "End dates, statuses or consents seem to have moved between rows, or very many have changed.",
-    "list_may_be_cut": "The list may be cut short, and this member's row could be in the part that was lost.",
+    "list_may_be_cut": "The list may be cut short, and this member's row could be in the part that was lost. "
+    "In a list that is sorted by end date, that is true of any missing row.",
     "list_has_faults": "The list has empty, skipped or held rows, and one of them may be this member's.",
 }
 
