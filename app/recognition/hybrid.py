@@ -140,6 +140,9 @@ class EmbeddingSpace(Space):
 
     The first term holds every image's embedding. A second term, if any, holds the mirror images' embeddings.
     An argument called `images` holds indices into the terms' vectors.
+
+    The discriminant has one set of axes for each family of degradations, such as blur or masks. It guesses a probe's
+    family, and the probe and the enrolled images are then projected on that family's axes.
     """
 
     fisher: LocalFisher
@@ -155,11 +158,11 @@ class EmbeddingSpace(Space):
         return self.fisher.axes.shape[2]
 
     def search(self, probes: Vectors, allowed: Mask | None, people: int) -> tuple[Floats, Floats]:
-        listed = self._shortlists(probes[EMBEDDING], allowed, people + _SHORTLIST_EXTRA_PEOPLE)
-        images = np.flatnonzero(listed.any(axis=0))
+        shortlisted = self._shortlists(probes[EMBEDDING], allowed, people + _SHORTLIST_EXTRA_PEOPLE)
+        images = np.flatnonzero(shortlisted.any(axis=0))
         normalised = self.raw_distances(probes[EMBEDDING], images) * self._factors(images)
-        squared = np.full(listed.shape, np.inf, np.float32)
-        squared[:, images] = np.where(listed[:, images], normalised, np.inf)
+        squared = np.full(shortlisted.shape, np.inf, np.float32)
+        squared[:, images] = np.where(shortlisted[:, images], normalised, np.inf)
         return squared, squared
 
     def raw_distances(self, embeddings: Floats, images: Ints) -> Floats:
@@ -211,20 +214,20 @@ class EmbeddingSpace(Space):
     def _affinity(self, templates: Floats, labels: Ints) -> Floats:
         """Return each template's mean cosine with the closest view of each of its nearest other people."""
         cosines = self.views.reshape(-1, self.dimension) @ templates.T
-        by_person = cosines.reshape(len(self.views), -1, len(templates)).max(axis=1)
-        by_person[self.view_labels[:, None] == labels] = -1
+        by_person = cosines.reshape(len(self.views), -1, len(templates)).max(axis=1)  # (n_people, n_templates)
+        by_person[self.view_labels[:, None] == labels] = -1  # a person's own views do not count
         return -np.sort(-by_person, axis=0)[_AFFINITY_RANKS].mean(axis=0)
 
     def _shortlists(self, embeddings: Floats, allowed: Mask | None, people: int) -> Mask:
         """Return an (n_probes, n_images) mask of the images that are worth projecting."""
         searched = slice(None) if allowed is None else allowed
-        labels, listed = self.labels[searched], np.zeros((len(embeddings), len(self.labels)), bool)
+        labels, shortlisted = self.labels[searched], np.zeros((len(embeddings), len(self.labels)), bool)
         if len(labels) <= _SHORTLIST_IMAGES:  # as in verification, which then needs no scan
-            listed[:, searched] = True
-            return listed
-        for mask, cosines in zip(listed, self.terms[0].cosines(embeddings), strict=True):
+            shortlisted[:, searched] = True
+            return shortlisted
+        for mask, cosines in zip(shortlisted, self.terms[0].cosines(embeddings), strict=True):
             mask[searched] = _shortlist(cosines[searched], labels, people)
-        return listed
+        return shortlisted
 
     @cached_property
     def _median_affinity(self) -> float:
@@ -237,7 +240,7 @@ class EmbeddingSpace(Space):
 
     @cached_property
     def _cached_factors(self) -> Floats:
-        return np.full(len(self.labels), np.nan, np.float32)
+        return np.full(len(self.labels), np.nan, np.float32)  # NaN until `_factors` fills an entry
 
 
 def _ordinary_points(fisher: LocalFisher, faces: Floats) -> Floats:

@@ -228,7 +228,7 @@ class Decision:
     tail: float = 1.0  # as in `Prior`
     photo_check: PhotoCheck | None = None
 
-    def under(self, check: PhotoChecker | None) -> "Decision":
+    def with_photo_check(self, check: PhotoChecker | None) -> "Decision":
         """Apply the photo check. A refused face loses its candidates, so the answer reveals nobody's membership."""
         if check is None:
             return self

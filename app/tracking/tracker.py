@@ -201,7 +201,7 @@ class Tracker:
         elif decision and self._check and track.awaits_photo_check and not is_over:
             status, decision = "undecided", None
         else:
-            decision = decision and decision.under(self._check)
+            decision = decision and decision.with_photo_check(self._check)
             status = _status(track, decision, is_over=is_over)
         is_named, is_decided = status == "named", status in _DECIDED
         visit = VisitDecision(track, status, decision, is_decided and not track.decided, is_named and not track.named)

@@ -191,7 +191,7 @@ def identify_probes(
     if not snapshot.has_candidates:
         return [Decision([], nan, Refusal.NOBODY_ENROLLED, probe.face) for probe in probes]
     decisions = decide(snapshot.model, probes, top_k=top_k, hidden=snapshot.roster.expired())
-    return [decision.under(check) for decision in decisions]
+    return [decision.with_photo_check(check) for decision in decisions]
 
 
 @router.post(
