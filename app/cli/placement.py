@@ -105,10 +105,10 @@ class PlacementCheck:
         self._good_width = _SIZE_MARGIN * self._min_width
         self._tracker.see(frame)
         self._dark_frames += self._state.picture.state == "dark"
-        tracks = [track for track in self._state.tracks if track.in_view and track.pool.frames]
+        tracks = [track for track in self._state.tracks if track.in_view and track.has_template]
         untracked = self._search(frame, tracks)
         for reason in dict.fromkeys(untracked.values()):
-            widths = [min(box.width, box.height) for box in untracked if untracked[box] == reason]
+            widths = [box.short_side for box in untracked if untracked[box] == reason]
             earlier = self._untracked.get(reason, widths)
             self._untracked[reason] = max(widths, earlier, key=lambda seen: (len(seen), max(seen)))
         faces: dict[Box, Track | IgnoredReason] = {track.box: track for track in tracks} | untracked
@@ -129,7 +129,7 @@ class PlacementCheck:
                 self._poses[track.id].append([*_head_angles(landmarks), sharp])
             elif face and self._region and not self._region.contains(face.box, self._size):
                 untracked[face.box] = "outside the region"
-            elif face and min(face.box.width, face.box.height) < self._good_width:
+            elif face and face.box.short_side < self._good_width:
                 # The tracker compares a rougher box with its limit, so it may leave out a face that is slightly wider.
                 untracked[face.box] = "too far"
         return untracked

@@ -30,6 +30,11 @@ class Box(NamedTuple):
         return self.width * self.height
 
     @property
+    def short_side(self) -> int:
+        """For a face's box, this is the face's width whichever way up the picture is."""
+        return min(self.width, self.height)
+
+    @property
     def centre(self) -> tuple[int, int]:
         return self.x + self.width // 2, self.y + self.height // 2
 

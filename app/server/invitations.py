@@ -27,12 +27,12 @@ from ..store.snapshot import Snapshot
 from ..store.store import Change, Store
 from ..store.tables import batches, gallery_keys, images, new_id, now, timestamp
 from ..times import has_passed, local_time
-from .checkins.reading import EXCEL, SHEET_SCHEMAS, csv_lines, excel_workbook
 from .http.forms import FileField, Form, Part, TextField
 from .http.pages import get_console_file
 from .http.parameters import Gallery, version_of
 from .http.roles import Caller, Role, key_digest, new_invitation_key, unauthorised_error
 from .http.routing import Router
+from .http.spreadsheets import EXCEL, SHEET_SCHEMAS, csv_lines, excel_workbook
 from .http.workers import Backend
 from .members.memory import refuses_in_list
 from .people.enrolment import Enrolment, StoredGallery

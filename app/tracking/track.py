@@ -232,11 +232,6 @@ class Track:
     is_bystander: bool = False  # whether it was distant or in the background during someone else's visit
 
     @property
-    def width(self) -> int:
-        """The box's shorter side, which is the face's width whichever way up the camera is."""
-        return min(self.box.width, self.box.height)
-
-    @property
     def sent_box(self) -> Box:
         """The box in the frame as it was sent, which may be larger than the pixels that were examined."""
         return Box(*(round(value * self.reduction) for value in self.box))
@@ -286,11 +281,11 @@ class Track:
         self.box, self.last_seen, self.in_view = box, frame.seconds, True
         self.prominence, self.reduction = prominence(box, size_of(frame.pixels)), frame.reduction
         self.presence += self.prominence
-        self.max_width = max(self.max_width, round(self.width * frame.reduction))
+        self.max_width = max(self.max_width, round(box.short_side * frame.reduction))
         if not self.has_template:
             centre = box.x + box.width / 2, box.y + box.height / 2
             self.first_centre = self.first_centre or centre
-            self.has_travelled |= dist(centre, self.first_centre) >= _DISTANT_MOVEMENT * self.width
+            self.has_travelled |= dist(centre, self.first_centre) >= _DISTANT_MOVEMENT * box.short_side
         elif self.moved_at is None or frame.seconds - self.moved_at >= _ANCHOR_SECONDS:
             self._measure_movement(frame)
 

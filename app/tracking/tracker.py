@@ -82,7 +82,7 @@ class VisitDecision:
         if self.status == "distant":
             return "too_far" if track.has_travelled and not track.is_bystander else None
         if self.status == "unknown":
-            return picture_problem(track.width, 0, track.light, track.pool.quality) or "not_recognised"
+            return picture_problem(track.box.short_side, 0, track.light, track.pool.quality) or "not_recognised"
         return "refused" if self.status == "refused" else None
 
 
@@ -148,7 +148,7 @@ class Tracker:
         unmatched, distant = [], []
         for proposal in self._propose(frame.pixels, min_width * _SEARCH_FRACTION):
             previous = _track_at(proposal.box, were_near)
-            if min(proposal.box[2:]) < min_width * (_STAYS_NEAR_FRACTION if previous else 1):
+            if proposal.box.short_side < min_width * (_STAYS_NEAR_FRACTION if previous else 1):
                 if _track_at(proposal.box, open_tracks) or self._detector.refine(frame.pixels, proposal):
                     self._distant_track(frame, proposal.box, open_tracks).follow(frame, proposal.box)
                     distant.append(proposal)
@@ -306,16 +306,17 @@ def _mark_background(tracks: Sequence[Track], seconds: float) -> None:
         track.is_bystander |= any(other.in_foreground and other.is_moving for other in others)
         if not track.has_template or not track.in_view:
             continue
+        width = track.box.short_side
         larger = [
             other
             for other in others
-            if track.width < BACKGROUND_SHARE * other.width
+            if width < BACKGROUND_SHARE * other.box.short_side
             and seconds - other.last_seen < _SUBJECT_MISSED_SECONDS
             and (other.is_moving or other.last_seen - other.first_seen < _STILL_SECONDS)  # not known to be a picture
         ]
         if any(other.in_view and other.is_moving for other in larger):
-            track.background_width = min(track.width, track.background_width or track.width)
-        elif not larger and track.width >= _STEP_FORWARD * (track.background_width or 0):
+            track.background_width = min(width, track.background_width or width)
+        elif not larger and width >= _STEP_FORWARD * (track.background_width or 0):
             track.in_foreground = True
 
 

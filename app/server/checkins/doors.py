@@ -59,7 +59,7 @@ class Door(BaseModel):
     )
     last_reported_at: datetime = Field(description="When it last sent a frame, to within half a minute.")
     quiet: bool = Field(description=f"Whether `last_reported_at` is {_QUIET_SECONDS} seconds ago or more.")
-    picture: PictureState = Field(description="In its last report. A frozen picture has not changed for 30 seconds.")
+    picture: PictureState = Field(description="As last reported. A `frozen` picture has not changed for 30 seconds.")
     named: int = Field(description="Visits of current members in the last 24 hours, to the hour.")
     missed: int = Field(description="Other visits in that time. They are counted even while the log is off.")
     missed_by_reason: dict[MissReason, int] = Field(examples=[{"too_dark": 12, "not_recognised": 3}])
@@ -75,8 +75,8 @@ class Miss(BaseModel):
     id: int
     at: datetime = Field(description="When the visit began.")
     door: str = Field(examples=["south site"])
-    face_width: int = Field(description="At its largest, in pixels.", examples=[54])
-    reason: MissReason = Field(description="`refused` is by the photo check.")
+    face_width: int = Field(description="The face's greatest width, in pixels.", examples=[54])
+    reason: MissReason = Field(description="`refused` means that the photo check refused the face.")
     identity: str | None = Field(description="A lapsed member's current name. Null for every other reason.")
     identity_id: str | None
     external_id: str | None
@@ -241,9 +241,7 @@ def list_misses(
     store: Store,
     gallery: Gallery = DEFAULT_GALLERY,
     door: log.DoorFilter = None,
-    identity_id: Annotated[
-        str | None, Query(pattern=r"^[\w-]{1,64}$", description="Only this lapsed member's.")
-    ] = None,
+    identity_id: log.PersonFilter = None,
     since: Since = None,
     until: Until = None,
     limit: Limit = 100,

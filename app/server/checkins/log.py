@@ -25,8 +25,9 @@ from ..http.parameters import Since, Until
 CheckinRow: TypeAlias = Row[*tuple[Any, ...]]  # its attributes are its table's columns
 WeakMatchReason = Literal["often_by_hand", "only_just_named"]
 Source = Literal["face", "hand"]
+PersonFilter = Annotated[str | None, Query(pattern=r"^[\w-]{1,64}$", description="Only the rows of this person.")]
 DoorFilter = Annotated[
-    str | None, Query(max_length=MAX_DOOR_LENGTH, pattern=DOOR_PATTERN, description="Only this door's.")
+    str | None, Query(max_length=MAX_DOOR_LENGTH, pattern=DOOR_PATTERN, description="Only the rows of this door.")
 ]
 
 REMOVAL_ACTION = "delete_checkin"  # in the audit trail, which is the only record of a removal by staff
@@ -141,8 +142,8 @@ def recorded_at(row: CheckinRow) -> str:
 class CheckinFilter(BaseModel):
     """The query parameters that select rows of the log."""
 
-    identity_id: str | None = Field(None, description="Only this person's.")
-    external_id: str | None = Field(None, description="Only this person's.")
+    identity_id: str | None = Field(None, description="Only this person's check-ins.")
+    external_id: str | None = Field(None, description="Only this person's check-ins.")
     search: str = Field(
         "", max_length=MAX_NAME_LENGTH, description="Only people whose name or external id contains this."
     )

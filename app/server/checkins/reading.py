@@ -1,13 +1,10 @@
 """The routes that read the check-in log: by pages, by waiting for new rows, or as a spreadsheet."""
 
 import asyncio
-import csv
 import re
 import time
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextvars import Context
-from datetime import datetime
-from io import BytesIO, StringIO
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from zlib import crc32
 
@@ -27,6 +24,7 @@ from ...times import local_time
 from ..http.parameters import Gallery, Limit, text_from_cursor, to_cursor
 from ..http.roles import Role
 from ..http.routing import Router
+from ..http.spreadsheets import EXCEL, SHEET_SCHEMAS, SheetRow, csv_lines, excel_workbook
 from ..http.workers import Backend, Queue, server_stopping, wait_for_disconnect
 from . import log
 from .log import CheckinFilter, CheckinItem
@@ -35,8 +33,8 @@ router = Router(tags=["checkins"])
 
 # A gallery's token, last check-in id and last removal id. While these stay the same, the log has nothing new.
 _Position = tuple[str, int, int]
-_SheetRow = Sequence[str | datetime | None]
 
+# The fields of a `_Cursor`, as LAST_ID.HISTORY.ROW_CHECKSUM.AFTER.BEFORE-LAST_REMOVAL_ID.
 _CURSOR = re.compile(r"([0-9]{1,18})(?:\.(\w*)\.(\w*)(?:\.([0-9]{1,18})\.([0-9]{1,18}))?)?(?:-([0-9]{1,18}))?")
 # The highest id that any gallery's check-in has had, even if its row was erased.
 _HIGHEST_ID = {
@@ -46,8 +44,6 @@ _HIGHEST_ID = {
 _MAX_WAIT_SECONDS = 60
 _POLL_SECONDS = 0.2  # any worker or replica may add a row, so the database has to be polled
 
-EXCEL = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
-SHEET_SCHEMAS = {"text/csv": {"schema": {"type": "string"}}, EXCEL: {"schema": {"type": "string", "format": "binary"}}}
 _ROWS_AT_A_TIME = 2_000  # a write waits for at most one read of this size
 MAX_EXCEL_ROWS = 250_000  # a year of 3,000 members. Unlike CSV, the whole file is built before it is sent
 # A spreadsheet has the person, the time, and then every other field of a check-in but its ids. The zone has its own
@@ -56,10 +52,6 @@ _DETAILS = [
     name for name in CheckinItem.model_fields if name not in ("id", "identity_id", "identity", "external_id", "at")
 ]
 _WIDTHS = {"name": 32, "external_id": 14, "time": 20} | dict.fromkeys(_DETAILS, 16) | {"time_zone": 22}  # characters
-# Where the list separator is a semicolon, a spreadsheet starts a new cell at a semicolon, even within quotes.
-_FORMULA_START = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])')
-# Excel reads _x0041_ as "A". The same notation is needed for the two characters that XML forbids.
-_NEEDS_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)|[\ufffe\uffff]")
 
 
 class CheckinPage(BaseModel):
@@ -69,7 +61,7 @@ class CheckinPage(BaseModel):
     )
     next_cursor: str | None = Field(description="Null on the last page.")
     follow_cursor: str = Field(
-        description="Send it as `cursor`, in either order, for the rows recorded since. No row is missed or repeated."
+        description="Send it as `cursor`, with either `order`, to get later rows. No row is missed or repeated."
     )
 
 
@@ -122,7 +114,7 @@ async def list_checkins(
 def count_checkins(
     store: Store,
     gallery: Gallery = DEFAULT_GALLERY,
-    identity_id: Annotated[str | None, Query(pattern=r"^[\w-]{1,64}$", description="Only this person's.")] = None,
+    identity_id: log.PersonFilter = None,
     older_than_days: Annotated[int | None, Query(ge=1, le=MAX_KEEP_DAYS)] = None,
 ) -> CheckinCount:
     """Count the check-ins that would be erased with a gallery, with a person, or by shortening the log."""
@@ -293,26 +285,17 @@ def _attachment(gallery: str, extension: str) -> dict[str, str]:
 
 def _sheet_rows(
     store: Store, gallery: str, selection: CheckinFilter, start: str | None
-) -> tuple[list[_SheetRow], str | None]:
+) -> tuple[list[SheetRow], str | None]:
     """Return one page of spreadsheet rows, in the gallery's local time, and the next page's cursor."""
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
         cursor = _Cursor.parse(connection, snapshot.gallery, start)
         rows, next_cursor, _ = _read_rows(connection, snapshot, selection, cursor, _ROWS_AT_A_TIME)
-    zone, sheet = snapshot.gallery.time_zone, list[_SheetRow]()
+    zone, sheet = snapshot.gallery.time_zone, list[SheetRow]()
     for row in rows:
         person, at = snapshot.roster.people[row.identity_id], local_time(row.at, zone).replace(tzinfo=None)
         sheet.append((person.name, person.external_id, at, *(getattr(row, name) for name in _DETAILS), zone))
     return sheet, next_cursor
-
-
-def csv_lines(rows: Iterable[_SheetRow]) -> str:
-    """Write rows as CSV, with an apostrophe before anything that a spreadsheet would run as a formula."""
-    file = StringIO()
-    csv.writer(file).writerows(
-        [_FORMULA_START.sub("'", value) if isinstance(value, str) else value for value in row] for row in rows
-    )
-    return file.getvalue()
 
 
 def _excel_file(store: Store, gallery: str, selection: CheckinFilter, cursor: str | None) -> bytes:
@@ -326,31 +309,3 @@ def _excel_file(store: Store, gallery: str, selection: CheckinFilter, cursor: st
                 f"An Excel file holds at most {MAX_EXCEL_ROWS:,} check-ins. Choose fewer days, or download the CSV.",
             )
     return excel_workbook("Check-ins", _WIDTHS, rows)
-
-
-def excel_workbook(title: str, widths: Mapping[str, int], rows: Sequence[_SheetRow]) -> bytes:
-    """Write one sheet, whose headings are the keys of `widths`. Text is never read as a formula."""
-    from openpyxl import Workbook
-    from openpyxl.cell import Cell, WriteOnlyCell
-    from openpyxl.utils import get_column_letter
-
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet(title)
-    sheet.freeze_panes = "A2"
-    for number, width in enumerate(widths.values(), 1):
-        sheet.column_dimensions[get_column_letter(number)].width = width
-
-    def as_text(value: str) -> str | Cell:
-        """openpyxl takes "=1+1" for a formula, and "#N/A" for an error. Other text needs no `Cell`, which is slow."""
-        value = _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", value)
-        if not value.startswith(("=", "#")):
-            return value
-        cell = WriteOnlyCell(sheet, value)
-        cell.data_type = "s"
-        return cell
-
-    for row in (tuple(widths), *rows):
-        sheet.append([as_text(value) if isinstance(value, str) else value for value in row])
-    file = BytesIO()
-    book.save(file)
-    return file.getvalue()

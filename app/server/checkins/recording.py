@@ -84,7 +84,7 @@ class Sighting:
     gallery: GalleryRow
     identity_id: str | None = None  # None for a stranger
     at: str = field(default_factory=now)
-    valid_until: str | None = None  # the person's
+    valid_until: str | None = None  # when the person's membership ends
     source: Source = "face"
     door: str | None = None
     distance_ratio: float | None = None  # the distance over the threshold; near 1 for a weak match
@@ -123,8 +123,8 @@ class Sighting:
 
 
 def foreground_sightings(snapshot: Snapshot, decisions: Sequence[Decision], door: str | None) -> list[Sighting]:
-    """Return the sightings in one picture, without any face that is much smaller than the first, the subject's."""
-    widths = [min(decision.face.box[2:]) if decision.face.box else 0 for decision in decisions]
+    """Return the sightings in one picture, without the faces that are much smaller than its subject's."""
+    widths = [decision.face.box.short_side if decision.face.box else 0 for decision in decisions]
     return [
         Sighting.of(snapshot, decision, door)
         for decision, width in zip(decisions, widths, strict=True)
@@ -133,7 +133,7 @@ def foreground_sightings(snapshot: Snapshot, decisions: Sequence[Decision], door
 
 
 async def check_in(request: Request, sighting: Sighting) -> CheckinOutcome:
-    """Record a sighting. It waits in the check-in queue only if it needs a write."""
+    """Record a sighting. The request waits in the check-in queue only if the sighting needs a write."""
     backend = Backend.of(request)
     outcome = await backend.read(known_outcome, sighting)
     if outcome is None:
@@ -195,7 +195,8 @@ def _lock_log(store: Store, gallery: str) -> AbstractContextManager[Connection]:
 def _lock_person(connection: Connection, sighting: Sighting) -> None:
     if not log.lock_person(connection, sighting.gallery.id, sighting.identity_id):
         raise KernelfaceError(
-            Code.OVERLOADED, "This person or the log was changed just now, and nothing was recorded. Try again."
+            Code.OVERLOADED,
+            "This person or the log was changed just now, and nothing was recorded. Try again.",
         )
 
 

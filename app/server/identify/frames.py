@@ -47,7 +47,7 @@ _FRAMES = Form(
     times=TextField(
         f"Each frame's time in seconds, with commas between. Without it, {FRAMES_A_SECOND} frames make a second."
     ),
-    state=TextField("From the answer to the frames before these. It implies `follow`."),
+    state=TextField("The `state` of the previous answer, to continue its visits. It implies `follow`."),
 )
 
 _MAX_SECONDS = 1e11  # of a frame's time, which may be a POSIX time
@@ -65,8 +65,8 @@ class FrameOptions(BaseModel):
         None,
         ge=LEAST_MIN_FACE,
         le=10_000,
-        description="A face that is narrower, in pixels, is a passer-by's. By default a tenth of the frame's short "
-        "side, and at least 70.",
+        description="Ignore faces narrower than this many pixels, as passers-by. The default is a tenth of the "
+        "frame's short side, and at least 70.",
     )
     start: TimeText = Field(
         None,
@@ -122,7 +122,7 @@ class IgnoredFace(BaseModel):
 
 
 class FramesIdentification(BaseModel):
-    visits: list[Visit] = Field(description="The subject first: whoever is largest and most central, for longest.")
+    visits: list[Visit] = Field(description="The most prominent first, by the face's size, position and time in view.")
     ignored: list[IgnoredFace] = Field(description="The last frame's other faces.")
     state: str | None = Field(description="With `follow=true`: send it with the next frames.")
     model_revision: int = Field(examples=[7])

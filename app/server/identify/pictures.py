@@ -59,9 +59,9 @@ _IDENTIFY = Form("Identify", takes_json=True, bare="image", image=_IMAGE, ear=_E
 _VERIFY = Form(
     "Verify",
     takes_json=True,
-    identity=TextField("The name claimed. Send at least one of this and the two ids."),
-    external_id=TextField("Your own id of the person claimed."),
-    identity_id=TextField("Our id of the person claimed."),
+    identity=TextField("The claimed person's name. Send this, `external_id` or `identity_id`."),
+    external_id=TextField("Your own id for the claimed person."),
+    identity_id=TextField("kernelface's id for the claimed person."),
     image=_IMAGE,
     ear=_EAR,
 )
@@ -80,7 +80,7 @@ class Candidate(BaseModel):
     external_id: str | None = Field(examples=["1011"])
     distance: float = Field(examples=[0.31])
     similarity: float = Field(description="From 0 to 1 under any recipe or network, and 0.5 at the threshold.")
-    image_id: str = Field(description="This person's closest image.")
+    image_id: str = Field(description="This person's nearest image.")
 
 
 class FaceAnswer(BaseModel):
@@ -110,7 +110,7 @@ class Identification(FaceAnswer):
     """The answer for the subject: the face that is largest and most central."""
 
     faces: list[FaceAnswer] = Field(description=f"Up to {MAX_FACES} faces, the subject first.")
-    faces_omitted: int = Field(description="How many more were found.")
+    faces_omitted: int = Field(description="How many more faces were found.")
     modalities: list[Modality] = Field(description="Which of face and ear were matched.")
     model_revision: int = Field(examples=[7])
     checkin: CheckinOutcome | None = Field(None, description="With `checkin=true`: the outcome of the check-in.")
@@ -137,7 +137,7 @@ class Verification(BaseModel):
 
     match: bool
     valid_until: datetime | None = Field(description=f"{VALID_UNTIL} Null without a match.")
-    lapsed: bool = Field(description=f"They match, and {LAPSED.lower()}")
+    lapsed: bool = Field(description=f"{LAPSED} False without a match.")
     distance: float | None = Field(description="To the claimed person's nearest image.", examples=[0.31])
     threshold: float | None = Field(description=_THRESHOLD, examples=[0.72])
     box: Box | None
@@ -148,7 +148,7 @@ class Verification(BaseModel):
 class Comparison(BaseModel):
     match: bool
     distance: float = Field(examples=[0.31])
-    threshold: float = Field(description="The largest distance that matches. It is 0 for a blank.", examples=[0.72])
+    threshold: float = Field(description="The largest distance that matches, or 0 for a blank image.", examples=[0.72])
     false_match_rate: float = Field(description="The rate for which the threshold was set.", examples=[0.01])
     first_box: Box | None = Field(description="The face that was compared. Null for a crop.")
     second_box: Box | None
@@ -244,7 +244,7 @@ def _batch_items(
     crops, probes, omitted = dict[int, Face](), dict[int, list[Template]](), dict[int, int]()  # by the item's index
 
     def detect(index: int, image: bytes) -> None:
-        """Extract a photo's faces at once, to free its pixels. Crops wait, since a batch takes half the time."""
+        """Extract a photo's faces at once, to free its pixels. Crops are extracted together, which is twice as fast."""
         with budget.picture():
             found = snapshot.pipeline.detect(image, cropped=cropped)
             faces, omitted[index] = found[:MAX_FACES], len(found[MAX_FACES:])
