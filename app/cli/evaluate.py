@@ -195,17 +195,16 @@ def reproduce(
     ] = False,
 ) -> None:
     """Recompute Table 1 and figures 3 and 4 of Yang (2008), and compare all the methods."""
-    from ..evaluation import reproduction
+    from ..evaluation import reports, reproduction
     from ..evaluation.dataset import CREDIT, read_dataset
-    from ..evaluation.reports import has_plots, require_plots
     from ..recognition.pipeline import Extractor
     from ..settings import Settings
 
     if output:
-        require_plots()
+        reports.require_plots()
     dataset = read_dataset(orl_folder, track=track)
     vectors = reproduction.orl_vectors(dataset)
-    if output or (has_plots() and not as_json):
+    if output or (reports.has_plots() and not as_json):
         reproduction.write_figures(vectors, output or _DEFAULT_FIGURES_FOLDER, track)
         note(f"Wrote figures 3 and 4 in {output or _DEFAULT_FIGURES_FOLDER}")
     elif not as_json:

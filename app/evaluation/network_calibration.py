@@ -123,7 +123,8 @@ def calibrate(
         lengths=_corrected_lengths(own, fit_lengths(embedder, faces, own), fit_lengths(sface, faces, reference)),
         cohorts=base64.b64encode(fit_cohorts(embedder, group_faces, track).to_bytes()).decode() if groups else "",
     )
-    unusable, (width, height) = len(_flatten(pictures)) - len(own.people), record.input.size
+    unusable = len(_flatten(pictures)) - len(own.people)
+    width, height = record.input.size
     summary = (
         f"{len(own.people):,} faces of {len(faces):,} people; {unusable:,} pictures were unusable.\n"
         f"{path.name} takes {width}x{height}, {record.input.channels}, {pixel_range}."
@@ -233,17 +234,19 @@ def fit_prior(populations: Sequence[Population], *, decisive: bool) -> Prior:
     For a `decisive` descriptor, `apart` lies halfway between the distance that 90% of impostor pairs exceed and the
     distance that almost no genuine pair exceeds.
     """
+    # The distances below which 0.2%, 1% and 10% of each population's impostor pairs lie.
     rare, radius, common = np.array([np.quantile(faces.impostor, [0.002, 0.01, 0.1]) for faces in populations]).T
     tails = np.log(common / rare) / (tail_position(0.1) - tail_position(0.002))
     genuine = max(np.quantile(faces.genuine, 1 - _FALSE_OUTLIER_RATE) for faces in populations if len(faces.genuine))
-    # Users ignore a warning that is often wrong, so any other descriptor takes the safe end of that range.
+    # Users ignore a warning that is often wrong, so a weaker descriptor warns only beyond almost every genuine pair.
     apart = (genuine + np.median(common)) / 2 if decisive else genuine
     return Prior(float(radius.min()), float(np.median(tails)), float(apart), decisive=decisive)
 
 
 def _corrected_prior(own: Population, sface: Population) -> Prior:
     """Fit the network's prior, and scale it by how SFace's published prior differs from SFace's fit to this folder."""
-    published, fitted, sface_fitted = SFACE_RECORD.prior, *(fit_prior([faces], decisive=True) for faces in (own, sface))
+    published = SFACE_RECORD.prior
+    fitted, sface_fitted = fit_prior([own], decisive=True), fit_prior([sface], decisive=True)
     radius = round(fitted.radius * published.radius / sface_fitted.radius, 4)
     tail = round(fitted.tail * published.tail / sface_fitted.tail, 4)
     apart = round(fitted.apart * published.apart / sface_fitted.apart, 4)
@@ -255,7 +258,8 @@ def _corrected_prior(own: Population, sface: Population) -> Prior:
         tail=tail,
         apart=min(max(apart, radius), 2),
         decisive=bool(keeps_genuine and np.mean(own.impostor > apart) >= 0.5),
-        lowest_rate=round(max(published.lowest_rate, 4 / len(set(own.people)) ** 2), 4),  # two pairs of people
+        # A rate cannot be measured below the share that two pairs of these people make.
+        lowest_rate=round(max(published.lowest_rate, 4 / len(set(own.people)) ** 2), 4),
     )
 
 

@@ -363,12 +363,22 @@ def require_plots() -> None:
         )
 
 
-_TEXT_FORMATS: dict[str, Callable[[Evaluation], str]] = {
+# The reports that need no charts, and so work without the extra `plots`.
+_PLAIN_FORMATS: dict[str, Callable[[Evaluation], str]] = {
     ".csv": as_csv,
-    ".json": lambda evaluation: json.dumps(as_document(evaluation)),
     ".tex": as_latex,
-    **dict.fromkeys([".html", ".htm", ""], as_page),
+    ".json": lambda evaluation: json.dumps(as_document(evaluation)),
 }
+_PAGE_SUFFIXES = (".html", ".htm", "")
+_CHART_SUFFIXES = (".pdf", ".svg", ".png")
+
+
+def _render(evaluation: Evaluation, suffix: str) -> bytes:
+    if suffix in _CHART_SUFFIXES:
+        from .charts import all_charts, render
+
+        return render(list(all_charts(evaluation).values()), suffix.removeprefix("."))
+    return _PLAIN_FORMATS.get(suffix, as_page)(evaluation).encode()
 
 
 class Outputs:
@@ -378,11 +388,11 @@ class Outputs:
         self.reports = [Path(report).expanduser() for report in reports]
         self.plots = None if plots is None else Path(plots).expanduser()
         for report in self.reports:
-            if report.suffix.lower() not in (*_TEXT_FORMATS, ".pdf", ".svg", ".png"):
+            if report.suffix.lower() not in (*_PLAIN_FORMATS, *_PAGE_SUFFIXES, *_CHART_SUFFIXES):
                 raise ValueError(f"{report.name} should end in .html, .csv, .tex, .json, .pdf, .svg or .png.")
             if not report.parent.is_dir() and report.parent != self.plots:
                 raise ValueError(f"The report's folder, {report.parent}, does not exist.")
-        if self.plots or any(report.suffix.lower() not in (".csv", ".json", ".tex") for report in self.reports):
+        if self.plots or any(report.suffix.lower() not in _PLAIN_FORMATS for report in self.reports):
             require_plots()
         if self.plots:
             self.plots.mkdir(parents=True, exist_ok=True)
@@ -390,14 +400,8 @@ class Outputs:
     def write(self, evaluation: Evaluation) -> None:
         """Write each report in the format that its suffix names, and each chart into the folder."""
         for report in self.reports:
-            suffix = report.suffix.lower()
-            if suffix in _TEXT_FORMATS:
-                content = _TEXT_FORMATS[suffix](evaluation).encode()
-            else:
-                from .charts import all_charts, render
-
-                content = render(list(all_charts(evaluation).values()), suffix.removeprefix("."))
-            if suffix in (".html", ".htm", "", ".json"):
+            content = _render(evaluation, report.suffix.lower())
+            if report.suffix.lower() in (*_PAGE_SUFFIXES, ".json"):
                 report.touch(mode=0o600)  # both formats hold names, and the page holds faces
             report.write_bytes(content)
         if self.plots:

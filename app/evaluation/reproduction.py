@@ -80,11 +80,12 @@ def table_one(
 def table_one_rows(counts: dict[str, list[float]]) -> list[dict[str, str]]:
     """Format the counts of `table_one` under the published ones, with a column for each degree."""
     rows = {
-        "Published": map(str, _PUBLISHED.values()),
-        f"Mean of all {len(CHOICES)} splits": (f"{mean:.1f}" for mean in counts["mean_of_splits"]),
-        "Files 1-5 enrolled": map(str, counts["first_five"]),
+        "Published": [str(count) for count in _PUBLISHED.values()],
+        f"Mean of all {len(CHOICES)} splits": [f"{mean:.1f}" for mean in counts["mean_of_splits"]],
+        "Files 1-5 enrolled": [str(count) for count in counts["first_five"]],
     }
-    return [dict(zip(["Degree", *map(str, _PUBLISHED)], [name, *cells], strict=True)) for name, cells in rows.items()]
+    degrees = [str(degree) for degree in _PUBLISHED]
+    return [{"Degree": name} | dict(zip(degrees, cells, strict=True)) for name, cells in rows.items()]
 
 
 def write_figures(vectors: Floats, folder: Path, track: ShowProgress) -> None:
@@ -131,7 +132,7 @@ def _is_enrolled(choice: tuple[int, ...]) -> NDArray[np.bool_]:
 
 
 def _count_correct(probe_points: Floats, gallery_points: Floats) -> int:
-    """Count the probes whose nearest neighbour is their own person. Both sides have five rows for each in turn."""
+    """Count the probes whose nearest neighbour is their own person. Each person has five consecutive rows."""
     people = np.arange(len(gallery_points)) // _ENROLLED
     return int(np.sum(people[squared_distances(probe_points, gallery_points).argmin(axis=1)] == people))
 

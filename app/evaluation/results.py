@@ -1,14 +1,14 @@
-"""What an evaluation measured, from each probe's answer upwards, and the metrics that are computed from it."""
+"""What an evaluation measured: each probe's trial, each split's run, each method's result, and their metrics."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..recognition.pipeline import Extractor
 from .dataset import Dataset, Image, Note
 from .methods import Method
@@ -126,7 +126,7 @@ class Result:
     @cached_property
     def rates(self) -> dict[str, Rate | None]:
         """Each of RATES, or None where no probe tests it."""
-        return {name: _measure_rate(self._trials(name), counts) for name, counts in RATES.items()}
+        return {name: _measure_rate(self._trials(name), is_hit) for name, is_hit in RATES.items()}
 
     def _trials(self, rate: str) -> list[list[Trial]]:
         """Return each split's trials over which a rate is measured. There are none if the method cannot give it."""
@@ -195,28 +195,25 @@ class Result:
         """
         from scipy.special import stdtrit  # SciPy is slow to import
 
-        leads: Counter[str] = Counter()
-        counts: Counter[str] = Counter()
+        leads = defaultdict(list)  # 1, 0 or -1 for each of a person's trials
         for trials, other_trials in zip(self._trials(rate), other._trials(rate), strict=False):
             other_hits = {trial.probe: RATES[rate](trial) for trial in other_trials}
             for trial in trials:
                 if trial.probe in other_hits:
-                    leads[trial.probe.identity] += RATES[rate](trial) - other_hits[trial.probe]
-                    counts[trial.probe.identity] += 1
-        if not counts:
+                    leads[trial.probe.identity].append(RATES[rate](trial) - other_hits[trial.probe])
+        if not leads:
             return None
-        people, difference = len(counts), leads.total() / counts.total()
-        margin = 2.0  # one person gives no standard error, so the interval covers every difference
-        if people > 1:
-            squares = sum((leads[person] - difference * count) ** 2 for person, count in counts.items())
-            margin = float(stdtrit(people - 1, 0.975) * np.sqrt(squares * people / (people - 1)) / counts.total())
+        sums, sizes = _sums_and_sizes(leads.values())
+        difference = float(sums.sum() / sizes.sum())
+        # One person gives no standard error, so the interval then covers every difference.
+        margin = float(stdtrit(len(leads) - 1, 0.975) * _clustered_error(sums, sizes)) if len(leads) > 1 else 2.0
         return {
             "difference": difference,
             "low": max(difference - margin, -1.0),
             "high": min(difference + margin, 1.0),
-            "p_value": _sign_flip_p_value(list(leads.values())),
-            "people": people,
-            "trials": counts.total(),
+            "p_value": _sign_flip_p_value(sums),
+            "people": len(leads),
+            "trials": int(sizes.sum()),
         }
 
 
@@ -271,27 +268,35 @@ def _correct_counts(result: Result) -> list[int]:
     return [rate.count for name in ("rank1", "members_named") if (rate := result.rates[name])]
 
 
-def _measure_rate(splits: list[list[Trial]], counts: Callable[[Trial], bool]) -> Rate | None:
-    groups = splits = [trials for trials in splits if trials]
-    if not splits:
+def _measure_rate(splits: list[list[Trial]], is_hit: Callable[[Trial], bool]) -> Rate | None:
+    several_splits = sum(map(bool, splits)) > 1
+    groups = defaultdict(list)  # the hits of each split, or with one split of each person
+    for number, trials in enumerate(splits):
+        for trial in trials:
+            groups[number if several_splits else trial.probe.identity].append(is_hit(trial))
+    if not groups:
         return None
-    if len(splits) == 1:
-        by_person = defaultdict(list)
-        for trial in splits[0]:
-            by_person[trial.probe.identity].append(trial)
-        groups = list(by_person.values())
-    hits = np.array([sum(map(counts, group)) for group in groups])
-    sizes = np.array([len(group) for group in groups])
-    rate = float(hits.sum() / sizes.sum())
+    hits, sizes = _sums_and_sizes(groups.values())
     spread = None
-    if len(groups) > 1:
-        squares = np.square(hits - rate * sizes) * len(groups) / (len(groups) - 1)
-        variance = (squares / sizes).sum() / sizes.sum() if len(splits) > 1 else squares.sum() / sizes.sum() ** 2
+    if several_splits:  # a split's weight is its number of probes
+        variance = np.cov(hits / sizes, aweights=sizes, ddof=0) * len(groups) / (len(groups) - 1)
         spread = float(np.sqrt(variance))
-    return Rate(int(hits.sum()), int(sizes.sum()), rate, spread)
+    elif len(groups) > 1:
+        spread = _clustered_error(hits, sizes)
+    return Rate(int(hits.sum()), int(sizes.sum()), float(hits.sum() / sizes.sum()), spread)
 
 
-def _sign_flip_p_value(leads: Sequence[int]) -> float:
+def _sums_and_sizes(groups: Collection[Sequence[int]]) -> tuple[Ints, Ints]:
+    return np.array([sum(group) for group in groups]), np.array([len(group) for group in groups])
+
+
+def _clustered_error(sums: Ints, sizes: Ints) -> float:
+    """Compute the standard error of a mean over trials, from each person's sum and number of trials."""
+    residuals = sums - sizes * sums.sum() / sizes.sum()
+    return float(np.std(residuals, ddof=1) * np.sqrt(len(sums)) / sizes.sum())
+
+
+def _sign_flip_p_value(leads: Ints) -> float:
     """Return the probability that the leads, each given a random sign, add up to at least as far from zero."""
     # The distribution of the sum of the positive leads, built one person at a time. SciPy's permutation test lists
     # every combination of signs, so it could be exact only for about twenty people.

@@ -27,6 +27,8 @@ from .results import MAX_RANK, Evaluation, Result, Run, Trial
 _TIMED_PROBES = 5
 _WARM_UP_IMAGES = 12
 
+_Features = Mapping[Image, Floats]
+
 
 def compare(
     dataset: Dataset,
@@ -58,8 +60,11 @@ def compare(
 
     results = []
     for method in distinct:
+        if not method.recipe:  # an estimator gets the rows of X as they were given
+            rows = {image: np.asarray(image.source).ravel() for image in dataset.images}
+            runs[method] = [_run_estimator(method.estimator, split, rows, rows) for split in splits]
         table_rows = defaultdict(list)
-        for run in runs[method] if method.recipe else _run_on_features(method, splits):
+        for run in runs[method]:
             name = f"{method.label}, {run.view}" if dataset.has_ears else method.label
             title = f"{name}, {run.split.enrol} enrolled" if len(protocol.enrol) > 1 else name
             table_rows[name, title].append(run)
@@ -103,7 +108,7 @@ class _Extraction:
         images = {image.name: image for image in gallery if image in self.enrolled}
         prepared = [self.enrolled[image] for image in images.values()]
         plan = plan_enrolment(prepared, MemoryGallery(pipeline))
-        originals = {added.sample.digest: added.filename for added in plan.added}
+        originals = {added.sample.digest: added.filename for added in plan.added}  # the first copy of each image
         mislabelled = {file.image for file in plan.skipped if file.code is Code.NOT_SAME_PERSON}
         for image in prepared:
             if image.filename in mislabelled:
@@ -137,19 +142,9 @@ def _run_on_descriptors(method: Method, pipeline: Pipeline, extraction: _Extract
         kind = pipeline.main_kind
         return kind.comparable(face.vectors[kind.channel][None].astype(np.float64))[0]
 
-    runs, probes = [], {image: features(template) for image, template in extraction.probes.items()}
-    for split in splits:
-        gallery = np.array([features(extraction.enrolled[image]) for image in split.gallery])
-        runs.append(_run_estimator(method.estimator, split, gallery, probes, extraction.seconds))
-    return runs
-
-
-def _run_on_features(method: Method, splits: list[Split]) -> Iterator[Run]:
-    """Run an estimator on the rows of X as they were given."""
-    for split in splits:
-        gallery = np.array([np.asarray(image.source).ravel() for image in split.gallery])
-        probes = {image: np.asarray(image.source).ravel() for image in split.members}
-        yield _run_estimator(method.estimator, split, gallery, probes, extraction_seconds=[0])
+    enrolled = {image: features(prepared) for image, prepared in extraction.enrolled.items()}
+    probes = {image: features(template) for image, template in extraction.probes.items()}
+    return [_run_estimator(method.estimator, split, enrolled, probes, extraction.seconds) for split in splits]
 
 
 def _run_recipe(pipeline: Pipeline, split: Split, extraction: _Extraction) -> list[Run]:
@@ -190,7 +185,7 @@ def _probe_seconds(match: Callable[[Any], object], probes: Any, extraction_secon
 
 
 def _run_estimator(
-    estimator: Any, split: Split, gallery: Floats, probes: Mapping[Image, Floats], extraction_seconds: list[float]
+    estimator: Any, split: Split, enrolled: _Features, probes: _Features, extraction_seconds: Sequence[float] = (0,)
 ) -> Run:
     """Fit a clone of a scikit-learn estimator, and classify the members' probes.
 
@@ -206,6 +201,7 @@ def _run_estimator(
         classifier, answering = make_pipeline(classifier, NearestNeighbour()), f"{answering}, then nearest neighbour"
     image_of = {image.person: image for image in split.gallery}
     columns = {person: column for column, person in enumerate(sorted(image_of))}
+    gallery = np.array([enrolled[image] for image in split.gallery])
     started = time.perf_counter()
     with warnings.catch_warnings():
         # With one image of each person, scikit-learn suspects that the labels are a regression target.
@@ -228,7 +224,8 @@ def _run_estimator(
     for index, image in enumerate(probed):
         rank = 1 if predicted[index] == image.person else None
         if rank is None and scores is not None and image.person in columns:
-            rank = max(2, int(np.sum(scores[index] >= scores[index, columns[image.person]])))  # a tie counts against
+            own_score = scores[index, columns[image.person]]
+            rank = max(2, int(np.sum(scores[index] >= own_score)))  # in a tie, the probe's own person comes last
         trials[image] = Trial(image, rank if rank and rank <= MAX_RANK else None, image_of.get(predicted[index]))
     return Run(
         split,
