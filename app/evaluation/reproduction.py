@@ -1,6 +1,7 @@
 """The experiments of Yang (2008), and every method side by side, on the ORL faces."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -95,8 +96,8 @@ def write_figures(vectors: Floats, folder: Path, track: ShowProgress) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     rank1, milliseconds = {}, {}
     for method, degree in (("PCA", 1), ("KPCA, d = 2", 2)):
-        points = [recognise(vectors, degree, count) for count in track(COMPONENT_COUNTS, f"Figures 3 and 4: {method}")]
-        rank1[method], milliseconds[method] = np.transpose(points)
+        points = sweep_components(vectors, degree, track(COMPONENT_COUNTS, f"Figures 3 and 4: {method}"))
+        rank1[method], milliseconds[method] = np.transpose(list(points))
     time_label = "Time to recognise 200 probes (ms)"
     figures = {
         "reproduce-figure-3": partial(paint_paper_figure, COMPONENT_COUNTS, rank1, "Rank-1 (%)"),
@@ -105,8 +106,8 @@ def write_figures(vectors: Floats, folder: Path, track: ShowProgress) -> None:
     write_charts(figures, folder)
 
 
-def recognise(vectors: Floats, degree: int, components: int) -> tuple[float, float]:
-    """Enrol files 1-5, and return rank-1 in per cent and the milliseconds that matching all the probes takes.
+def sweep_components(vectors: Floats, degree: int, counts: Iterable[int]) -> Iterator[tuple[float, float]]:
+    """Enrol files 1-5. For each count of components, yield rank-1 in per cent and the milliseconds to match the probes.
 
     Degree 1 is PCA. It is timed on explicit eigenfaces, because through the kernel it would take as long as degree 2.
     """
@@ -115,16 +116,18 @@ def recognise(vectors: Floats, degree: int, components: int) -> tuple[float, flo
     gallery_squares, probe_squares = np.vecdot(gallery, gallery), np.vecdot(probes, probes)
     kernel = Kernel("polynomial", gallery_squares.mean(), degree, offset=1)
     gram = kernel(gallery @ gallery.T, gallery_squares, gallery_squares)
-    axes = fit_kpca(gram, components)
-    gallery_points = axes.project(gram)
-    eigenfaces = Axes(gallery.T @ axes.coefficients / kernel.scale, axes.origin)
 
-    def match() -> int:
-        if degree == 1:
-            return _count_correct(eigenfaces.project(probes), gallery_points)
-        return _count_correct(axes.project(kernel(probes @ gallery.T, probe_squares, gallery_squares)), gallery_points)
+    def match(axes: Axes, gallery_points: Floats) -> int:
+        inputs = probes if degree == 1 else kernel(probes @ gallery.T, probe_squares, gallery_squares)
+        return _count_correct(axes.project(inputs), gallery_points)
 
-    return 100 * match() / len(probes), 1000 * min(repeat(match, number=1, repeat=3))
+    for components in counts:
+        axes = fit_kpca(gram, components)
+        gallery_points = axes.project(gram)
+        if degree == 1:  # the same axes as eigenfaces, which project pixels
+            axes = Axes(gallery.T @ axes.coefficients / kernel.scale, axes.origin)
+        experiment = partial(match, axes, gallery_points)
+        yield 100 * experiment() / len(probes), 1000 * min(repeat(experiment, number=1, repeat=3))
 
 
 def _is_enrolled(choice: tuple[int, ...]) -> NDArray[np.bool_]:
@@ -139,11 +142,12 @@ def _count_correct(probe_points: Floats, gallery_points: Floats) -> int:
 
 def compare_methods(dataset: Dataset, extractor: Extractor, track: ShowProgress) -> list[dict[str, str]]:
     """Tabulate each recipe's rank-1, with files 1-5 enrolled and on random splits."""
-    methods = parse_methods(RECIPES)
-    rows = [{"Recipe": method.label, "Descriptor": method.descriptor_for("face")} for method in methods]
-    first = compare(dataset, methods, SplitProtocol("first", [_ENROLLED]), extractor, track)
-    random = compare(dataset, methods, SplitProtocol("random", [_ENROLLED], RANDOM_SPLITS), extractor, track)
-    for row, on_first, on_random in zip(rows, first.results, random.results, strict=True):
-        row["Files 1-5"] = percentage(on_first.rates["rank1"]).partition(" ")[0]
-        row[f"{RANDOM_SPLITS} random splits"] = percentage(on_random.rates["rank1"])
+    first = SplitProtocol("first", [_ENROLLED]).adapted_to(dataset).split(dataset)
+    random = SplitProtocol("random", [_ENROLLED], RANDOM_SPLITS)
+    rows = []
+    # One evaluation serves both columns, so that each image's descriptors are extracted once.
+    for result in compare(dataset, parse_methods(RECIPES), random, extractor, track, extra_splits=first).results:
+        on_first, on_random = (replace(result, runs=runs).rates["rank1"] for runs in (result.runs[:1], result.runs[1:]))
+        row = {"Recipe": result.name, "Descriptor": result.descriptor, "Files 1-5": percentage(on_first).split()[0]}
+        rows.append(row | {f"{RANDOM_SPLITS} random splits": percentage(on_random)})
     return rows

@@ -36,10 +36,11 @@ def compare(
     protocol: SplitProtocol,
     extractor: Extractor,
     track: ShowProgress = no_progress,
+    extra_splits: Sequence[Split] = (),
 ) -> Evaluation:
     """Run every method on every split. Methods with the same descriptor share one extraction of the images."""
     protocol = protocol.adapted_to(dataset)
-    splits = protocol.split(dataset)
+    splits = [*extra_splits, *protocol.split(dataset)]
     distinct = list({method.label: method for method in methods}.values())
 
     # Build every pipeline first, so that a recipe which cannot run fails before the slow part.

@@ -27,7 +27,7 @@ def test_table_one_agrees_with_scikit_learn():
 
 def test_figure_three_passes_through_table_one():
     pixels = vectors("pixels").astype(np.float64)
-    correct = [round(2 * reproduction.recognise(pixels, degree, 32)[0]) for degree in (1, 2)]
+    correct = [round(2 * next(reproduction.sweep_components(pixels, degree, [32]))[0]) for degree in (1, 2)]
     assert correct == [scikit_learn_correct(pixels, range(5), degree) for degree in (1, 2)]
 
 
