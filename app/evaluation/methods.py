@@ -27,7 +27,7 @@ _Values = dict[str, list[str]]  # all the values given for each parameter
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    """A recipe or an estimator. An estimator's input is the descriptor of `recipe`, or without one the rows of X."""
+    """A recipe or an estimator. An estimator's input is the descriptor of `recipe` if it has one, or else X itself."""
 
     label: str
     recipe: Recipe | None
@@ -43,15 +43,6 @@ class Method:
     def sweep_label(self) -> str:
         """The label without the swept parameter, which all points of one line share."""
         return _label(self.name, {key: value for key, value in self.parameters.items() if key != self.swept})
-
-    def descriptor_for(self, view: str) -> str:
-        """Name the descriptors that a probe of this view is matched by."""
-        if not self.recipe:
-            return "X"
-        face, ear = self.recipe.descriptor, self.recipe.ear_channel.descriptor
-        if view == "fused" and face != ear:
-            return f"{face}+{ear}"
-        return ear if view == "ear" else face
 
 
 def parse_methods(

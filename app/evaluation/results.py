@@ -99,7 +99,13 @@ class Result:
 
     @property
     def descriptor(self) -> str:
-        return self.method.descriptor_for(self.view)
+        """The descriptors by which this view's probes are matched, or X for the rows of a matrix."""
+        if not (recipe := self.method.recipe):
+            return "X"
+        face, ear = recipe.descriptor, recipe.ear_channel.descriptor
+        if self.view == "fused" and face != ear:
+            return f"{face}+{ear}"
+        return ear if self.view == "ear" else face
 
     @property
     def fallback(self) -> bool:
