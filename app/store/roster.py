@@ -3,16 +3,15 @@
 import hashlib
 import time
 from bisect import bisect_left, insort
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import attrgetter
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Column, Connection, Row, select
+from sqlalchemy import Column, Connection, select
 
 from ..arrays import Ints
 from ..errors import Code, KernelfaceError
@@ -25,6 +24,15 @@ from .rows import PersonSummary
 # Rows of the change log that are kept for each gallery. A worker that is further behind reads the whole gallery.
 CHANGE_LOG_ROWS = 5_000
 _MAX_SORTED_INSERTS = 1_000  # people. When more have changed, sorting everyone again is quicker
+
+
+class ImageEntry(NamedTuple):
+    """The columns of `tables.images` that the roster is built from."""
+
+    id: str
+    identity_id: str
+    position: int
+    has_ear: bool
 
 
 class SortKey(NamedTuple):
@@ -67,11 +75,11 @@ class Roster:
     _labels_by_serial: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
 
     def updated(
-        self, changed: Collection[str], added: Mapping[str, PersonSummary], images: Sequence[Row[Any]]
+        self, changed: Collection[str], added: Mapping[str, PersonSummary], images: Sequence[ImageEntry]
     ) -> "Roster":
         """Return a roster without the `changed` people and their images, and with the `added` people and `images`.
 
-        A person who was edited appears in both `changed` and `added`. The `images` are rows of `tables.images`.
+        A person who was edited appears in both `changed` and `added`.
         """
         if not changed and not added:
             return self
@@ -295,15 +303,14 @@ class Roster:
 def read_roster(connection: Connection, gallery_id: str, earlier: Roster, earlier_token: str) -> Roster:
     """Read a gallery's roster. If the change log reaches back to `earlier`, read only the people who have changed."""
     changed = people_changed_since(connection, gallery_id, earlier_token)
-    person_columns = ("created_at", "id", *PersonSummary._fields)
-    person_rows = _read_rows(connection, tables.identities.c.id, person_columns, gallery_id, changed)
-    people = {
-        row.id: PersonSummary(row.name, row.external_id, row.expires_at, row.valid_until)
-        for row in sorted(person_rows, key=attrgetter("created_at", "id"))
-    }
-    image_columns = ("id", "identity_id", "position", "has_ear")
-    images = _read_rows(connection, tables.images.c.identity_id, image_columns, gallery_id, changed)
-    return Roster().updated((), people, images) if changed is None else earlier.updated(changed, people, images)
+    identities, images = tables.identities.c, tables.images.c
+    person_rows = _read_rows(
+        connection, identities.id, ["created_at", "id", *PersonSummary._fields], gallery_id, changed
+    )
+    people = {identity_id: PersonSummary(*details) for _, identity_id, *details in sorted(person_rows)}
+    image_rows = _read_rows(connection, images.identity_id, ImageEntry._fields, gallery_id, changed)
+    entries = [ImageEntry(*row) for row in image_rows]
+    return Roster().updated((), people, entries) if changed is None else earlier.updated(changed, people, entries)
 
 
 def log_token(connection: Connection, gallery_id: str, token: str) -> None:
@@ -329,17 +336,19 @@ def people_changed_since(connection: Connection, gallery_id: str, token: str) ->
 
 
 def _read_rows(
-    connection: Connection, person: Column[str], names: tuple[str, ...], gallery_id: str, identity_ids: set[str] | None
-) -> Sequence[Row[Any]]:
+    connection: Connection, person: Column[str], names: Sequence[str], gallery_id: str, identity_ids: set[str] | None
+) -> Iterator[tuple[Any, ...]]:
     """Read the named columns of the rows whose `person` is among `identity_ids`, or of the whole gallery for None."""
     columns = person.table.c
+    query = select(*(columns[name] for name in names))
     if identity_ids is None:
-        return connection.execute(select(*columns[names]).where(columns.gallery_id == gallery_id)).all()
+        for rows in connection.execute(query.where(columns.gallery_id == gallery_id)).partitions(1_000):
+            yield from map(tuple, rows)
+        return
     # The gallery is tested in Python, because given both conditions SQLite uses the gallery's index and reads everyone.
-    query, rows = select(*columns[names], columns.gallery_id), list[Row[Any]]()
     for batch in tables.batches(list(identity_ids)):
-        rows += connection.execute(query.where(person.in_(batch)))
-    return [row for row in rows if row.gallery_id == gallery_id]
+        found = connection.execute(query.add_columns(columns.gallery_id).where(person.in_(batch)))
+        yield from (tuple(row[:-1]) for row in found if row.gallery_id == gallery_id)
 
 
 def identity_not_found_error() -> KernelfaceError:
