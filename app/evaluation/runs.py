@@ -86,7 +86,7 @@ class _Extraction:
         self.notes: list[Note] = []
         enrolled = {image for split in splits for image in split.gallery}
         probed = {image for split in splits for image in split.members + split.strangers}
-        for image in track(dataset.images, "Describing faces"):
+        for image in track(dataset.images, "Extracting descriptors"):
             face, ear = image.read(), image.ear.read() if image.ear else None
             if image in enrolled:
                 try:

@@ -89,7 +89,7 @@ def train(recipe: Recipe, samples: Samples, earlier: Model | None = None) -> Mod
     started = time.perf_counter()
     earlier_matchers = earlier.matchers if earlier else {}
     try:
-        matchers = {view: recipe.fit(samples, view, earlier_matchers.get(view)) for view in samples.modality_sets}
+        matchers = {shown: recipe.fit(samples, shown, earlier_matchers.get(shown)) for shown in samples.modality_sets}
     except (np.linalg.LinAlgError, ArithmeticError, ValueError, MemoryError) as error:
         raise KernelfaceError(
             Code.FIT_FAILED,

@@ -14,7 +14,7 @@ from ..errors import Code, KernelfaceError
 from ..gallery.names import DEFAULT_GALLERY, GALLERY_PATTERN
 from ..store.store import Store
 from ..times import seconds_of
-from .checkins.log import page_of_checkins
+from .checkins.log import page_of_checkins, recorded_at
 from .galleries.keys import stored_keys
 from .galleries.settings import GalleryItem, galleries_lacking_networks, gallery_items
 from .http.middleware import LAST_CALL, Metrics
@@ -112,7 +112,7 @@ class _Scrape(Collector):
         def last_checkin(gallery: GalleryItem) -> float | None:
             with self._store.database.read() as connection:
                 newest = page_of_checkins(connection, gallery.id, limit=1, newest_first=True)
-            return seconds_of(newest[0].entered_at or newest[0].at) if newest else None
+            return seconds_of(recorded_at(newest[0])) if newest else None
 
         yield gauge("gallery_identities", "People enrolled.", lambda gallery: gallery.identity_count)
         yield gauge("gallery_images", "Images enrolled.", lambda gallery: gallery.image_count)

@@ -66,7 +66,6 @@ _ANSWER = Form(
     consent_version=TextField("The text that the page showed."),
 )
 _COLUMN_WIDTH = 30  # characters
-_NO_PERSON = (Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
 _Days = Annotated[int, Query(ge=1, le=90, description="How many days the link works for.")]
 
 
@@ -94,7 +93,9 @@ async def _base_url(request: Request) -> str:
 _BaseUrl = Annotated[str, Depends(_base_url)]  # links use it if the gallery has no `invitation_url`
 
 
-@router.post("/identities/{identity_id}/invitation", status_code=201, errors=[*_NO_PERSON, Code.CONSENT_DECLINED])
+@router.post(
+    "/identities/{identity_id}/invitation", status_code=201, errors=[Code.IDENTITY_NOT_FOUND, Code.CONSENT_DECLINED]
+)
 def create_invitation(
     store: Store, identity_id: str, base_url: _BaseUrl, gallery: Gallery = DEFAULT_GALLERY, days: _Days = 14
 ) -> Invitation:
@@ -109,7 +110,7 @@ def create_invitation(
     return Invitation(url=url, key=key, expires_at=datetime.fromisoformat(expires_at), qr_code=qr_code)
 
 
-@router.delete("/identities/{identity_id}/invitation", status_code=204, errors=_NO_PERSON)
+@router.delete("/identities/{identity_id}/invitation", status_code=204, errors=[Code.IDENTITY_NOT_FOUND])
 def withdraw_invitation(store: Store, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> None:
     """End this person's invitation, if they have one."""
     with store.changing(gallery) as change:
@@ -257,7 +258,7 @@ async def enrol_by_invitation(request: Request) -> Enrolment:
             raise KernelfaceError(Code.INVALID_REQUEST, "A photo is enrolled only with the field `consent=true`.")
         if len(form["images"]) > 1:
             raise KernelfaceError(Code.INVALID_REQUEST, "An invitation enrols one photo. Send only one.")
-        return await backend.write(_accept, *_invited(caller), form["images"][0], form.text("consent_version"))
+        return await backend.run(_accept, *_invited(caller), form["images"][0], form.text("consent_version"))
 
 
 def _accept(store: Store, gallery: str, identity_id: str, photo: Part, consent_version: str | None) -> Enrolment:

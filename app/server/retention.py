@@ -1,4 +1,4 @@
-"""Erase expired people and old check-ins, and run such work in the background.
+"""Erase expired people and old check-ins.
 
 After the clock jumps forward, erasure is held for a while, in case the clock is wrong. A store that was not used for
 a while looks the same as a jump, so the hold is short unless the gap is very long.
@@ -6,16 +6,14 @@ a while looks the same as a jump, so the hold is short unless the gap is very lo
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
-from threading import Event, Thread
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Table, exists, select
 
-from ..errors import KernelfaceError
 from ..store.database import Database
 from ..store.roster import Roster
 from ..store.rows import GalleryRow, all_galleries
@@ -23,6 +21,7 @@ from ..store.store import Store
 from ..store.tables import checkin_logs, checkins, clock, misses
 from .checkins import log
 from .checkins.recording import forget_removed_stays
+from .http.workers import in_background, log_failures
 from .people.records import erase_people
 
 _logger = logging.getLogger("kernelface")
@@ -37,30 +36,6 @@ _LONGEST_HOLD_SECONDS = _DAY  # time for an operator to notice
 # runs for a short while each week still erases, and a clock that is years wrong twice does not erase everything.
 _LONGEST_ADVANCE_SECONDS = 14 * _DAY
 _SAVE_EVERY_SECONDS = _HOUR
-
-
-@contextmanager
-def in_background(name: str, run: Callable[[Event], None]) -> Iterator[None]:
-    """Call `run` in a thread. On exit, set the event that `run` was given, and wait for the thread."""
-    stop = Event()
-    thread = Thread(target=run, args=(stop,), name=name, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
-@contextmanager
-def log_failures(message: str, gallery: str | None = None, then: Callable[[], object] = lambda: None) -> Iterator[None]:
-    """Log and suppress any error, and call `then`. Only the error's type is logged, as its text may hold a name."""
-    try:
-        yield
-    except Exception as error:
-        cause = error.code if isinstance(error, KernelfaceError) else type(error).__name__
-        _logger.error(message, extra={"fields": {"gallery": gallery, "cause": cause}})
-        then()
 
 
 class ClockReading(NamedTuple):

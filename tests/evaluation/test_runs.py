@@ -79,7 +79,7 @@ def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl):
     compare(
         dataset, parse_methods(["kfda,klda:descriptor=texture"]), SplitProtocol(splits=8), Extractor(Settings()), track
     )
-    assert steps == {"Describing faces": 16, "Testing kfda": 8, "Testing klda:descriptor=texture": 8}
+    assert steps == {"Extracting descriptors": 16, "Testing kfda": 8, "Testing klda:descriptor=texture": 8}
 
 
 def test_fusion_beats_face_and_ear_on_the_virtual_subjects(shared):

@@ -29,7 +29,7 @@ from ...tracking.frames import PictureState
 from ..http.parameters import Cursor, Gallery, Limit, Since, Until, number_from_cursor, to_cursor
 from ..http.roles import Caller
 from ..http.routing import Router
-from ..retention import log_failures
+from ..http.workers import log_failures
 from . import log
 from .recording import MissReason, Sighting
 

@@ -300,7 +300,7 @@ def _add_by_hand(store: Store, gallery: str, who: PersonSelector, at: str | None
     return CheckinItem.of(row, person), True
 
 
-@router.delete("/checkins/{checkin_id}", status_code=204, errors=[Code.CHECKIN_NOT_FOUND, Code.NOT_FOUND])
+@router.delete("/checkins/{checkin_id}", status_code=204, errors=[Code.CHECKIN_NOT_FOUND])
 def delete_checkin(
     store: Store, checkin_id: Annotated[int, Path(ge=0, le=2**53)], gallery: Gallery = DEFAULT_GALLERY
 ) -> None:

@@ -34,7 +34,7 @@ from ...times import seconds_of
 from ..http.parameters import GalleryName, IfGalleryVersion, require_gallery_version
 from ..http.roles import Role
 from ..http.routing import Router
-from ..retention import in_background, log_failures
+from ..http.workers import in_background, log_failures
 from . import log
 
 router = Router("/galleries/{name}/webhook", tags=["checkins"], role=Role.MAIN)
@@ -98,7 +98,7 @@ class WebhookStatus(BaseModel):
     disabled: bool = Field(description="The receiver answered 410. Nothing is tried until the webhook is set again.")
 
 
-@router.put("", errors=[Code.GALLERY_NOT_FOUND, Code.NOT_FOUND, Code.STALE_REVISION])
+@router.put("", errors=[Code.GALLERY_NOT_FOUND, Code.STALE_REVISION])
 def set_webhook(store: Store, name: GalleryName, update: WebhookUpdate, if_version: IfGalleryVersion = None) -> Webhook:
     """Post each check-in from now on. Setting the webhook again retries its undelivered events at once."""
     url, secret = _clean_url(update.url), None if update.secret is None else _clean_secret(update.secret)
@@ -126,7 +126,7 @@ def set_webhook(store: Store, name: GalleryName, update: WebhookUpdate, if_versi
     return Webhook(url=url, secret=secret, removals=removal_id is not None)
 
 
-@router.get("", errors=[Code.GALLERY_NOT_FOUND, Code.NOT_FOUND, Code.WEBHOOK_NOT_FOUND])
+@router.get("", errors=[Code.GALLERY_NOT_FOUND, Code.WEBHOOK_NOT_FOUND])
 def get_webhook(store: Store, name: GalleryName) -> Webhook:
     """Get the webhook's URL and secret. GET /galleries/{name} gives the status of its deliveries."""
     with store.database.read() as connection:
@@ -138,7 +138,7 @@ def get_webhook(store: Store, name: GalleryName) -> Webhook:
     return Webhook(url=webhook.url, secret=webhook.secret, removals=webhook.delivered_removal_id is not None)
 
 
-@router.delete("", status_code=204, errors=[Code.GALLERY_NOT_FOUND, Code.NOT_FOUND, Code.STALE_REVISION])
+@router.delete("", status_code=204, errors=[Code.GALLERY_NOT_FOUND, Code.STALE_REVISION])
 def delete_webhook(store: Store, name: GalleryName, if_version: IfGalleryVersion = None) -> None:
     """Stop posting. Undelivered check-ins stay in the log."""
     with store.changing(name) as change:

@@ -84,7 +84,7 @@ async def list_keys(
     return KeyList(items=[key for key in keys if gallery in (None, key.gallery)])
 
 
-@router.delete("/keys/{key_id}", status_code=204, queue=Queue.CONTROL, errors=[Code.KEY_NOT_FOUND, Code.NOT_FOUND])
+@router.delete("/keys/{key_id}", status_code=204, queue=Queue.CONTROL, errors=[Code.KEY_NOT_FOUND])
 def revoke_key(store: Store, key_id: str) -> None:
     """Revoke a key. It stops working at once on every worker and replica, even in a request under way."""
     not_found = KernelfaceError(Code.KEY_NOT_FOUND, "There is no key with this id. GET /keys lists them.")

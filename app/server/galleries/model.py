@@ -250,7 +250,7 @@ async def tune_model(
     """Cross-validate the recipe's kernel width, regularisation and dimension on the gallery alone."""
     backend = Backend.of(request)
     await backend.await_repair(gallery)
-    return await backend.write(_tune_recipe, gallery, apply=body.apply)
+    return await backend.run(_tune_recipe, gallery, apply=body.apply)
 
 
 def _tune_recipe(store: Store, gallery: str, *, apply: bool) -> TuneResult:

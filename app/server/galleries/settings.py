@@ -32,8 +32,6 @@ from ..retention import erasure_held_until, set_retention
 
 router = Router(tags=["galleries"], role=Role.MANAGE)
 
-_NO_GALLERY = (Code.GALLERY_NOT_FOUND, Code.NOT_FOUND)
-
 
 class GalleryUpdate(GallerySettings):
     """A gallery's settings. Omitted fields keep their values."""
@@ -80,7 +78,7 @@ def list_galleries(store: Store, caller: Caller) -> GalleryList:
     return GalleryList(items=gallery_items(store, caller.gallery))
 
 
-@router.get("/galleries/{name}", errors=_NO_GALLERY)
+@router.get("/galleries/{name}", errors=[Code.GALLERY_NOT_FOUND])
 def get_gallery(store: Store, caller: Caller, name: GalleryName) -> GalleryItem:
     """Fetch a gallery's size, settings and webhook status."""
     caller.require_gallery(name)
@@ -89,7 +87,7 @@ def get_gallery(store: Store, caller: Caller, name: GalleryName) -> GalleryItem:
     return items[0]
 
 
-@router.patch("/galleries/{name}", errors=[*_NO_GALLERY, Code.STALE_REVISION, Code.PHOTO_CHECK_UNAVAILABLE])
+@router.patch("/galleries/{name}", errors=[Code.GALLERY_NOT_FOUND, Code.STALE_REVISION, Code.PHOTO_CHECK_UNAVAILABLE])
 def update_gallery(
     store: Store,
     caller: Caller,
@@ -130,7 +128,7 @@ def update_gallery(
         return _gallery_item(store, change.connection, change.after.gallery)
 
 
-@router.delete("/galleries/{name}", status_code=204, errors=[*_NO_GALLERY, Code.STALE_REVISION])
+@router.delete("/galleries/{name}", status_code=204, errors=[Code.GALLERY_NOT_FOUND, Code.STALE_REVISION])
 def delete_gallery(store: Store, caller: Caller, name: GalleryName, if_version: IfGalleryVersion = None) -> None:
     """Erase a gallery, everyone in it, its check-ins, its webhook and its keys. Its audit trail stays."""
     caller.require_gallery(name)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from typing import Annotated, overload
+from typing import Annotated
 
 from fastapi import Path, Query
 from pydantic import AfterValidator, StringConstraints
@@ -47,12 +47,8 @@ Since = Annotated[TimeText, Query(description=f"From this time on. {_TIME_FORMAT
 Until = Annotated[TimeText, Query(description=f"Before this time. {_TIME_FORMAT}", examples=["2036-01-01"])]
 
 
-@overload
-def to_cursor(last: str | int) -> str: ...
-@overload
-def to_cursor(last: None) -> None: ...
-def to_cursor(last: str | int | None) -> str | None:
-    return None if last is None else urlsafe_b64encode(str(last).encode()).decode().rstrip("=")
+def to_cursor(last: str | int) -> str:
+    return urlsafe_b64encode(str(last).encode()).decode().rstrip("=")
 
 
 def text_from_cursor(cursor: str | None) -> str:

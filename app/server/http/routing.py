@@ -82,6 +82,8 @@ class GuardedRoute(APIRoute):
         errors: Sequence[Code] = (),
         **options: Any,
     ) -> None:
+        if "{" in path:  # an empty parameter, or one with a slash, matches no route
+            errors = [*errors, Code.NOT_FOUND]
         options["responses"] = options.get("responses", {}) | error_responses(errors)
         options["openapi_extra"] = form.openapi if form else None
         if not inspect.iscoroutinefunction(endpoint):

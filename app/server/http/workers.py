@@ -1,6 +1,7 @@
-"""Work queues, which bound the requests that a worker holds and run their use cases off the event loop."""
+"""The server's threads: work queues, which bound requests and run their use cases, and background work."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -9,7 +10,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import copy_context
 from enum import Enum, auto
 from functools import partial
-from threading import Lock
+from threading import Event, Lock, Thread
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
@@ -26,6 +27,8 @@ from .roles import ANYONE, Caller, Role
 P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
+
+_logger = logging.getLogger("kernelface")
 
 # Each of these threads holds database connections, so their number does not follow the number of cores.
 READ_THREADS = 4
@@ -186,10 +189,8 @@ class Backend:
         """Run a use case in the route's own queue."""
         return await self._run(self._queue, partial(use_case, self.store, *args, **kwargs))
 
-    async def write(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._run(Queue.WRITE, partial(use_case, self.store, *args, **kwargs))
-
     async def read(self, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a use case that only reads on the read queue's threads, whatever the route's queue."""
         return await self._run(Queue.READ, partial(use_case, self.store, *args, **kwargs))
 
     async def read_model(
@@ -212,7 +213,7 @@ class Backend:
     async def run_in(
         self, queue: Queue, use_case: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Run a use case in another queue than those of ordinary reads and writes, and hold a slot there meanwhile."""
+        """Run a use case in another queue, and hold a slot there in place of the route's own."""
         with self.moved_to(queue):
             return await self._run(queue, partial(use_case, self.store, *args, **kwargs))
 
@@ -302,3 +303,27 @@ async def wait_for_disconnect(request: Request) -> None:
 def server_stopping(scope: Scope) -> asyncio.Event:
     """Return an event that is set when the server begins to stop, so that a long poll does not delay it."""
     return scope.setdefault("state", {}).setdefault("stopping", asyncio.Event())
+
+
+@contextmanager
+def in_background(name: str, run: Callable[[Event], None]) -> Iterator[None]:
+    """Call `run` in a thread. On exit, set the event that `run` was given, and wait for the thread."""
+    stop = Event()
+    thread = Thread(target=run, args=(stop,), name=name, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@contextmanager
+def log_failures(message: str, gallery: str | None = None, then: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """Log and suppress any error, and call `then`. Only the error's type is logged, as its text may hold a name."""
+    try:
+        yield
+    except Exception as error:
+        cause = error.code if isinstance(error, KernelfaceError) else type(error).__name__
+        _logger.error(message, extra={"fields": {"gallery": gallery, "cause": cause}})
+        then()

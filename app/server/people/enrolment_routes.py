@@ -137,7 +137,7 @@ async def enrol(
             replace_all=replace,
         )
         faces, ears = _uploads(form["images"]), _uploads(form["ear"])
-        return await Backend.of(request).write(enrolment.enrol_person, gallery, faces, ears, options)
+        return await Backend.of(request).run(enrolment.enrol_person, gallery, faces, ears, options)
 
 
 def _uploads(parts: list[Part]) -> list[Upload]:
@@ -165,7 +165,7 @@ def _read_details(form: FormData) -> records.Details:
     "/images/{image_id}",
     max_body=64 * MIB,
     form=_REPLACEMENT,
-    errors=[Code.IMAGE_NOT_FOUND, Code.NOT_FOUND, Code.IDENTITY_NOT_FOUND, *_PERSON_ERRORS],
+    errors=[Code.IMAGE_NOT_FOUND, Code.IDENTITY_NOT_FOUND, *_PERSON_ERRORS],
 )
 def replace_image(
     store: Store,

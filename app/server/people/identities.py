@@ -28,7 +28,6 @@ from .records import MAX_METADATA_BYTES
 
 router = Router(tags=["people"])
 
-_NO_PERSON = (Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND)
 _NO_EXTERNAL_ID = (Code.IDENTITY_NOT_FOUND, Code.INVALID_NAME)
 _CONFLICTS = (Code.NAME_CONFLICT, Code.EXTERNAL_ID_CONFLICT, Code.INVALID_NAME)
 
@@ -176,7 +175,7 @@ def list_identities(
     return IdentityPage(
         items=[Identity.of(roster, found[identity_id]) for identity_id in ids if identity_id in found],
         total=total,
-        next_cursor=to_cursor(f"{last.identity_id} {last.name}" if start + len(rest) < len(matches) else None),
+        next_cursor=to_cursor(f"{last.identity_id} {last.name}") if start + len(rest) < len(matches) else None,
     )
 
 
@@ -222,13 +221,13 @@ def delete_identities(store: Store, body: Deletion, gallery: Gallery = DEFAULT_G
     return Deleted(deleted=deleted, not_found=[sent for sent, identity_id in matches if not identity_id])
 
 
-@router.get("/identities/{identity_id}", errors=_NO_PERSON)
+@router.get("/identities/{identity_id}", errors=[Code.IDENTITY_NOT_FOUND])
 def get_identity(store: Store, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Identity:
     """Fetch a person."""
     return get_person(store, gallery, PersonSelector(identity_id=identity_id))
 
 
-@router.patch("/identities/{identity_id}", errors=[*_NO_PERSON, *_CONFLICTS, Code.STALE_REVISION])
+@router.patch("/identities/{identity_id}", errors=[Code.IDENTITY_NOT_FOUND, *_CONFLICTS, Code.STALE_REVISION])
 def update_identity(
     store: Store,
     identity_id: str,
@@ -240,7 +239,7 @@ def update_identity(
     return update_person(store, gallery, PersonSelector(identity_id=identity_id), body.details(), if_version)
 
 
-@router.delete("/identities/{identity_id}", status_code=204, errors=[*_NO_PERSON, Code.STALE_REVISION])
+@router.delete("/identities/{identity_id}", status_code=204, errors=[Code.IDENTITY_NOT_FOUND, Code.STALE_REVISION])
 def delete_identity(
     store: Store, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
 ) -> None:
@@ -279,7 +278,7 @@ def delete_identity_by_external_id(
     response_class=Response,
     responses={200: {"content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}}}},
     queue=Queue.WRITE,
-    errors=_NO_PERSON,
+    errors=[Code.IDENTITY_NOT_FOUND],
 )
 def export_identity(store: Store, identity_id: str, gallery: Gallery = DEFAULT_GALLERY) -> Response:
     """Fetch everything that is held on a person, as a zip. Its index.html is a readable page to hand over."""

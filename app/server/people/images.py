@@ -20,7 +20,6 @@ from . import records
 
 router = Router(tags=["people"])
 
-_NO_IMAGE = (Code.IMAGE_NOT_FOUND, Code.NOT_FOUND)
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 
@@ -47,7 +46,7 @@ class Move(BaseModel, extra="forbid"):
     identity_id: str = Field(description="The person whom the image really shows.")
 
 
-@router.get("/identities/{identity_id}/images", errors=[Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND])
+@router.get("/identities/{identity_id}/images", errors=[Code.IDENTITY_NOT_FOUND])
 def list_images(
     store: Store, identity_id: str, gallery: Gallery = DEFAULT_GALLERY, limit: Limit = 100, cursor: Cursor = None
 ) -> ImagePage:
@@ -57,15 +56,15 @@ def list_images(
     remaining = np.flatnonzero((roster.labels == roster.label_of(identity_id)) & (roster.positions > after))
     with store.database.read() as connection:
         page = rows.fetch_images(connection, roster.image_ids_at(remaining[:limit]))
-    last = int(roster.positions[remaining[limit - 1]]) if len(remaining) > limit else None
-    return ImagePage(items=[ImageSummary.of(image) for image in page], next_cursor=to_cursor(last))
+    next_cursor = to_cursor(int(roster.positions[remaining[limit - 1]])) if len(remaining) > limit else None
+    return ImagePage(items=[ImageSummary.of(image) for image in page], next_cursor=next_cursor)
 
 
 @router.get(
     "/images/{image_id}",
     response_class=Response,
     responses={200: {"content": {"image/png": _BINARY, "image/jpeg": _BINARY}}},
-    errors=_NO_IMAGE,
+    errors=[Code.IMAGE_NOT_FOUND],
 )
 def get_image(
     store: Store,
@@ -91,7 +90,7 @@ def get_image(
 
 @router.patch(
     "/images/{image_id}",
-    errors=[*_NO_IMAGE, Code.IDENTITY_NOT_FOUND, Code.CONSENT_DECLINED, Code.STALE_REVISION, *MODEL_CODES],
+    errors=[Code.IMAGE_NOT_FOUND, Code.IDENTITY_NOT_FOUND, Code.CONSENT_DECLINED, Code.STALE_REVISION, *MODEL_CODES],
 )
 def move_image(
     store: Store, image_id: str, body: Move, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
@@ -113,7 +112,7 @@ def move_image(
         return ImageSummary.of(rows.fetch_images(connection, [image_id])[0])
 
 
-@router.delete("/images/{image_id}", status_code=204, errors=[*_NO_IMAGE, Code.STALE_REVISION])
+@router.delete("/images/{image_id}", status_code=204, errors=[Code.IMAGE_NOT_FOUND, Code.STALE_REVISION])
 def delete_image(
     store: Store, image_id: str, gallery: Gallery = DEFAULT_GALLERY, if_version: IfPersonVersion = None
 ) -> None:

@@ -41,7 +41,7 @@ class MergedIdentity(Identity):
 
 @router.post(
     "/identities/{identity_id}/merge",
-    errors=[Code.IDENTITY_NOT_FOUND, Code.NOT_FOUND, *_CONFLICTS, Code.STALE_REVISION, *MODEL_CODES],
+    errors=[Code.IDENTITY_NOT_FOUND, *_CONFLICTS, Code.STALE_REVISION, *MODEL_CODES],
 )
 def merge_identities(
     store: Store,
