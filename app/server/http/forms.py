@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from email.errors import MessageError
 from email.header import decode_header, make_header
 from io import SEEK_CUR, SEEK_END, SEEK_SET, BufferedReader, BytesIO, RawIOBase
-from operator import methodcaller
 from tempfile import SpooledTemporaryFile
 from threading import Lock
 from typing import IO, Any, Literal
@@ -177,9 +176,9 @@ class Form:
     ) -> None:
         self._fields, self._may_use_disk, self._bare = fields, may_use_disk, bare
         self._takes_json, self._ignores_others = takes_json, ignores_others
-        content = {"multipart/form-data": self._media(f"{name}Form", methodcaller("multipart_schema"))}
+        content = {"multipart/form-data": self._media(f"{name}Form", lambda field: field.multipart_schema())}
         if takes_json:
-            content["application/json"] = self._media(f"{name}Body", methodcaller("json_schema"))
+            content["application/json"] = self._media(f"{name}Body", lambda field: field.json_schema())
         if bare:
             content["application/octet-stream"] = {"schema": _FILE_SCHEMA}
         self.openapi = {"requestBody": {"required": True, "content": content}}
