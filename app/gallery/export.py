@@ -428,13 +428,13 @@ class ExportWriter:
         }
         self.manifest.images.append(ExportedImage.model_validate(fields | others))
 
-    def add_checkins(self, rows: Iterable[Any]) -> None:
-        """Write check-ins from rows that have the fields of an `ExportedCheckin` as attributes."""
+    def add_checkins(self, rows: Iterable[Mapping[Any, Any]]) -> None:
+        """Write check-ins from rows that have at least the fields of an `ExportedCheckin`."""
         member, fields = ZipInfo(_CHECKINS), list(ExportedCheckin.model_fields)
         member.compress_type, member.external_attr = ZIP_DEFLATED, 0o600 << 16
         with BufferedWriter(self._archive.open(member, "w", force_zip64=True)) as lines:
             for row in rows:
-                lines.write(to_json({name: getattr(row, name) for name in fields}) + b"\n")
+                lines.write(to_json({name: row[name] for name in fields}) + b"\n")
                 self.manifest.checkin_count += 1
 
     def add_file(self, path: str, data: bytes | str) -> str:

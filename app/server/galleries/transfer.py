@@ -68,7 +68,7 @@ def _export_everyone(
             for image in rows.fetch_images(connection, ids):
                 _write_image(writer, image, {})
             copied.add(len(ids))
-        writer.add_checkins(_checkins(connection, gallery_id, copied=copied))
+        writer.add_checkins(row._mapping for row in _checkins(connection, gallery_id, copied=copied))
     return writer.manifest
 
 
@@ -82,7 +82,7 @@ def _export_person(connection: Connection, snapshot: Snapshot, file: IO[bytes], 
         for image in images:
             stored = connection.execute(select(tables.descriptors).where(tables.descriptors.c.image_id == image.id))
             _write_image(writer, image, {row.kind: row.vector for row in stored})
-        writer.add_checkins(_checkins(connection, gallery.id, is_theirs))
+        writer.add_checkins(row._mapping for row in _checkins(connection, gallery.id, is_theirs))
         writer.add_file("audit.json", json.dumps(history_of(connection, gallery.name, person.id), indent=1))
         if misses := misses_of(connection, gallery.id, person.id):
             writer.add_file("misses.json", json.dumps(misses, indent=1))
