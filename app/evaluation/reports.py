@@ -1,6 +1,5 @@
 """An evaluation as text, records, CSV, LaTeX, JSON and HTML, and the files that hold them."""
 
-import csv
 import json
 import math
 import re
@@ -10,7 +9,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from functools import partial
 from importlib.util import find_spec
-from io import StringIO
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,6 +19,7 @@ from ..errors import Code, KernelfaceError
 from ..imaging.codec import decode, encode_png
 from ..imaging.face import find_faces, read_ear
 from ..imaging.sample import take_sample
+from ..spreadsheets import csv_lines
 from ..subspace.feature_space import ignored_by
 from .dataset import NOTE_HEADINGS, Image, Note
 from .protocols import Split
@@ -173,12 +172,9 @@ def _parameters(result: Result) -> dict[str, Any]:
 
 def as_csv(evaluation: Evaluation) -> str:
     """Format the records as CSV."""
-    records, text = as_records(evaluation), StringIO()
-    writer = csv.DictWriter(text, list(records[0]))
-    writer.writeheader()
-    # The label is the user's own text. An apostrophe stops a spreadsheet from reading it as a formula.
-    writer.writerows(record | {"recipe": re.sub(r"^(?=\s*[-+=@])", "'", record["recipe"])} for record in records)
-    return text.getvalue()
+    records = as_records(evaluation)
+    headings = list(records[0])
+    return csv_lines([headings, *([record[heading] for heading in headings] for record in records)])
 
 
 def as_latex(evaluation: Evaluation, rates: Iterable[str] = RATES) -> str:

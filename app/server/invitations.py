@@ -22,6 +22,7 @@ from ..gallery.export import DEFAULT_CONSENT_TEXT
 from ..gallery.names import DEFAULT_GALLERY, PersonSelector
 from ..recognition.descriptors import FACE, Template
 from ..recognition.pipeline import decide
+from ..spreadsheets import EXCEL, SHEET_SCHEMAS, csv_lines, excel_workbook
 from ..store.rows import GalleryRow, IdentityRow, all_identities, has_declined, update_identity_row
 from ..store.snapshot import Snapshot
 from ..store.store import Change, Store
@@ -32,7 +33,6 @@ from .http.pages import get_console_file
 from .http.parameters import Gallery, version_of
 from .http.roles import Caller, Role, key_digest, new_invitation_key, unauthorised_error
 from .http.routing import Router
-from .http.spreadsheets import EXCEL, SHEET_SCHEMAS, csv_lines, excel_workbook
 from .http.workers import Backend
 from .members.memory import refuses_in_list
 from .people.enrolment import Enrolment, StoredGallery

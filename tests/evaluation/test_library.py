@@ -145,6 +145,11 @@ def test_several_counts_give_rows_and_a_figure_that_admit_the_fallback(arrays, t
     assert pickle.loads(pickle.dumps(results)) == results
 
 
+def test_a_label_starts_no_formula_after_a_semicolon(arrays, tmp_path):
+    evaluate(arrays, {"mine;=1+1": "pca"}, protocol="first", enrol=1).save(tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text().splitlines()[1].startswith("mine;'=1+1,")
+
+
 def test_labels_stay_text(arrays, tmp_path):
     label = r"=50% & $x_1$ \input{a}"
     results = evaluate(arrays, {label: "pca", "_mine": "lda"}, protocol="first", enrol=1)

@@ -16,6 +16,7 @@ from sqlalchemy import Connection, select, text
 from ...errors import Code, KernelfaceError
 from ...gallery.export import MAX_KEEP_DAYS
 from ...gallery.names import DEFAULT_GALLERY
+from ...spreadsheets import EXCEL, SHEET_SCHEMAS, SheetRow, csv_lines, excel_workbook
 from ...store.rows import GalleryRow, find_gallery
 from ...store.snapshot import Snapshot
 from ...store.store import Store
@@ -24,7 +25,6 @@ from ...times import local_time
 from ..http.parameters import Gallery, Limit, text_from_cursor, to_cursor
 from ..http.roles import Role
 from ..http.routing import Router
-from ..http.spreadsheets import EXCEL, SHEET_SCHEMAS, SheetRow, csv_lines, excel_workbook
 from ..http.workers import Backend, Queue, server_stopping, wait_for_disconnect
 from . import log
 from .log import CheckinFilter, CheckinItem

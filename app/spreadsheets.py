@@ -1,4 +1,4 @@
-"""Write CSV and Excel files for download. A spreadsheet program never runs their text as a formula."""
+"""Write CSV and Excel files. A spreadsheet program never runs their text as a formula."""
 
 import csv
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from io import BytesIO, StringIO
 
-SheetRow = Sequence[str | datetime | None]
+SheetRow = Sequence[str | float | datetime | None]
 
 EXCEL = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 SHEET_SCHEMAS = {"text/csv": {"schema": {"type": "string"}}, EXCEL: {"schema": {"type": "string", "format": "binary"}}}
