@@ -13,6 +13,7 @@ from .arrays import Floats, Ints
 from .subspace.feature_space import Axes, KernelName, scaled_kernel, typical_scales
 from .subspace.full_space import ScatterSpace, fit_full_space
 from .subspace.individual import individual_basis
+from .subspace.kfda import ridge_for_indefinite
 from .subspace.kpca import fit_kpca
 from .subspace.lda import fit_klda
 
@@ -213,8 +214,7 @@ class KernelFisher(_KernelClassifier):
         _check_positive(self.regularisation, "regularisation")
         ridge = self.regularisation
         if callable(self.kernel) or self.kernel in ("sigmoid", "precomputed"):
-            # These kernels can have negative eigenvalues, which the ridge must outweigh.
-            ridge -= min(0.0, np.linalg.eigvalsh(gram)[0])
+            ridge = ridge_for_indefinite(gram, ridge)
         one_hot = np.eye(len(self.classes_))[labels]
         coefficients = np.linalg.solve(gram + ridge * np.eye(len(gram)), one_hot)
         self._set_axes(Axes(coefficients, np.zeros(len(self.classes_))))

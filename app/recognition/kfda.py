@@ -19,7 +19,7 @@ from pydantic import Field
 
 from ..arrays import Floats, Ints, Mask, batch_slices, number_people, rank_within_person, spread_sample, unit_rows
 from ..subspace.feature_space import Axes, groups_by_size, person_means
-from ..subspace.kfda import BLOCK, FisherFit, fit_nystrom_fisher, training_outputs
+from ..subspace.kfda import BLOCK, FisherFit, fit_nystrom_fisher, ridge_for_indefinite, training_outputs
 from .calibration import ENOUGH_PEOPLE, NO_TRIALS, HeldOut, Trials, calibrate, held_out_size
 from .descriptors import Modalities, Samples, Vectors
 from .label_errors import Neighbours, trusted_mask
@@ -195,9 +195,9 @@ def _fit_exact(plain: Space, regularisation: float, earlier: Sequence[Solver]) -
 def _solve(plain: Space, regularisation: float, earlier: Sequence[Solver]) -> Solver:
     """Add the images block by block to the largest `earlier` solver that fits them, or to an empty one."""
     people, ridge, kernels = number_people(plain.labels), regularisation, [term.kernel for term in plain.terms]
-    if kernels[0].name == "sigmoid":  # this kernel has negative eigenvalues, which the ridge must outweigh
+    if kernels[0].name == "sigmoid":
         gram, _ = plain.compare(plain.vectors())
-        ridge -= min(0.0, float(np.linalg.eigvalsh(gram)[0]))
+        ridge = ridge_for_indefinite(gram, ridge)
     # Float32 is twice as fast, and within these bounds moves a point by about 1e-4 at most.
     well_conditioned = ridge >= 1e-3 and all(kernel.name == "gaussian" and kernel.scale <= 4 for kernel in kernels)
     precision = np.result_type(*plain.vectors().values()) if well_conditioned else np.float64

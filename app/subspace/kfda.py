@@ -84,6 +84,11 @@ class FisherFit:
         return without_image, without_person
 
 
+def ridge_for_indefinite(gram: Floats, ridge: float) -> float:
+    """Raise the ridge to outweigh any negative eigenvalue, which a kernel such as the sigmoid can have."""
+    return ridge - min(0.0, float(np.linalg.eigvalsh(gram)[0]))
+
+
 def training_outputs(coefficients: Floats, labels: Ints, ridge: float) -> Floats:
     """Return K A, which equals Y - ridge A."""
     outputs = coefficients * -ridge
