@@ -21,20 +21,27 @@ def wait_for(condition):
 
 @contextmanager
 def through(server, worker):
-    """A client that reaches this one worker, because the other is suspended."""
+    """A client whose kept-alive connection belongs to this one worker.
+
+    The other worker is suspended only while the client connects. It may be suspended inside a background
+    transaction, and would then block every write to SQLite.
+    """
     wait_for(lambda: server.log().count("Application startup complete") == 2)
     children = psutil.Process(server.process.pid).children()
     workers = [child for child in children if "--multiprocessing-fork" in child.cmdline()]
     assert len(workers) == 2
-    other = workers[1 - worker]
-    other.suspend()
-    try:
-        wait_for(lambda: other.status() == psutil.STATUS_STOPPED)
-        with server.client() as client:
-            yield client
-            client.get("/healthz")  # a request is counted after its answer, and this worker may be suspended next
-    finally:
-        other.resume()
+    chosen, other = workers[worker], workers[1 - worker]
+    with server.client() as client:
+        other.suspend()
+        try:
+            wait_for(lambda: other.status() == psutil.STATUS_STOPPED)
+            client.get("/healthz")  # needs no database
+        finally:
+            other.resume()
+        yield client
+        # A request is counted after its answer, so one more request ensures that the earlier ones are counted.
+        address = client.get("/healthz").extensions["network_stream"].get_extra_info("client_addr")
+        assert address in [connection.raddr for connection in chosen.net_connections()]
 
 
 def metric(client, name, **labels):
