@@ -215,6 +215,16 @@ class Roster:
         expired = self.expired()
         return [label for label in self._labels_named(name) if label not in expired]
 
+    def containing(self, words: Iterable[str], people: list[SortKey]) -> list[SortKey]:
+        """Keep the people who have each of the `search_words` in their name or their external id."""
+        for word in words:
+            people = [
+                person
+                for person in people
+                if word in person.searchable or word in searchable(self.people[person.identity_id].external_id or "")
+            ]
+        return people
+
     def require_free_external_id(self, external_id: str) -> None:
         if holder := self.ids_by_external_id.get(external_id):
             detail = "Someone else has this external id. Use another, or merge the two if they are one person."

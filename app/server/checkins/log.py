@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, false, 
 
 from ...errors import Code, KernelfaceError
 from ...gallery.export import DOOR_PATTERN, MAX_DOOR_LENGTH
-from ...gallery.names import MAX_NAME_LENGTH, clean_external_id, search_words, searchable
+from ...gallery.names import MAX_NAME_LENGTH, clean_external_id, search_words
 from ...store.roster import Roster
 from ...store.rows import IdentityRow, PersonSummary
 from ...store.snapshot import Snapshot
@@ -174,8 +174,7 @@ class CheckinFilter(BaseModel):
 
 
 def _search_people(roster: Roster, words: list[str]) -> list[str]:
-    texts = ((id_, searchable(f"{person.name} {person.external_id or ''}")) for id_, person in roster.people.items())
-    found = [id_ for id_, text in texts if all(word in text for word in words)]
+    found = [person.identity_id for person in roster.containing(words, roster.alphabetical)]
     if len(found) > _MAX_PEOPLE_SEARCHED:
         raise KernelfaceError(
             Code.INVALID_REQUEST, f"Over {_MAX_PEOPLE_SEARCHED:,} people match this search. Type more."

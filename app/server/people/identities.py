@@ -160,7 +160,7 @@ def list_identities(
         matches = [each for each in matches if (roster.label_of(each.identity_id) < roster.pictured) == has_picture]
     exact = [person for person in _with_external_id(roster, search) if person in matches]
     if (words := search_words(search)) or exact:
-        matches = [person for person in _containing_words(roster, matches, words) if person not in exact]
+        matches = [person for person in roster.containing(words, matches) if person not in exact]
     total = len(exact) + len(matches)
 
     if after := text_from_cursor(cursor):
@@ -177,17 +177,6 @@ def list_identities(
         total=total,
         next_cursor=to_cursor(f"{last.identity_id} {last.name}") if start + len(rest) < len(matches) else None,
     )
-
-
-def _containing_words(roster: Roster, people: list[SortKey], words: list[str]) -> list[SortKey]:
-    """Keep the people who have every word in their name or external id."""
-    for word in words:
-        people = [
-            person
-            for person in people
-            if word in person.searchable or word in (roster.people[person.identity_id].external_id or "").casefold()
-        ]
-    return people
 
 
 def _with_external_id(roster: Roster, external_id: str) -> list[SortKey]:

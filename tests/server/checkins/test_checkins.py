@@ -107,6 +107,14 @@ def test_filters_order_and_pages(api, ids):
     assert api.get("/checkins?limit=4").json()["next_cursor"] is None
 
 
+def test_part_of_a_number_with_an_accent_finds_the_person_and_their_checkins(api, ids):
+    api.patch(f"/identities/{ids['s2']}", json={"external_id": "MÜ-2041"})
+    for number in (1, 2):
+        check_in(api, number)
+    people = api.get("/identities", params={"search": "MÜ-20"}).json()["items"]
+    assert [person["name"] for person in people] == names(api, search="MÜ-20") == ["s2"]
+
+
 def test_a_search_finds_names_and_numbers(api, ids):
     api.patch(f"/identities/{ids['s2']}", json={"name": "Zoë 101"})
     for number in (1, 2, 3):
