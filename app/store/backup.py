@@ -21,8 +21,7 @@ from ..gallery.zips import open_member, open_zip, read_member
 from ..times import has_passed
 from .database import FORMAT_VERSION, Database, migrate, stored_format
 from .dialects import Dialect
-from .rows import insert_audit_event
-from .tables import CREATE_KEY, audit, batches, new_id, now
+from .tables import CREATE_KEY, audit, batches, insert_audit_event, new_id, now
 
 _CONTENTS = "backup.json"
 _MAX_CONTENTS_BYTES = 2**20  # a real one has a few kilobytes

@@ -1,7 +1,6 @@
-"""The rows and queries that several features share: galleries, people, images and the audit trail."""
+"""The rows and queries that several features share: galleries, people and images."""
 
 from collections.abc import Iterable, Sequence
-from contextvars import ContextVar
 from secrets import token_hex
 from typing import Any, NamedTuple
 
@@ -12,11 +11,9 @@ from ..gallery.export import Consent, GallerySettings
 from ..imaging.geometry import Box
 from ..imaging.sample import Sample
 from ..times import seconds_of
-from .tables import audit, batches, distinct_pairs, galleries, identities, images, now, pictures
+from .tables import batches, distinct_pairs, galleries, identities, images, now, pictures
 
 _DAY_SECONDS = 86_400
-
-request_id: ContextVar[str | None] = ContextVar("request_id", default=None)  # recorded with each audit event
 
 
 class GalleryRow(GallerySettings):
@@ -46,11 +43,6 @@ def all_galleries(connection: Connection, only: str | None = None) -> list[Galle
     # Rows are not validated, so that a gallery still opens if the limits on a setting are tightened.
     found = (GalleryRow.model_construct(**row._asdict()) for row in connection.execute(query))
     return sorted(found, key=lambda gallery: gallery.name)
-
-
-def insert_audit_event(connection: Connection, gallery: str, action: str, **subjects: Any) -> None:
-    values = {"at": now(), "gallery": gallery, "action": action, "request_id": request_id.get(), "subjects": subjects}
-    connection.execute(audit.insert(), values)
 
 
 class IdentityRow(NamedTuple):

@@ -21,9 +21,9 @@ from ..settings import Settings
 from . import descriptors
 from .database import Database
 from .roster import log_token
-from .rows import GalleryRow, fetch_images, insert_audit_event
+from .rows import GalleryRow, fetch_images
 from .snapshot import Reader, Snapshot, TrainingSet, read_without_model
-from .tables import batches, changes, galleries, models, new_id
+from .tables import batches, changes, galleries, insert_audit_event, models, new_id
 
 _log = logging.getLogger("kernelface")
 

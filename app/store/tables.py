@@ -1,15 +1,20 @@
-"""The tables as queries see them, and helpers for ids and timestamps. Keys and indexes are in the migrations."""
+"""The tables as queries see them, and helpers for ids, timestamps and audit events.
+
+Keys and indexes are in the migrations.
+"""
 
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import uuid4
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Connection, Float, Integer, LargeBinary, MetaData, Table, Text
 
 T = TypeVar("T")
 
 schema = MetaData()
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)  # recorded with each audit event
 
 galleries = Table(
     "galleries",
@@ -242,6 +247,11 @@ clock = Table(
     Column("trusted_at", Float),
     Column("held_until", Float),
 )
+
+
+def insert_audit_event(connection: Connection, gallery: str, action: str, **subjects: Any) -> None:
+    values = {"at": now(), "gallery": gallery, "action": action, "request_id": request_id.get(), "subjects": subjects}
+    connection.execute(audit.insert(), values)
 
 
 def new_id() -> str:

@@ -285,6 +285,16 @@ def test_only_a_server_on_this_machine_may_be_named(club, run, copy, monkeypatch
     run("backup", copy)
 
 
+def test_a_backup_loads_no_recognition_code(club, settings_env, copy):
+    script = (
+        "import atexit, sys; from kernelface.cli.commands import main\n"
+        "atexit.register(lambda: print('numpy' in sys.modules)); main()"
+    )
+    command = [sys.executable, "-c", script, "backup", str(copy)]
+    finished = subprocess.run(command, env=environment(settings_env), capture_output=True, text=True, check=True)
+    assert finished.stdout.splitlines()[-1] == "False"
+
+
 STOPPED_WHILE_WRITING = """
 import os, sys
 from kernelface.cli.commands import main

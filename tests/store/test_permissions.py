@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from kernelface.store.rows import insert_audit_event
+from kernelface.store.tables import insert_audit_event
 from tests.support.stores import locked
 
 

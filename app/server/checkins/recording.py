@@ -20,10 +20,10 @@ from ...errors import Code, KernelfaceError
 from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector
 from ...imaging.photo_check import PhotoCheck
 from ...recognition.spaces import Decision
-from ...store.rows import GalleryRow, find_gallery, insert_audit_event
+from ...store.rows import GalleryRow, find_gallery
 from ...store.snapshot import Snapshot
 from ...store.store import Store
-from ...store.tables import checkins, now, removed_stays, timestamp
+from ...store.tables import checkins, insert_audit_event, now, removed_stays, timestamp
 from ...times import parse_time, seconds_of
 from ...tracking.tracker import BACKGROUND_SHARE, UnnamedReason
 from ..http.parameters import Gallery

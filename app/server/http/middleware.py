@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...errors import Code, KernelfaceError
 from ...recognition.spaces import Decision, Refusal
-from ...store.rows import request_id
+from ...store.tables import request_id
 from ...times import caller_time_zone
 from .problems import problem_response
 
