@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar, get_args
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -122,8 +122,6 @@ def read_dataset(
     track: ShowProgress = no_progress,
 ) -> Dataset:
     """Read a folder or (X, y). Unreadable images are dropped before splitting, so every gallery has its full size."""
-    if name_from not in (None, *get_args(NameFrom)):
-        raise ValueError(f'name_from must be "folder" or "file", not {name_from!r}.')
     notes: list[Note] = []
     images = _read_images(data, name_from, notes, track, "Reading images")
     if ears:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar, get_args
 
 File = TypeVar("File")
 NameFrom = Literal["folder", "file"]
@@ -71,6 +71,8 @@ def files_in(folder: Path) -> list[Path]:
 
 def read_folder(folder: Path, name_from: NameFrom | None = None, files: Sequence[Path] | None = None) -> Layout[Path]:
     """Group the files of a folder, or only the given `files`, by person."""
+    if name_from not in (None, *get_args(NameFrom)):
+        raise ValueError(f'name_from must be "folder" or "file", not {name_from!r}.')
     files = files_in(folder) if files is None else files
     return read_layout({path: path.relative_to(folder).parts for path in files}, name_from)
 

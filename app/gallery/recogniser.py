@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, get_args
+from typing import Any, BinaryIO, NamedTuple
 from uuid import UUID, uuid4
 
 import numpy as np
@@ -163,8 +163,6 @@ class Recogniser:
         force: bool = False,
     ) -> Enrolment:
         """Add a folder that holds one folder for each person, as `kernelface enrol` does."""
-        if name_from not in (None, *get_args(NameFrom)):
-            raise ValueError(f'name_from must be "folder" or "file", not {name_from!r}.')
         people, misplaced, reason = read_folder(Path(folder).expanduser(), name_from)
         uploads = [Upload(str(path), path.read_bytes, name) for name, paths in people.items() for path in paths]
         skipped = [SkippedImage(str(path), Code.NO_PERSON_FOLDER, reason) for path in misplaced]

@@ -11,7 +11,7 @@ from zlib import crc32
 from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, select
 
 from ...errors import Code, KernelfaceError
 from ...gallery.export import MAX_KEEP_DAYS
@@ -36,11 +36,6 @@ _Position = tuple[str, int, int]
 
 # The fields of a `_Cursor`, as LAST_ID.HISTORY.ROW_CHECKSUM.AFTER.BEFORE-LAST_REMOVAL_ID.
 _CURSOR = re.compile(r"([0-9]{1,18})(?:\.(\w*)\.(\w*)(?:\.([0-9]{1,18})\.([0-9]{1,18}))?)?(?:-([0-9]{1,18}))?")
-# The highest id that any gallery's check-in has had, even if its row was erased.
-_HIGHEST_ID = {
-    "sqlite": text("SELECT seq FROM sqlite_sequence WHERE name = 'checkins'"),
-    "postgresql": text("SELECT pg_sequence_last_value(pg_get_serial_sequence('checkins', 'id'))"),
-}
 _MAX_WAIT_SECONDS = 60
 _POLL_SECONDS = 0.2  # any worker or replica may add a row, so the database has to be polled
 
@@ -142,7 +137,7 @@ class _Cursor(NamedTuple):
     last_removal_id: int  # the audit id of the last removal that the reader has received
 
     @classmethod
-    def parse(cls, connection: Connection, gallery: GalleryRow, text: str | None) -> Self:
+    def parse(cls, store: Store, connection: Connection, gallery: GalleryRow, text: str | None) -> Self:
         """Read a cursor, or raise if it came from another history. Without one, start at the log's beginning."""
         found = _CURSOR.fullmatch(text_from_cursor(text) or "0")
         if not found:
@@ -153,7 +148,7 @@ class _Cursor(NamedTuple):
         history = _checksum(gallery.id, gallery.checkin_history) if gallery.id else ""
         between = (int(after), int(before)) if before else None
         cursor = cls(int(last_id), history, row_checksum, between, int(removal_id or 0))
-        if sent_history not in ("", history) or (cursor.last_id and not cursor._matches_its_row(connection)):
+        if sent_history not in ("", history) or (cursor.last_id and not cursor._matches_its_row(store, connection)):
             raise KernelfaceError(
                 Code.STALE_CURSOR,
                 "The gallery was restored, imported or deleted after this cursor was given. Start again without the "
@@ -165,10 +160,10 @@ class _Cursor(NamedTuple):
         position = ".".join(map(str, (self.last_id, self.history, self.row_checksum, *(self.between or ()))))
         return to_cursor(f"{position}-{self.last_removal_id}")
 
-    def _matches_its_row(self, connection: Connection) -> bool:
+    def _matches_its_row(self, store: Store, connection: Connection) -> bool:
         if row := connection.execute(select(checkins).where(checkins.c.id == self.last_id)).first():
             return self.row_checksum in ("", _checksum(row.gallery_id, row.at))
-        return self.last_id <= (connection.scalar(_HIGHEST_ID[connection.dialect.name]) or 0)  # the row was erased
+        return self.last_id <= store.database.dialect.last_id(connection, checkins.name, "id")  # the row was erased
 
 
 def _checksum(*parts: str) -> str:
@@ -202,7 +197,7 @@ def _json_page(
     """Return the page at the cursor `start`, and the log's position, or None if no new row can join the page."""
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
-        cursor = _Cursor.parse(connection, snapshot.gallery, start)
+        cursor = _Cursor.parse(store, connection, snapshot.gallery, start)
         position = _, _, newest_removal_id = _position(connection, snapshot.gallery)
         # A reader who has received no row needs no removals.
         removals = log.read_removals(connection, gallery, cursor.last_removal_id, limit) if cursor.last_id else []
@@ -289,7 +284,7 @@ def _sheet_rows(
     """Return one page of spreadsheet rows, in the gallery's local time, and the next page's cursor."""
     with store.database.read() as connection:
         snapshot = store.reader.within(connection, gallery)
-        cursor = _Cursor.parse(connection, snapshot.gallery, start)
+        cursor = _Cursor.parse(store, connection, snapshot.gallery, start)
         rows, next_cursor, _ = _read_rows(connection, snapshot, selection, cursor, _ROWS_AT_A_TIME)
     zone, sheet = snapshot.gallery.time_zone, list[SheetRow]()
     for row in rows:
