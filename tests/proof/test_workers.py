@@ -1,7 +1,6 @@
 """`--workers 2` behaves as one server."""
 
 import json
-import time
 from contextlib import contextmanager
 
 import psutil
@@ -9,14 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.api import enrol, identify
 from tests.support.patterns import pattern
+from tests.support.receiver import eventually
 from tests.support.server import Server
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @contextmanager
@@ -26,7 +19,7 @@ def through(server, worker):
     The other worker is suspended only while the client connects. It may be suspended inside a background
     transaction, and would then block every write to SQLite.
     """
-    wait_for(lambda: server.log().count("Application startup complete") == 2)
+    eventually(lambda: server.log().count("Application startup complete") == 2)
     children = psutil.Process(server.process.pid).children()
     workers = [child for child in children if "--multiprocessing-fork" in child.cmdline()]
     assert len(workers) == 2
@@ -34,7 +27,7 @@ def through(server, worker):
     with server.client() as client:
         other.suspend()
         try:
-            wait_for(lambda: other.status() == psutil.STATUS_STOPPED)
+            eventually(lambda: other.status() == psutil.STATUS_STOPPED)
             client.get("/healthz")  # needs no database
         finally:
             other.resume()

@@ -1,6 +1,5 @@
 """People are never named from their expiry on, and are then erased with no call."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from threading import Barrier
@@ -14,9 +13,11 @@ from kernelface.store import roster
 from tests.support.api import enrol, enrol_people, first, identify, problem, running_app, upload
 from tests.support.expiry import expire
 from tests.support.patterns import pattern, patterned_people
+from tests.support.receiver import eventually
 from tests.support.stores import locked, opened_store
 
 FUTURE = "2100-01-01T00:00:00Z"
+SWEEP = Sweeper.sweep  # for tests that use `unswept`, which replaces it
 
 
 @pytest.fixture
@@ -32,13 +33,6 @@ def names(client, **params):
     return [person["name"] for person in client.get("/identities", params=params).json()["items"]]
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def test_a_running_server_erases_the_expired_in_every_gallery(settings_env, monkeypatch):
     monkeypatch.setattr(retention, "SWEEP_SECONDS", 0.02)
     with running_app() as client:
@@ -47,7 +41,7 @@ def test_a_running_server_erases_the_expired_in_every_gallery(settings_env, monk
         expire(client, ids["s1"])
         expire(client, ids["s2"], at=FUTURE)
         expire(client, alone["s1"], gallery="other")
-        wait_for(lambda: (names(client), names(client, gallery="other")) == (["s2", "s3"], []))
+        eventually(lambda: (names(client), names(client, gallery="other")) == (["s2", "s3"], []))
 
 
 def test_a_server_that_was_down_erases_them_as_it_starts(settings_env, monkeypatch):
@@ -56,7 +50,7 @@ def test_a_server_that_was_down_erases_them_as_it_starts(settings_env, monkeypat
         with running_app() as client:
             expire(client, enrol_people(client, patterned_people(2))["s1"])
     with running_app() as client:
-        wait_for(lambda: names(client) == ["s2"])
+        eventually(lambda: names(client) == ["s2"])
 
 
 def test_two_replicas_that_both_find_people_due_erase_them_once_in_one_refit(unswept, settings_env):
@@ -105,6 +99,23 @@ def test_a_sweep_that_fails_is_logged_and_tried_again(api, settings_env, caplog)
         assert "a sweep for expired data failed" in caplog.text
         sweeper.sweep()
     assert names(api) == ["s2"]
+
+
+def test_a_gallery_that_fails_does_not_keep_the_others_from_being_swept(unswept, settings_env, caplog):
+    for gallery in ("a", "b", "c"):
+        expire(unswept, enrol_people(unswept, patterned_people(2), gallery=gallery)["s1"], gallery=gallery)
+    with opened_store(settings_env) as store:
+        changing = store.changing
+
+        def failing_in_b(gallery):
+            if gallery == "b":
+                raise MemoryError
+            return changing(gallery)
+
+        store.changing = failing_in_b
+        SWEEP(Sweeper(store))
+    assert [names(unswept, gallery=gallery) for gallery in ("a", "b", "c")] == [["s2"], ["s1", "s2"], ["s2"]]
+    assert "a sweep for expired data failed" in caplog.text
 
 
 def test_from_the_very_second_a_person_is_never_named(unswept, orl, monkeypatch):
