@@ -11,6 +11,7 @@ SECTIONS = (
     "naming",
     "groups",
     "hard_pictures",
+    "detector",
     "calibration",
     "compare",
     "photos",
