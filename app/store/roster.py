@@ -42,11 +42,19 @@ class SortKey(NamedTuple):
     searchable: str
     name: str
     identity_id: str
+    searchable_external_id: str  # never affects the order, because identity ids are unique
 
     @classmethod
-    def of(cls, name: str, identity_id: str) -> "SortKey":
+    def of(cls, name: str, identity_id: str, external_id: str | None = None) -> "SortKey":
         plain = searchable(name)
-        return cls(natural_key(plain), plain, name, identity_id)
+        return cls(natural_key(plain), plain, name, identity_id, searchable(external_id or ""))
+
+
+def containing_words(people: list[SortKey], words: Iterable[str]) -> list[SortKey]:
+    """Keep the people who have each of the `search_words` in their name or their external id."""
+    for word in words:
+        people = [person for person in people if word in person.searchable or word in person.searchable_external_id]
+    return people
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,16 +223,6 @@ class Roster:
         expired = self.expired()
         return [label for label in self._labels_named(name) if label not in expired]
 
-    def containing(self, words: Iterable[str], people: list[SortKey]) -> list[SortKey]:
-        """Keep the people who have each of the `search_words` in their name or their external id."""
-        for word in words:
-            people = [
-                person
-                for person in people
-                if word in person.searchable or word in searchable(self.people[person.identity_id].external_id or "")
-            ]
-        return people
-
     def require_free_external_id(self, external_id: str) -> None:
         if holder := self.ids_by_external_id.get(external_id):
             detail = "Someone else has this external id. Use another, or merge the two if they are one person."
@@ -264,7 +262,7 @@ class Roster:
 
     @cached_property
     def alphabetical(self) -> list[SortKey]:
-        return sorted(SortKey.of(person.name, identity_id) for identity_id, person in self.people.items())
+        return sorted(SortKey.of(person.name, id_, person.external_id) for id_, person in self.people.items())
 
     @cached_property
     def _first_rows(self) -> Ints:
@@ -304,9 +302,9 @@ class Roster:
     ) -> list[SortKey]:
         keys = list(self.alphabetical)
         for identity_id, person in removed.items():
-            del keys[bisect_left(keys, SortKey.of(person.name, identity_id))]
+            del keys[bisect_left(keys, SortKey.of(person.name, identity_id, person.external_id))]
         for identity_id, person in added.items():
-            insort(keys, SortKey.of(person.name, identity_id))
+            insort(keys, SortKey.of(person.name, identity_id, person.external_id))
         return keys
 
 

@@ -15,7 +15,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, false, 
 from ...errors import Code, KernelfaceError
 from ...gallery.export import DOOR_PATTERN, MAX_DOOR_LENGTH
 from ...gallery.names import MAX_NAME_LENGTH, clean_external_id, search_words
-from ...store.roster import Roster
+from ...store.roster import Roster, containing_words
 from ...store.rows import IdentityRow, PersonSummary
 from ...store.snapshot import Snapshot
 from ...store.tables import audit, checkin_logs, checkins, identities, images, misses, timestamp
@@ -174,7 +174,7 @@ class CheckinFilter(BaseModel):
 
 
 def _search_people(roster: Roster, words: list[str]) -> list[str]:
-    found = [person.identity_id for person in roster.containing(words, roster.alphabetical)]
+    found = [person.identity_id for person in containing_words(roster.alphabetical, words)]
     if len(found) > _MAX_PEOPLE_SEARCHED:
         raise KernelfaceError(
             Code.INVALID_REQUEST, f"Over {_MAX_PEOPLE_SEARCHED:,} people match this search. Type more."

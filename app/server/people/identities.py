@@ -14,7 +14,7 @@ from ...errors import Code
 from ...gallery.export import Consent
 from ...gallery.names import DEFAULT_GALLERY, MAX_NAME_LENGTH, PersonSelector, normalise_text, search_words, searchable
 from ...store import rows
-from ...store.roster import Roster, SortKey, identity_not_found_error
+from ...store.roster import Roster, SortKey, containing_words, identity_not_found_error
 from ...store.rows import IdentityRow
 from ...store.store import Store
 from ...times import has_passed
@@ -160,13 +160,14 @@ def list_identities(
         matches = [each for each in matches if (roster.label_of(each.identity_id) < roster.pictured) == has_picture]
     exact = [person for person in _with_external_id(roster, search) if person in matches]
     if (words := search_words(search)) or exact:
-        matches = [person for person in roster.containing(words, matches) if person not in exact]
+        matches = [person for person in containing_words(matches, words) if person not in exact]
     total = len(exact) + len(matches)
 
     if after := text_from_cursor(cursor):
         exact = []  # the exact match was on the first page
     last_id, _, last_name = after.partition(" ")
-    start = bisect_right(matches, SortKey.of(last_name, last_id))
+    # The cursor has no external id, so the key's last field is left out of the comparison.
+    start = bisect_right(matches, SortKey.of(last_name, last_id)[:-1], key=lambda person: person[:-1])
     rest = matches[start : start + limit - len(exact)]
     ids = [person.identity_id for person in exact + rest]
     with store.database.read() as connection:
@@ -180,8 +181,10 @@ def list_identities(
 
 
 def _with_external_id(roster: Roster, external_id: str) -> list[SortKey]:
-    identity_id = roster.ids_by_external_id.get(normalise_text(external_id))
-    return [SortKey.of(roster.people[identity_id].name, identity_id)] if identity_id else []
+    if not (identity_id := roster.ids_by_external_id.get(normalise_text(external_id))):
+        return []
+    person = roster.people[identity_id]
+    return [SortKey.of(person.name, identity_id, person.external_id)]
 
 
 @router.post("/identities", status_code=201, errors=[*_CONFLICTS, Code.AMBIGUOUS_NAME])

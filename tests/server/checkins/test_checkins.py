@@ -108,6 +108,7 @@ def test_filters_order_and_pages(api, ids):
 
 
 def test_part_of_a_number_with_an_accent_finds_the_person_and_their_checkins(api, ids):
+    api.get("/identities")  # the sorted list is then updated, and not made again
     api.patch(f"/identities/{ids['s2']}", json={"external_id": "MÜ-2041"})
     for number in (1, 2):
         check_in(api, number)

@@ -61,3 +61,11 @@ def test_two_ids_in_one_deletion_are_refused(api):
         api.post("/identities", json={"external_id": external_id}).raise_for_status()
     assert problem(call(api, "DELETE", ["1", "2"])) == (422, "invalid_request")
     assert api.get("/identities").json()["total"] == 2
+
+
+def test_pages_list_namesakes_with_external_ids_once_each(api):
+    for number in ("3", "1", "2"):
+        api.post("/identities", json={"name": "s1", "external_id": number}).raise_for_status()
+    first_page = api.get("/identities", params={"limit": 2}).json()
+    second_page = api.get("/identities", params={"cursor": first_page["next_cursor"]}).json()
+    assert sorted(person["external_id"] for person in first_page["items"] + second_page["items"]) == ["1", "2", "3"]
