@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Pixels
 from ..errors import Code, KernelfaceError
-from ..gallery.folders import PICTURE_SUFFIX, NameFrom, files_in, read_folder
+from ..gallery.folders import PICTURE_SUFFIX, NameFrom, check_name_from, files_in, read_folder
 from ..gallery.names import normalise_text
 from ..gallery.recogniser import open_image
 from ..imaging.alignment import CROP_SIZE
@@ -122,6 +122,7 @@ def read_dataset(
     track: ShowProgress = no_progress,
 ) -> Dataset:
     """Read a folder or (X, y). Unreadable images are dropped before splitting, so every gallery has its full size."""
+    check_name_from(name_from)
     notes: list[Note] = []
     images = _read_images(data, name_from, notes, track, "Reading images")
     if ears:

@@ -69,10 +69,14 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(kept, key=lambda path: natural_key(path.as_posix()))
 
 
-def read_folder(folder: Path, name_from: NameFrom | None = None, files: Sequence[Path] | None = None) -> Layout[Path]:
-    """Group the files of a folder, or only the given `files`, by person."""
+def check_name_from(name_from: object) -> None:
+    """Check the argument of a library function. The commands and the routes validate their own."""
     if name_from not in (None, *get_args(NameFrom)):
         raise ValueError(f'name_from must be "folder" or "file", not {name_from!r}.')
+
+
+def read_folder(folder: Path, name_from: NameFrom | None = None, files: Sequence[Path] | None = None) -> Layout[Path]:
+    """Group the files of a folder, or only the given `files`, by person."""
     files = files_in(folder) if files is None else files
     return read_layout({path: path.relative_to(folder).parts for path in files}, name_from)
 

@@ -37,7 +37,7 @@ from ..tracking.tracker import Tracker, TrackerState, VisitDecision
 from . import enrolment
 from .enrolment import ImageWarning, MemoryGallery, PreparedImage, SkippedImage, Upload
 from .export import MODEL, ExportedImage, ExportReader, Manifest, create_export, new_person
-from .folders import NameFrom, read_folder
+from .folders import NameFrom, check_name_from, read_folder
 from .names import DEFAULT_GALLERY, caseless, clean_name, name_conflict_error
 from .zips import atomic_private_file
 
@@ -163,6 +163,7 @@ class Recogniser:
         force: bool = False,
     ) -> Enrolment:
         """Add a folder that holds one folder for each person, as `kernelface enrol` does."""
+        check_name_from(name_from)
         people, misplaced, reason = read_folder(Path(folder).expanduser(), name_from)
         uploads = [Upload(str(path), path.read_bytes, name) for name, paths in people.items() for path in paths]
         skipped = [SkippedImage(str(path), Code.NO_PERSON_FOLDER, reason) for path in misplaced]

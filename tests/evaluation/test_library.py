@@ -145,6 +145,11 @@ def test_several_counts_give_rows_and_a_figure_that_admit_the_fallback(arrays, t
     assert pickle.loads(pickle.dumps(results)) == results
 
 
+def test_a_bad_name_from_is_refused_for_arrays_too(arrays):
+    with pytest.raises(ValueError, match="name_from"):
+        evaluate(arrays, "pca", name_from="files")
+
+
 def test_a_label_starts_no_formula_after_a_semicolon(arrays, tmp_path):
     evaluate(arrays, {"mine;=1+1": "pca"}, protocol="first", enrol=1).save(tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_text().splitlines()[1].startswith("mine;'=1+1,")
