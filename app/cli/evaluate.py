@@ -10,6 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from .client import CroppedOption
 from .terminal import note, plain, print_json, say, stdout, track
 
 # Evaluation is imported inside the functions, so that `kernelface --help` does not load NumPy.
@@ -76,7 +77,7 @@ def evaluate(
         Literal["folder", "file"] | None,
         typer.Option(help="`file` takes each file's name as its person, as `enrol` does.", show_default=False),
     ] = None,
-    cropped: Annotated[bool, typer.Option("--cropped", help="The images are face crops, whatever their size.")] = False,
+    cropped: CroppedOption = False,
     ears: Annotated[
         Path | None,
         typer.Option(

@@ -17,7 +17,17 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from ..arrays import Floats, Ints, Mask, batch_slices, number_people, rank_within_person, spread_sample, unit_rows
+from ..arrays import (
+    Floats,
+    Ints,
+    Mask,
+    batch_slices,
+    count_people,
+    number_people,
+    rank_within_person,
+    spread_sample,
+    unit_rows,
+)
 from ..subspace.feature_space import Axes, groups_by_size, person_means
 from ..subspace.kfda import BLOCK, FisherFit, fit_nystrom_fisher, ridge_for_indefinite, training_outputs
 from .calibration import ENOUGH_PEOPLE, NO_TRIALS, HeldOut, Trials, calibrate, held_out_size
@@ -67,7 +77,7 @@ class KfdaRecipe(Recipe):
     def fit(self, samples: Samples, modalities: Modalities, earlier: Matcher | None = None) -> Matcher:
         all_rows = rows = samples.rows_of(modalities)
         if is_large := len(rows) > self.exact_limit:
-            if len(np.unique(samples.labels[rows])) >= ENOUGH_PEOPLE:
+            if count_people(samples.labels[rows]) >= ENOUGH_PEOPLE:
                 fit = _NystromFit(self, samples, modalities)
                 return self._bounded_matcher(fit.space(), fit.held_out(), rows, samples.labels[rows])
             # A few people with many images are sampled, because only the exact model rejects impostors among so few.
@@ -89,10 +99,10 @@ class KfdaRecipe(Recipe):
             return None
         rows = samples.rows_of(modalities)
         labels = samples.labels[rows]
-        fitted_people = len(np.unique(labels[: space.fitted_rows]))
+        fitted_people = count_people(labels[: space.fitted_rows])
         # While `dimension` allows an axis for each person, every newcomer causes a new fit.
         allowed_people = fitted_people if fitted_people <= self.dimension else _REFIT_GROWTH * fitted_people
-        if len(np.unique(labels)) > allowed_people or len(rows) > _REFIT_GROWTH * space.fitted_rows:
+        if count_people(labels) > allowed_people or len(rows) > _REFIT_GROWTH * space.fitted_rows:
             return None
         points = np.concatenate([space.points, space.project_rows(samples, rows[len(space.points) :])])
         return self._bounded_matcher(replace(space, points=points), matcher.held_out, rows, labels)
@@ -313,7 +323,7 @@ class _NystromFit:
                     squared = squared_distances(points[tried], points[kept])
                     trials.append(Trials.of(self._sample[tried], labels[tried], squared, labels[kept]))
                     neighbours.append(Neighbours.of(self._sample[tried], labels[tried], squared, labels[kept]))
-            if len(np.unique(labels[people % _FOLDS <= fold])) >= _ENOUGH_IMPOSTORS:
+            if count_people(labels[people % _FOLDS <= fold]) >= _ENOUGH_IMPOSTORS:
                 break
         all_strangers = Trials.joined(strangers)
         # A prior without a tail gives one fixed limit at every rate.
