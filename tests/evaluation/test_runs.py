@@ -69,16 +69,21 @@ def test_a_copy_of_a_mislabelled_image_is_skipped_too(tmp_path, orl, networks):
 
 
 def test_more_splits_and_recipes_describe_no_more_images(tmp_path, orl):
-    steps = Counter()
+    steps, described = Counter(), []
 
     def track(items, description):
         steps[description] += len(items)
         return items
 
+    class CountingExtractor(Extractor):
+        def extract(self, channel, network, images):
+            described.extend(images)
+            return super().extract(channel, network, images)
+
     dataset = read_dataset(write(tmp_path, faces(orl, range(1, 5), range(1, 5))))
-    compare(
-        dataset, parse_methods(["kfda,klda:descriptor=texture"]), SplitProtocol(splits=8), Extractor(Settings()), track
-    )
+    methods = parse_methods(["kfda,klda:descriptor=texture"])
+    compare(dataset, methods, SplitProtocol(splits=8), CountingExtractor(Settings()), track)
+    assert 16 <= len(described) <= 2 * 16
     assert steps == {"Extracting descriptors": 16, "Testing kfda": 8, "Testing klda:descriptor=texture": 8}
 
 
